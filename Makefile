@@ -1,0 +1,47 @@
+PYTHON ?= python3
+BIN := .venv/bin
+# The deploy test's emulator pins its own botocore, so it gets an environment of its own.
+MINISTACK := ministack==1.5.33
+
+export AWS_EC2_METADATA_DISABLED := true
+export CDK_DISABLE_CLI_TELEMETRY := true
+
+.PHONY: demo test quick lint soak bench
+
+demo: .venv/.base
+	@$(BIN)/votinova-receiver demo
+
+test: .venv/.dev .venv-ministack/.done node_modules/.done
+	$(BIN)/pytest -n 2 --dist loadfile
+
+quick: .venv/.dev
+	$(BIN)/pytest -n 2 --dist loadfile -m "not slow"
+
+lint: .venv/.dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+
+soak: .venv/.dev
+	$(BIN)/python -m tests.simulation $(if $(SEED),--seed $(SEED))
+
+bench: .venv/.dev
+	$(BIN)/python -m benchmarks
+
+.venv/.base: pyproject.toml requirements.txt
+	$(PYTHON) -m venv .venv
+	$(BIN)/pip install --quiet -e . $$(grep == requirements.txt | grep -v -e cdk -e constructs)
+	@touch $@
+
+.venv/.dev: .venv/.base requirements-dev.txt
+	$(BIN)/pip install --quiet -r requirements-dev.txt
+	@touch $@
+
+.venv-ministack/.done: Makefile
+	$(PYTHON) -m venv .venv-ministack
+	.venv-ministack/bin/pip install --quiet $(MINISTACK)
+	@touch $@
+
+node_modules/.done: package.json
+	npm install --no-package-lock --no-audit --no-fund
+	@touch $@

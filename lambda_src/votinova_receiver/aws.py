@@ -1,0 +1,40 @@
+"""The functions' AWS clients, with time limits that fit inside the functions' timeouts."""
+
+from typing import Any, NamedTuple
+
+from botocore.config import Config
+from botocore.exceptions import BotoCoreError, ClientError
+
+Client = Any
+AWS_ERRORS = (BotoCoreError, ClientError)
+
+
+class Patience(NamedTuple):
+    connect: float
+    read: float
+    attempts: int
+
+
+SECRET = Patience(0.5, 1.0, attempts=1)  # cached keys serve while it fails
+LEDGER = Patience(0.5, 1.5, attempts=2)
+PUBLISH_AT_ONCE = Patience(0.3, 0.7, attempts=1)  # the sender is waiting
+PUBLISH_LATER = Patience(1.0, 3.0, attempts=1)  # a blind retry could put a second copy on the bus
+
+
+def client(session: Any, service: str, patience: Patience) -> Client:
+    """Make a low-level client from a botocore session; importing boto3 would slow a cold start."""
+    config = Config(
+        connect_timeout=patience.connect,
+        read_timeout=patience.read,
+        retries={"mode": "standard", "total_max_attempts": patience.attempts},
+        tcp_keepalive=True,
+        # AWS validates anyway, and botocore's own complaint would quote the body into the log.
+        parameter_validation=False,
+    )
+    return session.create_client(service, config=config)
+
+
+def error_code(error: BaseException) -> str:
+    if isinstance(error, ClientError):
+        return str(error.response.get("Error", {}).get("Code") or "ClientError")
+    return type(error).__name__

@@ -1,0 +1,25 @@
+"""What Votinova documents about its webhooks."""
+
+EVENT_HEADER = "X-Votinova-Event"
+DELIVERY_ID_HEADER = "X-Votinova-Delivery-Id"
+TIMESTAMP_HEADER = "X-Votinova-Timestamp"
+SIGNATURE_HEADER = "X-Votinova-Signature"
+
+SECRET_PREFIX = "whsec_"
+
+# Votinova can add types at any time, so nothing refuses a delivery for being outside this list.
+CATALOGUE = (
+    "presentation.import.completed",
+    "presentation.import.failed",
+    "question.activated",
+    "question.closed",
+    "question.results.finalized",
+    "report.ready",
+    "session.ended",
+    "session.paused",
+    "session.resumed",
+    "session.started",
+)
+
+RETRY_WAITS = (21, 45, 95, 171, 369, 732, 1480)
+FAILURES_BEFORE_PAUSE = 10
