@@ -1,0 +1,58 @@
+"""Turns the errors that a user can fix into one line that says how."""
+
+from botocore import exceptions as boto
+
+from votinova_receiver.aws import error_code
+from votinova_receiver.errors import LedgerUnavailable, VotinovaError
+
+_SIGN_IN = "Sign in again (`aws sso login`, or fresh keys), or pass --profile."
+_EXPIRED = ("ExpiredToken", "ExpiredTokenException", "RequestExpired")
+_UNKNOWN_KEYS = (
+    "InvalidClientTokenId",
+    "InvalidSignatureException",
+    "SignatureDoesNotMatch",
+    "UnrecognizedClientException",
+)
+_DENIED = ("AccessDenied", "AccessDeniedException", "AuthorizationError")
+
+
+class Advice(VotinovaError):
+    """An error whose text names the cause and the fix."""
+
+
+def explain(error: BaseException) -> str | None:
+    match error:
+        case LedgerUnavailable(__cause__=BaseException() as cause):
+            return explain(cause)
+        case VotinovaError():
+            return str(error)
+        case boto.NoCredentialsError() | boto.PartialCredentialsError():
+            return "No AWS credentials found. Run `aws configure`, or pass --profile."
+        case boto.ProfileNotFound():
+            return f"{error}. `aws configure list-profiles` shows the names for --profile."
+        case boto.SSOError() | boto.TokenRetrievalError() | boto.CredentialRetrievalError():
+            return f"Your AWS session has expired or can't be loaded. {_SIGN_IN}"
+        case boto.NoRegionError():
+            return "No AWS region is set. Pass --region, or set AWS_REGION."
+        case boto.InvalidRegionError():
+            return f"{error} Pass --region with a name such as eu-central-1."
+        case boto.ConnectionError() | boto.HTTPClientError():
+            return f"{error}. Check --region and your network."
+        case boto.ClientError():
+            return explain_code(error_code(error), error.operation_name) or str(error)
+        case boto.BotoCoreError():
+            return str(error)
+    return None
+
+
+def explain_code(code: str, operation: str) -> str | None:
+    if code in _EXPIRED:
+        return f"Your AWS credentials have expired. {_SIGN_IN}"
+    if code in _UNKNOWN_KEYS:
+        return f"AWS doesn't accept your credentials in this region. Check --region. {_SIGN_IN}"
+    if code in _DENIED:
+        return (
+            f"AWS denied {operation}. Check --stack and --profile; the role needs the receiver's "
+            "grant_read to look, or grant_operate to change things (docs/permissions.md)."
+        )
+    return None

@@ -1,0 +1,90 @@
+from typing import Annotated, Literal
+
+import typer
+
+from . import options as o
+
+app = typer.Typer()
+deliveries = typer.Typer(help="Search the ledger, and settle held rows.", no_args_is_help=True)
+app.add_typer(deliveries, name="deliveries")
+
+
+@deliveries.command(
+    "list",
+    epilog=o.examples(
+        "deliveries list --since 2h --event 'question.*'",
+        "deliveries list --state held",
+        "deliveries list --session 68b2e3d4c5f607182930a5bc --limit 0 --json",
+    ),
+)
+def list_deliveries(
+    since: o.Since = None,
+    until: o.Until = None,
+    events: o.Events = None,
+    state: o.InState = None,
+    session: o.Session = None,
+    secret_version: o.SecretVersion = None,
+    limit: Annotated[
+        int | None,
+        typer.Option(min=0, help="At most this many; 0 for all. Default: 50, or all with --json."),
+    ] = None,
+    as_json: o.Json = False,
+    stack: o.Stack = None,
+    endpoint: o.Endpoint = None,
+    profile: o.Profile = None,
+    region: o.Region = None,
+) -> None:
+    """List deliveries, newest first."""
+    from ..operate import deployment, listing, queries
+
+    selection = queries.Selection.parse(since, until, events, state, session, secret_version)
+    found = deployment.find(o.Where(stack, endpoint, profile, region))
+    listing.list_rows(found, selection, (0 if as_json else 50) if limit is None else limit, as_json)
+
+
+@deliveries.command(epilog=o.examples("deliveries show test-4f1c2a9b7d03"))
+def show(
+    delivery_id: Annotated[str, typer.Argument(metavar="ID")],
+    as_json: o.Json = False,
+    stack: o.Stack = None,
+    endpoint: o.Endpoint = None,
+    profile: o.Profile = None,
+    region: o.Region = None,
+) -> None:
+    """Show one delivery's story and body."""
+    from ..operate import deployment, story
+
+    story.show(deployment.find(o.Where(stack, endpoint, profile, region)), delivery_id, as_json)
+
+
+def _add_settling(verb: Literal["release", "discard"], help: str) -> None:
+    usage = (f"deliveries {verb} {rest}" for rest in ("ID", "--since 2h --dry-run", "--all --yes"))
+
+    @deliveries.command(verb, help=help, epilog=o.examples(*usage))
+    def settle(
+        ids: o.Ids = None,
+        everything: o.All = False,
+        since: o.Since = None,
+        until: o.Until = None,
+        events: o.Events = None,
+        session: o.Session = None,
+        secret_version: o.SecretVersion = None,
+        yes: o.Yes = False,
+        dry_run: o.DryRun = False,
+        as_json: o.Json = False,
+        stack: o.Stack = None,
+        endpoint: o.Endpoint = None,
+        profile: o.Profile = None,
+        region: o.Region = None,
+    ) -> None:
+        from ..operate import bulk, deployment, queries, settling
+
+        selection = queries.Selection.parse(since, until, events, None, session, secret_version)
+        choice = bulk.Choice.parse(ids, selection, everything)
+        found = deployment.find(o.Where(stack, endpoint, profile, region))
+        fine = settling.run(found, verb, choice, bulk.Manner(yes, dry_run, as_json))
+        raise typer.Exit(0 if fine else 1)
+
+
+_add_settling("release", "Publish held rows of the kinds replay and conflict.")
+_add_settling("discard", "Settle held rows without publishing them.")

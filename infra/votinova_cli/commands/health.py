@@ -1,0 +1,72 @@
+from typing import Annotated
+
+import typer
+
+from . import options as o
+
+app = typer.Typer()
+secret = typer.Typer(help="Store or rotate the signing secret.", no_args_is_help=True)
+app.add_typer(secret, name="secret")
+
+
+@secret.command(
+    "set",
+    epilog=o.examples("secret set", "secret set < secret.txt", "secret set --revoke-previous"),
+)
+def set_secret(
+    revoke_previous: Annotated[
+        bool,
+        typer.Option(
+            "--revoke-previous",
+            help="End the old key's overlap, after a leak. Give no value to keep the current key.",
+        ),
+    ] = False,
+    force: Annotated[
+        bool, typer.Option("--force", help="Store a value that doesn't start with whsec_.")
+    ] = False,
+    as_json: o.Json = False,
+    stack: o.Stack = None,
+    endpoint: o.Endpoint = None,
+    profile: o.Profile = None,
+    region: o.Region = None,
+) -> None:
+    """Store Votinova's secret, from a hidden prompt or standard input.
+
+    The key that it replaces keeps working for an hour.
+    """
+    from ..operate import deployment, secret
+
+    found = deployment.find(o.Where(stack, endpoint, profile, region))
+    secret.run(found, revoke_previous, force, as_json)
+
+
+@app.command(epilog=o.examples("status", "status --probe", "status --json --since 1w"))
+def status(
+    probe: Annotated[
+        bool,
+        typer.Option(
+            "--probe", help="Send a signed probe, which no subscriber sees. Reads the secret."
+        ),
+    ] = False,
+    wait: Annotated[
+        int, typer.Option(min=0, metavar="SECONDS", help="How long the probe may take.")
+    ] = 60,
+    since: Annotated[
+        str, typer.Option(metavar="TIME", help="How far back to look for refused deliveries.")
+    ] = "3d",
+    as_json: o.Json = False,
+    stack: o.Stack = None,
+    endpoint: o.Endpoint = None,
+    profile: o.Profile = None,
+    region: o.Region = None,
+) -> None:
+    """Say whether all is well, and what to do if not.
+
+    Exits 0 if all is well, 1 if there is a problem, and 2 if it couldn't check.
+    """
+    from ..inputs import parse_time
+    from ..operate import deployment, status
+
+    start = parse_time("--since", since)
+    found = deployment.find(o.Where(stack, endpoint, profile, region))
+    raise typer.Exit(0 if status.run(found, start, wait if probe else None, as_json) else 1)

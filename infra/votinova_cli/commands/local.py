@@ -1,0 +1,46 @@
+from typing import Annotated
+
+import typer
+
+from ..local import address
+from . import options as o
+
+app = typer.Typer()
+
+
+@app.command(epilog=o.examples("demo"))
+def demo() -> None:
+    """Play a live session locally, faults included.
+
+    Needs no AWS account. Exits 1 if the closing tally is wrong.
+    """
+    from ..local.demo import run
+
+    raise typer.Exit(0 if run() else 1)
+
+
+@app.command(
+    epilog=o.examples(
+        "dev",
+        "dev --handler consumer:handler",
+        "dev --forward-to http://127.0.0.1:3000/events",
+        "dev --json | jq .detail.data",
+    )
+)
+def dev(
+    port: Annotated[int, typer.Option(min=0, max=65535, help="0 takes a free one.")] = address.PORT,
+    secret: Annotated[
+        str, typer.Option(envvar="VOTINOVA_SECRET", help="The key that deliveries are signed with.")
+    ] = address.SECRET,
+    as_json: o.Json = False,
+    forward_to: o.ForwardTo = None,
+    handler: o.Handler = None,
+) -> None:
+    """Serve the real handlers on this machine.
+
+    AWS is emulated in memory, for your --handler too, and forgotten on exit. Each event is printed
+    as a rule delivers it from the bus.
+    """
+    from ..local.dev import run
+
+    run(port, secret, as_json, forward_to, handler)

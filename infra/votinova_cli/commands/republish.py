@@ -1,0 +1,73 @@
+from typing import Annotated
+
+import typer
+
+from . import options as o
+
+app = typer.Typer()
+
+
+@app.command(
+    epilog=o.examples(
+        "replay --since 2h --dry-run",
+        "replay test-4f1c2a9b7d03",
+        "replay --session 68b2e3d4c5f607182930a5bc --to Sessions",
+    )
+)
+def replay(
+    ids: o.Ids = None,
+    to: Annotated[
+        o.Text, typer.Option(metavar="SUBSCRIPTION", help="Make this one consumer act again.")
+    ] = None,
+    replay_id: Annotated[
+        o.Text, typer.Option(metavar="ID", help="Continue an interrupted --to replay.")
+    ] = None,
+    everything: o.All = False,
+    since: o.Since = None,
+    until: o.Until = None,
+    events: o.Events = None,
+    state: o.InState = None,
+    session: o.Session = None,
+    secret_version: o.SecretVersion = None,
+    yes: o.Yes = False,
+    dry_run: o.DryRun = False,
+    as_json: o.Json = False,
+    stack: o.Stack = None,
+    endpoint: o.Endpoint = None,
+    profile: o.Profile = None,
+    region: o.Region = None,
+) -> None:
+    """Publish deliveries again, oldest first.
+
+    A plain replay fills gaps: every rule gets the same event, and consumers that have acted on it
+    drop it. With --to, only that subscription gets it, and its consumer redoes the work.
+    """
+    from ..operate import bulk, deployment, queries, replay
+
+    selection = queries.Selection.parse(since, until, events, state, session, secret_version)
+    choice = bulk.Choice.parse(ids, selection, everything)
+    found = deployment.find(o.Where(stack, endpoint, profile, region))
+    fine = replay.run(found, choice, to, replay_id, bulk.Manner(yes, dry_run, as_json))
+    raise typer.Exit(0 if fine else 1)
+
+
+@app.command(epilog=o.examples("redrive Sessions --dry-run", "redrive Sessions --yes"))
+def redrive(
+    subscription: Annotated[str, typer.Argument(metavar="SUBSCRIPTION")],
+    yes: o.Yes = False,
+    dry_run: o.DryRun = False,
+    as_json: o.Json = False,
+    stack: o.Stack = None,
+    endpoint: o.Endpoint = None,
+    profile: o.Profile = None,
+    region: o.Region = None,
+) -> None:
+    """Send a subscription's dead letters to it again.
+
+    A letter leaves the queue only once the bus has taken it.
+    """
+    from ..operate import bulk, deployment, redrive
+
+    found = deployment.find(o.Where(stack, endpoint, profile, region))
+    fine = redrive.run(found, subscription, bulk.Manner(yes, dry_run, as_json))
+    raise typer.Exit(0 if fine else 1)

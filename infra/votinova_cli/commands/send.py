@@ -1,0 +1,46 @@
+from typing import Annotated
+
+import typer
+
+from . import options as o
+
+app = typer.Typer()
+
+
+@app.command(
+    epilog=o.examples(
+        "send session.started",
+        """send session.ended --data '{"session_id": "abc"}' --id same-twice""",
+        "send report.ready --data @body.json --stack VotinovaReceiver",
+    )
+)
+def send(
+    event: Annotated[str, typer.Argument(metavar="EVENT", help="Such as session.started.")],
+    url: Annotated[o.Text, typer.Option("--url", metavar="URL", help="Where to send it.")] = None,
+    secret: Annotated[
+        o.Text,
+        typer.Option(envvar="VOTINOVA_SECRET", metavar="KEY", help="The key to sign with."),
+    ] = None,
+    data: Annotated[
+        o.Text, typer.Option(metavar="JSON|@FILE", help="The body's other fields.")
+    ] = None,
+    delivery_id: Annotated[
+        o.Text, typer.Option("--id", metavar="ID", help="The delivery id; a new one by default.")
+    ] = None,
+    yes: o.Yes = False,
+    as_json: o.Json = False,
+    stack: o.Stack = None,
+    endpoint: o.Endpoint = None,
+    profile: o.Profile = None,
+    region: o.Region = None,
+) -> None:
+    """Sign and send one made-up delivery.
+
+    It goes to --url, or to the stack that an option names. With neither, it goes to `dev` if that
+    runs on its default port, and else to the default stack. It asks before it leaves this machine.
+    Exits 1 unless the answer is 200.
+    """
+    from ..send import run
+
+    where = o.Where(stack, endpoint, profile, region)
+    raise typer.Exit(0 if run(event, url, secret, data, delivery_id, where, yes, as_json) else 1)

@@ -1,0 +1,35 @@
+import typer
+
+from . import options as o
+
+app = typer.Typer()
+
+
+@app.command(
+    epilog=o.examples(
+        "tail",
+        "tail --since 15m --handler consumer:handler",
+        "tail --event 'session.*' --forward-to http://127.0.0.1:3000/events",
+    )
+)
+def tail(
+    since: o.Since = None,
+    events: o.Events = None,
+    session: o.Session = None,
+    forward_to: o.ForwardTo = None,
+    handler: o.Handler = None,
+    as_json: o.Json = False,
+    stack: o.Stack = None,
+    endpoint: o.Endpoint = None,
+    profile: o.Profile = None,
+    region: o.Region = None,
+) -> None:
+    """Follow deliveries live.
+
+    It only reads the ledger. A --handler runs with your real AWS credentials.
+    """
+    from ..operate import deployment, queries, tail
+
+    selection = queries.Selection.parse(since, None, events, None, session, None)
+    found = deployment.find(o.Where(stack, endpoint, profile, region))
+    tail.run(found, selection, forward_to, handler, as_json)

@@ -1,0 +1,1 @@
+"""The real handlers on this machine, with moto standing in for AWS."""

@@ -1,0 +1,123 @@
+"""The stack's resources on embedded moto, with the real receiver and sweeper wired to them."""
+
+import json
+import logging
+import os
+import threading
+import time
+import uuid
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any
+from unittest.mock import patch
+
+from botocore.session import Session
+from moto import mock_aws
+
+from votinova_receiver import consumer, envelope, rows
+from votinova_receiver.settings import SWEEPER_TIMEOUT, Settings
+from votinova_receiver.telemetry import make_logger
+from votinova_receiver.wiring import Wiring
+
+from ..consumers import LambdaContext
+
+NAME = "local"
+Json = dict[str, Any]
+
+OFFLINE = {
+    "AWS_ACCESS_KEY_ID": "local",
+    "AWS_SECRET_ACCESS_KEY": "local",
+    "AWS_DEFAULT_REGION": "us-east-1",
+    "AWS_REGION": "us-east-1",
+    "AWS_CONFIG_FILE": os.devnull,
+    "AWS_SHARED_CREDENTIALS_FILE": os.devnull,
+    "AWS_EC2_METADATA_DISABLED": "true",
+}
+# A profile, an endpoint URL or one of moto's modes could each send a call past the mock.
+_LEADS_OUTSIDE = ("AWS_", "MOTO_", "TEST_SERVER_MODE", "TEST_PROXY_MODE")
+
+
+@contextmanager
+def sandbox() -> Iterator[None]:
+    """Inside, every AWS call of this process, a user's handler's too, is answered by moto."""
+    kept = {key: value for key, value in os.environ.items() if not key.startswith(_LEADS_OUTSIDE)}
+    with patch.dict(os.environ, kept | OFFLINE, clear=True), mock_aws():
+        yield
+
+
+class LogLines(logging.Handler):
+    def __init__(self, on_line: Callable[[Json], object]) -> None:
+        super().__init__()
+        self._on_line = on_line
+
+    def emit(self, record: logging.LogRecord) -> None:
+        self._on_line(json.loads(self.format(record)))
+
+
+class Cloud:
+    """Make it inside `sandbox()`. Hooks put on `session` beforehand see the functions' calls."""
+
+    def __init__(
+        self,
+        secret: str | None,
+        on_log: Callable[[Json], object] = lambda line: None,
+        clock: Callable[[], float] = time.time,
+        session: Any = None,
+    ) -> None:
+        session = session or Session()
+        self.dynamodb, self.events, self.secrets, self.sqs = (
+            session.create_client(name) for name in ("dynamodb", "events", "secretsmanager", "sqs")
+        )
+        self.dynamodb.create_table(**rows.table_definition(NAME))
+        self.events.create_event_bus(Name=NAME)
+        value = {} if secret is None else {"SecretString": secret}
+        secret_arn = self.secrets.create_secret(Name=NAME, **value)["ARN"]
+        self.queue = self.subscribe(NAME, envelope.everything_pattern(NAME))
+
+        self.settings = Settings(endpoint=NAME, table=NAME, bus=NAME, secret_arn=secret_arn)
+        # Powertools sets a logger up once for each name.
+        logger = make_logger(LogLines(on_log), service=f"votinova-{uuid.uuid4().hex}")
+        logger.propagate = False  # type: ignore[attr-defined]
+        self.wiring = Wiring(self.settings, session, logger, clock)
+        self.receiver, self.sweeper = self.wiring.receiver(), self.wiring.sweeper()
+        self._lock = threading.Lock()  # moto's transactions aren't atomic across threads
+
+    def receive(self, event: Json) -> Json:
+        with self._lock:
+            return self.receiver(event)
+
+    def sweep(self) -> None:
+        with self._lock:
+            self.sweeper({}, LambdaContext(SWEEPER_TIMEOUT))
+
+    def subscribe(self, name: str, pattern: Json) -> str:
+        """Make a rule that feeds a new queue, and return the queue's URL."""
+        url: str = self.sqs.create_queue(QueueName=name)["QueueUrl"]
+        attributes = self.sqs.get_queue_attributes(QueueUrl=url, AttributeNames=["QueueArn"])
+        self.events.put_rule(Name=name, EventBusName=NAME, EventPattern=json.dumps(pattern))
+        target = {"Id": name, "Arn": attributes["Attributes"]["QueueArn"]}
+        self.events.put_targets(Rule=name, EventBusName=NAME, Targets=[target])
+        return url
+
+    def take_events(self, queue: str | None = None) -> list[Json]:
+        """The events that a rule has delivered since the last call."""
+        where, events = {"QueueUrl": queue or self.queue}, []
+        with self._lock:
+            while batch := self.sqs.receive_message(**where, MaxNumberOfMessages=10).get(
+                "Messages"
+            ):
+                for message in batch:
+                    events.append(json.loads(message["Body"]))
+                    self.sqs.delete_message(**where, ReceiptHandle=message["ReceiptHandle"])
+        return events
+
+    def equip_consumer(self) -> None:
+        """Give this process what `subscribe(consumer_api=True)` gives a function."""
+        self.dynamodb.create_table(
+            TableName="idempotency",
+            BillingMode="PAY_PER_REQUEST",
+            KeySchema=[{"AttributeName": consumer.KEY_ATTRIBUTE, "KeyType": "HASH"}],
+            AttributeDefinitions=[{"AttributeName": consumer.KEY_ATTRIBUTE, "AttributeType": "S"}],
+        )
+        os.environ[consumer.TABLE_VARIABLE] = "idempotency"
+        os.environ[consumer.SUBSCRIPTION_VARIABLE] = NAME

@@ -1,0 +1,145 @@
+"""`demo`: a live session, and all that can go wrong with it, through the real handlers."""
+
+import time
+from collections import Counter
+from typing import Any
+
+from botocore.exceptions import EndpointConnectionError
+from botocore.session import Session
+from rich.text import Text
+
+from votinova_receiver.contract import CATALOGUE, RETRY_WAITS
+from votinova_receiver.settings import SWEEP_INTERVAL
+
+from ..operate.queries import Selection, select
+from ..sender import Delivery, make_delivery
+from ..terminal import STYLES, say, text
+from . import address, gateway
+from .cloud import Cloud, sandbox
+
+
+class Stage:
+    """Local mode with a clock that can jump ahead and a bus that can fail."""
+
+    def __init__(self) -> None:
+        self.now = time.time()
+        self.outage = False
+        self.url = ""
+        self.genuine: list[Delivery] = []
+        self.on_bus: list[tuple[str, str]] = []
+        session = Session()
+        session.register("before-call.eventbridge.PutEvents", self._fail_in_outage)
+        self.cloud = Cloud(address.SECRET, clock=lambda: self.now, session=session)
+
+    def _fail_in_outage(self, **_: Any) -> None:
+        if self.outage:
+            raise EndpointConnectionError(endpoint_url="EventBridge")
+
+    def deliver(self, event_type: str, note: str = "", age: float = 0) -> Delivery:
+        self.now += 1
+        delivery = make_delivery(event_type, delivery_id=f"d-{len(self.genuine) + 1:02}")
+        self.genuine.append(delivery)
+        self.send(delivery, note, signed_at=self.now - age)
+        return delivery
+
+    def send(
+        self, delivery: Delivery, note: str, signed_at: float, secret: str = address.SECRET
+    ) -> None:
+        answer = delivery.send(self.url, secret, signed_at)
+        self._line(delivery.id, delivery.event_type, f"{answer.status} {answer.word}", note)
+
+    def sweep(self) -> None:
+        self.now += SWEEP_INTERVAL
+        self.cloud.sweep()
+        for delivery_id, event_type in self._collect():
+            say(_columns(delivery_id, event_type, "sweeper", "bus", ""))
+
+    def _line(self, delivery_id: str, event_type: str, answer: str, note: str) -> None:
+        say(_columns(delivery_id, event_type, answer, "bus" if self._collect() else "-", note))
+
+    def _collect(self) -> list[tuple[str, str]]:
+        arrived = [
+            (event["detail"]["metadata"]["delivery_id"], event["detail-type"])
+            for event in self.cloud.take_events()
+        ]
+        self.on_bus += arrived
+        return arrived
+
+
+def run() -> bool:
+    with sandbox():
+        stage = Stage()
+        with gateway.serve(0, stage.cloud.receive) as stage.url:
+            _play(stage)
+        return _tally(stage)
+
+
+def _play(stage: Stage) -> None:
+    say("A live session, through the real handlers on an emulated AWS", "bold")
+    for event_type in (
+        "presentation.import.failed",
+        "presentation.import.completed",
+        "session.started",
+        "question.activated",
+    ):
+        stage.deliver(event_type)
+    closed, captured_at = stage.deliver("question.closed"), stage.now
+
+    _heading("Repeats, forgeries and replays")
+    stage.now += RETRY_WAITS[0]
+    stage.send(closed, "Votinova retries", stage.now)
+    forgery = make_delivery("session.ended", delivery_id="x-01")
+    stage.send(forgery, "a forgery", stage.now, secret="whsec_guessed")
+    stage.deliver("question.results.finalized", "a retry, 48 min late", age=sum(RETRY_WAITS))
+    stage.now += 60
+    stage.send(closed._replace(id="x-02"), "d-05 under a new id", captured_at)
+
+    _heading("EventBridge goes down")
+    stage.outage = True
+    stage.deliver("session.paused", "safe in the ledger")
+    stage.deliver("session.resumed", "safe in the ledger")
+
+    _heading("EventBridge recovers")
+    stage.outage = False
+    stage.sweep()
+    stage.deliver("session.ended")
+    stage.deliver("report.ready")
+
+
+def _tally(stage: Stage) -> bool:
+    ledger = stage.cloud.receiver.publisher.ledger
+    states = Counter(row.state for row in select(ledger, Selection()))
+    sent = {(delivery.id, delivery.event_type) for delivery in stage.genuine}
+    arrived = set(stage.on_bus)
+    figures = [
+        ("deliveries on the bus", len(sent & arrived), len(sent)),
+        ("event types", len({event_type for _, event_type in arrived}), len(CATALOGUE)),
+        ("second copies, forgeries or replays", len(stage.on_bus) - len(sent & arrived), 0),
+        ("rows published", states["published"], len(sent)),
+        ("rows pending", states["pending"], 0),
+        ("row held for an operator", states["held"], 1),
+    ]
+    _heading("Counted from the bus and the ledger")
+    for label, found, expected in figures:
+        remark = text("") if found == expected else text(f"  expected {expected}", "red")
+        say(text(f"  {found:>2}  {label}") + remark)
+    right = all(found == expected for _, found, expected in figures)
+    say("")
+    if right:
+        say("Nothing lost, nothing twice, nothing unsigned.", "bold green")
+    else:
+        say("The tally is wrong.", "bold red")
+    return right
+
+
+def _heading(title: str) -> None:
+    say("")
+    say(title, "bold")
+
+
+def _columns(delivery_id: str, event_type: str, answer: str, reached: str, note: str) -> Text:
+    style = STYLES.get(answer.split()[-1], "green" if answer == "sweeper" else "red")
+    line = text(f"  {delivery_id} {event_type:<29} ") + text(f"{answer:<17} ", style)
+    line += text(f"{reached:<3} ") + text(note, "dim")
+    line.rstrip()
+    return line

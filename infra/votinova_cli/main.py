@@ -1,0 +1,30 @@
+"""The entry point. Known errors become one line of advice and an exit code, here alone."""
+
+import sys
+
+import typer
+
+from .commands import deliveries, health, local, republish, send, tail
+
+app = typer.Typer(
+    help="Receive Votinova's webhooks on AWS: try it locally, then operate your deployed stack.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+for group in (local, send, health, deliveries, republish, tail):
+    app.add_typer(group.app)
+
+
+def main() -> None:
+    try:
+        app(prog_name="votinova-receiver")
+    except Exception as error:
+        from .advice import explain
+        from .terminal import tell
+
+        if (advice := explain(error)) is None:
+            raise
+        tell(f"Error: {advice}", "red")
+        sys.exit(2)

@@ -1,0 +1,154 @@
+"""The course of every command that changes many things: count, ask, do, report each failure."""
+
+import time
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, replace
+from itertools import islice
+from typing import NamedTuple, Self
+
+from votinova_receiver.bus import BATCH_ENTRIES
+from votinova_receiver.rows import Row, millis
+
+from ..advice import Advice, explain_code
+from ..terminal import confirm, count, progress, say, say_json, tell
+from .deployment import Deployment
+from .listing import Listing
+from .queries import Selection, named, newest, select
+
+
+class Manner(NamedTuple):
+    yes: bool
+    dry_run: bool
+    as_json: bool
+
+
+class Result(NamedTuple):
+    id: str
+    failure: str | None = None
+    remark: str | None = None
+
+
+class Job(NamedTuple):
+    verb: str  # "replay"
+    past: str  # "replayed"
+    noun: tuple[str, str]  # singular, plural
+    aim: str = ""  # " to Sessions"
+
+
+class Choice(NamedTuple):
+    ids: tuple[str, ...]
+    selection: Selection
+
+    @classmethod
+    def parse(cls, ids: list[str] | None, selection: Selection, everything: bool) -> Self:
+        filtered = selection != Selection()
+        if ids and (filtered or everything):
+            raise Advice("Give ids or filters, not both.")
+        if not (ids or filtered or everything):
+            raise Advice("Say which rows: give ids, a filter such as --since 2h, or --all.")
+        return cls(tuple(dict.fromkeys(ids or ())), selection)
+
+
+@dataclass
+class Report:
+    job: Job
+    manner: Manner
+    done: int = 0
+    failed: int = 0
+
+    def approve(self, deployment: Deployment, total: int) -> bool:
+        """Show where and how many, and ask. False if there is nothing to go on with."""
+        deployment.announce()
+        amount = f"{count(total, *self.job.noun)}{self.job.aim}"
+        if self.manner.dry_run or not total:
+            tell(f"Would {self.job.verb} {amount}." if total else f"Nothing to {self.job.verb}.")
+            return False
+        tell(f"About to {self.job.verb} {amount}.")
+        confirm("Go ahead?", self.manner.yes)
+        return True
+
+    def add(self, result: Result) -> None:
+        self.failed += bool(result.failure)
+        self.done += not result.failure
+        if self.manner.as_json:
+            outcome = "failed" if result.failure else self.job.past
+            say_json({"id": result.id, "result": outcome, "why": result.failure or result.remark})
+        elif result.failure:
+            tell(f"Failed: {result.id}: {result.failure}", "red")
+        elif result.remark:
+            tell(f"{result.id}: {result.remark}")
+
+    def follow(self, total: int, results: Iterable[Result]) -> None:
+        try:
+            with progress(self.job.verb.capitalize(), total) as advance:
+                for result in results:
+                    self.add(result)
+                    advance()
+        finally:  # how far it got matters most when it was cut short
+            summary = f"{self.job.past.capitalize()} {count(self.done, *self.job.noun)}"
+            summary += (
+                f"{self.job.aim}; {self.failed:,} failed." if self.failed else f"{self.job.aim}."
+            )
+            (tell if self.manner.as_json else say)(summary, "red" if self.failed else "green")
+
+
+def run_on_rows(
+    deployment: Deployment,
+    choice: Choice,
+    report: Report,
+    obstacle: Callable[[Row], str | None],
+    act: Callable[[list[Row]], Iterable[Result]],
+) -> bool:
+    """Act on the chosen rows, oldest first. `obstacle` says why a row can't be acted on."""
+    # Deliveries that arrive after the count are not part of what the user agreed to.
+    last = newest(deployment.ledger)
+    end = max(millis(time.time()), last.entered_at if last else 0)
+    selection = replace(choice.selection, until=min(choice.selection.until, end))
+    by_id = _look_up(deployment, choice.ids, report, obstacle)
+
+    def rows() -> Iterator[Row]:
+        return iter(by_id) if choice.ids else select(deployment.ledger, selection)
+
+    obstacles: Counter[str | None] = Counter()
+    listing = Listing(report.manner.as_json)
+    for row in rows():
+        obstacles[why := obstacle(row)] += 1
+        if report.manner.dry_run and not why:
+            listing.show(row)
+    total = obstacles.pop(None, 0)
+    for why, number in obstacles.items():
+        tell(f"Leaving out {count(number, 'row')}: {why}.", "yellow")
+
+    if report.approve(deployment, total):
+        ready = (row for row in rows() if not obstacle(row))
+        batches = iter(lambda: list(islice(ready, BATCH_ENTRIES)), [])
+        report.follow(total, (result for batch in batches for result in act(batch)))
+    return not report.failed
+
+
+def _look_up(
+    deployment: Deployment,
+    names: Iterable[str],
+    report: Report,
+    obstacle: Callable[[Row], str | None],
+) -> list[Row]:
+    chosen = {}
+    for name in names:
+        rows = named(deployment.ledger, name)
+        fit = [row for row in rows if not obstacle(row)]
+        fit = [row for row in fit if row.ref == name] or fit
+        if len(fit) == 1:
+            chosen[fit[0].key] = fit[0]
+        elif fit:
+            report.add(Result(name, f"name one of {', '.join(row.ref for row in fit)}"))
+        else:
+            report.add(Result(name, obstacle(rows[-1]) if rows else "not in the ledger"))
+    return sorted(chosen.values(), key=lambda row: row.entered_at)
+
+
+def stop_if_locked_out(errors: Iterable[str | None]) -> None:
+    """A denied permission or an expired session would fail every further entry the same way."""
+    for error in errors:
+        if error and (advice := explain_code(error, "PutEvents")):
+            raise Advice(advice)

@@ -1,0 +1,95 @@
+"""`redrive`: sends a subscription's dead letters to it again."""
+
+import json
+import time
+from collections.abc import Iterator
+from typing import Any
+
+from votinova_receiver import Event, NotAVotinovaEvent
+from votinova_receiver.envelope import REPLAY_SOURCE_PREFIX, Entry
+from votinova_receiver.event_types import selects
+from votinova_receiver.rows import delivery_key
+
+from ..advice import Advice
+from ..terminal import say_json
+from . import actions, subscriptions
+from .bulk import Job, Manner, Report, Result, stop_if_locked_out
+from .deployment import Deployment
+from .subscriptions import DeadLetters, Subscription
+
+HIDDEN_SECONDS = 300  # so that one run meets a letter once; what is left is handed back at the end
+
+
+def run(deployment: Deployment, name: str, manner: Manner) -> bool:
+    subscription = subscriptions.require(deployment, name)
+    queue = subscriptions.dead_letters(deployment, subscription)
+    if queue is None:
+        raise Advice(f"The rule of {name} has no dead-letter queue. Use `replay --to` instead.")
+    report = Report(
+        Job("redrive", "redriven", ("dead letter", "dead letters"), f" to {name}"), manner
+    )
+    if report.approve(deployment, queue.size):
+        report.follow(queue.size, _drain(deployment, subscription, queue))
+        if (unseen := queue.size - report.done - report.failed) > 0:
+            report.add(Result(f"{unseen:,} more", "not on offer right now; run this again shortly"))
+    elif manner.as_json:
+        say_json({"subscription": name, "dead_letters": queue.size})
+    return not report.failed
+
+
+def _drain(
+    deployment: Deployment, subscription: Subscription, queue: DeadLetters
+) -> Iterator[Result]:
+    sqs, where = deployment.client("sqs"), {"QueueUrl": queue.url}
+    left: dict[str, str] = {}  # receipt handles of the letters that stay
+    # A consumer that still fails refills the queue, so the count is the end, not an empty queue.
+    remaining = queue.size
+    try:
+        while remaining > 0 and (
+            batch := sqs.receive_message(
+                **where,
+                MaxNumberOfMessages=min(10, remaining),
+                VisibilityTimeout=HIDDEN_SECONDS,
+                WaitTimeSeconds=2,
+            ).get("Messages")
+        ):
+            letters = [letter for letter in batch if letter["MessageId"] not in left]
+            left |= {letter["MessageId"]: letter["ReceiptHandle"] for letter in batch}
+            for letter in letters:
+                result = _redrive(deployment, subscription, letter)
+                if not result.failure:
+                    sqs.delete_message(**where, ReceiptHandle=left.pop(letter["MessageId"]))
+                remaining -= 1
+                yield result
+    finally:
+        for handle in left.values():
+            sqs.change_message_visibility(**where, ReceiptHandle=handle, VisibilityTimeout=0)
+
+
+def _redrive(deployment: Deployment, subscription: Subscription, letter: dict[str, Any]) -> Result:
+    try:
+        content = json.loads(letter["Body"])
+        original = content.get("requestPayload", content)  # Lambda wraps what a function failed on
+        event = Event.parse(original)
+    except (ValueError, AttributeError, NotAVotinovaEvent):
+        return Result(f"message {letter['MessageId']}", "not a Votinova event; it stays queued")
+    # Subscriptions of one function share a queue.
+    if event.endpoint != deployment.manifest.endpoint or not selects(
+        subscription.events, event.type
+    ):
+        return Result(event.delivery_id, "another subscription's; it stays queued")
+
+    # No new replay id: the consumer never finished this event, and two copies must still act once.
+    detail = json.dumps(original["detail"], separators=(",", ":"), ensure_ascii=False)
+    detail = detail.encode(errors="backslashreplace").decode()
+    errors = deployment.bus.put(
+        [Entry(REPLAY_SOURCE_PREFIX + subscription.name, event.type, detail)]
+    )
+    stop_if_locked_out(errors)
+    if errors[0]:
+        return Result(event.delivery_id, f"EventBridge answered {errors[0]}; it stays queued")
+    key = delivery_key(event.delivery_id)
+    actions.note(
+        deployment.ledger, key, "redriven", deployment.caller, time.time(), subscription.name
+    )
+    return Result(event.delivery_id)

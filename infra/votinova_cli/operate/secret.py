@@ -1,0 +1,76 @@
+"""`secret set`."""
+
+import getpass
+import re
+import sys
+import time
+
+from votinova_receiver.contract import SECRET_PREFIX
+from votinova_receiver.keys import CACHE_SECONDS, OVERLAP_SECONDS, parse_secret, read_key
+from votinova_receiver.rows import iso, millis
+
+from ..advice import Advice
+from ..inputs import decode
+from ..terminal import say, say_json
+from .deployment import Deployment
+
+
+def run(deployment: Deployment, revoke_previous: bool, force: bool, as_json: bool) -> None:
+    deployment.announce()
+    client, arn = deployment.client("secretsmanager"), deployment.manifest.secret_arn
+    current = read_key(client, arn, "AWSCURRENT")
+    typed = _read()
+    keeping = revoke_previous and current and not typed.strip()
+    value = current.secret if current and keeping else _check(parse_secret(typed), force)
+
+    # Storing the same value again would push the real previous key out of its overlap.
+    changed = not current or current.secret != value
+    if changed:
+        client.put_secret_value(SecretId=arn, SecretString=value)
+        current = read_key(client, arn, "AWSCURRENT")
+    assert current
+
+    now, ends = time.time(), None
+    previous = read_key(client, arn, "AWSPREVIOUS")
+    if previous and previous.secret and now < current.created + OVERLAP_SECONDS:
+        ends = current.created + OVERLAP_SECONDS
+    if previous and revoke_previous:
+        client.update_secret_version_stage(
+            SecretId=arn, VersionStage="AWSPREVIOUS", RemoveFromVersionId=previous.version
+        )
+        ends = ends and min(ends, time.time() + CACHE_SECONDS)
+
+    until = iso(millis(ends)) if ends else None
+    if as_json:
+        old = {"previous_version": previous and previous.version, "previous_valid_until": until}
+        return say_json({"changed": changed, "version": current.version} | old)
+    headline = "Stored the secret" if changed else "The current key is unchanged"
+    say(f"{headline}: version {current.version}.", "green")
+    if previous and until:
+        say(f"The previous key is version {previous.version}.")
+        say(f"{'Revoked: it' if revoke_previous else 'It'} stops working by {until[:19]}Z.")
+    elif revoke_previous:
+        say("No previous key is in use.")
+    return None
+
+
+def _read() -> str:
+    if sys.stdin.isatty():
+        return getpass.getpass("Secret from Votinova (hidden): ")
+    return decode(sys.stdin.buffer.read(), "The secret")
+
+
+def _check(value: str, force: bool) -> str:
+    if not value:
+        raise Advice("No secret was given, so nothing was stored. Paste Votinova's whsec_ value.")
+    if not re.fullmatch(r"[!-~]+", value):
+        raise Advice(
+            "The secret holds a space, a second line or a character outside ASCII, so nothing was "
+            "stored. Give the value alone, as UTF-8."
+        )
+    if not value.startswith(SECRET_PREFIX) and not force:
+        raise Advice(
+            f"The secret doesn't start with {SECRET_PREFIX}, which is part of the key, so nothing "
+            "was stored. Paste the whole value, or pass --force."
+        )
+    return value

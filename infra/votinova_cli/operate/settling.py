@@ -1,0 +1,55 @@
+"""`deliveries release` and `deliveries discard`."""
+
+import time
+from collections.abc import Iterator
+from dataclasses import replace
+
+from votinova_receiver.errors import AlreadySettled
+from votinova_receiver.publisher import Publisher
+from votinova_receiver.rows import Row
+
+from . import actions
+from .bulk import Choice, Job, Manner, Report, Result, run_on_rows
+from .deployment import Deployment
+from .story import can_release
+
+
+def run(deployment: Deployment, verb: str, choice: Choice, manner: Manner) -> bool:
+    releasing = verb == "release"
+    if releasing:
+        deployment.require_bus()
+
+    def obstacle(row: Row) -> str | None:
+        if row.state != "held":
+            return f"{row.state}, not held"
+        if releasing and not can_release(row):
+            return "its body can't be published, only read and discarded"
+        return None
+
+    def act(rows: list[Row]) -> Iterator[Result]:
+        for row in rows:
+            try:
+                yield _release(deployment, row) if releasing else _discard(deployment, row)
+            except AlreadySettled as error:
+                yield Result(row.ref, str(error))
+
+    job = Job(verb, "released" if releasing else "discarded", ("held row", "held rows"))
+    held = choice._replace(selection=replace(choice.selection, state="held"))
+    return run_on_rows(deployment, held, Report(job, manner), obstacle, act)
+
+
+def _discard(deployment: Deployment, row: Row) -> Result:
+    actions.discard(deployment.ledger, row, deployment.caller, time.time())
+    return Result(row.ref)
+
+
+def _release(deployment: Deployment, row: Row) -> Result:
+    fresh = actions.release(deployment.ledger, row, deployment.caller, time.time())
+    if fresh is None:
+        return Result(row.ref, remark="a resend got in meanwhile, so it isn't published twice")
+    endpoint = deployment.manifest.endpoint
+    [attempt] = Publisher(deployment.ledger, deployment.bus, endpoint, time.time).publish([fresh])
+    if attempt.state == "held":
+        return Result(row.ref, f"EventBridge rejected it ({attempt.error})")
+    rest = f" ({attempt.error}); the sweeper will publish it" if attempt.error else ""
+    return Result(row.ref, remark=f"{attempt.state} as {fresh.delivery_id}{rest}")

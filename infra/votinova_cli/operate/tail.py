@@ -1,0 +1,100 @@
+"""`tail`: follows the ledger by reading it, so that nothing has to be created in the account."""
+
+import os
+import time
+import warnings
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import replace
+
+from botocore.exceptions import ConnectionError, HTTPClientError
+
+from votinova_receiver import consumer, envelope
+from votinova_receiver.errors import LedgerUnavailable
+from votinova_receiver.ledger import Ledger
+from votinova_receiver.rows import Row, RowKey
+from votinova_receiver.settings import RECEIVER_LEASE
+from votinova_receiver.sweeper import is_intact
+from votinova_receiver.testing import as_delivered
+
+from .. import consumers
+from ..terminal import tell
+from .deployment import Deployment
+from .listing import Listing
+from .queries import Selection, newest, select
+
+POLL_SECONDS = 1
+# A row carries the time when its request began, so it can show up behind newer ones.
+OVERLAP_MS = RECEIVER_LEASE * 1000
+
+
+class Follower:
+    """Gives each row once. It keeps time by the rows, since this machine's clock may be off."""
+
+    def __init__(self, ledger: Ledger, selection: Selection) -> None:
+        self._ledger = ledger
+        self._selection = selection
+        self._cursor = selection.since
+        self._seen: dict[RowKey, int] = {}
+        if not selection.since and (last := newest(ledger)):
+            self._cursor = last.entered_at - OVERLAP_MS
+            for _ in self.poll():
+                pass
+
+    def poll(self) -> Iterator[Row]:
+        # Fixing the end first keeps a slow consumer from running ahead of a shard already read.
+        if (last := newest(self._ledger)) is None:
+            return
+        window = replace(self._selection, since=self._cursor, until=last.entered_at)
+        for row in select(self._ledger, window):
+            if row.key not in self._seen:
+                self._seen[row.key] = row.entered_at
+                yield row
+                self._advance(row.entered_at)
+        self._advance(last.entered_at)
+
+    def _advance(self, reached: int) -> None:
+        self._cursor = max(self._cursor, reached - OVERLAP_MS)
+        while self._seen and self._seen[first := next(iter(self._seen))] < self._cursor:
+            del self._seen[first]
+
+
+def run(
+    deployment: Deployment,
+    selection: Selection,
+    forward_to: str | None,
+    handler: str | None,
+    as_json: bool,
+) -> None:
+    _prepare_environment(deployment)
+    outlets = consumers.load(forward_to, handler)
+    follower, listing = Follower(deployment.ledger, selection), Listing(as_json)
+    deployment.announce()
+    tell("Following deliveries. Ctrl-C stops.", "dim")
+    with suppress(KeyboardInterrupt):
+        while True:
+            try:
+                for row in follower.poll():
+                    listing.show(row)
+                    if row.state in ("pending", "published") and is_intact(row):
+                        entry = envelope.entry(row, deployment.manifest.endpoint)
+                        for outlet in outlets:
+                            outlet(as_delivered(entry, deployment.account, deployment.region))
+            except LedgerUnavailable as error:
+                if not isinstance(error.__cause__, ConnectionError | HTTPClientError):
+                    raise
+                tell("Can't reach AWS. Trying again; nothing will be skipped.", "yellow")
+            time.sleep(POLL_SECONDS)
+
+
+def _prepare_environment(deployment: Deployment) -> None:
+    """Point a handler at the stack's account, but keep `once` away from any real table.
+
+    A record written from here would make the deployed consumer drop the event.
+    """
+    os.environ["AWS_DEFAULT_REGION"] = os.environ["AWS_REGION"] = deployment.region
+    if profile := deployment.session.profile:
+        os.environ["AWS_PROFILE"] = profile
+    os.environ["POWERTOOLS_IDEMPOTENCY_DISABLED"] = "true"
+    os.environ[consumer.TABLE_VARIABLE] = os.environ[consumer.SUBSCRIPTION_VARIABLE] = "tail"
+    warnings.filterwarnings("ignore", "Disabling idempotency")

@@ -1,0 +1,90 @@
+"""All output. Results go to standard output; everything else goes to standard error."""
+
+import json
+import sys
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+
+from rich.console import Console
+from rich.progress import MofNCompleteColumn, Progress
+from rich.table import Table
+from rich.text import Text
+
+from .advice import Advice
+
+STYLES = {
+    "accepted": "green",
+    "published": "green",
+    "ok": "green",
+    "duplicate": "cyan",
+    "pending": "yellow",
+    "held": "yellow",
+    "note": "yellow",
+    "refused": "red",
+    "error": "red",
+    "problem": "red",
+}
+
+out = Console(markup=False, highlight=False, emoji=False)
+err = Console(markup=False, highlight=False, emoji=False, stderr=True)
+
+
+def text(value: object, style: str = "") -> Text:
+    """Show anything as text: a control character is spelled out, and markup means nothing."""
+    letters = (letter if letter.isprintable() else ascii(letter)[1:-1] for letter in str(value))
+    return Text("".join(letters), style)
+
+
+def say(line: Text | str, style: str = "") -> None:
+    # The terminal does the wrapping, so that an id or a URL can be copied in one piece.
+    out.print(line if isinstance(line, Text) else text(line, style), soft_wrap=True)
+
+
+def tell(line: str, style: str = "") -> None:
+    err.print(text(line, style), soft_wrap=True)
+
+
+def say_json(value: object) -> None:
+    print(json.dumps(value), flush=True)
+
+
+def say_grid(rows: Iterable[Iterable[Text]]) -> None:
+    """Show rows in columns, of which the last wraps."""
+    cells = [list(row) for row in rows]
+    grid = Table.grid(padding=(0, 2))
+    for _ in cells[0][:-1]:
+        grid.add_column(no_wrap=True)
+    grid.add_column(overflow="fold")
+    for row in cells:
+        grid.add_row(*row)
+    out.print(grid)
+
+
+def confirm(question: str, yes: bool) -> None:
+    if yes:
+        return
+    err.print(text(f"{question} [y/N] "), end="", soft_wrap=True)
+    answer = sys.stdin.readline()
+    if not sys.stdin.isatty():
+        err.print()
+    if answer.strip().lower() not in ("y", "yes"):
+        raise Advice("Not confirmed, so nothing was done. In a script, pass --yes.")
+
+
+@contextmanager
+def progress(title: str, total: int) -> Iterator[Callable[[], None]]:
+    columns = (*Progress.get_default_columns()[:2], MofNCompleteColumn())
+    hidden = not err.is_terminal
+    with Progress(*columns, console=err, disable=hidden, redirect_stdout=False) as bar:
+        task = bar.add_task(title, total=total)
+        yield lambda: bar.advance(task)
+
+
+def count(number: int, one: str, many: str = "") -> str:
+    return f"{number:,} {one if number == 1 else many or one + 's'}"
+
+
+def duration(seconds: float) -> str:
+    units = (("day", 86_400), ("hour", 3600), ("minute", 60))
+    name, size = next((unit for unit in units if seconds >= 2 * unit[1]), ("second", 1))
+    return count(max(0, int(seconds // size)), name)
