@@ -1,0 +1,20 @@
+"""The CDK construct that receives Votinova's webhooks. Needs the `cdk` extra."""
+
+from importlib.util import find_spec
+
+if find_spec("aws_cdk") is None:
+    raise ImportError("votinova_cdk needs the cdk extra: in a clone, pip install '.[cdk]'")
+
+from .api import CustomDomain
+from .receiver import VotinovaReceiver
+from .stack import ReceiverStack
+from .subscription import Subscription
+from .validation import ConfigurationError
+
+__all__ = [
+    "ConfigurationError",
+    "CustomDomain",
+    "ReceiverStack",
+    "Subscription",
+    "VotinovaReceiver",
+]

@@ -1,0 +1,164 @@
+"""The alarms and their topic. docs/runbook.md has a section for each alarm."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from aws_cdk import Duration, Stack
+from aws_cdk import aws_cloudwatch as cloudwatch
+from aws_cdk import aws_cloudwatch_actions as actions
+from aws_cdk import aws_iam as iam
+from aws_cdk import aws_kms as kms
+from aws_cdk import aws_sns as sns
+from aws_cdk.aws_cloudwatch import TreatMissingData as Missing
+from constructs import Construct
+
+from votinova_receiver.settings import STUCK_SECONDS
+
+from .metrics import Metrics
+
+
+def make_topic(
+    scope: Construct, existing: sns.ITopic | None, email: str | None, key: kms.IKey | None
+) -> sns.ITopic:
+    topic = existing or sns.Topic(scope, "AlarmTopic", enforce_ssl=True, master_key=key)
+    # A topic policy replaces the default one, so with enforce_ssl alone no alarm could publish.
+    topic.add_to_resource_policy(
+        iam.PolicyStatement(
+            principals=[iam.ServicePrincipal("cloudwatch.amazonaws.com")],
+            actions=["sns:Publish"],
+            resources=[topic.topic_arn],
+            conditions={"StringEquals": {"aws:SourceAccount": Stack.of(scope).account}},
+        )
+    )
+    if email:
+        protocol = sns.SubscriptionProtocol.EMAIL
+        sns.Subscription(scope, "AlarmEmail", topic=topic, protocol=protocol, endpoint=email)
+    return topic
+
+
+@dataclass(frozen=True)
+class Alarms:
+    """Makes alarms that tell one topic, with names that `status` finds by their prefix."""
+
+    prefix: str
+    topic: sns.ITopic
+
+    def add(
+        self,
+        scope: Construct,
+        id: str,
+        metric: cloudwatch.IMetric,
+        description: str,
+        *,
+        missing: Missing,
+        threshold: int = 1,
+        periods: tuple[int, int] = (1, 1),  # so many out of so many
+        name: str | None = None,
+    ) -> cloudwatch.Alarm:
+        alarm = cloudwatch.Alarm(
+            scope,
+            f"{id}Alarm",
+            alarm_name=self.prefix + (name or id),
+            alarm_description=description,
+            metric=metric,
+            threshold=threshold,
+            datapoints_to_alarm=periods[0],
+            evaluation_periods=periods[1],
+            treat_missing_data=missing,
+        )
+        alarm.add_alarm_action(actions.SnsAction(self.topic))
+        alarm.add_ok_action(actions.SnsAction(self.topic))
+        return alarm
+
+
+def make_alarms(
+    scope: Construct, alarms: Alarms, metrics: Metrics, silence_hours: int | None
+) -> dict[str, cloudwatch.Alarm]:
+    # A minute without Votinova's traffic has no data point, and an alarm that ignores missing data
+    # keeps its state. So this one stays on while a paused endpoint is silent.
+    failures = "FILL(refused, 0) + FILL(errors, 0) + FILL(throttled, 0)"
+    failing = _math(
+        f"IF({failures} + FILL(delivered, 0) > 0, {failures})",
+        "failures",
+        refused=metrics.own("Failed"),
+        errors=metrics.gateway("5xx"),
+        throttled=metrics.own("Throttled"),
+        delivered=metrics.own("Delivered"),
+    )
+    # EventBridge's counts are best-effort and can fall into the next period, so this asks for none
+    # at all, twice. The sweeper's own look at the bus covers an endpoint with little traffic.
+    vanishing = _math(
+        "IF((FILL(published, 0) > 0 AND FILL(matched, 0) == 0) OR FILL(gone, 0) > 0, 1, 0)",
+        "published but not on the bus",
+        minutes=5,
+        published=metrics.own("Published"),
+        matched=metrics.on_bus(),
+        gone=metrics.own("BusMissing"),
+    )
+    sweeps = metrics.own("Pending", "SampleCount")
+
+    made = {}
+
+    def add(id: str, metric: cloudwatch.IMetric, description: str, **settings: Any) -> None:
+        made[id] = alarms.add(scope, id, metric, description, **settings)
+
+    add(
+        "DeliveriesFailing",
+        failing,
+        "Votinova's deliveries are failing, and ten in a row pause the endpoint. Run "
+        "`votinova-receiver status`, fix the cause (most often the secret), re-enable the endpoint "
+        "in Votinova's panel, and resend what never arrived. Stays on until a delivery gets a 200.",
+        missing=Missing.IGNORE,
+    )
+    add(
+        "DeliveryStuck",
+        metrics.own("OldestPending", "Maximum"),
+        "A delivery has been pending for 5 minutes. It is safe, and the sweeper keeps trying. Read "
+        "the error in the sweeper's log and fix its cause.",
+        missing=Missing.IGNORE,
+        threshold=STUCK_SECONDS,
+    )
+    add(
+        "DeliveriesHeld",
+        metrics.own("Held", "Maximum"),
+        "Signed deliveries are held, not published. Run `votinova-receiver deliveries list --state "
+        "held`, then release or discard each.",
+        missing=Missing.IGNORE,
+    )
+    add(
+        "SweeperNotRunning",
+        _math("IF(FILL(sweeps, 0) == 0, 1, 0)", "minutes without a sweep", sweeps=sweeps),
+        "The sweeper hasn't finished a run for 5 minutes, so pending deliveries wait. Read its "
+        "log, and check that its schedule rule is enabled.",
+        missing=Missing.BREACHING,
+        periods=(5, 5),
+    )
+    add(
+        "EventsNotOnBus",
+        vanishing,
+        "Events were published but didn't reach the bus: it or the event log's rule is gone or "
+        "disabled. Restore it, then run `votinova-receiver replay --since` the time that it went.",
+        missing=Missing.NOT_BREACHING,
+        periods=(2, 6),
+    )
+    if silence_hours:
+        delivered = metrics.own("Delivered")
+        add(
+            "Silence",
+            _math("IF(FILL(delivered, 0) == 0, 1, 0)", "silent hours", 60, delivered=delivered),
+            f"Nothing has come from Votinova for {silence_hours} h. If sessions ran, check in its "
+            "panel that the endpoint isn't paused and that its URL is this stack's.",
+            missing=Missing.BREACHING,
+            periods=(silence_hours, silence_hours),
+        )
+    return made
+
+
+def _math(
+    expression: str, label: str, minutes: int = 1, **metrics: cloudwatch.Metric
+) -> cloudwatch.MathExpression:
+    period = Duration.minutes(minutes)
+    inputs = {name: metric.with_(period=period) for name, metric in metrics.items()}
+    return cloudwatch.MathExpression(
+        expression=expression, label=label, using_metrics=inputs, period=period
+    )

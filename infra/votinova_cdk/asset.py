@@ -1,0 +1,67 @@
+"""Builds the functions' code, with no Docker, shell or network.
+
+boto3 comes from Lambda's runtime. A copy from here would lack bytecode whenever the synth runs on
+another Python than the function's, and would then be compiled again on every cold start.
+"""
+
+import atexit
+import functools
+import hashlib
+import py_compile
+import shutil
+import sys
+import tempfile
+from collections.abc import Iterator
+from importlib.util import find_spec
+from pathlib import Path
+
+from aws_cdk import aws_lambda as lambda_
+
+RUNTIME = lambda_.Runtime.PYTHON_3_13
+_RUNTIME_TAG = "cpython-313"
+# Powertools also needs jmespath, which comes with boto3.
+_MODULES = ("votinova_receiver", "aws_lambda_powertools", "typing_extensions")
+
+
+def function_code() -> lambda_.Code:
+    root, digest = _build()
+    return lambda_.Code.from_asset(str(root / "python"), asset_hash=f"function-{digest}")
+
+
+def layer_code() -> lambda_.Code:
+    root, digest = _build()
+    return lambda_.Code.from_asset(str(root), asset_hash=f"layer-{digest}")
+
+
+@functools.cache
+def _build() -> tuple[Path, str]:
+    root = Path(tempfile.mkdtemp(prefix="votinova-asset-"))
+    atexit.register(shutil.rmtree, root, ignore_errors=True)
+    with_bytecode = sys.implementation.cache_tag == _RUNTIME_TAG
+    # The sources are hashed, since equal sources don't always give equal bytecode.
+    digest = hashlib.sha256(b"bytecode" if with_bytecode else b"source")
+    for name, source in sorted(_sources()):
+        content = source.read_text(encoding="utf-8").encode()  # the same with any line ending
+        digest.update(f"{name}:{len(content)}:".encode() + content)
+        target = root / "python" / name
+        target.parent.mkdir(parents=True, exist_ok=True)
+        target.write_bytes(content)
+        if with_bytecode:
+            # CDK's zip resets file times, which would make ordinary bytecode look stale.
+            mode = py_compile.PycInvalidationMode.UNCHECKED_HASH
+            bytecode = target.parent / "__pycache__" / f"{target.stem}.{_RUNTIME_TAG}.pyc"
+            py_compile.compile(str(target), str(bytecode), name, True, 0, mode)
+    for path in (root, *root.rglob("*")):  # Lambda runs as another user, whatever the umask here
+        path.chmod(0o755 if path.is_dir() else 0o644)
+    return root, digest.hexdigest()
+
+
+def _sources() -> Iterator[tuple[str, Path]]:
+    for module in _MODULES:
+        spec = find_spec(module)
+        assert spec
+        assert spec.origin
+        origin = Path(spec.origin)
+        top = origin.parent if spec.submodule_search_locations else origin
+        for file in top.rglob("*.py") if top.is_dir() else [top]:
+            yield file.relative_to(top.parent).as_posix(), file

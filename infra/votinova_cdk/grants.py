@@ -1,0 +1,57 @@
+"""What the command line needs, to look and to operate (docs/permissions.md)."""
+
+from typing import TYPE_CHECKING, Any
+
+from aws_cdk import Stack
+from aws_cdk import aws_iam as iam
+
+from votinova_receiver.rows import INDEXES
+
+from .policy import allow, allow_keys, excuse
+from .validation import require
+
+if TYPE_CHECKING:
+    from .receiver import VotinovaReceiver
+
+
+class Grant:
+    """A policy of its own, so that its cdk-nag exception covers none of the grantee's others."""
+
+    def __init__(
+        self, receiver: "VotinovaReceiver", grantee: iam.IGrantable, operate: bool
+    ) -> None:
+        identity: Any = grantee.grant_principal
+        require(hasattr(identity, "attach_inline_policy"), "Grant to a role, a user or a group.")
+        self._stack, self._operate = Stack.of(receiver), operate
+        name = f"{receiver.name}-{'Operate' if operate else 'Read'}"
+        policy = identity.node.try_find_child(name) or iam.Policy(identity, name)
+        self.policy: iam.Policy = policy
+        identity.attach_inline_policy(policy)
+
+        table, secret, bus = receiver.table, receiver.secret, receiver.bus
+        indexes = [f"{table.table_arn}/index/{index}" for index in INDEXES]
+        log_groups = (receiver.receiver_log_group, receiver.event_log_group)
+        allow(policy, ["cloudformation:DescribeStacks"], self._stack.stack_id)
+        allow(policy, ["dynamodb:GetItem", "dynamodb:Query"], table.table_arn, *indexes)
+        allow(policy, ["secretsmanager:DescribeSecret"], secret.secret_arn)
+        allow(policy, ["events:DescribeEventBus"], bus.event_bus_arn)
+        allow(policy, ["sns:ListSubscriptionsByTopic"], receiver.alarm_topic.topic_arn)
+        allow(policy, ["logs:FilterLogEvents"], *(group.log_group_arn for group in log_groups))
+        listings = ["cloudwatch:DescribeAlarms", "events:ListRules", "events:ListTargetsByRule"]
+        allow(policy, listings, "*")
+        excuse(policy, "IAM5[Resource::*]", "Listing alarms and rules can't name them in advance.")
+        allow_keys(policy, receiver.encryption_key, table.encryption_key, actions=["kms:Decrypt"])
+
+        if operate:
+            verbs = ("GetSecretValue", "PutSecretValue", "UpdateSecretVersionStage")
+            allow(policy, [f"secretsmanager:{verb}" for verb in verbs], secret.secret_arn)
+            allow(policy, ["dynamodb:PutItem", "dynamodb:UpdateItem"], table.table_arn)
+            allow(policy, ["events:PutEvents"], bus.event_bus_arn)
+            allow_keys(policy, receiver.encryption_key, secret.encryption_key)
+
+    def add_dead_letters(self, queue_name: str) -> None:
+        verbs = ["GetQueueAttributes", "GetQueueUrl"]
+        if self._operate:
+            verbs += ["ChangeMessageVisibility", "DeleteMessage", "ReceiveMessage"]
+        arn = self._stack.format_arn(service="sqs", resource=queue_name)
+        allow(self.policy, [f"sqs:{verb}" for verb in verbs], arn)

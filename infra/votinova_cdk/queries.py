@@ -1,0 +1,40 @@
+"""Saved Logs Insights queries."""
+
+from aws_cdk import aws_logs as logs
+from constructs import Construct
+
+_STORY = """\
+fields @timestamp, message, status, outcome, reason, state, error, request_id, source, `detail-type`
+| filter delivery_id = 'PASTE_ID' or detail.metadata.delivery_id = 'PASTE_ID'
+| sort @timestamp asc"""
+
+_TIMELINE = """\
+fields detail.metadata.received_at, `detail-type`, detail.metadata.delivery_id
+| filter detail.data.session_id = 'PASTE_ID' and source = 'votinova'
+| sort detail.metadata.received_at asc"""
+
+_REFUSALS = """\
+filter message = 'request' and status >= 400
+| stats count(*) as requests, latest(source_ip) as last_ip by reason, well_formed
+| sort requests desc"""
+
+
+def save_queries(
+    scope: Construct,
+    folder: str,
+    receiver: logs.ILogGroup,
+    sweeper: logs.ILogGroup,
+    events: logs.ILogGroup,
+) -> None:
+    for id, title, query, groups in (
+        ("StoryQuery", "Story of a delivery", _STORY, [receiver, sweeper, events]),
+        ("TimelineQuery", "Timeline of a session", _TIMELINE, [events]),
+        ("RefusalsQuery", "Refusals by reason", _REFUSALS, [receiver]),
+    ):
+        logs.CfnQueryDefinition(
+            scope,
+            id,
+            name=f"{folder}/{title}",
+            query_string=query,
+            log_group_names=[group.log_group_name for group in groups],
+        )
