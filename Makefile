@@ -1,4 +1,6 @@
 PYTHON ?= python3
+# The benchmark runs the handlers on the function's own Python.
+PYTHON313 ?= python3.13
 BIN := .venv/bin
 # The deploy test's emulator pins its own botocore, so it gets an environment of its own.
 MINISTACK := ministack==1.5.33
@@ -25,8 +27,8 @@ lint: .venv/.dev
 soak: .venv/.dev
 	$(BIN)/python -m tests.simulation $(if $(SEED),--seed $(SEED))
 
-bench: .venv/.dev
-	$(BIN)/python -m benchmarks
+bench: .venv/.dev .venv-bench/.done
+	$(BIN)/python -m benchmarks .venv-bench/bin/python
 
 .venv/.base: pyproject.toml requirements.txt
 	$(PYTHON) -m venv .venv
@@ -40,6 +42,11 @@ bench: .venv/.dev
 .venv-ministack/.done: Makefile
 	$(PYTHON) -m venv .venv-ministack
 	.venv-ministack/bin/pip install --quiet $(MINISTACK)
+	@touch $@
+
+.venv-bench/.done: pyproject.toml requirements.txt
+	$(PYTHON313) -m venv .venv-bench
+	.venv-bench/bin/pip install --quiet -r requirements.txt
 	@touch $@
 
 node_modules/.done: package.json

@@ -4,6 +4,8 @@ from typing import Any, NamedTuple
 
 from botocore.config import Config
 from botocore.exceptions import BotoCoreError, ClientError
+from botocore.loaders import Loader
+from botocore.session import Session
 
 Client = Any
 AWS_ERRORS = (BotoCoreError, ClientError)
@@ -19,6 +21,18 @@ SECRET = Patience(0.5, 1.0, attempts=1)  # cached keys serve while it fails
 LEDGER = Patience(0.5, 1.5, attempts=2)
 PUBLISH_AT_ONCE = Patience(0.3, 0.7, attempts=1)  # the sender is waiting
 PUBLISH_LATER = Patience(1.0, 3.0, attempts=1)  # a blind retry could put a second copy on the bus
+
+
+class _ThreeServices(Loader):  # type: ignore[misc]
+    def list_available_services(self, type_name: str) -> list[str]:
+        """botocore would search the folders of all its 400 services, twice, to check one name."""
+        return ["dynamodb", "events", "secretsmanager"]
+
+
+def function_session() -> Any:
+    session = Session()
+    session.register_component("data_loader", _ThreeServices())
+    return session
 
 
 def client(session: Any, service: str, patience: Patience) -> Client:

@@ -1,10 +1,6 @@
 """Lambda's entry point for the sweeper. Built on import, so that Lambda's init phase does it."""
 
-import os
+from .startup import cold_start
 
-from botocore.session import Session
-
-from .settings import Settings
-from .wiring import Wiring
-
-handler = Wiring(Settings.from_environment(os.environ), Session()).sweeper()
+with cold_start() as wiring:
+    handler = wiring.sweeper()

@@ -18,6 +18,8 @@ OUTCOMES = ("accepted", "duplicate", "held", "refused", "error")
 OTHER_TYPE = "other"
 
 _UNITS = {"PublishDelay": "Milliseconds", "Latency": "Milliseconds", "OldestPending": "Seconds"}
+# Only serialises what it is handed, so it carries nothing from one line to the next.
+_FORMAT = EphemeralMetrics(namespace=NAMESPACE)
 
 Fields = dict[str, Any]
 
@@ -105,12 +107,11 @@ class Telemetry:
         for values, dimensions in sets:
             if not values:
                 continue
-            metrics = EphemeralMetrics(namespace=NAMESPACE, service="")
-            for name, dimension in ({"endpoint": self.endpoint} | dimensions).items():
-                metrics.add_dimension(name, dimension)
-            for name, value in values.items():
-                metrics.add_metric(name, _UNITS.get(name, "Count"), value)
-            line |= metrics.serialize_metric_set()
+            metrics = {
+                name: {"Unit": _UNITS.get(name, "Count"), "Value": value}
+                for name, value in values.items()
+            }
+            line |= _FORMAT.serialize_metric_set(metrics, {"endpoint": self.endpoint} | dimensions)
             directives += line["_aws"]["CloudWatchMetrics"]
             line["_aws"]["CloudWatchMetrics"] = directives
         getattr(self.logger, level)(message, extra=line)

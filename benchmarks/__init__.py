@@ -1,0 +1,1 @@
+"""`make bench`: the deployed asset against a textbook receiver (docs/performance.md)."""

@@ -1,0 +1,139 @@
+"""Runs the contenders in turns, each time in a fresh process, and reports medians and ratios."""
+
+import argparse
+import json
+import os
+import platform
+import subprocess
+import tempfile
+import threading
+import time
+import uuid
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+from statistics import median
+from typing import Any, NamedTuple
+
+from votinova_receiver.settings import ROUTE_PATH, Settings
+from votinova_receiver.signature import sign
+
+from .contenders import Contender, prepare
+from .stub import SECRET, Stub
+
+WARM_DELIVERIES = 100
+BODY = '{"event":"session.ended","session_id":"68b2e3d4c5f607182930a5bc"}'
+
+
+def request(delivery_id: str, timestamp: int, body: str = BODY, secret: str = SECRET) -> str:
+    headers = {
+        "x-votinova-event": "session.ended",
+        "x-votinova-delivery-id": delivery_id,
+        "x-votinova-timestamp": str(timestamp),
+        "x-votinova-signature": sign(secret, str(timestamp), body.encode()),
+    }
+    http = {"method": "POST", "path": ROUTE_PATH, "sourceIp": "192.0.2.1"}
+    context = {"requestId": "benchmark", "stage": "$default", "http": http}
+    return json.dumps(
+        {"rawPath": ROUTE_PATH, "headers": headers, "requestContext": context, "body": body}
+    )
+
+
+class Sample(NamedTuple):
+    cpu_ms: float
+    peak_mib: float
+    calls: int
+
+
+@contextmanager
+def container(python: str, contender: Contender, stub: Stub) -> Iterator[Callable[..., Sample]]:
+    environment = Settings("bench", "table", "bus", "secret").to_environment() | {
+        "AWS_ENDPOINT_URL": f"http://127.0.0.1:{stub.server_port}",
+        "AWS_ACCESS_KEY_ID": "bench",
+        "AWS_SECRET_ACCESS_KEY": "bench",
+        "AWS_DEFAULT_REGION": "us-east-1",
+        "AWS_EC2_METADATA_DISABLED": "true",
+        "AWS_CONFIG_FILE": os.devnull,
+    }
+    # -B: Lambda's code folder is read-only. -I and -S: nothing but the given path is importable.
+    script = Path(__file__).with_name("container.py")
+    command = [python, "-BIS", str(script), contender.handler, *map(str, contender.path)]
+    pipe, prefix, now = subprocess.PIPE, uuid.uuid4().hex[:8], int(time.time())
+    with subprocess.Popen(
+        command, env=environment, stdin=pipe, stdout=subprocess.DEVNULL, stderr=pipe, text=True
+    ) as process:
+
+        def invoke(name: str, expected: int = 200, later: int = 0, **changes: Any) -> Sample:
+            assert process.stdin
+            assert process.stderr
+            stub.calls.clear()
+            print(
+                request(f"{prefix}-{name}", now + later, **changes), file=process.stdin, flush=True
+            )
+            while not (report := process.stderr.readline()).startswith("["):
+                assert report, f"{contender.name} died"
+            status, cpu, peak = json.loads(report)
+            assert status == expected, f"{contender.name} answered {status}"
+            return Sample(cpu * 1000, peak, len(stub.calls))
+
+        yield invoke
+
+
+def measure(python: str, contenders: list[Contender], stub: Stub) -> list[dict[str, float]]:
+    """One round. The contenders take turns at every request, so they share the machine's moods."""
+    with ExitStack() as stack:
+        invokers = [stack.enter_context(container(python, each, stub)) for each in contenders]
+        colds = [invoke("first") for invoke in invokers]
+        turns = [[invoke(f"d{n}") for invoke in invokers] for n in range(WARM_DELIVERIES)]
+        results = [
+            {
+                "cold start, CPU ms": cold.cpu_ms,
+                "warm delivery, CPU ms": median(each.cpu_ms for each in warm),
+                "peak memory, MiB": warm[-1].peak_mib,
+                "calls: new delivery": warm[-1].calls,
+                "calls: duplicate": invoke("d0").calls,
+                "calls: re-signed duplicate": invoke("d0", later=21).calls,
+                "calls: first forgery": invoke("x", 401, secret="wrong").calls,
+                "calls: next forgery": invoke("x", 401, secret="wrong").calls,
+            }
+            for invoke, cold, warm in zip(invokers, colds, zip(*turns, strict=True), strict=True)
+        ]
+        nested = '{"event":"x","a":' + "[" * 90_000 + "]" * 90_000 + "}"
+        for invoke, figures in zip(invokers[1:], results[1:], strict=True):
+            figures["6 MB body, CPU ms"] = invoke("big", 413, body="x" * 6_000_000).cpu_ms
+            figures["90,000-deep body, CPU ms"] = invoke("deep", body=nested).cpu_ms
+    return results
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("python", help="a Python 3.13 that has requirements.txt installed")
+    parser.add_argument("--rounds", type=int, default=21)
+    options = parser.parse_args()
+    with tempfile.TemporaryDirectory() as work, Stub() as stub:
+        threading.Thread(target=stub.serve_forever, daemon=True).start()
+        contenders = prepare(options.python, Path(work))
+        rounds = [measure(options.python, contenders, stub) for _ in range(options.rounds)]
+        stub.shutdown()
+
+    print(f"Medians of {options.rounds} fresh processes; {platform.machine()}, Python 3.13\n")
+    print(f"{'':<28}" + "".join(f"{contender.name:>22}" for contender in contenders))
+    for figure in rounds[0][-1]:
+        values = [
+            median(run[figure] for run in runs) if figure in runs[0] else None
+            for runs in zip(*rounds, strict=True)
+        ]
+        cells = (_cell(figure, value, values[0] if n else None) for n, value in enumerate(values))
+        print(f"{figure:<28}" + "".join(f"{cell:>22}" for cell in cells))
+
+
+def _cell(figure: str, value: float | None, baseline: float | None) -> str:
+    if value is None:
+        return "-"
+    if figure.startswith("calls"):
+        return f"{value:g}"
+    return f"{value:.2f}" + (f" ({value / baseline:.2f}x)" if baseline else "")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,38 @@
+"""Plays one Lambda container: imports a handler, then times it on each line of standard input.
+
+Arguments: the handler, then the import path. Times go to standard error; the log is on standard
+output, as in Lambda. It imports little, so that the handler pays for its own imports.
+"""
+
+import importlib
+import json
+import sys
+import time
+
+
+class Context:
+    function_name = invoked_function_arn = aws_request_id = "benchmark"
+    memory_limit_in_mb = 1024
+
+    def get_remaining_time_in_millis(self) -> int:
+        return 20_000
+
+
+def main() -> None:
+    module, _, name = sys.argv[1].rpartition(".")
+    sys.path[:0] = sys.argv[2:]
+    handler = None
+    for line in sys.stdin:
+        event = json.loads(line)
+        started = time.process_time()
+        handler = handler or getattr(importlib.import_module(module), name)
+        status = handler(event, Context())["statusCode"]
+        cpu = time.process_time() - started
+        # getrusage would report the parent's peak if that is higher.
+        with open("/proc/self/status") as memory:  # noqa: PTH123
+            peak = int(memory.read().partition("VmHWM:")[2].split()[0]) / 1024
+        print(json.dumps([status, cpu, peak]), file=sys.stderr, flush=True)
+
+
+if __name__ == "__main__":
+    main()
