@@ -3,7 +3,8 @@ PYTHON ?= python3
 PYTHON313 ?= python3.13
 BIN := .venv/bin
 # The deploy test's emulator pins its own botocore, so it gets an environment of its own.
-MINISTACK := ministack==1.5.33
+# It runs functions in that environment, which must hold boto3 as Lambda does.
+MINISTACK := ministack==1.5.33 boto3
 
 export AWS_EC2_METADATA_DISABLED := true
 export CDK_DISABLE_CLI_TELEMETRY := true

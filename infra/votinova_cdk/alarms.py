@@ -9,6 +9,7 @@ from aws_cdk import aws_cloudwatch_actions as actions
 from aws_cdk import aws_iam as iam
 from aws_cdk import aws_kms as kms
 from aws_cdk import aws_sns as sns
+from aws_cdk.aws_cloudwatch import ComparisonOperator as Comparison
 from aws_cdk.aws_cloudwatch import TreatMissingData as Missing
 from constructs import Construct
 
@@ -52,6 +53,7 @@ class Alarms:
         *,
         missing: Missing,
         threshold: int = 1,
+        comparison: Comparison = Comparison.GREATER_THAN_OR_EQUAL_TO_THRESHOLD,
         periods: tuple[int, int] = (1, 1),  # so many out of so many
         name: str | None = None,
     ) -> cloudwatch.Alarm:
@@ -62,6 +64,7 @@ class Alarms:
             alarm_description=description,
             metric=metric,
             threshold=threshold,
+            comparison_operator=comparison,
             datapoints_to_alarm=periods[0],
             evaluation_periods=periods[1],
             treat_missing_data=missing,
@@ -74,17 +77,6 @@ class Alarms:
 def make_alarms(
     scope: Construct, alarms: Alarms, metrics: Metrics, silence_hours: int | None
 ) -> dict[str, cloudwatch.Alarm]:
-    # A minute without Votinova's traffic has no data point, and an alarm that ignores missing data
-    # keeps its state. So this one stays on while a paused endpoint is silent.
-    failures = "FILL(refused, 0) + FILL(errors, 0) + FILL(throttled, 0)"
-    failing = _math(
-        f"IF({failures} + FILL(delivered, 0) > 0, {failures})",
-        "failures",
-        refused=metrics.own("Failed"),
-        errors=metrics.gateway("5xx"),
-        throttled=metrics.own("Throttled"),
-        delivered=metrics.own("Delivered"),
-    )
     # EventBridge's counts are best-effort and can fall into the next period, so this asks for none
     # at all, twice. The sweeper's own look at the bus covers an endpoint with little traffic.
     vanishing = _math(
@@ -95,16 +87,16 @@ def make_alarms(
         matched=metrics.on_bus(),
         gone=metrics.own("BusMissing"),
     )
-    sweeps = metrics.own("Pending", "SampleCount")
-
     made = {}
 
     def add(id: str, metric: cloudwatch.IMetric, description: str, **settings: Any) -> None:
         made[id] = alarms.add(scope, id, metric, description, **settings)
 
+    # Failing is 1 for a failure and 0 for a 200. A silent minute has no data point, and an alarm
+    # that ignores missing data keeps its state, so this stays on while the endpoint is paused.
     add(
         "DeliveriesFailing",
-        failing,
+        metrics.own("Failing", "Maximum"),
         "Votinova's deliveries are failing, and ten in a row pause the endpoint. Run "
         "`votinova-receiver status`, fix the cause (most often the secret), re-enable the endpoint "
         "in Votinova's panel, and resend what never arrived. Stays on until a delivery gets a 200.",
@@ -127,11 +119,12 @@ def make_alarms(
     )
     add(
         "SweeperNotRunning",
-        _math("IF(FILL(sweeps, 0) == 0, 1, 0)", "minutes without a sweep", sweeps=sweeps),
+        metrics.own("Pending", "SampleCount"),
         "The sweeper hasn't finished a run for 5 minutes, so pending deliveries wait. Read its "
         "log, and check that its schedule rule is enabled.",
         missing=Missing.BREACHING,
         periods=(5, 5),
+        comparison=Comparison.LESS_THAN_THRESHOLD,
     )
     add(
         "EventsNotOnBus",
@@ -142,6 +135,7 @@ def make_alarms(
         periods=(2, 6),
     )
     if silence_hours:
+        # Without FILL, CloudWatch would reach back for older data and fire hours late.
         delivered = metrics.own("Delivered")
         add(
             "Silence",

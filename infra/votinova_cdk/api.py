@@ -11,6 +11,7 @@ from aws_cdk import aws_lambda as lambda_
 from aws_cdk import aws_logs as logs
 from aws_cdk import aws_route53 as route53
 from aws_cdk import aws_route53_targets as route53_targets
+from aws_cdk.aws_cloudwatch import Unit
 from constructs import Construct
 
 from votinova_receiver.settings import ROUTE_PATH
@@ -71,14 +72,18 @@ def make_api(
     cfn_stage.access_log_settings = apigw.CfnStage.AccessLogSettingsProperty(
         destination_arn=access_log.log_group_arn, format=json.dumps(line)
     )
-    # A throttled request never reaches the function, and the API's 4xx metric mixes it with junk.
-    access_log.add_metric_filter(
-        "Throttled",
-        filter_pattern=logs.FilterPattern.string_value("$.status", "=", "429"),
-        metric_namespace=NAMESPACE,
-        metric_name="Throttled",
-        dimensions={"endpoint": "$.endpoint"},
-    )
+    # The function can't report a request that never reached it, or that it died on. The API's
+    # own 4xx metric is no help: it mixes 429 with a scanner's junk.
+    for name, statuses in (("Throttled", ["429"]), ("Failing", ["429", "5*"])):
+        patterns = (logs.FilterPattern.string_value("$.status", "=", each) for each in statuses)
+        access_log.add_metric_filter(
+            name,
+            filter_pattern=logs.FilterPattern.any(*patterns),
+            metric_namespace=NAMESPACE,
+            metric_name=name,
+            dimensions={"endpoint": "$.endpoint"},
+            unit=Unit.COUNT,  # as the function's; another unit would be another metric
+        )
     return api, stage
 
 

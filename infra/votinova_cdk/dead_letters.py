@@ -1,7 +1,5 @@
 """Where the events go that a target refuses, or that a function keeps failing on."""
 
-from typing import cast
-
 from aws_cdk import Duration, Stack
 from aws_cdk import aws_events as events
 from aws_cdk import aws_iam as iam
@@ -10,11 +8,10 @@ from aws_cdk import aws_lambda as lambda_
 from aws_cdk import aws_sqs as sqs
 from constructs import Construct
 
-from .naming import path_name
+from .naming import path_name, place_beside
 from .policy import allow, allow_keys, excuse
 from .validation import require
 
-_ID = "DeadLetters"
 _OPT_OUT = "Pass catch_function_errors=False to leave its own failures to you."
 
 
@@ -45,17 +42,14 @@ class DeadLetters(Construct):
         )
 
 
-def of_rule(scope: Construct, key: kms.IKey | None) -> DeadLetters:
-    return DeadLetters(scope, _ID, key)
-
-
 def of_function(function: lambda_.IFunction, key: kms.IKey | None) -> DeadLetters:
     """A function has one failure destination, so all its subscriptions share one queue.
 
     The rule's own dead-letter setting isn't enough: to EventBridge, an event is delivered as soon
     as Lambda has queued it.
     """
-    shared = function.node.try_find_child(f"Votinova{_ID}")
+    scope, id = place_beside(function, "VotinovaDeadLetters")
+    shared = scope.node.try_find_child(id)
     if isinstance(shared, DeadLetters):
         return shared
     require(function.role, f"An imported function needs its role to be given too. {_OPT_OUT}")
@@ -66,7 +60,7 @@ def of_function(function: lambda_.IFunction, key: kms.IKey | None) -> DeadLetter
     destinations = Stack.of(function).resolve(config.destination_config) or {}
     require("onFailure" not in destinations, f"The function has its own on_failure. {_OPT_OUT}")
 
-    letters = DeadLetters(cast(Construct, function), f"Votinova{_ID}", key)
+    letters = DeadLetters(scope, id, key)
     config.add_property_override("DestinationConfig.OnFailure.Destination", letters.queue.queue_arn)
     # Lambda checks the permission when the destination is set.
     assert function.role

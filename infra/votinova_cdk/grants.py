@@ -7,6 +7,7 @@ from aws_cdk import aws_iam as iam
 
 from votinova_receiver.rows import INDEXES
 
+from .naming import place_beside, top_stack
 from .policy import allow, allow_keys, excuse
 from .validation import require
 
@@ -23,15 +24,16 @@ class Grant:
         identity: Any = grantee.grant_principal
         require(hasattr(identity, "attach_inline_policy"), "Grant to a role, a user or a group.")
         self._stack, self._operate = Stack.of(receiver), operate
-        name = f"{receiver.name}-{'Operate' if operate else 'Read'}"
-        policy = identity.node.try_find_child(name) or iam.Policy(identity, name)
-        self.policy: iam.Policy = policy
+        scope, id = place_beside(identity, f"{receiver.name}-{'Operate' if operate else 'Read'}")
+        existing = scope.node.try_find_child(id)
+        policy = existing if isinstance(existing, iam.Policy) else iam.Policy(scope, id)
+        self.policy = policy
         identity.attach_inline_policy(policy)
 
         table, secret, bus = receiver.table, receiver.secret, receiver.bus
         indexes = [f"{table.table_arn}/index/{index}" for index in INDEXES]
         log_groups = (receiver.receiver_log_group, receiver.event_log_group)
-        allow(policy, ["cloudformation:DescribeStacks"], self._stack.stack_id)
+        _allow_finding(policy, self._stack)
         allow(policy, ["dynamodb:GetItem", "dynamodb:Query"], table.table_arn, *indexes)
         allow(policy, ["secretsmanager:DescribeSecret"], secret.secret_arn)
         allow(policy, ["events:DescribeEventBus"], bus.event_bus_arn)
@@ -55,3 +57,15 @@ class Grant:
             verbs += ["ChangeMessageVisibility", "DeleteMessage", "ReceiveMessage"]
         arn = self._stack.format_arn(service="sqs", resource=queue_name)
         allow(self.policy, [f"sqs:{verb}" for verb in verbs], arn)
+
+
+def _allow_finding(policy: iam.Policy, stack: Stack) -> None:
+    # A nested stack's name is made up at deploy, and starts with its parent's.
+    name = top_stack(stack).stack_name + ("-*" if stack.nested else "")
+    arn = stack.format_arn(service="cloudformation", resource="stack", resource_name=f"{name}/*")
+    allow(policy, ["cloudformation:DescribeStacks"], arn)
+    # cdk-nag spells a pseudo parameter in a finding as <AWS::Region>.
+    resolved = stack.resolve(arn)
+    parts = [resolved] if isinstance(resolved, str) else resolved["Fn::Join"][1]
+    finding = "".join(part if isinstance(part, str) else f"<{part['Ref']}>" for part in parts)
+    excuse(policy, f"IAM5[Resource::{finding}]", "A stack's ARN ends in an id that AWS chooses.")

@@ -9,11 +9,23 @@ from constructs import IConstruct
 
 def path_name(construct: IConstruct, longest: int = 100) -> str:
     """The name of the top stack, then the ids that lead from it to the construct."""
-    stack = Stack.of(construct)
-    while stack.nested_stack_parent:
-        stack = stack.nested_stack_parent
-    below = [scope.node.id for scope in construct.node.scopes[len(stack.node.scopes) :]]
-    return shorten(re.sub(r"[^A-Za-z0-9_-]", "-", "-".join([stack.stack_name, *below])), longest)
+    stack = top_stack(Stack.of(construct))
+    name = f"{stack.stack_name}-{_path(stack, construct)}"
+    return shorten(re.sub(r"[^A-Za-z0-9_-]", "-", name), longest)
+
+
+def top_stack(stack: Stack) -> Stack:
+    return top_stack(stack.nested_stack_parent) if stack.nested_stack_parent else stack
+
+
+def place_beside(resource: IConstruct, suffix: str) -> tuple[Stack, str]:
+    """A scope and id for a helper of a resource. An imported resource can't be a scope itself."""
+    stack = Stack.of(resource)
+    return stack, f"{_path(stack, resource)}-{suffix}"
+
+
+def _path(stack: Stack, construct: IConstruct) -> str:
+    return "-".join(scope.node.id for scope in construct.node.scopes[len(stack.node.scopes) :])
 
 
 def shorten(name: str, longest: int) -> str:

@@ -70,7 +70,7 @@ class Subscription(Construct):
         if delivery.kind == "function" and catch_function_errors:
             letters = dead_letters.of_function(cast(lambda_.IFunction, target), key)
         else:
-            letters = dead_letters.of_rule(self, key)
+            letters = dead_letters.DeadLetters(self, "DeadLetters", key)
         self.dead_letter_queue, self.dead_letter_queue_name = letters.queue, letters.name
 
         # A role, not a policy on the target: CDK can't edit an imported or foreign target's policy,

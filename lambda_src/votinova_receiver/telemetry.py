@@ -45,9 +45,9 @@ class RequestReport:
 def make_logger(handler: logging.Handler | None = None, service: str = "votinova") -> Logger:
     # The level is fixed because the alarms' metrics ride on these lines. json.dumps escapes all
     # but printable ASCII, so a sender's text can't break a line or steer a terminal.
-    logger = Logger(service, level="INFO", logger_handler=handler, json_serializer=json.dumps)
-    logger.remove_keys(["location"])
-    return logger
+    return Logger(
+        service, level="INFO", logger_handler=handler, json_serializer=json.dumps, location=None
+    )
 
 
 @dataclass(frozen=True)
@@ -63,11 +63,11 @@ class Telemetry:
 
         if status != 200:
             if status >= 500 or report.well_formed:
-                totals["Failed"] = 1
+                totals |= {"Failed": 1, "Failing": 1}
         # Our own requests are signed with the stored secret, so they succeed even while that
         # secret is wrong and Votinova has paused the endpoint. They must not clear the alarm.
         elif not str(report.delivery_id).startswith(TEST_ID_PREFIX):
-            totals["Delivered"] = 1
+            totals |= {"Delivered": 1, "Failing": 0}
         if report.outcome == "accepted" and report.event_type != PROBE_TYPE:
             kind = report.event_type if report.event_type in CATALOGUE else OTHER_TYPE
             sets.append(({"Events": 1}, {"type": str(kind)}))

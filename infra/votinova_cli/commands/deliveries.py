@@ -14,7 +14,7 @@ app.add_typer(deliveries, name="deliveries")
     epilog=o.examples(
         "deliveries list --since 2h --event 'question.*'",
         "deliveries list --state held",
-        "deliveries list --session 68b2e3d4c5f607182930a5bc --limit 0 --json",
+        "deliveries list --session 68b2e3d4c5f607182930a5bc --json",
     ),
 )
 def list_deliveries(

@@ -10,8 +10,8 @@ app = typer.Typer()
 @app.command(
     epilog=o.examples(
         "send session.started",
-        """send session.ended --data '{"session_id": "abc"}' --id same-twice""",
-        "send report.ready --data @body.json --stack VotinovaReceiver",
+        """send session.ended --data '{"session_id": "abc"}' --id d1""",
+        "send report.ready --data @body.json --stack MyStack",
     )
 )
 def send(

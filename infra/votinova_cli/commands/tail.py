@@ -9,7 +9,8 @@ app = typer.Typer()
     epilog=o.examples(
         "tail",
         "tail --since 15m --handler consumer:handler",
-        "tail --event 'session.*' --forward-to http://127.0.0.1:3000/events",
+        "tail --event 'session.*'",
+        "tail --forward-to http://127.0.0.1:3000/events",
     )
 )
 def tail(

@@ -12,7 +12,6 @@ from typing import Any
 from unittest.mock import patch
 
 from botocore.session import Session
-from moto import mock_aws
 
 from votinova_receiver import consumer, envelope, rows
 from votinova_receiver.settings import SWEEPER_TIMEOUT, Settings
@@ -41,8 +40,11 @@ _LEADS_OUTSIDE = ("AWS_", "MOTO_", "TEST_SERVER_MODE", "TEST_PROXY_MODE")
 def sandbox() -> Iterator[None]:
     """Inside, every AWS call of this process, a user's handler's too, is answered by moto."""
     kept = {key: value for key, value in os.environ.items() if not key.startswith(_LEADS_OUTSIDE)}
-    with patch.dict(os.environ, kept | OFFLINE, clear=True), mock_aws():
-        yield
+    with patch.dict(os.environ, kept | OFFLINE, clear=True):
+        from moto import mock_aws  # it reads its modes on import
+
+        with mock_aws():
+            yield
 
 
 class LogLines(logging.Handler):

@@ -6,6 +6,9 @@ import time
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
+from botocore.exceptions import ClientError
+
+from votinova_receiver.aws import error_code
 from votinova_receiver.rows import PROBE_TYPE, TEST_ID_PREFIX, millis
 from votinova_receiver.settings import STUCK_SECONDS
 
@@ -60,18 +63,26 @@ def bus(deployment: Deployment) -> Iterator[Check]:
     if not found:
         yield Check("Subscription", "note", "none yet", "See docs/subscribing.md.")
     for each in found:
-        finding, name = f"{each.name}: {', '.join(each.events)}", shlex.quote(each.name)
-        queue = subscriptions.dead_letters(deployment, each)
-        if not each.enabled:
-            fix = f"Enable {each.rule}, then `replay --since TIME --to {name}`."
-            yield Check("Subscription", "problem", f"{finding}; its rule is disabled", fix)
-        elif queue and queue.size:
-            fix = f"Fix the consumer, then run `votinova-receiver redrive {name}`."
-            finding += f"; {count(queue.size, 'dead letter')}"
-            yield Check("Subscription", "problem", finding, fix)
-        else:
-            letters = "no dead letters" if queue else "no dead-letter queue"
-            yield Check("Subscription", "ok", f"{finding}; {letters}")
+        yield _subscription(deployment, each)
+
+
+def _subscription(deployment: Deployment, it: subscriptions.Subscription) -> Check:
+    def check(level: str, finding: str, fix: str = "") -> Check:
+        return Check("Subscription", level, f"{it.name}: {', '.join(it.events)}; {finding}", fix)
+
+    name = shlex.quote(it.name)
+    if not it.enabled:
+        fix = f"Enable {it.rule}, then `replay --since TIME --to {name}`."
+        return check("problem", "its rule is disabled", fix)
+    try:
+        queue = subscriptions.dead_letters(deployment, it)
+    except ClientError as error:  # the grants cover only the queues that `subscribe` made
+        fix = "Check that it exists, and allow sqs:GetQueueUrl and sqs:GetQueueAttributes on it."
+        return check("note", f"its dead-letter queue can't be read ({error_code(error)})", fix)
+    if queue and queue.size:
+        fix = f"Fix the consumer, then run `votinova-receiver redrive {name}`."
+        return check("problem", count(queue.size, "dead letter"), fix)
+    return check("ok", "no dead letters" if queue else "no dead-letter queue")
 
 
 def ledger(deployment: Deployment) -> Iterator[Check]:

@@ -1,0 +1,52 @@
+import json
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import botocore
+import pytest
+
+from tests.rig import ROOT
+from votinova_receiver.settings import Settings
+
+
+def synthesise(out):
+    environment = os.environ | {"CDK_OUTDIR": str(out)}
+    subprocess.run([sys.executable, "app.py"], cwd=ROOT, env=environment, check=True, umask=0o077)
+    [asset] = out.glob("asset.*")
+    return asset
+
+
+@pytest.fixture(scope="module")
+def asset(tmp_path_factory):
+    return synthesise(tmp_path_factory.mktemp("out"))
+
+
+def test_it_holds_only_our_package_and_its_pure_python_dependencies(asset):
+    top = {path.name for path in asset.iterdir()} - {"__pycache__"}
+    assert top == {"votinova_receiver", "aws_lambda_powertools", "typing_extensions.py"}
+    files = [path for path in asset.rglob("*") if path.is_file()]
+    suffixes = {".py", ".pyc"} if sys.version_info[:2] == (3, 13) else {".py"}
+    assert {path.suffix for path in files} == suffixes
+    assert all(path.stat().st_mode & 0o004 for path in files)
+
+
+def test_the_same_source_gives_the_same_hash(asset, tmp_path):
+    assert synthesise(tmp_path).name == asset.name
+
+
+def test_both_handlers_import_with_nothing_but_the_runtimes_boto3(asset, tmp_path):
+    for name in ("botocore", "dateutil", "jmespath", "tzdata", "urllib3"):
+        (tmp_path / name).symlink_to(Path(botocore.__file__).parent.with_name(name))
+    code = (
+        f"import sys; sys.path[:0] = {json.dumps([str(asset), str(tmp_path)])}\n"
+        "from votinova_receiver import receiver_function, sweeper_function\n"
+        "print(receiver_function.handler({}, None)['statusCode'])"
+    )
+    environment = os.environ | Settings("e", "t", "b", "s").to_environment()
+    printed = subprocess.check_output(
+        [sys.executable, "-BIS", "-c", code], env=environment, text=True
+    )
+    line, status = printed.splitlines()
+    assert (json.loads(line)["reason"], status) == ("malformed_signature", "401")

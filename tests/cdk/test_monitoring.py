@@ -1,0 +1,199 @@
+"""Holds what alarms, widgets and queries name against what the handlers really emit."""
+
+import json
+import re
+from collections import defaultdict
+
+import pytest
+
+from tests.cdk.synth import default_stack, flat, only, resources, template
+from tests.rig import body_of
+from votinova_receiver.contract import CATALOGUE
+from votinova_receiver.telemetry import NAMESPACE
+
+ENDPOINT = (("endpoint", "local"),)
+
+
+@pytest.fixture(scope="module")
+def document():
+    return template(default_stack(endpoint="local", silenceHours="12"))
+
+
+def emitted(lines):
+    """Values by metric name and dimensions, read as CloudWatch reads the embedded format."""
+    found = defaultdict(list)
+    for line in lines:
+        for directive in line.get("_aws", {}).get("CloudWatchMetrics", ()):
+            assert directive["Namespace"] == NAMESPACE
+            for names in directive["Dimensions"]:
+                dimensions = tuple(sorted((name, line[name]) for name in names))
+                for metric in directive["Metrics"]:
+                    assert type(line[metric["Name"]]) in (int, float)
+                    found[metric["Name"], dimensions].append(line[metric["Name"]])
+    return found
+
+
+def filtered(document, status):
+    """What the access log's metric filters emit for one request."""
+    line = json.loads(only(document, "ApiGatewayV2::Stage")["AccessLogSettings"]["Format"])
+    assert line["status"] == "$context.status"
+    found = {}
+    for each in resources(document, "Logs::MetricFilter").values():
+        [metric] = each["MetricTransformations"]
+        assert (metric["MetricNamespace"], metric["Unit"]) == (NAMESPACE, "Count")
+        wanted = re.findall(r'\$\.status = "(.*?)"', each["FilterPattern"])
+        if any(re.fullmatch(pattern.replace("*", ".*"), str(status)) for pattern in wanted):
+            dimensions = tuple((one["Key"], line[one["Value"][2:]]) for one in metric["Dimensions"])
+            found[metric["MetricName"], dimensions] = [int(metric["MetricValue"])]
+    return found
+
+
+def named_by_alarms(document):
+    for alarm in resources(document, "CloudWatch::Alarm").values():
+        parts = [
+            each["MetricStat"]["Metric"]
+            for each in alarm.get("Metrics", ())
+            if "MetricStat" in each
+        ]
+        for metric in parts or [alarm]:
+            dimensions = tuple(
+                sorted((one["Name"], flat(one["Value"])) for one in metric["Dimensions"])
+            )
+            yield metric["Namespace"], metric["MetricName"], dimensions
+
+
+def widgets(document):
+    return json.loads(flat(only(document, "CloudWatch::Dashboard")["DashboardBody"]))["widgets"]
+
+
+def named_by_widgets(document):
+    for widget in widgets(document):
+        for metric in widget["properties"].get("metrics", ()):
+            namespace, name, *rest = (part for part in metric if isinstance(part, str))
+            yield namespace, name, tuple(sorted(zip(rest[::2], rest[1::2], strict=True)))
+
+
+def do_everything(rig):
+    for event_type in (*CATALOGUE, "poll.invented"):
+        rig.post(event_type, body_of(event_type, session_id="s"))
+    rig.post("report.ready", body_of("report.ready", session_id="s"))
+    rig.post("held", b"?")
+    rig.post(secret="whsec_guess")
+    with rig.failing("TransactWriteItems"):
+        rig.post()
+    with rig.failing("PutEvents"):
+        rig.post()
+    rig.sweep_later()
+    with rig.failing("DescribeEventBus", "ResourceNotFoundException"):
+        rig.sweep_later()
+
+
+def test_every_named_metric_is_emitted_and_every_emitted_one_is_shown(document, rig):
+    do_everything(rig)
+    named = {*named_by_alarms(document), *named_by_widgets(document)}
+    ours = {(name, dimensions) for namespace, name, dimensions in named if namespace == NAMESPACE}
+    assert ours == emitted(rig.log).keys() | filtered(document, 429).keys()
+
+    [api], [bus] = resources(document, "ApiGatewayV2::Api"), resources(document, "Events::EventBus")
+    rule = only(document, "Events::Rule", "WebhooksEventLog")["Name"]
+    assert {each for each in named if each[0] != NAMESPACE} == {
+        ("AWS/ApiGateway", "5xx", (("ApiId", f"<{api}>"),)),
+        ("AWS/ApiGateway", "Latency", (("ApiId", f"<{api}>"),)),
+        ("AWS/Events", "MatchedEvents", (("EventBusName", f"<{bus}>"), ("RuleName", rule))),
+    }
+
+
+def paths(value, prefix=""):
+    for name, inner in value.items():
+        yield prefix + name
+        if isinstance(inner, dict):
+            yield from paths(inner, f"{prefix}{name}.")
+
+
+def test_every_field_of_a_saved_query_is_in_its_log_groups(document, rig):
+    do_everything(rig)
+    lines = {
+        "ReceiverLog": [line for line in rig.log if line["message"] == "request"],
+        "SweeperLog": [line for line in rig.log if line["message"] != "request"],
+        "EventLog": rig.take_events(),
+    }
+    language = {
+        *["fields", "filter", "sort", "asc", "desc", "or", "and", "stats", "count", "as", "by", "latest", "requests", "last_ip"]
+    }
+    queries = resources(document, "Logs::QueryDefinition").values()
+    assert len(queries) == 3
+    for query in queries:
+        logs = [each for name, each in lines.items() if name in str(query["LogGroupNames"])]
+        present = {path for log in logs for line in log for path in paths(line)}
+        text = re.sub(r"'.*?'|@\w+", "", query["QueryString"])
+        assert set(re.findall(r"[a-z][\w.-]*", text)) - language <= present
+        for name, value in re.findall(r"(\w+) = '([a-z]+)'", query["QueryString"]):
+            assert any(line.get(name) == value for log in logs for line in log)
+
+
+def test_a_paused_endpoints_alarm_is_still_on_next_morning(document, rig):
+    alarm = only(document, "CloudWatch::Alarm", "WebhooksDeliveriesFailing")
+    assert (alarm["Period"], alarm["EvaluationPeriods"], alarm["Statistic"]) == (60, 1, "Maximum")
+    assert alarm["ComparisonOperator"] == "GreaterThanOrEqualToThreshold"
+    assert alarm["TreatMissingData"] == "ignore"  # CloudWatch then keeps the state
+    firing = False
+
+    def minute(*requests, gateway=200):
+        nonlocal firing
+        rig.log.clear()
+        for changes in requests:
+            rig.post(**changes)
+        rig.sweep_later()
+        key = alarm["MetricName"], ENDPOINT
+        if values := emitted(rig.log)[key] + filtered(document, gateway).get(key, []):
+            firing = max(values) >= alarm["Threshold"]
+        return firing
+
+    junk = {"signature": None}
+    assert not minute(junk, gateway=401)
+    assert minute({"delivery_id": "last-good"}, *[{"secret": "whsec_rotated"}] * 10)
+    assert all(minute() for _ in range(3))
+    assert minute(junk)
+    assert minute({"delivery_id": "test-1"})  # signed with our copy of the secret, right or not
+    assert not minute({"delivery_id": "real"})
+    for status in (429, 500, 503):
+        assert minute(gateway=status)
+        assert not minute({"delivery_id": f"real-{status}"})
+
+
+def test_no_dimension_comes_from_a_request(rig):
+    for number in range(5):
+        rig.post(f"d{number}", body_of(f"made.up.{number}"))
+    values = {value for _, dimensions in emitted(rig.log) for _, value in dimensions}
+    assert values == {"local", "accepted", "other"}
+
+
+def test_alarms_say_what_to_do_and_can_reach_their_topic(document):
+    [topic] = resources(document, "SNS::Topic")
+    alarms = resources(document, "CloudWatch::Alarm").values()
+    assert len(alarms) == 6
+    for alarm in alarms:
+        assert alarm["AlarmActions"] == [{"Ref": topic}]
+        assert re.search(r"\b([Rr]un|Read|check)\b", alarm["AlarmDescription"])
+    statement = only(document, "SNS::TopicPolicy")["PolicyDocument"]["Statement"][-1]
+    assert (statement["Effect"], statement["Action"]) == ("Allow", "sns:Publish")
+    assert statement["Principal"] == {"Service": "cloudwatch.amazonaws.com"}
+
+
+def test_the_dashboard_asks_its_questions_in_order_and_no_widgets_overlap(document):
+    shown = sorted(widgets(document), key=lambda widget: widget["y"])
+    assert [each["properties"]["markdown"] for each in shown if each["type"] == "text"] == [
+        "## Is anything wrong?",
+        "## What came in?",
+        "## What is stuck?",
+        "## How fast?",
+    ]
+    cells = [
+        (each["x"] + x, each["y"] + y)
+        for each in shown
+        for x in range(each["width"])
+        for y in range(each["height"])
+    ]
+    assert len(cells) == len(set(cells))
+    names = [alarm["AlarmName"] for alarm in resources(document, "CloudWatch::Alarm").values()]
+    assert [arn.partition(":alarm:")[2] for arn in shown[1]["properties"]["alarms"]] == names

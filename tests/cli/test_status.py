@@ -1,0 +1,79 @@
+from tests.memory_aws import error
+from tests.rig import body_of
+
+
+def problems(run):
+    return {each["name"]: each for each in run.json[0]["checks"] if each["level"] == "problem"}
+
+
+def test_all_is_well_without_reading_the_secret(cli, deployed, break_call):
+    deployed.add_subscription("Work", "session.*")
+    deployed.post()
+    break_call("GetSecretValue", error("AccessDeniedException"))
+    done = cli("status")
+    assert done.code == 0
+    for fact in (
+        deployed.url,
+        "Work: session.*",
+        "session.ended, 9 minutes ago",
+        "no one is subscribed",
+    ):
+        assert fact in done.out
+    assert max(map(len, done.out.splitlines())) <= 80
+
+
+def test_each_problem_comes_with_its_fix(cli, deployed):
+    _, letters = deployed.add_subscription("Work", "*")
+    deployed.sqs.send_message(QueueUrl=letters, MessageBody="{}")
+    deployed.post("held", b"?")
+    with deployed.failing("PutEvents"):
+        deployed.post("stuck")
+    deployed.cloudwatch.set_alarm_state(
+        AlarmName="local/DeliveriesFailing", StateValue="ALARM", StateReason="test"
+    )
+    deployed.events.disable_rule(Name="local", EventBusName="local")
+    deployed.secrets.delete_secret(SecretId="local")
+    done = cli("status", "--json")
+    found = problems(done)
+    assert (done.code, done.json[0]["well"]) == (1, False)
+    assert found.keys() == {"Secret", "Bus", "Subscription", "Pending", "Held", "Alarm"}
+    assert all(each["fix"] for each in found.values())
+    assert "redrive Work" in found["Subscription"]["fix"]
+
+
+def test_a_missing_bus(cli, deployed, break_call):
+    break_call("DescribeEventBus", error("ResourceNotFoundException"))
+    assert "is gone" in problems(cli("status", "--json"))["Bus"]["finding"]
+
+
+def test_a_dead_letter_queue_outside_the_grant_is_only_a_note(cli, deployed, break_call):
+    deployed.add_subscription("ByHand", "*")
+    break_call("GetQueueUrl", error("AccessDenied"))
+    done = cli("status")
+    assert done.code == 0
+    assert "can't be read" in done.out
+
+
+def test_it_lists_the_refused_ids_that_never_arrived(cli, deployed):
+    for name in ("lost", "lost", "retried", "test-mine", "[red]also-lost"):
+        deployed.post(name, secret="whsec_rotated")
+    deployed.post("junk", signature=None)
+    deployed.post("retried", body_of("report.ready"))
+    deployed.ship_logs()
+    assert cli("status", "--json").json[0]["never_arrived"] == ["lost", "[red]also-lost"]
+    assert "  lost\n  [red]also-lost\n" in cli("status").out
+
+
+def test_a_probe_reaches_the_bus_but_no_subscriber_or_listing(cli, deployed):
+    queue, _ = deployed.add_subscription("Work", "*")
+    done = cli("status", "--probe")
+    assert done.code == 0
+    assert "accepted, and on the bus" in done.out
+    assert [each["source"] for each in deployed.take_events()] == ["votinova.probe"]
+    assert deployed.take_events(queue) == deployed.rows() == []
+
+
+def test_a_probe_that_doesnt_reach_the_bus(cli, deployed):
+    with deployed.failing("PutEvents"):
+        done = cli("status", "--probe", "--wait", "0", "--json")
+    assert "not on the bus" in problems(done)["Probe"]["finding"]

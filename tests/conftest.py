@@ -1,0 +1,24 @@
+import os
+
+import pytest
+
+from tests.rig import Rig
+from votinova_cli.local.cloud import OFFLINE, sandbox
+
+# Whatever escapes a mock finds dummy keys and a closed port on this machine.
+for name in [name for name in os.environ if name.startswith(("AWS_", "VOTINOVA_", "CDK_"))]:
+    del os.environ[name]
+os.environ.update(
+    OFFLINE,
+    AWS_ENDPOINT_URL="http://127.0.0.1:9",
+    CDK_DISABLE_CLI_TELEMETRY="true",
+    CDK_DISABLE_VERSION_CHECK="true",
+    CDK_NOTICES="false",
+    JSII_SILENCE_WARNING_END_OF_LIFE_NODE_VERSION="20",
+)
+
+
+@pytest.fixture
+def rig():
+    with sandbox():
+        yield Rig()
