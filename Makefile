@@ -31,6 +31,7 @@ soak: .venv/.dev
 bench: .venv/.dev .venv-bench/.done
 	$(BIN)/python -m benchmarks .venv-bench/bin/python
 
+# The pinned versions, without the CDK: the demo needs no Node.
 .venv/.base: pyproject.toml requirements.txt
 	$(PYTHON) -m venv .venv
 	$(BIN)/pip install --quiet -e . $$(grep == requirements.txt | grep -v -e cdk -e constructs)

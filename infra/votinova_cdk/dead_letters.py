@@ -10,7 +10,7 @@ from constructs import Construct
 
 from .naming import path_name, place_beside
 from .policy import allow, allow_keys, excuse
-from .validation import require
+from .validation import is_elsewhere, require
 
 _OPT_OUT = "Pass catch_function_errors=False to leave its own failures to you."
 
@@ -42,7 +42,7 @@ class DeadLetters(Construct):
         )
 
 
-def of_function(function: lambda_.IFunction, key: kms.IKey | None) -> DeadLetters:
+def of_function(function: lambda_.IFunction, home: Stack, key: kms.IKey | None) -> DeadLetters:
     """A function has one failure destination, so all its subscriptions share one queue.
 
     The rule's own dead-letter setting isn't enough: to EventBridge, an event is delivered as soon
@@ -52,6 +52,7 @@ def of_function(function: lambda_.IFunction, key: kms.IKey | None) -> DeadLetter
     shared = scope.node.try_find_child(id)
     if isinstance(shared, DeadLetters):
         return shared
+    require(not is_elsewhere(function, home), f"The function is in another account. {_OPT_OUT}")
     require(function.role, f"An imported function needs its role to be given too. {_OPT_OUT}")
     if not function.node.try_find_child("EventInvokeConfig"):
         function.configure_async_invoke(retry_attempts=2)

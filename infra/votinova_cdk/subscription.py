@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, cast
 
+from aws_cdk import Stack
 from aws_cdk import aws_cloudwatch as cloudwatch
 from aws_cdk import aws_dynamodb as dynamodb
 from aws_cdk import aws_events as events
@@ -68,7 +69,7 @@ class Subscription(Construct):
         self._receiver = receiver
         key = receiver.encryption_key
         if delivery.kind == "function" and catch_function_errors:
-            letters = dead_letters.of_function(cast(lambda_.IFunction, target), key)
+            letters = dead_letters.of_function(cast(lambda_.IFunction, target), Stack.of(self), key)
         else:
             letters = dead_letters.DeadLetters(self, "DeadLetters", key)
         self.dead_letter_queue, self.dead_letter_queue_name = letters.queue, letters.name

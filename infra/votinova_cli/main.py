@@ -1,6 +1,8 @@
 """The entry point. Known errors become one line of advice and an exit code, here alone."""
 
+import io
 import sys
+from typing import cast
 
 import typer
 
@@ -18,6 +20,8 @@ for group in (local, send, health, deliveries, republish, tail):
 
 
 def main() -> None:
+    # A pipe on Windows isn't UTF-8, and a delivery can hold any letter.
+    cast(io.TextIOWrapper, sys.stdout).reconfigure(errors="backslashreplace")
     try:
         app(prog_name="votinova-receiver")
     except Exception as error:

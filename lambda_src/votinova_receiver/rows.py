@@ -116,7 +116,7 @@ class Row:
     def ref(self) -> str:
         """How an operator names the row. A held row is released under this if its id is taken."""
         _, apart, digest = self.key.sk.partition("#")
-        return f"{self.delivery_id}~{digest[:12]}" if apart else self.delivery_id
+        return f"{self.delivery_id}~{digest[:8]}" if apart else self.delivery_id
 
     @property
     def shard(self) -> int:

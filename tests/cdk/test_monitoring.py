@@ -117,9 +117,8 @@ def test_every_field_of_a_saved_query_is_in_its_log_groups(document, rig):
         "SweeperLog": [line for line in rig.log if line["message"] != "request"],
         "EventLog": rig.take_events(),
     }
-    language = {
-        *["fields", "filter", "sort", "asc", "desc", "or", "and", "stats", "count", "as", "by", "latest", "requests", "last_ip"]
-    }
+    language = {"fields", "filter", "sort", "asc", "desc", "or", "and", "stats", "as", "by"}
+    language |= {"count", "latest", "requests", "last_ip"}  # functions, and their results' names
     queries = resources(document, "Logs::QueryDefinition").values()
     assert len(queries) == 3
     for query in queries:

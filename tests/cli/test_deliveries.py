@@ -2,6 +2,7 @@ import pytest
 
 from tests.memory_aws import error
 from tests.rig import body_of, ids
+from votinova_cli import terminal
 from votinova_receiver.rows import iso, millis
 
 CALLER = "arn:aws:sts::123456789012:user/moto"
@@ -73,6 +74,15 @@ def test_a_senders_text_stays_text(cli, deployed):
         assert "[link=x]$(id)" in done.out
     assert "\\x1b[2J\\x9b[bold]:smile:[/x]\\u202e\\r" in runs[0].out
     assert "'[link=x]$(id)~" in runs[2].out
+
+
+def test_long_ids_fit_a_terminal_of_80_columns(cli, deployed, monkeypatch):
+    monkeypatch.setattr(terminal.out, "_force_terminal", True)
+    name = "263d2894-cb5f-4972-ac89-e60720fb1e3f"
+    deployed.post(name, body_of("presentation.import.completed"))
+    deployed.post(name, body_of("question.results.finalized"))
+    lines = cli("deliveries", "list").out.splitlines()[1:]
+    assert [(name in line, len(line) <= 80) for line in lines] == [(True, True)] * 2
 
 
 @pytest.fixture

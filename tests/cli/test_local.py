@@ -27,6 +27,8 @@ def run(*arguments, **more):
 def dev(*arguments, **more):
     command = [COMMAND, "dev", "--port", "0", *arguments]
     pipe = subprocess.PIPE
+    # A test run that was started in the background would pass on its deafness to Ctrl-C.
+    more["preexec_fn"] = lambda: signal.signal(signal.SIGINT, signal.SIG_DFL)
     with subprocess.Popen(command, stdout=pipe, stderr=pipe, text=True, **more) as process:
         try:
             process.url = re.search(r"http://\S+", process.stderr.readline())[0]

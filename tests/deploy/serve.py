@@ -12,7 +12,7 @@ provisioners._RESOURCE_HANDLERS["AWS::Logs::QueryDefinition"] = {
     "delete": lambda physical_id, properties: None,
 }
 
-# It also refuses alarms on metric math. They get a plain metric here, and tests/cdk checks the rest.
+# It also refuses alarms on metric math. They get a plain metric here; tests/cdk checks the math.
 alarms = provisioners._RESOURCE_HANDLERS["AWS::CloudWatch::Alarm"]
 create = alarms["create"]
 

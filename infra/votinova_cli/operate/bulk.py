@@ -110,18 +110,15 @@ def run_on_rows(
     def rows() -> Iterator[Row]:
         return iter(by_id) if choice.ids else select(deployment.ledger, selection)
 
-    obstacles: Counter[str | None] = Counter()
-    listing = Listing(report.manner.as_json)
-    for row in rows():
-        obstacles[why := obstacle(row)] += 1
-        if report.manner.dry_run and not why:
-            listing.show(row)
+    obstacles = Counter(map(obstacle, rows()))
     total = obstacles.pop(None, 0)
+    ready = (row for row in rows() if not obstacle(row))
+    if report.manner.dry_run:
+        Listing(report.manner.as_json).show_all(ready)
     for why, number in obstacles.items():
         tell(f"Leaving out {count(number, 'row')}: {why}.", "yellow")
 
     if report.approve(deployment, total):
-        ready = (row for row in rows() if not obstacle(row))
         batches = iter(lambda: list(islice(ready, BATCH_ENTRIES)), [])
         report.follow(total, (result for batch in batches for result in act(batch)))
     return not report.failed

@@ -1,13 +1,12 @@
 """Shows rows, one a line."""
 
 import json
-from collections.abc import Iterable
+from collections.abc import Iterator
 from itertools import islice
 from typing import Any
 
-from rich.text import Text
-
 from votinova_receiver.contract import CATALOGUE
+from votinova_receiver.ledger import PAGE_ROWS
 from votinova_receiver.rows import LAST_DATE, Row, iso
 
 from ..terminal import STYLES, out, say, say_json, tell, text
@@ -15,7 +14,8 @@ from .deployment import Deployment
 from .queries import Selection, select
 
 _TYPE_WIDTH = max(map(len, CATALOGUE))
-_WIDE = 120  # from here on the session has room too
+_NARROWEST, _SESSION_WIDTH = 15, 24
+_FIXED_WIDTH = len("10:40:00 published  ")
 
 
 def list_rows(deployment: Deployment, selection: Selection, limit: int, as_json: bool) -> None:
@@ -28,41 +28,42 @@ def list_rows(deployment: Deployment, selection: Selection, limit: int, as_json:
 
 
 class Listing:
-    """Prints rows as they come, so the columns are fixed and each day gets a heading."""
+    """Prints rows as they come. An id is never cut: on a narrow terminal the event gives way."""
 
     def __init__(self, as_json: bool) -> None:
         self._as_json = as_json
         self._day = ""
+        self._id_width = 0
 
-    def show_all(self, rows: Iterable[Row]) -> int:
+    def show_all(self, rows: Iterator[Row]) -> int:
         shown = 0
-        for row in rows:
-            self.show(row)
-            shown += 1
+        while page := list(islice(rows, PAGE_ROWS)):
+            self._id_width = max(self._id_width, *(len(row.ref) for row in page))
+            for row in page:
+                self.show(row)
+            shown += len(page)
         return shown
 
     def show(self, row: Row) -> None:
         if self._as_json:
-            return say_json(describe(row))
+            say_json(describe(row))
+            return
+        self._id_width = max(self._id_width, len(row.ref))
         day, _, clock = when(row.entered_at).partition("T")
         if day != self._day:
             self._day = day
-            say(_line(day, "STATE", "EVENT", "SESSION", "ID (times are UTC)", "bold", "bold"))
-        state = f"held:{row.reason}" if row.state == "held" else row.state
-        style = STYLES.get(row.state, "dim")
-        return say(_line(clock[:8], state, row.event_type, row.session_id, row.ref, "", style))
-
-
-def _line(
-    time: str, state: str, event_type: str, session: str, ref: str, style: str, state_style: str
-) -> Text:
-    # A held row's longer state borrows room from the event's column.
-    line = text(f"{time:<10} ", style) + text(f"{state:<9} ", state_style)
-    line += text(event_type or "-", style)
-    line.pad_right(max(0, 21 + _TYPE_WIDTH - line.cell_len))
-    if out.width >= _WIDE:
-        line += text(f" {session or '-':<24}", style)
-    return line + text(f" {ref}", style)
+            say(f"{day}, UTC", "bold")
+        event = text(": ".join(filter(None, [row.reason, row.event_type])))
+        room = out.width - _FIXED_WIDTH - self._id_width if out.is_terminal else _TYPE_WIDTH
+        width = max(_NARROWEST, min(room, _TYPE_WIDTH))
+        event.truncate(width, overflow="ellipsis" if out.is_terminal else "ignore")
+        event.pad_right(max(0, width - event.cell_len))
+        line = (
+            text(f"{clock[:8]} ") + text(f"{row.state:<9} ", STYLES.get(row.state, "dim")) + event
+        )
+        if room > _TYPE_WIDTH + _SESSION_WIDTH:
+            line += text(f" {row.session_id or '-':<{_SESSION_WIDTH}}", "dim")
+        say(line + text(f" {row.ref}"))
 
 
 def when(milliseconds: int) -> str:

@@ -6,7 +6,7 @@ import sys
 import time
 
 from votinova_receiver.contract import SECRET_PREFIX
-from votinova_receiver.keys import CACHE_SECONDS, OVERLAP_SECONDS, parse_secret, read_key
+from votinova_receiver.keys import CACHE_SECONDS, OVERLAP_SECONDS, Key, parse_secret, read_key
 from votinova_receiver.rows import iso, millis
 
 from ..advice import Advice
@@ -24,14 +24,13 @@ def run(deployment: Deployment, revoke_previous: bool, force: bool, as_json: boo
     value = current.secret if current and keeping else _check(parse_secret(typed), force)
 
     # Storing the same value again would push the real previous key out of its overlap.
-    changed = not current or current.secret != value
-    if changed:
-        client.put_secret_value(SecretId=arn, SecretString=value)
-        current = read_key(client, arn, "AWSCURRENT")
-    assert current
+    now, ends, changed = time.time(), None, False
+    if current and current.secret == value:
+        previous = read_key(client, arn, "AWSPREVIOUS")
+    else:
+        version = client.put_secret_value(SecretId=arn, SecretString=value)["VersionId"]
+        previous, current, changed = current, Key(value, version, now), True
 
-    now, ends = time.time(), None
-    previous = read_key(client, arn, "AWSPREVIOUS")
     if previous and previous.secret and now < current.created + OVERLAP_SECONDS:
         ends = current.created + OVERLAP_SECONDS
     if previous and revoke_previous:
@@ -43,7 +42,8 @@ def run(deployment: Deployment, revoke_previous: bool, force: bool, as_json: boo
     until = iso(millis(ends)) if ends else None
     if as_json:
         old = {"previous_version": previous and previous.version, "previous_valid_until": until}
-        return say_json({"changed": changed, "version": current.version} | old)
+        say_json({"changed": changed, "version": current.version} | old)
+        return
     headline = "Stored the secret" if changed else "The current key is unchanged"
     say(f"{headline}: version {current.version}.", "green")
     if previous and until:
@@ -51,7 +51,6 @@ def run(deployment: Deployment, revoke_previous: bool, force: bool, as_json: boo
         say(f"{'Revoked: it' if revoke_previous else 'It'} stops working by {until[:19]}Z.")
     elif revoke_previous:
         say("No previous key is in use.")
-    return None
 
 
 def _read() -> str:

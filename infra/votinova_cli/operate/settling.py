@@ -51,5 +51,7 @@ def _release(deployment: Deployment, row: Row) -> Result:
     [attempt] = Publisher(deployment.ledger, deployment.bus, endpoint, time.time).publish([fresh])
     if attempt.state == "held":
         return Result(row.ref, f"EventBridge rejected it ({attempt.error})")
-    rest = f" ({attempt.error}); the sweeper will publish it" if attempt.error else ""
-    return Result(row.ref, remark=f"{attempt.state} as {fresh.delivery_id}{rest}")
+    if attempt.error:
+        return Result(row.ref, remark=f"pending ({attempt.error}); the sweeper will publish it")
+    renamed = fresh.delivery_id != row.delivery_id
+    return Result(row.ref, remark="published under this longer id" if renamed else None)

@@ -46,7 +46,8 @@ def show(deployment: Deployment, name: str, as_json: bool) -> None:
 def _facts(ledger: Ledger, row: Row) -> Iterator[tuple[str, str]]:
     yield "Event", row.event_type
     yield "Session", row.session_id
-    yield "Signed", f"{when(row.timestamp * 1000)}, secret version {row.secret_version}"
+    yield "Signed", when(row.timestamp * 1000)
+    yield "Secret", f"version {row.secret_version}"
     yield "Received", f"{when(row.received_at)} from {row.source_ip}"
     if row.reason:
         yield "Held", f"{row.reason}. {_WHY_HELD.get(row.reason, '')} {row.error}"
@@ -68,8 +69,9 @@ def _facts(ledger: Ledger, row: Row) -> Iterator[tuple[str, str]]:
         yield "Expires", when(row.expires_at * 1000)
     if row.state == "held":
         verbs = ("release", "discard") if can_release(row) else ("discard",)
+        argument = shlex.join(["--", row.ref] if row.ref.startswith("-") else [row.ref])
         for verb in verbs:
-            yield f"To {verb}", f"votinova-receiver deliveries {verb} {shlex.quote(row.ref)}"
+            yield f"To {verb}", f"votinova-receiver deliveries {verb} {argument}"
 
 
 def can_release(row: Row) -> bool:
