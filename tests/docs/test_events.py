@@ -1,0 +1,82 @@
+"""The patterns and the schema of docs/events.md, against events that the handlers published."""
+
+import json
+import re
+import shlex
+
+import pytest
+from jsonschema import Draft202012Validator
+
+from tests.docs.pages import blocks, quoted, read, section, table
+from tests.rig import body_of, ids
+from votinova_cli.operate import actions
+from votinova_receiver import envelope
+from votinova_receiver.contract import CATALOGUE
+from votinova_receiver.rows import PROBE_TYPE
+from votinova_receiver.testing import make_event
+
+PAGE = "docs/events.md"
+SAMPLE, *CONSOLE = map(json.loads, blocks(PAGE, "json"))
+SESSION = SAMPLE["detail"]["data"]["session_id"]
+DELIVERIES = [*CATALOGUE, "poll.invented"]
+
+
+def patterns():
+    words = shlex.split(blocks(PAGE, "sh")[0])
+    terraform = re.search(r"(?s)event_pattern = jsonencode\((.*?)\)", blocks(PAGE, "hcl")[0])
+    return [
+        *CONSOLE,
+        json.loads(words[words.index("--event-pattern") + 1]),
+        json.loads(terraform[1]),
+    ]
+
+
+def publish_every_kind(rig, endpoint):
+    """Each delivery has its type as its id."""
+    object.__setattr__(rig.receiver.publisher, "endpoint", endpoint)
+    for name in (*DELIVERIES, PROBE_TYPE):
+        rig.post(name, body_of(name, session_id=SESSION if name == "session.paused" else "other"))
+    report = rig.ledger.get("report.ready")
+    rig.receiver.publisher.bus.put(
+        envelope.aimed_entry(report, endpoint, name, "r1") for name in ("Reports", "Others")
+    )
+
+
+@pytest.mark.parametrize("endpoint", ["VotinovaReceiver-Webhooks", "another"])
+def test_each_pattern_matches_what_the_page_says(rig, endpoint):
+    queues = [rig.subscribe(f"rule{number}", each) for number, each in enumerate(patterns())]
+    publish_every_kind(rig, endpoint)
+    assert [ids(rig.take_events(queue)) for queue in queues] == [
+        DELIVERIES,
+        ["session.ended", "session.started"],
+        ["question.activated", "question.closed", "question.results.finalized"],
+        ["session.paused"],
+        [] if endpoint == "another" else DELIVERIES,
+        ["report.ready"] * 2,  # the delivery, and the replay that is aimed at Reports
+        ["report.ready"] * 2,
+    ]
+
+
+def test_the_schema_fits_every_kind_of_event_and_names_every_field(rig):
+    publish_every_kind(rig, "local")
+    for event_type in ("session.ended", "report.ready"):  # the longest id, released with a suffix
+        rig.post("x" * 256, body_of(event_type))
+    [held] = rig.rows("held")
+    rig.receiver.publisher.publish([actions.release(rig.ledger, held, "someone", rig.now)])
+    events = rig.take_events()
+    assert len(ids(events)[-1]) == 265
+
+    schema = json.loads(read("docs/event.schema.json"))
+    Draft202012Validator.check_schema(schema)
+    validator = Draft202012Validator(schema)
+    for event in (*events, SAMPLE, make_event("report.ready", replay_id="r1")):
+        validator.validate(event)
+    assert not validator.is_valid(SAMPLE | {"source": "aws.s3"})
+    assert not validator.is_valid(SAMPLE | {"detail": SAMPLE["detail"]["data"]})
+    described = schema["properties"]["detail"]["properties"]["metadata"]["properties"]
+    assert {name for event in events for name in event["detail"]["metadata"]} == described.keys()
+
+
+def test_the_page_lists_the_catalogue():
+    listed = [name for _, types in table(section(PAGE, "Types")) for name in quoted(types)]
+    assert sorted(listed) == sorted(CATALOGUE)

@@ -1,0 +1,122 @@
+"""What the docs show has to run, and what they list has to exist."""
+
+import inspect
+import json
+import re
+import shlex
+from types import SimpleNamespace
+
+import pytest
+import typer
+from aws_cdk import aws_iam as iam
+from aws_cdk import aws_kms as kms
+from aws_cdk import aws_sns as sns
+from aws_cdk import aws_sqs as sqs
+
+from tests.cdk.synth import ACCOUNT, REGION, allowed, flat, function, only, own_stack, template
+from tests.docs.pages import PAGES, blocks, quoted, read, section, table
+from tests.rig import ROOT
+from votinova_cdk import VotinovaReceiver, context
+from votinova_cli.main import app
+from votinova_receiver.answers import REFUSALS
+
+
+def name(page):
+    return str(page.relative_to(ROOT))
+
+
+def role(stack, id):
+    return iam.Role(stack, id, assumed_by=iam.AccountRootPrincipal())
+
+
+@pytest.mark.parametrize("page", [page for page in PAGES if blocks(page, "python")], ids=name)
+def test_its_python_runs_and_synthesises(page):
+    stack, receiver = own_stack()
+    names = {
+        "stack": SimpleNamespace(receiver=receiver),
+        "receiver": receiver,
+        "function": function(stack),
+        "worker": function(stack, "Worker"),
+        "queue": sqs.Queue(stack, "Queue"),
+        "topic": sns.Topic(stack, "Topic"),
+        "support_role": role(stack, "Support"),
+        "on_call_role": role(stack, "OnCall"),
+    }
+    before = len(stack.node.find_all())
+    for code in blocks(page, "python"):
+        exec(code, names)
+    assert names["receiver"] is not receiver or len(stack.node.find_all()) > before
+    assert template(names["receiver"].node.scope)["Resources"]
+
+
+def test_every_command_parses():
+    lines = [line for page in PAGES for code in blocks(page, "sh") for line in code.splitlines()]
+    calls = [shlex.split(line)[1:] for line in lines if line.startswith("votinova-receiver ")]
+    assert len(calls) > 20
+    for words in calls:
+        command = typer.main.get_command(app)
+        while hasattr(command, "commands"):
+            command = command.commands[words.pop(0)]
+        command.make_context("votinova-receiver", words)
+
+
+def test_every_link_leads_somewhere():
+    for page in PAGES:
+        for path, anchor in re.findall(r"\]\(([^)#]*)#?([^)]*)\)", read(page)):
+            target = page.parent / path if path else page
+            assert target.exists(), (page, path)
+            if anchor:
+                headings = re.findall(r"(?m)^#+ (.*)", read(target).lower())
+                slugs = [re.sub(r"[^\w -]", "", each).replace(" ", "-") for each in headings]
+                assert anchor in slugs, (page, path, anchor)
+
+
+def test_every_setting_answer_and_alarm_is_documented():
+    page = "docs/construct.md"
+    rows = table(section(page, "Settings"))
+    properties = list(inspect.signature(VotinovaReceiver.__init__).parameters)[3:]
+    assert {each for row in rows for each in quoted(row[0])} == set(properties)
+    rows += table(section(page, "Custom domain"))
+    assert {each for row in rows for each in quoted(row[1])} == set(context.KEYS)
+
+    answers = section("docs/deliveries.md", "Answers")
+    assert all(f"{status} `{word}`" in answers for word, (status, _) in REFUSALS.items())
+
+    _, receiver = own_stack(silence_hours=1)
+    sections = re.findall(r"(?m)^### (.*)", read("docs/runbook.md"))
+    assert sections == [*receiver.alarms, "DeadLetters"]
+
+
+@pytest.mark.parametrize(("grant", "policies"), [("grant_read", 1), ("grant_operate", 2)])
+def test_the_policies_are_what_the_grants_give(grant, policies):
+    stack, receiver = own_stack()
+    subscription = receiver.subscribe("All", events=["*"], target=sqs.Queue(stack, "Queue"))
+    getattr(receiver, grant)(role(stack, "Person"))
+    arns = {
+        "STACK": stack.format_arn(service="cloudformation", resource="stack/Shop/*"),
+        "TABLE": receiver.table.table_arn,
+        "SECRET": receiver.secret.secret_arn,
+        "BUS": receiver.bus.event_bus_arn,
+        "ALARM_TOPIC": receiver.alarm_topic.topic_arn,
+        "RECEIVER_LOG": receiver.receiver_log_group.log_group_arn,
+        "EVENT_LOG": receiver.event_log_group.log_group_arn,
+        "DEAD_LETTER_QUEUE": stack.format_arn(
+            service="sqs", resource=subscription.dead_letter_queue_name
+        ),
+    }
+    shown = []
+    for text in blocks("docs/permissions.md", "json")[:policies]:
+        text = re.sub(r"(\w+)_ARN", lambda found: flat(stack.resolve(arns[found[1]])), text)
+        shown += json.loads(text)["Statement"]
+    given = only(template(stack), "IAM::Policy", "Person")
+    assert allowed({"PolicyDocument": {"Statement": shown}}) == allowed(given)
+
+
+def test_the_key_statements_are_what_the_construct_adds():
+    stack, _ = own_stack()
+    VotinovaReceiver(stack, "Encrypted", encryption_key=kms.Key(stack, "Key"))
+    added = only(template(stack), "KMS::Key")["KeyPolicy"]["Statement"]
+    added = json.loads(json.dumps(added), object_hook=flat)
+    text = blocks("docs/permissions.md", "json")[2].replace("arn:aws:", "arn:<AWS::Partition>:")
+    shown = json.loads(text.replace("REGION", REGION).replace("ACCOUNT", ACCOUNT))
+    assert added[1:3] == shown  # after the default statement, and before CDK's own for the bus
