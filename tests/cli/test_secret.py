@@ -20,7 +20,8 @@ def stages(deployed):
 
 
 def seconds_left(run):
-    return datetime.fromisoformat(run.json[0]["previous_valid_until"]).timestamp() - time.time()
+    until = datetime.fromisoformat(run.json[0]["previous_valid_until"])
+    return int(until.timestamp() - time.time())  # the output is rounded to a millisecond
 
 
 def test_the_same_value_twice_keeps_the_previous_one(cli, deployed):

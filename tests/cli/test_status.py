@@ -8,6 +8,7 @@ def problems(run):
 
 def test_all_is_well_without_reading_the_secret(cli, deployed, break_call):
     deployed.add_subscription("Work", "session.*")
+    deployed.now -= 3 * 3600  # far from the next whole unit, however slow the test is
     deployed.post()
     break_call("GetSecretValue", error("AccessDeniedException"))
     done = cli("status")
@@ -15,7 +16,7 @@ def test_all_is_well_without_reading_the_secret(cli, deployed, break_call):
     for fact in (
         deployed.url,
         "Work: session.*",
-        "session.ended, 9 minutes ago",
+        "session.ended, 3 hours ago",
         "no one is subscribed",
     ):
         assert fact in done.out

@@ -1,6 +1,6 @@
 import json
 
-from hypothesis import given, settings
+from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from tests.memory_rig import MemoryRig
@@ -8,7 +8,9 @@ from tests.rig import SECRET, TIMESTAMP, request
 from votinova_cli.local.gateway import to_event
 from votinova_receiver.signature import sign
 
-thorough = settings(max_examples=300, deadline=None, database=None)
+thorough = settings(
+    max_examples=300, deadline=None, database=None, suppress_health_check=[HealthCheck.too_slow]
+)
 any_text = st.text(st.characters(), max_size=80)  # lone surrogates included
 values = st.recursive(
     st.none()
