@@ -1,15 +1,18 @@
-"""Reads what users type and save: times, JSON, files."""
+"""Reads what users type and save: times, event types, JSON, files."""
 
 import json
 import re
 import time
+from collections.abc import Sequence
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
+from votinova_receiver.event_types import nearest
 from votinova_receiver.rows import millis
 
 from .advice import Advice
+from .terminal import tell
 
 _AGO = re.compile(r"([0-9]{1,6}) ?([smhdw])")
 _SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86_400, "w": 604_800}
@@ -27,6 +30,13 @@ def parse_time(option: str, value: str) -> int:
             "(2026-07-29, 2026-07-29T10:40, 2026-07-29T12:40+02:00)."
         ) from None
     return millis(moment.replace(tzinfo=moment.tzinfo or UTC).timestamp())
+
+
+def warn_if_unknown(event: str, known: Sequence[str]) -> None:
+    """Only a warning, since Votinova can add types."""
+    if event not in known:
+        closest = nearest(event, known)
+        tell(f"{event} is not in Votinova's catalogue; the nearest is {closest}.", "yellow")
 
 
 def decode(raw: bytes, what: str) -> str:

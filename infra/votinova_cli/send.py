@@ -4,7 +4,6 @@ import socket
 import time
 
 from votinova_receiver.contract import CATALOGUE
-from votinova_receiver.event_types import nearest
 from votinova_receiver.keys import parse_secret
 from votinova_receiver.request import DELIVERY_ID
 from votinova_receiver.rows import TEST_ID_PREFIX
@@ -12,11 +11,11 @@ from votinova_receiver.rows import TEST_ID_PREFIX
 from . import http
 from .advice import Advice
 from .commands.options import Where
-from .inputs import read_data
+from .inputs import read_data, warn_if_unknown
 from .local import address
 from .operate.deployment import find
 from .sender import Answer, Delivery, make_delivery
-from .terminal import STYLES, confirm, say, say_json, tell, text
+from .terminal import STYLES, confirm, say, say_json, text
 
 _MEANINGS = {
     "accepted": "Stored in the ledger, and on its way to the bus.",
@@ -75,9 +74,7 @@ def _make(event_type: str, data: str | None, delivery_id: str | None) -> Deliver
     fields = None if data is None else read_data(data)
     if fields and fields.get("event", event_type) != event_type:
         raise Advice(f"--data has the event {fields['event']!r}, but you named {event_type!r}.")
-    if event_type not in CATALOGUE:
-        known = nearest(event_type, CATALOGUE)
-        tell(f"{event_type} is not in Votinova's catalogue; the nearest is {known}.", "yellow")
+    warn_if_unknown(event_type, CATALOGUE)
     return make_delivery(event_type, fields, delivery_id)
 
 

@@ -5,10 +5,9 @@ import zlib
 from collections.abc import Mapping
 from dataclasses import dataclass
 from datetime import UTC, datetime
-from typing import Any, Literal, NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 Item = dict[str, Any]  # in DynamoDB's wire format
-State = Literal["pending", "published", "held", "released", "discarded"]
 
 FORMAT = 1
 TTL_ATTRIBUTE = "expires_at"

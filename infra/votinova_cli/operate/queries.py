@@ -11,8 +11,7 @@ from votinova_receiver.rows import LAST_DATE, SHARDS, Row, delivery_key, queue_n
 from votinova_receiver.table import expressions
 
 from ..advice import Advice
-from ..inputs import parse_time
-from ..terminal import tell
+from ..inputs import parse_time, warn_if_unknown
 
 
 @dataclass(frozen=True)
@@ -42,9 +41,7 @@ class Selection:
         if start > end:
             raise Advice("--since is later than --until, so nothing can match.")
         for event in events or ():
-            if event not in event_types.SELECTORS:
-                known = event_types.nearest(event)
-                tell(f"{event} is not in Votinova's catalogue; the nearest is {known}.", "yellow")
+            warn_if_unknown(event, event_types.SELECTORS)
         return cls(start, end, tuple(events or ()), state, session_id, secret_version)
 
     def matches(self, row: Row) -> bool:
