@@ -21,7 +21,7 @@ def stages(deployed):
 
 def seconds_left(run):
     until = datetime.fromisoformat(run.json[0]["previous_valid_until"])
-    return int(until.timestamp() - time.time())  # the output is rounded to a millisecond
+    return until.timestamp() - 0.0005 - time.time()  # the output is rounded to a millisecond
 
 
 def test_the_same_value_twice_keeps_the_previous_one(cli, deployed):
