@@ -1,13 +1,15 @@
 """The functions' AWS clients, with time limits that fit inside the functions' timeouts."""
 
-from typing import Any, NamedTuple
+from collections.abc import Callable
+from typing import Any, NamedTuple, TypeVar
 
 from botocore.config import Config
-from botocore.exceptions import BotoCoreError, ClientError
+from botocore.exceptions import BotoCoreError, ClientError, ConnectionClosedError, SSLError
 from botocore.loaders import Loader
 from botocore.session import Session
 
 Client = Any
+T = TypeVar("T")
 AWS_ERRORS = (BotoCoreError, ClientError)
 
 
@@ -46,6 +48,17 @@ def client(session: Any, service: str, patience: Patience) -> Client:
         parameter_validation=False,
     )
     return session.create_client(service, config=config)
+
+
+def reconnecting(call: Callable[[], T]) -> T:
+    """Make a call, and once more if its connection turns out to be closed.
+
+    Lambda purges idle connections. A timeout gets no second try: its request may be at work.
+    """
+    try:
+        return call()
+    except (ConnectionClosedError, SSLError):
+        return call()
 
 
 def error_code(error: BaseException) -> str:

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import NamedTuple
 
-from .aws import AWS_ERRORS, Client, error_code
+from .aws import AWS_ERRORS, Client, error_code, reconnecting
 from .contract import SECRET_PREFIX
 
 CACHE_SECONDS = 60
@@ -25,6 +25,12 @@ class Key(NamedTuple):
 
 def parse_secret(stored: str) -> str:
     """Return the key in a stored value, or "" if it holds none."""
+    key = _unwrap(stored)
+    # Anyone could sign with a bare prefix, or with a placeholder such as "whsec_...".
+    return key if any(map(str.isalnum, key.removeprefix(SECRET_PREFIX))) else ""
+
+
+def _unwrap(stored: str) -> str:
     text = stored.strip(_PADDING)
     if not text.startswith("{"):
         return text
@@ -39,7 +45,9 @@ def parse_secret(stored: str) -> str:
 def read_key(client: Client, secret_arn: str, stage: str) -> Key | None:
     """Read the version with a staging label. Its `secret` is "" if the value is blank."""
     try:
-        found = client.get_secret_value(SecretId=secret_arn, VersionStage=stage)
+        found = reconnecting(
+            lambda: client.get_secret_value(SecretId=secret_arn, VersionStage=stage)
+        )
     except AWS_ERRORS as error:
         if error_code(error) == "ResourceNotFoundException":
             return None

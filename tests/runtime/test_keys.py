@@ -1,3 +1,5 @@
+import re
+
 import pytest
 
 from tests.memory_aws import error
@@ -91,3 +93,17 @@ def test_the_new_key_works_even_if_the_previous_one_cant_be_read(rig):
     rig.now += 3600
     with rig.failing("GetSecretValue"):
         assert rig.post("too-old", secret=SECRET) == REFUSED
+
+
+@pytest.mark.parametrize(
+    "bare", ["whsec_", '{"whsec_": ""}', '"whsec_"\n', "whsec_...", "whsec_****"]
+)
+def test_a_prefix_without_a_key_is_no_key_current_or_previous(rig, bare):
+    guess = re.search(r"whsec_[.*]*", bare)[0]
+    rig.rotate(bare)
+    rig.now += 3600
+    assert rig.post(secret=guess) == (503, "no_secret")
+    rig.rotate("whsec_new")
+    rig.now += 1
+    assert rig.post(secret=guess) == REFUSED
+    assert rig.items() == []
