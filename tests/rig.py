@@ -98,6 +98,19 @@ class Rig(Cloud):
         answer = Http, {"FailedEntryCount": 1, "Entries": [{"ErrorCode": code}]}
         return self.hooked(lambda *call: answer if call == ("before", "PutEvents") else None)
 
+    def resend_once(self, operation):
+        """The SDK sends each such DynamoDB call twice, as if the first answer was lost."""
+        sent = []
+
+        def needs_retry(attempts, **_):
+            sent.append(attempts)
+            return 0 if attempts == 1 else None
+
+        emitter = self.session.get_component("event_emitter")
+        emitter.register_first(f"needs-retry.dynamodb.{operation}", needs_retry)
+        self.receiver, self.sweeper = self.wiring.receiver(), self.wiring.sweeper()
+        return sent
+
     def post(self, *arguments, **keywords):
         keywords.setdefault("timestamp", int(self.now))
         return self.answer(request(*arguments, **keywords))

@@ -28,4 +28,4 @@ def test_the_same_requests_leave_the_same_table_as_on_moto(rig):
                 memory.sweeper({}, LambdaContext())
                 rig.sweep()
     assert comparable(memory.table.items.values()) == comparable(rig.items())
-    assert {line.get("reason") for line in rig.log} >= {"replay", "conflict", "unroutable", "flood"}
+    assert {line.get("reason") for line in rig.log} >= {"replay", "conflict", "unroutable"}

@@ -44,7 +44,7 @@ def make_sweeper(
 ) -> lambda_.Function:
     function = _function(scope, "Sweeper", settings, log_group, SWEEPER_TIMEOUT, SWEEPER_MEMORY)
     allow(function, ["dynamodb:Query"], f"{table.table_arn}/index/open")
-    allow(function, ["dynamodb:UpdateItem"], table.table_arn)
+    allow(function, ["dynamodb:GetItem", "dynamodb:UpdateItem"], table.table_arn)
     allow(function, ["events:DescribeEventBus", "events:PutEvents"], bus.event_bus_arn)
 
     # The next run is the retry.

@@ -2,14 +2,14 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 
-from .aws import AWS_ERRORS, Client, error_code
+from .aws import AWS_ERRORS, Client, error_code, reconnecting
 from .envelope import Entry
 
 BATCH_ENTRIES = 10
 # AWS's pages give both 256 KB and 1 MiB. The smaller is right either way, and any body fits it.
 BATCH_BYTES = 256_000
 # These are about the entry itself, so sending it again can't help.
-MALFORMED = ("MalformedDetail", "InvalidArgument")
+MALFORMED = ("MalformedDetail", "InvalidArgument", "ValidationException")
 
 
 class Bus:
@@ -20,7 +20,7 @@ class Bus:
     def is_missing(self) -> bool:
         """PutEvents can't tell: it reports success for a missing bus, and drops the event."""
         try:
-            self._client.describe_event_bus(Name=self._name)
+            reconnecting(lambda: self._client.describe_event_bus(Name=self._name))
         except AWS_ERRORS as error:
             return error_code(error) == "ResourceNotFoundException"
         return False
@@ -35,7 +35,7 @@ class Bus:
             for source, kind, detail in batch
         ]
         try:
-            answer = self._client.put_events(Entries=entries)
+            answer = reconnecting(lambda: self._client.put_events(Entries=entries))
         except AWS_ERRORS as error:
             code = error_code(error)
             if code == "ValidationException" and len(batch) > 1:

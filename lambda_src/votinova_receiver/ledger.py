@@ -8,12 +8,13 @@ from itertools import chain
 from typing import Any, NamedTuple
 
 from .rows import (
+    BOOKMARK_KEY,
     INDEXES,
+    LAST_DATE,
     SHARDS,
     Row,
     binding_key,
     delivery_key,
-    flood_key,
     held_key,
     millis,
     queue_name,
@@ -22,7 +23,6 @@ from .settings import DAY, RECEIVER_LEASE
 from .table import Request, Table, expressions, put_item, update_item
 
 TWIN_SECONDS = 30  # identical bodies signed in one second may arrive this far apart
-FLOOD_ROWS = 10
 PAGE_ROWS = 250
 
 
@@ -71,13 +71,15 @@ class Ledger:
         if not failed:
             return Verdict("accepted")
         if 0 not in failed:
-            # The id is free, so the old binding is another id's: see _rebind.
+            # The id is free, so the old binding is another id's or a held row's: see _rebind.
             return self._hold(row, "replay")
 
         known = Row.decode(failed[0])
         if known.holder == row.holder:  # the SDK retried a put that had succeeded
             return Verdict("accepted")
         if known.body != row.body:
+            # Bound first, or these bytes would get in under a new id, and again on their release.
+            self.table.update(self.bind(row, now))
             return self._hold(row, "conflict")
         if known.fingerprint != row.fingerprint and not self._rebind(known, row, now):
             return self.record(row, now)
@@ -119,30 +121,32 @@ class Ledger:
     def _hold(self, row: Row, reason: str) -> Verdict:
         key = held_key(row.delivery_id, row.body)
         held = replace(row, key=key, state="held", reason=reason, holder="", lease_until=0)
-        counter, expiry = flood_key(row.fingerprint), self.expiry(row.entered_at / 1000)
-        take_a_place = update_item(
-            counter,
-            update="SET #expires_at = :expiry ADD #kept :one",
-            condition="attribute_not_exists(#kept) OR #kept < :most",
-            expiry=expiry,
-            one=1,
-            most=FLOOD_ROWS,
-        )
-        failed = self.table.transact(put_new(held), take_a_place)
-        if not failed or 0 in failed:
-            return Verdict("held", reason)
-        count = "SET #expires_at = :expiry ADD #counted :one"
-        self.table.update(update_item(counter, update=count, expiry=expiry, one=1))
-        return Verdict("held", "flood")
+        self.table.transact(put_new(held))  # if its condition fails, the row is there already
+        return Verdict("held", reason)
 
     def get(self, delivery_id: str) -> Row | None:
         item = self.table.get(delivery_key(delivery_id))
         return Row.decode(item) if item else None
 
-    def due(self, now: float) -> Iterator[Row]:
+    def due(self, now: float, since: int = 0, until: int = LAST_DATE) -> Iterator[Row]:
         """Pending rows whose lease has run out, oldest first. The index may lag; `claim` won't."""
-        queues = [queue_name("pending", shard) for shard in range(SHARDS)]
-        return self.merged("open", queues, only="NOT #lease_until > :now", now=millis(now))
+        return self.merged(
+            "open",
+            [queue_name("pending", shard) for shard in range(SHARDS)],
+            within="#entered_at BETWEEN :since AND :until",
+            only="NOT #lease_until > :now",
+            since=since,
+            until=until,
+            now=millis(now),
+        )
+
+    def bookmark(self) -> int:
+        """The `entered_at` at which the last sweep ran out of time, or 0 if it finished."""
+        item = self.table.get(BOOKMARK_KEY)
+        return int(item["resume_at"]["N"]) if item else 0
+
+    def set_bookmark(self, entered_at: int) -> None:
+        self.table.update(update_item(BOOKMARK_KEY, update="SET #resume_at = :at", at=entered_at))
 
     def claim(self, row: Row, now: float, seconds: float) -> Row | None:
         """Lease a pending row. None if it was published or claimed in the meantime."""
@@ -163,17 +167,20 @@ class Ledger:
         return Row.decode(item) if item else None
 
     def mark_published(self, row: Row, now: float) -> None:
-        self._leave_pending(
+        self._update_pending(
             row,
             "SET #state = :state, #published_at = :now, #expires_at = :expiry "
-            "REMOVE #queue, #lease_until, #holder",
+            "REMOVE #queue, #lease_until, #holder, #error",
             state="published",
             now=millis(now),
             expiry=self.expiry(now),
         )
 
+    def mark_failed(self, row: Row, error: str) -> None:
+        self._update_pending(row, "SET #error = :error", error=error)
+
     def mark_rejected(self, row: Row, error: str) -> None:
-        self._leave_pending(
+        self._update_pending(
             row,
             "SET #state = :state, #reason = :reason, #error = :error, #queue = :queue "
             "REMOVE #lease_until, #holder",
@@ -183,7 +190,7 @@ class Ledger:
             queue=queue_name("held", row.shard),
         )
 
-    def _leave_pending(self, row: Row, update: str, **values: Any) -> None:
+    def _update_pending(self, row: Row, update: str, **values: Any) -> None:
         # A failed condition means that this same write got there first, through an SDK retry.
         condition = "#state = :pending"
         self.table.update(

@@ -41,6 +41,8 @@ class Publisher:
             if error in (*MALFORMED, DAMAGED):
                 self.ledger.mark_rejected(row, error)
                 return Attempt(row, "held", error, delay)
+            if error != row.error:
+                self.ledger.mark_failed(row, error)
         except LedgerUnavailable as failure:
-            error = f"mark failed: {failure}"
+            error = ", then ".join(filter(None, [error, f"mark failed: {failure}"]))
         return Attempt(row, "pending", error, delay)

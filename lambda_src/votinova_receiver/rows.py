@@ -13,7 +13,6 @@ FORMAT = 1
 TTL_ATTRIBUTE = "expires_at"
 # An index partition takes 1,000 writes a second and a delivery makes two in each index.
 SHARDS = 4
-RELEASABLE = ("replay", "conflict")
 PROBE_TYPE = "votinova.probe"
 TEST_ID_PREFIX = "test-"
 LAST_DATE = 253_402_300_799_000  # the end of the year 9999, where datetime stops
@@ -59,6 +58,9 @@ class RowKey(NamedTuple):
         return {PARTITION_KEY: {"S": self.pk}, SORT_KEY: {"S": self.sk}}
 
 
+BOOKMARK_KEY = RowKey("sweeper", "bookmark")
+
+
 def delivery_key(delivery_id: str) -> RowKey:
     return RowKey(f"id#{delivery_id}", "delivery")
 
@@ -73,6 +75,7 @@ def binding_key(fingerprint: str) -> RowKey:
 
 
 def flood_key(fingerprint: str) -> RowKey:
+    """Release 0.1.0 counted here the held deliveries that it didn't store."""
     return binding_key(fingerprint)._replace(sk="flood")
 
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from itertools import islice
+from itertools import chain, islice
 from typing import Any
 
 from .bus import BATCH_ENTRIES
@@ -37,10 +37,16 @@ class Sweeper:
 
     def _claims(self, has_time: Callable[[], bool]) -> Iterator[Row]:
         ledger, clock = self.publisher.ledger, self.publisher.clock
-        for listed in ledger.due(clock()):
+        # Starting at the oldest row each time would let enough failing rows use up every run.
+        bookmark = ledger.bookmark()
+        due = ledger.due(clock(), since=bookmark)
+        if bookmark:
+            due = chain(due, self._due_before(bookmark))
+        for listed in due:
             if not has_time():
+                ledger.set_bookmark(listed.entered_at)
                 return
-            # The lease doubles as the backoff, so a failed publish needs no write of its own.
+            # The lease doubles as the backoff, so a publish that fails as before needs no write.
             wait = min(MAX_WAIT, SWEEPER_LEASE * 2 ** min(max(listed.attempts, 0), 3))
             try:
                 row = ledger.claim(listed, clock(), wait)
@@ -51,6 +57,11 @@ class Sweeper:
                 yield row
             elif row:
                 self.telemetry.publish(self.publisher.mark(row, DAMAGED, clock()))
+        if bookmark:
+            ledger.set_bookmark(0)
+
+    def _due_before(self, bookmark: int) -> Iterator[Row]:
+        yield from self.publisher.ledger.due(self.publisher.clock(), until=bookmark - 1)
 
 
 def is_intact(row: Row) -> bool:

@@ -94,6 +94,7 @@ def test_each_role_allows_only_what_its_function_calls(default):
     }
     assert sweeper == {
         "dynamodb:Query": {f"<{TABLE}>/index/open"},
+        "dynamodb:GetItem": table,
         "dynamodb:UpdateItem": table,
         "events:DescribeEventBus": bus,
         "events:PutEvents": bus,

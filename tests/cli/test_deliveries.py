@@ -113,20 +113,21 @@ def test_release_publishes_under_a_free_id_or_with_a_suffix(cli, deployed, held)
     assert cli("deliveries", "release", "--all", "--dry-run", "--json").column("reason") == [
         "replay",
         "conflict",
+        "rejected",
     ]
     assert cli("deliveries", "release", "--all", stdin=b"no\n").code == 2
     assert deployed.take_events() == []
 
     done = cli("deliveries", "release", "--all", stdin=b"y\n")
-    assert (done.code, done.out) == (0, "Released 2 held rows.\n")
-    assert "Leaving out 2 rows" in done.err
-    assert ids(deployed.take_events()) == ["twin", held["conflict"]]
+    assert (done.code, done.out) == (0, "Released 3 held rows.\n")
+    assert "Leaving out 1 row" in done.err
+    assert ids(deployed.take_events()) == ["twin", held["conflict"], "rejected"]
     [story] = cli("deliveries", "show", "twin", "--json").json[:1]
     assert [(each["action"], each["by"]) for each in story["history"]] == [("released", CALLER)]
 
     assert deployed.post("twin") == (200, "duplicate")
     assert deployed.post("real", body_of("session.paused")) == (200, "held")
-    assert sorted(row.reason for row in deployed.rows("held")) == ["rejected", "unroutable"]
+    assert sorted(row.reason for row in deployed.rows("held")) == ["unroutable"]
 
 
 def test_a_release_that_cant_publish_is_left_to_the_sweeper(
@@ -147,9 +148,31 @@ def test_a_release_after_a_resend_got_in_publishes_nothing(cli, deployed, held):
 
 
 def test_every_failure_is_reported_and_the_rest_goes_on(cli, deployed, held):
-    done = cli("deliveries", "release", "garbled", "nobody", "twin", "rejected", "--yes", "--json")
+    done = cli("deliveries", "release", "garbled", "nobody", "twin", "--yes", "--json")
     assert done.code == 1
-    assert done.column("result") == ["failed", "failed", "failed", "released"]
+    assert done.column("result") == ["failed", "failed", "released"]
+
+
+def test_a_rejected_row_can_be_released_unless_it_is_damaged(cli, deployed):
+    with deployed.failing("PutEvents", "ValidationException"):
+        deployed.post("intact"), deployed.post("damaged")
+    item = deployed.ledger.get("damaged").encode() | {"body": {"B": b"?"}}
+    deployed.dynamodb.put_item(TableName="local", Item=item)
+    done = cli("deliveries", "release", "intact", "damaged", "--yes", "--json")
+    assert dict(zip(done.column("id"), done.column("result"), strict=True)) == {
+        "intact": "released",
+        "damaged": "failed",
+    }
+    assert ids(deployed.take_events()) == ["intact"]
+    row = deployed.ledger.get("intact")
+    assert (row.state, row.reason, row.error) == ("published", "", "")
+    assert deployed.post("intact") == (200, "duplicate")
+
+
+def test_show_gives_a_pending_rows_last_error(cli, deployed):
+    with deployed.failing("PutEvents", "AccessDeniedException"):
+        deployed.post()
+    assert "AccessDeniedException" in cli("deliveries", "show", "d1").out
 
 
 def test_discard(cli, deployed, held):

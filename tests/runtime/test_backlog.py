@@ -2,6 +2,8 @@ import json
 import tracemalloc
 from collections import Counter
 
+import pytest
+
 from tests.memory_rig import MemoryRig
 from tests.rig import body_of
 from votinova_cli.consumers import LambdaContext
@@ -15,6 +17,14 @@ def backlog(count, **more):
     rig.bus.on_entry, rig.bus.calls, rig.table.read = rig.entries.append, 0, 0
     rig.table.calls.clear()
     return rig
+
+
+class TenMillisecondsAWrite:
+    def __init__(self, rig):
+        self.calls, self.before = rig.table.calls, rig.table.calls["write"]
+
+    def get_remaining_time_in_millis(self):
+        return 45_000 - 10 * (self.calls["write"] - self.before)
 
 
 def states(rig):
@@ -51,16 +61,9 @@ def test_memory_stays_flat():
 def test_it_stops_before_its_timeout_and_the_next_runs_finish():
     rig = backlog(3000)
 
-    class Context:  # each write takes 10 ms
-        def __init__(self):
-            self.writes = rig.table.calls["write"]
-
-        def get_remaining_time_in_millis(self):
-            return 45_000 - 10 * (rig.table.calls["write"] - self.writes)
-
     left = []
     for _ in range(2):
-        rig.sweeper({}, context := Context())
+        rig.sweeper({}, context := TenMillisecondsAWrite(rig))
         assert context.get_remaining_time_in_millis() > 9000
         left.append(states(rig)["pending"])
     assert left == [1250, 0]
@@ -72,3 +75,13 @@ def test_a_row_that_always_fails_blocks_no_other():
     rig.bus.on_entry = lambda entry: "InternalFailure" if "d00000" in entry["Detail"] else None
     rig.sweeper({}, LambdaContext())
     assert states(rig) == {"published": 99, "pending": 1}
+
+
+@pytest.mark.parametrize("behind", [0, 8000])
+def test_thousands_of_rows_that_always_fail_starve_no_other(behind):
+    rig = backlog(8100 + behind, body=lambda n: body_of("good" if 8000 <= n < 8100 else "bad"))
+    rig.bus.on_entry = lambda entry: "InternalFailure" if entry["DetailType"] == "bad" else None
+    for _ in range(3):
+        rig.sweeper({}, TenMillisecondsAWrite(rig))
+        rig.now += 240  # long enough for every failed row to be due again
+    assert states(rig) == {"published": 100, "pending": 8000 + behind}

@@ -28,24 +28,16 @@ def seen_before(rig, **changes):
     return changes
 
 
-def flooded(rig):
-    seen_before(rig)
-    for number in range(10):
-        rig.post(f"x{number}", timestamp=TIMESTAMP)
-    return {"timestamp": TIMESTAMP}
-
-
 # How to get there, the calls that it then makes, and where the delivery must end up.
 PATHS = {
     "new": (nothing, 4, "published"),
     "rotated": (after_a_rotation, 5, "published"),
     "duplicate": (lambda rig: seen_before(rig, delivery_id="first"), 2, "published"),
-    "conflict": (lambda rig: seen_before(rig, delivery_id="first", body=body_of("x")), 2, "held"),
+    "conflict": (lambda rig: seen_before(rig, delivery_id="first", body=body_of("x")), 3, "held"),
     "replay": (lambda rig: seen_before(rig, timestamp=TIMESTAMP), 2, "held"),
     "unroutable": (lambda rig: {"body": b"?"}, 3, "held"),
-    "flood": (flooded, 3, "held"),
 }
-SWEEP_CALLS = 1 + 4 + 2 + 1 + 2 + 8  # the bus, due rows, claims, publish, marks, backlog
+SWEEP_CALLS = 1 + 1 + 4 + 2 + 1 + 2 + 8  # bus, bookmark, due rows, claims, publish, marks, backlog
 faults = pytest.mark.parametrize(
     "fault", [error("InternalFailure"), Crash()], ids=["fail", "crash"]
 )

@@ -132,16 +132,7 @@ def test_a_write_that_meets_a_copys_transaction_is_tried_again(rig, operation, f
 
 
 def test_the_puts_answer_is_lost_and_the_sdk_retries(rig):
-    sent = []
-
-    def resend_once(attempts, **_):
-        sent.append(attempts)
-        return 0 if attempts == 1 else None
-
-    rig.session.get_component("event_emitter").register_first(
-        "needs-retry.dynamodb.TransactWriteItems", resend_once
-    )
-    rig.receiver = rig.wiring.receiver()
+    sent = rig.resend_once("TransactWriteItems")
     assert rig.post() == ACCEPTED
     assert sent == [1, 2]
     rig.sweep_later()

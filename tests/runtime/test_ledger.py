@@ -1,11 +1,13 @@
-"""The replay guard, floods, and the stored format."""
+"""The replay guard, and the stored format."""
 
 import json
 from pathlib import Path
 
+import pytest
+
 from tests.rig import BODY, DAY, TIMESTAMP, body_of, ids
 from votinova_cli.operate import actions
-from votinova_receiver.rows import flood_key
+from votinova_receiver.rows import binding_key
 
 ACCEPTED, DUPLICATE, HELD = (200, "accepted"), (200, "duplicate"), (200, "held")
 
@@ -62,22 +64,38 @@ def test_a_row_that_expires_between_two_calls_is_stored_afresh(rig):
     assert rig.ledger.get("d1").body == BODY
 
 
-def test_a_held_request_binds_nothing(rig):
+@pytest.mark.parametrize("signed_again", [False, True])
+def test_a_held_conflict_cant_get_in_under_a_new_id(rig, signed_again):
     other = body_of("session.paused")
     rig.post()
     assert rig.post(body=other) == HELD
-    rig.now += 60
-    assert rig.post("d2", body=other, timestamp=TIMESTAMP) == ACCEPTED
+    if signed_again:
+        rig.now += 21
+        assert rig.post(body=other) == HELD
+    captured = int(rig.now)
+    rig.now += 300
+    assert rig.post("d2", body=other, timestamp=captured) == HELD
+    assert ids(rig.take_events()) == ["d1"]
 
 
-def test_a_flood_keeps_ten_rows_and_counts_the_rest(rig):
+def test_a_release_binds_the_fingerprint(rig):
+    """A row can be held for longer than its binding lives, and the retention can be raised."""
+    other = body_of("session.paused")
     rig.post()
-    rig.now += 60
-    assert {rig.post(f"x{n}", timestamp=TIMESTAMP) for n in range(25)} == {HELD}
-    held = rig.rows("held")
-    assert len(held) == 10
-    assert rig.ledger.table.get(flood_key(held[0].fingerprint))["counted"] == {"N": "15"}
-    assert (rig.log[-1]["reason"], rig.log[-1]["delivery_id"]) == ("flood", "x24")
+    rig.post(body=other)
+    [held] = rig.rows("held")
+    rig.dynamodb.delete_item(TableName="local", Key=binding_key(held.fingerprint).encode())
+    actions.release(rig.ledger, held, "someone", rig.now)
+    rig.now += 300
+    assert rig.post("stolen", body=other, timestamp=TIMESTAMP) == HELD
+
+
+def test_a_slow_bulk_resend_gives_each_id_a_held_row(rig):
+    rig.post()
+    rig.now += 100
+    names = [f"x{number:02}" for number in range(30)]
+    assert {rig.post(name, timestamp=TIMESTAMP) for name in names} == {HELD}
+    assert sorted(row.delivery_id for row in rig.rows("held")) == names
 
 
 def test_a_row_records_where_it_came_from(rig):

@@ -65,7 +65,26 @@ def test_an_entry_that_gets_its_whole_batch_refused_blocks_no_other(rig):
     with rig.hooked(refuse):
         rig.sweep_later()
     assert ids(rig.take_events()) == ["a", "c"]
-    assert [row.delivery_id for row in rig.rows("pending")] == ["bad"]
+    [row] = rig.rows("held")
+    assert (row.delivery_id, row.reason, row.error) == ("bad", "rejected", "ValidationException")
+
+
+def test_a_pending_row_shows_its_last_error_until_it_is_published(rig):
+    leave_pending(rig, "a")
+    assert rig.ledger.get("a").error == "InternalFailure"
+    with rig.failing("PutEvents", "AccessDeniedException"):
+        rig.sweep_later()
+    assert rig.ledger.get("a").error == "AccessDeniedException"
+    rig.sweep_later()
+    assert (rig.ledger.get("a").state, rig.ledger.get("a").error) == ("published", "")
+
+
+def test_a_claims_answer_is_lost_and_the_sdk_retries(rig):
+    leave_pending(rig, "a")
+    sent = rig.resend_once("UpdateItem")
+    rig.sweep_later()
+    assert sent[:2] == [1, 2]
+    assert ids(rig.take_events()) == ["a"]
 
 
 def test_rows_stay_pending_while_the_bus_is_missing(rig):
@@ -82,6 +101,7 @@ def test_time_limits_fit_together():
         return patience.attempts * (patience.connect + patience.read) + patience.attempts - 1
 
     assert longest(aws.PUBLISH_AT_ONCE) <= 1
-    new_delivery = 2 * longest(aws.SECRET) + 2 * longest(aws.LEDGER) + longest(aws.PUBLISH_AT_ONCE)
+    reconnected = 2 * (2 * longest(aws.SECRET) + longest(aws.PUBLISH_AT_ONCE))
+    new_delivery = reconnected + 2 * longest(aws.LEDGER)
     assert new_delivery < settings.RECEIVER_TIMEOUT < settings.RECEIVER_LEASE
     assert settings.SWEEPER_TIMEOUT < settings.SWEEPER_LEASE < settings.SWEEP_INTERVAL

@@ -86,5 +86,5 @@ def _add_settling(verb: Literal["release", "discard"], help: str) -> None:
         raise typer.Exit(0 if fine else 1)
 
 
-_add_settling("release", "Publish held rows of the kinds replay and conflict.")
+_add_settling("release", "Publish held rows.")
 _add_settling("discard", "Settle held rows without publishing them.")

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from votinova_receiver.errors import AlreadySettled
 from votinova_receiver.ledger import Ledger, leased, put_new
-from votinova_receiver.rows import Row, RowKey, delivery_key, iso, millis
+from votinova_receiver.rows import Row, RowKey, delivery_key, iso, millis, queue_name
 from votinova_receiver.table import Request, update_item
 
 _APPEND = "#history = list_append(if_not_exists(#history, :none), :entry)"
@@ -28,6 +28,8 @@ def discard(ledger: Ledger, row: Row, by: str, now: float) -> None:
 
 def release(ledger: Ledger, row: Row, by: str, now: float) -> Row | None:
     """Turn a held row into a leased, pending one. None if that delivery got in some other way."""
+    if row.reason == "rejected":
+        return _reopen(ledger, row, by, now)
     settle = _settle(ledger, row, "released", by, now)
     # Consumers may remember a conflict's id even after its first row has expired.
     for name in (row.ref,) if row.reason == "conflict" else (row.delivery_id, row.ref):
@@ -42,6 +44,28 @@ def release(ledger: Ledger, row: Row, by: str, now: float) -> Row | None:
             ledger.table.update(settle)
             return None
     raise AlreadySettled(f"the id {row.ref} is taken by another delivery")
+
+
+def _reopen(ledger: Ledger, row: Row, by: str, now: float) -> Row:
+    """A rejected row already has its id and its binding, so it just becomes pending again."""
+    fresh = leased(row, now)
+    reopen = update_item(
+        row.key,
+        update="SET #state = :pending, #queue = :queue, #entered_at = :now, #holder = :me, "
+        f"#lease_until = :until, {_APPEND} REMOVE #reason, #error",
+        condition="#state = :held",
+        pending="pending",
+        held="held",
+        queue=queue_name("pending", row.shard),
+        now=fresh.entered_at,
+        me=fresh.holder,
+        until=fresh.lease_until,
+        none=(),
+        entry=(_entry("released", by, now),),
+    )
+    if (item := ledger.table.update(reopen, returning="ALL_NEW")) is None:
+        raise AlreadySettled("it is no longer held")
+    return Row.decode(item)
 
 
 def _settle(ledger: Ledger, row: Row, state: str, by: str, now: float) -> Request:

@@ -6,7 +6,8 @@ import shlex
 from collections.abc import Iterator
 
 from votinova_receiver.ledger import Ledger
-from votinova_receiver.rows import RELEASABLE, Row, binding_key, flood_key
+from votinova_receiver.rows import Row, binding_key, flood_key
+from votinova_receiver.sweeper import is_intact
 
 from ..advice import Advice
 from ..terminal import STYLES, count, say, say_grid, say_json, text
@@ -51,13 +52,15 @@ def _facts(ledger: Ledger, row: Row) -> Iterator[tuple[str, str]]:
     yield "Received", f"{when(row.received_at)} from {row.source_ip}"
     if row.reason:
         yield "Held", f"{row.reason}. {_WHY_HELD.get(row.reason, '')} {row.error}"
-        if row.reason == "replay" and (binding := ledger.table.get(binding_key(row.fingerprint))):
-            yield "First id", binding["delivery_id"]["S"]
+        binding = ledger.table.get(binding_key(row.fingerprint))
+        if binding and (first := binding["delivery_id"]["S"]) != row.delivery_id:
+            yield "First id", first
         if "counted" in (flood := ledger.table.get(flood_key(row.fingerprint)) or {}):
-            yield "Flood", f"{flood['counted']['N']} more copies were only counted"
+            yield "Flood", f"{flood['counted']['N']} more came, which release 0.1.0 didn't store"
     if row.attempts:
         yield "Sweeper", count(row.attempts, "attempt")
     if row.state == "pending":
+        yield "Last error", row.error
         yield "Next try", f"after {when(row.lease_until)}"
     if row.published_at:
         delay = max(0, row.published_at - row.received_at) / 1000
@@ -75,4 +78,4 @@ def _facts(ledger: Ledger, row: Row) -> Iterator[tuple[str, str]]:
 
 
 def can_release(row: Row) -> bool:
-    return row.reason in RELEASABLE and bool(row.event_type)
+    return is_intact(row)
