@@ -8,7 +8,7 @@ from aws_cdk import aws_kms as kms
 from aws_cdk import aws_lambda as lambda_
 from constructs import Construct
 
-from votinova_receiver import consumer
+from votinova_receiver.consumer import once as consumer
 
 from . import asset
 from .policy import allow, allow_keys, excuse

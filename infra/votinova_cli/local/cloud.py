@@ -13,7 +13,8 @@ from unittest.mock import patch
 
 from botocore.session import Session
 
-from votinova_receiver import consumer, envelope, rows
+from votinova_receiver import envelope, rows
+from votinova_receiver.consumer import once as consumer
 from votinova_receiver.settings import SWEEPER_TIMEOUT, Settings
 from votinova_receiver.telemetry import make_logger
 from votinova_receiver.wiring import Wiring

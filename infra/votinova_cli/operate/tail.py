@@ -9,7 +9,8 @@ from dataclasses import replace
 
 from botocore.exceptions import ConnectionError, HTTPClientError
 
-from votinova_receiver import consumer, envelope
+from votinova_receiver import envelope
+from votinova_receiver.consumer import once as consumer
 from votinova_receiver.errors import LedgerUnavailable
 from votinova_receiver.ledger import Ledger
 from votinova_receiver.rows import Row, RowKey

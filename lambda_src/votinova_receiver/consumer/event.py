@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 from typing import Any, Self
 
-from .errors import NotAVotinovaEvent
+from ..errors import NotAVotinovaEvent
 
 
 @dataclass(frozen=True)

@@ -7,9 +7,9 @@ from collections.abc import Callable, Mapping
 from datetime import timedelta
 from typing import Any
 
-from .errors import VotinovaError
+from ..errors import VotinovaError
+from ..settings import DAY, DEFAULT_RETENTION_DAYS
 from .event import Event
-from .settings import DAY, DEFAULT_RETENTION_DAYS
 
 TABLE_VARIABLE = "VOTINOVA_IDEMPOTENCY_TABLE"
 SUBSCRIPTION_VARIABLE = "VOTINOVA_SUBSCRIPTION"

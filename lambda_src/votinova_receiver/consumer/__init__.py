@@ -1,0 +1,1 @@
+"""What runs in a user's own function: `Event` and `once`."""
