@@ -31,7 +31,8 @@ class Stub(ThreadingHTTPServer):
                     }
             case "PutItem":
                 item = request["Item"]
-                if (known := self.items.setdefault(item["id"]["S"], item)) is not item:
+                known = self.items.setdefault(item["id"]["S"], item)
+                if known is not item and "ConditionExpression" in request:
                     done = known | {"status": {"S": "COMPLETED"}, "data": {"S": "{}"}}
                     return {"__type": "ConditionalCheckFailedException", "Item": done}
         return {}

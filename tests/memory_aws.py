@@ -134,6 +134,12 @@ class DynamoDB:
 
     put_item = update_item
 
+    def delete_item(self, **request):
+        key = self._key(request["Key"])
+        if not _holds(request, self.items.get(key, {})):
+            raise error("ConditionalCheckFailedException")
+        self.store(key, None)
+
     def transact_write_items(self, TransactItems):
         self.calls["transact"] += 1
         plans = [self._plan(request) for each in TransactItems for request in each.values()]

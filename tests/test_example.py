@@ -37,4 +37,5 @@ def test_the_local_wrapper_runs_the_whole_handler(rig, capsys):
     paused = make_event("session.paused", session_id="s")
     for event in (paused, paused, make_event("session.resumed", session_id="s")):
         handler(event, LambdaContext())
-    assert capsys.readouterr().out == "session 's' is paused\nsession 's' is live\n"
+    printed = [line for line in capsys.readouterr().out.splitlines() if line[0] != "{"]
+    assert printed == ["session 's' is paused", "session 's' is live"]

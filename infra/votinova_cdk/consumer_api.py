@@ -8,7 +8,7 @@ from aws_cdk import aws_kms as kms
 from aws_cdk import aws_lambda as lambda_
 from constructs import Construct
 
-from votinova_receiver.consumer import once as consumer
+from votinova_receiver.consumer import environment, records
 
 from . import asset
 from .policy import allow, allow_keys, excuse
@@ -33,11 +33,14 @@ def equip(
         allow(function, _ACTIONS, table.table_arn)
         allow_keys(function, key, actions=["kms:Decrypt"])
         function.add_layers(_layer(Stack.of(function)))
-        function.add_environment(consumer.TABLE_VARIABLE, table.table_name)
-        # An event doesn't say which rule sent it, so one function has one name: its first.
-        function.add_environment(consumer.SUBSCRIPTION_VARIABLE, subscription)
+        function.add_environment(environment.TABLE_VARIABLE, table.table_name)
+        function.add_environment(environment.SUBSCRIPTION_VARIABLE, subscription)
+    table.subscriptions.add(subscription)
+    function.add_environment(
+        environment.SUBSCRIPTIONS_VARIABLE, ",".join(sorted(table.subscriptions))
+    )
     table.retention_days = max(table.retention_days, retention_days)
-    function.add_environment(consumer.RETENTION_VARIABLE, str(table.retention_days))
+    function.add_environment(environment.RETENTION_VARIABLE, str(table.retention_days))
     return table
 
 
@@ -49,13 +52,14 @@ class _Memory(dynamodb.Table):
             scope,
             id,
             partition_key=dynamodb.Attribute(
-                name=consumer.KEY_ATTRIBUTE, type=dynamodb.AttributeType.STRING
+                name=records.KEY_ATTRIBUTE, type=dynamodb.AttributeType.STRING
             ),
-            time_to_live_attribute=consumer.TTL_ATTRIBUTE,
+            time_to_live_attribute=records.TTL_ATTRIBUTE,
             billing_mode=dynamodb.BillingMode.PAY_PER_REQUEST,
             encryption_key=key,
             removal_policy=RemovalPolicy.DESTROY,
         )
+        self.subscriptions: set[str] = set()
         excuse(self, "DDB3", "It holds only expiring marks of work done.")
 
 

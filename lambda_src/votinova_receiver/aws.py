@@ -39,7 +39,11 @@ def function_session() -> Any:
 
 def client(session: Any, service: str, patience: Patience) -> Client:
     """Make a low-level client from a botocore session; importing boto3 would slow a cold start."""
-    config = Config(
+    return session.create_client(service, config=config(patience))
+
+
+def config(patience: Patience) -> Config:
+    return Config(
         connect_timeout=patience.connect,
         read_timeout=patience.read,
         retries={"mode": "standard", "total_max_attempts": patience.attempts},
@@ -47,7 +51,6 @@ def client(session: Any, service: str, patience: Patience) -> Client:
         # AWS validates anyway, and botocore's own complaint would quote the body into the log.
         parameter_validation=False,
     )
-    return session.create_client(service, config=config)
 
 
 def reconnecting(call: Callable[[], T]) -> T:

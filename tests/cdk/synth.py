@@ -54,6 +54,16 @@ def function(scope, name="Function", **more):
     return lambda_.Function(scope, name, code=code, handler="index.handler", **more)
 
 
+def consumer_environment(*subscriptions):
+    """What `subscribe` tells a function, but for the name of its table."""
+    stack, receiver = own_stack()
+    target = function(stack)
+    for name in subscriptions:
+        receiver.subscribe(name, events=["*"], target=target, consumer_api=True)
+    variables = only(template(stack), "Lambda::Function", "Function")["Environment"]["Variables"]
+    return {name: value for name, value in variables.items() if isinstance(value, str)}
+
+
 def template(stack):
     return Template.from_stack(stack).to_json()
 

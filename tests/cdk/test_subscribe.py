@@ -12,6 +12,7 @@ from tests.cdk.synth import (
     ENV,
     REGION,
     allowed,
+    consumer_environment,
     flat,
     function,
     only,
@@ -21,8 +22,10 @@ from tests.cdk.synth import (
 )
 from tests.rig import body_of
 from votinova_cdk import ConfigurationError, VotinovaReceiver
-from votinova_receiver import envelope
+from votinova_cli.consumers import LambdaContext
+from votinova_receiver import envelope, once
 from votinova_receiver.contract import CATALOGUE
+from votinova_receiver.testing import make_event
 
 OTHER = f"{REGION}:222222222222"
 
@@ -128,6 +131,18 @@ def test_a_functions_own_failures_go_to_the_queue_that_its_subscriptions_share()
     assert (variables["VOTINOVA_SUBSCRIPTION"], variables["VOTINOVA_RETENTION_DAYS"]) == ("A", "30")
     assert "Idempotency" in flat(variables["VOTINOVA_IDEMPOTENCY_TABLE"])
     assert len(consumer["Layers"]) == 1
+
+
+def test_a_function_forgets_nothing_when_its_subscriptions_change(rig, monkeypatch):
+    rig.equip_consumer()
+    acted, events = [], []
+    for names in (["A"], ["Above", "A"], ["A"], ["Renamed"]):
+        for name, value in consumer_environment(*names).items():
+            monkeypatch.setenv(name, value)
+        events.append(make_event("x"))
+        for event in events:
+            once()(acted.append)(event, LambdaContext())
+    assert len(acted) == len(events)
 
 
 def test_a_function_behind_a_fifo_queue_gets_the_consumer_api():

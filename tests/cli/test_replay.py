@@ -24,7 +24,7 @@ def story(deployed):
     return deployed
 
 
-def test_a_plain_replay_fills_gaps_and_an_aimed_one_redoes(cli, story):
+def test_a_plain_replay_fills_gaps_and_an_aimed_one_redoes(cli, story, capsys):
     story.equip_consumer()
     acted = []
     handler = once()(lambda event: acted.append(event.delivery_id))
@@ -32,6 +32,7 @@ def test_a_plain_replay_fills_gaps_and_an_aimed_one_redoes(cli, story):
     def consume(events):
         for event in events:
             handler(event, LambdaContext())
+        capsys.readouterr()
         return events
 
     consume(story.first[:1])  # it missed the second

@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from tests.cdk import released_app
-from tests.cdk.synth import default_stack, flat, template
+from tests.cdk.synth import consumer_environment, default_stack, flat, template
 from tests.rig import DAY
 from votinova_cli.consumers import LambdaContext
 from votinova_receiver import once
@@ -47,6 +47,22 @@ def test_the_records_of_once_still_count(marks):
     handler = once()(lambda event: acted.append(event.delivery_id))
     for event in (report("done"), report('a"\\b', replay_id="r1"), report("new")):
         handler(event, LambdaContext())
+    with pytest.raises(Exception, match="in progress"):
+        handler(report("running"), LambdaContext())
+    assert acted == ["new"]
+
+
+@pytest.mark.parametrize("names", [["Reports"], ["Above", "Reports"]])
+def test_they_count_in_a_function_that_subscribe_equips(marks, monkeypatch, names):
+    """A function that bundled an old Powertools got its records under another prefix."""
+    store_records(marks)
+    for name, value in consumer_environment(*names).items():
+        monkeypatch.setenv(name, value)
+    monkeypatch.setenv("AWS_LAMBDA_FUNCTION_NAME", "reports-function")
+    acted = []
+    handler = once()(lambda event: acted.append(event.delivery_id))
+    for name in ("done", "powertools-2.43", "powertools-3.3", "new"):
+        handler(report(name), LambdaContext())
     with pytest.raises(Exception, match="in progress"):
         handler(report("running"), LambdaContext())
     assert acted == ["new"]

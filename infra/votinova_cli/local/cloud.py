@@ -14,7 +14,7 @@ from unittest.mock import patch
 from botocore.session import Session
 
 from votinova_receiver import envelope, rows
-from votinova_receiver.consumer import once as consumer
+from votinova_receiver.consumer import environment, records
 from votinova_receiver.settings import SWEEPER_TIMEOUT, Settings
 from votinova_receiver.telemetry import make_logger
 from votinova_receiver.wiring import Wiring
@@ -119,8 +119,8 @@ class Cloud:
         self.dynamodb.create_table(
             TableName="idempotency",
             BillingMode="PAY_PER_REQUEST",
-            KeySchema=[{"AttributeName": consumer.KEY_ATTRIBUTE, "KeyType": "HASH"}],
-            AttributeDefinitions=[{"AttributeName": consumer.KEY_ATTRIBUTE, "AttributeType": "S"}],
+            KeySchema=[{"AttributeName": records.KEY_ATTRIBUTE, "KeyType": "HASH"}],
+            AttributeDefinitions=[{"AttributeName": records.KEY_ATTRIBUTE, "AttributeType": "S"}],
         )
-        os.environ[consumer.TABLE_VARIABLE] = "idempotency"
-        os.environ[consumer.SUBSCRIPTION_VARIABLE] = NAME
+        os.environ[environment.TABLE_VARIABLE] = "idempotency"
+        os.environ[environment.SUBSCRIPTION_VARIABLE] = NAME

@@ -2,7 +2,6 @@
 
 import os
 import time
-import warnings
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import replace
@@ -10,7 +9,7 @@ from dataclasses import replace
 from botocore.exceptions import ConnectionError, HTTPClientError
 
 from votinova_receiver import envelope
-from votinova_receiver.consumer import once as consumer
+from votinova_receiver.consumer import records
 from votinova_receiver.errors import LedgerUnavailable
 from votinova_receiver.ledger import Ledger
 from votinova_receiver.rows import Row, RowKey
@@ -72,7 +71,8 @@ def run(
     follower, listing = Follower(deployment.ledger, selection), Listing(as_json)
     deployment.announce()
     tell("Following deliveries. Ctrl-C stops.", "dim")
-    with suppress(KeyboardInterrupt):
+    # A record in a real table would make the deployed consumer drop the event.
+    with records.in_memory(), suppress(KeyboardInterrupt):
         while True:
             try:
                 for row in follower.poll():
@@ -89,13 +89,7 @@ def run(
 
 
 def _prepare_environment(deployment: Deployment) -> None:
-    """Point a handler at the stack's account, but keep `once` away from any real table.
-
-    A record written from here would make the deployed consumer drop the event.
-    """
+    """Point a handler at the stack's account."""
     os.environ["AWS_DEFAULT_REGION"] = os.environ["AWS_REGION"] = deployment.region
     if profile := deployment.session.profile:
         os.environ["AWS_PROFILE"] = profile
-    os.environ["POWERTOOLS_IDEMPOTENCY_DISABLED"] = "true"
-    os.environ[consumer.TABLE_VARIABLE] = os.environ[consumer.SUBSCRIPTION_VARIABLE] = "tail"
-    warnings.filterwarnings("ignore", "Disabling idempotency")

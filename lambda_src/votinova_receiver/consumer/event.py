@@ -8,6 +8,10 @@ from typing import Any, Self
 
 from ..errors import NotAVotinovaEvent
 
+# The fields under which an event travels: SQS as Lambda and as ReceiveMessage spell it, SNS to a
+# function and to a queue, and Lambda's record of an invocation that failed.
+WRAPPERS = ("body", "Body", "Sns", "Message", "requestPayload")
+
 
 @dataclass(frozen=True)
 class Event:
@@ -34,26 +38,51 @@ class Event:
     def parse(cls, record: Mapping[str, Any]) -> Self:
         """Read an EventBridge event, or an SQS or SNS record that carries one."""
         try:
-            if "body" in record:
-                record = json.loads(record["body"])
-            elif "Body" in record:  # as ReceiveMessage spells it
-                record = json.loads(record["Body"])
-            record = record.get("Sns", record)
-            if "Message" in record:
-                record = json.loads(record["Message"])
-            metadata = record["detail"]["metadata"]
+            event = _unwrap(record)
+            detail = _field(event, "detail", Mapping)
+            metadata = _field(detail, "metadata", Mapping)
             return cls(
-                type=record["detail-type"],
-                delivery_id=metadata["delivery_id"],
-                endpoint=metadata["endpoint"],
-                timestamp=int(metadata["timestamp"]),
-                received_at=datetime.fromisoformat(metadata["received_at"]),
-                data=record["detail"]["data"],
-                replay_id=metadata.get("replay_id"),
+                type=_field(event, "detail-type", str),
+                delivery_id=_field(metadata, "delivery_id", str),
+                endpoint=_field(metadata, "endpoint", str),
+                timestamp=_epoch_seconds(metadata["timestamp"]),
+                received_at=_moment(_field(metadata, "received_at", str)),
+                data=_field(detail, "data", Mapping),
+                replay_id=_optional_text(metadata, "replay_id"),
             )
-        except (KeyError, TypeError, ValueError, AttributeError) as error:
+        except (KeyError, TypeError, ValueError, OverflowError, OSError, RecursionError) as error:
             cause = f"it has no {error}" if isinstance(error, KeyError) else str(error)
             raise NotAVotinovaEvent(
                 f"Not an event from votinova-receiver: {cause}. Pass the whole EventBridge event, "
                 "or one SQS or SNS record."
             ) from error
+
+
+def _unwrap(record: object) -> Mapping[str, Any]:
+    if not isinstance(record, Mapping):
+        raise TypeError(f"it is a {type(record).__name__}, not an object")
+    for wrapper in WRAPPERS:
+        if wrapper in record:
+            inner = record[wrapper]
+            return _unwrap(json.loads(inner) if isinstance(inner, str) else inner)
+    return record
+
+
+def _field(parent: Mapping[str, Any], name: str, kind: type) -> Any:
+    if not isinstance(value := parent[name], kind):
+        raise TypeError(f"its {name} is a {type(value).__name__}")
+    return value
+
+
+def _optional_text(parent: Mapping[str, Any], name: str) -> str | None:
+    return None if parent.get(name) is None else str(_field(parent, name, str))
+
+
+def _epoch_seconds(value: Any) -> int:
+    return int(datetime.fromtimestamp(int(value), UTC).timestamp())  # raises unless it is a date
+
+
+def _moment(text: str) -> datetime:
+    if (moment := datetime.fromisoformat(text)).tzinfo is None:
+        raise ValueError(f"{text} has no time zone")
+    return moment

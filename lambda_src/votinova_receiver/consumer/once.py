@@ -3,24 +3,25 @@
 import functools
 import json
 import os
+import traceback
 from collections.abc import Callable, Mapping
 from datetime import timedelta
+from enum import StrEnum
 from typing import Any
 
 from ..errors import VotinovaError
-from ..settings import DAY, DEFAULT_RETENTION_DAYS
+from .action import Action
 from .event import Event
+from .guard import Guard
 
-TABLE_VARIABLE = "VOTINOVA_IDEMPOTENCY_TABLE"
-SUBSCRIPTION_VARIABLE = "VOTINOVA_SUBSCRIPTION"
-RETENTION_VARIABLE = "VOTINOVA_RETENTION_DAYS"
-# Powertools' names for the idempotency table's key and TTL.
-KEY_ATTRIBUTE, TTL_ATTRIBUTE = "id", "expiration"
-# Beyond the retention: a row's spare day, the lag of its deletion, and a day of retries on the bus.
-SPARE_DAYS = 7
+Handler = Callable[[Any, Any], None]
 
-Action = Callable[[Event], object]
-Handler = Callable[[Mapping[str, Any], Any], None]
+
+class Outcome(StrEnum):
+    DONE = "done"
+    REPEAT = "repeat"
+    TOO_OLD = "too_old"
+    FAILED = "failed"
 
 
 def once(
@@ -29,7 +30,7 @@ def once(
     subscription: str | None = None,
     table: str | None = None,
     client: Any = None,
-) -> Callable[[Action], Handler]:
+) -> Callable[[Callable[..., object]], Handler]:
     """Turn a function of an `Event` into a Lambda handler for EventBridge, SQS or SNS.
 
     The function completes once for each subscription, endpoint, delivery id and replay id. If it
@@ -38,64 +39,81 @@ def once(
     environment; `client` is a DynamoDB client. The bare function stays at `handler.__wrapped__`.
     """
 
-    def decorate(action: Action) -> Handler:
-        # Built on first use, so that importing a consumer needs neither AWS nor an environment.
-        guarded = functools.cache(lambda: _guard(action, subscription, table, client))
+    def decorate(function: Callable[..., object]) -> Handler:
+        guard = Guard(Action(function), subscription, table, client)
+        if "AWS_LAMBDA_FUNCTION_NAME" in os.environ:
+            guard.set_up()
 
-        @functools.wraps(action)
-        def handler(payload: Mapping[str, Any], context: Any) -> None:
-            failures = []
-            for record in payload.get("Records", [payload]):
-                try:
-                    event = Event.parse(record)
-                    if max_age is None or event.age <= max_age:
-                        guarded()(event, context)
-                except Exception as error:
-                    failures.append(error)
-            # Listing the failed records instead would lose them, unless the event source mapping
-            # happens to read such lists. The whole batch comes back, and what is done is skipped.
-            if failures:
-                raise failures[0]
+        @functools.wraps(function)
+        def handler(payload: Any, context: Any) -> None:
+            _handle(guard, max_age, payload, context)
 
         return handler
 
     return decorate
 
 
-def _guard(
-    action: Action, subscription: str | None, table: str | None, client: Any
-) -> Callable[[Event, Any], None]:
-    # Slow to import, and the receiver shares this package.
-    from aws_lambda_powertools.utilities import idempotency
-
-    name = subscription or _required(SUBSCRIPTION_VARIABLE, "subscription")
-    store = idempotency.DynamoDBPersistenceLayer(
-        table or _required(TABLE_VARIABLE, "table"), boto3_client=client
-    )
-    days = int(os.environ.get(RETENTION_VARIABLE, DEFAULT_RETENTION_DAYS)) + SPARE_DAYS
-    config = idempotency.IdempotencyConfig(
-        expires_after_seconds=days * DAY, raise_on_no_idempotency_key=True, hash_function="sha256"
-    )
-
-    def act(*, key: str, event: Event) -> None:
-        action(event)
-
-    # Powertools' default prefix is the function's name, and a rename would forget every record.
-    act_once = idempotency.idempotent_function(
-        act, data_keyword_argument="key", persistence_store=store, config=config, key_prefix=name
-    )
-
-    def run(event: Event, context: Any) -> None:
-        # With the deadline on record, an event whose function timed out can be tried again.
-        config.register_lambda_context(context)
-        act_once(key=json.dumps([event.endpoint, event.delivery_id, event.replay_id]), event=event)
-
-    return run
+def _handle(guard: Guard, max_age: timedelta | None, payload: Any, context: Any) -> None:
+    failures: list[BaseException] = []
+    stopped_groups = set()
+    for record in _records(payload):
+        event, group, failure = None, _message_group(record), None
+        try:
+            event = Event.parse(record)
+            if group and group in stopped_groups:
+                raise VotinovaError("Not run, since an earlier message of its group failed.")
+            if max_age is not None and event.age > max_age:
+                outcome = Outcome.TOO_OLD
+            else:
+                outcome = Outcome.DONE if guard.run(event, context) else Outcome.REPEAT
+        except (Exception, SystemExit) as error:
+            outcome, failure = Outcome.FAILED, error
+            failures.append(error)
+            stopped_groups.add(group)
+        _log(guard.title, event, outcome, failure, context)
+    # Listing the failed records instead would lose them, unless the event source mapping happens
+    # to read such lists. The whole batch comes back, and what is done is skipped.
+    if failures:
+        raise failures[0]
 
 
-def _required(variable: str, argument: str) -> str:
-    if value := os.environ.get(variable):
-        return value
-    raise VotinovaError(
-        f"{variable} is not set. Subscribe with consumer_api=True, or pass {argument}= to once()."
-    )
+def _records(payload: Any) -> list[Any]:
+    records = payload.get("Records") if isinstance(payload, Mapping) else payload
+    return records if isinstance(records, list) else [payload]
+
+
+def _message_group(record: Any) -> str | None:
+    match record:
+        case {"attributes": {"MessageGroupId": str(group)}}:
+            return group
+    return None
+
+
+def _log(
+    subscription: str | None,
+    event: Event | None,
+    outcome: Outcome,
+    failure: BaseException | None,
+    context: Any,
+) -> None:
+    line = {
+        "level": {Outcome.FAILED: "ERROR", Outcome.TOO_OLD: "WARNING"}.get(outcome, "INFO"),
+        "message": "event",
+        "outcome": outcome,
+        "subscription": subscription,
+        "request_id": getattr(context, "aws_request_id", None),
+    }
+    if event:
+        line |= {
+            "endpoint": event.endpoint,
+            "delivery_id": event.delivery_id,
+            "replay_id": event.replay_id,
+            "event_type": event.type,
+            "session_id": event.session_id,
+        }
+    if failure:
+        line["error"] = f"{type(failure).__name__}: {failure}"
+        line["traceback"] = "".join(traceback.format_exception(failure))
+    # Printed, since the function's own logging settings must not hide it or wrap it.
+    known = {name: value for name, value in line.items() if value is not None}
+    print(json.dumps(known, default=str), flush=True)

@@ -1,0 +1,99 @@
+"""Calls the user's function, and returns only when its work is really done."""
+
+import inspect
+import itertools
+from collections.abc import Awaitable, Callable
+from typing import Any
+from weakref import WeakValueDictionary
+
+from ..errors import VotinovaError
+from .event import Event
+
+_in_this_process: WeakValueDictionary[str, "Action"] = WeakValueDictionary()
+
+
+class Action:
+    """A function under `@once()`."""
+
+    def __init__(self, function: Callable[..., object]) -> None:
+        self._function = function
+        self.name = self._take_a_name()
+        if inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function):
+            raise VotinovaError(
+                f"{self.name} is a generator, so calling it does no work. Remove its `yield`."
+            )
+        self._call = self._choose_arguments()
+        if inspect.iscoroutinefunction(function):
+            import asyncio  # noqa: F401 - in Lambda's init phase, not at the first event
+
+    def __call__(self, event: Event, context: object) -> None:
+        self._finish(self._call(event, context))
+
+    def is_rival_of(self, name: str) -> bool:
+        """Whether another function of this program has the name. After a rename, none does."""
+        other = _in_this_process.get(name)
+        return other is not None and other._function != self._function
+
+    def _take_a_name(self) -> str:
+        # The number tells apart lambdas, and functions that one factory made.
+        function = self._function
+        base = (
+            f"{getattr(function, '__module__', '')}.{getattr(function, '__qualname__', 'function')}"
+        )
+        names = itertools.chain([base], (f"{base}#{number}" for number in itertools.count(2)))
+        return next(name for name in names if _in_this_process.setdefault(name, self) is self)
+
+    def _choose_arguments(self) -> Callable[[Event, object], object]:
+        function = self._function
+        try:
+            signature = inspect.signature(function)
+        except ValueError:  # some built-ins don't tell
+            return lambda event, context: function(event)
+        # An optional parameter keeps its default, unless it is called `context`.
+        if "context" not in signature.parameters and _takes(signature, "event"):
+            return lambda event, context: function(event)
+        if "context" in list(signature.parameters)[2:] or not _takes(signature, "event", "context"):
+            if not _takes(signature, "event", context="context"):
+                raise VotinovaError(
+                    f"{self.name} must take (event) or (event, context), not {signature}."
+                )
+            return lambda event, context: function(event, context=context)
+        return function
+
+    def _finish(self, result: object) -> None:
+        if inspect.isawaitable(result):
+            import asyncio
+
+            self._finish(asyncio.run(self._await(result)))
+        elif hasattr(result, "add_done_callback") and hasattr(result, "result"):  # a pool's future
+            self._finish(result.result())
+        elif (
+            inspect.isgenerator(result)
+            or inspect.isasyncgen(result)
+            or type(result) in (map, filter)
+        ):
+            raise VotinovaError(
+                f"{self.name} returned a {type(result).__name__}, so its work is not done. "
+                "Loop over it before you return."
+            )
+
+    async def _await(self, work: Awaitable[Any]) -> object:
+        import asyncio
+
+        result = await work
+        # The loop ends with the event, and would cancel these without a word.
+        others = asyncio.all_tasks() - {asyncio.current_task()}
+        if running := [task for task in others if not task.cancelling()]:
+            raise VotinovaError(
+                f"{self.name} left {len(running)} task(s) running, so its work is not done. "
+                "Await or cancel them before you return."
+            )
+        return result
+
+
+def _takes(signature: inspect.Signature, *arguments: str, **keywords: str) -> bool:
+    try:
+        signature.bind(*arguments, **keywords)
+    except TypeError:
+        return False
+    return True

@@ -1,0 +1,112 @@
+"""A consumer's records in DynamoDB."""
+
+from collections.abc import Sequence
+from contextlib import suppress
+from typing import Any
+
+from botocore.exceptions import ClientError
+
+from .. import aws
+from .records import KEY_ATTRIBUTE, TTL_ATTRIBUTE, Record, Status
+
+Item = dict[str, Any]
+
+# Many attempts, because a record that fails to say "done" makes the work run again.
+_PATIENCE = aws.Patience(connect=1, read=2, attempts=5)
+
+_FREE = " OR ".join(
+    [
+        "attribute_not_exists(#id)",
+        "#expiration < :seconds",  # DynamoDB deletes expired items days late
+        "(#status = :running AND #deadline < :milliseconds)",  # its function timed out
+        "#holder = :me",  # the SDK retried a claim that had succeeded
+    ]
+)
+
+
+def default_client() -> aws.Client:
+    import boto3  # its default session shares loaded models with the user's own clients
+
+    return boto3.client("dynamodb", config=aws.config(_PATIENCE))
+
+
+class IdempotencyTable:
+    def __init__(self, client: aws.Client, name: str) -> None:
+        self._client = client
+        self._name = name
+
+    def connect(self) -> None:
+        """Make a first call, which costs many times the CPU of any later one."""
+        self._client.get_item(TableName=self._name, Key=_key("connect"))
+
+    def find(self, ids: Sequence[str]) -> list[Record]:
+        # One consistent call that needs no other permission than GetItem.
+        reads = [{"Get": {"TableName": self._name, "Key": _key(id)}} for id in ids]
+        answers = self._client.transact_get_items(TransactItems=reads)["Responses"]
+        return [decode(answer["Item"]) for answer in answers if answer.get("Item")]
+
+    def claim(self, record: Record, now: float) -> Record | None:
+        try:
+            self._client.put_item(
+                TableName=self._name,
+                Item=encode(record),
+                ConditionExpression=_FREE,
+                ExpressionAttributeNames={
+                    "#id": KEY_ATTRIBUTE,
+                    "#expiration": TTL_ATTRIBUTE,
+                    "#status": "status",
+                    "#deadline": "in_progress_expiration",
+                    "#holder": "holder",
+                },
+                ExpressionAttributeValues={
+                    ":seconds": {"N": str(int(now))},
+                    ":milliseconds": {"N": str(int(now * 1000))},
+                    ":running": {"S": Status.RUNNING.value},
+                    ":me": {"S": record.holder},
+                },
+                ReturnValuesOnConditionCheckFailure="ALL_OLD",
+            )
+        except ClientError as error:
+            if aws.error_code(error) != "ConditionalCheckFailedException":
+                raise
+            return decode(error.response["Item"])
+        return None
+
+    def put(self, record: Record) -> None:
+        self._client.put_item(TableName=self._name, Item=encode(record))
+
+    def give_up(self, record: Record) -> None:
+        with suppress(*aws.AWS_ERRORS):  # a claim that stays ends at its deadline
+            self._client.delete_item(
+                TableName=self._name,
+                Key=_key(record.id),
+                ConditionExpression="#holder = :me",
+                ExpressionAttributeNames={"#holder": "holder"},
+                ExpressionAttributeValues={":me": {"S": record.holder}},
+            )
+
+
+def encode(record: Record) -> Item:
+    return _key(record.id) | {
+        "status": {"S": record.status.value},
+        TTL_ATTRIBUTE: {"N": str(record.expires_at)},
+        "in_progress_expiration": {"N": str(record.deadline)},
+        "holder": {"S": record.holder},
+        "function": {"S": record.function},
+        "data": {"S": "null"},  # Powertools reads the function's result from here
+    }
+
+
+def decode(item: Item) -> Record:
+    return Record(
+        id=item[KEY_ATTRIBUTE]["S"],
+        status=Status(item["status"]["S"]),
+        expires_at=int(item[TTL_ATTRIBUTE]["N"]),
+        deadline=int(item.get("in_progress_expiration", {"N": "0"})["N"]),
+        holder=item.get("holder", {"S": ""})["S"],
+        function=item.get("function", {"S": ""})["S"],
+    )
+
+
+def _key(id: str) -> Item:
+    return {KEY_ATTRIBUTE: {"S": id}}
