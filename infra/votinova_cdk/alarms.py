@@ -15,7 +15,9 @@ from constructs import Construct
 
 from votinova_receiver.settings import STUCK_SECONDS
 
-from .metrics import Metrics
+from .metrics import Metrics, dead_letters
+
+WARM_UP_MINUTES = 15  # it ends sooner once there is enough data
 
 
 def make_topic(
@@ -69,18 +71,30 @@ class Alarms:
             evaluation_periods=periods[1],
             treat_missing_data=missing,
         )
+        if missing is Missing.BREACHING:  # or it would fire before its metric's first data point
+            cfn_alarm = alarm.node.default_child
+            assert isinstance(cfn_alarm, cloudwatch.CfnAlarm)
+            cfn_alarm.warm_up_configuration = cloudwatch.CfnAlarm.WarmUpConfigurationProperty(
+                warm_up_period_duration_in_minutes=WARM_UP_MINUTES
+            )
         alarm.add_alarm_action(actions.SnsAction(self.topic))
         alarm.add_ok_action(actions.SnsAction(self.topic))
         return alarm
 
 
 def make_alarms(
-    scope: Construct, alarms: Alarms, metrics: Metrics, silence_hours: int | None
+    scope: Construct,
+    alarms: Alarms,
+    metrics: Metrics,
+    silence_hours: int | None,
+    dropped_queue: str | None,
 ) -> dict[str, cloudwatch.Alarm]:
     # EventBridge's counts are best-effort and can fall into the next period, so this asks for none
     # at all, twice. The sweeper's own look at the bus covers an endpoint with little traffic.
+    # A metric without data may stay empty under FILL, so each is summed with one that has data.
     vanishing = _math(
-        "IF((FILL(published, 0) > 0 AND FILL(matched, 0) == 0) OR FILL(gone, 0) > 0, 1, 0)",
+        "IF(SUM([published, gone]) > 0 "
+        "AND SUM([published, gone, matched]) == SUM([published, gone]), 1, 0)",
         "published but not on the bus",
         minutes=5,
         published=metrics.own("Published"),
@@ -134,15 +148,30 @@ def make_alarms(
         missing=Missing.NOT_BREACHING,
         periods=(2, 6),
     )
+    if dropped_queue:
+        add(
+            "EventsDropped",
+            dead_letters(dropped_queue),
+            "EventBridge took events and then couldn't use the customer key, so subscribers may "
+            "have missed them. Restore the key, run `votinova-receiver replay --since` the time "
+            f"that it failed, then purge the queue {dropped_queue}.",
+            missing=Missing.NOT_BREACHING,
+        )
     if silence_hours:
-        # Without FILL, CloudWatch would reach back for older data and fire hours late.
-        delivered = metrics.own("Delivered")
+        # An hour is silent only if the sweeper ran through it, which no hour before the deploy is.
+        silent = _math(
+            "IF(sweeps >= 50 AND SUM([sweeps, delivered]) == sweeps, 1, 0)",
+            "silent hours",
+            minutes=60,
+            sweeps=metrics.own("Pending", "SampleCount"),
+            delivered=metrics.own("Delivered"),
+        )
         add(
             "Silence",
-            _math("IF(FILL(delivered, 0) == 0, 1, 0)", "silent hours", 60, delivered=delivered),
+            silent,
             f"Nothing has come from Votinova for {silence_hours} h. If sessions ran, check in its "
             "panel that the endpoint isn't paused and that its URL is this stack's.",
-            missing=Missing.BREACHING,
+            missing=Missing.NOT_BREACHING,
             periods=(silence_hours, silence_hours),
         )
     return made

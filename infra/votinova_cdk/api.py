@@ -3,7 +3,7 @@
 import json
 from dataclasses import dataclass
 
-from aws_cdk import Stack
+from aws_cdk import Token
 from aws_cdk import aws_apigatewayv2 as apigw
 from aws_cdk import aws_apigatewayv2_integrations as integrations
 from aws_cdk import aws_certificatemanager as acm
@@ -17,8 +17,9 @@ from constructs import Construct
 from votinova_receiver.settings import ROUTE_PATH
 from votinova_receiver.telemetry import NAMESPACE
 
+from .naming import plain_arn
 from .policy import excuse
-from .validation import is_elsewhere, require, require_text
+from .validation import require, require_resource, require_text
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -29,15 +30,24 @@ class CustomDomain:
     certificate: acm.ICertificate
     hosted_zone: route53.IHostedZone | None = None
 
-    def validate(self, stack: Stack) -> None:
+    def validate(self, scope: Construct) -> None:
         meaning = "a lower-case host name such as hooks.example.com"
-        require_text("The domain's name", self.name, r"([a-z0-9-]+\.)+[a-z0-9-]+", meaning)
-        require(
-            not is_elsewhere(self.certificate, stack),
-            "The domain's certificate must be in the stack's account and region.",
+        require_text(
+            "The domain's name", self.name, r"([a-z0-9-]+\.)+[a-z0-9-]+", meaning, token=True
         )
-        zone = self.hosted_zone.zone_name.rstrip(".") if self.hosted_zone else self.name
-        require(f".{self.name}".endswith(f".{zone}"), f"{self.name} is not in the zone {zone}.")
+        require_resource(scope, "The domain's certificate", self.certificate, "certificate")
+        if self.hosted_zone is None:
+            return
+        require(
+            hasattr(self.hosted_zone, "hosted_zone_id"),
+            "hosted_zone must be a zone construct. To use one that exists, pass "
+            "route53.HostedZone.from_hosted_zone_attributes(scope, id, ...).",
+        )
+        zone = self.hosted_zone.zone_name.rstrip(".")
+        require(
+            Token.is_unresolved(self.name + zone) or f".{self.name}".endswith(f".{zone}"),
+            f"{self.name} is not in the zone {zone}.",
+        )
 
 
 def make_api(
@@ -70,7 +80,7 @@ def make_api(
     cfn_stage = stage.node.default_child
     assert isinstance(cfn_stage, apigw.CfnStage)
     cfn_stage.access_log_settings = apigw.CfnStage.AccessLogSettingsProperty(
-        destination_arn=access_log.log_group_arn, format=json.dumps(line)
+        destination_arn=plain_arn(access_log), format=json.dumps(line)
     )
     # The function can't report a request that never reached it, or that it died on. The API's
     # own 4xx metric is no help: it mixes 429 with a scanner's junk.

@@ -47,8 +47,9 @@ def _build() -> tuple[Path, str]:
         target.parent.mkdir(parents=True, exist_ok=True)
         target.write_bytes(content)
         if with_bytecode:
-            # CDK's zip resets file times, which would make ordinary bytecode look stale.
-            mode = py_compile.PycInvalidationMode.UNCHECKED_HASH
+            # CDK's zip resets file times, which would make ordinary bytecode look stale. The hash
+            # is checked, because a later layer can replace a source file and leave its bytecode.
+            mode = py_compile.PycInvalidationMode.CHECKED_HASH
             bytecode = target.parent / "__pycache__" / f"{target.stem}.{_RUNTIME_TAG}.pyc"
             py_compile.compile(str(target), str(bytecode), name, True, 0, mode)
     for path in (root, *root.rglob("*")):  # Lambda runs as another user, whatever the umask here

@@ -1,7 +1,6 @@
 """Where the events go that a target refuses, or that a function keeps failing on."""
 
 from aws_cdk import Duration, Stack
-from aws_cdk import aws_events as events
 from aws_cdk import aws_iam as iam
 from aws_cdk import aws_kms as kms
 from aws_cdk import aws_lambda as lambda_
@@ -31,13 +30,13 @@ class DeadLetters(Construct):
         )
         excuse(self.queue, "SQS3", "This is the dead-letter queue.")
 
-    def admit(self, rule: events.Rule) -> None:
+    def admit(self, source_arn: str) -> None:
         self.queue.add_to_resource_policy(
             iam.PolicyStatement(
                 principals=[iam.ServicePrincipal("events.amazonaws.com")],
                 actions=["sqs:SendMessage"],
                 resources=[self.queue.queue_arn],
-                conditions={"ArnEquals": {"aws:SourceArn": rule.rule_arn}},
+                conditions={"ArnEquals": {"aws:SourceArn": source_arn}},
             )
         )
 

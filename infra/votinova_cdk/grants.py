@@ -15,20 +15,26 @@ if TYPE_CHECKING:
     from .receiver import VotinovaReceiver
 
 
+# A managed policy holds 6,144 characters, and a queue's ARN up to 140. Inline policies won't do:
+# all those of a user hold 2,048 together.
+_QUEUES_IN_FIRST_POLICY, _QUEUES_A_POLICY = 10, 40
+
+
 class Grant:
-    """A policy of its own, so that its cdk-nag exception covers none of the grantee's others."""
+    """Policies of its own, so that its cdk-nag exception covers none of the grantee's others."""
 
     def __init__(
         self, receiver: "VotinovaReceiver", grantee: iam.IGrantable, operate: bool
     ) -> None:
-        identity: Any = grantee.grant_principal
-        require(hasattr(identity, "attach_inline_policy"), "Grant to a role, a user or a group.")
+        self._identity: Any = getattr(grantee, "grant_principal", None)
+        require(
+            hasattr(self._identity, "add_managed_policy"), "Grant to a role, a user or a group."
+        )
         self._stack, self._operate = Stack.of(receiver), operate
-        scope, id = place_beside(identity, f"{receiver.name}-{'Operate' if operate else 'Read'}")
-        existing = scope.node.try_find_child(id)
-        policy = existing if isinstance(existing, iam.Policy) else iam.Policy(scope, id)
-        self.policy = policy
-        identity.attach_inline_policy(policy)
+        self._name = f"{receiver.name}-{'Operate' if operate else 'Read'}"
+        self._queues: set[str] = set()
+        self._queue_statements: dict[int, iam.PolicyStatement] = {}
+        self.policy = policy = self._policy(1)
 
         table, secret, bus = receiver.table, receiver.secret, receiver.bus
         indexes = [f"{table.table_arn}/index/{index}" for index in INDEXES]
@@ -52,14 +58,38 @@ class Grant:
             allow_keys(policy, receiver.encryption_key, secret.encryption_key)
 
     def add_dead_letters(self, queue_name: str) -> None:
-        verbs = ["GetQueueAttributes", "GetQueueUrl"]
-        if self._operate:
-            verbs += ["ChangeMessageVisibility", "DeleteMessage", "ReceiveMessage"]
         arn = self._stack.format_arn(service="sqs", resource=queue_name)
-        allow(self.policy, [f"sqs:{verb}" for verb in verbs], arn)
+        number = 2 + (len(self._queues) - _QUEUES_IN_FIRST_POLICY) // _QUEUES_A_POLICY
+        self._queues.add(queue_name)
+        if number not in self._queue_statements:
+            verbs = ["GetQueueAttributes", "GetQueueUrl"]
+            if self._operate:
+                verbs += ["ChangeMessageVisibility", "DeleteMessage", "ReceiveMessage"]
+            statement = iam.PolicyStatement(actions=[f"sqs:{verb}" for verb in verbs])
+            self._policy(number).add_statements(statement)
+            self._queue_statements[number] = statement
+        self._queue_statements[number].add_resources(arn)
+
+    def _policy(self, number: int) -> iam.ManagedPolicy:
+        identity = self._identity
+        scope, id = place_beside(identity, f"{self._name}-{number}")
+        if isinstance(existing := scope.node.try_find_child(id), iam.ManagedPolicy):
+            return existing
+        policy = iam.ManagedPolicy(scope, id)
+        # The policy names the identity. The other way round, a key that names the identity would
+        # close a cycle.
+        if isinstance(identity, iam.Role):
+            policy.attach_to_role(identity)
+        elif hasattr(identity, "user_name"):
+            policy.attach_to_user(identity)
+        elif hasattr(identity, "group_name"):
+            policy.attach_to_group(identity)
+        else:  # an imported role knows whether CDK may change it
+            identity.add_managed_policy(policy)
+        return policy
 
 
-def _allow_finding(policy: iam.Policy, stack: Stack) -> None:
+def _allow_finding(policy: iam.ManagedPolicy, stack: Stack) -> None:
     # A nested stack's name is made up at deploy, and starts with its parent's.
     name = top_stack(stack).stack_name + ("-*" if stack.nested else "")
     arn = stack.format_arn(service="cloudformation", resource="stack", resource_name=f"{name}/*")

@@ -3,7 +3,8 @@
 import hashlib
 import re
 
-from aws_cdk import Stack
+from aws_cdk import ArnFormat, Stack
+from aws_cdk import aws_logs as logs
 from constructs import IConstruct
 
 
@@ -32,3 +33,13 @@ def shorten(name: str, longest: int) -> str:
     if len(name) <= longest:
         return name
     return f"{name[: longest - 9]}-{hashlib.sha256(name.encode()).hexdigest()[:8]}"
+
+
+def plain_arn(log_group: logs.ILogGroup) -> str:
+    """Without the ":*" that IAM wants and a log's senders don't."""
+    return Stack.of(log_group).format_arn(
+        service="logs",
+        resource="log-group",
+        resource_name=log_group.log_group_name,
+        arn_format=ArnFormat.COLON_RESOURCE_NAME,
+    )

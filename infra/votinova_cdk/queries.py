@@ -3,14 +3,16 @@
 from aws_cdk import aws_logs as logs
 from constructs import Construct
 
+# `source` is quoted, because it is also a command of the query language.
 _STORY = """\
-fields @timestamp, message, status, outcome, reason, state, error, request_id, source, `detail-type`
+fields @timestamp, message, status, outcome, reason, state, error, request_id,
+`source`, `detail-type`
 | filter delivery_id = 'PASTE_ID' or detail.metadata.delivery_id = 'PASTE_ID'
 | sort @timestamp asc"""
 
 _TIMELINE = """\
 fields detail.metadata.received_at, `detail-type`, detail.metadata.delivery_id
-| filter detail.data.session_id = 'PASTE_ID' and source = 'votinova'
+| filter detail.data.session_id = 'PASTE_ID' and `source` = 'votinova'
 | sort detail.metadata.received_at asc"""
 
 _REFUSALS = """\

@@ -23,7 +23,9 @@ from . import functions, storage, targets
 from .alarms import Alarms, make_alarms, make_topic
 from .api import CustomDomain, make_api, make_domain
 from .dashboard import Board
+from .dead_letters import DeadLetters
 from .encryption import admit_services
+from .exports import keep_exported
 from .grants import Grant
 from .metrics import Metrics
 from .naming import path_name, shorten
@@ -31,7 +33,7 @@ from .policy import allow_keys
 from .queries import save_queries
 from .rules import make_event_log_rule
 from .subscription import Subscription, check_events
-from .validation import is_elsewhere, require, require_text, require_whole
+from .validation import require, require_resource, require_text, require_whole
 
 
 class VotinovaReceiver(Construct):
@@ -65,46 +67,73 @@ class VotinovaReceiver(Construct):
         self.retention_days, self.encryption_key = retention_days, encryption_key
 
         require_text(
-            "endpoint", self.endpoint, r"[A-Za-z0-9_.-]{1,100}", "1 to 100 of A-Za-z0-9_.-"
+            "endpoint",
+            self.endpoint,
+            r"[A-Za-z0-9_.-]{1,100}",
+            "1 to 100 of A-Za-z0-9_.-",
+            token=True,
         )
         require_whole("retention_days", retention_days, 7, 3650)
-        require_whole("throttle_rate", throttle_rate, 1, 100_000)
-        require_whole("throttle_burst", throttle_burst, 1, 100_000)
+        require_whole("throttle_rate", throttle_rate, 1, 100_000, token=True)
+        require_whole("throttle_burst", throttle_burst, 1, 100_000, token=True)
         require_whole("provisioned_concurrency", provisioned_concurrency, 0, 10_000)
         if silence_hours is not None:
             require_whole("silence_hours", silence_hours, 1, 168)  # an alarm sees a week at most
         if alarm_email is not None:
-            require_text("alarm_email", alarm_email, r"[^@\s,]+@[^@\s,]+\.[^@\s,]+", "one address")
+            require_text(
+                "alarm_email",
+                alarm_email,
+                r"[^@\s,]+@[^@\s,]+\.[^@\s,]+",
+                "one address",
+                token=True,
+            )
         require(
             isinstance(log_retention, logs.RetentionDays)
             and log_retention != logs.RetentionDays.INFINITE,
             "log_retention must be a RetentionDays other than INFINITE.",
         )
         require(
-            removal_policy in set(RemovalPolicy) - {RemovalPolicy.SNAPSHOT},
+            isinstance(removal_policy, RemovalPolicy) and removal_policy != RemovalPolicy.SNAPSHOT,
             "removal_policy must be a RemovalPolicy other than SNAPSHOT.",
         )
-        given = {"bus": bus, "secret": secret, "table": table, "encryption_key": encryption_key}
-        for name, resource in (given | {"alarm_topic": alarm_topic}).items():
-            require(
-                not (resource and is_elsewhere(resource, stack)),
-                f"{name} must be in the stack's account and region.",
-            )
+        for name, resource, kind in (
+            ("bus", bus, "bus"),
+            ("secret", secret, "secret"),
+            ("table", table, "table"),
+            ("encryption_key", encryption_key, "key"),
+            ("alarm_topic", alarm_topic, "topic"),
+        ):
+            if resource is not None:
+                require_resource(self, name, resource, kind)
         require(
             not secret or secret.secret_full_arn,
             "secret needs its whole ARN: import it with Secret.from_secret_complete_arn.",
         )
-        if domain:
-            domain.validate(stack)
+        if domain is not None:
+            require(
+                isinstance(domain, CustomDomain),
+                "domain must be a CustomDomain(name=..., certificate=...).",
+            )
+            domain.validate(self)
+        if removal_policy == RemovalPolicy.RETAIN:  # but a first deploy that fails leaves nothing
+            removal_policy = RemovalPolicy.RETAIN_ON_UPDATE_OR_DELETE
 
         if encryption_key:
             admit_services(self, encryption_key)
         # These and the API keep their ids for good: a new one means an empty ledger or a new URL.
         self.table = table or storage.make_table(self, encryption_key, removal_policy)
         self.secret = secret or storage.make_secret(self, encryption_key, removal_policy)
+        # A key can fail after PutEvents has succeeded, so this queue must not depend on it.
+        dropped = DeadLetters(self, "Dropped", key=None) if encryption_key else None
         self.bus = bus or events.EventBus(
-            self, "Bus", event_bus_name=self.name, kms_key=encryption_key
+            self,
+            "Bus",
+            event_bus_name=self.name,
+            kms_key=encryption_key,
+            dead_letter_queue=dropped.queue if dropped else None,
         )
+        if dropped and not bus:
+            dropped.admit(stack.format_arn(service="events", resource=f"event-bus/{self.name}"))
 
         def log_group(id: str, name: str | None = None) -> logs.LogGroup:
             return logs.LogGroup(
@@ -125,7 +154,7 @@ class VotinovaReceiver(Construct):
         )
         rule_name = shorten(f"{self.name}-EventLog", 64)
         self.event_log_rule = make_event_log_rule(
-            self, rule_name, self.endpoint, self.bus, self.event_log_group
+            self, rule_name, self.endpoint, self.bus, self.event_log_group, dropped
         )
 
         settings = Settings(
@@ -161,7 +190,9 @@ class VotinovaReceiver(Construct):
         self.alarm_topic = make_topic(self, alarm_topic, alarm_email, encryption_key)
         self._alarms = Alarms(f"{self.name}/", self.alarm_topic)
         metrics = Metrics(self.endpoint, self.api.api_id, self.bus.event_bus_name, rule_name)
-        self.alarms = make_alarms(self, self._alarms, metrics, silence_hours)
+        self.alarms = make_alarms(
+            self, self._alarms, metrics, silence_hours, dropped.name if dropped else None
+        )
         alarm_names = [self._alarms.prefix + name for name in self.alarms]
         self._board = Board(self, self.name, metrics, alarm_names)
         self.dashboard = self._board.dashboard
@@ -180,9 +211,26 @@ class VotinovaReceiver(Construct):
             event_log_rule=rule_name,
             alarm_topic_arn=self.alarm_topic.topic_arn,
             alarm_prefix=self._alarms.prefix,
+            alarms=list(self.alarms),
         )
         CfnOutput(
             self, "Manifest", description=OUTPUT_DESCRIPTION, value=json.dumps(vars(manifest))
+        )
+        keep_exported(
+            stack,
+            self.endpoint,
+            self.bus.event_bus_name,
+            self.bus.event_bus_arn,
+            self.alarm_topic.topic_arn,
+            self.table.table_arn,
+            self.secret.secret_arn,
+            self.receiver_log_group.log_group_arn,
+            self.event_log_group.log_group_arn,
+            *(
+                key.key_arn
+                for key in (encryption_key, self.table.encryption_key, self.secret.encryption_key)
+                if key
+            ),
         )
 
     def subscribe(
@@ -228,15 +276,15 @@ class VotinovaReceiver(Construct):
             grant.add_dead_letters(queue_name)
         return subscription
 
-    def grant_read(self, grantee: iam.IGrantable) -> iam.Policy:
+    def grant_read(self, grantee: iam.IGrantable) -> iam.ManagedPolicy:
         """Allow `status`, `deliveries list`, `deliveries show` and `tail`, but not the secret."""
         return self._grant(grantee, operate=False)
 
-    def grant_operate(self, grantee: iam.IGrantable) -> iam.Policy:
+    def grant_operate(self, grantee: iam.IGrantable) -> iam.ManagedPolicy:
         """Allow every command. That includes reading and replacing the secret."""
         return self._grant(grantee, operate=True)
 
-    def _grant(self, grantee: iam.IGrantable, operate: bool) -> iam.Policy:
+    def _grant(self, grantee: iam.IGrantable, operate: bool) -> iam.ManagedPolicy:
         self._grants.append(grant := Grant(self, grantee, operate))
         for subscription in self.subscriptions.values():
             grant.add_dead_letters(subscription.dead_letter_queue_name)

@@ -4,12 +4,14 @@ import json
 from typing import Any
 
 import jsii
-from aws_cdk import ArnFormat, Stack
 from aws_cdk import aws_events as events
 from aws_cdk import aws_logs as logs
 from constructs import Construct
 
 from votinova_receiver.envelope import everything_pattern
+
+from .dead_letters import DeadLetters
+from .naming import plain_arn
 
 
 @jsii.implements(events.IRuleTarget)
@@ -31,24 +33,30 @@ def make_rule(
     description: str,
     name: str | None = None,
 ) -> events.Rule:
-    rule = events.Rule(
+    return events.Rule(
         scope,
         id,
         rule_name=name,
         description=description,
         event_bus=bus,
-        event_pattern=events.EventPattern(detail=pattern["detail"]),
+        event_pattern=events.EventPattern(
+            source=events.Match.any_of(*pattern["source"]),
+            detail_type=events.Match.any_of(*types)
+            if (types := pattern.get("detail-type"))
+            else None,
+            detail=pattern["detail"],
+        ),
         targets=[_Target(target)],
     )
-    # EventPattern types source and detail-type as strings, which leaves no room for a prefix.
-    cfn_rule = rule.node.default_child
-    assert isinstance(cfn_rule, events.CfnRule)
-    cfn_rule.event_pattern = pattern
-    return rule
 
 
 def make_event_log_rule(
-    scope: Construct, name: str, endpoint: str, bus: events.IEventBus, log_group: logs.LogGroup
+    scope: Construct,
+    name: str,
+    endpoint: str,
+    bus: events.IEventBus,
+    log_group: logs.LogGroup,
+    dropped: DeadLetters | None,
 ) -> events.Rule:
     """CDK's log-group target would add a custom resource, and a policy for each use."""
     services = ["events.amazonaws.com", "delivery.logs.amazonaws.com"]
@@ -64,20 +72,17 @@ def make_event_log_rule(
         policy_name=name,
         policy_document=json.dumps({"Version": "2012-10-17", "Statement": [statement]}),
     )
-    arn = Stack.of(scope).format_arn(  # a target's ARN has no ":*"
-        service="logs",
-        resource="log-group",
-        resource_name=log_group.log_group_name,
-        arn_format=ArnFormat.COLON_RESOURCE_NAME,
-    )
+    letters = {"arn": dropped.queue.queue_arn} if dropped else None
     rule = make_rule(
         scope,
         "EventLogRule",
         bus,
         everything_pattern(endpoint),
-        events.RuleTargetConfig(arn=arn),
+        events.RuleTargetConfig(arn=plain_arn(log_group), dead_letter_config=letters),
         description=f"Logs all that {endpoint} publishes",
         name=name,
     )
     rule.node.add_dependency(policy)
+    if dropped:
+        dropped.admit(rule.rule_arn)
     return rule

@@ -2,11 +2,19 @@
 
 from typing import Any
 
-from aws_cdk import CfnOutput, Stack
+from aws_cdk import Aws, CfnCondition, CfnOutput, Fn, Stack, Token
+from aws_cdk.region_info import RegionInfo
 from constructs import Construct
 
 from . import context
 from .receiver import VotinovaReceiver
+
+_USUAL_CONSOLE = "console.aws.amazon.com"
+_CONSOLES = {
+    "aws-cn": "console.amazonaws.cn",
+    "aws-us-gov": "console.amazonaws-us-gov.com",
+    "aws-eusc": "console.amazonaws-eusc.eu",
+}
 
 
 class ReceiverStack(Stack):
@@ -21,7 +29,7 @@ class ReceiverStack(Stack):
             self, "Webhooks", **context.properties(self, values)
         )
 
-        console = f"https://console.aws.amazon.com/cloudwatch/home?region={self.region}"
+        console = f"https://{self._console_host()}/cloudwatch/home?region={self.region}"
         outputs = {
             "WebhookUrl": receiver.url,
             "EventBusName": receiver.bus.event_bus_name,
@@ -35,3 +43,13 @@ class ReceiverStack(Stack):
             outputs["DomainTarget"] = receiver.domain.regional_domain_name
         for name, value in outputs.items():
             CfnOutput(self, name, value=value)
+
+    def _console_host(self) -> str:
+        if not Token.is_unresolved(self.region):
+            return _CONSOLES.get(RegionInfo.get(self.region).partition or "", _USUAL_CONSOLE)
+        host = _USUAL_CONSOLE
+        for partition, its_host in _CONSOLES.items():
+            here = Fn.condition_equals(Aws.PARTITION, partition)
+            condition = CfnCondition(self, f"InPartition-{partition}", expression=here)
+            host = Fn.condition_if(condition.logical_id, its_host, host).to_string()
+        return host

@@ -1,6 +1,6 @@
 """One subscription: a rule, its retries, a dead-letter queue and an alarm on that."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import TYPE_CHECKING, cast
 
 from aws_cdk import Stack
@@ -30,10 +30,12 @@ _RETRIES = events.CfnRule.RetryPolicyProperty(  # the most that EventBridge offe
 
 def check_events(known: Sequence[str], new: Sequence[str]) -> list[str]:
     require(
-        not isinstance(known, str) and not isinstance(new, str) and (known or new),
+        all(isinstance(each, Collection) and not isinstance(each, str) for each in (known, new))
+        and (known or new),
         'events must be a list with at least one entry, such as ["session.*"].',
     )
     for name in known:
+        require_text("An entry of events", name, r"(?s).*", "a type or family")
         require(
             name in SELECTORS,
             f"Votinova has no event {name!r}. Did you mean {nearest(str(name))!r}? "
@@ -78,7 +80,9 @@ class Subscription(Construct):
         # and a new topic policy would replace the default one.
         self.role = iam.Role(self, "Role", assumed_by=iam.ServicePrincipal("events.amazonaws.com"))
         allow(self.role, [delivery.action], delivery.arn)
-        allow_keys(self.role, delivery.key)
+        # AWS doesn't say whether a dead letter is sent with this role or under the queue's policy.
+        allow(self.role, ["sqs:SendMessage"], letters.queue.queue_arn)
+        allow_keys(self.role, delivery.key, key)
 
         group = events.CfnRule.SqsParametersProperty(message_group_id=name)
         config = events.RuleTargetConfig(
@@ -93,7 +97,7 @@ class Subscription(Construct):
         description = f"Subscription {name} of {receiver.endpoint}"
         self.rule = make_rule(self, "Rule", receiver.bus, pattern, config, description=description)
         self.rule.node.add_dependency(self.role)  # a permission error skips the retries
-        letters.admit(self.rule)
+        letters.admit(self.rule.rule_arn)
 
         # The suffix keeps the name free while a subscription moves from one stack to another.
         title = f"DeadLetters/{name}/{self.node.addr[-6:]}"

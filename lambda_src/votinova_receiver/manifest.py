@@ -1,8 +1,11 @@
 """How the construct tells the command line where its resources are: one stack output."""
 
 import json
+from collections.abc import Sequence
 from dataclasses import dataclass, fields
 from typing import Self
+
+from .errors import VotinovaError
 
 OUTPUT_DESCRIPTION = "Resources of a Votinova receiver, for the votinova-receiver command"
 DEFAULT_STACK = "VotinovaReceiver"
@@ -21,8 +24,24 @@ class Manifest:
     event_log_rule: str
     alarm_topic_arn: str
     alarm_prefix: str
+    # Each later field needs a default that is right for the stacks that were deployed without it.
+    alarms: Sequence[str] = (
+        "DeliveriesFailing",
+        "DeliveryStuck",
+        "DeliveriesHeld",
+        "SweeperNotRunning",
+        "EventsNotOnBus",
+    )
 
     @classmethod
     def parse(cls, output: str) -> Self:
-        values = json.loads(output)
-        return cls(**{field.name: values[field.name] for field in fields(cls)})
+        known = {field.name for field in fields(cls)}
+        try:
+            return cls(
+                **{name: value for name, value in json.loads(output).items() if name in known}
+            )
+        except (TypeError, ValueError, AttributeError):
+            raise VotinovaError(
+                "The stack was deployed by another version than this command's, and its manifest "
+                "can't be read. Run `cdk deploy` with this version first."
+            ) from None

@@ -104,3 +104,15 @@ def allowed(policy):
         for action in actions if statement["Effect"] == "Allow" else ():
             grants.setdefault(action, set()).update(map(flat, arns))
     return grants
+
+
+def granted(document, grantee):
+    """What all the policies of a grant allow."""
+    policies = resources(document, "IAM::ManagedPolicy").items()
+    statements = [
+        statement
+        for name, policy in policies
+        if name.startswith(grantee)
+        for statement in policy["PolicyDocument"]["Statement"]
+    ]
+    return allowed({"PolicyDocument": {"Statement": statements}})

@@ -8,6 +8,7 @@ import botocore
 import pytest
 
 from tests.rig import ROOT
+from votinova_cdk import asset as builder
 from votinova_receiver.settings import Settings
 
 
@@ -50,3 +51,13 @@ def test_both_handlers_import_with_nothing_but_the_runtimes_boto3(asset, tmp_pat
     )
     line, status = printed.splitlines()
     assert (json.loads(line)["reason"], status) == ("malformed_signature", "401")
+
+
+def test_a_later_layers_file_wins_over_our_bytecode(tmp_path, monkeypatch):
+    """Lambda unpacks layers over each other, which leaves our bytecode beside their source."""
+    monkeypatch.setattr(builder, "_RUNTIME_TAG", sys.implementation.cache_tag)
+    layer = builder._build.__wrapped__()[0] / "python"
+    assert list(layer.glob("__pycache__/typing_extensions.*.pyc"))
+    (layer / "typing_extensions.py").write_text("print('theirs')")
+    code = f"import sys; sys.path.insert(0, {str(layer)!r}); import typing_extensions"
+    assert subprocess.check_output([sys.executable, "-BIS", "-c", code], text=True) == "theirs\n"

@@ -6,7 +6,7 @@ from collections import defaultdict
 
 import pytest
 
-from tests.cdk.synth import default_stack, flat, only, resources, template
+from tests.cdk.synth import EVERY_SETTING, default_stack, flat, only, resources, template
 from tests.rig import body_of
 from votinova_receiver.contract import CATALOGUE
 from votinova_receiver.telemetry import NAMESPACE
@@ -126,7 +126,7 @@ def test_every_field_of_a_saved_query_is_in_its_log_groups(document, rig):
         present = {path for log in logs for line in log for path in paths(line)}
         text = re.sub(r"'.*?'|@\w+", "", query["QueryString"])
         assert set(re.findall(r"[a-z][\w.-]*", text)) - language <= present
-        for name, value in re.findall(r"(\w+) = '([a-z]+)'", query["QueryString"]):
+        for name, value in re.findall(r"(\w+)`? = '([a-z]+)'", query["QueryString"]):
             assert any(line.get(name) == value for log in logs for line in log)
 
 
@@ -196,3 +196,61 @@ def test_the_dashboard_asks_its_questions_in_order_and_no_widgets_overlap(docume
     assert len(cells) == len(set(cells))
     names = [alarm["AlarmName"] for alarm in resources(document, "CloudWatch::Alarm").values()]
     assert [arn.partition(":alarm:")[2] for arn in shown[1]["properties"]["alarms"]] == names
+
+
+def evaluate(alarm, **series):
+    """One period of a math alarm, reading nothing into a metric that has no data point."""
+    [expression] = (each["Expression"] for each in alarm["Metrics"] if "Expression" in each)
+    names = dict.fromkeys(each["Id"] for each in alarm["Metrics"]) | series
+
+    def total(values):
+        present = [value for value in values if value is not None]
+        return sum(present) if present else None
+
+    functions = {"SUM": total, "IF": lambda test, yes, no: yes if test else no}
+    try:
+        return eval(expression.replace(" AND ", " and "), functions | names) >= alarm["Threshold"]
+    except TypeError:  # no data point
+        return alarm["TreatMissingData"] == "breaching"
+
+
+def test_no_alarm_fires_only_because_its_metric_is_new(document):
+    for alarm in resources(document, "CloudWatch::Alarm").values():
+        if alarm["TreatMissingData"] == "breaching":
+            window = alarm["Period"] * alarm["EvaluationPeriods"] / 60
+            assert alarm["WarmUpConfiguration"]["WarmUpPeriodDurationInMinutes"] > window
+    silence = only(document, "CloudWatch::Alarm", "WebhooksSilence")
+    assert not evaluate(silence)
+    assert not evaluate(silence, sweeps=3)
+
+
+def test_math_alarms_work_on_metrics_that_were_never_published(document):
+    silence = only(document, "CloudWatch::Alarm", "WebhooksSilence")
+    assert evaluate(silence, sweeps=60)
+    assert not evaluate(silence, sweeps=60, delivered=1)
+    vanishing = only(document, "CloudWatch::Alarm", "WebhooksEventsNotOnBus")
+    assert evaluate(vanishing, published=3)
+    assert evaluate(vanishing, gone=5)
+    assert not evaluate(vanishing, published=3, matched=2)
+    assert not evaluate(vanishing, matched=1)
+    assert not evaluate(vanishing)
+
+
+def test_a_query_quotes_the_field_that_is_also_a_command(document):
+    for query in resources(document, "Logs::QueryDefinition").values():
+        assert not re.search(r"(?<!`)\bsource\b", query["QueryString"])
+
+
+def test_what_a_failing_customer_key_drops_raises_an_alarm():
+    document = template(default_stack(kmsKeyArn=EVERY_SETTING["kmsKeyArn"]))
+    [(queue_id, queue)] = resources(document, "SQS::Queue").items()
+    assert "KmsMasterKeyId" not in queue  # or the same failure would drop the letter
+    [target] = only(document, "Events::Rule", "WebhooksEventLog")["Targets"]
+    for sender in (only(document, "Events::EventBus"), target):
+        assert flat(sender["DeadLetterConfig"]["Arn"]) == f"<{queue_id}>"
+    admitted = json.dumps(only(document, "SQS::QueuePolicy"))
+    assert "event-bus/VotinovaReceiver-Webhooks" in admitted
+    assert "WebhooksEventLogRule" in admitted
+    alarm = only(document, "CloudWatch::Alarm", "WebhooksEventsDropped")
+    assert alarm["Dimensions"] == [{"Name": "QueueName", "Value": queue["QueueName"]}]
+    assert "replay" in alarm["AlarmDescription"]

@@ -1,13 +1,20 @@
+import json
+import re
+
 import pytest
-from aws_cdk import App, NestedStack, RemovalPolicy, Stack
+from aws_cdk import App, CfnParameter, NestedStack, RemovalPolicy, Stack
+from aws_cdk import aws_certificatemanager as acm
+from aws_cdk import aws_dynamodb as dynamodb
 from aws_cdk import aws_events as events
 from aws_cdk import aws_logs as logs
 from aws_cdk import aws_secretsmanager as secretsmanager
+from aws_cdk import aws_ssm as ssm
 
 from tests.cdk.synth import (
     ENV,
     EVERY_SETTING,
     EXISTING,
+    FLAGS,
     allowed,
     default_stack,
     flat,
@@ -16,13 +23,14 @@ from tests.cdk.synth import (
     resources,
     template,
 )
-from votinova_cdk import ConfigurationError, ReceiverStack, VotinovaReceiver
+from votinova_cdk import ConfigurationError, CustomDomain, ReceiverStack, VotinovaReceiver
 from votinova_receiver import rows
 from votinova_receiver.settings import Settings
 
 # Changing one of these gives users a new URL, an empty ledger or no secret.
 API, TABLE = "WebhooksApiA28DB082", "WebhooksLedgerC4BF4E27"
 SECRET, BUS = "WebhooksSecret2682328B", "WebhooksBus3D496B3D"
+FAR_TABLE = "arn:aws:dynamodb:us-east-1:111111111111:table/far"
 
 
 @pytest.mark.parametrize("settings", [{}, EVERY_SETTING], ids=["default", "every setting"])
@@ -39,13 +47,24 @@ def test_what_users_keep_has_pinned_ids_and_the_secret_no_value(settings):
 
 
 def test_only_the_table_and_the_secret_are_retained_and_neither_is_named(default):
-    kept = {n: e for n, e in default["Resources"].items() if e.get("DeletionPolicy") == "Retain"}
+    kept = {
+        n: e for n, e in default["Resources"].items() if "Retain" in e.get("DeletionPolicy", "")
+    }
     assert kept.keys() == {TABLE, SECRET}
     assert not any({"Name", "TableName"} & each["Properties"].keys() for each in kept.values())
 
 
+@pytest.mark.parametrize("settings", [{}, {"removalPolicy": "retain"}])
+def test_a_first_deploy_that_fails_leaves_nothing(settings):
+    document = template(default_stack(**settings))
+    for name in (TABLE, SECRET):
+        kept = document["Resources"][name]
+        assert kept["DeletionPolicy"] == "RetainExceptOnCreate"
+        assert kept["UpdateReplacePolicy"] == "Retain"
+
+
 def test_outputs(default):
-    assert {name for name in default["Outputs"] if "Manifest" not in name} == {
+    assert {name for name in default["Outputs"] if not re.search("Manifest|Exports", name)} == {
         *("WebhookUrl", "EventBusName", "EventBusArn", "SecretArn", "TableName"),
         *("DashboardUrl", "AlarmTopicArn"),
     }
@@ -175,9 +194,22 @@ def test_bad_properties_fail_at_synth():
     far = "arn:aws:events:us-east-1:111111111111:event-bus/far"
     bus = events.EventBus.from_event_bus_arn(stack, "Bus", far)
     secret = secretsmanager.Secret.from_secret_name_v2(stack, "Secret", "name")
-    for number, (properties, message) in enumerate(
+    number = CfnParameter(stack, "Number", type="Number").value_as_number
+    for position, (properties, message) in enumerate(
         [
             ({"bus": bus}, "bus must be in the stack's account and region"),
+            ({"table": dynamodb.Table.from_table_arn(stack, "Far", FAR_TABLE)}, "table must be in"),
+            ({"table": "name"}, r"table must be .*Table.from_table_name"),
+            ({"bus": "name"}, r"bus must be .*EventBus.from_event_bus_name"),
+            ({"secret": "arn"}, r"secret must be .*Secret.from_secret_complete_arn"),
+            ({"alarm_topic": bus}, r"alarm_topic must be .*Topic.from_topic_arn"),
+            ({"encryption_key": ""}, r"encryption_key must be .*Key.from_key_arn"),
+            ({"domain": "hooks.example.com"}, "domain must be a CustomDomain"),
+            ({"domain": CustomDomain(name="a.example.com", certificate="arn")}, "from_certificate"),
+            ({"removal_policy": []}, "RemovalPolicy"),
+            ({"retention_days": number}, "retention_days must be known at synth"),
+            ({"silence_hours": number}, "silence_hours must be known at synth"),
+            ({"provisioned_concurrency": number}, "provisioned_concurrency must be known at synth"),
             ({"secret": secret}, "whole ARN"),
             ({"retention_days": 7.5}, "whole number"),
             ({"log_retention": 30}, "RetentionDays"),
@@ -185,7 +217,64 @@ def test_bad_properties_fail_at_synth():
         ]
     ):
         with pytest.raises(ConfigurationError, match=message):
-            VotinovaReceiver(stack, f"Receiver{number}", **properties)
+            VotinovaReceiver(stack, f"Receiver{position}", **properties)
+
+
+def test_a_stack_without_a_region_checks_an_imported_arn_before_it_deploys():
+    stack = Stack(App(), "Shop")
+    VotinovaReceiver(stack, "Polls", table=dynamodb.Table.from_table_arn(stack, "Far", FAR_TABLE))
+    rules = template(stack)["Rules"].values()
+    asserted = [each["Assert"] for rule in rules for each in rule["Assertions"]]
+    assert {"Fn::Equals": [{"Ref": "AWS::Region"}, "us-east-1"]} in asserted
+    assert {"Fn::Equals": [{"Ref": "AWS::AccountId"}, "111111111111"]} in asserted
+
+
+def test_a_value_that_is_only_passed_on_may_be_a_token():
+    stack = Stack(App(), "Shop", env=ENV)
+    rate, name, host = (CfnParameter(stack, each) for each in ("Rate", "Name", "Host"))
+    rate.type = "Number"
+    certificate = acm.Certificate.from_certificate_arn(stack, "C", EVERY_SETTING["certificateArn"])
+    receiver = VotinovaReceiver(
+        stack,
+        "Polls",
+        endpoint=name.value_as_string,
+        alarm_email=ssm.StringParameter.value_for_string_parameter(stack, "/ops/email"),
+        throttle_rate=rate.value_as_number,
+        throttle_burst=rate.value_as_number,
+        domain=CustomDomain(name=host.value_as_string, certificate=certificate),
+    )
+    with pytest.raises(ConfigurationError, match="must be known at synth"):
+        receiver.subscribe("S", new_events=[name.value_as_string], target=receiver.bus)
+    document = template(stack)
+    assert "opsemail" in flat(only(document, "SNS::Subscription")["Endpoint"])
+    throttle = only(document, "ApiGatewayV2::Stage")["DefaultRouteSettings"]
+    assert [flat(each) for each in throttle.values()] == ["<Rate>"] * 2
+    [manifest] = (flat(e["Value"]) for n, e in document["Outputs"].items() if "Manifest" in n)
+    assert json.loads(manifest)["endpoint"] == "<Name>"
+    assert json.loads(manifest)["url"] == "https://<Host>/webhooks/votinova"
+    assert "Token[" not in json.dumps(document)
+
+
+@pytest.mark.parametrize(
+    ("region", "console"),
+    [
+        ("cn-north-1", "console.amazonaws.cn"),
+        ("us-gov-west-1", "console.amazonaws-us-gov.com"),
+        ("eu-west-1", "console.aws.amazon.com"),
+    ],
+)
+def test_nothing_assumes_the_commercial_partition(default, region, console):
+    stack = ReceiverStack(App(context=FLAGS), "Polls", env=ENV | {"region": region})
+    url = flat(template(stack)["Outputs"]["DashboardUrl"]["Value"])
+    assert url.startswith(f"https://{console}/cloudwatch/home?region={region}")
+    assert console in json.dumps(default["Outputs"]["DashboardUrl"])
+    assert "arn:aws:" not in json.dumps(default)
+    assert "@aws-cdk/core:target-partitions" not in FLAGS
+
+
+def test_the_access_log_is_named_as_api_gateway_documents_it(default):
+    arn = flat(only(default, "ApiGatewayV2::Stage")["AccessLogSettings"]["DestinationArn"])
+    assert re.fullmatch(r"arn:.*:log-group:<WebhooksAccessLog\w+>", arn)
 
 
 def test_two_receivers_share_a_stack_and_a_bus():

@@ -1,7 +1,11 @@
+import json
+import re
+
 import pytest
-from aws_cdk import Stack
+from aws_cdk import App, NestedStack, Stack
 from aws_cdk import aws_events as events
 from aws_cdk import aws_iam as iam
+from aws_cdk import aws_kms as kms
 from aws_cdk import aws_lambda as lambda_
 from aws_cdk import aws_lambda_destinations as destinations
 from aws_cdk import aws_sns as sns
@@ -15,6 +19,7 @@ from tests.cdk.synth import (
     consumer_environment,
     flat,
     function,
+    granted,
     only,
     own_stack,
     resources,
@@ -92,7 +97,12 @@ def test_what_a_target_refuses_lands_in_a_queue_with_an_alarm(kind):
     role = flat(target["RoleArn"])
     policies = resources(document, "IAM::Policy").values()
     [policy] = (each for each in policies if flat(each["Roles"][0]) == role)
-    assert allowed(policy) == {action: {flat(target["Arn"])}}
+    # AWS doesn't say whether a dead letter is sent with the role or under the queue's policy.
+    queue = flat(target["DeadLetterConfig"]["Arn"])
+    assert {(verb, arn) for verb, arns in allowed(policy).items() for arn in arns} == {
+        (action, flat(target["Arn"])),
+        ("sqs:SendMessage", queue),
+    }
     assert ("RetryPolicy" in target) == ("bus" not in kind)
 
     queue_id = target["DeadLetterConfig"]["Arn"]["Fn::GetAtt"][0]
@@ -131,6 +141,33 @@ def test_a_functions_own_failures_go_to_the_queue_that_its_subscriptions_share()
     assert (variables["VOTINOVA_SUBSCRIPTION"], variables["VOTINOVA_RETENTION_DAYS"]) == ("A", "30")
     assert "Idempotency" in flat(variables["VOTINOVA_IDEMPOTENCY_TABLE"])
     assert len(consumer["Layers"]) == 1
+
+
+def test_a_pattern_that_is_added_to_the_rule_is_merged():
+    stack, receiver = own_stack()
+    work = receiver.subscribe("Work", events=["session.*"], target=sqs.Queue(stack, "Queue"))
+    work.rule.add_event_pattern(detail={"data": {"session_id": ["s1"]}}, detail_type=["extra"])
+    assert rule_of(template(stack), "Work")[1]["EventPattern"] == {
+        "source": ["votinova", "votinova.replay.Work"],
+        "detail-type": [{"prefix": "session."}, "extra"],
+        "detail": {"metadata": {"endpoint": ["Shop-Polls"]}, "data": {"session_id": ["s1"]}},
+    }
+
+
+@pytest.mark.parametrize("nested", [False, True])
+def test_removing_the_last_user_in_another_stack_drops_no_export(nested):
+    def exports(with_users):
+        stack = Stack(App(), "Shop", env=ENV)
+        scope = NestedStack(stack, "Inner") if nested else stack
+        receiver = VotinovaReceiver(scope, "Polls", encryption_key=kms.Key(scope, "Key"))
+        if with_users:
+            other = Stack(stack.node.root, "Consumers", env=ENV)
+            receiver.subscribe("Work", events=["*"], target=function(other), consumer_api=True)
+            receiver.grant_operate(iam.User(other, "Operator"))
+        outputs = template(stack).get("Outputs", {}).values()
+        return {each["Export"]["Name"] for each in outputs if "Export" in each}
+
+    assert exports(with_users=True) == exports(with_users=False) != set()
 
 
 def test_a_function_forgets_nothing_when_its_subscriptions_change(rig, monkeypatch):
@@ -250,10 +287,43 @@ def test_grants_cover_subscriptions_made_before_and_after():
     receiver.grant_operate(iam.Role.from_role_name(stack, "Operator", "operators"))
     receiver.subscribe("After", events=["*"], target=function(stack))
     document = template(stack)
-    read, operate = (
-        allowed(only(document, "IAM::Policy", name)) for name in ("Reader", "Operator")
-    )
+    read, operate = (granted(document, name) for name in ("Reader", "Operator"))
     assert len(read["sqs:GetQueueAttributes"]) == len(operate["sqs:DeleteMessage"]) == 2
     assert "secretsmanager:GetSecretValue" in operate.keys() - read.keys()
     verbs = {action.partition(":")[2] for action in read}
     assert all(verb.startswith(("Describe", "Get", "List", "Query", "Filter")) for verb in verbs)
+
+
+@pytest.mark.parametrize("count", [1, 70])
+@pytest.mark.parametrize("kind", [iam.User, iam.Group])
+def test_a_grant_fits_iams_limits(kind, count):
+    stack, receiver = own_stack()
+    receiver.grant_operate(kind(stack, "Person"))
+    queue = sqs.Queue(stack, "Queue")
+    for number in range(count):
+        receiver.subscribe(f"{number:064}", events=["*"], target=queue)
+    document = template(stack)
+
+    def size(policy):  # no resolved reference is longer than this one
+        text = json.dumps(json.loads(json.dumps(policy["PolicyDocument"]), object_hook=flat))
+        text = re.sub(r"<(?!AWS)\w+>", "x" * 200, text)
+        return len(text.replace(" ", ""))
+
+    inline = [each for name, each in resources(document, "IAM::Policy").items() if "Person" in name]
+    assert sum(map(size, inline)) <= 2048
+    managed = resources(document, "IAM::ManagedPolicy").values()
+    assert 0 < len(managed) <= 3
+    assert all(size(each) <= 6144 and (each.get("Users") or each["Groups"]) for each in managed)
+    assert len(granted(document, "Person")["sqs:DeleteMessage"]) == count
+
+
+def test_a_grant_leaves_alone_a_role_that_cdk_may_not_change():
+    stack, receiver = own_stack()
+    receiver.grant_read(iam.Role.from_role_name(stack, "Frozen", "frozen", mutable=False))
+    receiver.grant_read(iam.Role.from_role_arn(stack, "Far", "arn:aws:iam::222222222222:role/far"))
+    receiver.grant_read(iam.Role.from_role_name(stack, "Ours", "ours"))
+    policies = resources(template(stack), "IAM::ManagedPolicy").values()
+    assert [each.get("Roles") for each in policies] == [None, None, ["ours"]]
+    for grantee in (iam.ServicePrincipal("ec2.amazonaws.com"), "operators"):
+        with pytest.raises(ConfigurationError, match="role, a user or a group"):
+            receiver.grant_read(grantee)

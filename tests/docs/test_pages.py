@@ -13,7 +13,17 @@ from aws_cdk import aws_kms as kms
 from aws_cdk import aws_sns as sns
 from aws_cdk import aws_sqs as sqs
 
-from tests.cdk.synth import ACCOUNT, REGION, allowed, flat, function, only, own_stack, template
+from tests.cdk.synth import (
+    ACCOUNT,
+    REGION,
+    allowed,
+    flat,
+    function,
+    granted,
+    only,
+    own_stack,
+    template,
+)
 from tests.docs.pages import PAGES, blocks, quoted, read, section, table
 from tests.rig import ROOT
 from votinova_cdk import VotinovaReceiver, context
@@ -83,6 +93,8 @@ def test_every_setting_answer_and_alarm_is_documented():
     assert all(f"{status} `{word}`" in answers for word, (status, _) in REFUSALS.items())
 
     _, receiver = own_stack(silence_hours=1)
+    key = kms.Key(receiver.node.scope, "Key")
+    receiver = VotinovaReceiver(receiver.node.scope, "All", silence_hours=1, encryption_key=key)
     sections = re.findall(r"(?m)^### (.*)", read("docs/runbook.md"))
     assert sections == [*receiver.alarms, "DeadLetters"]
 
@@ -108,8 +120,7 @@ def test_the_policies_are_what_the_grants_give(grant, policies):
     for text in blocks("docs/permissions.md", "json")[:policies]:
         text = re.sub(r"(\w+)_ARN", lambda found: flat(stack.resolve(arns[found[1]])), text)
         shown += json.loads(text)["Statement"]
-    given = only(template(stack), "IAM::Policy", "Person")
-    assert allowed({"PolicyDocument": {"Statement": shown}}) == allowed(given)
+    assert allowed({"PolicyDocument": {"Statement": shown}}) == granted(template(stack), "Person")
 
 
 def test_the_key_statements_are_what_the_construct_adds():
