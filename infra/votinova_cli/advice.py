@@ -1,11 +1,13 @@
 """Turns the errors that a user can fix into one line that says how."""
 
+import traceback
+
 from botocore import exceptions as boto
 
 from votinova_receiver.aws import error_code
 from votinova_receiver.errors import LedgerUnavailable, VotinovaError
 
-_SIGN_IN = "Sign in again (`aws sso login`, or fresh keys), or pass --profile."
+_SIGN_IN = "Sign in again (`aws login`, `aws sso login`, or fresh keys), or pass --profile."
 _EXPIRED = ("ExpiredToken", "ExpiredTokenException", "RequestExpired")
 _UNKNOWN_KEYS = (
     "InvalidClientTokenId",
@@ -40,9 +42,17 @@ def explain(error: BaseException) -> str | None:
             return f"{error}. Check --region and your network."
         case boto.ClientError():
             return explain_code(error_code(error), error.operation_name) or str(error)
+        case _ if _is_about_credentials(error):
+            return f"Your AWS credentials have expired or can't be loaded ({error}). {_SIGN_IN}"
         case boto.BotoCoreError():
             return str(error)
     return None
+
+
+def _is_about_credentials(error: BaseException) -> bool:
+    """botocore's providers let out errors of any type, at the first call or at a later refresh."""
+    frames = traceback.walk_tb(error.__traceback__)
+    return any(frame.f_globals.get("__name__") == "botocore.credentials" for frame, _ in frames)
 
 
 def explain_code(code: str, operation: str) -> str | None:

@@ -57,6 +57,14 @@ def test_revoking(cli, deployed, together):
     ("given", "cause"),
     [
         (b"\n", "No secret was given"),
+        (b"whsec_", "nothing after"),
+        (b"whsec_...", "nothing after"),
+        (b"whsec_****b6a7", "masked"),
+        (b"whsec_3f8a...b6a7", "masked"),
+        (b"whsec_xxxxxxxx", "placeholder"),
+        (b"whsec_local_development", "anyone can sign"),
+        (b'"whsec_0a1b2c3d4e5f6a7b",', "holds '\"'"),
+        (b"whsec_<secret>", "holds '<'"),
         (b"3f8a1c92", "doesn't start with whsec_"),
         (b"whsec_a\nwhsec_b", "second line"),
         ("whsec_a".encode("utf-16"), "not UTF-8"),
@@ -68,3 +76,9 @@ def test_a_doubtful_value_stores_nothing(cli, deployed, given, cause):
     assert done.code == 2
     assert cause in done.err
     assert stages(deployed) == {"AWSCURRENT": SECRET}
+
+
+def test_force_stores_an_unusual_key_but_never_one_that_the_receiver_ignores(cli, deployed):
+    assert cli("secret", "set", "--force", stdin=b"whsec_").code == 2
+    assert cli("secret", "set", "--force", stdin=b"whsec_a*b,c").code == 0
+    assert stages(deployed)["AWSCURRENT"] == "whsec_a*b,c"

@@ -22,7 +22,7 @@ def set_secret(
         ),
     ] = False,
     force: Annotated[
-        bool, typer.Option("--force", help="Store a value that doesn't start with whsec_.")
+        bool, typer.Option("--force", help="Store a value that doesn't look like Votinova's.")
     ] = False,
     as_json: o.Json = False,
     stack: o.Stack = None,

@@ -11,6 +11,7 @@ from votinova_receiver.rows import iso, millis
 
 from ..advice import Advice
 from ..inputs import decode
+from ..local import address
 from ..terminal import say, say_json
 from .deployment import Deployment
 
@@ -21,7 +22,7 @@ def run(deployment: Deployment, revoke_previous: bool, force: bool, as_json: boo
     current = read_key(client, arn, "AWSCURRENT")
     typed = _read()
     keeping = revoke_previous and current and not typed.strip()
-    value = current.secret if current and keeping else _check(parse_secret(typed), force)
+    value = current.secret if current and keeping else _check(typed, force)
 
     # Storing the same value again would push the real previous key out of its overlap.
     now, ends, changed = time.time(), None, False
@@ -59,17 +60,38 @@ def _read() -> str:
     return decode(sys.stdin.buffer.read(), "The secret")
 
 
-def _check(value: str, force: bool) -> str:
+def _check(typed: str, force: bool) -> str:
+    value = parse_secret(typed)
+    if not value and SECRET_PREFIX in typed and not typed.lstrip().startswith("{"):
+        raise Advice(
+            f"The secret has nothing after {SECRET_PREFIX} that could be a key, so nothing was "
+            "stored. Paste Votinova's whole value."
+        )
     if not value:
         raise Advice("No secret was given, so nothing was stored. Paste Votinova's whsec_ value.")
     if not re.fullmatch(r"[!-~]+", value):
         raise Advice(
             "The secret holds a space, a second line or a character outside ASCII, so nothing was "
-            "stored. Give the value alone, as UTF-8."
+            "stored. Give the value alone and unmasked, as UTF-8."
         )
-    if not value.startswith(SECRET_PREFIX) and not force:
+    if not force and (doubt := _doubt(value)):
         raise Advice(
-            f"The secret doesn't start with {SECRET_PREFIX}, which is part of the key, so nothing "
-            "was stored. Paste the whole value, or pass --force."
+            f"The secret {doubt}, so nothing was stored. Paste Votinova's whole value alone. If "
+            "that really is the key, pass --force."
         )
     return value
+
+
+def _doubt(value: str) -> str | None:
+    key = value.removeprefix(SECRET_PREFIX)
+    if value == address.SECRET:
+        return "is local mode's, with which anyone can sign"
+    if key == value:
+        return f"doesn't start with {SECRET_PREFIX}, which is part of the key"
+    if "**" in key or ".." in key:
+        return "looks masked or cut short"
+    if odd := re.search(r"[^A-Za-z0-9+/=_-]", key):
+        return f"holds {odd[0]!r}, as if it was copied with the text around it"
+    if len(set(key.lower())) == 1 or re.search(r"(?i)your.?(secret|key)", key):
+        return "looks like a placeholder"
+    return None
