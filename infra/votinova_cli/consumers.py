@@ -10,13 +10,12 @@ from collections.abc import Callable
 from contextlib import redirect_stdout
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
 
 from . import http
 from .advice import Advice
 from .terminal import tell
 
-Consumer = Callable[[dict[str, Any]], None]
+Consumer = Callable[[str], None]  # takes an event as JSON text
 
 
 @dataclass
@@ -40,9 +39,9 @@ def load(forward_to: str | None, handler: str | None) -> list[Consumer]:
 
 
 def _forwarder(url: str) -> Consumer:
-    def forward(event: dict[str, Any]) -> None:
+    def forward(event: str) -> None:
         try:
-            status = http.post(url, json.dumps(event).encode(), {}).status
+            status = http.post(url, event.encode(), {}).status
             tell(f"  forwarded: {status}", "dim" if 200 <= status < 300 else "red")
         except Advice as failure:
             tell(f"  not forwarded: {failure}", "red")
@@ -66,10 +65,10 @@ def _caller(name: str) -> Consumer:
     if not callable(function):
         raise Advice(f"--handler {name} is not a function.")
 
-    def call(event: dict[str, Any]) -> None:
+    def call(event: str) -> None:
         try:
             with redirect_stdout(sys.stderr):
-                function(event, LambdaContext())
+                function(json.loads(event), LambdaContext())
         except Exception:
             tell(f"  {name} failed:", "red")
             for line in traceback.format_exc().split("\n")[:-1]:

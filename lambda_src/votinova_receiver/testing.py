@@ -42,11 +42,16 @@ def make_sqs_batch(*events: Mapping[str, Any]) -> dict[str, Any]:
     return {"Records": records}
 
 
-def as_delivered(
+def as_delivered(entry: envelope.Entry, *where: str) -> dict[str, Any]:
+    event: dict[str, Any] = json.loads(as_delivered_text(entry, *where))
+    return event
+
+
+def as_delivered_text(
     entry: envelope.Entry, account: str = "123456789012", region: str = "us-east-1"
-) -> dict[str, Any]:
-    """Add the fields that EventBridge adds."""
-    return {
+) -> str:
+    """Add the fields that EventBridge adds, and leave the detail as it is."""
+    fields = {
         "version": "0",
         "id": str(uuid.uuid4()),
         "source": entry.source,
@@ -55,5 +60,5 @@ def as_delivered(
         "time": f"{datetime.now(UTC):%Y-%m-%dT%H:%M:%SZ}",
         "region": region,
         "resources": [],
-        "detail": json.loads(entry.detail),
     }
+    return f'{json.dumps(fields)[:-1]}, "detail": {entry.detail}}}'

@@ -11,8 +11,9 @@ from tests.rig import Rig
 from votinova_cli.local import gateway
 from votinova_cli.local.cloud import sandbox
 from votinova_cli.main import main
+from votinova_cli.operate.deployment import Deployment
 from votinova_receiver import envelope
-from votinova_receiver.manifest import OUTPUT_DESCRIPTION, Manifest
+from votinova_receiver.manifest import OUTPUT_DESCRIPTION
 
 
 class Run(NamedTuple):
@@ -56,8 +57,12 @@ class Deployed(Rig):
         target = {"Id": "log", "Arn": "arn:aws:logs:us-east-1:123456789012:log-group:events"}
         self.events.put_targets(Rule="local", EventBusName="local", Targets=[target])
         self.topic = self.sns.create_topic(Name="alarms")["TopicArn"]
+        self.add_alarm("DeliveriesFailing")
+
+    def add_alarm(self, name, **changes):
         self.cloudwatch.put_metric_alarm(
-            AlarmName="local/DeliveriesFailing",
+            **{"ActionsEnabled": True, "AlarmActions": [self.topic]} | changes,
+            AlarmName=f"local/{name}",
             AlarmDescription="Do this about it.",
             Namespace="n",
             MetricName="m",
@@ -68,13 +73,25 @@ class Deployed(Rig):
             ComparisonOperator="GreaterThanThreshold",
         )
 
-    def make_stack(self, name, *endpoints):
-        common = (self.url, "local", "local", self.settings.secret_arn, 30)
-        monitoring = ("receiver", "events", "local", self.topic, "local/")
+    def make_stack(self, name, *endpoints, without=None):
+        manifest = {
+            "url": self.url,
+            "bus": "local",
+            "table": "local",
+            "secret_arn": self.settings.secret_arn,
+            "retention_days": 30,
+            "receiver_log_group": "receiver",
+            "event_log_group": "events",
+            "event_log_rule": "local",
+            "alarm_topic_arn": self.topic,
+            "alarm_prefix": "local/",
+            "alarms": ["DeliveriesFailing"],
+        }
+        manifest.pop(without, None)
         outputs = {
             f"Manifest{number}": {
                 "Description": OUTPUT_DESCRIPTION,
-                "Value": json.dumps(vars(Manifest(endpoint, *common, *monitoring))),
+                "Value": json.dumps(manifest | {"endpoint": endpoint}),
             }
             for number, endpoint in enumerate(endpoints)
         }
@@ -91,13 +108,27 @@ class Deployed(Rig):
         return super().post(*arguments, **keywords)
 
     def ship_logs(self):
-        texts = ["START RequestId: Failed", *map(json.dumps, self.log)]
-        lines = [{"timestamp": int(time.time() * 1000), "message": text} for text in texts]
+        """One line a second, up to now."""
+        texts, self.log[:] = ["START RequestId: Failed", *map(json.dumps, self.log)], []
+        lines = [
+            {"timestamp": int(time.time() - len(texts) + number) * 1000, "message": text}
+            for number, text in enumerate(texts)
+        ]
         self.logs.put_log_events(logGroupName="receiver", logStreamName="all", logEvents=lines)
 
-    def add_subscription(self, name, *events):
+    def add_subscription(self, name, *events, **data):
         """Return the URLs of its target and of its dead-letter queue."""
-        queue = self.subscribe(name, envelope.subscription_pattern("local", name, events))
+        pattern = envelope.subscription_pattern("local", name, events)
+        if data:
+            pattern["detail"]["data"] = data
+        queue = self.subscribe(name, pattern)
+        self.events.put_rule(
+            Name=name,
+            EventBusName="local",
+            EventPattern=json.dumps(pattern),
+            Description=f"Subscription {name} of local",
+        )
+        self.add_alarm(f"DeadLetters/{name}/abc123")
         letters = self.sqs.create_queue(QueueName=f"{name}-letters")["QueueUrl"]
         arn = f"arn:aws:sqs:us-east-1:123456789012:{name}"
         target = {"Id": name, "Arn": arn, "DeadLetterConfig": {"Arn": f"{arn}-letters"}}
@@ -131,5 +162,26 @@ def break_call(monkeypatch):
             return real(client, operation, parameters)
 
         monkeypatch.setattr(BaseClient, "_make_api_call", call)
+
+    return install
+
+
+@pytest.fixture
+def skew_clock(monkeypatch):
+    """Sets this machine's clock off. moto's answers keep the right time, as AWS's would."""
+    real = time.time
+    return lambda seconds: monkeypatch.setattr(time, "time", lambda: real() + seconds)
+
+
+@pytest.fixture
+def use(deployed, monkeypatch):
+    real = Deployment.client
+
+    def install(rig):
+        clients = {"dynamodb": rig.table, "events": rig.bus}
+        monkeypatch.setattr(
+            Deployment, "client", lambda self, name: clients.get(name) or real(self, name)
+        )
+        return rig
 
     return install

@@ -3,6 +3,7 @@ import pytest
 from tests.memory_aws import error
 from tests.rig import body_of, ids
 from votinova_cli import terminal
+from votinova_cli.operate import bulk
 from votinova_receiver.rows import iso, millis
 
 CALLER = "arn:aws:sts::123456789012:user/moto"
@@ -182,3 +183,28 @@ def test_discard(cli, deployed, held):
     assert all(row.expires_at and CALLER in row.history[0] for row in deployed.rows("discarded"))
     assert deployed.post("garbled", b"?") == (200, "held")
     assert deployed.rows("held") == deployed.take_events() == []
+
+
+@pytest.mark.parametrize("command", ["deliveries discard", "deliveries release", "replay"])
+@pytest.mark.parametrize("age", [-700, 60], ids=["new", "late in the index"])
+def test_a_row_that_shows_up_after_the_count_is_left_alone(
+    cli, deployed, monkeypatch, command, age
+):
+    def arrive(name):
+        deployed.post(name, body_of("first", name=name))
+        deployed.post(name, body_of("conflict", name=name))
+
+    def meanwhile(question, yes):
+        deployed.now -= age
+        arrive("unconfirmed")
+
+    arrive("confirmed")
+    monkeypatch.setattr(bulk, "confirm", meanwhile)
+    done = cli(*command.split(), "--all", "--json")
+    assert [name.partition("~")[0] for name in done.column("id")] == ["confirmed"]
+
+
+@pytest.mark.parametrize("verb", ["discard", "release"])
+def test_it_says_that_it_only_settles_held_rows(cli, deployed, verb):
+    deployed.post("a", body_of("session.ended", session_id="s"))
+    assert "only settles held rows" in cli("deliveries", verb, "--session", "s").err

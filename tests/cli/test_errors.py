@@ -1,5 +1,8 @@
 """Finding the stack, and one line of advice when that or a later call fails."""
 
+import hashlib
+import json
+
 import pytest
 from botocore import exceptions
 
@@ -49,3 +52,46 @@ def test_someone_elses_stack_with_two_receivers(cli, deployed):
 def test_aws_errors(cli, deployed, break_call, operation, failure, fix):
     break_call(operation, failure)
     assert fix in advice(cli("deliveries", "list"))
+
+
+def test_a_profile_made_by_aws_login_works(cli, deployed, tmp_path, monkeypatch):
+    session = "arn:aws:iam::123456789012:user/someone"
+    (tmp_path / "config").write_text(f"[profile mine]\nlogin_session = {session}\n")
+    keys = {
+        "accessKeyId": "a",
+        "secretAccessKey": "s",
+        "sessionToken": "t",
+        "accountId": "123456789012",
+    }
+    token = dict.fromkeys(("refreshToken", "dpopKey", "clientId"), "unused")
+    token["accessToken"] = keys | {"expiresAt": "2999-01-01T00:00:00Z"}
+    (tmp_path / f"{hashlib.sha256(session.encode()).hexdigest()}.json").write_text(
+        json.dumps(token)
+    )
+    monkeypatch.setenv("AWS_CONFIG_FILE", str(tmp_path / "config"))
+    monkeypatch.setenv("AWS_LOGIN_CACHE_DIRECTORY", str(tmp_path))
+    done = cli("deliveries", "list", "--profile", "mine")
+    assert (done.code, done.err) == (0, "No deliveries match.\n")
+
+
+@pytest.mark.parametrize("expiry", ["2020-01-01T00:00:00Z", "not a date"])
+def test_exported_keys_that_have_expired(cli, monkeypatch, expiry):
+    monkeypatch.setenv("AWS_CREDENTIAL_EXPIRATION", expiry)
+    assert "Sign in again" in advice(cli("status"))
+
+
+@pytest.mark.parametrize("process", ["/nowhere/program", "echo not-json", "echo []"])
+def test_a_credential_process_that_fails(cli, tmp_path, monkeypatch, process):
+    (tmp_path / "config").write_text(f"[profile mine]\ncredential_process = {process}\n")
+    monkeypatch.setenv("AWS_CONFIG_FILE", str(tmp_path / "config"))
+    assert "Sign in again" in advice(cli("status", "--profile", "mine"))
+
+
+def test_a_manifest_that_lacks_a_field_says_to_deploy_first(cli, deployed):
+    deployed.make_stack("Older", "local", without="table")
+    assert "cdk deploy" in advice(cli("status", "--stack", "Older"))
+
+
+def test_a_stack_of_the_first_release_works(cli, deployed):
+    deployed.make_stack("Released", "local", without="alarms")
+    assert "SweeperNotRunning is missing" in cli("status", "--stack", "Released").out

@@ -23,20 +23,6 @@ def ledger(count):
     return rig
 
 
-@pytest.fixture
-def use(deployed, monkeypatch):
-    real = Deployment.client
-
-    def install(rig):
-        clients = {"dynamodb": rig.table, "events": rig.bus}
-        monkeypatch.setattr(
-            Deployment, "client", lambda self, name: clients.get(name) or real(self, name)
-        )
-        return rig
-
-    return install
-
-
 def test_list_pages_through_motos_index(cli, deployed):
     items = [item for item in ledger(ROWS).table.items.values() if "state" in item]
     for start in range(0, ROWS, 25):

@@ -6,6 +6,7 @@ from tests.memory_aws import error
 from tests.rig import DAY, body_of, ids
 from votinova_cli.consumers import LambdaContext
 from votinova_receiver import once
+from votinova_receiver.bus import Bus
 
 
 @pytest.fixture
@@ -122,3 +123,46 @@ def test_a_letter_stays_until_the_bus_has_it(cli, story, break_call):
     break_call("PutEvents", error("InternalFailure"))
     assert cli("redrive", "Work", "--yes").code == 1
     assert story.take_events(story.letters) == story.first[:1]
+
+
+def test_nothing_is_sent_to_a_rule_without_a_target(cli, story):
+    story.sqs.send_message(QueueUrl=story.letters, MessageBody=json.dumps(story.first[0]))
+    story.events.remove_targets(Rule="Work", EventBusName="local", Ids=["Work"])
+    for command in (("replay", "a", "--to", "Work"), ("redrive", "Work")):
+        done = cli(*command, "--yes")
+        assert (done.code, "has no target" in done.err) == (2, True)
+    assert story.take_events(story.letters) == story.first[:1]
+
+
+def test_what_a_rules_pattern_would_drop_isnt_counted_as_sent(cli, deployed):
+    queue, letters = deployed.add_subscription("One", "*", session_id=["s1"])
+    for session in ("s1", "s2"):
+        deployed.post(session, body_of("session.ended", session_id=session))
+    assert cli("replay", "--all", "--to", "One", "--yes", "--json").column("id") == ["s1"]
+    other = deployed.take_events()[1]
+    deployed.sqs.send_message(QueueUrl=letters, MessageBody=json.dumps(other))
+    assert cli("redrive", "One", "--yes").code == 1
+    assert deployed.take_events(letters) == [other]
+    assert ids(deployed.take_events(queue)) == ["s1", "s1"]
+
+
+def test_redrive_unwraps_letters_and_leaves_their_bodies_as_they_are(cli, story, monkeypatch):
+    body = '{ "event":"session.ended", "big":1e400, "n":1.10, "s":"\\u00e9\\ud800"}'
+    text = json.dumps(story.first[1] | {"detail": story.first[1]["detail"] | {"data": "BODY"}})
+    text = text.replace('"BODY"', body)
+    wrapped = [
+        text,
+        f'{{"requestContext": {{}}, "requestPayload": {text}}}',
+        json.dumps({"Type": "Notification", "Message": text}),
+        json.dumps({"body": text}),
+        json.dumps({"requestPayload": {"Records": [{"Sns": {"Message": text}}]}}),
+    ]
+    unusable = [json.dumps({"Records": [{"body": text}] * 2}), '{"Message": 5}', "[" * 9000]
+    for letter in (*unusable, *wrapped):
+        story.sqs.send_message(QueueUrl=story.letters, MessageBody=letter)
+    sent = []
+    monkeypatch.setattr(Bus, "put", lambda bus, entries: [sent.append(each) for each in entries])
+    done = cli("redrive", "Work", "--yes")
+    assert done.out == "Redriven 5 dead letters to Work; 3 failed.\n"
+    assert done.err.count("it stays queued") == 3
+    assert [each.detail.endswith(f'"data": {body}}}') for each in sent] == [True] * 5

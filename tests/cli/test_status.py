@@ -1,3 +1,7 @@
+import re
+
+import pytest
+
 from tests.memory_aws import error
 from tests.rig import body_of
 
@@ -62,7 +66,82 @@ def test_it_lists_the_refused_ids_that_never_arrived(cli, deployed):
     deployed.post("retried", body_of("report.ready"))
     deployed.ship_logs()
     assert cli("status", "--json").json[0]["never_arrived"] == ["lost", "[red]also-lost"]
-    assert "  lost\n  [red]also-lost\n" in cli("status").out
+    assert cli("status").code == 0
+
+
+def test_it_is_a_problem_when_votinovas_latest_deliveries_were_refused(cli, deployed):
+    deployed.post("fine")
+    deployed.post("[red]lost", secret="whsec_rotated")
+    deployed.post("test-mine")
+    deployed.ship_logs()
+    assert problems(cli("status", "--json")).keys() == {"Refused"}
+    shown = cli("status").out
+    assert re.search(r"\d{4}-\d\d-\d\dT\d\d:\d\d:\d\dZ +bad_signature +\[red\]lost\n", shown)
+
+
+def test_a_refusal_without_an_id_is_a_problem_too(cli, deployed):
+    deployed.post(None)
+    deployed.ship_logs()
+    assert "bad_delivery_id" in problems(cli("status", "--json"))["Refused"]["finding"]
+
+
+ON_BUS = {"EventBusName": "local"}
+
+
+def delete_the_rule(it):
+    it.events.remove_targets(Rule="Work", Ids=["Work"], **ON_BUS)
+    it.events.delete_rule(Name="Work", **ON_BUS)
+
+
+DAMAGE = {
+    "Work: *; its rule has no target": lambda it: it.events.remove_targets(
+        Rule="Work", Ids=["Work"], **ON_BUS
+    ),
+    "own has no target": lambda it: it.events.remove_targets(
+        Rule="local", Ids=["local", "log"], **ON_BUS
+    ),
+    "Work: its rule is gone": delete_the_rule,
+    "DeliveriesFailing is missing": lambda it: it.cloudwatch.delete_alarms(
+        AlarmNames=["local/DeliveriesFailing"]
+    ),
+    "DeadLetters/Work is missing": lambda it: it.cloudwatch.delete_alarms(
+        AlarmNames=["local/DeadLetters/Work/abc123"]
+    ),
+    "DeliveriesFailing tells no one": lambda it: it.add_alarm(
+        "DeliveriesFailing", ActionsEnabled=False
+    ),
+    "abc123 tells no one": lambda it: it.add_alarm("DeadLetters/Work/abc123", AlarmActions=[]),
+    "dead-letter queue is gone": lambda it: it.sqs.delete_queue(QueueUrl=it.letters),
+    "has no dead-letter queue": lambda it: it.events.put_targets(
+        Rule="Work",
+        Targets=[{"Id": "Work", "Arn": "arn:aws:sqs:us-east-1:123456789012:Work"}],
+        **ON_BUS,
+    ),
+    "deleted, so every delivery": lambda it: it.secrets.delete_secret(
+        SecretId="local", ForceDeleteWithoutRecovery=True
+    ),
+}
+
+
+@pytest.mark.parametrize("finding", DAMAGE)
+def test_what_was_removed_by_hand_is_a_problem(cli, deployed, finding):
+    _, deployed.letters = deployed.add_subscription("Work", "*")
+    DAMAGE[finding](deployed)
+    done = cli("status", "--json")
+    [problem] = problems(done).values()
+    assert (done.code, finding in problem["finding"], bool(problem["fix"])) == (1, True, True)
+
+
+def test_a_deleted_alarm_topic_is_a_problem(cli, deployed, break_call):
+    break_call("ListSubscriptionsByTopic", error("NotFound"))
+    assert problems(cli("status", "--json")).keys() == {"Alarm topic"}
+
+
+def test_a_slow_clock_here_doesnt_hide_a_stuck_row(cli, deployed, skew_clock):
+    with deployed.failing("PutEvents"):
+        deployed.post("stuck")
+    skew_clock(-3600)
+    assert "Pending" in problems(cli("status", "--json"))
 
 
 def test_a_probe_reaches_the_bus_but_no_subscriber_or_listing(cli, deployed):

@@ -1,11 +1,19 @@
+import base64
 import sys
+import time
 import types
 
 import pytest
 from botocore.exceptions import EndpointConnectionError
 
+from tests.memory_rig import MemoryRig
 from tests.rig import body_of
-from votinova_cli.operate import tail
+from votinova_cli.commands.options import Where
+from votinova_cli.local import gateway
+from votinova_cli.operate import settling, tail
+from votinova_cli.operate.bulk import Choice, Manner, Report
+from votinova_cli.operate.deployment import find
+from votinova_cli.operate.queries import Selection
 from votinova_receiver import once
 
 
@@ -31,6 +39,7 @@ def test_it_shows_each_new_row_once_even_one_that_shows_up_late(cli, deployed, b
         deployed.now -= 15
         deployed.post("straggler")
 
+    deployed.now = time.time()
     deployed.post("before")
     between_polls(
         lambda: deployed.post("a"), lambda: None, straggler, lambda: deployed.post("b", b"?")
@@ -64,3 +73,53 @@ def test_it_forwards_and_rides_out_a_network_failure(cli, deployed, between_poll
     assert "Trying again" in done.err
     assert "meanwhile" in done.out
     assert done.err.count("forwarded: 401") == 1
+
+
+@pytest.mark.parametrize("skew", [120, -120])
+def test_a_release_from_a_machine_whose_clock_is_off_hides_nothing(
+    cli, deployed, between_polls, skew_clock, monkeypatch, skew
+):
+    def release():
+        skew_clock(skew)
+        monkeypatch.setattr(Report, "add", lambda *arguments: None)
+        choice = Choice.parse(["a"], Selection(), False)
+        settling.run(
+            find(Where(None, None, None, None)), "release", choice, Manner(True, False, True)
+        )
+        skew_clock(0)
+
+    deployed.now = time.time() - 4
+    deployed.post("a"), deployed.post("a", body_of("conflict"))
+    between_polls(release, lambda: deployed.post("live"))
+    shown = cli("tail", "--json").column("delivery_id")
+    assert [name.partition("~")[0] for name in shown] == ["a", "live"]
+
+
+def test_a_row_from_the_future_hides_no_live_delivery(cli, deployed, between_polls):
+    def post_at(name, offset):
+        deployed.now = time.time() + offset
+        deployed.post(name)
+
+    between_polls(lambda: post_at("future", 120), lambda: post_at("live", 0))
+    assert sorted(cli("tail", "--json").column("delivery_id")) == ["future", "live"]
+
+
+def test_an_idle_poll_after_a_burst_reads_next_to_nothing(cli, between_polls, use):
+    rig = use(MemoryRig(time.time() - 3600))
+    reads = []
+    between_polls(lambda: rig.fill(3000), *[lambda: reads.append(rig.table.read)] * 2)
+    assert len(cli("tail", "--json").json) == 3000
+    assert reads[1] - reads[0] <= 8
+
+
+def test_a_forwarded_body_is_unchanged(cli, deployed, between_polls):
+    body, posted = b'{"event":"x", "big":1e400, "n":1.10}', []
+
+    def listener(event):
+        posted.append(base64.b64decode(event["body"]))
+        return {"statusCode": 200, "body": "{}"}
+
+    with gateway.serve(0, listener) as url:
+        between_polls(lambda: deployed.post("a", body))
+        cli("tail", "--forward-to", url)
+    assert body in posted[0]

@@ -3,6 +3,7 @@
 import json
 import threading
 import time
+from collections.abc import Callable
 from contextlib import suppress
 
 from votinova_receiver.keys import parse_secret
@@ -27,8 +28,8 @@ def run(port: int, secret: str, as_json: bool, forward_to: str | None, handler: 
     with sandbox(), suppress(KeyboardInterrupt):
         cloud = Cloud(secret, on_log)
         cloud.equip_consumer()
-        show: consumers.Consumer = say_json if as_json else _say_event
-        outlets = [show, *consumers.load(forward_to, handler)]
+        show: Callable[[Json], None] = say_json if as_json else _say_event
+        outlets = consumers.load(forward_to, handler)
         with gateway.serve(port, cloud.receive) as url:
             where = "" if port == address.PORT else f" --url {url}"
             own_secret = "" if secret == address.SECRET else " --secret YOUR_SECRET"
@@ -43,8 +44,9 @@ def run(port: int, secret: str, as_json: bool, forward_to: str | None, handler: 
                     cloud.sweep()
                     sweep_at = time.monotonic() + SWEEP_INTERVAL
                 for event in cloud.take_events():
+                    show(event)
                     for outlet in outlets:
-                        outlet(event)
+                        outlet(json.dumps(event))
 
 
 def _tell_log(line: Json) -> None:

@@ -1,20 +1,21 @@
 """The course of every command that changes many things: count, ask, do, report each failure."""
 
-import time
+import pickle
+import tempfile
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from itertools import islice
-from typing import NamedTuple, Self
+from typing import IO, NamedTuple, Self
 
 from votinova_receiver.bus import BATCH_ENTRIES
-from votinova_receiver.rows import Row, millis
+from votinova_receiver.rows import Row
 
 from ..advice import Advice, explain_code
 from ..terminal import confirm, count, progress, say, say_json, tell
 from .deployment import Deployment
 from .listing import Listing
-from .queries import Selection, named, newest, select
+from .queries import Selection, named, select
 
 
 class Manner(NamedTuple):
@@ -34,6 +35,7 @@ class Job(NamedTuple):
     past: str  # "replayed"
     noun: tuple[str, str]  # singular, plural
     aim: str = ""  # " to Sessions"
+    scope: str = ""  # said when there is nothing to do
 
 
 class Choice(NamedTuple):
@@ -62,7 +64,8 @@ class Report:
         deployment.announce()
         amount = f"{count(total, *self.job.noun)}{self.job.aim}"
         if self.manner.dry_run or not total:
-            tell(f"Would {self.job.verb} {amount}." if total else f"Nothing to {self.job.verb}.")
+            nothing = f"Nothing to {self.job.verb}. {self.job.scope}".strip()
+            tell(f"Would {self.job.verb} {amount}." if total else nothing)
             return False
         tell(f"About to {self.job.verb} {amount}.")
         confirm("Go ahead?", self.manner.yes)
@@ -101,27 +104,47 @@ def run_on_rows(
     act: Callable[[list[Row]], Iterable[Result]],
 ) -> bool:
     """Act on the chosen rows, oldest first. `obstacle` says why a row can't be acted on."""
-    # Deliveries that arrive after the count are not part of what the user agreed to.
-    last = newest(deployment.ledger)
-    end = max(millis(time.time()), last.entered_at if last else 0)
-    selection = replace(choice.selection, until=min(choice.selection.until, end))
-    by_id = _look_up(deployment, choice.ids, report, obstacle)
+    if choice.ids:
+        chosen: Iterable[Row] = _look_up(deployment, choice.ids, report, obstacle)
+    else:
+        chosen = select(deployment.ledger, choice.selection)
+    obstacles: Counter[str] = Counter()
+    with tempfile.TemporaryFile() as file:
+        ready = Snapshot(file)
+        for row in chosen:
+            if why := obstacle(row):
+                obstacles[why] += 1
+            else:
+                ready.add(row)
+        if report.manner.dry_run:
+            Listing(report.manner.as_json).show_all(iter(ready))
+        for why, number in obstacles.items():
+            tell(f"Leaving out {count(number, 'row')}: {why}.", "yellow")
 
-    def rows() -> Iterator[Row]:
-        return iter(by_id) if choice.ids else select(deployment.ledger, selection)
-
-    obstacles = Counter(map(obstacle, rows()))
-    total = obstacles.pop(None, 0)
-    ready = (row for row in rows() if not obstacle(row))
-    if report.manner.dry_run:
-        Listing(report.manner.as_json).show_all(ready)
-    for why, number in obstacles.items():
-        tell(f"Leaving out {count(number, 'row')}: {why}.", "yellow")
-
-    if report.approve(deployment, total):
-        batches = iter(lambda: list(islice(ready, BATCH_ENTRIES)), [])
-        report.follow(total, (result for batch in batches for result in act(batch)))
+        if report.approve(deployment, ready.size):
+            rows = iter(ready)
+            batches = iter(lambda: list(islice(rows, BATCH_ENTRIES)), [])
+            report.follow(ready.size, (result for batch in batches for result in act(batch)))
     return not report.failed
+
+
+class Snapshot:
+    """The rows that were counted, on disk so that memory stays flat.
+
+    A second look at the ledger could find rows that the user never agreed to.
+    """
+
+    def __init__(self, file: IO[bytes]) -> None:
+        self._file = file
+        self.size = 0
+
+    def add(self, row: Row) -> None:
+        pickle.dump(row, self._file)
+        self.size += 1
+
+    def __iter__(self) -> Iterator[Row]:
+        self._file.seek(0)
+        return (pickle.load(self._file) for _ in range(self.size))
 
 
 def _look_up(

@@ -19,6 +19,7 @@ from votinova_receiver.table import Table
 from ..advice import Advice
 from ..commands.options import Where
 from ..terminal import tell
+from .clock import AwsClock
 
 _PATIENCE = aws.Patience(connect=5, read=20, attempts=4)
 
@@ -30,6 +31,7 @@ class Deployment:
     account: str
     region: str
     manifest: Manifest
+    now: AwsClock
     _clients: dict[str, aws.Client] = field(default_factory=dict)
 
     def client(self, service: str) -> aws.Client:
@@ -79,6 +81,7 @@ def find(where: Where) -> Deployment:
     # The AWS CLI and CDK read AWS_REGION, and botocore doesn't.
     if region := where.region or os.environ.get("AWS_REGION"):
         session.set_config_variable("region", region)
+    clock = AwsClock(session)
     name = where.stack or DEFAULT_STACK
     cloudformation = aws.client(session, "cloudformation", _PATIENCE)
     region = cloudformation.meta.region_name
@@ -106,4 +109,4 @@ def find(where: Where) -> Deployment:
         names = ", ".join(sorted(manifest.endpoint for manifest in manifests))
         raise Advice(f"Pass --endpoint with one of the receivers in {name}: {names}.")
     account = stack["StackId"].split(":")[4]
-    return Deployment(session, stack["StackName"], account, region, chosen[0])
+    return Deployment(session, stack["StackName"], account, region, chosen[0], clock)

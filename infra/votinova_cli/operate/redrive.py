@@ -1,13 +1,10 @@
 """`redrive`: sends a subscription's dead letters to it again."""
 
-import json
-import time
 from collections.abc import Iterator
 from typing import Any
 
 from votinova_receiver import Event, NotAVotinovaEvent
 from votinova_receiver.envelope import REPLAY_SOURCE_PREFIX, Entry
-from votinova_receiver.event_types import selects
 from votinova_receiver.rows import delivery_key
 
 from ..advice import Advice
@@ -15,6 +12,7 @@ from ..terminal import say_json
 from . import actions, subscriptions
 from .bulk import Job, Manner, Report, Result, stop_if_locked_out
 from .deployment import Deployment
+from .letters import detail_of
 from .subscriptions import DeadLetters, Subscription
 
 HIDDEN_SECONDS = 300  # so that one run meets a letter once; what is left is handed back at the end
@@ -68,28 +66,25 @@ def _drain(
 
 def _redrive(deployment: Deployment, subscription: Subscription, letter: dict[str, Any]) -> Result:
     try:
-        content = json.loads(letter["Body"])
-        original = content.get("requestPayload", content)  # Lambda wraps what a function failed on
+        original, detail = detail_of(letter["Body"])
         event = Event.parse(original)
-    except (ValueError, AttributeError, NotAVotinovaEvent):
-        return Result(f"message {letter['MessageId']}", "not a Votinova event; it stays queued")
-    # Subscriptions of one function share a queue.
-    if event.endpoint != deployment.manifest.endpoint or not selects(
-        subscription.events, event.type
-    ):
-        return Result(event.delivery_id, "another subscription's; it stays queued")
+    except (ValueError, RecursionError, NotAVotinovaEvent) as error:
+        cause = error.__cause__ or error
+        return Result(
+            f"message {letter['MessageId']}", f"no Votinova event ({cause}); it stays queued"
+        )
 
     # No new replay id: the consumer never finished this event, and two copies must still act once.
-    detail = json.dumps(original["detail"], separators=(",", ":"), ensure_ascii=False)
-    detail = detail.encode(errors="backslashreplace").decode()
-    errors = deployment.bus.put(
-        [Entry(REPLAY_SOURCE_PREFIX + subscription.name, event.type, detail)]
-    )
+    entry = Entry(REPLAY_SOURCE_PREFIX + subscription.name, event.type, detail)
+    # Subscriptions of one function share a queue.
+    if event.endpoint != deployment.manifest.endpoint or not subscription.takes(entry, deployment):
+        return Result(event.delivery_id, "another subscription's; it stays queued")
+    errors = deployment.bus.put([entry])
     stop_if_locked_out(errors)
     if errors[0]:
         return Result(event.delivery_id, f"EventBridge answered {errors[0]}; it stays queued")
     key = delivery_key(event.delivery_id)
     actions.note(
-        deployment.ledger, key, "redriven", deployment.caller, time.time(), subscription.name
+        deployment.ledger, key, "redriven", deployment.caller, deployment.now(), subscription.name
     )
     return Result(event.delivery_id)

@@ -1,14 +1,12 @@
 """`replay`: publishes rows again, to everyone or to one subscription."""
 
 import os
-import time
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 
 from votinova_receiver import envelope
 from votinova_receiver.bus import BATCH_ENTRIES
 from votinova_receiver.errors import LedgerUnavailable
-from votinova_receiver.event_types import selects
 from votinova_receiver.rows import PROBE_TYPE, Row
 from votinova_receiver.sweeper import is_intact
 
@@ -25,17 +23,19 @@ def run(
     if given_id and to is None:
         raise Advice("--replay-id goes with --to.")
     deployment.require_bus()
-    events = ["*"] if to is None else subscriptions.require(deployment, to).events
+    subscription = None if to is None else subscriptions.require(deployment, to)
     replay_id = given_id or os.urandom(6).hex()
-    ledger, endpoint, now = deployment.ledger, deployment.manifest.endpoint, time.time()
+    ledger, endpoint, now = deployment.ledger, deployment.manifest.endpoint, deployment.now()
 
     def obstacle(row: Row) -> str | None:
         if row.state != "published":
             return f"{row.state}, and only what was published can be replayed"
         if row.event_type == PROBE_TYPE or not is_intact(row):
             return "a probe, or a damaged row"
-        if not selects(events, row.event_type):
-            return f"of a type that {to} doesn't subscribe to"
+        if subscription and not subscription.takes(
+            envelope.aimed_entry(row, endpoint, subscription.name, replay_id), deployment
+        ):
+            return f"not among the events that {to} subscribes to"
         if not to and ledger.expiry(row.published_at / 1000) < now:
             return "older than the retention, so consumers could act twice; use --to"
         return None
@@ -53,7 +53,7 @@ def run(
             if error:
                 return Result(row.ref, f"EventBridge answered {error}")
             try:
-                actions.note(ledger, row.key, "replayed", by, time.time(), to)
+                actions.note(ledger, row.key, "replayed", by, deployment.now(), to)
             except LedgerUnavailable as failure:
                 return Result(row.ref, f"replayed, but not recorded: {explain(failure)}")
             return Result(row.ref)

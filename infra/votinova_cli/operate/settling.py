@@ -1,6 +1,5 @@
 """`deliveries release` and `deliveries discard`."""
 
-import time
 from collections.abc import Iterator
 from dataclasses import replace
 
@@ -33,22 +32,27 @@ def run(deployment: Deployment, verb: str, choice: Choice, manner: Manner) -> bo
             except AlreadySettled as error:
                 yield Result(row.ref, str(error))
 
-    job = Job(verb, "released" if releasing else "discarded", ("held row", "held rows"))
+    scope = f"`{verb}` only settles held rows, and leaves pending and published ones as they are."
+    job = Job(
+        verb, "released" if releasing else "discarded", ("held row", "held rows"), scope=scope
+    )
     held = choice._replace(selection=replace(choice.selection, state="held"))
     return run_on_rows(deployment, held, Report(job, manner), obstacle, act)
 
 
 def _discard(deployment: Deployment, row: Row) -> Result:
-    actions.discard(deployment.ledger, row, deployment.caller, time.time())
+    actions.discard(deployment.ledger, row, deployment.caller, deployment.now())
     return Result(row.ref)
 
 
 def _release(deployment: Deployment, row: Row) -> Result:
-    fresh = actions.release(deployment.ledger, row, deployment.caller, time.time())
+    fresh = actions.release(deployment.ledger, row, deployment.caller, deployment.now())
     if fresh is None:
         return Result(row.ref, remark="a resend got in meanwhile, so it isn't published twice")
     endpoint = deployment.manifest.endpoint
-    [attempt] = Publisher(deployment.ledger, deployment.bus, endpoint, time.time).publish([fresh])
+    [attempt] = Publisher(deployment.ledger, deployment.bus, endpoint, deployment.now).publish(
+        [fresh]
+    )
     if attempt.state == "held":
         return Result(row.ref, f"EventBridge rejected it ({attempt.error})")
     if attempt.error:

@@ -2,6 +2,8 @@
 
 from rich.text import Text
 
+from votinova_receiver.rows import iso
+
 from ..terminal import STYLES, count, say, say_grid, say_json, text
 from . import checks
 from .deployment import Deployment
@@ -16,7 +18,7 @@ def run(deployment: Deployment, since: int, probe_wait: int | None, as_json: boo
     elif probe_wait is not None:
         deployment.announce()
 
-    groups = (checks.secret, checks.bus, checks.ledger, checks.alarms)
+    groups = (checks.secret, checks.ledger, checks.wiring)
     found = [check for group in groups for check in group(deployment)]
     refused, missing = checks.never_arrived(deployment, since)
     found.append(refused)
@@ -34,7 +36,8 @@ def run(deployment: Deployment, since: int, probe_wait: int | None, as_json: boo
                 "endpoint": manifest.endpoint,
                 "url": manifest.url,
                 "checks": [check._asdict() for check in found],
-                "never_arrived": missing,
+                "never_arrived": [each.id for each in missing],
+                "refusals": [each._asdict() | {"at": iso(each.at)} for each in missing],
             }
         )
         return not problems
@@ -43,8 +46,8 @@ def run(deployment: Deployment, since: int, probe_wait: int | None, as_json: boo
     say("")
     if missing:
         say("Refused, and never arrived:", "bold")
-        for delivery_id in missing:
-            say(f"  {delivery_id}")
+        for each in missing:
+            say(f"  {iso(each.at)[:19]}Z  {each.reason:<15}  {each.id}")
         say("")
     if problems:
         say(f"{count(problems, 'problem')}.", "bold red")

@@ -4,17 +4,28 @@ import json
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
-from votinova_receiver.envelope import REPLAY_SOURCE_PREFIX
+from votinova_receiver.envelope import REPLAY_SOURCE_PREFIX, Entry
+from votinova_receiver.testing import as_delivered
 
 from ..advice import Advice
 from .deployment import Deployment
+from .matching import matches
 
 
 class Subscription(NamedTuple):
     name: str
     rule: str
     enabled: bool
-    events: list[str]  # selectors, as in event_types
+    pattern: dict[str, Any]
+    from_cdk: bool  # then it should have a dead-letter queue and an alarm
+
+    @property
+    def events(self) -> list[str]:
+        return [_selector(each) for each in self.pattern.get("detail-type", ["*"])]
+
+    def takes(self, entry: Entry, deployment: Deployment) -> bool:
+        event = as_delivered(entry, deployment.account, deployment.region)
+        return matches(self.pattern, event)
 
 
 class DeadLetters(NamedTuple):
@@ -33,36 +44,46 @@ def among(all_rules: list[dict[str, Any]], endpoint: str) -> Iterator[Subscripti
         for source in pattern.get("source", ()):
             if str(source).startswith(REPLAY_SOURCE_PREFIX) and _admits(pattern, endpoint):
                 name = source.removeprefix(REPLAY_SOURCE_PREFIX)
-                events = [_selector(each) for each in pattern.get("detail-type", ["*"])]
-                yield Subscription(name, rule["Name"], rule["State"] != "DISABLED", events)
+                from_cdk = rule.get("Description") == f"Subscription {name} of {endpoint}"
+                yield Subscription(
+                    name, rule["Name"], rule["State"] != "DISABLED", pattern, from_cdk
+                )
 
 
 def _admits(pattern: dict[str, Any], endpoint: str) -> bool:
-    return endpoint in pattern.get("detail", {}).get("metadata", {}).get("endpoint", [endpoint])
+    wanted = pattern.get("detail", {}).get("metadata", {}).get("endpoint", [endpoint])
+    return matches({"endpoint": wanted}, {"endpoint": endpoint})
 
 
 def _selector(matcher: Any) -> str:
-    if isinstance(matcher, str):
-        return matcher
-    prefix = matcher.get("prefix")
-    return f"{prefix}*" if isinstance(prefix, str) else "*"  # the rule itself sorts out the rest
+    match matcher:
+        case str():
+            return matcher
+        case {"prefix": str(prefix)}:
+            return f"{prefix}*"
+    return json.dumps(matcher)
+
+
+def targets(deployment: Deployment, rule: str) -> list[dict[str, Any]]:
+    where = {"Rule": rule, "EventBusName": deployment.manifest.bus}
+    return list(deployment.each("events", "list_targets_by_rule", "Targets", **where))
 
 
 def require(deployment: Deployment, name: str) -> Subscription:
-    """An event aimed at a missing or disabled rule would vanish without an error."""
+    """An event vanishes without an error if its rule is missing, disabled or has no target."""
     found = {each.name: each for each in among(rules(deployment), deployment.manifest.endpoint)}
     if name not in found:
         raise Advice(f"No subscription {name}. There is: {', '.join(sorted(found)) or 'none'}.")
     if not found[name].enabled:
         raise Advice(f"The rule of {name}, {found[name].rule}, is disabled. Enable it first.")
+    if not targets(deployment, found[name].rule):
+        raise Advice(f"The rule of {name}, {found[name].rule}, has no target. Restore it first.")
     return found[name]
 
 
 def dead_letters(deployment: Deployment, subscription: Subscription) -> DeadLetters | None:
-    where = {"Rule": subscription.rule, "EventBusName": deployment.manifest.bus}
-    arns = deployment.each(
-        "events", "list_targets_by_rule", "Targets[].DeadLetterConfig.Arn", **where
-    )
+    configs = (each.get("DeadLetterConfig", {}) for each in targets(deployment, subscription.rule))
+    arns = (config["Arn"] for config in configs if "Arn" in config)
     if (arn := next(arns, None)) is None:
         return None
     *_, account, name = arn.split(":")

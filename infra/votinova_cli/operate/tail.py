@@ -2,7 +2,7 @@
 
 import os
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import replace
 
@@ -12,10 +12,10 @@ from votinova_receiver import envelope
 from votinova_receiver.consumer import records
 from votinova_receiver.errors import LedgerUnavailable
 from votinova_receiver.ledger import Ledger
-from votinova_receiver.rows import Row, RowKey
+from votinova_receiver.rows import Row, RowKey, millis
 from votinova_receiver.settings import RECEIVER_LEASE
 from votinova_receiver.sweeper import is_intact
-from votinova_receiver.testing import as_delivered
+from votinova_receiver.testing import as_delivered_text
 
 from .. import consumers
 from ..terminal import tell
@@ -29,33 +29,39 @@ OVERLAP_MS = RECEIVER_LEASE * 1000
 
 
 class Follower:
-    """Gives each row once. It keeps time by the rows, since this machine's clock may be off."""
+    """Gives each row once. It keeps time by AWS's clock, since this machine's may be off."""
 
-    def __init__(self, ledger: Ledger, selection: Selection) -> None:
+    def __init__(self, ledger: Ledger, selection: Selection, now: Callable[[], float]) -> None:
         self._ledger = ledger
         self._selection = selection
+        self._now = now
         self._cursor = selection.since
-        self._seen: dict[RowKey, int] = {}
+        self._seen: dict[tuple[RowKey, int], None] = {}  # an ordered set; a release re-enters a row
         if not selection.since and (last := newest(ledger)):
-            self._cursor = last.entered_at - OVERLAP_MS
+            self._cursor = min(last.entered_at + 1, self._settled())
             for _ in self.poll():
                 pass
 
     def poll(self) -> Iterator[Row]:
-        # Fixing the end first keeps a slow consumer from running ahead of a shard already read.
+        # Fixing the ends first keeps a slow consumer from running ahead of a shard already read.
+        settled = self._settled()
         if (last := newest(self._ledger)) is None:
             return
         window = replace(self._selection, since=self._cursor, until=last.entered_at)
         for row in select(self._ledger, window):
-            if row.key not in self._seen:
-                self._seen[row.key] = row.entered_at
+            if (row.key, row.entered_at) not in self._seen:
+                self._seen[row.key, row.entered_at] = None
                 yield row
-                self._advance(row.entered_at)
-        self._advance(last.entered_at)
+                self._advance(min(row.entered_at, settled))
+        self._advance(min(last.entered_at + 1, settled))
+
+    def _settled(self) -> int:
+        """No row from before this time is still to show up."""
+        return millis(self._now()) - OVERLAP_MS
 
     def _advance(self, reached: int) -> None:
-        self._cursor = max(self._cursor, reached - OVERLAP_MS)
-        while self._seen and self._seen[first := next(iter(self._seen))] < self._cursor:
+        self._cursor = max(self._cursor, reached)
+        while self._seen and (first := next(iter(self._seen)))[1] < self._cursor:
             del self._seen[first]
 
 
@@ -68,7 +74,7 @@ def run(
 ) -> None:
     _prepare_environment(deployment)
     outlets = consumers.load(forward_to, handler)
-    follower, listing = Follower(deployment.ledger, selection), Listing(as_json)
+    follower, listing = Follower(deployment.ledger, selection, deployment.now), Listing(as_json)
     deployment.announce()
     tell("Following deliveries. Ctrl-C stops.", "dim")
     # A record in a real table would make the deployed consumer drop the event.
@@ -80,7 +86,7 @@ def run(
                     if row.state in ("pending", "published") and is_intact(row):
                         entry = envelope.entry(row, deployment.manifest.endpoint)
                         for outlet in outlets:
-                            outlet(as_delivered(entry, deployment.account, deployment.region))
+                            outlet(as_delivered_text(entry, deployment.account, deployment.region))
             except LedgerUnavailable as error:
                 if not isinstance(error.__cause__, ConnectionError | HTTPClientError):
                     raise
