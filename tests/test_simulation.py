@@ -19,7 +19,8 @@ def test_the_promises_hold_through_every_kind_of_fault():
     wanted = (
         "throttle, conflict, timeout before, timeout after, crash before, crash after, pauses, "
         "failed entries, expired rows, rotations, manual resends, second copies, replayer held, "
-        "forger bad_signature, honest duplicate, outages of events, function timeouts"
+        "forger bad_signature, honest duplicate, outages of events, function timeouts, "
+        "slow bulk resends, releases, discards, replayed events, commands cut short"
     )
     assert happened.keys() >= set(wanted.split(", "))
 
@@ -31,6 +32,18 @@ def test_a_seed_repeats_its_run():
 def test_it_catches_a_put_without_its_condition(monkeypatch):
     monkeypatch.setattr(ledger, "put_new", lambda row: put_item(row.encode()))
     with pytest.raises(Violation, match=r"published again|two publishers|two copies differ"):
+        run_all()
+
+
+def test_it_catches_a_200_for_a_held_delivery_that_isnt_stored(monkeypatch):
+    real, kept = ledger.Ledger._hold, Counter()
+
+    def hold_ten(self, row, reason):
+        kept[row.fingerprint] += 1
+        return real(self, row, reason) if kept[row.fingerprint] <= 10 else ledger.Verdict("held")
+
+    monkeypatch.setattr(ledger.Ledger, "_hold", hold_ten)
+    with pytest.raises(Violation, match="was lost"):
         run_all()
 
 

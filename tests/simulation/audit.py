@@ -1,9 +1,11 @@
 """The promises, checked from outside: requests, answers, table writes and bus entries."""
 
+import io
 import json
 import math
 import os
 from collections import Counter, defaultdict
+from contextlib import redirect_stdout
 from dataclasses import dataclass
 from unittest.mock import patch
 
@@ -14,7 +16,7 @@ from votinova_receiver import once
 from votinova_receiver.envelope import Entry
 from votinova_receiver.testing import as_delivered
 
-TWIN_SECONDS, FLOOD_ROWS = 30, 10
+TWIN_SECONDS = 30
 SLACK = 9  # how far two containers' clocks can be apart
 
 
@@ -45,7 +47,9 @@ class Audit:
         self.exchanges = []
         self.signed = defaultdict(list)  # by timestamp and body
         self.stored = {}  # the body that owns each id now
-        self.held = defaultdict(set)  # ids, by body
+        self.honest = set()  # ids with their bodies, as Votinova's panel lists them
+        self.discarded = set()
+        self.expired = set()
         self.published = set()  # ids with their bodies
         self.last_copy = {}
         self.bus = []
@@ -55,35 +59,44 @@ class Audit:
 
     def on_request(self, exchange):
         self.exchanges.append(exchange)
+        if exchange.who == "honest":
+            self.honest.add((exchange.id, exchange.body))
         if exchange.who != "forger":
             self.signed[exchange.timestamp, exchange.body].append(exchange)
 
     def on_write(self, old, new):
         if not new and old["sk"]["S"] == "delivery":  # expired: its id may be used afresh
-            self.last_copy.pop(old["pk"]["S"].removeprefix("id#"), None)
+            self.last_copy.pop(delivery_of(old)[0], None)
+            self.expired.add(delivery_of(old)[0])
         if new and "body" in new:
-            delivery_id, body = new["pk"]["S"].removeprefix("id#"), new["body"]["B"]
+            delivery_id, body = delivery_of(new)
             signed = (int(new["timestamp"]["N"]), body) in self.signed
             check(signed, "something forged was stored", delivery_id)
-            if new["state"]["S"] == "held":
-                self.held[body].add(delivery_id)
-            else:
+            if new["state"]["S"] == "discarded":
+                self.discarded.add((delivery_id, body))
+            if new["sk"]["S"] == "delivery":
                 self.stored[delivery_id] = body
 
     def on_publish(self, entry, invocation):
         detail = entry["Detail"]
+        self.bus.append(Entry(entry["Source"], entry["DetailType"], detail))
         delivery_id = json.loads(detail)["metadata"]["delivery_id"]
+        delivery = delivery_id, detail.partition('"data":')[2][:-1].encode()
+        if invocation.role == "replay":
+            self.count("replayed events")
+            check(delivery in self.published, "a row that is marked published was lost", delivery)
+            return
         if delivery_id in self.last_copy:
             self.count("second copies")
             earlier, publisher = self.last_copy[delivery_id]
-            check(not publisher.running, "two publishers held one row", delivery_id)
-            check(
-                delivery_id not in publisher.marked, "a marked row was published again", delivery_id
-            )
             check(earlier == detail, "two copies differ", earlier, detail)
+            # No timeout ends an operator's command before its lease does.
+            if "release" not in (invocation.role, publisher.role):
+                check(not publisher.running, "two publishers held one row", delivery_id)
+                marked = delivery_id in publisher.marked
+                check(not marked, "a marked row was published again", delivery_id)
         self.last_copy[delivery_id] = detail, invocation
-        self.published.add((delivery_id, detail.partition('"data":')[2][:-1].encode()))
-        self.bus.append(Entry(entry["Source"], entry["DetailType"], detail))
+        self.published.add(delivery)
 
     def on_answer(self, it):
         self.count(f"{it.who} {it.word}")
@@ -94,36 +107,47 @@ class Audit:
         if it.word == "held" and it.who == "honest":
             conflict = self.stored.get(it.id, it.body) != it.body
             replay = lateness > TWIN_SECONDS - SLACK and any(
-                it.began - each.began > TWIN_SECONDS - SLACK and each.word != "held"
-                for each in others
+                it.began - each.began > TWIN_SECONDS - SLACK for each in others
             )
             check(conflict or replay, "an honest delivery was held without cause", it)
         if it.word == "accepted" and lateness > TWIN_SECONDS + SLACK:
             bound = [
                 each
                 for each in others
-                if each.word in ("accepted", "duplicate")
-                and it.began - each.ended > TWIN_SECONDS + SLACK
+                if each.status == 200 and it.began - each.ended > TWIN_SECONDS + SLACK
             ]
             check(not bound, "a replayed capture got in", it, bound)
 
-    def at_the_end(self, pending, rng):
-        check(not pending, "rows stayed pending", pending)
+    def at_the_end(self, items, rng):
+        """An answer proves nothing: only an event does, or a row that a person has seen or will."""
+        states = {delivery_of(item): item["state"]["S"] for item in items if "body" in item}
+        check("pending" not in states.values(), "rows stayed pending")
+        held = {delivery for delivery, state in states.items() if state == "held"}
+        on_bus = Counter((name.partition("~")[0], body) for name, body in self.published)
+        kept = on_bus.keys() | held | self.discarded
         for it in self.exchanges:
-            if it.status == 200 and (it.id, it.body) not in self.published:
-                held = self.held[it.body]
-                kept = it.word == "held" and (it.id in held or len(held) >= FLOOD_ROWS)
-                check(kept, "a delivery that got a 200 was lost", it)
+            check(
+                it.status != 200 or (it.id, it.body) in kept,
+                "a delivery that got a 200 was lost",
+                it,
+            )
+        for (delivery_id, _), names in on_bus.items():
+            check(names == 1 or delivery_id in self.expired, "published under two ids", delivery_id)
         self._run_the_example(rng)
 
     def _run_the_example(self, rng):
-        """The bus itself reorders and repeats."""
+        """The bus itself reorders and repeats, and the consumer fails now and then."""
         copies = self.bus + rng.sample(self.bus, len(self.bus) // 10)
         rng.shuffle(copies)
-        table, acted = memory_aws.DynamoDB(keys=("session_id",)), Counter()
+        table, acted = memory_aws.DynamoDB(keys=("session_id",)), defaultdict(list)
 
         def act(event):
-            acted[event.delivery_id] += 1
+            if rng.random() < 0.05:
+                raise ConnectionError
+            earlier = acted[event.delivery_id]
+            again = event.replay_id in earlier if event.replay_id else earlier
+            check(not again, "the consumer acted twice", event)
+            earlier.append(event.replay_id)
             sessions.handler.__wrapped__(event)
 
         marks = memory_aws.DynamoDB(keys=("id",))
@@ -131,9 +155,16 @@ class Audit:
         with (
             patch.dict(os.environ, SESSIONS_TABLE="sessions"),
             patch.object(sessions, "dynamodb", lambda: table),
-            patch.object(sessions, "print", lambda line: None, create=True),
+            redirect_stdout(io.StringIO()),
         ):
             for entry in copies:
-                handler(as_delivered(entry), LambdaContext())
-        once_each = dict.fromkeys((delivery_id for delivery_id, _ in self.published), 1)
-        check(acted == once_each, "the consumer didn't act once on each", acted.most_common(1))
+                try:
+                    handler(as_delivered(entry), LambdaContext())
+                except ConnectionError:
+                    copies.append(entry)
+        missed = {delivery_id for delivery_id, _ in self.published} - acted.keys()
+        check(not missed, "the consumer never acted", missed)
+
+
+def delivery_of(item):
+    return item["pk"]["S"].removeprefix("id#"), item.get("body", {}).get("B")

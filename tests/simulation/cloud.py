@@ -37,6 +37,7 @@ class Crash(BaseException):
 class Invocation:
     scheduler: object
     deadline: float
+    role: str = "function"
     running: bool = True
     marked: set = field(default_factory=set)
 
@@ -62,6 +63,7 @@ class Cloud:
             "secretsmanager": self.secrets,
         }
         self.pending = set()
+        self.on_held = lambda: None
         self._warm = []
         self._sweeping = False
 
@@ -72,7 +74,7 @@ class Cloud:
         """The status and word that the sender gets."""
         receiver = self._warm.pop(self.rng.randrange(len(self._warm))) if self._warm else None
         receiver = receiver or self._wiring().receiver()
-        answer = self._invoke(receiver, event, RECEIVER_TIMEOUT)
+        answer = self.invoke(receiver, event, RECEIVER_TIMEOUT)
         if answer is Crash:
             return 502, "crash"
         if self.rng.random() < 0.97:
@@ -92,10 +94,9 @@ class Cloud:
         skew = self.rng.uniform(-SKEW, SKEW)
         return Wiring(SETTINGS, self, LOGGER, lambda: self.scheduler.now + skew, self.sleep)
 
-    def _invoke(self, handler, event, timeout):
-        getcurrent().invocation = invocation = Invocation(
-            self.scheduler, self.scheduler.now + timeout
-        )
+    def invoke(self, handler, event, timeout, role="function"):
+        deadline = self.scheduler.now + timeout
+        getcurrent().invocation = invocation = Invocation(self.scheduler, deadline, role)
         try:
             return handler(event, invocation)
         except Crash:
@@ -114,7 +115,7 @@ class Cloud:
 
     def _sweep(self):
         try:
-            self._invoke(self._wiring().sweeper(), {}, SWEEPER_TIMEOUT)
+            self.invoke(self._wiring().sweeper(), {}, SWEEPER_TIMEOUT)
         except LedgerUnavailable:
             self.audit.count("failed sweeps")
 
@@ -127,6 +128,8 @@ class Cloud:
                 self.scheduler.spawn(self._sweep)
             if state == "published":
                 getcurrent().invocation.marked.add(delivery_id)
+        if new and new.get("state") == {"S": "held"}:
+            self.on_held()
         if self.pending and not self._sweeping:
             self._sweeping = True
             self.scheduler.spawn(self._sweep_while_pending)
@@ -135,7 +138,8 @@ class Cloud:
     def _on_entry(self, entry):
         if self.rng.random() < self.fault_rate["events"]:
             self.audit.count("failed entries")
-            return self.rng.choice(("InternalFailure", "ThrottlingException"))
+            passing = self.rng.choice(("InternalFailure", "ThrottlingException"))
+            return passing if self.rng.random() < 0.97 else "InvalidArgument"
         self.audit.on_publish(entry, getcurrent().invocation)
         return None
 

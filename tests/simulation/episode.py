@@ -4,6 +4,7 @@ import random
 
 from tests.simulation.audit import Audit, check
 from tests.simulation.cloud import Cloud
+from tests.simulation.operator import Operator
 from tests.simulation.scheduler import Scheduler
 from tests.simulation.senders import DAY, HOUR, Attacker, Votinova
 from votinova_cli.sender import make_delivery
@@ -28,6 +29,9 @@ def run(seed):
             cloud.fault_rate[service] = rng.choice((0, 0.02, 0.1, 0.3))
     votinova = Votinova(cloud, Attacker(cloud, rng.choice((0, 0.05, 0.2))).capture)
 
+    operator = Operator(cloud)
+    cloud.on_held = operator.hear_the_alarm
+
     def outage(service, seconds):
         audit.count(f"outages of {service}")
         cloud.outage_until[service] = scheduler.now + seconds
@@ -51,12 +55,20 @@ def run(seed):
             audit.count("deliveries")
             delivery = make_delivery(event_type, {"session_id": name}, f"{name}-{number}")
             scheduler.spawn(votinova.deliver, delivery)
+        if rng.random() < 0.3:
+            scheduler.spawn(operator.replay, name, delay=rng.choice((1, 600, DAY)) * rng.random())
+        if rng.random() < 0.15:
+            types = rng.sample(CATALOGUE, 2)
+            votinova.resend_in_bulk(
+                make_delivery(rng.choice(types), {"session_id": name}, f"{name}-bulk-{number}")
+                for number in range(50)
+            )
 
     for number in range(SESSIONS):
         scheduler.spawn(session, f"s{number}", delay=rng.uniform(0, 21 * DAY))
     scheduler.run()
 
-    audit.at_the_end(cloud.pending, rng)
+    audit.at_the_end(cloud.table.items.values(), rng)
     if only_the_bus_fails:
         honest = [each for each in audit.exchanges if each.who == "honest"]
         failed = [each for each in honest if each.status != 200 or each.ended - each.began > 5]

@@ -61,6 +61,14 @@ class Votinova:
         self.cloud.audit.count("manual resends")
         self._attempt(self._sign(resent) if self.signs_again else signed._replace(delivery=resent))
 
+    def resend_in_bulk(self, deliveries):
+        """All are signed in one second, and then sent one at a time."""
+        self.cloud.audit.count("slow bulk resends")
+        for signed in list(map(self._sign, deliveries)):
+            self.scheduler.sleep(self.rng.uniform(0, 6))
+            if self.scheduler.now >= self.paused_until:
+                self._attempt(signed)
+
     def _sign(self, delivery):
         return Signed(delivery, self.secret, int(self.scheduler.now))
 
