@@ -29,7 +29,7 @@ soak: .venv/.dev
 	$(BIN)/python -m tests.simulation $(if $(SEED),--seed $(SEED))
 
 bench: .venv/.dev .venv-bench/.done
-	$(BIN)/python -m benchmarks .venv-bench/bin/python
+	$(BIN)/python -m benchmarks .venv-bench/bin/python $(OPTIONS)
 
 # The pinned versions, without the CDK: the demo needs no Node.
 .venv/.base: pyproject.toml requirements.txt

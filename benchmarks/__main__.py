@@ -13,10 +13,11 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from statistics import median
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from votinova_receiver.settings import ROUTE_PATH, Settings
 from votinova_receiver.signature import sign
+from votinova_receiver.testing import make_event
 
 from .contenders import Contender, prepare
 from .stub import SECRET, Stub
@@ -40,6 +41,7 @@ def request(delivery_id: str, timestamp: int, body: str = BODY, secret: str = SE
 
 
 class Sample(NamedTuple):
+    init_ms: float
     cpu_ms: float
     peak_mib: float
     calls: int
@@ -54,77 +56,97 @@ def container(python: str, contender: Contender, stub: Stub) -> Iterator[Callabl
         "AWS_DEFAULT_REGION": "us-east-1",
         "AWS_EC2_METADATA_DISABLED": "true",
         "AWS_CONFIG_FILE": os.devnull,
+        "AWS_LAMBDA_FUNCTION_NAME": "bench",
+        "VOTINOVA_IDEMPOTENCY_TABLE": "records",
+        "VOTINOVA_SUBSCRIPTIONS": "Reports",
     }
     # -B: Lambda's code folder is read-only. -I and -S: nothing but the given path is importable.
     script = Path(__file__).with_name("container.py")
     command = [python, "-BIS", str(script), contender.handler, *map(str, contender.path)]
-    pipe, prefix, now = subprocess.PIPE, uuid.uuid4().hex[:8], int(time.time())
+    pipe = subprocess.PIPE
     with subprocess.Popen(
         command, env=environment, stdin=pipe, stdout=subprocess.DEVNULL, stderr=pipe, text=True
     ) as process:
 
-        def invoke(name: str, expected: int = 200, later: int = 0, **changes: Any) -> Sample:
+        def invoke(event: str, expected: int | None = 200) -> Sample:
             assert process.stdin
             assert process.stderr
             stub.calls.clear()
-            print(
-                request(f"{prefix}-{name}", now + later, **changes), file=process.stdin, flush=True
-            )
+            print(event, file=process.stdin, flush=True)
             while not (report := process.stderr.readline()).startswith("["):
                 assert report, f"{contender.name} died"
-            status, cpu, peak = json.loads(report)
+            status, init, cpu, peak = json.loads(report)
             assert status == expected, f"{contender.name} answered {status}"
-            return Sample(cpu * 1000, peak, len(stub.calls))
+            return Sample(init * 1000, cpu * 1000, peak, len(stub.calls))
 
         yield invoke
 
 
 def measure(python: str, contenders: list[Contender], stub: Stub) -> list[dict[str, float]]:
     """One round. The contenders take turns at every request, so they share the machine's moods."""
+    now = int(time.time())
     with ExitStack() as stack:
-        invokers = [stack.enter_context(container(python, each, stub)) for each in contenders]
-        colds = [invoke("first") for invoke in invokers]
-        turns = [[invoke(f"d{n}") for invoke in invokers] for n in range(WARM_DELIVERIES)]
-        results = [
-            {
-                "cold start, CPU ms": cold.cpu_ms,
-                "warm delivery, CPU ms": median(each.cpu_ms for each in warm),
-                "peak memory, MiB": warm[-1].peak_mib,
-                "calls: new delivery": warm[-1].calls,
-                "calls: duplicate": invoke("d0").calls,
-                "calls: re-signed duplicate": invoke("d0", later=21).calls,
-                "calls: first forgery": invoke("x", 401, secret="wrong").calls,
-                "calls: next forgery": invoke("x", 401, secret="wrong").calls,
-            }
-            for invoke, cold, warm in zip(invokers, colds, zip(*turns, strict=True), strict=True)
+        invokers, colds = [], []
+        for each in contenders:
+            invokers.append(stack.enter_context(container(python, each, stub)))
+            colds.append(invokers[-1](request(new_id(), now)))
+        turns = [
+            [invoke(request(new_id(), now)) for invoke in invokers] for _ in range(WARM_DELIVERIES)
         ]
+        results = []
+        for invoke, cold, warm in zip(invokers, colds, zip(*turns, strict=True), strict=True):
+            known, forged = new_id(), request("x", now, secret="wrong")
+            results.append(
+                {
+                    "cold start, CPU ms": cold.init_ms + cold.cpu_ms,
+                    "warm delivery, CPU ms": median(each.cpu_ms for each in warm),
+                    "peak memory, MiB": warm[-1].peak_mib,
+                    "calls: new delivery": invoke(request(known, now)).calls,
+                    "calls: duplicate": invoke(request(known, now)).calls,
+                    "calls: re-signed duplicate": invoke(request(known, now + 21)).calls,
+                    "calls: first forgery": invoke(forged, 401).calls,
+                    "calls: next forgery": invoke(forged, 401).calls,
+                }
+            )
         nested = '{"event":"x","a":' + "[" * 90_000 + "]" * 90_000 + "}"
         for invoke, figures in zip(invokers[1:], results[1:], strict=True):
-            figures["6 MB body, CPU ms"] = invoke("big", 413, body="x" * 6_000_000).cpu_ms
-            figures["90,000-deep body, CPU ms"] = invoke("deep", body=nested).cpu_ms
+            figures["6 MB body, CPU ms"] = invoke(request("big", now, "x" * 6_000_000), 413).cpu_ms
+            figures["90,000-deep body, CPU ms"] = invoke(request(new_id(), now, nested)).cpu_ms
+    for each, figures in zip(contenders[1:], results[1:], strict=True):
+        # The layer holds the same files as the function's code.
+        consumer = Contender(each.name, "consumer.handler", [*each.path, Path(__file__).parent])
+        with container(python, consumer, stub) as invoke:
+            first = invoke(json.dumps(make_event("report.ready")), None)
+        figures["consumer: init, CPU ms"] = first.init_ms
+        figures["consumer: first event, CPU ms"] = first.cpu_ms
     return results
+
+
+def new_id() -> str:
+    return uuid.uuid4().hex
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("python", help="a Python 3.13 that has requirements.txt installed")
     parser.add_argument("--rounds", type=int, default=21)
+    parser.add_argument("--bare-runtime", action="store_true", help="give boto3 no bytecode")
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as work, Stub() as stub:
         threading.Thread(target=stub.serve_forever, daemon=True).start()
-        contenders = prepare(options.python, Path(work))
+        contenders = prepare(options.python, Path(work), options.bare_runtime)
         rounds = [measure(options.python, contenders, stub) for _ in range(options.rounds)]
         stub.shutdown()
 
     print(f"Medians of {options.rounds} fresh processes; {platform.machine()}, Python 3.13\n")
-    print(f"{'':<28}" + "".join(f"{contender.name:>22}" for contender in contenders))
+    print(f"{'':<32}" + "".join(f"{contender.name:>22}" for contender in contenders))
     for figure in rounds[0][-1]:
         values = [
             median(run[figure] for run in runs) if figure in runs[0] else None
             for runs in zip(*rounds, strict=True)
         ]
         cells = (_cell(figure, value, values[0] if n else None) for n, value in enumerate(values))
-        print(f"{figure:<28}" + "".join(f"{cell:>22}" for cell in cells))
+        print(f"{figure:<32}" + "".join(f"{cell:>22}" for cell in cells))
 
 
 def _cell(figure: str, value: float | None, baseline: float | None) -> str:

@@ -21,17 +21,22 @@ class Context:
 def main() -> None:
     module, _, name = sys.argv[1].rpartition(".")
     sys.path[:0] = sys.argv[2:]
-    handler = None
+    started = time.process_time()
+    handler = getattr(importlib.import_module(module), name)
+    init = time.process_time() - started
     for line in sys.stdin:
         event = json.loads(line)
         started = time.process_time()
-        handler = handler or getattr(importlib.import_module(module), name)
-        status = handler(event, Context())["statusCode"]
+        answer = handler(event, Context())
         cpu = time.process_time() - started
         # getrusage would report the parent's peak if that is higher.
         with open("/proc/self/status") as memory:  # noqa: PTH123
             peak = int(memory.read().partition("VmHWM:")[2].split()[0]) / 1024
-        print(json.dumps([status, cpu, peak]), file=sys.stderr, flush=True)
+        print(
+            json.dumps([answer and answer["statusCode"], init, cpu, peak]),
+            file=sys.stderr,
+            flush=True,
+        )
 
 
 if __name__ == "__main__":

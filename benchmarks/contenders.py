@@ -18,16 +18,19 @@ class Contender(NamedTuple):
     path: list[Path]
 
 
-def prepare(python313: str, work: Path) -> list[Contender]:
+def prepare(python313: str, work: Path, bare_runtime: bool) -> list[Contender]:
     """The baseline, then our asset as each Python at hand synthesises it."""
     site = Path(_ask(python313, "import sysconfig; print(sysconfig.get_path('purelib'))"))
     runtime, baseline = work / "runtime", work / "baseline"
     for folder, packages in ((runtime, _RUNTIME), (baseline, ["aws_lambda_powertools"])):
         for package in packages:
-            shutil.copytree(site / package, folder / package)
+            shutil.copytree(
+                site / package, folder / package, ignore=shutil.ignore_patterns("*.pyc")
+            )
     for file in (site / "typing_extensions.py", ROOT / "benchmarks" / "baseline.py"):
         shutil.copy(file, baseline)
-    subprocess.run([python313, "-m", "compileall", "-q", runtime, baseline], check=True)
+    compiled = [baseline] if bare_runtime else [baseline, runtime]
+    subprocess.run([python313, "-m", "compileall", "-q", *compiled], check=True)
 
     contenders = [Contender("baseline", "baseline.handler", [baseline, runtime])]
     version = "import sys; print('%d.%d' % sys.version_info[:2])"

@@ -29,6 +29,8 @@ class Stub(ThreadingHTTPServer):
                         "__type": "TransactionCanceledException",
                         "CancellationReasons": reasons,
                     }
+            case "TransactGetItems":
+                return {"Responses": [{}] * len(request["TransactItems"])}
             case "PutItem":
                 item = request["Item"]
                 known = self.items.setdefault(item["id"]["S"], item)

@@ -1,0 +1,8 @@
+"""The README's consumer."""
+
+from votinova_receiver import Event, once
+
+
+@once()
+def handler(event: Event) -> None:
+    print(event.type, event.session_id)
