@@ -14,16 +14,16 @@ provisioners._RESOURCE_HANDLERS["AWS::Logs::QueryDefinition"] = {
 
 # It also refuses alarms on metric math. They get a plain metric here; tests/cdk checks the math.
 alarms = provisioners._RESOURCE_HANDLERS["AWS::CloudWatch::Alarm"]
-create = alarms["create"]
+create, update = alarms["create"], alarms["update"]
 
 
-def create_without_math(logical_id, properties, stack):
+def without_math(properties):
     plain = {"Namespace": "Math", "MetricName": "Math", "Statistic": "Sum", "Period": 60}
-    rest = {name: value for name, value in properties.items() if name != "Metrics"}
-    return create(logical_id, plain | rest, stack)
+    return plain | {name: value for name, value in properties.items() if name != "Metrics"}
 
 
-alarms["create"] = create_without_math
+alarms["create"] = lambda name, new, *rest: create(name, without_math(new), *rest)
+alarms["update"] = lambda name, old, new, *rest: update(name, old, without_math(new), *rest)
 
 # It checks log groups against the ARN without ":*", where AWS documents the one with it.
 resource_arn = iam_actions.extract_resource_arn
