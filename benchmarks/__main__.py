@@ -15,8 +15,8 @@ from pathlib import Path
 from statistics import median
 from typing import NamedTuple
 
+from votinova_receiver.protocol.signature import sign
 from votinova_receiver.settings import ROUTE_PATH, Settings
-from votinova_receiver.signature import sign
 from votinova_receiver.testing import make_event
 
 from .contenders import Contender, prepare

@@ -2,7 +2,7 @@ import os
 
 import pytest
 
-from tests.rig import Rig
+from tests.support.rig import Rig
 from votinova_cli.local.cloud import OFFLINE, sandbox
 
 # Whatever escapes a mock finds dummy keys and a closed port on this machine.

@@ -5,10 +5,10 @@ from importlib.util import find_spec
 if find_spec("aws_cdk") is None:
     raise ImportError("votinova_cdk needs the cdk extra: in a clone, pip install '.[cdk]'")
 
-from .api import CustomDomain
 from .receiver import VotinovaReceiver
+from .resources.api import CustomDomain
 from .stack import ReceiverStack
-from .subscription import Subscription
+from .subscriptions.subscription import Subscription
 from .validation import ConfigurationError
 
 __all__ = [

@@ -14,9 +14,9 @@ from aws_cdk import aws_secretsmanager as secretsmanager
 from aws_cdk import aws_sns as sns
 from constructs import Construct
 
-from votinova_receiver.event_types import nearest
+from votinova_receiver.protocol.event_types import nearest
 
-from .api import CustomDomain
+from .resources.api import CustomDomain
 from .validation import require, require_text
 
 PREFIX = "votinova:"

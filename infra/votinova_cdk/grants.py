@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 from aws_cdk import Stack
 from aws_cdk import aws_iam as iam
 
-from votinova_receiver.rows import INDEXES
+from votinova_receiver.ledger.rows import INDEXES
 
 from .naming import place_beside, top_stack
 from .policy import allow, allow_keys, excuse

@@ -19,20 +19,21 @@ from constructs import Construct
 from votinova_receiver.manifest import OUTPUT_DESCRIPTION, Manifest
 from votinova_receiver.settings import DEFAULT_RETENTION_DAYS, ROUTE_PATH, Settings
 
-from . import functions, storage, targets
-from .alarms import Alarms, make_alarms, make_topic
-from .api import CustomDomain, make_api, make_domain
-from .dashboard import Board
-from .dead_letters import DeadLetters
-from .encryption import admit_services
 from .exports import keep_exported
 from .grants import Grant
-from .metrics import Metrics
+from .monitoring.alarms import Alarms, make_alarms, make_topic
+from .monitoring.dashboard import Board
+from .monitoring.metrics import Metrics
+from .monitoring.queries import save_queries
 from .naming import path_name, shorten
 from .policy import allow_keys
-from .queries import save_queries
-from .rules import make_event_log_rule
-from .subscription import Subscription, check_events
+from .resources import functions, storage
+from .resources.api import CustomDomain, make_api, make_domain
+from .resources.encryption import admit_services
+from .subscriptions import targets
+from .subscriptions.dead_letters import DeadLetters
+from .subscriptions.rules import make_event_log_rule
+from .subscriptions.subscription import Subscription, check_events
 from .validation import require, require_resource, require_text, require_whole
 
 

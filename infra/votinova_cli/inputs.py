@@ -8,10 +8,10 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
-from votinova_receiver.event_types import nearest
-from votinova_receiver.rows import millis
+from votinova_receiver.ledger.rows import millis
+from votinova_receiver.protocol.event_types import nearest
 
-from .advice import Advice
+from .errors import Advice
 from .terminal import tell
 
 _AGO = re.compile(r"([0-9]{1,6}) ?([smhdw])")

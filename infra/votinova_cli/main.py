@@ -25,7 +25,7 @@ def main() -> None:
     try:
         app(prog_name="votinova-receiver")
     except Exception as error:
-        from .advice import explain
+        from .errors import explain
         from .terminal import tell
 
         if (advice := explain(error)) is None:

@@ -10,7 +10,7 @@ from rich.progress import MofNCompleteColumn, Progress
 from rich.table import Table
 from rich.text import Text
 
-from .advice import Advice
+from .errors import Advice
 
 STYLES = {
     "accepted": "green",

@@ -6,8 +6,8 @@ from collections.abc import Mapping
 from datetime import UTC, datetime
 from typing import Any
 
-from . import envelope
-from .rows import Row, delivery_key, millis
+from .bus import envelope
+from .ledger.rows import Row, delivery_key, millis
 
 
 def make_event(

@@ -7,8 +7,8 @@ from pathlib import Path
 import botocore
 import pytest
 
-from tests.rig import ROOT
-from votinova_cdk import asset as builder
+from tests.support.rig import ROOT
+from votinova_cdk.resources import asset as builder
 from votinova_receiver.settings import Settings
 
 

@@ -14,7 +14,15 @@ from aws_cdk import aws_lambda as lambda_
 from aws_cdk import aws_sqs as sqs
 from cdk_nag import AwsSolutionsChecks
 
-from tests.cdk.synth import ENV, EVERY_SETTING, EXISTING, default_stack, function, only, template
+from tests.support.synth import (
+    ENV,
+    EVERY_SETTING,
+    EXISTING,
+    default_stack,
+    function,
+    only,
+    template,
+)
 from votinova_cdk import VotinovaReceiver
 from votinova_cdk.policy import excuse
 

@@ -6,10 +6,10 @@ from collections import defaultdict
 
 import pytest
 
-from tests.cdk.synth import EVERY_SETTING, default_stack, flat, only, resources, template
-from tests.rig import body_of
-from votinova_receiver.contract import CATALOGUE
-from votinova_receiver.telemetry import NAMESPACE
+from tests.support.rig import body_of
+from tests.support.synth import EVERY_SETTING, default_stack, flat, only, resources, template
+from votinova_receiver.functions.telemetry import NAMESPACE
+from votinova_receiver.protocol.contract import CATALOGUE
 
 ENDPOINT = (("endpoint", "local"),)
 

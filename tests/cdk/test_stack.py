@@ -10,7 +10,7 @@ from aws_cdk import aws_logs as logs
 from aws_cdk import aws_secretsmanager as secretsmanager
 from aws_cdk import aws_ssm as ssm
 
-from tests.cdk.synth import (
+from tests.support.synth import (
     ENV,
     EVERY_SETTING,
     EXISTING,
@@ -24,7 +24,7 @@ from tests.cdk.synth import (
     template,
 )
 from votinova_cdk import ConfigurationError, CustomDomain, ReceiverStack, VotinovaReceiver
-from votinova_receiver import rows
+from votinova_receiver.ledger import rows
 from votinova_receiver.settings import Settings
 
 # Changing one of these gives users a new URL, an empty ledger or no secret.

@@ -12,7 +12,8 @@ from aws_cdk import aws_sns as sns
 from aws_cdk import aws_sqs as sqs
 from aws_cdk import aws_stepfunctions as sfn
 
-from tests.cdk.synth import (
+from tests.support.rig import body_of
+from tests.support.synth import (
     ENV,
     REGION,
     allowed,
@@ -25,11 +26,11 @@ from tests.cdk.synth import (
     resources,
     template,
 )
-from tests.rig import body_of
 from votinova_cdk import ConfigurationError, VotinovaReceiver
-from votinova_cli.consumers import LambdaContext
-from votinova_receiver import envelope, once
-from votinova_receiver.contract import CATALOGUE
+from votinova_cli.local.handler import LambdaContext
+from votinova_receiver import once
+from votinova_receiver.bus import envelope
+from votinova_receiver.protocol.contract import CATALOGUE
 from votinova_receiver.testing import make_event
 
 OTHER = f"{REGION}:222222222222"

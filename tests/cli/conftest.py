@@ -7,12 +7,12 @@ from typing import NamedTuple
 import pytest
 from botocore.client import BaseClient
 
-from tests.rig import Rig
+from tests.support.rig import Rig
 from votinova_cli.local import gateway
 from votinova_cli.local.cloud import sandbox
 from votinova_cli.main import main
 from votinova_cli.operate.deployment import Deployment
-from votinova_receiver import envelope
+from votinova_receiver.bus import envelope
 from votinova_receiver.manifest import OUTPUT_DESCRIPTION
 
 

@@ -1,10 +1,10 @@
 import pytest
 
-from tests.memory_aws import error
-from tests.rig import body_of, ids
+from tests.support.memory_aws import error
+from tests.support.rig import body_of, ids
 from votinova_cli import terminal
 from votinova_cli.operate import bulk
-from votinova_receiver.rows import iso, millis
+from votinova_receiver.ledger.rows import iso, millis
 
 CALLER = "arn:aws:sts::123456789012:user/moto"
 

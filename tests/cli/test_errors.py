@@ -6,7 +6,7 @@ import json
 import pytest
 from botocore import exceptions
 
-from tests.memory_aws import error
+from tests.support.memory_aws import error
 
 
 def advice(run):

@@ -7,8 +7,8 @@ from contextlib import redirect_stdout
 
 import pytest
 
-from tests.memory_rig import MemoryRig
-from tests.rig import body_of
+from tests.support.memory_rig import MemoryRig
+from tests.support.rig import body_of
 from votinova_cli.main import main
 from votinova_cli.operate.deployment import Deployment
 

@@ -11,10 +11,10 @@ from contextlib import contextmanager
 
 import pytest
 
-from tests.rig import COMMAND, ROOT
-from votinova_cli import http
+from tests.support.rig import COMMAND, ROOT
 from votinova_cli.local import gateway
-from votinova_receiver.sweeper import Sweeper
+from votinova_cli.sending import http
+from votinova_receiver.functions.sweeper import Sweeper
 
 
 def run(*arguments, **more):

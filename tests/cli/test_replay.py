@@ -2,11 +2,11 @@ import json
 
 import pytest
 
-from tests.memory_aws import error
-from tests.rig import DAY, body_of, ids
-from votinova_cli.consumers import LambdaContext
+from tests.support.memory_aws import error
+from tests.support.rig import DAY, body_of, ids
+from votinova_cli.local.handler import LambdaContext
 from votinova_receiver import once
-from votinova_receiver.bus import Bus
+from votinova_receiver.bus.client import Bus
 
 
 @pytest.fixture

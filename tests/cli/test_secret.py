@@ -4,7 +4,7 @@ from datetime import datetime
 
 import pytest
 
-from tests.rig import SECRET
+from tests.support.rig import SECRET
 from votinova_cli.operate import secret as command
 
 

@@ -1,6 +1,6 @@
 import pytest
 
-from tests.rig import SECRET, ids
+from tests.support.rig import SECRET, ids
 from votinova_cli.local import address
 
 STACK = ("--stack", "VotinovaReceiver")

@@ -2,8 +2,8 @@ import re
 
 import pytest
 
-from tests.memory_aws import error
-from tests.rig import body_of
+from tests.support.memory_aws import error
+from tests.support.rig import body_of
 
 
 def problems(run):

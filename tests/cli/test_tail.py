@@ -6,15 +6,16 @@ import types
 import pytest
 from botocore.exceptions import EndpointConnectionError
 
-from tests.memory_rig import MemoryRig
-from tests.rig import body_of
+from tests.support.memory_rig import MemoryRig
+from tests.support.rig import body_of
 from votinova_cli.commands.options import Where
 from votinova_cli.local import gateway
-from votinova_cli.operate import settling, tail
+from votinova_cli.operate import held as settling
+from votinova_cli.operate import tail
 from votinova_cli.operate.bulk import Choice, Manner, Report
 from votinova_cli.operate.deployment import find
-from votinova_cli.operate.queries import Selection
 from votinova_receiver import once
+from votinova_receiver.ledger.search import Selection
 
 
 @pytest.fixture

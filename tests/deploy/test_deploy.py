@@ -6,9 +6,9 @@ import time
 import pytest
 
 from examples.sessions.consumer import sessions
-from tests.deploy import emulator
-from tests.rig import BODY, SECRET, body_of, ids, request, wait_for
-from votinova_receiver.rows import Row, delivery_key, millis
+from tests.support import ministack as emulator
+from tests.support.rig import BODY, SECRET, body_of, ids, request, wait_for
+from votinova_receiver.ledger.rows import Row, delivery_key, millis
 
 pytestmark = pytest.mark.slow
 WITH_EXAMPLE = "--app=python -m tests.deploy.app"

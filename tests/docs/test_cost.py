@@ -2,8 +2,8 @@
 
 import pytest
 
-from tests.cdk.synth import default_stack, only, resources, template
-from tests.docs.pages import section, table
+from tests.support.pages import section, table
+from tests.support.synth import default_stack, only, resources, template
 
 SWEEPS = 730 * 60
 REQUEST, GB_SECOND, READ, WRITE, LOG_KB = 0.2e-6, 0.0000133, 0.125e-6, 0.625e-6, 0.5e-6

@@ -7,12 +7,12 @@ import shlex
 import pytest
 from jsonschema import Draft202012Validator
 
-from tests.docs.pages import blocks, quoted, read, section, table
-from tests.rig import body_of, ids
-from votinova_cli.operate import actions
-from votinova_receiver import envelope
-from votinova_receiver.contract import CATALOGUE
-from votinova_receiver.rows import PROBE_TYPE
+from tests.support.pages import blocks, quoted, read, section, table
+from tests.support.rig import body_of, ids
+from votinova_receiver.bus import envelope
+from votinova_receiver.ledger import operator as actions
+from votinova_receiver.ledger.rows import PROBE_TYPE
+from votinova_receiver.protocol.contract import CATALOGUE
 from votinova_receiver.testing import make_event
 
 PAGE = "docs/events.md"

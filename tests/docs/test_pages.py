@@ -13,7 +13,9 @@ from aws_cdk import aws_kms as kms
 from aws_cdk import aws_sns as sns
 from aws_cdk import aws_sqs as sqs
 
-from tests.cdk.synth import (
+from tests.support.pages import PAGES, blocks, quoted, read, section, table
+from tests.support.rig import ROOT
+from tests.support.synth import (
     ACCOUNT,
     REGION,
     allowed,
@@ -24,11 +26,9 @@ from tests.cdk.synth import (
     own_stack,
     template,
 )
-from tests.docs.pages import PAGES, blocks, quoted, read, section, table
-from tests.rig import ROOT
 from votinova_cdk import VotinovaReceiver, context
 from votinova_cli.main import app
-from votinova_receiver.answers import REFUSALS
+from votinova_receiver.functions.answers import REFUSALS
 
 
 def name(page):

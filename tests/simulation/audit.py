@@ -10,10 +10,10 @@ from dataclasses import dataclass
 from unittest.mock import patch
 
 from examples.sessions.consumer import sessions
-from tests import memory_aws
-from votinova_cli.consumers import LambdaContext
+from tests.support import memory_aws
+from votinova_cli.local.handler import LambdaContext
 from votinova_receiver import once
-from votinova_receiver.envelope import Entry
+from votinova_receiver.bus.envelope import Entry
 from votinova_receiver.testing import as_delivered
 
 TWIN_SECONDS = 30

@@ -7,12 +7,12 @@ from dataclasses import dataclass, field
 from botocore.exceptions import ClientError, ReadTimeoutError
 from greenlet import getcurrent
 
-from tests import memory_aws
-from tests.memory_aws import error
+from tests.support import memory_aws
+from tests.support.memory_aws import error
 from votinova_receiver.errors import LedgerUnavailable
+from votinova_receiver.functions.telemetry import make_logger
+from votinova_receiver.functions.wiring import Wiring
 from votinova_receiver.settings import RECEIVER_TIMEOUT, SWEEP_INTERVAL, SWEEPER_TIMEOUT, Settings
-from votinova_receiver.telemetry import make_logger
-from votinova_receiver.wiring import Wiring
 
 SETTINGS = Settings("sim", "ledger", "bus", "secret", retention_days=7)
 SKEW = 4  # seconds either way, for each container

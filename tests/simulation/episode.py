@@ -7,8 +7,8 @@ from tests.simulation.cloud import Cloud
 from tests.simulation.operator import Operator
 from tests.simulation.scheduler import Scheduler
 from tests.simulation.senders import DAY, HOUR, Attacker, Votinova
-from votinova_cli.sender import make_delivery
-from votinova_receiver.contract import CATALOGUE
+from votinova_cli.sending.votinova import make_delivery
+from votinova_receiver.protocol.contract import CATALOGUE
 
 START = 1_785_321_600
 SESSIONS, DELIVERIES_A_SESSION = 5, 40

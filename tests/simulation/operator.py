@@ -2,14 +2,15 @@
 
 from tests.simulation.cloud import SETTINGS
 from tests.simulation.senders import DAY, HOUR
-from votinova_cli.operate import actions
-from votinova_cli.operate.queries import Selection, select
-from votinova_receiver import aws, envelope
-from votinova_receiver.bus import Bus
+from votinova_receiver import aws
+from votinova_receiver.bus import envelope
+from votinova_receiver.bus.client import Bus
+from votinova_receiver.bus.publisher import Publisher
 from votinova_receiver.errors import AlreadySettled, LedgerUnavailable
-from votinova_receiver.ledger import Ledger
-from votinova_receiver.publisher import Publisher
-from votinova_receiver.table import Table
+from votinova_receiver.ledger import operator as actions
+from votinova_receiver.ledger.deliveries import Ledger
+from votinova_receiver.ledger.search import Selection, select
+from votinova_receiver.ledger.table import Table
 
 PATIENCE = aws.Patience(connect=5, read=20, attempts=4)
 

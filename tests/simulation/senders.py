@@ -4,8 +4,8 @@ from typing import NamedTuple
 
 from tests.simulation.audit import Exchange
 from votinova_cli.local.gateway import to_event
-from votinova_cli.sender import Delivery
-from votinova_receiver.contract import FAILURES_BEFORE_PAUSE, RETRY_WAITS
+from votinova_cli.sending.votinova import Delivery
+from votinova_receiver.protocol.contract import FAILURES_BEFORE_PAUSE, RETRY_WAITS
 
 HOUR, DAY = 3600, 86_400
 

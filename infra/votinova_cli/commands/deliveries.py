@@ -35,7 +35,9 @@ def list_deliveries(
     region: o.Region = None,
 ) -> None:
     """List deliveries, newest first."""
-    from ..operate import deployment, listing, queries
+    from votinova_receiver.ledger import search as queries
+
+    from ..operate import deployment, listing
 
     selection = queries.Selection.parse(since, until, events, state, session, secret_version)
     found = deployment.find(o.Where(stack, endpoint, profile, region))
@@ -52,7 +54,8 @@ def show(
     region: o.Region = None,
 ) -> None:
     """Show one delivery's story and body."""
-    from ..operate import deployment, story
+    from ..operate import deployment
+    from ..operate import show as story
 
     story.show(deployment.find(o.Where(stack, endpoint, profile, region)), delivery_id, as_json)
 
@@ -77,7 +80,10 @@ def _add_settling(verb: Literal["release", "discard"], help: str) -> None:
         profile: o.Profile = None,
         region: o.Region = None,
     ) -> None:
-        from ..operate import bulk, deployment, queries, settling
+        from votinova_receiver.ledger import search as queries
+
+        from ..operate import bulk, deployment
+        from ..operate import held as settling
 
         selection = queries.Selection.parse(since, until, events, None, session, secret_version)
         choice = bulk.Choice.parse(ids, selection, everything)

@@ -42,7 +42,9 @@ def replay(
     A plain replay fills gaps: every rule gets the same event, and consumers that have acted on it
     drop it. With --to, only that subscription gets it, and its consumer redoes the work.
     """
-    from ..operate import bulk, deployment, queries, replay
+    from votinova_receiver.ledger import search as queries
+
+    from ..operate import bulk, deployment, replay
 
     selection = queries.Selection.parse(since, until, events, state, session, secret_version)
     choice = bulk.Choice.parse(ids, selection, everything)

@@ -40,7 +40,7 @@ def send(
     runs on its default port, and else to the default stack. It asks before it leaves this machine.
     Exits 1 unless the answer is 200.
     """
-    from ..send import run
+    from ..sending.send import run
 
     where = o.Where(stack, endpoint, profile, region)
     raise typer.Exit(0 if run(event, url, secret, data, delivery_id, where, yes, as_json) else 1)

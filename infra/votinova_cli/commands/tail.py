@@ -29,7 +29,9 @@ def tail(
 
     It only reads the ledger. A --handler runs with your real AWS credentials.
     """
-    from ..operate import deployment, queries, tail
+    from votinova_receiver.ledger import search as queries
+
+    from ..operate import deployment, tail
 
     selection = queries.Selection.parse(since, None, events, None, session, None)
     found = deployment.find(o.Where(stack, endpoint, profile, region))

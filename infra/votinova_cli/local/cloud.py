@@ -13,13 +13,14 @@ from unittest.mock import patch
 
 from botocore.session import Session
 
-from votinova_receiver import envelope, rows
+from votinova_receiver.bus import envelope
 from votinova_receiver.consumer import environment, records
+from votinova_receiver.functions.telemetry import make_logger
+from votinova_receiver.functions.wiring import Wiring
+from votinova_receiver.ledger import rows
 from votinova_receiver.settings import SWEEPER_TIMEOUT, Settings
-from votinova_receiver.telemetry import make_logger
-from votinova_receiver.wiring import Wiring
 
-from ..consumers import LambdaContext
+from .handler import LambdaContext
 
 NAME = "local"
 Json = dict[str, Any]

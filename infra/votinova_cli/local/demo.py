@@ -8,11 +8,11 @@ from botocore.exceptions import EndpointConnectionError
 from botocore.session import Session
 from rich.text import Text
 
-from votinova_receiver.contract import CATALOGUE, RETRY_WAITS
+from votinova_receiver.ledger.search import Selection, select
+from votinova_receiver.protocol.contract import CATALOGUE, RETRY_WAITS
 from votinova_receiver.settings import SWEEP_INTERVAL
 
-from ..operate.queries import Selection, select
-from ..sender import Delivery, make_delivery
+from ..sending.votinova import Delivery, make_delivery
 from ..terminal import STYLES, say, text
 from . import address, gateway
 from .cloud import Cloud, sandbox

@@ -6,13 +6,13 @@ import time
 from collections.abc import Callable
 from contextlib import suppress
 
-from votinova_receiver.keys import parse_secret
 from votinova_receiver.settings import SWEEP_INTERVAL
+from votinova_receiver.signing_keys import parse_secret
 
-from .. import consumers
-from ..advice import Advice
+from ..errors import Advice
 from ..terminal import STYLES, say, say_json, tell, text
 from . import address, gateway
+from . import handler as consumers
 from .cloud import Cloud, Json, sandbox
 
 

@@ -11,7 +11,7 @@ from typing import Any
 
 from votinova_receiver.settings import ROUTE_PATH
 
-from ..advice import Advice
+from ..errors import Advice
 from . import address
 
 MAX_PAYLOAD = 10 * 1024 * 1024

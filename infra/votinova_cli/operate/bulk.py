@@ -8,14 +8,14 @@ from dataclasses import dataclass
 from itertools import islice
 from typing import IO, NamedTuple, Self
 
-from votinova_receiver.bus import BATCH_ENTRIES
-from votinova_receiver.rows import Row
+from votinova_receiver.bus.client import BATCH_ENTRIES
+from votinova_receiver.ledger.rows import Row
+from votinova_receiver.ledger.search import Selection, named, select
 
-from ..advice import Advice, explain_code
+from ..errors import Advice, explain_code
 from ..terminal import confirm, count, progress, say, say_json, tell
 from .deployment import Deployment
 from .listing import Listing
-from .queries import Selection, named, select
 
 
 class Manner(NamedTuple):

@@ -9,13 +9,14 @@ from typing import Any, NamedTuple
 from botocore.exceptions import ClientError
 
 from votinova_receiver.aws import error_code
-from votinova_receiver.rows import PROBE_TYPE, TEST_ID_PREFIX, millis
+from votinova_receiver.ledger import search as queries
+from votinova_receiver.ledger.rows import PROBE_TYPE, TEST_ID_PREFIX, millis
 from votinova_receiver.settings import STUCK_SECONDS
 
-from ..advice import Advice
-from ..sender import make_delivery
+from ..errors import Advice
+from ..sending.votinova import make_delivery
 from ..terminal import count, duration
-from . import queries, subscriptions
+from . import subscriptions
 from .deployment import Deployment
 
 MOST_REFUSED_IDS = 1000

@@ -9,15 +9,15 @@ from botocore.exceptions import ClientError
 from botocore.session import Session
 
 from votinova_receiver import aws
-from votinova_receiver.bus import Bus
-from votinova_receiver.keys import read_key
-from votinova_receiver.ledger import Ledger
+from votinova_receiver.bus.client import Bus
+from votinova_receiver.ledger.deliveries import Ledger
+from votinova_receiver.ledger.table import Table
 from votinova_receiver.manifest import DEFAULT_STACK, OUTPUT_DESCRIPTION, Manifest
 from votinova_receiver.settings import DAY
-from votinova_receiver.table import Table
+from votinova_receiver.signing_keys import read_key
 
-from ..advice import Advice
 from ..commands.options import Where
+from ..errors import Advice
 from ..terminal import tell
 from .clock import AwsClock
 

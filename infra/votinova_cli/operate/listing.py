@@ -5,13 +5,13 @@ from collections.abc import Iterator
 from itertools import islice
 from typing import Any
 
-from votinova_receiver.contract import CATALOGUE
-from votinova_receiver.ledger import PAGE_ROWS
-from votinova_receiver.rows import LAST_DATE, Row, iso
+from votinova_receiver.ledger.deliveries import PAGE_ROWS
+from votinova_receiver.ledger.rows import LAST_DATE, Row, iso
+from votinova_receiver.ledger.search import Selection, select
+from votinova_receiver.protocol.contract import CATALOGUE
 
 from ..terminal import STYLES, out, say, say_json, tell, text
 from .deployment import Deployment
-from .queries import Selection, select
 
 _TYPE_WIDTH = max(map(len, CATALOGUE))
 _NARROWEST, _SESSION_WIDTH = 15, 24

@@ -4,12 +4,13 @@ from collections.abc import Iterator
 from typing import Any
 
 from votinova_receiver import Event, NotAVotinovaEvent
-from votinova_receiver.envelope import REPLAY_SOURCE_PREFIX, Entry
-from votinova_receiver.rows import delivery_key
+from votinova_receiver.bus.envelope import REPLAY_SOURCE_PREFIX, Entry
+from votinova_receiver.ledger import operator as actions
+from votinova_receiver.ledger.rows import delivery_key
 
-from ..advice import Advice
+from ..errors import Advice
 from ..terminal import say_json
-from . import actions, subscriptions
+from . import subscriptions
 from .bulk import Job, Manner, Report, Result, stop_if_locked_out
 from .deployment import Deployment
 from .letters import detail_of

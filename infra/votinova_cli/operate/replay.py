@@ -4,15 +4,16 @@ import os
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 
-from votinova_receiver import envelope
-from votinova_receiver.bus import BATCH_ENTRIES
+from votinova_receiver.bus import envelope
+from votinova_receiver.bus.client import BATCH_ENTRIES
 from votinova_receiver.errors import LedgerUnavailable
-from votinova_receiver.rows import PROBE_TYPE, Row
-from votinova_receiver.sweeper import is_intact
+from votinova_receiver.functions.sweeper import is_intact
+from votinova_receiver.ledger import operator as actions
+from votinova_receiver.ledger.rows import PROBE_TYPE, Row
 
-from ..advice import Advice, explain
+from ..errors import Advice, explain
 from ..terminal import tell
-from . import actions, subscriptions
+from . import subscriptions
 from .bulk import Choice, Job, Manner, Report, Result, run_on_rows, stop_if_locked_out
 from .deployment import Deployment
 

@@ -5,11 +5,17 @@ import re
 import sys
 import time
 
-from votinova_receiver.contract import SECRET_PREFIX
-from votinova_receiver.keys import CACHE_SECONDS, OVERLAP_SECONDS, Key, parse_secret, read_key
-from votinova_receiver.rows import iso, millis
+from votinova_receiver.ledger.rows import iso, millis
+from votinova_receiver.protocol.contract import SECRET_PREFIX
+from votinova_receiver.signing_keys import (
+    CACHE_SECONDS,
+    OVERLAP_SECONDS,
+    Key,
+    parse_secret,
+    read_key,
+)
 
-from ..advice import Advice
+from ..errors import Advice
 from ..inputs import decode
 from ..local import address
 from ..terminal import say, say_json

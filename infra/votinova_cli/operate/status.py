@@ -2,7 +2,7 @@
 
 from rich.text import Text
 
-from votinova_receiver.rows import iso
+from votinova_receiver.ledger.rows import iso
 
 from ..terminal import STYLES, count, say, say_grid, say_json, text
 from . import checks

@@ -4,12 +4,12 @@ import json
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
-from votinova_receiver.envelope import REPLAY_SOURCE_PREFIX, Entry
+from votinova_receiver.bus.envelope import REPLAY_SOURCE_PREFIX, Entry
+from votinova_receiver.bus.matching import matches
 from votinova_receiver.testing import as_delivered
 
-from ..advice import Advice
+from ..errors import Advice
 from .deployment import Deployment
-from .matching import matches
 
 
 class Subscription(NamedTuple):

@@ -8,20 +8,20 @@ from dataclasses import replace
 
 from botocore.exceptions import ConnectionError, HTTPClientError
 
-from votinova_receiver import envelope
+from votinova_receiver.bus import envelope
 from votinova_receiver.consumer import records
 from votinova_receiver.errors import LedgerUnavailable
-from votinova_receiver.ledger import Ledger
-from votinova_receiver.rows import Row, RowKey, millis
+from votinova_receiver.functions.sweeper import is_intact
+from votinova_receiver.ledger.deliveries import Ledger
+from votinova_receiver.ledger.rows import Row, RowKey, millis
+from votinova_receiver.ledger.search import Selection, newest, select
 from votinova_receiver.settings import RECEIVER_LEASE
-from votinova_receiver.sweeper import is_intact
 from votinova_receiver.testing import as_delivered_text
 
-from .. import consumers
+from ..local import handler as consumers
 from ..terminal import tell
 from .deployment import Deployment
 from .listing import Listing
-from .queries import Selection, newest, select
 
 POLL_SECONDS = 1
 # A row carries the time when its request began, so it can show up behind newer ones.

@@ -1,0 +1,113 @@
+"""The dashboard. Top to bottom: is anything wrong, what came in, what is stuck, how fast."""
+
+from collections.abc import Iterable
+from typing import Any
+
+from aws_cdk import ArnFormat, Duration, Stack
+from aws_cdk import aws_cloudwatch as cloudwatch
+from constructs import Construct
+
+from votinova_receiver.functions.telemetry import OTHER_TYPE, OUTCOMES
+from votinova_receiver.protocol.contract import CATALOGUE
+
+from .metrics import Metrics, dead_letters
+
+
+class _AlarmStatus(cloudwatch.ConcreteWidget):
+    """CDK's own widget can't take alarms that are added later, or from a dependent stack."""
+
+    def __init__(self) -> None:
+        super().__init__(24, 3)
+        self.arns: list[str] = []
+
+    def to_json(self) -> list[Any]:
+        place = {"x": self._x, "y": self._y, "width": self.width, "height": self.height}
+        return [place | {"type": "alarm", "properties": {"title": "Alarms", "alarms": self.arns}}]
+
+
+class Board:
+    def __init__(
+        self, scope: Construct, name: str, metrics: Metrics, alarms: Iterable[str]
+    ) -> None:
+        self._stack = Stack.of(scope)
+        self._status = _AlarmStatus()
+        for alarm in alarms:
+            self._add_alarm(alarm)
+        own = metrics.own
+        self._waiting = _graph("Waiting for a person", own("Held", "Maximum", "held rows"))
+
+        sections: dict[str, list[cloudwatch.IWidget]] = {
+            "Is anything wrong?": [
+                self._status,
+                _graph(
+                    "Votinova's deliveries",
+                    own("Delivered", label="answered 200"),
+                    own("Failed", label="refused or failed"),
+                    own("Throttled", label="throttled (429)"),
+                    metrics.gateway("5xx", label="5xx at the gateway"),
+                ),
+                _graph("Reaching the bus", own("Published", label="published"), metrics.on_bus()),
+            ],
+            "What came in?": [
+                _graph(
+                    "Requests by outcome",
+                    *(own("Requests", label=each, outcome=each) for each in OUTCOMES),
+                    stacked=True,
+                ),
+                _graph(
+                    "Events by type",
+                    *(own("Events", label=each, type=each) for each in (*CATALOGUE, OTHER_TYPE)),
+                    stacked=True,
+                ),
+            ],
+            "What is stuck?": [
+                _graph(
+                    "Pending",
+                    own("Pending", "Maximum", "rows"),
+                    right=[own("OldestPending", "Maximum", "age of the oldest, seconds")],
+                ),
+                self._waiting,
+            ],
+            "How fast?": [
+                _graph(
+                    "Time to answer, ms",
+                    *(own("Latency", each, f"receiver {each}") for each in ("p50", "p99")),
+                    metrics.gateway("Latency", "p99", "gateway p99, cold starts included"),
+                ),
+                _graph(
+                    "From receipt to the bus, ms",
+                    *(own("PublishDelay", each, each) for each in ("p50", "p99", "Maximum")),
+                ),
+            ],
+        }
+        self.dashboard = cloudwatch.Dashboard(
+            scope,
+            "Dashboard",
+            dashboard_name=f"{name}-{self._stack.region}",  # these names are account-wide
+            default_interval=Duration.hours(3),
+        )
+        for question, widgets in sections.items():
+            heading = cloudwatch.TextWidget(markdown=f"## {question}", width=24, height=1)
+            self.dashboard.add_widgets(heading, *widgets)
+
+    def add_subscription(self, name: str, queue_name: str, alarm_name: str) -> None:
+        """Takes plain names: a reference to another stack would make a cycle."""
+        self._waiting.add_left_metric(dead_letters(queue_name, f"dead letters of {name}"))
+        self._add_alarm(alarm_name)
+
+    def _add_alarm(self, name: str) -> None:
+        self._status.arns.append(
+            self._stack.format_arn(
+                service="cloudwatch",
+                resource="alarm",
+                resource_name=name,
+                arn_format=ArnFormat.COLON_RESOURCE_NAME,
+            )
+        )
+
+
+def _graph(title: str, *left: cloudwatch.IMetric, **more: Any) -> cloudwatch.GraphWidget:
+    axis = cloudwatch.YAxisProps(min=0, show_units=False)
+    return cloudwatch.GraphWidget(
+        title=title, left=list(left), width=12, left_y_axis=axis, right_y_axis=axis, **more
+    )

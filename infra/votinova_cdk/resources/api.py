@@ -1,0 +1,119 @@
+"""The HTTP API: one throttled route, its access log, and an optional custom domain."""
+
+import json
+from dataclasses import dataclass
+
+from aws_cdk import Token
+from aws_cdk import aws_apigatewayv2 as apigw
+from aws_cdk import aws_apigatewayv2_integrations as integrations
+from aws_cdk import aws_certificatemanager as acm
+from aws_cdk import aws_lambda as lambda_
+from aws_cdk import aws_logs as logs
+from aws_cdk import aws_route53 as route53
+from aws_cdk import aws_route53_targets as route53_targets
+from aws_cdk.aws_cloudwatch import Unit
+from constructs import Construct
+
+from votinova_receiver.functions.telemetry import NAMESPACE
+from votinova_receiver.settings import ROUTE_PATH
+
+from ..naming import plain_arn
+from ..policy import excuse
+from ..validation import require, require_resource, require_text
+
+
+@dataclass(frozen=True, kw_only=True)
+class CustomDomain:
+    """A name of your own for the URL. Without `hosted_zone`, you add the DNS record."""
+
+    name: str
+    certificate: acm.ICertificate
+    hosted_zone: route53.IHostedZone | None = None
+
+    def validate(self, scope: Construct) -> None:
+        meaning = "a lower-case host name such as hooks.example.com"
+        require_text(
+            "The domain's name", self.name, r"([a-z0-9-]+\.)+[a-z0-9-]+", meaning, token=True
+        )
+        require_resource(scope, "The domain's certificate", self.certificate, "certificate")
+        if self.hosted_zone is None:
+            return
+        require(
+            hasattr(self.hosted_zone, "hosted_zone_id"),
+            "hosted_zone must be a zone construct. To use one that exists, pass "
+            "route53.HostedZone.from_hosted_zone_attributes(scope, id, ...).",
+        )
+        zone = self.hosted_zone.zone_name.rstrip(".")
+        require(
+            Token.is_unresolved(self.name + zone) or f".{self.name}".endswith(f".{zone}"),
+            f"{self.name} is not in the zone {zone}.",
+        )
+
+
+def make_api(
+    scope: Construct,
+    endpoint: str,
+    function: lambda_.IFunction,
+    access_log: logs.LogGroup,
+    throttle: apigw.ThrottleSettings,
+) -> tuple[apigw.HttpApi, apigw.HttpStage]:
+    api = apigw.HttpApi(scope, "Api", api_name=endpoint, create_default_stage=False)
+    [route] = api.add_routes(
+        path=ROUTE_PATH,
+        methods=[apigw.HttpMethod.POST],
+        integration=integrations.HttpLambdaIntegration("Receiver", function),
+    )
+    excuse(route, "APIG4", "The function checks Votinova's signature, which covers the body.")
+    stage = api.add_stage("Stage", stage_name="$default", auto_deploy=True, throttle=throttle)
+
+    line = {
+        "request_id": "$context.requestId",
+        "time": "$context.requestTime",
+        "source_ip": "$context.identity.sourceIp",
+        "route": "$context.routeKey",
+        "status": "$context.status",
+        "latency_ms": "$context.responseLatency",
+        "error": "$context.error.responseType",
+        "integration_status": "$context.integration.integrationStatus",
+        "endpoint": endpoint,
+    }
+    cfn_stage = stage.node.default_child
+    assert isinstance(cfn_stage, apigw.CfnStage)
+    cfn_stage.access_log_settings = apigw.CfnStage.AccessLogSettingsProperty(
+        destination_arn=plain_arn(access_log), format=json.dumps(line)
+    )
+    # The function can't report a request that never reached it, or that it died on. The API's
+    # own 4xx metric is no help: it mixes 429 with a scanner's junk.
+    for name, statuses in (("Throttled", ["429"]), ("Failing", ["429", "5*"])):
+        patterns = (logs.FilterPattern.string_value("$.status", "=", each) for each in statuses)
+        access_log.add_metric_filter(
+            name,
+            filter_pattern=logs.FilterPattern.any(*patterns),
+            metric_namespace=NAMESPACE,
+            metric_name=name,
+            dimensions={"endpoint": "$.endpoint"},
+            unit=Unit.COUNT,  # as the function's; another unit would be another metric
+        )
+    return api, stage
+
+
+def make_domain(
+    scope: Construct, domain: CustomDomain, api: apigw.HttpApi, stage: apigw.HttpStage
+) -> apigw.DomainName:
+    # The API's own URL stays on, so that adding a domain doesn't break what is registered.
+    name = apigw.DomainName(
+        scope, "Domain", domain_name=domain.name, certificate=domain.certificate
+    )
+    apigw.ApiMapping(scope, "DomainMapping", api=api, domain_name=name, stage=stage)
+    if domain.hosted_zone:
+        alias = route53_targets.ApiGatewayv2DomainProperties(
+            name.regional_domain_name, name.regional_hosted_zone_id
+        )
+        route53.ARecord(
+            scope,
+            "DomainRecord",
+            zone=domain.hosted_zone,
+            record_name=f"{domain.name}.",
+            target=route53.RecordTarget.from_alias(alias),
+        )
+    return name

@@ -1,0 +1,87 @@
+"""The receiver and sweeper functions, each with a role that allows only what it calls."""
+
+from aws_cdk import Duration
+from aws_cdk import aws_dynamodb as dynamodb
+from aws_cdk import aws_events as events
+from aws_cdk import aws_events_targets as targets
+from aws_cdk import aws_iam as iam
+from aws_cdk import aws_lambda as lambda_
+from aws_cdk import aws_logs as logs
+from constructs import Construct
+
+from votinova_receiver.settings import RECEIVER_TIMEOUT, SWEEP_INTERVAL, SWEEPER_TIMEOUT, Settings
+
+from ..policy import allow, excuse
+from . import asset
+
+# Memory buys CPU; docs/performance.md has the figures behind these.
+RECEIVER_MEMORY = 1024
+SWEEPER_MEMORY = 512
+
+
+def make_receiver(
+    scope: Construct,
+    settings: Settings,
+    log_group: logs.ILogGroup,
+    table: dynamodb.ITable,
+    bus: events.IEventBus,
+) -> lambda_.Function:
+    function = _function(scope, "Receiver", settings, log_group, RECEIVER_TIMEOUT, RECEIVER_MEMORY)
+    allow(function, ["secretsmanager:GetSecretValue"], settings.secret_arn)
+    allow(
+        function, ["dynamodb:GetItem", "dynamodb:PutItem", "dynamodb:UpdateItem"], table.table_arn
+    )
+    allow(function, ["events:PutEvents"], bus.event_bus_arn)
+    return function
+
+
+def make_sweeper(
+    scope: Construct,
+    settings: Settings,
+    log_group: logs.ILogGroup,
+    table: dynamodb.ITable,
+    bus: events.IEventBus,
+) -> lambda_.Function:
+    function = _function(scope, "Sweeper", settings, log_group, SWEEPER_TIMEOUT, SWEEPER_MEMORY)
+    allow(function, ["dynamodb:Query"], f"{table.table_arn}/index/open")
+    allow(function, ["dynamodb:GetItem", "dynamodb:UpdateItem"], table.table_arn)
+    allow(function, ["events:DescribeEventBus", "events:PutEvents"], bus.event_bus_arn)
+
+    # The next run is the retry.
+    interval = Duration.seconds(SWEEP_INTERVAL)
+    function.configure_async_invoke(retry_attempts=0, max_event_age=interval)
+    events.Rule(
+        scope,
+        "SweeperSchedule",
+        schedule=events.Schedule.rate(interval),
+        targets=[targets.LambdaFunction(function, max_event_age=interval)],
+    )
+    return function
+
+
+def _function(
+    scope: Construct,
+    name: str,
+    settings: Settings,
+    log_group: logs.ILogGroup,
+    timeout: int,
+    memory: int,
+) -> lambda_.Function:
+    role = iam.Role(scope, f"{name}Role", assumed_by=iam.ServicePrincipal("lambda.amazonaws.com"))
+    allow(role, ["logs:CreateLogStream", "logs:PutLogEvents"], log_group.log_group_arn)
+    function = lambda_.Function(
+        scope,
+        name,
+        description=f"Votinova {name.lower()} of {settings.endpoint}",
+        runtime=asset.RUNTIME,
+        architecture=lambda_.Architecture.ARM_64,
+        code=asset.function_code(),
+        handler=f"votinova_receiver.{name.lower()}_function.handler",
+        environment=settings.to_environment(),
+        timeout=Duration.seconds(timeout),
+        memory_size=memory,
+        log_group=log_group,
+        role=role,
+    )
+    excuse(function, "L1", "Pinned to the tested Python, which Lambda supports until June 2029.")
+    return function

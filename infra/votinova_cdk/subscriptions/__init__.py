@@ -1,0 +1,1 @@
+"""What takes events from the bus to a user's target."""

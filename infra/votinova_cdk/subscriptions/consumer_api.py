@@ -1,0 +1,71 @@
+"""Gives a function the consumer API: the layer, and a table to remember what it has done."""
+
+import re
+
+from aws_cdk import RemovalPolicy, Stack
+from aws_cdk import aws_dynamodb as dynamodb
+from aws_cdk import aws_kms as kms
+from aws_cdk import aws_lambda as lambda_
+from constructs import Construct
+
+from votinova_receiver.consumer import environment, records
+
+from ..policy import allow, allow_keys, excuse
+from ..resources import asset
+from ..validation import require
+
+_LAYER, _TABLE = "VotinovaConsumerApi", "VotinovaIdempotency"
+_ACTIONS = ["dynamodb:GetItem", "dynamodb:PutItem", "dynamodb:UpdateItem", "dynamodb:DeleteItem"]
+
+
+def equip(
+    function: lambda_.Function, subscription: str, retention_days: int, key: kms.IKey | None
+) -> dynamodb.Table:
+    require(
+        isinstance(function, lambda_.Function)
+        and re.fullmatch(r"python3\.(1[1-9]|[2-9]\d)", function.runtime.name),
+        "The consumer API needs a Function of this app on Python 3.11 or later. For one behind a "
+        "queue or an alias, call add_consumer_api(function) on the subscription.",
+    )
+    table = function.node.try_find_child(_TABLE)
+    if not isinstance(table, _Memory):
+        table = _Memory(function, _TABLE, key)
+        allow(function, _ACTIONS, table.table_arn)
+        allow_keys(function, key, actions=["kms:Decrypt"])
+        function.add_layers(_layer(Stack.of(function)))
+        function.add_environment(environment.TABLE_VARIABLE, table.table_name)
+        function.add_environment(environment.SUBSCRIPTION_VARIABLE, subscription)
+    table.subscriptions.add(subscription)
+    function.add_environment(
+        environment.SUBSCRIPTIONS_VARIABLE, ",".join(sorted(table.subscriptions))
+    )
+    table.retention_days = max(table.retention_days, retention_days)
+    function.add_environment(environment.RETENTION_VARIABLE, str(table.retention_days))
+    return table
+
+
+class _Memory(dynamodb.Table):
+    retention_days = 0  # the longest among the receivers that feed the function
+
+    def __init__(self, scope: Construct, id: str, key: kms.IKey | None) -> None:
+        super().__init__(
+            scope,
+            id,
+            partition_key=dynamodb.Attribute(
+                name=records.KEY_ATTRIBUTE, type=dynamodb.AttributeType.STRING
+            ),
+            time_to_live_attribute=records.TTL_ATTRIBUTE,
+            billing_mode=dynamodb.BillingMode.PAY_PER_REQUEST,
+            encryption_key=key,
+            removal_policy=RemovalPolicy.DESTROY,
+        )
+        self.subscriptions: set[str] = set()
+        excuse(self, "DDB3", "It holds only expiring marks of work done.")
+
+
+def _layer(stack: Stack) -> lambda_.LayerVersion:
+    found = stack.node.try_find_child(_LAYER)
+    if isinstance(found, lambda_.LayerVersion):
+        return found
+    description = "votinova_receiver and Powertools"
+    return lambda_.LayerVersion(stack, _LAYER, code=asset.layer_code(), description=description)

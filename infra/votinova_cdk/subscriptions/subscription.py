@@ -1,0 +1,121 @@
+"""One subscription: a rule, its retries, a dead-letter queue and an alarm on that."""
+
+from collections.abc import Collection, Sequence
+from typing import TYPE_CHECKING, cast
+
+from aws_cdk import Stack
+from aws_cdk import aws_cloudwatch as cloudwatch
+from aws_cdk import aws_dynamodb as dynamodb
+from aws_cdk import aws_events as events
+from aws_cdk import aws_iam as iam
+from aws_cdk import aws_lambda as lambda_
+from constructs import Construct
+
+from votinova_receiver.bus.envelope import subscription_pattern
+from votinova_receiver.protocol.event_types import SELECTORS, nearest
+
+from ..monitoring import metrics
+from ..monitoring.alarms import Alarms
+from ..policy import allow, allow_keys
+from ..validation import require, require_text
+from . import consumer_api, dead_letters, targets
+from .rules import make_rule
+
+if TYPE_CHECKING:
+    from ..receiver import VotinovaReceiver
+
+_RETRIES = events.CfnRule.RetryPolicyProperty(  # the most that EventBridge offers
+    maximum_event_age_in_seconds=86_400, maximum_retry_attempts=185
+)
+
+
+def check_events(known: Sequence[str], new: Sequence[str]) -> list[str]:
+    require(
+        all(isinstance(each, Collection) and not isinstance(each, str) for each in (known, new))
+        and (known or new),
+        'events must be a list with at least one entry, such as ["session.*"].',
+    )
+    for name in known:
+        require_text("An entry of events", name, r"(?s).*", "a type or family")
+        require(
+            name in SELECTORS,
+            f"Votinova has no event {name!r}. Did you mean {nearest(str(name))!r}? "
+            "For a type that is newer than this package, use new_events=[...].",
+        )
+    for name in new:
+        require_text(
+            "An entry of new_events", name, r"[^*]{1,128}|[^*]{1,126}\.\*", "a type or family"
+        )
+    return list(dict.fromkeys([*known, *new]))
+
+
+class Subscription(Construct):
+    """Made by `VotinovaReceiver.subscribe`."""
+
+    idempotency_table: dynamodb.Table | None = None
+
+    def __init__(
+        self,
+        scope: Construct,
+        id: str,
+        *,
+        name: str,
+        receiver: "VotinovaReceiver",
+        alarms: Alarms,
+        selectors: Sequence[str],
+        target: targets.Target,
+        delivery: targets.Delivery,
+        catch_function_errors: bool,
+    ) -> None:
+        super().__init__(scope, id)
+        self.name = name
+        self._receiver = receiver
+        key = receiver.encryption_key
+        if delivery.kind == "function" and catch_function_errors:
+            letters = dead_letters.of_function(cast(lambda_.IFunction, target), Stack.of(self), key)
+        else:
+            letters = dead_letters.DeadLetters(self, "DeadLetters", key)
+        self.dead_letter_queue, self.dead_letter_queue_name = letters.queue, letters.name
+
+        # A role, not a policy on the target: CDK can't edit an imported or foreign target's policy,
+        # and a new topic policy would replace the default one.
+        self.role = iam.Role(self, "Role", assumed_by=iam.ServicePrincipal("events.amazonaws.com"))
+        allow(self.role, [delivery.action], delivery.arn)
+        # AWS doesn't say whether a dead letter is sent with this role or under the queue's policy.
+        allow(self.role, ["sqs:SendMessage"], letters.queue.queue_arn)
+        allow_keys(self.role, delivery.key, key)
+
+        group = events.CfnRule.SqsParametersProperty(message_group_id=name)
+        config = events.RuleTargetConfig(
+            arn=delivery.arn,
+            role=self.role,
+            dead_letter_config=events.CfnRule.DeadLetterConfigProperty(arn=letters.queue.queue_arn),
+            # EventBridge refuses a retry policy for a bus, and applies its default.
+            retry_policy=None if delivery.kind == "bus" else _RETRIES,
+            sqs_parameters=group if delivery.is_fifo else None,
+        )
+        pattern = subscription_pattern(receiver.endpoint, name, selectors)
+        description = f"Subscription {name} of {receiver.endpoint}"
+        self.rule = make_rule(self, "Rule", receiver.bus, pattern, config, description=description)
+        self.rule.node.add_dependency(self.role)  # a permission error skips the retries
+        letters.admit(self.rule.rule_arn)
+
+        # The suffix keeps the name free while a subscription moves from one stack to another.
+        title = f"DeadLetters/{name}/{self.node.addr[-6:]}"
+        self.alarm_name = alarms.prefix + title
+        self.alarm = alarms.add(
+            self,
+            "DeadLetters",
+            metrics.dead_letters(letters.name),
+            f"The subscription {name} failed on events, which wait for 14 days. Fix its target, "
+            f"then run `votinova-receiver redrive {name}`.",
+            missing=cloudwatch.TreatMissingData.NOT_BREACHING,
+            name=title,
+        )
+
+    def add_consumer_api(self, function: lambda_.Function) -> None:
+        """Give the layer and the table that `once` needs to the function that does the work."""
+        receiver = self._receiver
+        self.idempotency_table = consumer_api.equip(
+            function, self.name, receiver.retention_days, receiver.encryption_key
+        )

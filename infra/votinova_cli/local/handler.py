@@ -1,0 +1,77 @@
+"""Hands events to a consumer on the developer's machine: a URL, or a Python function."""
+
+import importlib
+import json
+import sys
+import time
+import traceback
+import uuid
+from collections.abc import Callable
+from contextlib import redirect_stdout
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from ..errors import Advice
+from ..sending import http
+from ..terminal import tell
+
+Consumer = Callable[[str], None]  # takes an event as JSON text
+
+
+@dataclass
+class LambdaContext:
+    timeout: float = 60
+    function_name: str = "local"
+    function_version: str = "$LATEST"
+    memory_limit_in_mb: int = 128
+    invoked_function_arn: str = "arn:aws:lambda:us-east-1:123456789012:function:local"
+    aws_request_id: str = field(default_factory=lambda: str(uuid.uuid4()))
+    started: float = field(default_factory=time.monotonic)
+
+    def get_remaining_time_in_millis(self) -> int:
+        return int((self.started + self.timeout - time.monotonic()) * 1000)
+
+
+def load(forward_to: str | None, handler: str | None) -> list[Consumer]:
+    """A consumer's failure is reported and doesn't stop the stream."""
+    consumers = [_forwarder(http.check_url("--forward-to", forward_to))] if forward_to else []
+    return consumers + ([_caller(handler)] if handler else [])
+
+
+def _forwarder(url: str) -> Consumer:
+    def forward(event: str) -> None:
+        try:
+            status = http.post(url, event.encode(), {}).status
+            tell(f"  forwarded: {status}", "dim" if 200 <= status < 300 else "red")
+        except Advice as failure:
+            tell(f"  not forwarded: {failure}", "red")
+
+    return forward
+
+
+def _caller(name: str) -> Consumer:
+    module, _, attribute = name.partition(":")
+    if not module or not attribute:
+        raise Advice(f"--handler {name!r} must be module:function, such as consumer:handler.")
+    sys.path.insert(0, str(Path.cwd()))
+    try:
+        # What the consumer prints must not mix with --json.
+        with redirect_stdout(sys.stderr):
+            function = getattr(importlib.import_module(module), attribute)
+    except Exception as error:
+        raise Advice(
+            f"Can't load {name} from {Path.cwd()}: {type(error).__name__}: {error}"
+        ) from None
+    if not callable(function):
+        raise Advice(f"--handler {name} is not a function.")
+
+    def call(event: str) -> None:
+        try:
+            with redirect_stdout(sys.stderr):
+                function(json.loads(event), LambdaContext())
+        except Exception:
+            tell(f"  {name} failed:", "red")
+            for line in traceback.format_exc().split("\n")[:-1]:
+                tell(f"  {line}")
+
+    return call

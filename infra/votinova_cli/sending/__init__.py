@@ -1,0 +1,1 @@
+"""A stand-in for Votinova, and the commands that use it."""

@@ -1,0 +1,51 @@
+"""Posts JSON to a URL."""
+
+import http.client
+import ipaddress
+import urllib.error
+import urllib.request
+from collections.abc import Mapping
+from typing import NamedTuple
+from urllib.parse import urlsplit
+
+from ..errors import Advice
+
+TIMEOUT = 30
+
+
+class Response(NamedTuple):
+    status: int
+    body: bytes
+
+
+def check_url(option: str, url: str) -> str:
+    try:
+        parts = urlsplit(url)
+        if parts.scheme in ("http", "https") and parts.hostname and parts.port != 0:
+            return url
+    except ValueError:
+        pass
+    raise Advice(f"{option} {url!r} is not a URL such as http://127.0.0.1:3000/path.")
+
+
+def is_loopback(url: str) -> bool:
+    host = urlsplit(url).hostname or ""
+    try:
+        return host == "localhost" or ipaddress.ip_address(host).is_loopback
+    except ValueError:
+        return False
+
+
+def post(url: str, body: bytes, headers: Mapping[str, str]) -> Response:
+    # No redirect handler: a signed request goes only where it was aimed.
+    opener = urllib.request.OpenerDirector()
+    opener.add_handler(urllib.request.ProxyHandler({} if is_loopback(url) else None))
+    opener.add_handler(urllib.request.HTTPHandler())
+    opener.add_handler(urllib.request.HTTPSHandler())
+    try:
+        request = urllib.request.Request(url, body, {"Content-Type": "application/json", **headers})
+        with opener.open(request, timeout=TIMEOUT) as response:
+            return Response(response.status, response.read())
+    except (OSError, ValueError, http.client.HTTPException) as error:
+        cause = error.reason if isinstance(error, urllib.error.URLError) else error
+        raise Advice(f"Can't reach {url}: {cause}. Check the URL, and that it's served.") from None

@@ -1,0 +1,1 @@
+"""The events that deliveries become, and how they are published."""

@@ -1,0 +1,64 @@
+"""The event on the bus (docs/events.md), and the rule patterns that match it."""
+
+import json
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+from ..ledger.rows import PROBE_TYPE, Row, iso
+
+SOURCE = "votinova"
+PROBE_SOURCE = "votinova.probe"
+REPLAY_SOURCE_PREFIX = "votinova.replay."
+
+
+class Entry(NamedTuple):
+    source: str
+    detail_type: str
+    detail: str
+
+    @property
+    def size(self) -> int:
+        """As EventBridge counts it, with 14 bytes for the time."""
+        return 14 + sum(len(part.encode()) for part in self)
+
+
+def entry(row: Row, endpoint: str) -> Entry:
+    source = PROBE_SOURCE if row.event_type == PROBE_TYPE else SOURCE
+    return Entry(source, row.event_type, _detail(row, endpoint))
+
+
+def aimed_entry(row: Row, endpoint: str, subscription: str, replay_id: str) -> Entry:
+    detail = _detail(row, endpoint, replay_id=replay_id)
+    return Entry(REPLAY_SOURCE_PREFIX + subscription, row.event_type, detail)
+
+
+def _detail(row: Row, endpoint: str, **more: str) -> str:
+    metadata = {
+        "delivery_id": row.delivery_id,
+        "endpoint": endpoint,
+        "timestamp": row.timestamp,
+        "received_at": iso(row.received_at),
+    } | more
+    # Spliced, since parsing and writing the body again would change numbers and escapes.
+    return (
+        f'{{"metadata":{json.dumps(metadata, separators=(",", ":"))},"data":{row.body.decode()}}}'
+    )
+
+
+def subscription_pattern(endpoint: str, name: str, events: Sequence[str]) -> dict[str, Any]:
+    """Match some of an endpoint's events, and the replays that are aimed at this subscription."""
+    pattern = _pattern(endpoint, [SOURCE, REPLAY_SOURCE_PREFIX + name])
+    if "*" not in events:
+        pattern["detail-type"] = [
+            {"prefix": event[:-1]} if event.endswith(".*") else event for event in events
+        ]
+    return pattern
+
+
+def everything_pattern(endpoint: str) -> dict[str, Any]:
+    """Match all that an endpoint publishes, replays and probes included."""
+    return _pattern(endpoint, [SOURCE, {"prefix": f"{SOURCE}."}])
+
+
+def _pattern(endpoint: str, sources: list[Any]) -> dict[str, Any]:
+    return {"source": sources, "detail": {"metadata": {"endpoint": [endpoint]}}}

@@ -1,0 +1,1 @@
+"""The table that records each delivery: its stored format, and every rule about it."""

@@ -1,0 +1,377 @@
+import asyncio
+import functools
+import json
+import os
+import subprocess
+import sys
+import threading
+import time
+from concurrent.futures import ThreadPoolExecutor
+from datetime import UTC, datetime, timedelta
+
+import pytest
+
+from benchmarks.stub import Stub
+from tests.support.rig import DAY
+from votinova_cli.local.handler import LambdaContext
+from votinova_receiver import Event, NotAVotinovaEvent, VotinovaError, once
+from votinova_receiver.testing import make_event, make_sqs_batch
+
+
+@pytest.fixture
+def acted(rig):
+    rig.equip_consumer()
+    return []
+
+
+def call(handler, *payloads):
+    for payload in payloads:
+        handler(payload, LambdaContext())
+
+
+def test_a_published_event_parses_from_every_wrapping(rig):
+    rig.post()
+    [event] = rig.take_events()
+    text = json.dumps(event)
+    records = [
+        event,
+        {"body": text},
+        {"Body": text},
+        {"Sns": {"Message": text}},
+        {"body": json.dumps({"Type": "Notification", "Message": text})},
+    ]
+    parsed = [Event.parse(record) for record in records]
+    assert parsed == [
+        Event(
+            type="session.ended",
+            delivery_id="d1",
+            endpoint="local",
+            timestamp=1785321600,
+            received_at=datetime(2026, 7, 29, 10, 40, tzinfo=UTC),
+            data={"event": "session.ended", "session_id": "68b2e3d4c5f607182930a5bc"},
+        )
+    ] * len(records)
+    assert parsed[0].session_id == "68b2e3d4c5f607182930a5bc"
+
+
+@pytest.mark.parametrize("record", [{}, {"body": "hello"}, {"body": "[]"}, {"detail": {}}])
+def test_anything_else_is_a_clear_error(record):
+    with pytest.raises(NotAVotinovaEvent, match="Not an event from votinova-receiver"):
+        Event.parse(record)
+
+
+def test_once_for_each_subscription_endpoint_delivery_and_replay(acted):
+    events = [
+        make_event("x", delivery_id="a"),
+        make_event("x", delivery_id="b"),
+        make_event("x", delivery_id="a", endpoint="other"),
+        make_event("x", delivery_id="a", replay_id="r1"),
+        make_event("x", delivery_id="a", replay_id="r2"),
+    ]
+    for subscription in ("One", "Two", "One"):
+        call(once(subscription=subscription)(acted.append), *events, *events)
+    assert acted == [Event.parse(event) for event in events] * 2
+
+
+def test_its_memory_outlasts_the_retention(rig, acted, monkeypatch):
+    monkeypatch.setenv("VOTINOVA_RETENTION_DAYS", "90")
+    call(once()(acted.append), make_event("x"))
+    [mark] = rig.dynamodb.scan(TableName="idempotency")["Items"]
+    assert int(mark["expiration"]["N"]) > time.time() + 96 * DAY
+
+
+def test_a_failure_in_a_batch_retries_only_what_failed(acted):
+    broken = {"b"}
+
+    @once()
+    def handler(event):
+        if event.delivery_id in broken:
+            raise RuntimeError("not now")
+        acted.append(event.delivery_id)
+
+    batch = make_sqs_batch(*(make_event("x", delivery_id=name) for name in "abc"))
+    with pytest.raises(RuntimeError, match="not now"):
+        call(handler, batch)
+    broken.clear()
+    call(handler, batch)
+    assert acted == ["a", "c", "b"]
+
+
+def test_an_event_whose_function_died_is_tried_again(rig, acted):
+    def die(event):
+        raise SystemExit
+
+    event = make_event("x")
+    with pytest.raises(SystemExit), rig.failing("DeleteItem"):
+        once(client=rig.dynamodb)(die)(event, LambdaContext(timeout=-1))
+    call(once()(acted.append), event)
+    assert len(acted) == 1
+
+
+def test_old_news_is_dropped(acted):
+    late_retry = make_event("x")
+    late_retry["detail"]["metadata"]["timestamp"] -= 120
+    slow_bus = make_event("x", received_at=datetime.now(UTC) - timedelta(minutes=2))
+    call(once(max_age=timedelta(minutes=1))(acted.append), late_retry, slow_bus, make_event("new"))
+    assert [event.type for event in acted] == ["new"]
+
+
+def test_without_its_table_it_fails_rather_than_act_twice():
+    acted = []
+    with pytest.raises(VotinovaError, match="consumer_api=True"):
+        call(once()(acted.append), make_event("x"))
+    assert acted == []
+
+
+def lines(capsys):
+    return [json.loads(line) for line in capsys.readouterr().out.splitlines()]
+
+
+def test_work_that_is_handed_back_to_be_awaited_runs(acted):
+    async def work(event):
+        await asyncio.sleep(0)
+        acted.append(event.type)
+
+    with ThreadPoolExecutor() as pool:
+        ways = {
+            "async def": work,
+            "coroutine": lambda event: work(event),
+            "future": lambda event: pool.submit(lambda: time.sleep(0.1) or acted.append("future")),
+        }
+        for way, function in ways.items():
+            event = make_event(way)
+            call(once()(function), event, event)
+            assert acted.pop() == way
+    assert acted == []
+
+
+def generator(event):
+    yield
+
+
+async def async_generator(event):
+    yield
+
+
+@pytest.mark.parametrize("function", [generator, async_generator, functools.partial(generator)])
+def test_a_generator_is_refused_on_import(function):
+    with pytest.raises(VotinovaError, match="generator"):
+        once()(function)
+
+
+async def forgets_its_task(event):
+    return [asyncio.create_task(asyncio.sleep(60))]
+
+
+async def hands_back_a_generator(event):
+    return generator(event)
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda event: generator(event),
+        lambda event: async_generator(event),
+        lambda event: map(print, event.data),
+        forgets_its_task,
+        hands_back_a_generator,
+    ],
+)
+def test_work_that_is_only_deferred_isnt_recorded_as_done(rig, acted, function):
+    with pytest.raises(VotinovaError, match="not done"):
+        call(once()(function), make_event("x"))
+    assert rig.dynamodb.scan(TableName="idempotency")["Items"] == []
+
+
+def test_a_second_function_for_one_event_fails_and_names_the_fix(acted):
+    def make(name, **settings):
+        return once(**settings)(lambda event: acted.append(name))
+
+    first, second, event = make("first"), make("second"), make_event("x")
+    for _ in range(2):
+        call(first, event)
+        with pytest.raises(VotinovaError, match=r"once\(subscription="):
+            call(second, event)
+    call(make("mended", subscription="Second"), event, event)
+    call(second, make_event("its own"))
+    assert acted == ["first", "mended", "second"]
+
+
+def test_two_handlers_of_one_module_work_in_two_lambdas(acted, monkeypatch):
+    handlers = {name: once()(lambda event, name=name: acted.append(name)) for name in "AB"}
+    event = make_event("x")
+    for name, handler in handlers.items():
+        monkeypatch.setenv("VOTINOVA_SUBSCRIPTION", name)
+        call(handler, event, event)
+    assert acted == ["A", "B"]
+
+
+def test_a_handler_may_take_the_name_of_one_of_the_functions_subscriptions(acted, monkeypatch):
+    monkeypatch.setenv("VOTINOVA_SUBSCRIPTIONS", "A,B")
+    named, event = once(subscription="B")(lambda event: acted.append("B")), make_event("x")
+    call(named, event)
+    call(once()(lambda event: acted.append("default")), event)
+    assert acted == ["B", "default"]
+
+
+def test_a_renamed_function_forgets_nothing(acted):
+    def before(event):
+        acted.append("before")
+
+    def after(event):
+        acted.append("after")
+
+    event = make_event("x")
+    call(once()(before), event)
+    call(once()(after), event)
+    assert acted == ["before"]
+
+
+def test_a_finished_aimed_replay_also_counts_as_the_plain_one(acted):
+    aimed, plain = (make_event("x", delivery_id="a", replay_id=each) for each in ("r1", None))
+    with pytest.raises(ZeroDivisionError):
+        call(once()(lambda event: 1 / 0), make_event("x", delivery_id="b", replay_id="r1"))
+    call(once()(acted.append), aimed, plain, make_event("x", delivery_id="b"))
+    assert [(each.delivery_id, each.replay_id) for each in acted] == [("a", "r1"), ("b", None)]
+
+
+def test_a_message_group_stops_at_its_first_failure(acted):
+    broken = {"2"}
+
+    @once()
+    def handler(event):
+        if event.delivery_id in broken:
+            raise RuntimeError("not now")
+        acted.append(event.delivery_id)
+
+    batch = make_sqs_batch(
+        *(make_event("x", delivery_id=name) for name in ("1", "2", "3", "other"))
+    )
+    for record, group in zip(batch["Records"], "gggh", strict=True):
+        record["attributes"] = {"MessageGroupId": group}
+    with pytest.raises(RuntimeError, match="not now"):
+        call(handler, batch)
+    broken.clear()
+    call(handler, batch)
+    assert acted == ["1", "other", "2", "3"]
+
+
+def test_each_event_gets_one_log_line(acted, capsys):
+    @once(max_age=timedelta(hours=1))
+    def handler(event):
+        if event.type == "bad":
+            raise ValueError(f"no {event.delivery_id}\n\x1b[2J")
+
+    good = make_event("good", delivery_id="g", session_id="s", answer="private words")
+    old = make_event("x", delivery_id="o", received_at=datetime.now(UTC) - timedelta(hours=2))
+    bad = [make_event("bad", delivery_id=name) for name in "abc"]
+    with pytest.raises(NotAVotinovaEvent):
+        call(handler, make_sqs_batch({"junk": 1}, *bad, good, good, old))
+    logged = lines(capsys)
+    assert [(line.get("delivery_id"), line["outcome"]) for line in logged] == [
+        *((name, "failed") for name in (None, "a", "b", "c")),
+        *(("g", "done"), ("g", "repeat"), ("o", "too_old")),
+    ]
+    assert {line["subscription"] for line in logged} == {"local"}
+    assert [line["error"][:16] for line in logged[1:4]] == [f"ValueError: no {n}" for n in "abc"]
+    assert (logged[4]["session_id"], logged[4]["event_type"]) == ("s", "good")
+    assert "private words" not in str(logged)
+
+
+def test_a_function_that_asks_for_lambdas_context_gets_it(acted):
+    context = LambdaContext()
+    for function in (
+        lambda event, context: acted.append(context),
+        lambda event, ctx: acted.append(ctx),
+        lambda event, context=None: acted.append(context),
+        lambda event, *, context: acted.append(context),
+        lambda event, table="its default": acted.append(table),
+    ):
+        once()(function)(make_event("x"), context)
+    assert acted == [context] * 4 + ["its default"]
+    with pytest.raises(VotinovaError, match=r"\(event\) or \(event, context\)"):
+        once()(lambda event, context, more: None)
+
+
+def changed(**metadata):
+    event = make_event("x")
+    event["detail"]["metadata"] |= metadata
+    return event
+
+
+@pytest.mark.parametrize(
+    "payload",
+    [
+        *(None, "text", 7, [None], {"Records": None}, {"Records": "abc"}, {"Records": [[]]}),
+        {"Records": [{"body": "{}", "attributes": 5, "messageId": []}]},
+        {"Records": [{"kinesis": {"data": "e30="}}]},
+        {"body": "[" * 100_000},
+        make_event("x") | {"detail-type": None},
+        make_event("x") | {"detail": make_event("x")["detail"] | {"data": "text"}},
+        changed(delivery_id=None),
+        changed(replay_id=[]),
+        changed(timestamp=1e30),
+        changed(received_at="2026-07-29T10:40"),
+    ],
+    ids=range(16),
+)
+def test_a_payload_of_another_shape_is_not_a_votinova_event(acted, payload):
+    with pytest.raises(NotAVotinovaEvent):
+        call(once(max_age=timedelta(hours=1))(acted.append), payload)
+    assert acted == []
+
+
+def test_a_bare_list_of_records_is_a_batch(acted):
+    """That is how EventBridge Pipes invokes a function."""
+    call(once()(acted.append), make_sqs_batch(make_event("a"), make_event("b"))["Records"])
+    assert [event.type for event in acted] == ["a", "b"]
+
+
+def test_a_claims_answer_is_lost_and_the_sdk_retries(rig, acted):
+    sent = rig.resend_once("PutItem")
+    call(once(client=rig.session.create_client("dynamodb"))(acted.append), make_event("x"))
+    assert (sent[:2], len(acted)) == ([1, 2], 1)
+
+
+def test_in_lambda_it_sets_itself_up_on_import_and_elsewhere_calls_nothing(rig, acted, monkeypatch):
+    rig.calls.clear()
+    once(client=rig.dynamodb)(acted.append)
+    assert rig.calls == []
+    monkeypatch.setenv("AWS_LAMBDA_FUNCTION_NAME", "consumer")
+    once(client=rig.dynamodb)(acted.append)
+    assert rig.calls == ["GetItem"]
+    with rig.failing("GetItem"):
+        handler = once(client=rig.dynamodb)(acted.append)
+    call(handler, make_event("x"))
+    assert len(acted) == 1
+
+
+FIRST_EVENT = """
+import sys
+from votinova_receiver.testing import make_event
+from votinova_receiver import once
+
+@once()
+async def handler(event): pass
+
+print("powertools" if "aws_lambda_powertools" in sys.modules else "", end="")
+after_init = set(sys.modules)
+handler(make_event("x"), None)
+print(sorted(set(sys.modules) - after_init))
+"""
+
+
+def test_the_first_event_imports_nothing_and_no_version_of_powertools_matters():
+    with Stub() as stub:
+        threading.Thread(target=stub.serve_forever, daemon=True).start()
+        environment = os.environ | {
+            "AWS_ENDPOINT_URL": f"http://127.0.0.1:{stub.server_port}",
+            "AWS_LAMBDA_FUNCTION_NAME": "consumer",
+            "VOTINOVA_IDEMPOTENCY_TABLE": "marks",
+            "VOTINOVA_SUBSCRIPTION": "Reports",
+        }
+        printed = subprocess.check_output([sys.executable, "-c", FIRST_EVENT], env=environment)
+        stub.shutdown()
+    line, imported = printed.splitlines()
+    assert (json.loads(line)["outcome"], imported) == ("done", b"[]")
+    assert [name.partition("#")[0] for name in stub.items] == ["Reports"]

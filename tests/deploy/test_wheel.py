@@ -1,0 +1,47 @@
+import json
+import os
+import subprocess
+import sys
+
+import pytest
+
+from tests.support.rig import ROOT
+
+OTHER_APP = """
+from aws_cdk import App, Stack, aws_sqs
+from votinova_cdk import VotinovaReceiver
+
+app = App(outdir="out")
+stack = Stack(app, "Shop")
+VotinovaReceiver(stack, "Polls").subscribe("All", events=["*"], target=aws_sqs.Queue(stack, "Q"))
+app.synth()
+"""
+
+
+@pytest.mark.slow
+def test_the_wheel_works_outside_the_checkout(tmp_path):
+    def run(*command, cwd=tmp_path, succeeds=True, env=None):
+        done = subprocess.run(command, cwd=cwd, env=env, capture_output=True, text=True)
+        assert (done.returncode == 0) == succeeds, done.stdout + done.stderr
+        return done.stdout + done.stderr
+
+    run(sys.executable, "-m", "hatchling", "build", "-t", "wheel", "-d", tmp_path, cwd=ROOT)
+    [wheel] = tmp_path.glob("*.whl")
+    pins = [line for line in (ROOT / "requirements.txt").read_text().splitlines() if "==" in line]
+    (tmp_path / "pins.txt").write_text("\n".join(pins))
+    (tmp_path / "app.py").write_text(OTHER_APP)
+    run(sys.executable, "-m", "venv", "venv")
+    scripts = tmp_path / "venv" / "bin"
+
+    run(scripts / "pip", "install", "-c", "pins.txt", wheel)
+    without_node = os.environ | {"PATH": str(scripts)}
+    assert "Nothing lost" in run(scripts / "votinova-receiver", "demo", env=without_node)
+    assert "needs the cdk extra" in run(
+        scripts / "python", "-c", "import votinova_cdk", succeeds=False
+    )
+
+    run(scripts / "pip", "install", "-c", "pins.txt", f"{wheel}[cdk]")
+    run(scripts / "python", "app.py")
+    template = json.loads((tmp_path / "out" / "Shop.template.json").read_text())
+    assert "AWS::ApiGatewayV2::Api" in {each["Type"] for each in template["Resources"].values()}
+    assert list(tmp_path.glob("out/asset.*/votinova_receiver/receiver_function.py"))

@@ -1,0 +1,185 @@
+"""The table of answers in docs/deliveries.md, row by row."""
+
+import base64
+import json
+
+import pytest
+
+from tests.support.rig import BODY, DAY, SIGNATURE, TIMESTAMP, Rig, body_of, ids, request
+from votinova_cli.local.cloud import sandbox
+from votinova_cli.local.gateway import to_event
+from votinova_receiver.protocol.signature import sign
+
+ACCEPTED, DUPLICATE, HELD = (200, "accepted"), (200, "duplicate"), (200, "held")
+
+
+def nested(depth):
+    return b'{"event":"x","a":' + b"[" * (depth - 1) + b"]" * (depth - 1) + b"}"
+
+
+def test_the_sample_becomes_this_event(rig):
+    rig.now += 0.12
+    assert rig.answer(request(signature=SIGNATURE)) == ACCEPTED
+    assert rig.calls == ["GetSecretValue", "TransactWriteItems", "PutEvents", "UpdateItem"]
+    assert rig.entries == [
+        {
+            "EventBusName": "local",
+            "Source": "votinova",
+            "DetailType": "session.ended",
+            "Detail": '{"metadata":{"delivery_id":"d1","endpoint":"local","timestamp":1785321600,'
+            f'"received_at":"2026-07-29T10:40:00.120Z"}},"data":{BODY.decode()}}}',
+        }
+    ]
+    assert ids(rig.take_events()) == ["d1"]
+
+
+@pytest.mark.parametrize(
+    ("changes", "answer"),
+    [
+        ({"body": b"x" * (192 * 1024 + 1), "signature": None}, (413, "too_large")),
+        ({"signature": None}, (401, "malformed_signature")),
+        ({"timestamp": "soon"}, (401, "malformed_signature")),
+        ({"secret": "whsec_other", "timestamp": 1}, (401, "bad_signature")),
+        ({"timestamp": TIMESTAMP + 301, "delivery_id": None}, (401, "bad_timestamp")),
+        ({"timestamp": TIMESTAMP - 30 * DAY - 1}, (401, "bad_timestamp")),
+        ({"timestamp": "9" * 5000}, (401, "bad_timestamp")),
+        ({"delivery_id": None}, (400, "bad_delivery_id")),
+        ({"delivery_id": "a b"}, (400, "bad_delivery_id")),
+        ({"delivery_id": "é"}, (400, "bad_delivery_id")),
+        ({"delivery_id": "x" * 257}, (400, "bad_delivery_id")),
+    ],
+)
+def test_refusals_touch_nothing(rig, changes, answer):
+    result = rig.receive(request(**changes))
+    body = json.loads(result["body"])
+    assert (result["statusCode"], body["error"]) == answer
+    assert body["message"]
+    assert set(rig.calls) <= {"GetSecretValue"}
+
+
+@pytest.mark.parametrize("timestamp", [TIMESTAMP + 300, TIMESTAMP - 30 * DAY])
+def test_the_edges_of_the_timestamp_window(rig, timestamp):
+    assert rig.post("x" * 256, timestamp=timestamp) == ACCEPTED
+
+
+def test_before_a_secret_is_set():
+    with sandbox():
+        rig = Rig(secret=None)
+        assert rig.post() == (503, "no_secret")
+        rig.rotate("whsec_first")
+        rig.now += 1
+        assert rig.post(secret="whsec_first") == ACCEPTED
+
+
+def test_an_unavailable_ledger(rig):
+    with rig.failing("TransactWriteItems"):
+        assert rig.post() == (503, "unavailable")
+    assert rig.take_events() == []
+    assert rig.post() == ACCEPTED
+
+
+def test_a_duplicate_costs_one_call_or_two_if_signed_again(rig):
+    rig.post()
+    for wait, calls in ((0, 1), (21, 2)):
+        rig.now += wait
+        rig.calls.clear()
+        assert rig.post() == DUPLICATE
+        assert len(rig.calls) == calls
+    assert ids(rig.take_events()) == ["d1"]
+
+
+@pytest.mark.parametrize("other", [body_of("session.paused"), b"not json"])
+def test_a_known_id_with_another_body_is_held_apart(rig, other):
+    rig.post()
+    assert rig.post(body=other) == HELD
+    rig.now += 100
+    assert rig.post(body=other) == HELD
+    assert [(row.reason, row.body) for row in rig.rows("held")] == [("conflict", other)]
+    assert rig.post() == DUPLICATE
+    assert len(rig.take_events()) == 1
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        b"",
+        b"[]",
+        b"{}",
+        b'{"event":5}',
+        b'{"event":""}',
+        b'{"event":"\\ud800"}',
+        b'{"event":"x","n":NaN}',
+        b'{"event":"x"},"more":{}',
+        b'{"event":"\xff"}',
+        b"\xef\xbb\xbf" + BODY,
+        BODY.decode().encode("utf-16"),
+        body_of("x" * 129),
+        nested(101),
+        nested(90_000),
+        nested(101)[:-1] + b',"a":1}',
+    ],
+    ids=range(15),
+)
+def test_an_unroutable_body_is_held_and_leaves_its_id_free(rig, body):
+    event = request(signature=sign("whsec_3f8a1c92d4e5b6a7", str(TIMESTAMP), body))
+    event |= {"body": base64.b64encode(body).decode(), "isBase64Encoded": True}
+    assert rig.answer(event) == HELD
+    [row] = rig.rows()
+    assert (row.reason, row.body, row.expires_at) == ("unroutable", body, 0)
+    assert rig.post() == ACCEPTED
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        nested(100),
+        body_of("é" * 128),
+        body_of("x", text='\\"' + "[{" * 200),
+        body_of("x", session_id=7),
+        body_of("x", session_id=""),
+        body_of("x", session_id="s" * 3000),
+        b'{"event":"x","session_id":"\\udc00"}',
+    ],
+    ids=range(7),
+)
+def test_odd_but_routable_bodies_are_published(rig, body):
+    assert rig.post(body=body) == ACCEPTED
+    assert [event["detail"]["data"] for event in rig.take_events()] == [json.loads(body)]
+
+
+def test_the_signed_body_routes_and_a_differing_header_is_logged(rig):
+    assert rig.post(event="session.started") == ACCEPTED
+    assert rig.take_events()[0]["detail-type"] == "session.ended"
+    assert rig.log[-1]["differing_event_header"] == "session.started"
+
+
+def test_a_repeated_signature_header_is_malformed(rig):
+    headers = [*request()["headers"].items(), ("X-Votinova-Signature", SIGNATURE)]
+    assert rig.answer(to_event(headers, BODY, "192.0.2.1")) == (401, "malformed_signature")
+
+
+def test_a_bug_before_the_put_is_a_logged_500(rig):
+    with rig.hooked(lambda *call: 1 / 0):
+        assert rig.post() == (500, "internal")
+    assert rig.log[-1]["level"] == "ERROR"
+    assert "ZeroDivisionError" in rig.log[-1]["error"]
+
+
+def test_a_bug_after_the_put_still_answers_200(rig):
+    with rig.hooked(lambda when, operation: 1 / 0 if operation == "PutEvents" else None):
+        assert rig.post() == ACCEPTED
+    assert "ZeroDivisionError" in rig.log[-1]["error"]
+    rig.sweep_later()
+    assert ids(rig.take_events()) == ["d1"]
+
+
+def test_one_log_line_a_request_without_body_or_signature(rig):
+    body = body_of("session.ended", answer="private words")
+    rig.post(body=body)
+    [line] = rig.log
+    assert line.items() >= {"delivery_id": "d1", "event_type": "session.ended"}.items()
+    assert line.items() >= {"outcome": "accepted", "request_id": "r1", "latency_ms": 0}.items()
+    signature = request(body=body)["headers"]["x-votinova-signature"]
+    assert "private words" not in str(line)
+    assert signature not in str(line) + str(rig.items())
+    assert "whsec_" not in str(line) + str(rig.items())

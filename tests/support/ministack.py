@@ -1,0 +1,151 @@
+"""An AWS account on loopback: ministack over TLS, with IAM enforced."""
+
+import http.client
+import ipaddress
+import json
+import os
+import signal
+import socket
+import ssl
+import subprocess
+import sys
+from contextlib import contextmanager
+from datetime import UTC, datetime, timedelta
+from pathlib import Path
+from urllib.parse import urlsplit
+
+import boto3
+from cryptography import x509
+from cryptography.hazmat.primitives import hashes, serialization
+from cryptography.hazmat.primitives.asymmetric import ec
+
+from tests.support.rig import COMMAND, ROOT, wait_for
+
+ACCOUNT, REGION = "000000000000", "us-east-1"
+
+
+class Account:
+    def __init__(self, work):
+        self.work, self.certificate = work, str(work / "certificate.pem")
+        with socket.create_server(("127.0.0.1", 0)) as probe:
+            self.port = probe.getsockname()[1]
+        self.url = f"https://127.0.0.1:{self.port}"
+        trust = dict.fromkeys(
+            ("AWS_CA_BUNDLE", "NODE_EXTRA_CA_CERTS", "SSL_CERT_FILE"), self.certificate
+        )
+        self.environment = (
+            os.environ
+            | trust
+            | {
+                "PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}",
+                "AWS_ACCESS_KEY_ID": "test",
+                "AWS_SECRET_ACCESS_KEY": "test",
+                "AWS_ENDPOINT_URL": self.url,
+                "AWS_ENDPOINT_URL_S3": self.url,
+                "CDK_HOME": str(work / "cdk-home"),
+            }
+        )
+
+    def client(self, service):
+        session = boto3.Session("test", "test", region_name=REGION)
+        return session.client(service, endpoint_url=self.url, verify=self.certificate)
+
+    def cdk(self, *arguments):
+        cdk = ROOT / "node_modules" / ".bin" / "cdk"
+        command = [cdk, *arguments, "--no-notices", "--output", self.work / "cdk.out"]
+        done = subprocess.run(
+            command, cwd=ROOT, env=self.environment, capture_output=True, text=True, timeout=600
+        )
+        assert done.returncode == 0, done.stdout + done.stderr
+
+    def deploy(self, *arguments):
+        outputs = self.work / "outputs.json"
+        self.cdk(
+            "deploy", "--all", "--require-approval=never", f"--outputs-file={outputs}", *arguments
+        )
+        return json.loads(outputs.read_text())
+
+    def command(self, role, *arguments, stdin=""):
+        """Run votinova-receiver with no more rights than a role has."""
+        keys = self.client("sts").assume_role(RoleArn=role, RoleSessionName="operator")[
+            "Credentials"
+        ]
+        environment = self.environment | {
+            "AWS_ACCESS_KEY_ID": keys["AccessKeyId"],
+            "AWS_SECRET_ACCESS_KEY": keys["SecretAccessKey"],
+            "AWS_SESSION_TOKEN": keys["SessionToken"],
+        }
+        return subprocess.run(
+            [COMMAND, *arguments],
+            env=environment,
+            input=stdin,
+            capture_output=True,
+            text=True,
+            timeout=120,
+        )
+
+    def post(self, url, event):
+        """Send what `tests.rig.request` describes to a deployed API, by its host name."""
+        parts = urlsplit(url)
+        host = f"{parts.hostname.partition('.')[0]}.execute-api.localhost:{self.port}"
+        context = ssl.create_default_context(cafile=self.certificate)
+        connection = http.client.HTTPSConnection(
+            "127.0.0.1", self.port, context=context, timeout=60
+        )
+        headers = event["headers"] | {"Host": host, "Content-Type": "application/json"}
+        connection.request("POST", parts.path, event["body"].encode(), headers)
+        with connection.getresponse() as response:
+            body = json.load(response)
+            return response.status, body.get("status") or body.get("error") or body
+
+
+@contextmanager
+def running(work):
+    account = Account(work)
+    _write_certificate(work)
+    command = [
+        ROOT / ".venv-ministack" / "bin" / "python",
+        Path(__file__).with_name("serve_ministack.py"),
+    ]
+    command += [f"--bind=127.0.0.1:{account.port}", f"--certfile={account.certificate}"]
+    command += [f"--keyfile={work / 'key.pem'}"]
+    environment = account.environment | {
+        "GATEWAY_PORT": str(account.port),
+        "AUTH": "true",
+        "IOT_MTLS_ENABLED": "0",
+        "SFTP_ENABLED": "0",
+        "TMPDIR": str(work),
+    }
+    with (work / "ministack.log").open("w") as log:
+        server = subprocess.Popen(
+            command, cwd=work, env=environment, stdout=log, stderr=log, start_new_session=True
+        )
+    try:
+        wait_for(lambda: _listening(account.port))
+        yield account
+    finally:
+        os.killpg(server.pid, signal.SIGKILL)  # its function workers too
+        server.wait()
+
+
+def _listening(port):
+    with socket.socket() as connection:
+        return connection.connect_ex(("127.0.0.1", port)) == 0
+
+
+def _write_certificate(work):
+    key, now = ec.generate_private_key(ec.SECP256R1()), datetime.now(UTC)
+    name = x509.Name.from_rfc4514_string("CN=localhost")
+    hosts = [x509.DNSName("localhost"), x509.IPAddress(ipaddress.ip_address("127.0.0.1"))]
+    certificate = (
+        x509.CertificateBuilder(
+            name, name, key.public_key(), 1, now - timedelta(hours=1), now + timedelta(days=1)
+        )
+        .add_extension(x509.SubjectAlternativeName(hosts), critical=False)
+        .sign(key, hashes.SHA256())
+    )
+    pem = serialization.Encoding.PEM
+    (work / "certificate.pem").write_bytes(certificate.public_bytes(pem))
+    (work / "key.pem").write_bytes(
+        key.private_bytes(pem, serialization.PrivateFormat.PKCS8, serialization.NoEncryption())
+    )

@@ -1,0 +1,148 @@
+"""The real handlers on moto, with a clock to move and hooks on their AWS calls."""
+
+import json
+import sys
+import time
+from contextlib import contextmanager
+from pathlib import Path
+
+from botocore.session import Session
+from moto.secretsmanager.models import secretsmanager_backends
+
+from tests.support.memory_aws import error
+from votinova_cli.local.cloud import Cloud
+from votinova_receiver.ledger.search import Selection, select
+from votinova_receiver.protocol.signature import sign
+
+ROOT = Path(__file__).parents[2]
+COMMAND = str(Path(sys.executable).with_name("votinova-receiver"))
+
+# The vector that Votinova publishes.
+SECRET = "whsec_3f8a1c92d4e5b6a7"
+TIMESTAMP = 1785321600
+BODY = b'{"event":"session.ended","session_id":"68b2e3d4c5f607182930a5bc"}'
+SIGNATURE = "10a86171bd92f5fcf8c28b873978e0214302cc2291c54cc016d18347f3ee7c38"
+DAY = 86_400
+
+
+def request(delivery_id="d1", body=BODY, timestamp=TIMESTAMP, secret=SECRET, **headers):
+    """API Gateway's event. Keywords replace X-Votinova-* headers, and None drops one."""
+    given = {
+        "event": "session.ended",
+        "delivery-id": delivery_id,
+        "timestamp": str(timestamp),
+        "signature": sign(secret, str(timestamp), body),
+    } | headers
+    return {
+        "headers": {f"x-votinova-{name}": text for name, text in given.items() if text is not None},
+        "requestContext": {"requestId": "r1", "http": {"sourceIp": "192.0.2.7"}},
+        "body": body.decode(),
+        "isBase64Encoded": False,
+    }
+
+
+def body_of(event_type, **fields):
+    return json.dumps({"event": event_type} | fields, ensure_ascii=False).encode()
+
+
+def ids(events):
+    return [event["detail"]["metadata"]["delivery_id"] for event in events]
+
+
+class Rig(Cloud):
+    def __init__(self, secret=SECRET, now=TIMESTAMP):
+        self.now, self.log, self.calls, self.entries = now, [], [], []
+        self.hooks = []  # each gets "before" or "after", and the operation's name
+        self.session = Session()
+        self.session.register("before-parameter-build.eventbridge.PutEvents", self._note_entries)
+        self.session.register("before-call", lambda model, **_: self._hook("before", model.name))
+        self.session.register("after-call", lambda model, **_: self._hook("after", model.name))
+        super().__init__(secret, self.log.append, lambda: self.now, self.session)
+        self.ledger = self.receiver.publisher.ledger
+        self.calls.clear()
+        if secret is not None:
+            self.backdate_secret(now - DAY)
+
+    def _note_entries(self, params, **_):
+        self.entries += params["Entries"]
+
+    def _hook(self, when, operation):
+        if when == "before":
+            self.calls.append(operation)
+        for hook in self.hooks:
+            if (answer := hook(when, operation)) is not None:
+                return answer
+        return None
+
+    @contextmanager
+    def hooked(self, hook):
+        self.hooks.append(hook)
+        try:
+            yield
+        finally:
+            self.hooks.remove(hook)
+
+    def failing(self, operation, code="InternalFailure", when="before"):
+        def hook(*call):
+            if call == (when, operation):
+                raise error(code)
+
+        return self.hooked(hook)
+
+    def refusing_entries(self, code):
+        """PutEvents answers 200, and fails its one entry."""
+
+        class Http:
+            status_code = 200
+
+        answer = Http, {"FailedEntryCount": 1, "Entries": [{"ErrorCode": code}]}
+        return self.hooked(lambda *call: answer if call == ("before", "PutEvents") else None)
+
+    def resend_once(self, operation):
+        """The SDK sends each such DynamoDB call twice, as if the first answer was lost."""
+        sent = []
+
+        def needs_retry(attempts, **_):
+            sent.append(attempts)
+            return 0 if attempts == 1 else None
+
+        emitter = self.session.get_component("event_emitter")
+        emitter.register_first(f"needs-retry.dynamodb.{operation}", needs_retry)
+        self.receiver, self.sweeper = self.wiring.receiver(), self.wiring.sweeper()
+        return sent
+
+    def post(self, *arguments, **keywords):
+        keywords.setdefault("timestamp", int(self.now))
+        return self.answer(request(*arguments, **keywords))
+
+    def answer(self, event):
+        result = self.receive(event)
+        body = json.loads(result["body"])
+        return result["statusCode"], body.get("status") or body["error"]
+
+    def sweep_later(self, seconds=60):
+        self.now += seconds
+        self.sweep()
+
+    def rows(self, state=None):
+        return list(select(self.ledger, Selection(state=state)))
+
+    def items(self):
+        return self.dynamodb.scan(TableName=self.settings.table)["Items"]
+
+    def rotate(self, value):
+        self.secrets.put_secret_value(SecretId=self.settings.secret_arn, SecretString=value)
+        self.backdate_secret(self.now)
+
+    def backdate_secret(self, created):
+        """moto dates a version by the wall clock."""
+        secret = secretsmanager_backends["123456789012"]["us-east-1"].secrets["local"]
+        secret.versions[secret.default_version_id]["createdate"] = int(created)
+
+
+def wait_for(look, seconds=60):
+    deadline = time.monotonic() + seconds
+    while not (found := look()):
+        assert time.monotonic() < deadline, "it never happened"
+        time.sleep(0.2)
+    return found

@@ -1,0 +1,118 @@
+"""Synthesises apps, and reads their templates."""
+
+import json
+
+from aws_cdk import App, Stack
+from aws_cdk import aws_lambda as lambda_
+from aws_cdk.assertions import Template
+
+from tests.support.rig import ROOT
+from votinova_cdk import ReceiverStack, VotinovaReceiver
+
+FLAGS = json.loads((ROOT / "cdk.json").read_text())["context"]
+ACCOUNT, REGION = "111111111111", "eu-central-1"
+ENV = {"account": ACCOUNT, "region": REGION}
+EVERY_SETTING = {
+    "stackName": "Polls",
+    "endpoint": "production",
+    "alarmEmail": "ops@example.com",
+    "silenceHours": "24",
+    "retentionDays": 90,
+    "throttleRate": "50",
+    "throttleBurst": "60",
+    "logRetention": "ONE_WEEK",
+    "provisionedConcurrency": "2",
+    "removalPolicy": "destroy",
+    "kmsKeyArn": f"arn:aws:kms:{REGION}:{ACCOUNT}:key/1234abcd-12ab-34cd-56ef-1234567890ab",
+    "domainName": "hooks.example.com",
+    "certificateArn": f"arn:aws:acm:{REGION}:{ACCOUNT}:certificate/1234abcd",
+    "hostedZoneId": "Z0123456789",
+    "hostedZoneName": "example.com",
+}
+EXISTING = {
+    "busName": "shared",
+    "tableName": "old-ledger",
+    "secretArn": f"arn:aws:secretsmanager:{REGION}:{ACCOUNT}:secret:old-AbCdEf",
+    "alarmTopicArn": f"arn:aws:sns:{REGION}:{ACCOUNT}:pager",
+}
+
+
+def default_stack(**settings):
+    context = FLAGS | {f"votinova:{name}": value for name, value in settings.items()}
+    return ReceiverStack(App(context=context), "VotinovaReceiver")
+
+
+def own_stack(**properties):
+    """A receiver in someone else's app, which has none of our feature flags."""
+    stack = Stack(App(), "Shop", env=ENV)
+    return stack, VotinovaReceiver(stack, "Polls", **properties)
+
+
+def function(scope, name="Function", **more):
+    code = lambda_.Code.from_inline("def handler(event, context): pass")
+    more.setdefault("runtime", lambda_.Runtime.PYTHON_3_13)
+    return lambda_.Function(scope, name, code=code, handler="index.handler", **more)
+
+
+def consumer_environment(*subscriptions):
+    """What `subscribe` tells a function, but for the name of its table."""
+    stack, receiver = own_stack()
+    target = function(stack)
+    for name in subscriptions:
+        receiver.subscribe(name, events=["*"], target=target, consumer_api=True)
+    variables = only(template(stack), "Lambda::Function", "Function")["Environment"]["Variables"]
+    return {name: value for name, value in variables.items() if isinstance(value, str)}
+
+
+def template(stack):
+    return Template.from_stack(stack).to_json()
+
+
+def resources(document, kind):
+    """Properties by logical id."""
+    found = document["Resources"].items()
+    return {
+        name: each.get("Properties", {}) for name, each in found if each["Type"] == f"AWS::{kind}"
+    }
+
+
+def only(document, kind, starting=""):
+    [found] = [
+        each for name, each in resources(document, kind).items() if name.startswith(starting)
+    ]
+    return found
+
+
+def flat(value):
+    """A template's value as text, with each reference as <logical id>."""
+    match value:
+        case {"Fn::Join": [glue, parts]}:
+            return glue.join(map(flat, parts))
+        case {"Ref": name} | {"Fn::GetAtt": [name, _]} | {"Fn::ImportValue": name}:
+            return f"<{name}>"
+    return value
+
+
+def allowed(policy):
+    """Each action with the resources that it is allowed on."""
+    grants = {}
+    for statement in policy["PolicyDocument"]["Statement"]:
+        actions, arns = (
+            value if isinstance(value, list) else [value]
+            for value in (statement["Action"], statement["Resource"])
+        )
+        for action in actions if statement["Effect"] == "Allow" else ():
+            grants.setdefault(action, set()).update(map(flat, arns))
+    return grants
+
+
+def granted(document, grantee):
+    """What all the policies of a grant allow."""
+    policies = resources(document, "IAM::ManagedPolicy").items()
+    statements = [
+        statement
+        for name, policy in policies
+        if name.startswith(grantee)
+        for statement in policy["PolicyDocument"]["Statement"]
+    ]
+    return allowed({"PolicyDocument": {"Statement": statements}})
