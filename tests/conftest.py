@@ -3,7 +3,7 @@ import os
 import pytest
 
 from tests.support.rig import Rig
-from votinova_cli.local.cloud import OFFLINE, sandbox
+from votinova_cli.local.cloud import OFFLINE, emulated_aws
 
 # Whatever escapes a mock finds dummy keys and a closed port on this machine.
 for name in [name for name in os.environ if name.startswith(("AWS_", "VOTINOVA_", "CDK_"))]:
@@ -20,5 +20,5 @@ os.environ.update(
 
 @pytest.fixture
 def rig():
-    with sandbox():
+    with emulated_aws():
         yield Rig()

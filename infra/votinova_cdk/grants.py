@@ -8,7 +8,7 @@ from aws_cdk import aws_iam as iam
 from votinova_receiver.ledger.rows import INDEXES
 
 from .naming import place_beside, top_stack
-from .policy import allow, allow_keys, excuse
+from .policy import acknowledge_nag, allow, allow_keys
 from .validation import require
 
 if TYPE_CHECKING:
@@ -47,7 +47,9 @@ class Grant:
         allow(policy, ["logs:FilterLogEvents"], *(group.log_group_arn for group in log_groups))
         listings = ["cloudwatch:DescribeAlarms", "events:ListRules", "events:ListTargetsByRule"]
         allow(policy, listings, "*")
-        excuse(policy, "IAM5[Resource::*]", "Listing alarms and rules can't name them in advance.")
+        acknowledge_nag(
+            policy, "IAM5[Resource::*]", "Listing alarms and rules can't name them in advance."
+        )
         allow_keys(policy, receiver.encryption_key, table.encryption_key, actions=["kms:Decrypt"])
 
         if operate:
@@ -98,4 +100,6 @@ def _allow_finding(policy: iam.ManagedPolicy, stack: Stack) -> None:
     resolved = stack.resolve(arn)
     parts = [resolved] if isinstance(resolved, str) else resolved["Fn::Join"][1]
     finding = "".join(part if isinstance(part, str) else f"<{part['Ref']}>" for part in parts)
-    excuse(policy, f"IAM5[Resource::{finding}]", "A stack's ARN ends in an id that AWS chooses.")
+    acknowledge_nag(
+        policy, f"IAM5[Resource::{finding}]", "A stack's ARN ends in an id that AWS chooses."
+    )

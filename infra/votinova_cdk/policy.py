@@ -22,6 +22,6 @@ def allow_keys(
         allow(grantee, actions, *arns)
 
 
-def excuse(scope: IConstruct, rule: str, reason: str) -> None:
+def acknowledge_nag(scope: IConstruct, rule: str, reason: str) -> None:
     """Record an exception to cdk-nag's AwsSolutions pack, whether or not the app runs it."""
     Validations.of(scope).acknowledge(Acknowledgment(id=f"AwsSolutions-{rule}", reason=reason))

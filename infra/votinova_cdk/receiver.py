@@ -22,7 +22,7 @@ from votinova_receiver.settings import DEFAULT_RETENTION_DAYS, ROUTE_PATH, Setti
 from .exports import keep_exported
 from .grants import Grant
 from .monitoring.alarms import Alarms, make_alarms, make_topic
-from .monitoring.dashboard import Board
+from .monitoring.dashboard import ReceiverDashboard
 from .monitoring.metrics import Metrics
 from .monitoring.queries import save_queries
 from .naming import path_name, shorten
@@ -195,8 +195,8 @@ class VotinovaReceiver(Construct):
             self, self._alarms, metrics, silence_hours, dropped.name if dropped else None
         )
         alarm_names = [self._alarms.prefix + name for name in self.alarms]
-        self._board = Board(self, self.name, metrics, alarm_names)
-        self.dashboard = self._board.dashboard
+        self._dashboard = ReceiverDashboard(self, self.name, metrics, alarm_names)
+        self.dashboard = self._dashboard.dashboard
 
         self.subscriptions: dict[str, Subscription] = {}
         self._grants: list[Grant] = []
@@ -253,7 +253,7 @@ class VotinovaReceiver(Construct):
         require(id not in self.subscriptions, f"{self.name} already has a subscription {id}.")
         selectors = check_events(events, new_events)
         stack = Stack.of(self)
-        delivery = targets.describe(target, stack)
+        destination = targets.describe(target, stack)
 
         # The rule goes in the target's stack, since the two would otherwise depend on each other.
         home = Stack.of(target)
@@ -266,13 +266,13 @@ class VotinovaReceiver(Construct):
             alarms=self._alarms,
             selectors=selectors,
             target=target,
-            delivery=delivery,
+            destination=destination,
             catch_function_errors=catch_function_errors,
         )
         if consumer_api:
             subscription.add_consumer_api(cast(lambda_.Function, target))
         queue_name = subscription.dead_letter_queue_name
-        self._board.add_subscription(id, queue_name, subscription.alarm_name)
+        self._dashboard.add_subscription(id, queue_name, subscription.alarm_name)
         for grant in self._grants:
             grant.add_dead_letters(queue_name)
         return subscription

@@ -18,7 +18,7 @@ _UNKNOWN_KEYS = (
 _DENIED = ("AccessDenied", "AccessDeniedException", "AuthorizationError")
 
 
-class Advice(VotinovaError):
+class UserError(VotinovaError):
     """An error whose text names the cause and the fix."""
 
 

@@ -26,9 +26,9 @@ def main() -> None:
         app(prog_name="votinova-receiver")
     except Exception as error:
         from .errors import explain
-        from .terminal import tell
+        from .terminal import print_note
 
         if (advice := explain(error)) is None:
             raise
-        tell(f"Error: {advice}", "red")
+        print_note(f"Error: {advice}", "red")
         sys.exit(2)

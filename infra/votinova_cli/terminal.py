@@ -10,7 +10,7 @@ from rich.progress import MofNCompleteColumn, Progress
 from rich.table import Table
 from rich.text import Text
 
-from .errors import Advice
+from .errors import UserError
 
 STYLES = {
     "accepted": "green",
@@ -35,20 +35,20 @@ def text(value: object, style: str = "") -> Text:
     return Text("".join(letters), style)
 
 
-def say(line: Text | str, style: str = "") -> None:
+def print_result(line: Text | str, style: str = "") -> None:
     # The terminal does the wrapping, so that an id or a URL can be copied in one piece.
     out.print(line if isinstance(line, Text) else text(line, style), soft_wrap=True)
 
 
-def tell(line: str, style: str = "") -> None:
+def print_note(line: str, style: str = "") -> None:
     err.print(text(line, style), soft_wrap=True)
 
 
-def say_json(value: object) -> None:
+def print_json(value: object) -> None:
     print(json.dumps(value), flush=True)
 
 
-def say_grid(rows: Iterable[Iterable[Text]]) -> None:
+def print_grid(rows: Iterable[Iterable[Text]]) -> None:
     """Show rows in columns, of which the last wraps."""
     cells = [list(row) for row in rows]
     grid = Table.grid(padding=(0, 2))
@@ -68,7 +68,7 @@ def confirm(question: str, yes: bool) -> None:
     if not sys.stdin.isatty():
         err.print()
     if answer.strip().lower() not in ("y", "yes"):
-        raise Advice("Not confirmed, so nothing was done. In a script, pass --yes.")
+        raise UserError("Not confirmed, so nothing was done. In a script, pass --yes.")
 
 
 @contextmanager

@@ -13,16 +13,16 @@ T = TypeVar("T")
 AWS_ERRORS = (BotoCoreError, ClientError)
 
 
-class Patience(NamedTuple):
+class Timeouts(NamedTuple):
     connect: float
     read: float
     attempts: int
 
 
-SECRET = Patience(0.5, 1.0, attempts=1)  # cached keys serve while it fails
-LEDGER = Patience(0.5, 1.5, attempts=2)
-PUBLISH_AT_ONCE = Patience(0.3, 0.7, attempts=1)  # the sender is waiting
-PUBLISH_LATER = Patience(1.0, 3.0, attempts=1)  # a blind retry could put a second copy on the bus
+SECRET = Timeouts(0.5, 1.0, attempts=1)  # cached keys serve while it fails
+LEDGER = Timeouts(0.5, 1.5, attempts=2)
+PUBLISH_AT_ONCE = Timeouts(0.3, 0.7, attempts=1)  # the sender is waiting
+PUBLISH_LATER = Timeouts(1.0, 3.0, attempts=1)  # a blind retry could put a second copy on the bus
 
 
 class _ThreeServices(Loader):  # type: ignore[misc]
@@ -37,16 +37,16 @@ def function_session() -> Any:
     return session
 
 
-def client(session: Any, service: str, patience: Patience) -> Client:
+def client(session: Any, service: str, timeouts: Timeouts) -> Client:
     """Make a low-level client from a botocore session; importing boto3 would slow a cold start."""
-    return session.create_client(service, config=config(patience))
+    return session.create_client(service, config=config(timeouts))
 
 
-def config(patience: Patience) -> Config:
+def config(timeouts: Timeouts) -> Config:
     return Config(
-        connect_timeout=patience.connect,
-        read_timeout=patience.read,
-        retries={"mode": "standard", "total_max_attempts": patience.attempts},
+        connect_timeout=timeouts.connect,
+        read_timeout=timeouts.read,
+        retries={"mode": "standard", "total_max_attempts": timeouts.attempts},
         tcp_keepalive=True,
         # AWS validates anyway, and botocore's own complaint would quote the body into the log.
         parameter_validation=False,

@@ -24,7 +24,7 @@ from tests.support.synth import (
     template,
 )
 from votinova_cdk import VotinovaReceiver
-from votinova_cdk.policy import excuse
+from votinova_cdk.policy import acknowledge_nag
 
 
 def full_app():
@@ -35,7 +35,7 @@ def full_app():
     receiver = VotinovaReceiver(stack, "Polls", encryption_key=key, silence_hours=3)
     role = iam.Role(other, "Role", assumed_by=iam.ServicePrincipal("lambda.amazonaws.com"))
     consumer = function(other, role=role, runtime=lambda_.Runtime.PYTHON_3_13)
-    excuse(consumer, "L1", "The user's own function.")
+    acknowledge_nag(consumer, "L1", "The user's own function.")
     receiver.subscribe("Function", events=["*"], target=consumer, consumer_api=True)
     receiver.subscribe("Bus", events=["session.*"], target=events.EventBus(stack, "Onward"))
     receiver.grant_read(iam.Role(other, "Reader", assumed_by=iam.AccountRootPrincipal()))

@@ -9,7 +9,7 @@ from botocore.client import BaseClient
 
 from tests.support.rig import Rig
 from votinova_cli.local import gateway
-from votinova_cli.local.cloud import sandbox
+from votinova_cli.local.cloud import emulated_aws
 from votinova_cli.main import main
 from votinova_cli.operate.deployment import Deployment
 from votinova_receiver.bus import envelope
@@ -138,7 +138,7 @@ class Deployed(Rig):
 
 @pytest.fixture
 def deployed():
-    with sandbox():
+    with emulated_aws():
         rig = Deployed()
 
         def receive_now(event):

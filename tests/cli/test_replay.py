@@ -10,7 +10,7 @@ from votinova_receiver.bus.client import Bus
 
 
 @pytest.fixture
-def story(deployed):
+def published(deployed):
     deployed.work, deployed.letters = deployed.add_subscription("Work", "session.*")
     deployed.other, _ = deployed.add_subscription("Other", "*")
     for name, event_type in (
@@ -25,8 +25,8 @@ def story(deployed):
     return deployed
 
 
-def test_a_plain_replay_fills_gaps_and_an_aimed_one_redoes(cli, story, capsys):
-    story.equip_consumer()
+def test_a_plain_replay_fills_gaps_and_an_aimed_one_redoes(cli, published, capsys):
+    published.equip_consumer()
     acted = []
     handler = once()(lambda event: acted.append(event.delivery_id))
 
@@ -36,102 +36,106 @@ def test_a_plain_replay_fills_gaps_and_an_aimed_one_redoes(cli, story, capsys):
         capsys.readouterr()
         return events
 
-    consume(story.first[:1])  # it missed the second
+    consume(published.first[:1])  # it missed the second
     assert (
         cli("replay", "--since", "1h", stdin=b"y\n").out == "Replayed 3 deliveries to all rules.\n"
     )
-    again = consume(story.take_events(story.work))
-    assert [each["detail"] for each in again] == [each["detail"] for each in story.first]
-    assert ids(story.take_events(story.other)) == ["a", "b", "c"]
+    again = consume(published.take_events(published.work))
+    assert [each["detail"] for each in again] == [each["detail"] for each in published.first]
+    assert ids(published.take_events(published.other)) == ["a", "b", "c"]
     assert acted == ["a", "c"]
 
     for _ in range(2):  # as after an interruption
         done = cli("replay", "--all", "--to", "Work", "--replay-id", "r1", "--yes")
         assert done.out == "Replayed 2 deliveries to Work.\n"
-        assert {each["source"] for each in consume(story.take_events(story.work))} == {
+        assert {each["source"] for each in consume(published.take_events(published.work))} == {
             "votinova.replay.Work"
         }
     assert acted == ["a", "c", "a", "c"]
-    assert story.take_events(story.other) == []
-    history = [json.loads(entry) for entry in story.ledger.get("a").history]
+    assert published.take_events(published.other) == []
+    history = [json.loads(entry) for entry in published.ledger.get("a").history]
     assert [(each["action"], each.get("to")) for each in history] == [("replayed", None)] + [
         ("replayed", "Work")
     ] * 2
 
 
-def test_ids_go_oldest_first_and_each_failure_is_named(cli, story):
+def test_ids_go_oldest_first_and_each_failure_is_named(cli, published):
     done = cli("replay", "c", "held", "a", "nobody", "--yes")
     assert done.code == 1
     assert "Failed: held: held, and only" in done.err
     assert "Failed: nobody: not in the ledger" in done.err
-    assert ids(story.take_events(story.other)) == ["a", "c"]
+    assert ids(published.take_events(published.other)) == ["a", "c"]
 
 
-def test_nothing_is_published_without_a_yes(cli, story):
+def test_nothing_is_published_without_a_yes(cli, published):
     dry = cli("replay", "--all", "--dry-run")
     assert (dry.code, len(dry.out.splitlines())) == (0, 4)
     assert "Would replay 3 deliveries" in dry.err
     assert "About to replay 3 deliveries" in cli("replay", "--all").err
-    assert story.take_events(story.other) == []
+    assert published.take_events(published.other) == []
 
 
-def test_it_refuses_to_publish_into_nothing(cli, story, break_call):
+def test_it_refuses_to_publish_into_nothing(cli, published, break_call):
     assert "There is: Other, Work" in cli("replay", "a", "--to", "Wrok", "--yes").err
-    story.events.disable_rule(Name="Work", EventBusName="local")
+    published.events.disable_rule(Name="Work", EventBusName="local")
     assert "is disabled" in cli("replay", "a", "--to", "Work", "--yes").err
     break_call("DescribeEventBus", error("ResourceNotFoundException"))
     assert "is gone" in cli("replay", "a", "--yes").err
 
 
-def test_failures_of_the_bus(cli, story, break_call):
+def test_failures_of_the_bus(cli, published, break_call):
     break_call("PutEvents", error("ThrottlingException"))
     done = cli("replay", "--all", "--yes", "--json")
     assert (done.code, done.column("result")) == (1, ["failed"] * 3)
-    assert story.ledger.get("a").history == ()
+    assert published.ledger.get("a").history == ()
     break_call("PutEvents", error("AccessDeniedException"))
     assert "grant_operate" in cli("replay", "--all", "--yes").err.splitlines()[-1]
 
 
-def test_a_row_that_consumers_may_have_forgotten_needs_an_aim(cli, story):
-    story.now -= 40 * DAY
-    story.receiver = story.wiring.receiver()
-    story.post("ancient")
+def test_a_row_that_consumers_may_have_forgotten_needs_an_aim(cli, published):
+    published.now -= 40 * DAY
+    published.receiver = published.wiring.receiver()
+    published.post("ancient")
     assert "could act twice" in cli("replay", "ancient", "--yes").err
     assert cli("replay", "ancient", "--to", "Work", "--yes").code == 0
 
 
-def test_redrive(cli, story):
-    refused, failed_on = story.first
+def test_redrive(cli, published):
+    refused, failed_on = published.first
     foreign = refused | {"detail-type": "report.ready"}
     for letter in (refused, {"requestContext": {}, "requestPayload": failed_on}, foreign, "junk"):
-        story.sqs.send_message(QueueUrl=story.letters, MessageBody=json.dumps(letter))
+        published.sqs.send_message(QueueUrl=published.letters, MessageBody=json.dumps(letter))
     assert "Would redrive 4 dead letters" in cli("redrive", "Work", "--dry-run").err
 
     done = cli("redrive", "Work", "--yes")
     assert (done.code, done.out) == (1, "Redriven 2 dead letters to Work; 2 failed.\n")
-    assert [each["detail"] for each in story.take_events(story.work)] == [
+    assert [each["detail"] for each in published.take_events(published.work)] == [
         refused["detail"],
         failed_on["detail"],
     ]
-    assert story.take_events(story.other) == []
-    assert story.take_events(story.letters) == [foreign, "junk"]
-    assert "redriven" in story.ledger.get("a").history[0]
+    assert published.take_events(published.other) == []
+    assert published.take_events(published.letters) == [foreign, "junk"]
+    assert "redriven" in published.ledger.get("a").history[0]
 
 
-def test_a_letter_stays_until_the_bus_has_it(cli, story, break_call):
-    story.sqs.send_message(QueueUrl=story.letters, MessageBody=json.dumps(story.first[0]))
+def test_a_letter_stays_until_the_bus_has_it(cli, published, break_call):
+    published.sqs.send_message(
+        QueueUrl=published.letters, MessageBody=json.dumps(published.first[0])
+    )
     break_call("PutEvents", error("InternalFailure"))
     assert cli("redrive", "Work", "--yes").code == 1
-    assert story.take_events(story.letters) == story.first[:1]
+    assert published.take_events(published.letters) == published.first[:1]
 
 
-def test_nothing_is_sent_to_a_rule_without_a_target(cli, story):
-    story.sqs.send_message(QueueUrl=story.letters, MessageBody=json.dumps(story.first[0]))
-    story.events.remove_targets(Rule="Work", EventBusName="local", Ids=["Work"])
+def test_nothing_is_sent_to_a_rule_without_a_target(cli, published):
+    published.sqs.send_message(
+        QueueUrl=published.letters, MessageBody=json.dumps(published.first[0])
+    )
+    published.events.remove_targets(Rule="Work", EventBusName="local", Ids=["Work"])
     for command in (("replay", "a", "--to", "Work"), ("redrive", "Work")):
         done = cli(*command, "--yes")
         assert (done.code, "has no target" in done.err) == (2, True)
-    assert story.take_events(story.letters) == story.first[:1]
+    assert published.take_events(published.letters) == published.first[:1]
 
 
 def test_what_a_rules_pattern_would_drop_isnt_counted_as_sent(cli, deployed):
@@ -146,9 +150,11 @@ def test_what_a_rules_pattern_would_drop_isnt_counted_as_sent(cli, deployed):
     assert ids(deployed.take_events(queue)) == ["s1", "s1"]
 
 
-def test_redrive_unwraps_letters_and_leaves_their_bodies_as_they_are(cli, story, monkeypatch):
+def test_redrive_unwraps_letters_and_leaves_their_bodies_as_they_are(cli, published, monkeypatch):
     body = '{ "event":"session.ended", "big":1e400, "n":1.10, "s":"\\u00e9\\ud800"}'
-    text = json.dumps(story.first[1] | {"detail": story.first[1]["detail"] | {"data": "BODY"}})
+    text = json.dumps(
+        published.first[1] | {"detail": published.first[1]["detail"] | {"data": "BODY"}}
+    )
     text = text.replace('"BODY"', body)
     wrapped = [
         text,
@@ -159,7 +165,7 @@ def test_redrive_unwraps_letters_and_leaves_their_bodies_as_they_are(cli, story,
     ]
     unusable = [json.dumps({"Records": [{"body": text}] * 2}), '{"Message": 5}', "[" * 9000]
     for letter in (*unusable, *wrapped):
-        story.sqs.send_message(QueueUrl=story.letters, MessageBody=letter)
+        published.sqs.send_message(QueueUrl=published.letters, MessageBody=letter)
     sent = []
     monkeypatch.setattr(Bus, "put", lambda bus, entries: [sent.append(each) for each in entries])
     done = cli("redrive", "Work", "--yes")

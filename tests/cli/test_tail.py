@@ -8,11 +8,10 @@ from botocore.exceptions import EndpointConnectionError
 
 from tests.support.memory_rig import MemoryRig
 from tests.support.rig import body_of
-from votinova_cli.commands.options import Where
+from votinova_cli.commands.options import StackChoice
 from votinova_cli.local import gateway
-from votinova_cli.operate import held as settling
-from votinova_cli.operate import tail
-from votinova_cli.operate.bulk import Choice, Manner, Report
+from votinova_cli.operate import held, tail
+from votinova_cli.operate.bulk import Choice, Report, RunOptions
 from votinova_cli.operate.deployment import find
 from votinova_receiver import once
 from votinova_receiver.ledger.search import Selection
@@ -84,8 +83,11 @@ def test_a_release_from_a_machine_whose_clock_is_off_hides_nothing(
         skew_clock(skew)
         monkeypatch.setattr(Report, "add", lambda *arguments: None)
         choice = Choice.parse(["a"], Selection(), False)
-        settling.run(
-            find(Where(None, None, None, None)), "release", choice, Manner(True, False, True)
+        held.run(
+            find(StackChoice(None, None, None, None)),
+            "release",
+            choice,
+            RunOptions(True, False, True),
         )
         skew_clock(0)
 

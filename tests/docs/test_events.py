@@ -10,7 +10,7 @@ from jsonschema import Draft202012Validator
 from tests.support.pages import blocks, quoted, read, section, table
 from tests.support.rig import body_of, ids
 from votinova_receiver.bus import envelope
-from votinova_receiver.ledger import operator as actions
+from votinova_receiver.ledger import operator
 from votinova_receiver.ledger.rows import PROBE_TYPE
 from votinova_receiver.protocol.contract import CATALOGUE
 from votinova_receiver.testing import make_event
@@ -62,7 +62,7 @@ def test_the_schema_fits_every_kind_of_event_and_names_every_field(rig):
     for event_type in ("session.ended", "report.ready"):  # the longest id, released with a suffix
         rig.post("x" * 256, body_of(event_type))
     [held] = rig.rows("held")
-    rig.receiver.publisher.publish([actions.release(rig.ledger, held, "someone", rig.now)])
+    rig.receiver.publisher.publish([operator.release(rig.ledger, held, "someone", rig.now)])
     events = rig.take_events()
     assert len(ids(events)[-1]) == 265
 

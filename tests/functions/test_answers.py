@@ -6,7 +6,7 @@ import json
 import pytest
 
 from tests.support.rig import BODY, DAY, SIGNATURE, TIMESTAMP, Rig, body_of, ids, request
-from votinova_cli.local.cloud import sandbox
+from votinova_cli.local.cloud import emulated_aws
 from votinova_cli.local.gateway import to_event
 from votinova_receiver.protocol.signature import sign
 
@@ -63,7 +63,7 @@ def test_the_edges_of_the_timestamp_window(rig, timestamp):
 
 
 def test_before_a_secret_is_set():
-    with sandbox():
+    with emulated_aws():
         rig = Rig(secret=None)
         assert rig.post() == (503, "no_secret")
         rig.rotate("whsec_first")

@@ -12,7 +12,7 @@ from botocore.session import Session
 
 from tests.support.memory_aws import error
 from tests.support.rig import BODY, DAY, SECRET, TIMESTAMP, Rig, body_of, ids, request
-from votinova_cli.local.cloud import sandbox
+from votinova_cli.local.cloud import emulated_aws
 from votinova_receiver import aws
 from votinova_receiver.functions.request import MAX_BODY_BYTES
 from votinova_receiver.ledger.table import Table
@@ -42,7 +42,7 @@ def test_spaces_key_order_and_non_ascii_text_arrive_intact(rig):
 
 
 def test_a_secret_with_a_trailing_newline():
-    with sandbox():
+    with emulated_aws():
         assert Rig(SECRET + "\n").post() == ACCEPTED
 
 
@@ -56,7 +56,7 @@ def test_a_stripped_or_decoded_key_is_refused(rig, key):
 
 @pytest.mark.parametrize("blank", [" ", "\n", '""', "{}", '{"":""}'])
 def test_a_blank_secret_is_no_key(blank):
-    with sandbox():
+    with emulated_aws():
         rig = Rig(blank)
         assert rig.post(secret="") == rig.post(secret=blank) == (503, "no_secret")
         assert rig.items() == []

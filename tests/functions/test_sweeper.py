@@ -97,8 +97,8 @@ def test_rows_stay_pending_while_the_bus_is_missing(rig):
 
 
 def test_time_limits_fit_together():
-    def longest(patience):  # a throttled retry waits up to a second
-        return patience.attempts * (patience.connect + patience.read) + patience.attempts - 1
+    def longest(timeouts):  # a throttled retry waits up to a second
+        return timeouts.attempts * (timeouts.connect + timeouts.read) + timeouts.attempts - 1
 
     assert longest(aws.PUBLISH_AT_ONCE) <= 1
     reconnected = 2 * (2 * longest(aws.SECRET) + longest(aws.PUBLISH_AT_ONCE))

@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 from tests.support.rig import BODY, DAY, TIMESTAMP, body_of, ids
-from votinova_receiver.ledger import operator as actions
+from votinova_receiver.ledger import operator
 from votinova_receiver.ledger.rows import binding_key
 
 ACCEPTED, DUPLICATE, HELD = (200, "accepted"), (200, "duplicate"), (200, "held")
@@ -85,7 +85,7 @@ def test_a_release_binds_the_fingerprint(rig):
     rig.post(body=other)
     [held] = rig.rows("held")
     rig.dynamodb.delete_item(TableName="local", Key=binding_key(held.fingerprint).encode())
-    actions.release(rig.ledger, held, "someone", rig.now)
+    operator.release(rig.ledger, held, "someone", rig.now)
     rig.now += 300
     assert rig.post("stolen", body=other, timestamp=TIMESTAMP) == HELD
 
@@ -118,6 +118,6 @@ def test_rows_of_format_1_still_work(rig):
     assert rig.post("stolen", timestamp=TIMESTAMP) == HELD
     assert rig.post("held", timestamp=TIMESTAMP) == HELD
     assert sorted(row.delivery_id for row in rig.rows("held")) == ["held", "stolen"]
-    assert actions.release(rig.ledger, rig.rows("held")[0], "someone", rig.now)
+    assert operator.release(rig.ledger, rig.rows("held")[0], "someone", rig.now)
     rig.sweep_later()
     assert sorted(ids(rig.take_events())) == ["held", "pending"]

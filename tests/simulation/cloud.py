@@ -150,11 +150,11 @@ class Cloud:
             self.audit.count("function timeouts")
             raise Crash
 
-    def attempt(self, service, operation, request, patience):
+    def attempt(self, service, operation, request, timeouts):
         """One HTTP exchange. Other tasks run both before its effect and after."""
         fault = self._draw_fault(service, operation)
         slow = self.rng.random() < 0.05
-        self.sleep(self.rng.uniform(0, patience / 2 if slow else 0.01))
+        self.sleep(self.rng.uniform(0, timeouts / 2 if slow else 0.01))
         if fault == "stall":  # the function itself stands still, at times until its timeout
             self.sleep(self.rng.uniform(0, 25))
         if fault == "crash before":
@@ -172,7 +172,7 @@ class Cloud:
         finally:  # an error's answer can be lost too
             timed_out = fault in ("timeout before", "timeout after")
             self.sleep(
-                patience if timed_out else self.rng.uniform(0, patience / 2 if slow else 0.01)
+                timeouts if timed_out else self.rng.uniform(0, timeouts / 2 if slow else 0.01)
             )
             if fault == "crash after":
                 raise Crash
@@ -202,8 +202,8 @@ class _Client:
         def call(**request):
             for left in reversed(range(self._config.retries["total_max_attempts"])):
                 try:
-                    patience = self._config.read_timeout
-                    return self._cloud.attempt(self._service, operation, request, patience)
+                    timeouts = self._config.read_timeout
+                    return self._cloud.attempt(self._service, operation, request, timeouts)
                 except (ReadTimeoutError, ClientError) as failure:
                     throttled = "ThrottlingException" in str(failure)
                     if not left or not (throttled or isinstance(failure, ReadTimeoutError)):

@@ -7,20 +7,20 @@ from votinova_receiver.bus import envelope
 from votinova_receiver.bus.client import Bus
 from votinova_receiver.bus.publisher import Publisher
 from votinova_receiver.errors import AlreadySettled, LedgerUnavailable
-from votinova_receiver.ledger import operator as actions
+from votinova_receiver.ledger import operator
 from votinova_receiver.ledger.deliveries import Ledger
 from votinova_receiver.ledger.search import Selection, select
 from votinova_receiver.ledger.table import Table
 
-PATIENCE = aws.Patience(connect=5, read=20, attempts=4)
+TIMEOUTS = aws.Timeouts(connect=5, read=20, attempts=4)
 
 
 class Operator:
     def __init__(self, cloud):
         self.cloud, self.rng, self.scheduler = cloud, cloud.rng, cloud.scheduler
-        table = Table(aws.client(cloud, "dynamodb", PATIENCE), SETTINGS.table, cloud.sleep)
+        table = Table(aws.client(cloud, "dynamodb", TIMEOUTS), SETTINGS.table, cloud.sleep)
         self.ledger = Ledger(table, SETTINGS.retention)
-        self.bus = Bus(aws.client(cloud, "events", PATIENCE), SETTINGS.bus)
+        self.bus = Bus(aws.client(cloud, "events", TIMEOUTS), SETTINGS.bus)
         self.publisher = Publisher(self.ledger, self.bus, SETTINGS.endpoint, self.now)
         self._alarmed = False
 
@@ -60,9 +60,9 @@ class Operator:
             real = (row.delivery_id, row.body) in self.cloud.audit.honest
             try:
                 if not real and row.reason != "rejected":
-                    actions.discard(self.ledger, row, "operator", self.now())
+                    operator.discard(self.ledger, row, "operator", self.now())
                     self.cloud.audit.count("discards")
-                elif fresh := actions.release(self.ledger, row, "operator", self.now()):
+                elif fresh := operator.release(self.ledger, row, "operator", self.now()):
                     self.cloud.audit.count("releases")
                     self.publisher.publish([fresh])
             except AlreadySettled:
@@ -78,4 +78,4 @@ class Operator:
         )
         for row, error in zip(rows, errors, strict=True):
             if not error:
-                actions.note(self.ledger, row.key, "replayed", "operator", self.now(), None)
+                operator.note(self.ledger, row.key, "replayed", "operator", self.now(), None)

@@ -25,7 +25,7 @@ class _AlarmStatus(cloudwatch.ConcreteWidget):
         return [place | {"type": "alarm", "properties": {"title": "Alarms", "alarms": self.arns}}]
 
 
-class Board:
+class ReceiverDashboard:
     def __init__(
         self, scope: Construct, name: str, metrics: Metrics, alarms: Iterable[str]
     ) -> None:

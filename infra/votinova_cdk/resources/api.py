@@ -18,7 +18,7 @@ from votinova_receiver.functions.telemetry import NAMESPACE
 from votinova_receiver.settings import ROUTE_PATH
 
 from ..naming import plain_arn
-from ..policy import excuse
+from ..policy import acknowledge_nag
 from ..validation import require, require_resource, require_text
 
 
@@ -63,7 +63,9 @@ def make_api(
         methods=[apigw.HttpMethod.POST],
         integration=integrations.HttpLambdaIntegration("Receiver", function),
     )
-    excuse(route, "APIG4", "The function checks Votinova's signature, which covers the body.")
+    acknowledge_nag(
+        route, "APIG4", "The function checks Votinova's signature, which covers the body."
+    )
     stage = api.add_stage("Stage", stage_name="$default", auto_deploy=True, throttle=throttle)
 
     line = {

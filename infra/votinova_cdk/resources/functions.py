@@ -11,7 +11,7 @@ from constructs import Construct
 
 from votinova_receiver.settings import RECEIVER_TIMEOUT, SWEEP_INTERVAL, SWEEPER_TIMEOUT, Settings
 
-from ..policy import allow, excuse
+from ..policy import acknowledge_nag, allow
 from . import asset
 
 # Memory buys CPU; docs/performance.md has the figures behind these.
@@ -83,5 +83,7 @@ def _function(
         log_group=log_group,
         role=role,
     )
-    excuse(function, "L1", "Pinned to the tested Python, which Lambda supports until June 2029.")
+    acknowledge_nag(
+        function, "L1", "Pinned to the tested Python, which Lambda supports until June 2029."
+    )
     return function

@@ -8,7 +8,7 @@ from constructs import Construct
 
 from votinova_receiver.ledger import rows
 
-from ..policy import excuse
+from ..policy import acknowledge_nag
 
 
 def make_table(scope: Construct, key: kms.IKey | None, removal: RemovalPolicy) -> dynamodb.Table:
@@ -53,7 +53,7 @@ def make_secret(
         kms_key_id=key.key_arn if key else None,
     )
     secret.apply_removal_policy(removal)
-    excuse(secret, "SMG4", "Votinova issues this secret, so AWS can't rotate it.")
+    acknowledge_nag(secret, "SMG4", "Votinova issues this secret, so AWS can't rotate it.")
     return secretsmanager.Secret.from_secret_attributes(
         scope, "SecretReference", secret_complete_arn=secret.attr_id, encryption_key=key
     )

@@ -10,7 +10,7 @@ from constructs import Construct
 
 from votinova_receiver.consumer import environment, records
 
-from ..policy import allow, allow_keys, excuse
+from ..policy import acknowledge_nag, allow, allow_keys
 from ..resources import asset
 from ..validation import require
 
@@ -28,8 +28,8 @@ def equip(
         "queue or an alias, call add_consumer_api(function) on the subscription.",
     )
     table = function.node.try_find_child(_TABLE)
-    if not isinstance(table, _Memory):
-        table = _Memory(function, _TABLE, key)
+    if not isinstance(table, IdempotencyTable):
+        table = IdempotencyTable(function, _TABLE, key)
         allow(function, _ACTIONS, table.table_arn)
         allow_keys(function, key, actions=["kms:Decrypt"])
         function.add_layers(_layer(Stack.of(function)))
@@ -44,7 +44,7 @@ def equip(
     return table
 
 
-class _Memory(dynamodb.Table):
+class IdempotencyTable(dynamodb.Table):
     retention_days = 0  # the longest among the receivers that feed the function
 
     def __init__(self, scope: Construct, id: str, key: kms.IKey | None) -> None:
@@ -60,7 +60,7 @@ class _Memory(dynamodb.Table):
             removal_policy=RemovalPolicy.DESTROY,
         )
         self.subscriptions: set[str] = set()
-        excuse(self, "DDB3", "It holds only expiring marks of work done.")
+        acknowledge_nag(self, "DDB3", "It holds only expiring marks of work done.")
 
 
 def _layer(stack: Stack) -> lambda_.LayerVersion:

@@ -8,7 +8,7 @@ from aws_cdk import aws_sqs as sqs
 from constructs import Construct
 
 from ..naming import path_name, place_beside
-from ..policy import allow, allow_keys, excuse
+from ..policy import acknowledge_nag, allow, allow_keys
 from ..validation import is_elsewhere, require
 
 _OPT_OUT = "Pass catch_function_errors=False to leave its own failures to you."
@@ -28,7 +28,7 @@ class DeadLetters(Construct):
             encryption=sqs.QueueEncryption.KMS if key else sqs.QueueEncryption.SQS_MANAGED,
             encryption_master_key=key,
         )
-        excuse(self.queue, "SQS3", "This is the dead-letter queue.")
+        acknowledge_nag(self.queue, "SQS3", "This is the dead-letter queue.")
 
     def admit(self, source_arn: str) -> None:
         self.queue.add_to_resource_policy(

@@ -64,14 +64,14 @@ class Subscription(Construct):
         alarms: Alarms,
         selectors: Sequence[str],
         target: targets.Target,
-        delivery: targets.Delivery,
+        destination: targets.Destination,
         catch_function_errors: bool,
     ) -> None:
         super().__init__(scope, id)
         self.name = name
         self._receiver = receiver
         key = receiver.encryption_key
-        if delivery.kind == "function" and catch_function_errors:
+        if destination.kind == "function" and catch_function_errors:
             letters = dead_letters.of_function(cast(lambda_.IFunction, target), Stack.of(self), key)
         else:
             letters = dead_letters.DeadLetters(self, "DeadLetters", key)
@@ -80,19 +80,19 @@ class Subscription(Construct):
         # A role, not a policy on the target: CDK can't edit an imported or foreign target's policy,
         # and a new topic policy would replace the default one.
         self.role = iam.Role(self, "Role", assumed_by=iam.ServicePrincipal("events.amazonaws.com"))
-        allow(self.role, [delivery.action], delivery.arn)
+        allow(self.role, [destination.action], destination.arn)
         # AWS doesn't say whether a dead letter is sent with this role or under the queue's policy.
         allow(self.role, ["sqs:SendMessage"], letters.queue.queue_arn)
-        allow_keys(self.role, delivery.key, key)
+        allow_keys(self.role, destination.key, key)
 
         group = events.CfnRule.SqsParametersProperty(message_group_id=name)
         config = events.RuleTargetConfig(
-            arn=delivery.arn,
+            arn=destination.arn,
             role=self.role,
             dead_letter_config=events.CfnRule.DeadLetterConfigProperty(arn=letters.queue.queue_arn),
             # EventBridge refuses a retry policy for a bus, and applies its default.
-            retry_policy=None if delivery.kind == "bus" else _RETRIES,
-            sqs_parameters=group if delivery.is_fifo else None,
+            retry_policy=None if destination.kind == "bus" else _RETRIES,
+            sqs_parameters=group if destination.is_fifo else None,
         )
         pattern = subscription_pattern(receiver.endpoint, name, selectors)
         description = f"Subscription {name} of {receiver.endpoint}"

@@ -15,7 +15,7 @@ from ..validation import ConfigurationError, differ, is_elsewhere, require
 Target = lambda_.IFunction | sqs.IQueue | sns.ITopic | sfn.IStateMachine | events.IEventBus
 
 
-class Delivery(NamedTuple):
+class Destination(NamedTuple):
     kind: str
     arn: str
     action: str
@@ -23,27 +23,27 @@ class Delivery(NamedTuple):
     is_fifo: bool = False
 
 
-def describe(target: Any, stack: Stack) -> Delivery:
-    delivery = _describe(target)
+def describe(target: Any, stack: Stack) -> Destination:
+    destination = _describe(target)
     require(
-        delivery.kind == "bus" or not differ(target.env.region, stack.region),
-        f"A {delivery.kind} in another region can't be a target. Subscribe a bus there.",
+        destination.kind == "bus" or not differ(target.env.region, stack.region),
+        f"A {destination.kind} in another region can't be a target. Subscribe a bus there.",
     )
     require(
-        delivery.kind != "state machine" or not is_elsewhere(target, stack),
+        destination.kind != "state machine" or not is_elsewhere(target, stack),
         "A state machine in another account can't be a target. Subscribe a bus there.",
     )
     require(
-        delivery.kind != "topic" or not delivery.is_fifo,
+        destination.kind != "topic" or not destination.is_fifo,
         "EventBridge can't publish to a FIFO topic.",
     )
-    return delivery
+    return destination
 
 
-def _describe(target: Any) -> Delivery:
+def _describe(target: Any) -> Destination:
     # An imported resource is no instance of its class, so its attributes have to tell.
     if hasattr(target, "function_arn"):
-        return Delivery("function", target.function_arn, "lambda:InvokeFunction")
+        return Destination("function", target.function_arn, "lambda:InvokeFunction")
     if hasattr(target, "queue_arn"):
         cfn_queue = target.node.default_child
         require(
@@ -52,13 +52,13 @@ def _describe(target: Any) -> Delivery:
             "A FIFO queue needs content_based_deduplication=True to take events.",
         )
         key = target.encryption_master_key
-        return Delivery("queue", target.queue_arn, "sqs:SendMessage", key, target.fifo)
+        return Destination("queue", target.queue_arn, "sqs:SendMessage", key, target.fifo)
     if hasattr(target, "topic_arn"):
-        return Delivery("topic", target.topic_arn, "sns:Publish", target.master_key, target.fifo)
+        return Destination("topic", target.topic_arn, "sns:Publish", target.master_key, target.fifo)
     if hasattr(target, "state_machine_arn"):
-        return Delivery("state machine", target.state_machine_arn, "states:StartExecution")
+        return Destination("state machine", target.state_machine_arn, "states:StartExecution")
     if hasattr(target, "event_bus_arn"):
-        return Delivery("bus", target.event_bus_arn, "events:PutEvents")
+        return Destination("bus", target.event_bus_arn, "events:PutEvents")
     raise ConfigurationError(
         "target must be a Lambda function, queue, topic, state machine or event bus, "
         f"not {type(target).__name__}."

@@ -35,17 +35,17 @@ def list_deliveries(
     region: o.Region = None,
 ) -> None:
     """List deliveries, newest first."""
-    from votinova_receiver.ledger import search as queries
+    from votinova_receiver.ledger import search
 
     from ..operate import deployment, listing
 
-    selection = queries.Selection.parse(since, until, events, state, session, secret_version)
-    found = deployment.find(o.Where(stack, endpoint, profile, region))
+    selection = search.Selection.parse(since, until, events, state, session, secret_version)
+    found = deployment.find(o.StackChoice(stack, endpoint, profile, region))
     listing.list_rows(found, selection, (0 if as_json else 50) if limit is None else limit, as_json)
 
 
-@deliveries.command(epilog=o.examples("deliveries show test-4f1c2a9b7d03"))
-def show(
+@deliveries.command("show", epilog=o.examples("deliveries show test-4f1c2a9b7d03"))
+def show_delivery(
     delivery_id: Annotated[str, typer.Argument(metavar="ID")],
     as_json: o.Json = False,
     stack: o.Stack = None,
@@ -53,11 +53,10 @@ def show(
     profile: o.Profile = None,
     region: o.Region = None,
 ) -> None:
-    """Show one delivery's story and body."""
-    from ..operate import deployment
-    from ..operate import show as story
+    """Show what happened to one delivery, and its body."""
+    from ..operate import deployment, show
 
-    story.show(deployment.find(o.Where(stack, endpoint, profile, region)), delivery_id, as_json)
+    show.run(deployment.find(o.StackChoice(stack, endpoint, profile, region)), delivery_id, as_json)
 
 
 def _add_settling(verb: Literal["release", "discard"], help: str) -> None:
@@ -80,15 +79,14 @@ def _add_settling(verb: Literal["release", "discard"], help: str) -> None:
         profile: o.Profile = None,
         region: o.Region = None,
     ) -> None:
-        from votinova_receiver.ledger import search as queries
+        from votinova_receiver.ledger import search
 
-        from ..operate import bulk, deployment
-        from ..operate import held as settling
+        from ..operate import bulk, deployment, held
 
-        selection = queries.Selection.parse(since, until, events, None, session, secret_version)
+        selection = search.Selection.parse(since, until, events, None, session, secret_version)
         choice = bulk.Choice.parse(ids, selection, everything)
-        found = deployment.find(o.Where(stack, endpoint, profile, region))
-        fine = settling.run(found, verb, choice, bulk.Manner(yes, dry_run, as_json))
+        found = deployment.find(o.StackChoice(stack, endpoint, profile, region))
+        fine = held.run(found, verb, choice, bulk.RunOptions(yes, dry_run, as_json))
         raise typer.Exit(0 if fine else 1)
 
 

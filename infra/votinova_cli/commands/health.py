@@ -36,7 +36,7 @@ def set_secret(
     """
     from ..operate import deployment, secret
 
-    found = deployment.find(o.Where(stack, endpoint, profile, region))
+    found = deployment.find(o.StackChoice(stack, endpoint, profile, region))
     secret.run(found, revoke_previous, force, as_json)
 
 
@@ -68,5 +68,5 @@ def status(
     from ..operate import deployment, status
 
     start = parse_time("--since", since)
-    found = deployment.find(o.Where(stack, endpoint, profile, region))
+    found = deployment.find(o.StackChoice(stack, endpoint, profile, region))
     raise typer.Exit(0 if status.run(found, start, wait if probe else None, as_json) else 1)

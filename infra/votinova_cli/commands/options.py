@@ -16,7 +16,7 @@ class State(StrEnum):
     discarded = "discarded"
 
 
-class Where(NamedTuple):
+class StackChoice(NamedTuple):
     stack: str | None
     endpoint: str | None
     profile: str | None

@@ -42,14 +42,14 @@ def replay(
     A plain replay fills gaps: every rule gets the same event, and consumers that have acted on it
     drop it. With --to, only that subscription gets it, and its consumer redoes the work.
     """
-    from votinova_receiver.ledger import search as queries
+    from votinova_receiver.ledger import search
 
     from ..operate import bulk, deployment, replay
 
-    selection = queries.Selection.parse(since, until, events, state, session, secret_version)
+    selection = search.Selection.parse(since, until, events, state, session, secret_version)
     choice = bulk.Choice.parse(ids, selection, everything)
-    found = deployment.find(o.Where(stack, endpoint, profile, region))
-    fine = replay.run(found, choice, to, replay_id, bulk.Manner(yes, dry_run, as_json))
+    found = deployment.find(o.StackChoice(stack, endpoint, profile, region))
+    fine = replay.run(found, choice, to, replay_id, bulk.RunOptions(yes, dry_run, as_json))
     raise typer.Exit(0 if fine else 1)
 
 
@@ -70,6 +70,6 @@ def redrive(
     """
     from ..operate import bulk, deployment, redrive
 
-    found = deployment.find(o.Where(stack, endpoint, profile, region))
-    fine = redrive.run(found, subscription, bulk.Manner(yes, dry_run, as_json))
+    found = deployment.find(o.StackChoice(stack, endpoint, profile, region))
+    fine = redrive.run(found, subscription, bulk.RunOptions(yes, dry_run, as_json))
     raise typer.Exit(0 if fine else 1)

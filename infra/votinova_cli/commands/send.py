@@ -42,5 +42,5 @@ def send(
     """
     from ..sending.send import run
 
-    where = o.Where(stack, endpoint, profile, region)
+    where = o.StackChoice(stack, endpoint, profile, region)
     raise typer.Exit(0 if run(event, url, secret, data, delivery_id, where, yes, as_json) else 1)

@@ -29,10 +29,10 @@ def tail(
 
     It only reads the ledger. A --handler runs with your real AWS credentials.
     """
-    from votinova_receiver.ledger import search as queries
+    from votinova_receiver.ledger import search
 
     from ..operate import deployment, tail
 
-    selection = queries.Selection.parse(since, None, events, None, session, None)
-    found = deployment.find(o.Where(stack, endpoint, profile, region))
+    selection = search.Selection.parse(since, None, events, None, session, None)
+    found = deployment.find(o.StackChoice(stack, endpoint, profile, region))
     tail.run(found, selection, forward_to, handler, as_json)

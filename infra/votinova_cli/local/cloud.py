@@ -39,7 +39,7 @@ _LEADS_OUTSIDE = ("AWS_", "MOTO_", "TEST_SERVER_MODE", "TEST_PROXY_MODE")
 
 
 @contextmanager
-def sandbox() -> Iterator[None]:
+def emulated_aws() -> Iterator[None]:
     """Inside, every AWS call of this process, a user's handler's too, is answered by moto."""
     kept = {key: value for key, value in os.environ.items() if not key.startswith(_LEADS_OUTSIDE)}
     with patch.dict(os.environ, kept | OFFLINE, clear=True):
@@ -59,7 +59,7 @@ class LogLines(logging.Handler):
 
 
 class Cloud:
-    """Make it inside `sandbox()`. Hooks put on `session` beforehand see the functions' calls."""
+    """Make it inside `emulated_aws()`. Hooks already on `session` see the functions' calls."""
 
     def __init__(
         self,

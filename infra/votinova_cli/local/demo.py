@@ -13,12 +13,12 @@ from votinova_receiver.protocol.contract import CATALOGUE, RETRY_WAITS
 from votinova_receiver.settings import SWEEP_INTERVAL
 
 from ..sending.votinova import Delivery, make_delivery
-from ..terminal import STYLES, say, text
+from ..terminal import STYLES, print_result, text
 from . import address, gateway
-from .cloud import Cloud, sandbox
+from .cloud import Cloud, emulated_aws
 
 
-class Stage:
+class Demo:
     """Local mode with a clock that can jump ahead and a bus that can fail."""
 
     def __init__(self) -> None:
@@ -52,10 +52,12 @@ class Stage:
         self.now += SWEEP_INTERVAL
         self.cloud.sweep()
         for delivery_id, event_type in self._collect():
-            say(_columns(delivery_id, event_type, "sweeper", "bus", ""))
+            print_result(_columns(delivery_id, event_type, "sweeper", "bus", ""))
 
     def _line(self, delivery_id: str, event_type: str, answer: str, note: str) -> None:
-        say(_columns(delivery_id, event_type, answer, "bus" if self._collect() else "-", note))
+        print_result(
+            _columns(delivery_id, event_type, answer, "bus" if self._collect() else "-", note)
+        )
 
     def _collect(self) -> list[tuple[str, str]]:
         arrived = [
@@ -67,54 +69,54 @@ class Stage:
 
 
 def run() -> bool:
-    with sandbox():
-        stage = Stage()
-        with gateway.serve(0, stage.cloud.receive) as stage.url:
-            _play(stage)
-        return _tally(stage)
+    with emulated_aws():
+        demo = Demo()
+        with gateway.serve(0, demo.cloud.receive) as demo.url:
+            _play(demo)
+        return _tally(demo)
 
 
-def _play(stage: Stage) -> None:
-    say("A live session, through the real handlers on an emulated AWS", "bold")
+def _play(demo: Demo) -> None:
+    print_result("A live session, through the real handlers on an emulated AWS", "bold")
     for event_type in (
         "presentation.import.failed",
         "presentation.import.completed",
         "session.started",
         "question.activated",
     ):
-        stage.deliver(event_type)
-    closed, captured_at = stage.deliver("question.closed"), stage.now
+        demo.deliver(event_type)
+    closed, captured_at = demo.deliver("question.closed"), demo.now
 
     _heading("Repeats, forgeries and replays")
-    stage.now += RETRY_WAITS[0]
-    stage.send(closed, "Votinova retries", stage.now)
+    demo.now += RETRY_WAITS[0]
+    demo.send(closed, "Votinova retries", demo.now)
     forgery = make_delivery("session.ended", delivery_id="x-01")
-    stage.send(forgery, "a forgery", stage.now, secret="whsec_guessed")
-    stage.deliver("question.results.finalized", "a retry, 48 min late", age=sum(RETRY_WAITS))
-    stage.now += 60
-    stage.send(closed._replace(id="x-02"), "d-05 under a new id", captured_at)
+    demo.send(forgery, "a forgery", demo.now, secret="whsec_guessed")
+    demo.deliver("question.results.finalized", "a retry, 48 min late", age=sum(RETRY_WAITS))
+    demo.now += 60
+    demo.send(closed._replace(id="x-02"), "d-05 under a new id", captured_at)
 
     _heading("EventBridge goes down")
-    stage.outage = True
-    stage.deliver("session.paused", "safe in the ledger")
-    stage.deliver("session.resumed", "safe in the ledger")
+    demo.outage = True
+    demo.deliver("session.paused", "safe in the ledger")
+    demo.deliver("session.resumed", "safe in the ledger")
 
     _heading("EventBridge recovers")
-    stage.outage = False
-    stage.sweep()
-    stage.deliver("session.ended")
-    stage.deliver("report.ready")
+    demo.outage = False
+    demo.sweep()
+    demo.deliver("session.ended")
+    demo.deliver("report.ready")
 
 
-def _tally(stage: Stage) -> bool:
-    ledger = stage.cloud.receiver.publisher.ledger
+def _tally(demo: Demo) -> bool:
+    ledger = demo.cloud.receiver.publisher.ledger
     states = Counter(row.state for row in select(ledger, Selection()))
-    sent = {(delivery.id, delivery.event_type) for delivery in stage.genuine}
-    arrived = set(stage.on_bus)
+    sent = {(delivery.id, delivery.event_type) for delivery in demo.genuine}
+    arrived = set(demo.on_bus)
     figures = [
         ("deliveries on the bus", len(sent & arrived), len(sent)),
         ("event types", len({event_type for _, event_type in arrived}), len(CATALOGUE)),
-        ("second copies, forgeries or replays", len(stage.on_bus) - len(sent & arrived), 0),
+        ("second copies, forgeries or replays", len(demo.on_bus) - len(sent & arrived), 0),
         ("rows published", states["published"], len(sent)),
         ("rows pending", states["pending"], 0),
         ("row held for an operator", states["held"], 1),
@@ -122,19 +124,19 @@ def _tally(stage: Stage) -> bool:
     _heading("Counted from the bus and the ledger")
     for label, found, expected in figures:
         remark = text("") if found == expected else text(f"  expected {expected}", "red")
-        say(text(f"  {found:>2}  {label}") + remark)
+        print_result(text(f"  {found:>2}  {label}") + remark)
     right = all(found == expected for _, found, expected in figures)
-    say("")
+    print_result("")
     if right:
-        say("Nothing lost, nothing twice, nothing unsigned.", "bold green")
+        print_result("Nothing lost, nothing twice, nothing unsigned.", "bold green")
     else:
-        say("The tally is wrong.", "bold red")
+        print_result("The tally is wrong.", "bold red")
     return right
 
 
 def _heading(title: str) -> None:
-    say("")
-    say(title, "bold")
+    print_result("")
+    print_result(title, "bold")
 
 
 def _columns(delivery_id: str, event_type: str, answer: str, reached: str, note: str) -> Text:

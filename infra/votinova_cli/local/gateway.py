@@ -11,7 +11,7 @@ from typing import Any
 
 from votinova_receiver.settings import ROUTE_PATH
 
-from ..errors import Advice
+from ..errors import UserError
 from . import address
 
 MAX_PAYLOAD = 10 * 1024 * 1024
@@ -76,7 +76,7 @@ def serve(port: int, invoke: Callable[[Json], Json]) -> Iterator[str]:
     try:
         server = Server((address.HOST, port), Gateway)
     except OSError as error:
-        raise Advice(f"Can't listen on port {port}: {error.strerror}. Pass --port.") from None
+        raise UserError(f"Can't listen on port {port}: {error.strerror}. Pass --port.") from None
     with server:
         threading.Thread(target=server.serve_forever, args=(0.05,), daemon=True).start()
         try:

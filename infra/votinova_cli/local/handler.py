@@ -11,9 +11,9 @@ from contextlib import redirect_stdout
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from ..errors import Advice
+from ..errors import UserError
 from ..sending import http
-from ..terminal import tell
+from ..terminal import print_note
 
 Consumer = Callable[[str], None]  # takes an event as JSON text
 
@@ -42,9 +42,9 @@ def _forwarder(url: str) -> Consumer:
     def forward(event: str) -> None:
         try:
             status = http.post(url, event.encode(), {}).status
-            tell(f"  forwarded: {status}", "dim" if 200 <= status < 300 else "red")
-        except Advice as failure:
-            tell(f"  not forwarded: {failure}", "red")
+            print_note(f"  forwarded: {status}", "dim" if 200 <= status < 300 else "red")
+        except UserError as failure:
+            print_note(f"  not forwarded: {failure}", "red")
 
     return forward
 
@@ -52,26 +52,26 @@ def _forwarder(url: str) -> Consumer:
 def _caller(name: str) -> Consumer:
     module, _, attribute = name.partition(":")
     if not module or not attribute:
-        raise Advice(f"--handler {name!r} must be module:function, such as consumer:handler.")
+        raise UserError(f"--handler {name!r} must be module:function, such as consumer:handler.")
     sys.path.insert(0, str(Path.cwd()))
     try:
         # What the consumer prints must not mix with --json.
         with redirect_stdout(sys.stderr):
             function = getattr(importlib.import_module(module), attribute)
     except Exception as error:
-        raise Advice(
+        raise UserError(
             f"Can't load {name} from {Path.cwd()}: {type(error).__name__}: {error}"
         ) from None
     if not callable(function):
-        raise Advice(f"--handler {name} is not a function.")
+        raise UserError(f"--handler {name} is not a function.")
 
     def call(event: str) -> None:
         try:
             with redirect_stdout(sys.stderr):
                 function(json.loads(event), LambdaContext())
         except Exception:
-            tell(f"  {name} failed:", "red")
+            print_note(f"  {name} failed:", "red")
             for line in traceback.format_exc().split("\n")[:-1]:
-                tell(f"  {line}")
+                print_note(f"  {line}")
 
     return call

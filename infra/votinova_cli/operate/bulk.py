@@ -12,13 +12,13 @@ from votinova_receiver.bus.client import BATCH_ENTRIES
 from votinova_receiver.ledger.rows import Row
 from votinova_receiver.ledger.search import Selection, named, select
 
-from ..errors import Advice, explain_code
-from ..terminal import confirm, count, progress, say, say_json, tell
+from ..errors import UserError, explain_code
+from ..terminal import confirm, count, print_json, print_note, print_result, progress
 from .deployment import Deployment
 from .listing import Listing
 
 
-class Manner(NamedTuple):
+class RunOptions(NamedTuple):
     yes: bool
     dry_run: bool
     as_json: bool
@@ -46,16 +46,16 @@ class Choice(NamedTuple):
     def parse(cls, ids: list[str] | None, selection: Selection, everything: bool) -> Self:
         filtered = selection != Selection()
         if ids and (filtered or everything):
-            raise Advice("Give ids or filters, not both.")
+            raise UserError("Give ids or filters, not both.")
         if not (ids or filtered or everything):
-            raise Advice("Say which rows: give ids, a filter such as --since 2h, or --all.")
+            raise UserError("Say which rows: give ids, a filter such as --since 2h, or --all.")
         return cls(tuple(dict.fromkeys(ids or ())), selection)
 
 
 @dataclass
 class Report:
     job: Job
-    manner: Manner
+    options: RunOptions
     done: int = 0
     failed: int = 0
 
@@ -63,24 +63,24 @@ class Report:
         """Show where and how many, and ask. False if there is nothing to go on with."""
         deployment.announce()
         amount = f"{count(total, *self.job.noun)}{self.job.aim}"
-        if self.manner.dry_run or not total:
+        if self.options.dry_run or not total:
             nothing = f"Nothing to {self.job.verb}. {self.job.scope}".strip()
-            tell(f"Would {self.job.verb} {amount}." if total else nothing)
+            print_note(f"Would {self.job.verb} {amount}." if total else nothing)
             return False
-        tell(f"About to {self.job.verb} {amount}.")
-        confirm("Go ahead?", self.manner.yes)
+        print_note(f"About to {self.job.verb} {amount}.")
+        confirm("Go ahead?", self.options.yes)
         return True
 
     def add(self, result: Result) -> None:
         self.failed += bool(result.failure)
         self.done += not result.failure
-        if self.manner.as_json:
+        if self.options.as_json:
             outcome = "failed" if result.failure else self.job.past
-            say_json({"id": result.id, "result": outcome, "why": result.failure or result.remark})
+            print_json({"id": result.id, "result": outcome, "why": result.failure or result.remark})
         elif result.failure:
-            tell(f"Failed: {result.id}: {result.failure}", "red")
+            print_note(f"Failed: {result.id}: {result.failure}", "red")
         elif result.remark:
-            tell(f"{result.id}: {result.remark}")
+            print_note(f"{result.id}: {result.remark}")
 
     def follow(self, total: int, results: Iterable[Result]) -> None:
         try:
@@ -93,7 +93,9 @@ class Report:
             summary += (
                 f"{self.job.aim}; {self.failed:,} failed." if self.failed else f"{self.job.aim}."
             )
-            (tell if self.manner.as_json else say)(summary, "red" if self.failed else "green")
+            (print_note if self.options.as_json else print_result)(
+                summary, "red" if self.failed else "green"
+            )
 
 
 def run_on_rows(
@@ -116,10 +118,10 @@ def run_on_rows(
                 obstacles[why] += 1
             else:
                 ready.add(row)
-        if report.manner.dry_run:
-            Listing(report.manner.as_json).show_all(iter(ready))
+        if report.options.dry_run:
+            Listing(report.options.as_json).show_all(iter(ready))
         for why, number in obstacles.items():
-            tell(f"Leaving out {count(number, 'row')}: {why}.", "yellow")
+            print_note(f"Leaving out {count(number, 'row')}: {why}.", "yellow")
 
         if report.approve(deployment, ready.size):
             rows = iter(ready)
@@ -171,4 +173,4 @@ def stop_if_locked_out(errors: Iterable[str | None]) -> None:
     """A denied permission or an expired session would fail every further entry the same way."""
     for error in errors:
         if error and (advice := explain_code(error, "PutEvents")):
-            raise Advice(advice)
+            raise UserError(advice)

@@ -9,11 +9,11 @@ from typing import Any, NamedTuple
 from botocore.exceptions import ClientError
 
 from votinova_receiver.aws import error_code
-from votinova_receiver.ledger import search as queries
+from votinova_receiver.ledger import search
 from votinova_receiver.ledger.rows import PROBE_TYPE, TEST_ID_PREFIX, millis
 from votinova_receiver.settings import STUCK_SECONDS
 
-from ..errors import Advice
+from ..errors import UserError
 from ..sending.votinova import make_delivery
 from ..terminal import count, duration
 from . import subscriptions
@@ -169,32 +169,32 @@ def ledger(deployment: Deployment) -> Iterator[Check]:
     else:
         yield Check("Held", "ok", "none")
 
-    last = queries.newest(deployment.ledger)
+    last = search.newest(deployment.ledger)
     ago = last and duration(now - last.entered_at / 1000)
     finding = f"{last.event_type or last.reason}, {ago} ago ({last.ref})" if last else "none yet"
     yield Check("Last delivery", "ok", finding)
 
 
-class Refusal(NamedTuple):
+class RefusedId(NamedTuple):
     id: str
     at: int
     reason: str
 
 
-def never_arrived(deployment: Deployment, since: int) -> tuple[Check, list[Refusal]]:
+def never_arrived(deployment: Deployment, since: int) -> tuple[Check, list[RefusedId]]:
     """The ids that were refused and aren't in the ledger. Anyone can put an id on this list."""
     group = deployment.manifest.receiver_log_group
-    missing: dict[str, Refusal] = {}
+    missing: dict[str, RefusedId] = {}
     arrived: set[str] = set()
     latest = None
     for at, line in _log(deployment, group, "Failed", since):
         name = line.get("delivery_id") or ""
         if "Failed" not in line or name in arrived or name.startswith(TEST_ID_PREFIX):
             continue
-        if name and name not in missing and queries.under_id(deployment.ledger, name):
+        if name and name not in missing and search.under_id(deployment.ledger, name):
             arrived.add(name)
             continue
-        refusal = Refusal(name, at, line["reason"])
+        refusal = RefusedId(name, at, line["reason"])
         latest = refusal if not latest or at >= latest.at else latest
         if name:
             missing[name] = refusal
@@ -222,7 +222,7 @@ def probe(deployment: Deployment, wait: int) -> Check:
     delivery, started = make_delivery(PROBE_TYPE, {}), time.monotonic()
     try:
         answer = delivery.send(deployment.manifest.url, deployment.signing_key(), deployment.now())
-    except Advice as failure:
+    except UserError as failure:
         return Check("Probe", "problem", "not sent", str(failure))
     if answer.word != "accepted":
         return Check("Probe", "problem", f"answered {answer.status} {answer.word}", answer.message)

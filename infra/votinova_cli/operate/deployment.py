@@ -16,12 +16,12 @@ from votinova_receiver.manifest import DEFAULT_STACK, OUTPUT_DESCRIPTION, Manife
 from votinova_receiver.settings import DAY
 from votinova_receiver.signing_keys import read_key
 
-from ..commands.options import Where
-from ..errors import Advice
-from ..terminal import tell
+from ..commands.options import StackChoice
+from ..errors import UserError
+from ..terminal import print_note
 from .clock import AwsClock
 
-_PATIENCE = aws.Patience(connect=5, read=20, attempts=4)
+_TIMEOUTS = aws.Timeouts(connect=5, read=20, attempts=4)
 
 
 @dataclass
@@ -36,7 +36,7 @@ class Deployment:
 
     def client(self, service: str) -> aws.Client:
         if service not in self._clients:
-            self._clients[service] = aws.client(self.session, service, _PATIENCE)
+            self._clients[service] = aws.client(self.session, service, _TIMEOUTS)
         return self._clients[service]
 
     def each(self, service: str, operation: str, key: str, **request: Any) -> Any:
@@ -61,36 +61,36 @@ class Deployment:
         return f"Account {self.account}, region {self.region}, stack {self.stack}"
 
     def announce(self) -> None:
-        tell(self.title, "dim")
+        print_note(self.title, "dim")
 
     def require_bus(self) -> None:
         if self.bus.is_missing():
-            raise Advice(
+            raise UserError(
                 f"The bus {self.manifest.bus} is gone, so events would vanish. Restore it."
             )
 
     def signing_key(self) -> str:
         key = read_key(self.client("secretsmanager"), self.manifest.secret_arn, "AWSCURRENT")
         if not key or not key.secret:
-            raise Advice("The secret is not set. Store it with `votinova-receiver secret set`.")
+            raise UserError("The secret is not set. Store it with `votinova-receiver secret set`.")
         return key.secret
 
 
-def find(where: Where) -> Deployment:
+def find(where: StackChoice) -> Deployment:
     session = Session(profile=where.profile)
     # The AWS CLI and CDK read AWS_REGION, and botocore doesn't.
     if region := where.region or os.environ.get("AWS_REGION"):
         session.set_config_variable("region", region)
     clock = AwsClock(session)
     name = where.stack or DEFAULT_STACK
-    cloudformation = aws.client(session, "cloudformation", _PATIENCE)
+    cloudformation = aws.client(session, "cloudformation", _TIMEOUTS)
     region = cloudformation.meta.region_name
     try:
         [stack] = cloudformation.describe_stacks(StackName=name)["Stacks"]
     except ClientError as error:
         if aws.error_code(error) != "ValidationError":
             raise
-        raise Advice(
+        raise UserError(
             f"No stack named {name} in {region}. Pass --stack, --region or --profile, or deploy it."
         ) from None
 
@@ -100,13 +100,13 @@ def find(where: Where) -> Deployment:
         if output.get("Description") == OUTPUT_DESCRIPTION
     ]
     if not manifests:
-        raise Advice(
+        raise UserError(
             f"The stack {name} ({stack['StackStatus']}) holds no receiver. Pass --stack with the "
             "one that does; a nested stack has a name of its own."
         )
     chosen = [manifest for manifest in manifests if where.endpoint in (None, manifest.endpoint)]
     if len(chosen) != 1:
         names = ", ".join(sorted(manifest.endpoint for manifest in manifests))
-        raise Advice(f"Pass --endpoint with one of the receivers in {name}: {names}.")
+        raise UserError(f"Pass --endpoint with one of the receivers in {name}: {names}.")
     account = stack["StackId"].split(":")[4]
     return Deployment(session, stack["StackName"], account, region, chosen[0], clock)

@@ -5,15 +5,15 @@ from dataclasses import replace
 
 from votinova_receiver.bus.publisher import Publisher
 from votinova_receiver.errors import AlreadySettled
-from votinova_receiver.ledger import operator as actions
+from votinova_receiver.ledger import operator
 from votinova_receiver.ledger.rows import Row
 
-from .bulk import Choice, Job, Manner, Report, Result, run_on_rows
+from .bulk import Choice, Job, Report, Result, RunOptions, run_on_rows
 from .deployment import Deployment
 from .show import can_release
 
 
-def run(deployment: Deployment, verb: str, choice: Choice, manner: Manner) -> bool:
+def run(deployment: Deployment, verb: str, choice: Choice, options: RunOptions) -> bool:
     releasing = verb == "release"
     if releasing:
         deployment.require_bus()
@@ -37,16 +37,16 @@ def run(deployment: Deployment, verb: str, choice: Choice, manner: Manner) -> bo
         verb, "released" if releasing else "discarded", ("held row", "held rows"), scope=scope
     )
     held = choice._replace(selection=replace(choice.selection, state="held"))
-    return run_on_rows(deployment, held, Report(job, manner), obstacle, act)
+    return run_on_rows(deployment, held, Report(job, options), obstacle, act)
 
 
 def _discard(deployment: Deployment, row: Row) -> Result:
-    actions.discard(deployment.ledger, row, deployment.caller, deployment.now())
+    operator.discard(deployment.ledger, row, deployment.caller, deployment.now())
     return Result(row.ref)
 
 
 def _release(deployment: Deployment, row: Row) -> Result:
-    fresh = actions.release(deployment.ledger, row, deployment.caller, deployment.now())
+    fresh = operator.release(deployment.ledger, row, deployment.caller, deployment.now())
     if fresh is None:
         return Result(row.ref, remark="a resend got in meanwhile, so it isn't published twice")
     endpoint = deployment.manifest.endpoint

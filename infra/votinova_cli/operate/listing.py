@@ -10,7 +10,7 @@ from votinova_receiver.ledger.rows import LAST_DATE, Row, iso
 from votinova_receiver.ledger.search import Selection, select
 from votinova_receiver.protocol.contract import CATALOGUE
 
-from ..terminal import STYLES, out, say, say_json, tell, text
+from ..terminal import STYLES, out, print_json, print_note, print_result, text
 from .deployment import Deployment
 
 _TYPE_WIDTH = max(map(len, CATALOGUE))
@@ -22,9 +22,9 @@ def list_rows(deployment: Deployment, selection: Selection, limit: int, as_json:
     rows = select(deployment.ledger, selection, newest_first=True, limit=limit and limit + 1)
     shown = Listing(as_json).show_all(islice(rows, limit or None))
     if not shown:
-        tell("No deliveries match.")
+        print_note("No deliveries match.")
     elif next(rows, None):
-        tell(f"Showing the newest {limit:,}. For all of them, pass --limit 0.", "dim")
+        print_note(f"Showing the newest {limit:,}. For all of them, pass --limit 0.", "dim")
 
 
 class Listing:
@@ -46,13 +46,13 @@ class Listing:
 
     def show(self, row: Row) -> None:
         if self._as_json:
-            say_json(describe(row))
+            print_json(describe(row))
             return
         self._id_width = max(self._id_width, len(row.ref))
         day, _, clock = when(row.entered_at).partition("T")
         if day != self._day:
             self._day = day
-            say(f"{day}, UTC", "bold")
+            print_result(f"{day}, UTC", "bold")
         event = text(": ".join(filter(None, [row.reason, row.event_type])))
         room = out.width - _FIXED_WIDTH - self._id_width if out.is_terminal else _TYPE_WIDTH
         width = max(_NARROWEST, min(room, _TYPE_WIDTH))
@@ -63,7 +63,7 @@ class Listing:
         )
         if room > _TYPE_WIDTH + _SESSION_WIDTH:
             line += text(f" {row.session_id or '-':<{_SESSION_WIDTH}}", "dim")
-        say(line + text(f" {row.ref}"))
+        print_result(line + text(f" {row.ref}"))
 
 
 def when(milliseconds: int) -> str:

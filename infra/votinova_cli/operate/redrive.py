@@ -5,13 +5,13 @@ from typing import Any
 
 from votinova_receiver import Event, NotAVotinovaEvent
 from votinova_receiver.bus.envelope import REPLAY_SOURCE_PREFIX, Entry
-from votinova_receiver.ledger import operator as actions
+from votinova_receiver.ledger import operator
 from votinova_receiver.ledger.rows import delivery_key
 
-from ..errors import Advice
-from ..terminal import say_json
+from ..errors import UserError
+from ..terminal import print_json
 from . import subscriptions
-from .bulk import Job, Manner, Report, Result, stop_if_locked_out
+from .bulk import Job, Report, Result, RunOptions, stop_if_locked_out
 from .deployment import Deployment
 from .letters import detail_of
 from .subscriptions import DeadLetters, Subscription
@@ -19,20 +19,20 @@ from .subscriptions import DeadLetters, Subscription
 HIDDEN_SECONDS = 300  # so that one run meets a letter once; what is left is handed back at the end
 
 
-def run(deployment: Deployment, name: str, manner: Manner) -> bool:
+def run(deployment: Deployment, name: str, options: RunOptions) -> bool:
     subscription = subscriptions.require(deployment, name)
     queue = subscriptions.dead_letters(deployment, subscription)
     if queue is None:
-        raise Advice(f"The rule of {name} has no dead-letter queue. Use `replay --to` instead.")
+        raise UserError(f"The rule of {name} has no dead-letter queue. Use `replay --to` instead.")
     report = Report(
-        Job("redrive", "redriven", ("dead letter", "dead letters"), f" to {name}"), manner
+        Job("redrive", "redriven", ("dead letter", "dead letters"), f" to {name}"), options
     )
     if report.approve(deployment, queue.size):
         report.follow(queue.size, _drain(deployment, subscription, queue))
         if (unseen := queue.size - report.done - report.failed) > 0:
             report.add(Result(f"{unseen:,} more", "not on offer right now; run this again shortly"))
-    elif manner.as_json:
-        say_json({"subscription": name, "dead_letters": queue.size})
+    elif options.as_json:
+        print_json({"subscription": name, "dead_letters": queue.size})
     return not report.failed
 
 
@@ -85,7 +85,7 @@ def _redrive(deployment: Deployment, subscription: Subscription, letter: dict[st
     if errors[0]:
         return Result(event.delivery_id, f"EventBridge answered {errors[0]}; it stays queued")
     key = delivery_key(event.delivery_id)
-    actions.note(
+    operator.note(
         deployment.ledger, key, "redriven", deployment.caller, deployment.now(), subscription.name
     )
     return Result(event.delivery_id)

@@ -8,21 +8,25 @@ from votinova_receiver.bus import envelope
 from votinova_receiver.bus.client import BATCH_ENTRIES
 from votinova_receiver.errors import LedgerUnavailable
 from votinova_receiver.functions.sweeper import is_intact
-from votinova_receiver.ledger import operator as actions
+from votinova_receiver.ledger import operator
 from votinova_receiver.ledger.rows import PROBE_TYPE, Row
 
-from ..errors import Advice, explain
-from ..terminal import tell
+from ..errors import UserError, explain
+from ..terminal import print_note
 from . import subscriptions
-from .bulk import Choice, Job, Manner, Report, Result, run_on_rows, stop_if_locked_out
+from .bulk import Choice, Job, Report, Result, RunOptions, run_on_rows, stop_if_locked_out
 from .deployment import Deployment
 
 
 def run(
-    deployment: Deployment, choice: Choice, to: str | None, given_id: str | None, manner: Manner
+    deployment: Deployment,
+    choice: Choice,
+    to: str | None,
+    given_id: str | None,
+    options: RunOptions,
 ) -> bool:
     if given_id and to is None:
-        raise Advice("--replay-id goes with --to.")
+        raise UserError("--replay-id goes with --to.")
     deployment.require_bus()
     subscription = None if to is None else subscriptions.require(deployment, to)
     replay_id = given_id or os.urandom(6).hex()
@@ -54,7 +58,7 @@ def run(
             if error:
                 return Result(row.ref, f"EventBridge answered {error}")
             try:
-                actions.note(ledger, row.key, "replayed", by, deployment.now(), to)
+                operator.note(ledger, row.key, "replayed", by, deployment.now(), to)
             except LedgerUnavailable as failure:
                 return Result(row.ref, f"replayed, but not recorded: {explain(failure)}")
             return Result(row.ref)
@@ -63,9 +67,11 @@ def run(
         yield from pool.map(record, rows, errors)
 
     report = Report(
-        Job("replay", "replayed", ("delivery", "deliveries"), f" to {to or 'all rules'}"), manner
+        Job("replay", "replayed", ("delivery", "deliveries"), f" to {to or 'all rules'}"), options
     )
-    if to and not manner.dry_run:
-        tell(f"If this is cut short, add --replay-id {replay_id} to skip what is done.", "dim")
+    if to and not options.dry_run:
+        print_note(
+            f"If this is cut short, add --replay-id {replay_id} to skip what is done.", "dim"
+        )
     with ThreadPoolExecutor(BATCH_ENTRIES) as pool:
         return run_on_rows(deployment, choice, report, obstacle, act)

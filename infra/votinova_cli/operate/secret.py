@@ -15,10 +15,10 @@ from votinova_receiver.signing_keys import (
     read_key,
 )
 
-from ..errors import Advice
+from ..errors import UserError
 from ..inputs import decode
 from ..local import address
-from ..terminal import say, say_json
+from ..terminal import print_json, print_result
 from .deployment import Deployment
 
 
@@ -49,15 +49,17 @@ def run(deployment: Deployment, revoke_previous: bool, force: bool, as_json: boo
     until = iso(millis(ends)) if ends else None
     if as_json:
         old = {"previous_version": previous and previous.version, "previous_valid_until": until}
-        say_json({"changed": changed, "version": current.version} | old)
+        print_json({"changed": changed, "version": current.version} | old)
         return
     headline = "Stored the secret" if changed else "The current key is unchanged"
-    say(f"{headline}: version {current.version}.", "green")
+    print_result(f"{headline}: version {current.version}.", "green")
     if previous and until:
-        say(f"The previous key is version {previous.version}.")
-        say(f"{'Revoked: it' if revoke_previous else 'It'} stops working by {until[:19]}Z.")
+        print_result(f"The previous key is version {previous.version}.")
+        print_result(
+            f"{'Revoked: it' if revoke_previous else 'It'} stops working by {until[:19]}Z."
+        )
     elif revoke_previous:
-        say("No previous key is in use.")
+        print_result("No previous key is in use.")
 
 
 def _read() -> str:
@@ -69,19 +71,21 @@ def _read() -> str:
 def _check(typed: str, force: bool) -> str:
     value = parse_secret(typed)
     if not value and SECRET_PREFIX in typed and not typed.lstrip().startswith("{"):
-        raise Advice(
+        raise UserError(
             f"The secret has nothing after {SECRET_PREFIX} that could be a key, so nothing was "
             "stored. Paste Votinova's whole value."
         )
     if not value:
-        raise Advice("No secret was given, so nothing was stored. Paste Votinova's whsec_ value.")
+        raise UserError(
+            "No secret was given, so nothing was stored. Paste Votinova's whsec_ value."
+        )
     if not re.fullmatch(r"[!-~]+", value):
-        raise Advice(
+        raise UserError(
             "The secret holds a space, a second line or a character outside ASCII, so nothing was "
             "stored. Give the value alone and unmasked, as UTF-8."
         )
     if not force and (doubt := _doubt(value)):
-        raise Advice(
+        raise UserError(
             f"The secret {doubt}, so nothing was stored. Paste Votinova's whole value alone. If "
             "that really is the key, pass --force."
         )

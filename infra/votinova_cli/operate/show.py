@@ -10,8 +10,8 @@ from votinova_receiver.ledger.deliveries import Ledger
 from votinova_receiver.ledger.rows import Row, binding_key, flood_key
 from votinova_receiver.ledger.search import named
 
-from ..errors import Advice
-from ..terminal import STYLES, count, say, say_grid, say_json, text
+from ..errors import UserError
+from ..terminal import STYLES, count, print_grid, print_json, print_result, text
 from .deployment import Deployment
 from .listing import describe, when
 
@@ -24,24 +24,24 @@ _WHY_HELD = {
 }
 
 
-def show(deployment: Deployment, name: str, as_json: bool) -> None:
+def run(deployment: Deployment, name: str, as_json: bool) -> None:
     rows = named(deployment.ledger, name)
     if not rows:
-        raise Advice(
+        raise UserError(
             f"No delivery {name} in the ledger: it never got a 200, or it has expired. `status` "
             "lists the ids that were refused."
         )
     for position, row in enumerate(rows):
         if as_json:
-            say_json(describe(row) | {"body_base64": base64.b64encode(row.body).decode()})
+            print_json(describe(row) | {"body_base64": base64.b64encode(row.body).decode()})
             continue
         if position:
-            say("")
-        say(text(f"{row.ref}  ", "bold") + text(row.state, STYLES.get(row.state, "dim")))
+            print_result("")
+        print_result(text(f"{row.ref}  ", "bold") + text(row.state, STYLES.get(row.state, "dim")))
         facts = (fact for fact in _facts(deployment.ledger, row) if fact[1])
-        say_grid([text(label, "dim"), text(value)] for label, value in facts)
-        say("Body", "dim")
-        say(row.body.decode(errors="backslashreplace"))
+        print_grid([text(label, "dim"), text(value)] for label, value in facts)
+        print_result("Body", "dim")
+        print_result(row.body.decode(errors="backslashreplace"))
 
 
 def _facts(ledger: Ledger, row: Row) -> Iterator[tuple[str, str]]:

@@ -4,7 +4,7 @@ from rich.text import Text
 
 from votinova_receiver.ledger.rows import iso
 
-from ..terminal import STYLES, count, say, say_grid, say_json, text
+from ..terminal import STYLES, count, print_grid, print_json, print_result, text
 from . import checks
 from .deployment import Deployment
 
@@ -12,9 +12,9 @@ from .deployment import Deployment
 def run(deployment: Deployment, since: int, probe_wait: int | None, as_json: bool) -> bool:
     manifest = deployment.manifest
     if not as_json:
-        say(deployment.title, "bold")
-        say(manifest.url)
-        say("")
+        print_result(deployment.title, "bold")
+        print_result(manifest.url)
+        print_result("")
     elif probe_wait is not None:
         deployment.announce()
 
@@ -27,7 +27,7 @@ def run(deployment: Deployment, since: int, probe_wait: int | None, as_json: boo
     problems = sum(check.level == "problem" for check in found)
 
     if as_json:
-        say_json(
+        print_json(
             {
                 "well": not problems,
                 "account": deployment.account,
@@ -42,17 +42,17 @@ def run(deployment: Deployment, since: int, probe_wait: int | None, as_json: boo
         )
         return not problems
 
-    say_grid(map(_cells, found))
-    say("")
+    print_grid(map(_cells, found))
+    print_result("")
     if missing:
-        say("Refused, and never arrived:", "bold")
+        print_result("Refused, and never arrived:", "bold")
         for each in missing:
-            say(f"  {iso(each.at)[:19]}Z  {each.reason:<15}  {each.id}")
-        say("")
+            print_result(f"  {iso(each.at)[:19]}Z  {each.reason:<15}  {each.id}")
+        print_result("")
     if problems:
-        say(f"{count(problems, 'problem')}.", "bold red")
+        print_result(f"{count(problems, 'problem')}.", "bold red")
     else:
-        say("All is well.", "bold green")
+        print_result("All is well.", "bold green")
     return not problems
 
 

@@ -8,7 +8,7 @@ from votinova_receiver.bus.envelope import REPLAY_SOURCE_PREFIX, Entry
 from votinova_receiver.bus.matching import matches
 from votinova_receiver.testing import as_delivered
 
-from ..errors import Advice
+from ..errors import UserError
 from .deployment import Deployment
 
 
@@ -73,11 +73,11 @@ def require(deployment: Deployment, name: str) -> Subscription:
     """An event vanishes without an error if its rule is missing, disabled or has no target."""
     found = {each.name: each for each in among(rules(deployment), deployment.manifest.endpoint)}
     if name not in found:
-        raise Advice(f"No subscription {name}. There is: {', '.join(sorted(found)) or 'none'}.")
+        raise UserError(f"No subscription {name}. There is: {', '.join(sorted(found)) or 'none'}.")
     if not found[name].enabled:
-        raise Advice(f"The rule of {name}, {found[name].rule}, is disabled. Enable it first.")
+        raise UserError(f"The rule of {name}, {found[name].rule}, is disabled. Enable it first.")
     if not targets(deployment, found[name].rule):
-        raise Advice(f"The rule of {name}, {found[name].rule}, has no target. Restore it first.")
+        raise UserError(f"The rule of {name}, {found[name].rule}, has no target. Restore it first.")
     return found[name]
 
 

@@ -19,7 +19,7 @@ from votinova_receiver.settings import RECEIVER_LEASE
 from votinova_receiver.testing import as_delivered_text
 
 from ..local import handler as consumers
-from ..terminal import tell
+from ..terminal import print_note
 from .deployment import Deployment
 from .listing import Listing
 
@@ -76,7 +76,7 @@ def run(
     outlets = consumers.load(forward_to, handler)
     follower, listing = Follower(deployment.ledger, selection, deployment.now), Listing(as_json)
     deployment.announce()
-    tell("Following deliveries. Ctrl-C stops.", "dim")
+    print_note("Following deliveries. Ctrl-C stops.", "dim")
     # A record in a real table would make the deployed consumer drop the event.
     with records.in_memory(), suppress(KeyboardInterrupt):
         while True:
@@ -90,7 +90,7 @@ def run(
             except LedgerUnavailable as error:
                 if not isinstance(error.__cause__, ConnectionError | HTTPClientError):
                     raise
-                tell("Can't reach AWS. Trying again; nothing will be skipped.", "yellow")
+                print_note("Can't reach AWS. Trying again; nothing will be skipped.", "yellow")
             time.sleep(POLL_SECONDS)
 
 

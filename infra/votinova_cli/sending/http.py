@@ -8,7 +8,7 @@ from collections.abc import Mapping
 from typing import NamedTuple
 from urllib.parse import urlsplit
 
-from ..errors import Advice
+from ..errors import UserError
 
 TIMEOUT = 30
 
@@ -25,7 +25,7 @@ def check_url(option: str, url: str) -> str:
             return url
     except ValueError:
         pass
-    raise Advice(f"{option} {url!r} is not a URL such as http://127.0.0.1:3000/path.")
+    raise UserError(f"{option} {url!r} is not a URL such as http://127.0.0.1:3000/path.")
 
 
 def is_loopback(url: str) -> bool:
@@ -48,4 +48,6 @@ def post(url: str, body: bytes, headers: Mapping[str, str]) -> Response:
             return Response(response.status, response.read())
     except (OSError, ValueError, http.client.HTTPException) as error:
         cause = error.reason if isinstance(error, urllib.error.URLError) else error
-        raise Advice(f"Can't reach {url}: {cause}. Check the URL, and that it's served.") from None
+        raise UserError(
+            f"Can't reach {url}: {cause}. Check the URL, and that it's served."
+        ) from None

@@ -8,12 +8,12 @@ from votinova_receiver.ledger.rows import TEST_ID_PREFIX
 from votinova_receiver.protocol.contract import CATALOGUE
 from votinova_receiver.signing_keys import parse_secret
 
-from ..commands.options import Where
-from ..errors import Advice
+from ..commands.options import StackChoice
+from ..errors import UserError
 from ..inputs import read_data, warn_if_unknown
 from ..local import address
 from ..operate.deployment import find
-from ..terminal import STYLES, confirm, say, say_json, text
+from ..terminal import STYLES, confirm, print_json, print_result, text
 from . import http
 from .votinova import Answer, Delivery, make_delivery
 
@@ -34,13 +34,13 @@ def run(
     secret: str | None,
     data: str | None,
     delivery_id: str | None,
-    where: Where,
+    where: StackChoice,
     yes: bool,
     as_json: bool,
 ) -> bool:
     delivery = _make(event_type, data, delivery_id)
     if secret is not None and not (secret := parse_secret(secret)):
-        raise Advice("The secret is blank. Check --secret and VOTINOVA_SECRET.")
+        raise UserError("The secret is blank. Check --secret and VOTINOVA_SECRET.")
 
     if url is None and not any(where) and _dev_is_running():
         url = address.url(address.PORT)
@@ -51,7 +51,7 @@ def run(
     else:
         real = not http.is_loopback(http.check_url("--url", url))
         if real and not secret:
-            raise Advice("No secret for that URL. Set VOTINOVA_SECRET, or pass --stack instead.")
+            raise UserError("No secret for that URL. Set VOTINOVA_SECRET, or pass --stack instead.")
     if real:
         # A made-up delivery must never take the id of a real one.
         delivery = delivery._replace(id=TEST_ID_PREFIX + delivery.id.removeprefix(TEST_ID_PREFIX))
@@ -60,7 +60,7 @@ def run(
     answer = delivery.send(url, secret or address.SECRET, time.time())
     if as_json:
         result = {"status": answer.status, "answer": answer.word, "message": answer.message}
-        say_json({"delivery_id": delivery.id, "url": url} | result)
+        print_json({"delivery_id": delivery.id, "url": url} | result)
     else:
         _explain(delivery, url, answer)
     return answer.status == 200
@@ -68,12 +68,12 @@ def run(
 
 def _make(event_type: str, data: str | None, delivery_id: str | None) -> Delivery:
     if not event_type.isprintable() or not event_type:
-        raise Advice(f"{event_type!r} is not an event type. Try session.started.")
+        raise UserError(f"{event_type!r} is not an event type. Try session.started.")
     if delivery_id is not None and not DELIVERY_ID.fullmatch(delivery_id):
-        raise Advice("--id must be 1 to 256 visible ASCII characters, without spaces.")
+        raise UserError("--id must be 1 to 256 visible ASCII characters, without spaces.")
     fields = None if data is None else read_data(data)
     if fields and fields.get("event", event_type) != event_type:
-        raise Advice(f"--data has the event {fields['event']!r}, but you named {event_type!r}.")
+        raise UserError(f"--data has the event {fields['event']!r}, but you named {event_type!r}.")
     warn_if_unknown(event_type, CATALOGUE)
     return make_delivery(event_type, fields, delivery_id)
 
@@ -85,12 +85,14 @@ def _dev_is_running() -> bool:
 
 
 def _explain(delivery: Delivery, url: str, answer: Answer) -> None:
-    say(f"POST {url}", "dim")
+    print_result(f"POST {url}", "dim")
     verdict = text(f"{answer.status} {answer.word}".strip(), STYLES.get(answer.word, "red"))
-    say(verdict + text(f"  {delivery.event_type}  {delivery.id}"))
+    print_result(verdict + text(f"  {delivery.event_type}  {delivery.id}"))
     if answer.message:
-        say(answer.message)
+        print_result(answer.message)
     if not answer.word:
-        say("That answer isn't the receiver's. Check the URL, or the route's throttle if it's 429.")
+        print_result(
+            "That answer isn't the receiver's. Check the URL, or the route's throttle if it's 429."
+        )
     elif answer.word in _MEANINGS:
-        say(_MEANINGS[answer.word])
+        print_result(_MEANINGS[answer.word])

@@ -15,7 +15,7 @@ from .event import Event
 from .records import Record, Status, Store, record_id
 
 if TYPE_CHECKING:
-    from .table import IdempotencyTable
+    from .table import TableStore
 
 # Beyond the retention: a row's spare day, the lag of its deletion, and a day of retries on the bus.
 SPARE_DAYS = 7
@@ -102,12 +102,12 @@ class Guard:
         return Place(self._table, name, [])
 
     @functools.cached_property
-    def _table(self) -> "IdempotencyTable":
+    def _table(self) -> "TableStore":
         # Imported here, so that importing a consumer needs neither AWS nor an environment.
-        from .table import IdempotencyTable, default_client
+        from .table import TableStore, default_client
 
         name = self.table or _required(environment.TABLE_VARIABLE, "table")
-        return IdempotencyTable(self.client or default_client(), name)
+        return TableStore(self.client or default_client(), name)
 
 
 def _memory_seconds() -> int:

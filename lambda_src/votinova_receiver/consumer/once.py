@@ -17,7 +17,7 @@ from .guard import Guard
 Handler = Callable[[Any, Any], None]
 
 
-class Outcome(StrEnum):
+class EventOutcome(StrEnum):
     DONE = "done"
     REPEAT = "repeat"
     TOO_OLD = "too_old"
@@ -63,11 +63,11 @@ def _handle(guard: Guard, max_age: timedelta | None, payload: Any, context: Any)
             if group and group in stopped_groups:
                 raise VotinovaError("Not run, since an earlier message of its group failed.")
             if max_age is not None and event.age > max_age:
-                outcome = Outcome.TOO_OLD
+                outcome = EventOutcome.TOO_OLD
             else:
-                outcome = Outcome.DONE if guard.run(event, context) else Outcome.REPEAT
+                outcome = EventOutcome.DONE if guard.run(event, context) else EventOutcome.REPEAT
         except (Exception, SystemExit) as error:
-            outcome, failure = Outcome.FAILED, error
+            outcome, failure = EventOutcome.FAILED, error
             failures.append(error)
             stopped_groups.add(group)
         _log(guard.title, event, outcome, failure, context)
@@ -92,12 +92,14 @@ def _message_group(record: Any) -> str | None:
 def _log(
     subscription: str | None,
     event: Event | None,
-    outcome: Outcome,
+    outcome: EventOutcome,
     failure: BaseException | None,
     context: Any,
 ) -> None:
     line = {
-        "level": {Outcome.FAILED: "ERROR", Outcome.TOO_OLD: "WARNING"}.get(outcome, "INFO"),
+        "level": {EventOutcome.FAILED: "ERROR", EventOutcome.TOO_OLD: "WARNING"}.get(
+            outcome, "INFO"
+        ),
         "message": "event",
         "outcome": outcome,
         "subscription": subscription,

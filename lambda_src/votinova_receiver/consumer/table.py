@@ -12,7 +12,7 @@ from .records import KEY_ATTRIBUTE, TTL_ATTRIBUTE, Record, Status
 Item = dict[str, Any]
 
 # Many attempts, because a record that fails to say "done" makes the work run again.
-_PATIENCE = aws.Patience(connect=1, read=2, attempts=5)
+_TIMEOUTS = aws.Timeouts(connect=1, read=2, attempts=5)
 
 _FREE = " OR ".join(
     [
@@ -27,10 +27,10 @@ _FREE = " OR ".join(
 def default_client() -> aws.Client:
     import boto3  # its default session shares loaded models with the user's own clients
 
-    return boto3.client("dynamodb", config=aws.config(_PATIENCE))
+    return boto3.client("dynamodb", config=aws.config(_TIMEOUTS))
 
 
-class IdempotencyTable:
+class TableStore:
     def __init__(self, client: aws.Client, name: str) -> None:
         self._client = client
         self._name = name

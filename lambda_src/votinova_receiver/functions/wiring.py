@@ -40,8 +40,8 @@ class Wiring:
         telemetry = Telemetry(self.logger, self.settings.endpoint)
         return Sweeper(self._publisher(aws.PUBLISH_LATER), telemetry)
 
-    def _publisher(self, patience: aws.Patience) -> Publisher:
+    def _publisher(self, timeouts: aws.Timeouts) -> Publisher:
         dynamodb = aws.client(self.session, "dynamodb", aws.LEDGER)
         ledger = Ledger(Table(dynamodb, self.settings.table, self.sleep), self.settings.retention)
-        bus = Bus(aws.client(self.session, "events", patience), self.settings.bus)
+        bus = Bus(aws.client(self.session, "events", timeouts), self.settings.bus)
         return Publisher(ledger, bus, self.settings.endpoint, self.clock)

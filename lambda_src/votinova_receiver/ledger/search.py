@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from itertools import chain
 from typing import Self
 
-from votinova_cli.errors import Advice
+from votinova_cli.errors import UserError
 from votinova_cli.inputs import parse_time, warn_if_unknown
 
 from ..protocol import event_types
@@ -35,11 +35,11 @@ class Selection:
     ) -> Self:
         # An unset shell variable must not widen a selection to everything.
         if "" in (session_id, secret_version, *(events or ())):
-            raise Advice("--event, --session and --secret-version can't be empty.")
+            raise UserError("--event, --session and --secret-version can't be empty.")
         start = 0 if since is None else parse_time("--since", since)
         end = LAST_DATE if until is None else parse_time("--until", until)
         if start > end:
-            raise Advice("--since is later than --until, so nothing can match.")
+            raise UserError("--since is later than --until, so nothing can match.")
         for event in events or ():
             warn_if_unknown(event, event_types.SELECTORS)
         return cls(start, end, tuple(events or ()), state, session_id, secret_version)
