@@ -26,7 +26,7 @@ store = DynamoDBPersistenceLayer(os.environ["VOTINOVA_TABLE"])
 
 @idempotent_function(data_keyword_argument="delivery", persistence_store=store, config=config)  # type: ignore[untyped-decorator]
 def publish(delivery: dict[str, str]) -> dict[str, str]:
-    entry = {
+    entry: Any = {
         "EventBusName": os.environ["VOTINOVA_BUS"],
         "Source": "votinova",
         "DetailType": json.loads(delivery["body"])["event"],

@@ -1,6 +1,8 @@
 import os
+from unittest.mock import patch
 
 import pytest
+from botocore.loaders import create_loader
 
 from tests.support.rig import Rig
 from votinova_cli.local.cloud import OFFLINE, emulated_aws
@@ -22,3 +24,11 @@ os.environ.update(
 def rig():
     with emulated_aws():
         yield Rig()
+
+
+@pytest.fixture(scope="session", autouse=True)
+def one_loader_for_all_sessions():
+    """Each botocore session would read the same service models again, for 0.3 s a test."""
+    loader = create_loader()
+    with patch("botocore.session.create_loader", lambda *path: loader):
+        yield

@@ -2,18 +2,30 @@
 
 from contextlib import suppress
 
-from aws_cdk import Stack, Token
+from aws_cdk import Token
 
 from .naming import top_stack
+from .parts import Parts
 
 
-def keep_exported(stack: Stack, *values: str | None) -> None:
+def keep_exported(parts: Parts) -> None:
     """Export what a subscription or a grant in another stack would import.
 
     CDK drops an export along with its last use. It deploys this stack first, while the other one
     still imports the value, and CloudFormation then refuses the update.
     """
-    for value in values:
-        if value and Token.is_unresolved(value):
+    keys = (parts.key, parts.table.encryption_key, parts.secret.encryption_key)
+    for value in (
+        parts.endpoint,
+        parts.bus.event_bus_name,
+        parts.bus.event_bus_arn,
+        parts.alarms.topic.topic_arn,
+        parts.table.table_arn,
+        parts.secret.secret_arn,
+        parts.logs.receiver.log_group_arn,
+        parts.logs.events.log_group_arn,
+        *(key.key_arn for key in keys if key),
+    ):
+        if Token.is_unresolved(value):
             with suppress(RuntimeError):  # an imported resource's, or another stack's to export
-                top_stack(stack).export_value(value)
+                top_stack(parts.stack).export_value(value)

@@ -1,19 +1,16 @@
 """What the command line needs, to look and to operate (docs/permissions.md)."""
 
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from aws_cdk import Stack
 from aws_cdk import aws_iam as iam
 
-from votinova_receiver.ledger.rows import INDEXES
+from votinova_receiver.ledger.schema import Index
 
 from .naming import place_beside, top_stack
+from .parts import Parts
 from .policy import acknowledge_nag, allow, allow_keys
 from .validation import require
-
-if TYPE_CHECKING:
-    from .receiver import VotinovaReceiver
-
 
 # A managed policy holds 6,144 characters, and a queue's ARN up to 140. Inline policies won't do:
 # all those of a user hold 2,048 together.
@@ -23,41 +20,39 @@ _QUEUES_IN_FIRST_POLICY, _QUEUES_A_POLICY = 10, 40
 class Grant:
     """Policies of its own, so that its cdk-nag exception covers none of the grantee's others."""
 
-    def __init__(
-        self, receiver: "VotinovaReceiver", grantee: iam.IGrantable, operate: bool
-    ) -> None:
+    def __init__(self, parts: Parts, grantee: iam.IGrantable, operate: bool) -> None:
         self._identity: Any = getattr(grantee, "grant_principal", None)
         require(
             hasattr(self._identity, "add_managed_policy"), "Grant to a role, a user or a group."
         )
-        self._stack, self._operate = Stack.of(receiver), operate
-        self._name = f"{receiver.name}-{'Operate' if operate else 'Read'}"
+        self._stack, self._operate = parts.stack, operate
+        self._name = f"{parts.name}-{'Operate' if operate else 'Read'}"
         self._queues: set[str] = set()
         self._queue_statements: dict[int, iam.PolicyStatement] = {}
         self.policy = policy = self._policy(1)
 
-        table, secret, bus = receiver.table, receiver.secret, receiver.bus
-        indexes = [f"{table.table_arn}/index/{index}" for index in INDEXES]
-        log_groups = (receiver.receiver_log_group, receiver.event_log_group)
+        table, secret, bus = parts.table, parts.secret, parts.bus
+        indexes = [f"{table.table_arn}/index/{index}" for index in Index]
+        log_groups = (parts.logs.receiver, parts.logs.events)
         _allow_finding(policy, self._stack)
         allow(policy, ["dynamodb:GetItem", "dynamodb:Query"], table.table_arn, *indexes)
         allow(policy, ["secretsmanager:DescribeSecret"], secret.secret_arn)
         allow(policy, ["events:DescribeEventBus"], bus.event_bus_arn)
-        allow(policy, ["sns:ListSubscriptionsByTopic"], receiver.alarm_topic.topic_arn)
+        allow(policy, ["sns:ListSubscriptionsByTopic"], parts.alarms.topic.topic_arn)
         allow(policy, ["logs:FilterLogEvents"], *(group.log_group_arn for group in log_groups))
         listings = ["cloudwatch:DescribeAlarms", "events:ListRules", "events:ListTargetsByRule"]
         allow(policy, listings, "*")
         acknowledge_nag(
             policy, "IAM5[Resource::*]", "Listing alarms and rules can't name them in advance."
         )
-        allow_keys(policy, receiver.encryption_key, table.encryption_key, actions=["kms:Decrypt"])
+        allow_keys(policy, parts.key, table.encryption_key, actions=["kms:Decrypt"])
 
         if operate:
             verbs = ("GetSecretValue", "PutSecretValue", "UpdateSecretVersionStage")
             allow(policy, [f"secretsmanager:{verb}" for verb in verbs], secret.secret_arn)
             allow(policy, ["dynamodb:PutItem", "dynamodb:UpdateItem"], table.table_arn)
             allow(policy, ["events:PutEvents"], bus.event_bus_arn)
-            allow_keys(policy, receiver.encryption_key, secret.encryption_key)
+            allow_keys(policy, parts.key, secret.encryption_key)
 
     def add_dead_letters(self, queue_name: str) -> None:
         arn = self._stack.format_arn(service="sqs", resource=queue_name)

@@ -1,4 +1,4 @@
-"""The construct. It validates its properties and wires the parts together."""
+"""The construct. It has its properties checked, and wires the parts together."""
 
 import json
 from collections.abc import Sequence
@@ -6,6 +6,7 @@ from typing import cast
 
 from aws_cdk import CfnOutput, RemovalPolicy, Stack
 from aws_cdk import aws_apigatewayv2 as apigw
+from aws_cdk import aws_cloudwatch as cloudwatch
 from aws_cdk import aws_dynamodb as dynamodb
 from aws_cdk import aws_events as events
 from aws_cdk import aws_iam as iam
@@ -25,20 +26,84 @@ from .monitoring.alarms import Alarms, make_alarms, make_topic
 from .monitoring.dashboard import ReceiverDashboard
 from .monitoring.metrics import Metrics
 from .monitoring.queries import save_queries
-from .naming import path_name, shorten
-from .policy import allow_keys
+from .naming import path_name
+from .parts import Parts
+from .properties import Properties
 from .resources import functions, storage
 from .resources.api import CustomDomain, make_api, make_domain
+from .resources.bus import make_bus
 from .resources.encryption import admit_services
+from .resources.log_groups import make_log_groups
 from .subscriptions import targets
-from .subscriptions.dead_letters import DeadLetters
-from .subscriptions.rules import make_event_log_rule
 from .subscriptions.subscription import Subscription, check_events
-from .validation import require, require_resource, require_text, require_whole
+from .validation import require, require_text
 
 
 class VotinovaReceiver(Construct):
-    """Receives Votinova's webhooks and publishes them to a bus. See docs/construct.md."""
+    """Receives Votinova's webhooks, records each delivery once, and publishes it to a bus.
+
+    Keep the construct's id and place: a rename gives a new URL, an empty ledger and an empty
+    secret. A property that can't work raises `ConfigurationError`. Existing resources must be in
+    the stack's account and region.
+
+    Args:
+        scope: The stack or construct that holds the receiver.
+        id: Its id there. Resources are named `<stack>-<id>`.
+        endpoint: Names this receiver in events and metrics. Consumers deduplicate on it, so keep
+            it. Default: `<stack>-<id>`.
+        bus: An existing bus to publish to. Default: a new one.
+        secret: An existing secret, imported by its whole ARN. Default: a new, empty one.
+        table: A ledger that an earlier stack left. Default: a new table.
+        alarm_email: An address to subscribe to the alarms.
+        alarm_topic: An existing topic for the alarms. Default: a new one.
+        silence_hours: Raise an alarm after this many hours, 1 to 168, without a delivery.
+        retention_days: How long rows are kept, and how old a timestamp may be: 7 to 3,650.
+        throttle_rate: Requests a second that the route takes.
+        throttle_burst: Requests that it takes at once.
+        log_retention: How long the four log groups keep their lines. Not `INFINITE`.
+        provisioned_concurrency: How many instances of the receiver Lambda keeps ready.
+        encryption_key: A customer key for the tables, secret, bus, logs, topic and dead letters.
+            Default: AWS's keys.
+        domain: A host name of your own for the URL.
+        removal_policy: What a destroy does to the ledger and the secret.
+    """
+
+    url: str
+    """The webhook URL, to register with Votinova."""
+    endpoint: str
+    """This receiver's name in events and metrics."""
+    api: apigw.HttpApi
+    """The HTTP API, with its one route."""
+    domain: apigw.DomainName | None
+    """The custom domain, if there is one."""
+    bus: events.IEventBus
+    """The bus that deliveries are published to."""
+    table: dynamodb.ITable
+    """The ledger, which has a row for each delivery."""
+    secret: secretsmanager.ISecret
+    """Holds Votinova's signing secret. No deploy writes its value."""
+    receiver_function: lambda_.Function
+    """Verifies, records and publishes each delivery."""
+    sweeper_function: lambda_.Function
+    """Publishes, each minute, what the receiver couldn't."""
+    receiver_log_group: logs.LogGroup
+    """One line for each request."""
+    sweeper_log_group: logs.LogGroup
+    """One line for each run of the sweeper, and for each of its attempts."""
+    access_log_group: logs.LogGroup
+    """API Gateway's line for each request, throttled ones included."""
+    event_log_group: logs.LogGroup
+    """Each event that reached the bus, with its body."""
+    event_log_rule: events.Rule
+    """The rule that feeds `event_log_group`."""
+    dashboard: cloudwatch.Dashboard
+    """The CloudWatch dashboard."""
+    alarm_topic: sns.ITopic
+    """The topic that every alarm tells, when it fires and when it clears."""
+    alarms: dict[str, cloudwatch.Alarm]
+    """The receiver's alarms by name, such as `DeliveriesFailing`."""
+    subscriptions: dict[str, Subscription]
+    """What `subscribe` has made, by name."""
 
     def __init__(
         self,
@@ -62,177 +127,33 @@ class VotinovaReceiver(Construct):
         removal_policy: RemovalPolicy = RemovalPolicy.RETAIN,
     ) -> None:
         super().__init__(scope, id)
-        stack = Stack.of(self)
-        self.name = path_name(self)
-        self.endpoint = self.name if endpoint is None else endpoint
-        self.retention_days, self.encryption_key = retention_days, encryption_key
-
-        require_text(
-            "endpoint",
-            self.endpoint,
-            r"[A-Za-z0-9_.-]{1,100}",
-            "1 to 100 of A-Za-z0-9_.-",
-            token=True,
-        )
-        require_whole("retention_days", retention_days, 7, 3650)
-        require_whole("throttle_rate", throttle_rate, 1, 100_000, token=True)
-        require_whole("throttle_burst", throttle_burst, 1, 100_000, token=True)
-        require_whole("provisioned_concurrency", provisioned_concurrency, 0, 10_000)
-        if silence_hours is not None:
-            require_whole("silence_hours", silence_hours, 1, 168)  # an alarm sees a week at most
-        if alarm_email is not None:
-            require_text(
-                "alarm_email",
-                alarm_email,
-                r"[^@\s,]+@[^@\s,]+\.[^@\s,]+",
-                "one address",
-                token=True,
-            )
-        require(
-            isinstance(log_retention, logs.RetentionDays)
-            and log_retention != logs.RetentionDays.INFINITE,
-            "log_retention must be a RetentionDays other than INFINITE.",
-        )
-        require(
-            isinstance(removal_policy, RemovalPolicy) and removal_policy != RemovalPolicy.SNAPSHOT,
-            "removal_policy must be a RemovalPolicy other than SNAPSHOT.",
-        )
-        for name, resource, kind in (
-            ("bus", bus, "bus"),
-            ("secret", secret, "secret"),
-            ("table", table, "table"),
-            ("encryption_key", encryption_key, "key"),
-            ("alarm_topic", alarm_topic, "topic"),
-        ):
-            if resource is not None:
-                require_resource(self, name, resource, kind)
-        require(
-            not secret or secret.secret_full_arn,
-            "secret needs its whole ARN: import it with Secret.from_secret_complete_arn.",
-        )
-        if domain is not None:
-            require(
-                isinstance(domain, CustomDomain),
-                "domain must be a CustomDomain(name=..., certificate=...).",
-            )
-            domain.validate(self)
-        if removal_policy == RemovalPolicy.RETAIN:  # but a first deploy that fails leaves nothing
-            removal_policy = RemovalPolicy.RETAIN_ON_UPDATE_OR_DELETE
-
-        if encryption_key:
-            admit_services(self, encryption_key)
-        # These and the API keep their ids for good: a new one means an empty ledger or a new URL.
-        self.table = table or storage.make_table(self, encryption_key, removal_policy)
-        self.secret = secret or storage.make_secret(self, encryption_key, removal_policy)
-        # A key can fail after PutEvents has succeeded, so this queue must not depend on it.
-        dropped = DeadLetters(self, "Dropped", key=None) if encryption_key else None
-        self.bus = bus or events.EventBus(
-            self,
-            "Bus",
-            event_bus_name=self.name,
-            kms_key=encryption_key,
-            dead_letter_queue=dropped.queue if dropped else None,
-        )
-        if dropped and not bus:
-            dropped.admit(stack.format_arn(service="events", resource=f"event-bus/{self.name}"))
-
-        def log_group(id: str, name: str | None = None) -> logs.LogGroup:
-            return logs.LogGroup(
-                self,
-                id,
-                log_group_name=name,
-                retention=log_retention,
-                encryption_key=encryption_key,
-                removal_policy=RemovalPolicy.DESTROY,
-            )
-
-        self.receiver_log_group = log_group("ReceiverLog")
-        self.sweeper_log_group = log_group("SweeperLog")
-        self.access_log_group = log_group("AccessLog", f"/aws/vendedlogs/{self.name}/access")
-        self.event_log_group = log_group("EventLog", f"/aws/events/{self.name}")
-        save_queries(
-            self, self.name, self.receiver_log_group, self.sweeper_log_group, self.event_log_group
-        )
-        rule_name = shorten(f"{self.name}-EventLog", 64)
-        self.event_log_rule = make_event_log_rule(
-            self, rule_name, self.endpoint, self.bus, self.event_log_group, dropped
-        )
-
-        settings = Settings(
+        self._name = path_name(self)
+        self.endpoint = self._name if endpoint is None else endpoint
+        properties = Properties(
             endpoint=self.endpoint,
-            table=self.table.table_name,
-            bus=self.bus.event_bus_name,
-            secret_arn=self.secret.secret_arn,
+            bus=bus,
+            secret=secret,
+            table=table,
+            alarm_email=alarm_email,
+            alarm_topic=alarm_topic,
+            silence_hours=silence_hours,
             retention_days=retention_days,
+            throttle_rate=throttle_rate,
+            throttle_burst=throttle_burst,
+            log_retention=log_retention,
+            provisioned_concurrency=provisioned_concurrency,
+            encryption_key=encryption_key,
+            domain=domain,
+            removal_policy=removal_policy,
         )
-        self.receiver_function = functions.make_receiver(
-            self, settings, self.receiver_log_group, self.table, self.bus
-        )
-        self.sweeper_function = functions.make_sweeper(
-            self, settings, self.sweeper_log_group, self.table, self.bus
-        )
-        allow_keys(self.receiver_function, self.secret.encryption_key, actions=["kms:Decrypt"])
-        for function in (self.receiver_function, self.sweeper_function):
-            allow_keys(function, encryption_key, self.table.encryption_key)
-            # A rule can't be made on a missing bus. Waiting for it fails the deploy before a
-            # function is pointed there, where its events would vanish without an error.
-            function.node.add_dependency(self.event_log_rule)
-
-        invoked: lambda_.IFunction = self.receiver_function
-        if provisioned_concurrency:
-            invoked = self.receiver_function.add_alias(
-                "live", provisioned_concurrent_executions=provisioned_concurrency
-            )
-        throttle = apigw.ThrottleSettings(rate_limit=throttle_rate, burst_limit=throttle_burst)
-        self.api, stage = make_api(self, self.endpoint, invoked, self.access_log_group, throttle)
-        self.domain = make_domain(self, domain, self.api, stage) if domain else None
-        self.url = (f"https://{domain.name}" if domain else self.api.api_endpoint) + ROUTE_PATH
-
-        self.alarm_topic = make_topic(self, alarm_topic, alarm_email, encryption_key)
-        self._alarms = Alarms(f"{self.name}/", self.alarm_topic)
-        metrics = Metrics(self.endpoint, self.api.api_id, self.bus.event_bus_name, rule_name)
-        self.alarms = make_alarms(
-            self, self._alarms, metrics, silence_hours, dropped.name if dropped else None
-        )
-        alarm_names = [self._alarms.prefix + name for name in self.alarms]
-        self._dashboard = ReceiverDashboard(self, self.name, metrics, alarm_names)
-        self.dashboard = self._dashboard.dashboard
-
-        self.subscriptions: dict[str, Subscription] = {}
+        properties.validate(self)
+        self._parts = self._build_what_holds_state(properties)
+        self._build_functions_and_api(properties)
+        self._build_monitoring(properties)
+        self._output_manifest()
+        keep_exported(self._parts)
+        self.subscriptions = {}
         self._grants: list[Grant] = []
-        manifest = Manifest(
-            endpoint=self.endpoint,
-            url=self.url,
-            bus=settings.bus,
-            table=settings.table,
-            secret_arn=settings.secret_arn,
-            retention_days=retention_days,
-            receiver_log_group=self.receiver_log_group.log_group_name,
-            event_log_group=self.event_log_group.log_group_name,
-            event_log_rule=rule_name,
-            alarm_topic_arn=self.alarm_topic.topic_arn,
-            alarm_prefix=self._alarms.prefix,
-            alarms=list(self.alarms),
-        )
-        CfnOutput(
-            self, "Manifest", description=OUTPUT_DESCRIPTION, value=json.dumps(vars(manifest))
-        )
-        keep_exported(
-            stack,
-            self.endpoint,
-            self.bus.event_bus_name,
-            self.bus.event_bus_arn,
-            self.alarm_topic.topic_arn,
-            self.table.table_arn,
-            self.secret.secret_arn,
-            self.receiver_log_group.log_group_arn,
-            self.event_log_group.log_group_arn,
-            *(
-                key.key_arn
-                for key in (encryption_key, self.table.encryption_key, self.secret.encryption_key)
-                if key
-            ),
-        )
 
     def subscribe(
         self,
@@ -244,13 +165,18 @@ class VotinovaReceiver(Construct):
         consumer_api: bool = False,
         catch_function_errors: bool = True,
     ) -> Subscription:
-        """Deliver `events` (types, families such as `question.*`, or `*`) to a target.
+        """Send some events to a target, with retries, a dead-letter queue and an alarm.
 
-        `new_events` takes types that are newer than this package's catalogue. `consumer_api` gives
-        a function the layer and the table that `votinova_receiver.once` needs.
+        Args:
+            id: The subscription's name, for `replay --to` and `redrive`: 1 to 64 of `A-Za-z0-9_-`.
+            target: A Lambda function, SQS queue, SNS topic, state machine or event bus.
+            events: Types such as `report.ready`, families such as `question.*`, or `*`.
+            new_events: Types or families that are newer than this package, so can't be checked.
+            consumer_api: Give a Python function the layer and the table that `once` needs.
+            catch_function_errors: Also dead-letter what a function itself keeps failing on.
         """
         require_text("A subscription's id", id, r"[A-Za-z0-9_-]{1,64}", "1 to 64 of A-Za-z0-9_-")
-        require(id not in self.subscriptions, f"{self.name} already has a subscription {id}.")
+        require(id not in self.subscriptions, f"{self._name} already has a subscription {id}.")
         selectors = check_events(events, new_events)
         stack = Stack.of(self)
         destination = targets.describe(target, stack)
@@ -260,10 +186,9 @@ class VotinovaReceiver(Construct):
         beside = home is not stack and home.environment == stack.environment
         subscription = self.subscriptions[id] = Subscription(
             home if beside else self,
-            f"{self.name}-{id}" if beside else f"{id}-Subscription",
+            f"{self._name}-{id}" if beside else f"{id}-Subscription",
             name=id,
-            receiver=self,
-            alarms=self._alarms,
+            parts=self._parts,
             selectors=selectors,
             target=target,
             destination=destination,
@@ -278,15 +203,109 @@ class VotinovaReceiver(Construct):
         return subscription
 
     def grant_read(self, grantee: iam.IGrantable) -> iam.ManagedPolicy:
-        """Allow `status`, `deliveries list`, `deliveries show` and `tail`, but not the secret."""
+        """Allow `status`, `deliveries list`, `deliveries show` and `tail`, but not the secret.
+
+        Args:
+            grantee: A role, user or group. The grant also covers later subscriptions.
+        """
         return self._grant(grantee, operate=False)
 
     def grant_operate(self, grantee: iam.IGrantable) -> iam.ManagedPolicy:
-        """Allow every command. That includes reading and replacing the secret."""
+        """Allow every command. That includes reading and replacing the secret.
+
+        Args:
+            grantee: A role, user or group. The grant also covers later subscriptions.
+        """
         return self._grant(grantee, operate=True)
 
     def _grant(self, grantee: iam.IGrantable, operate: bool) -> iam.ManagedPolicy:
-        self._grants.append(grant := Grant(self, grantee, operate))
+        self._grants.append(grant := Grant(self._parts, grantee, operate))
         for subscription in self.subscriptions.values():
             grant.add_dead_letters(subscription.dead_letter_queue_name)
         return grant.policy
+
+    def _build_what_holds_state(self, given: Properties) -> Parts:
+        """These and the API keep their ids for good: a new one means lost data or a new URL."""
+        name, key = self._name, given.encryption_key
+        if key:
+            admit_services(self, key)
+        self.table = given.table or storage.make_table(self, key, given.removal_policy)
+        self.secret = given.secret or storage.make_secret(self, key, given.removal_policy)
+        groups = make_log_groups(self, name, given.log_retention, key)
+        self.receiver_log_group, self.sweeper_log_group = groups.receiver, groups.sweeper
+        self.access_log_group, self.event_log_group = groups.access, groups.events
+        self._logged_bus = make_bus(self, name, self.endpoint, given.bus, groups.events, key)
+        self.bus, self.event_log_rule = self._logged_bus.bus, self._logged_bus.log_rule
+        self.alarm_topic = make_topic(self, given.alarm_topic, given.alarm_email, key)
+        return Parts(
+            stack=Stack.of(self),
+            name=name,
+            endpoint=self.endpoint,
+            retention_days=given.retention_days,
+            key=key,
+            table=self.table,
+            secret=self.secret,
+            bus=self.bus,
+            logs=groups,
+            alarms=Alarms(f"{name}/", self.alarm_topic),
+        )
+
+    def _build_functions_and_api(self, given: Properties) -> None:
+        settings = Settings(
+            endpoint=self.endpoint,
+            table=self.table.table_name,
+            bus=self.bus.event_bus_name,
+            secret_arn=self.secret.secret_arn,
+            retention_days=given.retention_days,
+        )
+        self.receiver_function = functions.make_receiver(self, settings, self._parts)
+        self.sweeper_function = functions.make_sweeper(self, settings, self._parts)
+        # A rule can't be made on a missing bus. Waiting for it fails the deploy before a function
+        # is pointed there, where its events would vanish without an error.
+        for function in (self.receiver_function, self.sweeper_function):
+            function.node.add_dependency(self.event_log_rule)
+
+        invoked: lambda_.IFunction = self.receiver_function
+        if given.provisioned_concurrency:
+            invoked = self.receiver_function.add_alias(
+                "live", provisioned_concurrent_executions=given.provisioned_concurrency
+            )
+        throttle = apigw.ThrottleSettings(
+            rate_limit=given.throttle_rate, burst_limit=given.throttle_burst
+        )
+        self.api, stage = make_api(self, self.endpoint, invoked, self.access_log_group, throttle)
+        self.domain = make_domain(self, given.domain, self.api, stage) if given.domain else None
+        host = f"https://{given.domain.name}" if given.domain else self.api.api_endpoint
+        self.url = host + ROUTE_PATH
+
+    def _build_monitoring(self, given: Properties) -> None:
+        alarms, logged = self._parts.alarms, self._logged_bus
+        metrics = Metrics(
+            self.endpoint, self.api.api_id, self.bus.event_bus_name, logged.log_rule_name
+        )
+        self.alarms = make_alarms(
+            self, alarms, metrics, given.silence_hours, logged.dropped_queue_name
+        )
+        names = [alarms.prefix + name for name in self.alarms]
+        self._dashboard = ReceiverDashboard(self, self._name, metrics, names)
+        self.dashboard = self._dashboard.dashboard
+        save_queries(self, self._name, self._parts.logs)
+
+    def _output_manifest(self) -> None:
+        manifest = Manifest(
+            endpoint=self.endpoint,
+            url=self.url,
+            bus=self.bus.event_bus_name,
+            table=self.table.table_name,
+            secret_arn=self.secret.secret_arn,
+            retention_days=self._parts.retention_days,
+            receiver_log_group=self.receiver_log_group.log_group_name,
+            event_log_group=self.event_log_group.log_group_name,
+            event_log_rule=self._logged_bus.log_rule_name,
+            alarm_topic_arn=self.alarm_topic.topic_arn,
+            alarm_prefix=self._parts.alarms.prefix,
+            alarms=list(self.alarms),
+        )
+        CfnOutput(
+            self, "Manifest", description=OUTPUT_DESCRIPTION, value=json.dumps(vars(manifest))
+        )

@@ -18,6 +18,17 @@ _CONSOLES = {
 
 
 class ReceiverStack(Stack):
+    """A stack with one receiver, which takes its settings from the `votinova:` keys of CDK context.
+
+    Args:
+        scope: The app.
+        id: The stack's id, and its name unless `votinova:stackName` gives one.
+        stack_properties: Passed on to `Stack`, such as `env`.
+    """
+
+    receiver: VotinovaReceiver
+    """The receiver, to subscribe to and to grant on."""
+
     def __init__(self, scope: Construct, id: str, **stack_properties: Any) -> None:
         values = context.read(scope)
         defaults: dict[str, Any] = {

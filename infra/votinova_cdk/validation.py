@@ -20,7 +20,7 @@ _KINDS = {
 
 
 class ConfigurationError(VotinovaError, ValueError):
-    """A property or a context value can't work."""
+    """A property or a context value can't work. The text names it, and says what to pass."""
 
 
 def require(condition: object, message: str) -> None:

@@ -8,8 +8,8 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
-from votinova_receiver.ledger.rows import millis
 from votinova_receiver.protocol.event_types import nearest
+from votinova_receiver.times import millis
 
 from .errors import UserError
 from .terminal import print_note

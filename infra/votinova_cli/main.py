@@ -2,7 +2,7 @@
 
 import io
 import sys
-from typing import cast
+from typing import Annotated, cast
 
 import typer
 
@@ -17,6 +17,23 @@ app = typer.Typer(
 )
 for group in (local, send, health, deliveries, republish, tail):
     app.add_typer(group.app)
+
+
+def _print_version(wanted: bool) -> None:
+    if wanted:
+        from importlib.metadata import version
+
+        print(f"votinova-receiver {version('votinova-receiver')}")
+        raise typer.Exit
+
+
+@app.callback()
+def _common_options(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_print_version, help="Show the version and exit.")
+    ] = False,
+) -> None:
+    pass
 
 
 def main() -> None:

@@ -1,7 +1,18 @@
 """Votinova's webhooks on AWS. These names are the consumer API; the rest is the receiver's own."""
 
-from .consumer.event import Event
-from .consumer.once import once
+from importlib import import_module
+from typing import TYPE_CHECKING
+
 from .errors import NotAVotinovaEvent, VotinovaError
 
 __all__ = ["Event", "NotAVotinovaEvent", "VotinovaError", "once"]
+
+if TYPE_CHECKING:
+    from .consumer.event import Event
+    from .consumer.once import once
+else:
+    # The receiver shares this package, and its cold start shouldn't pay for the consumer API.
+    def __getattr__(name: str) -> object:
+        if name in ("Event", "once"):
+            return getattr(import_module(f".consumer.{name.lower()}", __name__), name)
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

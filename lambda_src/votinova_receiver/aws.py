@@ -1,14 +1,18 @@
 """The functions' AWS clients, with time limits that fit inside the functions' timeouts."""
 
 from collections.abc import Callable
-from typing import Any, NamedTuple, TypeVar
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple, TypeVar, overload
 
 from botocore.config import Config
 from botocore.exceptions import BotoCoreError, ClientError, ConnectionClosedError, SSLError
 from botocore.loaders import Loader
 from botocore.session import Session
 
-Client = Any
+if TYPE_CHECKING:
+    from types_boto3_dynamodb import DynamoDBClient
+    from types_boto3_events import EventBridgeClient
+    from types_boto3_secretsmanager import SecretsManagerClient
+
 T = TypeVar("T")
 AWS_ERRORS = (BotoCoreError, ClientError)
 
@@ -25,19 +29,31 @@ PUBLISH_AT_ONCE = Timeouts(0.3, 0.7, attempts=1)  # the sender is waiting
 PUBLISH_LATER = Timeouts(1.0, 3.0, attempts=1)  # a blind retry could put a second copy on the bus
 
 
-class _ThreeServices(Loader):  # type: ignore[misc]
+class _ThreeServices(Loader):
     def list_available_services(self, type_name: str) -> list[str]:
         """botocore would search the folders of all its 400 services, twice, to check one name."""
         return ["dynamodb", "events", "secretsmanager"]
 
 
-def function_session() -> Any:
+def function_session() -> Session:
     session = Session()
     session.register_component("data_loader", _ThreeServices())
     return session
 
 
-def client(session: Any, service: str, timeouts: Timeouts) -> Client:
+@overload
+def client(
+    session: Session, service: Literal["dynamodb"], timeouts: Timeouts
+) -> "DynamoDBClient": ...
+@overload
+def client(
+    session: Session, service: Literal["events"], timeouts: Timeouts
+) -> "EventBridgeClient": ...
+@overload
+def client(
+    session: Session, service: Literal["secretsmanager"], timeouts: Timeouts
+) -> "SecretsManagerClient": ...
+def client(session: Session, service: str, timeouts: Timeouts) -> Any:
     """Make a low-level client from a botocore session; importing boto3 would slow a cold start."""
     return session.create_client(service, config=config(timeouts))
 

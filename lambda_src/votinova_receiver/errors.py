@@ -1,14 +1,21 @@
+"""The errors that this package raises on purpose."""
+
+
 class VotinovaError(Exception):
-    """The root of every error that this project raises on purpose."""
+    """The root of every error that this project raises on purpose. Its text names the cause."""
+
+
+class NotAVotinovaEvent(VotinovaError):
+    """A consumer was handed a record that the receiver didn't publish."""
 
 
 class LedgerUnavailable(VotinovaError):
     """DynamoDB failed or didn't answer. The write may or may not have happened."""
 
 
-class AlreadySettled(VotinovaError):
+class NewerFormat(VotinovaError):
+    """A later release wrote the row, so this one must neither read nor change it."""
+
+
+class NoLongerHeld(VotinovaError):
     """Someone else released or discarded the held row first."""
-
-
-class NotAVotinovaEvent(VotinovaError):
-    """A consumer was handed a record that the receiver didn't publish."""

@@ -1,4 +1,8 @@
-"""Lambda's entry point for the receiver. Built on import, so that Lambda's init phase does it."""
+"""Lambda's entry point for the receiver. Built on import, so that Lambda's init phase does it.
+
+Keep this module's name. CloudFormation changes a function's handler and its code in separate steps,
+so a new name would fail the requests that come in between.
+"""
 
 from .functions.startup import cold_start
 

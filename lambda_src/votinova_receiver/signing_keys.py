@@ -4,10 +4,13 @@ import json
 import math
 from collections.abc import Callable
 from contextlib import suppress
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
-from .aws import AWS_ERRORS, Client, error_code, reconnecting
+from .aws import AWS_ERRORS, error_code, reconnecting
 from .protocol.contract import SECRET_PREFIX
+
+if TYPE_CHECKING:
+    from types_boto3_secretsmanager import SecretsManagerClient
 
 CACHE_SECONDS = 60
 REFETCH_SECONDS = 1
@@ -16,7 +19,7 @@ OVERLAP_SECONDS = 3600  # covers Votinova's retries of a delivery signed before 
 _PADDING = " \t\r\n\"'\ufeff\u00a0"
 
 
-class Key(NamedTuple):
+class SigningKey(NamedTuple):
     secret: str
     version: str
     created: float
@@ -42,7 +45,7 @@ def _unwrap(stored: str) -> str:
     return ""
 
 
-def read_key(client: Client, secret_arn: str, stage: str) -> Key | None:
+def read_key(client: "SecretsManagerClient", secret_arn: str, stage: str) -> SigningKey | None:
     """Read the version with a staging label. Its `secret` is "" if the value is blank."""
     try:
         found = reconnecting(
@@ -53,25 +56,25 @@ def read_key(client: Client, secret_arn: str, stage: str) -> Key | None:
             return None
         raise
     stored = found.get("SecretString") or found.get("SecretBinary", b"").decode(errors="replace")
-    return Key(parse_secret(stored), found["VersionId"], found["CreatedDate"].timestamp())
+    return SigningKey(parse_secret(stored), found["VersionId"], found["CreatedDate"].timestamp())
 
 
 class Keyring:
-    def __init__(self, client: Client, secret_arn: str) -> None:
+    def __init__(self, client: "SecretsManagerClient", secret_arn: str) -> None:
         self._client = client
         self._secret_arn = secret_arn
-        self._keys: list[Key] = []
+        self._keys: list[SigningKey] = []
         self._fetch_at = -math.inf
         self._refetch_at = -math.inf
         self.error: str | None = None  # why the last fetch failed
 
-    def valid(self, now: float) -> list[Key]:
+    def valid(self, now: float) -> list[SigningKey]:
         return [key for key in self._keys if key.secret and now < key.valid_until]
 
-    def find(self, signed_with: Callable[[str], bool], now: float) -> Key | None:
+    def find(self, signed_with: Callable[[str], bool], now: float) -> SigningKey | None:
         """Return the key that signed a request, fetching at most once."""
 
-        def match() -> Key | None:
+        def match() -> SigningKey | None:
             return next((key for key in self.valid(now) if signed_with(key.secret)), None)
 
         fresh = now < self._fetch_at

@@ -7,7 +7,12 @@ from datetime import UTC, datetime
 from typing import Any
 
 from .bus import envelope
-from .ledger.rows import Row, delivery_key, millis
+from .bus.delivered import as_delivered
+from .ledger.rows import Row
+from .ledger.schema import delivery_key
+from .times import millis
+
+__all__ = ["make_event", "make_sqs_batch"]
 
 
 def make_event(
@@ -19,7 +24,16 @@ def make_event(
     replay_id: str | None = None,
     **data: Any,
 ) -> dict[str, Any]:
-    """Make an EventBridge event as a rule delivers it. Other keywords become fields of the body."""
+    """Make an EventBridge event as a rule delivers it.
+
+    Args:
+        event_type: Such as `session.ended`.
+        delivery_id: Give two events the same one to make a duplicate. Default: a new one.
+        endpoint: The name of the receiver.
+        received_at: When it arrived and was signed. Default: now.
+        replay_id: Makes it an event of `replay --to`.
+        data: The body's other fields, such as `session_id`.
+    """
     at = (received_at or datetime.now(UTC)).timestamp()
     row = Row(
         delivery_key(delivery_id or f"test-{uuid.uuid4()}"),
@@ -34,31 +48,13 @@ def make_event(
 
 
 def make_sqs_batch(*events: Mapping[str, Any]) -> dict[str, Any]:
-    """Wrap events as Lambda hands them over from a queue."""
+    """Wrap events as Lambda hands them over from a queue.
+
+    Args:
+        events: What `make_event` returned.
+    """
     records = [
         {"eventSource": "aws:sqs", "messageId": str(uuid.uuid4()), "body": json.dumps(event)}
         for event in events
     ]
     return {"Records": records}
-
-
-def as_delivered(entry: envelope.Entry, *where: str) -> dict[str, Any]:
-    event: dict[str, Any] = json.loads(as_delivered_text(entry, *where))
-    return event
-
-
-def as_delivered_text(
-    entry: envelope.Entry, account: str = "123456789012", region: str = "us-east-1"
-) -> str:
-    """Add the fields that EventBridge adds, and leave the detail as it is."""
-    fields = {
-        "version": "0",
-        "id": str(uuid.uuid4()),
-        "source": entry.source,
-        "detail-type": entry.detail_type,
-        "account": account,
-        "time": f"{datetime.now(UTC):%Y-%m-%dT%H:%M:%SZ}",
-        "region": region,
-        "resources": [],
-    }
-    return f'{json.dumps(fields)[:-1]}, "detail": {entry.detail}}}'

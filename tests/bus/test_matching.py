@@ -2,7 +2,7 @@
 
 import pytest
 
-from votinova_cli.errors import UserError
+from votinova_receiver import VotinovaError
 from votinova_receiver.bus.matching import matches
 
 EVENT = {
@@ -59,5 +59,5 @@ def test_nesting_and_alternatives():
 
 
 def test_an_unknown_matcher_is_never_guessed():
-    with pytest.raises(UserError, match="sounds-like"):
+    with pytest.raises(VotinovaError, match="sounds-like"):
         matches({"text": [{"sounds-like": "pole"}]}, EVENT)

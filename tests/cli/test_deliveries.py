@@ -2,9 +2,8 @@ import pytest
 
 from tests.support.memory_aws import error
 from tests.support.rig import body_of, ids
-from votinova_cli import terminal
-from votinova_cli.operate import bulk
-from votinova_receiver.ledger.rows import iso, millis
+from votinova_cli.operate import report
+from votinova_receiver.times import iso, millis
 
 CALLER = "arn:aws:sts::123456789012:user/moto"
 
@@ -78,7 +77,7 @@ def test_a_senders_text_stays_text(cli, deployed):
 
 
 def test_long_ids_fit_a_terminal_of_80_columns(cli, deployed, monkeypatch):
-    monkeypatch.setattr(terminal.out, "_force_terminal", True)
+    monkeypatch.setenv("TTY_COMPATIBLE", "1")
     name = "263d2894-cb5f-4972-ac89-e60720fb1e3f"
     deployed.post(name, body_of("presentation.import.completed"))
     deployed.post(name, body_of("question.results.finalized"))
@@ -131,12 +130,9 @@ def test_release_publishes_under_a_free_id_or_with_a_suffix(cli, deployed, held)
     assert sorted(row.reason for row in deployed.rows("held")) == ["unroutable"]
 
 
-def test_a_release_that_cant_publish_is_left_to_the_sweeper(
-    cli, deployed, held, break_call, monkeypatch
-):
+def test_a_release_that_cant_publish_is_left_to_the_sweeper(cli, deployed, held, break_call):
     break_call("PutEvents", error("InternalFailure"))
     assert "the sweeper will publish it" in cli("deliveries", "release", "twin", "--yes").err
-    monkeypatch.undo()
     deployed.sweep_later(3600)
     assert ids(deployed.take_events()) == ["twin"]
 
@@ -166,7 +162,7 @@ def test_a_rejected_row_can_be_released_unless_it_is_damaged(cli, deployed):
     }
     assert ids(deployed.take_events()) == ["intact"]
     row = deployed.ledger.get("intact")
-    assert (row.state, row.reason, row.error) == ("published", "", "")
+    assert (row.state, row.reason, row.error) == ("published", None, "")
     assert deployed.post("intact") == (200, "duplicate")
 
 
@@ -199,7 +195,7 @@ def test_a_row_that_shows_up_after_the_count_is_left_alone(
         arrive("unconfirmed")
 
     arrive("confirmed")
-    monkeypatch.setattr(bulk, "confirm", meanwhile)
+    monkeypatch.setattr(report, "confirm", meanwhile)
     done = cli(*command.split(), "--all", "--json")
     assert [name.partition("~")[0] for name in done.column("id")] == ["confirmed"]
 

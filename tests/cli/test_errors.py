@@ -2,11 +2,13 @@
 
 import hashlib
 import json
+import tomllib
 
 import pytest
 from botocore import exceptions
 
 from tests.support.memory_aws import error
+from tests.support.rig import ROOT
 
 
 def advice(run):
@@ -95,3 +97,9 @@ def test_a_manifest_that_lacks_a_field_says_to_deploy_first(cli, deployed):
 def test_a_stack_of_the_first_release_works(cli, deployed):
     deployed.make_stack("Released", "local", without="alarms")
     assert "SweeperNotRunning is missing" in cli("status", "--stack", "Released").out
+
+
+def test_version(cli):
+    project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
+    assert cli("--version").out == f"votinova-receiver {project['version']}\n"
+    assert f"## {project['version']}\n" in (ROOT / "CHANGELOG.md").read_text()

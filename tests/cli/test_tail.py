@@ -8,11 +8,12 @@ from botocore.exceptions import EndpointConnectionError
 
 from tests.support.memory_rig import MemoryRig
 from tests.support.rig import body_of
-from votinova_cli.commands.options import StackChoice
+from votinova_cli.choices import RunOptions, StackChoice
 from votinova_cli.local import gateway
 from votinova_cli.operate import held, tail
-from votinova_cli.operate.bulk import Choice, Report, RunOptions
 from votinova_cli.operate.deployment import find
+from votinova_cli.operate.report import Report
+from votinova_cli.operate.selection import RowChoice
 from votinova_receiver import once
 from votinova_receiver.ledger.search import Selection
 
@@ -82,10 +83,9 @@ def test_a_release_from_a_machine_whose_clock_is_off_hides_nothing(
     def release():
         skew_clock(skew)
         monkeypatch.setattr(Report, "add", lambda *arguments: None)
-        choice = Choice.parse(["a"], Selection(), False)
-        held.run(
-            find(StackChoice(None, None, None, None)),
-            "release",
+        choice = RowChoice.parse(["a"], Selection(), False)
+        held.release(
+            find(StackChoice()),
             choice,
             RunOptions(True, False, True),
         )

@@ -1,63 +1,19 @@
-import asyncio
-import functools
 import json
 import os
 import subprocess
 import sys
 import threading
 import time
-from concurrent.futures import ThreadPoolExecutor
 from datetime import UTC, datetime, timedelta
 
 import pytest
 
 from benchmarks.stub import Stub
+from tests.support.consumers import call
 from tests.support.rig import DAY
 from votinova_cli.local.handler import LambdaContext
 from votinova_receiver import Event, NotAVotinovaEvent, VotinovaError, once
 from votinova_receiver.testing import make_event, make_sqs_batch
-
-
-@pytest.fixture
-def acted(rig):
-    rig.equip_consumer()
-    return []
-
-
-def call(handler, *payloads):
-    for payload in payloads:
-        handler(payload, LambdaContext())
-
-
-def test_a_published_event_parses_from_every_wrapping(rig):
-    rig.post()
-    [event] = rig.take_events()
-    text = json.dumps(event)
-    records = [
-        event,
-        {"body": text},
-        {"Body": text},
-        {"Sns": {"Message": text}},
-        {"body": json.dumps({"Type": "Notification", "Message": text})},
-    ]
-    parsed = [Event.parse(record) for record in records]
-    assert parsed == [
-        Event(
-            type="session.ended",
-            delivery_id="d1",
-            endpoint="local",
-            timestamp=1785321600,
-            received_at=datetime(2026, 7, 29, 10, 40, tzinfo=UTC),
-            data={"event": "session.ended", "session_id": "68b2e3d4c5f607182930a5bc"},
-        )
-    ] * len(records)
-    assert parsed[0].session_id == "68b2e3d4c5f607182930a5bc"
-
-
-@pytest.mark.parametrize("record", [{}, {"body": "hello"}, {"body": "[]"}, {"detail": {}}])
-def test_anything_else_is_a_clear_error(record):
-    with pytest.raises(NotAVotinovaEvent, match="Not an event from votinova-receiver"):
-        Event.parse(record)
 
 
 def test_once_for_each_subscription_endpoint_delivery_and_replay(acted):
@@ -125,62 +81,6 @@ def test_without_its_table_it_fails_rather_than_act_twice():
 
 def lines(capsys):
     return [json.loads(line) for line in capsys.readouterr().out.splitlines()]
-
-
-def test_work_that_is_handed_back_to_be_awaited_runs(acted):
-    async def work(event):
-        await asyncio.sleep(0)
-        acted.append(event.type)
-
-    with ThreadPoolExecutor() as pool:
-        ways = {
-            "async def": work,
-            "coroutine": lambda event: work(event),
-            "future": lambda event: pool.submit(lambda: time.sleep(0.1) or acted.append("future")),
-        }
-        for way, function in ways.items():
-            event = make_event(way)
-            call(once()(function), event, event)
-            assert acted.pop() == way
-    assert acted == []
-
-
-def generator(event):
-    yield
-
-
-async def async_generator(event):
-    yield
-
-
-@pytest.mark.parametrize("function", [generator, async_generator, functools.partial(generator)])
-def test_a_generator_is_refused_on_import(function):
-    with pytest.raises(VotinovaError, match="generator"):
-        once()(function)
-
-
-async def forgets_its_task(event):
-    return [asyncio.create_task(asyncio.sleep(60))]
-
-
-async def hands_back_a_generator(event):
-    return generator(event)
-
-
-@pytest.mark.parametrize(
-    "function",
-    [
-        lambda event: generator(event),
-        lambda event: async_generator(event),
-        lambda event: map(print, event.data),
-        forgets_its_task,
-        hands_back_a_generator,
-    ],
-)
-def test_work_that_is_only_deferred_isnt_recorded_as_done(rig, acted, function):
-    with pytest.raises(VotinovaError, match="not done"):
-        call(once()(function), make_event("x"))
-    assert rig.dynamodb.scan(TableName="idempotency")["Items"] == []
 
 
 def test_a_second_function_for_one_event_fails_and_names_the_fix(acted):
@@ -276,55 +176,6 @@ def test_each_event_gets_one_log_line(acted, capsys):
     assert [line["error"][:16] for line in logged[1:4]] == [f"ValueError: no {n}" for n in "abc"]
     assert (logged[4]["session_id"], logged[4]["event_type"]) == ("s", "good")
     assert "private words" not in str(logged)
-
-
-def test_a_function_that_asks_for_lambdas_context_gets_it(acted):
-    context = LambdaContext()
-    for function in (
-        lambda event, context: acted.append(context),
-        lambda event, ctx: acted.append(ctx),
-        lambda event, context=None: acted.append(context),
-        lambda event, *, context: acted.append(context),
-        lambda event, table="its default": acted.append(table),
-    ):
-        once()(function)(make_event("x"), context)
-    assert acted == [context] * 4 + ["its default"]
-    with pytest.raises(VotinovaError, match=r"\(event\) or \(event, context\)"):
-        once()(lambda event, context, more: None)
-
-
-def changed(**metadata):
-    event = make_event("x")
-    event["detail"]["metadata"] |= metadata
-    return event
-
-
-@pytest.mark.parametrize(
-    "payload",
-    [
-        *(None, "text", 7, [None], {"Records": None}, {"Records": "abc"}, {"Records": [[]]}),
-        {"Records": [{"body": "{}", "attributes": 5, "messageId": []}]},
-        {"Records": [{"kinesis": {"data": "e30="}}]},
-        {"body": "[" * 100_000},
-        make_event("x") | {"detail-type": None},
-        make_event("x") | {"detail": make_event("x")["detail"] | {"data": "text"}},
-        changed(delivery_id=None),
-        changed(replay_id=[]),
-        changed(timestamp=1e30),
-        changed(received_at="2026-07-29T10:40"),
-    ],
-    ids=range(16),
-)
-def test_a_payload_of_another_shape_is_not_a_votinova_event(acted, payload):
-    with pytest.raises(NotAVotinovaEvent):
-        call(once(max_age=timedelta(hours=1))(acted.append), payload)
-    assert acted == []
-
-
-def test_a_bare_list_of_records_is_a_batch(acted):
-    """That is how EventBridge Pipes invokes a function."""
-    call(once()(acted.append), make_sqs_batch(make_event("a"), make_event("b"))["Records"])
-    assert [event.type for event in acted] == ["a", "b"]
 
 
 def test_a_claims_answer_is_lost_and_the_sdk_retries(rig, acted):

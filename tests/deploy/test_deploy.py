@@ -8,7 +8,9 @@ import pytest
 from examples.sessions.consumer import sessions
 from tests.support import ministack as emulator
 from tests.support.rig import BODY, SECRET, body_of, ids, request, wait_for
-from votinova_receiver.ledger.rows import Row, delivery_key, millis
+from votinova_receiver.ledger.rows import Row
+from votinova_receiver.ledger.schema import delivery_key
+from votinova_receiver.times import millis
 
 pytestmark = pytest.mark.slow
 WITH_EXAMPLE = "--app=python -m tests.deploy.app"

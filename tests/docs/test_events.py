@@ -11,8 +11,7 @@ from tests.support.pages import blocks, quoted, read, section, table
 from tests.support.rig import body_of, ids
 from votinova_receiver.bus import envelope
 from votinova_receiver.ledger import operator
-from votinova_receiver.ledger.rows import PROBE_TYPE
-from votinova_receiver.protocol.contract import CATALOGUE
+from votinova_receiver.protocol.contract import CATALOGUE, PROBE_TYPE
 from votinova_receiver.testing import make_event
 
 PAGE = "docs/events.md"

@@ -5,12 +5,23 @@ import json
 
 import pytest
 
-from tests.support.rig import BODY, DAY, SIGNATURE, TIMESTAMP, Rig, body_of, ids, request
+from tests.support.rig import (
+    ACCEPTED,
+    BODY,
+    DAY,
+    DUPLICATE,
+    HELD,
+    SIGNATURE,
+    TIMESTAMP,
+    Rig,
+    body_of,
+    ids,
+    request,
+)
 from votinova_cli.local.cloud import emulated_aws
 from votinova_cli.local.gateway import to_event
+from votinova_receiver.functions.request import MAX_BODY_BYTES
 from votinova_receiver.protocol.signature import sign
-
-ACCEPTED, DUPLICATE, HELD = (200, "accepted"), (200, "duplicate"), (200, "held")
 
 
 def nested(depth):
@@ -183,3 +194,55 @@ def test_one_log_line_a_request_without_body_or_signature(rig):
     assert "private words" not in str(line)
     assert signature not in str(line) + str(rig.items())
     assert "whsec_" not in str(line) + str(rig.items())
+
+
+def test_a_base64_body(rig):
+    event = request() | {"body": base64.b64encode(BODY).decode(), "isBase64Encoded": True}
+    assert rig.answer(event) == ACCEPTED
+    assert rig.entries[0]["Detail"].endswith(f'"data":{BODY.decode()}}}')
+
+
+@pytest.mark.parametrize("case", [str.lower, str.upper, str.title])
+def test_header_names_in_any_case(rig, case):
+    event = request()
+    event["headers"] = {case(name): value for name, value in event["headers"].items()}
+    assert rig.answer(event) == ACCEPTED
+
+
+def test_spaces_key_order_and_non_ascii_text_arrive_intact(rig):
+    body = ' { "n": 1.10, "title" : "Été 投票 🎉 \\u00e9",\r\n "event": "report.ready" }\n'
+    assert rig.post(body=body.encode()) == ACCEPTED
+    assert rig.entries[0]["Detail"].endswith(f'"data":{body}}}')
+    assert rig.take_events()[0]["detail"]["data"] == json.loads(body)
+
+
+@pytest.mark.parametrize("age", [2913, 3 * DAY])
+def test_a_late_first_arrival(rig, age):
+    assert rig.post(timestamp=TIMESTAMP - age) == ACCEPTED
+
+
+def multibyte_body(size):
+    frame = len(body_of("x", text=""))
+    body = body_of("x", text="€" * ((size - frame) // 3) + "a" * ((size - frame) % 3))
+    assert len(body) == size
+    return body
+
+
+def test_multibyte_bodies_around_the_size_limit(rig):
+    fits = multibyte_body(MAX_BODY_BYTES)
+    assert rig.post("over", body=multibyte_body(MAX_BODY_BYTES + 1)) == (413, "too_large")
+    assert rig.post("alone", body=fits) == ACCEPTED
+    with rig.failing("PutEvents"):
+        for number in range(6):
+            assert rig.post(f"swept{number}", body=fits) == ACCEPTED
+    rig.calls.clear()
+    rig.sweep_later()
+    assert rig.calls.count("PutEvents") == 6  # moto wouldn't refuse a batch that is too large
+    events = rig.take_events()
+    assert [event["detail"]["data"] for event in events] == [json.loads(fits)] * 7
+
+
+def test_ten_deliveries_of_an_unknown_type(rig):
+    for number in range(10):
+        assert rig.post(f"d{number}", body=body_of("poll.invented", n=number)) == ACCEPTED
+    assert [event["detail-type"] for event in rig.take_events()] == ["poll.invented"] * 10

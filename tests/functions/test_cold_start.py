@@ -1,6 +1,7 @@
 """What a cold start imports decides what it costs, so a new import has to be a decision."""
 
 import os
+import re
 import subprocess
 import sys
 
@@ -9,7 +10,7 @@ from votinova_receiver.settings import Settings
 # All that the functions need from others. Whatever these import in turn is theirs to decide.
 NEEDED = """
 import base64, contextlib, dataclasses, enum, gc, hashlib, heapq, hmac, inspect, json, logging
-import random, traceback, typing, weakref, zlib
+import random, traceback, typing, zlib
 import botocore.config, botocore.session
 from aws_lambda_powertools import Logger
 from aws_lambda_powertools.metrics import EphemeralMetrics
@@ -34,4 +35,5 @@ def modules_after(code):
 def test_a_cold_start_imports_only_what_it_needs():
     extra = modules_after(COLD_START) - modules_after(NEEDED)
     assert {name for name in extra if not name.startswith("votinova_receiver")} == set()
-    assert "votinova_receiver.testing" not in extra
+    for_others = r"testing|consumer|ledger\.(operator|search|follower)|bus\.(matching|delivered)"
+    assert [name for name in extra if re.search(for_others, name)] == []

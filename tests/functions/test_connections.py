@@ -1,9 +1,15 @@
 """Lambda purges idle connections, and the next call on one fails without reaching AWS."""
 
+import socket
+
 import pytest
 from botocore.exceptions import ConnectionClosedError, ReadTimeoutError, SSLError
+from botocore.session import Session
 
 from tests.support.rig import ids
+from votinova_receiver import aws
+from votinova_receiver.ledger.table import Table
+from votinova_receiver.settings import RECEIVER_TIMEOUT
 
 CLOSED = [ConnectionClosedError(endpoint_url="x"), SSLError(endpoint_url="x", error="EOF")]
 
@@ -40,3 +46,18 @@ def test_a_closed_connection_doesnt_hide_a_missing_bus_from_the_sweeper(rig):
     ):
         rig.sweep_later()
     assert rig.log[-1]["BusMissing"] == 1
+
+
+def test_dynamodb_hangs(rig):
+    with socket.create_server(("127.0.0.1", 0)) as silent:
+        session = Session()
+        url = f"http://127.0.0.1:{silent.getsockname()[1]}"
+        with pytest.MonkeyPatch.context() as patch:
+            patch.setenv("AWS_ENDPOINT_URL_DYNAMODB", url)
+            client = aws.client(session, "dynamodb", aws.LEDGER)
+        rig.ledger.table = Table(client, "local")
+        assert rig.post() == (503, "unavailable")
+    assert rig.log[-1]["error"] == "ReadTimeoutError"
+    config = client.meta.config
+    longest = config.retries["total_max_attempts"] * (config.connect_timeout + config.read_timeout)
+    assert longest <= RECEIVER_TIMEOUT / 4

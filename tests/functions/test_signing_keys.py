@@ -1,12 +1,15 @@
+import base64
+import hmac
 import re
 
 import pytest
 
 from tests.support.memory_aws import error
-from tests.support.rig import SECRET
+from tests.support.rig import ACCEPTED, BODY, SECRET, TIMESTAMP, Rig
+from votinova_cli.local.cloud import emulated_aws
 from votinova_receiver.signing_keys import parse_secret
 
-ACCEPTED, REFUSED = (200, "accepted"), (401, "bad_signature")
+REFUSED = (401, "bad_signature")
 
 
 @pytest.mark.parametrize(
@@ -107,3 +110,34 @@ def test_a_prefix_without_a_key_is_no_key_current_or_previous(rig, bare):
     rig.now += 1
     assert rig.post(secret=guess) == REFUSED
     assert rig.items() == []
+
+
+def test_a_secret_with_a_trailing_newline():
+    with emulated_aws():
+        assert Rig(SECRET + "\n").post() == ACCEPTED
+
+
+@pytest.mark.parametrize(
+    "key", [SECRET[6:].encode(), bytes.fromhex(SECRET[6:]), base64.b64decode(SECRET[6:])]
+)
+def test_a_stripped_or_decoded_key_is_refused(rig, key):
+    signature = hmac.new(key, b"%d." % TIMESTAMP + BODY, "sha256").hexdigest()
+    assert rig.post(signature=signature) == (401, "bad_signature")
+
+
+@pytest.mark.parametrize("blank", [" ", "\n", '""', "{}", '{"":""}'])
+def test_a_blank_secret_is_no_key(blank):
+    with emulated_aws():
+        rig = Rig(blank)
+        assert rig.post(secret="") == rig.post(secret=blank) == (503, "no_secret")
+        assert rig.items() == []
+
+
+def test_a_warm_function_follows_a_rotation(rig):
+    rig.post()
+    rig.rotate("whsec_new")
+    assert rig.post("new", secret="whsec_new") == ACCEPTED
+    rig.now += 3599
+    assert rig.post("old") == ACCEPTED
+    rig.now += 1
+    assert rig.post("too-old") == (401, "bad_signature")

@@ -1,7 +1,7 @@
 import pytest
 
 from tests.support.memory_aws import error
-from tests.support.rig import ids
+from tests.support.rig import ACCEPTED, DUPLICATE, ids
 from votinova_receiver import aws, settings
 
 
@@ -22,7 +22,7 @@ def test_it_waits_for_the_receivers_lease(rig):
 
 def test_a_row_from_a_stale_index_cant_be_claimed(rig):
     leave_pending(rig, "a")
-    [stale] = rig.rows()
+    [stale] = rig.ledger.due(rig.now + 60)
     assert rig.ledger.claim(stale, rig.now + 60, 55)
     assert rig.ledger.claim(stale, rig.now + 61, 55) is None
     rig.sweep_later(200)
@@ -105,3 +105,43 @@ def test_time_limits_fit_together():
     new_delivery = reconnected + 2 * longest(aws.LEDGER)
     assert new_delivery < settings.RECEIVER_TIMEOUT < settings.RECEIVER_LEASE
     assert settings.SWEEPER_TIMEOUT < settings.SWEEPER_LEASE < settings.SWEEP_INTERVAL
+
+
+def test_the_first_publish_fails_and_the_sender_repeats(rig):
+    with rig.failing("PutEvents"):
+        assert rig.post() == ACCEPTED
+    assert rig.post() == DUPLICATE
+    rig.sweep_later()
+    rig.sweep_later(600)
+    assert ids(rig.take_events()) == ["d1"]
+
+
+def test_a_failed_entry_inside_a_200(rig):
+    with rig.refusing_entries("InternalFailure"):
+        assert rig.post() == ACCEPTED
+    assert [(row.state, row.expires_at) for row in rig.rows()] == [("pending", 0)]
+    rig.sweep_later()
+    assert [row.state for row in rig.rows()] == ["published"]
+    assert ids(rig.take_events()) == ["d1"]
+
+
+@pytest.mark.parametrize(
+    "damage",
+    [
+        {"body": None},
+        {"body": {"S": "text, not bytes"}},
+        {"body": {"B": b"\xff{"}},
+        {"timestamp": {"S": "noon"}},
+        {"received_at": {"N": "1e30"}},
+        {"event_type": None, "lease_until": None, "attempts": {"BOOL": True}},
+    ],
+)
+def test_one_corrupt_pending_row_among_good_ones(rig, damage):
+    with rig.failing("PutEvents"):
+        for name in ("a", "bad", "c"):
+            rig.post(name)
+    item = rig.ledger.get("bad").encode() | damage
+    rig.dynamodb.put_item(TableName="local", Item={k: v for k, v in item.items() if v})
+    rig.sweep_later()
+    assert sorted(ids(rig.take_events())) == ["a", "c"]
+    assert [(row.delivery_id, row.error) for row in rig.rows("held")] == [("bad", "DamagedRow")]

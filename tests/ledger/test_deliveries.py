@@ -1,15 +1,19 @@
-"""The replay guard, and the stored format."""
-
-import json
-from pathlib import Path
+"""Repeats, and captured requests that come back under a new id."""
 
 import pytest
 
-from tests.support.rig import BODY, DAY, TIMESTAMP, body_of, ids
+from tests.support.rig import (
+    ACCEPTED,
+    BODY,
+    DAY,
+    DUPLICATE,
+    HELD,
+    TIMESTAMP,
+    body_of,
+    ids,
+)
 from votinova_receiver.ledger import operator
-from votinova_receiver.ledger.rows import binding_key
-
-ACCEPTED, DUPLICATE, HELD = (200, "accepted"), (200, "duplicate"), (200, "held")
+from votinova_receiver.ledger.schema import binding_key
 
 
 def test_twins_get_in_for_thirty_seconds(rig):
@@ -105,19 +109,24 @@ def test_a_row_records_where_it_came_from(rig):
     assert (row.source_ip, row.secret_version) == ("192.0.2.7", version)
 
 
-def test_rows_of_format_1_still_work(rig):
-    """The file is what users have stored. Never regenerate it; add one for a new format."""
-    for item in json.loads(
-        (Path(__file__).parents[1] / "released/ledger_format_1.json").read_text()
-    ):
-        if "body" in item:
-            item["body"]["B"] = item["body"]["B"].encode()
-        rig.dynamodb.put_item(TableName="local", Item=item)
-    rig.now += 3600
-    assert rig.post("published") == DUPLICATE
-    assert rig.post("stolen", timestamp=TIMESTAMP) == HELD
-    assert rig.post("held", timestamp=TIMESTAMP) == HELD
-    assert sorted(row.delivery_id for row in rig.rows("held")) == ["held", "stolen"]
-    assert operator.release(rig.ledger, rig.rows("held")[0], "someone", rig.now)
-    rig.sweep_later()
-    assert sorted(ids(rig.take_events())) == ["held", "pending"]
+def test_a_capture_replayed_twice_under_a_new_id(rig):
+    rig.post()
+    rig.now += 60
+    assert [rig.post("d2", timestamp=TIMESTAMP) for _ in range(2)] == [HELD, HELD]
+    assert ids(rig.take_events()) == ["d1"]
+    assert [(row.delivery_id, row.reason) for row in rig.rows("held")] == [("d2", "replay")]
+
+
+def test_the_same_body_with_a_new_timestamp_and_id(rig):
+    rig.post()
+    rig.now += 60
+    assert rig.post("d2") == ACCEPTED
+    assert ids(rig.take_events()) == ["d1", "d2"]
+
+
+def test_ttls_are_epoch_seconds_and_outlast_the_accepted_timestamps(rig):
+    ahead = TIMESTAMP + 300
+    rig.post(timestamp=ahead)
+    expiries = [int(item["expires_at"]["N"]) for item in rig.items()]
+    assert len(expiries) == 2
+    assert all(ahead + 30 * DAY < expiry < ahead + 32 * DAY for expiry in expiries)

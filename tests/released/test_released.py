@@ -7,10 +7,11 @@ from pathlib import Path
 import pytest
 
 from tests.released import app as released_app
-from tests.support.rig import DAY
+from tests.support.rig import DAY, DUPLICATE, HELD, TIMESTAMP, ids
 from tests.support.synth import consumer_environment, default_stack, flat, template
 from votinova_cli.local.handler import LambdaContext
 from votinova_receiver import once
+from votinova_receiver.ledger import operator
 from votinova_receiver.manifest import OUTPUT_DESCRIPTION, Manifest
 from votinova_receiver.testing import make_event
 
@@ -89,3 +90,18 @@ def test_an_update_replaces_nothing_that_holds_state_and_drops_no_export():
     now = released_app.identities()
     for stack, then in frozen("stacks_0_1_0.json").items():
         assert {name: now[stack].get(name) for name in then} == then
+
+
+def test_rows_of_format_1_still_work(rig):
+    for item in frozen("ledger_format_1.json"):
+        if "body" in item:
+            item["body"]["B"] = item["body"]["B"].encode()
+        rig.dynamodb.put_item(TableName="local", Item=item)
+    rig.now += 3600
+    assert rig.post("published") == DUPLICATE
+    assert rig.post("stolen", timestamp=TIMESTAMP) == HELD
+    assert rig.post("held", timestamp=TIMESTAMP) == HELD
+    assert sorted(row.delivery_id for row in rig.rows("held")) == ["held", "stolen"]
+    assert operator.release(rig.ledger, rig.rows("held")[0], "someone", rig.now)
+    rig.sweep_later()
+    assert sorted(ids(rig.take_events())) == ["held", "pending"]

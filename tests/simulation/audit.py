@@ -13,8 +13,8 @@ from examples.sessions.consumer import sessions
 from tests.support import memory_aws
 from votinova_cli.local.handler import LambdaContext
 from votinova_receiver import once
+from votinova_receiver.bus.delivered import as_delivered
 from votinova_receiver.bus.envelope import Entry
-from votinova_receiver.testing import as_delivered
 
 TWIN_SECONDS = 30
 SLACK = 9  # how far two containers' clocks can be apart

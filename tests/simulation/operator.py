@@ -2,17 +2,17 @@
 
 from tests.simulation.cloud import SETTINGS
 from tests.simulation.senders import DAY, HOUR
+from votinova_cli.operate.clients import TIMEOUTS
 from votinova_receiver import aws
 from votinova_receiver.bus import envelope
 from votinova_receiver.bus.client import Bus
 from votinova_receiver.bus.publisher import Publisher
-from votinova_receiver.errors import AlreadySettled, LedgerUnavailable
+from votinova_receiver.errors import LedgerUnavailable, NoLongerHeld
 from votinova_receiver.ledger import operator
 from votinova_receiver.ledger.deliveries import Ledger
+from votinova_receiver.ledger.rows import HoldReason, State
 from votinova_receiver.ledger.search import Selection, select
 from votinova_receiver.ledger.table import Table
-
-TIMEOUTS = aws.Timeouts(connect=5, read=20, attempts=4)
 
 
 class Operator:
@@ -32,7 +32,7 @@ class Operator:
             self._alarmed = True
             delay = self.rng.choice((60, HOUR, 2 * DAY)) * self.rng.random()
             for _ in range(self.rng.choice((1, 1, 2))):  # a colleague has the same idea
-                self.scheduler.spawn(self._run, self._settle, "release", delay=delay)
+                self.scheduler.spawn(self._run, self._clear_held_rows, "release", delay=delay)
 
     def replay(self, session_id):
         aimed = self.rng.random() < 0.5 and f"r{self.rng.getrandbits(32)}"
@@ -54,22 +54,22 @@ class Operator:
             self.cloud.audit.count("commands cut short")
             self.scheduler.sleep(self.rng.uniform(1, 600))
 
-    def _settle(self):
+    def _clear_held_rows(self):
         self._alarmed = False
-        for row in list(select(self.ledger, Selection(state="held"))):
+        for row in list(select(self.ledger, Selection(state=State.HELD))):
             real = (row.delivery_id, row.body) in self.cloud.audit.honest
             try:
-                if not real and row.reason != "rejected":
+                if not real and row.reason is not HoldReason.REJECTED:
                     operator.discard(self.ledger, row, "operator", self.now())
                     self.cloud.audit.count("discards")
                 elif fresh := operator.release(self.ledger, row, "operator", self.now()):
                     self.cloud.audit.count("releases")
                     self.publisher.publish([fresh])
-            except AlreadySettled:
+            except NoLongerHeld:
                 self.cloud.audit.count("already settled")
 
     def _replay(self, session_id, replay_id):
-        rows = list(select(self.ledger, Selection(state="published", session_id=session_id)))
+        rows = list(select(self.ledger, Selection(state=State.PUBLISHED, session_id=session_id)))
         errors = self.bus.put(
             envelope.aimed_entry(row, SETTINGS.endpoint, "Sessions", replay_id)
             if replay_id
@@ -78,4 +78,11 @@ class Operator:
         )
         for row, error in zip(rows, errors, strict=True):
             if not error:
-                operator.note(self.ledger, row.key, "replayed", "operator", self.now(), None)
+                operator.note(
+                    self.ledger,
+                    row.delivery_id,
+                    operator.Deed.REPLAYED,
+                    "operator",
+                    self.now(),
+                    None,
+                )

@@ -4,10 +4,10 @@ import pytest
 
 from tests.simulation import episode
 from tests.simulation.audit import Violation
-from votinova_receiver.bus import client as bus
+from votinova_receiver.bus import client
 from votinova_receiver.functions import sweeper
-from votinova_receiver.ledger import deliveries as ledger
-from votinova_receiver.ledger.table import put_item
+from votinova_receiver.ledger import deliveries
+from votinova_receiver.ledger.requests import Insert
 
 SEEDS = range(12)
 
@@ -32,43 +32,52 @@ def test_a_seed_repeats_its_run():
 
 
 def test_it_catches_a_put_without_its_condition(monkeypatch):
-    monkeypatch.setattr(ledger, "put_new", lambda row: put_item(row.encode()))
+    real = Insert.request
+
+    def unconditional(self, table):
+        return {name: part for name, part in real(self, table).items() if "Condition" not in name}
+
+    monkeypatch.setattr(Insert, "request", unconditional)
     with pytest.raises(Violation, match=r"published again|two publishers|two copies differ"):
         run_all()
 
 
 def test_it_catches_a_200_for_a_held_delivery_that_isnt_stored(monkeypatch):
-    real, kept = ledger.Ledger._hold, Counter()
+    real, kept = deliveries.Ledger._hold, Counter()
 
     def hold_ten(self, row, reason):
         kept[row.fingerprint] += 1
-        return real(self, row, reason) if kept[row.fingerprint] <= 10 else ledger.Verdict("held")
+        return (
+            real(self, row, reason)
+            if kept[row.fingerprint] <= 10
+            else deliveries.Verdict(deliveries.Outcome.HELD)
+        )
 
-    monkeypatch.setattr(ledger.Ledger, "_hold", hold_ten)
+    monkeypatch.setattr(deliveries.Ledger, "_hold", hold_ten)
     with pytest.raises(Violation, match="was lost"):
         run_all()
 
 
 def test_it_catches_ignoring_failed_entries(monkeypatch):
-    real = bus.Bus.__init__
+    real = client.Bus.__init__
 
-    def deaf(self, client, name):
+    def deaf(self, events, name):
         class Deaf:
-            describe_event_bus = staticmethod(client.describe_event_bus)
+            describe_event_bus = staticmethod(events.describe_event_bus)
 
             def put_events(self, Entries):
-                client.put_events(Entries=Entries)
+                events.put_events(Entries=Entries)
                 return {"Entries": [{}] * len(Entries)}
 
         real(self, Deaf(), name)
 
-    monkeypatch.setattr(bus.Bus, "__init__", deaf)
+    monkeypatch.setattr(client.Bus, "__init__", deaf)
     with pytest.raises(Violation, match="was lost"):
         run_all()
 
 
 @pytest.mark.parametrize(
-    ("module", "lease"), [(ledger, "RECEIVER_LEASE"), (sweeper, "SWEEPER_LEASE")]
+    ("module", "lease"), [(deliveries, "RECEIVER_LEASE"), (sweeper, "SWEEPER_LEASE")]
 )
 def test_it_catches_a_dropped_lease(monkeypatch, module, lease):
     monkeypatch.setattr(module, lease, 0)

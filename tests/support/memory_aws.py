@@ -12,7 +12,7 @@ from datetime import UTC, datetime
 
 from botocore.exceptions import ClientError
 
-from votinova_receiver.ledger import rows
+from votinova_receiver.ledger import schema
 
 COMPARISONS = {"=": operator.eq, "<": operator.lt, ">": operator.gt, ">=": operator.ge}
 
@@ -101,7 +101,7 @@ class DynamoDB:
     def _catch_up(self):
         while self._unindexed and self._unindexed[0][0] <= self._clock():
             _, key, old, new = self._unindexed.popleft()
-            for index, attribute in rows.INDEXES.items():
+            for index, attribute in schema.INDEX_PARTITION_KEYS.items():
                 for item in (old, new):
                     if item and attribute in item and "entered_at" in item:
                         entries = self._indexes[index, item[attribute]["S"]]
@@ -153,7 +153,7 @@ class DynamoDB:
             self.store(key, new)
         return {}
 
-    def query(self, IndexName, Limit=2000, ScanIndexForward=True, **request):
+    def query(self, IndexName, ScanIndexForward, Limit=2000, **request):
         self.calls["query"] += 1
         self._catch_up()
         values = request["ExpressionAttributeValues"]

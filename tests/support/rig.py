@@ -4,13 +4,14 @@ import json
 import sys
 import time
 from contextlib import contextmanager
+from datetime import UTC, datetime
 from pathlib import Path
 
 from botocore.session import Session
-from moto.secretsmanager.models import secretsmanager_backends
 
 from tests.support.memory_aws import error
 from votinova_cli.local.cloud import Cloud
+from votinova_receiver.ledger.rows import State
 from votinova_receiver.ledger.search import Selection, select
 from votinova_receiver.protocol.signature import sign
 
@@ -23,6 +24,7 @@ TIMESTAMP = 1785321600
 BODY = b'{"event":"session.ended","session_id":"68b2e3d4c5f607182930a5bc"}'
 SIGNATURE = "10a86171bd92f5fcf8c28b873978e0214302cc2291c54cc016d18347f3ee7c38"
 DAY = 86_400
+ACCEPTED, DUPLICATE, HELD = (200, "accepted"), (200, "duplicate"), (200, "held")
 
 
 def request(delivery_id="d1", body=BODY, timestamp=TIMESTAMP, secret=SECRET, **headers):
@@ -53,12 +55,14 @@ class Rig(Cloud):
     def __init__(self, secret=SECRET, now=TIMESTAMP):
         self.now, self.log, self.calls, self.entries = now, [], [], []
         self.hooks = []  # each gets "before" or "after", and the operation's name
+        self._created = {}
         self.session = Session()
+        self.session.register("after-call.secrets-manager.GetSecretValue", self._date_secret)
         self.session.register("before-parameter-build.eventbridge.PutEvents", self._note_entries)
         self.session.register("before-call", lambda model, **_: self._hook("before", model.name))
         self.session.register("after-call", lambda model, **_: self._hook("after", model.name))
         super().__init__(secret, self.log.append, lambda: self.now, self.session)
-        self.ledger = self.receiver.publisher.ledger
+        self.ledger = self.receiver.ledger
         self.calls.clear()
         if secret is not None:
             self.backdate_secret(now - DAY)
@@ -125,7 +129,7 @@ class Rig(Cloud):
         self.sweep()
 
     def rows(self, state=None):
-        return list(select(self.ledger, Selection(state=state)))
+        return list(select(self.ledger, Selection(state=state and State(state))))
 
     def items(self):
         return self.dynamodb.scan(TableName=self.settings.table)["Items"]
@@ -136,8 +140,13 @@ class Rig(Cloud):
 
     def backdate_secret(self, created):
         """moto dates a version by the wall clock."""
-        secret = secretsmanager_backends["123456789012"]["us-east-1"].secrets["local"]
-        secret.versions[secret.default_version_id]["createdate"] = int(created)
+        version = self.secrets.get_secret_value(SecretId="local")["VersionId"]
+        self._created[version] = datetime.fromtimestamp(int(created), UTC)
+        self.calls.pop()
+
+    def _date_secret(self, parsed, **_):
+        if parsed.get("VersionId") in self._created:
+            parsed["CreatedDate"] = self._created[parsed["VersionId"]]
 
 
 def wait_for(look, seconds=60):

@@ -1,28 +1,42 @@
 """The dashboard. Top to bottom: is anything wrong, what came in, what is stuck, how fast."""
 
 from collections.abc import Iterable
-from typing import Any
+from typing import Any, cast
 
+import jsii
 from aws_cdk import ArnFormat, Duration, Stack
 from aws_cdk import aws_cloudwatch as cloudwatch
 from constructs import Construct
 
-from votinova_receiver.functions.telemetry import OTHER_TYPE, OUTCOMES
+from votinova_receiver.functions.telemetry import OTHER_TYPE, Failure
+from votinova_receiver.ledger.deliveries import Outcome
 from votinova_receiver.protocol.contract import CATALOGUE
 
 from .metrics import Metrics, dead_letters
 
 
-class _AlarmStatus(cloudwatch.ConcreteWidget):
+@jsii.implements(cloudwatch.IWidget)
+class _AlarmStatus:
     """CDK's own widget can't take alarms that are added later, or from a dependent stack."""
 
     def __init__(self) -> None:
-        super().__init__(24, 3)
         self.arns: list[str] = []
+        self._place: dict[str, float] = {}
+
+    @property
+    def width(self) -> int:
+        return 24
+
+    @property
+    def height(self) -> int:
+        return 3
+
+    def position(self, x: float, y: float) -> None:
+        self._place = {"x": x, "y": y, "width": self.width, "height": self.height}
 
     def to_json(self) -> list[Any]:
-        place = {"x": self._x, "y": self._y, "width": self.width, "height": self.height}
-        return [place | {"type": "alarm", "properties": {"title": "Alarms", "alarms": self.arns}}]
+        properties = {"title": "Alarms", "alarms": self.arns}
+        return [{"type": "alarm", "properties": properties, **self._place}]
 
 
 class ReceiverDashboard:
@@ -38,7 +52,7 @@ class ReceiverDashboard:
 
         sections: dict[str, list[cloudwatch.IWidget]] = {
             "Is anything wrong?": [
-                self._status,
+                cast(cloudwatch.IWidget, self._status),
                 _graph(
                     "Votinova's deliveries",
                     own("Delivered", label="answered 200"),
@@ -51,7 +65,10 @@ class ReceiverDashboard:
             "What came in?": [
                 _graph(
                     "Requests by outcome",
-                    *(own("Requests", label=each, outcome=each) for each in OUTCOMES),
+                    *(
+                        own("Requests", label=each, outcome=each)
+                        for each in map(str, (*Outcome, *Failure))
+                    ),
                     stacked=True,
                 ),
                 _graph(

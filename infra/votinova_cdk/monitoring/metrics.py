@@ -13,7 +13,7 @@ class Metrics:
     endpoint: str
     api_id: str
     bus_name: str
-    event_log_rule: str  # a plain name: on a custom bus, a rule's Ref is "bus|rule"
+    event_log_rule: str
 
     def own(
         self, name: str, statistic: str = "Sum", label: str | None = None, **dimensions: str

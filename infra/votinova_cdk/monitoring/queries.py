@@ -3,6 +3,8 @@
 from aws_cdk import aws_logs as logs
 from constructs import Construct
 
+from ..resources.log_groups import LogGroups
+
 # `source` is quoted, because it is also a command of the query language.
 _STORY = """\
 fields @timestamp, message, status, outcome, reason, state, error, request_id,
@@ -21,13 +23,8 @@ filter message = 'request' and status >= 400
 | sort requests desc"""
 
 
-def save_queries(
-    scope: Construct,
-    folder: str,
-    receiver: logs.ILogGroup,
-    sweeper: logs.ILogGroup,
-    events: logs.ILogGroup,
-) -> None:
+def save_queries(scope: Construct, folder: str, log_groups: LogGroups) -> None:
+    receiver, sweeper, _, events = log_groups
     for id, title, query, groups in (
         ("StoryQuery", "Story of a delivery", _STORY, [receiver, sweeper, events]),
         ("TimelineQuery", "Timeline of a session", _TIMELINE, [events]),

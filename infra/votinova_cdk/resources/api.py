@@ -24,30 +24,35 @@ from ..validation import require, require_resource, require_text
 
 @dataclass(frozen=True, kw_only=True)
 class CustomDomain:
-    """A name of your own for the URL. Without `hosted_zone`, you add the DNS record."""
+    """A host name of your own for the webhook URL, which then survives a destroy."""
 
     name: str
+    """The host name, such as `hooks.example.com`."""
     certificate: acm.ICertificate
+    """An ACM certificate for the name, in the stack's account and region."""
     hosted_zone: route53.IHostedZone | None = None
+    """The zone that gets the DNS record. Without it, point a CNAME at
+    `receiver.domain.regional_domain_name`."""
 
-    def validate(self, scope: Construct) -> None:
-        meaning = "a lower-case host name such as hooks.example.com"
-        require_text(
-            "The domain's name", self.name, r"([a-z0-9-]+\.)+[a-z0-9-]+", meaning, token=True
-        )
-        require_resource(scope, "The domain's certificate", self.certificate, "certificate")
-        if self.hosted_zone is None:
-            return
-        require(
-            hasattr(self.hosted_zone, "hosted_zone_id"),
-            "hosted_zone must be a zone construct. To use one that exists, pass "
-            "route53.HostedZone.from_hosted_zone_attributes(scope, id, ...).",
-        )
-        zone = self.hosted_zone.zone_name.rstrip(".")
-        require(
-            Token.is_unresolved(self.name + zone) or f".{self.name}".endswith(f".{zone}"),
-            f"{self.name} is not in the zone {zone}.",
-        )
+
+def validate_domain(scope: Construct, domain: CustomDomain) -> None:
+    meaning = "a lower-case host name such as hooks.example.com"
+    require_text(
+        "The domain's name", domain.name, r"([a-z0-9-]+\.)+[a-z0-9-]+", meaning, token=True
+    )
+    require_resource(scope, "The domain's certificate", domain.certificate, "certificate")
+    if domain.hosted_zone is None:
+        return
+    require(
+        hasattr(domain.hosted_zone, "hosted_zone_id"),
+        "hosted_zone must be a zone construct. To use one that exists, pass "
+        "route53.HostedZone.from_hosted_zone_attributes(scope, id, ...).",
+    )
+    zone = domain.hosted_zone.zone_name.rstrip(".")
+    require(
+        Token.is_unresolved(domain.name + zone) or f".{domain.name}".endswith(f".{zone}"),
+        f"{domain.name} is not in the zone {zone}.",
+    )
 
 
 def make_api(

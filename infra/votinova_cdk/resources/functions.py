@@ -1,7 +1,6 @@
 """The receiver and sweeper functions, each with a role that allows only what it calls."""
 
 from aws_cdk import Duration
-from aws_cdk import aws_dynamodb as dynamodb
 from aws_cdk import aws_events as events
 from aws_cdk import aws_events_targets as targets
 from aws_cdk import aws_iam as iam
@@ -9,9 +8,11 @@ from aws_cdk import aws_lambda as lambda_
 from aws_cdk import aws_logs as logs
 from constructs import Construct
 
+from votinova_receiver.ledger.schema import Index
 from votinova_receiver.settings import RECEIVER_TIMEOUT, SWEEP_INTERVAL, SWEEPER_TIMEOUT, Settings
 
-from ..policy import acknowledge_nag, allow
+from ..parts import Parts
+from ..policy import acknowledge_nag, allow, allow_keys
 from . import asset
 
 # Memory buys CPU; docs/performance.md has the figures behind these.
@@ -19,33 +20,30 @@ RECEIVER_MEMORY = 1024
 SWEEPER_MEMORY = 512
 
 
-def make_receiver(
-    scope: Construct,
-    settings: Settings,
-    log_group: logs.ILogGroup,
-    table: dynamodb.ITable,
-    bus: events.IEventBus,
-) -> lambda_.Function:
-    function = _function(scope, "Receiver", settings, log_group, RECEIVER_TIMEOUT, RECEIVER_MEMORY)
+def make_receiver(scope: Construct, settings: Settings, parts: Parts) -> lambda_.Function:
+    function = _function(
+        scope, "Receiver", settings, parts.logs.receiver, RECEIVER_TIMEOUT, RECEIVER_MEMORY
+    )
     allow(function, ["secretsmanager:GetSecretValue"], settings.secret_arn)
     allow(
-        function, ["dynamodb:GetItem", "dynamodb:PutItem", "dynamodb:UpdateItem"], table.table_arn
+        function,
+        ["dynamodb:GetItem", "dynamodb:PutItem", "dynamodb:UpdateItem"],
+        parts.table.table_arn,
     )
-    allow(function, ["events:PutEvents"], bus.event_bus_arn)
+    allow(function, ["events:PutEvents"], parts.bus.event_bus_arn)
+    allow_keys(function, parts.secret.encryption_key, actions=["kms:Decrypt"])
+    allow_keys(function, parts.key, parts.table.encryption_key)
     return function
 
 
-def make_sweeper(
-    scope: Construct,
-    settings: Settings,
-    log_group: logs.ILogGroup,
-    table: dynamodb.ITable,
-    bus: events.IEventBus,
-) -> lambda_.Function:
-    function = _function(scope, "Sweeper", settings, log_group, SWEEPER_TIMEOUT, SWEEPER_MEMORY)
-    allow(function, ["dynamodb:Query"], f"{table.table_arn}/index/open")
-    allow(function, ["dynamodb:GetItem", "dynamodb:UpdateItem"], table.table_arn)
-    allow(function, ["events:DescribeEventBus", "events:PutEvents"], bus.event_bus_arn)
+def make_sweeper(scope: Construct, settings: Settings, parts: Parts) -> lambda_.Function:
+    function = _function(
+        scope, "Sweeper", settings, parts.logs.sweeper, SWEEPER_TIMEOUT, SWEEPER_MEMORY
+    )
+    allow(function, ["dynamodb:Query"], f"{parts.table.table_arn}/index/{Index.OPEN}")
+    allow(function, ["dynamodb:GetItem", "dynamodb:UpdateItem"], parts.table.table_arn)
+    allow(function, ["events:DescribeEventBus", "events:PutEvents"], parts.bus.event_bus_arn)
+    allow_keys(function, parts.key, parts.table.encryption_key)
 
     # The next run is the retry.
     interval = Duration.seconds(SWEEP_INTERVAL)

@@ -6,13 +6,19 @@ from aws_cdk import aws_kms as kms
 from aws_cdk import aws_secretsmanager as secretsmanager
 from constructs import Construct
 
-from votinova_receiver.ledger import rows
+from votinova_receiver.ledger import schema
 
 from ..policy import acknowledge_nag
 
 
+def _unless_the_first_deploy_fails(removal: RemovalPolicy) -> RemovalPolicy:
+    """A first deploy that fails would otherwise leave an empty table and secret behind."""
+    retain = removal == RemovalPolicy.RETAIN
+    return RemovalPolicy.RETAIN_ON_UPDATE_OR_DELETE if retain else removal
+
+
 def make_table(scope: Construct, key: kms.IKey | None, removal: RemovalPolicy) -> dynamodb.Table:
-    shape = rows.table_definition("")
+    shape = schema.table_definition("")
     types = {"S": dynamodb.AttributeType.STRING, "N": dynamodb.AttributeType.NUMBER}
     attribute = {
         (name := each["AttributeName"]): dynamodb.Attribute(
@@ -23,21 +29,21 @@ def make_table(scope: Construct, key: kms.IKey | None, removal: RemovalPolicy) -
     table = dynamodb.Table(
         scope,
         "Ledger",
-        partition_key=attribute[rows.PARTITION_KEY],
-        sort_key=attribute[rows.SORT_KEY],
+        partition_key=attribute[schema.PARTITION_KEY],
+        sort_key=attribute[schema.SORT_KEY],
         billing_mode=dynamodb.BillingMode.PAY_PER_REQUEST,
-        time_to_live_attribute=rows.TTL_ATTRIBUTE,
+        time_to_live_attribute=schema.TTL_ATTRIBUTE,
         point_in_time_recovery_specification=dynamodb.PointInTimeRecoverySpecification(
             point_in_time_recovery_enabled=True
         ),
         encryption_key=key,
-        removal_policy=removal,
+        removal_policy=_unless_the_first_deploy_fails(removal),
     )
-    for index, partition in rows.INDEXES.items():
+    for index, partition in schema.INDEX_PARTITION_KEYS.items():
         table.add_global_secondary_index(
-            index_name=index,
+            index_name=index.value,
             partition_key=attribute[partition],
-            sort_key=attribute[rows.INDEX_SORT_KEY],
+            sort_key=attribute[schema.INDEX_SORT_KEY],
         )
     return table
 
@@ -52,7 +58,7 @@ def make_secret(
         description="Votinova's webhook secret. Set it with: votinova-receiver secret set",
         kms_key_id=key.key_arn if key else None,
     )
-    secret.apply_removal_policy(removal)
+    secret.apply_removal_policy(_unless_the_first_deploy_fails(removal))
     acknowledge_nag(secret, "SMG4", "Votinova issues this secret, so AWS can't rotate it.")
     return secretsmanager.Secret.from_secret_attributes(
         scope, "SecretReference", secret_complete_arn=secret.attr_id, encryption_key=key

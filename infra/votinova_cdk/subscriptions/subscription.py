@@ -1,7 +1,7 @@
 """One subscription: a rule, its retries, a dead-letter queue and an alarm on that."""
 
 from collections.abc import Collection, Sequence
-from typing import TYPE_CHECKING, cast
+from typing import cast
 
 from aws_cdk import Stack
 from aws_cdk import aws_cloudwatch as cloudwatch
@@ -9,20 +9,18 @@ from aws_cdk import aws_dynamodb as dynamodb
 from aws_cdk import aws_events as events
 from aws_cdk import aws_iam as iam
 from aws_cdk import aws_lambda as lambda_
+from aws_cdk import aws_sqs as sqs
 from constructs import Construct
 
-from votinova_receiver.bus.envelope import subscription_pattern
+from votinova_receiver.bus.patterns import subscription_pattern
 from votinova_receiver.protocol.event_types import SELECTORS, nearest
 
 from ..monitoring import metrics
-from ..monitoring.alarms import Alarms
+from ..parts import Parts
 from ..policy import allow, allow_keys
 from ..validation import require, require_text
 from . import consumer_api, dead_letters, targets
 from .rules import make_rule
-
-if TYPE_CHECKING:
-    from ..receiver import VotinovaReceiver
 
 _RETRIES = events.CfnRule.RetryPolicyProperty(  # the most that EventBridge offers
     maximum_event_age_in_seconds=86_400, maximum_retry_attempts=185
@@ -50,9 +48,20 @@ def check_events(known: Sequence[str], new: Sequence[str]) -> list[str]:
 
 
 class Subscription(Construct):
-    """Made by `VotinovaReceiver.subscribe`."""
+    """A rule that sends some events to one target. `VotinovaReceiver.subscribe` makes it."""
 
+    name: str
+    """The name that `replay --to` and `redrive` take."""
+    rule: events.Rule
+    """The rule, which retries for 24 hours. `add_event_pattern` adds to its pattern."""
+    role: iam.Role
+    """The role that delivers. A target in another account must admit it."""
+    dead_letter_queue: sqs.Queue
+    """Keeps for 14 days what the target refused, or what its function kept failing on."""
+    alarm: cloudwatch.Alarm
+    """Fires while there are dead letters."""
     idempotency_table: dynamodb.Table | None = None
+    """The table in which `once` records its work, if the consumer API was added."""
 
     def __init__(
         self,
@@ -60,8 +69,7 @@ class Subscription(Construct):
         id: str,
         *,
         name: str,
-        receiver: "VotinovaReceiver",
-        alarms: Alarms,
+        parts: Parts,
         selectors: Sequence[str],
         target: targets.Target,
         destination: targets.Destination,
@@ -69,8 +77,8 @@ class Subscription(Construct):
     ) -> None:
         super().__init__(scope, id)
         self.name = name
-        self._receiver = receiver
-        key = receiver.encryption_key
+        self._parts = parts
+        key = parts.key
         if destination.kind == "function" and catch_function_errors:
             letters = dead_letters.of_function(cast(lambda_.IFunction, target), Stack.of(self), key)
         else:
@@ -94,16 +102,16 @@ class Subscription(Construct):
             retry_policy=None if destination.kind == "bus" else _RETRIES,
             sqs_parameters=group if destination.is_fifo else None,
         )
-        pattern = subscription_pattern(receiver.endpoint, name, selectors)
-        description = f"Subscription {name} of {receiver.endpoint}"
-        self.rule = make_rule(self, "Rule", receiver.bus, pattern, config, description=description)
+        pattern = subscription_pattern(parts.endpoint, name, selectors)
+        description = f"Subscription {name} of {parts.endpoint}"
+        self.rule = make_rule(self, "Rule", parts.bus, pattern, config, description=description)
         self.rule.node.add_dependency(self.role)  # a permission error skips the retries
         letters.admit(self.rule.rule_arn)
 
         # The suffix keeps the name free while a subscription moves from one stack to another.
         title = f"DeadLetters/{name}/{self.node.addr[-6:]}"
-        self.alarm_name = alarms.prefix + title
-        self.alarm = alarms.add(
+        self.alarm_name = parts.alarms.prefix + title
+        self.alarm = parts.alarms.add(
             self,
             "DeadLetters",
             metrics.dead_letters(letters.name),
@@ -114,8 +122,13 @@ class Subscription(Construct):
         )
 
     def add_consumer_api(self, function: lambda_.Function) -> None:
-        """Give the layer and the table that `once` needs to the function that does the work."""
-        receiver = self._receiver
+        """Give a function the layer and the table that `votinova_receiver.once` needs.
+
+        Args:
+            function: The function that does the work, behind the queue, topic or alias that is
+                this subscription's target. It must be defined in this app, on Python 3.11 or later.
+        """
+        parts = self._parts
         self.idempotency_table = consumer_api.equip(
-            function, self.name, receiver.retention_days, receiver.encryption_key
+            function, self.name, parts.retention_days, parts.key
         )

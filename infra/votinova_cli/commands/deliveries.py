@@ -2,10 +2,13 @@ from typing import Annotated, Literal
 
 import typer
 
+from ..choices import RunOptions, StackChoice
 from . import options as o
 
 app = typer.Typer()
-deliveries = typer.Typer(help="Search the ledger, and settle held rows.", no_args_is_help=True)
+deliveries = typer.Typer(
+    help="Search the ledger, and release or discard held rows.", no_args_is_help=True
+)
 app.add_typer(deliveries, name="deliveries")
 
 
@@ -35,12 +38,11 @@ def list_deliveries(
     region: o.Region = None,
 ) -> None:
     """List deliveries, newest first."""
-    from votinova_receiver.ledger import search
-
     from ..operate import deployment, listing
+    from ..operate.selection import parse_filters
 
-    selection = search.Selection.parse(since, until, events, state, session, secret_version)
-    found = deployment.find(o.StackChoice(stack, endpoint, profile, region))
+    selection = parse_filters(since, until, events, state, session, secret_version)
+    found = deployment.find(StackChoice(stack, endpoint, profile, region))
     listing.list_rows(found, selection, (0 if as_json else 50) if limit is None else limit, as_json)
 
 
@@ -56,14 +58,14 @@ def show_delivery(
     """Show what happened to one delivery, and its body."""
     from ..operate import deployment, show
 
-    show.run(deployment.find(o.StackChoice(stack, endpoint, profile, region)), delivery_id, as_json)
+    show.run(deployment.find(StackChoice(stack, endpoint, profile, region)), delivery_id, as_json)
 
 
-def _add_settling(verb: Literal["release", "discard"], help: str) -> None:
+def _add_held_command(verb: Literal["release", "discard"], help: str) -> None:
     usage = (f"deliveries {verb} {rest}" for rest in ("ID", "--since 2h --dry-run", "--all --yes"))
 
     @deliveries.command(verb, help=help, epilog=o.examples(*usage))
-    def settle(
+    def command(
         ids: o.Ids = None,
         everything: o.All = False,
         since: o.Since = None,
@@ -79,16 +81,16 @@ def _add_settling(verb: Literal["release", "discard"], help: str) -> None:
         profile: o.Profile = None,
         region: o.Region = None,
     ) -> None:
-        from votinova_receiver.ledger import search
+        from ..operate import deployment, held
+        from ..operate.selection import RowChoice, parse_filters
 
-        from ..operate import bulk, deployment, held
-
-        selection = search.Selection.parse(since, until, events, None, session, secret_version)
-        choice = bulk.Choice.parse(ids, selection, everything)
-        found = deployment.find(o.StackChoice(stack, endpoint, profile, region))
-        fine = held.run(found, verb, choice, bulk.RunOptions(yes, dry_run, as_json))
+        selection = parse_filters(since, until, events, None, session, secret_version)
+        choice = RowChoice.parse(ids, selection, everything)
+        found = deployment.find(StackChoice(stack, endpoint, profile, region))
+        run = held.release if verb == "release" else held.discard
+        fine = run(found, choice, RunOptions(yes, dry_run, as_json))
         raise typer.Exit(0 if fine else 1)
 
 
-_add_settling("release", "Publish held rows.")
-_add_settling("discard", "Settle held rows without publishing them.")
+_add_held_command("release", "Publish held rows.")
+_add_held_command("discard", "Give up on held rows, without publishing them.")

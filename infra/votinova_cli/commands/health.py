@@ -2,6 +2,7 @@ from typing import Annotated
 
 import typer
 
+from ..choices import StackChoice
 from . import options as o
 
 app = typer.Typer()
@@ -36,7 +37,7 @@ def set_secret(
     """
     from ..operate import deployment, secret
 
-    found = deployment.find(o.StackChoice(stack, endpoint, profile, region))
+    found = deployment.find(StackChoice(stack, endpoint, profile, region))
     secret.run(found, revoke_previous, force, as_json)
 
 
@@ -68,5 +69,5 @@ def status(
     from ..operate import deployment, status
 
     start = parse_time("--since", since)
-    found = deployment.find(o.StackChoice(stack, endpoint, profile, region))
+    found = deployment.find(StackChoice(stack, endpoint, profile, region))
     raise typer.Exit(0 if status.run(found, start, wait if probe else None, as_json) else 1)

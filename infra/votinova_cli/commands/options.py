@@ -1,27 +1,11 @@
 """Options that several commands share."""
 
-from enum import StrEnum
-from typing import Annotated, NamedTuple
+from typing import Annotated
 
 from typer import Argument, Option
 
+from votinova_receiver.ledger.rows import State
 from votinova_receiver.manifest import DEFAULT_STACK
-
-
-class State(StrEnum):
-    pending = "pending"
-    published = "published"
-    held = "held"
-    released = "released"
-    discarded = "discarded"
-
-
-class StackChoice(NamedTuple):
-    stack: str | None
-    endpoint: str | None
-    profile: str | None
-    region: str | None
-
 
 Text = str | None
 

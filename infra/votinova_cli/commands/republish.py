@@ -2,6 +2,7 @@ from typing import Annotated
 
 import typer
 
+from ..choices import RunOptions, StackChoice
 from . import options as o
 
 app = typer.Typer()
@@ -42,14 +43,13 @@ def replay(
     A plain replay fills gaps: every rule gets the same event, and consumers that have acted on it
     drop it. With --to, only that subscription gets it, and its consumer redoes the work.
     """
-    from votinova_receiver.ledger import search
+    from ..operate import deployment, replay
+    from ..operate.selection import RowChoice, parse_filters
 
-    from ..operate import bulk, deployment, replay
-
-    selection = search.Selection.parse(since, until, events, state, session, secret_version)
-    choice = bulk.Choice.parse(ids, selection, everything)
-    found = deployment.find(o.StackChoice(stack, endpoint, profile, region))
-    fine = replay.run(found, choice, to, replay_id, bulk.RunOptions(yes, dry_run, as_json))
+    selection = parse_filters(since, until, events, state, session, secret_version)
+    choice = RowChoice.parse(ids, selection, everything)
+    found = deployment.find(StackChoice(stack, endpoint, profile, region))
+    fine = replay.run(found, choice, to, replay_id, RunOptions(yes, dry_run, as_json))
     raise typer.Exit(0 if fine else 1)
 
 
@@ -68,8 +68,8 @@ def redrive(
 
     A letter leaves the queue only once the bus has taken it.
     """
-    from ..operate import bulk, deployment, redrive
+    from ..operate import deployment, redrive
 
-    found = deployment.find(o.StackChoice(stack, endpoint, profile, region))
-    fine = redrive.run(found, subscription, bulk.RunOptions(yes, dry_run, as_json))
+    found = deployment.find(StackChoice(stack, endpoint, profile, region))
+    fine = redrive.run(found, subscription, RunOptions(yes, dry_run, as_json))
     raise typer.Exit(0 if fine else 1)

@@ -2,6 +2,7 @@ from typing import Annotated
 
 import typer
 
+from ..choices import StackChoice
 from . import options as o
 
 app = typer.Typer()
@@ -42,5 +43,5 @@ def send(
     """
     from ..sending.send import run
 
-    where = o.StackChoice(stack, endpoint, profile, region)
-    raise typer.Exit(0 if run(event, url, secret, data, delivery_id, where, yes, as_json) else 1)
+    choice = StackChoice(stack, endpoint, profile, region)
+    raise typer.Exit(0 if run(event, url, secret, data, delivery_id, choice, yes, as_json) else 1)

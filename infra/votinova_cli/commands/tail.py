@@ -1,5 +1,6 @@
 import typer
 
+from ..choices import StackChoice
 from . import options as o
 
 app = typer.Typer()
@@ -29,10 +30,9 @@ def tail(
 
     It only reads the ledger. A --handler runs with your real AWS credentials.
     """
-    from votinova_receiver.ledger import search
-
     from ..operate import deployment, tail
+    from ..operate.selection import parse_filters
 
-    selection = search.Selection.parse(since, None, events, None, session, None)
-    found = deployment.find(o.StackChoice(stack, endpoint, profile, region))
+    selection = parse_filters(since, None, events, None, session, None)
+    found = deployment.find(StackChoice(stack, endpoint, profile, region))
     tail.run(found, selection, forward_to, handler, as_json)

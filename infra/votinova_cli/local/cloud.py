@@ -13,11 +13,11 @@ from unittest.mock import patch
 
 from botocore.session import Session
 
-from votinova_receiver.bus import envelope
+from votinova_receiver.bus import patterns
 from votinova_receiver.consumer import environment, records
 from votinova_receiver.functions.telemetry import make_logger
 from votinova_receiver.functions.wiring import Wiring
-from votinova_receiver.ledger import rows
+from votinova_receiver.ledger import schema
 from votinova_receiver.settings import SWEEPER_TIMEOUT, Settings
 
 from .handler import LambdaContext
@@ -72,11 +72,11 @@ class Cloud:
         self.dynamodb, self.events, self.secrets, self.sqs = (
             session.create_client(name) for name in ("dynamodb", "events", "secretsmanager", "sqs")
         )
-        self.dynamodb.create_table(**rows.table_definition(NAME))
+        self.dynamodb.create_table(**schema.table_definition(NAME))
         self.events.create_event_bus(Name=NAME)
         value = {} if secret is None else {"SecretString": secret}
         secret_arn = self.secrets.create_secret(Name=NAME, **value)["ARN"]
-        self.queue = self.subscribe(NAME, envelope.everything_pattern(NAME))
+        self.queue = self.subscribe(NAME, patterns.everything_pattern(NAME))
 
         self.settings = Settings(endpoint=NAME, table=NAME, bus=NAME, secret_arn=secret_arn)
         # Powertools sets a logger up once for each name.

@@ -8,6 +8,7 @@ from botocore.exceptions import EndpointConnectionError
 from botocore.session import Session
 from rich.text import Text
 
+from votinova_receiver.ledger.rows import State
 from votinova_receiver.ledger.search import Selection, select
 from votinova_receiver.protocol.contract import CATALOGUE, RETRY_WAITS
 from votinova_receiver.settings import SWEEP_INTERVAL
@@ -109,7 +110,7 @@ def _play(demo: Demo) -> None:
 
 
 def _tally(demo: Demo) -> bool:
-    ledger = demo.cloud.receiver.publisher.ledger
+    ledger = demo.cloud.receiver.ledger
     states = Counter(row.state for row in select(ledger, Selection()))
     sent = {(delivery.id, delivery.event_type) for delivery in demo.genuine}
     arrived = set(demo.on_bus)
@@ -117,9 +118,9 @@ def _tally(demo: Demo) -> bool:
         ("deliveries on the bus", len(sent & arrived), len(sent)),
         ("event types", len({event_type for _, event_type in arrived}), len(CATALOGUE)),
         ("second copies, forgeries or replays", len(demo.on_bus) - len(sent & arrived), 0),
-        ("rows published", states["published"], len(sent)),
-        ("rows pending", states["pending"], 0),
-        ("row held for an operator", states["held"], 1),
+        ("rows published", states[State.PUBLISHED], len(sent)),
+        ("rows pending", states[State.PENDING], 0),
+        ("row held for an operator", states[State.HELD], 1),
     ]
     _heading("Counted from the bus and the ledger")
     for label, found, expected in figures:

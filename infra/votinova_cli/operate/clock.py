@@ -4,17 +4,19 @@ import time
 from email.utils import parsedate_to_datetime
 from typing import Any
 
+from botocore.session import Session
+
 
 class AwsClock:
     """Follows the Date header of a session's answers, so it is up to a second slow."""
 
-    def __init__(self, session: Any) -> None:
+    def __init__(self, session: Session) -> None:
         self._offset = time.time() - time.monotonic()
         session.register("after-call", self._note)
 
     def __call__(self) -> float:
         return time.monotonic() + self._offset
 
-    def _note(self, http_response: Any, **_: Any) -> None:
-        if date := http_response.headers.get("date"):
+    def _note(self, **answer: Any) -> None:
+        if date := answer["http_response"].headers.get("date"):
             self._offset = parsedate_to_datetime(date).timestamp() - time.monotonic()

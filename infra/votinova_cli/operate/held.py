@@ -1,59 +1,64 @@
 """`deliveries release` and `deliveries discard`."""
 
-from collections.abc import Iterator
 from dataclasses import replace
 
 from votinova_receiver.bus.publisher import Publisher
-from votinova_receiver.errors import AlreadySettled
+from votinova_receiver.errors import NoLongerHeld
 from votinova_receiver.ledger import operator
-from votinova_receiver.ledger.rows import Row
+from votinova_receiver.ledger.rows import Row, State
 
-from .bulk import Choice, Job, Report, Result, RunOptions, run_on_rows
+from ..choices import RunOptions
+from .bulk import chosen_rows
 from .deployment import Deployment
-from .show import can_release
+from .report import Report, Result, Wording
+from .selection import RowChoice
 
 
-def run(deployment: Deployment, verb: str, choice: Choice, options: RunOptions) -> bool:
-    releasing = verb == "release"
-    if releasing:
-        deployment.require_bus()
+def release(deployment: Deployment, choice: RowChoice, options: RunOptions) -> bool:
+    deployment.require_bus()
+    report = Report(_wording("release", "released"), options)
+    with chosen_rows(deployment.ledger, _held(choice), operator.why_not_release, report) as rows:
+        if report.approve(deployment, rows.size):
+            report.follow(rows.size, (_release(deployment, row) for row in rows))
+    return not report.failed
 
-    def obstacle(row: Row) -> str | None:
-        if row.state != "held":
-            return f"{row.state}, not held"
-        if releasing and not can_release(row):
-            return "its body can't be published, only read and discarded"
-        return None
 
-    def act(rows: list[Row]) -> Iterator[Result]:
-        for row in rows:
-            try:
-                yield _release(deployment, row) if releasing else _discard(deployment, row)
-            except AlreadySettled as error:
-                yield Result(row.ref, str(error))
+def discard(deployment: Deployment, choice: RowChoice, options: RunOptions) -> bool:
+    report = Report(_wording("discard", "discarded"), options)
+    with chosen_rows(deployment.ledger, _held(choice), operator.why_not_discard, report) as rows:
+        if report.approve(deployment, rows.size):
+            report.follow(rows.size, (_discard(deployment, row) for row in rows))
+    return not report.failed
 
+
+def _wording(verb: str, past: str) -> Wording:
     scope = f"`{verb}` only settles held rows, and leaves pending and published ones as they are."
-    job = Job(
-        verb, "released" if releasing else "discarded", ("held row", "held rows"), scope=scope
-    )
-    held = choice._replace(selection=replace(choice.selection, state="held"))
-    return run_on_rows(deployment, held, Report(job, options), obstacle, act)
+    return Wording(verb, past, ("held row", "held rows"), scope=scope)
+
+
+def _held(choice: RowChoice) -> RowChoice:
+    return RowChoice(choice.ids, replace(choice.selection, state=State.HELD))
 
 
 def _discard(deployment: Deployment, row: Row) -> Result:
-    operator.discard(deployment.ledger, row, deployment.caller, deployment.now())
+    try:
+        operator.discard(deployment.ledger, row, deployment.caller, deployment.now())
+    except NoLongerHeld as error:
+        return Result(row.ref, str(error))
     return Result(row.ref)
 
 
 def _release(deployment: Deployment, row: Row) -> Result:
-    fresh = operator.release(deployment.ledger, row, deployment.caller, deployment.now())
+    try:
+        fresh = operator.release(deployment.ledger, row, deployment.caller, deployment.now())
+    except NoLongerHeld as error:
+        return Result(row.ref, str(error))
     if fresh is None:
         return Result(row.ref, remark="a resend got in meanwhile, so it isn't published twice")
     endpoint = deployment.manifest.endpoint
-    [attempt] = Publisher(deployment.ledger, deployment.bus, endpoint, deployment.now).publish(
-        [fresh]
-    )
-    if attempt.state == "held":
+    publisher = Publisher(deployment.ledger, deployment.bus, endpoint, deployment.now)
+    [attempt] = publisher.publish([fresh])
+    if attempt.state is State.HELD:
         return Result(row.ref, f"EventBridge rejected it ({attempt.error})")
     if attempt.error:
         return Result(row.ref, remark=f"pending ({attempt.error}); the sweeper will publish it")

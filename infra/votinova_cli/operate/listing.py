@@ -5,10 +5,11 @@ from collections.abc import Iterator
 from itertools import islice
 from typing import Any
 
-from votinova_receiver.ledger.deliveries import PAGE_ROWS
-from votinova_receiver.ledger.rows import LAST_DATE, Row, iso
+from votinova_receiver.ledger.rows import Row
 from votinova_receiver.ledger.search import Selection, select
+from votinova_receiver.ledger.table import PAGE_ROWS
 from votinova_receiver.protocol.contract import CATALOGUE
+from votinova_receiver.times import LAST_DATE, iso
 
 from ..terminal import STYLES, out, print_json, print_note, print_result, text
 from .deployment import Deployment
@@ -59,7 +60,9 @@ class Listing:
         event.truncate(width, overflow="ellipsis" if out.is_terminal else "ignore")
         event.pad_right(max(0, width - event.cell_len))
         line = (
-            text(f"{clock[:8]} ") + text(f"{row.state:<9} ", STYLES.get(row.state, "dim")) + event
+            text(f"{clock[:8]} ")
+            + text(f"{row.state or '':<9} ", STYLES.get(str(row.state), "dim"))
+            + event
         )
         if room > _TYPE_WIDTH + _SESSION_WIDTH:
             line += text(f" {row.session_id or '-':<{_SESSION_WIDTH}}", "dim")

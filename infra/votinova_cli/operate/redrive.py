@@ -1,20 +1,23 @@
 """`redrive`: sends a subscription's dead letters to it again."""
 
 from collections.abc import Iterator
-from typing import Any
+from typing import TYPE_CHECKING
 
 from votinova_receiver import Event, NotAVotinovaEvent
 from votinova_receiver.bus.envelope import REPLAY_SOURCE_PREFIX, Entry
 from votinova_receiver.ledger import operator
-from votinova_receiver.ledger.rows import delivery_key
 
+from ..choices import RunOptions
 from ..errors import UserError
 from ..terminal import print_json
 from . import subscriptions
-from .bulk import Job, Report, Result, RunOptions, stop_if_locked_out
 from .deployment import Deployment
 from .letters import detail_of
+from .report import Report, Result, Wording, stop_if_locked_out
 from .subscriptions import DeadLetters, Subscription
+
+if TYPE_CHECKING:
+    from types_boto3_sqs.type_defs import MessageTypeDef
 
 HIDDEN_SECONDS = 300  # so that one run meets a letter once; what is left is handed back at the end
 
@@ -25,7 +28,7 @@ def run(deployment: Deployment, name: str, options: RunOptions) -> bool:
     if queue is None:
         raise UserError(f"The rule of {name} has no dead-letter queue. Use `replay --to` instead.")
     report = Report(
-        Job("redrive", "redriven", ("dead letter", "dead letters"), f" to {name}"), options
+        Wording("redrive", "redriven", ("dead letter", "dead letters"), f" to {name}"), options
     )
     if report.approve(deployment, queue.size):
         report.follow(queue.size, _drain(deployment, subscription, queue))
@@ -39,14 +42,14 @@ def run(deployment: Deployment, name: str, options: RunOptions) -> bool:
 def _drain(
     deployment: Deployment, subscription: Subscription, queue: DeadLetters
 ) -> Iterator[Result]:
-    sqs, where = deployment.client("sqs"), {"QueueUrl": queue.url}
+    sqs = deployment.aws.sqs
     left: dict[str, str] = {}  # receipt handles of the letters that stay
     # A consumer that still fails refills the queue, so the count is the end, not an empty queue.
     remaining = queue.size
     try:
         while remaining > 0 and (
             batch := sqs.receive_message(
-                **where,
+                QueueUrl=queue.url,
                 MaxNumberOfMessages=min(10, remaining),
                 VisibilityTimeout=HIDDEN_SECONDS,
                 WaitTimeSeconds=2,
@@ -57,15 +60,21 @@ def _drain(
             for letter in letters:
                 result = _redrive(deployment, subscription, letter)
                 if not result.failure:
-                    sqs.delete_message(**where, ReceiptHandle=left.pop(letter["MessageId"]))
+                    sqs.delete_message(
+                        QueueUrl=queue.url, ReceiptHandle=left.pop(letter["MessageId"])
+                    )
                 remaining -= 1
                 yield result
     finally:
         for handle in left.values():
-            sqs.change_message_visibility(**where, ReceiptHandle=handle, VisibilityTimeout=0)
+            sqs.change_message_visibility(
+                QueueUrl=queue.url, ReceiptHandle=handle, VisibilityTimeout=0
+            )
 
 
-def _redrive(deployment: Deployment, subscription: Subscription, letter: dict[str, Any]) -> Result:
+def _redrive(
+    deployment: Deployment, subscription: Subscription, letter: "MessageTypeDef"
+) -> Result:
     try:
         original, detail = detail_of(letter["Body"])
         event = Event.parse(original)
@@ -84,8 +93,12 @@ def _redrive(deployment: Deployment, subscription: Subscription, letter: dict[st
     stop_if_locked_out(errors)
     if errors[0]:
         return Result(event.delivery_id, f"EventBridge answered {errors[0]}; it stays queued")
-    key = delivery_key(event.delivery_id)
     operator.note(
-        deployment.ledger, key, "redriven", deployment.caller, deployment.now(), subscription.name
+        deployment.ledger,
+        event.delivery_id,
+        operator.Deed.REDRIVEN,
+        deployment.caller,
+        deployment.now(),
+        subscription.name,
     )
     return Result(event.delivery_id)

@@ -3,75 +3,87 @@
 import os
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
 
 from votinova_receiver.bus import envelope
 from votinova_receiver.bus.client import BATCH_ENTRIES
 from votinova_receiver.errors import LedgerUnavailable
-from votinova_receiver.functions.sweeper import is_intact
 from votinova_receiver.ledger import operator
-from votinova_receiver.ledger.rows import PROBE_TYPE, Row
+from votinova_receiver.ledger.rows import Row
 
+from ..choices import RunOptions
 from ..errors import UserError, explain
 from ..terminal import print_note
 from . import subscriptions
-from .bulk import Choice, Job, Report, Result, RunOptions, run_on_rows, stop_if_locked_out
+from .bulk import Snapshot, chosen_rows
 from .deployment import Deployment
+from .report import Report, Result, Wording, stop_if_locked_out
+from .selection import RowChoice
+from .subscriptions import Subscription
 
 
 def run(
     deployment: Deployment,
-    choice: Choice,
+    choice: RowChoice,
     to: str | None,
-    given_id: str | None,
+    replay_id: str | None,
     options: RunOptions,
 ) -> bool:
-    if given_id and to is None:
+    if replay_id and to is None:
         raise UserError("--replay-id goes with --to.")
     deployment.require_bus()
     subscription = None if to is None else subscriptions.require(deployment, to)
-    replay_id = given_id or os.urandom(6).hex()
-    ledger, endpoint, now = deployment.ledger, deployment.manifest.endpoint, deployment.now()
+    replay = Replay(deployment, subscription, replay_id or os.urandom(6).hex())
+    if to and not options.dry_run:
+        print_note(
+            f"If this is cut short, add --replay-id {replay.id} to skip what is done.", "dim"
+        )
 
-    def obstacle(row: Row) -> str | None:
-        if row.state != "published":
-            return f"{row.state}, and only what was published can be replayed"
-        if row.event_type == PROBE_TYPE or not is_intact(row):
-            return "a probe, or a damaged row"
-        if subscription and not subscription.takes(
-            envelope.aimed_entry(row, endpoint, subscription.name, replay_id), deployment
-        ):
-            return f"not among the events that {to} subscribes to"
-        if not to and ledger.expiry(row.published_at / 1000) < now:
+    wording = Wording("replay", "replayed", ("delivery", "deliveries"), f" to {to or 'all rules'}")
+    report = Report(wording, options)
+    with chosen_rows(deployment.ledger, choice, replay.why_not, report) as rows:
+        if report.approve(deployment, rows.size):
+            report.follow(rows.size, replay.send(rows))
+    return not report.failed
+
+
+@dataclass(frozen=True)
+class Replay:
+    deployment: Deployment
+    subscription: Subscription | None  # None: every rule
+    id: str
+
+    def why_not(self, row: Row) -> str | None:
+        deployment, to = self.deployment, self.subscription
+        if why := operator.why_not_replay(row):
+            return why
+        if to and not to.takes(self._entry(row), deployment):
+            return f"not among the events that {to.name} subscribes to"
+        if not to and operator.may_be_forgotten(deployment.ledger, row, deployment.now()):
             return "older than the retention, so consumers could act twice; use --to"
         return None
 
-    def act(rows: list[Row]) -> Iterator[Result]:
-        by = deployment.caller
-        errors = deployment.bus.put(
-            envelope.aimed_entry(row, endpoint, to, replay_id)
-            if to
-            else envelope.entry(row, endpoint)
-            for row in rows
-        )
+    def send(self, rows: Snapshot) -> Iterator[Result]:
+        by = self.deployment.caller
+        with ThreadPoolExecutor(BATCH_ENTRIES) as pool:
+            for batch in rows.batches(BATCH_ENTRIES):
+                errors = self.deployment.bus.put(map(self._entry, batch))
+                stop_if_locked_out(errors)
+                yield from pool.map(self._record, batch, errors, [by] * len(batch))
 
-        def record(row: Row, error: str | None) -> Result:
-            if error:
-                return Result(row.ref, f"EventBridge answered {error}")
-            try:
-                operator.note(ledger, row.key, "replayed", by, deployment.now(), to)
-            except LedgerUnavailable as failure:
-                return Result(row.ref, f"replayed, but not recorded: {explain(failure)}")
-            return Result(row.ref)
+    def _entry(self, row: Row) -> envelope.Entry:
+        endpoint = self.deployment.manifest.endpoint
+        if self.subscription:
+            return envelope.aimed_entry(row, endpoint, self.subscription.name, self.id)
+        return envelope.entry(row, endpoint)
 
-        stop_if_locked_out(errors)
-        yield from pool.map(record, rows, errors)
-
-    report = Report(
-        Job("replay", "replayed", ("delivery", "deliveries"), f" to {to or 'all rules'}"), options
-    )
-    if to and not options.dry_run:
-        print_note(
-            f"If this is cut short, add --replay-id {replay_id} to skip what is done.", "dim"
-        )
-    with ThreadPoolExecutor(BATCH_ENTRIES) as pool:
-        return run_on_rows(deployment, choice, report, obstacle, act)
+    def _record(self, row: Row, error: str | None, by: str) -> Result:
+        if error:
+            return Result(row.ref, f"EventBridge answered {error}")
+        ledger, now = self.deployment.ledger, self.deployment.now()
+        to = self.subscription.name if self.subscription else None
+        try:
+            operator.note(ledger, row.delivery_id, operator.Deed.REPLAYED, by, now, to)
+        except LedgerUnavailable as failure:
+            return Result(row.ref, f"replayed, but not recorded: {explain(failure)}")
+        return Result(row.ref)

@@ -5,15 +5,15 @@ import re
 import sys
 import time
 
-from votinova_receiver.ledger.rows import iso, millis
 from votinova_receiver.protocol.contract import SECRET_PREFIX
 from votinova_receiver.signing_keys import (
     CACHE_SECONDS,
     OVERLAP_SECONDS,
-    Key,
+    SigningKey,
     parse_secret,
     read_key,
 )
+from votinova_receiver.times import iso, millis
 
 from ..errors import UserError
 from ..inputs import decode
@@ -24,7 +24,7 @@ from .deployment import Deployment
 
 def run(deployment: Deployment, revoke_previous: bool, force: bool, as_json: bool) -> None:
     deployment.announce()
-    client, arn = deployment.client("secretsmanager"), deployment.manifest.secret_arn
+    client, arn = deployment.aws.secretsmanager, deployment.manifest.secret_arn
     current = read_key(client, arn, "AWSCURRENT")
     typed = _read()
     keeping = revoke_previous and current and not typed.strip()
@@ -36,7 +36,7 @@ def run(deployment: Deployment, revoke_previous: bool, force: bool, as_json: boo
         previous = read_key(client, arn, "AWSPREVIOUS")
     else:
         version = client.put_secret_value(SecretId=arn, SecretString=value)["VersionId"]
-        previous, current, changed = current, Key(value, version, now), True
+        previous, current, changed = current, SigningKey(value, version, now), True
 
     if previous and previous.secret and now < current.created + OVERLAP_SECONDS:
         ends = current.created + OVERLAP_SECONDS

@@ -5,10 +5,9 @@ import json
 import shlex
 from collections.abc import Iterator
 
-from votinova_receiver.functions.sweeper import is_intact
+from votinova_receiver.ledger import operator, search
 from votinova_receiver.ledger.deliveries import Ledger
-from votinova_receiver.ledger.rows import Row, binding_key, flood_key
-from votinova_receiver.ledger.search import named
+from votinova_receiver.ledger.rows import HoldReason, Row, State
 
 from ..errors import UserError
 from ..terminal import STYLES, count, print_grid, print_json, print_result, text
@@ -16,16 +15,16 @@ from .deployment import Deployment
 from .listing import describe, when
 
 _WHY_HELD = {
-    "replay": "The same signed request came earlier under another id: a replayed capture, or a "
-    "real twin that arrived late.",
-    "conflict": "Its id already belongs to a delivery with another body.",
-    "unroutable": "Its body is not a JSON object with a usable event.",
-    "rejected": "EventBridge can't take it.",
+    HoldReason.REPLAY: "The same signed request came earlier under another id: a captured "
+    "request, or an identical delivery that arrived late.",
+    HoldReason.CONFLICT: "Its id already belongs to a delivery with another body.",
+    HoldReason.UNROUTABLE: "Its body is not a JSON object with a usable event.",
+    HoldReason.REJECTED: "EventBridge can't take it.",
 }
 
 
 def run(deployment: Deployment, name: str, as_json: bool) -> None:
-    rows = named(deployment.ledger, name)
+    rows = search.named(deployment.ledger, name)
     if not rows:
         raise UserError(
             f"No delivery {name} in the ledger: it never got a 200, or it has expired. `status` "
@@ -37,7 +36,9 @@ def run(deployment: Deployment, name: str, as_json: bool) -> None:
             continue
         if position:
             print_result("")
-        print_result(text(f"{row.ref}  ", "bold") + text(row.state, STYLES.get(row.state, "dim")))
+        print_result(
+            text(f"{row.ref}  ", "bold") + text(row.state, STYLES.get(str(row.state), "dim"))
+        )
         facts = (fact for fact in _facts(deployment.ledger, row) if fact[1])
         print_grid([text(label, "dim"), text(value)] for label, value in facts)
         print_result("Body", "dim")
@@ -51,15 +52,13 @@ def _facts(ledger: Ledger, row: Row) -> Iterator[tuple[str, str]]:
     yield "Secret", f"version {row.secret_version}"
     yield "Received", f"{when(row.received_at)} from {row.source_ip}"
     if row.reason:
-        yield "Held", f"{row.reason}. {_WHY_HELD.get(row.reason, '')} {row.error}"
-        binding = ledger.table.get(binding_key(row.fingerprint))
-        if binding and (first := binding["delivery_id"]["S"]) != row.delivery_id:
-            yield "First id", first
-        if "counted" in (flood := ledger.table.get(flood_key(row.fingerprint)) or {}):
-            yield "Flood", f"{flood['counted']['N']} more came, which release 0.1.0 didn't store"
+        yield "Held", f"{row.reason}. {_WHY_HELD[row.reason]} {row.error}"
+        yield "First id", search.first_id(ledger, row) or ""
+        if lost := search.unstored_copies(ledger, row):
+            yield "Flood", f"{lost} more came, which release 0.1.0 didn't store"
     if row.attempts:
         yield "Sweeper", count(row.attempts, "attempt")
-    if row.state == "pending":
+    if row.state is State.PENDING:
         yield "Last error", row.error
         yield "Next try", f"after {when(row.lease_until)}"
     if row.published_at:
@@ -70,12 +69,8 @@ def _facts(ledger: Ledger, row: Row) -> Iterator[tuple[str, str]]:
         yield entry["action"].capitalize(), f"{entry['at']}{target} by {entry['by']}"
     if row.expires_at:
         yield "Expires", when(row.expires_at * 1000)
-    if row.state == "held":
-        verbs = ("release", "discard") if can_release(row) else ("discard",)
+    if row.state is State.HELD:
+        verbs = ("release", "discard") if not operator.why_not_release(row) else ("discard",)
         argument = shlex.join(["--", row.ref] if row.ref.startswith("-") else [row.ref])
         for verb in verbs:
             yield f"To {verb}", f"votinova-receiver deliveries {verb} {argument}"
-
-
-def can_release(row: Row) -> bool:
-    return is_intact(row)

@@ -2,10 +2,13 @@
 
 from rich.text import Text
 
-from votinova_receiver.ledger.rows import iso
+from votinova_receiver.times import iso
 
 from ..terminal import STYLES, count, print_grid, print_json, print_result, text
-from . import checks
+from .checks import rules, storage
+from .checks.check import Check, Level
+from .checks.probe import probe
+from .checks.refusals import never_arrived
 from .deployment import Deployment
 
 
@@ -18,13 +21,13 @@ def run(deployment: Deployment, since: int, probe_wait: int | None, as_json: boo
     elif probe_wait is not None:
         deployment.announce()
 
-    groups = (checks.secret, checks.ledger, checks.wiring)
+    groups = (storage.secret, storage.ledger, rules.check)
     found = [check for group in groups for check in group(deployment)]
-    refused, missing = checks.never_arrived(deployment, since)
+    refused, missing = never_arrived(deployment, since)
     found.append(refused)
     if probe_wait is not None:
-        found.append(checks.probe(deployment, probe_wait))
-    problems = sum(check.level == "problem" for check in found)
+        found.append(probe(deployment, probe_wait))
+    problems = sum(check.level is Level.PROBLEM for check in found)
 
     if as_json:
         print_json(
@@ -56,6 +59,6 @@ def run(deployment: Deployment, since: int, probe_wait: int | None, as_json: boo
     return not problems
 
 
-def _cells(check: checks.Check) -> list[Text]:
+def _cells(check: Check) -> list[Text]:
     lines = [text(check.finding), *([text(check.fix, "cyan")] if check.fix else [])]
     return [text(check.level, STYLES[check.level]), text(check.name), Text("\n").join(lines)]

@@ -2,14 +2,17 @@
 
 import json
 from collections.abc import Iterator
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
+from votinova_receiver.bus.delivered import as_delivered
 from votinova_receiver.bus.envelope import REPLAY_SOURCE_PREFIX, Entry
 from votinova_receiver.bus.matching import matches
-from votinova_receiver.testing import as_delivered
 
 from ..errors import UserError
 from .deployment import Deployment
+
+if TYPE_CHECKING:
+    from types_boto3_events.type_defs import RuleTypeDef, TargetOutputTypeDef
 
 
 class Subscription(NamedTuple):
@@ -33,12 +36,14 @@ class DeadLetters(NamedTuple):
     size: int
 
 
-def rules(deployment: Deployment) -> list[dict[str, Any]]:
-    bus = deployment.manifest.bus
-    return list(deployment.each("events", "list_rules", "Rules", EventBusName=bus))
+def rules(deployment: Deployment) -> "list[RuleTypeDef]":
+    pages = deployment.aws.events.get_paginator("list_rules").paginate(
+        EventBusName=deployment.manifest.bus
+    )
+    return [rule for page in pages for rule in page["Rules"]]
 
 
-def among(all_rules: list[dict[str, Any]], endpoint: str) -> Iterator[Subscription]:
+def among(all_rules: "list[RuleTypeDef]", endpoint: str) -> Iterator[Subscription]:
     for rule in all_rules:
         pattern = json.loads(rule.get("EventPattern") or "{}")
         for source in pattern.get("source", ()):
@@ -64,9 +69,10 @@ def _selector(matcher: Any) -> str:
     return json.dumps(matcher)
 
 
-def targets(deployment: Deployment, rule: str) -> list[dict[str, Any]]:
-    where = {"Rule": rule, "EventBusName": deployment.manifest.bus}
-    return list(deployment.each("events", "list_targets_by_rule", "Targets", **where))
+def targets(deployment: Deployment, rule: str) -> "list[TargetOutputTypeDef]":
+    # A rule has five at most, so there is one page.
+    bus = deployment.manifest.bus
+    return deployment.aws.events.list_targets_by_rule(Rule=rule, EventBusName=bus)["Targets"]
 
 
 def require(deployment: Deployment, name: str) -> Subscription:
@@ -87,8 +93,10 @@ def dead_letters(deployment: Deployment, subscription: Subscription) -> DeadLett
     if (arn := next(arns, None)) is None:
         return None
     *_, account, name = arn.split(":")
-    sqs = deployment.client("sqs")
+    sqs = deployment.aws.sqs
     url = sqs.get_queue_url(QueueName=name, QueueOwnerAWSAccountId=account)["QueueUrl"]
-    names = ["ApproximateNumberOfMessages", "ApproximateNumberOfMessagesNotVisible"]
-    counts = sqs.get_queue_attributes(QueueUrl=url, AttributeNames=names)["Attributes"]
-    return DeadLetters(url, sum(int(counts[each]) for each in names))
+    counts = sqs.get_queue_attributes(
+        QueueUrl=url,
+        AttributeNames=["ApproximateNumberOfMessages", "ApproximateNumberOfMessagesNotVisible"],
+    )["Attributes"]
+    return DeadLetters(url, sum(map(int, counts.values())))

@@ -4,11 +4,10 @@ import socket
 import time
 
 from votinova_receiver.functions.request import DELIVERY_ID
-from votinova_receiver.ledger.rows import TEST_ID_PREFIX
-from votinova_receiver.protocol.contract import CATALOGUE
+from votinova_receiver.protocol.contract import CATALOGUE, TEST_ID_PREFIX
 from votinova_receiver.signing_keys import parse_secret
 
-from ..commands.options import StackChoice
+from ..choices import StackChoice
 from ..errors import UserError
 from ..inputs import read_data, warn_if_unknown
 from ..local import address
@@ -34,7 +33,7 @@ def run(
     secret: str | None,
     data: str | None,
     delivery_id: str | None,
-    where: StackChoice,
+    choice: StackChoice,
     yes: bool,
     as_json: bool,
 ) -> bool:
@@ -42,10 +41,10 @@ def run(
     if secret is not None and not (secret := parse_secret(secret)):
         raise UserError("The secret is blank. Check --secret and VOTINOVA_SECRET.")
 
-    if url is None and not any(where) and _dev_is_running():
+    if url is None and not any(choice) and _dev_is_running():
         url = address.url(address.PORT)
     if url is None:
-        deployment = find(where)
+        deployment = find(choice)
         deployment.announce()
         url, secret, real = deployment.manifest.url, secret or deployment.signing_key(), True
     else:

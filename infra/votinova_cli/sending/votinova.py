@@ -5,8 +5,8 @@ import os
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
-from votinova_receiver.ledger.rows import TEST_ID_PREFIX
 from votinova_receiver.protocol import contract
+from votinova_receiver.protocol.contract import TEST_ID_PREFIX
 from votinova_receiver.protocol.signature import sign
 
 from . import http

@@ -1,9 +1,14 @@
-"""Every EventBridge call that the functions make."""
+"""Every call that publishes to the bus, or looks for it."""
 
 from collections.abc import Iterable, Iterator, Sequence
+from typing import TYPE_CHECKING
 
-from ..aws import AWS_ERRORS, Client, error_code, reconnecting
+from ..aws import AWS_ERRORS, error_code, reconnecting
 from .envelope import Entry
+
+if TYPE_CHECKING:
+    from types_boto3_events import EventBridgeClient
+    from types_boto3_events.type_defs import PutEventsRequestEntryTypeDef
 
 BATCH_ENTRIES = 10
 # AWS's pages give both 256 KB and 1 MiB. The smaller is right either way, and any body fits it.
@@ -13,7 +18,7 @@ MALFORMED = ("MalformedDetail", "InvalidArgument", "ValidationException")
 
 
 class Bus:
-    def __init__(self, client: Client, name: str) -> None:
+    def __init__(self, client: "EventBridgeClient", name: str) -> None:
         self._client = client
         self._name = name
 
@@ -30,7 +35,7 @@ class Bus:
         return [error for batch in _batches(entries) for error in self._put(batch)]
 
     def _put(self, batch: Sequence[Entry]) -> list[str | None]:
-        entries = [
+        entries: list[PutEventsRequestEntryTypeDef] = [
             {"EventBusName": self._name, "Source": source, "DetailType": kind, "Detail": detail}
             for source, kind, detail in batch
         ]

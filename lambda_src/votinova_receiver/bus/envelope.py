@@ -1,10 +1,11 @@
-"""The event on the bus (docs/events.md), and the rule patterns that match it."""
+"""The event on the bus (docs/events.md)."""
 
 import json
-from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-from ..ledger.rows import PROBE_TYPE, Row, iso
+from ..ledger.rows import Row
+from ..protocol.contract import PROBE_TYPE
+from ..times import iso
 
 SOURCE = "votinova"
 PROBE_SOURCE = "votinova.probe"
@@ -43,22 +44,3 @@ def _detail(row: Row, endpoint: str, **more: str) -> str:
     return (
         f'{{"metadata":{json.dumps(metadata, separators=(",", ":"))},"data":{row.body.decode()}}}'
     )
-
-
-def subscription_pattern(endpoint: str, name: str, events: Sequence[str]) -> dict[str, Any]:
-    """Match some of an endpoint's events, and the replays that are aimed at this subscription."""
-    pattern = _pattern(endpoint, [SOURCE, REPLAY_SOURCE_PREFIX + name])
-    if "*" not in events:
-        pattern["detail-type"] = [
-            {"prefix": event[:-1]} if event.endswith(".*") else event for event in events
-        ]
-    return pattern
-
-
-def everything_pattern(endpoint: str) -> dict[str, Any]:
-    """Match all that an endpoint publishes, replays and probes included."""
-    return _pattern(endpoint, [SOURCE, {"prefix": f"{SOURCE}."}])
-
-
-def _pattern(endpoint: str, sources: list[Any]) -> dict[str, Any]:
-    return {"source": sources, "detail": {"metadata": {"endpoint": [endpoint]}}}

@@ -10,7 +10,7 @@ import re
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from votinova_cli.errors import UserError
+from ..errors import VotinovaError
 
 _COMPARISONS = {
     "<": operator.lt,
@@ -92,4 +92,4 @@ def _text_fits(kind: str, argument: Any, text: str) -> bool:
                 return ipaddress.ip_address(text) in ipaddress.ip_network(argument, strict=False)
             except ValueError:
                 return False
-    raise UserError(f"The rule's pattern uses {kind!r}, which this version can't work out.")
+    raise VotinovaError(f"The rule's pattern uses {kind!r}, which this version can't work out.")

@@ -4,9 +4,9 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from ..errors import LedgerUnavailable
+from ..errors import LedgerUnavailable, NewerFormat
 from ..ledger.deliveries import Ledger
-from ..ledger.rows import Row
+from ..ledger.rows import Row, State
 from .client import MALFORMED, Bus
 from .envelope import entry
 
@@ -15,7 +15,7 @@ DAMAGED = "DamagedRow"
 
 class Attempt(NamedTuple):
     row: Row
-    state: str  # of the row afterwards; "pending" with a delay means published but not marked
+    state: State  # of the row afterwards; pending with a delay means published but not marked
     error: str | None
     delay_ms: int | None  # from receipt to the bus; None if the bus didn't take it
 
@@ -37,12 +37,12 @@ class Publisher:
         try:
             if error is None:
                 self.ledger.mark_published(row, now)
-                return Attempt(row, "published", None, delay)
+                return Attempt(row, State.PUBLISHED, None, delay)
             if error in (*MALFORMED, DAMAGED):
                 self.ledger.mark_rejected(row, error)
-                return Attempt(row, "held", error, delay)
+                return Attempt(row, State.HELD, error, delay)
             if error != row.error:
                 self.ledger.mark_failed(row, error)
-        except LedgerUnavailable as failure:
+        except (LedgerUnavailable, NewerFormat) as failure:
             error = ", then ".join(filter(None, [error, f"mark failed: {failure}"]))
-        return Attempt(row, "pending", error, delay)
+        return Attempt(row, State.PENDING, error, delay)

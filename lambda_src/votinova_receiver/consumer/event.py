@@ -15,16 +15,26 @@ WRAPPERS = ("body", "Body", "Sns", "Message", "requestPayload")
 
 @dataclass(frozen=True)
 class Event:
+    """One of Votinova's deliveries, as the receiver published it."""
+
     type: str
+    """The event's type, such as `session.ended`. Votinova can add types."""
     delivery_id: str
+    """Votinova's id for the delivery. It is the same in every copy."""
     endpoint: str
-    timestamp: int  # when Votinova signed the attempt that got in; it doesn't order events
+    """The name of the receiver that published it."""
+    timestamp: int
+    """When Votinova signed the attempt that got in, in epoch seconds. It doesn't order events."""
     received_at: datetime
-    data: Mapping[str, Any]  # Votinova's body
+    """When that attempt arrived, in UTC."""
+    data: Mapping[str, Any]
+    """Votinova's body. Only `event` and `session_id` are documented."""
     replay_id: str | None = None
+    """Set when `replay --to` asks this consumer to do the work again."""
 
     @property
     def session_id(self) -> str | None:
+        """The body's `session_id`, or None if it has none."""
         value = self.data.get("session_id")
         return value if isinstance(value, str) else None
 
@@ -36,7 +46,14 @@ class Event:
 
     @classmethod
     def parse(cls, record: Mapping[str, Any]) -> Self:
-        """Read an EventBridge event, or an SQS or SNS record that carries one."""
+        """Read an EventBridge event, or an SQS or SNS record that carries one.
+
+        Args:
+            record: The event, or one element of a batch's `Records`.
+
+        Raises:
+            NotAVotinovaEvent: It is anything else.
+        """
         try:
             event = _unwrap(record)
             detail = _field(event, "detail", Mapping)

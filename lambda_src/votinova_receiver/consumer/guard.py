@@ -15,6 +15,8 @@ from .event import Event
 from .records import Record, Status, Store, record_id
 
 if TYPE_CHECKING:
+    from types_boto3_dynamodb import DynamoDBClient
+
     from .table import TableStore
 
 # Beyond the retention: a row's spare day, the lag of its deletion, and a day of retries on the bus.
@@ -33,7 +35,7 @@ class Guard:
     action: Action
     subscription: str | None
     table: str | None
-    client: Any
+    client: "DynamoDBClient | None"
 
     @property
     def title(self) -> str | None:

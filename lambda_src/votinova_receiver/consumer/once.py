@@ -7,14 +7,34 @@ import traceback
 from collections.abc import Callable, Mapping
 from datetime import timedelta
 from enum import StrEnum
-from typing import Any
+from typing import TYPE_CHECKING, Any, Protocol, TypeVar, cast
 
 from ..errors import VotinovaError
 from .action import Action
 from .event import Event
 from .guard import Guard
 
-Handler = Callable[[Any, Any], None]
+if TYPE_CHECKING:
+    from types_boto3_dynamodb import DynamoDBClient
+
+
+class _TakesKeyword(Protocol):
+    def __call__(self, event: Event, /, *, context: Any) -> object: ...
+
+
+Function = TypeVar(
+    "Function", bound=Callable[[Event], object] | Callable[[Event, Any], object] | _TakesKeyword
+)
+
+
+class Handler(Protocol[Function]):
+    """A Lambda handler that `once` made from a function."""
+
+    __wrapped__: Function
+    """The bare function, which needs no AWS."""
+
+    def __call__(self, payload: Any, context: Any) -> None:
+        """Handle an EventBridge event, or a batch from SQS or SNS."""
 
 
 class EventOutcome(StrEnum):
@@ -29,26 +49,40 @@ def once(
     max_age: timedelta | None = None,
     subscription: str | None = None,
     table: str | None = None,
-    client: Any = None,
-) -> Callable[[Callable[..., object]], Handler]:
-    """Turn a function of an `Event` into a Lambda handler for EventBridge, SQS or SNS.
+    client: "DynamoDBClient | None" = None,
+) -> Callable[[Function], Handler[Function]]:
+    """Turn a function of an `Event` into a Lambda handler that acts once on each delivery.
 
-    The function completes once for each subscription, endpoint, delivery id and replay id. If it
-    raises, the next copy or retry runs it again. Events older than `max_age` are dropped.
-    `subscription` and `table` default to what `subscribe(consumer_api=True)` puts in the
-    environment; `client` is a DynamoDB client. The bare function stays at `handler.__wrapped__`.
+    The handler takes events from EventBridge, SQS and SNS, and logs one JSON line for each. The
+    function takes `(event)` or `(event, context)`, and can be an `async def`. If it raises or times
+    out, the next retry runs it again.
+
+    Args:
+        max_age: Drop events that are older than this. Default: no limit.
+        subscription: A name for this function's records. Two functions that get the same event in
+            one Lambda each need their own. Default: what `subscribe(consumer_api=True)` sets.
+        table: The DynamoDB table for the records. Default: the one that `subscribe` makes.
+        client: A DynamoDB client of your own.
+
+    Raises:
+        VotinovaError: The function is a generator, or takes other arguments.
+
+    Example:
+        @once()
+        def handler(event: Event) -> None:
+            print(event.type, event.session_id)
     """
 
-    def decorate(function: Callable[..., object]) -> Handler:
+    def decorate(function: Function) -> Handler[Function]:
         guard = Guard(Action(function), subscription, table, client)
         if "AWS_LAMBDA_FUNCTION_NAME" in os.environ:
             guard.set_up()
 
-        @functools.wraps(function)
+        @functools.wraps(cast(Callable[..., object], function))
         def handler(payload: Any, context: Any) -> None:
             _handle(guard, max_age, payload, context)
 
-        return handler
+        return cast(Handler[Function], handler)
 
     return decorate
 

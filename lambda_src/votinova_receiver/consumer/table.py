@@ -2,12 +2,16 @@
 
 from collections.abc import Sequence
 from contextlib import suppress
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from botocore.exceptions import ClientError
 
 from .. import aws
 from .records import KEY_ATTRIBUTE, TTL_ATTRIBUTE, Record, Status
+
+if TYPE_CHECKING:
+    from types_boto3_dynamodb import DynamoDBClient
+    from types_boto3_dynamodb.type_defs import TransactGetItemTypeDef
 
 Item = dict[str, Any]
 
@@ -24,14 +28,14 @@ _FREE = " OR ".join(
 )
 
 
-def default_client() -> aws.Client:
+def default_client() -> "DynamoDBClient":
     import boto3  # its default session shares loaded models with the user's own clients
 
     return boto3.client("dynamodb", config=aws.config(_TIMEOUTS))
 
 
 class TableStore:
-    def __init__(self, client: aws.Client, name: str) -> None:
+    def __init__(self, client: "DynamoDBClient", name: str) -> None:
         self._client = client
         self._name = name
 
@@ -41,7 +45,9 @@ class TableStore:
 
     def find(self, ids: Sequence[str]) -> list[Record]:
         # One consistent call that needs no other permission than GetItem.
-        reads = [{"Get": {"TableName": self._name, "Key": _key(id)}} for id in ids]
+        reads: list[TransactGetItemTypeDef] = [
+            {"Get": {"TableName": self._name, "Key": _key(id)}} for id in ids
+        ]
         answers = self._client.transact_get_items(TransactItems=reads)["Responses"]
         return [decode(answer["Item"]) for answer in answers if answer.get("Item")]
 
@@ -69,7 +75,8 @@ class TableStore:
         except ClientError as error:
             if aws.error_code(error) != "ConditionalCheckFailedException":
                 raise
-            return decode(error.response["Item"])
+            response: Any = error.response
+            return decode(response["Item"])
         return None
 
     def put(self, record: Record) -> None:

@@ -1,98 +1,60 @@
 """The receiver: verify, record, publish."""
 
 import traceback
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from ..bus.publisher import Publisher
-from ..errors import LedgerUnavailable
-from ..ledger.deliveries import leased
-from ..ledger.rows import Row, delivery_key, millis
-from ..protocol import signature
-from ..protocol.routing import route
+from ..bus.publisher import Attempt, Publisher
+from ..errors import LedgerUnavailable, NewerFormat
+from ..ledger.deliveries import Ledger, Outcome, leased
+from ..ledger.rows import Row, State
 from ..signing_keys import Keyring
-from . import answers
-from .answers import Refusal
+from .answers import Refusal, answer_for
 from .request import Request
-from .telemetry import RequestReport, Telemetry
-
-MAX_SECONDS_AHEAD = 300
+from .telemetry import Receipt, Telemetry
+from .verification import Unverified, verify
 
 
 @dataclass(frozen=True)
 class Receiver:
     keyring: Keyring
+    ledger: Ledger
     publisher: Publisher
     telemetry: Telemetry
+    clock: Callable[[], float]
     retention: int
 
     def __call__(self, event: Mapping[str, Any], context: object = None) -> dict[str, Any]:
-        started = self.publisher.clock()
-        report = RequestReport()
+        started, request = self.clock(), Request()
         try:
-            self._receive(Request.from_event(event), report, started)
-        except Refusal as refusal:
-            report.reason = str(refusal)
-        except LedgerUnavailable as failure:
-            report.reason, report.error = "unavailable", str(failure)
+            request = Request.from_event(event)
+            receipt = self._receive(request, started)
         except Exception:
-            # The reason is still "internal", unless the delivery is stored and has earned its 200.
-            report.error = traceback.format_exc()
+            receipt = Receipt(Refusal.INTERNAL, error=traceback.format_exc())
+        answer = answer_for(receipt.verdict)
+        seconds = self.clock() - started
+        self.telemetry.request(request, receipt, answer.status, seconds, self.keyring.error)
+        return answer.for_gateway()
 
-        if report.reason in answers.REFUSALS:
-            answer = answers.refusal(report.reason)
-            report.outcome = "error" if answer["statusCode"] >= 500 else "refused"
-        else:
-            answer = answers.success(report.outcome)
-        self.telemetry.request(report, answer["statusCode"], self.publisher.clock() - started)
-        return answer
+    def _receive(self, request: Request, now: float) -> Receipt:
+        verified = verify(request, self.keyring, self.retention, now)
+        if isinstance(verified, Unverified):
+            return Receipt(verified.refusal, secret_version=verified.secret_version)
 
-    def _receive(self, request: Request, report: RequestReport, now: float) -> None:
-        report.request_id, report.source_ip = request.request_id, request.source_ip
-        report.delivery_id = request.delivery_id
-        report.well_formed = signature.is_well_formed(request.timestamp, request.signature)
+        row = leased(verified, now)
+        try:
+            verdict = self.ledger.record(row, now)
+        except (LedgerUnavailable, NewerFormat) as failure:
+            return Receipt(Refusal.UNAVAILABLE, row, row.secret_version, error=str(failure))
 
-        row = leased(self._verify(request, report, now), now)
-        report.event_type, report.session_id = row.event_type or None, row.session_id or None
-        if request.event_header != row.event_type:
-            report.differing_event_header = request.event_header
+        attempt = self._publish(row) if verdict.outcome is Outcome.ACCEPTED else None
+        return Receipt(verdict, row, row.secret_version, attempt)
 
-        report.outcome, report.reason = self.publisher.ledger.record(row, now)
-        if report.outcome == "accepted":
-            [report.attempt] = self.publisher.publish([row])
-
-    def _verify(self, request: Request, report: RequestReport, now: float) -> Row:
-        body, timestamp = request.body, request.timestamp
-        if body is None:
-            raise Refusal("too_large")
-        if not report.well_formed:
-            raise Refusal("malformed_signature")
-
-        key = self.keyring.find(
-            lambda secret: signature.verify(secret, timestamp, body, request.signature), now
-        )
-        if self.keyring.error:
-            report.error = f"secret not refreshed: {self.keyring.error}"
-        if key is None:
-            raise Refusal("bad_signature" if self.keyring.valid(now) else "no_secret")
-        report.secret_version = key.version
-
-        signed_at = float(timestamp)  # unlike int(), float() takes any number of digits
-        if not now - self.retention <= signed_at <= now + MAX_SECONDS_AHEAD:
-            raise Refusal("bad_timestamp")
-        if request.delivery_id is None:
-            raise Refusal("bad_delivery_id")
-
-        event_type, session_id = route(body)
-        return Row(
-            delivery_key(request.delivery_id),
-            event_type=event_type or "",
-            session_id=session_id or "",
-            timestamp=int(signed_at),
-            body=body,
-            fingerprint=signature.fingerprint(timestamp, body),
-            received_at=millis(now),
-            source_ip=request.source_ip,
-            secret_version=key.version,
-        )
+    def _publish(self, row: Row) -> Attempt:
+        """The delivery is stored and has earned its 200. Whatever fails here is the sweeper's."""
+        try:
+            [attempt] = self.publisher.publish([row])
+        except Exception:
+            return Attempt(row, State.PENDING, traceback.format_exc(), None)
+        return attempt

@@ -2,14 +2,14 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from itertools import chain, islice
-from typing import Any
+from itertools import islice
+from typing import Protocol
 
-from ..bus.client import BATCH_ENTRIES
+from ..bus.client import BATCH_ENTRIES, Bus
 from ..bus.publisher import DAMAGED, Attempt, Publisher
-from ..errors import LedgerUnavailable
-from ..ledger.rows import LAST_DATE, Row
-from ..protocol.routing import route
+from ..errors import LedgerUnavailable, NewerFormat
+from ..ledger.deliveries import Due, Ledger
+from ..ledger.rows import Row, State
 from ..settings import SWEEP_INTERVAL, SWEEPER_LEASE
 from .telemetry import Telemetry
 
@@ -19,52 +19,54 @@ MAX_WAIT = 300 - SWEEP_INTERVAL
 RESERVE_MS = 10_000
 
 
+class Context(Protocol):
+    def get_remaining_time_in_millis(self) -> int: ...
+
+
 @dataclass(frozen=True)
 class Sweeper:
+    ledger: Ledger
+    bus: Bus
     publisher: Publisher
     telemetry: Telemetry
+    clock: Callable[[], float]
 
-    def __call__(self, event: object, context: Any) -> None:
-        ledger = self.publisher.ledger
-        bus_missing = self.publisher.bus.is_missing()
+    def __call__(self, event: object, context: Context) -> None:
+        bus_missing = self.bus.is_missing()
         if not bus_missing:
-            claimed = self._claims(lambda: context.get_remaining_time_in_millis() > RESERVE_MS)
+            claimed = filter(None, map(self._claim, self._take_turns(context)))
             while batch := list(islice(claimed, BATCH_ENTRIES)):
                 for attempt in self.publisher.publish(batch):
                     self.telemetry.publish(attempt)
-        pending, held = ledger.backlog("pending"), ledger.backlog("held")
-        self.telemetry.sweep(pending, held, bus_missing, self.publisher.clock())
+        pending, held = self.ledger.backlog(State.PENDING), self.ledger.backlog(State.HELD)
+        self.telemetry.sweep(pending, held, bus_missing, self.clock())
 
-    def _claims(self, has_time: Callable[[], bool]) -> Iterator[Row]:
-        ledger, clock = self.publisher.ledger, self.publisher.clock
-        # Starting at the oldest row each time would let enough failing rows use up every run.
-        bookmark = ledger.bookmark()
-        due = ledger.due(clock(), since=bookmark)
+    def _take_turns(self, context: Context) -> Iterator[Due]:
+        """The due rows that there is time for, from where the last run stopped.
+
+        Starting at the oldest each time would let enough failing rows use up every run.
+        """
+        bookmark = self.ledger.bookmark()
+        stretches = [{"since": bookmark}, {"until": bookmark - 1}] if bookmark else [{}]
+        for stretch in stretches:
+            for due in self.ledger.due(self.clock(), **stretch):
+                if context.get_remaining_time_in_millis() <= RESERVE_MS:
+                    self.ledger.set_bookmark(due.entered_at)
+                    return
+                yield due
         if bookmark:
-            due = chain(due, self._due_before(bookmark))
-        for listed in due:
-            if not has_time():
-                ledger.set_bookmark(listed.entered_at)
-                return
-            # The lease doubles as the backoff, so a publish that fails as before needs no write.
-            wait = min(MAX_WAIT, SWEEPER_LEASE * 2 ** min(max(listed.attempts, 0), 3))
-            try:
-                row = ledger.claim(listed, clock(), wait)
-            except LedgerUnavailable as failure:
-                self.telemetry.publish(Attempt(listed, "pending", f"claim failed: {failure}", None))
-                continue
-            if row and is_intact(row):
-                yield row
-            elif row:
-                self.telemetry.publish(self.publisher.mark(row, DAMAGED, clock()))
-        if bookmark:
-            ledger.set_bookmark(0)
+            self.ledger.set_bookmark(0)
 
-    def _due_before(self, bookmark: int) -> Iterator[Row]:
-        yield from self.publisher.ledger.due(self.publisher.clock(), until=bookmark - 1)
-
-
-def is_intact(row: Row) -> bool:
-    """Whether the row still makes a valid event. Only an edit by hand can damage one."""
-    dated = row.timestamp > 0 and 0 < row.received_at < LAST_DATE
-    return dated and route(row.body).event_type == row.event_type
+    def _claim(self, due: Due) -> Row | None:
+        # The lease doubles as the backoff, so a publish that fails as before needs no write.
+        wait = min(MAX_WAIT, SWEEPER_LEASE * 2 ** min(max(due.attempts, 0), 3))
+        try:
+            row = self.ledger.claim(due, self.clock(), wait)
+        except (LedgerUnavailable, NewerFormat) as failure:
+            unread = Row(due.key, attempts=due.attempts)
+            self.telemetry.publish(Attempt(unread, State.PENDING, f"claim failed: {failure}", None))
+            return None
+        if row and not row.is_intact():
+            self.telemetry.publish(self.publisher.mark(row, DAMAGED, self.clock()))
+            return None
+        return row

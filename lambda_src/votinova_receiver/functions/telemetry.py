@@ -3,18 +3,21 @@
 import json
 import logging
 from dataclasses import dataclass
-from typing import Any
+from enum import StrEnum
+from typing import Any, NamedTuple
 
 from aws_lambda_powertools import Logger
 from aws_lambda_powertools.metrics import EphemeralMetrics
 
 from ..bus.publisher import Attempt
-from ..ledger.deliveries import Backlog
-from ..ledger.rows import PROBE_TYPE, TEST_ID_PREFIX, millis
-from ..protocol.contract import CATALOGUE
+from ..ledger.deliveries import Backlog, Outcome, Verdict
+from ..ledger.rows import Row
+from ..protocol.contract import CATALOGUE, PROBE_TYPE, TEST_ID_PREFIX
+from ..times import millis
+from .answers import Refusal
+from .request import Request
 
 NAMESPACE = "VotinovaReceiver"
-OUTCOMES = ("accepted", "duplicate", "held", "refused", "error")
 OTHER_TYPE = "other"
 
 _UNITS = {"PublishDelay": "Milliseconds", "Latency": "Milliseconds", "OldestPending": "Seconds"}
@@ -24,22 +27,21 @@ _FORMAT = EphemeralMetrics(namespace=NAMESPACE)
 Fields = dict[str, Any]
 
 
-@dataclass
-class RequestReport:
-    """What became of one request. The receiver fills it in as it goes."""
+class Failure(StrEnum):
+    """The outcome of a request that got no 200."""
 
-    request_id: str | None = None
-    source_ip: str | None = None
-    delivery_id: str | None = None
-    event_type: str | None = None
-    session_id: str | None = None
-    differing_event_header: str | None = None
+    REFUSED = "refused"  # 4xx
+    ERROR = "error"  # 5xx
+
+
+class Receipt(NamedTuple):
+    """What became of one request."""
+
+    verdict: Verdict | Refusal
+    row: Row | None = None  # once it is verified
     secret_version: str | None = None
-    well_formed: bool = False
-    outcome: str = "error"
-    reason: str | None = "internal"
-    error: str | None = None
     attempt: Attempt | None = None
+    error: str | None = None
 
 
 def make_logger(handler: logging.Handler | None = None, service: str = "votinova") -> Logger:
@@ -55,25 +57,45 @@ class Telemetry:
     logger: Logger
     endpoint: str
 
-    def request(self, report: RequestReport, status: int, seconds: float) -> None:
-        fields = {name: value for name, value in vars(report).items() if name != "attempt"}
-        fields |= {"status": status, "latency_ms": millis(seconds)}
-        totals: Fields = {"Latency": fields["latency_ms"]}
-        sets = [(totals, {}), ({"Requests": 1}, {"outcome": report.outcome})]
+    def request(
+        self, request: Request, receipt: Receipt, status: int, seconds: float, key_error: str | None
+    ) -> None:
+        verdict, row, attempt = receipt.verdict, receipt.row, receipt.attempt
+        failure = Failure.ERROR if status >= 500 else Failure.REFUSED
+        outcome, reason = verdict if isinstance(verdict, Verdict) else (failure, verdict)
+        stale = request.well_formed and key_error and f"secret not refreshed: {key_error}"
+        fields: Fields = {
+            "request_id": request.request_id,
+            "source_ip": request.source_ip,
+            "delivery_id": request.delivery_id,
+            "well_formed": request.well_formed,
+            "secret_version": receipt.secret_version,
+            "status": status,
+            "outcome": outcome,
+            "reason": reason,
+            "state": attempt and attempt.state,
+            "error": (attempt and attempt.error) or receipt.error or stale or None,
+            "latency_ms": millis(seconds),
+        }
+        if row:
+            fields |= {"event_type": row.event_type or None, "session_id": row.session_id or None}
+            if request.event_header != row.event_type:
+                fields["differing_event_header"] = request.event_header
 
+        totals: Fields = {"Latency": fields["latency_ms"]} | (
+            _published(attempt) if attempt else {}
+        )
         if status != 200:
-            if status >= 500 or report.well_formed:
+            if status >= 500 or request.well_formed:
                 totals |= {"Failed": 1, "Failing": 1}
         # Our own requests are signed with the stored secret, so they succeed even while that
         # secret is wrong and Votinova has paused the endpoint. They must not clear the alarm.
-        elif not str(report.delivery_id).startswith(TEST_ID_PREFIX):
+        elif not str(request.delivery_id).startswith(TEST_ID_PREFIX):
             totals |= {"Delivered": 1, "Failing": 0}
-        if report.outcome == "accepted" and report.event_type != PROBE_TYPE:
-            kind = report.event_type if report.event_type in CATALOGUE else OTHER_TYPE
-            sets.append(({"Events": 1}, {"type": str(kind)}))
-        if report.attempt:
-            fields |= {"state": report.attempt.state, "error": report.attempt.error or report.error}
-            totals |= _published(report.attempt)
+        sets = [(totals, {}), ({"Requests": 1}, {"outcome": str(outcome)})]
+        if row and outcome is Outcome.ACCEPTED and row.event_type != PROBE_TYPE:
+            kind = row.event_type if row.event_type in CATALOGUE else OTHER_TYPE
+            sets.append(({"Events": 1}, {"type": kind}))
 
         level = "error" if status >= 500 else "warning" if "Failed" in totals else "info"
         self._emit(level, "request", fields, *sets)

@@ -3,9 +3,9 @@
 import time
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import Any
 
 from aws_lambda_powertools import Logger
+from botocore.session import Session
 
 from .. import aws
 from ..bus.client import Bus
@@ -22,26 +22,32 @@ from .telemetry import Telemetry, make_logger
 @dataclass(frozen=True)
 class Wiring:
     settings: Settings
-    session: Any  # botocore's
+    session: Session
     logger: Logger = field(default_factory=make_logger)
     clock: Callable[[], float] = time.time
     sleep: Callable[[float], None] = time.sleep
 
     def receiver(self) -> Receiver:
         secrets = aws.client(self.session, "secretsmanager", aws.SECRET)
+        ledger, bus = self._ledger(), self._bus(aws.PUBLISH_AT_ONCE)
         return Receiver(
             Keyring(secrets, self.settings.secret_arn),
-            self._publisher(aws.PUBLISH_AT_ONCE),
+            ledger,
+            Publisher(ledger, bus, self.settings.endpoint, self.clock),
             Telemetry(self.logger, self.settings.endpoint),
+            self.clock,
             self.settings.retention,
         )
 
     def sweeper(self) -> Sweeper:
+        ledger, bus = self._ledger(), self._bus(aws.PUBLISH_LATER)
+        publisher = Publisher(ledger, bus, self.settings.endpoint, self.clock)
         telemetry = Telemetry(self.logger, self.settings.endpoint)
-        return Sweeper(self._publisher(aws.PUBLISH_LATER), telemetry)
+        return Sweeper(ledger, bus, publisher, telemetry, self.clock)
 
-    def _publisher(self, timeouts: aws.Timeouts) -> Publisher:
+    def _ledger(self) -> Ledger:
         dynamodb = aws.client(self.session, "dynamodb", aws.LEDGER)
-        ledger = Ledger(Table(dynamodb, self.settings.table, self.sleep), self.settings.retention)
-        bus = Bus(aws.client(self.session, "events", timeouts), self.settings.bus)
-        return Publisher(ledger, bus, self.settings.endpoint, self.clock)
+        return Ledger(Table(dynamodb, self.settings.table, self.sleep), self.settings.retention)
+
+    def _bus(self, timeouts: aws.Timeouts) -> Bus:
+        return Bus(aws.client(self.session, "events", timeouts), self.settings.bus)

@@ -1,34 +1,58 @@
-"""The ledger's rules: how a delivery is recorded, leased and marked, and why each race is safe."""
+"""The ledger's rules: how a delivery is recorded, leased and marked, and why each race is safe.
 
-import heapq
+A fingerprint is the hash of a request's signed bytes. Its binding remembers when they were first
+seen, which is what gives away a captured request that comes back under a new id. A lease makes one
+caller the only publisher of a pending row, until a set time.
+"""
+
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from dataclasses import replace
-from itertools import chain
-from typing import Any, NamedTuple
+from enum import StrEnum
+from typing import NamedTuple
 
 from ..settings import DAY, RECEIVER_LEASE
-from .rows import (
+from ..times import LAST_DATE, millis
+from .requests import Insert, Query, Update, update, update_row
+from .rows import HoldReason, Row, State, Value, key_of, number
+from .schema import (
     BOOKMARK_KEY,
-    INDEXES,
-    LAST_DATE,
-    SHARDS,
-    Row,
+    Index,
+    Key,
     binding_key,
     delivery_key,
     held_key,
-    millis,
     queue_name,
+    queue_names,
 )
-from .table import Request, Table, expressions, put_item, update_item
+from .table import Table
 
-TWIN_SECONDS = 30  # identical bodies signed in one second may arrive this far apart
-PAGE_ROWS = 250
+# Two real deliveries can have the same body and timestamp. They may arrive this far apart.
+IDENTICAL_SECONDS = 30
+
+_IS_PENDING = "#state = :pending"
+_LEASE_IS_OVER = "NOT #lease_until > :now"  # unlike <=, this also holds for a row without a lease
+_LEASE_IS_MINE = "#holder = :me"  # the SDK retried a claim that had succeeded
+_NOT_SEEN_EARLIER = "attribute_not_exists(#bound_at) OR #bound_at >= :recently"
+
+
+class Outcome(StrEnum):
+    ACCEPTED = "accepted"
+    DUPLICATE = "duplicate"
+    HELD = "held"
 
 
 class Verdict(NamedTuple):
-    outcome: str  # accepted, duplicate or held
-    reason: str | None = None
+    outcome: Outcome
+    reason: HoldReason | None = None
+
+
+class Due(NamedTuple):
+    """A pending row as the index lists it. Only a claim reads the row itself."""
+
+    key: Key
+    entered_at: int
+    attempts: int
 
 
 class Backlog(NamedTuple):
@@ -40,15 +64,11 @@ def leased(row: Row, now: float) -> Row:
     """The row as its first publisher stores it: pending, and out of the sweeper's reach."""
     return replace(
         row,
-        state="pending",
+        state=State.PENDING,
         entered_at=millis(now),
         holder=os.urandom(8).hex(),
         lease_until=millis(now + RECEIVER_LEASE),
     )
-
-
-def put_new(row: Row) -> Request:
-    return put_item(row.encode(), condition="attribute_not_exists(#pk)")
 
 
 class Ledger:
@@ -60,45 +80,51 @@ class Ledger:
         """The spare day covers timestamps that run ahead and clocks that disagree."""
         return int(since) + self._retention + DAY
 
+    def get(self, delivery_id: str) -> Row | None:
+        item = self.table.get(delivery_key(delivery_id))
+        return Row.decode(item) if item else None
+
     def record(self, row: Row, now: float) -> Verdict:
         """Store an authentic delivery, or find out why it must not be published."""
         if not row.event_type:
-            return self._hold(row, "conflict" if self.get(row.delivery_id) else "unroutable")
+            taken = self.get(row.delivery_id)
+            return self._hold(row, HoldReason.CONFLICT if taken else HoldReason.UNROUTABLE)
 
         # One transaction, so that no crash leaves a stored delivery open to replay under a new id.
-        late = abs(now - row.timestamp) > TWIN_SECONDS
-        failed = self.table.transact(put_new(row), self.bind(row, now, unless_stale=late))
+        late = abs(now - row.timestamp) > IDENTICAL_SECONDS
+        failed = self.table.transact(row=Insert(row), binding=self.bind(row, now, first=late))
         if not failed:
-            return Verdict("accepted")
-        if 0 not in failed:
+            return Verdict(Outcome.ACCEPTED)
+        if "row" not in failed:
             # The id is free, so the old binding is another id's or a held row's: see _rebind.
-            return self._hold(row, "replay")
+            return self._hold(row, HoldReason.REPLAY)
 
-        known = Row.decode(failed[0])
+        known = Row.decode(failed["row"])
         if known.holder == row.holder:  # the SDK retried a put that had succeeded
-            return Verdict("accepted")
+            return Verdict(Outcome.ACCEPTED)
         if known.body != row.body:
             # Bound first, or these bytes would get in under a new id, and again on their release.
             self.table.update(self.bind(row, now))
-            return self._hold(row, "conflict")
+            return self._hold(row, HoldReason.CONFLICT)
         if known.fingerprint != row.fingerprint and not self._rebind(known, row, now):
             return self.record(row, now)
-        return Verdict("duplicate")
+        return Verdict(Outcome.DUPLICATE)
 
-    def bind(self, row: Row, now: float, *, unless_stale: bool = False) -> Request:
-        """The write that binds a fingerprint for longer than its timestamp is acceptable."""
-        guard: dict[str, Any] = {
-            "condition": "attribute_not_exists(#bound_at) OR #bound_at >= :recently",
-            "recently": millis(now - TWIN_SECONDS),
-        }
-        return update_item(
+    def bind(self, row: Row, now: float, *, first: bool = False) -> Update:
+        """The write that binds a fingerprint for longer than its timestamp is acceptable.
+
+        With `first`, it fails if these bytes were seen before the last IDENTICAL_SECONDS.
+        """
+        recently = {"recently": millis(now - IDENTICAL_SECONDS)} if first else {}
+        return update(
             binding_key(row.fingerprint),
-            update="SET #bound_at = if_not_exists(#bound_at, :now), #expires_at = :expiry, "
+            "SET #bound_at = if_not_exists(#bound_at, :now), #expires_at = :expiry, "
             "#delivery_id = if_not_exists(#delivery_id, :id)",
+            condition=_NOT_SEEN_EARLIER if first else "",
             now=millis(now),
             expiry=self.expiry(max(now, row.timestamp)),
             id=row.delivery_id,
-            **(guard if unless_stale else {}),
+            **recently,
         )
 
     def _rebind(self, known: Row, repeat: Row, now: float) -> bool:
@@ -107,127 +133,91 @@ class Ledger:
         The row is kept for as long as the new timestamp is acceptable. A fingerprint that is bound
         to an id therefore always finds that id's row, and a binding needs no list of ids.
         """
-        if not known.expires_at:  # it will get a late enough TTL when it is marked or settled
+        if not known.expires_at:  # it gets a late enough TTL when it stops being pending or held
             self.table.update(self.bind(repeat, now))
             return True
-        keep = update_item(
+        keep = update_row(
             known.key,
-            update="SET #expires_at = :expiry",
+            "SET #expires_at = :expiry",
             condition="attribute_exists(#expires_at)",
             expiry=max(known.expires_at, self.expiry(now)),
         )
-        return not self.table.transact(self.bind(repeat, now), keep)
+        return not self.table.transact(binding=self.bind(repeat, now), row=keep)
 
-    def _hold(self, row: Row, reason: str) -> Verdict:
+    def _hold(self, row: Row, reason: HoldReason) -> Verdict:
         key = held_key(row.delivery_id, row.body)
-        held = replace(row, key=key, state="held", reason=reason, holder="", lease_until=0)
-        self.table.transact(put_new(held))  # if its condition fails, the row is there already
-        return Verdict("held", reason)
+        held = replace(row, key=key, state=State.HELD, reason=reason, holder="", lease_until=0)
+        self.table.transact(row=Insert(held))  # if its condition fails, the row is there already
+        return Verdict(Outcome.HELD, reason)
 
-    def get(self, delivery_id: str) -> Row | None:
-        item = self.table.get(delivery_key(delivery_id))
-        return Row.decode(item) if item else None
+    def due(self, now: float, since: int = 0, until: int = LAST_DATE) -> Iterator[Due]:
+        """Pending rows whose lease is over, oldest first. The index may lag; `claim` won't."""
+        queues = queue_names(State.PENDING)
+        for item in self.table.in_time_order(
+            Index.OPEN, queues, since, until, only=_LEASE_IS_OVER, now=millis(now)
+        ):
+            yield Due(key_of(item), number(item, "entered_at"), number(item, "attempts"))
 
-    def due(self, now: float, since: int = 0, until: int = LAST_DATE) -> Iterator[Row]:
-        """Pending rows whose lease has run out, oldest first. The index may lag; `claim` won't."""
-        return self.merged(
-            "open",
-            [queue_name("pending", shard) for shard in range(SHARDS)],
-            within="#entered_at BETWEEN :since AND :until",
-            only="NOT #lease_until > :now",
-            since=since,
-            until=until,
+    def claim(self, due: Due, now: float, seconds: float) -> Row | None:
+        """Lease a pending row. None if it was published or claimed in the meantime."""
+        claim = update_row(
+            due.key,
+            "SET #holder = :me, #lease_until = :until, #attempts = :attempts",
+            condition=f"{_IS_PENDING} AND ({_LEASE_IS_OVER} OR {_LEASE_IS_MINE})",
+            me=os.urandom(8).hex(),
+            until=millis(now + seconds),
+            attempts=due.attempts + 1,
+            pending=State.PENDING,
             now=millis(now),
         )
-
-    def bookmark(self) -> int:
-        """The `entered_at` at which the last sweep ran out of time, or 0 if it finished."""
-        item = self.table.get(BOOKMARK_KEY)
-        return int(item["resume_at"]["N"]) if item else 0
-
-    def set_bookmark(self, entered_at: int) -> None:
-        self.table.update(update_item(BOOKMARK_KEY, update="SET #resume_at = :at", at=entered_at))
-
-    def claim(self, row: Row, now: float, seconds: float) -> Row | None:
-        """Lease a pending row. None if it was published or claimed in the meantime."""
-        item = self.table.update(
-            update_item(
-                row.key,
-                update="SET #holder = :me, #lease_until = :until, #attempts = :attempts",
-                # The last clause lets an SDK retry recognise its own claim.
-                condition="#state = :pending AND (NOT #lease_until > :now OR #holder = :me)",
-                me=os.urandom(8).hex(),
-                until=millis(now + seconds),
-                attempts=row.attempts + 1,
-                pending="pending",
-                now=millis(now),
-            ),
-            returning="ALL_NEW",
-        )
+        item = self.table.update(claim, read_back=True)
         return Row.decode(item) if item else None
 
     def mark_published(self, row: Row, now: float) -> None:
-        self._update_pending(
+        self._mark(
             row,
-            "SET #state = :state, #published_at = :now, #expires_at = :expiry "
+            "SET #state = :published, #published_at = :now, #expires_at = :expiry "
             "REMOVE #queue, #lease_until, #holder, #error",
-            state="published",
+            published=State.PUBLISHED,
             now=millis(now),
             expiry=self.expiry(now),
         )
 
     def mark_failed(self, row: Row, error: str) -> None:
-        self._update_pending(row, "SET #error = :error", error=error)
+        self._mark(row, "SET #error = :error", error=error)
 
     def mark_rejected(self, row: Row, error: str) -> None:
-        self._update_pending(
+        self._mark(
             row,
-            "SET #state = :state, #reason = :reason, #error = :error, #queue = :queue "
+            "SET #state = :held, #reason = :reason, #error = :error, #queue = :queue "
             "REMOVE #lease_until, #holder",
-            state="held",
-            reason="rejected",
+            held=State.HELD,
+            reason=HoldReason.REJECTED,
             error=error,
-            queue=queue_name("held", row.shard),
+            queue=queue_name(State.HELD, row.shard),
         )
 
-    def _update_pending(self, row: Row, update: str, **values: Any) -> None:
+    def _mark(self, row: Row, change: str, **values: Value) -> None:
         # A failed condition means that this same write got there first, through an SDK retry.
-        condition = "#state = :pending"
-        self.table.update(
-            update_item(row.key, update=update, condition=condition, pending="pending", **values)
-        )
+        mark = update_row(row.key, change, condition=_IS_PENDING, pending=State.PENDING, **values)
+        self.table.update(mark)
 
-    def backlog(self, state: str) -> Backlog:
+    def bookmark(self) -> int:
+        """The `entered_at` at which the last sweep ran out of time, or 0 if it finished."""
+        return number(self.table.get(BOOKMARK_KEY) or {}, "resume_at")
+
+    def set_bookmark(self, entered_at: int) -> None:
+        self.table.update(update(BOOKMARK_KEY, "SET #resume_at = :at", at=entered_at))
+
+    def backlog(self, state: State) -> Backlog:
         """Size up the pending or held rows from one page a shard, so the cost has a ceiling."""
+        queries = (
+            Query(Index.OPEN, "#queue = :queue", {"queue": queue}, attributes="#entered_at")
+            for queue in queue_names(state)
+        )
         times = [
-            int(item["entered_at"]["N"])
-            for shard in range(SHARDS)
-            for item in next(
-                self.table.pages(
-                    {"IndexName": "open", "ProjectionExpression": "entered_at"}
-                    | expressions(match="#queue = :queue", queue=queue_name(state, shard))
-                )
-            )
+            number(item, "entered_at")
+            for query in queries
+            for item in next(self.table.pages(query))
         ]
         return Backlog(len(times), min(times, default=None))
-
-    def merged(
-        self,
-        index: str,
-        partitions: Iterable[str],
-        *,
-        within: str = "",
-        newest_first: bool = False,
-        page: int = PAGE_ROWS,
-        **parts: Any,
-    ) -> Iterator[Row]:
-        """Read partitions of an index in time order, holding one page of each."""
-
-        def read(partition: str) -> Iterator[Row]:
-            match = " AND ".join(filter(None, [f"#{INDEXES[index]} = :partition", within]))
-            query = {"IndexName": index, "ScanIndexForward": not newest_first, "Limit": page}
-            query |= expressions(match=match, partition=partition, **parts)
-            return map(Row.decode, chain.from_iterable(self.table.pages(query)))
-
-        streams = map(read, partitions)
-        return heapq.merge(*streams, key=lambda row: row.entered_at, reverse=newest_first)

@@ -1,86 +1,127 @@
-"""An operator's writes to the ledger. Each adds to the row's history who made it."""
+"""What an operator may do to a row, and the writes that do it. Lambda doesn't import this."""
 
 import json
 from dataclasses import replace
+from enum import StrEnum
 
-from ..errors import AlreadySettled
-from .deliveries import Ledger, leased, put_new
-from .rows import Row, RowKey, delivery_key, iso, millis, queue_name
-from .table import Request, update_item
+from ..errors import NoLongerHeld
+from ..protocol.contract import PROBE_TYPE
+from ..times import iso, millis
+from .deliveries import Ledger, leased
+from .requests import Insert, Update, update_row
+from .rows import HoldReason, Row, State
+from .schema import delivery_key, queue_name
 
-_APPEND = "#history = list_append(if_not_exists(#history, :none), :entry)"
+_IS_HELD = "#state = :held"
+_ADD_TO_HISTORY = "#history = list_append(if_not_exists(#history, :none), :entry)"
 
 
-def note(ledger: Ledger, key: RowKey, action: str, by: str, now: float, to: str | None) -> None:
-    """Add to a row's history, unless the row has expired."""
-    entry = (_entry(action, by, now, to),)
-    condition = "attribute_exists(#pk)"
-    ledger.table.update(
-        update_item(key, update=f"SET {_APPEND}", condition=condition, none=(), entry=entry)
-    )
+class Deed(StrEnum):
+    """The `action` of an entry in a row's history."""
+
+    RELEASED = "released"
+    DISCARDED = "discarded"
+    REPLAYED = "replayed"
+    REDRIVEN = "redriven"
+
+
+def why_not_discard(row: Row) -> str | None:
+    return None if row.state is State.HELD else f"{row.state}, not held"
+
+
+def why_not_release(row: Row) -> str | None:
+    unusable = None if row.is_intact() else "its body can't be published, only read and discarded"
+    return why_not_discard(row) or unusable
+
+
+def why_not_replay(row: Row) -> str | None:
+    if row.state is not State.PUBLISHED:
+        return f"{row.state}, and only what was published can be replayed"
+    if row.event_type == PROBE_TYPE or not row.is_intact():
+        return "a probe, or a damaged row"
+    return None
+
+
+def may_be_forgotten(ledger: Ledger, row: Row, now: float) -> bool:
+    """Whether consumers' records of a published row can have expired."""
+    return ledger.expiry(row.published_at / 1000) < now
 
 
 def discard(ledger: Ledger, row: Row, by: str, now: float) -> None:
     # The row stays for the retention, so that a repeat of it raises no new alarm.
-    if ledger.table.update(_settle(ledger, row, "discarded", by, now)) is None:
-        raise AlreadySettled("it is no longer held")
+    if ledger.table.update(_end_hold(ledger, row, Deed.DISCARDED, by, now)) is None:
+        raise NoLongerHeld("it is no longer held")
 
 
 def release(ledger: Ledger, row: Row, by: str, now: float) -> Row | None:
     """Turn a held row into a leased, pending one. None if that delivery got in some other way."""
-    if row.reason == "rejected":
+    if row.reason is HoldReason.REJECTED:
         return _reopen(ledger, row, by, now)
-    settle = _settle(ledger, row, "released", by, now)
+    end_hold = _end_hold(ledger, row, Deed.RELEASED, by, now)
+    history = (_entry(Deed.RELEASED, by, now),)
     # Consumers may remember a conflict's id even after its first row has expired.
-    for name in (row.ref,) if row.reason == "conflict" else (row.delivery_id, row.ref):
-        history = (_entry("released", by, now),)
-        fresh = leased(replace(row, key=delivery_key(name), reason="", history=history), now)
-        failed = ledger.table.transact(settle, put_new(fresh), ledger.bind(fresh, now))
+    for name in (row.ref,) if row.reason is HoldReason.CONFLICT else (row.delivery_id, row.ref):
+        fresh = leased(replace(row, key=delivery_key(name), reason=None, history=history), now)
+        failed = ledger.table.transact(
+            held=end_hold, fresh=Insert(fresh), binding=ledger.bind(fresh, now)
+        )
         if not failed:
             return fresh
-        if 0 in failed:
-            raise AlreadySettled("it is no longer held")
-        if Row.decode(failed[1]).body == row.body:
-            ledger.table.update(settle)
+        if "held" in failed:
+            raise NoLongerHeld("it is no longer held")
+        if Row.decode(failed["fresh"]).body == row.body:
+            ledger.table.update(end_hold)
             return None
-    raise AlreadySettled(f"the id {row.ref} is taken by another delivery")
+    raise NoLongerHeld(f"the id {row.ref} is taken by another delivery")
+
+
+def note(ledger: Ledger, delivery_id: str, deed: Deed, by: str, now: float, to: str | None) -> None:
+    """Add to a delivery's history, unless its row has expired."""
+    write = update_row(
+        delivery_key(delivery_id),
+        f"SET {_ADD_TO_HISTORY}",
+        condition="attribute_exists(#pk)",
+        none=(),
+        entry=(_entry(deed, by, now, to),),
+    )
+    ledger.table.update(write)
 
 
 def _reopen(ledger: Ledger, row: Row, by: str, now: float) -> Row:
     """A rejected row already has its id and its binding, so it just becomes pending again."""
     fresh = leased(row, now)
-    reopen = update_item(
+    reopen = update_row(
         row.key,
-        update="SET #state = :pending, #queue = :queue, #entered_at = :now, #holder = :me, "
-        f"#lease_until = :until, {_APPEND} REMOVE #reason, #error",
-        condition="#state = :held",
-        pending="pending",
-        held="held",
-        queue=queue_name("pending", row.shard),
+        "SET #state = :pending, #queue = :queue, #entered_at = :now, #holder = :me, "
+        f"#lease_until = :until, {_ADD_TO_HISTORY} REMOVE #reason, #error",
+        condition=_IS_HELD,
+        pending=State.PENDING,
+        held=State.HELD,
+        queue=queue_name(State.PENDING, row.shard),
         now=fresh.entered_at,
         me=fresh.holder,
         until=fresh.lease_until,
         none=(),
-        entry=(_entry("released", by, now),),
+        entry=(_entry(Deed.RELEASED, by, now),),
     )
-    if (item := ledger.table.update(reopen, returning="ALL_NEW")) is None:
-        raise AlreadySettled("it is no longer held")
+    if (item := ledger.table.update(reopen, read_back=True)) is None:
+        raise NoLongerHeld("it is no longer held")
     return Row.decode(item)
 
 
-def _settle(ledger: Ledger, row: Row, state: str, by: str, now: float) -> Request:
-    return update_item(
+def _end_hold(ledger: Ledger, row: Row, deed: Deed, by: str, now: float) -> Update:
+    return update_row(
         row.key,
-        update=f"SET #state = :state, #expires_at = :expiry, {_APPEND} REMOVE #queue",
-        condition="#state = :held",
-        state=state,
-        held="held",
+        f"SET #state = :state, #expires_at = :expiry, {_ADD_TO_HISTORY} REMOVE #queue",
+        condition=_IS_HELD,
+        state=State.RELEASED if deed is Deed.RELEASED else State.DISCARDED,
+        held=State.HELD,
         expiry=ledger.expiry(now),
         none=(),
-        entry=(_entry(state, by, now),),
+        entry=(_entry(deed, by, now),),
     )
 
 
-def _entry(action: str, by: str, now: float, to: str | None = None) -> str:
-    entry = {"action": action, "by": by, "at": iso(millis(now))}
+def _entry(deed: Deed, by: str, now: float, to: str | None = None) -> str:
+    entry = {"action": deed, "by": by, "at": iso(millis(now))}
     return json.dumps(entry | ({"to": to} if to else {}))

@@ -1,86 +1,41 @@
-"""The ledger's stored format (docs/ledger.md): its table, keys and rows."""
+"""A delivery's row, and how it is stored (docs/stored-data.md).
 
-import hashlib
+To add a field, give it a default, a line in `encode` and a line in `decode`. If an older release
+would do harm by ignoring the field, raise FORMAT too: that release then leaves such rows alone.
+"""
+
 import zlib
 from collections.abc import Mapping
 from dataclasses import dataclass
-from datetime import UTC, datetime
-from typing import Any, NamedTuple, Self
+from enum import StrEnum
+from typing import Any, Self, TypeVar
 
-Item = dict[str, Any]  # in DynamoDB's wire format
+from ..errors import NewerFormat
+from ..protocol.contract import PROBE_TYPE
+from ..protocol.routing import route
+from ..times import LAST_DATE
+from .schema import PARTITION_KEY, SHARDS, SORT_KEY, Key, queue_name
 
 FORMAT = 1
-TTL_ATTRIBUTE = "expires_at"
-# An index partition takes 1,000 writes a second and a delivery makes two in each index.
-SHARDS = 4
-PROBE_TYPE = "votinova.probe"
-TEST_ID_PREFIX = "test-"
-LAST_DATE = 253_402_300_799_000  # the end of the year 9999, where datetime stops
 
-PARTITION_KEY, SORT_KEY = "pk", "sk"
-INDEX_SORT_KEY = "entered_at"
-INDEXES = {"open": "queue", "by_time": "shard", "by_session": "session_id"}
+Item = dict[str, Any]  # in DynamoDB's wire format
+Value = str | int | bytes | tuple[str, ...]
+Choice = TypeVar("Choice", bound=StrEnum)
 
 
-def table_definition(name: str) -> dict[str, Any]:
-    """The arguments of CreateTable."""
-
-    def schema(partition: str, sort: str) -> list[dict[str, str]]:
-        return [
-            {"AttributeName": partition, "KeyType": "HASH"},
-            {"AttributeName": sort, "KeyType": "RANGE"},
-        ]
-
-    types = dict.fromkeys([PARTITION_KEY, SORT_KEY, *INDEXES.values()], "S") | {INDEX_SORT_KEY: "N"}
-    return {
-        "TableName": name,
-        "BillingMode": "PAY_PER_REQUEST",
-        "AttributeDefinitions": [
-            {"AttributeName": attribute, "AttributeType": kind} for attribute, kind in types.items()
-        ],
-        "KeySchema": schema(PARTITION_KEY, SORT_KEY),
-        "GlobalSecondaryIndexes": [
-            {
-                "IndexName": index,
-                "KeySchema": schema(partition, INDEX_SORT_KEY),
-                "Projection": {"ProjectionType": "ALL"},
-            }
-            for index, partition in INDEXES.items()
-        ],
-    }
+class State(StrEnum):
+    PENDING = "pending"  # stored, and not yet known to be on the bus
+    PUBLISHED = "published"
+    HELD = "held"  # waits for an operator
+    RELEASED = "released"  # was held; a new row carries the delivery
+    DISCARDED = "discarded"  # was held; kept so that a repeat raises no new alarm
 
 
-class RowKey(NamedTuple):
-    pk: str
-    sk: str
-
-    def encode(self) -> Item:
-        return {PARTITION_KEY: {"S": self.pk}, SORT_KEY: {"S": self.sk}}
-
-
-BOOKMARK_KEY = RowKey("sweeper", "bookmark")
-
-
-def delivery_key(delivery_id: str) -> RowKey:
-    return RowKey(f"id#{delivery_id}", "delivery")
-
-
-def held_key(delivery_id: str, body: bytes) -> RowKey:
-    """Beside the id but not on it, and the same for a repeat however it is signed."""
-    return delivery_key(delivery_id)._replace(sk=f"held#{hashlib.sha256(body).hexdigest()}")
-
-
-def binding_key(fingerprint: str) -> RowKey:
-    return RowKey(f"fingerprint#{fingerprint}", "binding")
-
-
-def flood_key(fingerprint: str) -> RowKey:
-    """Release 0.1.0 counted here the held deliveries that it didn't store."""
-    return binding_key(fingerprint)._replace(sk="flood")
-
-
-def queue_name(state: str, shard: int) -> str:
-    return f"{state}#{shard}"
+class HoldReason(StrEnum):
+    REPLAY = "replay"  # the same signed bytes came earlier under another id
+    CONFLICT = "conflict"  # its id belongs to another body
+    UNROUTABLE = "unroutable"  # its body can't become an event
+    REJECTED = "rejected"  # EventBridge refused it, or it was damaged by hand
 
 
 @dataclass(frozen=True)
@@ -90,9 +45,9 @@ class Row:
     Every field but the key has a default, so that a damaged row can still be listed and held.
     """
 
-    key: RowKey
-    state: str = ""
-    reason: str = ""
+    key: Key
+    state: State | None = None
+    reason: HoldReason | None = None
     event_type: str = ""
     session_id: str = ""
     timestamp: int = 0
@@ -102,7 +57,7 @@ class Row:
     entered_at: int = 0  # later than received_at only for a released delivery
     source_ip: str = ""
     secret_version: str = ""
-    holder: str = ""
+    holder: str = ""  # with lease_until: who alone may publish the row, and until when
     lease_until: int = 0
     attempts: int = 0
     error: str = ""
@@ -124,31 +79,78 @@ class Row:
     def shard(self) -> int:
         return zlib.crc32(self.key.pk.encode()) % SHARDS
 
+    def is_intact(self) -> bool:
+        """Whether the row makes a valid event. Only an edit by hand can damage one that did."""
+        dated = self.timestamp > 0 and 0 < self.received_at < LAST_DATE
+        return dated and route(self.body).event_type == self.event_type
+
     def encode(self) -> Item:
-        fields = {name: value for name, value in vars(self).items() if value and name != "key"}
-        fields["format"] = FORMAT
-        if self.event_type != PROBE_TYPE:  # a monitor's probes would crowd every listing
-            fields["shard"] = str(self.shard)
-        if self.state in ("pending", "held"):
-            fields["queue"] = queue_name(self.state, self.shard)
-        return self.key.encode() | {name: encode(value) for name, value in fields.items()}
+        is_open = self.state in (State.PENDING, State.HELD)
+        attributes: dict[str, Value | None] = {
+            "format": FORMAT,
+            "state": self.state,
+            "reason": self.reason,
+            "event_type": self.event_type,
+            "session_id": self.session_id,
+            "timestamp": self.timestamp,
+            "body": self.body,
+            "fingerprint": self.fingerprint,
+            "received_at": self.received_at,
+            "entered_at": self.entered_at,
+            "source_ip": self.source_ip,
+            "secret_version": self.secret_version,
+            "holder": self.holder,
+            "lease_until": self.lease_until,
+            "attempts": self.attempts,
+            "error": self.error,
+            "published_at": self.published_at,
+            "expires_at": self.expires_at,
+            "history": self.history,
+            # The keys of two indexes. A monitor's probes would crowd every listing.
+            "shard": None if self.event_type == PROBE_TYPE else str(self.shard),
+            "queue": queue_name(str(self.state), self.shard) if is_open else None,
+        }
+        # An index key can't be empty, and a TTL of 0 would mean something.
+        stored = {name: encode(value) for name, value in attributes.items() if value}
+        return self.key.encode() | stored
 
     @classmethod
     def decode(cls, item: Mapping[str, Any]) -> Self:
-        fields = {
-            name: value
-            for name, stored in item.items()
-            if type(value := _decode(stored)) is type(_DEFAULTS.get(name, ...))
-        }
-        return cls(RowKey(item[PARTITION_KEY]["S"], item[SORT_KEY]["S"]), **fields)
+        require_known_format(item)
+        return cls(
+            key=key_of(item),
+            state=_choice(item, "state", State),
+            reason=_choice(item, "reason", HoldReason),
+            event_type=text(item, "event_type"),
+            session_id=text(item, "session_id"),
+            timestamp=number(item, "timestamp"),
+            body=item.get("body", {}).get("B", b""),
+            fingerprint=text(item, "fingerprint"),
+            received_at=number(item, "received_at"),
+            entered_at=number(item, "entered_at"),
+            source_ip=text(item, "source_ip"),
+            secret_version=text(item, "secret_version"),
+            holder=text(item, "holder"),
+            lease_until=number(item, "lease_until"),
+            attempts=number(item, "attempts"),
+            error=text(item, "error"),
+            published_at=number(item, "published_at"),
+            expires_at=number(item, "expires_at"),
+            history=_texts(item, "history"),
+        )
 
 
-_DEFAULTS = {name: value for name, value in vars(Row(RowKey("", ""))).items() if name != "key"}
+def require_known_format(item: Mapping[str, Any]) -> None:
+    if (found := number(item, "format")) > FORMAT:
+        raise NewerFormat(
+            f"The row {key_of(item).pk} has format {found}, and this version of votinova-receiver "
+            f"knows formats up to {FORMAT}. Upgrade it."
+        )
 
 
-def encode(value: str | int | bytes | tuple[str, ...]) -> Item:
+def encode(value: Value) -> Item:
     if isinstance(value, str):
-        return {"S": value}
+        return {"S": str(value)}
     if isinstance(value, int):
         return {"N": str(value)}
     if isinstance(value, bytes):
@@ -156,19 +158,27 @@ def encode(value: str | int | bytes | tuple[str, ...]) -> Item:
     return {"L": [encode(each) for each in value]}
 
 
-def _decode(stored: Mapping[str, Any]) -> Any:
-    [(kind, value)] = stored.items()
-    if kind == "N":
-        return int(float(value))
-    if kind == "L":
-        return tuple(each["S"] for each in value if "S" in each)
-    return value if kind in ("S", "B") else None
+def key_of(item: Mapping[str, Any]) -> Key:
+    return Key(item[PARTITION_KEY]["S"], item[SORT_KEY]["S"])
 
 
-def millis(seconds: float) -> int:
-    return round(seconds * 1000)
+# An attribute that is missing, or that someone gave another type, reads as empty.
 
 
-def iso(milliseconds: int) -> str:
-    whole = datetime.fromtimestamp(milliseconds // 1000, UTC)
-    return f"{whole:%Y-%m-%dT%H:%M:%S}.{milliseconds % 1000:03}Z"
+def text(item: Mapping[str, Any], name: str) -> str:
+    return str(item.get(name, {}).get("S", ""))
+
+
+def number(item: Mapping[str, Any], name: str) -> int:
+    return int(float(item.get(name, {}).get("N", 0)))
+
+
+def _texts(item: Mapping[str, Any], name: str) -> tuple[str, ...]:
+    return tuple(each["S"] for each in item.get(name, {}).get("L", ()) if "S" in each)
+
+
+def _choice(item: Mapping[str, Any], name: str, choices: type[Choice]) -> Choice | None:
+    try:
+        return choices(text(item, name))
+    except ValueError:
+        return None

@@ -1,17 +1,16 @@
-"""Finds rows in the ledger, always through a key or an index."""
+"""Finds rows, always through a key or an index. Lambda doesn't import this."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import chain
-from typing import Self
 
-from votinova_cli.errors import UserError
-from votinova_cli.inputs import parse_time, warn_if_unknown
-
-from ..protocol import event_types
-from .deliveries import PAGE_ROWS, Ledger
-from .rows import LAST_DATE, SHARDS, Row, delivery_key, queue_name
-from .table import expressions
+from ..protocol.event_types import selects
+from ..times import LAST_DATE
+from .deliveries import Ledger
+from .requests import Query
+from .rows import Row, State, number, text
+from .schema import SHARDS, Index, binding_key, delivery_key, flood_key, queue_names
+from .table import PAGE_ROWS
 
 
 @dataclass(frozen=True)
@@ -19,36 +18,15 @@ class Selection:
     since: int = 0
     until: int = LAST_DATE
     events: tuple[str, ...] = ()
-    state: str | None = None
+    state: State | None = None
     session_id: str | None = None
     secret_version: str | None = None
-
-    @classmethod
-    def parse(
-        cls,
-        since: str | None,
-        until: str | None,
-        events: list[str] | None,
-        state: str | None,
-        session_id: str | None,
-        secret_version: str | None,
-    ) -> Self:
-        # An unset shell variable must not widen a selection to everything.
-        if "" in (session_id, secret_version, *(events or ())):
-            raise UserError("--event, --session and --secret-version can't be empty.")
-        start = 0 if since is None else parse_time("--since", since)
-        end = LAST_DATE if until is None else parse_time("--until", until)
-        if start > end:
-            raise UserError("--since is later than --until, so nothing can match.")
-        for event in events or ():
-            warn_if_unknown(event, event_types.SELECTORS)
-        return cls(start, end, tuple(events or ()), state, session_id, secret_version)
 
     def matches(self, row: Row) -> bool:
         return (
             self.state in (None, row.state)
             and self.secret_version in (None, row.secret_version)
-            and (not self.events or event_types.selects(self.events, row.event_type))
+            and (not self.events or selects(self.events, row.event_type))
         )
 
 
@@ -59,22 +37,17 @@ def select(
     if selection.since > selection.until:
         return iter(())
     if selection.session_id:
-        index, partitions = "by_session", [selection.session_id]
-    elif selection.state in ("pending", "held"):
-        index, partitions = "open", [queue_name(selection.state, n) for n in range(SHARDS)]
+        index, partitions = Index.BY_SESSION, [selection.session_id]
+    elif selection.state in (State.PENDING, State.HELD):
+        index, partitions = Index.OPEN, queue_names(str(selection.state))
     else:
-        index, partitions = "by_time", [str(shard) for shard in range(SHARDS)]
+        index, partitions = Index.BY_TIME, [str(shard) for shard in range(SHARDS)]
     sifted = selection.events or selection.state or selection.secret_version
-    rows = ledger.merged(
-        index,
-        partitions,
-        within="#entered_at BETWEEN :since AND :until",
-        since=selection.since,
-        until=selection.until,
-        newest_first=newest_first,
-        page=limit if 0 < limit < PAGE_ROWS and not sifted else PAGE_ROWS,
+    page = limit if 0 < limit < PAGE_ROWS and not sifted else PAGE_ROWS
+    items = ledger.table.in_time_order(
+        index, partitions, selection.since, selection.until, newest_first=newest_first, page=page
     )
-    return filter(selection.matches, rows)
+    return filter(selection.matches, map(Row.decode, items))
 
 
 def newest(ledger: Ledger) -> Row | None:
@@ -83,8 +56,7 @@ def newest(ledger: Ledger) -> Row | None:
 
 def under_id(ledger: Ledger, delivery_id: str) -> list[Row]:
     """The delivery with this id, if there is one, and then the rows that were held under it."""
-    query = expressions(match="#pk = :pk", pk=delivery_key(delivery_id).pk)
-    pages = ledger.table.pages(query | {"ConsistentRead": True})
+    pages = ledger.table.pages(Query(None, "#pk = :pk", {"pk": delivery_key(delivery_id).pk}))
     return [Row.decode(item) for item in chain.from_iterable(pages)]
 
 
@@ -94,3 +66,14 @@ def named(ledger: Ledger, name: str) -> list[Row]:
     if "~" in name:
         rows += [row for row in under_id(ledger, name.rpartition("~")[0]) if row.ref == name]
     return rows
+
+
+def first_id(ledger: Ledger, row: Row) -> str | None:
+    """The other id under which a row's signed bytes came first, if there is one."""
+    first = text(ledger.table.get(binding_key(row.fingerprint)) or {}, "delivery_id")
+    return first if first not in ("", row.delivery_id) else None
+
+
+def unstored_copies(ledger: Ledger, row: Row) -> int:
+    """How many more deliveries with a row's signed bytes release 0.1.0 only counted."""
+    return number(ledger.table.get(flood_key(row.fingerprint)) or {}, "counted")

@@ -1,107 +1,139 @@
-"""Every DynamoDB call, and the translation of its errors. The ledger decides what to write."""
+"""Every call to the ledger's table, and the translation of its errors."""
 
+import heapq
 import random
-import re
 import time
-from collections.abc import Callable, Iterator
-from typing import Any
+from collections.abc import Callable, Iterable, Iterator
+from itertools import chain
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from botocore.exceptions import ClientError
 
-from ..aws import AWS_ERRORS, Client, error_code
+from ..aws import AWS_ERRORS, error_code
 from ..errors import LedgerUnavailable
-from .rows import Item, RowKey, encode
+from .requests import Insert, Query, Update
+from .rows import Item, Value, number, require_known_format
+from .schema import INDEX_PARTITION_KEYS, INDEX_SORT_KEY, Index, Key
 
-Request = dict[str, Any]
+if TYPE_CHECKING:
+    from types_boto3_dynamodb import DynamoDBClient
+    from types_boto3_dynamodb.type_defs import TransactWriteItemTypeDef
 
+T = TypeVar("T")
+
+PAGE_ROWS = 250
 # Writes that meet a transaction on the same item are refused, and botocore doesn't retry them.
 # Simultaneous copies of a delivery do just that, and all of them deserve a 200.
 _CONFLICT_WAITS = (0.02, 0.04, 0.08, 0.16, 0.32, 0.64)
-_NAME = re.compile(r"#\w+")
+
+
+class _ConditionFailed(Exception):
+    def __init__(self, response: Any) -> None:
+        self.response = response
 
 
 class Table:
+    """Raises `LedgerUnavailable`, or `NewerFormat` if a write meets a row of a later release."""
+
     def __init__(
-        self, client: Client, name: str, sleep: Callable[[float], None] = time.sleep
+        self, client: "DynamoDBClient", name: str, sleep: Callable[[float], None] = time.sleep
     ) -> None:
         self._client = client
         self._name = name
         self._sleep = sleep
 
-    def get(self, key: RowKey) -> Item | None:
-        request = {"TableName": self._name, "Key": key.encode(), "ConsistentRead": True}
-        item: Item | None = self._call("get_item", request).get("Item")
-        return item
+    def get(self, key: Key) -> Item | None:
+        answer = self._call(
+            lambda: self._client.get_item(
+                TableName=self._name, Key=key.encode(), ConsistentRead=True
+            )
+        )
+        return answer.get("Item")
 
-    def update(self, write: Request, returning: str = "NONE") -> Item | None:
-        """Apply an `update_item`. Return None if its condition failed."""
-        request = write["Update"] | {"TableName": self._name, "ReturnValues": returning}
-        answer = self._call("update_item", request)
-        return None if "Error" in answer else answer.get("Attributes", {})
+    def update(self, write: Update, *, read_back: bool = False) -> Item | None:
+        """Return None if the condition failed. Otherwise the item, which is empty unless read."""
+        try:
+            answer = self._call(
+                lambda: self._client.update_item(
+                    **write.request(self._name), ReturnValues="ALL_NEW" if read_back else "NONE"
+                )
+            )
+        except _ConditionFailed as failure:
+            require_known_format(failure.response.get("Item", {}))
+            return None
+        return answer.get("Attributes", {})
 
-    def transact(self, *writes: Request) -> dict[int, Item]:
-        """Apply all writes or none. Return, by position, the items whose condition failed."""
-        common = {"TableName": self._name, "ReturnValuesOnConditionCheckFailure": "ALL_OLD"}
-        items = [{kind: each | common} for write in writes for kind, each in write.items()]
-        answer = self._call("transact_write_items", {"TransactItems": items})
-        return {
-            position: reason.get("Item", {})
-            for position, reason in enumerate(answer.get("CancellationReasons", ()))
-            if reason["Code"] == "ConditionalCheckFailed"
-        }
+    def transact(self, **writes: Insert | Update) -> dict[str, Item]:
+        """Apply all writes or none. Return, by name, the items on which a condition failed."""
+        items: list[TransactWriteItemTypeDef] = [
+            {"Put": write.request(self._name)}
+            if isinstance(write, Insert)
+            else {"Update": write.request(self._name)}
+            for write in writes.values()
+        ]
+        try:
+            self._call(lambda: self._client.transact_write_items(TransactItems=items))
+        except _ConditionFailed as failure:
+            reasons = zip(writes, failure.response["CancellationReasons"], strict=True)
+            failed = {name: why.get("Item", {}) for name, why in reasons if why["Code"] != "None"}
+            for item in failed.values():
+                require_known_format(item)
+            return failed
+        return {}
 
-    def pages(self, query: Request) -> Iterator[list[Item]]:
-        request = query | {"TableName": self._name}
+    def pages(self, query: Query) -> Iterator[list[Item]]:
+        request = query.request(self._name)
         while True:
-            page = self._call("query", request)
+            page = self._call(lambda: self._client.query(**request))
             yield page["Items"]
             if "LastEvaluatedKey" not in page:
                 return
-            request = request | {"ExclusiveStartKey": page["LastEvaluatedKey"]}
+            request["ExclusiveStartKey"] = page["LastEvaluatedKey"]
 
-    def _call(self, operation: str, request: Request) -> dict[str, Any]:
-        """Return the answer, or the error's body if only a condition stood in the way."""
+    def in_time_order(
+        self,
+        index: Index,
+        partitions: Iterable[str],
+        since: int,
+        until: int,
+        *,
+        only: str = "",
+        newest_first: bool = False,
+        page: int = PAGE_ROWS,
+        **values: Value,
+    ) -> Iterator[Item]:
+        """Merge some partitions of an index, holding one page of each."""
+        match = (
+            f"#{INDEX_PARTITION_KEYS[index]} = :partition "
+            f"AND #{INDEX_SORT_KEY} BETWEEN :since AND :until"
+        )
+        values |= {"since": since, "until": until}
+        queries = (
+            Query(index, match, values | {"partition": each}, only, "", newest_first, page)
+            for each in partitions
+        )
+        return heapq.merge(
+            *(chain.from_iterable(self.pages(query)) for query in queries),
+            key=lambda item: number(item, INDEX_SORT_KEY),
+            reverse=newest_first,
+        )
+
+    def _call(self, call: Callable[[], T]) -> T:
         waits = iter(_CONFLICT_WAITS)
         while True:
             try:
-                return dict(getattr(self._client, operation)(**request))
+                return call()
             except AWS_ERRORS as error:
                 causes = _causes(error)
-                if causes == {"ConditionalCheckFailed"}:
-                    return dict(error.response)
+                if isinstance(error, ClientError) and causes == {"ConditionalCheckFailed"}:
+                    raise _ConditionFailed(error.response) from None
                 if "TransactionConflict" not in causes or (wait := next(waits, None)) is None:
                     raise LedgerUnavailable(", ".join(sorted(causes))) from error
                 self._sleep(random.uniform(wait / 2, wait))
 
 
-def put_item(item: Item, **parts: Any) -> Request:
-    return {"Put": {"Item": item} | expressions(**parts)}
-
-
-def update_item(key: RowKey, **parts: Any) -> Request:
-    return {"Update": {"Key": key.encode()} | expressions(**parts)}
-
-
-def expressions(
-    *, update: str = "", condition: str = "", match: str = "", only: str = "", **values: Any
-) -> Request:
-    """Build a request's expressions. `#name` is that attribute; `:name` is the keyword argument."""
-    texts = {
-        "UpdateExpression": update,
-        "ConditionExpression": condition,
-        "KeyConditionExpression": match,
-        "FilterExpression": only,
-    }
-    request = texts | {
-        "ExpressionAttributeNames": {
-            name: name[1:] for name in _NAME.findall(" ".join(texts.values()))
-        },
-        "ExpressionAttributeValues": {f":{name}": encode(value) for name, value in values.items()},
-    }
-    return {name: part for name, part in request.items() if part}
-
-
 def _causes(error: Exception) -> set[str]:
+    """One spelling for the causes that a single write and a transaction share."""
     reasons = error.response.get("CancellationReasons") if isinstance(error, ClientError) else None
     if reasons:
         return {reason["Code"] for reason in reasons} - {"None"}

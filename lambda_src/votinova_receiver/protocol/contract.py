@@ -23,3 +23,7 @@ CATALOGUE = (
 
 RETRY_WAITS = (21, 45, 95, 171, 369, 732, 1480)
 FAILURES_BEFORE_PAUSE = 10
+
+# Ours, not Votinova's: what marks the deliveries that the command line makes up.
+TEST_ID_PREFIX = "test-"
+PROBE_TYPE = "votinova.probe"

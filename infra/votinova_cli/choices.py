@@ -1,0 +1,16 @@
+"""What the user chose with the options that several commands share."""
+
+from typing import NamedTuple
+
+
+class StackChoice(NamedTuple):
+    stack: str | None = None
+    endpoint: str | None = None
+    profile: str | None = None
+    region: str | None = None
+
+
+class RunOptions(NamedTuple):
+    yes: bool
+    dry_run: bool
+    as_json: bool

@@ -1,0 +1,1 @@
+"""What `status` looks at. Only the probe reads the secret's value."""

@@ -1,0 +1,86 @@
+"""The bus and its subscriptions."""
+
+import shlex
+from collections.abc import Iterator
+from typing import TYPE_CHECKING
+
+from botocore.exceptions import ClientError
+
+from votinova_receiver.aws import error_code
+
+from ...terminal import count
+from .. import subscriptions
+from ..deployment import Deployment
+from .alarms import check_alarms, check_topic, find_alarms
+from .check import Check, Level
+
+if TYPE_CHECKING:
+    from types_boto3_events.type_defs import RuleTypeDef
+
+_CATCH_UP = "`replay --since` the time that it stopped"
+
+
+def check(deployment: Deployment) -> Iterator[Check]:
+    """The bus, its subscriptions and the alarms, each of which can show that another is gone."""
+    manifest = deployment.manifest
+    alarms = find_alarms(deployment)
+    watched = {name.split("/")[1] for name in alarms if name.startswith("DeadLetters/")}
+    found = []
+    if deployment.bus.is_missing():
+        fix = "Create it and its rules again, then `replay --since` the time that it went."
+        yield Check("Bus", Level.PROBLEM, f"{manifest.bus} is gone, and events are dropped", fix)
+    else:
+        rules = subscriptions.rules(deployment)
+        found = list(subscriptions.among(rules, manifest.endpoint))
+        yield _bus(deployment, rules)
+        yield from (_subscription(deployment, each) for each in found)
+        for name in sorted(watched - {each.name for each in found}):
+            fix = f"Restore it, then {_CATCH_UP}."
+            yield Check("Subscription", Level.PROBLEM, f"{name}: its rule is gone", fix)
+        if not found and not watched:
+            yield Check("Subscription", Level.NOTE, "none yet", "See docs/subscribing.md.")
+
+    missing = [name for name in manifest.alarms if name not in alarms]
+    missing += [f"DeadLetters/{it.name}" for it in found if it.from_cdk and it.name not in watched]
+    yield from check_alarms(alarms, missing)
+    yield check_topic(deployment)
+
+
+def _bus(deployment: Deployment, rules: "list[RuleTypeDef]") -> Check:
+    own = deployment.manifest.event_log_rule
+    finding = f"{deployment.manifest.bus}, {count(len(rules), 'rule')}"
+    fix = f"Enable or restore {own}, which feeds the event log."
+    if not any(each["Name"] == own and each["State"] != "DISABLED" for each in rules):
+        return Check("Bus", Level.PROBLEM, f"{finding}; the receiver's own is off", fix)
+    if not subscriptions.targets(deployment, own):
+        return Check("Bus", Level.PROBLEM, f"{finding}; the receiver's own has no target", fix)
+    return Check("Bus", Level.OK, finding)
+
+
+def _subscription(deployment: Deployment, it: subscriptions.Subscription) -> Check:
+    def result(level: Level, finding: str, fix: str = "") -> Check:
+        return Check("Subscription", level, f"{it.name}: {', '.join(it.events)}; {finding}", fix)
+
+    name = shlex.quote(it.name)
+    if not it.enabled:
+        return result(Level.PROBLEM, "its rule is disabled", f"Enable {it.rule}, then {_CATCH_UP}.")
+    if not subscriptions.targets(deployment, it.rule):
+        fix = f"Restore the target of {it.rule}, then {_CATCH_UP}."
+        return result(Level.PROBLEM, "its rule has no target", fix)
+    restore = "Restore it. Until then, what the target refuses is dropped."
+    try:
+        queue = subscriptions.dead_letters(deployment, it)
+    except ClientError as error:
+        if error_code(error) in ("QueueDoesNotExist", "AWS.SimpleQueueService.NonExistentQueue"):
+            return result(Level.PROBLEM, "its dead-letter queue is gone", restore)
+        # The grants cover only the queues that `subscribe` made.
+        fix = "Allow sqs:GetQueueUrl and sqs:GetQueueAttributes on it."
+        return result(Level.NOTE, f"its dead-letter queue can't be read ({error_code(error)})", fix)
+    if queue is None:
+        if it.from_cdk:
+            return result(Level.PROBLEM, "its target has no dead-letter queue", restore)
+        return result(Level.OK, "no dead-letter queue")
+    if queue.size:
+        fix = f"Fix the consumer, then run `votinova-receiver redrive {name}`."
+        return result(Level.PROBLEM, count(queue.size, "dead letter"), fix)
+    return result(Level.OK, "no dead letters")

@@ -1,0 +1,25 @@
+"""The rule patterns that match a receiver's events."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from .envelope import REPLAY_SOURCE_PREFIX, SOURCE
+
+
+def subscription_pattern(endpoint: str, name: str, events: Sequence[str]) -> dict[str, Any]:
+    """Match some of an endpoint's events, and the replays that are aimed at this subscription."""
+    pattern = _pattern(endpoint, [SOURCE, REPLAY_SOURCE_PREFIX + name])
+    if "*" not in events:
+        pattern["detail-type"] = [
+            {"prefix": event[:-1]} if event.endswith(".*") else event for event in events
+        ]
+    return pattern
+
+
+def everything_pattern(endpoint: str) -> dict[str, Any]:
+    """Match all that an endpoint publishes, replays and probes included."""
+    return _pattern(endpoint, [SOURCE, {"prefix": f"{SOURCE}."}])
+
+
+def _pattern(endpoint: str, sources: list[Any]) -> dict[str, Any]:
+    return {"source": sources, "detail": {"metadata": {"endpoint": [endpoint]}}}

@@ -1,0 +1,91 @@
+"""The ledger's table: its keys, its indexes, and where each kind of item goes."""
+
+import hashlib
+from enum import StrEnum
+from typing import TYPE_CHECKING, NamedTuple
+
+if TYPE_CHECKING:
+    from types_boto3_dynamodb.type_defs import CreateTableInputTypeDef, KeySchemaElementTypeDef
+
+PARTITION_KEY, SORT_KEY = "pk", "sk"
+INDEX_SORT_KEY = "entered_at"
+TTL_ATTRIBUTE = "expires_at"
+# An index partition takes 1,000 writes a second and a delivery makes two in each index.
+SHARDS = 4
+
+
+class Index(StrEnum):
+    OPEN = "open"  # pending and held rows
+    BY_TIME = "by_time"
+    BY_SESSION = "by_session"
+
+
+INDEX_PARTITION_KEYS = {Index.OPEN: "queue", Index.BY_TIME: "shard", Index.BY_SESSION: "session_id"}
+
+
+class Key(NamedTuple):
+    pk: str
+    sk: str
+
+    def encode(self) -> dict[str, dict[str, str]]:
+        return {PARTITION_KEY: {"S": self.pk}, SORT_KEY: {"S": self.sk}}
+
+
+BOOKMARK_KEY = Key("sweeper", "bookmark")
+
+
+def delivery_key(delivery_id: str) -> Key:
+    return Key(f"id#{delivery_id}", "delivery")
+
+
+def held_key(delivery_id: str, body: bytes) -> Key:
+    """Beside the id but not on it, and the same for a repeat however it is signed."""
+    return Key(delivery_key(delivery_id).pk, f"held#{hashlib.sha256(body).hexdigest()}")
+
+
+def binding_key(fingerprint: str) -> Key:
+    """A binding says when some signed bytes were first seen, and under which id."""
+    return Key(f"fingerprint#{fingerprint}", "binding")
+
+
+def flood_key(fingerprint: str) -> Key:
+    """Release 0.1.0 counted here the held deliveries that it didn't store."""
+    return Key(binding_key(fingerprint).pk, "flood")
+
+
+def queue_name(state: str, shard: int) -> str:
+    return f"{state}#{shard}"
+
+
+def queue_names(state: str) -> list[str]:
+    return [queue_name(state, shard) for shard in range(SHARDS)]
+
+
+def table_definition(name: str) -> "CreateTableInputTypeDef":
+    """The arguments of CreateTable."""
+    texts = [PARTITION_KEY, SORT_KEY, *INDEX_PARTITION_KEYS.values()]
+    definition: CreateTableInputTypeDef = {
+        "TableName": name,
+        "BillingMode": "PAY_PER_REQUEST",
+        "AttributeDefinitions": [
+            {"AttributeName": each, "AttributeType": "S" if each in texts else "N"}
+            for each in (*texts, INDEX_SORT_KEY)
+        ],
+        "KeySchema": _key_schema(PARTITION_KEY, SORT_KEY),
+        "GlobalSecondaryIndexes": [
+            {
+                "IndexName": index.value,
+                "KeySchema": _key_schema(partition, INDEX_SORT_KEY),
+                "Projection": {"ProjectionType": "ALL"},
+            }
+            for index, partition in INDEX_PARTITION_KEYS.items()
+        ],
+    }
+    return definition
+
+
+def _key_schema(partition: str, sort: str) -> "list[KeySchemaElementTypeDef]":
+    return [
+        {"AttributeName": partition, "KeyType": "HASH"},
+        {"AttributeName": sort, "KeyType": "RANGE"},
+    ]

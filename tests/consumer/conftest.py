@@ -1,0 +1,7 @@
+import pytest
+
+
+@pytest.fixture
+def acted(rig):
+    rig.equip_consumer()
+    return []

@@ -1,0 +1,84 @@
+"""Which functions `once` takes, and when their work counts as done."""
+
+import asyncio
+import functools
+import time
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+from tests.support.consumers import call
+from votinova_cli.local.handler import LambdaContext
+from votinova_receiver import VotinovaError, once
+from votinova_receiver.testing import make_event
+
+
+def test_work_that_is_handed_back_to_be_awaited_runs(acted):
+    async def work(event):
+        await asyncio.sleep(0)
+        acted.append(event.type)
+
+    with ThreadPoolExecutor() as pool:
+        ways = {
+            "async def": work,
+            "coroutine": lambda event: work(event),
+            "future": lambda event: pool.submit(lambda: time.sleep(0.1) or acted.append("future")),
+        }
+        for way, function in ways.items():
+            event = make_event(way)
+            call(once()(function), event, event)
+            assert acted.pop() == way
+    assert acted == []
+
+
+def generator(event):
+    yield
+
+
+async def async_generator(event):
+    yield
+
+
+@pytest.mark.parametrize("function", [generator, async_generator, functools.partial(generator)])
+def test_a_generator_is_refused_on_import(function):
+    with pytest.raises(VotinovaError, match="generator"):
+        once()(function)
+
+
+async def forgets_its_task(event):
+    return [asyncio.create_task(asyncio.sleep(60))]
+
+
+async def hands_back_a_generator(event):
+    return generator(event)
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda event: generator(event),
+        lambda event: async_generator(event),
+        lambda event: map(print, event.data),
+        forgets_its_task,
+        hands_back_a_generator,
+    ],
+)
+def test_work_that_is_only_deferred_isnt_recorded_as_done(rig, acted, function):
+    with pytest.raises(VotinovaError, match="not done"):
+        call(once()(function), make_event("x"))
+    assert rig.dynamodb.scan(TableName="idempotency")["Items"] == []
+
+
+def test_a_function_that_asks_for_lambdas_context_gets_it(acted):
+    context = LambdaContext()
+    for function in (
+        lambda event, context: acted.append(context),
+        lambda event, ctx: acted.append(ctx),
+        lambda event, context=None: acted.append(context),
+        lambda event, *, context: acted.append(context),
+        lambda event, table="its default": acted.append(table),
+    ):
+        once()(function)(make_event("x"), context)
+    assert acted == [context] * 4 + ["its default"]
+    with pytest.raises(VotinovaError, match=r"\(event\) or \(event, context\)"):
+        once()(lambda event, context, more: None)
