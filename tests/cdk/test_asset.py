@@ -11,6 +11,8 @@ from tests.support.rig import ROOT
 from votinova_cdk.resources import asset as builder
 from votinova_receiver.settings import Settings
 
+pytestmark = pytest.mark.slow
+
 
 def synthesise(out):
     environment = os.environ | {"CDK_OUTDIR": str(out)}

@@ -26,6 +26,8 @@ from tests.support.synth import (
 from votinova_cdk import VotinovaReceiver
 from votinova_cdk.policy import acknowledge_nag
 
+pytestmark = pytest.mark.slow
+
 
 def full_app():
     """Every feature at once, around targets that are themselves compliant."""

@@ -12,6 +12,8 @@ from tests.support.rig import body_of
 from votinova_cli.main import main
 from votinova_cli.operate.deployment import Deployment
 
+pytestmark = pytest.mark.slow
+
 ROWS = 5000
 
 

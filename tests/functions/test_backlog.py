@@ -8,6 +8,8 @@ from tests.support.memory_rig import MemoryRig
 from tests.support.rig import body_of
 from votinova_cli.local.handler import LambdaContext
 
+pytestmark = pytest.mark.slow
+
 
 def backlog(count, **more):
     rig = MemoryRig()

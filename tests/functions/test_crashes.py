@@ -8,6 +8,8 @@ from tests.support.memory_aws import error
 from tests.support.rig import BODY, TIMESTAMP, body_of, ids
 from votinova_receiver.errors import LedgerUnavailable
 
+pytestmark = pytest.mark.slow
+
 
 class Crash(BaseException):
     pass

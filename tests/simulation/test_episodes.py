@@ -9,6 +9,8 @@ from votinova_receiver.functions import sweeper
 from votinova_receiver.ledger import deliveries
 from votinova_receiver.ledger.requests import Insert
 
+pytestmark = pytest.mark.slow
+
 SEEDS = range(12)
 
 
