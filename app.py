@@ -1,4 +1,4 @@
-"""The stack that `cdk deploy` deploys. Its settings are CDK context: see docs/construct.md."""
+"""The stack that `cdk deploy` deploys. Its settings are CDK context: see docs/deploying.md."""
 
 from aws_cdk import App
 

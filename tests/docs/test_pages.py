@@ -82,14 +82,14 @@ def test_every_link_leads_somewhere():
 
 
 def test_every_setting_answer_and_alarm_is_documented():
-    page = "docs/construct.md"
+    page = "docs/deploying.md"
     rows = table(section(page, "Settings"))
     properties = list(inspect.signature(VotinovaReceiver.__init__).parameters)[3:]
     assert {each for row in rows for each in quoted(row[0])} == set(properties)
     rows += table(section(page, "Custom domain"))
     assert {each for row in rows for each in quoted(row[1])} == set(context.KEYS)
 
-    answers = section("docs/deliveries.md", "Answers")
+    answers = section("docs/concepts.md", "Answers")
     assert all(f"{status} `{word}`" in answers for word, (status, _) in REFUSALS.items())
 
     _, receiver = own_stack(silence_hours=1)

@@ -1,4 +1,4 @@
-"""The table of answers in docs/deliveries.md, row by row."""
+"""The table of answers in docs/concepts.md, row by row."""
 
 import base64
 import json

@@ -59,5 +59,5 @@ def check_topic(deployment: Deployment) -> Check:
         return Check(
             "Alarm topic", Level.NOTE, "not confirmed yet", "Follow the link in AWS's e-mail."
         )
-    fix = "Deploy with an alarm e-mail; see docs/construct.md."
+    fix = "Deploy with an alarm e-mail; see docs/deploying.md."
     return Check("Alarm topic", Level.NOTE, "no one is subscribed, so alarms reach no one", fix)
