@@ -1,4 +1,4 @@
-"""What the command line needs, to look and to operate (docs/permissions.md)."""
+"""What the command line needs, to look and to operate (docs/deploying.md)."""
 
 from typing import Any
 

@@ -1,4 +1,4 @@
-"""Works out the tables of docs/cost.md from the default template and the handlers' calls."""
+"""Works out the tables of cost from the default template and the handlers' calls."""
 
 import pytest
 
@@ -20,7 +20,7 @@ def invocation(document, name, seconds):
 
 
 def hold_against(heading, worked_out):
-    rows = table(section("docs/cost.md", heading))
+    rows = table(section("docs/performance.md", heading))
     stated = {item.strip("*"): float(price.strip("*")) for item, _, price in rows}
     assert stated.pop("Total") == pytest.approx(sum(stated.values()))
     assert stated == pytest.approx(worked_out, abs=0.006)
@@ -39,7 +39,7 @@ def test_idle(document, rig):
         "Alarms": 0.1 * watched,
         "Secret": 0.4 * len(resources(document, "SecretsManager::Secret")),
         "Lambda": SWEEPS * invocation(document, "Sweeper", 0.2),
-        "DynamoDB": SWEEPS * rig.calls.count("Query") * 0.5 * READ,
+        "DynamoDB": SWEEPS * (rig.calls.count("Query") * 0.5 + rig.calls.count("GetItem")) * READ,
         "Logs": SWEEPS * LOG_KB,
     }
     hold_against("Idle, a month", month)

@@ -1,4 +1,4 @@
-"""The patterns and the schema of docs/events.md, against events that the handlers published."""
+"""The documented patterns and schema, against events that the handlers published."""
 
 import json
 import re
@@ -14,7 +14,7 @@ from votinova_receiver.ledger import operator
 from votinova_receiver.protocol.contract import CATALOGUE, PROBE_TYPE
 from votinova_receiver.testing import make_event
 
-PAGE = "docs/events.md"
+PAGE = "docs/subscribing.md"
 SAMPLE, *CONSOLE = map(json.loads, blocks(PAGE, "json"))
 SESSION = SAMPLE["detail"]["data"]["session_id"]
 DELIVERIES = [*CATALOGUE, "poll.invented"]
@@ -77,5 +77,5 @@ def test_the_schema_fits_every_kind_of_event_and_names_every_field(rig):
 
 
 def test_the_page_lists_the_catalogue():
-    listed = [name for _, types in table(section(PAGE, "Types")) for name in quoted(types)]
+    listed = [name for _, types in table(section(PAGE, "Event types")) for name in quoted(types)]
     assert sorted(listed) == sorted(CATALOGUE)

@@ -117,7 +117,7 @@ def test_the_policies_are_what_the_grants_give(grant, policies):
         ),
     }
     shown = []
-    for text in blocks("docs/permissions.md", "json")[:policies]:
+    for text in blocks("docs/deploying.md", "json")[1 : 1 + policies]:
         text = re.sub(r"(\w+)_ARN", lambda found: flat(stack.resolve(arns[found[1]])), text)
         shown += json.loads(text)["Statement"]
     assert allowed({"PolicyDocument": {"Statement": shown}}) == granted(template(stack), "Person")
@@ -128,6 +128,13 @@ def test_the_key_statements_are_what_the_construct_adds():
     VotinovaReceiver(stack, "Encrypted", encryption_key=kms.Key(stack, "Key"))
     added = only(template(stack), "KMS::Key")["KeyPolicy"]["Statement"]
     added = json.loads(json.dumps(added), object_hook=flat)
-    text = blocks("docs/permissions.md", "json")[2].replace("arn:aws:", "arn:<AWS::Partition>:")
+    text = blocks("docs/deploying.md", "json")[3].replace("arn:aws:", "arn:<AWS::Partition>:")
     shown = json.loads(text.replace("REGION", REGION).replace("ACCOUNT", ACCOUNT))
     assert added[1:3] == shown  # after the default statement, and before CDK's own for the bus
+
+
+def test_every_page_that_the_code_names_exists():
+    files = [path for top in ("lambda_src", "infra") for path in (ROOT / top).rglob("*.py")]
+    named = {page for path in files for page in re.findall(r"docs/[\w-]+\.md", path.read_text())}
+    assert named
+    assert [page for page in named if not (ROOT / page).exists()] == []

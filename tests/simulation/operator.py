@@ -66,7 +66,7 @@ class Operator:
                     self.cloud.audit.count("releases")
                     self.publisher.publish([fresh])
             except NoLongerHeld:
-                self.cloud.audit.count("already settled")
+                self.cloud.audit.count("no longer held")
 
     def _replay(self, session_id, replay_id):
         rows = list(select(self.ledger, Selection(state=State.PUBLISHED, session_id=session_id)))

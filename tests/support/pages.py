@@ -17,7 +17,7 @@ def blocks(page, language):
 
 
 def section(page, heading):
-    return re.search(rf"(?ms)^## {re.escape(heading)}\n(.*?)(?=^## |\Z)", read(page))[1]
+    return re.search(rf"(?ms)^(#+) {re.escape(heading)}\n(.*?)(?=^\1 |^## |\Z)", read(page))[2]
 
 
 def table(text):

@@ -1,4 +1,4 @@
-"""The event on the bus (docs/events.md)."""
+"""The event on the bus (docs/subscribing.md)."""
 
 import json
 from typing import NamedTuple

@@ -1,4 +1,4 @@
-"""The stored format of what a consumer has done (docs/ledger.md), and where it is kept.
+"""The stored format of what a consumer has done (docs/development.md), and where it is kept.
 
 It is the format of Powertools' idempotency utility, which release 0.1.0 used. That utility can't
 finish two records at once, and its keys depend on which version of it a function bundles.

@@ -1,4 +1,4 @@
-"""Log lines and the metrics embedded in them (docs/monitoring.md)."""
+"""Log lines and the metrics embedded in them (docs/runbook.md)."""
 
 import json
 import logging

@@ -1,4 +1,4 @@
-"""A delivery's row, and how it is stored (docs/stored-data.md).
+"""A delivery's row, and how it is stored (docs/development.md).
 
 To add a field, give it a default, a line in `encode` and a line in `decode`. If an older release
 would do harm by ignoring the field, raise FORMAT too: that release then leaves such rows alone.
