@@ -6,7 +6,7 @@ import time
 import pytest
 
 from examples.sessions.consumer import sessions
-from tests.support import ministack as emulator
+from tests.support import emulator
 from tests.support.rig import BODY, SECRET, body_of, ids, request, wait_for
 from votinova_receiver.ledger.rows import Row
 from votinova_receiver.ledger.schema import delivery_key
