@@ -1,9 +1,10 @@
 """Reads the construct's properties from CDK context, for those who deploy without writing code."""
 
+import re
 from collections.abc import Callable
 from typing import Any
 
-from aws_cdk import RemovalPolicy
+from aws_cdk import RemovalPolicy, SecretValue
 from aws_cdk import aws_certificatemanager as acm
 from aws_cdk import aws_dynamodb as dynamodb
 from aws_cdk import aws_events as events
@@ -17,6 +18,7 @@ from constructs import Construct
 from votinova_receiver.protocol.event_types import nearest
 
 from .resources.api import CustomDomain
+from .subscriptions.https import HttpsEndpoint
 from .validation import require, require_text
 
 PREFIX = "votinova:"
@@ -58,7 +60,8 @@ _RESOURCES: dict[str, tuple[str, str, str, Callable[[Construct, str, str], Any]]
     ),
 }
 _DOMAIN = ("domainName", "certificateArn", "hostedZoneId", "hostedZoneName")
-KEYS = ("stackName", *_NUMBERS, *_TEXTS, *_CHOICES, *_RESOURCES, *_DOMAIN)
+_HTTPS = ("httpsUrl", "httpsEvents", "httpsSecretName")
+KEYS = ("stackName", *_NUMBERS, *_TEXTS, *_CHOICES, *_RESOURCES, *_DOMAIN, *_HTTPS)
 
 
 def read(scope: Construct) -> dict[str, str]:
@@ -68,7 +71,9 @@ def read(scope: Construct) -> dict[str, str]:
         if key.startswith(PREFIX):
             name = key.removeprefix(PREFIX)
             require(name in KEYS, f"No setting {key}. Did you mean {PREFIX}{nearest(name, KEYS)}?")
-            values[name] = str(value).strip()
+            values[name] = (
+                ",".join(map(str, value)) if isinstance(value, list) else str(value)
+            ).strip()
         else:
             require(key not in KEYS, f"The setting {key} is spelled {PREFIX}{key}.")
     return values
@@ -94,6 +99,32 @@ def properties(scope: Construct, values: dict[str, str]) -> dict[str, Any]:
     if any(key in values for key in _DOMAIN):
         found["domain"] = _domain(scope, *(values.get(key, "") for key in _DOMAIN))
     return found
+
+
+def https_subscription(values: dict[str, str]) -> dict[str, Any] | None:
+    """The arguments of `subscribe`, if the context asks for a subscription."""
+    if not any(key in values for key in _HTTPS):
+        return None
+    url, types, secret_name = (values.get(key) for key in _HTTPS)
+    require(
+        url and secret_name,
+        f"An HTTPS subscription needs both {PREFIX}httpsUrl and {PREFIX}httpsSecretName.",
+    )
+    assert url
+    assert secret_name
+    require(
+        re.fullmatch(r"[\w/+=.@-]+", secret_name),
+        f"{PREFIX}httpsSecretName must be the name of a secret in Secrets Manager, not its value.",
+    )
+    # Both are only a reference, which CloudFormation fills in as it deploys.
+    token = SecretValue.secrets_manager(secret_name).unsafe_unwrap()
+    bearer = events.Authorization.api_key(
+        "Authorization", SecretValue.unsafe_plain_text(f"Bearer {token}")
+    )
+    return {
+        "target": HttpsEndpoint(url, authorization=bearer),
+        "events": ["*"] if types is None else types.replace(",", " ").split(),
+    }
 
 
 def _domain(scope: Construct, name: str, arn: str, zone_id: str, zone_name: str) -> CustomDomain:

@@ -10,6 +10,7 @@ from votinova_receiver.ledger.schema import Index
 from .naming import place_beside, top_stack
 from .parts import Parts
 from .policy import acknowledge_nag, allow, allow_keys
+from .subscriptions.consumer_api import TABLE_ID, consumers_path
 from .validation import require
 
 # A managed policy holds 6,144 characters, and a queue's ARN up to 140. Inline policies won't do:
@@ -40,6 +41,7 @@ class Grant:
         allow(policy, ["events:DescribeEventBus"], bus.event_bus_arn)
         allow(policy, ["sns:ListSubscriptionsByTopic"], parts.alarms.topic.topic_arn)
         allow(policy, ["logs:FilterLogEvents"], *(group.log_group_arn for group in log_groups))
+        _allow_reading_consumers(policy, parts)
         listings = ["cloudwatch:DescribeAlarms", "events:ListRules", "events:ListTargetsByRule"]
         allow(policy, listings, "*")
         acknowledge_nag(
@@ -91,10 +93,23 @@ def _allow_finding(policy: iam.ManagedPolicy, stack: Stack) -> None:
     name = top_stack(stack).stack_name + ("-*" if stack.nested else "")
     arn = stack.format_arn(service="cloudformation", resource="stack", resource_name=f"{name}/*")
     allow(policy, ["cloudformation:DescribeStacks"], arn)
+    _acknowledge_wildcard(policy, stack, arn, "A stack's ARN ends in an id that AWS chooses.")
+
+
+def _allow_reading_consumers(policy: iam.ManagedPolicy, parts: Parts) -> None:
+    stack = parts.stack
+    path = stack.format_arn(service="ssm", resource=f"parameter{consumers_path(parts.name)}")
+    allow(policy, ["ssm:GetParametersByPath"], path)
+    # CloudFormation makes a table's name from its id. Naming each table would tie the grantee's
+    # stack to every consumer's, and giving them fixed names would replace them.
+    tables = stack.format_arn(service="dynamodb", resource=f"table/*{TABLE_ID}*")
+    allow(policy, ["dynamodb:BatchGetItem"], tables)
+    _acknowledge_wildcard(policy, stack, tables, "Consumers' tables hold only hashes and times.")
+
+
+def _acknowledge_wildcard(policy: iam.ManagedPolicy, stack: Stack, arn: str, reason: str) -> None:
     # cdk-nag spells a pseudo parameter in a finding as <AWS::Region>.
     resolved = stack.resolve(arn)
-    parts = [resolved] if isinstance(resolved, str) else resolved["Fn::Join"][1]
-    finding = "".join(part if isinstance(part, str) else f"<{part['Ref']}>" for part in parts)
-    acknowledge_nag(
-        policy, f"IAM5[Resource::{finding}]", "A stack's ARN ends in an id that AWS chooses."
-    )
+    pieces = [resolved] if isinstance(resolved, str) else resolved["Fn::Join"][1]
+    finding = "".join(each if isinstance(each, str) else f"<{each['Ref']}>" for each in pieces)
+    acknowledge_nag(policy, f"IAM5[Resource::{finding}]", reason)

@@ -1,8 +1,8 @@
 """The construct. It has its properties checked, and wires the parts together."""
 
 import json
-from collections.abc import Sequence
-from typing import cast
+from collections.abc import Mapping, Sequence
+from typing import Any, cast
 
 from aws_cdk import CfnOutput, RemovalPolicy, Stack
 from aws_cdk import aws_apigatewayv2 as apigw
@@ -17,6 +17,7 @@ from aws_cdk import aws_secretsmanager as secretsmanager
 from aws_cdk import aws_sns as sns
 from constructs import Construct
 
+from votinova_receiver.bus.patterns import subscription_pattern
 from votinova_receiver.manifest import OUTPUT_DESCRIPTION, Manifest
 from votinova_receiver.settings import DEFAULT_RETENTION_DAYS, ROUTE_PATH, Settings
 
@@ -35,7 +36,9 @@ from .resources.bus import make_bus
 from .resources.encryption import admit_services
 from .resources.log_groups import make_log_groups
 from .subscriptions import targets
-from .subscriptions.subscription import Subscription, check_events
+from .subscriptions.consumer_api import consumers_path
+from .subscriptions.filters import check_events, check_where
+from .subscriptions.subscription import Subscription
 from .validation import require, require_text
 
 
@@ -162,40 +165,45 @@ class VotinovaReceiver(Construct):
         target: targets.Target,
         events: Sequence[str] = (),
         new_events: Sequence[str] = (),
+        where: Mapping[str, Any] | None = None,
         consumer_api: bool = False,
         catch_function_errors: bool = True,
+        scope: Construct | None = None,
     ) -> Subscription:
         """Send some events to a target, with retries, a dead-letter queue and an alarm.
 
         Args:
             id: The subscription's name, for `replay --to` and `redrive`: 1 to 64 of `A-Za-z0-9_-`.
-            target: A Lambda function, SQS queue, SNS topic, state machine or event bus.
+            target: A Lambda function, SQS queue, SNS topic, state machine, event bus,
+                `HttpsEndpoint`, API destination, or any target from `aws_events_targets`.
             events: Types such as `report.ready`, families such as `question.*`, or `*`.
             new_events: Types or families that are newer than this package, so can't be checked.
+            where: An EventBridge pattern on the body, such as `{"session_id": ["abc"]}`.
             consumer_api: Give a Python function the layer and the table that `once` needs.
             catch_function_errors: Also dead-letter what a function itself keeps failing on.
+            scope: The stack for the rule. Only a target from `aws_events_targets` whose resource
+                is in another stack needs it.
         """
         require_text("A subscription's id", id, r"[A-Za-z0-9_-]{1,64}", "1 to 64 of A-Za-z0-9_-")
         require(id not in self.subscriptions, f"{self._name} already has a subscription {id}.")
         selectors = check_events(events, new_events)
-        stack = Stack.of(self)
-        destination = targets.describe(target, stack)
+        if where is not None:
+            check_where(where)
 
         # The rule goes in the target's stack, since the two would otherwise depend on each other.
-        home = Stack.of(target)
+        stack, owner = Stack.of(self), scope or target
+        home = Stack.of(cast(Construct, owner)) if hasattr(owner, "node") else stack
         beside = home is not stack and home.environment == stack.environment
         subscription = self.subscriptions[id] = Subscription(
             home if beside else self,
             f"{self._name}-{id}" if beside else f"{id}-Subscription",
             name=id,
             parts=self._parts,
-            selectors=selectors,
+            pattern=subscription_pattern(self.endpoint, id, selectors, where),
             target=target,
-            destination=destination,
+            consumer_api=consumer_api,
             catch_function_errors=catch_function_errors,
         )
-        if consumer_api:
-            subscription.add_consumer_api(cast(lambda_.Function, target))
         queue_name = subscription.dead_letter_queue_name
         self._dashboard.add_subscription(id, queue_name, subscription.alarm_name)
         for grant in self._grants:
@@ -305,6 +313,7 @@ class VotinovaReceiver(Construct):
             alarm_topic_arn=self.alarm_topic.topic_arn,
             alarm_prefix=self._parts.alarms.prefix,
             alarms=list(self.alarms),
+            consumers_path=consumers_path(self._name),
         )
         CfnOutput(
             self, "Manifest", description=OUTPUT_DESCRIPTION, value=json.dumps(vars(manifest))

@@ -39,6 +39,8 @@ class ReceiverStack(Stack):
         self.receiver = receiver = VotinovaReceiver(
             self, "Webhooks", **context.properties(self, values)
         )
+        if subscription := context.https_subscription(values):
+            receiver.subscribe("Https", **subscription)
 
         console = f"https://{self._console_host()}/cloudwatch/home?region={self.region}"
         outputs = {

@@ -32,6 +32,7 @@ class Manifest:
         "SweeperNotRunning",
         "EventsNotOnBus",
     )
+    consumers_path: str = ""  # the SSM parameters below it name each consumer's table
 
     @classmethod
     def parse(cls, output: str) -> Self:

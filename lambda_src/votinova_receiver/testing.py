@@ -43,7 +43,7 @@ def make_event(
         body=json.dumps({"event": event_type} | data).encode(),
     )
     if replay_id:
-        return as_delivered(envelope.aimed_entry(row, endpoint, "test", replay_id))
+        return as_delivered(envelope.entry_for("test", row, endpoint, replay_id))
     return as_delivered(envelope.entry(row, endpoint))
 
 

@@ -14,6 +14,8 @@ from aws_cdk import aws_lambda as lambda_
 from aws_cdk import aws_sqs as sqs
 from cdk_nag import AwsSolutionsChecks
 
+from examples.archive.app import ArchiveStack
+from examples.https_backend.app import BackendStack
 from tests.support.synth import (
     ENV,
     EVERY_SETTING,
@@ -23,6 +25,7 @@ from tests.support.synth import (
     only,
     template,
 )
+from tests.support.targets import FURTHER_KINDS, URL
 from votinova_cdk import VotinovaReceiver
 from votinova_cdk.policy import acknowledge_nag
 
@@ -52,7 +55,33 @@ def nested_app():
     return stack.node.root
 
 
+def targets_app():
+    stack = Stack(App(), "Shop", env=ENV)
+    receiver = VotinovaReceiver(stack, "Polls")
+    for number, make in enumerate(FURTHER_KINDS.values()):
+        other = Stack(stack.node.root, f"Consumer{number}", env=ENV)
+        where = {"session_id": ["s1"]}
+        receiver.subscribe(f"S{number}", events=["*"], where=where, target=make(other), scope=other)
+    return stack.node.root
+
+
+def example_app(add_to):
+    stack = default_stack()
+    example = add_to(stack.node.root, "Example", stack.receiver)
+    if bucket := example.node.try_find_child("Archive"):  # what CDK's own constructs bring
+        acknowledge_nag(bucket, "S1", "The user's own bucket.")
+        actions = ("Abort*", "DeleteObject*", "GetBucket*", "GetObject*", "List*")
+        objects = f"Resource::<{example.get_logical_id(bucket.node.default_child)}.Arn>/*"
+        for finding in (objects, *(f"Action::s3:{each}" for each in actions)):
+            acknowledge_nag(example.node.find_child("Stream"), f"IAM5[{finding}]", "CDK's grant.")
+    return stack.node.root
+
+
 APPS = {
+    "every further kind of target": targets_app,
+    "HTTPS from context": lambda: default_stack(httpsUrl=URL, httpsSecretName="token").node.root,
+    "the HTTPS example": lambda: example_app(BackendStack),
+    "the archive example": lambda: example_app(ArchiveStack),
     "nested, in no set account": nested_app,
     "default": lambda: default_stack().node.root,
     "every setting": lambda: default_stack(**EVERY_SETTING).node.root,
@@ -71,7 +100,16 @@ def test_cdk_nag_and_cfn_lint_pass(name):
     templates = list(Path(with_nag(APPS[name]()).synth().directory).glob("*.template.json"))
     assert templates
     # W3005: CDK writes some DependsOn that a reference already implies.
-    command = [Path(sys.executable).with_name("cfn-lint"), "-r", ENV["region"], "-i", "W3005", "--"]
+    # W7001: its Firehose stream brings a mapping that nothing uses.
+    ignored = ["W3005", "W7001"] if "archive" in name else ["W3005"]
+    command = [
+        Path(sys.executable).with_name("cfn-lint"),
+        "-r",
+        ENV["region"],
+        "-i",
+        *ignored,
+        "--",
+    ]
     done = subprocess.run([*command, *templates], capture_output=True, text=True)
     assert done.returncode == 0, done.stdout + done.stderr
 

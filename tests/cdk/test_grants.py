@@ -27,7 +27,10 @@ def test_grants_cover_subscriptions_made_before_and_after():
     assert len(read["sqs:GetQueueAttributes"]) == len(operate["sqs:DeleteMessage"]) == 2
     assert "secretsmanager:GetSecretValue" in operate.keys() - read.keys()
     verbs = {action.partition(":")[2] for action in read}
-    assert all(verb.startswith(("Describe", "Get", "List", "Query", "Filter")) for verb in verbs)
+    assert all(
+        verb.startswith(("Describe", "Get", "BatchGet", "List", "Query", "Filter"))
+        for verb in verbs
+    )
 
 
 @pytest.mark.parametrize("count", [1, 70])

@@ -20,6 +20,7 @@ from tests.support.synth import (
     only,
     own_stack,
     resources,
+    rule_of,
     template,
 )
 from votinova_cdk import ConfigurationError, VotinovaReceiver
@@ -68,16 +69,6 @@ TARGETS = {
         "sns:Publish",
     ),
 }
-
-
-def rule_of(document, name):
-    rules = resources(document, "Events::Rule").items()
-    [found] = (
-        each
-        for each in rules
-        if f"votinova.replay.{name}" in each[1].get("EventPattern", {}).get("source", ())
-    )
-    return found
 
 
 @pytest.mark.parametrize("kind", TARGETS)
@@ -244,7 +235,7 @@ def test_each_type_matches_its_own_rule_and_no_other(busy, rig):
     for event_type in (*CATALOGUE, "poll.created", "votinova.probe"):
         rig.post(event_type, body_of(event_type))
     row = rig.ledger.get("report.ready")
-    rig.receiver.publisher.bus.put([envelope.aimed_entry(row, "local", "New", "r1")])
+    rig.receiver.publisher.bus.put([envelope.entry_for("New", row, "local", "r1")])
 
     got = {
         name: [each["detail-type"] for each in rig.take_events(url)] for name, url in queues.items()

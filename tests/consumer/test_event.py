@@ -71,3 +71,18 @@ def test_a_bare_list_of_records_is_a_batch(acted):
     """That is how EventBridge Pipes invokes a function."""
     call(once()(acted.append), make_sqs_batch(make_event("a"), make_event("b"))["Records"])
     assert [event.type for event in acted] == ["a", "b"]
+
+
+def test_an_event_without_the_key_parses_and_has_the_same_one():
+    event = make_event("x", delivery_id="a")
+    key = event["detail"]["metadata"].pop("idempotency_key")
+    assert Event.parse(event).idempotency_key == key
+    others = [
+        {"delivery_id": "b"},
+        {"delivery_id": "a", "endpoint": "other"},
+        {"delivery_id": "a", "replay_id": "r1"},
+    ]
+    events = [make_event("x", **each) for each in others]
+    keys = [each["detail"]["metadata"]["idempotency_key"] for each in events]
+    assert keys == [Event.parse(each).idempotency_key for each in events]
+    assert len({key, *keys}) == 4

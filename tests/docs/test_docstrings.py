@@ -33,7 +33,7 @@ def test_each_public_name_and_argument_is_described(thing):
         assert undescribed_arguments(node, doc) == []
         return
     for member, after in pairwise([*node.body, None]):
-        if isinstance(member, ast.AnnAssign):
+        if isinstance(member, ast.AnnAssign) and member.target.id != "_":
             assert isinstance(after, ast.Expr), member.target.id
         elif isinstance(member, ast.FunctionDef) and not member.name.startswith("_"):
             assert ast.get_docstring(member), member.name

@@ -37,7 +37,7 @@ def publish_every_kind(rig, endpoint):
         rig.post(name, body_of(name, session_id=SESSION if name == "session.paused" else "other"))
     report = rig.ledger.get("report.ready")
     rig.receiver.publisher.bus.put(
-        envelope.aimed_entry(report, endpoint, name, "r1") for name in ("Reports", "Others")
+        envelope.entry_for(name, report, endpoint, "r1") for name in ("Reports", "Others")
     )
 
 

@@ -86,7 +86,7 @@ def test_every_setting_answer_and_alarm_is_documented():
     rows = table(section(page, "Settings"))
     properties = list(inspect.signature(VotinovaReceiver.__init__).parameters)[3:]
     assert {each for row in rows for each in quoted(row[0])} == set(properties)
-    rows += table(section(page, "Custom domain"))
+    rows += table(section(page, "Custom domain")) + table(section(page, "An HTTPS subscription"))
     assert {each for row in rows for each in quoted(row[1])} == set(context.KEYS)
 
     answers = section("docs/concepts.md", "Answers")
@@ -106,6 +106,10 @@ def test_the_policies_are_what_the_grants_give(grant, policies):
     getattr(receiver, grant)(role(stack, "Person"))
     arns = {
         "STACK": stack.format_arn(service="cloudformation", resource="stack/Shop/*"),
+        "CONSUMERS": stack.format_arn(
+            service="ssm", resource="parameter/votinova/Shop-Polls/consumers"
+        ),
+        "RECORDS": stack.format_arn(service="dynamodb", resource="table/*VotinovaIdempotency*"),
         "TABLE": receiver.table.table_arn,
         "SECRET": receiver.secret.secret_arn,
         "BUS": receiver.bus.event_bus_arn,

@@ -38,7 +38,9 @@ def test_the_sample_becomes_this_event(rig):
             "Source": "votinova",
             "DetailType": "session.ended",
             "Detail": '{"metadata":{"delivery_id":"d1","endpoint":"local","timestamp":1785321600,'
-            f'"received_at":"2026-07-29T10:40:00.120Z"}},"data":{BODY.decode()}}}',
+            '"received_at":"2026-07-29T10:40:00.120Z","idempotency_key":'
+            f'"6c24c15c4a17d7d77ed4c8104777085214d7fac0b571b3b0f425639c398d9c49"}},'
+            f'"data":{BODY.decode()}}}',
         }
     ]
     assert ids(rig.take_events()) == ["d1"]

@@ -71,7 +71,7 @@ class Operator:
     def _replay(self, session_id, replay_id):
         rows = list(select(self.ledger, Selection(state=State.PUBLISHED, session_id=session_id)))
         errors = self.bus.put(
-            envelope.aimed_entry(row, SETTINGS.endpoint, "Sessions", replay_id)
+            envelope.entry_for("Sessions", row, SETTINGS.endpoint, replay_id)
             if replay_id
             else envelope.entry(row, SETTINGS.endpoint)
             for row in rows

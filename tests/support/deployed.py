@@ -65,6 +65,7 @@ class Deployed(Rig):
             "alarm_topic_arn": self.topic,
             "alarm_prefix": "local/",
             "alarms": ["DeliveriesFailing"],
+            "consumers_path": "/votinova/local/consumers",
         }
         manifest.pop(without, None)
         outputs = {
@@ -113,3 +114,11 @@ class Deployed(Rig):
         target = {"Id": name, "Arn": arn, "DeadLetterConfig": {"Arn": f"{arn}-letters"}}
         self.events.put_targets(Rule=name, EventBusName="local", Targets=[target])
         return queue, letters
+
+    def add_consumer(self, subscription, table="idempotency"):
+        """Announce a function as `add_consumer_api` does."""
+        self.session.create_client("ssm").put_parameter(
+            Name=f"/votinova/local/consumers/{subscription}/{table}",
+            Value=json.dumps({"table": table, "function": "worker"}),
+            Type="String",
+        )

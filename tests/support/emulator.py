@@ -9,8 +9,10 @@ import socket
 import ssl
 import subprocess
 import sys
+import threading
 from contextlib import contextmanager
 from datetime import UTC, datetime, timedelta
+from http.server import BaseHTTPRequestHandler, HTTPServer
 from pathlib import Path
 from urllib.parse import urlsplit
 
@@ -97,6 +99,27 @@ class Account:
         with connection.getresponse() as response:
             body = json.load(response)
             return response.status, body.get("status") or body.get("error") or body
+
+
+@contextmanager
+def https_server(account):
+    """A backend on loopback, under the certificate that the account trusts."""
+
+    class Backend(BaseHTTPRequestHandler):
+        def do_POST(self):
+            body = self.rfile.read(int(self.headers["Content-Length"]))
+            self.server.requests.append((self.headers, json.loads(body)))
+            self.send_response(204)
+            self.end_headers()
+
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    context.load_cert_chain(account.certificate, account.work / "key.pem")
+    with HTTPServer(("127.0.0.1", 0), Backend) as server:
+        server.socket = context.wrap_socket(server.socket, server_side=True)
+        server.requests, server.url = [], f"https://127.0.0.1:{server.server_port}/events"
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        yield server
+        server.shutdown()
 
 
 @contextmanager

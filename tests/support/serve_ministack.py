@@ -1,9 +1,12 @@
 """Runs ministack on loopback, in its own environment. Arguments go to hypercorn."""
 
+import inspect
+import json
 import sys
 
 from hypercorn.__main__ import main
 from ministack.core import iam_actions
+from ministack.services import eventbridge
 from ministack.services.cloudformation import provisioners
 
 # ministack fails a deploy on this type. tests/cdk checks the saved queries instead.
@@ -25,14 +28,36 @@ def without_math(properties):
 alarms["create"] = lambda name, new, *rest: create(name, without_math(new), *rest)
 alarms["update"] = lambda name, old, new, *rest: update(name, old, without_math(new), *rest)
 
-# It checks log groups against the ARN without ":*", where AWS documents the one with it.
+# It checks log groups against the ARN without ":*", where AWS documents the one with it. It checks
+# GetParametersByPath against "*", where AWS names the path.
 resource_arn = iam_actions.extract_resource_arn
 
 
-def resource_arn_as_aws(service, *rest, **more):
-    arn = resource_arn(service, *rest, **more)
-    return f"{arn}:*" if service == "logs" and arn != "*" else arn
+def resource_arn_as_aws(*arguments, **keywords):
+    given = inspect.signature(resource_arn).bind(*arguments, **keywords).arguments
+    if given["service"] == "ssm" and b'"Path"' in given["body"]:
+        path = json.loads(given["body"])["Path"]
+        return f"arn:aws:ssm:{given['region']}:{given['account_id']}:parameter{path}"
+    arn = resource_arn(*arguments, **keywords)
+    return f"{arn}:*" if given["service"] == "logs" and arn != "*" else arn
 
 
 iam_actions.extract_resource_arn = resource_arn_as_aws
+
+
+# It has connections and API destinations, but not their CloudFormation types.
+def provide(kind, create, arn_field):
+    def make(logical_id, properties, stack):
+        name = f"{stack}-{logical_id}"[-64:]
+        arn = json.loads(create(properties | {"Name": name})[2])[arn_field]
+        return name, {"Arn": arn, "ArnForPolicy": arn}
+
+    provisioners._RESOURCE_HANDLERS[f"AWS::Events::{kind}"] = {
+        "create": make,
+        "delete": lambda physical_id, properties: None,
+    }
+
+
+provide("Connection", eventbridge._create_connection, "ConnectionArn")
+provide("ApiDestination", eventbridge._create_api_destination, "ApiDestinationArn")
 main(["ministack.app:app", "--workers", "0", *sys.argv[1:]])

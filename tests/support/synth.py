@@ -116,3 +116,13 @@ def granted(document, grantee):
         for statement in policy["PolicyDocument"]["Statement"]
     ]
     return allowed({"PolicyDocument": {"Statement": statements}})
+
+
+def rule_of(document, name):
+    rules = resources(document, "Events::Rule").items()
+    [found] = (
+        each
+        for each in rules
+        if f"votinova.replay.{name}" in each[1].get("EventPattern", {}).get("source", ())
+    )
+    return found

@@ -13,7 +13,7 @@ from votinova_receiver.bus.patterns import everything_pattern
 
 from ..naming import plain_arn, shorten
 from ..subscriptions.dead_letters import DeadLetters
-from ..subscriptions.rules import make_rule
+from ..subscriptions.rules import add_target, make_rule
 
 
 class LoggedBus(NamedTuple):
@@ -75,10 +75,10 @@ def _make_event_log_rule(
         "EventLogRule",
         bus,
         everything_pattern(endpoint),
-        events.RuleTargetConfig(arn=plain_arn(log_group), dead_letter_config=letters),
         description=f"Logs all that {endpoint} publishes",
         name=name,
     )
+    add_target(rule, events.RuleTargetConfig(arn=plain_arn(log_group), dead_letter_config=letters))
     rule.node.add_dependency(policy)
     if dropped:
         dropped.admit(rule.rule_arn)

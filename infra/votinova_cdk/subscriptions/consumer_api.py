@@ -1,11 +1,13 @@
 """Gives a function the consumer API: the layer, and a table to remember what it has done."""
 
+import json
 import re
 
 from aws_cdk import RemovalPolicy, Stack
 from aws_cdk import aws_dynamodb as dynamodb
 from aws_cdk import aws_kms as kms
 from aws_cdk import aws_lambda as lambda_
+from aws_cdk import aws_ssm as ssm
 from constructs import Construct
 
 from votinova_receiver.consumer import environment, records
@@ -14,7 +16,7 @@ from ..policy import acknowledge_nag, allow, allow_keys
 from ..resources import asset
 from ..validation import require
 
-_LAYER, _TABLE = "VotinovaConsumerApi", "VotinovaIdempotency"
+_LAYER, TABLE_ID = "VotinovaConsumerApi", "VotinovaIdempotency"
 _ACTIONS = ["dynamodb:GetItem", "dynamodb:PutItem", "dynamodb:UpdateItem", "dynamodb:DeleteItem"]
 
 
@@ -27,9 +29,9 @@ def equip(
         "The consumer API needs a Function of this app on Python 3.11 or later. For one behind a "
         "queue or an alias, call add_consumer_api(function) on the subscription.",
     )
-    table = function.node.try_find_child(_TABLE)
+    table = function.node.try_find_child(TABLE_ID)
     if not isinstance(table, IdempotencyTable):
-        table = IdempotencyTable(function, _TABLE, key)
+        table = IdempotencyTable(function, TABLE_ID, key)
         allow(function, _ACTIONS, table.table_arn)
         allow_keys(function, key, actions=["kms:Decrypt"])
         function.add_layers(_layer(Stack.of(function)))
@@ -69,3 +71,33 @@ def _layer(stack: Stack) -> lambda_.LayerVersion:
         return found
     description = "votinova_receiver and Powertools"
     return lambda_.LayerVersion(stack, _LAYER, code=asset.layer_code(), description=description)
+
+
+def announce_consumer(
+    subscription: Construct,
+    receiver_name: str,
+    name: str,
+    function: lambda_.Function,
+    table: dynamodb.Table,
+) -> None:
+    """Tell the command line which table has a subscription's records.
+
+    The parameter goes in the function's stack. Any other would have to import the table's name,
+    which could close a cycle.
+    """
+    id = f"VotinovaConsumer-{subscription.node.addr[-8:]}"
+    if function.node.try_find_child(id):
+        return
+    # The suffix keeps the name free while a subscription moves from one stack to another.
+    suffix = function.node.addr[-8:] + subscription.node.addr[-8:]
+    ssm.StringParameter(
+        function,
+        id,
+        parameter_name=f"{consumers_path(receiver_name)}/{name}/{suffix}",
+        description="A consumer of a Votinova receiver, for the votinova-receiver command",
+        string_value=json.dumps({"table": table.table_name, "function": function.function_name}),
+    )
+
+
+def consumers_path(receiver_name: str) -> str:
+    return f"/votinova/{receiver_name}/consumers"

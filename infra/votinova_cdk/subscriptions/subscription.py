@@ -1,7 +1,6 @@
 """One subscription: a rule, its retries, a dead-letter queue and an alarm on that."""
 
-from collections.abc import Collection, Sequence
-from typing import cast
+from typing import Any, cast
 
 from aws_cdk import Stack
 from aws_cdk import aws_cloudwatch as cloudwatch
@@ -12,39 +11,18 @@ from aws_cdk import aws_lambda as lambda_
 from aws_cdk import aws_sqs as sqs
 from constructs import Construct
 
-from votinova_receiver.bus.patterns import subscription_pattern
-from votinova_receiver.protocol.event_types import SELECTORS, nearest
-
 from ..monitoring import metrics
 from ..parts import Parts
 from ..policy import allow, allow_keys
-from ..validation import require, require_text
 from . import consumer_api, dead_letters, targets
-from .rules import make_rule
+from .connecting import TargetSetup, to_resource, to_rule_target, with_idempotency_key
+from .consumer_api import announce_consumer
+from .https import HttpsEndpoint, make_api_destination
+from .rules import add_target, make_rule
 
 _RETRIES = events.CfnRule.RetryPolicyProperty(  # the most that EventBridge offers
     maximum_event_age_in_seconds=86_400, maximum_retry_attempts=185
 )
-
-
-def check_events(known: Sequence[str], new: Sequence[str]) -> list[str]:
-    require(
-        all(isinstance(each, Collection) and not isinstance(each, str) for each in (known, new))
-        and (known or new),
-        'events must be a list with at least one entry, such as ["session.*"].',
-    )
-    for name in known:
-        require_text("An entry of events", name, r"(?s).*", "a type or family")
-        require(
-            name in SELECTORS,
-            f"Votinova has no event {name!r}. Did you mean {nearest(str(name))!r}? "
-            "For a type that is newer than this package, use new_events=[...].",
-        )
-    for name in new:
-        require_text(
-            "An entry of new_events", name, r"[^*]{1,128}|[^*]{1,126}\.\*", "a type or family"
-        )
-    return list(dict.fromkeys([*known, *new]))
 
 
 class Subscription(Construct):
@@ -54,8 +32,9 @@ class Subscription(Construct):
     """The name that `replay --to` and `redrive` take."""
     rule: events.Rule
     """The rule, which retries for 24 hours. `add_event_pattern` adds to its pattern."""
-    role: iam.Role
-    """The role that delivers. A target in another account must admit it."""
+    role: iam.IRole | None
+    """The role that delivers, which a target in another account must admit. A target from
+    `aws_events_targets` brings its own, or none."""
     dead_letter_queue: sqs.Queue
     """Keeps for 14 days what the target refused, or what its function kept failing on."""
     alarm: cloudwatch.Alarm
@@ -70,56 +49,33 @@ class Subscription(Construct):
         *,
         name: str,
         parts: Parts,
-        selectors: Sequence[str],
+        pattern: dict[str, Any],
         target: targets.Target,
-        destination: targets.Destination,
+        consumer_api: bool,
         catch_function_errors: bool,
     ) -> None:
         super().__init__(scope, id)
         self.name = name
         self._parts = parts
-        key = parts.key
-        if destination.kind == "function" and catch_function_errors:
-            letters = dead_letters.of_function(cast(lambda_.IFunction, target), Stack.of(self), key)
-        else:
-            letters = dead_letters.DeadLetters(self, "DeadLetters", key)
-        self.dead_letter_queue, self.dead_letter_queue_name = letters.queue, letters.name
-
-        # A role, not a policy on the target: CDK can't edit an imported or foreign target's policy,
-        # and a new topic policy would replace the default one.
-        self.role = iam.Role(self, "Role", assumed_by=iam.ServicePrincipal("events.amazonaws.com"))
-        allow(self.role, [destination.action], destination.arn)
-        # AWS doesn't say whether a dead letter is sent with this role or under the queue's policy.
-        allow(self.role, ["sqs:SendMessage"], letters.queue.queue_arn)
-        allow_keys(self.role, destination.key, key)
-
-        group = events.CfnRule.SqsParametersProperty(message_group_id=name)
-        config = events.RuleTargetConfig(
-            arn=destination.arn,
-            role=self.role,
-            dead_letter_config=events.CfnRule.DeadLetterConfigProperty(arn=letters.queue.queue_arn),
-            # EventBridge refuses a retry policy for a bus, and applies its default.
-            retry_policy=None if destination.kind == "bus" else _RETRIES,
-            sqs_parameters=group if destination.is_fifo else None,
-        )
-        pattern = subscription_pattern(parts.endpoint, name, selectors)
         description = f"Subscription {name} of {parts.endpoint}"
-        self.rule = make_rule(self, "Rule", parts.bus, pattern, config, description=description)
-        self.rule.node.add_dependency(self.role)  # a permission error skips the retries
-        letters.admit(self.rule.rule_arn)
+        self.rule = make_rule(self, "Rule", parts.bus, pattern, description=description)
+        if isinstance(target, HttpsEndpoint):
+            target = make_api_destination(self, target, description)
+        if targets.is_rule_target(target):
+            setup = to_rule_target(self.rule, cast(events.IRuleTarget, target))
+        else:
+            setup = to_resource(self, name, target)
+        self.role = setup.config.role
 
-        # The suffix keeps the name free while a subscription moves from one stack to another.
-        title = f"DeadLetters/{name}/{self.node.addr[-6:]}"
-        self.alarm_name = parts.alarms.prefix + title
-        self.alarm = parts.alarms.add(
-            self,
-            "DeadLetters",
-            metrics.dead_letters(letters.name),
-            f"The subscription {name} failed on events, which wait for 14 days. Fix its target, "
-            f"then run `votinova-receiver redrive {name}`.",
-            missing=cloudwatch.TreatMissingData.NOT_BREACHING,
-            name=title,
-        )
+        if hasattr(setup.resource, "function_arn") and catch_function_errors:
+            letters = dead_letters.of_function(setup.resource, Stack.of(self), parts.key)
+        else:
+            letters = dead_letters.DeadLetters(self, "DeadLetters", parts.key)
+        self.dead_letter_queue, self.dead_letter_queue_name = letters.queue, letters.name
+        self._add_target(setup, letters)
+        self._add_alarm(letters)
+        if consumer_api:
+            self.add_consumer_api(setup.resource)
 
     def add_consumer_api(self, function: lambda_.Function) -> None:
         """Give a function the layer and the table that `votinova_receiver.once` needs.
@@ -131,4 +87,36 @@ class Subscription(Construct):
         parts = self._parts
         self.idempotency_table = consumer_api.equip(
             function, self.name, parts.retention_days, parts.key
+        )
+        announce_consumer(self, parts.name, self.name, function, self.idempotency_table)
+
+    def _add_target(self, setup: TargetSetup, letters: dead_letters.DeadLetters) -> None:
+        config, changes = setup.config, dict[str, Any]()
+        if setup.takes_retry_policy and not config.retry_policy:
+            changes["retry_policy"] = _RETRIES
+        if setup.is_https:
+            changes["http_parameters"] = with_idempotency_key(config.http_parameters)
+        add_target(
+            self.rule, config, dead_letter_config={"arn": letters.queue.queue_arn}, **changes
+        )
+        letters.admit(self.rule.rule_arn)
+        if self.role:
+            # AWS doesn't say whether the role or the queue's policy lets a dead letter in.
+            allow(self.role, ["sqs:SendMessage"], letters.queue.queue_arn)
+            allow_keys(self.role, self._parts.key)
+            self.rule.node.add_dependency(self.role)  # a permission error skips the retries
+
+    def _add_alarm(self, letters: dead_letters.DeadLetters) -> None:
+        name, alarms = self.name, self._parts.alarms
+        # The suffix keeps the name free while a subscription moves from one stack to another.
+        title = f"DeadLetters/{name}/{self.node.addr[-6:]}"
+        self.alarm_name = alarms.prefix + title
+        self.alarm = alarms.add(
+            self,
+            "DeadLetters",
+            metrics.dead_letters(letters.name),
+            f"The subscription {name} failed on events, which wait for 14 days. Fix its target, "
+            f"then run `votinova-receiver redrive {name}`.",
+            missing=cloudwatch.TreatMissingData.NOT_BREACHING,
+            name=title,
         )

@@ -34,6 +34,7 @@ def dev(
     ] = address.SECRET,
     as_json: o.Json = False,
     forward_to: o.ForwardTo = None,
+    headers: o.Headers = None,
     handler: o.Handler = None,
 ) -> None:
     """Serve the real handlers on this machine.
@@ -43,4 +44,4 @@ def dev(
     """
     from ..local.dev import run
 
-    run(port, secret, as_json, forward_to, handler)
+    run(port, secret, as_json, forward_to, headers, handler)

@@ -44,6 +44,10 @@ Yes = Annotated[bool, Option("--yes", "-y", help="Don't ask.")]
 DryRun = Annotated[bool, Option("--dry-run", help="Show what would be done, and do nothing.")]
 
 ForwardTo = Annotated[Text, Option(metavar="URL", help="POST each EventBridge event to this URL.")]
+Headers = Annotated[
+    list[str] | None,
+    Option("--header", metavar="'NAME: VALUE'", help="Send it with --forward-to. Repeatable."),
+]
 Handler = Annotated[
     Text, Option(metavar="MODULE:FUNCTION", help="Call this Lambda handler with each event.")
 ]

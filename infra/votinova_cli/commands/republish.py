@@ -11,6 +11,7 @@ app = typer.Typer()
 @app.command(
     epilog=o.examples(
         "replay --since 2h --dry-run",
+        "replay --all --to Sessions --skip-done",
         "replay test-4f1c2a9b7d03",
         "replay --session 68b2e3d4c5f607182930a5bc --to Sessions",
     )
@@ -18,8 +19,11 @@ app = typer.Typer()
 def replay(
     ids: o.Ids = None,
     to: Annotated[
-        o.Text, typer.Option(metavar="SUBSCRIPTION", help="Make this one consumer act again.")
+        o.Text, typer.Option(metavar="SUBSCRIPTION", help="Send only to this subscription.")
     ] = None,
+    skip_done: Annotated[
+        bool, typer.Option("--skip-done", help="With --to: let it drop what it has already done.")
+    ] = False,
     replay_id: Annotated[
         o.Text, typer.Option(metavar="ID", help="Continue an interrupted --to replay.")
     ] = None,
@@ -40,8 +44,9 @@ def replay(
 ) -> None:
     """Publish deliveries again, oldest first.
 
-    A plain replay fills gaps: every rule gets the same event, and consumers that have acted on it
-    drop it. With --to, only that subscription gets it, and its consumer redoes the work.
+    With --to and --skip-done, one subscription gets them, and its consumer does only what it
+    hasn't done: that fills a gap or a new consumer. With --to alone, it does all the work again.
+    Without --to, every rule gets them, and consumers drop what they have done.
     """
     from ..operate import deployment, replay
     from ..operate.selection import RowChoice, parse_filters
@@ -49,7 +54,7 @@ def replay(
     selection = parse_filters(since, until, events, state, session, secret_version)
     choice = RowChoice.parse(ids, selection, everything)
     found = deployment.find(StackChoice(stack, endpoint, profile, region))
-    fine = replay.run(found, choice, to, replay_id, RunOptions(yes, dry_run, as_json))
+    fine = replay.run(found, choice, to, replay_id, skip_done, RunOptions(yes, dry_run, as_json))
     raise typer.Exit(0 if fine else 1)
 
 

@@ -19,6 +19,7 @@ def tail(
     events: o.Events = None,
     session: o.Session = None,
     forward_to: o.ForwardTo = None,
+    headers: o.Headers = None,
     handler: o.Handler = None,
     as_json: o.Json = False,
     stack: o.Stack = None,
@@ -35,4 +36,4 @@ def tail(
 
     selection = parse_filters(since, None, events, None, session, None)
     found = deployment.find(StackChoice(stack, endpoint, profile, region))
-    tail.run(found, selection, forward_to, handler, as_json)
+    tail.run(found, selection, forward_to, headers, handler, as_json)

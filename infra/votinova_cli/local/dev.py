@@ -16,7 +16,14 @@ from . import handler as consumers
 from .cloud import Cloud, Json, emulated_aws
 
 
-def run(port: int, secret: str, as_json: bool, forward_to: str | None, handler: str | None) -> None:
+def run(
+    port: int,
+    secret: str,
+    as_json: bool,
+    forward_to: str | None,
+    headers: list[str] | None,
+    handler: str | None,
+) -> None:
     if not parse_secret(secret):
         raise UserError("The secret is blank. Pass --secret with a value, or leave it out.")
     activity = threading.Event()
@@ -29,7 +36,7 @@ def run(port: int, secret: str, as_json: bool, forward_to: str | None, handler: 
         cloud = Cloud(secret, on_log)
         cloud.equip_consumer()
         show: Callable[[Json], None] = print_json if as_json else _print_event
-        outlets = consumers.load(forward_to, handler)
+        outlets = consumers.load(forward_to, headers, handler)
         with gateway.serve(port, cloud.receive) as url:
             where = "" if port == address.PORT else f" --url {url}"
             own_secret = "" if secret == address.SECRET else " --secret YOUR_SECRET"

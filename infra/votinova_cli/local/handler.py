@@ -11,6 +11,8 @@ from contextlib import redirect_stdout
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from votinova_receiver.bus import idempotency
+
 from ..errors import UserError
 from ..sending import http
 from ..terminal import print_note
@@ -32,16 +34,25 @@ class LambdaContext:
         return int((self.started + self.timeout - time.monotonic()) * 1000)
 
 
-def load(forward_to: str | None, handler: str | None) -> list[Consumer]:
+def load(forward_to: str | None, headers: list[str] | None, handler: str | None) -> list[Consumer]:
     """A consumer's failure is reported and doesn't stop the stream."""
-    consumers = [_forwarder(http.check_url("--forward-to", forward_to))] if forward_to else []
+    if headers and not forward_to:
+        raise UserError("--header goes with --forward-to.")
+    consumers = []
+    if forward_to:
+        consumers.append(
+            _forwarder(
+                http.check_url("--forward-to", forward_to), http.parse_headers(headers or ())
+            )
+        )
     return consumers + ([_caller(handler)] if handler else [])
 
 
-def _forwarder(url: str) -> Consumer:
+def _forwarder(url: str, headers: dict[str, str]) -> Consumer:
     def forward(event: str) -> None:
+        key = json.loads(event)["detail"]["metadata"]["idempotency_key"]
         try:
-            status = http.post(url, event.encode(), {}).status
+            status = http.post(url, event.encode(), headers | {idempotency.HEADER: key}).status
             print_note(f"  forwarded: {status}", "dim" if 200 <= status < 300 else "red")
         except UserError as failure:
             print_note(f"  not forwarded: {failure}", "red")

@@ -27,14 +27,18 @@ def run(
     choice: RowChoice,
     to: str | None,
     replay_id: str | None,
+    skip_done: bool,
     options: RunOptions,
 ) -> bool:
-    if replay_id and to is None:
-        raise UserError("--replay-id goes with --to.")
+    if (replay_id or skip_done) and to is None:
+        raise UserError(f"{'--skip-done' if skip_done else '--replay-id'} goes with --to.")
+    if replay_id and skip_done:
+        raise UserError("--skip-done needs no --replay-id: just run it again.")
     deployment.require_bus()
     subscription = None if to is None else subscriptions.require(deployment, to)
-    replay = Replay(deployment, subscription, replay_id or os.urandom(6).hex())
-    if to and not options.dry_run:
+    redo = subscription and not skip_done
+    replay = Replay(deployment, subscription, (replay_id or os.urandom(6).hex()) if redo else None)
+    if redo and not options.dry_run:
         print_note(
             f"If this is cut short, add --replay-id {replay.id} to skip what is done.", "dim"
         )
@@ -51,7 +55,7 @@ def run(
 class Replay:
     deployment: Deployment
     subscription: Subscription | None  # None: every rule
-    id: str
+    id: str | None  # None: consumers drop what they have done
 
     def why_not(self, row: Row) -> str | None:
         deployment, to = self.deployment, self.subscription
@@ -59,8 +63,8 @@ class Replay:
             return why
         if to and not to.takes(self._entry(row), deployment):
             return f"not among the events that {to.name} subscribes to"
-        if not to and operator.may_be_forgotten(deployment.ledger, row, deployment.now()):
-            return "older than the retention, so consumers could act twice; use --to"
+        if not self.id and operator.may_be_forgotten(deployment.ledger, row, deployment.now()):
+            return "older than the retention, so consumers could act twice; use --to alone"
         return None
 
     def send(self, rows: Snapshot) -> Iterator[Result]:
@@ -74,7 +78,7 @@ class Replay:
     def _entry(self, row: Row) -> envelope.Entry:
         endpoint = self.deployment.manifest.endpoint
         if self.subscription:
-            return envelope.aimed_entry(row, endpoint, self.subscription.name, self.id)
+            return envelope.entry_for(self.subscription.name, row, endpoint, self.id)
         return envelope.entry(row, endpoint)
 
     def _record(self, row: Row, error: str | None, by: str) -> Result:

@@ -25,11 +25,12 @@ def run(
     deployment: Deployment,
     selection: Selection,
     forward_to: str | None,
+    headers: list[str] | None,
     handler: str | None,
     as_json: bool,
 ) -> None:
     _prepare_environment(deployment)
-    outlets = consumers.load(forward_to, handler)
+    outlets = consumers.load(forward_to, headers, handler)
     follower, listing = Follower(deployment.ledger, selection, deployment.now), Listing(as_json)
     deployment.announce()
     print_note("Following deliveries. Ctrl-C stops.", "dim")

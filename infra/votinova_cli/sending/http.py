@@ -2,9 +2,10 @@
 
 import http.client
 import ipaddress
+import re
 import urllib.error
 import urllib.request
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 from urllib.parse import urlsplit
 
@@ -26,6 +27,16 @@ def check_url(option: str, url: str) -> str:
     except ValueError:
         pass
     raise UserError(f"{option} {url!r} is not a URL such as http://127.0.0.1:3000/path.")
+
+
+def parse_headers(options: Iterable[str]) -> dict[str, str]:
+    headers = {}
+    for option in options:
+        if not (header := re.fullmatch(r"([\w-]+): *([ -~]*)", option, re.ASCII)):
+            # Not quoted, since it may hold a credential.
+            raise UserError("--header must be ASCII in the form 'Name: value'.")
+        headers[header[1]] = header[2]
+    return headers
 
 
 def is_loopback(url: str) -> bool:

@@ -6,6 +6,7 @@ from typing import NamedTuple
 from ..ledger.rows import Row
 from ..protocol.contract import PROBE_TYPE
 from ..times import iso
+from .idempotency import idempotency_key
 
 SOURCE = "votinova"
 PROBE_SOURCE = "votinova.probe"
@@ -28,18 +29,21 @@ def entry(row: Row, endpoint: str) -> Entry:
     return Entry(source, row.event_type, _detail(row, endpoint))
 
 
-def aimed_entry(row: Row, endpoint: str, subscription: str, replay_id: str) -> Entry:
-    detail = _detail(row, endpoint, replay_id=replay_id)
-    return Entry(REPLAY_SOURCE_PREFIX + subscription, row.event_type, detail)
+def entry_for(subscription: str, row: Row, endpoint: str, replay_id: str | None) -> Entry:
+    """An event that only one subscription gets. With a replay id, its consumer acts again."""
+    return Entry(
+        REPLAY_SOURCE_PREFIX + subscription, row.event_type, _detail(row, endpoint, replay_id)
+    )
 
 
-def _detail(row: Row, endpoint: str, **more: str) -> str:
+def _detail(row: Row, endpoint: str, replay_id: str | None = None) -> str:
     metadata = {
         "delivery_id": row.delivery_id,
         "endpoint": endpoint,
         "timestamp": row.timestamp,
         "received_at": iso(row.received_at),
-    } | more
+        "idempotency_key": idempotency_key(endpoint, row.delivery_id, replay_id),
+    } | ({"replay_id": replay_id} if replay_id else {})
     # Spliced, since parsing and writing the body again would change numbers and escapes.
     return (
         f'{{"metadata":{json.dumps(metadata, separators=(",", ":"))},"data":{row.body.decode()}}}'

@@ -1,18 +1,22 @@
 """The rule patterns that match a receiver's events."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from .envelope import REPLAY_SOURCE_PREFIX, SOURCE
 
 
-def subscription_pattern(endpoint: str, name: str, events: Sequence[str]) -> dict[str, Any]:
-    """Match some of an endpoint's events, and the replays that are aimed at this subscription."""
+def subscription_pattern(
+    endpoint: str, name: str, events: Sequence[str], where: Mapping[str, Any] | None = None
+) -> dict[str, Any]:
+    """Match some of an endpoint's events, and those that are sent to this subscription alone."""
     pattern = _pattern(endpoint, [SOURCE, REPLAY_SOURCE_PREFIX + name])
     if "*" not in events:
         pattern["detail-type"] = [
             {"prefix": event[:-1]} if event.endswith(".*") else event for event in events
         ]
+    if where:
+        pattern["detail"]["data"] = dict(where)
     return pattern
 
 

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 from typing import Any, Self
 
+from ..bus.idempotency import idempotency_key
 from ..errors import NotAVotinovaEvent
 
 # The fields under which an event travels: SQS as Lambda and as ReceiveMessage spell it, SNS to a
@@ -37,6 +38,12 @@ class Event:
         """The body's `session_id`, or None if it has none."""
         value = self.data.get("session_id")
         return value if isinstance(value, str) else None
+
+    @property
+    def idempotency_key(self) -> str:
+        """64 hex digits that all copies of this event share. `replay --to` gives a new one."""
+        # Worked out, so that an event from before this field has the same one.
+        return idempotency_key(self.endpoint, self.delivery_id, self.replay_id)
 
     @property
     def age(self) -> timedelta:

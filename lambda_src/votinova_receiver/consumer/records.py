@@ -4,13 +4,13 @@ It is the format of Powertools' idempotency utility, which release 0.1.0 used. T
 finish two records at once, and its keys depend on which version of it a function bundles.
 """
 
-import hashlib
-import json
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from enum import StrEnum
 from typing import Protocol
+
+from ..bus.idempotency import idempotency_key
 
 KEY_ATTRIBUTE, TTL_ATTRIBUTE = "id", "expiration"
 
@@ -21,8 +21,7 @@ class Status(StrEnum):
 
 
 def record_id(name: str, endpoint: str, delivery_id: str, replay_id: str | None) -> str:
-    key = json.dumps([endpoint, delivery_id, replay_id])
-    return f"{name}#{hashlib.sha256(json.dumps(key).encode()).hexdigest()}"
+    return f"{name}#{idempotency_key(endpoint, delivery_id, replay_id)}"
 
 
 @dataclass(frozen=True)

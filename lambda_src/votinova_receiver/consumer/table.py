@@ -1,5 +1,6 @@
 """A consumer's records in DynamoDB."""
 
+import time
 from collections.abc import Sequence
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any
@@ -17,6 +18,7 @@ Item = dict[str, Any]
 
 # Many attempts, because a record that fails to say "done" makes the work run again.
 _TIMEOUTS = aws.Timeouts(connect=1, read=2, attempts=5)
+_BATCH_KEYS = 100
 
 _FREE = " OR ".join(
     [
@@ -50,6 +52,20 @@ class TableStore:
         ]
         answers = self._client.transact_get_items(TransactItems=reads)["Responses"]
         return [decode(answer["Item"]) for answer in answers if answer.get("Item")]
+
+    def find_many(self, ids: Sequence[str]) -> list[Record]:
+        """For the command line, which must not get in the way of a consumer's writes."""
+        found, left, wait = [], [_key(id) for id in ids], 0.05
+        while left:
+            asked, left = left[:_BATCH_KEYS], left[_BATCH_KEYS:]
+            answer = self._client.batch_get_item(
+                RequestItems={self._name: {"Keys": asked, "ConsistentRead": True}}
+            )
+            found += [decode(item) for item in answer["Responses"].get(self._name, ())]
+            if unread := answer.get("UnprocessedKeys", {}).get(self._name):
+                left += unread["Keys"]
+                time.sleep(wait := min(wait * 2, 2))
+        return found
 
     def claim(self, record: Record, now: float) -> Record | None:
         try:

@@ -21,18 +21,26 @@ class Route(NamedTuple):
 
 
 def route(body: bytes) -> Route:
-    try:
-        text = body.decode()
-        # No number is used here, and int() would refuse a valid one of over 4,300 digits.
-        data = json.loads(text, parse_int=float, parse_constant=_refuse)
-    except (ValueError, RecursionError):
-        return Route()
-    if not isinstance(data, dict) or _too_deep(text):
+    if (data := _parse(body)) is None:
         return Route()
     return Route(
         _text(data.get("event"), MAX_TYPE_LENGTH),
         _text(data.get("session_id"), MAX_SESSION_ID_LENGTH),
     )
+
+
+def is_json_object(body: bytes) -> bool:
+    return _parse(body) is not None
+
+
+def _parse(body: bytes) -> dict[str, object] | None:
+    try:
+        text = body.decode()
+        # No number is used here, and int() would refuse a valid one of over 4,300 digits.
+        data = json.loads(text, parse_int=float, parse_constant=_refuse)
+    except (ValueError, RecursionError):
+        return None
+    return data if isinstance(data, dict) and not _too_deep(text) else None
 
 
 def _refuse(constant: str) -> None:
