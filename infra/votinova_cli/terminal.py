@@ -1,6 +1,7 @@
 """All output. Results go to standard output; everything else goes to standard error."""
 
 import json
+import shlex
 import sys
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
@@ -15,6 +16,9 @@ from .errors import UserError
 STYLES = {
     "accepted": "green",
     "published": "green",
+    "done": "green",
+    "running": "yellow",
+    "no record": "red",
     "ok": "green",
     "duplicate": "cyan",
     "pending": "yellow",
@@ -88,3 +92,8 @@ def duration(seconds: float) -> str:
     units = (("day", 86_400), ("hour", 3600), ("minute", 60))
     name, size = next((unit for unit in units if seconds >= 2 * unit[1]), ("second", 1))
     return count(max(0, int(seconds // size)), name)
+
+
+def as_argument(name: str) -> str:
+    """Spell an id so that it can be pasted at the end of a command."""
+    return shlex.join(["--", name] if name.startswith("-") else [name])

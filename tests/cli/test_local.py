@@ -2,42 +2,17 @@
 
 import json
 import os
-import re
-import signal
 import socket
 import subprocess
 import sys
-from contextlib import contextmanager
 
 import pytest
 
-from tests.support.rig import COMMAND, ROOT
+from tests.support.processes import dev, run
+from tests.support.rig import ROOT
 from votinova_cli.local import gateway
 from votinova_cli.sending import http
 from votinova_receiver.functions.sweeper import Sweeper
-
-
-def run(*arguments, **more):
-    return subprocess.run(
-        [COMMAND, *arguments], capture_output=True, text=True, timeout=120, **more
-    )
-
-
-@contextmanager
-def dev(*arguments, **more):
-    command = [COMMAND, "dev", "--port", "0", *arguments]
-    pipe = subprocess.PIPE
-    # A test run that was started in the background would pass on its deafness to Ctrl-C.
-    more["preexec_fn"] = lambda: signal.signal(signal.SIGINT, signal.SIG_DFL)
-    with subprocess.Popen(command, stdout=pipe, stderr=pipe, text=True, **more) as process:
-        try:
-            process.url = re.search(r"http://\S+", process.stderr.readline())[0]
-            yield process
-            process.send_signal(signal.SIGINT)
-            process.rest = process.communicate(timeout=30)
-            assert process.returncode == 0
-        finally:
-            process.kill()
 
 
 def test_the_demo_ignores_the_shells_aws_settings_and_is_in_the_readme():

@@ -1,7 +1,9 @@
 """One stack's life, through the real CDK command line. The tests are its steps, in order."""
 
 import json
+import re
 import time
+from pathlib import Path
 
 import pytest
 
@@ -10,15 +12,15 @@ from tests.support import emulator
 from tests.support.rig import BODY, SECRET, body_of, ids, request, wait_for
 from votinova_receiver.ledger.rows import Row
 from votinova_receiver.ledger.schema import delivery_key
-from votinova_receiver.times import millis
+from votinova_receiver.times import iso, millis
 
 pytestmark = pytest.mark.slow
 WITH_EXAMPLE = "--app=python -m tests.deploy.app"
 
 
 class Life:
-    def __init__(self, account):
-        self.account, self.events = account, []
+    def __init__(self, account, backend):
+        self.account, self.backend, self.events = account, backend, []
         self.dynamodb, self.sqs = account.client("dynamodb"), account.client("sqs")
         account.cdk("bootstrap")
         self.deploy()
@@ -52,8 +54,22 @@ class Life:
         ]["S"]
 
     def session_state(self):
-        rows = self.dynamodb.scan(TableName=self.outputs["SessionsTable"])["Items"]
-        return rows and sessions.state(rows[0])
+        key = {"session_id": {"S": "s1"}}
+        row = self.dynamodb.get_item(TableName=self.outputs["SessionsTable"], Key=key).get("Item")
+        return row and sessions.state(row)
+
+    def consumer_log(self, outcome):
+        """The ids that the example's own log gives this outcome."""
+        logs = self.account.client("logs")
+        groups = [each["logGroupName"] for each in logs.describe_log_groups()["logGroups"]]
+        entries = [
+            entry["message"]
+            for group in groups
+            if "Tracker" in group
+            for entry in logs.filter_log_events(logGroupName=group)["events"]
+        ]
+        lines = [json.loads(each) for each in entries if each.startswith('{"level"')]
+        return [line["delivery_id"] for line in lines if line["outcome"] == outcome]
 
     def command(self, who, *arguments, **more):
         return self.account.command(self.outputs[f"{who}Arn"], *arguments, **more)
@@ -61,8 +77,9 @@ class Life:
 
 @pytest.fixture(scope="module")
 def life(tmp_path_factory):
-    with emulator.running(tmp_path_factory.mktemp("account")) as account:
-        yield Life(account)
+    work = tmp_path_factory.mktemp("account")
+    with emulator.running(work) as account, emulator.https_server(account) as backend:
+        yield Life(account, backend)
 
 
 def test_the_default_stack_answers_503_until_it_has_a_secret(life):
@@ -102,7 +119,9 @@ def test_the_scheduled_sweeper_publishes_a_pending_row_under_its_own_role(life):
 
 def test_a_second_deploy_keeps_the_url_the_secret_and_the_ledger(life):
     before = life.outputs
-    life.deploy(WITH_EXAMPLE, "--context=votinova:retentionDays=14")
+    life.account.client("secretsmanager").create_secret(Name="backend-token", SecretString="t0ken")
+    backend = f"--context=backendUrl={life.backend.url}"
+    life.deploy(WITH_EXAMPLE, "--context=votinova:retentionDays=14", backend)
     for name in ("WebhookUrl", "SecretArn", "TableName", "EventBusArn"):
         assert life.outputs[name] == before[name]
     assert life.post("first") == (200, "duplicate")
@@ -123,13 +142,74 @@ def test_the_reader_can_look_but_not_touch(life):
     report = json.loads(status.stdout)
     findings = {check["name"]: (check["level"], check["finding"]) for check in report["checks"]}
     assert findings["Held"] == ("problem", "1")
-    assert findings["Subscription"] == ("ok", "Sessions: session.*; no dead letters")
+    assert {each["finding"] for each in report["checks"] if each["name"] == "Subscription"} == {
+        "Sessions: session.*; no dead letters",
+        'Backend: question.* where {"session_id": ["wanted"]}; no dead letters',
+    }
     assert sorted(report["never_arrived"]) == ["early", "forged"]
 
     for arguments in (["secret", "set"], ["replay", "first", "--yes"]):
         denied = life.command("Reader", *arguments, stdin="whsec_mine")
         assert denied.returncode == 2
         assert "AWS denied" in denied.stderr.splitlines()[-1]
+
+
+def test_an_https_backend_gets_each_delivery_with_its_credential_and_key(life):
+    wanted, other = (body_of("question.closed", session_id=name) for name in ("wanted", "other"))
+    assert life.post("q-other", other) == life.post("q1", wanted) == (200, "accepted")
+    assert life.post("q1", wanted) == (200, "duplicate")
+    wait_for(lambda: life.backend.requests)
+    done = life.command("Operator", "replay", "--since", "1h", "--to", "Backend", "--yes")
+    assert done.stdout == "Replayed 1 delivery to Backend.\n", done.stderr
+    wait_for(lambda: "replay_id" in life.backend.requests[-1][1]["detail"]["metadata"])
+
+    (headers, event), (again, _) = life.backend.requests
+    assert (event["detail-type"], event["detail"]["data"]) == (
+        "question.closed",
+        json.loads(wanted),
+    )
+    assert headers["X-Api-Key"] == again["X-Api-Key"] == "t0ken"
+    assert headers["Idempotency-Key"] == event["detail"]["metadata"]["idempotency_key"]
+    assert re.fullmatch("[0-9a-f]{64}", again["Idempotency-Key"])
+    assert again["Idempotency-Key"] != headers["Idempotency-Key"]
+    assert "t0ken" not in "".join(map(Path.read_text, life.account.work.glob("cdk.out/*.json")))
+
+
+def test_the_one_delivery_that_a_consumer_failed_on_is_found_and_made_up_for(life):
+    def not_done():
+        listed = life.command(
+            "Reader", "deliveries", "list", "--not-done-by", "Sessions", "--json", "--since", since
+        )
+        assert listed.returncode == 0, listed.stderr
+        return [json.loads(line)["id"] for line in listed.stdout.splitlines()]
+
+    def progress(name):
+        shown = json.loads(life.command("Reader", "deliveries", "show", name, "--json").stdout)
+        return [(each["subscription"], each["progress"]) for each in shown["subscriptions"]]
+
+    # The consumer adds to a set, which DynamoDB refuses on a number.
+    since, broken = iso(millis(time.time())), {"session_id": {"S": "broken"}}
+    table = {"TableName": life.outputs["SessionsTable"]}
+    life.dynamodb.put_item(**table, Item=broken | {"pauses": {"N": "1"}})
+    for name in ("fine", "broken", "also-fine"):
+        life.post(name, body_of("session.paused", session_id=name))
+    wait_for(
+        lambda: (
+            life.consumer_log("failed") and {"fine", "also-fine"} <= {*life.consumer_log("done")}
+        )
+    )
+    assert not_done() == ["broken"]
+    assert (progress("fine"), progress("broken")) == (
+        [("Sessions", "done")],
+        [("Sessions", "no record")],
+    )
+
+    life.dynamodb.delete_item(**table, Key=broken)
+    life.command("Operator", "replay", "--since", since, "--to", "Sessions", "--skip-done", "--yes")
+    wait_for(lambda: {"fine", "also-fine"} <= {*life.consumer_log("repeat")})
+    wait_for(lambda: "broken" in life.consumer_log("done"))
+    assert not_done() == []
+    assert sorted(life.consumer_log("done")) == ["also-fine", "broken", "fine", "pause"]
 
 
 def test_the_operator_rotates_the_secret(life):

@@ -2,6 +2,8 @@ from typing import Annotated, Literal
 
 import typer
 
+from votinova_receiver.ledger.rows import State
+
 from ..choices import RunOptions, StackChoice
 from . import options as o
 
@@ -17,6 +19,8 @@ app.add_typer(deliveries, name="deliveries")
     epilog=o.examples(
         "deliveries list --since 2h --event 'question.*'",
         "deliveries list --state held",
+        "deliveries list --not-done-by Sessions",
+        "deliveries list --since 1w --csv week.csv",
         "deliveries list --session 68b2e3d4c5f607182930a5bc --json",
     ),
 )
@@ -27,23 +31,39 @@ def list_deliveries(
     state: o.InState = None,
     session: o.Session = None,
     secret_version: o.SecretVersion = None,
+    not_done_by: Annotated[
+        o.Text,
+        typer.Option(metavar="SUBSCRIPTION", help="Only what its consumer hasn't finished."),
+    ] = None,
     limit: Annotated[
         int | None,
-        typer.Option(min=0, help="At most this many; 0 for all. Default: 50, or all with --json."),
+        typer.Option(
+            min=0, help="At most this many; 0 for all. Default: 50, or all as JSON or CSV."
+        ),
     ] = None,
     as_json: o.Json = False,
+    csv: Annotated[
+        o.Text, typer.Option(metavar="FILE", help="Write a file for a spreadsheet; - prints it.")
+    ] = None,
     stack: o.Stack = None,
     endpoint: o.Endpoint = None,
     profile: o.Profile = None,
     region: o.Region = None,
 ) -> None:
     """List deliveries, newest first."""
+    from ..errors import UserError
     from ..operate import deployment, listing
     from ..operate.selection import parse_filters
 
+    if as_json and csv is not None:
+        raise UserError("Pass --json or --csv, not both.")
+    if csv is not None and (not csv or csv.startswith("--")):
+        raise UserError("--csv needs the name of a file, or - for standard output.")
+    if not_done_by is not None and state not in (None, State.PUBLISHED):
+        raise UserError("--not-done-by lists published deliveries, so leave --state out.")
     selection = parse_filters(since, until, events, state, session, secret_version)
     found = deployment.find(StackChoice(stack, endpoint, profile, region))
-    listing.list_rows(found, selection, (0 if as_json else 50) if limit is None else limit, as_json)
+    listing.run(found, selection, not_done_by, limit, as_json, csv)
 
 
 @deliveries.command("show", epilog=o.examples("deliveries show test-4f1c2a9b7d03"))
@@ -55,7 +75,7 @@ def show_delivery(
     profile: o.Profile = None,
     region: o.Region = None,
 ) -> None:
-    """Show what happened to one delivery, and its body."""
+    """Show what happened to one delivery, all the way to its consumers."""
     from ..operate import deployment, show
 
     show.run(deployment.find(StackChoice(stack, endpoint, profile, region)), delivery_id, as_json)

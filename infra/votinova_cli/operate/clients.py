@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from types_boto3_secretsmanager import SecretsManagerClient
     from types_boto3_sns import SNSClient
     from types_boto3_sqs import SQSClient
+    from types_boto3_ssm import SSMClient
     from types_boto3_sts import STSClient
 
 TIMEOUTS = aws.Timeouts(connect=5, read=20, attempts=4)
@@ -29,6 +30,7 @@ class Clients:
     secretsmanager: "SecretsManagerClient"
     sns: "SNSClient"
     sqs: "SQSClient"
+    ssm: "SSMClient"
     sts: "STSClient"
 
     def __init__(self, session: Session) -> None:

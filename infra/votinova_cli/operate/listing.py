@@ -1,27 +1,47 @@
-"""Shows rows, one a line."""
+"""`deliveries list`, and the line that each row gets."""
 
-import json
 from collections.abc import Iterator
+from dataclasses import replace
 from itertools import islice
-from typing import Any
 
-from votinova_receiver.ledger.rows import Row
+from votinova_receiver.ledger.rows import Row, State
 from votinova_receiver.ledger.search import Selection, select
 from votinova_receiver.ledger.table import PAGE_ROWS
 from votinova_receiver.protocol.contract import CATALOGUE
-from votinova_receiver.times import LAST_DATE, iso
 
-from ..terminal import STYLES, out, print_json, print_note, print_result, text
+from ..terminal import STYLES, count, out, print_note, print_result, text
+from . import consumers
 from .deployment import Deployment
+from .export import print_row, when, write_csv
 
+DEFAULT_LIMIT = 50
 _TYPE_WIDTH = max(map(len, CATALOGUE))
 _NARROWEST, _SESSION_WIDTH = 15, 24
 _FIXED_WIDTH = len("10:40:00 published  ")
 
 
-def list_rows(deployment: Deployment, selection: Selection, limit: int, as_json: bool) -> None:
-    rows = select(deployment.ledger, selection, newest_first=True, limit=limit and limit + 1)
-    shown = Listing(as_json).show_all(islice(rows, limit or None))
+def run(
+    deployment: Deployment,
+    selection: Selection,
+    not_done_by: str | None,
+    limit: int | None,
+    as_json: bool,
+    csv_path: str | None,
+) -> None:
+    if limit is None:
+        limit = 0 if as_json or csv_path else DEFAULT_LIMIT
+    if not_done_by is None:
+        rows = select(deployment.ledger, selection, newest_first=True, limit=limit and limit + 1)
+    else:
+        published = select(
+            deployment.ledger, replace(selection, state=State.PUBLISHED), newest_first=True
+        )
+        rows = consumers.not_done_by(deployment, not_done_by, published)
+
+    wanted = islice(rows, limit or None)
+    shown = write_csv(wanted, csv_path) if csv_path else Listing(as_json).show_all(wanted)
+    if csv_path and csv_path != "-":
+        print_note(f"Wrote {count(shown, 'row')} to {csv_path}.")
     if not shown:
         print_note("No deliveries match.")
     elif next(rows, None):
@@ -47,7 +67,7 @@ class Listing:
 
     def show(self, row: Row) -> None:
         if self._as_json:
-            print_json(describe(row))
+            print_row(row)
             return
         self._id_width = max(self._id_width, len(row.ref))
         day, _, clock = when(row.entered_at).partition("T")
@@ -67,28 +87,3 @@ class Listing:
         if room > _TYPE_WIDTH + _SESSION_WIDTH:
             line += text(f" {row.session_id or '-':<{_SESSION_WIDTH}}", "dim")
         print_result(line + text(f" {row.ref}"))
-
-
-def when(milliseconds: int) -> str:
-    return iso(min(max(milliseconds, 0), LAST_DATE))  # a damaged row is listed too
-
-
-def describe(row: Row) -> dict[str, Any]:
-    return {
-        "id": row.ref,
-        "delivery_id": row.delivery_id,
-        "state": row.state,
-        "reason": row.reason or None,
-        "error": row.error or None,
-        "event_type": row.event_type or None,
-        "session_id": row.session_id or None,
-        "timestamp": row.timestamp,
-        "received_at": when(row.received_at),
-        "published_at": when(row.published_at) if row.published_at else None,
-        "expires_at": when(row.expires_at * 1000) if row.expires_at else None,
-        "sweeper_attempts": row.attempts,
-        "source_ip": row.source_ip,
-        "secret_version": row.secret_version,
-        "history": [json.loads(entry) for entry in row.history],
-        "body": row.body.decode(errors="backslashreplace"),
-    }

@@ -2,17 +2,28 @@
 
 import base64
 import json
-import shlex
 from collections.abc import Iterator
+
+from botocore.exceptions import ClientError
 
 from votinova_receiver.ledger import operator, search
 from votinova_receiver.ledger.deliveries import Ledger
+from votinova_receiver.ledger.follower import is_for_consumers
 from votinova_receiver.ledger.rows import HoldReason, Row, State
 
-from ..errors import UserError
-from ..terminal import STYLES, count, print_grid, print_json, print_result, text
+from ..errors import UserError, explain
+from ..terminal import (
+    STYLES,
+    as_argument,
+    count,
+    print_grid,
+    print_note,
+    print_result,
+    text,
+)
+from . import outcomes
 from .deployment import Deployment
-from .listing import describe, when
+from .export import print_row, when
 
 _WHY_HELD = {
     HoldReason.REPLAY: "The same signed request came earlier under another id: a captured "
@@ -31,8 +42,10 @@ def run(deployment: Deployment, name: str, as_json: bool) -> None:
             "lists the ids that were refused."
         )
     for position, row in enumerate(rows):
+        handled = _handling(deployment, row)
         if as_json:
-            print_json(describe(row) | {"body_base64": base64.b64encode(row.body).decode()})
+            listed = None if handled is None else [each._asdict() for each in handled]
+            print_row(row, body_base64=base64.b64encode(row.body).decode(), subscriptions=listed)
             continue
         if position:
             print_result("")
@@ -41,8 +54,23 @@ def run(deployment: Deployment, name: str, as_json: bool) -> None:
         )
         facts = (fact for fact in _facts(deployment.ledger, row) if fact[1])
         print_grid([text(label, "dim"), text(value)] for label, value in facts)
+        if handled is not None:
+            print_result("Subscriptions" if handled else "No subscription matches it.", "dim")
+        for name, progress, detail in handled or ():
+            print_result(text(f"  {name}: ") + text(progress, STYLES.get(progress, "dim")))
+            print_result(f"    {detail}")
         print_result("Body", "dim")
         print_result(row.body.decode(errors="backslashreplace"))
+
+
+def _handling(deployment: Deployment, row: Row) -> list[outcomes.Handling] | None:
+    if not is_for_consumers(row):
+        return None
+    try:
+        return list(outcomes.of_row(deployment, row))
+    except ClientError as error:  # the row itself matters most when the bus is gone
+        print_note(f"Can't list the subscriptions: {explain(error)}", "yellow")
+        return None
 
 
 def _facts(ledger: Ledger, row: Row) -> Iterator[tuple[str, str]]:
@@ -71,6 +99,5 @@ def _facts(ledger: Ledger, row: Row) -> Iterator[tuple[str, str]]:
         yield "Expires", when(row.expires_at * 1000)
     if row.state is State.HELD:
         verbs = ("release", "discard") if not operator.why_not_release(row) else ("discard",)
-        argument = shlex.join(["--", row.ref] if row.ref.startswith("-") else [row.ref])
         for verb in verbs:
-            yield f"To {verb}", f"votinova-receiver deliveries {verb} {argument}"
+            yield f"To {verb}", f"votinova-receiver deliveries {verb} {as_argument(row.ref)}"

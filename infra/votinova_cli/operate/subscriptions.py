@@ -5,8 +5,9 @@ from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from votinova_receiver.bus.delivered import as_delivered
-from votinova_receiver.bus.envelope import REPLAY_SOURCE_PREFIX, Entry
+from votinova_receiver.bus.envelope import REPLAY_SOURCE_PREFIX, Entry, entry
 from votinova_receiver.bus.matching import matches
+from votinova_receiver.ledger.rows import Row
 
 from ..errors import UserError
 from .deployment import Deployment
@@ -26,8 +27,18 @@ class Subscription(NamedTuple):
     def events(self) -> list[str]:
         return [_selector(each) for each in self.pattern.get("detail-type", ["*"])]
 
-    def takes(self, entry: Entry, deployment: Deployment) -> bool:
-        event = as_delivered(entry, deployment.account, deployment.region)
+    @property
+    def summary(self) -> str:
+        where = self.pattern.get("detail", {}).get("data")
+        return ", ".join(self.events) + (
+            f" where {json.dumps(where, ensure_ascii=False)}" if where else ""
+        )
+
+    def matches(self, row: Row, deployment: Deployment) -> bool:
+        return row.is_intact() and self.takes(entry(row, deployment.manifest.endpoint), deployment)
+
+    def takes(self, sent: Entry, deployment: Deployment) -> bool:
+        event = as_delivered(sent, deployment.account, deployment.region)
         return matches(self.pattern, event)
 
 
@@ -75,16 +86,25 @@ def targets(deployment: Deployment, rule: str) -> "list[TargetOutputTypeDef]":
     return deployment.aws.events.list_targets_by_rule(Rule=rule, EventBusName=bus)["Targets"]
 
 
-def require(deployment: Deployment, name: str) -> Subscription:
-    """An event vanishes without an error if its rule is missing, disabled or has no target."""
-    found = {each.name: each for each in among(rules(deployment), deployment.manifest.endpoint)}
+def find(deployment: Deployment) -> list[Subscription]:
+    return list(among(rules(deployment), deployment.manifest.endpoint))
+
+
+def named(deployment: Deployment, name: str) -> Subscription:
+    found = {each.name: each for each in find(deployment)}
     if name not in found:
         raise UserError(f"No subscription {name}. There is: {', '.join(sorted(found)) or 'none'}.")
-    if not found[name].enabled:
-        raise UserError(f"The rule of {name}, {found[name].rule}, is disabled. Enable it first.")
-    if not targets(deployment, found[name].rule):
-        raise UserError(f"The rule of {name}, {found[name].rule}, has no target. Restore it first.")
     return found[name]
+
+
+def require(deployment: Deployment, name: str) -> Subscription:
+    """An event vanishes without an error if its rule is missing, disabled or has no target."""
+    found = named(deployment, name)
+    if not found.enabled:
+        raise UserError(f"The rule of {name}, {found.rule}, is disabled. Enable it first.")
+    if not targets(deployment, found.rule):
+        raise UserError(f"The rule of {name}, {found.rule}, has no target. Restore it first.")
+    return found
 
 
 def dead_letters(deployment: Deployment, subscription: Subscription) -> DeadLetters | None:

@@ -59,7 +59,7 @@ def _bus(deployment: Deployment, rules: "list[RuleTypeDef]") -> Check:
 
 def _subscription(deployment: Deployment, it: subscriptions.Subscription) -> Check:
     def result(level: Level, finding: str, fix: str = "") -> Check:
-        return Check("Subscription", level, f"{it.name}: {', '.join(it.events)}; {finding}", fix)
+        return Check("Subscription", level, f"{it.name}: {it.summary}; {finding}", fix)
 
     name = shlex.quote(it.name)
     if not it.enabled:

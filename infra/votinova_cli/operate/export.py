@@ -1,0 +1,100 @@
+"""Rows as data: JSON lines for programs, and CSV for spreadsheets."""
+
+import csv
+import json
+import re
+import sys
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import Any, TextIO
+
+from votinova_receiver.ledger.rows import Row
+from votinova_receiver.protocol.routing import is_json_object
+from votinova_receiver.times import LAST_DATE, iso
+
+from ..errors import UserError
+
+CELL_CHARACTERS = 16_000  # Excel takes 32,767, and counts an emoji as two
+_COLUMNS = (
+    *("id", "delivery_id", "state", "reason", "error", "event_type", "session_id", "received_at"),
+    *("published_at", "source_ip", "secret_version", "body"),
+)
+_MONTH = "(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*+"
+# What a spreadsheet would turn into a number, a date, a truth value or an error.
+_NOT_TEXT = re.compile(rf"(?i)(?=.*\d)([\d\s.,:/%$€£¥()+-]|e|[ap]m|{_MONTH})+|true|false|#.*|'.*")
+_ADDRESS = re.compile(r"\d+(\.\d+){3}")
+# Where a formula could begin. Some locales split cells at semicolons, whatever the quotes.
+_FORMULA = re.compile(r"""(^|[;\t\r\n])(?=[\s"]*[-=+@\uff0b\uff0d\uff1d\uff20])""")
+
+
+def when(milliseconds: int) -> str:
+    return iso(min(max(milliseconds, 0), LAST_DATE))  # a damaged row is listed too
+
+
+def describe(row: Row) -> dict[str, Any]:
+    return {
+        "id": row.ref,
+        "delivery_id": row.delivery_id,
+        "state": row.state,
+        "reason": row.reason or None,
+        "error": row.error or None,
+        "event_type": row.event_type or None,
+        "session_id": row.session_id or None,
+        "timestamp": row.timestamp,
+        "received_at": when(row.received_at),
+        "published_at": when(row.published_at) if row.published_at else None,
+        "expires_at": when(row.expires_at * 1000) if row.expires_at else None,
+        "sweeper_attempts": row.attempts,
+        "source_ip": row.source_ip,
+        "secret_version": row.secret_version,
+        "history": [json.loads(entry) for entry in row.history],
+        "body": row.body.decode(errors="backslashreplace"),
+    }
+
+
+def print_row(row: Row, **more: Any) -> None:
+    """One line. `data` is spliced in, since parsing and writing it would change its numbers."""
+    data = "null"
+    if is_json_object(row.body):
+        # In valid JSON, line breaks stand only between values, and other letters only in strings.
+        data = re.sub(r"[\t\r\n]", " ", row.body.decode())
+        data = re.sub(r"[^ -~]", lambda letter: json.dumps(letter[0])[1:-1], data)
+    print(f'{json.dumps(describe(row) | more)[:-1]}, "data": {data}}}', flush=True)
+
+
+def write_csv(rows: Iterable[Row], path: str) -> int:
+    """Return the number of rows. A run that fails leaves an earlier file as it was."""
+    if path == "-":
+        with open(sys.stdout.fileno(), "w", encoding="utf-8-sig", newline="", closefd=False) as out:
+            return _write(rows, out)
+    target = Path(path).expanduser()
+    partial = Path(f"{target}.partial")
+    try:
+        # Without the byte-order mark, Excel would read it in the machine's old code page.
+        with partial.open("w", encoding="utf-8-sig", newline="") as file:
+            written = _write(rows, file)
+        partial.replace(target)
+    except OSError as error:
+        raise UserError(f"Can't write {path}: {error.strerror}.") from None
+    finally:
+        partial.unlink(missing_ok=True)
+    return written
+
+
+def _write(rows: Iterable[Row], file: TextIO) -> int:
+    writer = csv.writer(file)
+    writer.writerow(_COLUMNS)
+    written = 0
+    for row in rows:
+        fields = describe(row)
+        writer.writerow(cell for name in _COLUMNS for cell in _cells(str(fields[name] or "")))
+        written += 1
+    return written
+
+
+def _cells(value: str) -> Iterator[str]:
+    """Only a body, which comes last, is long enough to run on into further cells."""
+    for start in range(0, len(value) or 1, CELL_CHARACTERS):
+        cell = _FORMULA.sub(r"\1'", part := value[start : start + CELL_CHARACTERS])
+        reinterpreted = _NOT_TEXT.fullmatch(part) and not _ADDRESS.fullmatch(part)
+        yield f"'{cell}" if reinterpreted and not _FORMULA.match(part) else cell
