@@ -6,11 +6,11 @@ from collections.abc import Mapping
 from datetime import UTC, datetime
 from typing import Any
 
-from .bus import envelope
-from .bus.delivered import as_delivered
-from .ledger.rows import Row
-from .ledger.schema import delivery_key
-from .times import millis
+from ..bus import envelope
+from ..bus.delivered import as_delivered
+from ..ledger.rows import Row
+from ..ledger.schema import delivery_key
+from ..times import millis
 
 __all__ = ["make_event", "make_sqs_batch"]
 
