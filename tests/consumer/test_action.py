@@ -8,9 +8,8 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from tests.support.consumers import call
-from votinova_cli.local.handler import LambdaContext
 from votinova_receiver import VotinovaError, once
-from votinova_receiver.testing import make_event
+from votinova_receiver.testing import make_context, make_event
 
 
 def test_work_that_is_handed_back_to_be_awaited_runs(acted):
@@ -70,7 +69,7 @@ def test_work_that_is_only_deferred_isnt_recorded_as_done(rig, acted, function):
 
 
 def test_a_function_that_asks_for_lambdas_context_gets_it(acted):
-    context = LambdaContext()
+    context = make_context()
     for function in (
         lambda event, context: acted.append(context),
         lambda event, ctx: acted.append(ctx),

@@ -11,9 +11,8 @@ import pytest
 from benchmarks.stub import Stub
 from tests.support.consumers import call
 from tests.support.rig import DAY
-from votinova_cli.local.handler import LambdaContext
 from votinova_receiver import Event, NotAVotinovaEvent, VotinovaError, once
-from votinova_receiver.testing import make_event, make_sqs_batch
+from votinova_receiver.testing import make_context, make_event, make_sqs_batch
 
 
 def test_once_for_each_subscription_endpoint_delivery_and_replay(acted):
@@ -59,7 +58,7 @@ def test_an_event_whose_function_died_is_tried_again(rig, acted):
 
     event = make_event("x")
     with pytest.raises(SystemExit), rig.failing("DeleteItem"):
-        once(client=rig.dynamodb)(die)(event, LambdaContext(timeout=-1))
+        once(client=rig.dynamodb)(die)(event, make_context(timeout=-1))
     call(once()(acted.append), event)
     assert len(acted) == 1
 

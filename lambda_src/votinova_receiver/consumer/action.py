@@ -91,6 +91,11 @@ class Action:
         return result
 
 
+def forget_all() -> None:
+    """For a reload: the functions that are about to be replaced are no rivals of the new ones."""
+    _in_this_process.clear()
+
+
 def _takes(signature: inspect.Signature, *arguments: str, **keywords: str) -> bool:
     try:
         signature.bind(*arguments, **keywords)

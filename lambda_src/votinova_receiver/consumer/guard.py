@@ -52,7 +52,7 @@ class Guard:
 
     def run(self, event: Event, context: Any) -> bool:
         """Act, and return True. Return False for a repeat."""
-        store, name, former_names = self._place()
+        store, name, former_names = self._place(context)
         now, key = time.time(), (event.endpoint, event.delivery_id, event.replay_id)
         left = context.get_remaining_time_in_millis() if context else LONGEST_TIMEOUT_MS
         claim = Record(
@@ -92,9 +92,11 @@ class Guard:
         if known.status is Status.RUNNING:
             raise VotinovaError("Another copy of this event is in progress. A retry will tell.")
 
-    def _place(self) -> Place:
+    def _place(self, context: Any) -> Place:
         if records.stand_ins:
-            return Place(records.stand_ins[-1], self.subscription or environment.OWN_NAME, [])
+            # One memory stands in for all the tables that would keep these apart.
+            owner = self.table or getattr(context, "function_name", "")
+            return Place(records.stand_ins[-1], f"{owner}/{self.subscription or ''}", [])
         subscriptions = os.environ.get(environment.SUBSCRIPTIONS_VARIABLE)
         if subscriptions and not self.subscription and not self.table:
             function_name = os.environ.get("AWS_LAMBDA_FUNCTION_NAME")

@@ -1,18 +1,17 @@
 """Makes a consumer act once on each event, however many copies reach it."""
 
 import functools
-import json
 import os
-import traceback
 from collections.abc import Callable, Mapping
 from datetime import timedelta
-from enum import StrEnum
 from typing import TYPE_CHECKING, Any, Protocol, TypeVar, cast
 
 from ..errors import VotinovaError
+from . import records
 from .action import Action
 from .event import Event
 from .guard import Guard
+from .log import EventOutcome, log_event
 
 if TYPE_CHECKING:
     from types_boto3_dynamodb import DynamoDBClient
@@ -35,13 +34,6 @@ class Handler(Protocol[Function]):
 
     def __call__(self, payload: Any, context: Any) -> None:
         """Handle an EventBridge event, or a batch from SQS or SNS."""
-
-
-class EventOutcome(StrEnum):
-    DONE = "done"
-    REPEAT = "repeat"
-    TOO_OLD = "too_old"
-    FAILED = "failed"
 
 
 def once(
@@ -75,7 +67,7 @@ def once(
 
     def decorate(function: Function) -> Handler[Function]:
         guard = Guard(Action(function), subscription, table, client)
-        if "AWS_LAMBDA_FUNCTION_NAME" in os.environ:
+        if "AWS_LAMBDA_FUNCTION_NAME" in os.environ and not records.stand_ins:
             guard.set_up()
 
         @functools.wraps(cast(Callable[..., object], function))
@@ -90,7 +82,7 @@ def once(
 def _handle(guard: Guard, max_age: timedelta | None, payload: Any, context: Any) -> None:
     failures: list[BaseException] = []
     stopped_groups = set()
-    for record in _records(payload):
+    for record in _split(payload):
         event, group, failure = None, _message_group(record), None
         try:
             event = Event.parse(record)
@@ -104,16 +96,16 @@ def _handle(guard: Guard, max_age: timedelta | None, payload: Any, context: Any)
             outcome, failure = EventOutcome.FAILED, error
             failures.append(error)
             stopped_groups.add(group)
-        _log(guard.title, event, outcome, failure, context)
+        log_event(guard.title, event, outcome, failure, context)
     # Listing the failed records instead would lose them, unless the event source mapping happens
     # to read such lists. The whole batch comes back, and what is done is skipped.
     if failures:
         raise failures[0]
 
 
-def _records(payload: Any) -> list[Any]:
-    records = payload.get("Records") if isinstance(payload, Mapping) else payload
-    return records if isinstance(records, list) else [payload]
+def _split(payload: Any) -> list[Any]:
+    batch = payload.get("Records") if isinstance(payload, Mapping) else payload
+    return batch if isinstance(batch, list) else [payload]
 
 
 def _message_group(record: Any) -> str | None:
@@ -121,35 +113,3 @@ def _message_group(record: Any) -> str | None:
         case {"attributes": {"MessageGroupId": str(group)}}:
             return group
     return None
-
-
-def _log(
-    subscription: str | None,
-    event: Event | None,
-    outcome: EventOutcome,
-    failure: BaseException | None,
-    context: Any,
-) -> None:
-    line = {
-        "level": {EventOutcome.FAILED: "ERROR", EventOutcome.TOO_OLD: "WARNING"}.get(
-            outcome, "INFO"
-        ),
-        "message": "event",
-        "outcome": outcome,
-        "subscription": subscription,
-        "request_id": getattr(context, "aws_request_id", None),
-    }
-    if event:
-        line |= {
-            "endpoint": event.endpoint,
-            "delivery_id": event.delivery_id,
-            "replay_id": event.replay_id,
-            "event_type": event.type,
-            "session_id": event.session_id,
-        }
-    if failure:
-        line["error"] = f"{type(failure).__name__}: {failure}"
-        line["traceback"] = "".join(traceback.format_exception(failure))
-    # Printed, since the function's own logging settings must not hide it or wrap it.
-    known = {name: value for name, value in line.items() if value is not None}
-    print(json.dumps(known, default=str), flush=True)

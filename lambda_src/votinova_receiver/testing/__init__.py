@@ -1,60 +1,26 @@
-"""Makes events for consumers' unit tests."""
+"""Helps to test a consumer without AWS. Importing the package in Lambda loads none of this."""
 
-import json
-import uuid
-from collections.abc import Mapping
-from datetime import UTC, datetime
-from typing import Any
+from collections.abc import Iterator
+from contextlib import contextmanager
 
-from ..bus import envelope
-from ..bus.delivered import as_delivered
-from ..ledger.rows import Row
-from ..ledger.schema import delivery_key
-from ..times import millis
+from ..consumer.records import in_memory
+from .context import make_context
+from .events import make_event, make_session, make_sqs_batch
 
-__all__ = ["make_event", "make_sqs_batch"]
+__all__ = ["make_context", "make_event", "make_session", "make_sqs_batch", "sandbox"]
 
 
-def make_event(
-    event_type: str,
-    *,
-    delivery_id: str | None = None,
-    endpoint: str = "test",
-    received_at: datetime | None = None,
-    replay_id: str | None = None,
-    **data: Any,
-) -> dict[str, Any]:
-    """Make an EventBridge event as a rule delivers it.
+@contextmanager
+def sandbox() -> Iterator[None]:
+    """Let `@once()` handlers run whole, with a fresh memory and no AWS, table or environment.
 
-    Args:
-        event_type: Such as `session.ended`.
-        delivery_id: Give two events the same one to make a duplicate. Default: a new one.
-        endpoint: The name of the receiver.
-        received_at: When it arrived and was signed. Default: now.
-        replay_id: Makes it an event of `replay --to`.
-        data: The body's other fields, such as `session_id`.
+    It replaces only the records of `once`. For AWS calls of your own, use it with moto's
+    `mock_aws`, in either order.
+
+    Example:
+        with sandbox():
+            for event in make_session(shuffle=True, repeat=True):
+                handler(event, make_context())
     """
-    at = (received_at or datetime.now(UTC)).timestamp()
-    row = Row(
-        delivery_key(delivery_id or f"test-{uuid.uuid4()}"),
-        event_type=event_type,
-        timestamp=int(at),
-        received_at=millis(at),
-        body=json.dumps({"event": event_type} | data).encode(),
-    )
-    if replay_id:
-        return as_delivered(envelope.entry_for("test", row, endpoint, replay_id))
-    return as_delivered(envelope.entry(row, endpoint))
-
-
-def make_sqs_batch(*events: Mapping[str, Any]) -> dict[str, Any]:
-    """Wrap events as Lambda hands them over from a queue.
-
-    Args:
-        events: What `make_event` returned.
-    """
-    records = [
-        {"eventSource": "aws:sqs", "messageId": str(uuid.uuid4()), "body": json.dumps(event)}
-        for event in events
-    ]
-    return {"Records": records}
+    with in_memory():
+        yield

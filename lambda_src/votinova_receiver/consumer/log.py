@@ -1,0 +1,63 @@
+"""The one line that each event gets in a consumer's log."""
+
+import json
+import traceback
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from enum import StrEnum
+from typing import Any
+
+from .event import Event
+
+_collectors: list[list[Mapping[str, Any]]] = []
+
+
+class EventOutcome(StrEnum):
+    DONE = "done"
+    REPEAT = "repeat"
+    TOO_OLD = "too_old"
+    FAILED = "failed"
+
+
+def log_event(
+    subscription: str | None,
+    event: Event | None,
+    outcome: EventOutcome,
+    failure: BaseException | None,
+    context: Any,
+) -> None:
+    line = {
+        "level": {EventOutcome.FAILED: "ERROR", EventOutcome.TOO_OLD: "WARNING"}.get(
+            outcome, "INFO"
+        ),
+        "message": "event",
+        "outcome": outcome,
+        "subscription": subscription,
+        "request_id": getattr(context, "aws_request_id", None),
+    }
+    if event:
+        line |= {
+            "endpoint": event.endpoint,
+            "delivery_id": event.delivery_id,
+            "replay_id": event.replay_id,
+            "event_type": event.type,
+            "session_id": event.session_id,
+        }
+    if failure:
+        line["error"] = f"{type(failure).__name__}: {failure}"
+        line["traceback"] = "".join(traceback.format_exception(failure))
+    known = {name: value for name, value in line.items() if value is not None}
+    if _collectors:
+        _collectors[-1].append(known)
+    else:  # printed, since the function's own logging settings must not hide it or wrap it
+        print(json.dumps(known, default=str), flush=True)
+
+
+@contextmanager
+def collected_lines() -> Iterator[list[Mapping[str, Any]]]:
+    """Inside, lines go to a list. The command line shows them in its own way."""
+    _collectors.append([])
+    try:
+        yield _collectors[-1]
+    finally:
+        _collectors.pop()
