@@ -1,6 +1,7 @@
 """All output. Results go to standard output; everything else goes to standard error."""
 
 import json
+import re
 import shlex
 import sys
 from collections.abc import Callable, Iterable, Iterator
@@ -16,6 +17,11 @@ from .errors import UserError
 STYLES = {
     "accepted": "green",
     "published": "green",
+    "forwarded": "green",
+    "failed": "red",
+    "waiting": "yellow",
+    "repeat": "cyan",
+    "too_old": "yellow",
     "done": "green",
     "running": "yellow",
     "no record": "red",
@@ -44,12 +50,19 @@ def print_result(line: Text | str, style: str = "") -> None:
     out.print(line if isinstance(line, Text) else text(line, style), soft_wrap=True)
 
 
-def print_note(line: str, style: str = "") -> None:
-    err.print(text(line, style), soft_wrap=True)
+def print_note(line: Text | str, style: str = "") -> None:
+    err.print(line if isinstance(line, Text) else text(line, style), soft_wrap=True)
 
 
 def print_json(value: object) -> None:
     print(json.dumps(value), flush=True)
+
+
+def on_one_line(valid_json: str) -> str:
+    """The same JSON in printable ASCII. Parsing and writing it again would change its numbers."""
+    # Line breaks stand only between values, and other letters only in strings.
+    line = re.sub(r"[\t\r\n]", " ", valid_json)
+    return re.sub(r"[^ -~]", lambda letter: json.dumps(letter[0])[1:-1], line)
 
 
 def print_grid(rows: Iterable[Iterable[Text]]) -> None:

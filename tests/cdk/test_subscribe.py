@@ -24,11 +24,10 @@ from tests.support.synth import (
     template,
 )
 from votinova_cdk import ConfigurationError, VotinovaReceiver
-from votinova_cli.local.handler import LambdaContext
 from votinova_receiver import once
 from votinova_receiver.bus import envelope
 from votinova_receiver.protocol.contract import CATALOGUE
-from votinova_receiver.testing import make_event
+from votinova_receiver.testing import make_context, make_event
 
 OTHER = f"{REGION}:222222222222"
 
@@ -166,7 +165,7 @@ def test_a_function_forgets_nothing_when_its_subscriptions_change(rig, monkeypat
             monkeypatch.setenv(name, value)
         events.append(make_event("x"))
         for event in events:
-            once()(acted.append)(event, LambdaContext())
+            once()(acted.append)(event, make_context())
     assert len(acted) == len(events)
 
 

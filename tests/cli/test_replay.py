@@ -4,9 +4,9 @@ import pytest
 
 from tests.support.memory_aws import error
 from tests.support.rig import DAY, body_of, ids
-from votinova_cli.local.handler import LambdaContext
 from votinova_receiver import once
 from votinova_receiver.bus.client import Bus
+from votinova_receiver.testing import make_context
 
 
 @pytest.fixture
@@ -32,7 +32,7 @@ def test_a_plain_replay_fills_gaps_and_an_aimed_one_redoes(cli, published, capsy
 
     def consume(events):
         for event in events:
-            handler(event, LambdaContext())
+            handler(event, make_context())
         capsys.readouterr()
         return events
 

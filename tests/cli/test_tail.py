@@ -73,7 +73,7 @@ def test_it_forwards_and_rides_out_a_network_failure(cli, deployed, between_poll
     done = cli("tail", "--forward-to", deployed.url)
     assert "Trying again" in done.err
     assert "meanwhile" in done.out
-    assert done.err.count("forwarded: 401") == 1
+    assert done.err.count("answered 401. Trying again") >= 1
 
 
 @pytest.mark.parametrize("skew", [120, -120])
@@ -126,3 +126,16 @@ def test_a_forwarded_body_is_unchanged(cli, deployed, between_polls):
         between_polls(lambda: deployed.post("a", body))
         cli("tail", "--forward-to", url)
     assert body in posted[0]
+
+
+def test_a_failed_forward_is_tried_again_and_a_handler_can_be_a_file(
+    cli, deployed, between_polls, tmp_path, monkeypatch
+):
+    monkeypatch.setattr(sys, "path", [*sys.path])
+    (tmp_path / "tailed.py").write_text("import sibling\nhandler = lambda *given: print(sibling.X)")
+    (tmp_path / "sibling.py").write_text("X = 'from a sibling'")
+    statuses = [503, 204]
+    with gateway.serve(0, lambda request: {"statusCode": statuses.pop(0), "body": ""}) as url:
+        between_polls(lambda: deployed.post("a"), lambda: time.sleep(1), lambda: None)
+        done = cli("tail", "--forward-to", url, "--handler", f"{tmp_path}/tailed.py:handler")
+    assert (statuses, done.err.count("forwarded"), done.err.count("from a sibling")) == ([], 1, 1)

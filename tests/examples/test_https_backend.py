@@ -26,7 +26,7 @@ def test_it_counts_once_under_dev(backend):
         run(*send)
         assert backend.stdout.readline() == "session 's' has closed 1\n"
 
-        copy = server.stdout.readline()
+        copy = server.out
         headers = {"Idempotency-Key": json.loads(copy)["detail"]["metadata"]["idempotency_key"]}
         assert http.post(backend.url, copy.encode(), headers).status == 401
         assert http.post(backend.url, copy.encode(), headers | {"X-Api-Key": "local"}).status == 204

@@ -6,7 +6,7 @@ import pytest
 
 from tests.support.memory_rig import MemoryRig
 from tests.support.rig import body_of
-from votinova_cli.local.handler import LambdaContext
+from votinova_receiver.testing import make_context
 
 pytestmark = pytest.mark.slow
 
@@ -36,7 +36,7 @@ def states(rig):
 def test_ten_thousand_rows_take_linear_work():
     # Three bodies in each hundred are so large that their batch takes two calls.
     rig = backlog(10_000, body=lambda n: body_of("x", pad="€" * (40_000 if n % 100 < 3 else 1)))
-    rig.sweeper({}, LambdaContext(timeout=3600))
+    rig.sweeper({}, make_context(timeout=3600))
     assert states(rig) == {"published": 10_000}
     published = [json.loads(entry["Detail"])["metadata"]["delivery_id"] for entry in rig.entries]
     assert published == [f"d{number:05}" for number in range(10_000)]
@@ -51,7 +51,7 @@ def test_memory_stays_flat():
         rig.bus.on_entry = lambda entry: None
         rig.table.store = lambda key, item: None  # the table's own growth isn't the sweeper's
         tracemalloc.start()
-        rig.sweeper({}, LambdaContext(timeout=3600))
+        rig.sweeper({}, make_context(timeout=3600))
         _, most = tracemalloc.get_traced_memory()
         tracemalloc.stop()
         assert rig.bus.calls == count / 10
@@ -75,7 +75,7 @@ def test_it_stops_before_its_timeout_and_the_next_runs_finish():
 def test_a_row_that_always_fails_blocks_no_other():
     rig = backlog(100)
     rig.bus.on_entry = lambda entry: "InternalFailure" if "d00000" in entry["Detail"] else None
-    rig.sweeper({}, LambdaContext())
+    rig.sweeper({}, make_context())
     assert states(rig) == {"published": 99, "pending": 1}
 
 

@@ -9,11 +9,10 @@ import pytest
 from tests.released import app as released_app
 from tests.support.rig import DAY, DUPLICATE, HELD, TIMESTAMP, ids
 from tests.support.synth import consumer_environment, default_stack, flat, template
-from votinova_cli.local.handler import LambdaContext
 from votinova_receiver import once
 from votinova_receiver.ledger import operator
 from votinova_receiver.manifest import OUTPUT_DESCRIPTION, Manifest
-from votinova_receiver.testing import make_event
+from votinova_receiver.testing import make_context, make_event
 
 RECORDS_WRITTEN_AT = 1_798_702_626
 
@@ -47,9 +46,9 @@ def test_the_records_of_once_still_count(marks):
     acted = []
     handler = once()(lambda event: acted.append(event.delivery_id))
     for event in (report("done"), report('a"\\b', replay_id="r1"), report("new")):
-        handler(event, LambdaContext())
+        handler(event, make_context())
     with pytest.raises(Exception, match="in progress"):
-        handler(report("running"), LambdaContext())
+        handler(report("running"), make_context())
     assert acted == ["new"]
 
 
@@ -63,14 +62,14 @@ def test_they_count_in_a_function_that_subscribe_equips(marks, monkeypatch, name
     acted = []
     handler = once()(lambda event: acted.append(event.delivery_id))
     for name in ("done", "powertools-2.43", "powertools-3.3", "new"):
-        handler(report(name), LambdaContext())
+        handler(report(name), make_context())
     with pytest.raises(Exception, match="in progress"):
-        handler(report("running"), LambdaContext())
+        handler(report("running"), make_context())
     assert acted == ["new"]
 
 
 def test_once_still_writes_such_records(marks):
-    once()(lambda event: None)(report("done"), LambdaContext())
+    once()(lambda event: None)(report("done"), make_context())
     [item] = marks.scan(TableName="idempotency")["Items"]
     [then] = (each for each in frozen("once_records_1.json") if each["id"] == item["id"])
     assert (item["status"], item["data"]) == (then["status"], then["data"])

@@ -11,10 +11,10 @@ from unittest.mock import patch
 
 from examples.sessions.consumer import sessions
 from tests.support import memory_aws
-from votinova_cli.local.handler import LambdaContext
 from votinova_receiver import once
 from votinova_receiver.bus.delivered import as_delivered
 from votinova_receiver.bus.envelope import Entry
+from votinova_receiver.testing import make_context
 
 TWIN_SECONDS = 30
 SLACK = 9  # how far two containers' clocks can be apart
@@ -159,7 +159,7 @@ class Audit:
         ):
             for entry in copies:
                 try:
-                    handler(as_delivered(entry), LambdaContext())
+                    handler(as_delivered(entry), make_context())
                 except ConnectionError:
                     copies.append(entry)
         missed = {delivery_id for delivery_id, _ in self.published} - acted.keys()

@@ -4,7 +4,7 @@ import random
 
 from tests.support.memory_rig import MemoryRig
 from tests.support.rig import body_of, request
-from votinova_cli.local.handler import LambdaContext
+from votinova_receiver.testing import make_context
 
 
 def comparable(items):
@@ -25,7 +25,7 @@ def test_the_same_requests_leave_the_same_table_as_on_moto(rig):
         with rig.failing("PutEvents" if outage else "Nothing"):
             assert memory.receiver(event) == rig.receive(event)
             if rng.random() < 0.2:
-                memory.sweeper({}, LambdaContext())
+                memory.sweeper({}, make_context())
                 rig.sweep()
     assert comparable(memory.table.items.values()) == comparable(rig.items())
     assert {line.get("reason") for line in rig.log} >= {"replay", "conflict", "unroutable"}

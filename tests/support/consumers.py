@@ -1,8 +1,8 @@
 """Invokes a consumer as Lambda would."""
 
-from votinova_cli.local.handler import LambdaContext
+from votinova_receiver.testing import make_context
 
 
 def call(handler, *payloads):
     for payload in payloads:
-        handler(payload, LambdaContext())
+        handler(payload, make_context())

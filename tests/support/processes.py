@@ -3,9 +3,11 @@
 import re
 import signal
 import subprocess
+import tempfile
 from contextlib import contextmanager
+from pathlib import Path
 
-from tests.support.rig import COMMAND
+from tests.support.rig import COMMAND, wait_for
 
 
 def run(*arguments, **more):
@@ -14,18 +16,46 @@ def run(*arguments, **more):
     )
 
 
+class Dev:
+    def __init__(self, folder):
+        self._folder, self._read = folder, 0
+
+    @property
+    def out(self):
+        return (self._folder / "out").read_text()
+
+    @property
+    def err(self):
+        return (self._folder / "err").read_text()
+
+    def expect(self, pattern):
+        """Wait for more messages, up to one that matches. Return them."""
+        found = wait_for(lambda: re.search(pattern, self.err[self._read :]), why=lambda: self.err)
+        self._read += found.end()
+        return found.string[: found.end()]
+
+    def send(self, event_type, *more):
+        assert run("send", event_type, "--url", self.url, *more).returncode == 0
+
+
 @contextmanager
 def dev(*arguments, **more):
-    command = [COMMAND, "dev", "--port", "0", *arguments]
-    pipe = subprocess.PIPE
     # A test run that was started in the background would pass on its deafness to Ctrl-C.
     more["preexec_fn"] = lambda: signal.signal(signal.SIGINT, signal.SIG_DFL)
-    with subprocess.Popen(command, stdout=pipe, stderr=pipe, text=True, **more) as process:
+    folder = Path(tempfile.mkdtemp())
+    with (
+        (folder / "out").open("w") as out,
+        (folder / "err").open("w") as err,
+        subprocess.Popen(
+            [COMMAND, "dev", "--port", "0", *arguments], stdout=out, stderr=err, **more
+        ) as process,
+    ):
         try:
-            process.url = re.search(r"http://\S+", process.stderr.readline())[0]
-            yield process
+            server = Dev(folder)
+            server.url = server.expect(r"http://\S+\n").split()[-1]
+            yield server
             process.send_signal(signal.SIGINT)
-            process.rest = process.communicate(timeout=30)
-            assert process.returncode == 0
+            assert process.wait(30) == 0
+            assert "/votinova_" not in server.err, "a traceback of ours"
         finally:
             process.kill()

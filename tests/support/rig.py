@@ -1,6 +1,7 @@
 """The real handlers on moto, with a clock to move and hooks on their AWS calls."""
 
 import json
+import os
 import sys
 import time
 from contextlib import contextmanager
@@ -11,6 +12,7 @@ from botocore.session import Session
 
 from tests.support.memory_aws import error
 from votinova_cli.local.cloud import Cloud
+from votinova_receiver.consumer import environment, records
 from votinova_receiver.ledger.rows import State
 from votinova_receiver.ledger.search import Selection, select
 from votinova_receiver.protocol.signature import sign
@@ -128,6 +130,17 @@ class Rig(Cloud):
         self.now += seconds
         self.sweep()
 
+    def equip_consumer(self) -> None:
+        """Give this process what `subscribe(consumer_api=True)` gives a function."""
+        self.dynamodb.create_table(
+            TableName="idempotency",
+            BillingMode="PAY_PER_REQUEST",
+            KeySchema=[{"AttributeName": records.KEY_ATTRIBUTE, "KeyType": "HASH"}],
+            AttributeDefinitions=[{"AttributeName": records.KEY_ATTRIBUTE, "AttributeType": "S"}],
+        )
+        os.environ[environment.TABLE_VARIABLE] = "idempotency"
+        os.environ[environment.SUBSCRIPTION_VARIABLE] = "local"
+
     def rows(self, state=None):
         return list(select(self.ledger, Selection(state=state and State(state))))
 
@@ -149,9 +162,9 @@ class Rig(Cloud):
             parsed["CreatedDate"] = self._created[parsed["VersionId"]]
 
 
-def wait_for(look, seconds=60):
+def wait_for(look, seconds=60, why=lambda: "it never happened"):
     deadline = time.monotonic() + seconds
     while not (found := look()):
-        assert time.monotonic() < deadline, "it never happened"
-        time.sleep(0.2)
+        assert time.monotonic() < deadline, why()
+        time.sleep(0.05)
     return found

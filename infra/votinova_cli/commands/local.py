@@ -22,7 +22,7 @@ def demo() -> None:
 @app.command(
     epilog=o.examples(
         "dev",
-        "dev --handler consumer:handler",
+        "dev --handler src/reports.py:handler --event report.ready",
         "dev --forward-to http://127.0.0.1:3000/events",
         "dev --json | jq .detail.data",
     )
@@ -32,6 +32,7 @@ def dev(
     secret: Annotated[
         str, typer.Option(envvar="VOTINOVA_SECRET", help="The key that deliveries are signed with.")
     ] = address.SECRET,
+    events: o.Events = None,
     as_json: o.Json = False,
     forward_to: o.ForwardTo = None,
     headers: o.Headers = None,
@@ -39,9 +40,9 @@ def dev(
 ) -> None:
     """Serve the real handlers on this machine.
 
-    AWS is emulated in memory, for your --handler too, and forgotten on exit. Each event is printed
-    as a rule delivers it from the bus.
+    AWS is emulated in memory, for your --handler too, and forgotten on exit. Saving a file in the
+    handler's folder reloads it, and runs again the events that it failed on.
     """
-    from ..local.dev import run
+    from ..local.dev import Options, run
 
-    run(port, secret, as_json, forward_to, headers, handler)
+    run(Options(port, secret, events or [], as_json, forward_to, headers, handler))

@@ -49,7 +49,11 @@ Headers = Annotated[
     Option("--header", metavar="'NAME: VALUE'", help="Send it with --forward-to. Repeatable."),
 ]
 Handler = Annotated[
-    Text, Option(metavar="MODULE:FUNCTION", help="Call this Lambda handler with each event.")
+    Text,
+    Option(
+        metavar="WHERE:FUNCTION",
+        help="Call this Lambda handler, in a module or a file.py, with each event.",
+    ),
 ]
 
 

@@ -7,6 +7,11 @@ from . import options as o
 
 app = typer.Typer()
 
+Url = Annotated[o.Text, typer.Option("--url", metavar="URL", help="Where to send.")]
+Secret = Annotated[
+    o.Text, typer.Option(envvar="VOTINOVA_SECRET", metavar="KEY", help="The key to sign with.")
+]
+
 
 @app.command(
     epilog=o.examples(
@@ -17,11 +22,8 @@ app = typer.Typer()
 )
 def send(
     event: Annotated[str, typer.Argument(metavar="EVENT", help="Such as session.started.")],
-    url: Annotated[o.Text, typer.Option("--url", metavar="URL", help="Where to send it.")] = None,
-    secret: Annotated[
-        o.Text,
-        typer.Option(envvar="VOTINOVA_SECRET", metavar="KEY", help="The key to sign with."),
-    ] = None,
+    url: Url = None,
+    secret: Secret = None,
     data: Annotated[
         o.Text, typer.Option(metavar="JSON|@FILE", help="The body's other fields.")
     ] = None,
@@ -45,3 +47,40 @@ def send(
 
     choice = StackChoice(stack, endpoint, profile, region)
     raise typer.Exit(0 if run(event, url, secret, data, delivery_id, choice, yes, as_json) else 1)
+
+
+@app.command(
+    epilog=o.examples(
+        "simulate", "simulate --chaos --sessions 5 --seed 7", "simulate --stack MyStack"
+    )
+)
+def simulate(
+    sessions: Annotated[int, typer.Option(min=1, max=10_000, help="How many, side by side.")] = 1,
+    questions: Annotated[int, typer.Option(min=0, max=200, help="In each session.")] = 3,
+    chaos: Annotated[
+        bool,
+        typer.Option("--chaos", help="Add the repeats, late retries and disorder of real life."),
+    ] = False,
+    seed: Annotated[
+        int | None, typer.Option(help="Play the same ids in the same order again.")
+    ] = None,
+    url: Url = None,
+    secret: Secret = None,
+    yes: o.Yes = False,
+    as_json: o.Json = False,
+    stack: o.Stack = None,
+    endpoint: o.Endpoint = None,
+    profile: o.Profile = None,
+    region: o.Region = None,
+) -> None:
+    """Play whole made-up sessions, from import to report.
+
+    It finds its destination as `send` does, and asks before it leaves this machine. Ids other
+    than session_id are illustrative. Exits 1 if a delivery didn't get its 200.
+    """
+    from ..sending.simulate import Options, run
+
+    options = Options(sessions, questions, chaos, seed, yes, as_json)
+    raise typer.Exit(
+        0 if run(url, secret, StackChoice(stack, endpoint, profile, region), options) else 1
+    )

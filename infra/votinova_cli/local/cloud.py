@@ -14,13 +14,11 @@ from unittest.mock import patch
 from botocore.session import Session
 
 from votinova_receiver.bus import patterns
-from votinova_receiver.consumer import environment, records
 from votinova_receiver.functions.telemetry import make_logger
 from votinova_receiver.functions.wiring import Wiring
 from votinova_receiver.ledger import schema
 from votinova_receiver.settings import SWEEPER_TIMEOUT, Settings
-
-from .handler import LambdaContext
+from votinova_receiver.testing import make_context
 
 NAME = "local"
 Json = dict[str, Any]
@@ -87,12 +85,16 @@ class Cloud:
         self._lock = threading.Lock()  # moto's transactions aren't atomic across threads
 
     def receive(self, event: Json) -> Json:
+        from moto.core.model_instances import reset_model_data
+
         with self._lock:
-            return self.receiver(event)
+            answer = self.receiver(event)
+            reset_model_data()  # moto lists every object that it ever made, for its dashboard
+            return answer
 
     def sweep(self) -> None:
         with self._lock:
-            self.sweeper({}, LambdaContext(SWEEPER_TIMEOUT))
+            self.sweeper({}, make_context(timeout=SWEEPER_TIMEOUT))
 
     def subscribe(self, name: str, pattern: Json) -> str:
         """Make a rule that feeds a new queue, and return the queue's URL."""
@@ -115,13 +117,6 @@ class Cloud:
                     self.sqs.delete_message(**where, ReceiptHandle=message["ReceiptHandle"])
         return events
 
-    def equip_consumer(self) -> None:
-        """Give this process what `subscribe(consumer_api=True)` gives a function."""
-        self.dynamodb.create_table(
-            TableName="idempotency",
-            BillingMode="PAY_PER_REQUEST",
-            KeySchema=[{"AttributeName": records.KEY_ATTRIBUTE, "KeyType": "HASH"}],
-            AttributeDefinitions=[{"AttributeName": records.KEY_ATTRIBUTE, "AttributeType": "S"}],
-        )
-        os.environ[environment.TABLE_VARIABLE] = "idempotency"
-        os.environ[environment.SUBSCRIPTION_VARIABLE] = NAME
+    def drop_other_tables(self) -> None:
+        for name in set(self.dynamodb.list_tables()["TableNames"]) - {NAME}:
+            self.dynamodb.delete_table(TableName=name)

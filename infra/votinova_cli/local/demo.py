@@ -2,6 +2,7 @@
 
 import time
 from collections import Counter
+from random import Random
 from typing import Any
 
 from botocore.exceptions import EndpointConnectionError
@@ -12,6 +13,7 @@ from votinova_receiver.ledger.rows import State
 from votinova_receiver.ledger.search import Selection, select
 from votinova_receiver.protocol.contract import CATALOGUE, RETRY_WAITS
 from votinova_receiver.settings import SWEEP_INTERVAL
+from votinova_receiver.testing.script import session_script
 
 from ..sending.votinova import Delivery, make_delivery
 from ..terminal import STYLES, print_result, text
@@ -26,6 +28,7 @@ class Demo:
         self.now = time.time()
         self.outage = False
         self.url = ""
+        self.script = session_script(Random(), questions=1)
         self.genuine: list[Delivery] = []
         self.on_bus: list[tuple[str, str]] = []
         session = Session()
@@ -36,9 +39,11 @@ class Demo:
         if self.outage:
             raise EndpointConnectionError(endpoint_url="EventBridge")
 
-    def deliver(self, event_type: str, note: str = "", age: float = 0) -> Delivery:
+    def deliver(self, note: str = "", age: float = 0) -> Delivery:
+        """Send the session's next delivery."""
         self.now += 1
-        delivery = make_delivery(event_type, delivery_id=f"d-{len(self.genuine) + 1:02}")
+        step = self.script[len(self.genuine)]
+        delivery = make_delivery(step.event_type, step.data, f"d-{len(self.genuine) + 1:02}")
         self.genuine.append(delivery)
         self.send(delivery, note, signed_at=self.now - age)
         return delivery
@@ -79,34 +84,29 @@ def run() -> bool:
 
 def _play(demo: Demo) -> None:
     print_result("A live session, through the real handlers on an emulated AWS", "bold")
-    for event_type in (
-        "presentation.import.failed",
-        "presentation.import.completed",
-        "session.started",
-        "question.activated",
-    ):
-        demo.deliver(event_type)
-    closed, captured_at = demo.deliver("question.closed"), demo.now
+    for _ in range(4):
+        demo.deliver()
+    closed, captured_at = demo.deliver(), demo.now
 
     _heading("Repeats, forgeries and replays")
     demo.now += RETRY_WAITS[0]
     demo.send(closed, "Votinova retries", demo.now)
     forgery = make_delivery("session.ended", delivery_id="x-01")
     demo.send(forgery, "a forgery", demo.now, secret="whsec_guessed")
-    demo.deliver("question.results.finalized", "a retry, 48 min late", age=sum(RETRY_WAITS))
+    demo.deliver("a retry, 48 min late", age=sum(RETRY_WAITS))
     demo.now += 60
     demo.send(closed._replace(id="x-02"), "d-05 under a new id", captured_at)
 
     _heading("EventBridge goes down")
     demo.outage = True
-    demo.deliver("session.paused", "safe in the ledger")
-    demo.deliver("session.resumed", "safe in the ledger")
+    demo.deliver("safe in the ledger")
+    demo.deliver("safe in the ledger")
 
     _heading("EventBridge recovers")
     demo.outage = False
     demo.sweep()
-    demo.deliver("session.ended")
-    demo.deliver("report.ready")
+    demo.deliver()
+    demo.deliver()
 
 
 def _tally(demo: Demo) -> bool:

@@ -1,72 +1,163 @@
-"""`dev`: serves until interrupted, and shows what a rule delivers."""
+"""`dev`: serves until interrupted, and hands each event to the user's consumer."""
 
 import json
-import threading
 import time
-from collections.abc import Callable
-from contextlib import suppress
+from contextlib import ExitStack, suppress
+from pathlib import Path
+from queue import Empty, SimpleQueue
+from typing import NamedTuple
 
+from botocore.exceptions import ClientError
+
+from votinova_receiver.aws import error_code
+from votinova_receiver.bus.delivered import as_delivered_text
+from votinova_receiver.bus.envelope import Entry
+from votinova_receiver.protocol.event_types import SELECTORS, selects
 from votinova_receiver.settings import SWEEP_INTERVAL
 from votinova_receiver.signing_keys import parse_secret
+from votinova_receiver.testing import sandbox
 
 from ..errors import UserError
-from ..terminal import STYLES, print_json, print_note, print_result, text
+from ..inputs import warn_if_unknown
+from ..terminal import count, on_one_line, print_note, print_result, text
 from . import address, gateway
-from . import handler as consumers
 from .cloud import Cloud, Json, emulated_aws
+from .lean import LeanSession
+from .outlets import HandlerOutlet, UrlOutlet, event_line, show_failure, url_outlet
+from .watcher import watching
+
+# Another kind of file counts as saved only after this much quiet. The handler, or a pipe that
+# takes our output, may be what wrote it, and a reload would then set off the next.
+QUIET_SECONDS = 1
 
 
-def run(
-    port: int,
-    secret: str,
-    as_json: bool,
-    forward_to: str | None,
-    headers: list[str] | None,
-    handler: str | None,
-) -> None:
-    if not parse_secret(secret):
+class Options(NamedTuple):
+    port: int
+    secret: str
+    events: list[str]
+    as_json: bool
+    forward_to: str | None
+    headers: list[str] | None
+    handler: str | None
+
+
+def run(options: Options) -> None:
+    if not parse_secret(options.secret):
         raise UserError("The secret is blank. Pass --secret with a value, or leave it out.")
-    activity = threading.Event()
-
-    def on_log(line: Json) -> None:
-        _print_log(line)
-        activity.set()
-
-    with emulated_aws(), suppress(KeyboardInterrupt):
-        cloud = Cloud(secret, on_log)
-        cloud.equip_consumer()
-        show: Callable[[Json], None] = print_json if as_json else _print_event
-        outlets = consumers.load(forward_to, headers, handler)
-        with gateway.serve(port, cloud.receive) as url:
-            where = "" if port == address.PORT else f" --url {url}"
-            own_secret = "" if secret == address.SECRET else " --secret YOUR_SECRET"
-            print_note(f"Listening on {url}", "bold")
-            print_note("Nothing here touches AWS. Ctrl-C stops it. In another terminal, try:")
-            print_note(f"  votinova-receiver send session.started{where}{own_secret}", "cyan")
-            sweep_at = time.monotonic() + SWEEP_INTERVAL
-            while True:
-                activity.wait(1)
-                activity.clear()
-                if time.monotonic() >= sweep_at:
-                    cloud.sweep()
-                    sweep_at = time.monotonic() + SWEEP_INTERVAL
-                for event in cloud.take_events():
-                    show(event)
-                    for outlet in outlets:
-                        outlet(json.dumps(event))
+    for selector in options.events:
+        warn_if_unknown(selector, SELECTORS)
+    url = url_outlet(options.forward_to, options.headers)
+    # Other threads only put things here, so all output and all the user's code run on this one.
+    inbox: SimpleQueue[Entry | Json | set[Path]] = SimpleQueue()
+    with emulated_aws(), sandbox(), suppress(KeyboardInterrupt), ExitStack() as running:
+        cloud = Cloud(options.secret, inbox.put, session=LeanSession(inbox.put))
+        handler = HandlerOutlet(options.handler) if options.handler else None
+        if handler:
+            running.enter_context(watching(handler.loader.folder, inbox.put))
+        _greet(options, running.enter_context(gateway.serve(options.port, cloud.receive)))
+        server = Dev(options, cloud, handler, url)
+        server.load()
+        while True:
+            with suppress(Empty):
+                server.take(inbox.get(timeout=0.2))
+            server.do_what_is_due()
 
 
-def _print_log(line: Json) -> None:
-    if line["message"] == "request":
-        words = (line.get(name) for name in ("status", "outcome", "reason", "delivery_id", "error"))
-        print_note(" ".join(str(word) for word in words if word), STYLES[line["outcome"]])
-    elif line["message"] == "publish":
-        print_note(f"sweeper: {line['delivery_id']} is {line['state']}", STYLES[line["state"]])
+def _greet(options: Options, url: str) -> None:
+    where = "" if options.port == address.PORT else f" --url {url}"
+    own_secret = "" if options.secret == address.SECRET else " --secret YOUR_SECRET"
+    print_note(f"Listening on {url}", "bold")
+    print_note("Nothing here touches AWS. Ctrl-C stops it. In another terminal, try:")
+    print_note(f"  votinova-receiver simulate{where}{own_secret}", "cyan")
 
 
-def _print_event(event: Json) -> None:
-    detail = event["detail"]
-    print_result(
-        text(event["detail-type"], "bold") + text(f"  {detail['metadata']['delivery_id']}")
-    )
-    print_result(f"  {json.dumps(detail['data'], ensure_ascii=False, separators=(',', ':'))}")
+class Dev:
+    def __init__(
+        self, options: Options, cloud: Cloud, handler: HandlerOutlet | None, url: UrlOutlet | None
+    ) -> None:
+        self._options = options
+        self._cloud = cloud
+        self._handler = handler
+        self._url = url
+        self._kept: list[str] = []  # events that the handler hasn't got through
+        self._busy_at = time.monotonic()
+        self._sweep_at = time.monotonic() + SWEEP_INTERVAL
+
+    def take(self, news: Entry | Json | set[Path]) -> None:
+        if isinstance(news, Entry):
+            self._deliver(news)
+        elif isinstance(news, dict):
+            _show_request(news)
+        elif (
+            any(path.suffix == ".py" for path in news)
+            or time.monotonic() > self._busy_at + QUIET_SECONDS
+        ):
+            self.load(again=True)
+        else:
+            return
+        self._busy_at = time.monotonic()
+
+    def do_what_is_due(self) -> None:
+        if self._url and self._url.retry():
+            self._busy_at = time.monotonic()
+        if time.monotonic() >= self._sweep_at:
+            self._cloud.sweep()
+            self._sweep_at = time.monotonic() + SWEEP_INTERVAL
+
+    def load(self, again: bool = False) -> None:
+        if not (handler := self._handler):
+            return
+        error = handler.load()
+        if (
+            again
+            and isinstance(error, ClientError)
+            and error_code(error) == "ResourceInUseException"
+        ):
+            print_note("Your code creates a table on import, so its tables start afresh.", "yellow")
+            self._cloud.drop_other_tables()
+            error = handler.load()
+        if isinstance(error, UserError) and not again:
+            raise error
+        if error:
+            print_note(
+                f"Can't load {handler.loader.spec}. Events wait until you save a fix.", "red"
+            )
+            show_failure(error)
+            return
+        waiting, self._kept = self._kept, []
+        rerun = f" Running {count(len(waiting), 'event')} again." if waiting else ""
+        if again:
+            print_note(f"Reloaded {handler.loader.spec}.{rerun}", "bold")
+        else:
+            print_note(f"Loaded {handler.loader.spec}. Save a file in its folder to reload it.")
+        self._kept = [event for event in waiting if not handler.send(event)]
+
+    def _deliver(self, entry: Entry) -> None:
+        detail, event = json.loads(entry.detail), as_delivered_text(entry)
+        delivery_id = detail["metadata"]["delivery_id"]
+        if self._options.events and not selects(self._options.events, entry.detail_type):
+            print_note(event_line("skipped", entry.detail_type, delivery_id))
+            return
+        if self._options.as_json:
+            print(on_one_line(event), flush=True)
+        elif not (self._handler or self._url):
+            print_result(event_line("published", entry.detail_type, delivery_id))
+            print_result(
+                text(
+                    f"  {json.dumps(detail['data'], ensure_ascii=False, separators=(',', ':'))}",
+                    "dim",
+                )
+            )
+        if self._url:
+            self._url.send(event)
+        if self._handler and not self._handler.send(event):
+            self._kept.append(event)
+
+
+def _show_request(line: Json) -> None:
+    """An accepted request gets its line as an event."""
+    if line["message"] == "request" and line["outcome"] != "accepted":
+        about = line.get("reason") or line.get("event_type", "")
+        print_note(event_line(line["outcome"], about, line.get("delivery_id", "")))
+        if "error" in line:
+            print_note(f"  {line['error']}")

@@ -13,6 +13,7 @@ from votinova_receiver.protocol.routing import is_json_object
 from votinova_receiver.times import LAST_DATE, iso
 
 from ..errors import UserError
+from ..terminal import on_one_line
 
 CELL_CHARACTERS = 16_000  # Excel takes 32,767, and counts an emoji as two
 _COLUMNS = (
@@ -54,11 +55,7 @@ def describe(row: Row) -> dict[str, Any]:
 
 def print_row(row: Row, **more: Any) -> None:
     """One line. `data` is spliced in, since parsing and writing it would change its numbers."""
-    data = "null"
-    if is_json_object(row.body):
-        # In valid JSON, line breaks stand only between values, and other letters only in strings.
-        data = re.sub(r"[\t\r\n]", " ", row.body.decode())
-        data = re.sub(r"[^ -~]", lambda letter: json.dumps(letter[0])[1:-1], data)
+    data = on_one_line(row.body.decode()) if is_json_object(row.body) else "null"
     print(f'{json.dumps(describe(row) | more)[:-1]}, "data": {data}}}', flush=True)
 
 

@@ -8,12 +8,13 @@ from botocore.exceptions import ConnectionError, HTTPClientError
 
 from votinova_receiver.bus import envelope
 from votinova_receiver.bus.delivered import as_delivered_text
-from votinova_receiver.consumer import records
 from votinova_receiver.errors import LedgerUnavailable
 from votinova_receiver.ledger.follower import Follower, is_for_consumers
 from votinova_receiver.ledger.search import Selection
+from votinova_receiver.testing import sandbox
 
-from ..local import handler as consumers
+from ..errors import UserError
+from ..local.outlets import HandlerOutlet, UrlOutlet, show_failure, url_outlet
 from ..terminal import print_note
 from .deployment import Deployment
 from .listing import Listing
@@ -30,24 +31,32 @@ def run(
     as_json: bool,
 ) -> None:
     _prepare_environment(deployment)
-    outlets = consumers.load(forward_to, headers, handler)
+    url = url_outlet(forward_to, headers)
+    function = HandlerOutlet(handler) if handler else None
+    if function and (failure := function.load()):
+        show_failure(failure)
+        raise UserError(f"Can't load {handler}.")
+    outlets: list[UrlOutlet | HandlerOutlet] = [each for each in (url, function) if each]
     follower, listing = Follower(deployment.ledger, selection, deployment.now), Listing(as_json)
     deployment.announce()
     print_note("Following deliveries. Ctrl-C stops.", "dim")
     # A record in a real table would make the deployed consumer drop the event.
-    with records.in_memory(), suppress(KeyboardInterrupt):
+    with sandbox(), suppress(KeyboardInterrupt):
         while True:
             try:
                 for row in follower.poll():
                     listing.show(row)
                     if is_for_consumers(row):
                         entry = envelope.entry(row, deployment.manifest.endpoint)
+                        event = as_delivered_text(entry, deployment.account, deployment.region)
                         for outlet in outlets:
-                            outlet(as_delivered_text(entry, deployment.account, deployment.region))
+                            outlet.send(event)
             except LedgerUnavailable as error:
                 if not isinstance(error.__cause__, ConnectionError | HTTPClientError):
                     raise
                 print_note("Can't reach AWS. Trying again; nothing will be skipped.", "yellow")
+            if url:
+                url.retry()
             time.sleep(POLL_SECONDS)
 
 

@@ -1,22 +1,18 @@
 """`send`: chooses the destination, sends one delivery and explains the answer."""
 
-import socket
 import time
 
 from votinova_receiver.functions.request import DELIVERY_ID
 from votinova_receiver.protocol.contract import CATALOGUE, TEST_ID_PREFIX
-from votinova_receiver.signing_keys import parse_secret
 
 from ..choices import StackChoice
 from ..errors import UserError
 from ..inputs import read_data, warn_if_unknown
-from ..local import address
-from ..operate.deployment import find
-from ..terminal import STYLES, confirm, print_json, print_result, text
-from . import http
+from ..terminal import STYLES, print_json, print_result, text
+from .destination import choose
 from .votinova import Answer, Delivery, make_delivery
 
-_MEANINGS = {
+MEANINGS = {
     "accepted": "Stored in the ledger, and on its way to the bus.",
     "duplicate": "This id is already stored with the same body, so nothing more happens.",
     "held": "Stored but not published: the id has another body, or this looks like a replay, or "
@@ -38,25 +34,11 @@ def run(
     as_json: bool,
 ) -> bool:
     delivery = _make(event_type, data, delivery_id)
-    if secret is not None and not (secret := parse_secret(secret)):
-        raise UserError("The secret is blank. Check --secret and VOTINOVA_SECRET.")
-
-    if url is None and not any(choice) and _dev_is_running():
-        url = address.url(address.PORT)
-    if url is None:
-        deployment = find(choice)
-        deployment.announce()
-        url, secret, real = deployment.manifest.url, secret or deployment.signing_key(), True
-    else:
-        real = not http.is_loopback(http.check_url("--url", url))
-        if real and not secret:
-            raise UserError("No secret for that URL. Set VOTINOVA_SECRET, or pass --stack instead.")
-    if real:
-        # A made-up delivery must never take the id of a real one.
+    url, secret, is_real = choose(url, secret, choice, f"this made-up {event_type}", yes)
+    if is_real:  # a made-up delivery must never take the id of a real one
         delivery = delivery._replace(id=TEST_ID_PREFIX + delivery.id.removeprefix(TEST_ID_PREFIX))
-        confirm(f"Real subscribers will act on this made-up {event_type}. Send it?", yes)
 
-    answer = delivery.send(url, secret or address.SECRET, time.time())
+    answer = delivery.send(url, secret, time.time())
     if as_json:
         result = {"status": answer.status, "answer": answer.word, "message": answer.message}
         print_json({"delivery_id": delivery.id, "url": url} | result)
@@ -77,12 +59,6 @@ def _make(event_type: str, data: str | None, delivery_id: str | None) -> Deliver
     return make_delivery(event_type, fields, delivery_id)
 
 
-def _dev_is_running() -> bool:
-    with socket.socket() as connection:
-        connection.settimeout(0.5)
-        return connection.connect_ex((address.HOST, address.PORT)) == 0
-
-
 def _explain(delivery: Delivery, url: str, answer: Answer) -> None:
     print_result(f"POST {url}", "dim")
     verdict = text(f"{answer.status} {answer.word}".strip(), STYLES.get(answer.word, "red"))
@@ -93,5 +69,5 @@ def _explain(delivery: Delivery, url: str, answer: Answer) -> None:
         print_result(
             "That answer isn't the receiver's. Check the URL, or the route's throttle if it's 429."
         )
-    elif answer.word in _MEANINGS:
-        print_result(_MEANINGS[answer.word])
+    elif answer.word in MEANINGS:
+        print_result(MEANINGS[answer.word])

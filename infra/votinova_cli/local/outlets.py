@@ -1,0 +1,150 @@
+"""Hands events to a consumer on the developer's machine: a Python function, or a URL.
+
+A consumer's failure is shown, and doesn't stop the events that follow.
+"""
+
+import inspect
+import json
+import sys
+import time
+from collections.abc import Callable
+from contextlib import redirect_stdout
+from datetime import UTC, datetime
+from typing import Any, NamedTuple
+
+from rich.text import Text
+
+from votinova_receiver.bus import idempotency
+from votinova_receiver.consumer.log import collected_lines
+from votinova_receiver.testing import make_context
+
+from ..errors import UserError
+from ..sending import http
+from ..terminal import STYLES, print_note, text
+from .loader import Loader
+from .tracebacks import users_traceback
+
+LONGEST_WAIT = 15
+
+
+def event_line(
+    outcome: str, event_type: str, delivery_id: str, seconds: float | None = None
+) -> Text:
+    """80 columns hold the longest type and an id from `send`."""
+    took = (
+        ""
+        if seconds is None
+        else f"{seconds * 1000:.0f} ms"
+        if seconds < 10
+        else f"{seconds:.0f} s"
+    )
+    line = text(f"{datetime.now(UTC):%H:%M:%S} ", "dim") + text(
+        f"{outcome:<9} ", STYLES.get(outcome, "dim")
+    )
+    return line + text(f"{took:>7} ", "dim") + text(f"{event_type:<29} ") + text(delivery_id, "dim")
+
+
+def _show(event: str, outcome: str, seconds: float | None = None) -> None:
+    fields = json.loads(event)
+    print_note(
+        event_line(
+            outcome, fields["detail-type"], fields["detail"]["metadata"]["delivery_id"], seconds
+        )
+    )
+
+
+class HandlerOutlet:
+    """Calls the user's function with each event, which comes as JSON text."""
+
+    def __init__(self, spec: str) -> None:
+        self.loader = Loader(spec)
+        self._function: Callable[[Any, Any], object] | None = None
+
+    def load(self) -> BaseException | None:
+        """Return what went wrong. Until a load succeeds, no older code runs in its place."""
+        self._function = None
+        try:
+            with redirect_stdout(sys.stderr):  # what the user prints must not mix with --json
+                self._function = self.loader.load()
+        except (Exception, SystemExit) as error:
+            return error
+        return None
+
+    def send(self, event: str) -> bool:
+        """Return whether the function got through it."""
+        if self._function is None:
+            _show(event, "waiting")
+            return False
+        started = time.perf_counter()
+        try:
+            with redirect_stdout(sys.stderr), collected_lines() as lines:
+                result = self._function(json.loads(event), make_context())
+            if inspect.iscoroutine(result):
+                result.close()
+                raise TypeError("Lambda doesn't run an async handler. Put @once() on it.")
+        except (Exception, SystemExit) as error:
+            _show(event, "failed", time.perf_counter() - started)
+            show_failure(error)
+            return False
+        outcomes = {line["outcome"] for line in lines}
+        _show(
+            event, outcomes.pop() if len(outcomes) == 1 else "done", time.perf_counter() - started
+        )
+        return True
+
+
+def show_failure(error: BaseException) -> None:
+    for line in [str(error)] if isinstance(error, UserError) else users_traceback(error):
+        print_note(f"  {line}")
+
+
+class _Retry(NamedTuple):
+    event: str
+    due: float
+    wait: float
+
+
+class UrlOutlet:
+    """Posts each event as an HTTPS subscription does, and tries again until it gets a 2xx."""
+
+    def __init__(self, url: str, headers: list[str]) -> None:
+        self._url = http.check_url("--forward-to", url)
+        self._headers = http.parse_headers(headers)
+        self._retries: list[_Retry] = []
+
+    def send(self, event: str, wait: float = 1) -> bool:
+        """Return whether anything answered."""
+        key = json.loads(event)["detail"]["metadata"]["idempotency_key"]
+        started, status = time.perf_counter(), None
+        try:
+            status = http.post(
+                self._url, event.encode(), self._headers | {idempotency.HEADER: key}
+            ).status
+            failure = None if 200 <= status < 300 else f"{self._url} answered {status}."
+        except UserError as error:
+            failure = str(error)
+        _show(event, "failed" if failure else "forwarded", time.perf_counter() - started)
+        if failure:
+            print_note(f"  {failure} Trying again in {wait:.0f} s.")
+            self._retries.append(_Retry(event, time.monotonic() + wait, wait))
+        return status is not None
+
+    def retry(self) -> bool:
+        """Send what is due, if anything is. While nothing answers, only one event is tried."""
+        now = time.monotonic()
+        due = [each for each in self._retries if each.due <= now]
+        self._retries = [each for each in self._retries if each.due > now]
+        for position, each in enumerate(due):
+            if not self.send(each.event, min(2 * each.wait, LONGEST_WAIT)):
+                later = self._retries[-1]
+                self._retries += [
+                    rest._replace(due=later.due, wait=later.wait) for rest in due[position + 1 :]
+                ]
+                break
+        return bool(due)
+
+
+def url_outlet(forward_to: str | None, headers: list[str] | None) -> UrlOutlet | None:
+    if headers and forward_to is None:
+        raise UserError("--header goes with --forward-to.")
+    return None if forward_to is None else UrlOutlet(forward_to, headers or [])

@@ -1,0 +1,118 @@
+"""`simulate`: plays whole sessions, as Votinova would send them but much faster."""
+
+import random
+import time
+from collections import Counter
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from votinova_receiver.protocol.contract import FAILURES_BEFORE_PAUSE
+
+from ..choices import StackChoice
+from ..errors import UserError
+from ..terminal import STYLES, count, print_json, print_note, print_result, text
+from .destination import Destination, choose
+from .send import MEANINGS
+from .timeline import Attempt, plan
+from .votinova import Answer
+
+PLAYING_SECONDS = 2  # slow enough to watch
+
+
+class Options(NamedTuple):
+    sessions: int
+    questions: int
+    chaos: bool
+    seed: int | None
+    yes: bool
+    as_json: bool
+
+
+def run(url: str | None, secret: str | None, stack: StackChoice, options: Options) -> bool:
+    seed = random.randrange(1_000_000) if options.seed is None else options.seed
+    attempts = plan(options.sessions, options.questions, options.chaos, seed)
+    deliveries = len({attempt.delivery.id for attempt in attempts})
+    destination = choose(url, secret, stack, f"{deliveries:,} made-up deliveries", options.yes)
+    print_note(f"POST {destination.url}", "dim")
+    print_note(f"Playing {count(options.sessions, 'session')} with --seed {seed}.")
+    print_note("Ids other than session_id are illustrative.", "dim")
+
+    answers: list[tuple[Attempt, Answer]] = []
+    try:
+        for attempt, answer in _play(attempts, destination):
+            answers.append((attempt, answer))
+            _show(
+                attempt,
+                answer,
+                f"{len(answers):>{len(str(len(attempts)))}}/{len(attempts)}",
+                options.as_json,
+            )
+    finally:  # how far it got matters most when it was cut short
+        missing = deliveries - len(
+            {it.delivery.id for it, answer in answers if answer.status == 200}
+        )
+        _tally(answers, deliveries, missing, options.as_json)
+    return not missing
+
+
+def _play(attempts: list[Attempt], destination: Destination) -> Iterator[tuple[Attempt, Answer]]:
+    timestamps: dict[tuple[str, int], float] = {}  # a retry that isn't signed anew keeps its own
+    failures = 0
+    for attempt in attempts:
+        lateness = attempt.at - attempt.signed_at
+        signed_at = timestamps.setdefault(
+            (attempt.delivery.id, attempt.signed_at), time.time() - lateness
+        )
+        try:
+            answer = attempt.delivery.send(destination.url, destination.secret, signed_at)
+        except UserError as error:
+            answer = Answer(0, "no_answer", str(error))
+        yield attempt, answer
+        failures = 0 if answer.status == 200 else failures + 1
+        if failures == FAILURES_BEFORE_PAUSE:
+            print_note(
+                "Stopping: after ten failures in a row, Votinova would pause the endpoint.", "red"
+            )
+            return
+        time.sleep(PLAYING_SECONDS / len(attempts))
+
+
+def _show(attempt: Attempt, answer: Answer, position: str, as_json: bool) -> None:
+    delivery = attempt.delivery
+    if as_json:
+        what = {
+            "delivery_id": delivery.id,
+            "event_type": delivery.event_type,
+            "attempt": attempt.number,
+        }
+        print_json(what | {"status": answer.status, "answer": answer.word})
+        return
+    line = (
+        text(f"{position} ", "dim")
+        + text(f"{delivery.event_type:<29} ")
+        + text(f"{delivery.id} ", "dim")
+    )
+    line += text(_verdict(answer), STYLES.get(answer.word, "red"))
+    print_result(line + text(f" try {attempt.number}" if attempt.number > 1 else "", "dim"))
+
+
+def _verdict(answer: Answer) -> str:
+    return f"{answer.status or ''} {answer.word}".strip()
+
+
+def _tally(
+    answers: list[tuple[Attempt, Answer]], deliveries: int, missing: int, as_json: bool
+) -> None:
+    write = print_note if as_json else print_result
+    write("")
+    for verdict, number in Counter(_verdict(answer) for _, answer in answers).most_common():
+        write(f"{number:>6,}  {verdict}")
+    failed = next((answer for _, answer in answers if answer.status != 200), None)
+    if failed:
+        write(MEANINGS.get(failed.word) or failed.message)
+    elif answers and answers[0][1].word == "duplicate":
+        write("This seed was played here before. Choose another to get new deliveries.", "yellow")
+    if missing:
+        write(f"{missing:,} of {deliveries:,} deliveries didn't get their 200.", "bold red")
+    else:
+        write(f"All {deliveries:,} deliveries got their 200.", "bold green")

@@ -1,0 +1,69 @@
+from collections import Counter, defaultdict
+from itertools import accumulate
+
+import pytest
+
+from tests.support.rig import SECRET, ids
+from votinova_cli.sending import simulate
+from votinova_cli.sending.timeline import plan
+from votinova_receiver.protocol.contract import CATALOGUE, RETRY_WAITS
+
+
+@pytest.fixture(autouse=True)
+def at_full_speed(monkeypatch):
+    monkeypatch.setattr(simulate, "PLAYING_SECONDS", 0)
+
+
+def test_by_default_one_session_with_each_delivery_once(cli, deployed):
+    done = cli("simulate", "--url", deployed.url, "--secret", SECRET)
+    events = deployed.take_events()
+    types = Counter(each["detail-type"] for each in events)
+    assert (done.code, types.keys(), types["report.ready"]) == (0, set(CATALOGUE), 1)
+    assert len({each["detail"]["data"].get("session_id") for each in events} - {None}) == 1
+    assert done.out.endswith(
+        f"{len(events)}  200 accepted\nAll {len(events)} deliveries got their 200.\n"
+    )
+    assert "illustrative" in done.err
+    assert max(map(len, done.out.splitlines())) <= 80
+
+
+def test_chaos_repeats_and_reorders_but_publishes_each_delivery_once(cli, deployed):
+    shape = ("--sessions", "2", "--questions", "1", "--seed", "1")
+    done = cli("simulate", "--url", deployed.url, "--secret", SECRET, "--chaos", "--json", *shape)
+    in_order = [attempt.delivery.id for attempt in plan(2, 1, False, 1)]
+    arrived = ids(deployed.take_events())
+    assert (done.code, set(done.column("answer"))) == (0, {"accepted", "duplicate"})
+    assert arrived != in_order
+    assert sorted(arrived) == sorted(in_order)
+    assert (
+        "played here before"
+        in cli("simulate", "--url", deployed.url, "--secret", SECRET, *shape).out
+    )
+
+
+def test_chaos_keeps_to_votinovas_rules():
+    first = {attempt.delivery: attempt.at for attempt in plan(50, 3, False, 7)}
+    schedule, numbers = [0, *accumulate(RETRY_WAITS)], defaultdict(list)
+    for at, delivery, number, signed_at in plan(50, 3, True, 7):
+        assert at == first[delivery] + schedule[number - 1]
+        assert signed_at in (at, first[delivery])
+        numbers[delivery].append(number)
+    assert numbers.keys() == first.keys()
+    assert {number for each in numbers.values() for number in each} == set(range(1, 9))
+
+
+def test_it_asks_before_real_subscribers_act(cli, deployed):
+    declined = cli("simulate", "--stack", "VotinovaReceiver", stdin=b"n\n")
+    assert (declined.code, deployed.rows()) == (2, [])
+    assert "Real subscribers will act on 16 made-up deliveries" in declined.err
+    assert cli("simulate", "--stack", "VotinovaReceiver", "--questions", "0", "--yes").code == 0
+    assert {row.delivery_id[:5] for row in deployed.rows()} == {"test-"}
+
+
+def test_it_stops_where_votinova_would_and_exits_1(cli, deployed):
+    wrong = cli("simulate", "--url", deployed.url, "--secret", "whsec_wrong")
+    assert (wrong.code, len(deployed.log)) == (1, 10)
+    assert "16 of 16 deliveries didn't get their 200" in wrong.out
+    assert "--secret" in wrong.out
+    closed = cli("simulate", "--url", "http://127.0.0.1:9/")
+    assert (closed.code, "Can't reach" in closed.out) == (1, True)
