@@ -6,11 +6,13 @@ from .consumer.sessions import dynamodb, handler
 
 __all__ = ["handler"]
 
-# Under `dev` all of AWS is emulated and starts empty, so the consumer's table has to be made.
+# Under `dev` all of AWS is emulated and starts empty, so the consumer's table has to be made. It
+# outlives a reload.
 os.environ["SESSIONS_TABLE"] = "sessions"
-dynamodb().create_table(
-    TableName="sessions",
-    BillingMode="PAY_PER_REQUEST",
-    KeySchema=[{"AttributeName": "session_id", "KeyType": "HASH"}],
-    AttributeDefinitions=[{"AttributeName": "session_id", "AttributeType": "S"}],
-)
+if "sessions" not in dynamodb().list_tables()["TableNames"]:
+    dynamodb().create_table(
+        TableName="sessions",
+        BillingMode="PAY_PER_REQUEST",
+        KeySchema=[{"AttributeName": "session_id", "KeyType": "HASH"}],
+        AttributeDefinitions=[{"AttributeName": "session_id", "AttributeType": "S"}],
+    )

@@ -39,7 +39,9 @@ def role(stack, id):
     return iam.Role(stack, id, assumed_by=iam.AccountRootPrincipal())
 
 
-@pytest.mark.parametrize("page", [page for page in PAGES if blocks(page, "python")], ids=name)
+@pytest.mark.parametrize(
+    "page", [page for page in PAGES if blocks(page, "python") and page.stem != "tutorial"], ids=name
+)
 def test_its_python_runs_and_synthesises(page):
     stack, receiver = own_stack()
     names = {

@@ -1,11 +1,12 @@
-import importlib
 import itertools
+import re
 
 import pytest
 
 from examples.sessions.consumer import sessions
 from tests.support import memory_aws
-from votinova_cli.local.handler import LambdaContext
+from tests.support.processes import dev, run
+from tests.support.rig import ROOT, wait_for
 from votinova_receiver import Event
 from votinova_receiver.testing import make_event
 
@@ -31,11 +32,11 @@ def test_any_order_with_duplicates_gives_one_state(monkeypatch, story, state):
         assert sessions.state(table.items[("s",)]) == state
 
 
-def test_the_local_wrapper_runs_the_whole_handler(rig, capsys):
-    rig.equip_consumer()
-    handler = importlib.import_module("examples.sessions.local").handler
-    paused = make_event("session.paused", session_id="s")
-    for event in (paused, paused, make_event("session.resumed", session_id="s")):
-        handler(event, LambdaContext())
-    printed = [line for line in capsys.readouterr().out.splitlines() if line[0] != "{"]
-    assert printed == ["session 's' is paused", "session 's' is live"]
+def test_it_ends_in_the_right_state_under_chaos():
+    with dev("--handler", "examples.sessions.local:handler", cwd=ROOT) as server:
+        played = run("simulate", "--url", server.url, "--chaos", "--sessions", "3", "--seed", "2")
+        assert "All 48 deliveries" in played.stdout
+        wait_for(lambda: server.err.count(" done ") == 48)
+    states = re.findall(r"session '(\w+)' is (\w+)", server.err)
+    assert len(states) == 3 * 4
+    assert list(dict(states).values()) == ["ended"] * 3

@@ -1,0 +1,48 @@
+"""Follows docs/tutorial.md in an empty folder, up to the synth."""
+
+import json
+import os
+import shlex
+import subprocess
+import sys
+
+import pytest
+
+from tests.support.pages import blocks
+from tests.support.processes import dev, run
+from tests.support.synth import rule_of
+
+PAGE = "docs/tutorial.md"
+
+
+@pytest.mark.slow
+def test_write_run_break_mend_test_and_subscribe(tmp_path):
+    consumer, broken, mended, test, app = blocks(PAGE, "python")
+    serve, simulate, send = (shlex.split(each)[1:] for each in blocks(PAGE, "sh")[1:4])
+    (file := tmp_path / "src" / "reports.py").parent.mkdir()
+    file.write_text(consumer)
+
+    def change_the_last_line(line):
+        file.write_text("".join(consumer.splitlines(keepends=True)[:-1]) + "    " + line)
+
+    with dev(*serve[1:], cwd=tmp_path) as server:
+        assert run(*simulate, "--url", server.url).returncode == 0
+        server.expect("is ready\n.* done ")
+        change_the_last_line(broken)
+        server.expect("Reloaded")
+        run(*send, "--url", server.url)
+        server.expect("KeyError: 'title'")
+        change_the_last_line(mended)
+        server.expect("is ready\n.* done ")
+    assert server.err.count("is ready\n") == 2
+
+    (tmp_path / "test_reports.py").write_text(test)
+    (tmp_path / "app.py").write_text(app)
+    assert b"1 passed" in subprocess.check_output(
+        [sys.executable, "-m", "pytest"], cwd=tmp_path, env={}
+    )
+    subprocess.run(
+        [sys.executable, "app.py"], cwd=tmp_path, env=os.environ | {"CDK_OUTDIR": "out"}, check=True
+    )
+    template = json.loads((tmp_path / "out" / "VotinovaReceiver.template.json").read_text())
+    assert rule_of(template, "Reports")[1]["EventPattern"]["detail-type"] == ["report.ready"]
