@@ -4,6 +4,7 @@ import asyncio
 import functools
 import time
 from concurrent.futures import ThreadPoolExecutor
+from unittest.mock import MagicMock
 
 import pytest
 
@@ -81,3 +82,8 @@ def test_a_function_that_asks_for_lambdas_context_gets_it(acted):
     assert acted == [context] * 4 + ["its default"]
     with pytest.raises(VotinovaError, match=r"\(event\) or \(event, context\)"):
         once()(lambda event, context, more: None)
+
+
+def test_any_other_result_is_left_alone(rig, acted):
+    call(once()(lambda event: MagicMock()), make_event("x"))
+    assert rig.dynamodb.scan(TableName="idempotency")["Items"][0]["status"] == {"S": "COMPLETED"}

@@ -3,6 +3,7 @@
 import inspect
 import itertools
 from collections.abc import Awaitable, Callable
+from concurrent.futures import Future
 from typing import Any
 from weakref import WeakValueDictionary
 
@@ -37,9 +38,8 @@ class Action:
     def _take_a_name(self) -> str:
         # The number tells apart lambdas, and functions that one factory made.
         function = self._function
-        base = (
-            f"{getattr(function, '__module__', '')}.{getattr(function, '__qualname__', 'function')}"
-        )
+        module, name = getattr(function, "__module__", ""), getattr(function, "__qualname__", "")
+        base = f"{module}.{name or type(function).__name__}"
         names = itertools.chain([base], (f"{base}#{number}" for number in itertools.count(2)))
         return next(name for name in names if _in_this_process.setdefault(name, self) is self)
 
@@ -65,7 +65,7 @@ class Action:
             import asyncio
 
             self._finish(asyncio.run(self._await(result)))
-        elif hasattr(result, "add_done_callback") and hasattr(result, "result"):  # a pool's future
+        elif isinstance(result, Future):
             self._finish(result.result())
         elif (
             inspect.isgenerator(result)
