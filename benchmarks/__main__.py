@@ -4,6 +4,7 @@ import argparse
 import json
 import os
 import platform
+import random
 import subprocess
 import tempfile
 import threading
@@ -16,13 +17,14 @@ from statistics import median
 from typing import NamedTuple
 
 from votinova_receiver.protocol.signature import sign
-from votinova_receiver.settings import ROUTE_PATH, Settings
+from votinova_receiver.settings import HEARTBEAT_EVENT, ROUTE_PATH, Settings
 from votinova_receiver.testing import make_event
 
 from .contenders import Contender, prepare
 from .stub import SECRET, Stub
 
 WARM_DELIVERIES = 100
+AFTER_IDLE = "after an idle hour, CPU ms"
 BODY = '{"event":"session.ended","session_id":"68b2e3d4c5f607182930a5bc"}'
 
 
@@ -50,7 +52,7 @@ class Sample(NamedTuple):
 @contextmanager
 def container(python: str, contender: Contender, stub: Stub) -> Iterator[Callable[..., Sample]]:
     environment = Settings("bench", "table", "bus", "secret").to_environment() | {
-        "AWS_ENDPOINT_URL": f"http://127.0.0.1:{stub.server_port}",
+        **stub.environment,
         "AWS_ACCESS_KEY_ID": "bench",
         "AWS_SECRET_ACCESS_KEY": "bench",
         "AWS_DEFAULT_REGION": "us-east-1",
@@ -90,11 +92,13 @@ def measure(python: str, contenders: list[Contender], stub: Stub) -> list[dict[s
         for each in contenders:
             invokers.append(stack.enter_context(container(python, each, stub)))
             colds.append(invokers[-1](request(new_id(), now)))
-        turns = [
-            [invoke(request(new_id(), now)) for invoke in invokers] for _ in range(WARM_DELIVERIES)
-        ]
+        warms: list[list[Sample]] = [[] for _ in invokers]
+        for _ in range(WARM_DELIVERIES):
+            # In any order, since a process runs a little faster after one with the same code.
+            for invoke, warm in random.sample(list(zip(invokers, warms, strict=True)), len(warms)):
+                warm.append(invoke(request(new_id(), now)))
         results = []
-        for invoke, cold, warm in zip(invokers, colds, zip(*turns, strict=True), strict=True):
+        for invoke, cold, warm in zip(invokers, colds, warms, strict=True):
             known, forged = new_id(), request("x", now, secret="wrong")
             results.append(
                 {
@@ -112,7 +116,15 @@ def measure(python: str, contenders: list[Contender], stub: Stub) -> list[dict[s
         for invoke, figures in zip(invokers[1:], results[1:], strict=True):
             figures["6 MB body, CPU ms"] = invoke(request("big", now, "x" * 6_000_000), 413).cpu_ms
             figures["90,000-deep body, CPU ms"] = invoke(request(new_id(), now, nested)).cpu_ms
+    results[0][AFTER_IDLE] = results[0]["cold start, CPU ms"]  # nothing keeps the baseline warm
     for each, figures in zip(contenders[1:], results[1:], strict=True):
+        with container(python, each, stub) as invoke:
+            invoke(json.dumps(HEARTBEAT_EVENT), None)
+            stub.close_connections()
+            figures["heartbeat, CPU ms"] = invoke(json.dumps(HEARTBEAT_EVENT), None).cpu_ms
+            stub.close_connections()
+            first = invoke(request(new_id(), now))
+        figures[AFTER_IDLE], figures["calls: after a heartbeat"] = first.cpu_ms, first.calls
         # The layer holds the same files as the function's code.
         consumer = Contender(each.name, "consumer.handler", [*each.path, Path(__file__).parent])
         with container(python, consumer, stub) as invoke:
@@ -133,12 +145,13 @@ def main() -> None:
     parser.add_argument("--bare-runtime", action="store_true", help="give boto3 no bytecode")
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as work, Stub() as stub:
+        stub.use_tls(Path(work))
         threading.Thread(target=stub.serve_forever, daemon=True).start()
         contenders = prepare(options.python, Path(work), options.bare_runtime)
         rounds = [measure(options.python, contenders, stub) for _ in range(options.rounds)]
         stub.shutdown()
 
-    print(f"Medians of {options.rounds} fresh processes; {platform.machine()}, Python 3.13\n")
+    print(f"Medians of {options.rounds} fresh processes; {platform.machine()}, Python 3.13, TLS\n")
     print(f"{'':<32}" + "".join(f"{contender.name:>22}" for contender in contenders))
     for figure in rounds[0][-1]:
         values = [
@@ -154,7 +167,7 @@ def _cell(figure: str, value: float | None, baseline: float | None) -> str:
         return "-"
     if figure.startswith("calls"):
         return f"{value:g}"
-    return f"{value:.2f}" + (f" ({value / baseline:.2f}x)" if baseline else "")
+    return f"{value:.2f}" + (f" ({value / baseline:.3f})" if baseline else "")
 
 
 if __name__ == "__main__":

@@ -33,7 +33,7 @@ def main() -> None:
         with open("/proc/self/status") as memory:  # noqa: PTH123
             peak = int(memory.read().partition("VmHWM:")[2].split()[0]) / 1024
         print(
-            json.dumps([answer and answer["statusCode"], init, cpu, peak]),
+            json.dumps([answer and answer.get("statusCode"), init, cpu, peak]),
             file=sys.stderr,
             flush=True,
         )

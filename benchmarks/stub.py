@@ -1,8 +1,16 @@
 """Just enough AWS, on loopback, to answer both receivers and count their calls."""
 
 import json
+import socket
+import ssl
+import sys
+from contextlib import suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from importlib import resources
+from pathlib import Path
 from typing import Any
+
+from .certificate import write_certificate
 
 SECRET = "whsec_benchmark"
 Json = dict[str, Any]
@@ -13,6 +21,31 @@ class Stub(ThreadingHTTPServer):
         super().__init__(("127.0.0.1", 0), _Handler)
         self.calls: list[str] = []
         self.items: dict[str, Json] = {}
+        self.connections: set[socket.socket] = set()
+        self.environment = {"AWS_ENDPOINT_URL": f"http://127.0.0.1:{self.server_port}"}
+
+    def use_tls(self, work: Path) -> None:
+        """Clients then load botocore's whole CA bundle, with our certificate at its end."""
+        write_certificate(work)
+        context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+        context.load_cert_chain(work / "certificate.pem", work / "key.pem")
+        self.socket = context.wrap_socket(self.socket, server_side=True)
+        real = (resources.files("botocore") / "cacert.pem").read_bytes()
+        (work / "bundle.pem").write_bytes(real + b"\n" + (work / "certificate.pem").read_bytes())
+        self.environment = {
+            "AWS_ENDPOINT_URL": f"https://127.0.0.1:{self.server_port}",
+            "AWS_CA_BUNDLE": str(work / "bundle.pem"),
+        }
+
+    def close_connections(self) -> None:
+        """As Lambda does to those of an idle function."""
+        while self.connections:
+            with suppress(OSError):
+                self.connections.pop().shutdown(socket.SHUT_RDWR)
+
+    def handle_error(self, request: Any, client_address: Any) -> None:
+        if not isinstance(sys.exception(), OSError):  # a connection that either side dropped
+            super().handle_error(request, client_address)
 
     def answer(self, operation: str, request: Json) -> Json:
         self.calls.append(operation)
@@ -23,7 +56,8 @@ class Stub(ThreadingHTTPServer):
                 return {"FailedEntryCount": 0, "Entries": [{"EventId": "1"}]}
             case "TransactWriteItems":
                 item = request["TransactItems"][0]["Put"]["Item"]
-                if (known := self.items.setdefault(item["pk"]["S"], item)) is not item:
+                known = self.items.setdefault(item["pk"]["S"], item)
+                if known is not item and "body" in item:
                     reasons = [{"Code": "ConditionalCheckFailed", "Item": known}, {"Code": "None"}]
                     return {
                         "__type": "TransactionCanceledException",
@@ -46,6 +80,7 @@ class _Handler(BaseHTTPRequestHandler):
     server: Stub
 
     def do_POST(self) -> None:
+        self.server.connections.add(self.connection)
         request = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
         answer = self.server.answer(self.headers["X-Amz-Target"].partition(".")[2], request)
         body = json.dumps(answer).encode()

@@ -5,7 +5,6 @@ from typing import TYPE_CHECKING, Any, Literal, NamedTuple, TypeVar, overload
 
 from botocore.config import Config
 from botocore.exceptions import BotoCoreError, ClientError, ConnectionClosedError, SSLError
-from botocore.loaders import Loader
 from botocore.session import Session
 
 if TYPE_CHECKING:
@@ -27,18 +26,6 @@ SECRET = Timeouts(0.5, 1.0, attempts=1)  # cached keys serve while it fails
 LEDGER = Timeouts(0.5, 1.5, attempts=2)
 PUBLISH_AT_ONCE = Timeouts(0.3, 0.7, attempts=1)  # the sender is waiting
 PUBLISH_LATER = Timeouts(1.0, 3.0, attempts=1)  # a blind retry could put a second copy on the bus
-
-
-class _ThreeServices(Loader):
-    def list_available_services(self, type_name: str) -> list[str]:
-        """botocore would search the folders of all its 400 services, twice, to check one name."""
-        return ["dynamodb", "events", "secretsmanager"]
-
-
-def function_session() -> Session:
-    session = Session()
-    session.register_component("data_loader", _ThreeServices())
-    return session
 
 
 @overload
@@ -64,6 +51,7 @@ def config(timeouts: Timeouts) -> Config:
         read_timeout=timeouts.read,
         retries={"mode": "standard", "total_max_attempts": timeouts.attempts},
         tcp_keepalive=True,
+        user_agent="votinova-receiver",  # botocore would put its own together for each call
         # AWS validates anyway, and botocore's own complaint would quote the body into the log.
         parameter_validation=False,
     )

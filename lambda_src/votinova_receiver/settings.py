@@ -15,6 +15,9 @@ RECEIVER_LEASE = RECEIVER_TIMEOUT + 10
 SWEEPER_TIMEOUT = 45
 SWEEPER_LEASE = SWEEPER_TIMEOUT + 10
 SWEEP_INTERVAL = 60
+# What the schedule sends the receiver. API Gateway's events have other fields at the top, and a
+# request can set none there.
+HEARTBEAT_EVENT = {"votinova": "heartbeat"}
 STUCK_SECONDS = 300  # a delivery that is pending for this long needs a person
 
 

@@ -214,12 +214,15 @@ print(sorted(set(sys.modules) - after_init))
 def test_the_first_event_imports_nothing_and_no_version_of_powertools_matters():
     with Stub() as stub:
         threading.Thread(target=stub.serve_forever, daemon=True).start()
-        environment = os.environ | {
-            "AWS_ENDPOINT_URL": f"http://127.0.0.1:{stub.server_port}",
-            "AWS_LAMBDA_FUNCTION_NAME": "consumer",
-            "VOTINOVA_IDEMPOTENCY_TABLE": "marks",
-            "VOTINOVA_SUBSCRIPTION": "Reports",
-        }
+        environment = (
+            os.environ
+            | stub.environment
+            | {
+                "AWS_LAMBDA_FUNCTION_NAME": "consumer",
+                "VOTINOVA_IDEMPOTENCY_TABLE": "marks",
+                "VOTINOVA_SUBSCRIPTION": "Reports",
+            }
+        )
         printed = subprocess.check_output([sys.executable, "-c", FIRST_EVENT], env=environment)
         stub.shutdown()
     line, imported = printed.splitlines()

@@ -1,7 +1,6 @@
 """An AWS account on loopback: ministack over TLS, with IAM enforced."""
 
 import http.client
-import ipaddress
 import json
 import os
 import signal
@@ -11,16 +10,13 @@ import subprocess
 import sys
 import threading
 from contextlib import contextmanager
-from datetime import UTC, datetime, timedelta
 from http.server import BaseHTTPRequestHandler, HTTPServer
 from pathlib import Path
 from urllib.parse import urlsplit
 
 import boto3
-from cryptography import x509
-from cryptography.hazmat.primitives import hashes, serialization
-from cryptography.hazmat.primitives.asymmetric import ec
 
+from benchmarks.certificate import write_certificate
 from tests.support.rig import COMMAND, ROOT, wait_for
 
 ACCOUNT, REGION = "000000000000", "us-east-1"
@@ -125,7 +121,7 @@ def https_server(account):
 @contextmanager
 def running(work):
     account = Account(work)
-    _write_certificate(work)
+    write_certificate(work)
     command = [
         ROOT / ".venv-ministack" / "bin" / "python",
         Path(__file__).with_name("serve_ministack.py"),
@@ -154,21 +150,3 @@ def running(work):
 def _listening(port):
     with socket.socket() as connection:
         return connection.connect_ex(("127.0.0.1", port)) == 0
-
-
-def _write_certificate(work):
-    key, now = ec.generate_private_key(ec.SECP256R1()), datetime.now(UTC)
-    name = x509.Name.from_rfc4514_string("CN=localhost")
-    hosts = [x509.DNSName("localhost"), x509.IPAddress(ipaddress.ip_address("127.0.0.1"))]
-    certificate = (
-        x509.CertificateBuilder(
-            name, name, key.public_key(), 1, now - timedelta(hours=1), now + timedelta(days=1)
-        )
-        .add_extension(x509.SubjectAlternativeName(hosts), critical=False)
-        .sign(key, hashes.SHA256())
-    )
-    pem = serialization.Encoding.PEM
-    (work / "certificate.pem").write_bytes(certificate.public_bytes(pem))
-    (work / "key.pem").write_bytes(
-        key.private_bytes(pem, serialization.PrivateFormat.PKCS8, serialization.NoEncryption())
-    )

@@ -15,8 +15,8 @@ def cold_start() -> Iterator["Wiring"]:
     # Nearly all that start-up allocates lives as long as the process, so collecting it is wasted.
     gc.disable()
     try:
-        from ..aws import function_session
         from ..settings import Settings
+        from .session import function_session
         from .wiring import Wiring
 
         yield Wiring(Settings.from_environment(os.environ), function_session())
