@@ -13,6 +13,8 @@ if TYPE_CHECKING:
     from types_boto3_secretsmanager import SecretsManagerClient
 
 CACHE_SECONDS = 60
+# Long enough that keys from one heartbeat last until the next, even if that is a little late.
+HEARTBEAT_CACHE_SECONDS = 70
 REFETCH_SECONDS = 1
 OVERLAP_SECONDS = 3600  # covers Votinova's retries of a delivery signed before the rotation
 
@@ -71,6 +73,9 @@ class Keyring:
     def valid(self, now: float) -> list[SigningKey]:
         return [key for key in self._keys if key.secret and now < key.valid_until]
 
+    def has_current_key(self) -> bool:
+        return bool(self._keys and self._keys[0].secret)
+
     def find(self, signed_with: Callable[[str], bool], now: float) -> SigningKey | None:
         """Return the key that signed a request, fetching at most once."""
 
@@ -87,6 +92,12 @@ class Keyring:
         if fresh or key is None:
             self._refetch_at = now + REFETCH_SECONDS
         return key
+
+    def refresh(self, now: float) -> None:
+        """Fetch ahead of need, so that the next request doesn't have to."""
+        self._fetch(now)
+        if not self.error:
+            self._fetch_at = now + HEARTBEAT_CACHE_SECONDS
 
     def _fetch(self, now: float) -> None:
         self.error = None

@@ -79,6 +79,7 @@ class Audit:
 
     def on_publish(self, entry, invocation):
         detail = entry["Detail"]
+        check(invocation.role != "heartbeat", "a heartbeat published", detail)
         self.bus.append(Entry(entry["Source"], entry["DetailType"], detail))
         delivery_id = json.loads(detail)["metadata"]["delivery_id"]
         delivery = delivery_id, detail.partition('"data":')[2][:-1].encode()

@@ -7,12 +7,19 @@ from dataclasses import dataclass, field
 from botocore.exceptions import ClientError, ReadTimeoutError
 from greenlet import getcurrent
 
+from tests.simulation.audit import check
 from tests.support import memory_aws
 from tests.support.memory_aws import error
 from votinova_receiver.errors import LedgerUnavailable
 from votinova_receiver.functions.telemetry import make_logger
 from votinova_receiver.functions.wiring import Wiring
-from votinova_receiver.settings import RECEIVER_TIMEOUT, SWEEP_INTERVAL, SWEEPER_TIMEOUT, Settings
+from votinova_receiver.settings import (
+    HEARTBEAT_EVENT,
+    RECEIVER_TIMEOUT,
+    SWEEP_INTERVAL,
+    SWEEPER_TIMEOUT,
+    Settings,
+)
 
 SETTINGS = Settings("sim", "ledger", "bus", "secret", retention_days=7)
 SKEW = 4  # seconds either way, for each container
@@ -72,15 +79,39 @@ class Cloud:
 
     def post(self, event):
         """The status and word that the sender gets."""
-        receiver = self._warm.pop(self.rng.randrange(len(self._warm))) if self._warm else None
-        receiver = receiver or self._wiring().receiver()
-        answer = self.invoke(receiver, event, RECEIVER_TIMEOUT)
-        if answer is Crash:
+        if (answer := self._receive(event)) is Crash:
             return 502, "crash"
-        if self.rng.random() < 0.97:
-            self._warm.append(receiver)
         body = json.loads(answer["body"])
         return answer["statusCode"], body.get("status") or body["error"]
+
+    def beat(self, minutes):
+        """Idle minutes are skipped, so the heart beats only around sessions."""
+        for _ in range(minutes):
+            answer = self._receive(HEARTBEAT_EVENT, "heartbeat")
+            self.audit.count("heartbeats")
+            if answer is Crash or not answer["ready"]:
+                self.audit.count("heartbeats that failed")
+            self.scheduler.sleep(SWEEP_INTERVAL + self.rng.uniform(-2, 2))
+
+    def _receive(self, event, role="function"):
+        receiver = self._warm.pop(self.rng.randrange(len(self._warm))) if self._warm else None
+        receiver = receiver or self._wiring().receiver()
+        answer = self.invoke(receiver, event, RECEIVER_TIMEOUT, role)
+        if answer is not Crash and self.rng.random() < 0.97:
+            self._warm.append(receiver)
+        return answer
+
+    def cause_of(self, word):
+        """What lies behind an answer other than 200."""
+        if word == "bad_signature":
+            return "a rotation of the secret"
+        service = {"unavailable": "dynamodb", "no_secret": "secretsmanager"}.get(word)
+        if service is None:
+            return "crashes and timeouts of the function"
+        kind = (
+            "an outage" if self.scheduler.now < self.outage_until[service] else "scattered faults"
+        )
+        return f"{kind} of {service}"
 
     def expire(self):
         """DynamoDB deletes expired rows at no set time."""
@@ -121,6 +152,8 @@ class Cloud:
 
     def _on_write(self, old, new):
         row = new or old
+        if new and getcurrent().invocation.role == "heartbeat":
+            check(row["pk"]["S"] == "heartbeat", "a heartbeat wrote to a delivery", row)
         if row["sk"]["S"] == "delivery":
             delivery_id, state = row["pk"]["S"].removeprefix("id#"), new and new["state"]["S"]
             (self.pending.add if state == "pending" else self.pending.discard)(delivery_id)

@@ -38,6 +38,8 @@ def run(seed):
 
     def session(name):
         cloud.expire()
+        scheduler.spawn(cloud.beat, 12)
+        scheduler.sleep(rng.uniform(60, 120))
         if only_the_bus_fails:
             scheduler.spawn(outage, "events", 60 * 720 ** rng.random(), delay=rng.uniform(0, 60))
         else:
@@ -75,4 +77,5 @@ def run(seed):
         check(
             not failed and not votinova.pauses, "an EventBridge outage reached the sender", failed
         )
+        check(not audit.counts["heartbeats that failed"], "a heartbeat failed without cause")
     return audit.counts

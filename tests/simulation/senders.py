@@ -1,5 +1,6 @@
 """Votinova as its documentation describes it, with each open point decided by the seed."""
 
+import statistics
 from typing import NamedTuple
 
 from tests.simulation.audit import Exchange
@@ -24,7 +25,7 @@ def exchange(cloud, signed, who):
     record.status, record.word = cloud.post(event)
     record.ended = cloud.scheduler.now
     cloud.audit.on_answer(record)
-    return record.status
+    return record
 
 
 class Votinova:
@@ -33,7 +34,8 @@ class Votinova:
         self.on_capture = on_capture
         self.signs_again = self.rng.random() < 0.5
         self.resend_keeps_id = self.rng.random() < 0.5
-        self.failures = self.paused_until = self.pauses = 0
+        self.failures = []  # the causes of those in a row
+        self.paused_until = self.pauses = 0
         self.rotate()
 
     def rotate(self):
@@ -74,11 +76,13 @@ class Votinova:
 
     def _attempt(self, signed):
         self.on_capture(signed)
-        succeeded = exchange(self.cloud, signed, "honest") == 200
-        self.failures = 0 if succeeded else self.failures + 1
-        if self.failures == FAILURES_BEFORE_PAUSE:
+        answer = exchange(self.cloud, signed, "honest")
+        succeeded = answer.status == 200
+        self.failures = [] if succeeded else [*self.failures, self.cloud.cause_of(answer.word)]
+        if len(self.failures) == FAILURES_BEFORE_PAUSE:
             self.cloud.audit.count("pauses")
-            self.pauses, self.failures = self.pauses + 1, 0
+            self.cloud.audit.count(f"pauses mostly from {statistics.mode(self.failures)}")
+            self.pauses, self.failures = self.pauses + 1, []
             self.paused_until = self.scheduler.now + self.rng.uniform(60, 12 * HOUR)
         return succeeded
 

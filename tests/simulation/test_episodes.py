@@ -24,7 +24,8 @@ def test_the_promises_hold_through_every_kind_of_fault():
         "throttle, conflict, timeout before, timeout after, crash before, crash after, pauses, "
         "failed entries, expired rows, rotations, manual resends, second copies, replayer held, "
         "forger bad_signature, honest duplicate, outages of events, function timeouts, "
-        "slow bulk resends, releases, discards, replayed events, commands cut short"
+        "slow bulk resends, releases, discards, replayed events, commands cut short, heartbeats, "
+        "heartbeats that failed"
     )
     assert happened.keys() >= set(wanted.split(", "))
 

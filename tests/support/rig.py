@@ -16,6 +16,7 @@ from votinova_receiver.consumer import environment, records
 from votinova_receiver.ledger.rows import State
 from votinova_receiver.ledger.search import Selection, select
 from votinova_receiver.protocol.signature import sign
+from votinova_receiver.settings import HEARTBEAT_EVENT
 
 ROOT = Path(__file__).parents[2]
 COMMAND = str(Path(sys.executable).with_name("votinova-receiver"))
@@ -125,6 +126,11 @@ class Rig(Cloud):
         result = self.receive(event)
         body = json.loads(result["body"])
         return result["statusCode"], body.get("status") or body["error"]
+
+    def beat(self):
+        """Return the heartbeat's log line."""
+        self.receive(dict(HEARTBEAT_EVENT))
+        return self.log[-1]
 
     def sweep_later(self, seconds=60):
         self.now += seconds

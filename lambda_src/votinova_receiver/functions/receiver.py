@@ -9,8 +9,10 @@ from ..bus.publisher import Attempt, Publisher
 from ..errors import LedgerUnavailable, NewerFormat
 from ..ledger.deliveries import Ledger, Outcome, leased
 from ..ledger.rows import Row, State
+from ..settings import HEARTBEAT_EVENT
 from ..signing_keys import Keyring
 from .answers import Refusal, answer_for
+from .heartbeat import beat
 from .request import Request
 from .telemetry import Receipt, Telemetry
 from .verification import Unverified, verify
@@ -26,6 +28,11 @@ class Receiver:
     retention: int
 
     def __call__(self, event: Mapping[str, Any], context: object = None) -> dict[str, Any]:
+        if event == HEARTBEAT_EVENT:
+            result = beat(self.keyring, self.ledger, self.clock())
+            self.telemetry.heartbeat(result)
+            return {"ready": result.cause is None}
+
         started, request = self.clock(), Request()
         try:
             request = Request.from_event(event)

@@ -15,6 +15,7 @@ from ..ledger.rows import Row
 from ..protocol.contract import CATALOGUE, PROBE_TYPE, TEST_ID_PREFIX
 from ..times import millis
 from .answers import Refusal
+from .heartbeat import Beat
 from .request import Request
 
 NAMESPACE = "VotinovaReceiver"
@@ -99,6 +100,11 @@ class Telemetry:
 
         level = "error" if status >= 500 else "warning" if "Failed" in totals else "info"
         self._emit(level, "request", fields, *sets)
+
+    def heartbeat(self, beat: Beat) -> None:
+        metrics = {"Ready": int(beat.cause is None)}
+        fields = {"cause": beat.cause, "error": beat.error}
+        self._emit("error" if beat.cause else "info", "heartbeat", fields, (metrics, {}))
 
     def publish(self, attempt: Attempt) -> None:
         row = attempt.row

@@ -13,10 +13,12 @@ from typing import NamedTuple
 
 from ..settings import DAY, RECEIVER_LEASE
 from ..times import LAST_DATE, millis
-from .requests import Insert, Query, Update, update, update_row
+from .requests import Insert, Query, Touch, Update, update, update_row
 from .rows import HoldReason, Row, State, Value, key_of, number
 from .schema import (
     BOOKMARK_KEY,
+    HEARTBEAT_PUT_KEY,
+    HEARTBEAT_UPDATE_KEY,
     Index,
     Key,
     binding_key,
@@ -109,6 +111,11 @@ class Ledger:
         if known.fingerprint != row.fingerprint and not self._rebind(known, row, now):
             return self.record(row, now)
         return Verdict(Outcome.DUPLICATE)
+
+    def try_a_write(self, now: float) -> None:
+        """Make the same kind of call as `record`, with the same permissions, on no delivery."""
+        at = update(HEARTBEAT_UPDATE_KEY, "SET #at = :now", now=millis(now))
+        self.table.transact(put=Touch(HEARTBEAT_PUT_KEY), update=at)
 
     def bind(self, row: Row, now: float, *, first: bool = False) -> Update:
         """The write that binds a fingerprint for longer than its timestamp is acceptable.

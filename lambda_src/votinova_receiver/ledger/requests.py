@@ -31,6 +31,15 @@ class Insert(NamedTuple):
         }
 
 
+class Touch(NamedTuple):
+    """Stores an item that is only a key, whether or not it is there."""
+
+    key: Key
+
+    def request(self, table: str) -> "PutTypeDef":
+        return {"TableName": table, "Item": self.key.encode()}
+
+
 class Update(NamedTuple):
     key: Key
     change: str

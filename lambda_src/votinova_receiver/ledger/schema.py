@@ -32,6 +32,8 @@ class Key(NamedTuple):
 
 
 BOOKMARK_KEY = Key("sweeper", "bookmark")
+HEARTBEAT_PUT_KEY = Key("heartbeat", "put")
+HEARTBEAT_UPDATE_KEY = Key("heartbeat", "update")
 
 
 def delivery_key(delivery_id: str) -> Key:

@@ -11,7 +11,7 @@ from botocore.exceptions import ClientError
 
 from ..aws import AWS_ERRORS, error_code
 from ..errors import LedgerUnavailable
-from .requests import Insert, Query, Update
+from .requests import Insert, Query, Touch, Update
 from .rows import Item, Value, number, require_known_format
 from .schema import INDEX_PARTITION_KEYS, INDEX_SORT_KEY, Index, Key
 
@@ -63,11 +63,11 @@ class Table:
             return None
         return answer.get("Attributes", {})
 
-    def transact(self, **writes: Insert | Update) -> dict[str, Item]:
+    def transact(self, **writes: Insert | Touch | Update) -> dict[str, Item]:
         """Apply all writes or none. Return, by name, the items on which a condition failed."""
         items: list[TransactWriteItemTypeDef] = [
             {"Put": write.request(self._name)}
-            if isinstance(write, Insert)
+            if not isinstance(write, Update)
             else {"Update": write.request(self._name)}
             for write in writes.values()
         ]
