@@ -23,6 +23,7 @@ def keep_exported(parts: Parts) -> None:
         parts.table.table_arn,
         parts.secret.secret_arn,
         parts.logs.receiver.log_group_arn,
+        parts.logs.sweeper.log_group_arn,
         parts.logs.events.log_group_arn,
         *(key.key_arn for key in keys if key),
     ):

@@ -2,10 +2,11 @@
 
 from typing import Any
 
-from aws_cdk import Stack
+from aws_cdk import ArnFormat, Stack
 from aws_cdk import aws_iam as iam
 
 from votinova_receiver.ledger.schema import Index
+from votinova_receiver.manifest import TEST_ALARM
 
 from .naming import place_beside, top_stack
 from .parts import Parts
@@ -15,7 +16,7 @@ from .validation import require
 
 # A managed policy holds 6,144 characters, and a queue's ARN up to 140. Inline policies won't do:
 # all those of a user hold 2,048 together.
-_QUEUES_IN_FIRST_POLICY, _QUEUES_A_POLICY = 10, 40
+_QUEUES_IN_FIRST_POLICY, _QUEUES_A_POLICY = 5, 40
 
 
 class Grant:
@@ -45,7 +46,7 @@ class Grant:
         listings = ["cloudwatch:DescribeAlarms", "events:ListRules", "events:ListTargetsByRule"]
         allow(policy, listings, "*")
         acknowledge_nag(
-            policy, "IAM5[Resource::*]", "Listing alarms and rules can't name them in advance."
+            policy, "IAM5[Resource::*]", "These calls list things, or name no resource."
         )
         allow_keys(policy, parts.key, table.encryption_key, actions=["kms:Decrypt"])
 
@@ -55,6 +56,7 @@ class Grant:
             allow(policy, ["dynamodb:PutItem", "dynamodb:UpdateItem"], table.table_arn)
             allow(policy, ["events:PutEvents"], bus.event_bus_arn)
             allow_keys(policy, parts.key, secret.encryption_key)
+            _allow_proving(policy, parts)
 
     def add_dead_letters(self, queue_name: str) -> None:
         arn = self._stack.format_arn(service="sqs", resource=queue_name)
@@ -105,6 +107,24 @@ def _allow_reading_consumers(policy: iam.ManagedPolicy, parts: Parts) -> None:
     tables = stack.format_arn(service="dynamodb", resource=f"table/*{TABLE_ID}*")
     allow(policy, ["dynamodb:BatchGetItem"], tables)
     _acknowledge_wildcard(policy, stack, tables, "Consumers' tables hold only hashes and times.")
+
+
+def _allow_proving(policy: iam.ManagedPolicy, parts: Parts) -> None:
+    """For `status --probe` and `status --test-alarm`."""
+    groups = (parts.logs.receiver, parts.logs.sweeper, parts.logs.events)
+    allow(policy, ["logs:StartQuery"], *(group.log_group_arn for group in groups))
+    allow(
+        policy,
+        ["events:TestEventPattern", "logs:DescribeQueryDefinitions", "logs:GetQueryResults"],
+        "*",
+    )
+    alarm = parts.stack.format_arn(
+        service="cloudwatch",
+        resource="alarm",
+        resource_name=parts.alarms.prefix + TEST_ALARM,
+        arn_format=ArnFormat.COLON_RESOURCE_NAME,
+    )
+    allow(policy, ["cloudwatch:DescribeAlarmHistory", "cloudwatch:SetAlarmState"], alarm)
 
 
 def _acknowledge_wildcard(policy: iam.ManagedPolicy, stack: Stack, arn: str, reason: str) -> None:

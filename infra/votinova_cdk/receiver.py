@@ -86,7 +86,7 @@ class VotinovaReceiver(Construct):
     secret: secretsmanager.ISecret
     """Holds Votinova's signing secret. No deploy writes its value."""
     receiver_function: lambda_.Function
-    """Verifies, records and publishes each delivery."""
+    """Verifies, records and publishes each delivery. It also checks itself each minute."""
     sweeper_function: lambda_.Function
     """Publishes, each minute, what the receiver couldn't."""
     receiver_log_group: logs.LogGroup
@@ -278,6 +278,7 @@ class VotinovaReceiver(Construct):
             invoked = self.receiver_function.add_alias(
                 "live", provisioned_concurrent_executions=given.provisioned_concurrency
             )
+        functions.make_schedule(self, self.sweeper_function, invoked)
         throttle = apigw.ThrottleSettings(
             rate_limit=given.throttle_rate, burst_limit=given.throttle_burst
         )

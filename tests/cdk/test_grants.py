@@ -66,3 +66,10 @@ def test_a_grant_leaves_alone_a_role_that_cdk_may_not_change():
     for grantee in (iam.ServicePrincipal("ec2.amazonaws.com"), "operators"):
         with pytest.raises(ConfigurationError, match="role, a user or a group"):
             receiver.grant_read(grantee)
+
+
+def test_an_operator_can_set_the_state_of_the_test_alarm_alone():
+    stack, receiver = own_stack()
+    receiver.grant_operate(iam.User(stack, "Operator"))
+    [alarm] = granted(template(stack), "Operator")["cloudwatch:SetAlarmState"]
+    assert alarm.endswith(":alarm:Shop-Polls/Test")

@@ -74,6 +74,7 @@ def named_by_widgets(document):
 
 
 def do_everything(rig):
+    rig.beat()
     for event_type in (*CATALOGUE, "poll.invented"):
         rig.post(event_type, body_of(event_type, session_id="s"))
     rig.post("report.ready", body_of("report.ready", session_id="s"))
@@ -92,6 +93,8 @@ def test_every_named_metric_is_emitted_and_every_emitted_one_is_shown(document, 
     do_everything(rig)
     named = {*named_by_alarms(document), *named_by_widgets(document)}
     ours = {(name, dimensions) for namespace, name, dimensions in named if namespace == NAMESPACE}
+    ours.remove(("NeverEmitted", ENDPOINT))  # the test alarm's
+    assert ("Ready", ENDPOINT) in {each[1:] for each in named_by_alarms(document)}
     assert ours == emitted(rig.log).keys() | filtered(document, 429).keys()
 
     [api], [bus] = resources(document, "ApiGatewayV2::Api"), resources(document, "Events::EventBus")
@@ -113,8 +116,8 @@ def paths(value, prefix=""):
 def test_every_field_of_a_saved_query_is_in_its_log_groups(document, rig):
     do_everything(rig)
     lines = {
-        "ReceiverLog": [line for line in rig.log if line["message"] == "request"],
-        "SweeperLog": [line for line in rig.log if line["message"] != "request"],
+        "ReceiverLog": [line for line in rig.log if line["message"] in ("request", "heartbeat")],
+        "SweeperLog": [line for line in rig.log if line["message"] in ("publish", "sweep")],
         "EventLog": rig.take_events(),
     }
     language = {"fields", "filter", "sort", "asc", "desc", "or", "and", "stats", "as", "by"}
@@ -247,3 +250,33 @@ def test_what_a_failing_customer_key_drops_raises_an_alarm():
     alarm = only(document, "CloudWatch::Alarm", "WebhooksEventsDropped")
     assert alarm["Dimensions"] == [{"Name": "QueueName", "Value": queue["QueueName"]}]
     assert "replay" in alarm["AlarmDescription"]
+
+
+def test_one_failed_beat_wakes_no_one_and_three_do(document, rig):
+    alarm = only(document, "CloudWatch::Alarm", "WebhooksReceiverNotReady")
+    assert (alarm["ComparisonOperator"], alarm["Period"]) == ("LessThanThreshold", 60)
+    assert alarm["TreatMissingData"] == "breaching"  # a function that can't start emits nothing
+
+    def fires(*failures):
+        rig.log.clear()
+        for fails in failures:
+            with rig.failing("GetSecretValue" if fails else "Nothing"):
+                rig.beat()
+        latest = emitted(rig.log)[alarm["MetricName"], ENDPOINT][-alarm["EvaluationPeriods"] :]
+        return sum(value < alarm["Threshold"] for value in latest) >= alarm["DatapointsToAlarm"]
+
+    assert not fires(False, False, True)
+    assert fires(True, True, True)
+    assert not fires(True, True, True, False)
+
+
+@pytest.mark.parametrize(
+    ("settings", "invoked"),
+    [({}, "Lambda::Function"), ({"provisionedConcurrency": 1}, "Lambda::Alias")],
+)
+def test_the_schedule_beats_what_the_api_invokes(settings, invoked, rig):
+    document = template(default_stack(**settings))
+    _, beat = only(document, "Events::Rule", "WebhooksSweeperSchedule")["Targets"]
+    assert flat(beat["Arn"]) in flat(only(document, "ApiGatewayV2::Integration")["IntegrationUri"])
+    assert flat(beat["Arn"]).strip("<>") in resources(document, invoked)
+    assert rig.receive(json.loads(beat["Input"])) == {"ready": True}

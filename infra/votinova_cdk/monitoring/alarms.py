@@ -13,6 +13,7 @@ from aws_cdk.aws_cloudwatch import ComparisonOperator as Comparison
 from aws_cdk.aws_cloudwatch import TreatMissingData as Missing
 from constructs import Construct
 
+from votinova_receiver.manifest import NOT_READY_ALARM, TEST_ALARM
 from votinova_receiver.settings import STUCK_SECONDS
 
 from .metrics import Metrics, dead_letters
@@ -78,7 +79,8 @@ class Alarms:
                 warm_up_period_duration_in_minutes=WARM_UP_MINUTES
             )
         alarm.add_alarm_action(actions.SnsAction(self.topic))
-        alarm.add_ok_action(actions.SnsAction(self.topic))
+        if id != TEST_ALARM:
+            alarm.add_ok_action(actions.SnsAction(self.topic))
         return alarm
 
 
@@ -115,6 +117,16 @@ def make_alarms(
         "`votinova-receiver status`, fix the cause (most often the secret), re-enable the endpoint "
         "in Votinova's panel, and resend what never arrived. Stays on until a delivery gets a 200.",
         missing=Missing.IGNORE,
+    )
+    add(
+        NOT_READY_ALARM,
+        metrics.own("Ready", "Maximum"),
+        "The receiver has failed its own check for 3 minutes, so Votinova's next delivery would "
+        "fail too. Run `votinova-receiver status` for the cause. On a new stack, this clears once "
+        "you have run `votinova-receiver secret set`.",
+        missing=Missing.BREACHING,
+        periods=(3, 3),
+        comparison=Comparison.LESS_THAN_THRESHOLD,
     )
     add(
         "DeliveryStuck",
@@ -174,6 +186,14 @@ def make_alarms(
             missing=Missing.NOT_BREACHING,
             periods=(silence_hours, silence_hours),
         )
+    # An alarm of its own, so that a test can neither clear nor hide a real one. Nothing emits its
+    # metric, so it returns to OK by itself.
+    add(
+        TEST_ALARM,
+        metrics.own("NeverEmitted"),
+        "Only a test: someone has run `votinova-receiver status --test-alarm`. Nothing is wrong.",
+        missing=Missing.NOT_BREACHING,
+    )
     return made
 
 

@@ -53,6 +53,7 @@ class ReceiverDashboard:
         sections: dict[str, list[cloudwatch.IWidget]] = {
             "Is anything wrong?": [
                 cast(cloudwatch.IWidget, self._status),
+                _graph("Ready for a delivery (1) or not (0)", own("Ready", "Minimum", "heartbeat")),
                 _graph(
                     "Votinova's deliveries",
                     own("Delivered", label="answered 200"),

@@ -3,6 +3,8 @@
 from aws_cdk import aws_logs as logs
 from constructs import Construct
 
+from votinova_receiver.manifest import REFUSALS_QUERY, STORY_QUERY, TIMELINE_QUERY
+
 from ..resources.log_groups import LogGroups
 
 # `source` is quoted, because it is also a command of the query language.
@@ -26,9 +28,9 @@ filter message = 'request' and status >= 400
 def save_queries(scope: Construct, folder: str, log_groups: LogGroups) -> None:
     receiver, sweeper, _, events = log_groups
     for id, title, query, groups in (
-        ("StoryQuery", "Story of a delivery", _STORY, [receiver, sweeper, events]),
-        ("TimelineQuery", "Timeline of a session", _TIMELINE, [events]),
-        ("RefusalsQuery", "Refusals by reason", _REFUSALS, [receiver]),
+        ("StoryQuery", STORY_QUERY, _STORY, [receiver, sweeper, events]),
+        ("TimelineQuery", TIMELINE_QUERY, _TIMELINE, [events]),
+        ("RefusalsQuery", REFUSALS_QUERY, _REFUSALS, [receiver]),
     ):
         logs.CfnQueryDefinition(
             scope,

@@ -9,7 +9,13 @@ from aws_cdk import aws_logs as logs
 from constructs import Construct
 
 from votinova_receiver.ledger.schema import Index
-from votinova_receiver.settings import RECEIVER_TIMEOUT, SWEEP_INTERVAL, SWEEPER_TIMEOUT, Settings
+from votinova_receiver.settings import (
+    HEARTBEAT_EVENT,
+    RECEIVER_TIMEOUT,
+    SWEEP_INTERVAL,
+    SWEEPER_TIMEOUT,
+    Settings,
+)
 
 from ..parts import Parts
 from ..policy import acknowledge_nag, allow, allow_keys
@@ -44,17 +50,26 @@ def make_sweeper(scope: Construct, settings: Settings, parts: Parts) -> lambda_.
     allow(function, ["dynamodb:GetItem", "dynamodb:UpdateItem"], parts.table.table_arn)
     allow(function, ["events:DescribeEventBus", "events:PutEvents"], parts.bus.event_bus_arn)
     allow_keys(function, parts.key, parts.table.encryption_key)
+    return function
 
-    # The next run is the retry.
+
+def make_schedule(
+    scope: Construct, sweeper: lambda_.IFunction, receiver: lambda_.IFunction
+) -> None:
+    """Each minute, a sweep and a heartbeat. The next minute's are their retry."""
     interval = Duration.seconds(SWEEP_INTERVAL)
-    function.configure_async_invoke(retry_attempts=0, max_event_age=interval)
+    for function in (sweeper, receiver):
+        function.configure_async_invoke(retry_attempts=0, max_event_age=interval)
+    heartbeat = events.RuleTargetInput.from_object(HEARTBEAT_EVENT)
     events.Rule(
         scope,
         "SweeperSchedule",
         schedule=events.Schedule.rate(interval),
-        targets=[targets.LambdaFunction(function, max_event_age=interval)],
+        targets=[
+            targets.LambdaFunction(sweeper, max_event_age=interval),
+            targets.LambdaFunction(receiver, max_event_age=interval, event=heartbeat),
+        ],
     )
-    return function
 
 
 def _function(
