@@ -39,6 +39,7 @@ def _common_options(
 def main() -> None:
     # A pipe on Windows isn't UTF-8, and a delivery can hold any letter.
     cast(io.TextIOWrapper, sys.stdout).reconfigure(errors="backslashreplace")
+    sys.set_int_max_str_digits(0)  # a signed body can hold a number of any length
     try:
         app(prog_name="votinova-receiver")
     except Exception as error:

@@ -30,6 +30,7 @@ STYLES = {
     "pending": "yellow",
     "held": "yellow",
     "note": "yellow",
+    "skipped": "yellow",
     "refused": "red",
     "error": "red",
     "problem": "red",

@@ -1,6 +1,7 @@
 import io
 import sys
 import time
+from types import SimpleNamespace
 
 import pytest
 from botocore.session import Session
@@ -49,24 +50,44 @@ def skew_clock(monkeypatch):
 
 
 @pytest.fixture
-def break_call(monkeypatch):
-    """Makes one operation fail for the command line's clients."""
-    broken = {}
+def answer_call(monkeypatch):
+    """Has a function answer an operation in moto's place, for the command line's clients."""
+    answers = {}
 
-    def fail(model, **_):
-        if model.name in broken:
-            raise broken[model.name]
+    def note(params, context, **_):
+        context["given"] = params
+
+    def answer(model, context, **_):
+        if model.name in answers:
+            return SimpleNamespace(status_code=200, headers={}), answers[model.name](
+                **context["given"]
+            )
+        return None
 
     def session(**settings):
         made = Session(**settings)
-        made.register("before-call", fail)
+        made.register("before-parameter-build", note)
+        made.register("before-call", answer)
         return made
 
-    def install(name, failure):
-        broken.clear()
-        broken[name] = failure
-
     monkeypatch.setattr(deployment, "Session", session)
+    return answers
+
+
+@pytest.fixture
+def break_call(answer_call):
+    """Makes one operation fail, and mends the one before."""
+    broken = []
+
+    def install(name, failure):
+        def fail(**request):
+            raise failure
+
+        while broken:
+            del answer_call[broken.pop()]
+        answer_call[name] = fail
+        broken.append(name)
+
     return install
 
 

@@ -48,7 +48,7 @@ def test_revoking(cli, deployed, together):
     if not together:
         cli("secret", "set", stdin=b"whsec_new")
     done = cli("secret", "set", "--revoke-previous", "--json", stdin=b"whsec_new" * together)
-    assert 0 < seconds_left(done) <= 60
+    assert 0 < seconds_left(done) <= 70
     assert stages(deployed) == {"AWSCURRENT": "whsec_new"}
     assert deployed.post() == (401, "bad_signature")
 

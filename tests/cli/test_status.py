@@ -2,12 +2,9 @@ import re
 
 import pytest
 
+from tests.support.deployed import problems
 from tests.support.memory_aws import error
 from tests.support.rig import body_of
-
-
-def problems(run):
-    return {each["name"]: each for each in run.json[0]["checks"] if each["level"] == "problem"}
 
 
 def test_all_is_well_without_reading_the_secret(cli, deployed, break_call):
@@ -142,18 +139,3 @@ def test_a_slow_clock_here_doesnt_hide_a_stuck_row(cli, deployed, skew_clock):
         deployed.post("stuck")
     skew_clock(-3600)
     assert "Pending" in problems(cli("status", "--json"))
-
-
-def test_a_probe_reaches_the_bus_but_no_subscriber_or_listing(cli, deployed):
-    queue, _ = deployed.add_subscription("Work", "*")
-    done = cli("status", "--probe")
-    assert done.code == 0
-    assert "accepted, and on the bus" in done.out
-    assert [each["source"] for each in deployed.take_events()] == ["votinova.probe"]
-    assert deployed.take_events(queue) == deployed.rows() == []
-
-
-def test_a_probe_that_doesnt_reach_the_bus(cli, deployed):
-    with deployed.failing("PutEvents"):
-        done = cli("status", "--probe", "--wait", "0", "--json")
-    assert "not on the bus" in problems(done)["Probe"]["finding"]

@@ -58,18 +58,24 @@ class Life:
         row = self.dynamodb.get_item(TableName=self.outputs["SessionsTable"], Key=key).get("Item")
         return row and sessions.state(row)
 
-    def consumer_log(self, outcome):
-        """The ids that the example's own log gives this outcome."""
+    def log_lines(self, group_name):
         logs = self.account.client("logs")
         groups = [each["logGroupName"] for each in logs.describe_log_groups()["logGroups"]]
         entries = [
             entry["message"]
             for group in groups
-            if "Tracker" in group
+            if group_name in group
             for entry in logs.filter_log_events(logGroupName=group)["events"]
         ]
-        lines = [json.loads(each) for each in entries if each.startswith('{"level"')]
-        return [line["delivery_id"] for line in lines if line["outcome"] == outcome]
+        return [json.loads(each) for each in entries if each.startswith('{"level"')]
+
+    def consumer_log(self, outcome):
+        """The ids that the example's own log gives this outcome."""
+        return [it["delivery_id"] for it in self.log_lines("Tracker") if it["outcome"] == outcome]
+
+    def latest_beat(self):
+        beats = [it for it in self.log_lines("ReceiverLog") if it["message"] == "heartbeat"]
+        return beats and beats[-1]
 
     def command(self, who, *arguments, **more):
         return self.account.command(self.outputs[f"{who}Arn"], *arguments, **more)
@@ -84,6 +90,8 @@ def life(tmp_path_factory):
 
 def test_the_default_stack_answers_503_until_it_has_a_secret(life):
     assert life.post("early") == (503, "no_secret")
+    beat = wait_for(life.latest_beat, 150)
+    assert (beat["Ready"], beat["cause"]) == (0, "no_secret")
     life.account.client("secretsmanager").put_secret_value(
         SecretId=life.outputs["SecretArn"], SecretString=SECRET
     )
@@ -117,6 +125,10 @@ def test_the_scheduled_sweeper_publishes_a_pending_row_under_its_own_role(life):
     wait_for(lambda: "left" in life.arrived())
 
 
+def test_a_beat_reports_ready_now_that_there_is_a_secret(life):
+    wait_for(lambda: life.latest_beat()["Ready"] == 1, 150)
+
+
 def test_a_second_deploy_keeps_the_url_the_secret_and_the_ledger(life):
     before = life.outputs
     life.account.client("secretsmanager").create_secret(Name="backend-token", SecretString="t0ken")
@@ -141,6 +153,7 @@ def test_the_reader_can_look_but_not_touch(life):
     assert status.returncode == 1, status.stderr
     report = json.loads(status.stdout)
     findings = {check["name"]: (check["level"], check["finding"]) for check in report["checks"]}
+    assert findings["Heartbeat"][0] == "ok"
     assert findings["Held"] == ("problem", "1")
     assert {each["finding"] for each in report["checks"] if each["name"] == "Subscription"} == {
         "Sessions: session.*; no dead letters",
@@ -210,6 +223,33 @@ def test_the_one_delivery_that_a_consumer_failed_on_is_found_and_made_up_for(lif
     wait_for(lambda: "broken" in life.consumer_log("done"))
     assert not_done() == []
     assert sorted(life.consumer_log("done")) == ["also-fine", "broken", "fine", "pause"]
+
+
+def test_the_test_alarm_reaches_a_subscriber(life):
+    queue = life.sqs.create_queue(QueueName="pager")["QueueUrl"]
+    arn = f"arn:aws:sqs:{emulator.REGION}:{emulator.ACCOUNT}:pager"
+    statement = {
+        "Effect": "Allow",
+        "Principal": {"Service": "sns.amazonaws.com"},
+        "Action": "sqs:SendMessage",
+        "Resource": arn,
+    }
+    life.sqs.set_queue_attributes(
+        QueueUrl=queue, Attributes={"Policy": json.dumps({"Statement": [statement]})}
+    )
+    life.account.client("sns").subscribe(
+        TopicArn=life.outputs["AlarmTopicArn"], Protocol="sqs", Endpoint=arn
+    )
+
+    def result(who):
+        done = life.command(who, "status", "--test-alarm", "--yes", "--wait", "2", "--json")
+        return json.loads(done.stdout)["checks"][-1]
+
+    assert "AWS denied" in result("Reader")["fix"]
+    # ministack keeps no history of an alarm's actions, so the command must not claim success.
+    assert "history doesn't say" in result("Operator")["finding"]
+    [message] = wait_for(lambda: life.sqs.receive_message(QueueUrl=queue).get("Messages"))
+    assert json.loads(json.loads(message["Body"])["Message"])["AlarmName"].endswith("/Test")
 
 
 def test_the_operator_rotates_the_secret(life):

@@ -52,7 +52,7 @@ class Deployed(Rig):
             ComparisonOperator="GreaterThanThreshold",
         )
 
-    def make_stack(self, name, *endpoints, without=None):
+    def make_stack(self, name, *endpoints, without=None, **changes):
         manifest = {
             "url": self.url,
             "bus": "local",
@@ -71,7 +71,7 @@ class Deployed(Rig):
         outputs = {
             f"Manifest{number}": {
                 "Description": OUTPUT_DESCRIPTION,
-                "Value": json.dumps(manifest | {"endpoint": endpoint}),
+                "Value": json.dumps(manifest | changes | {"endpoint": endpoint}),
             }
             for number, endpoint in enumerate(endpoints)
         }
@@ -87,11 +87,11 @@ class Deployed(Rig):
         self.now += 1
         return super().post(*arguments, **keywords)
 
-    def ship_logs(self):
-        """One line a second, up to now."""
+    def ship_logs(self, ago=0):
+        """One line a second, up to some seconds ago."""
         texts, self.log[:] = ["START RequestId: Failed", *map(json.dumps, self.log)], []
         lines = [
-            {"timestamp": int(time.time() - len(texts) + number) * 1000, "message": text}
+            {"timestamp": int(time.time() - ago - len(texts) + number) * 1000, "message": text}
             for number, text in enumerate(texts)
         ]
         self.logs.put_log_events(logGroupName="receiver", logStreamName="all", logEvents=lines)
@@ -122,3 +122,13 @@ class Deployed(Rig):
             Value=json.dumps({"table": table, "function": "worker"}),
             Type="String",
         )
+
+
+def problems(run):
+    return {each["name"]: each for each in run.json[0]["checks"] if each["level"] == "problem"}
+
+
+def checks(run, name):
+    return [
+        (each["level"], each["finding"]) for each in run.json[0]["checks"] if each["name"] == name
+    ]

@@ -41,20 +41,31 @@ def set_secret(
     secret.run(found, revoke_previous, force, as_json)
 
 
-@app.command(epilog=o.examples("status", "status --probe", "status --json --since 1w"))
+@app.command(
+    epilog=o.examples("status", "status --probe", "status --test-alarm", "status --json --since 1w")
+)
 def status(
     probe: Annotated[
         bool,
         typer.Option(
-            "--probe", help="Send a signed probe, which no subscriber sees. Reads the secret."
+            "--probe",
+            help="Send a signed probe, which no subscriber sees, and have AWS test the saved "
+            "queries and the rules' patterns. Reads the secret.",
+        ),
+    ] = False,
+    test_alarm: Annotated[
+        bool,
+        typer.Option(
+            "--test-alarm", help="Have CloudWatch send a real notification. It asks first."
         ),
     ] = False,
     wait: Annotated[
-        int, typer.Option(min=0, metavar="SECONDS", help="How long the probe may take.")
+        int, typer.Option(min=0, metavar="SECONDS", help="How long each of those may take.")
     ] = 60,
     since: Annotated[
         str, typer.Option(metavar="TIME", help="How far back to look for refused deliveries.")
     ] = "3d",
+    yes: o.Yes = False,
     as_json: o.Json = False,
     stack: o.Stack = None,
     endpoint: o.Endpoint = None,
@@ -70,4 +81,6 @@ def status(
 
     start = parse_time("--since", since)
     found = deployment.find(StackChoice(stack, endpoint, profile, region))
-    raise typer.Exit(0 if status.run(found, start, wait if probe else None, as_json) else 1)
+    raise typer.Exit(
+        status.run(found, status.Options(start, probe, test_alarm, wait, yes, as_json))
+    )

@@ -30,6 +30,7 @@ class Deployment:
     region: str
     manifest: Manifest
     now: AwsClock
+    deployed_at: float
 
     @cached_property
     def ledger(self) -> Ledger:
@@ -97,4 +98,5 @@ def find(choice: StackChoice) -> Deployment:
         names = ", ".join(sorted(manifest.endpoint for manifest in manifests))
         raise UserError(f"Pass --endpoint with one of the receivers in {name}: {names}.")
     account = stack["StackId"].split(":")[4]
-    return Deployment(aws, stack["StackName"], account, region, chosen[0], clock)
+    deployed_at = (stack.get("LastUpdatedTime") or stack["CreationTime"]).timestamp()
+    return Deployment(aws, stack["StackName"], account, region, chosen[0], clock, deployed_at)

@@ -7,7 +7,7 @@ import time
 
 from votinova_receiver.protocol.contract import SECRET_PREFIX
 from votinova_receiver.signing_keys import (
-    CACHE_SECONDS,
+    HEARTBEAT_CACHE_SECONDS,
     OVERLAP_SECONDS,
     SigningKey,
     parse_secret,
@@ -44,7 +44,7 @@ def run(deployment: Deployment, revoke_previous: bool, force: bool, as_json: boo
         client.update_secret_version_stage(
             SecretId=arn, VersionStage="AWSPREVIOUS", RemoveFromVersionId=previous.version
         )
-        ends = ends and min(ends, time.time() + CACHE_SECONDS)
+        ends = ends and min(ends, time.time() + HEARTBEAT_CACHE_SECONDS)
 
     until = iso(millis(ends)) if ends else None
     if as_json:

@@ -1,38 +1,65 @@
 """`status`: runs the checks and gives a verdict."""
 
+from collections import Counter
+from typing import NamedTuple
+
 from rich.text import Text
 
 from votinova_receiver.times import iso
 
-from ..terminal import STYLES, count, print_grid, print_json, print_result, text
-from .checks import rules, storage
-from .checks.check import Check, Level
+from ..terminal import STYLES, confirm, count, print_grid, print_json, print_result, text
+from .checks import alarm_test, rules, storage
+from .checks.check import Check, Level, unless_refused
+from .checks.heartbeat import heartbeat
 from .checks.probe import probe
 from .checks.refusals import never_arrived
 from .deployment import Deployment
 
 
-def run(deployment: Deployment, since: int, probe_wait: int | None, as_json: bool) -> bool:
+class Options(NamedTuple):
+    since: int
+    probe: bool
+    test_alarm: bool
+    wait: int
+    yes: bool
+    as_json: bool
+
+
+def run(deployment: Deployment, options: Options) -> int:
+    """Return the exit code."""
     manifest = deployment.manifest
-    if not as_json:
+    if not options.as_json:
         print_result(deployment.title, "bold")
         print_result(manifest.url)
         print_result("")
-    elif probe_wait is not None:
+    elif options.probe or options.test_alarm:
         deployment.announce()
+    if options.test_alarm:
+        confirm("Everyone on the alarm topic will get a real notification. Go ahead?", options.yes)
 
-    groups = (storage.secret, storage.ledger, rules.check)
-    found = [check for group in groups for check in group(deployment)]
-    refused, missing = never_arrived(deployment, since)
-    found.append(refused)
-    if probe_wait is not None:
-        found.append(probe(deployment, probe_wait))
-    problems = sum(check.level is Level.PROBLEM for check in found)
+    beat = heartbeat(deployment)
+    refused, missing = never_arrived(deployment, options.since)
+    found = [
+        *storage.secret(deployment),
+        beat.check,
+        *storage.ledger(deployment),
+        *rules.check(deployment, beat.clears_its_alarm),
+        refused,
+    ]
+    if options.probe:
+        found += probe(deployment, options.wait)
+    if options.test_alarm:
+        found.append(
+            unless_refused(alarm_test.NAME, lambda: alarm_test.ring(deployment, options.wait))
+        )
+    levels = Counter(check.level for check in found)
+    problems, skipped = levels[Level.PROBLEM], levels[Level.SKIPPED]
+    exit_code = 1 if problems else 2 if skipped else 0
 
-    if as_json:
+    if options.as_json:
         print_json(
             {
-                "well": not problems,
+                "well": not exit_code,
                 "account": deployment.account,
                 "region": deployment.region,
                 "stack": deployment.stack,
@@ -43,7 +70,7 @@ def run(deployment: Deployment, since: int, probe_wait: int | None, as_json: boo
                 "refusals": [each._asdict() | {"at": iso(each.at)} for each in missing],
             }
         )
-        return not problems
+        return exit_code
 
     print_grid(map(_cells, found))
     print_result("")
@@ -54,9 +81,13 @@ def run(deployment: Deployment, since: int, probe_wait: int | None, as_json: boo
         print_result("")
     if problems:
         print_result(f"{count(problems, 'problem')}.", "bold red")
+    elif skipped:
+        print_result(
+            f"No problem found, but {count(skipped, 'check')} couldn't run.", "bold yellow"
+        )
     else:
         print_result("All is well.", "bold green")
-    return not problems
+    return exit_code
 
 
 def _cells(check: Check) -> list[Text]:

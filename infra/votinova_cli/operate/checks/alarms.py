@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING
 from botocore.exceptions import ClientError
 
 from votinova_receiver.aws import error_code
+from votinova_receiver.manifest import NOT_READY_ALARM, TEST_ALARM
 
 from ...terminal import count
 from ..deployment import Deployment
@@ -27,17 +28,22 @@ def find_alarms(deployment: Deployment) -> "dict[str, MetricAlarmTypeDef]":
     }
 
 
-def check_alarms(alarms: "dict[str, MetricAlarmTypeDef]", missing: list[str]) -> list[Check]:
+def check_alarms(
+    alarms: "dict[str, MetricAlarmTypeDef]", missing: list[str], recovering: bool
+) -> list[Check]:
     fix = "It was deleted. Make it again: see 'Deleted by hand' in docs/runbook.md."
-    problems = [Check("Alarm", Level.PROBLEM, f"{name} is missing", fix) for name in missing]
+    found = [Check("Alarm", Level.PROBLEM, f"{name} is missing", fix) for name in missing]
     for name, alarm in alarms.items():
-        if alarm["StateValue"] == "ALARM":
+        firing = alarm["StateValue"] == "ALARM" and name != TEST_ALARM
+        if firing and name == NOT_READY_ALARM and recovering:
+            found.append(Check("Alarm", Level.NOTE, f"{name} is about to clear"))
+        elif firing:
             fix = alarm.get("AlarmDescription", "")
-            problems.append(Check("Alarm", Level.PROBLEM, f"{name} is firing", fix))
+            found.append(Check("Alarm", Level.PROBLEM, f"{name} is firing", fix))
         if not alarm.get("ActionsEnabled") or not alarm.get("AlarmActions"):
             fix = "Its actions are off or were removed. Restore them in CloudWatch."
-            problems.append(Check("Alarm", Level.PROBLEM, f"{name} tells no one", fix))
-    return problems or [Check("Alarms", Level.OK, f"none of {len(alarms)} firing")]
+            found.append(Check("Alarm", Level.PROBLEM, f"{name} tells no one", fix))
+    return found or [Check("Alarms", Level.OK, f"none of {len(alarms)} firing")]
 
 
 def check_topic(deployment: Deployment) -> Check:

@@ -1,12 +1,18 @@
 """One line of `status`."""
 
+from collections.abc import Callable
 from enum import StrEnum
 from typing import NamedTuple
+
+from votinova_receiver.aws import AWS_ERRORS
+
+from ...errors import explain
 
 
 class Level(StrEnum):
     OK = "ok"
     NOTE = "note"  # leaves the exit code alone
+    SKIPPED = "skipped"  # it couldn't run, so it hasn't passed
     PROBLEM = "problem"
 
 
@@ -15,3 +21,11 @@ class Check(NamedTuple):
     level: Level
     finding: str
     fix: str = ""
+
+
+def unless_refused(name: str, check: Callable[[], Check]) -> Check:
+    """Run a check. If AWS won't answer it, say that and go on with the others."""
+    try:
+        return check()
+    except AWS_ERRORS as error:
+        return Check(name, Level.SKIPPED, "couldn't run", explain(error) or str(error))

@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 _CATCH_UP = "`replay --since` the time that it stopped"
 
 
-def check(deployment: Deployment) -> Iterator[Check]:
+def check(deployment: Deployment, recovering: bool) -> Iterator[Check]:
     """The bus, its subscriptions and the alarms, each of which can show that another is gone."""
     manifest = deployment.manifest
     alarms = find_alarms(deployment)
@@ -42,7 +42,7 @@ def check(deployment: Deployment) -> Iterator[Check]:
 
     missing = [name for name in manifest.alarms if name not in alarms]
     missing += [f"DeadLetters/{it.name}" for it in found if it.from_cdk and it.name not in watched]
-    yield from check_alarms(alarms, missing)
+    yield from check_alarms(alarms, missing, recovering)
     yield check_topic(deployment)
 
 
