@@ -1,11 +1,13 @@
 """Works out the tables of cost from the default template and the handlers' calls."""
 
+import re
+
 import pytest
 
 from tests.support.pages import section, table
 from tests.support.synth import default_stack, only, resources, template
 
-SWEEPS = 730 * 60
+SWEEPS, SECRET_READ = 730 * 60, 5e-6
 REQUEST, GB_SECOND, READ, WRITE, LOG_KB = 0.2e-6, 0.0000133, 0.125e-6, 0.625e-6, 0.5e-6
 
 
@@ -26,24 +28,40 @@ def hold_against(heading, worked_out):
     assert stated == pytest.approx(worked_out, abs=0.006)
 
 
-def test_idle(document, rig):
+def idle_month(document, rig):
     rig.sweep()
-    [line] = rig.log
+    rig.beat()
     watched = sum(
         sum("MetricStat" in each for each in alarm.get("Metrics", ())) or 1
         for alarm in resources(document, "CloudWatch::Alarm").values()
     )
-    month = {
+    metrics = sum(
+        len(each["Metrics"]) for line in rig.log for each in line["_aws"]["CloudWatchMetrics"]
+    )
+    assert max(watched, metrics) <= 10, "CloudWatch's free tier no longer covers it"
+    reads = rig.calls.count("Query") * 0.5 + rig.calls.count("GetItem")
+    writes = 2 * len(rig.items())  # a transaction's count twice
+    return {
         "Dashboard": 3 * len(resources(document, "CloudWatch::Dashboard")),
-        "Metrics": 0.3 * sum(len(each["Metrics"]) for each in line["_aws"]["CloudWatchMetrics"]),
+        "Metrics": 0.3 * metrics,
         "Alarms": 0.1 * watched,
-        "Secret": 0.4 * len(resources(document, "SecretsManager::Secret")),
-        "Lambda": SWEEPS * invocation(document, "Sweeper", 0.2),
-        "DynamoDB": SWEEPS * (rig.calls.count("Query") * 0.5 + rig.calls.count("GetItem")) * READ,
-        "Logs": SWEEPS * LOG_KB,
+        "Secret": 0.4 + SWEEPS * rig.calls.count("GetSecretValue") * SECRET_READ,
+        "Lambda": SWEEPS
+        * (invocation(document, "Sweeper", 0.2) + invocation(document, "Receiver", 0.15)),
+        "DynamoDB": SWEEPS * (reads * READ + writes * WRITE),
+        "Logs": SWEEPS * len(rig.log) * LOG_KB,
     }
+
+
+def test_idle(document, rig):
+    month = idle_month(document, rig)
     hold_against("Idle, a month", month)
-    assert sum(month.values()) <= 6
+    assert sum(month.values()) <= 6.5
+    stated = re.search(
+        r"leaves \$([\d.]+) a month", section("docs/performance.md", "Idle, a month")
+    )
+    unfree = month["Secret"] + month["Lambda"] + month["DynamoDB"]
+    assert float(stated[1]) == pytest.approx(unfree, abs=0.015)
 
 
 def test_a_million_deliveries(document, rig):

@@ -112,6 +112,8 @@ def test_the_policies_are_what_the_grants_give(grant, policies):
             service="ssm", resource="parameter/votinova/Shop-Polls/consumers"
         ),
         "RECORDS": stack.format_arn(service="dynamodb", resource="table/*VotinovaIdempotency*"),
+        "SWEEPER_LOG": receiver.sweeper_log_group.log_group_arn,
+        "TEST_ALARM": stack.format_arn(service="cloudwatch", resource="alarm:Shop-Polls/Test"),
         "TABLE": receiver.table.table_arn,
         "SECRET": receiver.secret.secret_arn,
         "BUS": receiver.bus.event_bus_arn,
