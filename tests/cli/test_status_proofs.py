@@ -60,7 +60,9 @@ def test_a_probe_that_doesnt_reach_the_bus(cli, deployed, aws):
     with deployed.failing("PutEvents"):
         done = probe(cli)
     assert "not on the bus" in problems(done)["Probe"]["finding"]
-    assert checks(done, "Repeat")[0][0] == "skipped"
+    assert checks(done, "Repeat") == [("ok", "answered 200 duplicate")]
+    with deployed.failing("TransactWriteItems"):
+        assert checks(probe(cli), "Repeat")[0][0] == "skipped"
 
 
 def test_a_repeat_that_is_accepted_again_is_a_problem(cli, aws, monkeypatch):

@@ -37,8 +37,12 @@ class Subscription(Construct):
     `aws_events_targets` brings its own, or none."""
     dead_letter_queue: sqs.Queue
     """Keeps for 14 days what the target refused, or what its function kept failing on."""
+    dead_letter_queue_name: str
+    """Its name as plain text, which any stack can use without a reference."""
     alarm: cloudwatch.Alarm
     """Fires while there are dead letters."""
+    alarm_name: str
+    """Its name as plain text."""
     idempotency_table: dynamodb.Table | None = None
     """The table in which `once` records its work, if the consumer API was added."""
 

@@ -23,9 +23,10 @@ class Check(NamedTuple):
     fix: str = ""
 
 
-def unless_refused(name: str, check: Callable[[], Check]) -> Check:
+def unless_refused(name: str, check: Callable[[], Check], about: str = "") -> Check:
     """Run a check. If AWS won't answer it, say that and go on with the others."""
     try:
         return check()
     except AWS_ERRORS as error:
-        return Check(name, Level.SKIPPED, "couldn't run", explain(error) or str(error))
+        finding = f"{about}: couldn't run" if about else "couldn't run"
+        return Check(name, Level.SKIPPED, finding, explain(error) or str(error))

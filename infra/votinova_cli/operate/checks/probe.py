@@ -20,23 +20,25 @@ from .queries import LOOK_BACK, check_query
 
 def probe(deployment: Deployment, wait: int) -> Iterator[Check]:
     delivery = make_delivery(PROBE_TYPE, {})
-    yield (sent := unless_refused("Probe", partial(_send, deployment, delivery, wait)))
-    if sent.level is Level.OK:
-        yield unless_refused("Repeat", partial(_repeat, deployment, delivery))
+    first = unless_refused("Probe", partial(_post, "Probe", deployment, delivery, "accepted"))
+    if first.level is Level.OK:
+        yield (sent := unless_refused("Probe", partial(_find_on_bus, deployment, delivery, wait)))
+        yield unless_refused("Repeat", partial(_post, "Repeat", deployment, delivery, "duplicate"))
     else:
+        yield (sent := first)
         yield Check("Repeat", Level.SKIPPED, "not sent, since the probe didn't get through")
 
     for title in (STORY_QUERY, TIMELINE_QUERY, REFUSALS_QUERY):
         to_find = delivery.id if title == STORY_QUERY and sent.level is Level.OK else None
-        yield unless_refused("Query", partial(check_query, deployment, title, to_find, wait))
+        yield unless_refused("Query", partial(check_query, deployment, title, to_find, wait), title)
     for subscription in () if deployment.bus.is_missing() else subscriptions.find(deployment):
-        yield unless_refused("Pattern", partial(check_pattern, deployment, subscription))
+        yield unless_refused(
+            "Pattern", partial(check_pattern, deployment, subscription), subscription.name
+        )
 
 
-def _send(deployment: Deployment, delivery: Delivery, wait: int) -> Check:
+def _find_on_bus(deployment: Deployment, delivery: Delivery, wait: int) -> Check:
     started = time.monotonic()
-    if failure := _post("Probe", deployment, delivery, "accepted"):
-        return failure
     group, since = deployment.manifest.event_log_group, millis(deployment.now() - LOOK_BACK)
     while not any(
         delivery.id in str(line) for line in json_lines(deployment, group, delivery.id, since)
@@ -52,18 +54,12 @@ def _send(deployment: Deployment, delivery: Delivery, wait: int) -> Check:
     )
 
 
-def _repeat(deployment: Deployment, delivery: Delivery) -> Check:
-    failure = _post("Repeat", deployment, delivery, "duplicate")
-    return failure or Check("Repeat", Level.OK, "the same probe again is a duplicate")
-
-
-def _post(name: str, deployment: Deployment, delivery: Delivery, expected: str) -> Check | None:
-    """Return the problem, if there is one."""
+def _post(name: str, deployment: Deployment, delivery: Delivery, expected: str) -> Check:
     try:
         answer = delivery.send(deployment.manifest.url, deployment.signing_key(), deployment.now())
     except UserError as failure:
         return Check(name, Level.PROBLEM, "not sent", str(failure))
     if answer.word == expected:
-        return None
+        return Check(name, Level.OK, f"answered {answer.status} {expected}")
     finding = f"answered {answer.status} {answer.word}, not {expected}"
     return Check(name, Level.PROBLEM, finding, answer.message)
