@@ -171,3 +171,10 @@ def test_a_consumer_in_a_third_stack_is_announced_there():
     assert parameter["Name"].startswith("/votinova/Shop-Polls/consumers/Work/")
     assert "VotinovaIdempotency" in json.loads(flat(parameter["Value"]))["table"]
     assert workers not in queues.dependencies
+
+
+def test_a_rule_target_that_puts_its_role_under_the_rule_makes_no_cycle():
+    stack, receiver = own_stack()
+    receiver.subscribe("Work", events=["*"], target=targets.EventBus(events.EventBus(stack, "Bus")))
+    [target] = rule_of(template(stack), "Work")[1]["Targets"]
+    assert ("DeadLetterConfig" in target, "RetryPolicy" in target) == (True, False)

@@ -108,7 +108,11 @@ class Subscription(Construct):
             # AWS doesn't say whether the role or the queue's policy lets a dead letter in.
             allow(self.role, ["sqs:SendMessage"], letters.queue.queue_arn)
             allow_keys(self.role, self._parts.key)
-            self.rule.node.add_dependency(self.role)  # a permission error skips the retries
+            # A permission error skips the retries. Some targets put their role under the rule, so
+            # only the rule's own resource waits for it.
+            cfn_rule = self.rule.node.default_child
+            assert cfn_rule
+            cfn_rule.node.add_dependency(self.role)
 
     def _add_alarm(self, letters: dead_letters.DeadLetters) -> None:
         name, alarms = self.name, self._parts.alarms
