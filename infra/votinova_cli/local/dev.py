@@ -1,4 +1,7 @@
-"""`dev`: serves until interrupted, and hands each event to the user's consumer."""
+"""`dev`: serves until interrupted, and hands each event to the user's consumer.
+
+It runs no sweeper: its bus never fails, so no row stays pending.
+"""
 
 import json
 import time
@@ -13,13 +16,12 @@ from votinova_receiver.aws import error_code
 from votinova_receiver.bus.delivered import as_delivered_text
 from votinova_receiver.bus.envelope import Entry
 from votinova_receiver.protocol.event_types import SELECTORS, selects
-from votinova_receiver.settings import SWEEP_INTERVAL
 from votinova_receiver.signing_keys import parse_secret
 from votinova_receiver.testing import sandbox
 
 from ..errors import UserError
 from ..inputs import warn_if_unknown
-from ..terminal import count, on_one_line, print_note, print_result, text
+from ..terminal import count, on_one_line, print_note, print_result
 from . import address, gateway
 from .cloud import Cloud, Json, emulated_aws
 from .lean import LeanSession
@@ -60,7 +62,7 @@ def run(options: Options) -> None:
         while True:
             with suppress(Empty):
                 server.take(inbox.get(timeout=0.2))
-            server.do_what_is_due()
+            server.retry_forwards()
 
 
 def _greet(options: Options, url: str) -> None:
@@ -81,7 +83,6 @@ class Dev:
         self._url = url
         self._kept: list[str] = []  # events that the handler hasn't got through
         self._busy_at = time.monotonic()
-        self._sweep_at = time.monotonic() + SWEEP_INTERVAL
 
     def take(self, news: Entry | Json | set[Path]) -> None:
         if isinstance(news, Entry):
@@ -97,12 +98,9 @@ class Dev:
             return
         self._busy_at = time.monotonic()
 
-    def do_what_is_due(self) -> None:
+    def retry_forwards(self) -> None:
         if self._url and self._url.retry():
             self._busy_at = time.monotonic()
-        if time.monotonic() >= self._sweep_at:
-            self._cloud.sweep()
-            self._sweep_at = time.monotonic() + SWEEP_INTERVAL
 
     def load(self, again: bool = False) -> None:
         if not (handler := self._handler):
@@ -142,12 +140,8 @@ class Dev:
             print(on_one_line(event), flush=True)
         elif not (self._handler or self._url):
             print_result(event_line("published", entry.detail_type, delivery_id))
-            print_result(
-                text(
-                    f"  {json.dumps(detail['data'], ensure_ascii=False, separators=(',', ':'))}",
-                    "dim",
-                )
-            )
+            body = json.dumps(detail["data"], ensure_ascii=False, separators=(",", ":"))
+            print_result(f"  {body}", "dim")
         if self._url:
             self._url.send(event)
         if self._handler and not self._handler.send(event):
