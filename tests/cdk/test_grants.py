@@ -35,6 +35,7 @@ def test_grants_cover_subscriptions_made_before_and_after():
 
 @pytest.mark.parametrize("count", [1, 70])
 @pytest.mark.parametrize("kind", [iam.User, iam.Group])
+@pytest.mark.slow
 def test_a_grant_fits_iams_limits(kind, count):
     stack, receiver = own_stack()
     receiver.grant_operate(kind(stack, "Person"))

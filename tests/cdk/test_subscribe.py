@@ -71,6 +71,7 @@ TARGETS = {
 
 
 @pytest.mark.parametrize("kind", TARGETS)
+@pytest.mark.slow
 def test_what_a_target_refuses_lands_in_a_queue_with_an_alarm(kind):
     """In another stack, which is the harder case."""
     make, action = TARGETS[kind]

@@ -29,6 +29,7 @@ KEY_HEADER = {"Idempotency-Key": "$.detail.metadata.idempotency_key"}
 
 
 @pytest.mark.parametrize("kind", FURTHER_KINDS)
+@pytest.mark.slow
 def test_every_kind_keeps_its_retries_dead_letters_and_alarm(kind):
     stack, receiver = own_stack()
     other = Stack(stack.node.root, "Consumers", env=ENV)

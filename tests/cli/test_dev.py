@@ -12,6 +12,8 @@ import pytest
 from tests.support.processes import dev, run
 from votinova_cli.local import gateway
 
+pytestmark = pytest.mark.slow
+
 HANDLER = """\
 import wording
 from votinova_receiver import once

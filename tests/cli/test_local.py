@@ -12,6 +12,7 @@ from tests.support.rig import ROOT
 from votinova_receiver.functions.sweeper import Sweeper
 
 
+@pytest.mark.slow
 def test_the_demo_ignores_the_shells_aws_settings_and_is_in_the_readme():
     with socket.create_server(("127.0.0.1", 0)) as trap:
         url = f"http://127.0.0.1:{trap.getsockname()[1]}"

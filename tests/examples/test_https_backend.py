@@ -9,6 +9,8 @@ from tests.support.processes import dev, run
 from tests.support.rig import ROOT
 from votinova_cli.sending import http
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture
 def backend(tmp_path):

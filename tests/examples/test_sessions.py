@@ -32,6 +32,7 @@ def test_any_order_with_duplicates_gives_one_state(monkeypatch, story, state):
         assert sessions.state(table.items[("s",)]) == state
 
 
+@pytest.mark.slow
 def test_it_ends_in_the_right_state_under_chaos():
     with dev("--handler", "examples.sessions.local:handler", cwd=ROOT) as server:
         played = run("simulate", "--url", server.url, "--chaos", "--sessions", "3", "--seed", "2")

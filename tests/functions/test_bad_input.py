@@ -1,5 +1,6 @@
 import json
 
+import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
@@ -7,6 +8,8 @@ from tests.support.memory_rig import MemoryRig
 from tests.support.rig import SECRET, TIMESTAMP, request
 from votinova_cli.local.gateway import to_event
 from votinova_receiver.protocol.signature import sign
+
+pytestmark = pytest.mark.slow
 
 thorough = settings(
     max_examples=300, deadline=None, database=None, suppress_health_check=[HealthCheck.too_slow]

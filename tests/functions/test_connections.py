@@ -48,6 +48,7 @@ def test_a_closed_connection_doesnt_hide_a_missing_bus_from_the_sweeper(rig):
     assert rig.log[-1]["BusMissing"] == 1
 
 
+@pytest.mark.slow
 def test_dynamodb_hangs(rig):
     with socket.create_server(("127.0.0.1", 0)) as silent:
         session = Session()

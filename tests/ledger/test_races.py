@@ -9,6 +9,7 @@ from tests.support.memory_aws import error
 from tests.support.rig import ACCEPTED, ids, request
 
 
+@pytest.mark.slow
 def test_copies_released_at_the_same_instant(rig):
     copies = 8
     receivers = [rig.wiring.receiver() for _ in range(copies)]

@@ -2,9 +2,13 @@
 
 import random
 
+import pytest
+
 from tests.support.memory_rig import MemoryRig
 from tests.support.rig import body_of, request
 from votinova_receiver.testing import make_context
+
+pytestmark = pytest.mark.slow
 
 
 def comparable(items):
