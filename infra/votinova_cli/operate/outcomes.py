@@ -23,9 +23,11 @@ class Handling(NamedTuple):
 
 def of_row(deployment: Deployment, row: Row) -> Iterator[Handling]:
     matching = [it for it in subscriptions.find(deployment) if it.matches(row, deployment)]
+    known = None  # read once, and inside the try, since an older grant doesn't allow it
     for subscription in sorted(matching, key=lambda it: it.name):
         try:
-            yield from _in_subscription(deployment, subscription, row)
+            known = consumers.find(deployment) if known is None else known
+            yield from _in_subscription(deployment, subscription, known, row)
         except ClientError as error:
             cause = f"{error.operation_name} gave {error_code(error)}"
             yield Handling(
@@ -33,8 +35,10 @@ def of_row(deployment: Deployment, row: Row) -> Iterator[Handling]:
             )
 
 
-def _in_subscription(deployment: Deployment, it: Subscription, row: Row) -> Iterator[Handling]:
-    tracked = [each for each in consumers.find(deployment) if each.subscription == it.name]
+def _in_subscription(
+    deployment: Deployment, it: Subscription, known: list[Consumer], row: Row
+) -> Iterator[Handling]:
+    tracked = [each for each in known if each.subscription == it.name]
     for consumer in tracked:
         [progress] = consumers.progress(deployment, consumer, [row])
         yield Handling(it.name, progress, _explain(consumer, progress, row))

@@ -24,7 +24,9 @@ HIDDEN_SECONDS = 300  # so that one run meets a letter once; what is left is han
 
 def run(deployment: Deployment, name: str, options: RunOptions) -> bool:
     subscription = subscriptions.require(deployment, name)
-    queue = subscriptions.dead_letters(deployment, subscription)
+    queue = subscriptions.dead_letters(
+        deployment, subscriptions.targets(deployment, subscription.rule)
+    )
     if queue is None:
         raise UserError(f"The rule of {name} has no dead-letter queue. Use `replay --to` instead.")
     report = Report(

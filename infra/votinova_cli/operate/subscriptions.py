@@ -107,8 +107,8 @@ def require(deployment: Deployment, name: str) -> Subscription:
     return found
 
 
-def dead_letters(deployment: Deployment, subscription: Subscription) -> DeadLetters | None:
-    configs = (each.get("DeadLetterConfig", {}) for each in targets(deployment, subscription.rule))
+def dead_letters(deployment: Deployment, of: "list[TargetOutputTypeDef]") -> DeadLetters | None:
+    configs = (each.get("DeadLetterConfig", {}) for each in of)
     arns = (config["Arn"] for config in configs if "Arn" in config)
     if (arn := next(arns, None)) is None:
         return None

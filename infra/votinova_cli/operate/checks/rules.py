@@ -64,12 +64,12 @@ def _subscription(deployment: Deployment, it: subscriptions.Subscription) -> Che
     name = shlex.quote(it.name)
     if not it.enabled:
         return result(Level.PROBLEM, "its rule is disabled", f"Enable {it.rule}, then {_CATCH_UP}.")
-    if not subscriptions.targets(deployment, it.rule):
+    if not (targets := subscriptions.targets(deployment, it.rule)):
         fix = f"Restore the target of {it.rule}, then {_CATCH_UP}."
         return result(Level.PROBLEM, "its rule has no target", fix)
     restore = "Restore it. Until then, what the target refuses is dropped."
     try:
-        queue = subscriptions.dead_letters(deployment, it)
+        queue = subscriptions.dead_letters(deployment, targets)
     except ClientError as error:
         if error_code(error) in ("QueueDoesNotExist", "AWS.SimpleQueueService.NonExistentQueue"):
             return result(Level.PROBLEM, "its dead-letter queue is gone", restore)
