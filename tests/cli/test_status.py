@@ -49,7 +49,7 @@ def test_a_missing_bus(cli, deployed, break_call):
 
 
 def test_a_dead_letter_queue_outside_the_grant_is_only_a_note(cli, deployed, break_call):
-    deployed.add_subscription("ByHand", "*")
+    deployed.add_subscription("ByHand", "*", by_hand=True)
     break_call("GetQueueUrl", error("AccessDenied"))
     done = cli("status")
     assert done.code == 0
@@ -139,3 +139,12 @@ def test_a_slow_clock_here_doesnt_hide_a_stuck_row(cli, deployed, skew_clock):
         deployed.post("stuck")
     skew_clock(-3600)
     assert "Pending" in problems(cli("status", "--json"))
+
+
+def test_a_queue_that_the_grant_should_cover_and_cant_be_read_isnt_all_well(
+    cli, deployed, break_call
+):
+    deployed.add_subscription("Work", "*")
+    break_call("GetQueueUrl", error("AccessDenied"))
+    done = cli("status")
+    assert (done.code, "All is well" in done.out) == (2, False)

@@ -146,3 +146,9 @@ def test_the_test_alarm_reports_from_its_history_and_leaves_a_firing_alarm_alone
 def test_a_stack_without_a_test_alarm_says_so(cli, deployed):
     done = cli("status", "--test-alarm", "--yes", "--json")
     assert (done.code, checks(done, "Test alarm")[0][0]) == (2, "skipped")
+
+
+def test_a_pattern_that_no_made_up_event_matches_hasnt_passed(cli, deployed, aws):
+    deployed.add_subscription("Odd", "*", n=[{"numeric": [">", 0, "<", 0.5]}])
+    done = probe(cli)
+    assert (done.code, checks(done, "Pattern")[0][0]) == (2, "skipped")

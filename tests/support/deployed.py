@@ -96,7 +96,7 @@ class Deployed(Rig):
         ]
         self.logs.put_log_events(logGroupName="receiver", logStreamName="all", logEvents=lines)
 
-    def add_subscription(self, name, *events, **data):
+    def add_subscription(self, name, *events, by_hand=False, **data):
         """Return the URLs of its target and of its dead-letter queue."""
         pattern = patterns.subscription_pattern("local", name, events)
         if data:
@@ -106,7 +106,7 @@ class Deployed(Rig):
             Name=name,
             EventBusName="local",
             EventPattern=json.dumps(pattern),
-            Description=f"Subscription {name} of local",
+            Description="Mine" if by_hand else f"Subscription {name} of local",
         )
         self.add_alarm(f"DeadLetters/{name}/abc123")
         letters = self.sqs.create_queue(QueueName=f"{name}-letters")["QueueUrl"]

@@ -51,7 +51,7 @@ def check_pattern(deployment: Deployment, it: Subscription) -> Check:
     if not wanted:
         fix = "If it does match real events, `deliveries show` lists it under them."
         return result(
-            Level.NOTE, "not tested, since no event that matches it could be made up", fix
+            Level.SKIPPED, "not tested, since no event that matches it could be made up", fix
         )
     return result(
         Level.OK, f"AWS matches it to a {wanted.event_type} and a replay, and not to a probe"

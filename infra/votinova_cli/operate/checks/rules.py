@@ -74,8 +74,9 @@ def _subscription(deployment: Deployment, it: subscriptions.Subscription) -> Che
         if error_code(error) in ("QueueDoesNotExist", "AWS.SimpleQueueService.NonExistentQueue"):
             return result(Level.PROBLEM, "its dead-letter queue is gone", restore)
         # The grants cover only the queues that `subscribe` made.
+        level = Level.SKIPPED if it.from_cdk else Level.NOTE
         fix = "Allow sqs:GetQueueUrl and sqs:GetQueueAttributes on it."
-        return result(Level.NOTE, f"its dead-letter queue can't be read ({error_code(error)})", fix)
+        return result(level, f"its dead-letter queue can't be read ({error_code(error)})", fix)
     if queue is None:
         if it.from_cdk:
             return result(Level.PROBLEM, "its target has no dead-letter queue", restore)
