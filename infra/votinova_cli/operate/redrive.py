@@ -28,7 +28,9 @@ def run(deployment: Deployment, name: str, options: RunOptions) -> bool:
         deployment, subscriptions.targets(deployment, subscription.rule)
     )
     if queue is None:
-        raise UserError(f"The rule of {name} has no dead-letter queue. Use `replay --to` instead.")
+        raise UserError(
+            f"The rule of {name} has no dead-letter queue. Use `replay --to {name} --skip-done`."
+        )
     report = Report(
         Wording("redrive", "redriven", ("dead letter", "dead letters"), f" to {name}"), options
     )
