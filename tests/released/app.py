@@ -59,16 +59,16 @@ def stacks():
         )
 
 
-def identities():
+def identities(stacks, stateful):
     """For each stack, what an update must leave as it is."""
     found = {}
-    for name, stack in list(stacks()):
+    for name, stack in list(stacks):
         document = template(stack)
         found[name] = {
             logical_id: {"Type": each["Type"]}
-            | {key: each.get("Properties", {}).get(key) for key in STATEFUL[each["Type"]]}
+            | {key: each.get("Properties", {}).get(key) for key in stateful[each["Type"]]}
             for logical_id, each in document["Resources"].items()
-            if each["Type"] in STATEFUL
+            if each["Type"] in stateful
         } | {
             output["Export"]["Name"]: output["Value"]
             for output in document.get("Outputs", {}).values()

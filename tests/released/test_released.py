@@ -1,4 +1,4 @@
-"""What release 0.1.0 stored or deployed. Never regenerate the files; a new format adds one."""
+"""What each release stored or deployed. Never regenerate the files; a new format adds one."""
 
 import json
 import time
@@ -6,15 +6,16 @@ from pathlib import Path
 
 import pytest
 
-from tests.released import app as released_app
+from tests.released import app as app_0_1_0
+from tests.released import app_0_2_0
 from tests.support.rig import DAY, DUPLICATE, HELD, TIMESTAMP, ids
-from tests.support.synth import consumer_environment, default_stack, flat, template
+from tests.support.synth import consumer_environment, default_stack, flat, resources, template
 from votinova_receiver import once
 from votinova_receiver.ledger import operator
 from votinova_receiver.manifest import OUTPUT_DESCRIPTION, Manifest
 from votinova_receiver.testing import make_context, make_event
 
-RECORDS_WRITTEN_AT = 1_798_702_626
+WRITTEN_AT = {"once_records_1.json": 1_798_702_626, "once_records_2.json": 1_798_715_574}
 
 
 def frozen(name):
@@ -32,10 +33,10 @@ def marks(rig, monkeypatch):
     return rig.dynamodb
 
 
-def store_records(marks):
+def store_records(marks, name="once_records_1.json"):
     """As if they had been written just now."""
-    since = int(time.time()) - RECORDS_WRITTEN_AT
-    for item in frozen("once_records_1.json"):
+    since = int(time.time()) - WRITTEN_AT[name]
+    for item in frozen(name):
         for name, unit in (("expiration", 1), ("in_progress_expiration", 1000)):
             item[name]["N"] = str(int(item[name]["N"]) + since * unit)
         marks.put_item(TableName="idempotency", Item=item)
@@ -76,8 +77,25 @@ def test_once_still_writes_such_records(marks):
     assert int(item["expiration"]["N"]) == pytest.approx(time.time() + 37 * DAY, abs=DAY / 2)
 
 
-def test_the_manifest_is_still_read_and_loses_no_field():
-    then = frozen("manifest_0_1_0.json")
+def test_records_under_a_functions_own_name_still_count(marks, monkeypatch):
+    store_records(marks, "once_records_2.json")
+    for name, value in consumer_environment("Reports").items():
+        monkeypatch.setenv(name, value)
+    acted = []
+    handler = once()(lambda event: acted.append(event.delivery_id))
+    second = once(subscription="Second")(lambda event: acted.append(f"2:{event.delivery_id}"))
+    for event in map(report, ("done", "redone", "second-only")):
+        handler(event, make_context())
+        second(event, make_context())
+    handler(report("redone", replay_id="r1"), make_context())
+    with pytest.raises(Exception, match="in progress"):
+        handler(report("running"), make_context())
+    assert acted == ["2:redone", "second-only"]
+
+
+@pytest.mark.parametrize("release", ["0_1_0", "0_2_0"])
+def test_the_manifest_is_still_read_and_loses_no_field(release):
+    then = frozen(f"manifest_{release}.json")
     fields = json.loads(then["OutputValue"])
     assert then["Description"] == OUTPUT_DESCRIPTION
     assert vars(Manifest.parse(then["OutputValue"])).items() >= fields.items()
@@ -85,10 +103,21 @@ def test_the_manifest_is_still_read_and_loses_no_field():
     assert json.loads(flat(now["Value"])).items() >= fields.items()
 
 
-def test_an_update_replaces_nothing_that_holds_state_and_drops_no_export():
-    now = released_app.identities()
-    for stack, then in frozen("stacks_0_1_0.json").items():
+@pytest.mark.parametrize(("app", "release"), [(app_0_1_0, "0_1_0"), (app_0_2_0, "0_2_0")])
+def test_an_update_replaces_nothing_that_holds_state_and_drops_no_export(app, release):
+    now = app_0_1_0.identities(app.stacks(), app.STATEFUL)
+    for stack, then in frozen(f"stacks_{release}.json").items():
         assert {name: now[stack].get(name) for name in then} == then
+
+
+def test_consumers_parameters_keep_their_names_and_lose_no_field():
+    now = {
+        each["Name"]: json.loads(flat(each["Value"]))
+        for _, stack in list(app_0_2_0.stacks())
+        for each in resources(template(stack), "SSM::Parameter").values()
+    }
+    for then in frozen("consumer_parameters_0_2_0.json"):
+        assert now[then["Name"]].items() >= json.loads(then["Value"]).items()
 
 
 def test_rows_of_format_1_still_work(rig):
