@@ -9,6 +9,10 @@ class NotAVotinovaEvent(VotinovaError):
     """A consumer was handed a record that the receiver didn't publish."""
 
 
+class BadPattern(VotinovaError):
+    """EventBridge would refuse the pattern."""
+
+
 class LedgerUnavailable(VotinovaError):
     """DynamoDB failed or didn't answer. The write may or may not have happened."""
 

@@ -3,7 +3,7 @@
 import pytest
 
 from votinova_receiver import VotinovaError
-from votinova_receiver.bus.matching import matches
+from votinova_receiver.bus.matching import matches, parse
 
 EVENT = {
     "text": "Poll.closed",
@@ -58,6 +58,86 @@ def test_nesting_and_alternatives():
     assert not matches({"$or": [{"n": [6]}, {"tags": ["c"]}]}, EVENT)
 
 
-def test_an_unknown_matcher_is_never_guessed():
-    with pytest.raises(VotinovaError, match="sounds-like"):
-        matches({"text": [{"sounds-like": "pole"}]}, EVENT)
+RED_LOST = {"options": [{"label": "red", "won": False}, {"label": "blue", "won": True, "by": 2}]}
+
+
+@pytest.mark.parametrize(
+    ("wanted", "fits"),
+    [
+        ({"label": ["red"], "won": [True]}, False),
+        ({"label": ["blue"], "won": [True]}, True),
+        ({"label": ["red"], "by": [{"exists": True}]}, False),
+        ({"label": ["red"], "$or": [{"won": [True]}, {"by": [2]}]}, False),
+        ({"by": [2], "label": [{"exists": False}]}, False),
+        ({"label": ["red"], "note": [{"exists": False}]}, True),
+        ({"by": [{"exists": False}]}, False),
+    ],
+)
+def test_conditions_side_by_side_hold_in_one_element(wanted, fits):
+    assert matches({"options": wanted}, RED_LOST) == fits
+
+
+def test_a_field_can_be_absent_from_the_element_that_an_earlier_one_picked():
+    event = {"options": [{"label": "red"}, {"label": "blue", "won": True}]}
+    assert matches({"options": {"label": ["red"], "won": [{"exists": False}]}}, event)
+    assert not matches({"options": {"label": ["blue"], "won": [{"exists": False}]}}, event)
+
+
+def test_lists_in_lists_and_lists_side_by_side():
+    event = {"q": [{"id": 1, "o": [{"a": 1, "b": 2}]}, {"id": 2, "o": [{"a": 3}, {"b": 4}]}]}
+    assert matches({"q": {"id": [1], "o": {"a": [1], "b": [2]}}}, event)
+    assert not matches({"q": {"id": [2], "o": {"a": [1]}}}, event)
+    assert not matches({"q": {"o": {"a": [3], "b": [4]}}}, event)
+    many = {name: [1] * 2000 for name in "abcd"}
+    assert not matches({name: [1] for name in "abcde"}, many)
+
+
+BAD_MATCHERS = [
+    *([], ["a"], {}, {"a"}, b"a", float("nan"), float("inf")),
+    *({"sounds-like": "a"}, {"prefix": "a", "suffix": "b"}, {"exists": "true"}, {"exists": 1}),
+    *(
+        {kind: argument}
+        for kind in ("prefix", "suffix", "equals-ignore-case", "wildcard", "cidr", "exactly")
+        for argument in (1, None, True, ["a"], {}, {"prefix": "a"}, {"equals-ignore-case": 1})
+    ),
+    {"prefix": {"equals-ignore-case": "a", "more": "b"}},
+    {"wildcard": {"equals-ignore-case": "a"}},
+    *({"wildcard": each} for each in ("a**b", "a\\b", "a\\")),
+    *({"cidr": each} for each in ("10.0.0.1", "10.0.0.1/32", "::1/128", "a/8", "10.0.0.0/-1")),
+    {"cidr": "10.0.0.0/255.0.0.0"},
+    *(
+        {"numeric": each}
+        for each in (
+            *(5, [], [">"], ["!=", 1], [">", "1"], [">", True], [1, 1], [[], 1], ["=", 1, "<", 2]),
+            *(["<", 5, ">", 0], [">", 0, ">", 5], [">", 5, "<", 0], [">=", 5, "<=", 5]),
+            *([">", 0, "<"], [">", 0, "<", "5"], [">", 0, "<", 5, "<", 6]),
+        )
+    ),
+    *(
+        {"anything-but": each}
+        for each in (
+            *(None, True, [], {}, [None], [True], ["a", 1], [["a"]], [{"prefix": "a"}]),
+            *({"numeric": [">", 1]}, {"exists": True}, {"cidr": "10.0.0.0/8"}, {"prefix": ""}),
+            *({"suffix": ["a", ""]}, {"prefix": 1}, {"wildcard": "**"}, {"wildcard": [1]}),
+            *({"equals-ignore-case": [None]}, {"prefix": "a", "suffix": "b"}),
+            {"prefix": {"equals-ignore-case": "a"}},
+        )
+    ),
+]
+BAD_PATTERNS = [
+    *([], {}, "a", {"a": {}}, {"a": []}, {"a": "b"}, {"a": None}, {1: ["a"]}),
+    *({"$or": each} for each in ([], [{"a": [1]}], {"a": [1]}, [1, 2], [{}, {"a": [1]}])),
+    {"$or": [{"a": [1]}, {"prefix": ["b"]}]},
+    {"$or": [{"a": [1]}, {"b": {"regex": ["c"]}}]},
+    {name: {"$or": [{"x": [each]} for each in range(11)]} for name in "abc"},
+]
+
+
+@pytest.mark.parametrize(
+    "pattern",
+    [*BAD_PATTERNS, *({"a": [each]} for each in BAD_MATCHERS)],
+    ids=lambda it: str(it)[:60],
+)
+def test_what_the_engine_refuses_is_refused_with_its_place(pattern):
+    with pytest.raises(VotinovaError, match=r"^where"):
+        parse(pattern, "where")

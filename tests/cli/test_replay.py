@@ -6,7 +6,7 @@ from tests.support.memory_aws import error
 from tests.support.rig import DAY, body_of, ids
 from votinova_receiver import once
 from votinova_receiver.bus.client import Bus
-from votinova_receiver.testing import make_context
+from votinova_receiver.testing import make_context, make_event
 
 
 @pytest.fixture
@@ -172,3 +172,12 @@ def test_redrive_unwraps_letters_and_leaves_their_bodies_as_they_are(cli, publis
     assert done.out == "Redriven 5 dead letters to Work; 3 failed.\n"
     assert done.err.count("it stays queued") == 3
     assert [each.detail.endswith(f'"data": {body}}}') for each in sent] == [True] * 5
+
+
+def test_a_letter_stays_if_its_conditions_hold_only_in_different_elements(cli, deployed):
+    _, letters = deployed.add_subscription("Won", "*", options={"label": ["red"], "won": [True]})
+    options = [{"label": "red", "won": False}, {"label": "blue", "won": True}]
+    letter = make_event("question.closed", endpoint="local", options=options)
+    deployed.sqs.send_message(QueueUrl=letters, MessageBody=json.dumps(letter))
+    assert cli("redrive", "Won", "--yes").code == 1
+    assert deployed.take_events(letters) == [letter]
