@@ -28,6 +28,7 @@ _NUMBERS = {
     "retentionDays": "retention_days",
     "throttleRate": "throttle_rate",
     "throttleBurst": "throttle_burst",
+    "memorySize": "memory_size",
     "provisionedConcurrency": "provisioned_concurrency",
 }
 _TEXTS = {"endpoint": "endpoint", "alarmEmail": "alarm_email"}
@@ -62,6 +63,14 @@ _RESOURCES: dict[str, tuple[str, str, str, Callable[[Construct, str, str], Any]]
 _DOMAIN = ("domainName", "certificateArn", "hostedZoneId", "hostedZoneName")
 _HTTPS = ("httpsUrl", "httpsEvents", "httpsSecretName")
 KEYS = ("stackName", *_NUMBERS, *_TEXTS, *_CHOICES, *_RESOURCES, *_DOMAIN, *_HTTPS)
+# What no two stacks of one account and region can share, with the argument that overrides each.
+ONE_OF_A_KIND = {
+    "stackName": "stack_name",
+    "endpoint": "endpoint",
+    "tableName": "table",
+    "secretArn": "secret",
+    "domainName": "domain",
+}
 
 
 def read(scope: Construct) -> dict[str, str]:

@@ -43,8 +43,8 @@ class Grant:
         allow(policy, ["sns:ListSubscriptionsByTopic"], parts.alarms.topic.topic_arn)
         allow(policy, ["logs:FilterLogEvents"], *(group.log_group_arn for group in log_groups))
         _allow_reading_consumers(policy, parts)
-        listings = ["cloudwatch:DescribeAlarms", "events:ListRules", "events:ListTargetsByRule"]
-        allow(policy, listings, "*")
+        listed = ("ApiDestinations", "Connections", "Rules", "TargetsByRule")
+        allow(policy, ["cloudwatch:DescribeAlarms", *(f"events:List{it}" for it in listed)], "*")
         acknowledge_nag(
             policy, "IAM5[Resource::*]", "These calls list things, or name no resource."
         )

@@ -30,6 +30,7 @@ class Properties:
     throttle_rate: int
     throttle_burst: int
     log_retention: logs.RetentionDays
+    memory_size: int
     provisioned_concurrency: int
     encryption_key: kms.IKey | None
     domain: CustomDomain | None
@@ -46,6 +47,7 @@ class Properties:
         require_whole("retention_days", self.retention_days, 7, 3650)
         require_whole("throttle_rate", self.throttle_rate, 1, 100_000, token=True)
         require_whole("throttle_burst", self.throttle_burst, 1, 100_000, token=True)
+        require_whole("memory_size", self.memory_size, 128, 10_240, token=True)
         require_whole("provisioned_concurrency", self.provisioned_concurrency, 0, 10_000)
         if self.silence_hours is not None:  # an alarm sees a week at most
             require_whole("silence_hours", self.silence_hours, 1, 168)

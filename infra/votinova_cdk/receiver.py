@@ -64,6 +64,8 @@ class VotinovaReceiver(Construct):
         throttle_rate: Requests a second that the route takes.
         throttle_burst: Requests that it takes at once.
         log_retention: How long the four log groups keep their lines. Not `INFINITE`.
+        memory_size: The receiver function's memory in MB, which buys CPU. Some new accounts
+            refuse more than the default.
         provisioned_concurrency: How many instances of the receiver Lambda keeps ready.
         encryption_key: A customer key for the tables, secret, bus, logs, topic and dead letters.
             Default: AWS's keys.
@@ -124,6 +126,7 @@ class VotinovaReceiver(Construct):
         throttle_rate: int = 200,
         throttle_burst: int = 500,
         log_retention: logs.RetentionDays = logs.RetentionDays.ONE_MONTH,
+        memory_size: int = 512,
         provisioned_concurrency: int = 0,
         encryption_key: kms.IKey | None = None,
         domain: CustomDomain | None = None,
@@ -144,6 +147,7 @@ class VotinovaReceiver(Construct):
             throttle_rate=throttle_rate,
             throttle_burst=throttle_burst,
             log_retention=log_retention,
+            memory_size=memory_size,
             provisioned_concurrency=provisioned_concurrency,
             encryption_key=encryption_key,
             domain=domain,
@@ -188,7 +192,7 @@ class VotinovaReceiver(Construct):
         require(id not in self.subscriptions, f"{self._name} already has a subscription {id}.")
         selectors = check_events(events, new_events)
         if where is not None:
-            check_where(where)
+            check_where(where, selectors)
 
         # The rule goes in the target's stack, since the two would otherwise depend on each other.
         stack, owner = Stack.of(self), scope or target
@@ -266,7 +270,9 @@ class VotinovaReceiver(Construct):
             secret_arn=self.secret.secret_arn,
             retention_days=given.retention_days,
         )
-        self.receiver_function = functions.make_receiver(self, settings, self._parts)
+        self.receiver_function = functions.make_receiver(
+            self, settings, self._parts, given.memory_size
+        )
         self.sweeper_function = functions.make_sweeper(self, settings, self._parts)
         # A rule can't be made on a missing bus. Waiting for it fails the deploy before a function
         # is pointed there, where its events would vanish without an error.

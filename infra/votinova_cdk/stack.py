@@ -1,5 +1,6 @@
 """A stack that holds one receiver, set up from CDK context."""
 
+import inspect
 from typing import Any
 
 from aws_cdk import Aws, CfnCondition, CfnOutput, Fn, Stack, Token
@@ -8,6 +9,7 @@ from constructs import Construct
 
 from . import context
 from .receiver import VotinovaReceiver
+from .validation import differ, require
 
 _USUAL_CONSOLE = "console.aws.amazon.com"
 _CONSOLES = {
@@ -15,6 +17,7 @@ _CONSOLES = {
     "aws-us-gov": "console.amazonaws-us-gov.com",
     "aws-eusc": "console.amazonaws-eusc.eu",
 }
+_PROPERTIES = inspect.signature(VotinovaReceiver.__init__).parameters.keys()
 
 
 class ReceiverStack(Stack):
@@ -23,21 +26,33 @@ class ReceiverStack(Stack):
     Args:
         scope: The app.
         id: The stack's id, and its name unless `votinova:stackName` gives one.
-        stack_properties: Passed on to `Stack`, such as `env`.
+        read_context: False leaves all those keys to another stack of the app.
+        properties: Those of `VotinovaReceiver`, which win over context, and those of `Stack`,
+            such as `env`.
     """
 
     receiver: VotinovaReceiver
     """The receiver, to subscribe to and to grant on."""
 
-    def __init__(self, scope: Construct, id: str, **stack_properties: Any) -> None:
-        values = context.read(scope)
+    def __init__(
+        self, scope: Construct, id: str, *, read_context: bool = True, **properties: Any
+    ) -> None:
+        values = context.read(scope) if read_context else {}
+        ours = {name: value for name, value in properties.items() if name in _PROPERTIES}
+        of_stack = {name: value for name, value in properties.items() if name not in ours}
         defaults: dict[str, Any] = {
             "stack_name": values.get("stackName"),
             "description": "Receives Votinova's webhooks and publishes them to EventBridge",
         }
-        super().__init__(scope, id, **(defaults | stack_properties))
+        super().__init__(scope, id, **(defaults | of_stack))
+        self._taken = {
+            (key, values[key])
+            for key, argument in context.ONE_OF_A_KIND.items()
+            if key in values and argument not in properties
+        }
+        self._refuse_a_collision()
         self.receiver = receiver = VotinovaReceiver(
-            self, "Webhooks", **context.properties(self, values)
+            self, "Webhooks", **(context.properties(self, values) | ours)
         )
         if subscription := context.https_subscription(values):
             receiver.subscribe("Https", **subscription)
@@ -56,6 +71,19 @@ class ReceiverStack(Stack):
             outputs["DomainTarget"] = receiver.domain.regional_domain_name
         for name, value in outputs.items():
             CfnOutput(self, name, value=value)
+
+    def _refuse_a_collision(self) -> None:
+        """Context is the whole app's. Guessing which stack it means could hand one the other's."""
+        for other in self.node.root.node.find_all() if self._taken else ():
+            if isinstance(other, ReceiverStack) and other is not self:
+                apart = differ(other.account, self.account) or differ(other.region, self.region)
+                shared = sorted(context.PREFIX + key for key, _ in self._taken & other._taken)
+                require(
+                    apart or not shared,
+                    f"The stacks {other.node.id} and {self.node.id} would both take "
+                    f"{' and '.join(shared)} from context. Pass read_context=False to the one "
+                    "that it isn't meant for, and give that one its settings as arguments.",
+                )
 
     def _console_host(self) -> str:
         if not Token.is_unresolved(self.region):

@@ -24,6 +24,7 @@ from tests.support.synth import (
     function,
     only,
     template,
+    templates_in,
 )
 from tests.support.targets import FURTHER_KINDS, URL
 from votinova_cdk import VotinovaReceiver
@@ -60,7 +61,7 @@ def targets_app():
     receiver = VotinovaReceiver(stack, "Polls")
     for number, make in enumerate(FURTHER_KINDS.values()):
         other = Stack(stack.node.root, f"Consumer{number}", env=ENV)
-        where = {"session_id": ["s1"]}
+        where = {"session_id": ["s1", None]}
         receiver.subscribe(f"S{number}", events=["*"], where=where, target=make(other), scope=other)
     return stack.node.root
 
@@ -97,7 +98,7 @@ def with_nag(app):
 
 @pytest.mark.parametrize("name", APPS)
 def test_cdk_nag_and_cfn_lint_pass(name):
-    templates = list(Path(with_nag(APPS[name]()).synth().directory).glob("*.template.json"))
+    templates = templates_in(with_nag(APPS[name]()).synth().directory)
     assert templates
     # W3005: CDK writes some DependsOn that a reference already implies.
     # W7001: its Firehose stream brings a mapping that nothing uses.

@@ -289,3 +289,55 @@ def test_a_nested_stack_and_long_ids_give_valid_names():
     assert len(receiver.endpoint) == 100
     rules = resources(template(nested), "Events::Rule").values()
     assert [len(rule["Name"]) for rule in rules if "Name" in rule] == [64]
+
+
+def test_no_function_is_larger_than_a_new_account_allows_unless_asked(default):
+    def sizes(document):
+        return [each["MemorySize"] for each in resources(document, "Lambda::Function").values()]
+
+    assert sizes(default) == [512, 512]
+    assert sizes(template(default_stack(memorySize="1769"))) == [1769, 512]
+    with pytest.raises(ConfigurationError, match="memory_size must be a whole number from 128"):
+        own_stack(memory_size=64)
+
+
+def test_the_stack_takes_the_constructs_properties_which_win_over_context():
+    app = App(context={"votinova:retentionDays": 60, "votinova:memorySize": 256})
+    stacks = [
+        ReceiverStack(app, "VotinovaReceiver"),
+        ReceiverStack(app, "Staging", retention_days=7, termination_protection=True),
+    ]
+    documents = list(map(template, stacks))
+    functions = [only(each, "Lambda::Function", "WebhooksReceiver") for each in documents]
+    assert [
+        (each["MemorySize"], each["Environment"]["Variables"]["VOTINOVA_RETENTION_DAYS"])
+        for each in functions
+    ] == [(256, "60"), (256, "7")]
+    assert stacks[1].termination_protection
+    one, other = (
+        {
+            flat(value)
+            for each in document["Resources"].values()
+            for key, value in each.get("Properties", {}).items()
+            if key in ("Name", "AlarmName", "DashboardName") or "/aws/" in str(value)[:5]
+        }
+        for document in documents
+    )
+    assert (len(one) > 10, one & other) == (True, set())
+
+
+@pytest.mark.parametrize("key", ["stackName", "endpoint", "tableName", "secretArn"])
+def test_two_stacks_never_share_what_context_names_for_one(key):
+    app = App(context={f"votinova:{key}": (EVERY_SETTING | EXISTING)[key]})
+    ReceiverStack(app, "VotinovaReceiver", env=ENV)
+    own = ReceiverStack(app, "Own", read_context=False)
+    assert (own.stack_name, own.receiver.endpoint) == ("Own", "Own-Webhooks")
+    assert resources(template(own), "DynamoDB::Table")
+    with pytest.raises(ConfigurationError, match=f"both take votinova:{key} .* read_context=False"):
+        ReceiverStack(app, "Staging", retention_days=7)
+
+
+def test_stacks_in_two_regions_can_share_a_name():
+    app = App(context={"votinova:stackName": "Polls"})
+    stacks = [ReceiverStack(app, it, env={"region": it}) for it in ("eu-west-1", "us-east-1")]
+    assert [each.stack_name for each in stacks] == ["Polls", "Polls"]

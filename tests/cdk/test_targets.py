@@ -6,6 +6,11 @@ import pytest
 from aws_cdk import CfnParameter, SecretValue, Stack
 from aws_cdk import aws_events as events
 from aws_cdk import aws_events_targets as targets
+from aws_cdk import aws_kinesis as kinesis
+from aws_cdk import aws_kinesisfirehose as firehose
+from aws_cdk import aws_kms as kms
+from aws_cdk import aws_s3 as s3
+from aws_cdk import aws_sns as sns
 from aws_cdk import aws_sqs as sqs
 
 from tests.support.rig import body_of, ids
@@ -23,7 +28,7 @@ from tests.support.synth import (
     template,
 )
 from tests.support.targets import AUTHORIZATION, FURTHER_KINDS, URL
-from votinova_cdk import ConfigurationError, HttpsEndpoint
+from votinova_cdk import ConfigurationError, HttpsEndpoint, VotinovaReceiver
 
 KEY_HEADER = {"Idempotency-Key": "$.detail.metadata.idempotency_key"}
 
@@ -109,7 +114,7 @@ def test_mistakes_fail_at_synth():
         ({"target": targets.SqsQueue(elsewhere)}, "Pass that stack as scope="),
         ({"where": {"session_id": "s1"}}, r"must be a list .* \['s1'\]"),
         ({"where": {"session_id": []}}, "must be a list"),
-        ({"where": {"$or": [{"a": {"b": 1}}]}}, "must be a list"),
+        ({"where": {"$or": [{"a": {"b": 1}}, {"c": [1]}]}}, "must be a list of the"),
         ({"where": {}}, "must be a pattern"),
         ({"where": "session_id = s1"}, "must be a pattern"),
     ]
@@ -124,7 +129,7 @@ def test_where_keeps_other_sessions_out(rig):
     stack, receiver = own_stack(endpoint="local")
     where = {"session_id": ["s1", {"prefix": "room-"}], "note": [None, {"exists": False}]}
     receiver.subscribe("Work", events=["*"], where=where, target=sqs.Queue(stack, "Queue"))
-    pattern = rule_of(template(stack), "Work")[1]["EventPattern"]
+    pattern = json.loads(rule_of(template(stack), "Work")[1]["EventPattern"])
     assert pattern["detail"]["data"] == where
     queue = rig.subscribe("Work", pattern)
     for session in ("s1", "s2", "room-7"):
@@ -179,3 +184,39 @@ def test_a_rule_target_that_puts_its_role_under_the_rule_makes_no_cycle():
     receiver.subscribe("Work", events=["*"], target=targets.EventBus(events.EventBus(stack, "Bus")))
     [target] = rule_of(template(stack), "Work")[1]["Targets"]
     assert ("DeadLetterConfig" in target, "RetryPolicy" in target) == (True, False)
+
+
+def encrypted_firehose(stack, key):
+    stream = firehose.DeliveryStream(
+        stack,
+        "Stream",
+        encryption=firehose.StreamEncryption.customer_managed_key(key),
+        destination=firehose.S3Bucket(s3.Bucket(stack, "Bucket")),
+    )
+    return targets.FirehoseDeliveryStream(stream)
+
+
+ENCRYPTED = {
+    "Firehose": encrypted_firehose,
+    "Kinesis": lambda stack, key: targets.KinesisStream(
+        kinesis.Stream(stack, "Stream", encryption_key=key)
+    ),
+    "queue": lambda stack, key: sqs.Queue(stack, "Queue", encryption_master_key=key),
+    "topic": lambda stack, key: sns.Topic(stack, "Topic", master_key=key),
+    "bus": lambda stack, key: events.EventBus(stack, "Bus", kms_key=key),
+}
+
+
+@pytest.mark.parametrize("kind", ENCRYPTED)
+def test_the_role_may_use_the_targets_key_and_that_of_the_dead_letters(kind):
+    stack, _ = own_stack()
+    ours, theirs = kms.Key(stack, "OurKey"), kms.Key(stack, "TheirKey")
+    receiver = VotinovaReceiver(stack, "Encrypted", encryption_key=ours)
+    receiver.subscribe("Work", events=["*"], target=ENCRYPTED[kind](stack, theirs))
+    document = template(stack)
+    role = flat(rule_of(document, "Work")[1]["Targets"][0]["RoleArn"])
+    policies = resources(document, "IAM::Policy").values()
+    [policy] = (allowed(each) for each in policies if flat(each["Roles"][0]) == role)
+    usable = policy.get("kms:GenerateDataKey", set()) | policy.get("kms:GenerateDataKey*", set())
+    assert usable == {flat(stack.resolve(key.key_arn)) for key in (ours, theirs)}
+    assert kind == "Kinesis" or policy["kms:Decrypt"] == usable

@@ -1,10 +1,16 @@
 import json
 import os
+import shlex
 import subprocess
 import sys
+import threading
+from pathlib import Path
 
+import botocore
 import pytest
 
+from benchmarks.stub import Stub
+from tests.support.pages import blocks
 from tests.support.rig import ROOT
 
 OTHER_APP = """
@@ -45,3 +51,26 @@ def test_the_wheel_works_outside_the_checkout(tmp_path):
     template = json.loads((tmp_path / "out" / "Shop.template.json").read_text())
     assert "AWS::ApiGatewayV2::Api" in {each["Type"] for each in template["Resources"].values()}
     assert list(tmp_path.glob("out/asset.*/votinova_receiver/receiver_function.py"))
+
+
+@pytest.mark.slow
+def test_what_the_docs_bundle_into_an_image_runs_on_the_runtimes_boto3(tmp_path):
+    [command] = (each for each in blocks("docs/consumers.md", "sh") if "--no-deps" in each)
+    words = shlex.split(command.replace("path/to/clone", str(ROOT)))
+    subprocess.run([sys.executable, "-m", *words], cwd=tmp_path, check=True)
+    bundle = tmp_path / words[words.index("--target") + 1]
+    assert f"COPY {bundle.name}/ " in blocks("docs/consumers.md", "dockerfile")[0]
+    assert sum(path.stat().st_size for path in bundle.rglob("*")) < 2 * 2**20
+    for name in ("boto3", "botocore", "dateutil", "jmespath", "s3transfer", "tzdata", "urllib3"):
+        (bundle / name).symlink_to(Path(botocore.__file__).parent.with_name(name))
+    code = (
+        "from votinova_receiver import once, testing\n"
+        "once(table='records', subscription='S')(print)(testing.make_event('x'), None)"
+    )
+    with Stub() as stub:
+        threading.Thread(target=stub.serve_forever, daemon=True).start()
+        printed = subprocess.check_output(
+            [sys.executable, "-S", "-c", code], cwd=bundle, env=os.environ | stub.environment
+        )
+        stub.shutdown()
+    assert b'"outcome": "done"' in printed

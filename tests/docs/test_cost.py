@@ -47,7 +47,7 @@ def idle_month(document, rig):
         "Alarms": 0.1 * watched,
         "Secret": 0.4 + SWEEPS * rig.calls.count("GetSecretValue") * SECRET_READ,
         "Lambda": SWEEPS
-        * (invocation(document, "Sweeper", 0.2) + invocation(document, "Receiver", 0.15)),
+        * (invocation(document, "Sweeper", 0.2) + invocation(document, "Receiver", 0.2)),
         "DynamoDB": SWEEPS * (reads * READ + writes * WRITE),
         "Logs": SWEEPS * len(rig.log) * LOG_KB,
     }
@@ -76,6 +76,6 @@ def test_a_million_deliveries(document, rig):
             "HTTP API": 1,
             "EventBridge": len(rig.entries),
             "Logs": 1e6 * 2 * LOG_KB,
-            "Lambda": 1e6 * invocation(document, "Receiver", 0.05),
+            "Lambda": 1e6 * invocation(document, "Receiver", 0.06),
         },
     )

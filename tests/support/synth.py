@@ -1,10 +1,12 @@
 """Synthesises apps, and reads their templates."""
 
 import json
+import re
+from pathlib import Path
 
-from aws_cdk import App, Stack
+from aws_cdk import App, Stack, Stage
 from aws_cdk import aws_lambda as lambda_
-from aws_cdk.assertions import Template
+from aws_cdk.assertions import Annotations, Match, Template
 
 from tests.support.rig import ROOT
 from votinova_cdk import ReceiverStack, VotinovaReceiver
@@ -21,6 +23,7 @@ EVERY_SETTING = {
     "throttleRate": "50",
     "throttleBurst": "60",
     "logRetention": "ONE_WEEK",
+    "memorySize": "1024",
     "provisionedConcurrency": "2",
     "removalPolicy": "destroy",
     "kmsKeyArn": f"arn:aws:kms:{REGION}:{ACCOUNT}:key/1234abcd-12ab-34cd-56ef-1234567890ab",
@@ -65,7 +68,28 @@ def consumer_environment(*subscriptions):
 
 
 def template(stack):
-    return Template.from_stack(stack).to_json()
+    document = Template.from_stack(stack).to_json()
+    templates_in(Stage.of(stack).outdir)
+    return document
+
+
+def templates_in(folder):
+    """CloudFormation refuses a null, and neither cfn-lint nor an emulator minds one."""
+    paths = list(Path(folder).glob("*.template.json"))
+    for path in paths:
+        assert not has_null(json.loads(path.read_text())), f"{path.name} holds a null"
+    return paths
+
+
+def has_null(value):
+    if isinstance(value, dict | list):
+        return any(map(has_null, value.values() if isinstance(value, dict) else value))
+    return value is None
+
+
+def warnings(stack):
+    found = Annotations.from_stack(stack).find_warning("*", Match.any_value())
+    return [str(each.entry.data) for each in found]
 
 
 def resources(document, kind):
@@ -120,9 +144,5 @@ def granted(document, grantee):
 
 def rule_of(document, name):
     rules = resources(document, "Events::Rule").items()
-    [found] = (
-        each
-        for each in rules
-        if f"votinova.replay.{name}" in each[1].get("EventPattern", {}).get("source", ())
-    )
+    [found] = (each for each in rules if re.search(rf"votinova\.replay\.{name}\b", str(each)))
     return found

@@ -24,13 +24,15 @@ _MODULES = ("votinova_receiver", "aws_lambda_powertools", "typing_extensions")
 
 
 def function_code() -> lambda_.Code:
-    root, digest = _build()
-    return lambda_.Code.from_asset(str(root / "python"), asset_hash=f"function-{digest}")
+    return lambda_.Code.from_asset(str(_build()[0] / "python"), asset_hash=f"function-{digest()}")
 
 
 def layer_code() -> lambda_.Code:
-    root, digest = _build()
-    return lambda_.Code.from_asset(str(root), asset_hash=f"layer-{digest}")
+    return lambda_.Code.from_asset(str(_build()[0]), asset_hash=f"layer-{digest()}")
+
+
+def digest() -> str:
+    return _build()[1]
 
 
 @functools.cache

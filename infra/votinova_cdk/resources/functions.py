@@ -21,15 +21,13 @@ from ..parts import Parts
 from ..policy import acknowledge_nag, allow, allow_keys
 from . import asset
 
-# Memory buys CPU; docs/performance.md has the figures behind these.
-RECEIVER_MEMORY = 1024
-SWEEPER_MEMORY = 512
+SWEEPER_MEMORY = 512  # the most that every account allows
 
 
-def make_receiver(scope: Construct, settings: Settings, parts: Parts) -> lambda_.Function:
-    function = _function(
-        scope, "Receiver", settings, parts.logs.receiver, RECEIVER_TIMEOUT, RECEIVER_MEMORY
-    )
+def make_receiver(
+    scope: Construct, settings: Settings, parts: Parts, memory: int
+) -> lambda_.Function:
+    function = _function(scope, "Receiver", settings, parts.logs.receiver, RECEIVER_TIMEOUT, memory)
     allow(function, ["secretsmanager:GetSecretValue"], settings.secret_arn)
     allow(
         function,

@@ -7,11 +7,12 @@ from aws_cdk import Resource, Stack
 from aws_cdk import aws_events as events
 from aws_cdk import aws_events_targets as cdk_targets
 from aws_cdk import aws_iam as iam
+from aws_cdk import aws_kinesisfirehose as firehose
 from constructs import Construct
 
 from votinova_receiver.bus import idempotency
 
-from ..policy import allow, allow_keys
+from ..policy import USE_KEY, allow, allow_keys
 from ..validation import is_elsewhere, require
 from .targets import Kind, describe
 
@@ -30,6 +31,7 @@ def to_resource(scope: Construct, name: str, target: Any) -> TargetSetup:
     role = iam.Role(scope, "Role", assumed_by=iam.ServicePrincipal("events.amazonaws.com"))
     allow(role, [destination.action], *filter(None, [destination.arn, destination.policy_arn]))
     allow_keys(role, destination.key)
+    _allow_its_own_key(role, target)
     group = events.CfnRule.SqsParametersProperty(message_group_id=name)
     config = events.RuleTargetConfig(
         arn=destination.arn, role=role, sqs_parameters=group if destination.is_fifo else None
@@ -59,8 +61,21 @@ def to_rule_target(rule: events.Rule, target: events.IRuleTarget) -> TargetSetup
             f"The target is in the stack {home.node.id}, so its rule has to go there too. "
             "Pass that stack as scope=.",
         )
+    if config.role:
+        _allow_its_own_key(config.role, resource)
     is_https = isinstance(target, cdk_targets.ApiDestination)
     return TargetSetup(config, resource, is_https, not isinstance(target, cdk_targets.EventBus))
+
+
+def _allow_its_own_key(role: iam.IRole, resource: Any) -> None:
+    """A delivery stream or a bus doesn't tell its customer key, and CDK grants none for it."""
+    arn, defined = None, resource and resource.node.default_child
+    if isinstance(defined, firehose.CfnDeliveryStream):
+        arn = getattr(defined.delivery_stream_encryption_configuration_input, "key_arn", None)
+    elif isinstance(defined, events.CfnEventBus):
+        arn = defined.kms_key_identifier
+    if arn:
+        allow(role, USE_KEY, arn)
 
 
 def with_idempotency_key(

@@ -15,6 +15,7 @@ from votinova_receiver.consumer import environment, records
 from ..policy import acknowledge_nag, allow, allow_keys
 from ..resources import asset
 from ..validation import require
+from .network import warn_if_cut_off
 
 _LAYER, TABLE_ID = "VotinovaConsumerApi", "VotinovaIdempotency"
 _ACTIONS = ["dynamodb:GetItem", "dynamodb:PutItem", "dynamodb:UpdateItem", "dynamodb:DeleteItem"]
@@ -24,17 +25,26 @@ def equip(
     function: lambda_.Function, subscription: str, retention_days: int, key: kms.IKey | None
 ) -> dynamodb.Table:
     require(
-        isinstance(function, lambda_.Function)
-        and re.fullmatch(r"python3\.(1[1-9]|[2-9]\d)", function.runtime.name),
-        "The consumer API needs a Function of this app on Python 3.11 or later. For one behind a "
-        "queue or an alias, call add_consumer_api(function) on the subscription.",
+        isinstance(function, lambda_.Function),
+        "The consumer API needs a Function of this app. For one behind a queue, a topic or an "
+        "alias, call add_consumer_api(function) on the subscription.",
+    )
+    runtime = function.runtime.name
+    is_image = runtime == lambda_.Runtime.FROM_IMAGE.name
+    require(
+        is_image or re.fullmatch(r"python3\.(1[1-9]|[2-9]\d)", runtime),
+        f"The consumer API needs Python 3.11 or later, or a container image, not {runtime}.",
     )
     table = function.node.try_find_child(TABLE_ID)
     if not isinstance(table, IdempotencyTable):
         table = IdempotencyTable(function, TABLE_ID, key)
         allow(function, _ACTIONS, table.table_arn)
         allow_keys(function, key, actions=["kms:Decrypt"])
-        function.add_layers(_layer(Stack.of(function)))
+        warn_if_cut_off(function)
+        if not is_image:  # which takes no layer, and bundles the package itself
+            function.add_layers(_layer(Stack.of(function)))
+            # Without a feature flag, CDK publishes no new version for a new layer.
+            function.invalidate_version_based_on(asset.digest())
         function.add_environment(environment.TABLE_VARIABLE, table.table_name)
         function.add_environment(environment.SUBSCRIPTION_VARIABLE, subscription)
     table.subscriptions.add(subscription)
