@@ -7,11 +7,13 @@ import time
 from datetime import UTC, datetime, timedelta
 
 import pytest
+from botocore.exceptions import ConnectTimeoutError
 
 from benchmarks.stub import Stub
 from tests.support.consumers import call
 from tests.support.rig import DAY
 from votinova_receiver import Event, NotAVotinovaEvent, VotinovaError, once
+from votinova_receiver.consumer.table import default_client
 from votinova_receiver.testing import make_context, make_event, make_sqs_batch
 
 
@@ -194,6 +196,19 @@ def test_in_lambda_it_sets_itself_up_on_import_and_elsewhere_calls_nothing(rig, 
         handler = once(client=rig.dynamodb)(acted.append)
     call(handler, make_event("x"))
     assert len(acted) == 1
+
+
+def test_without_a_route_to_dynamodb_the_import_tries_once_and_says_why(monkeypatch, capsys):
+    def no_route(**_):
+        tries.append(1)
+        raise ConnectTimeoutError(endpoint_url="https://dynamodb")
+
+    tries, client = [], default_client()
+    client.meta.events.register("before-send", no_route)
+    monkeypatch.setenv("AWS_LAMBDA_FUNCTION_NAME", "consumer")
+    once(client=client, table="records", subscription="Work")(print)
+    [line] = lines(capsys)
+    assert (len(tries), "NAT gateway" in line["hint"]) == (1, True)
 
 
 FIRST_EVENT = """

@@ -3,7 +3,6 @@
 import functools
 import os
 import time
-from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -12,6 +11,7 @@ from ..settings import DAY, DEFAULT_RETENTION_DAYS
 from . import environment, records
 from .action import Action
 from .event import Event
+from .log import log_trouble
 from .records import Record, Status, Store, record_id
 
 if TYPE_CHECKING:
@@ -47,8 +47,12 @@ class Guard:
         """Do the slow part of the first event now: Lambda's init phase has a whole CPU."""
         # This module may also serve a Lambda that never calls this handler. Any fault that
         # matters comes back at the first event.
-        with suppress(Exception):
+        try:
             self._table.connect()
+        except VotinovaError:
+            pass
+        except Exception as error:
+            log_trouble("can't reach its table", error)
 
     def run(self, event: Event, context: Any) -> bool:
         """Act, and return True. Return False for a repeat."""

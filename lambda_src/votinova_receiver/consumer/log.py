@@ -46,6 +46,22 @@ def log_event(
     if failure:
         line["error"] = f"{type(failure).__name__}: {failure}"
         line["traceback"] = "".join(traceback.format_exception(failure))
+    _write(line)
+
+
+def log_trouble(what: str, error: Exception) -> None:
+    """For a fault of `once` itself, which the user's function has no part in."""
+    line = {
+        "level": "WARNING",
+        "message": f"once {what}",
+        "error": f"{type(error).__name__}: {error}",
+    }
+    if type(error).__name__ in ("ConnectTimeoutError", "EndpointConnectionError"):
+        line["hint"] = "A function in a VPC needs a NAT gateway or an endpoint for DynamoDB."
+    _write(line)
+
+
+def _write(line: Mapping[str, Any]) -> None:
     known = {name: value for name, value in line.items() if value is not None}
     if _collectors:
         _collectors[-1].append(known)

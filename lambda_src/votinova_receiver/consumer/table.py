@@ -43,7 +43,12 @@ class TableStore:
 
     def connect(self) -> None:
         """Make a first call, which costs many times the CPU of any later one."""
-        self._client.get_item(TableName=self._name, Key=_key("connect"))
+        # No retries: without a route to DynamoDB they would use up Lambda's init phase.
+        self._client.meta.events.register_first("needs-retry.dynamodb", _give_up)
+        try:
+            self._client.get_item(TableName=self._name, Key=_key("connect"))
+        finally:
+            self._client.meta.events.unregister("needs-retry.dynamodb", _give_up)
 
     def find(self, ids: Sequence[str]) -> list[Record]:
         # One consistent call that needs no other permission than GetItem.
@@ -107,6 +112,11 @@ class TableStore:
                 ExpressionAttributeNames={"#holder": "holder"},
                 ExpressionAttributeValues={":me": {"S": record.holder}},
             )
+
+
+def _give_up(caught_exception: Exception | None, **_: Any) -> None:
+    if caught_exception:
+        raise caught_exception
 
 
 def encode(record: Record) -> Item:
