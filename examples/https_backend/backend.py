@@ -1,6 +1,7 @@
 """Counts each session's closed questions, once however often an event arrives.
 
 Usage: BACKEND_TOKEN=... python backend.py PORT DATABASE
+While you change the token, give the old and the new one, with a space between them.
 """
 
 import hmac
@@ -29,12 +30,13 @@ def handle(database: sqlite3.Connection, key: str, session_id: str) -> str:
     return f"session {session_id!a} has closed {closed}"
 
 
-def serve(port: int, database: sqlite3.Connection, token: str) -> None:
+def serve(port: int, database: sqlite3.Connection, tokens: list[str]) -> None:
     class Backend(BaseHTTPRequestHandler):
         def do_POST(self) -> None:
             body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
-            if not hmac.compare_digest(self.headers.get("X-Api-Key", "").encode(), token.encode()):
-                return self.send_error(401)
+            given = self.headers.get("X-Api-Key", "").encode()
+            if not any(hmac.compare_digest(given, token.encode()) for token in tokens):
+                return self.send_error(403)  # after one 401, EventBridge would deliver nothing more
             if not (key := self.headers.get("Idempotency-Key")):
                 return self.send_error(400)
             event = json.loads(body)
@@ -55,4 +57,4 @@ if __name__ == "__main__":
         sys.exit(__doc__)
     connection = sqlite3.connect(sys.argv[2])
     connection.executescript(SCHEMA)
-    serve(int(sys.argv[1]), connection, os.environ["BACKEND_TOKEN"])
+    serve(int(sys.argv[1]), connection, os.environ["BACKEND_TOKEN"].split())

@@ -73,7 +73,7 @@ def test_it_forwards_and_rides_out_a_network_failure(cli, deployed, between_poll
     done = cli("tail", "--forward-to", deployed.url)
     assert "Trying again" in done.err
     assert "meanwhile" in done.out
-    assert done.err.count("answered 401. Trying again") >= 1
+    assert "answered 401. On AWS that de-authorises the connection" in done.err
 
 
 @pytest.mark.parametrize("skew", [120, -120])

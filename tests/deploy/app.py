@@ -15,7 +15,7 @@ if url := app.node.try_get_context("backendUrl"):
     receiver.subscribe(
         "Backend",
         events=["question.*"],
-        where={"session_id": ["wanted"]},
+        where={"session_id": ["wanted", None]},
         target=HttpsEndpoint(url, authorization=key),
     )
 people = Stack(app, "People")

@@ -98,6 +98,11 @@ def test_the_default_stack_answers_503_until_it_has_a_secret(life):
     time.sleep(1)  # the secret is refetched once a second at most
 
 
+def test_its_functions_have_a_size_that_every_account_allows(life):
+    functions = life.account.client("lambda").list_functions()["Functions"]
+    assert [each["MemorySize"] for each in functions] == [512, 512]
+
+
 def test_a_signed_post_reaches_a_queue_but_no_duplicate_or_forgery(life):
     assert life.post("first") == (200, "accepted")
     assert life.post("first") == (200, "duplicate")
@@ -157,7 +162,7 @@ def test_the_reader_can_look_but_not_touch(life):
     assert findings["Held"] == ("problem", "1")
     assert {each["finding"] for each in report["checks"] if each["name"] == "Subscription"} == {
         "Sessions: session.*; no dead letters",
-        'Backend: question.* where {"session_id": ["wanted"]}; no dead letters',
+        'Backend: question.* where {"session_id": ["wanted", null]}; no dead letters',
     }
     assert sorted(report["never_arrived"]) == ["early", "forged"]
 
@@ -186,6 +191,22 @@ def test_an_https_backend_gets_each_delivery_with_its_credential_and_key(life):
     assert re.fullmatch("[0-9a-f]{64}", again["Idempotency-Key"])
     assert again["Idempotency-Key"] != headers["Idempotency-Key"]
     assert "t0ken" not in "".join(map(Path.read_text, life.account.work.glob("cdk.out/*.json")))
+
+
+def test_a_deauthorised_connection_shows_and_the_printed_cure_works(life):
+    def backend_check():
+        report = json.loads(life.command("Reader", "status", "--json").stdout)
+        return next(each for each in report["checks"] if each["finding"].startswith("Backend"))
+
+    bus = life.account.client("events")
+    [connection] = bus.list_connections()["Connections"]
+    bus.deauthorize_connection(Name=connection["Name"])
+    fix = backend_check()["fix"]
+    assert life.command("Operator", "redrive", "Backend", "--yes").returncode == 2
+    name, kind = re.search(r"--name (\S+) --authorization-type (\S+)", fix).groups()
+    credential = re.search(r"{.*}", fix)[0].replace("HEADER", "X-Api-Key").replace("VALUE", "t0ken")
+    bus.update_connection(Name=name, AuthorizationType=kind, AuthParameters=json.loads(credential))
+    assert backend_check()["level"] == "ok"
 
 
 def test_the_one_delivery_that_a_consumer_failed_on_is_found_and_made_up_for(life):

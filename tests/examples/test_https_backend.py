@@ -15,7 +15,7 @@ pytestmark = pytest.mark.slow
 @pytest.fixture
 def backend(tmp_path):
     command = [sys.executable, ROOT / "examples/https_backend/backend.py", "0", tmp_path / "db"]
-    environment = os.environ | {"BACKEND_TOKEN": "local"}
+    environment = os.environ | {"BACKEND_TOKEN": "older local"}
     with subprocess.Popen(command, env=environment, stdout=subprocess.PIPE, text=True) as process:
         process.url = process.stdout.readline().split()[-1]
         yield process
@@ -30,7 +30,7 @@ def test_it_counts_once_under_dev(backend):
 
         copy = server.out
         headers = {"Idempotency-Key": json.loads(copy)["detail"]["metadata"]["idempotency_key"]}
-        assert http.post(backend.url, copy.encode(), headers).status == 401
+        assert http.post(backend.url, copy.encode(), headers).status == 403
         assert http.post(backend.url, copy.encode(), headers | {"X-Api-Key": "local"}).status == 204
         assert backend.stdout.readline() == "duplicate\n"
 

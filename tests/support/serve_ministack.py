@@ -60,4 +60,16 @@ def provide(kind, create, arn_field):
 
 provide("Connection", eventbridge._create_connection, "ConnectionArn")
 provide("ApiDestination", eventbridge._create_api_destination, "ApiDestinationArn")
+
+# It lists a de-authorised connection with a time that botocore can't read.
+list_connections = eventbridge._list_connections
+
+
+def list_readable_connections(request):
+    for connection in eventbridge._connections.values():
+        connection.setdefault("LastAuthorizedTime", connection["CreationTime"])
+    return list_connections(request)
+
+
+eventbridge._list_connections = list_readable_connections
 main(["ministack.app:app", "--workers", "0", *sys.argv[1:]])

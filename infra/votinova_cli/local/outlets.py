@@ -121,6 +121,8 @@ class UrlOutlet:
                 self._url, event.encode(), self._headers | {idempotency.HEADER: key}
             ).status
             failure = None if 200 <= status < 300 else f"{self._url} answered {status}."
+            if status in (401, 407):
+                failure = f"{failure} On AWS that de-authorises the connection, so answer 403."
         except UserError as error:
             failure = str(error)
         _show(event, "failed" if failure else "forwarded", time.perf_counter() - started)

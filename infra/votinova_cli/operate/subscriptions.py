@@ -10,6 +10,7 @@ from votinova_receiver.bus.matching import matches
 from votinova_receiver.ledger.rows import Row
 
 from ..errors import UserError
+from . import connections
 from .deployment import Deployment
 
 if TYPE_CHECKING:
@@ -102,8 +103,10 @@ def require(deployment: Deployment, name: str) -> Subscription:
     found = named(deployment, name)
     if not found.enabled:
         raise UserError(f"The rule of {name}, {found.rule}, is disabled. Enable it first.")
-    if not targets(deployment, found.rule):
+    if not (its_targets := targets(deployment, found.rule)):
         raise UserError(f"The rule of {name}, {found.rule}, has no target. Restore it first.")
+    if fault := connections.fault(deployment, its_targets):
+        raise UserError(f"Can't send to {name}: {fault.finding}. {fault.fix}")
     return found
 
 

@@ -2,6 +2,7 @@
 
 import shlex
 from collections.abc import Iterator
+from functools import partial
 from typing import TYPE_CHECKING
 
 from botocore.exceptions import ClientError
@@ -9,10 +10,10 @@ from botocore.exceptions import ClientError
 from votinova_receiver.aws import error_code
 
 from ...terminal import count
-from .. import subscriptions
+from .. import connections, subscriptions
 from ..deployment import Deployment
 from .alarms import check_alarms, check_topic, find_alarms
-from .check import Check, Level
+from .check import Check, Level, unless_refused
 
 if TYPE_CHECKING:
     from types_boto3_events.type_defs import RuleTypeDef
@@ -33,7 +34,10 @@ def check(deployment: Deployment, recovering: bool) -> Iterator[Check]:
         rules = subscriptions.rules(deployment)
         found = list(subscriptions.among(rules, manifest.endpoint))
         yield _bus(deployment, rules)
-        yield from (_subscription(deployment, each) for each in found)
+        for each in found:
+            yield unless_refused(
+                "Subscription", partial(_subscription, deployment, each), each.name
+            )
         for name in sorted(watched - {each.name for each in found}):
             fix = f"Restore it, then {_CATCH_UP}."
             yield Check("Subscription", Level.PROBLEM, f"{name}: its rule is gone", fix)
@@ -67,6 +71,9 @@ def _subscription(deployment: Deployment, it: subscriptions.Subscription) -> Che
     if not (targets := subscriptions.targets(deployment, it.rule)):
         fix = f"Restore the target of {it.rule}, then {_CATCH_UP}."
         return result(Level.PROBLEM, "its rule has no target", fix)
+    if fault := connections.fault(deployment, targets):
+        then = f"Then run `votinova-receiver redrive {name}`; EventBridge retries the rest."
+        return result(Level.PROBLEM, fault.finding, f"{fault.fix} {then}")
     restore = "Restore it. Until then, what the target refuses is dropped."
     try:
         queue = subscriptions.dead_letters(deployment, targets)
