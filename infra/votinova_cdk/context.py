@@ -65,7 +65,6 @@ _HTTPS = ("httpsUrl", "httpsEvents", "httpsSecretName")
 KEYS = ("stackName", *_NUMBERS, *_TEXTS, *_CHOICES, *_RESOURCES, *_DOMAIN, *_HTTPS)
 # What no two stacks of one account and region can share, with the argument that overrides each.
 ONE_OF_A_KIND = {
-    "stackName": "stack_name",
     "endpoint": "endpoint",
     "tableName": "table",
     "secretArn": "secret",

@@ -45,15 +45,19 @@ class ReceiverStack(Stack):
             "description": "Receives Votinova's webhooks and publishes them to EventBridge",
         }
         super().__init__(scope, id, **(defaults | of_stack))
-        self._taken = {
-            (key, values[key])
-            for key, argument in context.ONE_OF_A_KIND.items()
-            if key in values and argument not in properties
-        }
-        self._refuse_a_collision()
         self.receiver = receiver = VotinovaReceiver(
             self, "Webhooks", **(context.properties(self, values) | ours)
         )
+        self._claims = {
+            (f"the name {self.stack_name}", ""),
+            (f"the endpoint {receiver.endpoint} on one bus", receiver.bus.event_bus_name),
+            *(
+                (context.PREFIX + key, values[key])
+                for key, argument in context.ONE_OF_A_KIND.items()
+                if key in values and argument not in ours
+            ),
+        }
+        self._refuse_a_collision()
         if subscription := context.https_subscription(values):
             receiver.subscribe("Https", **subscription)
 
@@ -74,15 +78,15 @@ class ReceiverStack(Stack):
 
     def _refuse_a_collision(self) -> None:
         """Context is the whole app's. Guessing which stack it means could hand one the other's."""
-        for other in self.node.root.node.find_all() if self._taken else ():
+        for other in self.node.root.node.find_all():
             if isinstance(other, ReceiverStack) and other is not self:
                 apart = differ(other.account, self.account) or differ(other.region, self.region)
-                shared = sorted(context.PREFIX + key for key, _ in self._taken & other._taken)
+                shared = sorted(what for what, _ in self._claims & other._claims)
                 require(
                     apart or not shared,
-                    f"The stacks {other.node.id} and {self.node.id} would both take "
-                    f"{' and '.join(shared)} from context. Pass read_context=False to the one "
-                    "that it isn't meant for, and give that one its settings as arguments.",
+                    f"The stacks {other.node.id} and {self.node.id} would share "
+                    f"{' and '.join(shared)}. Give each its own as an argument, or pass "
+                    "read_context=False to the one that the context isn't meant for.",
                 )
 
     def _console_host(self) -> str:

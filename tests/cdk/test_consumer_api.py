@@ -45,10 +45,10 @@ def test_an_alias_gets_a_new_version_when_this_package_changes(monkeypatch):
     assert version("one") == version("one") != version("two")
 
 
-def new_vpc(stack):
+def new_vpc(stack, **more):
     kinds = ("PUBLIC", "PRIVATE_WITH_EGRESS", "PRIVATE_ISOLATED")
     subnets = [{"name": kind, "subnetType": ec2.SubnetType[kind]} for kind in kinds]
-    return ec2.Vpc(stack, "Vpc", max_azs=1, subnet_configuration=subnets)
+    return ec2.Vpc(stack, "Vpc", max_azs=1, subnet_configuration=subnets, **more)
 
 
 def imported_vpc(stack):
@@ -70,6 +70,8 @@ def imported_vpc(stack):
         (new_vpc, "PRIVATE_ISOLATED", "DYNAMODB", False),
         (new_vpc, "PUBLIC", None, True),
         (new_vpc, "PRIVATE_WITH_EGRESS", None, False),
+        (lambda stack: new_vpc(stack, nat_gateways=0), "PRIVATE_WITH_EGRESS", None, True),
+        (new_vpc, "PUBLIC", "DYNAMODB", True),
         (imported_vpc, "PRIVATE_ISOLATED", None, True),
     ],
 )
@@ -81,5 +83,6 @@ def test_a_subnet_with_no_route_to_dynamodb_gets_a_warning(make_vpc, kind, endpo
     worker = function(stack, vpc=vpc, vpc_subnets=subnets, allow_public_subnet=True)
     receiver.subscribe("Work", events=["*"], target=worker, consumer_api=True)
     if endpoint:
-        vpc.add_gateway_endpoint("It", service=getattr(ec2.GatewayVpcEndpointAwsService, endpoint))
+        service = getattr(ec2.GatewayVpcEndpointAwsService, endpoint)
+        vpc.add_gateway_endpoint("It", service=service, subnets=[{"subnets": vpc.isolated_subnets}])
     assert any("add_gateway_endpoint" in each for each in warnings(stack)) == warned

@@ -332,9 +332,19 @@ def test_two_stacks_never_share_what_context_names_for_one(key):
     ReceiverStack(app, "VotinovaReceiver", env=ENV)
     own = ReceiverStack(app, "Own", read_context=False)
     assert (own.stack_name, own.receiver.endpoint) == ("Own", "Own-Webhooks")
-    assert resources(template(own), "DynamoDB::Table")
-    with pytest.raises(ConfigurationError, match=f"both take votinova:{key} .* read_context=False"):
+    assert isinstance(own.receiver.table, dynamodb.Table)
+    with pytest.raises(ConfigurationError, match=r"would share .* read_context=False"):
         ReceiverStack(app, "Staging", retention_days=7)
+
+
+def test_two_stacks_cant_have_one_name_or_one_endpoint_on_one_bus():
+    app = App(context={"votinova:busName": "shared"})
+    ReceiverStack(app, "A", endpoint="e")
+    ReceiverStack(app, "Moved", endpoint="e", read_context=False)
+    with pytest.raises(ConfigurationError, match="the endpoint e on one bus"):
+        ReceiverStack(app, "B", endpoint="e")
+    with pytest.raises(ConfigurationError, match="the name A"):
+        ReceiverStack(app, "C", stack_name="A", read_context=False)
 
 
 def test_stacks_in_two_regions_can_share_a_name():

@@ -3,7 +3,7 @@
 import json
 
 import pytest
-from aws_cdk import CfnParameter, JsonNull
+from aws_cdk import Aws, CfnParameter, JsonNull
 from aws_cdk import aws_events as events
 from aws_cdk import aws_sqs as sqs
 
@@ -40,6 +40,11 @@ def subscribe():
         ({"$or": [{"event": [{"prefix": "report."}]}, {"a": [1]}]}, "matches none of the types"),
         ({"detail": {"data": {"session_id": ["s"]}}}, "on the body alone"),
         ({"data": {"session_id": ["s"]}}, "on the body alone"),
+        ({"session_id": {"startswith": ["s"]}}, "goes inside the list"),
+        ({"session_id": [{"startswith": Aws.REGION}]}, "unknown operator"),
+        ({"n": [2**53 + 1]}, "would round"),
+        ({"source": ["votinova"]}, "on the body alone"),
+        ({"detail": {"session_id": ["s"]}}, "on the body alone"),
         ({"detail-type": ["session.ended"]}, "on the body alone"),
     ],
 )
@@ -61,6 +66,7 @@ def test_a_null_reaches_the_template_inside_a_string_and_tokens_still_work():
     stack, receiver = own_stack()
     queue, text = sqs.Queue(stack, "Queue"), CfnParameter(stack, "Text").value_as_string
     number = CfnParameter(stack, "Number", type="Number").value_as_number
+    listed = CfnParameter(stack, "List", type="CommaDelimitedList").value_as_list
     for name, where in {
         "Plain": {"title": [None]},
         "Match": {
@@ -68,6 +74,7 @@ def test_a_null_reaches_the_template_inside_a_string_and_tokens_still_work():
             "event": events.Match.prefix("report"),
         },
         "Token": {"title": [None], "ip": [{"cidr": text}], "event": [text]},
+        "List": {"$or": [{"a": listed}, {"b": [text]}]},
         "Range": {"n": [{"numeric": [">", 0, "<", number]}]},
     }.items():
         made = receiver.subscribe(name, events=["*"], where=where, target=queue)
@@ -79,11 +86,19 @@ def test_a_null_reaches_the_template_inside_a_string_and_tokens_still_work():
     assert pattern["detail"]["data"]["ip"] == [{"cidr": "<Text>"}]
 
 
-def test_a_bad_pattern_that_is_added_to_the_rule_fails_the_synth():
+@pytest.mark.parametrize(
+    ("body", "message"),
+    [
+        ({"session_id": [{"startswith": "s"}]}, "unknown operator 'startswith'"),
+        ({"session_id": {"prefix": ["s"]}}, "goes inside the list"),
+        ({"event": events.Match.prefix("report.")}, "matches none of the types"),
+    ],
+)
+def test_a_bad_pattern_that_is_added_to_the_rule_fails_the_synth(body, message):
     stack, receiver = own_stack()
-    work = receiver.subscribe("Work", events=["*"], target=sqs.Queue(stack, "Queue"))
-    work.rule.add_event_pattern(detail={"data": {"session_id": [{"startswith": "s"}]}})
-    with pytest.raises(Exception, match="unknown operator 'startswith'"):
+    work = receiver.subscribe("Work", events=["session.*"], target=sqs.Queue(stack, "Queue"))
+    work.rule.add_event_pattern(account=[Aws.ACCOUNT_ID], detail={"data": body})
+    with pytest.raises(Exception, match=message):
         template(stack)
 
 

@@ -69,12 +69,15 @@ def to_rule_target(rule: events.Rule, target: events.IRuleTarget) -> TargetSetup
 
 def _allow_its_own_key(role: iam.IRole, resource: Any) -> None:
     """A delivery stream or a bus doesn't tell its customer key, and CDK grants none for it."""
-    arn, defined = None, resource and resource.node.default_child
+    arn, defined = None, resource and (resource.node.default_child or resource)
     if isinstance(defined, firehose.CfnDeliveryStream):
         arn = getattr(defined.delivery_stream_encryption_configuration_input, "key_arn", None)
     elif isinstance(defined, events.CfnEventBus):
         arn = defined.kms_key_identifier
     if arn:
+        stack = Stack.of(role)
+        if "arn" not in str(stack.resolve(arn)).lower():  # a bus also takes a key's bare id
+            arn = stack.format_arn(service="kms", resource="key", resource_name=arn)
         allow(role, USE_KEY, arn)
 
 

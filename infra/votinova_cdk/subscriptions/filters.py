@@ -1,11 +1,14 @@
 """Checks what a subscription asks for: its event types, and its pattern on the body."""
 
+import re
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import Any
 
 from aws_cdk import Token
 
 from votinova_receiver.bus import matching
+from votinova_receiver.bus.envelope import SOURCE
+from votinova_receiver.bus.patterns import selectors_of
 from votinova_receiver.errors import BadPattern
 from votinova_receiver.protocol.contract import CATALOGUE
 from votinova_receiver.protocol.event_types import SELECTORS, nearest, selects
@@ -13,7 +16,11 @@ from votinova_receiver.protocol.event_types import SELECTORS, nearest, selects
 from ..validation import ConfigurationError, require, require_text
 
 # Paths of the whole event, which someone who knows EventBridge may well start from.
-_ENVELOPE = ("detail-type", "detail.data", "detail.metadata", "data.event", "data.session_id")
+_ENVELOPE = re.compile(
+    r"detail-type|(detail|data)\.(data|metadata|event|session_id)|metadata\.(delivery_id|endpoint)"
+)
+_LIKE_OPERATORS = (*matching.OPERATORS, "startswith", "endswith", "<", "<=", "=", ">", ">=")
+_ANYTHING = {"exists": True}
 
 
 def check_events(known: Sequence[str], new: Sequence[str]) -> list[str]:
@@ -38,15 +45,12 @@ def check_events(known: Sequence[str], new: Sequence[str]) -> list[str]:
 
 def check_where(where: object, selectors: Sequence[str]) -> None:
     """Refuse what EventBridge would, and what it would take and never match."""
+    where = _without_tokens(where)
     for path, place, value in _parts(where, "", "where"):
         _refuse_what_never_matches(path, place, value)
-    try:
-        pattern = matching.parse(_without_tokens(where), "where")
-    except BadPattern as error:
-        raise ConfigurationError(str(error)) from None
-
-    if any(each.endswith("*") and each not in SELECTORS for each in selectors):
-        return  # a new family can hold any type
+    pattern = _parse(where, "where")
+    if any(each.endswith(("*", "}")) and each not in SELECTORS for each in selectors):
+        return  # a new family or a custom matcher can hold any type
     # A family also stands for the types that Votinova may add to it.
     types = [each for each in CATALOGUE if selects(selectors, each)]
     types += [each.replace("*", "unknown") for each in selectors]
@@ -58,14 +62,32 @@ def check_where(where: object, selectors: Sequence[str]) -> None:
         )
 
 
+def check_whole(pattern: Mapping[str, Any], name: str) -> None:
+    """The same for a rule's resolved pattern, to which the user may have added."""
+    _parse(_without_tokens(pattern), name)
+    if where := pattern["detail"].get("data"):
+        check_where(where, selectors_of(pattern))
+
+
+def _parse(pattern: object, name: str) -> matching.Pattern:
+    try:
+        return matching.parse(pattern, name)
+    except BadPattern as error:
+        raise ConfigurationError(str(error)) from None
+
+
 def _refuse_what_never_matches(path: str, place: str, value: Any) -> None:
     field, _, last = path.removeprefix(".").rpartition(".")
     require(
-        path.removeprefix(".") not in _ENVELOPE,
+        not _ENVELOPE.fullmatch(path[1:]) and (path, value) != (".source", [SOURCE]),
         f"{place} is part of the whole event, and where is a pattern on the body alone. Write "
         'where={"session_id": ["abc"]}, and choose types with events=[...].',
     )
-    if field and last in matching.OPERATORS and place.endswith(f"[{last!r}]"):
+    require(
+        not any(type(each) is int and abs(each) > 2**53 for each in _values(value)),
+        f"{place} has a number that CDK would round.",
+    )
+    if field and last.replace("_", "-") in _LIKE_OPERATORS and place.endswith(f"[{last!r}]"):
         one = isinstance(value, list | tuple) and len(value) == 1
         meant = {field: [{last: value[0] if one else value}]}
         raise ConfigurationError(
@@ -87,17 +109,43 @@ def _parts(fields: object, path: str, place: str) -> Iterator[tuple[str, str, An
 
 
 def _without_tokens(value: Any) -> Any:
-    """A matcher that only the deploy fills in could be any, so it becomes one that fits all."""
-    if isinstance(value, Mapping):
-        return {name: _without_tokens(each) for name, each in value.items()}
+    """What only the deploy fills in could be any value, so it gives way to a matcher for all."""
     if isinstance(value, list | tuple):
-        return [{"exists": True} if _has_token(each) else each for each in value]
+        return [_ANYTHING if _is_open(each) else _without_tokens(each) for each in value]
+    if isinstance(value, Mapping) and not value.keys() & set(matching.OPERATORS):
+        return {
+            name: [_ANYTHING] if _is_intrinsic(each) else _without_tokens(each)
+            for name, each in value.items()
+        }
     return value
 
 
-def _has_token(value: Any) -> bool:
-    if isinstance(value, Mapping | list | tuple):
-        return any(map(_has_token, value.values() if isinstance(value, Mapping) else value))
-    if isinstance(value, str):
+def _is_open(matcher: Any) -> bool:
+    """Whether it is a token, or a known operator on one."""
+    if (
+        isinstance(matcher, Mapping)
+        and len(matcher) == 1
+        and matcher.keys() <= {*matching.OPERATORS}
+    ):
+        return any(map(_is_token, _values(matcher)))
+    return _is_token(matcher)
+
+
+def _values(value: Any) -> Iterator[Any]:
+    if isinstance(value, Mapping | list | tuple) and not _is_intrinsic(value):
+        for each in value.values() if isinstance(value, Mapping) else value:
+            yield from _values(each)
+    else:
+        yield value
+
+
+def _is_token(value: Any) -> bool:
+    if isinstance(value, str | float):
         return Token.is_unresolved(value) or Token.is_unresolved([value])
-    return type(value) is float and Token.is_unresolved(value)
+    return _is_intrinsic(value)
+
+
+def _is_intrinsic(value: Any) -> bool:
+    return isinstance(value, Mapping) and (
+        isinstance(value.get("Ref"), str) or any(str(name).startswith("Fn::") for name in value)
+    )

@@ -10,7 +10,7 @@ from aws_cdk import Annotations, Aspects, IAspect, JsonNull, Stack
 from aws_cdk import aws_events as events
 from constructs import Construct, IConstruct
 
-from votinova_receiver.bus import matching
+from .filters import check_whole
 
 PATTERN_QUOTA = 2048  # characters
 
@@ -34,8 +34,7 @@ class _FinalPattern:
         stack = Stack.of(node)
         pattern = stack.resolve(node.event_pattern)
         text = json.dumps(pattern, separators=(",", ":"), ensure_ascii=False)
-        if '{"Ref":' not in text and '{"Fn::' not in text:
-            matching.parse(pattern, f"The pattern of {node.node.path}")
+        check_whole(pattern, f"The pattern of {node.node.path}")
         if len(text) > PATTERN_QUOTA:
             Annotations.of(node).add_warning_v2(
                 "votinova:longPattern",

@@ -45,6 +45,8 @@ def fault(deployment: Deployment, targets: "list[TargetOutputTypeDef]") -> Fault
                 "Wait until that is over." if state in _CHANGING else _cure(deployment, connection)
             )
             return Fault(f"its connection is {state}, so nothing is delivered", fix)
+        if destination["ApiDestinationState"] != "ACTIVE":
+            return Fault("its API destination is inactive", _cure(deployment, connection))
     return None
 
 

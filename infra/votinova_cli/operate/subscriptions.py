@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from votinova_receiver.bus.delivered import as_delivered
 from votinova_receiver.bus.envelope import REPLAY_SOURCE_PREFIX, Entry, entry
 from votinova_receiver.bus.matching import matches
+from votinova_receiver.bus.patterns import selectors_of
 from votinova_receiver.ledger.rows import Row
 
 from ..errors import UserError
@@ -26,7 +27,7 @@ class Subscription(NamedTuple):
 
     @property
     def events(self) -> list[str]:
-        return [_selector(each) for each in self.pattern.get("detail-type", ["*"])]
+        return selectors_of(self.pattern)
 
     @property
     def summary(self) -> str:
@@ -70,15 +71,6 @@ def among(all_rules: "list[RuleTypeDef]", endpoint: str) -> Iterator[Subscriptio
 def _admits(pattern: dict[str, Any], endpoint: str) -> bool:
     wanted = pattern.get("detail", {}).get("metadata", {}).get("endpoint", [endpoint])
     return matches({"endpoint": wanted}, {"endpoint": endpoint})
-
-
-def _selector(matcher: Any) -> str:
-    match matcher:
-        case str():
-            return matcher
-        case {"prefix": str(prefix)}:
-            return f"{prefix}*"
-    return json.dumps(matcher)
 
 
 def targets(deployment: Deployment, rule: str) -> "list[TargetOutputTypeDef]":

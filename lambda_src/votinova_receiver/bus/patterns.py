@@ -1,5 +1,6 @@
 """The rule patterns that match a receiver's events."""
 
+import json
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -18,6 +19,20 @@ def subscription_pattern(
     if where:
         pattern["detail"]["data"] = dict(where)
     return pattern
+
+
+def selectors_of(pattern: Mapping[str, Any]) -> list[str]:
+    """The types and families that a pattern takes. Any other matcher is given as JSON."""
+    return [_selector(each) for each in pattern.get("detail-type", ["*"])]
+
+
+def _selector(matcher: Any) -> str:
+    match matcher:
+        case str():
+            return matcher
+        case {"prefix": str(prefix)}:
+            return f"{prefix}*"
+    return json.dumps(matcher)
 
 
 def everything_pattern(endpoint: str) -> dict[str, Any]:
