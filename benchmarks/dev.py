@@ -8,7 +8,7 @@ import time
 from pathlib import Path
 from statistics import median
 
-from votinova_cli.local.address import SECRET
+from votinova_cli.sending.address import SECRET
 from votinova_cli.sending.votinova import make_delivery
 
 MARKS = (200, 2000)

@@ -21,6 +21,7 @@ from votinova_receiver.bus.patterns import subscription_pattern
 from votinova_receiver.manifest import OUTPUT_DESCRIPTION, Manifest
 from votinova_receiver.settings import DEFAULT_RETENTION_DAYS, ROUTE_PATH, Settings
 
+from . import functions
 from .exports import keep_exported
 from .grants import Grant
 from .monitoring.alarms import Alarms, make_alarms, make_topic
@@ -30,7 +31,7 @@ from .monitoring.queries import save_queries
 from .naming import path_name
 from .parts import Parts
 from .properties import Properties
-from .resources import functions, storage
+from .resources import storage
 from .resources.api import CustomDomain, make_api, make_domain
 from .resources.bus import make_bus
 from .resources.encryption import admit_services

@@ -9,8 +9,8 @@ import pytest
 
 from tests.support.memory_rig import MemoryRig
 from tests.support.rig import body_of
+from votinova_cli.deployed.deployment import Deployment
 from votinova_cli.main import main
-from votinova_cli.operate.deployment import Deployment
 
 pytestmark = pytest.mark.slow
 

@@ -8,7 +8,7 @@ from tests.support.consumers import call
 from tests.support.memory_aws import error
 from tests.support.memory_rig import MemoryRig
 from tests.support.rig import DAY, body_of, ids
-from votinova_cli.operate.clients import Clients
+from votinova_cli.deployed.clients import Clients
 from votinova_receiver import once
 from votinova_receiver.consumer.records import Record, Status, record_id
 from votinova_receiver.consumer.table import TableStore, encode

@@ -5,7 +5,7 @@ from datetime import datetime
 import pytest
 
 from tests.support.rig import SECRET
-from votinova_cli.operate import secret as command
+from votinova_cli import secret as command
 
 
 def stages(deployed):

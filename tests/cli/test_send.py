@@ -1,7 +1,7 @@
 import pytest
 
 from tests.support.rig import SECRET, ids
-from votinova_cli.local import address
+from votinova_cli.sending import address
 
 STACK = ("--stack", "VotinovaReceiver")
 

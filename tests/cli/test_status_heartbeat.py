@@ -1,7 +1,7 @@
 import pytest
 
 from tests.support.deployed import checks, problems
-from votinova_cli.operate.checks import heartbeat
+from votinova_cli.status import heartbeat
 
 
 @pytest.fixture

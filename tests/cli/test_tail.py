@@ -9,11 +9,12 @@ from botocore.exceptions import EndpointConnectionError
 from tests.support.memory_rig import MemoryRig
 from tests.support.rig import body_of
 from votinova_cli.choices import RunOptions, StackChoice
+from votinova_cli.deliveries import tail
+from votinova_cli.deliveries.selection import RowChoice
+from votinova_cli.deployed.deployment import find
 from votinova_cli.local import gateway
-from votinova_cli.operate import held, tail
-from votinova_cli.operate.deployment import find
-from votinova_cli.operate.report import Report
-from votinova_cli.operate.selection import RowChoice
+from votinova_cli.republish import held
+from votinova_cli.republish.report import Report
 from votinova_receiver import once
 from votinova_receiver.ledger.search import Selection
 

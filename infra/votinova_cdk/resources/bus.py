@@ -12,8 +12,8 @@ from constructs import Construct
 from votinova_receiver.bus.patterns import everything_pattern
 
 from ..naming import plain_arn, shorten
-from ..subscriptions.dead_letters import DeadLetters
-from ..subscriptions.rules import add_target, make_rule
+from .dead_letters import DeadLetters
+from .rules import add_target, make_rule
 
 
 class LoggedBus(NamedTuple):

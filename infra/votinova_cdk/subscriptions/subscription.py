@@ -14,11 +14,12 @@ from constructs import Construct
 from ..monitoring import metrics
 from ..parts import Parts
 from ..policy import allow, allow_keys
-from . import consumer_api, dead_letters, targets
+from ..resources import dead_letters
+from ..resources.rules import add_target, make_rule
+from . import consumer_api, targets
 from .connecting import TargetSetup, to_resource, to_rule_target, with_idempotency_key
 from .consumer_api import announce_consumer
 from .https import HttpsEndpoint, make_api_destination
-from .rules import add_target, make_rule
 
 _RETRIES = events.CfnRule.RetryPolicyProperty(  # the most that EventBridge offers
     maximum_event_age_in_seconds=86_400, maximum_retry_attempts=185

@@ -51,9 +51,10 @@ def list_deliveries(
     region: o.Region = None,
 ) -> None:
     """List deliveries, newest first."""
+    from ..deliveries import listing
+    from ..deliveries.selection import parse_filters
+    from ..deployed import deployment
     from ..errors import UserError
-    from ..operate import deployment, listing
-    from ..operate.selection import parse_filters
 
     if as_json and csv is not None:
         raise UserError("Pass --json or --csv, not both.")
@@ -76,7 +77,8 @@ def show_delivery(
     region: o.Region = None,
 ) -> None:
     """Show what happened to one delivery, all the way to its consumers."""
-    from ..operate import deployment, show
+    from ..deliveries import show
+    from ..deployed import deployment
 
     show.run(deployment.find(StackChoice(stack, endpoint, profile, region)), delivery_id, as_json)
 
@@ -101,8 +103,9 @@ def _add_held_command(verb: Literal["release", "discard"], help: str) -> None:
         profile: o.Profile = None,
         region: o.Region = None,
     ) -> None:
-        from ..operate import deployment, held
-        from ..operate.selection import RowChoice, parse_filters
+        from ..deliveries.selection import RowChoice, parse_filters
+        from ..deployed import deployment
+        from ..republish import held
 
         selection = parse_filters(since, until, events, None, session, secret_version)
         choice = RowChoice.parse(ids, selection, everything)

@@ -35,7 +35,8 @@ def set_secret(
 
     The key that it replaces keeps working for an hour.
     """
-    from ..operate import deployment, secret
+    from .. import secret
+    from ..deployed import deployment
 
     found = deployment.find(StackChoice(stack, endpoint, profile, region))
     secret.run(found, revoke_previous, force, as_json)
@@ -76,11 +77,12 @@ def status(
 
     Exits 0 if all is well, 1 if there is a problem, and 2 if it couldn't check.
     """
+    from ..deployed import deployment
     from ..inputs import parse_time
-    from ..operate import deployment, status
+    from ..status import verdict
 
     start = parse_time("--since", since)
     found = deployment.find(StackChoice(stack, endpoint, profile, region))
     raise typer.Exit(
-        status.run(found, status.Options(start, probe, test_alarm, wait, yes, as_json))
+        verdict.run(found, verdict.Options(start, probe, test_alarm, wait, yes, as_json))
     )

@@ -2,7 +2,7 @@ from typing import Annotated
 
 import typer
 
-from ..local import address
+from ..sending import address
 from . import options as o
 
 app = typer.Typer()

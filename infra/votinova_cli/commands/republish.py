@@ -48,8 +48,9 @@ def replay(
     hasn't done: that fills a gap or a new consumer. With --to alone, it does all the work again.
     Without --to, every rule gets them, and consumers drop what they have done.
     """
-    from ..operate import deployment, replay
-    from ..operate.selection import RowChoice, parse_filters
+    from ..deliveries.selection import RowChoice, parse_filters
+    from ..deployed import deployment
+    from ..republish import replay
 
     selection = parse_filters(since, until, events, state, session, secret_version)
     choice = RowChoice.parse(ids, selection, everything)
@@ -73,7 +74,8 @@ def redrive(
 
     A letter leaves the queue only once the bus has taken it.
     """
-    from ..operate import deployment, redrive
+    from ..deployed import deployment
+    from ..republish import redrive
 
     found = deployment.find(StackChoice(stack, endpoint, profile, region))
     fine = redrive.run(found, subscription, RunOptions(yes, dry_run, as_json))

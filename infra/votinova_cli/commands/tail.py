@@ -31,8 +31,9 @@ def tail(
 
     It only reads the ledger. A --handler runs with your real AWS credentials.
     """
-    from ..operate import deployment, tail
-    from ..operate.selection import parse_filters
+    from ..deliveries import tail
+    from ..deliveries.selection import parse_filters
+    from ..deployed import deployment
 
     selection = parse_filters(since, None, events, None, session, None)
     found = deployment.find(StackChoice(stack, endpoint, profile, region))

@@ -15,9 +15,10 @@ from votinova_receiver.protocol.contract import CATALOGUE, RETRY_WAITS
 from votinova_receiver.settings import SWEEP_INTERVAL
 from votinova_receiver.testing.script import session_script
 
+from ..sending import address
 from ..sending.votinova import Delivery, make_delivery
 from ..terminal import STYLES, print_result, text
-from . import address, gateway
+from . import gateway
 from .cloud import Cloud, emulated_aws
 
 

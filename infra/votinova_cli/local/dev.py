@@ -20,12 +20,13 @@ from votinova_receiver.signing_keys import parse_secret
 from votinova_receiver.testing import sandbox
 
 from ..errors import UserError
+from ..handlers.outlets import HandlerOutlet, UrlOutlet, event_line, show_failure, url_outlet
 from ..inputs import warn_if_unknown
+from ..sending import address
 from ..terminal import count, on_one_line, print_note, print_result
-from . import address, gateway
+from . import gateway
 from .cloud import Cloud, Json, emulated_aws
 from .lean import LeanSession
-from .outlets import HandlerOutlet, UrlOutlet, event_line, show_failure, url_outlet
 from .watcher import watching
 
 # Another kind of file counts as saved only after this much quiet. The handler, or a pipe that

@@ -15,7 +15,7 @@ from typing import Any
 from votinova_receiver.settings import ROUTE_PATH
 
 from ..errors import UserError
-from . import address
+from ..sending import address
 
 MAX_PAYLOAD = 10 * 1024 * 1024
 Json = dict[str, Any]

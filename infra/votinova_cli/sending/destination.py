@@ -6,11 +6,10 @@ from typing import NamedTuple
 from votinova_receiver.signing_keys import parse_secret
 
 from ..choices import StackChoice
+from ..deployed.deployment import find
 from ..errors import UserError
-from ..local import address
-from ..operate.deployment import find
 from ..terminal import confirm
-from . import http
+from . import address, http
 
 
 class Destination(NamedTuple):

@@ -12,10 +12,10 @@ from votinova_receiver.ledger.deliveries import Ledger
 from votinova_receiver.ledger.rows import Row
 from votinova_receiver.ledger.search import named, select
 
+from ..deliveries.listing import Listing
+from ..deliveries.selection import RowChoice
 from ..terminal import count, print_note
-from .listing import Listing
 from .report import Report, Result
-from .selection import RowChoice
 
 WhyNot = Callable[[Row], str | None]  # says why a command can't act on a row
 

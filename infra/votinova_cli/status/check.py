@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from votinova_receiver.aws import AWS_ERRORS
 
-from ...errors import explain
+from ..errors import explain
 
 
 class Level(StrEnum):

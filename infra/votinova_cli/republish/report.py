@@ -5,9 +5,9 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from ..choices import RunOptions
+from ..deployed.deployment import Deployment
 from ..errors import UserError, explain_code
 from ..terminal import confirm, count, print_json, print_note, print_result, progress
-from .deployment import Deployment
 
 
 class Result(NamedTuple):

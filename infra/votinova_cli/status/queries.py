@@ -2,7 +2,7 @@
 
 import time
 
-from ..deployment import Deployment
+from ..deployed.deployment import Deployment
 from .check import Check, Level
 
 LOOK_BACK = 600  # seconds, for clocks that disagree

@@ -8,22 +8,14 @@ from botocore.exceptions import ClientError
 
 from votinova_receiver.ledger import operator, search
 from votinova_receiver.ledger.deliveries import Ledger
-from votinova_receiver.ledger.follower import is_for_consumers
 from votinova_receiver.ledger.rows import HoldReason, Row, State
 
+from ..deployed.deployment import Deployment
 from ..errors import UserError, explain
-from ..terminal import (
-    STYLES,
-    as_argument,
-    count,
-    print_grid,
-    print_note,
-    print_result,
-    text,
-)
+from ..terminal import STYLES, as_argument, count, print_grid, print_note, print_result, text
 from . import outcomes
-from .deployment import Deployment
 from .export import print_row, when
+from .follower import is_for_consumers
 
 _WHY_HELD = {
     HoldReason.REPLAY: "The same signed request came earlier under another id: a captured "

@@ -9,9 +9,9 @@ from botocore.exceptions import ClientError
 
 from votinova_receiver.aws import error_code
 
-from ...terminal import count
-from .. import connections, subscriptions
-from ..deployment import Deployment
+from ..deployed import connections, subscriptions
+from ..deployed.deployment import Deployment
+from ..terminal import count
 from .alarms import check_alarms, check_topic, find_alarms
 from .check import Check, Level, unless_refused
 

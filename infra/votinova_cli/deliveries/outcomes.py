@@ -8,11 +8,11 @@ from botocore.exceptions import ClientError
 from votinova_receiver.aws import error_code
 from votinova_receiver.ledger.rows import Row
 
+from ..deployed import consumers, subscriptions
+from ..deployed.consumers import Consumer, Progress
+from ..deployed.deployment import Deployment
+from ..deployed.subscriptions import Subscription
 from ..terminal import as_argument
-from . import consumers, subscriptions
-from .consumers import Consumer, Progress
-from .deployment import Deployment
-from .subscriptions import Subscription
 
 
 class Handling(NamedTuple):

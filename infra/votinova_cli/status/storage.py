@@ -9,8 +9,8 @@ from votinova_receiver.ledger import search
 from votinova_receiver.ledger.rows import State
 from votinova_receiver.settings import STUCK_SECONDS
 
-from ...terminal import duration
-from ..deployment import Deployment
+from ..deployed.deployment import Deployment
+from ..terminal import duration
 from .check import Check, Level
 
 

@@ -8,11 +8,11 @@ from votinova_receiver.manifest import REFUSALS_QUERY, STORY_QUERY, TIMELINE_QUE
 from votinova_receiver.protocol.contract import PROBE_TYPE
 from votinova_receiver.times import millis
 
-from ...errors import UserError
-from ...sending.votinova import Delivery, make_delivery
-from .. import subscriptions
-from ..deployment import Deployment
-from ..logs import json_lines
+from ..deployed import subscriptions
+from ..deployed.deployment import Deployment
+from ..deployed.logs import json_lines
+from ..errors import UserError
+from ..sending.votinova import Delivery, make_delivery
 from .check import Check, Level, unless_refused
 from .patterns import check_pattern
 from .queries import LOOK_BACK, check_query

@@ -6,7 +6,7 @@ from datetime import UTC, datetime
 
 from votinova_receiver.manifest import TEST_ALARM
 
-from ..deployment import Deployment
+from ..deployed.deployment import Deployment
 from .alarms import check_topic, find_alarms
 from .check import Check, Level
 

@@ -8,10 +8,10 @@ from votinova_receiver.ledger import operator
 from votinova_receiver.ledger.rows import Row, State
 
 from ..choices import RunOptions
+from ..deliveries.selection import RowChoice
+from ..deployed.deployment import Deployment
 from .bulk import chosen_rows
-from .deployment import Deployment
 from .report import Report, Result, Wording
-from .selection import RowChoice
 
 
 def release(deployment: Deployment, choice: RowChoice, options: RunOptions) -> bool:

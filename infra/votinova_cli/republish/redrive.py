@@ -8,13 +8,13 @@ from votinova_receiver.bus.envelope import REPLAY_SOURCE_PREFIX, Entry
 from votinova_receiver.ledger import operator
 
 from ..choices import RunOptions
+from ..deployed import subscriptions
+from ..deployed.deployment import Deployment
+from ..deployed.subscriptions import DeadLetters, Subscription
 from ..errors import UserError
 from ..terminal import print_json
-from . import subscriptions
-from .deployment import Deployment
 from .letters import detail_of
 from .report import Report, Result, Wording, stop_if_locked_out
-from .subscriptions import DeadLetters, Subscription
 
 if TYPE_CHECKING:
     from types_boto3_sqs.type_defs import MessageTypeDef

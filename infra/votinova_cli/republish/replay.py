@@ -12,14 +12,14 @@ from votinova_receiver.ledger import operator
 from votinova_receiver.ledger.rows import Row
 
 from ..choices import RunOptions
+from ..deliveries.selection import RowChoice
+from ..deployed import subscriptions
+from ..deployed.deployment import Deployment
+from ..deployed.subscriptions import Subscription
 from ..errors import UserError, explain
 from ..terminal import print_note
-from . import subscriptions
 from .bulk import Snapshot, chosen_rows
-from .deployment import Deployment
 from .report import Report, Result, Wording, stop_if_locked_out
-from .selection import RowChoice
-from .subscriptions import Subscription
 
 
 def run(

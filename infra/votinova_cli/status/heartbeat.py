@@ -7,9 +7,9 @@ from botocore.exceptions import ClientError
 from votinova_receiver.manifest import NOT_READY_ALARM
 from votinova_receiver.times import millis
 
-from ...terminal import duration
-from ..deployment import Deployment
-from ..logs import json_lines
+from ..deployed.deployment import Deployment
+from ..deployed.logs import json_lines
+from ..terminal import duration
 from .check import Check, Level
 
 LATE_SECONDS = 300

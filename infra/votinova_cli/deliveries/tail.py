@@ -9,14 +9,14 @@ from botocore.exceptions import ConnectionError, HTTPClientError
 from votinova_receiver.bus import envelope
 from votinova_receiver.bus.delivered import as_delivered_text
 from votinova_receiver.errors import LedgerUnavailable
-from votinova_receiver.ledger.follower import Follower, is_for_consumers
 from votinova_receiver.ledger.search import Selection
 from votinova_receiver.testing import sandbox
 
+from ..deployed.deployment import Deployment
 from ..errors import UserError
-from ..local.outlets import HandlerOutlet, UrlOutlet, show_failure, url_outlet
+from ..handlers.outlets import HandlerOutlet, UrlOutlet, show_failure, url_outlet
 from ..terminal import print_note
-from .deployment import Deployment
+from .follower import Follower, is_for_consumers
 from .listing import Listing
 
 POLL_SECONDS = 1

@@ -7,8 +7,8 @@ from botocore.exceptions import ClientError
 from votinova_receiver.aws import error_code
 from votinova_receiver.manifest import NOT_READY_ALARM, TEST_ALARM
 
-from ...terminal import count
-from ..deployment import Deployment
+from ..deployed.deployment import Deployment
+from ..terminal import count
 from .check import Check, Level
 
 if TYPE_CHECKING:

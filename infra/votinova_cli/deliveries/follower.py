@@ -3,12 +3,12 @@
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 
-from ..settings import RECEIVER_LEASE
-from ..times import millis
-from .deliveries import Ledger
-from .rows import Row, State
-from .schema import Key
-from .search import Selection, newest, select
+from votinova_receiver.ledger.deliveries import Ledger
+from votinova_receiver.ledger.rows import Row, State
+from votinova_receiver.ledger.schema import Key
+from votinova_receiver.ledger.search import Selection, newest, select
+from votinova_receiver.settings import RECEIVER_LEASE
+from votinova_receiver.times import millis
 
 # A row carries the time when its request began, so it can show up behind newer ones.
 OVERLAP_MS = RECEIVER_LEASE * 1000

@@ -9,9 +9,9 @@ from votinova_receiver.ledger.search import Selection, select
 from votinova_receiver.ledger.table import PAGE_ROWS
 from votinova_receiver.protocol.contract import CATALOGUE
 
+from ..deployed import consumers
+from ..deployed.deployment import Deployment
 from ..terminal import STYLES, count, out, print_note, print_result, text
-from . import consumers
-from .deployment import Deployment
 from .export import print_row, when, write_csv
 
 DEFAULT_LIMIT = 50

@@ -12,8 +12,8 @@ from votinova_receiver.ledger.schema import delivery_key
 from votinova_receiver.protocol.contract import CATALOGUE, PROBE_TYPE, TEST_ID_PREFIX
 from votinova_receiver.times import millis
 
-from ..deployment import Deployment
-from ..subscriptions import Subscription
+from ..deployed.deployment import Deployment
+from ..deployed.subscriptions import Subscription
 from .check import Check, Level
 
 

@@ -15,11 +15,11 @@ from votinova_receiver.signing_keys import (
 )
 from votinova_receiver.times import iso, millis
 
-from ..errors import UserError
-from ..inputs import decode
-from ..local import address
-from ..terminal import print_json, print_result
-from .deployment import Deployment
+from .deployed.deployment import Deployment
+from .errors import UserError
+from .inputs import decode
+from .sending import address
+from .terminal import print_json, print_result
 
 
 def run(deployment: Deployment, revoke_previous: bool, force: bool, as_json: bool) -> None:

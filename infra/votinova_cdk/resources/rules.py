@@ -10,7 +10,7 @@ from aws_cdk import Annotations, Aspects, IAspect, JsonNull, Stack
 from aws_cdk import aws_events as events
 from constructs import Construct, IConstruct
 
-from .filters import check_whole
+from ..subscriptions.filters import check_whole
 
 PATTERN_QUOTA = 2048  # characters
 

@@ -17,9 +17,9 @@ from votinova_receiver.settings import (
     Settings,
 )
 
-from ..parts import Parts
-from ..policy import acknowledge_nag, allow, allow_keys
-from . import asset
+from .parts import Parts
+from .policy import acknowledge_nag, allow, allow_keys
+from .resources import asset
 
 SWEEPER_MEMORY = 512  # the most that every account allows
 

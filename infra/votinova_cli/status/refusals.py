@@ -5,9 +5,9 @@ from typing import NamedTuple
 from votinova_receiver.ledger import search
 from votinova_receiver.protocol.contract import TEST_ID_PREFIX
 
-from ...terminal import count
-from ..deployment import Deployment
-from ..logs import json_lines
+from ..deployed.deployment import Deployment
+from ..deployed.logs import json_lines
+from ..terminal import count
 from .check import Check, Level
 
 MOST_REFUSED_IDS = 1000

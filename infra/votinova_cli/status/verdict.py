@@ -7,13 +7,13 @@ from rich.text import Text
 
 from votinova_receiver.times import iso
 
+from ..deployed.deployment import Deployment
 from ..terminal import STYLES, confirm, count, print_grid, print_json, print_result, text
-from .checks import alarm_test, rules, storage
-from .checks.check import Check, Level, unless_refused
-from .checks.heartbeat import heartbeat
-from .checks.probe import probe
-from .checks.refusals import never_arrived
-from .deployment import Deployment
+from . import alarm_test, rules, storage
+from .check import Check, Level, unless_refused
+from .heartbeat import heartbeat
+from .probe import probe
+from .refusals import never_arrived
 
 
 class Options(NamedTuple):

@@ -1,0 +1,1 @@
+"""`deliveries list`, `deliveries show` and `tail`."""

@@ -1,0 +1,1 @@
+"""A deployed receiver: finding it, its clients, subscriptions and consumers. It prints nothing."""

@@ -1,1 +1,0 @@
-"""What `status` looks at. Only the probe reads the secret's value."""

@@ -1,0 +1,1 @@
+"""`status` and its checks. Only the probe reads the secret's value."""
