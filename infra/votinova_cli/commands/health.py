@@ -84,5 +84,5 @@ def status(
     start = parse_time("--since", since)
     found = deployment.find(StackChoice(stack, endpoint, profile, region))
     raise typer.Exit(
-        verdict.run(found, verdict.Options(start, probe, test_alarm, wait, yes, as_json))
+        verdict.run(found, verdict.StatusOptions(start, probe, test_alarm, wait, yes, as_json))
     )

@@ -43,6 +43,6 @@ def dev(
     AWS is emulated in memory, for your --handler too, and forgotten on exit. Saving a file in the
     handler's folder reloads it, and runs again the events that it failed on.
     """
-    from ..local.dev import Options, run
+    from ..local.dev import DevOptions, run
 
-    run(Options(port, secret, events or [], as_json, forward_to, headers, handler))
+    run(DevOptions(port, secret, events or [], as_json, forward_to, headers, handler))

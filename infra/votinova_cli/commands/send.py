@@ -78,9 +78,9 @@ def simulate(
     It finds its destination as `send` does, and asks before it leaves this machine. Ids other
     than session_id are illustrative. Exits 1 if a delivery didn't get its 200.
     """
-    from ..sending.simulate import Options, run
+    from ..sending.simulate import SimulateOptions, run
 
-    options = Options(sessions, questions, chaos, seed, yes, as_json)
+    options = SimulateOptions(sessions, questions, chaos, seed, yes, as_json)
     raise typer.Exit(
         0 if run(url, secret, StackChoice(stack, endpoint, profile, region), options) else 1
     )

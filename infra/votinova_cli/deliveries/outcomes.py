@@ -11,7 +11,7 @@ from votinova_receiver.ledger.rows import Row
 from ..deployed import consumers, subscriptions
 from ..deployed.consumers import Consumer, Progress
 from ..deployed.deployment import Deployment
-from ..deployed.subscriptions import Subscription
+from ..deployed.subscriptions import Rule
 from ..terminal import as_argument
 
 
@@ -36,7 +36,7 @@ def of_row(deployment: Deployment, row: Row) -> Iterator[Handling]:
 
 
 def _in_subscription(
-    deployment: Deployment, it: Subscription, known: list[Consumer], row: Row
+    deployment: Deployment, it: Rule, known: list[Consumer], row: Row
 ) -> Iterator[Handling]:
     tracked = [each for each in known if each.subscription == it.name]
     for consumer in tracked:

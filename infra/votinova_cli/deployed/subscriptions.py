@@ -18,7 +18,7 @@ if TYPE_CHECKING:
     from types_boto3_events.type_defs import RuleTypeDef, TargetOutputTypeDef
 
 
-class Subscription(NamedTuple):
+class Rule(NamedTuple):
     name: str
     rule: str
     enabled: bool
@@ -44,7 +44,7 @@ class Subscription(NamedTuple):
         return matches(self.pattern, event)
 
 
-class DeadLetters(NamedTuple):
+class LetterQueue(NamedTuple):
     url: str
     size: int
 
@@ -56,16 +56,14 @@ def rules(deployment: Deployment) -> "list[RuleTypeDef]":
     return [rule for page in pages for rule in page["Rules"]]
 
 
-def among(all_rules: "list[RuleTypeDef]", endpoint: str) -> Iterator[Subscription]:
+def among(all_rules: "list[RuleTypeDef]", endpoint: str) -> Iterator[Rule]:
     for rule in all_rules:
         pattern = json.loads(rule.get("EventPattern") or "{}")
         for source in pattern.get("source", ()):
             if str(source).startswith(REPLAY_SOURCE_PREFIX) and _admits(pattern, endpoint):
                 name = source.removeprefix(REPLAY_SOURCE_PREFIX)
                 from_cdk = rule.get("Description") == f"Subscription {name} of {endpoint}"
-                yield Subscription(
-                    name, rule["Name"], rule["State"] != "DISABLED", pattern, from_cdk
-                )
+                yield Rule(name, rule["Name"], rule["State"] != "DISABLED", pattern, from_cdk)
 
 
 def _admits(pattern: dict[str, Any], endpoint: str) -> bool:
@@ -79,18 +77,18 @@ def targets(deployment: Deployment, rule: str) -> "list[TargetOutputTypeDef]":
     return deployment.aws.events.list_targets_by_rule(Rule=rule, EventBusName=bus)["Targets"]
 
 
-def find(deployment: Deployment) -> list[Subscription]:
+def find(deployment: Deployment) -> list[Rule]:
     return list(among(rules(deployment), deployment.manifest.endpoint))
 
 
-def named(deployment: Deployment, name: str) -> Subscription:
+def named(deployment: Deployment, name: str) -> Rule:
     found = {each.name: each for each in find(deployment)}
     if name not in found:
         raise UserError(f"No subscription {name}. There is: {', '.join(sorted(found)) or 'none'}.")
     return found[name]
 
 
-def require(deployment: Deployment, name: str) -> Subscription:
+def require(deployment: Deployment, name: str) -> Rule:
     """An event vanishes without an error if its rule is missing, disabled or has no target."""
     found = named(deployment, name)
     if not found.enabled:
@@ -102,7 +100,7 @@ def require(deployment: Deployment, name: str) -> Subscription:
     return found
 
 
-def dead_letters(deployment: Deployment, of: "list[TargetOutputTypeDef]") -> DeadLetters | None:
+def dead_letters(deployment: Deployment, of: "list[TargetOutputTypeDef]") -> LetterQueue | None:
     configs = (each.get("DeadLetterConfig", {}) for each in of)
     arns = (config["Arn"] for config in configs if "Arn" in config)
     if (arn := next(arns, None)) is None:
@@ -114,4 +112,4 @@ def dead_letters(deployment: Deployment, of: "list[TargetOutputTypeDef]") -> Dea
         QueueUrl=url,
         AttributeNames=["ApproximateNumberOfMessages", "ApproximateNumberOfMessagesNotVisible"],
     )["Attributes"]
-    return DeadLetters(url, sum(map(int, counts.values())))
+    return LetterQueue(url, sum(map(int, counts.values())))

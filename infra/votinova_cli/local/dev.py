@@ -34,7 +34,7 @@ from .watcher import watching
 QUIET_SECONDS = 1
 
 
-class Options(NamedTuple):
+class DevOptions(NamedTuple):
     port: int
     secret: str
     events: list[str]
@@ -44,7 +44,7 @@ class Options(NamedTuple):
     handler: str | None
 
 
-def run(options: Options) -> None:
+def run(options: DevOptions) -> None:
     if not parse_secret(options.secret):
         raise UserError("The secret is blank. Pass --secret with a value, or leave it out.")
     for selector in options.events:
@@ -66,7 +66,7 @@ def run(options: Options) -> None:
             server.retry_forwards()
 
 
-def _greet(options: Options, url: str) -> None:
+def _greet(options: DevOptions, url: str) -> None:
     where = "" if options.port == address.PORT else f" --url {url}"
     own_secret = "" if options.secret == address.SECRET else " --secret YOUR_SECRET"
     print_note(f"Listening on {url}", "bold")
@@ -76,7 +76,11 @@ def _greet(options: Options, url: str) -> None:
 
 class Dev:
     def __init__(
-        self, options: Options, cloud: Cloud, handler: HandlerOutlet | None, url: UrlOutlet | None
+        self,
+        options: DevOptions,
+        cloud: Cloud,
+        handler: HandlerOutlet | None,
+        url: UrlOutlet | None,
     ) -> None:
         self._options = options
         self._cloud = cloud

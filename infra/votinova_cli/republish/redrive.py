@@ -10,7 +10,7 @@ from votinova_receiver.ledger import operator
 from ..choices import RunOptions
 from ..deployed import subscriptions
 from ..deployed.deployment import Deployment
-from ..deployed.subscriptions import DeadLetters, Subscription
+from ..deployed.subscriptions import LetterQueue, Rule
 from ..errors import UserError
 from ..terminal import print_json
 from .letters import detail_of
@@ -43,9 +43,7 @@ def run(deployment: Deployment, name: str, options: RunOptions) -> bool:
     return not report.failed
 
 
-def _drain(
-    deployment: Deployment, subscription: Subscription, queue: DeadLetters
-) -> Iterator[Result]:
+def _drain(deployment: Deployment, subscription: Rule, queue: LetterQueue) -> Iterator[Result]:
     sqs = deployment.aws.sqs
     left: dict[str, str] = {}  # receipt handles of the letters that stay
     # A consumer that still fails refills the queue, so the count is the end, not an empty queue.
@@ -76,9 +74,7 @@ def _drain(
             )
 
 
-def _redrive(
-    deployment: Deployment, subscription: Subscription, letter: "MessageTypeDef"
-) -> Result:
+def _redrive(deployment: Deployment, subscription: Rule, letter: "MessageTypeDef") -> Result:
     try:
         original, detail = detail_of(letter["Body"])
         event = Event.parse(original)

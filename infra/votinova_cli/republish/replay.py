@@ -15,7 +15,7 @@ from ..choices import RunOptions
 from ..deliveries.selection import RowChoice
 from ..deployed import subscriptions
 from ..deployed.deployment import Deployment
-from ..deployed.subscriptions import Subscription
+from ..deployed.subscriptions import Rule
 from ..errors import UserError, explain
 from ..terminal import print_note
 from .bulk import Snapshot, chosen_rows
@@ -54,7 +54,7 @@ def run(
 @dataclass(frozen=True)
 class Replay:
     deployment: Deployment
-    subscription: Subscription | None  # None: every rule
+    subscription: Rule | None  # None: every rule
     id: str | None  # None: consumers drop what they have done
 
     def why_not(self, row: Row) -> str | None:

@@ -12,7 +12,7 @@ from ..terminal import confirm
 from . import address, http
 
 
-class Destination(NamedTuple):
+class Recipient(NamedTuple):
     url: str
     secret: str
     is_real: bool
@@ -20,7 +20,7 @@ class Destination(NamedTuple):
 
 def choose(
     url: str | None, secret: str | None, stack: StackChoice, what: str, yes: bool
-) -> Destination:
+) -> Recipient:
     if secret is not None and not (secret := parse_secret(secret)):
         raise UserError("The secret is blank. Check --secret and VOTINOVA_SECRET.")
     if url is None and not any(stack) and _dev_is_running():
@@ -35,7 +35,7 @@ def choose(
             raise UserError("No secret for that URL. Set VOTINOVA_SECRET, or pass --stack instead.")
     if is_real:
         confirm(f"Real subscribers will act on {what}. Go ahead?", yes)
-    return Destination(url, secret or address.SECRET, is_real)
+    return Recipient(url, secret or address.SECRET, is_real)
 
 
 def _dev_is_running() -> bool:

@@ -10,7 +10,7 @@ from ..errors import UserError
 from ..inputs import read_data, warn_if_unknown
 from ..terminal import STYLES, print_json, print_result, text
 from .destination import choose
-from .votinova import Answer, Delivery, make_delivery
+from .votinova import Delivery, Reply, make_delivery
 
 MEANINGS = {
     "accepted": "Stored in the ledger, and on its way to the bus.",
@@ -59,7 +59,7 @@ def _make(event_type: str, data: str | None, delivery_id: str | None) -> Deliver
     return make_delivery(event_type, fields, delivery_id)
 
 
-def _explain(delivery: Delivery, url: str, answer: Answer) -> None:
+def _explain(delivery: Delivery, url: str, answer: Reply) -> None:
     print_result(f"POST {url}", "dim")
     verdict = text(f"{answer.status} {answer.word}".strip(), STYLES.get(answer.word, "red"))
     print_result(verdict + text(f"  {delivery.event_type}  {delivery.id}"))

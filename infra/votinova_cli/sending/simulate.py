@@ -11,15 +11,15 @@ from votinova_receiver.protocol.contract import FAILURES_BEFORE_PAUSE
 from ..choices import StackChoice
 from ..errors import UserError
 from ..terminal import STYLES, count, print_json, print_note, print_result, text
-from .destination import Destination, choose
+from .destination import Recipient, choose
 from .send import MEANINGS
-from .timeline import Attempt, plan
-from .votinova import Answer
+from .timeline import Arrival, plan
+from .votinova import Reply
 
 PLAYING_SECONDS = 2  # slow enough to watch
 
 
-class Options(NamedTuple):
+class SimulateOptions(NamedTuple):
     sessions: int
     questions: int
     chaos: bool
@@ -28,7 +28,7 @@ class Options(NamedTuple):
     as_json: bool
 
 
-def run(url: str | None, secret: str | None, stack: StackChoice, options: Options) -> bool:
+def run(url: str | None, secret: str | None, stack: StackChoice, options: SimulateOptions) -> bool:
     seed = random.randrange(1_000_000) if options.seed is None else options.seed
     attempts = plan(options.sessions, options.questions, options.chaos, seed)
     deliveries = len({attempt.delivery.id for attempt in attempts})
@@ -37,7 +37,7 @@ def run(url: str | None, secret: str | None, stack: StackChoice, options: Option
     print_note(f"Playing {count(options.sessions, 'session')} with --seed {seed}.")
     print_note("Ids other than session_id are illustrative.", "dim")
 
-    answers: list[tuple[Attempt, Answer]] = []
+    answers: list[tuple[Arrival, Reply]] = []
     try:
         for attempt, answer in _play(attempts, destination):
             answers.append((attempt, answer))
@@ -55,7 +55,7 @@ def run(url: str | None, secret: str | None, stack: StackChoice, options: Option
     return not missing
 
 
-def _play(attempts: list[Attempt], destination: Destination) -> Iterator[tuple[Attempt, Answer]]:
+def _play(attempts: list[Arrival], destination: Recipient) -> Iterator[tuple[Arrival, Reply]]:
     timestamps: dict[tuple[str, int], float] = {}  # a retry that isn't signed anew keeps its own
     failures = 0
     for attempt in attempts:
@@ -66,7 +66,7 @@ def _play(attempts: list[Attempt], destination: Destination) -> Iterator[tuple[A
         try:
             answer = attempt.delivery.send(destination.url, destination.secret, signed_at)
         except UserError as error:
-            answer = Answer(0, "no_answer", str(error))
+            answer = Reply(0, "no_answer", str(error))
         yield attempt, answer
         failures = 0 if answer.status == 200 else failures + 1
         if failures == FAILURES_BEFORE_PAUSE:
@@ -77,7 +77,7 @@ def _play(attempts: list[Attempt], destination: Destination) -> Iterator[tuple[A
         time.sleep(PLAYING_SECONDS / len(attempts))
 
 
-def _show(attempt: Attempt, answer: Answer, position: str, as_json: bool) -> None:
+def _show(attempt: Arrival, answer: Reply, position: str, as_json: bool) -> None:
     delivery = attempt.delivery
     if as_json:
         what = {
@@ -96,12 +96,12 @@ def _show(attempt: Attempt, answer: Answer, position: str, as_json: bool) -> Non
     print_result(line + text(f" try {attempt.number}" if attempt.number > 1 else "", "dim"))
 
 
-def _verdict(answer: Answer) -> str:
+def _verdict(answer: Reply) -> str:
     return f"{answer.status or ''} {answer.word}".strip()
 
 
 def _tally(
-    answers: list[tuple[Attempt, Answer]], deliveries: int, missing: int, as_json: bool
+    answers: list[tuple[Arrival, Reply]], deliveries: int, missing: int, as_json: bool
 ) -> None:
     write = print_note if as_json else print_result
     write("")

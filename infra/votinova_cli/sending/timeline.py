@@ -12,7 +12,7 @@ from .votinova import Delivery, make_delivery
 _REQUEST_LOST, _ANSWER_LOST = 0.35, 0.3
 
 
-class Attempt(NamedTuple):
+class Arrival(NamedTuple):
     """Times are seconds on the sessions' own clock."""
 
     at: int
@@ -21,7 +21,7 @@ class Attempt(NamedTuple):
     signed_at: int
 
 
-def plan(sessions: int, questions: int, chaos: bool, seed: int) -> list[Attempt]:
+def plan(sessions: int, questions: int, chaos: bool, seed: int) -> list[Arrival]:
     # Two generators, so that --chaos plays the same sessions as the seed does without it.
     rng, weather = Random(seed), Random(f"chaos {seed}")
     attempts = []
@@ -30,19 +30,19 @@ def plan(sessions: int, questions: int, chaos: bool, seed: int) -> list[Attempt]
         for step, at in zip(steps, accumulate(step.after for step in steps), strict=True):
             delivery = make_delivery(step.event_type, step.data, step.delivery_id)
             attempts += (
-                _with_retries(weather, delivery, at) if chaos else [Attempt(at, delivery, 1, at)]
+                _with_retries(weather, delivery, at) if chaos else [Arrival(at, delivery, 1, at)]
             )
     return sorted(attempts, key=lambda attempt: attempt.at)
 
 
-def _with_retries(rng: Random, delivery: Delivery, first: int) -> list[Attempt]:
+def _with_retries(rng: Random, delivery: Delivery, first: int) -> list[Arrival]:
     """The attempts that arrive. A lost request makes it late, and a lost answer makes a repeat."""
     signs_again = rng.random() < 0.5  # Votinova doesn't say
     times = list(accumulate(RETRY_WAITS, initial=first))
     down_until = rng.randrange(1, len(times)) if rng.random() < _REQUEST_LOST else 0
     arrived = []
     for number, at in list(enumerate(times, 1))[down_until:]:
-        arrived.append(Attempt(at, delivery, number, at if signs_again else first))
+        arrived.append(Arrival(at, delivery, number, at if signs_again else first))
         if rng.random() >= _ANSWER_LOST:
             break
     return arrived

@@ -14,7 +14,7 @@ from . import http
 SAMPLE_SESSION = "68b2e3d4c5f607182930a5bc"
 
 
-class Answer(NamedTuple):
+class Reply(NamedTuple):
     status: int
     word: str  # the receiver's status or error; "" if something else answered
     message: str
@@ -34,14 +34,14 @@ class Delivery(NamedTuple):
             contract.SIGNATURE_HEADER: sign(secret, timestamp, self.body),
         }
 
-    def send(self, url: str, secret: str, now: float) -> Answer:
+    def send(self, url: str, secret: str, now: float) -> Reply:
         status, body = http.post(url, self.body, self.headers(secret, now))
         try:
             fields = json.loads(body)
             word = fields.get("status") or fields.get("error") or ""
-            return Answer(status, str(word), str(fields.get("message", "")))
+            return Reply(status, str(word), str(fields.get("message", "")))
         except (ValueError, AttributeError):
-            return Answer(status, "", body[:200].decode(errors="replace"))
+            return Reply(status, "", body[:200].decode(errors="replace"))
 
 
 def make_delivery(

@@ -13,11 +13,11 @@ from votinova_receiver.protocol.contract import CATALOGUE, PROBE_TYPE, TEST_ID_P
 from votinova_receiver.times import millis
 
 from ..deployed.deployment import Deployment
-from ..deployed.subscriptions import Subscription
+from ..deployed.subscriptions import Rule
 from .check import Check, Level
 
 
-def check_pattern(deployment: Deployment, it: Subscription) -> Check:
+def check_pattern(deployment: Deployment, it: Rule) -> Check:
     def result(level: Level, finding: str, fix: str = "") -> Check:
         return Check("Pattern", level, f"{it.name}: {finding}", fix)
 

@@ -61,7 +61,7 @@ def _bus(deployment: Deployment, rules: "list[RuleTypeDef]") -> Check:
     return Check("Bus", Level.OK, finding)
 
 
-def _subscription(deployment: Deployment, it: subscriptions.Subscription) -> Check:
+def _subscription(deployment: Deployment, it: subscriptions.Rule) -> Check:
     def result(level: Level, finding: str, fix: str = "") -> Check:
         return Check("Subscription", level, f"{it.name}: {it.summary}; {finding}", fix)
 

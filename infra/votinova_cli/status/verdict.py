@@ -16,7 +16,7 @@ from .probe import probe
 from .refusals import never_arrived
 
 
-class Options(NamedTuple):
+class StatusOptions(NamedTuple):
     since: int
     probe: bool
     test_alarm: bool
@@ -25,7 +25,7 @@ class Options(NamedTuple):
     as_json: bool
 
 
-def run(deployment: Deployment, options: Options) -> int:
+def run(deployment: Deployment, options: StatusOptions) -> int:
     """Return the exit code."""
     manifest = deployment.manifest
     if not options.as_json:
