@@ -6,12 +6,12 @@ from aws_cdk import ArnFormat, Stack
 from aws_cdk import aws_iam as iam
 
 from votinova_receiver.ledger.schema import Index
-from votinova_receiver.manifest import TEST_ALARM
+from votinova_receiver.names import TEST_ALARM, consumers_path
 
 from .naming import place_beside, top_stack
 from .parts import Parts
 from .policy import acknowledge_nag, allow, allow_keys
-from .subscriptions.consumer_api import TABLE_ID, consumers_path
+from .subscriptions.consumer_api import TABLE_ID
 from .validation import require
 
 # A managed policy holds 6,144 characters, and a queue's ARN up to 140. Inline policies won't do:
@@ -113,11 +113,7 @@ def _allow_proving(policy: iam.ManagedPolicy, parts: Parts) -> None:
     """For `status --probe` and `status --test-alarm`."""
     groups = (parts.logs.receiver, parts.logs.sweeper, parts.logs.events)
     allow(policy, ["logs:StartQuery"], *(group.log_group_arn for group in groups))
-    allow(
-        policy,
-        ["events:TestEventPattern", "logs:DescribeQueryDefinitions", "logs:GetQueryResults"],
-        "*",
-    )
+    allow(policy, ["logs:DescribeQueryDefinitions", "logs:GetQueryResults"], "*")
     alarm = parts.stack.format_arn(
         service="cloudwatch",
         resource="alarm",

@@ -19,6 +19,7 @@ from constructs import Construct
 
 from votinova_receiver.bus.patterns import subscription_pattern
 from votinova_receiver.manifest import OUTPUT_DESCRIPTION, Manifest
+from votinova_receiver.names import consumers_path
 from votinova_receiver.settings import DEFAULT_RETENTION_DAYS, ROUTE_PATH, Settings
 
 from . import functions
@@ -37,7 +38,6 @@ from .resources.bus import make_bus
 from .resources.encryption import admit_services
 from .resources.log_groups import make_log_groups
 from .subscriptions import targets
-from .subscriptions.consumer_api import consumers_path
 from .subscriptions.filters import check_events, check_where
 from .subscriptions.subscription import Subscription
 from .validation import require, require_text

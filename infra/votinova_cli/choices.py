@@ -14,3 +14,16 @@ class RunOptions(NamedTuple):
     yes: bool
     dry_run: bool
     as_json: bool
+
+
+class OutletChoice(NamedTuple):
+    forward_to: str | None
+    headers: list[str]
+    handler: str | None
+
+
+class SendChoice(NamedTuple):
+    url: str | None
+    secret: str | None
+    yes: bool
+    stack: StackChoice

@@ -15,15 +15,17 @@ from votinova_receiver.signing_keys import (
 )
 from votinova_receiver.times import iso, millis
 
-from .deployed.deployment import Deployment
+from .choices import StackChoice
+from .deployed.deployment import find
 from .errors import UserError
 from .inputs import decode
 from .sending import address
-from .terminal import print_json, print_result
+from .terminal import print_json, print_note, print_result
 
 
-def run(deployment: Deployment, revoke_previous: bool, force: bool, as_json: bool) -> None:
-    deployment.announce()
+def run(stack: StackChoice, revoke_previous: bool, force: bool, as_json: bool) -> None:
+    deployment = find(stack)
+    print_note(deployment.title, "dim")
     client, arn = deployment.aws.secretsmanager, deployment.manifest.secret_arn
     current = read_key(client, arn, "AWSCURRENT")
     typed = _read()

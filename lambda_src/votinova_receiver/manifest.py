@@ -10,11 +10,6 @@ from .errors import VotinovaError
 OUTPUT_DESCRIPTION = "Resources of a Votinova receiver, for the votinova-receiver command"
 DEFAULT_STACK = "VotinovaReceiver"
 
-# Names that the command line looks for. An earlier stack's manifest lists neither alarm.
-NOT_READY_ALARM, TEST_ALARM = "ReceiverNotReady", "Test"
-STORY_QUERY, TIMELINE_QUERY = "Story of a delivery", "Timeline of a session"
-REFUSALS_QUERY = "Refusals by reason"
-
 
 @dataclass(frozen=True)
 class Manifest:

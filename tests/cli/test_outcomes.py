@@ -9,9 +9,10 @@ from tests.support.memory_aws import error
 from tests.support.memory_rig import MemoryRig
 from tests.support.rig import DAY, body_of, ids
 from votinova_cli.deployed.clients import Clients
+from votinova_cli.deployed.consumers import read_records
 from votinova_receiver import once
 from votinova_receiver.consumer.records import Record, Status, record_id
-from votinova_receiver.consumer.table import TableStore, encode
+from votinova_receiver.consumer.table import encode
 
 
 @pytest.fixture
@@ -137,7 +138,7 @@ def test_records_are_read_in_batches_and_none_is_left_unread():
                 "UnprocessedKeys": unread,
             }
 
-    assert set(TableStore(Throttling(), "t").find_many(list(items))) == set(records)
+    assert set(read_records(Throttling(), "t", list(items))) == set(records)
     assert sizes == [100, 100, 70]
 
 

@@ -3,7 +3,6 @@
 import json
 
 import pytest
-from moto.events.models import EventPattern
 
 from tests.support.deployed import checks, problems
 from tests.support.memory_aws import error
@@ -23,16 +22,10 @@ def aws(deployed, answer_call):
         deployed.queries.append(queryString)
         return {"queryId": "q"}
 
-    def test_pattern(pattern, Event):
-        return {"Result": EventPattern.load(pattern).matches_event(json.loads(Event))}
-
     answer_call |= {
         "DescribeQueryDefinitions": definitions,
         "StartQuery": start,
         "GetQueryResults": lambda queryId: {"status": "Complete", "results": [[{}]]},
-        "TestEventPattern": lambda **request: test_pattern(
-            request["EventPattern"], request["Event"]
-        ),
     }
     return answer_call
 
@@ -43,12 +36,9 @@ def probe(cli):
 
 def test_a_probe_reaches_the_bus_once_but_no_subscriber_or_listing(cli, deployed, aws):
     queue, _ = deployed.add_subscription("Work", "*")
-    deployed.add_subscription(
-        "Some", "poll.*", session_id=[{"prefix": "s"}], n=[{"numeric": [">", 5]}]
-    )
     done = probe(cli)
     assert done.code == 0
-    for name, number in (("Probe", 1), ("Repeat", 1), ("Query", 3), ("Pattern", 2)):
+    for name, number in (("Probe", 1), ("Repeat", 1), ("Query", 3)):
         assert [level for level, _ in checks(done, name)] == ["ok"] * number
     [event] = deployed.take_events()
     assert event["source"] == "votinova.probe"
@@ -77,8 +67,6 @@ def test_a_repeat_that_is_accepted_again_is_a_problem(cli, aws, monkeypatch):
         ("DescribeQueryDefinitions", {"queryDefinitions": []}, "it is gone"),
         ("GetQueryResults", {"status": "Failed"}, "ended as Failed"),
         ("GetQueryResults", {"status": "Complete", "results": []}, "didn't find the probe"),
-        ("TestEventPattern", {"Result": False}, "misses a session.ended"),
-        ("TestEventPattern", {"Result": True}, "takes a probe"),
     ],
 )
 def test_what_aws_finds_wrong_is_a_problem(cli, deployed, aws, operation, answer, finding):
@@ -88,7 +76,7 @@ def test_what_aws_finds_wrong_is_a_problem(cli, deployed, aws, operation, answer
     assert finding in problem["finding"]
 
 
-@pytest.mark.parametrize("operation", ["StartQuery", "TestEventPattern", "GetSecretValue"])
+@pytest.mark.parametrize("operation", ["StartQuery", "GetSecretValue"])
 def test_a_check_that_couldnt_run_never_counts_as_passed(cli, deployed, aws, break_call, operation):
     deployed.add_subscription("Work", "*")
     break_call(operation, error("AccessDeniedException"))
@@ -146,9 +134,3 @@ def test_the_test_alarm_reports_from_its_history_and_leaves_a_firing_alarm_alone
 def test_a_stack_without_a_test_alarm_says_so(cli, deployed):
     done = cli("status", "--test-alarm", "--yes", "--json")
     assert (done.code, checks(done, "Test alarm")[0][0]) == (2, "skipped")
-
-
-def test_a_pattern_that_no_made_up_event_matches_hasnt_passed(cli, deployed, aws):
-    deployed.add_subscription("Odd", "*", n=[{"numeric": [">", 0, "<", 0.5]}])
-    done = probe(cli)
-    assert (done.code, checks(done, "Pattern")[0][0]) == (2, "skipped")

@@ -11,7 +11,6 @@ from tests.support.rig import body_of
 from votinova_cli.choices import RunOptions, StackChoice
 from votinova_cli.deliveries import tail
 from votinova_cli.deliveries.selection import RowChoice
-from votinova_cli.deployed.deployment import find
 from votinova_cli.local import gateway
 from votinova_cli.republish import held
 from votinova_cli.republish.report import Report
@@ -86,7 +85,7 @@ def test_a_release_from_a_machine_whose_clock_is_off_hides_nothing(
         monkeypatch.setattr(Report, "add", lambda *arguments: None)
         choice = RowChoice.parse(["a"], Selection(), False)
         held.release(
-            find(StackChoice()),
+            StackChoice(),
             choice,
             RunOptions(True, False, True),
         )

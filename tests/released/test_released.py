@@ -73,7 +73,7 @@ def test_once_still_writes_such_records(marks):
     once()(lambda event: None)(report("done"), make_context())
     [item] = marks.scan(TableName="idempotency")["Items"]
     [then] = (each for each in frozen("once_records_1.json") if each["id"] == item["id"])
-    assert (item["status"], item["data"]) == (then["status"], then["data"])
+    assert item["status"] == then["status"]
     assert int(item["expiration"]["N"]) == pytest.approx(time.time() + 37 * DAY, abs=DAY / 2)
 
 

@@ -5,6 +5,7 @@ import time
 from typing import NamedTuple
 
 from tests.support.rig import Rig
+from votinova_receiver import names
 from votinova_receiver.bus import patterns
 from votinova_receiver.manifest import OUTPUT_DESCRIPTION
 
@@ -65,7 +66,7 @@ class Deployed(Rig):
             "alarm_topic_arn": self.topic,
             "alarm_prefix": "local/",
             "alarms": ["DeliveriesFailing"],
-            "consumers_path": "/votinova/local/consumers",
+            "consumers_path": names.consumers_path("local"),
         }
         manifest.pop(without, None)
         outputs = {
@@ -106,9 +107,9 @@ class Deployed(Rig):
             Name=name,
             EventBusName="local",
             EventPattern=json.dumps(pattern),
-            Description="Mine" if by_hand else f"Subscription {name} of local",
+            Description="Mine" if by_hand else names.rule_description(name, "local"),
         )
-        self.add_alarm(f"DeadLetters/{name}/abc123")
+        self.add_alarm(names.subscription_alarm(names.DEAD_LETTERS_ALARM, name, "abc123"))
         letters = self.sqs.create_queue(QueueName=f"{name}-letters")["QueueUrl"]
         arn = f"arn:aws:sqs:us-east-1:123456789012:{name}"
         target = {"Id": name, "Arn": arn, "DeadLetterConfig": {"Arn": f"{arn}-letters"}}
@@ -117,10 +118,9 @@ class Deployed(Rig):
 
     def add_consumer(self, subscription, table="idempotency"):
         """Announce a function as `add_consumer_api` does."""
+        parameter = names.ConsumerParameter(subscription, table, "worker")
         self.session.create_client("ssm").put_parameter(
-            Name=f"/votinova/local/consumers/{subscription}/{table}",
-            Value=json.dumps({"table": table, "function": "worker"}),
-            Type="String",
+            Name=parameter.name("local", table), Value=parameter.value(), Type="String"
         )
 
 

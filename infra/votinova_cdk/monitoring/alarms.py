@@ -13,7 +13,7 @@ from aws_cdk.aws_cloudwatch import ComparisonOperator as Comparison
 from aws_cdk.aws_cloudwatch import TreatMissingData as Missing
 from constructs import Construct
 
-from votinova_receiver.manifest import NOT_READY_ALARM, TEST_ALARM
+from votinova_receiver.names import NOT_READY_ALARM, TEST_ALARM
 from votinova_receiver.settings import STUCK_SECONDS
 
 from .metrics import Metrics, dead_letters

@@ -3,7 +3,7 @@
 from aws_cdk import aws_logs as logs
 from constructs import Construct
 
-from votinova_receiver.manifest import REFUSALS_QUERY, STORY_QUERY, TIMELINE_QUERY
+from votinova_receiver.names import REFUSALS_QUERY, STORY_QUERY, TIMELINE_QUERY
 
 from ..resources.log_groups import LogGroups
 

@@ -1,18 +1,13 @@
 """Rules on the bus."""
 
 import inspect
-import json
 from collections.abc import Mapping
 from typing import Any
 
 import jsii
-from aws_cdk import Annotations, Aspects, IAspect, JsonNull, Stack
+from aws_cdk import JsonNull
 from aws_cdk import aws_events as events
-from constructs import Construct, IConstruct
-
-from ..subscriptions.filters import check_whole
-
-PATTERN_QUOTA = 2048  # characters
+from constructs import Construct
 
 
 @jsii.implements(events.IRuleTarget)
@@ -22,28 +17,6 @@ class _Target:
 
     def bind(self, rule: Any, id: str | None = None) -> events.RuleTargetConfig:
         return self._config
-
-
-@jsii.implements(IAspect)
-class _FinalPattern:
-    """Sees a pattern at synth, with all that `add_event_pattern` and `events.Match` put into it."""
-
-    def visit(self, node: IConstruct) -> None:
-        if not isinstance(node, events.CfnRule):
-            return
-        stack = Stack.of(node)
-        pattern = stack.resolve(node.event_pattern)
-        text = json.dumps(pattern, separators=(",", ":"), ensure_ascii=False)
-        check_whole(pattern, f"The pattern of {node.node.path}")
-        if len(text) > PATTERN_QUOTA:
-            Annotations.of(node).add_warning_v2(
-                "votinova:longPattern",
-                f"The rule's pattern has {len(text):,} characters. The deploy fails unless your "
-                f"quota is above the default of {PATTERN_QUOTA:,}. Shorten where=, or split it "
-                "over several subscriptions.",
-            )
-        if _has_null(pattern):  # CloudFormation refuses one in a template, but not in a string
-            node.add_property_override("EventPattern", stack.to_json_string(node.event_pattern))
 
 
 def make_rule(
@@ -56,7 +29,7 @@ def make_rule(
     name: str | None = None,
 ) -> events.Rule:
     types = pattern.get("detail-type")
-    rule = events.Rule(
+    return events.Rule(
         scope,
         id,
         rule_name=name,
@@ -68,8 +41,6 @@ def make_rule(
             detail=_keep_nulls(pattern["detail"]),
         ),
     )
-    Aspects.of(rule).add(_FinalPattern())
-    return rule
 
 
 def add_target(rule: events.Rule, config: events.RuleTargetConfig, **changes: Any) -> None:
@@ -86,9 +57,3 @@ def _keep_nulls(value: Any) -> Any:
     if isinstance(value, list | tuple):
         return [_keep_nulls(each) for each in value]
     return JsonNull.INSTANCE if value is None else value
-
-
-def _has_null(value: Any) -> bool:
-    if isinstance(value, dict | list):
-        return any(map(_has_null, value.values() if isinstance(value, dict) else value))
-    return value is None

@@ -1,6 +1,5 @@
 """Gives a function the consumer API: the layer, and a table to remember what it has done."""
 
-import json
 import re
 
 from aws_cdk import RemovalPolicy, Stack
@@ -11,6 +10,7 @@ from aws_cdk import aws_ssm as ssm
 from constructs import Construct
 
 from votinova_receiver.consumer import environment, records
+from votinova_receiver.names import ConsumerParameter
 
 from ..policy import acknowledge_nag, allow, allow_keys
 from ..resources import asset
@@ -100,14 +100,11 @@ def announce_consumer(
         return
     # The suffix keeps the name free while a subscription moves from one stack to another.
     suffix = function.node.addr[-8:] + subscription.node.addr[-8:]
+    parameter = ConsumerParameter(name, table.table_name, function.function_name)
     ssm.StringParameter(
         function,
         id,
-        parameter_name=f"{consumers_path(receiver_name)}/{name}/{suffix}",
+        parameter_name=parameter.name(receiver_name, suffix),
         description="A consumer of a Votinova receiver, for the votinova-receiver command",
-        string_value=json.dumps({"table": table.table_name, "function": function.function_name}),
+        string_value=parameter.value(),
     )
-
-
-def consumers_path(receiver_name: str) -> str:
-    return f"/votinova/{receiver_name}/consumers"

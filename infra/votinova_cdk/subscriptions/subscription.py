@@ -2,7 +2,7 @@
 
 from typing import Any, cast
 
-from aws_cdk import Stack
+from aws_cdk import Aspects, Stack
 from aws_cdk import aws_cloudwatch as cloudwatch
 from aws_cdk import aws_dynamodb as dynamodb
 from aws_cdk import aws_events as events
@@ -10,6 +10,8 @@ from aws_cdk import aws_iam as iam
 from aws_cdk import aws_lambda as lambda_
 from aws_cdk import aws_sqs as sqs
 from constructs import Construct
+
+from votinova_receiver import names
 
 from ..monitoring import metrics
 from ..parts import Parts
@@ -19,6 +21,7 @@ from ..resources.rules import add_target, make_rule
 from . import consumer_api, targets
 from .connecting import TargetSetup, to_resource, to_rule_target, with_idempotency_key
 from .consumer_api import announce_consumer
+from .final_pattern import FinalPattern
 from .https import HttpsEndpoint, make_api_destination
 
 _RETRIES = events.CfnRule.RetryPolicyProperty(  # the most that EventBridge offers
@@ -62,8 +65,9 @@ class Subscription(Construct):
         super().__init__(scope, id)
         self.name = name
         self._parts = parts
-        description = f"Subscription {name} of {parts.endpoint}"
+        description = names.rule_description(name, parts.endpoint)
         self.rule = make_rule(self, "Rule", parts.bus, pattern, description=description)
+        Aspects.of(self.rule).add(FinalPattern())
         if isinstance(target, HttpsEndpoint):
             target = make_api_destination(self, target, description)
         if targets.is_rule_target(target):
@@ -117,8 +121,7 @@ class Subscription(Construct):
 
     def _add_alarm(self, letters: dead_letters.DeadLetters) -> None:
         name, alarms = self.name, self._parts.alarms
-        # The suffix keeps the name free while a subscription moves from one stack to another.
-        title = f"DeadLetters/{name}/{self.node.addr[-6:]}"
+        title = names.subscription_alarm(names.DEAD_LETTERS_ALARM, name, self.node.addr[-6:])
         self.alarm_name = alarms.prefix + title
         self.alarm = alarms.add(
             self,

@@ -1,25 +1,21 @@
 """Options that several commands share."""
 
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Option
 
 from votinova_receiver.ledger.rows import State
 from votinova_receiver.manifest import DEFAULT_STACK
 
-Text = str | None
+from ..choices import OutletChoice, RunOptions, StackChoice
+from .groups import Group
 
-Stack = Annotated[
-    Text,
-    Option(
-        envvar="VOTINOVA_STACK",
-        metavar="NAME",
-        help=f"The stack that holds the receiver; {DEFAULT_STACK} by default.",
-    ),
-]
-Endpoint = Annotated[Text, Option(metavar="NAME", help="Which receiver, if the stack has several.")]
-Profile = Annotated[Text, Option(metavar="NAME", help="The AWS profile.")]
-Region = Annotated[Text, Option(metavar="NAME", help="The stack's AWS region.")]
+if TYPE_CHECKING:
+    from votinova_receiver.ledger.search import Selection
+
+    from ..deliveries.selection import RowChoice
+
+Text = str | None
 
 Since = Annotated[
     Text, Option(metavar="TIME", help="From an age (15m, 2h, 3d) or an ISO date; UTC by default.")
@@ -29,34 +25,91 @@ Events = Annotated[
     list[str] | None,
     Option("--event", metavar="TYPE", help="A type, or a family such as 'question.*'. Repeatable."),
 ]
-InState = Annotated[State | None, Option("--state", help="Only rows in this state.")]
 Session = Annotated[Text, Option(metavar="ID", help="Only this session.")]
-SecretVersion = Annotated[
-    Text, Option(metavar="ID", help="Only what this version of the secret verified.")
-]
-Ids = Annotated[
-    list[str] | None, Argument(metavar="[ID]...", help="As `deliveries list` shows them.")
-]
-All = Annotated[bool, Option("--all", help="Every row, in place of ids or filters.")]
-
 Json = Annotated[bool, Option("--json", help="Print JSON, one object a line.")]
 Yes = Annotated[bool, Option("--yes", "-y", help="Don't ask.")]
-DryRun = Annotated[bool, Option("--dry-run", help="Show what would be done, and do nothing.")]
-
-ForwardTo = Annotated[Text, Option(metavar="URL", help="POST each EventBridge event to this URL.")]
-Headers = Annotated[
-    list[str] | None,
-    Option("--header", metavar="'NAME: VALUE'", help="Send it with --forward-to. Repeatable."),
-]
-Handler = Annotated[
-    Text,
-    Option(
-        metavar="WHERE:FUNCTION",
-        help="Call this Lambda handler, in a module or a file.py, with each event.",
-    ),
-]
 
 
-def examples(*lines: str) -> str:
-    # \b stops the help formatter from joining the lines.
-    return "\b\nExamples:\n" + "\n".join(f"  votinova-receiver {line}" for line in lines)
+def _stack(
+    stack: Annotated[
+        Text,
+        Option(
+            envvar="VOTINOVA_STACK",
+            metavar="NAME",
+            help=f"The stack that holds the receiver; {DEFAULT_STACK} by default.",
+        ),
+    ] = None,
+    endpoint: Annotated[
+        Text, Option(metavar="NAME", help="Which receiver, if the stack has several.")
+    ] = None,
+    profile: Annotated[Text, Option(metavar="NAME", help="The AWS profile.")] = None,
+    region: Annotated[Text, Option(metavar="NAME", help="The stack's AWS region.")] = None,
+) -> StackChoice:
+    return StackChoice(stack, endpoint, profile, region)
+
+
+def _run(
+    yes: Yes = False,
+    dry_run: Annotated[
+        bool, Option("--dry-run", help="Show what would be done, and do nothing.")
+    ] = False,
+    as_json: Json = False,
+) -> RunOptions:
+    return RunOptions(yes, dry_run, as_json)
+
+
+def _outlets(
+    forward_to: Annotated[
+        Text, Option(metavar="URL", help="POST each EventBridge event to this URL.")
+    ] = None,
+    headers: Annotated[
+        list[str] | None,
+        Option("--header", metavar="'NAME: VALUE'", help="Send it with --forward-to. Repeatable."),
+    ] = None,
+    handler: Annotated[
+        Text,
+        Option(
+            metavar="WHERE:FUNCTION",
+            help="Call this Lambda handler, in a module or a file.py, with each event.",
+        ),
+    ] = None,
+) -> OutletChoice:
+    return OutletChoice(forward_to, headers or [], handler)
+
+
+def _filters(
+    since: Since = None,
+    until: Until = None,
+    events: Events = None,
+    state: Annotated[State | None, Option(help="Only rows in this state.")] = None,
+    session: Session = None,
+    secret_version: Annotated[
+        Text, Option(metavar="ID", help="Only what this version of the secret verified.")
+    ] = None,
+) -> "Selection":
+    from ..deliveries.selection import parse_filters
+
+    return parse_filters(since, until, events, state, session, secret_version)
+
+
+Filters = Annotated["Selection", Group(_filters)]
+
+
+def _rows(
+    selection: Filters,
+    ids: Annotated[
+        list[str] | None, Argument(metavar="[ID]...", help="As `deliveries list` shows them.")
+    ] = None,
+    everything: Annotated[
+        bool, Option("--all", help="Every row, in place of ids or filters.")
+    ] = False,
+) -> "RowChoice":
+    from ..deliveries.selection import RowChoice
+
+    return RowChoice.parse(ids, selection, everything)
+
+
+Stack = Annotated[StackChoice, Group(_stack)]
+Run = Annotated[RunOptions, Group(_run)]
+Outlets = Annotated[OutletChoice, Group(_outlets)]
+Rows = Annotated["RowChoice", Group(_rows)]

@@ -9,8 +9,10 @@ from votinova_receiver.ledger.search import Selection, select
 from votinova_receiver.ledger.table import PAGE_ROWS
 from votinova_receiver.protocol.contract import CATALOGUE
 
+from ..choices import StackChoice
 from ..deployed import consumers
-from ..deployed.deployment import Deployment
+from ..deployed.deployment import find
+from ..errors import UserError
 from ..terminal import STYLES, count, out, print_note, print_result, text
 from .export import print_row, when, write_csv
 
@@ -21,13 +23,20 @@ _FIXED_WIDTH = len("10:40:00 published  ")
 
 
 def run(
-    deployment: Deployment,
+    stack: StackChoice,
     selection: Selection,
     not_done_by: str | None,
     limit: int | None,
     as_json: bool,
     csv_path: str | None,
 ) -> None:
+    if as_json and csv_path is not None:
+        raise UserError("Pass --json or --csv, not both.")
+    if csv_path is not None and (not csv_path or csv_path.startswith("--")):
+        raise UserError("--csv needs the name of a file, or - for standard output.")
+    if not_done_by is not None and selection.state not in (None, State.PUBLISHED):
+        raise UserError("--not-done-by lists published deliveries, so leave --state out.")
+    deployment = find(stack)
     if limit is None:
         limit = 0 if as_json or csv_path else DEFAULT_LIMIT
     if not_done_by is None:

@@ -10,7 +10,8 @@ from votinova_receiver.ledger import operator, search
 from votinova_receiver.ledger.deliveries import Ledger
 from votinova_receiver.ledger.rows import HoldReason, Row, State
 
-from ..deployed.deployment import Deployment
+from ..choices import StackChoice
+from ..deployed.deployment import Deployment, find
 from ..errors import UserError, explain
 from ..terminal import STYLES, as_argument, count, print_grid, print_note, print_result, text
 from . import outcomes
@@ -26,7 +27,8 @@ _WHY_HELD = {
 }
 
 
-def run(deployment: Deployment, name: str, as_json: bool) -> None:
+def run(stack: StackChoice, name: str, as_json: bool) -> None:
+    deployment = find(stack)
     rows = search.named(deployment.ledger, name)
     if not rows:
         raise UserError(

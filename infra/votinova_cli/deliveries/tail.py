@@ -12,7 +12,8 @@ from votinova_receiver.errors import LedgerUnavailable
 from votinova_receiver.ledger.search import Selection
 from votinova_receiver.testing import sandbox
 
-from ..deployed.deployment import Deployment
+from ..choices import OutletChoice, StackChoice
+from ..deployed.deployment import Deployment, find
 from ..errors import UserError
 from ..handlers.outlets import HandlerOutlet, UrlOutlet, show_failure, url_outlet
 from ..terminal import print_note
@@ -22,23 +23,17 @@ from .listing import Listing
 POLL_SECONDS = 1
 
 
-def run(
-    deployment: Deployment,
-    selection: Selection,
-    forward_to: str | None,
-    headers: list[str] | None,
-    handler: str | None,
-    as_json: bool,
-) -> None:
+def run(stack: StackChoice, selection: Selection, choice: OutletChoice, as_json: bool) -> None:
+    deployment = find(stack)
     _prepare_environment(deployment)
-    url = url_outlet(forward_to, headers)
-    function = HandlerOutlet(handler) if handler else None
+    url = url_outlet(choice)
+    function = HandlerOutlet(choice.handler) if choice.handler else None
     if function and (failure := function.load()):
         show_failure(failure)
-        raise UserError(f"Can't load {handler}.")
+        raise UserError(f"Can't load {choice.handler}.")
     outlets: list[UrlOutlet | HandlerOutlet] = [each for each in (url, function) if each]
     follower, listing = Follower(deployment.ledger, selection, deployment.now), Listing(as_json)
-    deployment.announce()
+    print_note(deployment.title, "dim")
     print_note("Following deliveries. Ctrl-C stops.", "dim")
     # A record in a real table would make the deployed consumer drop the event.
     with sandbox(), suppress(KeyboardInterrupt):

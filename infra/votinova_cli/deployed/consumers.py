@@ -1,20 +1,23 @@
 """What a subscription's consumers have done, read from the records of `once`."""
 
-import json
-from collections import defaultdict
+import time
 from collections.abc import Iterator, Sequence
 from enum import StrEnum
 from itertools import islice
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from votinova_receiver.consumer.environment import OWN_NAME, former_names
-from votinova_receiver.consumer.records import Record, Status, record_id
-from votinova_receiver.consumer.table import TableStore
+from votinova_receiver.consumer.records import Record, Status, counting, record_id
+from votinova_receiver.consumer.table import decode, key
 from votinova_receiver.ledger.rows import Row
+from votinova_receiver.names import ConsumerParameter
 
 from ..errors import UserError
 from . import subscriptions
 from .deployment import Deployment
+
+if TYPE_CHECKING:
+    from types_boto3_dynamodb import DynamoDBClient
 
 BATCH_ROWS = 100
 
@@ -43,37 +46,49 @@ def find(deployment: Deployment) -> list[Consumer]:
         Path=path, Recursive=True
     )
     found = [
-        (parameter["Name"].split("/")[-2], json.loads(parameter["Value"]))
+        ConsumerParameter.parse(each["Name"], each["Value"])
         for page in pages
-        for parameter in page["Parameters"]
+        for each in page["Parameters"]
     ]
-    sharing = defaultdict(set)
-    for name, value in found:
-        sharing[value["table"]].add(name)
     return [
         Consumer(
-            name,
-            it["function"],
-            it["table"],
-            former_names(sorted(sharing[it["table"]]), it["function"]),
+            it.subscription,
+            it.function,
+            it.table,
+            former_names(
+                [each.subscription for each in found if each.table == it.table], it.function
+            ),
         )
-        for name, it in found
+        for it in found
     ]
+
+
+def read_records(client: "DynamoDBClient", table: str, ids: Sequence[str]) -> list[Record]:
+    """In batches and with no transaction, which would get in the way of a consumer's writes."""
+    found, left, wait = [], [key(id) for id in ids], 0.05
+    while left:
+        asked, left = left[:BATCH_ROWS], left[BATCH_ROWS:]
+        answer = client.batch_get_item(
+            RequestItems={table: {"Keys": asked, "ConsistentRead": True}}
+        )
+        found += [decode(item) for item in answer["Responses"].get(table, ())]
+        if unread := answer.get("UnprocessedKeys", {}).get(table):
+            left += unread["Keys"]
+            time.sleep(wait := min(wait * 2, 2))
+    return found
 
 
 def progress(deployment: Deployment, consumer: Consumer, rows: Sequence[Row]) -> list[Progress]:
     endpoint, names = deployment.manifest.endpoint, [OWN_NAME, *consumer.former_names]
     ids = [[record_id(name, endpoint, row.delivery_id, None) for name in names] for row in rows]
-    store = TableStore(deployment.aws.dynamodb, consumer.table)
-    records = {it.id: it for it in store.find_many([id for each in ids for id in each])}
+    wanted = [id for each in ids for id in each]
+    records = {it.id: it for it in read_records(deployment.aws.dynamodb, consumer.table, wanted)}
     return [_judge([records.get(id) for id in each], deployment.now()) for each in ids]
 
 
 def _judge(records: list[Record | None], now: float) -> Progress:
     own, *former = records
-    # As in `once`: under a former name, a record that names its function is another handler's.
-    usable = [own, *(each for each in former if each and not each.function)]
-    states = {each.status for each in usable if each and each.counts(now)}
+    states = {each.status for each in counting(own, filter(None, former), now)}
     if Status.DONE in states:
         return Progress.DONE
     return Progress.RUNNING if states else Progress.NO_RECORD

@@ -17,7 +17,6 @@ from votinova_receiver.signing_keys import read_key
 
 from ..choices import StackChoice
 from ..errors import UserError
-from ..terminal import print_note
 from .clients import Clients
 from .clock import AwsClock
 
@@ -48,9 +47,6 @@ class Deployment:
     @property
     def title(self) -> str:
         return f"Account {self.account}, region {self.region}, stack {self.stack}"
-
-    def announce(self) -> None:
-        print_note(self.title, "dim")
 
     def require_bus(self) -> None:
         if self.bus.is_missing():

@@ -9,6 +9,7 @@ from votinova_receiver.bus.envelope import REPLAY_SOURCE_PREFIX, Entry, entry
 from votinova_receiver.bus.matching import matches
 from votinova_receiver.bus.patterns import selectors_of
 from votinova_receiver.ledger.rows import Row
+from votinova_receiver.names import rule_description
 
 from ..errors import UserError
 from . import connections
@@ -19,20 +20,18 @@ if TYPE_CHECKING:
 
 
 class Rule(NamedTuple):
-    name: str
+    """A subscription as its rule on the bus shows it."""
+
+    name: str  # the subscription's
     rule: str
     enabled: bool
     pattern: dict[str, Any]
     from_cdk: bool  # then it should have a dead-letter queue and an alarm
 
     @property
-    def events(self) -> list[str]:
-        return selectors_of(self.pattern)
-
-    @property
     def summary(self) -> str:
         where = self.pattern.get("detail", {}).get("data")
-        return ", ".join(self.events) + (
+        return ", ".join(selectors_of(self.pattern)) + (
             f" where {json.dumps(where, ensure_ascii=False)}" if where else ""
         )
 
@@ -62,7 +61,7 @@ def among(all_rules: "list[RuleTypeDef]", endpoint: str) -> Iterator[Rule]:
         for source in pattern.get("source", ()):
             if str(source).startswith(REPLAY_SOURCE_PREFIX) and _admits(pattern, endpoint):
                 name = source.removeprefix(REPLAY_SOURCE_PREFIX)
-                from_cdk = rule.get("Description") == f"Subscription {name} of {endpoint}"
+                from_cdk = rule.get("Description") == rule_description(name, endpoint)
                 yield Rule(name, rule["Name"], rule["State"] != "DISABLED", pattern, from_cdk)
 
 

@@ -18,6 +18,7 @@ from votinova_receiver.bus import idempotency
 from votinova_receiver.consumer.log import collected_lines
 from votinova_receiver.testing import make_context
 
+from ..choices import OutletChoice
 from ..errors import UserError
 from ..sending import http
 from ..terminal import STYLES, print_note, text
@@ -146,7 +147,7 @@ class UrlOutlet:
         return bool(due)
 
 
-def url_outlet(forward_to: str | None, headers: list[str] | None) -> UrlOutlet | None:
-    if headers and forward_to is None:
+def url_outlet(choice: OutletChoice) -> UrlOutlet | None:
+    if choice.headers and choice.forward_to is None:
         raise UserError("--header goes with --forward-to.")
-    return None if forward_to is None else UrlOutlet(forward_to, headers or [])
+    return None if choice.forward_to is None else UrlOutlet(choice.forward_to, choice.headers)

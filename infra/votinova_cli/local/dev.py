@@ -19,6 +19,7 @@ from votinova_receiver.protocol.event_types import SELECTORS, selects
 from votinova_receiver.signing_keys import parse_secret
 from votinova_receiver.testing import sandbox
 
+from ..choices import OutletChoice
 from ..errors import UserError
 from ..handlers.outlets import HandlerOutlet, UrlOutlet, event_line, show_failure, url_outlet
 from ..inputs import warn_if_unknown
@@ -39,9 +40,7 @@ class DevOptions(NamedTuple):
     secret: str
     events: list[str]
     as_json: bool
-    forward_to: str | None
-    headers: list[str] | None
-    handler: str | None
+    outlets: OutletChoice
 
 
 def run(options: DevOptions) -> None:
@@ -49,12 +48,12 @@ def run(options: DevOptions) -> None:
         raise UserError("The secret is blank. Pass --secret with a value, or leave it out.")
     for selector in options.events:
         warn_if_unknown(selector, SELECTORS)
-    url = url_outlet(options.forward_to, options.headers)
+    url = url_outlet(options.outlets)
     # Other threads only put things here, so all output and all the user's code run on this one.
     inbox: SimpleQueue[Entry | Json | set[Path]] = SimpleQueue()
     with emulated_aws(), sandbox(), suppress(KeyboardInterrupt), ExitStack() as running:
         cloud = Cloud(options.secret, inbox.put, session=LeanSession(inbox.put))
-        handler = HandlerOutlet(options.handler) if options.handler else None
+        handler = HandlerOutlet(spec) if (spec := options.outlets.handler) else None
         if handler:
             running.enter_context(watching(handler.loader.folder, inbox.put))
         _greet(options, running.enter_context(gateway.serve(options.port, cloud.receive)))

@@ -7,25 +7,28 @@ from votinova_receiver.errors import NoLongerHeld
 from votinova_receiver.ledger import operator
 from votinova_receiver.ledger.rows import Row, State
 
-from ..choices import RunOptions
+from ..choices import RunOptions, StackChoice
 from ..deliveries.selection import RowChoice
-from ..deployed.deployment import Deployment
+from ..deployed.deployment import Deployment, find
+from ..errors import UserError
 from .bulk import chosen_rows
 from .report import Report, Result, Wording
 
 
-def release(deployment: Deployment, choice: RowChoice, options: RunOptions) -> bool:
+def release(stack: StackChoice, choice: RowChoice, options: RunOptions) -> bool:
+    choice, deployment = _held(choice), find(stack)
     deployment.require_bus()
     report = Report(_wording("release", "released"), options)
-    with chosen_rows(deployment.ledger, _held(choice), operator.why_not_release, report) as rows:
+    with chosen_rows(deployment.ledger, choice, operator.why_not_release, report) as rows:
         if report.approve(deployment, rows.size):
             report.follow(rows.size, (_release(deployment, row) for row in rows))
     return not report.failed
 
 
-def discard(deployment: Deployment, choice: RowChoice, options: RunOptions) -> bool:
+def discard(stack: StackChoice, choice: RowChoice, options: RunOptions) -> bool:
+    choice, deployment = _held(choice), find(stack)
     report = Report(_wording("discard", "discarded"), options)
-    with chosen_rows(deployment.ledger, _held(choice), operator.why_not_discard, report) as rows:
+    with chosen_rows(deployment.ledger, choice, operator.why_not_discard, report) as rows:
         if report.approve(deployment, rows.size):
             report.follow(rows.size, (_discard(deployment, row) for row in rows))
     return not report.failed
@@ -37,6 +40,8 @@ def _wording(verb: str, past: str) -> Wording:
 
 
 def _held(choice: RowChoice) -> RowChoice:
+    if choice.selection.state not in (None, State.HELD):
+        raise UserError("Only held rows can be released or discarded, so leave --state out.")
     return RowChoice(choice.ids, replace(choice.selection, state=State.HELD))
 
 

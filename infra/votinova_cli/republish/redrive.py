@@ -7,9 +7,9 @@ from votinova_receiver import Event, NotAVotinovaEvent
 from votinova_receiver.bus.envelope import REPLAY_SOURCE_PREFIX, Entry
 from votinova_receiver.ledger import operator
 
-from ..choices import RunOptions
+from ..choices import RunOptions, StackChoice
 from ..deployed import subscriptions
-from ..deployed.deployment import Deployment
+from ..deployed.deployment import Deployment, find
 from ..deployed.subscriptions import LetterQueue, Rule
 from ..errors import UserError
 from ..terminal import print_json
@@ -22,7 +22,8 @@ if TYPE_CHECKING:
 HIDDEN_SECONDS = 300  # so that one run meets a letter once; what is left is handed back at the end
 
 
-def run(deployment: Deployment, name: str, options: RunOptions) -> bool:
+def run(stack: StackChoice, name: str, options: RunOptions) -> bool:
+    deployment = find(stack)
     subscription = subscriptions.require(deployment, name)
     queue = subscriptions.dead_letters(
         deployment, subscriptions.targets(deployment, subscription.rule)

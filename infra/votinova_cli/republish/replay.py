@@ -11,10 +11,10 @@ from votinova_receiver.errors import LedgerUnavailable
 from votinova_receiver.ledger import operator
 from votinova_receiver.ledger.rows import Row
 
-from ..choices import RunOptions
+from ..choices import RunOptions, StackChoice
 from ..deliveries.selection import RowChoice
 from ..deployed import subscriptions
-from ..deployed.deployment import Deployment
+from ..deployed.deployment import Deployment, find
 from ..deployed.subscriptions import Rule
 from ..errors import UserError, explain
 from ..terminal import print_note
@@ -23,7 +23,7 @@ from .report import Report, Result, Wording, stop_if_locked_out
 
 
 def run(
-    deployment: Deployment,
+    stack: StackChoice,
     choice: RowChoice,
     to: str | None,
     replay_id: str | None,
@@ -34,6 +34,7 @@ def run(
         raise UserError(f"{'--skip-done' if skip_done else '--replay-id'} goes with --to.")
     if replay_id and skip_done:
         raise UserError("--skip-done needs no --replay-id: just run it again.")
+    deployment = find(stack)
     deployment.require_bus()
     subscription = None if to is None else subscriptions.require(deployment, to)
     redo = subscription and not skip_done

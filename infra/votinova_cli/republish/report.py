@@ -34,7 +34,7 @@ class Report:
     def approve(self, deployment: Deployment, total: int) -> bool:
         """Show where and how many, and ask. False if there is nothing to go on with."""
         verb = self.wording.verb
-        deployment.announce()
+        print_note(deployment.title, "dim")
         if not total:
             print_note(f"Nothing to {verb}. {self.wording.scope}".strip())
             return False

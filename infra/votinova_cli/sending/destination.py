@@ -5,10 +5,10 @@ from typing import NamedTuple
 
 from votinova_receiver.signing_keys import parse_secret
 
-from ..choices import StackChoice
+from ..choices import SendChoice
 from ..deployed.deployment import find
 from ..errors import UserError
-from ..terminal import confirm
+from ..terminal import confirm, print_note
 from . import address, http
 
 
@@ -18,16 +18,15 @@ class Recipient(NamedTuple):
     is_real: bool
 
 
-def choose(
-    url: str | None, secret: str | None, stack: StackChoice, what: str, yes: bool
-) -> Recipient:
+def choose(to: SendChoice, what: str) -> Recipient:
+    url, secret, yes, stack = to
     if secret is not None and not (secret := parse_secret(secret)):
         raise UserError("The secret is blank. Check --secret and VOTINOVA_SECRET.")
     if url is None and not any(stack) and _dev_is_running():
         url = address.url(address.PORT)
     if url is None:
         deployment = find(stack)
-        deployment.announce()
+        print_note(deployment.title, "dim")
         url, secret, is_real = deployment.manifest.url, secret or deployment.signing_key(), True
     else:
         is_real = not http.is_loopback(http.check_url("--url", url))

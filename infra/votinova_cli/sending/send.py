@@ -5,7 +5,7 @@ import time
 from votinova_receiver.functions.request import DELIVERY_ID
 from votinova_receiver.protocol.contract import CATALOGUE, TEST_ID_PREFIX
 
-from ..choices import StackChoice
+from ..choices import SendChoice
 from ..errors import UserError
 from ..inputs import read_data, warn_if_unknown
 from ..terminal import STYLES, print_json, print_result, text
@@ -24,17 +24,10 @@ MEANINGS = {
 
 
 def run(
-    event_type: str,
-    url: str | None,
-    secret: str | None,
-    data: str | None,
-    delivery_id: str | None,
-    choice: StackChoice,
-    yes: bool,
-    as_json: bool,
+    event_type: str, data: str | None, delivery_id: str | None, to: SendChoice, as_json: bool
 ) -> bool:
     delivery = _make(event_type, data, delivery_id)
-    url, secret, is_real = choose(url, secret, choice, f"this made-up {event_type}", yes)
+    url, secret, is_real = choose(to, f"this made-up {event_type}")
     if is_real:  # a made-up delivery must never take the id of a real one
         delivery = delivery._replace(id=TEST_ID_PREFIX + delivery.id.removeprefix(TEST_ID_PREFIX))
 

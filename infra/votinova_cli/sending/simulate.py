@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from votinova_receiver.protocol.contract import FAILURES_BEFORE_PAUSE
 
-from ..choices import StackChoice
+from ..choices import SendChoice
 from ..errors import UserError
 from ..terminal import STYLES, count, print_json, print_note, print_result, text
 from .destination import Recipient, choose
@@ -24,15 +24,14 @@ class SimulateOptions(NamedTuple):
     questions: int
     chaos: bool
     seed: int | None
-    yes: bool
     as_json: bool
 
 
-def run(url: str | None, secret: str | None, stack: StackChoice, options: SimulateOptions) -> bool:
+def run(to: SendChoice, options: SimulateOptions) -> bool:
     seed = random.randrange(1_000_000) if options.seed is None else options.seed
     attempts = plan(options.sessions, options.questions, options.chaos, seed)
     deliveries = len({attempt.delivery.id for attempt in attempts})
-    destination = choose(url, secret, stack, f"{deliveries:,} made-up deliveries", options.yes)
+    destination = choose(to, f"{deliveries:,} made-up deliveries")
     print_note(f"POST {destination.url}", "dim")
     print_note(f"Playing {count(options.sessions, 'session')} with --seed {seed}.")
     print_note("Ids other than session_id are illustrative.", "dim")

@@ -4,7 +4,7 @@ import json
 import time
 from datetime import UTC, datetime
 
-from votinova_receiver.manifest import TEST_ALARM
+from votinova_receiver.names import TEST_ALARM
 
 from ..deployed.deployment import Deployment
 from .alarms import check_topic, find_alarms

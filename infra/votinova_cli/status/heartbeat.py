@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 from botocore.exceptions import ClientError
 
-from votinova_receiver.manifest import NOT_READY_ALARM
+from votinova_receiver.names import NOT_READY_ALARM
 from votinova_receiver.times import millis
 
 from ..deployed.deployment import Deployment

@@ -4,17 +4,15 @@ import time
 from collections.abc import Iterator
 from functools import partial
 
-from votinova_receiver.manifest import REFUSALS_QUERY, STORY_QUERY, TIMELINE_QUERY
+from votinova_receiver.names import REFUSALS_QUERY, STORY_QUERY, TIMELINE_QUERY
 from votinova_receiver.protocol.contract import PROBE_TYPE
 from votinova_receiver.times import millis
 
-from ..deployed import subscriptions
 from ..deployed.deployment import Deployment
 from ..deployed.logs import json_lines
 from ..errors import UserError
 from ..sending.votinova import Delivery, make_delivery
 from .check import Check, Level, unless_refused
-from .patterns import check_pattern
 from .queries import LOOK_BACK, check_query
 
 
@@ -31,10 +29,6 @@ def probe(deployment: Deployment, wait: int) -> Iterator[Check]:
     for title in (STORY_QUERY, TIMELINE_QUERY, REFUSALS_QUERY):
         to_find = delivery.id if title == STORY_QUERY and sent.level is Level.OK else None
         yield unless_refused("Query", partial(check_query, deployment, title, to_find, wait), title)
-    for subscription in () if deployment.bus.is_missing() else subscriptions.find(deployment):
-        yield unless_refused(
-            "Pattern", partial(check_pattern, deployment, subscription), subscription.name
-        )
 
 
 def _find_on_bus(deployment: Deployment, delivery: Delivery, wait: int) -> Check:

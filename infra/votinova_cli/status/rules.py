@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 from botocore.exceptions import ClientError
 
 from votinova_receiver.aws import error_code
+from votinova_receiver.names import DEAD_LETTERS_ALARM, subscription_of_alarm
 
 from ..deployed import connections, subscriptions
 from ..deployed.deployment import Deployment
@@ -25,7 +26,7 @@ def check(deployment: Deployment, recovering: bool) -> Iterator[Check]:
     """The bus, its subscriptions and the alarms, each of which can show that another is gone."""
     manifest = deployment.manifest
     alarms = find_alarms(deployment)
-    watched = {name.split("/")[1] for name in alarms if name.startswith("DeadLetters/")}
+    watched = {it for name in alarms if (it := subscription_of_alarm(DEAD_LETTERS_ALARM, name))}
     found = []
     if deployment.bus.is_missing():
         fix = "Create it and its rules again, then `replay --since` the time that it went."
@@ -45,7 +46,9 @@ def check(deployment: Deployment, recovering: bool) -> Iterator[Check]:
             yield Check("Subscription", Level.NOTE, "none yet", "See docs/subscribing.md.")
 
     missing = [name for name in manifest.alarms if name not in alarms]
-    missing += [f"DeadLetters/{it.name}" for it in found if it.from_cdk and it.name not in watched]
+    missing += [
+        f"{DEAD_LETTERS_ALARM}/{it.name}" for it in found if it.from_cdk and it.name not in watched
+    ]
     yield from check_alarms(alarms, missing, recovering)
     yield check_topic(deployment)
 

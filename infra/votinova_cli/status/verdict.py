@@ -7,8 +7,18 @@ from rich.text import Text
 
 from votinova_receiver.times import iso
 
-from ..deployed.deployment import Deployment
-from ..terminal import STYLES, confirm, count, print_grid, print_json, print_result, text
+from ..choices import StackChoice
+from ..deployed.deployment import find
+from ..terminal import (
+    STYLES,
+    confirm,
+    count,
+    print_grid,
+    print_json,
+    print_note,
+    print_result,
+    text,
+)
 from . import alarm_test, rules, storage
 from .check import Check, Level, unless_refused
 from .heartbeat import heartbeat
@@ -25,15 +35,16 @@ class StatusOptions(NamedTuple):
     as_json: bool
 
 
-def run(deployment: Deployment, options: StatusOptions) -> int:
+def run(stack: StackChoice, options: StatusOptions) -> int:
     """Return the exit code."""
+    deployment = find(stack)
     manifest = deployment.manifest
     if not options.as_json:
         print_result(deployment.title, "bold")
         print_result(manifest.url)
         print_result("")
     elif options.probe or options.test_alarm:
-        deployment.announce()
+        print_note(deployment.title, "dim")
     if options.test_alarm:
         confirm("Everyone on the alarm topic will get a real notification. Go ahead?", options.yes)
 

@@ -68,8 +68,7 @@ class Guard:
             function=self.action.name,
         )
         older = store.find([record_id(each, *key) for each in former_names]) if former_names else []
-        # One that names its function is newer, and belongs to a handler that chose this name.
-        older = [each for each in older if each.counts(now) and not each.function]
+        older = records.counting(None, older, now)
         known = older[0] if older else store.claim(claim, now)
         if known:
             self._require_repeat(known)

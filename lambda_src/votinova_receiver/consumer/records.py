@@ -4,7 +4,7 @@ It is the format of Powertools' idempotency utility, which release 0.1.0 used. T
 finish two records at once, and its keys depend on which version of it a function bundles.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from enum import StrEnum
@@ -37,6 +37,12 @@ class Record:
         """False once it has expired, or the invocation that was running it has died."""
         alive = self.status is Status.DONE or self.deadline >= now * 1000
         return alive and self.expires_at >= now
+
+
+def counting(own: Record | None, former: Iterable[Record], now: float) -> list[Record]:
+    """Under a former name, a record that names its function is another handler's."""
+    usable = [own, *(each for each in former if not each.function)]
+    return [each for each in usable if each and each.counts(now)]
 
 
 class Store(Protocol):

@@ -1,6 +1,5 @@
 """A consumer's records in DynamoDB."""
 
-import time
 from collections.abc import Sequence
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any
@@ -18,7 +17,6 @@ Item = dict[str, Any]
 
 # Many attempts, because a record that fails to say "done" makes the work run again.
 _TIMEOUTS = aws.Timeouts(connect=1, read=2, attempts=5)
-_BATCH_KEYS = 100
 
 _FREE = " OR ".join(
     [
@@ -46,31 +44,17 @@ class TableStore:
         # No retries: without a route to DynamoDB they would use up Lambda's init phase.
         self._client.meta.events.register_first("needs-retry.dynamodb", _give_up)
         try:
-            self._client.get_item(TableName=self._name, Key=_key("connect"))
+            self._client.get_item(TableName=self._name, Key=key("connect"))
         finally:
             self._client.meta.events.unregister("needs-retry.dynamodb", _give_up)
 
     def find(self, ids: Sequence[str]) -> list[Record]:
         # One consistent call that needs no other permission than GetItem.
         reads: list[TransactGetItemTypeDef] = [
-            {"Get": {"TableName": self._name, "Key": _key(id)}} for id in ids
+            {"Get": {"TableName": self._name, "Key": key(id)}} for id in ids
         ]
         answers = self._client.transact_get_items(TransactItems=reads)["Responses"]
         return [decode(answer["Item"]) for answer in answers if answer.get("Item")]
-
-    def find_many(self, ids: Sequence[str]) -> list[Record]:
-        """For the command line, which must not get in the way of a consumer's writes."""
-        found, left, wait = [], [_key(id) for id in ids], 0.05
-        while left:
-            asked, left = left[:_BATCH_KEYS], left[_BATCH_KEYS:]
-            answer = self._client.batch_get_item(
-                RequestItems={self._name: {"Keys": asked, "ConsistentRead": True}}
-            )
-            found += [decode(item) for item in answer["Responses"].get(self._name, ())]
-            if unread := answer.get("UnprocessedKeys", {}).get(self._name):
-                left += unread["Keys"]
-                time.sleep(wait := min(wait * 2, 2))
-        return found
 
     def claim(self, record: Record, now: float) -> Record | None:
         try:
@@ -107,7 +91,7 @@ class TableStore:
         with suppress(*aws.AWS_ERRORS):  # a claim that stays ends at its deadline
             self._client.delete_item(
                 TableName=self._name,
-                Key=_key(record.id),
+                Key=key(record.id),
                 ConditionExpression="#holder = :me",
                 ExpressionAttributeNames={"#holder": "holder"},
                 ExpressionAttributeValues={":me": {"S": record.holder}},
@@ -120,13 +104,12 @@ def _give_up(caught_exception: Exception | None, **_: Any) -> None:
 
 
 def encode(record: Record) -> Item:
-    return _key(record.id) | {
+    return key(record.id) | {
         "status": {"S": record.status.value},
         TTL_ATTRIBUTE: {"N": str(record.expires_at)},
         "in_progress_expiration": {"N": str(record.deadline)},
         "holder": {"S": record.holder},
         "function": {"S": record.function},
-        "data": {"S": "null"},  # Powertools reads the function's result from here
     }
 
 
@@ -141,5 +124,5 @@ def decode(item: Item) -> Record:
     )
 
 
-def _key(id: str) -> Item:
+def key(id: str) -> Item:
     return {KEY_ATTRIBUTE: {"S": id}}

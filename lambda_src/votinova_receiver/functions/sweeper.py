@@ -19,7 +19,7 @@ MAX_WAIT = 300 - SWEEP_INTERVAL
 RESERVE_MS = 10_000
 
 
-class Context(Protocol):
+class Deadline(Protocol):
     def get_remaining_time_in_millis(self) -> int: ...
 
 
@@ -31,7 +31,7 @@ class Sweeper:
     telemetry: Telemetry
     clock: Callable[[], float]
 
-    def __call__(self, event: object, context: Context) -> None:
+    def __call__(self, event: object, context: Deadline) -> None:
         bus_missing = self.bus.is_missing()
         if not bus_missing:
             claimed = filter(None, map(self._claim, self._take_turns(context)))
@@ -41,7 +41,7 @@ class Sweeper:
         pending, held = self.ledger.backlog(State.PENDING), self.ledger.backlog(State.HELD)
         self.telemetry.sweep(pending, held, bus_missing, self.clock())
 
-    def _take_turns(self, context: Context) -> Iterator[Due]:
+    def _take_turns(self, context: Deadline) -> Iterator[Due]:
         """The due rows that there is time for, from where the last run stopped.
 
         Starting at the oldest each time would let enough failing rows use up every run.
