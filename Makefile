@@ -24,6 +24,7 @@ lint: .venv/.dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+	$(BIN)/lint-imports
 
 soak: .venv/.dev
 	$(BIN)/python -m tests.simulation $(if $(SEED),--seed $(SEED))
