@@ -1,4 +1,4 @@
-"""What the command line needs, to look and to operate (docs/deploying.md)."""
+"""What the command line needs, to look and to operate (docs/permissions.md)."""
 
 from typing import Any
 

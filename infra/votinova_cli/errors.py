@@ -63,6 +63,6 @@ def explain_code(code: str, operation: str) -> str | None:
     if code in _DENIED:
         return (
             f"AWS denied {operation}. Check --stack and --profile; the role needs the receiver's "
-            "grant_read to look, or grant_operate to change things (docs/deploying.md)."
+            "grant_read to look, or grant_operate to change things (docs/permissions.md)."
         )
     return None

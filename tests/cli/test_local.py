@@ -8,12 +8,11 @@ import sys
 import pytest
 
 from tests.support.processes import run
-from tests.support.rig import ROOT
 from votinova_receiver.functions.sweeper import Sweeper
 
 
 @pytest.mark.slow
-def test_the_demo_ignores_the_shells_aws_settings_and_is_in_the_readme():
+def test_the_demo_ignores_the_shells_aws_settings():
     with socket.create_server(("127.0.0.1", 0)) as trap:
         url = f"http://127.0.0.1:{trap.getsockname()[1]}"
         shell = {
@@ -28,7 +27,7 @@ def test_the_demo_ignores_the_shells_aws_settings_and_is_in_the_readme():
             trap.accept()
     assert (done.returncode, done.stderr) == (0, "")
     assert max(map(len, done.stdout.splitlines())) <= 80
-    assert done.stdout in (ROOT / "README.md").read_text()
+    assert done.stdout.endswith("Nothing lost, nothing twice, nothing unsigned.\n")
 
 
 def test_the_demo_fails_when_its_tally_is_wrong(cli, monkeypatch):

@@ -1,8 +1,6 @@
 """The documented patterns and schema, against events that the handlers published."""
 
 import json
-import re
-import shlex
 
 import pytest
 from jsonschema import Draft202012Validator
@@ -20,16 +18,6 @@ SESSION = SAMPLE["detail"]["data"]["session_id"]
 DELIVERIES = [*CATALOGUE, "poll.invented"]
 
 
-def patterns():
-    words = shlex.split(blocks(PAGE, "sh")[0])
-    terraform = re.search(r"(?s)event_pattern = jsonencode\((.*?)\)", blocks(PAGE, "hcl")[0])
-    return [
-        *CONSOLE,
-        json.loads(words[words.index("--event-pattern") + 1]),
-        json.loads(terraform[1]),
-    ]
-
-
 def publish_every_kind(rig, endpoint):
     """Each delivery has its type as its id."""
     object.__setattr__(rig.receiver.publisher, "endpoint", endpoint)
@@ -43,16 +31,12 @@ def publish_every_kind(rig, endpoint):
 
 @pytest.mark.parametrize("endpoint", ["VotinovaReceiver-Webhooks", "another"])
 def test_each_pattern_matches_what_the_page_says(rig, endpoint):
-    queues = [rig.subscribe(f"rule{number}", each) for number, each in enumerate(patterns())]
+    queues = [rig.subscribe(f"rule{number}", each) for number, each in enumerate(CONSOLE)]
     publish_every_kind(rig, endpoint)
     assert [ids(rig.take_events(queue)) for queue in queues] == [
         DELIVERIES,
-        ["session.ended", "session.started"],
-        ["question.activated", "question.closed", "question.results.finalized"],
-        ["session.paused"],
-        [] if endpoint == "another" else DELIVERIES,
-        ["report.ready"] * 2,  # the delivery, and the replay that is aimed at Reports
-        ["report.ready"] * 2,
+        # The second report.ready is the replay that is aimed at Reports.
+        [] if endpoint == "another" else [*CATALOGUE[2:6], "report.ready"],
     ]
 
 

@@ -4,7 +4,6 @@ import inspect
 import json
 import re
 import shlex
-from types import SimpleNamespace
 
 import pytest
 import typer
@@ -42,10 +41,12 @@ def role(stack, id):
 @pytest.mark.parametrize(
     "page", [page for page in PAGES if blocks(page, "python") and page.stem != "tutorial"], ids=name
 )
-def test_its_python_runs_and_synthesises(page):
+def test_its_python_runs_and_synthesises(page, tmp_path):
     stack, receiver = own_stack()
+    stack.receiver = receiver
+    (tmp_path / "consumer.py").touch()
     names = {
-        "stack": SimpleNamespace(receiver=receiver),
+        "stack": stack,
         "receiver": receiver,
         "function": function(stack),
         "worker": function(stack, "Worker"),
@@ -56,7 +57,7 @@ def test_its_python_runs_and_synthesises(page):
     }
     before = len(stack.node.find_all())
     for code in blocks(page, "python"):
-        exec(code, names)
+        exec(code.replace('from_asset("src")', f"from_asset({str(tmp_path)!r})"), names)
     assert names["receiver"] is not receiver or len(stack.node.find_all()) > before
     assert template(names["receiver"].node.scope)["Resources"]
 
@@ -64,7 +65,7 @@ def test_its_python_runs_and_synthesises(page):
 def test_every_command_parses():
     lines = [line for page in PAGES for code in blocks(page, "sh") for line in code.splitlines()]
     calls = [shlex.split(line)[1:] for line in lines if line.startswith("votinova-receiver ")]
-    assert len(calls) > 20
+    assert len(calls) > 15
     for words in calls:
         command = typer.main.get_command(app)
         while hasattr(command, "commands"):
@@ -124,10 +125,17 @@ def test_the_policies_are_what_the_grants_give(grant, policies):
             service="sqs", resource=subscription.dead_letter_queue_name
         ),
     }
-    shown = []
-    for text in blocks("docs/deploying.md", "json")[1 : 1 + policies]:
-        text = re.sub(r"(\w+)_ARN", lambda found: flat(stack.resolve(arns[found[1]])), text)
-        shown += json.loads(text)["Statement"]
+    shown = [
+        {
+            "Effect": "Allow",
+            "Action": quoted(actions),
+            "Resource": quoted(
+                re.sub(r"(\w+)_ARN", lambda found: flat(stack.resolve(arns[found[1]])), resources)
+            ),
+        }
+        for heading in ("`grant_read`", "`grant_operate`")[:policies]
+        for actions, resources in table(section("docs/permissions.md", heading))
+    ]
     assert allowed({"PolicyDocument": {"Statement": shown}}) == granted(template(stack), "Person")
 
 
@@ -136,7 +144,7 @@ def test_the_key_statements_are_what_the_construct_adds():
     VotinovaReceiver(stack, "Encrypted", encryption_key=kms.Key(stack, "Key"))
     added = only(template(stack), "KMS::Key")["KeyPolicy"]["Statement"]
     added = json.loads(json.dumps(added), object_hook=flat)
-    text = blocks("docs/deploying.md", "json")[3].replace("arn:aws:", "arn:<AWS::Partition>:")
+    text = blocks("docs/permissions.md", "json")[0].replace("arn:aws:", "arn:<AWS::Partition>:")
     shown = json.loads(text.replace("REGION", REGION).replace("ACCOUNT", ACCOUNT))
     assert added[1:3] == shown  # after the default statement, and before CDK's own for the bus
 

@@ -38,5 +38,5 @@ def admit_services(scope: Construct, key: kms.IKey) -> None:
         Annotations.of(scope).add_warning_v2(
             "votinova:importedKey",
             "CDK can't edit an imported key's policy. It must admit CloudWatch Logs, CloudWatch "
-            "and EventBridge, or alarms reach no one: see docs/deploying.md.",
+            "and EventBridge, or alarms reach no one: see docs/permissions.md.",
         )

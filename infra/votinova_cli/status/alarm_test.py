@@ -36,7 +36,7 @@ def ring(deployment: Deployment, wait: int) -> Check:
 
     for action in actions:
         if json.loads(action.get("HistoryData") or "{}").get("actionState") != "Succeeded":
-            fix = "The topic's policy and its key must admit CloudWatch: see docs/deploying.md."
+            fix = "The topic's policy and its key must admit CloudWatch: see docs/permissions.md."
             return Check(NAME, Level.PROBLEM, action["HistorySummary"], fix)
     topic = check_topic(deployment)
     if topic.level is not Level.OK:
