@@ -202,6 +202,6 @@ def test_a_row_that_shows_up_after_the_count_is_left_alone(
 
 @pytest.mark.parametrize("verb", ["discard", "release"])
 def test_it_says_that_it_only_settles_held_rows(cli, deployed, verb):
-    assert cli("deliveries", verb, "--state", "pending", "--yes").code == 2
+    assert cli("deliveries", verb, "--state", "held", "--yes").code == 2
     deployed.post("a", body_of("session.ended", session_id="s"))
     assert "only settles held rows" in cli("deliveries", verb, "--session", "s").err

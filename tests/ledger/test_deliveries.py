@@ -8,6 +8,7 @@ from tests.support.rig import (
     DAY,
     DUPLICATE,
     HELD,
+    ROOT,
     TIMESTAMP,
     body_of,
     ids,
@@ -130,3 +131,9 @@ def test_ttls_are_epoch_seconds_and_outlast_the_accepted_timestamps(rig):
     expiries = [int(item["expires_at"]["N"]) for item in rig.items()]
     assert len(expiries) == 2
     assert all(ahead + 30 * DAY < expiry < ahead + 32 * DAY for expiry in expiries)
+
+
+def test_only_the_ledger_reads_and_writes_its_table():
+    sources = (path for top in ("lambda_src", "infra") for path in (ROOT / top).rglob("*.py"))
+    users = [path for path in sources if "ledger.table." in path.read_text()]
+    assert {path.parent.name for path in users} == {"ledger"}

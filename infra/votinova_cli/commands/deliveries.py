@@ -54,7 +54,7 @@ def show(
 
 
 @command(deliveries, "release", "deliveries release ID", "deliveries release --since 2h --dry-run")
-def release(rows: o.Rows, options: o.Run, stack: o.Stack) -> bool:
+def release(rows: o.HeldRows, options: o.Run, stack: o.Stack) -> bool:
     """Publish held rows."""
     from ..republish import held
 
@@ -62,7 +62,7 @@ def release(rows: o.Rows, options: o.Run, stack: o.Stack) -> bool:
 
 
 @command(deliveries, "discard", "deliveries discard ID", "deliveries discard --all --yes")
-def discard(rows: o.Rows, options: o.Run, stack: o.Stack) -> bool:
+def discard(rows: o.HeldRows, options: o.Run, stack: o.Stack) -> bool:
     """Give up on held rows, without publishing them."""
     from ..republish import held
 

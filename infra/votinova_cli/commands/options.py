@@ -1,5 +1,6 @@
 """Options that several commands share."""
 
+from dataclasses import replace
 from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Option
@@ -8,7 +9,7 @@ from votinova_receiver.ledger.rows import State
 from votinova_receiver.manifest import DEFAULT_STACK
 
 from ..choices import OutletChoice, RunOptions, StackChoice
-from .groups import Group
+from .groups import Function, Group
 
 if TYPE_CHECKING:
     from votinova_receiver.ledger.search import Selection
@@ -81,7 +82,6 @@ def _filters(
     since: Since = None,
     until: Until = None,
     events: Events = None,
-    state: Annotated[State | None, Option(help="Only rows in this state.")] = None,
     session: Session = None,
     secret_version: Annotated[
         Text, Option(metavar="ID", help="Only what this version of the secret verified.")
@@ -89,27 +89,36 @@ def _filters(
 ) -> "Selection":
     from ..deliveries.selection import parse_filters
 
-    return parse_filters(since, until, events, state, session, secret_version)
+    return parse_filters(since, until, events, None, session, secret_version)
 
 
-Filters = Annotated["Selection", Group(_filters)]
+def _filters_with_state(
+    selection: Annotated["Selection", Group(_filters)],
+    state: Annotated[State | None, Option(help="Only rows in this state.")] = None,
+) -> "Selection":
+    return replace(selection, state=state)
 
 
-def _rows(
-    selection: Filters,
-    ids: Annotated[
-        list[str] | None, Argument(metavar="[ID]...", help="As `deliveries list` shows them.")
-    ] = None,
-    everything: Annotated[
-        bool, Option("--all", help="Every row, in place of ids or filters.")
-    ] = False,
-) -> "RowChoice":
-    from ..deliveries.selection import RowChoice
+def _rows(filters: Function) -> Group:
+    def rows(
+        selection: Annotated["Selection", Group(filters)],
+        ids: Annotated[
+            list[str] | None, Argument(metavar="[ID]...", help="As `deliveries list` shows them.")
+        ] = None,
+        everything: Annotated[
+            bool, Option("--all", help="Every row, in place of ids or filters.")
+        ] = False,
+    ) -> "RowChoice":
+        from ..deliveries.selection import RowChoice
 
-    return RowChoice.parse(ids, selection, everything)
+        return RowChoice.parse(ids, selection, everything)
+
+    return Group(rows)
 
 
+Filters = Annotated["Selection", Group(_filters_with_state)]
 Stack = Annotated[StackChoice, Group(_stack)]
 Run = Annotated[RunOptions, Group(_run)]
 Outlets = Annotated[OutletChoice, Group(_outlets)]
-Rows = Annotated["RowChoice", Group(_rows)]
+Rows = Annotated["RowChoice", _rows(_filters_with_state)]
+HeldRows = Annotated["RowChoice", _rows(_filters)]

@@ -10,7 +10,6 @@ from votinova_receiver.ledger.rows import Row, State
 from ..choices import RunOptions, StackChoice
 from ..deliveries.selection import RowChoice
 from ..deployed.deployment import Deployment, find
-from ..errors import UserError
 from .bulk import chosen_rows
 from .report import Report, Result, Wording
 
@@ -40,8 +39,6 @@ def _wording(verb: str, past: str) -> Wording:
 
 
 def _held(choice: RowChoice) -> RowChoice:
-    if choice.selection.state not in (None, State.HELD):
-        raise UserError("Only held rows can be released or discarded, so leave --state out.")
     return RowChoice(choice.ids, replace(choice.selection, state=State.HELD))
 
 
