@@ -22,9 +22,7 @@ def keep_exported(parts: Parts) -> None:
         parts.alarms.topic.topic_arn,
         parts.table.table_arn,
         parts.secret.secret_arn,
-        parts.logs.receiver.log_group_arn,
-        parts.logs.sweeper.log_group_arn,
-        parts.logs.events.log_group_arn,
+        *(group.log_group_arn for group in parts.logs),
         *(key.key_arn for key in keys if key),
     ):
         if Token.is_unresolved(value):

@@ -35,13 +35,12 @@ class Grant:
 
         table, secret, bus = parts.table, parts.secret, parts.bus
         indexes = [f"{table.table_arn}/index/{index}" for index in Index]
-        log_groups = (parts.logs.receiver, parts.logs.events)
         _allow_finding(policy, self._stack)
         allow(policy, ["dynamodb:GetItem", "dynamodb:Query"], table.table_arn, *indexes)
         allow(policy, ["secretsmanager:DescribeSecret"], secret.secret_arn)
         allow(policy, ["events:DescribeEventBus"], bus.event_bus_arn)
         allow(policy, ["sns:ListSubscriptionsByTopic"], parts.alarms.topic.topic_arn)
-        allow(policy, ["logs:FilterLogEvents"], *(group.log_group_arn for group in log_groups))
+        allow(policy, ["logs:FilterLogEvents"], *(group.log_group_arn for group in parts.logs))
         _allow_reading_consumers(policy, parts)
         listed = ("ApiDestinations", "Connections", "Rules", "TargetsByRule")
         allow(policy, ["cloudwatch:DescribeAlarms", *(f"events:List{it}" for it in listed)], "*")

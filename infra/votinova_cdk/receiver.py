@@ -210,7 +210,7 @@ class VotinovaReceiver(Construct):
             catch_function_errors=catch_function_errors,
         )
         queue_name = subscription.dead_letter_queue_name
-        self._dashboard.add_subscription(id, queue_name, subscription.alarm_name)
+        self._dashboard.add_subscription(id, queue_name)
         for grant in self._grants:
             grant.add_dead_letters(queue_name)
         return subscription
@@ -302,8 +302,7 @@ class VotinovaReceiver(Construct):
         self.alarms = make_alarms(
             self, alarms, metrics, given.silence_hours, logged.dropped_queue_name
         )
-        names = [alarms.prefix + name for name in self.alarms]
-        self._dashboard = ReceiverDashboard(self, self._name, metrics, names)
+        self._dashboard = ReceiverDashboard(self, self._name, metrics, alarms.names)
         self.dashboard = self._dashboard.dashboard
         save_queries(self, self._name, self._parts.logs)
 
@@ -321,6 +320,7 @@ class VotinovaReceiver(Construct):
             alarm_topic_arn=self.alarm_topic.topic_arn,
             alarm_prefix=self._parts.alarms.prefix,
             alarms=list(self.alarms),
+            log_groups=[each.log_group_name for each in self._parts.logs],
             consumers_path=consumers_path(self._name),
         )
         CfnOutput(

@@ -33,6 +33,7 @@ class Manifest:
         "EventsNotOnBus",
     )
     consumers_path: str = ""  # the SSM parameters below it name each consumer's table
+    log_groups: Sequence[str] = ()
 
     @classmethod
     def parse(cls, output: str) -> Self:

@@ -3,7 +3,8 @@
 import json
 from typing import NamedTuple, Self
 
-NOT_READY_ALARM, TEST_ALARM, DEAD_LETTERS_ALARM = "ReceiverNotReady", "Test", "DeadLetters"
+NOT_READY_ALARM, TEST_ALARM = "ReceiverNotReady", "Test"
+DEAD_LETTERS_ALARM, CONSUMER_ALARM = "DeadLetters", "ConsumerFailing"
 STORY_QUERY, TIMELINE_QUERY = "Story of a delivery", "Timeline of a session"
 REFUSALS_QUERY = "Refusals by reason"
 
@@ -36,8 +37,9 @@ class ConsumerParameter(NamedTuple):
     def name(self, receiver: str, suffix: str) -> str:
         return f"{consumers_path(receiver)}/{self.subscription}/{suffix}"
 
-    def value(self) -> str:
-        return json.dumps({"table": self.table, "function": self.function})
+    def value(self, takes: str) -> str:
+        """`takes` changes with the rule's pattern, so the parameter's date says since when."""
+        return json.dumps({"table": self.table, "function": self.function, "takes": takes})
 
     @classmethod
     def parse(cls, name: str, value: str) -> Self:

@@ -1,14 +1,19 @@
 """What `consumer_api=True` gives each kind of function."""
 
+import re
+
 import pytest
-from aws_cdk import Stack
+from aws_cdk import Aws, Stack
 from aws_cdk import aws_ec2 as ec2
 from aws_cdk import aws_ecr as ecr
 from aws_cdk import aws_lambda as lambda_
+from aws_cdk import aws_lambda_event_sources as sources
+from aws_cdk import aws_sqs as sqs
 
 from tests.support.synth import (
     ENV,
     allowed,
+    flat,
     function,
     only,
     own_stack,
@@ -16,6 +21,8 @@ from tests.support.synth import (
     template,
     warnings,
 )
+from tests.support.targets import AUTHORIZATION, URL
+from votinova_cdk import HttpsEndpoint
 from votinova_cdk.resources import asset
 
 
@@ -86,3 +93,69 @@ def test_a_subnet_with_no_route_to_dynamodb_gets_a_warning(make_vpc, kind, endpo
         service = getattr(ec2.GatewayVpcEndpointAwsService, endpoint)
         vpc.add_gateway_endpoint("It", service=service, subnets=[{"subnets": vpc.isolated_subnets}])
     assert any("add_gateway_endpoint" in each for each in warnings(stack)) == warned
+
+
+def test_a_function_learns_which_of_its_queues_read_a_list_of_failures():
+    stack, receiver = own_stack()
+    worker, other = function(stack), function(stack, "Other")
+    receiver.subscribe("Work", events=["*"], target=sqs.Queue(stack, "Q")).add_consumer_api(worker)
+    for name, target, reports in (
+        ("Reports", worker, True),
+        ("Silent", worker, False),
+        ("Alias", worker.add_alias("live"), True),
+        ("Others", other, True),
+    ):
+        source = sources.SqsEventSource(sqs.Queue(stack, name), report_batch_item_failures=reports)
+        target.add_event_source(source)
+    variables = only(template(stack), "Lambda::Function", "Function")["Environment"]["Variables"]
+    assert sorted(re.findall(r"<([A-Z][a-z]+)", flat(variables["VOTINOVA_REPORTING_QUEUES"]))) == [
+        "Alias",
+        "Reports",
+    ]
+    assert variables["VOTINOVA_CONSUMER"] == variables["VOTINOVA_IDEMPOTENCY_TABLE"]
+
+
+def consumer_alarms(stack):
+    alarms = resources(template(stack), "CloudWatch::Alarm").values()
+    return [each for each in alarms if "/ConsumerFailing/" in each["AlarmName"]]
+
+
+def test_a_worker_behind_a_queue_gets_an_alarm_on_its_errors():
+    stack, receiver = own_stack()
+    workers = Stack(stack.node.root, "Workers", env=ENV)
+    receiver.subscribe("Direct", events=["*"], target=function(stack), consumer_api=True)
+    work = receiver.subscribe("Work", events=["*"], target=sqs.Queue(stack, "Queue"))
+    work.add_consumer_api(function(workers))
+    [alarm] = consumer_alarms(workers)
+    assert (alarm["MetricName"], alarm["Period"], alarm["DatapointsToAlarm"]) == ("Errors", 60, 1)
+    assert flat(alarm["Dimensions"][0]["Value"]).startswith("<Function")
+    assert "AlarmTopic" in flat(alarm["AlarmActions"][0])
+    assert alarm["AlarmName"] in flat(
+        only(template(stack), "CloudWatch::Dashboard")["DashboardBody"]
+    )
+    assert (consumer_alarms(stack), stack.dependencies) == ([], [])
+
+
+def test_a_backend_that_fails_every_request_gets_an_alarm_within_half_an_hour():
+    stack, receiver = own_stack()
+    receiver.subscribe("Work", events=["*"], target=HttpsEndpoint(URL, authorization=AUTHORIZATION))
+    [alarm] = consumer_alarms(stack)
+    stats = [each["MetricStat"] for each in alarm["Metrics"] if "MetricStat" in each]
+    assert {each["Metric"]["MetricName"] for each in stats} == {
+        "InvocationAttempts",
+        "SuccessfulInvocationAttempts",
+    }
+    assert [each["Name"] for each in stats[0]["Metric"]["Dimensions"]] == [
+        "EventBusName",
+        "RuleName",
+    ]
+    assert stats[0]["Period"] * alarm["EvaluationPeriods"] <= 1800
+
+
+def test_a_consumers_parameter_changes_with_its_pattern_and_only_then():
+    def value(*events):
+        stack, receiver = own_stack(endpoint=Aws.REGION)
+        receiver.subscribe("Work", events=events, target=function(stack), consumer_api=True)
+        return only(template(stack), "SSM::Parameter")["Value"]
+
+    assert value("session.*") == value("session.*") != value("session.*", "report.*")

@@ -44,7 +44,10 @@ def test_every_kind_keeps_its_retries_dead_letters_and_alarm(kind):
     [target] = rule["Targets"]
     assert target["RetryPolicy"]["MaximumEventAgeInSeconds"] == 86_400
     queue = document["Resources"][target["DeadLetterConfig"]["Arn"]["Fn::GetAtt"][0]]["Properties"]
-    assert only(document, "CloudWatch::Alarm")["Dimensions"][0]["Value"] == queue["QueueName"]
+    assert (
+        only(document, "CloudWatch::Alarm", "ShopPollsWorkDead")["Dimensions"][0]["Value"]
+        == queue["QueueName"]
+    )
     assert rule_id in json.dumps(resources(document, "SQS::QueuePolicy"))
     assert made.dead_letter_queue
     assert not stack.dependencies

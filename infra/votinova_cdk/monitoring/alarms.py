@@ -1,9 +1,9 @@
 """The alarms and their topic. docs/runbook.md has a section for each alarm."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
-from aws_cdk import Duration, Stack
+from aws_cdk import Stack
 from aws_cdk import aws_cloudwatch as cloudwatch
 from aws_cdk import aws_cloudwatch_actions as actions
 from aws_cdk import aws_iam as iam
@@ -16,7 +16,7 @@ from constructs import Construct
 from votinova_receiver.names import NOT_READY_ALARM, TEST_ALARM
 from votinova_receiver.settings import STUCK_SECONDS
 
-from .metrics import Metrics, dead_letters
+from .metrics import Metrics, dead_letters, math
 
 WARM_UP_MINUTES = 15  # it ends sooner once there is enough data
 
@@ -46,6 +46,7 @@ class Alarms:
 
     prefix: str
     topic: sns.ITopic
+    names: list[str] = field(default_factory=list)  # for the dashboard
 
     def add(
         self,
@@ -60,10 +61,11 @@ class Alarms:
         periods: tuple[int, int] = (1, 1),  # so many out of so many
         name: str | None = None,
     ) -> cloudwatch.Alarm:
+        self.names.append(self.prefix + (name or id))
         alarm = cloudwatch.Alarm(
             scope,
             f"{id}Alarm",
-            alarm_name=self.prefix + (name or id),
+            alarm_name=self.names[-1],
             alarm_description=description,
             metric=metric,
             threshold=threshold,
@@ -94,7 +96,7 @@ def make_alarms(
     # EventBridge's counts are best-effort and can fall into the next period, so this asks for none
     # at all, twice. The sweeper's own look at the bus covers an endpoint with little traffic.
     # A metric without data may stay empty under FILL, so each is summed with one that has data.
-    vanishing = _math(
+    vanishing = math(
         "IF(SUM([published, gone]) > 0 "
         "AND SUM([published, gone, matched]) == SUM([published, gone]), 1, 0)",
         "published but not on the bus",
@@ -171,7 +173,7 @@ def make_alarms(
         )
     if silence_hours:
         # An hour is silent only if the sweeper ran through it, which no hour before the deploy is.
-        silent = _math(
+        silent = math(
             "IF(sweeps >= 50 AND SUM([sweeps, delivered]) == sweeps, 1, 0)",
             "silent hours",
             minutes=60,
@@ -195,13 +197,3 @@ def make_alarms(
         missing=Missing.NOT_BREACHING,
     )
     return made
-
-
-def _math(
-    expression: str, label: str, minutes: int = 1, **metrics: cloudwatch.Metric
-) -> cloudwatch.MathExpression:
-    period = Duration.minutes(minutes)
-    inputs = {name: metric.with_(period=period) for name, metric in metrics.items()}
-    return cloudwatch.MathExpression(
-        expression=expression, label=label, using_metrics=inputs, period=period
-    )

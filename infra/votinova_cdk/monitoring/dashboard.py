@@ -1,10 +1,9 @@
 """The dashboard. Top to bottom: is anything wrong, what came in, what is stuck, how fast."""
 
-from collections.abc import Iterable
 from typing import Any, cast
 
 import jsii
-from aws_cdk import ArnFormat, Duration, Stack
+from aws_cdk import Duration, Stack
 from aws_cdk import aws_cloudwatch as cloudwatch
 from constructs import Construct
 
@@ -19,8 +18,8 @@ from .metrics import Metrics, dead_letters
 class _AlarmStatus:
     """CDK's own widget can't take alarms that are added later, or from a dependent stack."""
 
-    def __init__(self) -> None:
-        self.arns: list[str] = []
+    def __init__(self, stack: Stack, names: list[str]) -> None:
+        self._stack, self._names = stack, names
         self._place: dict[str, float] = {}
 
     @property
@@ -35,24 +34,23 @@ class _AlarmStatus:
         self._place = {"x": x, "y": y, "width": self.width, "height": self.height}
 
     def to_json(self) -> list[Any]:
-        properties = {"title": "Alarms", "alarms": self.arns}
+        arns = [
+            self._stack.format_arn(service="cloudwatch", resource=f"alarm:{it}")
+            for it in self._names
+        ]
+        properties = {"title": "Alarms", "alarms": arns}
         return [{"type": "alarm", "properties": properties, **self._place}]
 
 
 class ReceiverDashboard:
-    def __init__(
-        self, scope: Construct, name: str, metrics: Metrics, alarms: Iterable[str]
-    ) -> None:
+    def __init__(self, scope: Construct, name: str, metrics: Metrics, alarms: list[str]) -> None:
         self._stack = Stack.of(scope)
-        self._status = _AlarmStatus()
-        for alarm in alarms:
-            self._add_alarm(alarm)
         own = metrics.own
         self._waiting = _graph("Waiting for a person", own("Held", "Maximum", "held rows"))
 
         sections: dict[str, list[cloudwatch.IWidget]] = {
             "Is anything wrong?": [
-                cast(cloudwatch.IWidget, self._status),
+                cast(cloudwatch.IWidget, _AlarmStatus(self._stack, alarms)),
                 _graph("Ready for a delivery (1) or not (0)", own("Ready", "Minimum", "heartbeat")),
                 _graph(
                     "Votinova's deliveries",
@@ -108,20 +106,9 @@ class ReceiverDashboard:
             heading = cloudwatch.TextWidget(markdown=f"## {question}", width=24, height=1)
             self.dashboard.add_widgets(heading, *widgets)
 
-    def add_subscription(self, name: str, queue_name: str, alarm_name: str) -> None:
-        """Takes plain names: a reference to another stack would make a cycle."""
+    def add_subscription(self, name: str, queue_name: str) -> None:
+        """Takes a plain name: a reference to another stack would make a cycle."""
         self._waiting.add_left_metric(dead_letters(queue_name, f"dead letters of {name}"))
-        self._add_alarm(alarm_name)
-
-    def _add_alarm(self, name: str) -> None:
-        self._status.arns.append(
-            self._stack.format_arn(
-                service="cloudwatch",
-                resource="alarm",
-                resource_name=name,
-                arn_format=ArnFormat.COLON_RESOURCE_NAME,
-            )
-        )
 
 
 def _graph(title: str, *left: cloudwatch.IMetric, **more: Any) -> cloudwatch.GraphWidget:

@@ -24,9 +24,12 @@ class Metrics:
         return metric("AWS/ApiGateway", name, statistic, label, ApiId=self.api_id)
 
     def on_bus(self) -> cloudwatch.Metric:
-        bus = {} if self.bus_name == "default" else {"EventBusName": self.bus_name}
-        rule = self.event_log_rule
-        return metric("AWS/Events", "MatchedEvents", "Sum", "on the bus", RuleName=rule, **bus)
+        return of_rule("MatchedEvents", self.bus_name, self.event_log_rule, "on the bus")
+
+
+def of_rule(name: str, bus_name: str, rule_name: str, label: str = "") -> cloudwatch.Metric:
+    bus = {} if bus_name == "default" else {"EventBusName": bus_name}
+    return metric("AWS/Events", name, "Sum", label, RuleName=rule_name, **bus)
 
 
 def dead_letters(queue_name: str, label: str | None = None) -> cloudwatch.Metric:
@@ -44,4 +47,14 @@ def metric(
         statistic=statistic,
         label=label or None,
         period=Duration.minutes(1),
+    )
+
+
+def math(
+    expression: str, label: str, minutes: int = 1, **metrics: cloudwatch.Metric
+) -> cloudwatch.MathExpression:
+    period = Duration.minutes(minutes)
+    inputs = {name: metric.with_(period=period) for name, metric in metrics.items()}
+    return cloudwatch.MathExpression(
+        expression=expression, label=label, using_metrics=inputs, period=period
     )

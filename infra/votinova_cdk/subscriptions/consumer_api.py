@@ -1,8 +1,11 @@
 """Gives a function the consumer API: the layer, and a table to remember what it has done."""
 
+import hashlib
+import json
 import re
+from typing import Any
 
-from aws_cdk import RemovalPolicy, Stack
+from aws_cdk import Aspects, RemovalPolicy, Stack
 from aws_cdk import aws_dynamodb as dynamodb
 from aws_cdk import aws_kms as kms
 from aws_cdk import aws_lambda as lambda_
@@ -15,10 +18,11 @@ from votinova_receiver.names import ConsumerParameter
 from ..policy import acknowledge_nag, allow, allow_keys
 from ..resources import asset
 from ..validation import require
+from .mappings import ReportingQueues
 from .network import warn_if_cut_off
 
 _LAYER, TABLE_ID = "VotinovaConsumerApi", "VotinovaIdempotency"
-_ACTIONS = ["dynamodb:GetItem", "dynamodb:PutItem", "dynamodb:UpdateItem", "dynamodb:DeleteItem"]
+_ACTIONS = ["dynamodb:GetItem", "dynamodb:PutItem", "dynamodb:UpdateItem"]
 
 
 def equip(
@@ -41,11 +45,13 @@ def equip(
         allow(function, _ACTIONS, table.table_arn)
         allow_keys(function, key, actions=["kms:Decrypt"])
         warn_if_cut_off(function)
+        Aspects.of(function).add(ReportingQueues())
         if not is_image:  # which takes no layer, and bundles the package itself
             function.add_layers(_layer(Stack.of(function)))
             # Without a feature flag, CDK publishes no new version for a new layer.
             function.invalidate_version_based_on(asset.digest())
         function.add_environment(environment.TABLE_VARIABLE, table.table_name)
+        function.add_environment(environment.OWNER_VARIABLE, table.table_name)
         function.add_environment(environment.SUBSCRIPTION_VARIABLE, subscription)
     table.subscriptions.add(subscription)
     function.add_environment(
@@ -89,22 +95,21 @@ def announce_consumer(
     name: str,
     function: lambda_.Function,
     table: dynamodb.Table,
+    pattern: dict[str, Any],
 ) -> None:
     """Tell the command line which table has a subscription's records.
 
     The parameter goes in the function's stack. Any other would have to import the table's name,
     which could close a cycle.
     """
-    id = f"VotinovaConsumer-{subscription.node.addr[-8:]}"
-    if function.node.try_find_child(id):
-        return
     # The suffix keeps the name free while a subscription moves from one stack to another.
     suffix = function.node.addr[-8:] + subscription.node.addr[-8:]
+    takes = hashlib.sha256(json.dumps(Stack.of(function).resolve(pattern)).encode()).hexdigest()[:8]
     parameter = ConsumerParameter(name, table.table_name, function.function_name)
     ssm.StringParameter(
         function,
-        id,
+        f"VotinovaConsumer-{subscription.node.addr[-8:]}",
         parameter_name=parameter.name(receiver_name, suffix),
         description="A consumer of a Votinova receiver, for the votinova-receiver command",
-        string_value=parameter.value(),
+        string_value=parameter.value(takes),
     )

@@ -14,10 +14,12 @@ from constructs import Construct
 from votinova_receiver import names
 
 from ..monitoring import metrics
+from ..monitoring.consumers import watch_backend, watch_function
 from ..parts import Parts
 from ..policy import allow, allow_keys
 from ..resources import dead_letters
 from ..resources.rules import add_target, make_rule
+from ..validation import is_elsewhere
 from . import consumer_api, targets
 from .connecting import TargetSetup, to_resource, to_rule_target, with_idempotency_key
 from .consumer_api import announce_consumer
@@ -64,7 +66,8 @@ class Subscription(Construct):
     ) -> None:
         super().__init__(scope, id)
         self.name = name
-        self._parts = parts
+        self._parts, self._pattern = parts, pattern
+        self._consumers: list[lambda_.Function] = []
         description = names.rule_description(name, parts.endpoint)
         self.rule = make_rule(self, "Rule", parts.bus, pattern, description=description)
         Aspects.of(self.rule).add(FinalPattern())
@@ -76,13 +79,16 @@ class Subscription(Construct):
             setup = to_resource(self, name, target)
         self.role = setup.config.role
 
-        if hasattr(setup.resource, "function_arn") and catch_function_errors:
+        self._catches_errors = hasattr(setup.resource, "function_arn") and catch_function_errors
+        if self._catches_errors:
             letters = dead_letters.of_function(setup.resource, Stack.of(self), parts.key)
         else:
             letters = dead_letters.DeadLetters(self, "DeadLetters", parts.key)
         self.dead_letter_queue, self.dead_letter_queue_name = letters.queue, letters.name
         self._add_target(setup, letters)
         self._add_alarm(letters)
+        if setup.is_https:
+            watch_backend(self, parts.alarms, name, parts.bus.event_bus_name, self.rule)
         if consumer_api:
             self.add_consumer_api(setup.resource)
 
@@ -91,13 +97,20 @@ class Subscription(Construct):
 
         Args:
             function: The function that does the work, behind the queue, topic or alias that is
-                this subscription's target. It must be defined in this app, on Python 3.11 or later.
+                this subscription's target. It must be defined in this app, on Python 3.11 or later
+                or from an image.
         """
         parts = self._parts
         self.idempotency_table = consumer_api.equip(
             function, self.name, parts.retention_days, parts.key
         )
-        announce_consumer(self, parts.name, self.name, function, self.idempotency_table)
+        if function in self._consumers:
+            return
+        self._consumers.append(function)
+        table = self.idempotency_table
+        announce_consumer(self, parts.name, self.name, function, table, self._pattern)
+        if not self._catches_errors and not is_elsewhere(function, parts.stack):
+            watch_function(self, parts.alarms, self.name, function)
 
     def _add_target(self, setup: TargetSetup, letters: dead_letters.DeadLetters) -> None:
         config, changes = setup.config, dict[str, Any]()

@@ -7,6 +7,10 @@ SUBSCRIPTION_VARIABLE = "VOTINOVA_SUBSCRIPTION"
 RETENTION_VARIABLE = "VOTINOVA_RETENTION_DAYS"
 # All the function's subscriptions, with commas. It is set only if the table is the function's own.
 SUBSCRIPTIONS_VARIABLE = "VOTINOVA_SUBSCRIPTIONS"
+# Tells one Lambda from another. Unlike its name, it lasts exactly as long as its own table.
+OWNER_VARIABLE = "VOTINOVA_CONSUMER"
+# The queues, by ARN and with commas, whose mappings read a returned list of failures.
+REPORTING_VARIABLE = "VOTINOVA_REPORTING_QUEUES"
 
 # In its own table a function's records go under this name, which no subscription can have. An
 # event doesn't say which rule sent it, and subscriptions come and go.
