@@ -6,6 +6,7 @@ import pytest
 
 from tests.support.memory_aws import error
 from tests.support.rig import body_of
+from votinova_cli.deliveries import export
 
 
 def test_json_has_the_parsed_body_with_its_numbers_unchanged(cli, deployed):
@@ -63,3 +64,16 @@ def test_a_failed_export_leaves_the_earlier_file(cli, deployed, tmp_path, break_
 def test_csv_needs_a_file_and_no_json(cli, arguments):
     done = cli("deliveries", "list", *arguments)
     assert (done.code, "--csv" in done.err) == (2, True)
+
+
+def test_it_writes_into_the_file_that_is_there(cli, deployed, tmp_path):
+    deployed.post()
+    (path := tmp_path / "private.csv").touch(0o600)
+    (link := tmp_path / "link.csv").symlink_to(path)
+    assert len(exported(cli, link)) == 1
+    assert (link.is_symlink(), path.stat().st_mode & 0o777) == (True, 0o600)
+
+
+def test_a_run_of_line_breaks_is_read_once_and_not_again_from_each():
+    assert export._FORMULA.search("a" + "\n" * 5000, 1)[0] == "\n" * 5000
+    assert list(export._cells("a\n\n =1")) == ["a\n'\n' =1"]

@@ -3,10 +3,12 @@
 import csv
 import json
 import re
+import shutil
 import sys
+import tempfile
 from collections.abc import Iterable, Iterator
 from pathlib import Path
-from typing import Any, TextIO
+from typing import IO, Any
 
 from votinova_receiver.ledger.rows import Row
 from votinova_receiver.protocol.routing import is_json_object
@@ -25,7 +27,8 @@ _MONTH = "(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*+"
 _NOT_TEXT = re.compile(rf"(?i)(?=.*\d)([\d\s.,:/%$€£¥()+-]|e|[ap]m|{_MONTH})+|true|false|#.*|'.*")
 _ADDRESS = re.compile(r"\d+(\.\d+){3}")
 # Where a formula could begin. Some locales split cells at semicolons, whatever the quotes.
-_FORMULA = re.compile(r"""(^|[;\t\r\n])(?=[\s"]*[-=+@\uff0b\uff0d\uff1d\uff20])""")
+# The sign is optional so that a long run of blanks is read once, not again from each line break.
+_FORMULA = re.compile(r"""(^|[;\t\r\n])[\s"]*+([-=+@\uff0b\uff0d\uff1d\uff20])?""")
 
 
 def when(milliseconds: int) -> str:
@@ -64,21 +67,19 @@ def write_csv(rows: Iterable[Row], path: str) -> int:
     if path == "-":
         with open(sys.stdout.fileno(), "w", encoding="utf-8-sig", newline="", closefd=False) as out:
             return _write(rows, out)
-    target = Path(path).expanduser()
-    partial = Path(f"{target}.partial")
-    try:
-        # Without the byte-order mark, Excel would read it in the machine's old code page.
-        with partial.open("w", encoding="utf-8-sig", newline="") as file:
-            written = _write(rows, file)
-        partial.replace(target)
-    except OSError as error:
-        raise UserError(f"Can't write {path}: {error.strerror}.") from None
-    finally:
-        partial.unlink(missing_ok=True)
+    with tempfile.TemporaryFile("w+", encoding="utf-8", newline="") as whole:
+        written = _write(rows, whole)
+        whole.seek(0)
+        try:
+            # Without the byte-order mark, Excel would read it in the machine's old code page.
+            with Path(path).expanduser().open("w", encoding="utf-8-sig", newline="") as file:
+                shutil.copyfileobj(whole, file)
+        except OSError as error:
+            raise UserError(f"Can't write {path}: {error.strerror}.") from None
     return written
 
 
-def _write(rows: Iterable[Row], file: TextIO) -> int:
+def _write(rows: Iterable[Row], file: IO[str]) -> int:
     writer = csv.writer(file)
     writer.writerow(_COLUMNS)
     written = 0
@@ -92,6 +93,13 @@ def _write(rows: Iterable[Row], file: TextIO) -> int:
 def _cells(value: str) -> Iterator[str]:
     """Only a body, which comes last, is long enough to run on into further cells."""
     for start in range(0, len(value) or 1, CELL_CHARACTERS):
-        cell = _FORMULA.sub(r"\1'", part := value[start : start + CELL_CHARACTERS])
+        cell = _FORMULA.sub(_defuse, part := value[start : start + CELL_CHARACTERS])
         reinterpreted = _NOT_TEXT.fullmatch(part) and not _ADDRESS.fullmatch(part)
-        yield f"'{cell}" if reinterpreted and not _FORMULA.match(part) else cell
+        is_defused = cell.startswith("'") and not part.startswith("'")
+        yield f"'{cell}" if reinterpreted and not is_defused else cell
+
+
+def _defuse(run: re.Match[str]) -> str:
+    if not run[2]:
+        return run[0]
+    return ("" if run[1] else "'") + re.sub(r"[;\t\r\n]", r"\g<0>'", run[0])
