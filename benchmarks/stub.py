@@ -10,6 +10,8 @@ from importlib import resources
 from pathlib import Path
 from typing import Any
 
+from votinova_receiver.consumer.records import WRITERS_ID
+
 from .certificate import write_certificate
 
 SECRET = "whsec_benchmark"
@@ -63,12 +65,20 @@ class Stub(ThreadingHTTPServer):
                         "__type": "TransactionCanceledException",
                         "CancellationReasons": reasons,
                     }
-            case "TransactGetItems":
-                return {"Responses": [{}] * len(request["TransactItems"])}
+            case "GetItem" if request["Key"].get("id", {}).get("S") in self.items:
+                return {"Item": self.items[request["Key"]["id"]["S"]]}
+            case "UpdateItem" if request["Key"] == {"id": {"S": WRITERS_ID}}:
+                since = request["ExpressionAttributeValues"][":since"]
+                writers = self.items.setdefault(WRITERS_ID, {})
+                writers.setdefault(request["ExpressionAttributeNames"]["#since"], since)
+                return {"Attributes": writers}
             case "PutItem":
                 item = request["Item"]
                 known = self.items.setdefault(item["id"]["S"], item)
-                if known is not item and "ConditionExpression" in request:
+                if (
+                    known is not item
+                    and "attribute_not_exists(#id)" in request["ConditionExpression"]
+                ):
                     done = known | {"status": {"S": "COMPLETED"}, "data": {"S": "{}"}}
                     return {"__type": "ConditionalCheckFailedException", "Item": done}
         return {}

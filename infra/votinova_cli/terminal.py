@@ -22,6 +22,7 @@ STYLES = {
     "waiting": "yellow",
     "repeat": "cyan",
     "too_old": "yellow",
+    "too old": "yellow",
     "done": "green",
     "running": "yellow",
     "no record": "red",
@@ -44,6 +45,10 @@ def text(value: object, style: str = "") -> Text:
     """Show anything as text: a control character is spelled out, and markup means nothing."""
     letters = (letter if letter.isprintable() else ascii(letter)[1:-1] for letter in str(value))
     return Text("".join(letters), style)
+
+
+def styled(word: object) -> Text:
+    return text(word, STYLES.get(str(word), "dim"))
 
 
 def print_result(line: Text | str, style: str = "") -> None:

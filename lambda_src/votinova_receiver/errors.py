@@ -9,6 +9,13 @@ class NotAVotinovaEvent(VotinovaError):
     """A consumer was handed a record that the receiver didn't publish."""
 
 
+class InProgress(VotinovaError):
+    """Another invocation is at work on it. That one may yet fail, so this copy must come back."""
+
+    def __str__(self) -> str:
+        return "Another copy of this event is in progress. A retry will tell."
+
+
 class BadPattern(VotinovaError):
     """EventBridge would refuse the pattern."""
 

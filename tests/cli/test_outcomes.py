@@ -1,17 +1,22 @@
-"""Whether a consumer has handled a delivery: `show`, `--not-done-by` and `--skip-done`."""
+"""Whether a consumer has handled a delivery: `show`, `--not-done-by`, `status` and `replay`."""
 
+import re
 import time
+from contextlib import suppress
+from datetime import timedelta
 
 import pytest
 
-from tests.support.consumers import call
+from tests.support.consumers import call, commands
+from tests.support.deployed import checks, problems
 from tests.support.memory_aws import error
 from tests.support.memory_rig import MemoryRig
 from tests.support.rig import DAY, body_of, ids
 from votinova_cli.deployed.clients import Clients
-from votinova_cli.deployed.consumers import read_records
+from votinova_cli.deployed.clock import AwsClock
+from votinova_cli.deployed.consumers import Consumer
 from votinova_receiver import once
-from votinova_receiver.consumer.records import Record, Status, record_id
+from votinova_receiver.consumer.records import Record, record_id
 from votinova_receiver.consumer.table import encode
 
 
@@ -31,14 +36,30 @@ def work(deployed, monkeypatch, capsys):
         assert event.delivery_id not in deployed.broken
         deployed.acted.append(event.delivery_id)
 
-    deployed.handler = handler
+    def consume(*events, handler=handler):
+        for event in events or deployed.take_events(deployed.queue):
+            with suppress(AssertionError):
+                call(handler, event)
+        capsys.readouterr()
+
+    deployed.handler, deployed.consume = handler, consume
     for name, session in (("a", "s1"), ("b", "s1"), ("c", "s2")):
         deployed.post(name, body_of("session.paused", session_id=session))
     deployed.first = deployed.take_events(deployed.queue)
-    with pytest.raises(AssertionError):
-        call(handler, *deployed.first)
-    capsys.readouterr()
+    consume(*deployed.first)
     return deployed
+
+
+@pytest.fixture
+def an_hour_on(monkeypatch):
+    return lambda: monkeypatch.setattr(AwsClock, "__call__", lambda self: time.time() + 3600)
+
+
+def post_now(work, *names):
+    work.now = time.time()
+    for name in names:
+        work.post(name, body_of("session.paused", session_id="s1"))
+    return work.take_events(work.queue)
 
 
 def progress(cli, name):
@@ -50,39 +71,163 @@ def not_done(cli):
     return cli("deliveries", "list", "--not-done-by", "Work", "--json").column("id")
 
 
-def store(work, name, delivery_id, status, **more):
+def follow(cli, work, printed):
+    assert commands(printed)
+    for words in commands(printed):
+        assert cli(words[0], "--yes", *words[1:]).code == 0
+    work.consume()
+
+
+def store(work, name, delivery_id, **more):
     fields = {"expires_at": int(time.time()) + DAY} | more
-    record = Record(record_id(name, "local", delivery_id, None), status, **fields)
+    record = Record(record_id(name, "local", delivery_id), **fields)
     work.dynamodb.put_item(TableName="idempotency", Item=encode(record))
 
 
 def test_show_lists_each_subscription_that_matches(cli, work):
     assert progress(cli, "a") == {"Work": "done", "Queue": "not tracked"}
-    assert progress(cli, "b") == {"Work": "no record", "Queue": "not tracked"}
     assert progress(cli, "c") == {"Queue": "not tracked"}
+    assert "Look at arn:aws:sqs:us-east-1:123456789012:Queue" in cli("deliveries", "show", "c").out
+
+
+def test_a_failure_shows_with_its_cause_and_is_a_problem_until_it_is_done(cli, work):
+    work.consume(work.first[1])
+    assert progress(cli, "b")["Work"] == "failed"
     shown = cli("deliveries", "show", "b").out
-    assert "replay --to Work --skip-done b" in shown
-    assert "Look at arn:aws:sqs:us-east-1:123456789012:Queue" in shown
+    assert re.search(r"raised AssertionError at \d{4}-\S+Z, after 2 attempts", shown)
+    status = cli("status", "--stack", "VotinovaReceiver")
+    assert (status.code, "Work: failed on 1 (AssertionError)" in status.out) == (1, True)
+    assert "replay --to Work --skip-done --stack VotinovaReceiver b\n" in status.out
+    work.broken.clear()
+    follow(cli, work, status.out)
+    assert (work.acted, cli("status").code) == (["a", "b"], 0)
+
+
+def test_too_old_is_no_gap_and_hides_no_done(cli, work):
+    work.consume(*work.first, handler=once(max_age=timedelta(minutes=1))(work.acted.append))
+    assert [progress(cli, name)["Work"] for name in "ab"] == ["done", "too old"]
+    assert (not_done(cli), cli("status").code) == ([], 0)
+    assert not commands(cli("deliveries", "show", "b").out)
+
+
+def test_a_second_handler_that_fails_is_tracked_like_any_other(cli, work):
+    @once(subscription="Second")
+    def second(event):
+        raise AssertionError
+
+    work.consume(work.first[0], handler=second)
+    assert (progress(cli, "a")["Work"], not_done(cli)) == ("failed", ["b", "a"])
+    shown = cli("deliveries", "show", "a").out
+    assert ("@function: done" in shown, "Second: failed" in shown) == (True, True)
+
+
+def test_a_delivery_is_done_only_once_every_consumer_has_done_it(cli, work):
+    work.equip_consumer("second")
+    work.add_consumer("Work", "second")
+    work.consume(work.first[1], handler=once()(lambda event: None))
+    assert not_done(cli) == ["b", "a"]
+
+
+def test_a_function_that_doesnt_use_once_isnt_blamed(cli, work, an_hour_on):
+    work.equip_consumer("plain")
+    work.add_consumer("Queue", "plain")
+    post_now(work, "d")
+    an_hour_on()
+    shown = cli("deliveries", "show", "c").out
+    assert ("Queue: not tracked" in shown, "doesn't use `once`" in shown) == (True, True)
+    assert not commands(shown)
+    assert checks(cli("status", "--json"), "Consumer")[0][0] == "note"
+
+
+def test_a_failed_redo_shows_with_the_way_to_finish_it(cli, work):
+    work.broken.add("a")
+    cli("replay", "a", "--to", "Work", "--redo", "--yes")
+    work.consume()
+    work.consume(work.first[0])  # a plain copy neither acts nor hides it
+    assert progress(cli, "a")["Work"] == "failed"
+    work.broken.clear()
+    shown = cli("deliveries", "show", "a").out
+    for _ in range(2):
+        follow(cli, work, shown)
+    assert (work.acted, progress(cli, "a")["Work"]) == (["a", "a"], "done")
+
+
+def test_a_claim_that_ran_out_may_have_finished(cli, work):
+    store(work, "@function", "b", deadline=int(time.time() * 1000) - 5000)
+    shown = cli("deliveries", "show", "b").out
+    assert ("Work: failed" in shown, "may have finished" in shown) == (True, True)
+    assert "read the function's log first" in problems(cli("status", "--json"))["Consumer"]["fix"]
+
+
+def test_status_reports_what_is_long_overdue_but_not_what_came_before(cli, work, an_hour_on):
+    work.broken.clear()
+    work.consume(work.first[1])
+    work.post("before", body_of("session.paused", session_id="s1"))
+    post_now(work, *(names := [f"lost{number}" for number in range(25)]))
+    assert cli("status").code == 0
+    an_hour_on()
+    assert cli("status", "--since", "2999-01-01").code == 0
+    status = cli("status")
+    assert "no record of 25 after over 15 minutes" in status.out
+    follow(cli, work, status.out)
+    assert (work.acted, cli("status").code) == (["a", "b", *names], 0)
+    assert not commands(cli("deliveries", "show", "before").out)
+
+
+def test_status_has_a_ceiling_and_says_when_it_reached_it(cli, work, monkeypatch):
+    rig, asked = MemoryRig(time.time() - 3600), []
+    rig.fill(6000, lambda number: body_of("session.paused", session_id="s1", n=number))
+    rig.table.batch_get_item = lambda RequestItems: asked.append(1) or {"Responses": {}}
+    monkeypatch.setattr(Clients, "dynamodb", rig.table, raising=False)
+    assert "only on the newest 2,000" in cli("status").out.splitlines()[-1]
+    assert (len(asked) <= 61, rig.table.read <= 3100) == (True, True)
 
 
 def test_it_never_guesses_done(cli, work, break_call):
     now = int(time.time() * 1000)
-    for name, status, more, shown in (
-        ("@function", Status.RUNNING, {"deadline": now + 600_000}, "running"),
-        ("@function", Status.RUNNING, {"deadline": now - 5000}, "no record"),
-        ("@function", Status.DONE, {"expires_at": 1}, "no record"),
-        ("Work", Status.DONE, {"function": "another.handler"}, "no record"),
-        ("Work", Status.DONE, {}, "done"),  # as release 0.1.0 wrote it
+    for name, more, shown in (
+        ("@function", {"deadline": now + 600_000}, "running"),
+        ("@function", {"finished": True, "expires_at": 1}, "no record"),
+        ("Work", {"finished": True, "function": "another.handler"}, "no record"),
+        ("Work", {"finished": True}, "done"),  # as release 0.1.0 wrote it
     ):
-        store(work, name, "b", status, **more)
+        store(work, name, "b", **more)
         assert progress(cli, "b")["Work"] == shown
         assert not_done(cli) == ([] if shown == "done" else ["b"])
 
     break_call("BatchGetItem", error("AccessDeniedException"))
     assert progress(cli, "a")["Work"] == "not tracked"
     assert cli("deliveries", "list", "--not-done-by", "Work").code == 2
+    assert "can't be read" in cli("replay", "a", "--to", "Work", "--skip-done", "--yes").err
     break_call("ListRules", error("ResourceNotFoundException"))
     assert cli("deliveries", "show", "a", "--json").column("subscriptions") == [None]
+
+
+def test_a_table_that_an_earlier_release_wrote_is_still_read(cli, work):
+    work.dynamodb.delete_item(TableName="idempotency", Key={"id": {"S": "@handlers"}})
+    assert progress(cli, "a")["Work"] == "done"
+
+
+def test_replay_says_what_will_happen_before_it_asks(cli, work):
+    def prompt(*words):
+        return cli("replay", "--all", "--to", *words, "--dry-run").err
+
+    assert "Would replay 2 deliveries to Work.\nOutstanding: 1 of 2." in prompt(
+        "Work", "--skip-done"
+    )
+    assert "Nothing is known" not in prompt("Work", "--skip-done")
+    assert "will act again: 1 of 2" in prompt("Work", "--redo")
+    assert "drop the copies of 3, since its target isn't tracked" in prompt("Queue", "--skip-done")
+    work.consume(*post_now(work, "d"), handler=once(subscription="Renamed")(lambda event: None))
+    assert "drop the copies of 2, since a handler has no records" in prompt("Work", "--skip-done")
+
+
+def test_not_done_by_takes_several_subscriptions(cli, work):
+    work.equip_consumer("second")
+    work.add_consumer("Reports", "second")
+    work.post("report", body_of("report.ready"))
+    done = cli("deliveries", "list", "--not-done-by", "Work", "--not-done-by", "Reports", "--json")
+    assert done.column("id") == ["report", "b"]
 
 
 def test_skip_done_fills_the_gap_and_nothing_acts_twice(cli, work, capsys):
@@ -115,6 +260,10 @@ def test_status_shows_where(cli, work):
         ("deliveries list --not-done-by Queue", "isn't tracked"),
         ("deliveries list --not-done-by Wrok", "There is: Queue, Reports, Work"),
         ("deliveries list --not-done-by Work --state held", "leave --state out"),
+        ("replay --all --to Work", "--to needs --skip-done"),
+        ("replay --all --to Work --redo --skip-done", "opposite of --redo"),
+        ("replay --all --to Work --to Queue --redo", "--to takes one value"),
+        ("deliveries list --session a --session b", "--session takes one value"),
         ("replay --all --skip-done", "goes with --to"),
         ("replay --all --to Work --skip-done --replay-id r", "needs no --replay-id"),
     ],
@@ -125,7 +274,7 @@ def test_bad_requests(cli, work, arguments, cause):
 
 
 def test_records_are_read_in_batches_and_none_is_left_unread():
-    records = [Record(f"r{number}", Status.DONE, 1) for number in range(250)]
+    records = [Record(f"r{number}") for number in range(250)]
     items, sizes = {each.id: encode(each) for each in records}, []
 
     class Throttling:
@@ -138,7 +287,7 @@ def test_records_are_read_in_batches_and_none_is_left_unread():
                 "UnprocessedKeys": unread,
             }
 
-    assert set(read_records(Throttling(), "t", list(items))) == set(records)
+    assert Consumer("", "", "t", [], 0, Throttling()).read(items) == items
     assert sizes == [100, 100, 70]
 
 
@@ -148,4 +297,4 @@ def test_a_short_list_reads_only_the_newest_rows(cli, work, monkeypatch):
     rig.table.batch_get_item = lambda RequestItems: asked.append(1) or {"Responses": {}}
     monkeypatch.setattr(Clients, "dynamodb", rig.table, raising=False)
     done = cli("deliveries", "list", "--not-done-by", "Work", "--limit", "20", "--json")
-    assert (len(done.json), len(asked), rig.table.read) == (20, 3, 1000)
+    assert (len(done.json), len(asked), rig.table.read) == (20, 4, 1000)

@@ -76,9 +76,9 @@ def test_nothing_is_published_without_a_yes(cli, published):
 
 
 def test_it_refuses_to_publish_into_nothing(cli, published, break_call):
-    assert "There is: Other, Work" in cli("replay", "a", "--to", "Wrok", "--yes").err
+    assert "There is: Other, Work" in cli("replay", "a", "--to", "Wrok", "--redo", "--yes").err
     published.events.disable_rule(Name="Work", EventBusName="local")
-    assert "is disabled" in cli("replay", "a", "--to", "Work", "--yes").err
+    assert "is disabled" in cli("replay", "a", "--to", "Work", "--redo", "--yes").err
     break_call("DescribeEventBus", error("ResourceNotFoundException"))
     assert "is gone" in cli("replay", "a", "--yes").err
 
@@ -97,7 +97,7 @@ def test_a_row_that_consumers_may_have_forgotten_needs_an_aim(cli, published):
     published.receiver = published.wiring.receiver()
     published.post("ancient")
     assert "could act twice" in cli("replay", "ancient", "--yes").err
-    assert cli("replay", "ancient", "--to", "Work", "--yes").code == 0
+    assert cli("replay", "ancient", "--to", "Work", "--redo", "--yes").code == 0
 
 
 def test_redrive(cli, published):
@@ -132,7 +132,7 @@ def test_nothing_is_sent_to_a_rule_without_a_target(cli, published):
         QueueUrl=published.letters, MessageBody=json.dumps(published.first[0])
     )
     published.events.remove_targets(Rule="Work", EventBusName="local", Ids=["Work"])
-    for command in (("replay", "a", "--to", "Work"), ("redrive", "Work")):
+    for command in (("replay", "a", "--to", "Work", "--redo"), ("redrive", "Work")):
         done = cli(*command, "--yes")
         assert (done.code, "has no target" in done.err) == (2, True)
     assert published.take_events(published.letters) == published.first[:1]
@@ -142,7 +142,7 @@ def test_what_a_rules_pattern_would_drop_isnt_counted_as_sent(cli, deployed):
     queue, letters = deployed.add_subscription("One", "*", session_id=["s1"])
     for session in ("s1", "s2"):
         deployed.post(session, body_of("session.ended", session_id=session))
-    assert cli("replay", "--all", "--to", "One", "--yes", "--json").column("id") == ["s1"]
+    assert cli("replay", "--all", "--to", "One", "--redo", "--yes", "--json").column("id") == ["s1"]
     other = deployed.take_events()[1]
     deployed.sqs.send_message(QueueUrl=letters, MessageBody=json.dumps(other))
     assert cli("redrive", "One", "--yes").code == 1

@@ -148,3 +148,34 @@ def test_a_queue_that_the_grant_should_cover_and_cant_be_read_isnt_all_well(
     break_call("GetQueueUrl", error("AccessDenied"))
     done = cli("status")
     assert (done.code, "All is well" in done.out) == (2, False)
+
+
+@pytest.mark.parametrize("code", ["InternalServerError", "ResourceNotFoundException"])
+def test_a_failing_ledger_is_a_problem_and_every_other_check_still_shows(
+    cli, deployed, break_call, code
+):
+    usual = {each["name"] for each in cli("status", "--json").json[0]["checks"]}
+    break_call("Query", error(code))
+    done = cli("status", "--json")
+    assert (done.code, problems(done).keys()) == (1, {"Ledger"})
+    shown = {each["name"] for each in done.json[0]["checks"]}
+    assert usual - shown == {"Pending", "Held", "Last delivery"}
+
+
+@pytest.mark.parametrize("group", ["receiver", "events"])
+def test_a_deleted_log_group_is_a_problem(cli, deployed, group):
+    deployed.logs.delete_log_group(logGroupName=group)
+    assert problems(cli("status", "--json"))["Log group"]["finding"] == f"{group} is gone"
+
+
+def test_a_deleted_table_of_a_consumer_is_a_problem(cli, deployed):
+    deployed.add_subscription("Work", "*")
+    deployed.add_consumer("Work")
+    assert "Work: something" in problems(cli("status", "--json"))["Consumer"]["finding"]
+
+
+def test_the_last_line_says_if_alarms_reach_no_one(cli, deployed):
+    assert cli("status").out.endswith("No problem found, but alarms reach no one.\n")
+    queue = "arn:aws:sqs:us-east-1:123456789012:local"
+    deployed.sns.subscribe(TopicArn=deployed.topic, Protocol="sqs", Endpoint=queue)
+    assert cli("status").out.endswith("All is well.\n")

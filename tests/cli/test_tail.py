@@ -58,7 +58,10 @@ def test_it_catches_up_feeds_a_handler_and_creates_nothing(
     deployed.post("held", b"?")
     deployed.post("other", body_of("report.ready"))
     between_polls(lambda: deployed.post("live"))
-    done = cli("tail", "--since", "1h", "--event", "session.*", "--handler", "mine:handler")
+    command = ("tail", "--since", "1h", "--event", "session.*", "--handler", "mine:handler")
+    refused = cli(*command)
+    assert (refused.code, "on 1 past delivery" in refused.err, acted) == (2, True, [])
+    done = cli(*command, stdin=b"y\n")
     assert [event.delivery_id for event in acted] == ["missed", "live"], done.err
     assert deployed.dynamodb.list_tables()["TableNames"] == ["local"]
     assert len(deployed.events.list_rules(EventBusName="local")["Rules"]) == 1

@@ -8,7 +8,7 @@ from unittest.mock import MagicMock
 
 import pytest
 
-from tests.support.consumers import call
+from tests.support.consumers import call, records
 from votinova_receiver import VotinovaError, once
 from votinova_receiver.testing import make_context, make_event
 
@@ -66,7 +66,7 @@ async def hands_back_a_generator(event):
 def test_work_that_is_only_deferred_isnt_recorded_as_done(rig, acted, function):
     with pytest.raises(VotinovaError, match="not done"):
         call(once()(function), make_event("x"))
-    assert rig.dynamodb.scan(TableName="idempotency")["Items"] == []
+    assert [each["error"] for each in records(rig)] == [{"S": "VotinovaError"}]
 
 
 def test_a_function_that_asks_for_lambdas_context_gets_it(acted):
@@ -86,4 +86,4 @@ def test_a_function_that_asks_for_lambdas_context_gets_it(acted):
 
 def test_any_other_result_is_left_alone(rig, acted):
     call(once()(lambda event: MagicMock()), make_event("x"))
-    assert rig.dynamodb.scan(TableName="idempotency")["Items"][0]["status"] == {"S": "COMPLETED"}
+    assert records(rig)[0]["status"] == {"S": "COMPLETED"}

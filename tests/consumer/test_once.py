@@ -10,11 +10,11 @@ import pytest
 from botocore.exceptions import ConnectTimeoutError
 
 from benchmarks.stub import Stub
-from tests.support.consumers import call
+from tests.support.consumers import call, log_lines, records
 from tests.support.rig import DAY
 from votinova_receiver import Event, NotAVotinovaEvent, VotinovaError, once
 from votinova_receiver.consumer.table import default_client
-from votinova_receiver.testing import make_context, make_event, make_sqs_batch
+from votinova_receiver.testing import make_event, make_sqs_batch
 
 
 def test_once_for_each_subscription_endpoint_delivery_and_replay(acted):
@@ -33,7 +33,7 @@ def test_once_for_each_subscription_endpoint_delivery_and_replay(acted):
 def test_its_memory_outlasts_the_retention(rig, acted, monkeypatch):
     monkeypatch.setenv("VOTINOVA_RETENTION_DAYS", "90")
     call(once()(acted.append), make_event("x"))
-    [mark] = rig.dynamodb.scan(TableName="idempotency")["Items"]
+    [mark] = records(rig)
     assert int(mark["expiration"]["N"]) > time.time() + 96 * DAY
 
 
@@ -54,17 +54,6 @@ def test_a_failure_in_a_batch_retries_only_what_failed(acted):
     assert acted == ["a", "c", "b"]
 
 
-def test_an_event_whose_function_died_is_tried_again(rig, acted):
-    def die(event):
-        raise SystemExit
-
-    event = make_event("x")
-    with pytest.raises(SystemExit), rig.failing("DeleteItem"):
-        once(client=rig.dynamodb)(die)(event, make_context(timeout=-1))
-    call(once()(acted.append), event)
-    assert len(acted) == 1
-
-
 def test_old_news_is_dropped(acted):
     late_retry = make_event("x")
     late_retry["detail"]["metadata"]["timestamp"] -= 120
@@ -78,24 +67,6 @@ def test_without_its_table_it_fails_rather_than_act_twice():
     with pytest.raises(VotinovaError, match="consumer_api=True"):
         call(once()(acted.append), make_event("x"))
     assert acted == []
-
-
-def lines(capsys):
-    return [json.loads(line) for line in capsys.readouterr().out.splitlines()]
-
-
-def test_a_second_function_for_one_event_fails_and_names_the_fix(acted):
-    def make(name, **settings):
-        return once(**settings)(lambda event: acted.append(name))
-
-    first, second, event = make("first"), make("second"), make_event("x")
-    for _ in range(2):
-        call(first, event)
-        with pytest.raises(VotinovaError, match=r"once\(subscription="):
-            call(second, event)
-    call(make("mended", subscription="Second"), event, event)
-    call(second, make_event("its own"))
-    assert acted == ["first", "mended", "second"]
 
 
 def test_two_handlers_of_one_module_work_in_two_lambdas(acted, monkeypatch):
@@ -113,19 +84,6 @@ def test_a_handler_may_take_the_name_of_one_of_the_functions_subscriptions(acted
     call(named, event)
     call(once()(lambda event: acted.append("default")), event)
     assert acted == ["B", "default"]
-
-
-def test_a_renamed_function_forgets_nothing(acted):
-    def before(event):
-        acted.append("before")
-
-    def after(event):
-        acted.append("after")
-
-    event = make_event("x")
-    call(once()(before), event)
-    call(once()(after), event)
-    assert acted == ["before"]
 
 
 def test_a_finished_aimed_replay_also_counts_as_the_plain_one(acted):
@@ -168,7 +126,7 @@ def test_each_event_gets_one_log_line(acted, capsys):
     bad = [make_event("bad", delivery_id=name) for name in "abc"]
     with pytest.raises(NotAVotinovaEvent):
         call(handler, make_sqs_batch({"junk": 1}, *bad, good, good, old))
-    logged = lines(capsys)
+    logged = log_lines(capsys)
     assert [(line.get("delivery_id"), line["outcome"]) for line in logged] == [
         *((name, "failed") for name in (None, "a", "b", "c")),
         *(("g", "done"), ("g", "repeat"), ("o", "too_old")),
@@ -207,7 +165,7 @@ def test_without_a_route_to_dynamodb_the_import_tries_once_and_says_why(monkeypa
     client.meta.events.register("before-send", no_route)
     monkeypatch.setenv("AWS_LAMBDA_FUNCTION_NAME", "consumer")
     once(client=client, table="records", subscription="Work")(print)
-    [line] = lines(capsys)
+    [line] = log_lines(capsys)
     assert (len(tries), "NAT gateway" in line["hint"]) == (1, True)
 
 
@@ -242,4 +200,4 @@ def test_the_first_event_imports_nothing_and_no_version_of_powertools_matters():
         stub.shutdown()
     line, imported = printed.splitlines()
     assert (json.loads(line)["outcome"], imported) == ("done", b"[]")
-    assert [name.partition("#")[0] for name in stub.items] == ["Reports"]
+    assert [name.partition("#")[0] for name in stub.items] == ["@handlers", "Reports"]

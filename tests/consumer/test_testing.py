@@ -3,6 +3,7 @@
 import subprocess
 import sys
 from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from aws_lambda_powertools.utilities.typing import LambdaContext
@@ -33,11 +34,18 @@ def test_in_a_sandbox_a_failure_is_retried_and_functions_are_kept_apart_as_in_aw
     with sandbox():
         with pytest.raises(ZeroDivisionError):
             once()(lambda event: 1 / 0)(event, make_context())
-        first(event, make_context())
+        first(event, context := make_context())
         with pytest.raises(VotinovaError, match="its own name"):
-            second(event, make_context())
+            second(event, context)
         second(event, make_context(function_name="another"))
     assert acted == ["1", "2"]
+
+
+def test_a_sandbox_covers_threads_too():
+    acted = []
+    with sandbox(), ThreadPoolExecutor() as pool:
+        pool.submit(once()(acted.append), make_event("x"), make_context()).result()
+    assert len(acted) == 1
 
 
 def test_the_context_has_every_attribute_of_lambdas():

@@ -9,6 +9,7 @@ import pytest
 
 from examples.sessions.consumer import sessions
 from tests.support import emulator
+from tests.support.consumers import commands
 from tests.support.rig import BODY, SECRET, body_of, ids, request, wait_for
 from votinova_receiver.ledger.rows import Row
 from votinova_receiver.ledger.schema import delivery_key
@@ -177,7 +178,7 @@ def test_an_https_backend_gets_each_delivery_with_its_credential_and_key(life):
     assert life.post("q-other", other) == life.post("q1", wanted) == (200, "accepted")
     assert life.post("q1", wanted) == (200, "duplicate")
     wait_for(lambda: life.backend.requests)
-    done = life.command("Operator", "replay", "--since", "1h", "--to", "Backend", "--yes")
+    done = life.command("Operator", "replay", "--since", "1h", "--to", "Backend", "--redo", "--yes")
     assert done.stdout == "Replayed 1 delivery to Backend.\n", done.stderr
     wait_for(lambda: "replay_id" in life.backend.requests[-1][1]["detail"]["metadata"])
 
@@ -235,13 +236,15 @@ def test_the_one_delivery_that_a_consumer_failed_on_is_found_and_made_up_for(lif
     assert not_done() == ["broken"]
     assert (progress("fine"), progress("broken")) == (
         [("Sessions", "done")],
-        [("Sessions", "no record")],
+        [("Sessions", "failed")],
     )
 
     life.dynamodb.delete_item(**table, Key=broken)
+    [advice] = commands(life.command("Reader", "status").stdout)
+    assert life.command("Operator", *advice, "--yes").returncode == 0
+    wait_for(lambda: "broken" in life.consumer_log("done"))
     life.command("Operator", "replay", "--since", since, "--to", "Sessions", "--skip-done", "--yes")
     wait_for(lambda: {"fine", "also-fine"} <= {*life.consumer_log("repeat")})
-    wait_for(lambda: "broken" in life.consumer_log("done"))
     assert not_done() == []
     assert sorted(life.consumer_log("done")) == ["also-fine", "broken", "fine", "pause"]
 
@@ -283,7 +286,9 @@ def test_the_operator_rotates_the_secret(life):
 def test_the_operator_makes_the_example_redo_its_work(life):
     key = {"session_id": {"S": "s1"}}
     life.dynamodb.delete_item(TableName=life.outputs["SessionsTable"], Key=key)
-    done = life.command("Operator", "replay", "--session", "s1", "--to", "Sessions", "--yes")
+    done = life.command(
+        "Operator", "replay", "--session", "s1", "--to", "Sessions", "--redo", "--yes"
+    )
     assert done.stdout == "Replayed 1 delivery to Sessions.\n", done.stderr
     wait_for(lambda: life.session_state() == "paused")
     assert life.arrived().count("pause") == 1

@@ -99,7 +99,7 @@ def test_every_setting_answer_and_alarm_is_documented():
     key = kms.Key(receiver.node.scope, "Key")
     receiver = VotinovaReceiver(receiver.node.scope, "All", silence_hours=1, encryption_key=key)
     sections = re.findall(r"(?m)^### (.*)", read("docs/runbook.md"))
-    assert sections == [*receiver.alarms, "DeadLetters"]
+    assert sections == [*receiver.alarms, "DeadLetters", "ConsumerFailing"]
 
 
 @pytest.mark.parametrize(("grant", "policies"), [("grant_read", 1), ("grant_operate", 2)])
@@ -120,6 +120,7 @@ def test_the_policies_are_what_the_grants_give(grant, policies):
         "BUS": receiver.bus.event_bus_arn,
         "ALARM_TOPIC": receiver.alarm_topic.topic_arn,
         "RECEIVER_LOG": receiver.receiver_log_group.log_group_arn,
+        "ACCESS_LOG": receiver.access_log_group.log_group_arn,
         "EVENT_LOG": receiver.event_log_group.log_group_arn,
         "DEAD_LETTER_QUEUE": stack.format_arn(
             service="sqs", resource=subscription.dead_letter_queue_name

@@ -2,12 +2,14 @@
 
 import json
 import time
+from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
 import pytest
 
 from tests.released import app as app_0_1_0
 from tests.released import app_0_2_0
+from tests.support.consumers import records
 from tests.support.rig import DAY, DUPLICATE, HELD, TIMESTAMP, ids
 from tests.support.synth import consumer_environment, default_stack, flat, resources, template
 from votinova_receiver import once
@@ -23,7 +25,8 @@ def frozen(name):
 
 
 def report(delivery_id, **more):
-    return make_event("report.ready", delivery_id=delivery_id, endpoint="production", **more)
+    more = {"endpoint": "production", "received_at": datetime.now(UTC) - timedelta(hours=1)} | more
+    return make_event("report.ready", delivery_id=delivery_id, **more)
 
 
 @pytest.fixture
@@ -69,9 +72,9 @@ def test_they_count_in_a_function_that_subscribe_equips(marks, monkeypatch, name
     assert acted == ["new"]
 
 
-def test_once_still_writes_such_records(marks):
+def test_once_still_writes_such_records(rig, marks):
     once()(lambda event: None)(report("done"), make_context())
-    [item] = marks.scan(TableName="idempotency")["Items"]
+    [item] = records(rig)
     [then] = (each for each in frozen("once_records_1.json") if each["id"] == item["id"])
     assert item["status"] == then["status"]
     assert int(item["expiration"]["N"]) == pytest.approx(time.time() + 37 * DAY, abs=DAY / 2)

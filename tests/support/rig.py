@@ -136,15 +136,15 @@ class Rig(Cloud):
         self.now += seconds
         self.sweep()
 
-    def equip_consumer(self) -> None:
+    def equip_consumer(self, table="idempotency"):
         """Give this process what `subscribe(consumer_api=True)` gives a function."""
         self.dynamodb.create_table(
-            TableName="idempotency",
+            TableName=table,
             BillingMode="PAY_PER_REQUEST",
             KeySchema=[{"AttributeName": records.KEY_ATTRIBUTE, "KeyType": "HASH"}],
             AttributeDefinitions=[{"AttributeName": records.KEY_ATTRIBUTE, "AttributeType": "S"}],
         )
-        os.environ[environment.TABLE_VARIABLE] = "idempotency"
+        os.environ[environment.TABLE_VARIABLE] = table
         os.environ[environment.SUBSCRIPTION_VARIABLE] = "local"
 
     def rows(self, state=None):

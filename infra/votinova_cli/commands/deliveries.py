@@ -25,7 +25,8 @@ def list_deliveries(
     *,
     selection: o.Filters,
     not_done_by: Annotated[
-        o.Text, Option(metavar="SUBSCRIPTION", help="Only what its consumer hasn't finished.")
+        list[str] | None,
+        Option(metavar="SUBSCRIPTION", help="Only what its consumer hasn't finished. Repeatable."),
     ] = None,
     limit: Annotated[
         int | None,
@@ -40,7 +41,7 @@ def list_deliveries(
     """List deliveries, newest first."""
     from ..deliveries import listing
 
-    listing.run(stack, selection, not_done_by, limit, as_json, csv)
+    listing.run(stack, selection, not_done_by or [], limit, as_json, csv)
 
 
 @command(deliveries, "show", "deliveries show test-4f1c2a9b7d03")
@@ -82,13 +83,17 @@ def tail(
     events: o.Events = None,
     session: o.Session = None,
     outlets: o.Outlets,
+    yes: o.Yes = False,
     as_json: o.Json = False,
     stack: o.Stack,
 ) -> None:
     """Follow deliveries live.
 
-    It only reads the ledger. A --handler runs with your real AWS credentials.
+    It only reads the ledger. A --handler runs with your real AWS credentials. With --since,
+    it asks before it hands on past deliveries.
     """
     from ..deliveries import selection, tail
 
-    tail.run(stack, selection.parse_filters(since, None, events, None, session), outlets, as_json)
+    tail.run(
+        stack, selection.parse_filters(since, None, events, None, session), outlets, yes, as_json
+    )

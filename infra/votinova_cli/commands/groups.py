@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 import typer
+from typer.core import TyperCommand
 
 Function = Callable[..., Any]
 
@@ -14,6 +15,17 @@ class Group(NamedTuple):
     """In `Annotated[T, Group(build)]`, the parameters of `build` are the options that make a T."""
 
     build: Function
+
+
+class _NoRepeats(TyperCommand):
+    """Typer would keep the last value of an option, and drop the others without a word."""
+
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        given: list[Any] = self.make_parser(ctx).parse_args(list(args))[2]
+        for each in given:
+            if given.count(each) > 1 and not each.multiple and not each.is_flag:
+                ctx.fail(f"{each.opts[0]} takes one value, and was given more than once.")
+        return super().parse_args(ctx, args)
 
 
 def command(app: typer.Typer, name: str, *examples: str) -> Callable[[Function], None]:
@@ -30,7 +42,7 @@ def command(app: typer.Typer, name: str, *examples: str) -> Callable[[Function],
         run.__annotations__ = {each.name: each.annotation for each in options}
         # \b stops the help formatter from joining the lines.
         lines = ["\b", "Examples:", *(f"  votinova-receiver {each}" for each in examples)]
-        app.command(name, epilog="\n".join(lines))(run)
+        app.command(name, cls=_NoRepeats, epilog="\n".join(lines))(run)
 
     return register
 

@@ -54,7 +54,7 @@ def status(
         int, Option(min=0, metavar="SECONDS", help="How long each of those may take.")
     ] = 60,
     since: Annotated[
-        str, Option(metavar="TIME", help="How far back to look for refused deliveries.")
+        str, Option(metavar="TIME", help="How far back to look for refusals and consumers' gaps.")
     ] = "3d",
     yes: o.Yes = False,
     as_json: o.Json = False,

@@ -14,7 +14,7 @@ app = Typer()
     "replay --since 2h --dry-run",
     "replay --all --to Sessions --skip-done",
     "replay test-4f1c2a9b7d03",
-    "replay --session 68b2e3d4c5f607182930a5bc --to Sessions",
+    "replay --since 1d --to Sessions --redo",
 )
 def replay(
     *,
@@ -24,8 +24,11 @@ def replay(
     skip_done: Annotated[
         bool, Option("--skip-done", help="With --to: let it drop what it has already done.")
     ] = False,
+    redo: Annotated[
+        bool, Option("--redo", help="With --to: have it act again on what it has done.")
+    ] = False,
     replay_id: Annotated[
-        o.Text, Option(metavar="ID", help="Continue an interrupted --to replay.")
+        o.Text, Option(metavar="ID", help="Finish a redo that failed or was cut short.")
     ] = None,
     rows: o.Rows,
     options: o.Run,
@@ -34,12 +37,12 @@ def replay(
     """Publish deliveries again, oldest first.
 
     With --to and --skip-done, one subscription gets them, and its consumer does only what it
-    hasn't done: that fills a gap or a new consumer. With --to alone, it does all the work again.
+    hasn't done: that fills a gap or a new consumer. With --to and --redo, it does the work again.
     Without --to, every rule gets them, and consumers drop what they have done.
     """
     from ..republish import replay
 
-    return replay.run(stack, rows, to, replay_id, skip_done, options)
+    return replay.run(stack, rows, replay.Aim(to, skip_done, redo, replay_id), options)
 
 
 @command(app, "redrive", "redrive Sessions --dry-run", "redrive Sessions --yes")

@@ -10,10 +10,10 @@ from votinova_receiver.ledger.table import PAGE_ROWS
 from votinova_receiver.protocol.contract import CATALOGUE
 
 from ..choices import StackChoice
-from ..deployed import consumers
 from ..deployed.deployment import find
 from ..errors import UserError
 from ..terminal import STYLES, count, out, print_note, print_result, text
+from . import gaps
 from .export import print_row, when, write_csv
 
 DEFAULT_LIMIT = 50
@@ -25,7 +25,7 @@ _FIXED_WIDTH = len("10:40:00 published  ")
 def run(
     stack: StackChoice,
     selection: Selection,
-    not_done_by: str | None,
+    not_done_by: list[str],
     limit: int | None,
     as_json: bool,
     csv_path: str | None,
@@ -34,18 +34,18 @@ def run(
         raise UserError("Pass --json or --csv, not both.")
     if csv_path is not None and (not csv_path or csv_path.startswith("--")):
         raise UserError("--csv needs the name of a file, or - for standard output.")
-    if not_done_by is not None and selection.state not in (None, State.PUBLISHED):
+    if not_done_by and selection.state not in (None, State.PUBLISHED):
         raise UserError("--not-done-by lists published deliveries, so leave --state out.")
     deployment = find(stack)
     if limit is None:
         limit = 0 if as_json or csv_path else DEFAULT_LIMIT
-    if not_done_by is None:
+    if not not_done_by:
         rows = select(deployment.ledger, selection, newest_first=True, limit=limit and limit + 1)
     else:
         published = select(
             deployment.ledger, replace(selection, state=State.PUBLISHED), newest_first=True
         )
-        rows = consumers.not_done_by(deployment, not_done_by, published)
+        rows = gaps.not_done_by(deployment, not_done_by, published)
 
     wanted = islice(rows, limit or None)
     shown = write_csv(wanted, csv_path) if csv_path else Listing(as_json).show_all(wanted)

@@ -7,14 +7,13 @@ from collections.abc import Iterator
 from botocore.exceptions import ClientError
 
 from votinova_receiver.ledger import operator, search
-from votinova_receiver.ledger.deliveries import Ledger
 from votinova_receiver.ledger.rows import HoldReason, Row, State
 
 from ..choices import StackChoice
 from ..deployed.deployment import Deployment, find
 from ..errors import UserError, explain
-from ..terminal import STYLES, as_argument, count, print_grid, print_note, print_result, text
-from . import outcomes
+from ..terminal import as_argument, count, print_grid, print_note, print_result, styled, text
+from . import subscribers
 from .export import print_row, when
 from .follower import is_for_consumers
 
@@ -43,31 +42,39 @@ def run(stack: StackChoice, name: str, as_json: bool) -> None:
             continue
         if position:
             print_result("")
-        print_result(
-            text(f"{row.ref}  ", "bold") + text(row.state, STYLES.get(str(row.state), "dim"))
-        )
-        facts = (fact for fact in _facts(deployment.ledger, row) if fact[1])
+        print_result(text(f"{row.ref}  ", "bold") + styled(row.state))
+        facts = (fact for fact in _facts(deployment, row) if fact[1])
         print_grid([text(label, "dim"), text(value)] for label, value in facts)
         if handled is not None:
             print_result("Subscriptions" if handled else "No subscription matches it.", "dim")
-        for name, progress, detail in handled or ():
-            print_result(text(f"  {name}: ") + text(progress, STYLES.get(progress, "dim")))
-            print_result(f"    {detail}")
+        for fate in handled or ():
+            _print_fate(fate)
         print_result("Body", "dim")
         print_result(row.body.decode(errors="backslashreplace"))
 
 
-def _handling(deployment: Deployment, row: Row) -> list[outcomes.Handling] | None:
+def _print_fate(fate: subscribers.Fate) -> None:
+    print_result(text(f"  {fate.subscription}: ") + styled(fate.progress))
+    print_result(f"    {fate.detail}")
+    for each in fate.handlers if len(fate.handlers) > 1 else ():
+        line = text(f"    {each['name']}: ") + styled(each["progress"])
+        print_result(line + text(f". {each['detail']}" if each["detail"] else ""))
+    for sentence in fate.advice:
+        print_result(f"    {sentence}", "cyan")
+
+
+def _handling(deployment: Deployment, row: Row) -> list[subscribers.Fate] | None:
     if not is_for_consumers(row):
         return None
     try:
-        return list(outcomes.of_row(deployment, row))
+        return list(subscribers.of_row(deployment, row))
     except ClientError as error:  # the row itself matters most when the bus is gone
         print_note(f"Can't list the subscriptions: {explain(error)}", "yellow")
         return None
 
 
-def _facts(ledger: Ledger, row: Row) -> Iterator[tuple[str, str]]:
+def _facts(deployment: Deployment, row: Row) -> Iterator[tuple[str, str]]:
+    ledger = deployment.ledger
     yield "Event", row.event_type
     yield "Session", row.session_id
     yield "Signed", when(row.timestamp * 1000)
@@ -94,4 +101,4 @@ def _facts(ledger: Ledger, row: Row) -> Iterator[tuple[str, str]]:
     if row.state is State.HELD:
         verbs = ("release", "discard") if not operator.why_not_release(row) else ("discard",)
         for verb in verbs:
-            yield f"To {verb}", f"votinova-receiver deliveries {verb} {as_argument(row.ref)}"
+            yield f"To {verb}", f"{deployment.command('deliveries', verb)} {as_argument(row.ref)}"

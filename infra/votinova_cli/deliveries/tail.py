@@ -9,31 +9,35 @@ from botocore.exceptions import ConnectionError, HTTPClientError
 from votinova_receiver.bus import envelope
 from votinova_receiver.bus.delivered import as_delivered_text
 from votinova_receiver.errors import LedgerUnavailable
-from votinova_receiver.ledger.search import Selection
+from votinova_receiver.ledger.search import Selection, select
 from votinova_receiver.testing import sandbox
 
 from ..choices import OutletChoice, StackChoice
 from ..deployed.deployment import Deployment, find
 from ..errors import UserError
 from ..handlers.outlets import HandlerOutlet, UrlOutlet, show_failure, url_outlet
-from ..terminal import print_note
+from ..terminal import confirm, count, print_note
 from .follower import Follower, is_for_consumers
 from .listing import Listing
 
 POLL_SECONDS = 1
 
 
-def run(stack: StackChoice, selection: Selection, choice: OutletChoice, as_json: bool) -> None:
+def run(
+    stack: StackChoice, selection: Selection, choice: OutletChoice, yes: bool, as_json: bool
+) -> None:
     deployment = find(stack)
     _prepare_environment(deployment)
     url = url_outlet(choice)
     function = HandlerOutlet(choice.handler) if choice.handler else None
+    print_note(deployment.title, "dim")
+    if selection.since and (url or function):
+        _ask_about_the_past(deployment, selection, yes)
     if function and (failure := function.load()):
         show_failure(failure)
         raise UserError(f"Can't load {choice.handler}.")
     outlets: list[UrlOutlet | HandlerOutlet] = [each for each in (url, function) if each]
     follower, listing = Follower(deployment.ledger, selection, deployment.now), Listing(as_json)
-    print_note(deployment.title, "dim")
     print_note("Following deliveries. Ctrl-C stops.", "dim")
     # A record in a real table would make the deployed consumer drop the event.
     with sandbox(), suppress(KeyboardInterrupt):
@@ -53,6 +57,15 @@ def run(stack: StackChoice, selection: Selection, choice: OutletChoice, as_json:
             if url:
                 url.retry()
             time.sleep(POLL_SECONDS)
+
+
+def _ask_about_the_past(deployment: Deployment, selection: Selection, yes: bool) -> None:
+    if past := sum(map(is_for_consumers, select(deployment.ledger, selection))):
+        print_note(
+            f"Your code will act, for real, on {count(past, 'past delivery', 'past deliveries')}, "
+            "whatever a deployed consumer has already done."
+        )
+        confirm("Go ahead?", yes)
 
 
 def _prepare_environment(deployment: Deployment) -> None:

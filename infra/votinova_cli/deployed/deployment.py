@@ -1,6 +1,7 @@
 """Finds a deployed receiver from its stack, and gives access to its resources."""
 
 import os
+import shlex
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -20,6 +21,8 @@ from ..errors import UserError
 from .clients import Clients
 from .clock import AwsClock
 
+COMMAND = "votinova-receiver"
+
 
 @dataclass
 class Deployment:
@@ -30,6 +33,7 @@ class Deployment:
     manifest: Manifest
     now: AwsClock
     deployed_at: float
+    choice: StackChoice
 
     @cached_property
     def ledger(self) -> Ledger:
@@ -47,6 +51,11 @@ class Deployment:
     @property
     def title(self) -> str:
         return f"Account {self.account}, region {self.region}, stack {self.stack}"
+
+    def command(self, *words: str) -> str:
+        """A command to paste, which goes to this same receiver."""
+        chosen = ([f"--{name}", value] for name, value in self.choice._asdict().items() if value)
+        return shlex.join([COMMAND, *words, *(word for each in chosen for word in each)])
 
     def require_bus(self) -> None:
         if self.bus.is_missing():
@@ -95,4 +104,6 @@ def find(choice: StackChoice) -> Deployment:
         raise UserError(f"Pass --endpoint with one of the receivers in {name}: {names}.")
     account = stack["StackId"].split(":")[4]
     deployed_at = (stack.get("LastUpdatedTime") or stack["CreationTime"]).timestamp()
-    return Deployment(aws, stack["StackName"], account, region, chosen[0], clock, deployed_at)
+    return Deployment(
+        aws, stack["StackName"], account, region, chosen[0], clock, deployed_at, choice
+    )

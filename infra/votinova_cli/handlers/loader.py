@@ -9,8 +9,6 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-from votinova_receiver.consumer import action
-
 from ..errors import UserError
 
 
@@ -73,7 +71,6 @@ class Loader:
         ]
         for name in stale:
             del sys.modules[name]
-        action.forget_all()
         importlib.invalidate_caches()
         linecache.checkcache()
 

@@ -15,7 +15,7 @@ from typing import Any, NamedTuple
 from rich.text import Text
 
 from votinova_receiver.bus import idempotency
-from votinova_receiver.consumer.log import collected_lines
+from votinova_receiver.consumer import sandbox
 from votinova_receiver.testing import make_context
 
 from ..choices import OutletChoice
@@ -76,9 +76,11 @@ class HandlerOutlet:
         if self._function is None:
             _show(event, "waiting")
             return False
-        started = time.perf_counter()
+        started, lines = time.perf_counter(), list[Any]()
+        assert sandbox.active
+        sandbox.active.on_line = lines.append
         try:
-            with redirect_stdout(sys.stderr), collected_lines() as lines:
+            with redirect_stdout(sys.stderr):
                 result = self._function(json.loads(event), make_context())
             if inspect.iscoroutine(result):
                 result.close()

@@ -4,6 +4,7 @@ import os
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from votinova_receiver.bus import envelope
 from votinova_receiver.bus.client import BATCH_ENTRIES
@@ -19,35 +20,47 @@ from ..deployed.subscriptions import Rule
 from ..errors import UserError, explain
 from ..terminal import print_note
 from .bulk import Snapshot, chosen_rows
+from .forecast import forecast
 from .report import Report, Result, Wording, stop_if_locked_out
 
 
-def run(
-    stack: StackChoice,
-    choice: RowChoice,
-    to: str | None,
-    replay_id: str | None,
-    skip_done: bool,
-    options: RunOptions,
-) -> bool:
-    if (replay_id or skip_done) and to is None:
-        raise UserError(f"{'--skip-done' if skip_done else '--replay-id'} goes with --to.")
-    if replay_id and skip_done:
-        raise UserError("--skip-done needs no --replay-id: just run it again.")
-    deployment = find(stack)
+class Aim(NamedTuple):
+    to: str | None
+    skip_done: bool
+    redo: bool
+    replay_id: str | None
+
+    def check(self) -> None:
+        redo = self.redo or self.replay_id is not None
+        if self.to is None and (redo or self.skip_done):
+            raise UserError("Each of --skip-done, --redo and --replay-id goes with --to.")
+        if redo and self.skip_done:
+            raise UserError("--skip-done needs no --replay-id, and is the opposite of --redo.")
+        if self.to is not None and not (redo or self.skip_done):
+            raise UserError(
+                "--to needs --skip-done, to have only the missing work done, or --redo, to have "
+                "finished work done again too."
+            )
+        if self.replay_id == "":  # an unset shell variable must not start a new redo
+            raise UserError("--replay-id can't be empty.")
+
+
+def run(stack: StackChoice, choice: RowChoice, aim: Aim, options: RunOptions) -> bool:
+    aim.check()
+    deployment, to = find(stack), aim.to
     deployment.require_bus()
     subscription = None if to is None else subscriptions.require(deployment, to)
-    redo = subscription and not skip_done
-    replay = Replay(deployment, subscription, (replay_id or os.urandom(6).hex()) if redo else None)
-    if redo and not options.dry_run:
-        print_note(
-            f"If this is cut short, add --replay-id {replay.id} to skip what is done.", "dim"
-        )
+    replay_id = aim.replay_id or (os.urandom(6).hex() if aim.redo else None)
+    replay = Replay(deployment, subscription, replay_id)
+    if replay_id and not options.dry_run:
+        print_note(f"If this is cut short, add --replay-id {replay_id} to finish it.", "dim")
 
     wording = Wording("replay", "replayed", ("delivery", "deliveries"), f" to {to or 'all rules'}")
     report = Report(wording, options)
     with chosen_rows(deployment.ledger, choice, replay.why_not, report) as rows:
-        if report.approve(deployment, rows.size):
+        if report.approve(
+            deployment, rows.size, forecast(deployment, subscription, replay_id, rows)
+        ):
             report.follow(rows.size, replay.send(rows))
     return not report.failed
 
@@ -65,7 +78,7 @@ class Replay:
         if to and not to.takes(self._entry(row), deployment):
             return f"not among the events that {to.name} subscribes to"
         if not self.id and operator.may_be_forgotten(deployment.ledger, row, deployment.now()):
-            return "older than the retention, so consumers could act twice; use --to alone"
+            return "older than the retention, so consumers could act twice; use --to with --redo"
         return None
 
     def send(self, rows: Snapshot) -> Iterator[Result]:

@@ -31,17 +31,20 @@ class Report:
     done: int = 0
     failed: int = 0
 
-    def approve(self, deployment: Deployment, total: int) -> bool:
+    def approve(self, deployment: Deployment, total: int, effects: Iterable[str] = ()) -> bool:
         """Show where and how many, and ask. False if there is nothing to go on with."""
         verb = self.wording.verb
         print_note(deployment.title, "dim")
         if not total:
             print_note(f"Nothing to {verb}. {self.wording.scope}".strip())
             return False
+        print_note(
+            f"{'Would' if self.options.dry_run else 'About to'} {verb} {self._amount(total)}."
+        )
+        for effect in effects:
+            print_note(effect, "yellow")
         if self.options.dry_run:
-            print_note(f"Would {verb} {self._amount(total)}.")
             return False
-        print_note(f"About to {verb} {self._amount(total)}.")
         confirm("Go ahead?", self.options.yes)
         return True
 

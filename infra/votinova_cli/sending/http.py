@@ -30,11 +30,13 @@ def check_url(option: str, url: str) -> str:
 
 
 def parse_headers(options: Iterable[str]) -> dict[str, str]:
-    headers = {}
+    headers: dict[str, str] = {}
     for option in options:
         if not (header := re.fullmatch(r"([\w-]+): *([ -~]*)", option, re.ASCII)):
             # Not quoted, since it may hold a credential.
             raise UserError("--header must be ASCII in the form 'Name: value'.")
+        if header[1].lower() in map(str.lower, headers):
+            raise UserError(f"--header gives {header[1]} twice. Join the values with a comma.")
         headers[header[1]] = header[2]
     return headers
 

@@ -15,6 +15,9 @@ if TYPE_CHECKING:
     from types_boto3_cloudwatch.type_defs import MetricAlarmTypeDef
 
 
+_UNHEARD = "alarms reach no one"
+
+
 def find_alarms(deployment: Deployment) -> "dict[str, MetricAlarmTypeDef]":
     """The receiver's alarms, by their names without its prefix."""
     prefix = deployment.manifest.alarm_prefix
@@ -63,7 +66,13 @@ def check_topic(deployment: Deployment) -> Check:
         return Check("Alarm topic", Level.OK, count(sum(confirmed), "subscriber"))
     if confirmed:
         return Check(
-            "Alarm topic", Level.NOTE, "not confirmed yet", "Follow the link in AWS's e-mail."
+            "Alarm topic",
+            Level.NOTE,
+            "not confirmed yet",
+            "Follow the link in AWS's e-mail.",
+            _UNHEARD,
         )
     fix = "Deploy with an alarm e-mail; see docs/deploying.md."
-    return Check("Alarm topic", Level.NOTE, "no one is subscribed, so alarms reach no one", fix)
+    return Check(
+        "Alarm topic", Level.NOTE, "no one is subscribed, so alarms reach no one", fix, _UNHEARD
+    )

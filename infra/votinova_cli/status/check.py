@@ -1,12 +1,13 @@
 """One line of `status`."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from enum import StrEnum
 from typing import NamedTuple
 
-from votinova_receiver.aws import AWS_ERRORS
+from votinova_receiver.aws import AWS_ERRORS, error_code
+from votinova_receiver.errors import LedgerUnavailable, VotinovaError
 
-from ..errors import explain
+from ..errors import explain, explain_code
 
 
 class Level(StrEnum):
@@ -20,13 +21,27 @@ class Check(NamedTuple):
     name: str
     level: Level
     finding: str
-    fix: str = ""
+    fix: str = ""  # a line of it that is only a command is printed so that it can be copied
+    caveat: str = ""  # why, although it is only a note, the verdict can't be "All is well"
 
 
-def unless_refused(name: str, check: Callable[[], Check], about: str = "") -> Check:
-    """Run a check. If AWS won't answer it, say that and go on with the others."""
+def guarded(name: str, run: Callable[[], Check | Iterable[Check]], about: str = "") -> list[Check]:
+    """Run some checks. If AWS fails on one, say that, so that the others still show."""
+    found: list[Check] = []
     try:
-        return check()
-    except AWS_ERRORS as error:
-        finding = f"{about}: couldn't run" if about else "couldn't run"
-        return Check(name, Level.SKIPPED, finding, explain(error) or str(error))
+        result = run()
+        found.extend([result] if isinstance(result, Check) else result)
+    except (*AWS_ERRORS, VotinovaError) as error:
+        cause = error.__cause__ if isinstance(error, LedgerUnavailable) else error
+        prefix, advice = f"{about}: " if about else "", explain(error) or str(error)
+        code = error_code(cause or error)
+        if explain_code(code, ""):  # about who is asking, not about the receiver
+            found.append(Check(name, Level.SKIPPED, f"{prefix}couldn't run", advice))
+        elif code == "ResourceNotFoundException":
+            fix = f"See 'Deleted by hand' in docs/runbook.md. {advice}"
+            found.append(
+                Check(name, Level.PROBLEM, f"{prefix}something that it needs is gone", fix)
+            )
+        else:
+            found.append(Check(name, Level.PROBLEM, f"{prefix}failed with {code}", advice))
+    return found

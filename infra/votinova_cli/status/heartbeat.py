@@ -1,7 +1,5 @@
 """The receiver's latest check of itself, from its log: a broken ledger couldn't hold it."""
 
-from typing import NamedTuple
-
 from botocore.exceptions import ClientError
 
 from votinova_receiver.names import NOT_READY_ALARM
@@ -29,44 +27,39 @@ _CAUSES = {
         "Check the receiver's role, the table and its key.",
     ),
 }
+_ABOUT_TO_PASS = "the secret is newer than the last beat; the next checks it within a minute"
 
 
-class Heartbeat(NamedTuple):
-    check: Check
-    clears_its_alarm: bool = False
+def clears_its_alarm(beat: Check) -> bool:
+    return beat.level is Level.OK or beat.finding == _ABOUT_TO_PASS
 
 
-def heartbeat(deployment: Deployment) -> Heartbeat:
+def heartbeat(deployment: Deployment) -> Check:
     def result(level: Level, finding: str, fix: str = "") -> Check:
         return Check("Heartbeat", level, finding, fix)
 
     manifest, now = deployment.manifest, deployment.now()
     if NOT_READY_ALARM not in manifest.alarms:
-        return Heartbeat(
-            result(Level.NOTE, "this stack has none", "Deploy this version to get it.")
-        )
+        return result(Level.NOTE, "this stack has none", "Deploy this version to get it.")
     lines = json_lines(
         deployment, manifest.receiver_log_group, "heartbeat", millis(now - LATE_SECONDS)
     )
     beats = [(at / 1000, line) for at, line in lines if line.get("message") == "heartbeat"]
     if not beats and now - deployment.deployed_at < LATE_SECONDS:
-        return Heartbeat(
-            result(Level.NOTE, "none yet; the first comes a minute or two after a deploy")
-        )
+        return result(Level.NOTE, "none yet; the first comes a minute or two after a deploy")
     if not beats:
         fix = "Check that the schedule rule is enabled, and read the receiver's log."
-        return Heartbeat(result(Level.PROBLEM, f"none for {duration(LATE_SECONDS)}", fix))
+        return result(Level.PROBLEM, f"none for {duration(LATE_SECONDS)}", fix)
 
     at, line = max(beats, key=lambda beat: beat[0])
     ago = f"{duration(now - at)} ago"
     if line["Ready"]:
-        return Heartbeat(result(Level.OK, f"ready, {ago}"), clears_its_alarm=True)
+        return result(Level.OK, f"ready, {ago}")
     if line["cause"] == "no_secret" and _secret_changed_at(deployment) > at - _BEAT_SECONDS:
-        finding = "the secret is newer than the last beat; the next checks it within a minute"
-        return Heartbeat(result(Level.NOTE, finding), clears_its_alarm=True)
+        return result(Level.NOTE, _ABOUT_TO_PASS)
     cause, fix = _CAUSES.get(line["cause"], ("it failed unexpectedly", "Read the receiver's log."))
     error = f" ({line['error'].splitlines()[-1]})" if line.get("error") else ""
-    return Heartbeat(result(Level.PROBLEM, f"not ready, {ago}: {cause}{error}", fix))
+    return result(Level.PROBLEM, f"not ready, {ago}: {cause}{error}", fix)
 
 
 def _secret_changed_at(deployment: Deployment) -> float:

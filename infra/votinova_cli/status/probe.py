@@ -12,23 +12,24 @@ from ..deployed.deployment import Deployment
 from ..deployed.logs import json_lines
 from ..errors import UserError
 from ..sending.votinova import Delivery, make_delivery
-from .check import Check, Level, unless_refused
+from .check import Check, Level, guarded
 from .queries import LOOK_BACK, check_query
 
 
 def probe(deployment: Deployment, wait: int) -> Iterator[Check]:
     delivery = make_delivery(PROBE_TYPE, {})
-    first = unless_refused("Probe", partial(_post, "Probe", deployment, delivery, "accepted"))
+    [first] = guarded("Probe", partial(_post, "Probe", deployment, delivery, "accepted"))
     if first.level is Level.OK:
-        yield (sent := unless_refused("Probe", partial(_find_on_bus, deployment, delivery, wait)))
-        yield unless_refused("Repeat", partial(_post, "Repeat", deployment, delivery, "duplicate"))
+        [sent] = guarded("Probe", partial(_find_on_bus, deployment, delivery, wait))
+        yield sent
+        yield from guarded("Repeat", partial(_post, "Repeat", deployment, delivery, "duplicate"))
     else:
         yield (sent := first)
         yield Check("Repeat", Level.SKIPPED, "not sent, since the probe didn't get through")
 
     for title in (STORY_QUERY, TIMELINE_QUERY, REFUSALS_QUERY):
         to_find = delivery.id if title == STORY_QUERY and sent.level is Level.OK else None
-        yield unless_refused("Query", partial(check_query, deployment, title, to_find, wait), title)
+        yield from guarded("Query", partial(check_query, deployment, title, to_find, wait), title)
 
 
 def _find_on_bus(deployment: Deployment, delivery: Delivery, wait: int) -> Check:

@@ -1,8 +1,7 @@
 """The bus and its subscriptions."""
 
-import shlex
 from collections.abc import Iterator
-from functools import partial
+from functools import cache, partial
 from typing import TYPE_CHECKING
 
 from botocore.exceptions import ClientError
@@ -13,8 +12,9 @@ from votinova_receiver.names import DEAD_LETTERS_ALARM, subscription_of_alarm
 from ..deployed import connections, subscriptions
 from ..deployed.deployment import Deployment
 from ..terminal import count
+from . import consumers
 from .alarms import check_alarms, check_topic, find_alarms
-from .check import Check, Level, unless_refused
+from .check import Check, Level, guarded
 
 if TYPE_CHECKING:
     from types_boto3_events.type_defs import RuleTypeDef
@@ -22,35 +22,44 @@ if TYPE_CHECKING:
 _CATCH_UP = "`replay --since` the time that it stopped"
 
 
-def check(deployment: Deployment, recovering: bool) -> Iterator[Check]:
+def check(deployment: Deployment, recovering: bool, since: int) -> Iterator[Check]:
     """The bus, its subscriptions and the alarms, each of which can show that another is gone."""
-    manifest = deployment.manifest
-    alarms = find_alarms(deployment)
-    watched = {it for name in alarms if (it := subscription_of_alarm(DEAD_LETTERS_ALARM, name))}
-    found = []
-    if deployment.bus.is_missing():
-        fix = "Create it and its rules again, then `replay --since` the time that it went."
-        yield Check("Bus", Level.PROBLEM, f"{manifest.bus} is gone, and events are dropped", fix)
-    else:
+    alarms = cache(lambda: find_alarms(deployment))
+    found: list[subscriptions.Rule] = []
+
+    def watched() -> set[str]:
+        return {it for name in alarms() if (it := subscription_of_alarm(DEAD_LETTERS_ALARM, name))}
+
+    def bus() -> Iterator[Check]:
+        if deployment.bus.is_missing():
+            fix = "Create it and its rules again, then `replay --since` the time that it went."
+            finding = f"{deployment.manifest.bus} is gone, and events are dropped"
+            yield Check("Bus", Level.PROBLEM, finding, fix)
+            return
         rules = subscriptions.rules(deployment)
-        found = list(subscriptions.among(rules, manifest.endpoint))
+        found.extend(subscriptions.among(rules, deployment.manifest.endpoint))
         yield _bus(deployment, rules)
-        for each in found:
-            yield unless_refused(
-                "Subscription", partial(_subscription, deployment, each), each.name
-            )
-        for name in sorted(watched - {each.name for each in found}):
+        for it in found:
+            yield from guarded("Subscription", partial(_subscription, deployment, it), it.name)
+        yield from guarded("Subscription", without_a_rule)
+
+    def without_a_rule() -> Iterator[Check]:
+        for name in sorted(watched() - {each.name for each in found}):
             fix = f"Restore it, then {_CATCH_UP}."
             yield Check("Subscription", Level.PROBLEM, f"{name}: its rule is gone", fix)
-        if not found and not watched:
+        if not found and not watched():
             yield Check("Subscription", Level.NOTE, "none yet", "See docs/subscribing.md.")
 
-    missing = [name for name in manifest.alarms if name not in alarms]
-    missing += [
-        f"{DEAD_LETTERS_ALARM}/{it.name}" for it in found if it.from_cdk and it.name not in watched
-    ]
-    yield from check_alarms(alarms, missing, recovering)
-    yield check_topic(deployment)
+    def all_alarms() -> list[Check]:
+        missing = [name for name in deployment.manifest.alarms if name not in alarms()]
+        unwatched = sorted({it.name for it in found if it.from_cdk} - watched())
+        missing += [f"{DEAD_LETTERS_ALARM}/{name}" for name in unwatched]
+        return check_alarms(alarms(), missing, recovering)
+
+    yield from guarded("Bus", bus)
+    yield from guarded("Consumer", partial(consumers.check, deployment, found, since))
+    yield from guarded("Alarms", all_alarms)
+    yield from guarded("Alarm topic", partial(check_topic, deployment))
 
 
 def _bus(deployment: Deployment, rules: "list[RuleTypeDef]") -> Check:
@@ -68,14 +77,14 @@ def _subscription(deployment: Deployment, it: subscriptions.Rule) -> Check:
     def result(level: Level, finding: str, fix: str = "") -> Check:
         return Check("Subscription", level, f"{it.name}: {it.summary}; {finding}", fix)
 
-    name = shlex.quote(it.name)
+    redrive = deployment.command("redrive", it.name)
     if not it.enabled:
         return result(Level.PROBLEM, "its rule is disabled", f"Enable {it.rule}, then {_CATCH_UP}.")
     if not (targets := subscriptions.targets(deployment, it.rule)):
         fix = f"Restore the target of {it.rule}, then {_CATCH_UP}."
         return result(Level.PROBLEM, "its rule has no target", fix)
     if fault := connections.fault(deployment, targets):
-        then = f"Then run `votinova-receiver redrive {name}`; EventBridge retries the rest."
+        then = f"Then run `{redrive}`; EventBridge retries the rest."
         return result(Level.PROBLEM, fault.finding, f"{fault.fix} {then}")
     restore = "Restore it. Until then, what the target refuses is dropped."
     try:
@@ -92,6 +101,6 @@ def _subscription(deployment: Deployment, it: subscriptions.Rule) -> Check:
             return result(Level.PROBLEM, "its target has no dead-letter queue", restore)
         return result(Level.OK, "no dead-letter queue")
     if queue.size:
-        fix = f"Fix the consumer, then run `votinova-receiver redrive {name}`."
+        fix = f"Fix the consumer, then run `{redrive}`."
         return result(Level.PROBLEM, count(queue.size, "dead letter"), fix)
     return result(Level.OK, "no dead letters")

@@ -1,4 +1,4 @@
-"""The secret and the ledger."""
+"""The secret, the ledger and the log groups."""
 
 from collections.abc import Iterator
 
@@ -8,6 +8,7 @@ from votinova_receiver.aws import error_code
 from votinova_receiver.ledger import search
 from votinova_receiver.ledger.rows import State
 from votinova_receiver.settings import STUCK_SECONDS
+from votinova_receiver.times import millis
 
 from ..deployed.deployment import Deployment
 from ..terminal import duration
@@ -59,3 +60,14 @@ def ledger(deployment: Deployment) -> Iterator[Check]:
     ago = last and duration(now - last.entered_at / 1000)
     finding = f"{last.event_type or last.reason}, {ago} ago ({last.ref})" if last else "none yet"
     yield Check("Last delivery", Level.OK, finding)
+
+
+def log_groups(deployment: Deployment) -> Iterator[Check]:
+    """Nothing makes a deleted one again, and alarms read the metrics in three of them."""
+    manifest, logs = deployment.manifest, deployment.aws.logs
+    for name in manifest.log_groups or (manifest.receiver_log_group, manifest.event_log_group):
+        try:
+            logs.filter_log_events(logGroupName=name, startTime=millis(deployment.now()), limit=1)
+        except logs.exceptions.ResourceNotFoundException:
+            fix = "See 'Deleted by hand' in docs/runbook.md."
+            yield Check("Log group", Level.PROBLEM, f"{name} is gone", fix)

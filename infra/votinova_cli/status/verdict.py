@@ -1,14 +1,13 @@
 """`status`: runs the checks and gives a verdict."""
 
 from collections import Counter
+from functools import partial
 from typing import NamedTuple
-
-from rich.text import Text
 
 from votinova_receiver.times import iso
 
 from ..choices import StackChoice
-from ..deployed.deployment import find
+from ..deployed.deployment import COMMAND, Deployment, find
 from ..terminal import (
     STYLES,
     confirm,
@@ -20,10 +19,10 @@ from ..terminal import (
     text,
 )
 from . import alarm_test, rules, storage
-from .check import Check, Level, unless_refused
-from .heartbeat import heartbeat
+from .check import Check, Level, guarded
+from .heartbeat import clears_its_alarm, heartbeat
 from .probe import probe
-from .refusals import never_arrived
+from .refusals import RefusedId, never_arrived
 
 
 class StatusOptions(NamedTuple):
@@ -48,21 +47,7 @@ def run(stack: StackChoice, options: StatusOptions) -> int:
     if options.test_alarm:
         confirm("Everyone on the alarm topic will get a real notification. Go ahead?", options.yes)
 
-    beat = heartbeat(deployment)
-    refused, missing = never_arrived(deployment, options.since)
-    found = [
-        *storage.secret(deployment),
-        beat.check,
-        *storage.ledger(deployment),
-        *rules.check(deployment, beat.clears_its_alarm),
-        refused,
-    ]
-    if options.probe:
-        found += probe(deployment, options.wait)
-    if options.test_alarm:
-        found.append(
-            unless_refused(alarm_test.NAME, lambda: alarm_test.ring(deployment, options.wait))
-        )
+    found, missing = _run_checks(deployment, options)
     levels = Counter(check.level for check in found)
     problems, skipped = levels[Level.PROBLEM], levels[Level.SKIPPED]
     exit_code = 1 if problems else 2 if skipped else 0
@@ -83,7 +68,7 @@ def run(stack: StackChoice, options: StatusOptions) -> int:
         )
         return exit_code
 
-    print_grid(map(_cells, found))
+    _print_checks(found)
     print_result("")
     if missing:
         print_result("Refused, and never arrived:", "bold")
@@ -96,11 +81,45 @@ def run(stack: StackChoice, options: StatusOptions) -> int:
         print_result(
             f"No problem found, but {count(skipped, 'check')} couldn't run.", "bold yellow"
         )
+    elif caveats := [each.caveat for each in found if each.caveat]:
+        print_result(f"No problem found, but {', and '.join(caveats)}.", "bold yellow")
     else:
         print_result("All is well.", "bold green")
     return exit_code
 
 
-def _cells(check: Check) -> list[Text]:
-    lines = [text(check.finding), *([text(check.fix, "cyan")] if check.fix else [])]
-    return [text(check.level, STYLES[check.level]), text(check.name), Text("\n").join(lines)]
+def _run_checks(
+    deployment: Deployment, options: StatusOptions
+) -> tuple[list[Check], list[RefusedId]]:
+    missing: list[RefusedId] = []
+
+    def refused() -> Check:
+        check, missing[:] = never_arrived(deployment, options.since)
+        return check
+
+    [beat] = guarded("Heartbeat", partial(heartbeat, deployment))
+    found = [
+        *guarded("Secret", partial(storage.secret, deployment)),
+        beat,
+        *guarded("Ledger", partial(storage.ledger, deployment)),
+        *guarded("Log group", partial(storage.log_groups, deployment)),
+        *rules.check(deployment, clears_its_alarm(beat), options.since),
+        *guarded("Refused", refused),
+    ]
+    if options.probe:
+        found += probe(deployment, options.wait)
+    if options.test_alarm:
+        found += guarded(alarm_test.NAME, partial(alarm_test.ring, deployment, options.wait))
+    return found, missing
+
+
+def _print_checks(found: list[Check]) -> None:
+    width = max(len(each.name) for each in found)
+    for check in found:
+        level, name = text(f"{check.level:<7}", STYLES[check.level]), text(f"{check.name:<{width}}")
+        print_grid([[level, name, text(check.finding)]])
+        for line in check.fix.splitlines():
+            if line.startswith(COMMAND):
+                print_result(f"  {line}", "cyan")
+            else:
+                print_grid([[text(" " * 7), text(" " * width), text(line, "cyan")]])

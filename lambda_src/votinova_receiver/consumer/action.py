@@ -1,16 +1,13 @@
 """Calls the user's function, and returns only when its work is really done."""
 
+import functools
 import inspect
-import itertools
 from collections.abc import Awaitable, Callable
 from concurrent.futures import Future
 from typing import Any
-from weakref import WeakValueDictionary
 
 from ..errors import VotinovaError
 from .event import Event
-
-_in_this_process: WeakValueDictionary[str, "Action"] = WeakValueDictionary()
 
 
 class Action:
@@ -18,7 +15,8 @@ class Action:
 
     def __init__(self, function: Callable[..., object]) -> None:
         self._function = function
-        self.name = self._take_a_name()
+        name = getattr(function, "__qualname__", type(function).__name__)
+        self.name = f"{getattr(function, '__module__', '')}.{name}"
         if inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function):
             raise VotinovaError(
                 f"{self.name} is a generator, so calling it does no work. Remove its `yield`."
@@ -30,18 +28,8 @@ class Action:
     def __call__(self, event: Event, context: object) -> None:
         self._finish(self._call(event, context))
 
-    def is_rival_of(self, name: str) -> bool:
-        """Whether another function of this program has the name. After a rename, none does."""
-        other = _in_this_process.get(name)
-        return other is not None and other._function != self._function
-
-    def _take_a_name(self) -> str:
-        # The number tells apart lambdas, and functions that one factory made.
-        function = self._function
-        module, name = getattr(function, "__module__", ""), getattr(function, "__qualname__", "")
-        base = f"{module}.{name or type(function).__name__}"
-        names = itertools.chain([base], (f"{base}#{number}" for number in itertools.count(2)))
-        return next(name for name in names if _in_this_process.setdefault(name, self) is self)
+    def is_same(self, other: "Action") -> bool:
+        return bool(_essence(self._function) == _essence(other._function))
 
     def _choose_arguments(self) -> Callable[[Event, object], object]:
         function = self._function
@@ -91,9 +79,13 @@ class Action:
         return result
 
 
-def forget_all() -> None:
-    """For a reload: the functions that are about to be replaced are no rivals of the new ones."""
-    _in_this_process.clear()
+def _essence(function: Any) -> object:
+    """A function that is defined inside a handler is a new object on each call, yet the same."""
+    if isinstance(function, functools.partial):
+        return _essence(function.func), function.args, function.keywords
+    if inspect.isfunction(function):
+        return function.__code__, function.__closure__, function.__defaults__
+    return function
 
 
 def _takes(signature: inspect.Signature, *arguments: str, **keywords: str) -> bool:

@@ -1,18 +1,22 @@
-"""Runs an action for one event, unless its record says that this was done."""
+"""Finds where a handler keeps its records, and runs its work unless they say that it is done."""
 
 import functools
 import os
 import time
-from dataclasses import dataclass, replace
+from collections.abc import Callable
+from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from ..errors import VotinovaError
+from ..errors import InProgress, VotinovaError
 from ..settings import DAY, DEFAULT_RETENTION_DAYS
-from . import environment, records
+from ..times import millis
+from . import environment, rivals, sandbox
 from .action import Action
+from .claims import Turn
 from .event import Event
-from .log import log_trouble
-from .records import Record, Status, Store, record_id
+from .log import EventOutcome, log_trouble
+from .outcomes import Progress, in_force, judge
+from .records import Record, Store, Writer, record_id
 
 if TYPE_CHECKING:
     from types_boto3_dynamodb import DynamoDBClient
@@ -24,10 +28,13 @@ SPARE_DAYS = 7
 LONGEST_TIMEOUT_MS = 900_000  # Lambda's, for a call without a context
 
 
-class Place(NamedTuple):
+class Shelf(NamedTuple):
+    """Where a handler's records are."""
+
     store: Store
     name: str
     former_names: list[str]
+    owner: str = ""  # none if the user chose the name, and so chose who shares it
 
 
 @dataclass
@@ -45,8 +52,8 @@ class Guard:
 
     def set_up(self) -> None:
         """Do the slow part of the first event now: Lambda's init phase has a whole CPU."""
-        # This module may also serve a Lambda that never calls this handler. Any fault that
-        # matters comes back at the first event.
+        # This module may also serve a Lambda that never calls this handler. So it registers only
+        # with its first event, when any fault that matters comes back too.
         try:
             self._table.connect()
         except VotinovaError:
@@ -54,59 +61,56 @@ class Guard:
         except Exception as error:
             log_trouble("can't reach its table", error)
 
-    def run(self, event: Event, context: Any) -> bool:
-        """Act, and return True. Return False for a repeat."""
-        store, name, former_names = self._place(context)
-        now, key = time.time(), (event.endpoint, event.delivery_id, event.replay_id)
+    def handle(self, event: Event, context: Any, too_old: bool) -> EventOutcome:
+        shelf, now = self.shelf(context), time.time()
+        since = shelf.store.register(shelf.name, Writer(millis(now))).since
+        former: list[Record | None] = []
+        if millis(event.received_at.timestamp()) <= since:  # an earlier release may have had it
+            if event.replay_id and _was_redone(shelf, event, now):
+                return EventOutcome.REPEAT
+            former = _read(shelf, shelf.former_names, event, None)
+        turn = self.turn(shelf, event.delivery_id, event, context)
+        turn.former = former
+        if too_old:
+            turn.leave_note(Progress.TOO_OLD)
+            return EventOutcome.TOO_OLD
+        return run(turn, lambda: self.action(event, context))
+
+    def turn(self, shelf: Shelf, subject: str, event: Event, context: Any) -> Turn:
+        now = time.time()
         left = context.get_remaining_time_in_millis() if context else LONGEST_TIMEOUT_MS
-        claim = Record(
-            record_id(name, *key),
-            Status.RUNNING,
-            expires_at=int(now) + _memory_seconds(),
-            deadline=int(now * 1000 + left),
+        days = int(os.environ.get(environment.RETENTION_VARIABLE, DEFAULT_RETENTION_DAYS))
+        attempt = Record(
+            record_id(shelf.name, event.endpoint, subject),
+            expires_at=int(now) + (days + SPARE_DAYS) * DAY,
+            redo=event.replay_id or "",
+            at=millis(now),
+            deadline=millis(now) + int(left),
             holder=os.urandom(8).hex(),
             function=self.action.name,
+            owner=shelf.owner,
         )
-        older = store.find([record_id(each, *key) for each in former_names]) if former_names else []
-        older = records.counting(None, older, now)
-        known = older[0] if older else store.claim(claim, now)
-        if known:
-            self._require_repeat(known)
-            return False
+        rivals.note_use(attempt, self.action, context)
+        check = functools.partial(
+            rivals.refuse_a_rivals, mine=attempt, action=self.action, context=context
+        )
+        return Turn(shelf.store, attempt, now, check)
 
-        try:
-            self.action(event, context)
-        except BaseException:
-            store.give_up(claim)
-            raise
-        done = replace(claim, status=Status.DONE)
-        if event.replay_id:  # the delivery itself is done too, should a plain copy still come
-            store.put(replace(done, id=record_id(name, event.endpoint, event.delivery_id, None)))
-        store.put(done)
-        return True
-
-    def _require_repeat(self, known: Record) -> None:
-        if self.action.is_rival_of(known.function):
-            raise VotinovaError(
-                f"{known.function} has taken this event, and {self.action.name} shares its "
-                'records. Give the second its own name, as in @once(subscription="Second"), or '
-                "call both from one handler."
-            )
-        if known.status is Status.RUNNING:
-            raise VotinovaError("Another copy of this event is in progress. A retry will tell.")
-
-    def _place(self, context: Any) -> Place:
-        if records.stand_ins:
+    def shelf(self, context: Any) -> Shelf:
+        if sandbox.active:
             # One memory stands in for all the tables that would keep these apart.
-            owner = self.table or getattr(context, "function_name", "")
-            return Place(records.stand_ins[-1], f"{owner}/{self.subscription or ''}", [])
+            table = self.table or getattr(context, "function_name", "")
+            return Shelf(sandbox.active, f"{table}/{self.subscription or ''}", [])
+        if self.subscription:
+            return Shelf(self._table, self.subscription, [])
+        function = os.environ.get("AWS_LAMBDA_FUNCTION_NAME", "")
+        owner = os.environ.get(environment.OWNER_VARIABLE, function)
         subscriptions = os.environ.get(environment.SUBSCRIPTIONS_VARIABLE)
-        if subscriptions and not self.subscription and not self.table:
-            function_name = os.environ.get("AWS_LAMBDA_FUNCTION_NAME")
-            former = environment.former_names(subscriptions.split(","), function_name)
-            return Place(self._table, environment.OWN_NAME, former)
-        name = self.subscription or _required(environment.SUBSCRIPTION_VARIABLE, "subscription")
-        return Place(self._table, name, [])
+        if subscriptions and not self.table:
+            former = environment.former_names(subscriptions.split(","), function)
+            return Shelf(self._table, environment.OWN_NAME, former, owner)
+        name = _required(environment.SUBSCRIPTION_VARIABLE, "subscription")
+        return Shelf(self._table, name, [], owner)
 
     @functools.cached_property
     def _table(self) -> "TableStore":
@@ -117,9 +121,36 @@ class Guard:
         return TableStore(self.client or default_client(), name)
 
 
-def _memory_seconds() -> int:
-    days = int(os.environ.get(environment.RETENTION_VARIABLE, DEFAULT_RETENTION_DAYS))
-    return (days + SPARE_DAYS) * DAY
+def run(turn: Turn, work: Callable[[], None]) -> EventOutcome:
+    if not turn.claim():
+        return EventOutcome.REPEAT
+    try:
+        work()
+    except BaseException as error:
+        _record("the failure", functools.partial(turn.fail, error, millis(time.time())))
+        raise
+    _record("that the work is done", turn.finish)
+    return EventOutcome.DONE
+
+
+def _record(what: str, write: Callable[[], None]) -> None:
+    """Raising would hide the function's own error, or bring back work that is done."""
+    try:
+        write()
+    except Exception as error:
+        log_trouble(f"couldn't record {what}", error)
+
+
+def _was_redone(shelf: Shelf, event: Event, now: float) -> bool:
+    own, *former = _read(shelf, [shelf.name, *shelf.former_names], event, event.replay_id)
+    progress = judge(in_force(own, former, now), now)
+    if progress is Progress.RUNNING:
+        raise InProgress
+    return progress is Progress.DONE
+
+
+def _read(shelf: Shelf, names: list[str], event: Event, redo: str | None) -> list[Record | None]:
+    return [shelf.store.get(record_id(it, event.endpoint, event.delivery_id, redo)) for it in names]
 
 
 def _required(variable: str, argument: str) -> str:

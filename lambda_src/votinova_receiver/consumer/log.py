@@ -2,14 +2,12 @@
 
 import json
 import traceback
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Mapping
 from enum import StrEnum
 from typing import Any
 
+from . import sandbox
 from .event import Event
-
-_collectors: list[list[Mapping[str, Any]]] = []
 
 
 class EventOutcome(StrEnum):
@@ -63,17 +61,7 @@ def log_trouble(what: str, error: Exception) -> None:
 
 def _write(line: Mapping[str, Any]) -> None:
     known = {name: value for name, value in line.items() if value is not None}
-    if _collectors:
-        _collectors[-1].append(known)
+    if sandbox.active and sandbox.active.on_line:
+        sandbox.active.on_line(known)
     else:  # printed, since the function's own logging settings must not hide it or wrap it
         print(json.dumps(known, default=str), flush=True)
-
-
-@contextmanager
-def collected_lines() -> Iterator[list[Mapping[str, Any]]]:
-    """Inside, lines go to a list. The command line shows them in its own way."""
-    _collectors.append([])
-    try:
-        yield _collectors[-1]
-    finally:
-        _collectors.pop()

@@ -1,94 +1,50 @@
-"""The stored format of what a consumer has done (docs/development.md), and where it is kept.
+"""What a consumer stores (docs/development.md), and what a place to store it must offer."""
 
-It is the format of Powertools' idempotency utility, which release 0.1.0 used. That utility can't
-finish two records at once, and its keys depend on which version of it a function bundles.
-"""
-
-from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager
 from dataclasses import dataclass
-from enum import StrEnum
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
 from ..bus.idempotency import idempotency_key
 
 KEY_ATTRIBUTE, TTL_ATTRIBUTE = "id", "expiration"
+WRITERS_ID = "@handlers"
 
 
-class Status(StrEnum):
-    RUNNING = "INPROGRESS"
-    DONE = "COMPLETED"
-
-
-def record_id(name: str, endpoint: str, delivery_id: str, replay_id: str | None) -> str:
+def record_id(name: str, endpoint: str, delivery_id: str, replay_id: str | None = None) -> str:
+    """Only releases up to 0.2.0 gave a redo a record of its own, under its replay id."""
     return f"{name}#{idempotency_key(endpoint, delivery_id, replay_id)}"
 
 
 @dataclass(frozen=True)
 class Record:
+    """All that one handler knows of one delivery, so that each change is one write."""
+
     id: str
-    status: Status
-    expires_at: int  # epoch seconds
-    deadline: int = 0  # epoch milliseconds: when the invocation that runs it times out
+    expires_at: int = 0  # epoch seconds
+    finished: bool = False  # some attempt has, though a redo may since have begun
+    redone: tuple[str, ...] = ()  # the replay ids that it has finished
+    # The rest is about the latest attempt.
+    redo: str = ""  # its replay id, until it finishes
+    attempts: int = 0
+    at: int = 0  # epoch milliseconds
+    deadline: int = 0  # likewise: when its invocation times out, or 0 once it has given up
     holder: str = ""  # random, so that a claim can be told from any other
-    function: str = ""  # which function under `@once()` took the event
-
-    def counts(self, now: float) -> bool:
-        """False once it has expired, or the invocation that was running it has died."""
-        alive = self.status is Status.DONE or self.deadline >= now * 1000
-        return alive and self.expires_at >= now
+    function: str = ""  # which function under `@once()` made it
+    owner: str = ""  # and in which Lambda
+    error: str = ""  # only the type, since a message may quote a body or a secret
+    note: str = ""  # the outcome, if the function was left uncalled on purpose
 
 
-def counting(own: Record | None, former: Iterable[Record], now: float) -> list[Record]:
-    """Under a former name, a record that names its function is another handler's."""
-    usable = [own, *(each for each in former if not each.function)]
-    return [each for each in usable if each and each.counts(now)]
+class Writer(NamedTuple):
+    """A handler that writes to a table."""
+
+    since: int  # epoch milliseconds
 
 
 class Store(Protocol):
-    def find(self, ids: Sequence[str]) -> list[Record]: ...
+    def register(self, name: str, writer: Writer) -> Writer:
+        """Note that a handler writes here. If it did before, it keeps its first date."""
 
-    def claim(self, record: Record, now: float) -> Record | None:
-        """Store the record, unless one that still counts has its id. Return that one."""
+    def get(self, id: str) -> Record | None: ...
 
-    def put(self, record: Record) -> None: ...
-
-    def give_up(self, record: Record) -> None:
-        """Take a claim back, unless someone else has replaced it."""
-
-
-class MemoryStore:
-    """Remembers for as long as the process lives. For a handler that runs outside AWS."""
-
-    def __init__(self) -> None:
-        self._records: dict[str, Record] = {}
-
-    def find(self, ids: Sequence[str]) -> list[Record]:
-        return [self._records[id] for id in ids if id in self._records]
-
-    def claim(self, record: Record, now: float) -> Record | None:
-        known = self._records.setdefault(record.id, record)
-        if known is not record and known.counts(now):
-            return known
-        self.put(record)
-        return None
-
-    def put(self, record: Record) -> None:
-        self._records[record.id] = record
-
-    def give_up(self, record: Record) -> None:
-        if self._records.get(record.id) is record:
-            del self._records[record.id]
-
-
-stand_ins: list[Store] = []
-
-
-@contextmanager
-def in_memory() -> Iterator[None]:
-    """Inside, every handler keeps its records in one fresh memory, whatever its table."""
-    stand_ins.append(store := MemoryStore())
-    try:
-        yield
-    finally:
-        stand_ins.remove(store)
+    def swap(self, old: Record | None, new: Record) -> Record | None:
+        """Store `new` if `old` is still what is there. Return what is there afterwards."""

@@ -1,30 +1,33 @@
-"""A consumer's records in DynamoDB."""
+"""A consumer's records in DynamoDB.
 
-from collections.abc import Sequence
-from contextlib import suppress
+They extend the format of Powertools' idempotency utility, which release 0.1.0 used. An attempt that
+failed is stored as a claim that has run out, so every release reads it as free.
+"""
+
+from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
 from botocore.exceptions import ClientError
 
 from .. import aws
-from .records import KEY_ATTRIBUTE, TTL_ATTRIBUTE, Record, Status
+from ..ledger import rows
+from .records import KEY_ATTRIBUTE, TTL_ATTRIBUTE, WRITERS_ID, Record, Writer
 
 if TYPE_CHECKING:
     from types_boto3_dynamodb import DynamoDBClient
-    from types_boto3_dynamodb.type_defs import TransactGetItemTypeDef
 
-Item = dict[str, Any]
-
-# Many attempts, because a record that fails to say "done" makes the work run again.
+# Many attempts, because a record that fails to say "done" can make the work run again.
 _TIMEOUTS = aws.Timeouts(connect=1, read=2, attempts=5)
+_RUNNING, _DONE = "INPROGRESS", "COMPLETED"
+_DEADLINE = "in_progress_expiration"
+_TEXTS = ("redo", "holder", "function", "owner", "error", "note")
+MOST_WRITERS = 50  # names that are made up for each event would otherwise outgrow the item
+_SINCE = "since:"
 
-_FREE = " OR ".join(
-    [
-        "attribute_not_exists(#id)",
-        "#expiration < :seconds",  # DynamoDB deletes expired items days late
-        "(#status = :running AND #deadline < :milliseconds)",  # its function timed out
-        "#holder = :me",  # the SDK retried a claim that had succeeded
-    ]
+# Each change of a record changes one of these. Release 0.1.0 left out the last two.
+_UNCHANGED = (
+    "#status = :status AND (#holder = :holder OR attribute_not_exists(#holder)) "
+    "AND (#deadline = :deadline OR attribute_not_exists(#deadline))"
 )
 
 
@@ -38,91 +41,104 @@ class TableStore:
     def __init__(self, client: "DynamoDBClient", name: str) -> None:
         self._client = client
         self._name = name
+        self._writers: dict[str, Writer] = {}
 
     def connect(self) -> None:
         """Make a first call, which costs many times the CPU of any later one."""
         # No retries: without a route to DynamoDB they would use up Lambda's init phase.
         self._client.meta.events.register_first("needs-retry.dynamodb", _give_up)
         try:
-            self._client.get_item(TableName=self._name, Key=key("connect"))
+            self._writers = decode_writers(self._read(WRITERS_ID) or {})
         finally:
             self._client.meta.events.unregister("needs-retry.dynamodb", _give_up)
 
-    def find(self, ids: Sequence[str]) -> list[Record]:
-        # One consistent call that needs no other permission than GetItem.
-        reads: list[TransactGetItemTypeDef] = [
-            {"Get": {"TableName": self._name, "Key": key(id)}} for id in ids
-        ]
-        answers = self._client.transact_get_items(TransactItems=reads)["Responses"]
-        return [decode(answer["Item"]) for answer in answers if answer.get("Item")]
+    def register(self, name: str, writer: Writer) -> Writer:
+        if name not in self._writers and len(self._writers) < MOST_WRITERS:
+            answer = self._client.update_item(
+                TableName=self._name,
+                Key=key(WRITERS_ID),
+                UpdateExpression="SET #since = if_not_exists(#since, :since)",
+                ExpressionAttributeNames={"#since": _SINCE + name},
+                ExpressionAttributeValues={":since": rows.encode(writer.since)},
+                ReturnValues="ALL_NEW",
+            )
+            self._writers = decode_writers(answer["Attributes"])
+        return self._writers.get(name, writer)
 
-    def claim(self, record: Record, now: float) -> Record | None:
+    def get(self, id: str) -> Record | None:
+        return decode(item) if (item := self._read(id)) else None
+
+    def swap(self, old: Record | None, new: Record) -> Record | None:
+        condition: dict[str, Any] = {
+            "ConditionExpression": "attribute_not_exists(#id)",
+            "ExpressionAttributeNames": {"#id": KEY_ATTRIBUTE},
+        }
+        if old:
+            names = {"#status": "status", "#holder": "holder", "#deadline": _DEADLINE}
+            values = {":status": _status(old), ":holder": old.holder, ":deadline": old.deadline}
+            condition = {
+                "ConditionExpression": _UNCHANGED,
+                "ExpressionAttributeNames": names,
+                "ExpressionAttributeValues": _encoded(values),
+            }
         try:
             self._client.put_item(
                 TableName=self._name,
-                Item=encode(record),
-                ConditionExpression=_FREE,
-                ExpressionAttributeNames={
-                    "#id": KEY_ATTRIBUTE,
-                    "#expiration": TTL_ATTRIBUTE,
-                    "#status": "status",
-                    "#deadline": "in_progress_expiration",
-                    "#holder": "holder",
-                },
-                ExpressionAttributeValues={
-                    ":seconds": {"N": str(int(now))},
-                    ":milliseconds": {"N": str(int(now * 1000))},
-                    ":running": {"S": Status.RUNNING.value},
-                    ":me": {"S": record.holder},
-                },
+                Item=encode(new),
                 ReturnValuesOnConditionCheckFailure="ALL_OLD",
+                **condition,
             )
         except ClientError as error:
             if aws.error_code(error) != "ConditionalCheckFailedException":
                 raise
+            # If the SDK retried a write that had succeeded, this is `new` itself.
             response: Any = error.response
-            return decode(response["Item"])
-        return None
+            return decode(response["Item"]) if response.get("Item") else None
+        return new
 
-    def put(self, record: Record) -> None:
-        self._client.put_item(TableName=self._name, Item=encode(record))
+    def _read(self, id: str) -> rows.Item | None:
+        answer = self._client.get_item(TableName=self._name, Key=key(id), ConsistentRead=True)
+        return answer.get("Item")
 
-    def give_up(self, record: Record) -> None:
-        with suppress(*aws.AWS_ERRORS):  # a claim that stays ends at its deadline
-            self._client.delete_item(
-                TableName=self._name,
-                Key=key(record.id),
-                ConditionExpression="#holder = :me",
-                ExpressionAttributeNames={"#holder": "holder"},
-                ExpressionAttributeValues={":me": {"S": record.holder}},
-            )
+
+def encode(record: Record) -> rows.Item:
+    optional = {name: getattr(record, name) for name in (*_TEXTS, "redone", "attempts", "at")}
+    return key(record.id) | _encoded(
+        {"status": _status(record), TTL_ATTRIBUTE: record.expires_at, _DEADLINE: record.deadline}
+        | {name: value for name, value in optional.items() if value}
+    )
+
+
+def decode(item: rows.Item) -> Record:
+    return Record(
+        id=rows.text(item, KEY_ATTRIBUTE),
+        expires_at=rows.number(item, TTL_ATTRIBUTE),
+        finished=rows.text(item, "status") == _DONE,
+        redone=rows.texts(item, "redone"),
+        attempts=rows.number(item, "attempts"),
+        at=rows.number(item, "at"),
+        deadline=rows.number(item, _DEADLINE),
+        **{name: rows.text(item, name) for name in _TEXTS},
+    )
+
+
+def decode_writers(item: rows.Item) -> dict[str, Writer]:
+    names = (each.removeprefix(_SINCE) for each in item if each.startswith(_SINCE))
+    return {name: Writer(rows.number(item, _SINCE + name)) for name in sorted(names)}
+
+
+def key(id: str) -> rows.Item:
+    return {KEY_ATTRIBUTE: {"S": id}}
+
+
+def _status(record: Record) -> str:
+    return _DONE if record.finished else _RUNNING
+
+
+def _encoded(values: Mapping[str, Any]) -> rows.Item:
+    return {name: rows.encode(value) for name, value in values.items()}
 
 
 def _give_up(caught_exception: Exception | None, **_: Any) -> None:
     if caught_exception:
         raise caught_exception
-
-
-def encode(record: Record) -> Item:
-    return key(record.id) | {
-        "status": {"S": record.status.value},
-        TTL_ATTRIBUTE: {"N": str(record.expires_at)},
-        "in_progress_expiration": {"N": str(record.deadline)},
-        "holder": {"S": record.holder},
-        "function": {"S": record.function},
-    }
-
-
-def decode(item: Item) -> Record:
-    return Record(
-        id=item[KEY_ATTRIBUTE]["S"],
-        status=Status(item["status"]["S"]),
-        expires_at=int(item[TTL_ATTRIBUTE]["N"]),
-        deadline=int(item.get("in_progress_expiration", {"N": "0"})["N"]),
-        holder=item.get("holder", {"S": ""})["S"],
-        function=item.get("function", {"S": ""})["S"],
-    )
-
-
-def key(id: str) -> Item:
-    return {KEY_ATTRIBUTE: {"S": id}}

@@ -136,7 +136,7 @@ class Row:
             error=text(item, "error"),
             published_at=number(item, "published_at"),
             expires_at=number(item, "expires_at"),
-            history=_texts(item, "history"),
+            history=texts(item, "history"),
         )
 
 
@@ -173,7 +173,7 @@ def number(item: Mapping[str, Any], name: str) -> int:
     return int(float(item.get(name, {}).get("N", 0)))
 
 
-def _texts(item: Mapping[str, Any], name: str) -> tuple[str, ...]:
+def texts(item: Mapping[str, Any], name: str) -> tuple[str, ...]:
     return tuple(each["S"] for each in item.get(name, {}).get("L", ()) if "S" in each)
 
 

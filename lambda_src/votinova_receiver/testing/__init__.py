@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from ..consumer.records import in_memory
+from ..consumer.sandbox import Sandbox, inside
 from .context import make_context
 from .events import make_event, make_session, make_sqs_batch
 
@@ -22,5 +22,5 @@ def sandbox() -> Iterator[None]:
             for event in make_session(shuffle=True, repeat=True):
                 handler(event, make_context())
     """
-    with in_memory():
+    with inside(Sandbox()):
         yield

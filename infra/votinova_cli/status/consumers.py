@@ -1,0 +1,97 @@
+"""What each tracked consumer failed on, or should have had long ago."""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from functools import partial
+from itertools import islice
+
+from votinova_receiver.consumer.outcomes import Progress
+from votinova_receiver.ledger.rows import Row, State
+from votinova_receiver.ledger.search import Selection, select
+from votinova_receiver.times import millis
+
+from ..deliveries import advice
+from ..deliveries.export import when
+from ..deployed import consumers, outcomes
+from ..deployed.consumers import Consumer
+from ..deployed.deployment import Deployment
+from ..deployed.outcomes import Handling
+from ..deployed.subscriptions import Rule
+from ..terminal import duration
+from .check import Check, Level, guarded
+
+NAME = "Consumer"
+MOST_ROWS = 2000
+OVERDUE_SECONDS = 900  # Lambda's longest timeout, and well past its two retries
+
+
+def check(deployment: Deployment, rules: Sequence[Rule], since: int) -> Iterator[Check]:
+    known = consumers.find(deployment)
+    tracked = {it.name: [each for each in known if each.subscription == it.name] for it in rules}
+    if not any(tracked.values()):
+        return
+    matching: dict[str, list[Row]] = {each.name: [] for each in rules}
+    rows, oldest = select(deployment.ledger, Selection(since), newest_first=True), since
+    for row in islice(rows, MOST_ROWS):
+        oldest = row.entered_at
+        for rule in rules:
+            if (
+                row.state is State.PUBLISHED
+                and tracked[rule.name]
+                and rule.matches(row, deployment)
+            ):
+                matching[rule.name].append(replace(row, body=b""))
+    for name in sorted(filter(tracked.get, tracked)):
+        yield from guarded(NAME, partial(_of, deployment, tracked[name], matching[name]), name)
+    if next(rows, None):
+        caveat = f"consumers were checked only on the newest {MOST_ROWS:,} deliveries"
+        fix = f"For the rest, run `deliveries list --not-done-by NAME --until {when(oldest)}`."
+        yield Check(NAME, Level.NOTE, caveat, fix, caveat)
+
+
+def _of(deployment: Deployment, its: Sequence[Consumer], rows: Sequence[Row]) -> Iterator[Check]:
+    by_row = list(outcomes.stream(deployment, its, rows))
+    for position, consumer in enumerate(its):
+        about = consumer.subscription + (f" in {consumer.function}" if len(its) > 1 else "")
+        level, finding, fix = _judge(deployment, consumer, [each[position] for each in by_row])
+        unknown = f"what {about} has done isn't known" if level is Level.NOTE else ""
+        yield Check(NAME, level, f"{about}: {finding}", fix, unknown)
+
+
+def _judge(
+    deployment: Deployment, consumer: Consumer, handlings: Sequence[Handling]
+) -> tuple[Level, str, str]:
+    due = millis(deployment.now() - OVERDUE_SECONDS)
+    failed = [each for each in handlings if each.failures]
+    silent = [
+        each
+        for each in handlings
+        if each.progress is Progress.NO_RECORD
+        and each.row.published_at < due
+        and not _came_before(each)
+    ]
+    missed = [each for each in silent if not each.is_unknown]
+    if failed or missed:
+        errors = Counter(it.error or "no end recorded" for each in failed for it in each.failures)
+        findings = [
+            failed
+            and f"failed on {len(failed):,} ({', '.join(it for it, _ in errors.most_common(3))})",
+            missed and f"no record of {len(missed):,} after over {duration(OVERDUE_SECONDS)}",
+        ]
+        start = min(each.row.entered_at for each in (*failed, *missed))
+        is_safe = not any(advice.is_risky(it) for it in handlings if it.row.entered_at >= start)
+        lines = advice.fill(deployment, [*failed, *missed], start if is_safe else None)
+        return Level.PROBLEM, "; ".join(each for each in findings if each), "\n".join(lines)
+    if not consumer.writers:
+        return Level.NOTE, f"not tracked, since the function {advice.UNTRACKED}", ""
+    if silent:
+        fix = f"`deliveries list --not-done-by {consumer.subscription}` lists them."
+        return Level.NOTE, f"no record of {len(silent):,} from before its records began", fix
+    counts = Counter(each.progress for each in handlings if not _came_before(each))
+    finding = ", ".join(f"{number:,} {progress}" for progress, number in counts.most_common())
+    return Level.OK, finding or "no delivery in that time", ""
+
+
+def _came_before(it: Handling) -> bool:
+    return it.progress is Progress.NO_RECORD and it.row.published_at < it.consumer.subscribed_at

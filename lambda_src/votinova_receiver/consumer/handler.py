@@ -1,0 +1,78 @@
+"""Makes a Lambda handler of a step that deals with one event. It takes batches, and logs."""
+
+import functools
+import os
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from ..errors import VotinovaError
+from . import environment, rivals, sandbox
+from .event import Event
+from .guard import Guard
+from .log import EventOutcome, log_event
+
+Step = Callable[[Event, Any], EventOutcome]
+
+
+def make_handler(function: Any, guard: Guard, step: Step) -> Any:
+    if "AWS_LAMBDA_FUNCTION_NAME" in os.environ and not sandbox.active:
+        guard.set_up()
+
+    @functools.wraps(function)
+    def handler(payload: Any, context: Any) -> dict[str, Any] | None:
+        records = _split(payload)
+        failed = _run_all(records, guard, step, context)
+        if not failed:
+            return None
+        # If all failed, raising is the same to the queue, and it counts among Lambda's errors.
+        if len(failed) == len(records) or not _is_list_read(handler, records):
+            raise failed[0][1]  # the whole batch comes back, and what is done is skipped
+        return {"batchItemFailures": [{"itemIdentifier": it["messageId"]} for it, _ in failed]}
+
+    setattr(handler, rivals.MARK, guard.action)
+    return handler
+
+
+def _run_all(
+    records: list[Any], guard: Guard, step: Step, context: Any
+) -> list[tuple[Any, BaseException]]:
+    failed: list[tuple[Any, BaseException]] = []
+    stopped_groups = set()
+    for record in records:
+        event, group, failure = None, _fifo_group(record), None
+        try:
+            event = Event.parse(record)
+            if group and group in stopped_groups:
+                raise VotinovaError("Not run, since an earlier message of its group failed.")
+            outcome = step(event, context)
+        except (Exception, SystemExit) as error:
+            outcome, failure = EventOutcome.FAILED, error
+            failed.append((record, error))
+            stopped_groups.add(group)
+        log_event(guard.title, event, outcome, failure, context)
+    return failed
+
+
+def _is_list_read(handler: object, records: list[Any]) -> bool:
+    """A list of failures that goes unread has the whole batch deleted.
+
+    So the mapping must ask for one, and no code of the user's may stand between it and `handler`.
+    """
+    queues = os.environ.get(environment.REPORTING_VARIABLE, "").split(",")
+    return rivals.loaded(os.environ.get("_HANDLER", "")) is handler and all(
+        isinstance(each, Mapping) and each.get("eventSourceARN") in queues for each in records
+    )
+
+
+def _split(payload: Any) -> list[Any]:
+    batch = payload.get("Records") if isinstance(payload, Mapping) else payload
+    return batch if isinstance(batch, list) else [payload]
+
+
+def _fifo_group(record: Any) -> str | None:
+    match record:
+        case {"eventSourceARN": str(arn)} if not arn.endswith(".fifo"):
+            return None  # a standard queue's groups are about fairness, not order
+        case {"attributes": {"MessageGroupId": str(group)}}:
+            return group
+    return None

@@ -1,0 +1,56 @@
+"""Which records of a queue's batch come back."""
+
+import sys
+import types
+
+import pytest
+
+from votinova_receiver import once
+from votinova_receiver.testing import make_context, make_event, make_sqs_batch
+
+QUEUE = "arn:aws:sqs:us-east-1:123456789012:work"
+
+
+@pytest.fixture
+def handler(acted, monkeypatch):
+    @once()
+    def handler(event):
+        assert event.type != "bad"
+        acted.append(event.type)
+
+    monkeypatch.setitem(sys.modules, "shop.main", types.SimpleNamespace(handler=handler, outer=id))
+    monkeypatch.setenv("_HANDLER", "shop/main.handler")
+    monkeypatch.setenv("VOTINOVA_REPORTING_QUEUES", f"another,{QUEUE}")
+    return handler
+
+
+def batch(*kinds, queue=QUEUE, **attributes):
+    payload = make_sqs_batch(*map(make_event, kinds))
+    for number, record in enumerate(payload["Records"]):
+        record |= {"eventSourceARN": queue, "messageId": str(number), "attributes": attributes}
+    return payload
+
+
+def test_only_the_bad_record_comes_back_if_the_mapping_reads_the_list(handler):
+    answer = handler(batch("a", "bad", "c"), make_context())
+    assert answer == {"batchItemFailures": [{"itemIdentifier": "1"}]}
+    assert handler(batch("a"), make_context()) is None
+    with pytest.raises(AssertionError):  # alone, it counts among the function's errors
+        handler(batch("bad"), make_context())
+
+
+@pytest.mark.parametrize(
+    ("name", "value"),
+    [("VOTINOVA_REPORTING_QUEUES", "another"), ("_HANDLER", "shop.main.outer"), ("_HANDLER", "")],
+)
+def test_no_list_is_returned_that_might_go_unread(handler, monkeypatch, name, value):
+    monkeypatch.setenv(name, value)
+    with pytest.raises(AssertionError):
+        handler(batch("a", "bad"), make_context())
+
+
+@pytest.mark.parametrize(("queue", "ran"), [(QUEUE, ["a", "c"]), (f"{QUEUE}.fifo", ["a"])])
+def test_only_a_fifo_queues_group_stops_at_a_failure(handler, acted, monkeypatch, queue, ran):
+    monkeypatch.setenv("VOTINOVA_REPORTING_QUEUES", queue)
+    answer = handler(batch("a", "bad", "c", queue=queue, MessageGroupId="g"), make_context())
+    assert (acted, len(answer["batchItemFailures"])) == (ran, 3 - len(ran))

@@ -1,0 +1,110 @@
+"""What `once` stores at each step, and what that lets a later copy do."""
+
+import time
+from datetime import UTC, datetime, timedelta
+
+import pytest
+
+from tests.support.consumers import call, log_lines, records
+from tests.support.memory_aws import error
+from tests.support.rig import DAY
+from votinova_receiver import VotinovaError, once
+from votinova_receiver.testing import make_context, make_event
+
+
+@pytest.fixture
+def later(monkeypatch):
+    real = time.time
+    return lambda seconds: monkeypatch.setattr(time, "time", lambda: real() + seconds)
+
+
+def test_a_usual_event_costs_two_calls_and_a_copy_one(rig, acted, monkeypatch):
+    monkeypatch.setenv("VOTINOVA_SUBSCRIPTIONS", "Work")
+    monkeypatch.setenv("AWS_LAMBDA_FUNCTION_NAME", "consumer")
+    call(once(client=rig.dynamodb)(acted.append), make_event("the first ever"))
+    handler = once(client=rig.dynamodb)(acted.append)  # a new instance
+    rig.calls.clear()
+    call(handler, event := make_event("x"))
+    assert rig.calls == ["PutItem"] * 2
+    call(handler, event)
+    assert rig.calls == ["PutItem"] * 3
+
+
+def test_a_claim_holds_until_its_invocation_times_out(rig, acted, later):
+    def stall(event):
+        later(55)
+        with pytest.raises(VotinovaError, match="in progress"):
+            call(handler, payload)
+        later(65)
+        call(handler, payload)
+
+    work, payload = [stall, acted.append], make_event("x")
+    handler = once()(lambda event: work.pop(0)(event))
+    handler(payload, make_context(timeout=60))
+    assert len(acted) == 1
+
+
+def test_a_failure_after_its_claim_ran_out_leaves_the_next_holders_alone(rig, acted, later):
+    def stall_and_fail(event):
+        later(65)
+        with rig.hooked(fail_the_end):
+            call(handler, payload)  # it acts, and its claim stays
+        raise ConnectionError
+
+    def fail_the_end(when, operation):
+        if acted and (when, operation) == ("before", "PutItem"):
+            raise error("InternalFailure")
+
+    work, payload = [stall_and_fail, acted.append, acted.append], make_event("x")
+    handler = once(client=rig.dynamodb)(lambda event: work.pop(0)(event))
+    with pytest.raises(ConnectionError):
+        call(handler, payload)
+    with pytest.raises(VotinovaError, match="in progress"):
+        call(handler, payload)
+
+
+def test_an_expired_record_blocks_nothing_although_it_is_still_there(acted, later):
+    handler, event = once()(acted.append), make_event("x")
+    for days in (0, 36, 38):
+        later(days * DAY)
+        call(handler, event)
+    assert len(acted) == 2
+
+
+def test_when_only_the_write_of_done_fails_it_logs_that_and_returns(rig, acted, capsys):
+    def fail_once_acted(when, operation):
+        if acted and when == "before":
+            raise error("InternalFailure")
+
+    with rig.hooked(fail_once_acted):
+        call(once(client=rig.dynamodb)(acted.append), make_event("x"))
+    trouble, line = log_lines(capsys)
+    assert (trouble["message"], line["outcome"]) == (
+        "once couldn't record that the work is done",
+        "done",
+    )
+
+
+def test_a_record_holds_an_errors_type_and_never_its_message(rig, acted):
+    with pytest.raises(KeyError):
+        call(once()(lambda event: event.data["private words"]), make_event("x"))
+    [record] = records(rig)
+    assert (record["error"], "private" in str(record)) == ({"S": "KeyError"}, False)
+
+
+def test_a_redo_and_a_plain_copy_never_run_side_by_side(acted):
+    def work(event):
+        acted.append(event.replay_id)
+        with pytest.raises(VotinovaError, match="in progress"):
+            call(handler, make_event("x", delivery_id="a", replay_id="r1"))
+
+    handler = once()(work)
+    call(handler, make_event("x", delivery_id="a"))
+    assert acted == [None]
+
+
+def test_what_was_too_old_is_done_once_the_limit_is_lifted(acted):
+    event = make_event("x", received_at=datetime.now(UTC) - timedelta(hours=1))
+    call(once(max_age=timedelta(minutes=1))(acted.append), event)
+    call(once()(acted.append), event, event)
+    assert len(acted) == 1

@@ -1,0 +1,100 @@
+"""Handlers that would share a record, and ones that only seem to."""
+
+import functools
+import sys
+import types
+
+import pytest
+
+from tests.support.consumers import call
+from votinova_receiver import VotinovaError, once
+from votinova_receiver.testing import make_context, make_event
+
+
+def steps(acted):
+    def mail(event):
+        acted.append("mail")
+
+    def bill(event):
+        acted.append("bill")
+
+    def make(name):
+        return lambda event: acted.append(name)
+
+    def do(name, event):
+        acted.append(name)
+
+    return {
+        "functions": (mail, bill),
+        "one factory": (make("mail"), make("bill")),
+        "partials": (functools.partial(do, "mail"), functools.partial(do, "bill")),
+    }
+
+
+@pytest.mark.parametrize("kind", steps([]))
+def test_a_second_step_in_one_invocation_fails_and_names_the_fix(acted, kind):
+    def handler(payload, context, names=(None, None)):
+        for step, name in zip(steps(acted)[kind], names, strict=True):
+            once(subscription=name)(step)(payload, context)
+
+    event = make_event("x")
+    for _ in range(2):  # a retry mustn't take the first step's record for a rename
+        with pytest.raises(VotinovaError, match=r"once\(subscription="):
+            call(handler, event)
+    call(functools.partial(handler, names=(None, "Second")), event, event)
+    assert acted == ["mail", "bill"]
+
+
+def test_two_handlers_of_a_module_are_told_apart_across_invocations(acted, monkeypatch):
+    module = types.ModuleType("shop")
+    monkeypatch.setitem(sys.modules, "shop", module)
+    vars(module).update(once=once, acted=acted)
+    for name in ("mail", "bill"):
+        exec(f"@once()\ndef {name}(event): acted.append({name!r})", vars(module))
+    call(module.mail, event := make_event("x"))
+    with pytest.raises(VotinovaError, match=r"shop\.mail has taken"):
+        call(module.bill, event)
+    del module.mail  # now it is a rename, which forgets nothing
+    call(module.bill, event)
+    assert acted == ["mail"]
+
+
+@pytest.mark.parametrize("one_context", [False, True])
+def test_once_inside_a_handler_runs_after_a_failure_and_drops_a_copy(acted, one_context):
+    def handler(payload, context):
+        @once()
+        def work(event):
+            acted.append(1)
+            assert len(acted) > 1
+
+        work(payload, context)
+
+    event, context = make_event("x"), make_context()
+    with pytest.raises(AssertionError) as kept_alive:
+        handler(event, context)
+    for _ in range(2):
+        handler(event, context if one_context else make_context())
+    assert (len(acted), bool(kept_alive)) == (2, True)
+
+
+def test_two_lambdas_with_one_table_dont_skip_each_others_events(acted, monkeypatch):
+    def in_lambda(name, **settings):
+        monkeypatch.setenv("AWS_LAMBDA_FUNCTION_NAME", name)
+        call(once(**settings)(acted.append), event)
+
+    event = make_event("x")
+    monkeypatch.setenv("VOTINOVA_SUBSCRIPTIONS", "Work")
+    in_lambda("first")
+    with pytest.raises(VotinovaError, match="its own table, or its own name"):
+        in_lambda("second")
+    in_lambda("second", subscription="Second")
+    assert len(acted) == 2
+
+
+def test_a_lambda_that_is_replaced_keeps_its_table_and_its_records(acted, monkeypatch):
+    event = make_event("x")
+    monkeypatch.setenv("VOTINOVA_CONSUMER", "idempotency")
+    for name in ("before", "after"):
+        monkeypatch.setenv("AWS_LAMBDA_FUNCTION_NAME", name)
+        call(once()(acted.append), event)
+    assert len(acted) == 1
