@@ -65,12 +65,10 @@ class Stub(ThreadingHTTPServer):
                         "__type": "TransactionCanceledException",
                         "CancellationReasons": reasons,
                     }
-            case "GetItem" if request["Key"].get("id", {}).get("S") in self.items:
-                return {"Item": self.items[request["Key"]["id"]["S"]]}
             case "UpdateItem" if request["Key"] == {"id": {"S": WRITERS_ID}}:
-                since = request["ExpressionAttributeValues"][":since"]
                 writers = self.items.setdefault(WRITERS_ID, {})
-                writers.setdefault(request["ExpressionAttributeNames"]["#since"], since)
+                for mark, name in request["ExpressionAttributeNames"].items():
+                    writers.setdefault(name, request["ExpressionAttributeValues"][f":{mark[1:]}"])
                 return {"Attributes": writers}
             case "PutItem":
                 item = request["Item"]

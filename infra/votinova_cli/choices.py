@@ -2,6 +2,8 @@
 
 from typing import NamedTuple
 
+COMMAND = "votinova-receiver"
+
 
 class StackChoice(NamedTuple):
     stack: str | None = None

@@ -41,7 +41,8 @@ def explain(error: BaseException) -> str | None:
         case boto.ConnectionError() | boto.HTTPClientError():
             return f"{error}. Check --region and your network."
         case boto.ClientError():
-            return explain_code(error_code(error), error.operation_name) or str(error)
+            said = " ".join([str(error), *getattr(error, "__notes__", ())])
+            return explain_code(error_code(error), error.operation_name) or said
         case _ if _is_about_credentials(error):
             return f"Your AWS credentials have expired or can't be loaded ({error}). {_SIGN_IN}"
         case boto.BotoCoreError():

@@ -12,6 +12,7 @@ from rich.progress import MofNCompleteColumn, Progress
 from rich.table import Table
 from rich.text import Text
 
+from .choices import COMMAND
 from .errors import UserError
 
 STYLES = {
@@ -81,6 +82,16 @@ def print_grid(rows: Iterable[Iterable[Text]]) -> None:
     for row in cells:
         grid.add_row(*row)
     out.print(grid)
+
+
+def print_indented(line: str, indent: int, style: str = "") -> None:
+    """Wrap a sentence, but leave a command in one piece so that it can be copied."""
+    if line.startswith(COMMAND):
+        print_result(f"  {line}", style)
+        return
+    for part in text(line.strip(), style).wrap(out, out.width - indent):
+        part.rstrip()
+        print_result(text(" " * indent) + part)
 
 
 def confirm(question: str, yes: bool) -> None:

@@ -1,5 +1,6 @@
 """Whether a consumer has handled a delivery: `show`, `--not-done-by`, `status` and `replay`."""
 
+import functools
 import re
 import time
 from contextlib import suppress
@@ -15,9 +16,10 @@ from tests.support.rig import DAY, body_of, ids
 from votinova_cli.deployed.clients import Clients
 from votinova_cli.deployed.clock import AwsClock
 from votinova_cli.deployed.consumers import Consumer
-from votinova_receiver import once
+from votinova_receiver import VotinovaError, once
 from votinova_receiver.consumer.records import Record, record_id
 from votinova_receiver.consumer.table import encode
+from votinova_receiver.testing import make_event, make_sqs_batch
 
 
 @pytest.fixture
@@ -38,7 +40,7 @@ def work(deployed, monkeypatch, capsys):
 
     def consume(*events, handler=handler):
         for event in events or deployed.take_events(deployed.queue):
-            with suppress(AssertionError):
+            with suppress(AssertionError, VotinovaError):
                 call(handler, event)
         capsys.readouterr()
 
@@ -121,6 +123,53 @@ def test_a_second_handler_that_fails_is_tracked_like_any_other(cli, work):
     assert ("@function: done" in shown, "Second: failed" in shown) == (True, True)
 
 
+def test_a_handler_whose_turn_never_came_leaves_a_gap(cli, work):
+    def both(payload, context):
+        work.handler(payload, context)
+        bill(payload, context)
+
+    billed = []
+    bill = once(subscription="Bill")(lambda event: billed.append(event.delivery_id))
+    work.consume(work.first[0], handler=both)
+    work.broken = {"bad"}
+    work.consume(make_sqs_batch(*post_now(work, "good", "bad")), handler=both)
+    assert progress(cli, "good")["Work"] == "no record"
+    work.broken, work.consume = set(), functools.partial(work.consume, handler=both)
+    follow(cli, work, cli("status").out)
+    assert (sorted(billed), not_done(cli)) == (["a", "b", "bad", "good"], [])
+
+
+def test_a_handler_for_other_types_leaves_none(cli, work):
+    work.consume(make_event("report.ready"), handler=once(subscription="Reports")(id))
+    work.consume(*post_now(work, "d"))
+    assert progress(cli, "d")["Work"] == "done"
+
+
+def test_a_step_that_shares_a_name_is_a_failure_until_it_has_its_own(cli, work):
+    def both(payload, context, name=None):
+        work.handler(payload, context)
+        once(subscription=name)(id)(payload, context)
+
+    work.consume(work.first[0], handler=both)
+    assert progress(cli, "a")["Work"] == "failed"
+    work.consume(work.first[0], handler=functools.partial(both, name="Second"))
+    assert progress(cli, "a")["Work"] == "done"
+
+
+def test_a_fix_that_renames_the_handler_clears_the_failure_and_repeats_nothing(
+    cli, work, monkeypatch
+):
+    work.broken = {"b", *(failed := [f"f{number}" for number in range(22)])}
+    work.consume(*post_now(work, *failed[:21], "fine", failed[21]))
+    advice = cli("status").out
+    monkeypatch.setenv("AWS_LAMBDA_FUNCTION_NAME", "worker")
+    renamed = once(subscription="Named")(lambda event: work.acted.append(event.delivery_id))
+    work.consume = functools.partial(work.consume, handler=renamed)
+    follow(cli, work, advice)
+    assert sorted(work.acted) == sorted(["a", "b", "fine", *failed])
+    assert cli("status").code == 0
+
+
 def test_a_delivery_is_done_only_once_every_consumer_has_done_it(cli, work):
     work.equip_consumer("second")
     work.add_consumer("Work", "second")
@@ -156,7 +205,7 @@ def test_a_claim_that_ran_out_may_have_finished(cli, work):
     store(work, "@function", "b", deadline=int(time.time() * 1000) - 5000)
     shown = cli("deliveries", "show", "b").out
     assert ("Work: failed" in shown, "may have finished" in shown) == (True, True)
-    assert "read the function's log first" in problems(cli("status", "--json"))["Consumer"]["fix"]
+    assert "Read its log first" in problems(cli("status", "--json"))["Consumer"]["fix"]
 
 
 def test_status_reports_what_is_long_overdue_but_not_what_came_before(cli, work, an_hour_on):
@@ -169,6 +218,7 @@ def test_status_reports_what_is_long_overdue_but_not_what_came_before(cli, work,
     assert cli("status", "--since", "2999-01-01").code == 0
     status = cli("status")
     assert "no record of 25 after over 15 minutes" in status.out
+    assert "no longer uses `once`" in " ".join(status.out.split())
     follow(cli, work, status.out)
     assert (work.acted, cli("status").code) == (["a", "b", *names], 0)
     assert not commands(cli("deliveries", "show", "before").out)

@@ -171,7 +171,7 @@ def test_a_deleted_log_group_is_a_problem(cli, deployed, group):
 def test_a_deleted_table_of_a_consumer_is_a_problem(cli, deployed):
     deployed.add_subscription("Work", "*")
     deployed.add_consumer("Work")
-    assert "Work: something" in problems(cli("status", "--json"))["Consumer"]["finding"]
+    assert "table idempotency" in problems(cli("status", "--json"))["Consumer"]["fix"]
 
 
 def test_the_last_line_says_if_alarms_reach_no_one(cli, deployed):

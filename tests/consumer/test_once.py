@@ -149,8 +149,8 @@ def test_in_lambda_it_sets_itself_up_on_import_and_elsewhere_calls_nothing(rig, 
     assert rig.calls == []
     monkeypatch.setenv("AWS_LAMBDA_FUNCTION_NAME", "consumer")
     once(client=rig.dynamodb)(acted.append)
-    assert rig.calls == ["GetItem"]
-    with rig.failing("GetItem"):
+    assert rig.calls == ["UpdateItem"]
+    with rig.failing("UpdateItem"):
         handler = once(client=rig.dynamodb)(acted.append)
     call(handler, make_event("x"))
     assert len(acted) == 1

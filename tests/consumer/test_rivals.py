@@ -8,7 +8,7 @@ import pytest
 
 from tests.support.consumers import call
 from votinova_receiver import VotinovaError, once
-from votinova_receiver.testing import make_context, make_event
+from votinova_receiver.testing import make_context, make_event, make_sqs_batch
 
 
 def steps(acted):
@@ -97,4 +97,14 @@ def test_a_lambda_that_is_replaced_keeps_its_table_and_its_records(acted, monkey
     for name in ("before", "after"):
         monkeypatch.setenv("AWS_LAMBDA_FUNCTION_NAME", name)
         call(once()(acted.append), event)
+    assert len(acted) == 1
+
+
+def test_a_step_that_captures_each_record_isnt_its_own_rival(acted):
+    def one(record, context):
+        once()(lambda event: acted.append(record["messageId"]))(record, context)
+
+    event, context = make_event("x"), make_context()
+    for record in make_sqs_batch(event, event)["Records"]:
+        one(record, context)
     assert len(acted) == 1

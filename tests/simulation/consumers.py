@@ -33,6 +33,7 @@ class Lambda:
         self.finished = defaultdict(set)  # replay ids, by handler and subject
         self.recorded = defaultdict(set)
         self.latest = {}  # the invocation that last began, until it finishes
+        self.names = names
         self.handlers = [self.make_handler(name) for name in names]
 
     def make_handler(self, name):
@@ -65,7 +66,7 @@ class Lambda:
         me.returned = (job, redo)
 
     def is_unfinished(self, subject):
-        done = any(redos for (_, it), redos in self.finished.items() if it == subject)
+        done = all(self.finished[name, subject] for name in self.names)
         return not done or any(it == subject for _, it in self.latest)
 
     # As a DynamoDB client.

@@ -99,6 +99,7 @@ def test_an_episode(make_world, seed):
         advised = {word for words in commands(status.out) for word in words}
         assert world.unfinished() <= advised
         for words in commands(status.out):
+            assert "--redo" not in words or "--replay-id" in words  # a new redo would repeat work
             assert world.cli(*words, "--yes").code == 0
             world.deliver(faults=False)
         if not advised:

@@ -1,11 +1,11 @@
 """Puts a consumer's outcome into words, and gives the commands that fill a gap."""
 
 import shlex
-from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
+from itertools import groupby
 
 from votinova_receiver.consumer.outcomes import Progress
-from votinova_receiver.ledger.rows import State
+from votinova_receiver.ledger.rows import Row, State
 
 from ..deployed.deployment import Deployment
 from ..deployed.outcomes import Attempted, Handling
@@ -13,6 +13,10 @@ from ..terminal import count
 from .export import when
 
 MOST_IDS = 20
+_READ_FIRST = (
+    "Some of this work may be done and not recorded, as after a timeout, or if the function no "
+    "longer uses `once`. Read its log first. Only if it isn't done, run:"
+)
 UNTRACKED = (
     "has recorded no handler: it doesn't use `once`, hasn't had an event yet, fails before it gets "
     "there, or runs an earlier release"
@@ -26,6 +30,8 @@ def describe(it: Handling) -> str:
     if it.progress is not Progress.NO_RECORD:
         alone = story(it.handlers[0]) if len(it.handlers) == 1 else ""
         return f"In the function {it.consumer.function}. {alone}".strip()
+    if it.is_partial:
+        return f"{function} hasn't passed it to each handler that takes such events."
     if it.row.state is State.PENDING:
         return "It isn't on the bus yet."
     if it.is_unknown:
@@ -41,6 +47,8 @@ def story(handler: Attempted) -> str:
     tries = count(record.attempts or 1, "attempt")
     if handler.progress is Progress.RUNNING:
         return f"{what} is on attempt {record.attempts or 1}."
+    if record.refused:
+        return f"{record.refused} shares its records, so it can't act. Give it a name of its own."
     if record.error:
         return f"{what} raised {record.error} at {when(record.at)[:19]}Z, after {tries}."
     return (
@@ -51,49 +59,53 @@ def story(handler: Attempted) -> str:
 
 def can_be_filled(it: Handling) -> bool:
     """Whether it is known not to be done. No advice to send it again rests on less."""
-    missed = it.progress is Progress.NO_RECORD and not it.is_unknown
+    missed = it.progress is Progress.NO_RECORD and (it.is_partial or not it.is_unknown)
     return it.row.state is State.PUBLISHED and (missed or bool(it.failures))
 
 
 def is_risky(it: Handling) -> bool:
     """Whether a copy could repeat work that was done and never recorded."""
-    return it.may_repeat or any(
-        record and progress is Progress.FAILED and not record.error
+    # Unless the function has started with `once` since, it may have handled this without.
+    loaded_at = max((each.loaded_at for each in it.consumer.writers.values()), default=0)
+    unseen = not any(each.record for each in it.handlers) and loaded_at < it.row.received_at
+    return it.may_repeat or unseen or ran_out(it)
+
+
+def ran_out(it: Handling) -> bool:
+    return any(
+        record and progress is Progress.FAILED and not (record.error or record.refused)
         for _, progress, record in it.handlers
     )
 
 
-def fill(deployment: Deployment, gaps: Sequence[Handling], since: int | None = None) -> list[str]:
-    """Sentences and commands. `since` is a time from which all can safely be sent again."""
-    sure = [each for each in gaps if not is_risky(each)]
-    unsure = [each for each in gaps if is_risky(each)]
+def fill(
+    deployment: Deployment, in_order: Sequence[Handling], is_gap: Callable[[Handling], bool]
+) -> list[str]:
+    """Sentences and commands. They send only the gaps, since the fix may rename a handler."""
     lines = []
-    if sure:
-        lines += ["Once the cause is fixed, run:", *_commands(deployment, sure, since)]
-    if unsure:
-        lines += [
-            "Some of this work may be done and not recorded, so read the function's log first. "
-            "Only if it isn't, run:",
-            *_commands(deployment, unsure, None),
-        ]
+    for risky, heading in ((False, "Once the cause is fixed, run:"), (True, _READ_FIRST)):
+        keys = [_redo(it) if is_gap(it) and is_risky(it) == risky else None for it in in_order]
+        for number, redo in enumerate(sorted({each for each in keys if each is not None})):
+            runs = groupby(zip(keys, in_order, strict=True), lambda pair: pair[0])
+            rows = [[it.row for _, it in run] for key, run in runs if key == redo]
+            how = ["--redo", "--replay-id", redo] if redo else ["--skip-done"]
+            start = deployment.command("replay", "--to", in_order[0].consumer.subscription, *how)
+            lines += [*([] if number else [heading]), *_commands(start, rows)]
     return lines
 
 
-def _commands(deployment: Deployment, gaps: Sequence[Handling], since: int | None) -> list[str]:
-    by_redo = defaultdict(list)
-    for gap in gaps:
-        # Under its own id, a redo reaches only the handlers that haven't finished it.
-        for redo in {each.redo for each in gap.failures} or {""}:
-            by_redo[redo].append(gap.row.ref)
-    lines = []
-    for redo, ids in sorted(by_redo.items()):
-        how = ["--redo", "--replay-id", redo] if redo else ["--skip-done"]
-        start = deployment.command("replay", "--to", gaps[0].consumer.subscription, *how)
-        if len(ids) > MOST_IDS and since is not None and not redo:
-            lines.append(f"{start} --since {when(since)}")
-            continue
-        dashes = ["--"] if any(each.startswith("-") for each in ids[:MOST_IDS]) else []
-        lines.append(f"{start} {shlex.join(dashes + ids[:MOST_IDS])}")
-        if len(ids) > MOST_IDS:
-            lines.append(f"Then ask again, for the other {len(ids) - MOST_IDS:,}.")
-    return lines
+def _redo(it: Handling) -> str:
+    """Under its own id, a redo reaches each handler that hasn't finished it."""
+    return max((each.redo for each in it.failures), default="")
+
+
+def _commands(start: str, runs: list[list[Row]]) -> Iterator[str]:
+    for run in runs:
+        if len(run) > MOST_IDS:
+            times = [each.entered_at for each in run]
+            yield f"{start} --since {when(min(times))} --until {when(max(times))}"
+    ids = [each.ref for run in runs if len(run) <= MOST_IDS for each in run]
+    for position in range(0, len(ids), MOST_IDS):
+        some = ids[position : position + MOST_IDS]
+        dashes = ["--"] if any(each.startswith("-") for each in some) else []
+        yield f"{start} {shlex.join(dashes + some)}"

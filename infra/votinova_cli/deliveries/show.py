@@ -12,7 +12,16 @@ from votinova_receiver.ledger.rows import HoldReason, Row, State
 from ..choices import StackChoice
 from ..deployed.deployment import Deployment, find
 from ..errors import UserError, explain
-from ..terminal import as_argument, count, print_grid, print_note, print_result, styled, text
+from ..terminal import (
+    as_argument,
+    count,
+    print_grid,
+    print_indented,
+    print_note,
+    print_result,
+    styled,
+    text,
+)
 from . import subscribers
 from .export import print_row, when
 from .follower import is_for_consumers
@@ -55,12 +64,11 @@ def run(stack: StackChoice, name: str, as_json: bool) -> None:
 
 def _print_fate(fate: subscribers.Fate) -> None:
     print_result(text(f"  {fate.subscription}: ") + styled(fate.progress))
-    print_result(f"    {fate.detail}")
+    print_indented(fate.detail, 4)
     for each in fate.handlers if len(fate.handlers) > 1 else ():
-        line = text(f"    {each['name']}: ") + styled(each["progress"])
-        print_result(line + text(f". {each['detail']}" if each["detail"] else ""))
-    for sentence in fate.advice:
-        print_result(f"    {sentence}", "cyan")
+        print_indented(f"{each['name']}: {each['progress']}. {each['detail']}", 4)
+    for line in fate.advice:
+        print_indented(line, 4, "cyan")
 
 
 def _handling(deployment: Deployment, row: Row) -> list[subscribers.Fate] | None:

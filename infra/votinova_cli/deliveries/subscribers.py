@@ -52,5 +52,5 @@ def _fate(deployment: Deployment, it: outcomes.Handling) -> Fate:
         for each in it.handlers
         for record in [each.record]
     )
-    fill = advice.fill(deployment, [it]) if advice.can_be_filled(it) else []
+    fill = advice.fill(deployment, [it], advice.can_be_filled)
     return Fate(it.consumer.subscription, it.progress, advice.describe(it), handlers, tuple(fill))

@@ -4,7 +4,9 @@ import time
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
+
+from botocore.exceptions import ClientError
 
 from votinova_receiver.consumer.environment import former_names
 from votinova_receiver.consumer.records import KEY_ATTRIBUTE, WRITERS_ID, Writer
@@ -19,6 +21,7 @@ if TYPE_CHECKING:
     from types_boto3_dynamodb import DynamoDBClient
 
 BATCH_KEYS = 100
+INIT_MS = 30_000  # one start of a function loads all its handlers well within this
 
 
 @dataclass
@@ -34,19 +37,31 @@ class Consumer:
     def writers(self) -> dict[str, Writer]:
         return decode_writers(self.read([WRITERS_ID]).get(WRITERS_ID, {}))
 
+    def is_retired(self, name: str) -> bool:
+        """Whether the function has started with other handlers and without this one."""
+        latest = max((each.loaded_at for each in self.writers.values()), default=0)
+        return name not in self.writers or self.writers[name].loaded_at < latest - INIT_MS
+
     def read(self, ids: Iterable[str]) -> dict[str, Item]:
         found: dict[str, Item] = {}
         left, wait = [key(id) for id in dict.fromkeys(ids)], 0.05
         while left:
             asked, left = left[:BATCH_KEYS], left[BATCH_KEYS:]
-            answer = self.client.batch_get_item(
-                RequestItems={self.table: {"Keys": asked, "ConsistentRead": True}}
-            )
+            answer = self._batch_get(asked)
             found |= {text(it, KEY_ATTRIBUTE): it for it in answer["Responses"].get(self.table, ())}
             if unread := answer.get("UnprocessedKeys", {}).get(self.table):
                 left += unread["Keys"]
                 time.sleep(wait := min(wait * 2, 2))
         return found
+
+    def _batch_get(self, keys: list[Item]) -> Any:
+        try:
+            return self.client.batch_get_item(
+                RequestItems={self.table: {"Keys": keys, "ConsistentRead": True}}
+            )
+        except ClientError as error:
+            error.add_note(f"That is the table {self.table}, of the function {self.function}.")
+            raise
 
 
 def find(deployment: Deployment) -> list[Consumer]:

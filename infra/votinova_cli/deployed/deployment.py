@@ -16,12 +16,10 @@ from votinova_receiver.manifest import DEFAULT_STACK, OUTPUT_DESCRIPTION, Manife
 from votinova_receiver.settings import DAY
 from votinova_receiver.signing_keys import read_key
 
-from ..choices import StackChoice
+from ..choices import COMMAND, StackChoice
 from ..errors import UserError
 from .clients import Clients
 from .clock import AwsClock
-
-COMMAND = "votinova-receiver"
 
 
 @dataclass

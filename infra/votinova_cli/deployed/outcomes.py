@@ -39,6 +39,11 @@ class Handling(NamedTuple):
         return self.progress in (Progress.DONE, Progress.TOO_OLD)
 
     @property
+    def is_partial(self) -> bool:
+        """Some handlers have had it, and another that takes such events hasn't."""
+        return self.progress is Progress.NO_RECORD and any(each.record for each in self.handlers)
+
+    @property
     def failures(self) -> list[Record]:
         """A retry that is under way doesn't undo the failure before it."""
         return [
@@ -64,15 +69,29 @@ def _of_rows(deployment: Deployment, consumer: Consumer, rows: Sequence[Row]) ->
             own, *former = (decode(items[id]) if id in items else None for id in its_ids)
             if (record := in_force(own, former, now)) or name in consumer.writers:
                 handlers.append(Attempted(name, judge(record, now), record))
-        forgotten = bool(row.published_at) and may_be_forgotten(deployment.ledger, row, now)
-        is_unknown = not handlers or any(
-            forgotten or row.received_at <= consumer.writers[name].since
-            for name, _, record in handlers
-            if not record
-        )
-        progress = overall(each.progress for each in handlers)
-        found.append(Handling(consumer, row, progress, handlers, is_unknown))
+        found.append(_handling(deployment, consumer, row, handlers))
     return found
+
+
+def _handling(
+    deployment: Deployment, consumer: Consumer, row: Row, handlers: list[Attempted]
+) -> Handling:
+    done_at = max((it.record.at for it in handlers if it.record and it.record.finished), default=0)
+    # After a rename, the old name neither misses a delivery nor keeps a failure that is made good.
+    handlers = [
+        each
+        for each in handlers
+        if not consumer.is_retired(each.name)
+        or (each.record and (each.record.finished or each.record.at >= done_at))
+    ]
+    silent = [consumer.writers[each.name] for each in handlers if not each.record]
+    forgotten = bool(row.published_at) and may_be_forgotten(
+        deployment.ledger, row, deployment.now()
+    )
+    is_unknown = not handlers or any(forgotten or row.received_at <= it.since for it in silent)
+    left_out = any(it.since < row.received_at and row.event_type in it.types for it in silent)
+    progress = overall([each.progress for each in handlers], left_out)
+    return Handling(consumer, row, progress, handlers, is_unknown)
 
 
 def stream(

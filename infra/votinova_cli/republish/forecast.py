@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from votinova_receiver.aws import AWS_ERRORS, error_code
 
-from ..deliveries.advice import is_risky
+from ..deliveries.advice import can_be_filled, ran_out
 from ..deployed import consumers, outcomes, subscriptions
 from ..deployed.deployment import Deployment
 from ..deployed.outcomes import Handling
@@ -26,9 +26,9 @@ def forecast(
         for all_ in outcomes.stream(deployment, tracked, rows):
             counts["seen"] += 1
             counts["again"] += any(_acts_again(each, redo) for each in all_)
-            counts["open"] += any(not each.is_settled and not each.is_unknown for each in all_)
+            counts["open"] += any(map(_is_outstanding, all_))
             counts["unknown"] += any(each.is_unknown for each in all_)
-            counts["ran out"] += any(is_risky(each) and not each.may_repeat for each in all_)
+            counts["ran out"] += any(ran_out(each) for each in all_)
             why = "a handler has no records from their time"
     except AWS_ERRORS as error:
         why = f"its records can't be read ({error_code(error)})"
@@ -46,6 +46,12 @@ def forecast(
         yield f"Timed out or crashed, and may have finished all the same: {counts['ran out']:,}."
     if any(":sns:" in each["Arn"] for each in subscriptions.targets(deployment, to.rule)):
         yield "The target is a topic, so its other subscribers get copies too."
+
+
+def _is_outstanding(it: Handling) -> bool:
+    """A plain copy doesn't finish a redo."""
+    unfinished = any(record and not record.finished for _, _, record in it.handlers)
+    return not it.is_settled and (unfinished or (can_be_filled(it) and not it.failures))
 
 
 def _acts_again(it: Handling, redo: str | None) -> bool:

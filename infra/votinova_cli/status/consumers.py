@@ -7,6 +7,7 @@ from functools import partial
 from itertools import islice
 
 from votinova_receiver.consumer.outcomes import Progress
+from votinova_receiver.consumer.records import Record
 from votinova_receiver.ledger.rows import Row, State
 from votinova_receiver.ledger.search import Selection, select
 from votinova_receiver.times import millis
@@ -63,26 +64,30 @@ def _judge(
     deployment: Deployment, consumer: Consumer, handlings: Sequence[Handling]
 ) -> tuple[Level, str, str]:
     due = millis(deployment.now() - OVERDUE_SECONDS)
-    failed = [each for each in handlings if each.failures]
-    silent = [
-        each
-        for each in handlings
-        if each.progress is Progress.NO_RECORD
-        and each.row.published_at < due
-        and not _came_before(each)
-    ]
-    missed = [each for each in silent if not each.is_unknown]
-    if failed or missed:
-        errors = Counter(it.error or "no end recorded" for each in failed for it in each.failures)
-        findings = [
-            failed
-            and f"failed on {len(failed):,} ({', '.join(it for it, _ in errors.most_common(3))})",
-            missed and f"no record of {len(missed):,} after over {duration(OVERDUE_SECONDS)}",
-        ]
-        start = min(each.row.entered_at for each in (*failed, *missed))
-        is_safe = not any(advice.is_risky(it) for it in handlings if it.row.entered_at >= start)
-        lines = advice.fill(deployment, [*failed, *missed], start if is_safe else None)
-        return Level.PROBLEM, "; ".join(each for each in findings if each), "\n".join(lines)
+
+    def is_silent(it: Handling) -> bool:
+        overdue = it.row.published_at < due and not _came_before(it)
+        return overdue and it.progress is Progress.NO_RECORD
+
+    def is_gap(it: Handling) -> bool:
+        # Beside a failure, a handler that was left out needn't wait to be overdue.
+        return bool(it.failures) or it.is_partial or (is_silent(it) and not it.is_unknown)
+
+    silent = list(filter(is_silent, handlings))
+    missed = sum(not each.is_unknown and not each.is_partial for each in silent)
+    failures = Counter(_cause(each.failures[0]) for each in handlings if each.failures)
+    findings = []
+    if failures:
+        causes = ", ".join(cause for cause, _ in failures.most_common(3))
+        findings.append(f"failed on {failures.total():,} ({causes})")
+    if missed:
+        findings.append(f"no record of {missed:,} after over {duration(OVERDUE_SECONDS)}")
+    # The function may leave a handler out on purpose, so that alone is no problem.
+    level = Level.PROBLEM if findings else Level.NOTE
+    if left_out := sum(each.is_partial for each in (handlings if findings else silent)):
+        findings.append(f"a handler that takes such events has no record of {left_out:,}")
+    if findings:
+        return level, "; ".join(findings), "\n".join(advice.fill(deployment, handlings, is_gap))
     if not consumer.writers:
         return Level.NOTE, f"not tracked, since the function {advice.UNTRACKED}", ""
     if silent:
@@ -95,3 +100,7 @@ def _judge(
 
 def _came_before(it: Handling) -> bool:
     return it.progress is Progress.NO_RECORD and it.row.published_at < it.consumer.subscribed_at
+
+
+def _cause(record: Record) -> str:
+    return "a shared name" if record.refused else record.error or "no end recorded"

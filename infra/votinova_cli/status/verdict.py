@@ -7,12 +7,13 @@ from typing import NamedTuple
 from votinova_receiver.times import iso
 
 from ..choices import StackChoice
-from ..deployed.deployment import COMMAND, Deployment, find
+from ..deployed.deployment import Deployment, find
 from ..terminal import (
     STYLES,
     confirm,
     count,
     print_grid,
+    print_indented,
     print_json,
     print_note,
     print_result,
@@ -119,7 +120,4 @@ def _print_checks(found: list[Check]) -> None:
         level, name = text(f"{check.level:<7}", STYLES[check.level]), text(f"{check.name:<{width}}")
         print_grid([[level, name, text(check.finding)]])
         for line in check.fix.splitlines():
-            if line.startswith(COMMAND):
-                print_result(f"  {line}", "cyan")
-            else:
-                print_grid([[text(" " * 7), text(" " * width), text(line, "cyan")]])
+            print_indented(line, width + 11, "cyan")

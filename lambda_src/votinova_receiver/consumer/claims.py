@@ -17,7 +17,7 @@ class Turn:
     store: Store
     attempt: Record  # what this invocation would write, if the record were new
     now: float
-    on_found: Callable[[Record], None]  # raises if the record is another handler's
+    rival: Callable[[Record], Exception | None]  # says if the record is another handler's
     former: Sequence[Record | None] = ()
     _stored: Record | None = field(default=None, init=False)
 
@@ -27,18 +27,22 @@ class Turn:
         def take(found: Record) -> Record | None:
             if self._has_done(found):
                 return None
-            if judge(found, self.now) is Progress.RUNNING:
+            if self._is_claimed(found):
                 raise InProgress
             earlier = found.attempts if found.redo == self.attempt.redo else 0
             return replace(self._after(found), attempts=earlier + 1)
 
-        return self._change(take, check=True)
+        if self._change(take, check=True):
+            return True
+        # If the other function still shares this name, it is about to say so again.
+        self._change(lambda found: replace(found, refused="") if found.refused else None)
+        return False
 
     def leave_note(self, outcome: Progress) -> None:
         """Say why the function wasn't called. That hides neither finished work nor a claim."""
 
         def note(found: Record) -> Record | None:
-            if self._has_done(found) or judge(found, self.now) is Progress.RUNNING:
+            if self._has_done(found) or self._is_claimed(found):
                 return None
             return replace(self._after(found), deadline=0, redo="", note=outcome)
 
@@ -63,6 +67,9 @@ class Turn:
 
         self._change(give_up)
 
+    def _is_claimed(self, found: Record) -> bool:
+        return judge(replace(found, refused=""), self.now) is Progress.RUNNING
+
     def _has_done(self, found: Record) -> bool:
         return self.attempt.redo in found.redone if self.attempt.redo else found.finished
 
@@ -73,8 +80,11 @@ class Turn:
         """Return whether `step` wanted a change."""
         while True:
             found = in_force(self._stored, self.former, self.now)
-            if found and check:
-                self.on_found(found)
+            if found and check and (error := self.rival(found)):
+                # Or the other's work would pass for this one's, and the delivery for done.
+                marked = replace(found, id=self.attempt.id, refused=self.attempt.function)
+                self.store.swap(self._stored, marked)
+                raise error
             if not (new := step(found or Record(self.attempt.id, self.attempt.expires_at))):
                 return False
             new = replace(new, id=self.attempt.id)

@@ -52,10 +52,10 @@ class Guard:
 
     def set_up(self) -> None:
         """Do the slow part of the first event now: Lambda's init phase has a whole CPU."""
-        # This module may also serve a Lambda that never calls this handler. So it registers only
-        # with its first event, when any fault that matters comes back too.
+        # This module may also serve a Lambda that never calls this handler. So it counts as a
+        # writer only from its first event, when any fault that matters comes back too.
         try:
-            self._table.connect()
+            self._table.connect(self.shelf(None).name, millis(time.time()))
         except VotinovaError:
             pass
         except Exception as error:
@@ -63,7 +63,7 @@ class Guard:
 
     def handle(self, event: Event, context: Any, too_old: bool) -> EventOutcome:
         shelf, now = self.shelf(context), time.time()
-        since = shelf.store.register(shelf.name, Writer(millis(now))).since
+        since = shelf.store.register(shelf.name, Writer(millis(now), frozenset([event.type]))).since
         former: list[Record | None] = []
         if millis(event.received_at.timestamp()) <= since:  # an earlier release may have had it
             if event.replay_id and _was_redone(shelf, event, now):
@@ -90,9 +90,9 @@ class Guard:
             function=self.action.name,
             owner=shelf.owner,
         )
-        rivals.note_use(attempt, self.action, context)
+        rivals.invocation(context).note(attempt, self.action)
         check = functools.partial(
-            rivals.refuse_a_rivals, mine=attempt, action=self.action, context=context
+            rivals.objection, mine=attempt, action=self.action, context=context
         )
         return Turn(shelf.store, attempt, now, check)
 

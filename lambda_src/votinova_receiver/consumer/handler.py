@@ -20,6 +20,7 @@ def make_handler(function: Any, guard: Guard, step: Step) -> Any:
 
     @functools.wraps(function)
     def handler(payload: Any, context: Any) -> dict[str, Any] | None:
+        rivals.invocation(context).payload = payload
         records = _split(payload)
         failed = _run_all(records, guard, step, context)
         if not failed:

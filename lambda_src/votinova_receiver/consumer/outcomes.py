@@ -31,6 +31,8 @@ def in_force(own: Record | None, former: Iterable[Record | None], now: float) ->
 def judge(record: Record | None, now: float) -> Progress:
     if record is None:
         return Progress.NO_RECORD
+    if record.refused:
+        return Progress.FAILED
     if record.finished and not record.redo:
         return Progress.DONE
     if record.note:
@@ -38,6 +40,11 @@ def judge(record: Record | None, now: float) -> Progress:
     return Progress.RUNNING if record.deadline >= now * 1000 else Progress.FAILED
 
 
-def overall(each_handlers: Iterable[Progress]) -> Progress:
-    """A handler without a record doesn't count, since a Lambda needn't call all for each event."""
-    return min(each_handlers, key=list(Progress).index, default=Progress.NOT_TRACKED)
+def overall(each_handlers: Iterable[Progress], one_is_left_out: bool) -> Progress:
+    """A Lambda may choose its handlers by the event's type, so one without a record needn't count.
+
+    It does if it takes events of this type: the invocation may have ended before its turn.
+    """
+    first = min(each_handlers, key=list(Progress).index, default=Progress.NOT_TRACKED)
+    is_over = first in (Progress.DONE, Progress.TOO_OLD)
+    return Progress.NO_RECORD if is_over and one_is_left_out else first

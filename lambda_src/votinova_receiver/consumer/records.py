@@ -32,12 +32,15 @@ class Record:
     owner: str = ""  # and in which Lambda
     error: str = ""  # only the type, since a message may quote a body or a secret
     note: str = ""  # the outcome, if the function was left uncalled on purpose
+    refused: str = ""  # another function that came for this record, and so couldn't act
 
 
 class Writer(NamedTuple):
     """A handler that writes to a table."""
 
-    since: int  # epoch milliseconds
+    since: int  # epoch milliseconds: its first event
+    types: frozenset[str] = frozenset()  # those that it has had; kept up only among several
+    loaded_at: int = 0  # when a Lambda last started with it in its code
 
 
 class Store(Protocol):

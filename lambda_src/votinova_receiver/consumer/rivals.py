@@ -4,6 +4,7 @@ A record that another function wrote is usually this one's from before a rename,
 """
 
 import sys
+from dataclasses import dataclass, field
 from typing import Any
 
 from ..errors import VotinovaError
@@ -13,29 +14,43 @@ from .records import Record
 MARK = "_votinova_action"  # on each handler
 
 
-def refuse_a_rivals(found: Record, mine: Record, action: Action, context: Any) -> None:
+@dataclass
+class Invocation:
+    """Kept on Lambda's context, so that it ends with the invocation."""
+
+    payload: Any = None  # what the handler that is at work was called with
+    uses: dict[str, tuple[Action, Any]] = field(default_factory=dict)  # the first, by claim
+
+    def note(self, record: Record, action: Action) -> tuple[Action, Any]:
+        return self.uses.setdefault(record.holder or record.id, (action, self.payload))
+
+
+def invocation(context: Any) -> Invocation:
+    found: Invocation = getattr(context, "__dict__", {}).setdefault("_votinova", Invocation())
+    return found
+
+
+def objection(found: Record, mine: Record, action: Action, context: Any) -> VotinovaError | None:
     if mine.owner and found.owner not in ("", mine.owner):
-        raise VotinovaError(
+        return VotinovaError(
             f"Another Lambda ({found.owner}) has taken this event in the same table. Give each its "
             'own table, or its own name, as in @once(subscription="Second"). If this one replaces '
             f"that, pass the name that it had: {mine.id.rpartition('#')[0]!r}."
         )
-    other = note_use(found, action, context)
-    if other.is_same(action) and found.function != action.name:
-        # Two handlers can also meet in different invocations.
-        other = getattr(loaded(found.function), MARK, action)
-    if not other.is_same(action):
-        raise VotinovaError(
-            f"{other.name} has taken this event, and {action.name} shares its records. Give the "
-            'second its own name, as in @once(subscription="Second"), or call both from one '
-            "handler."
-        )
-
-
-def note_use(record: Record, action: Action, context: Any) -> Action:
-    """Return the first action that used the record in this invocation, whose context keeps that."""
-    used: dict[str, Action] = getattr(context, "__dict__", {}).setdefault("_votinova_used", {})
-    return used.setdefault(record.holder or record.id, action)
+    now = invocation(context)
+    first, payload = now.note(found, action)
+    # One function with other captured values is another step, unless it has another copy.
+    is_rival = not first.is_same(action) and (first.name != action.name or payload == now.payload)
+    if found.function != action.name and (other := loaded(found.function)):
+        # Two handlers can also meet in different invocations, or without a context to tell.
+        is_rival |= context is None or not getattr(other, MARK, action).is_same(action)
+    if not is_rival:
+        return None
+    return VotinovaError(
+        f"{found.function or first.name} has taken this event, and {action.name} shares its "
+        'records. Give the second its own name, as in @once(subscription="Second"), or call both '
+        "from one handler."
+    )
 
 
 def loaded(name: str) -> object:

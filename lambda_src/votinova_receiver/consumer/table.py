@@ -20,9 +20,7 @@ if TYPE_CHECKING:
 _TIMEOUTS = aws.Timeouts(connect=1, read=2, attempts=5)
 _RUNNING, _DONE = "INPROGRESS", "COMPLETED"
 _DEADLINE = "in_progress_expiration"
-_TEXTS = ("redo", "holder", "function", "owner", "error", "note")
-MOST_WRITERS = 50  # names that are made up for each event would otherwise outgrow the item
-_SINCE = "since:"
+_TEXTS = ("redo", "holder", "function", "owner", "error", "note", "refused")
 
 # Each change of a record changes one of these. Release 0.1.0 left out the last two.
 _UNCHANGED = (
@@ -43,30 +41,45 @@ class TableStore:
         self._name = name
         self._writers: dict[str, Writer] = {}
 
-    def connect(self) -> None:
+    def connect(self, name: str, now: int) -> None:
         """Make a first call, which costs many times the CPU of any later one."""
         # No retries: without a route to DynamoDB they would use up Lambda's init phase.
         self._client.meta.events.register_first("needs-retry.dynamodb", _give_up)
         try:
-            self._writers = decode_writers(self._read(WRITERS_ID) or {})
+            self._announce(name, "SET #loaded = :loaded", loaded=rows.encode(now))
         finally:
             self._client.meta.events.unregister("needs-retry.dynamodb", _give_up)
 
     def register(self, name: str, writer: Writer) -> Writer:
-        if name not in self._writers and len(self._writers) < MOST_WRITERS:
-            answer = self._client.update_item(
-                TableName=self._name,
-                Key=key(WRITERS_ID),
-                UpdateExpression="SET #since = if_not_exists(#since, :since)",
-                ExpressionAttributeNames={"#since": _SINCE + name},
-                ExpressionAttributeValues={":since": rows.encode(writer.since)},
-                ReturnValues="ALL_NEW",
-            )
-            self._writers = decode_writers(answer["Attributes"])
+        known = self._writers.get(name)
+        if not known or (len(self._writers) > 1 and not writer.types <= known.types):
+            try:
+                self._announce(
+                    name,
+                    "SET #since = if_not_exists(#since, :since) ADD #types :types",
+                    since=rows.encode(writer.since),
+                    types={"SS": sorted(writer.types)},
+                )
+            except ClientError as error:
+                # Names that are made up for each event can fill the item, which mustn't stop work.
+                if aws.error_code(error) != "ValidationException":
+                    raise
         return self._writers.get(name, writer)
 
+    def _announce(self, name: str, change: str, **values: Any) -> None:
+        answer = self._client.update_item(
+            TableName=self._name,
+            Key=key(WRITERS_ID),
+            UpdateExpression=change,
+            ExpressionAttributeNames={f"#{each}": f"{each}:{name}" for each in values},
+            ExpressionAttributeValues={f":{each}": value for each, value in values.items()},
+            ReturnValues="ALL_NEW",
+        )
+        self._writers = decode_writers(answer["Attributes"])
+
     def get(self, id: str) -> Record | None:
-        return decode(item) if (item := self._read(id)) else None
+        answer = self._client.get_item(TableName=self._name, Key=key(id), ConsistentRead=True)
+        return decode(answer["Item"]) if "Item" in answer else None
 
     def swap(self, old: Record | None, new: Record) -> Record | None:
         condition: dict[str, Any] = {
@@ -96,10 +109,6 @@ class TableStore:
             return decode(response["Item"]) if response.get("Item") else None
         return new
 
-    def _read(self, id: str) -> rows.Item | None:
-        answer = self._client.get_item(TableName=self._name, Key=key(id), ConsistentRead=True)
-        return answer.get("Item")
-
 
 def encode(record: Record) -> rows.Item:
     optional = {name: getattr(record, name) for name in (*_TEXTS, "redone", "attempts", "at")}
@@ -123,8 +132,15 @@ def decode(item: rows.Item) -> Record:
 
 
 def decode_writers(item: rows.Item) -> dict[str, Writer]:
-    names = (each.removeprefix(_SINCE) for each in item if each.startswith(_SINCE))
-    return {name: Writer(rows.number(item, _SINCE + name)) for name in sorted(names)}
+    names = (each.removeprefix("since:") for each in item if each.startswith("since:"))
+    return {
+        name: Writer(
+            rows.number(item, f"since:{name}"),
+            frozenset(item.get(f"types:{name}", {}).get("SS", ())),
+            rows.number(item, f"loaded:{name}"),
+        )
+        for name in sorted(names)
+    }
 
 
 def key(id: str) -> rows.Item:
