@@ -5,6 +5,7 @@ from typing import Any
 from aws_cdk import ArnFormat, Stack
 from aws_cdk import aws_iam as iam
 
+from votinova_receiver.consumer.records import BODY_PREFIX
 from votinova_receiver.ledger.schema import Index
 from votinova_receiver.names import TEST_ALARM, consumers_path
 
@@ -104,8 +105,14 @@ def _allow_reading_consumers(policy: iam.ManagedPolicy, parts: Parts) -> None:
     # CloudFormation makes a table's name from its id. Naming each table would tie the grantee's
     # stack to every consumer's, and giving them fixed names would replace them.
     tables = stack.format_arn(service="dynamodb", resource=f"table/*{TABLE_ID}*")
-    allow(policy, ["dynamodb:BatchGetItem"], tables)
-    _acknowledge_wildcard(policy, stack, tables, "Consumers' tables hold only hashes and times.")
+    # The wildcard takes in other receivers' consumers too, so it leaves out the bodies they keep.
+    no_body = {"ForAllValues:StringNotLike": {"dynamodb:LeadingKeys": [f"{BODY_PREFIX}*"]}}
+    policy.add_statements(
+        iam.PolicyStatement(
+            actions=["dynamodb:BatchGetItem"], resources=[tables], conditions=no_body
+        )
+    )
+    _acknowledge_wildcard(policy, stack, tables, "It can read only hashes, times and outcomes.")
 
 
 def _allow_proving(policy: iam.ManagedPolicy, parts: Parts) -> None:

@@ -5,14 +5,16 @@ from typing import TYPE_CHECKING
 
 from .errors import NotAVotinovaEvent, VotinovaError
 
-__all__ = ["Event", "NotAVotinovaEvent", "VotinovaError", "once"]
+__all__ = ["Event", "NotAVotinovaEvent", "Session", "VotinovaError", "once", "once_per_session"]
 
 if TYPE_CHECKING:
     from .consumer.event import Event
     from .consumer.once import once
+    from .consumer.once_per_session import once_per_session
+    from .consumer.session import Session
 else:
     # The receiver shares this package, and its cold start shouldn't pay for the consumer API.
     def __getattr__(name: str) -> object:
-        if name in ("Event", "once"):
+        if name in __all__:
             return getattr(import_module(f".consumer.{name.lower()}", __name__), name)
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

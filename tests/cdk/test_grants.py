@@ -1,5 +1,6 @@
 import json
 import re
+from fnmatch import fnmatchcase
 
 import pytest
 from aws_cdk import aws_iam as iam
@@ -14,6 +15,7 @@ from tests.support.synth import (
     template,
 )
 from votinova_cdk import ConfigurationError
+from votinova_receiver.consumer.records import body_id
 
 
 def test_grants_cover_subscriptions_made_before_and_after():
@@ -74,3 +76,13 @@ def test_an_operator_can_set_the_state_of_the_test_alarm_alone():
     receiver.grant_operate(iam.User(stack, "Operator"))
     [alarm] = granted(template(stack), "Operator")["cloudwatch:SetAlarmState"]
     assert alarm.endswith(":alarm:Shop-Polls/Test")
+
+
+def test_no_grant_reads_the_bodies_that_consumers_keep():
+    stack, receiver = own_stack()
+    receiver.grant_operate(iam.User(stack, "Operator"))
+    [policy] = resources(template(stack), "IAM::ManagedPolicy").values()
+    [statement] = (it for it in policy["PolicyDocument"]["Statement"] if "Idempotency" in str(it))
+    [excluded] = statement["Condition"]["ForAllValues:StringNotLike"]["dynamodb:LeadingKeys"]
+    assert statement["Action"] == "dynamodb:BatchGetItem"
+    assert fnmatchcase(body_id("name", "endpoint", "s1", "report.ready"), excluded)

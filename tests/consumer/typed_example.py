@@ -8,7 +8,7 @@ from typing import assert_type
 
 from aws_lambda_powertools.utilities.typing import LambdaContext
 
-from votinova_receiver import Event, once
+from votinova_receiver import Event, Session, once, once_per_session
 from votinova_receiver.testing import make_event, make_sqs_batch
 
 
@@ -32,6 +32,16 @@ def with_keyword(event: Event, *, context: LambdaContext) -> None:
 
 @once()  # type: ignore[type-var]
 def wrong(event: str) -> None:
+    print(event)
+
+
+@once_per_session(after=["session.ended"])
+def summary(session: Session) -> None:
+    assert_type(session.events["session.ended"], Event)
+
+
+@once_per_session(after=["session.ended"])  # type: ignore[type-var]
+def takes_an_event(event: Event) -> None:
     print(event)
 
 

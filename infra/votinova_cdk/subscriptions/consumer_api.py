@@ -78,7 +78,9 @@ class IdempotencyTable(dynamodb.Table):
             removal_policy=RemovalPolicy.DESTROY,
         )
         self.subscriptions: set[str] = set()
-        acknowledge_nag(self, "DDB3", "It holds only expiring marks of work done.")
+        acknowledge_nag(
+            self, "DDB3", "It holds only expiring records, and copies of the ledger's bodies."
+        )
 
 
 def _layer(stack: Stack) -> lambda_.LayerVersion:

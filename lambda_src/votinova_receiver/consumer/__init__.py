@@ -1,1 +1,1 @@
-"""What runs in a user's own function: `Event` and `once`."""
+"""What runs in a user's own function: `once`, `once_per_session`, and what they hand it."""

@@ -7,7 +7,6 @@ from concurrent.futures import Future
 from typing import Any
 
 from ..errors import VotinovaError
-from .event import Event
 
 
 class Action:
@@ -25,13 +24,13 @@ class Action:
         if inspect.iscoroutinefunction(function):
             import asyncio  # noqa: F401 - in Lambda's init phase, not at the first event
 
-    def __call__(self, event: Event, context: object) -> None:
+    def __call__(self, event: object, context: object) -> None:
         self._finish(self._call(event, context))
 
     def is_same(self, other: "Action") -> bool:
         return bool(_essence(self._function) == _essence(other._function))
 
-    def _choose_arguments(self) -> Callable[[Event, object], object]:
+    def _choose_arguments(self) -> Callable[[object, object], object]:
         function = self._function
         try:
             signature = inspect.signature(function)

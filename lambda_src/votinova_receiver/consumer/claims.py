@@ -28,7 +28,7 @@ class Turn:
             if self._has_done(found):
                 return None
             if self._is_claimed(found):
-                raise InProgress
+                raise InProgress(found)
             earlier = found.attempts if found.redo == self.attempt.redo else 0
             return replace(self._after(found), attempts=earlier + 1)
 

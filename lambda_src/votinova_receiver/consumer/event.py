@@ -8,6 +8,7 @@ from typing import Any, Self
 
 from ..bus.idempotency import idempotency_key
 from ..errors import NotAVotinovaEvent
+from ..protocol.contract import TEST_ID_PREFIX
 
 # The fields under which an event travels: SQS as Lambda and as ReceiveMessage spell it, SNS to a
 # function and to a queue, and Lambda's record of an invocation that failed.
@@ -38,6 +39,11 @@ class Event:
         """The body's `session_id`, or None if it has none."""
         value = self.data.get("session_id")
         return value if isinstance(value, str) else None
+
+    @property
+    def is_test(self) -> bool:
+        """Whether `send` or `simulate` made it up."""
+        return self.delivery_id.startswith(TEST_ID_PREFIX)
 
     @property
     def idempotency_key(self) -> str:

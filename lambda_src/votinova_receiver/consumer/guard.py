@@ -43,6 +43,7 @@ class Guard:
     subscription: str | None
     table: str | None
     client: "DynamoDBClient | None"
+    after: tuple[str, ...] = ()  # the types that it awaits, if it acts on sessions
 
     @property
     def title(self) -> str | None:
@@ -62,11 +63,11 @@ class Guard:
             log_trouble("can't reach its table", error)
 
     def handle(self, event: Event, context: Any, too_old: bool) -> EventOutcome:
-        shelf, now = self.shelf(context), time.time()
-        since = shelf.store.register(shelf.name, Writer(millis(now), frozenset([event.type]))).since
+        shelf = self.shelf(context)
+        since = self.register(shelf, event)
         former: list[Record | None] = []
         if millis(event.received_at.timestamp()) <= since:  # an earlier release may have had it
-            if event.replay_id and _was_redone(shelf, event, now):
+            if event.replay_id and _was_redone(shelf, event, time.time()):
                 return EventOutcome.REPEAT
             former = _read(shelf, shelf.former_names, event, None)
         turn = self.turn(shelf, event.delivery_id, event, context)
@@ -75,6 +76,11 @@ class Guard:
             turn.leave_note(Progress.TOO_OLD)
             return EventOutcome.TOO_OLD
         return run(turn, lambda: self.action(event, context))
+
+    def register(self, shelf: Shelf, event: Event) -> int:
+        """Return since when this handler has written its records."""
+        writer = Writer(millis(time.time()), frozenset([event.type]), self.after)
+        return shelf.store.register(shelf.name, writer).since
 
     def turn(self, shelf: Shelf, subject: str, event: Event, context: Any) -> Turn:
         now = time.time()
@@ -97,6 +103,11 @@ class Guard:
         return Turn(shelf.store, attempt, now, check)
 
     def shelf(self, context: Any) -> Shelf:
+        shelf = self._shelf(context)
+        # So one function of each kind can share a Lambda, and neither needs a name.
+        return shelf._replace(name=f"{shelf.name}/session") if self.after else shelf
+
+    def _shelf(self, context: Any) -> Shelf:
         if sandbox.active:
             # One memory stands in for all the tables that would keep these apart.
             table = self.table or getattr(context, "function_name", "")

@@ -15,6 +15,8 @@ class EventOutcome(StrEnum):
     REPEAT = "repeat"
     TOO_OLD = "too_old"
     FAILED = "failed"
+    WAITING = "waiting"
+    IGNORED = "ignored"
 
 
 def log_event(

@@ -14,19 +14,24 @@ if TYPE_CHECKING:
     from types_boto3_dynamodb import DynamoDBClient
 
 
-class _TakesKeyword(Protocol):
-    def __call__(self, event: Event, /, *, context: Any) -> object: ...
+Subject = TypeVar("Subject", contravariant=True)
+Wrapped = TypeVar("Wrapped")
+
+
+class TakesKeyword(Protocol[Subject]):
+    def __call__(self, event: Subject, /, *, context: Any) -> object: ...
 
 
 Function = TypeVar(
-    "Function", bound=Callable[[Event], object] | Callable[[Event, Any], object] | _TakesKeyword
+    "Function",
+    bound=Callable[[Event], object] | Callable[[Event, Any], object] | TakesKeyword[Event],
 )
 
 
-class Handler(Protocol[Function]):
+class Handler(Protocol[Wrapped]):
     """A Lambda handler that `once` made from a function."""
 
-    __wrapped__: Function
+    __wrapped__: Wrapped
     """The bare function, which needs no AWS."""
 
     def __call__(self, payload: Any, context: Any) -> Any:

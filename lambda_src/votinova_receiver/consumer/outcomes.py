@@ -11,6 +11,7 @@ class Progress(StrEnum):
 
     FAILED = "failed"
     RUNNING = "running"
+    WAITING = "waiting"  # for another event of its session
     DONE = "done"
     TOO_OLD = "too old"
     NO_RECORD = "no record"

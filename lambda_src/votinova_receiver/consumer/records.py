@@ -7,6 +7,7 @@ from ..bus.idempotency import idempotency_key
 
 KEY_ATTRIBUTE, TTL_ATTRIBUTE = "id", "expiration"
 WRITERS_ID = "@handlers"
+BODY_PREFIX = "@body#"  # the grants leave out the items whose ids start so
 
 
 def record_id(name: str, endpoint: str, delivery_id: str, replay_id: str | None = None) -> str:
@@ -14,9 +15,18 @@ def record_id(name: str, endpoint: str, delivery_id: str, replay_id: str | None 
     return f"{name}#{idempotency_key(endpoint, delivery_id, replay_id)}"
 
 
+def session_subject(session_id: str) -> str:
+    """What a session's record has in place of a delivery id, which never holds a space."""
+    return f"session {session_id}"
+
+
+def body_id(name: str, endpoint: str, session_id: str, event_type: str) -> str:
+    return BODY_PREFIX + record_id(name, endpoint, f"{event_type} of {session_id}")
+
+
 @dataclass(frozen=True)
 class Record:
-    """All that one handler knows of one delivery, so that each change is one write."""
+    """All that one handler knows of one delivery or session, so that each change is one write."""
 
     id: str
     expires_at: int = 0  # epoch seconds
@@ -33,6 +43,8 @@ class Record:
     error: str = ""  # only the type, since a message may quote a body or a secret
     note: str = ""  # the outcome, if the function was left uncalled on purpose
     refused: str = ""  # another function that came for this record, and so couldn't act
+    trigger: str = ""  # in a session's record: the delivery that began the attempt
+    event: bytes = b""  # in an item that keeps an awaited event, and nothing else
 
 
 class Writer(NamedTuple):
@@ -40,6 +52,7 @@ class Writer(NamedTuple):
 
     since: int  # epoch milliseconds: its first event
     types: frozenset[str] = frozenset()  # those that it has had; kept up only among several
+    after: tuple[str, ...] = ()  # the types that it awaits, if it acts on sessions
     loaded_at: int = 0  # when a Lambda last started with it in its code
 
 

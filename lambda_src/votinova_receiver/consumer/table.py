@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 _TIMEOUTS = aws.Timeouts(connect=1, read=2, attempts=5)
 _RUNNING, _DONE = "INPROGRESS", "COMPLETED"
 _DEADLINE = "in_progress_expiration"
-_TEXTS = ("redo", "holder", "function", "owner", "error", "note", "refused")
+_TEXTS = ("redo", "holder", "function", "owner", "error", "note", "refused", "trigger")
 
 # Each change of a record changes one of these. Release 0.1.0 left out the last two.
 _UNCHANGED = (
@@ -52,12 +52,14 @@ class TableStore:
 
     def register(self, name: str, writer: Writer) -> Writer:
         known = self._writers.get(name)
-        if not known or (len(self._writers) > 1 and not writer.types <= known.types):
+        is_listed = known and (len(self._writers) == 1 or writer.types <= known.types)
+        if not known or not is_listed or known.after != writer.after:
             try:
                 self._announce(
                     name,
-                    "SET #since = if_not_exists(#since, :since) ADD #types :types",
+                    "SET #since = if_not_exists(#since, :since), #after = :after ADD #types :types",
                     since=rows.encode(writer.since),
+                    after=rows.encode(writer.after),
                     types={"SS": sorted(writer.types)},
                 )
             except ClientError as error:
@@ -111,7 +113,9 @@ class TableStore:
 
 
 def encode(record: Record) -> rows.Item:
-    optional = {name: getattr(record, name) for name in (*_TEXTS, "redone", "attempts", "at")}
+    optional = {
+        name: getattr(record, name) for name in (*_TEXTS, "redone", "attempts", "at", "event")
+    }
     return key(record.id) | _encoded(
         {"status": _status(record), TTL_ATTRIBUTE: record.expires_at, _DEADLINE: record.deadline}
         | {name: value for name, value in optional.items() if value}
@@ -126,6 +130,7 @@ def decode(item: rows.Item) -> Record:
         redone=rows.texts(item, "redone"),
         attempts=rows.number(item, "attempts"),
         at=rows.number(item, "at"),
+        event=item.get("event", {}).get("B", b""),
         deadline=rows.number(item, _DEADLINE),
         **{name: rows.text(item, name) for name in _TEXTS},
     )
@@ -137,6 +142,7 @@ def decode_writers(item: rows.Item) -> dict[str, Writer]:
         name: Writer(
             rows.number(item, f"since:{name}"),
             frozenset(item.get(f"types:{name}", {}).get("SS", ())),
+            rows.texts(item, f"after:{name}"),
             rows.number(item, f"loaded:{name}"),
         )
         for name in sorted(names)
