@@ -41,7 +41,8 @@ def test_edit_break_and_mend(tmp_path, source):
         server.send("session.ended", "--id", "other")
         server.send("report.ready", "--id", "a")
         assert re.search(
-            r"skipped +session.ended", server.expect(r"saw a\n\S+ done +\d+ ms report.ready +a\n")
+            r"skipped +session.ended",
+            server.expect(r"saw test-a\n\S+ done +\d+ ms report.ready +test-a\n"),
         )
 
         (source / "wording.py").write_text(BROKEN)
@@ -54,11 +55,11 @@ def test_edit_break_and_mend(tmp_path, source):
         assert "wording.py" in server.expect("SyntaxError")
         server.send("report.ready", "--id", "c")
         server.send("report.ready", "--id", "a")
-        server.expect(r"waiting .* c\n.* duplicate .* a\n")
+        server.expect(r"waiting .*c\n.* duplicate .*a\n")
 
         (source / "wording.py").write_text(MENDED)
-        server.expect(r"Running 2 events again.\nsaw b\n.*\nsaw c\n")
-    assert server.err.count("saw a") == 1
+        server.expect(r"Running 2 events again.\nsaw test-b\n.*\nsaw test-c\n")
+    assert server.err.count("saw test-a") == 1
     assert '"outcome"' not in server.err
 
 
@@ -70,8 +71,8 @@ def test_the_records_of_once_survive_a_reload(tmp_path, source):
         server.send("report.ready", "--id", "a")
         server.expect("ZeroDivisionError")
         (source / "main.py").write_text(HANDLER + "both = handler\n")
-        server.expect(r"repeat .* a\n")
-    assert server.err.count("saw a") == 1
+        server.expect(r"repeat .*a\n")
+    assert server.err.count("saw test-a") == 1
 
 
 def test_a_handler_that_exits_writes_files_or_makes_its_table_on_import(tmp_path):

@@ -47,6 +47,7 @@ def test_help_loads_no_aws_library():
     "command",
     [
         *("demo", "dev", "send", "simulate", "status", "secret set", "replay", "redrive", "tail"),
+        *("sessions list", "sessions show"),
         *(f"deliveries {verb}" for verb in ("list", "show", "release", "discard")),
     ],
 )

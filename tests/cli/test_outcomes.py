@@ -96,7 +96,9 @@ def test_a_failure_shows_with_its_cause_and_is_a_problem_until_it_is_done(cli, w
     work.consume(work.first[1])
     assert progress(cli, "b")["Work"] == "failed"
     shown = cli("deliveries", "show", "b").out
-    assert re.search(r"raised AssertionError at \d{4}-\S+Z, after 2 attempts", shown)
+    assert re.search(
+        r"raised AssertionError at \d{4}-\S+Z, after 2 attempts", " ".join(shown.split())
+    )
     status = cli("status", "--stack", "VotinovaReceiver")
     assert (status.code, "Work: failed on 1 (AssertionError)" in status.out) == (1, True)
     assert "replay --to Work --skip-done --stack VotinovaReceiver b\n" in status.out

@@ -44,7 +44,7 @@ def test_chaos_repeats_and_reorders_but_publishes_each_delivery_once(cli, deploy
 def test_chaos_keeps_to_votinovas_rules():
     first = {attempt.delivery: attempt.at for attempt in plan(50, 3, False, 7)}
     schedule, numbers = [0, *accumulate(RETRY_WAITS)], defaultdict(list)
-    for at, delivery, number, signed_at in plan(50, 3, True, 7):
+    for at, delivery, number, signed_at, _ in plan(50, 3, True, 7):
         assert at == first[delivery] + schedule[number - 1]
         assert signed_at in (at, first[delivery])
         numbers[delivery].append(number)
@@ -67,3 +67,10 @@ def test_it_stops_where_votinova_would_and_exits_1(cli, deployed):
     assert "--secret" in wrong.out
     closed = cli("simulate", "--url", "http://127.0.0.1:9/")
     assert (closed.code, "Can't reach" in closed.out) == (1, True)
+
+
+def test_it_shows_the_sessions_id_and_takes_one(cli, deployed):
+    done = cli("simulate", "--session", "smoke-1", "--questions", "0", "--yes", "--json")
+    assert ("Session: smoke-1" in done.err, set(done.column("session_id"))) == (True, {"smoke-1"})
+    assert {row.session_id for row in deployed.rows()} == {"", "smoke-1"}
+    assert cli("simulate", "--session", "s", "--sessions", "2").code == 2

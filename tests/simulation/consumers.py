@@ -8,9 +8,10 @@ from botocore.exceptions import ClientError
 from greenlet import getcurrent
 
 from tests.support import memory_aws
-from votinova_receiver import VotinovaError, once
+from votinova_receiver import VotinovaError, once, once_per_session
 
 TIMEOUT = 30
+AFTER = ("session.ended", "report.ready")
 
 
 class Invocation(SimpleNamespace):
@@ -33,10 +34,19 @@ class Lambda:
         self.finished = defaultdict(set)  # replay ids, by handler and subject
         self.recorded = defaultdict(set)
         self.latest = {}  # the invocation that last began, until it finishes
+        self.keys = defaultdict(set)
         self.names = names
         self.handlers = [self.make_handler(name) for name in names]
 
     def make_handler(self, name):
+        def summarise(session):
+            self.keys[session.id, session.replay_id].add(session.idempotency_key)
+            self.work((name, session.id), session.replay_id)
+
+        if name.endswith("/session"):
+            settings = {"subscription": name.partition("/")[0], "table": self.table, "client": self}
+            return once_per_session(after=AFTER, **settings)(summarise)
+
         def work(event):
             self.work((name, event.delivery_id), event.replay_id)
 
@@ -65,9 +75,16 @@ class Lambda:
         del self.latest[job]
         me.returned = (job, redo)
 
-    def is_unfinished(self, subject):
-        done = all(self.finished[name, subject] for name in self.names)
-        return not done or any(it == subject for _, it in self.latest)
+    def is_unfinished(self, name):
+        jobs = [self.job(each, name) for each in self.names]
+        return any(not self.finished[job] or job in self.latest for job in jobs if job[1])
+
+    def job(self, handler, name):
+        """A delivery is named for its session and its type, as in s1/report.ready/2."""
+        session, event_type, _ = name.split("/")
+        if not handler.endswith("/session"):
+            return handler, name
+        return handler, session if event_type in AFTER else None
 
     # As a DynamoDB client.
 

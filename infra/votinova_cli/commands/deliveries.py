@@ -28,10 +28,7 @@ def list_deliveries(
         list[str] | None,
         Option(metavar="SUBSCRIPTION", help="Only what its consumer hasn't finished. Repeatable."),
     ] = None,
-    limit: Annotated[
-        int | None,
-        Option(min=0, help="At most this many; 0 for all. Default: 50, or all as JSON or CSV."),
-    ] = None,
+    limit: o.Limit = None,
     as_json: o.Json = False,
     csv: Annotated[
         o.Text, Option(metavar="FILE", help="Write a file for a spreadsheet; - prints it.")

@@ -27,6 +27,9 @@ Events = Annotated[
     Option("--event", metavar="TYPE", help="A type, or a family such as 'question.*'. Repeatable."),
 ]
 Session = Annotated[Text, Option(metavar="ID", help="Only this session.")]
+Limit = Annotated[
+    int | None, Option(min=0, help="At most this many; 0 for all. Default: 50, or all as data.")
+]
 Json = Annotated[bool, Option("--json", help="Print JSON, one object a line.")]
 Yes = Annotated[bool, Option("--yes", "-y", help="Don't ask.")]
 

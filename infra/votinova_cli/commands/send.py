@@ -61,6 +61,7 @@ def simulate(
         bool, Option("--chaos", help="Add the repeats, late retries and disorder of real life.")
     ] = False,
     seed: Annotated[int | None, Option(help="Play the same ids in the same order again.")] = None,
+    session: Annotated[o.Text, Option(metavar="ID", help="Its id; a new one by default.")] = None,
     as_json: o.Json = False,
     to: To,
 ) -> bool:
@@ -71,4 +72,4 @@ def simulate(
     """
     from ..sending.simulate import SimulateOptions, run
 
-    return run(to, SimulateOptions(sessions, questions, chaos, seed, as_json))
+    return run(to, SimulateOptions(sessions, questions, chaos, seed, session, as_json))

@@ -25,6 +25,8 @@ UNTRACKED = (
 
 def describe(it: Handling) -> str:
     function = f"The function {it.consumer.function}"
+    if it.is_ignored:
+        return f"{function} acts on sessions, and doesn't await this type."
     if it.progress is Progress.NOT_TRACKED:
         return f"{function} {UNTRACKED}. Its log says whether it handled this."
     if it.progress is not Progress.NO_RECORD:
@@ -41,6 +43,8 @@ def describe(it: Handling) -> str:
 
 def story(handler: Attempted) -> str:
     record = handler.record
+    if handler.progress is Progress.WAITING:
+        return "It waits for another event of the session; `sessions show` says which."
     if record is None or handler.progress not in (Progress.FAILED, Progress.RUNNING):
         return ""
     what = f"The redo {record.redo}" if record.redo else "It"
@@ -79,7 +83,10 @@ def ran_out(it: Handling) -> bool:
 
 
 def fill(
-    deployment: Deployment, in_order: Sequence[Handling], is_gap: Callable[[Handling], bool]
+    deployment: Deployment,
+    in_order: Sequence[Handling],
+    is_gap: Callable[[Handling], bool],
+    by_time: bool = True,
 ) -> list[str]:
     """Sentences and commands. They send only the gaps, since the fix may rename a handler."""
     lines = []
@@ -88,6 +95,7 @@ def fill(
         for number, redo in enumerate(sorted({each for each in keys if each is not None})):
             runs = groupby(zip(keys, in_order, strict=True), lambda pair: pair[0])
             rows = [[it.row for _, it in run] for key, run in runs if key == redo]
+            rows = rows if by_time else [[row] for run in rows for row in run]
             how = ["--redo", "--replay-id", redo] if redo else ["--skip-done"]
             start = deployment.command("replay", "--to", in_order[0].consumer.subscription, *how)
             lines += [*([] if number else [heading]), *_commands(start, rows)]

@@ -1,5 +1,6 @@
 """`deliveries list`, and the line that each row gets."""
 
+import sys
 from collections.abc import Iterator
 from dataclasses import replace
 from itertools import islice
@@ -62,7 +63,7 @@ class Listing:
 
     def __init__(self, as_json: bool) -> None:
         self._as_json = as_json
-        self._day = ""
+        self._day = self._session = ""
         self._id_width = 0
 
     def show_all(self, rows: Iterator[Row]) -> int:
@@ -84,7 +85,7 @@ class Listing:
             self._day = day
             print_result(f"{day}, UTC", "bold")
         event = text(": ".join(filter(None, [row.reason, row.event_type])))
-        room = out.width - _FIXED_WIDTH - self._id_width if out.is_terminal else _TYPE_WIDTH
+        room = out.width - _FIXED_WIDTH - self._id_width if out.is_terminal else sys.maxsize
         width = max(_NARROWEST, min(room, _TYPE_WIDTH))
         event.truncate(width, overflow="ellipsis" if out.is_terminal else "ignore")
         event.pad_right(max(0, width - event.cell_len))
@@ -95,4 +96,7 @@ class Listing:
         )
         if room > _TYPE_WIDTH + _SESSION_WIDTH:
             line += text(f" {row.session_id or '-':<{_SESSION_WIDTH}}", "dim")
+        elif row.session_id != self._session:  # there is no room beside the row, so it goes above
+            print_result(f"Session {row.session_id}" if row.session_id else "No session", "dim")
+        self._session = row.session_id
         print_result(line + text(f" {row.ref}"))

@@ -11,7 +11,7 @@ from botocore.exceptions import ClientError
 from votinova_receiver.consumer.environment import former_names
 from votinova_receiver.consumer.records import KEY_ATTRIBUTE, WRITERS_ID, Writer
 from votinova_receiver.consumer.table import decode_writers, key
-from votinova_receiver.ledger.rows import Item, text
+from votinova_receiver.ledger.rows import Item, Row, text
 from votinova_receiver.names import ConsumerParameter
 from votinova_receiver.times import millis
 
@@ -36,6 +36,16 @@ class Consumer:
     @cached_property
     def writers(self) -> dict[str, Writer]:
         return decode_writers(self.read([WRITERS_ID]).get(WRITERS_ID, {}))
+
+    def awaits(self, name: str, row: Row) -> bool:
+        after = self.writers[name].after if name in self.writers else ()
+        return not after or row.event_type in after
+
+    @property
+    def session_handlers(self) -> dict[str, tuple[str, ...]]:
+        """The types that each awaits."""
+        found = self.writers.items()
+        return {name: it.after for name, it in found if it.after and not self.is_retired(name)}
 
     def is_retired(self, name: str) -> bool:
         """Whether the function has started with other handlers and without this one."""

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from votinova_receiver.consumer.environment import OWN_NAME
 from votinova_receiver.consumer.outcomes import Progress, in_force, judge, overall
-from votinova_receiver.consumer.records import Record, record_id
+from votinova_receiver.consumer.records import Record, record_id, session_subject
 from votinova_receiver.consumer.table import decode
 from votinova_receiver.ledger.operator import may_be_forgotten
 from votinova_receiver.ledger.rows import Row
@@ -36,7 +36,12 @@ class Handling(NamedTuple):
 
     @property
     def is_settled(self) -> bool:
-        return self.progress in (Progress.DONE, Progress.TOO_OLD)
+        return self.progress in (Progress.DONE, Progress.TOO_OLD) or self.is_ignored
+
+    @property
+    def is_ignored(self) -> bool:
+        """The function only acts on sessions, and doesn't await this type."""
+        return bool(self.consumer.writers) and not self.handlers
 
     @property
     def is_partial(self) -> bool:
@@ -60,14 +65,25 @@ class Handling(NamedTuple):
 def _of_rows(deployment: Deployment, consumer: Consumer, rows: Sequence[Row]) -> list[Handling]:
     # A function that hasn't said who writes to its table may run an earlier release.
     names = list(dict.fromkeys([*consumer.writers, OWN_NAME]))
-    ids = [{name: _ids(deployment, consumer, name, row) for name in names} for row in rows]
+    ids = [
+        {
+            name: _ids(deployment, consumer, name, row)
+            for name in names
+            if consumer.awaits(name, row)
+        }
+        for row in rows
+    ]
     items = consumer.read(id for by_name in ids for each in by_name.values() for id in each)
     now, found = deployment.now(), []
     for row, by_name in zip(rows, ids, strict=True):
         handlers = []
         for name, its_ids in by_name.items():
-            own, *former = (decode(items[id]) if id in items else None for id in its_ids)
-            if (record := in_force(own, former, now)) or name in consumer.writers:
+            own, *others = (decode(items[id]) if id in items else None for id in its_ids)
+            if name == OWN_NAME:
+                record = in_force(own, others, now)
+            else:  # once its session has a record, that speaks for each awaited delivery
+                record = next(filter(None, (in_force(it, (), now) for it in (*others, own))), None)
+            if record or name in consumer.writers:
                 handlers.append(Attempted(name, judge(record, now), record))
         found.append(_handling(deployment, consumer, row, handlers))
     return found
@@ -88,7 +104,9 @@ def _handling(
     forgotten = bool(row.published_at) and may_be_forgotten(
         deployment.ledger, row, deployment.now()
     )
-    is_unknown = not handlers or any(forgotten or row.received_at <= it.since for it in silent)
+    is_unknown = not (handlers or consumer.writers) or any(
+        forgotten or row.received_at <= it.since for it in silent
+    )
     left_out = any(it.since < row.received_at and row.event_type in it.types for it in silent)
     progress = overall([each.progress for each in handlers], left_out)
     return Handling(consumer, row, progress, handlers, is_unknown)
@@ -109,4 +127,8 @@ def _ids(deployment: Deployment, consumer: Consumer, name: str, row: Row) -> lis
     writer = consumer.writers.get(name)
     is_older = name == OWN_NAME and (not writer or row.received_at <= writer.since)
     names = [name, *(consumer.former_names if is_older else ())]
-    return [record_id(each, deployment.manifest.endpoint, row.delivery_id) for each in names]
+    endpoint = deployment.manifest.endpoint
+    ids = [record_id(each, endpoint, row.delivery_id) for each in names]
+    if writer and writer.after and row.session_id:
+        ids.append(record_id(name, endpoint, session_subject(row.session_id)))
+    return ids

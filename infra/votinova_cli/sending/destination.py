@@ -15,7 +15,6 @@ from . import address, http
 class Recipient(NamedTuple):
     url: str
     secret: str
-    is_real: bool
 
 
 def choose(to: SendChoice, what: str) -> Recipient:
@@ -34,7 +33,7 @@ def choose(to: SendChoice, what: str) -> Recipient:
             raise UserError("No secret for that URL. Set VOTINOVA_SECRET, or pass --stack instead.")
     if is_real:
         confirm(f"Real subscribers will act on {what}. Go ahead?", yes)
-    return Recipient(url, secret or address.SECRET, is_real)
+    return Recipient(url, secret or address.SECRET)
 
 
 def _dev_is_running() -> bool:

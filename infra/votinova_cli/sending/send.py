@@ -27,9 +27,7 @@ def run(
     event_type: str, data: str | None, delivery_id: str | None, to: SendChoice, as_json: bool
 ) -> bool:
     delivery = _make(event_type, data, delivery_id)
-    url, secret, is_real = choose(to, f"this made-up {event_type}")
-    if is_real:  # a made-up delivery must never take the id of a real one
-        delivery = delivery._replace(id=TEST_ID_PREFIX + delivery.id.removeprefix(TEST_ID_PREFIX))
+    url, secret = choose(to, f"this made-up {event_type}")
 
     answer = delivery.send(url, secret, time.time())
     if as_json:
@@ -49,7 +47,9 @@ def _make(event_type: str, data: str | None, delivery_id: str | None) -> Deliver
     if fields and fields.get("event", event_type) != event_type:
         raise UserError(f"--data has the event {fields['event']!r}, but you named {event_type!r}.")
     warn_if_unknown(event_type, CATALOGUE)
-    return make_delivery(event_type, fields, delivery_id)
+    # A made-up delivery must never take the id of a real one, and `Event.is_test` goes by this.
+    own_id = delivery_id and TEST_ID_PREFIX + delivery_id.removeprefix(TEST_ID_PREFIX)
+    return make_delivery(event_type, fields, own_id)
 
 
 def _explain(delivery: Delivery, url: str, answer: Reply) -> None:

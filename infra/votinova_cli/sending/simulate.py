@@ -24,28 +24,31 @@ class SimulateOptions(NamedTuple):
     questions: int
     chaos: bool
     seed: int | None
+    session_id: str | None
     as_json: bool
 
 
 def run(to: SendChoice, options: SimulateOptions) -> bool:
+    if options.session_id == "" or (options.session_id and options.sessions > 1):
+        raise UserError("--session names one session, so it can't be empty or go with --sessions.")
     seed = random.randrange(1_000_000) if options.seed is None else options.seed
-    attempts = plan(options.sessions, options.questions, options.chaos, seed)
+    attempts = plan(options.sessions, options.questions, options.chaos, seed, options.session_id)
     deliveries = len({attempt.delivery.id for attempt in attempts})
     destination = choose(to, f"{deliveries:,} made-up deliveries")
     print_note(f"POST {destination.url}", "dim")
     print_note(f"Playing {count(options.sessions, 'session')} with --seed {seed}.")
+    ids = dict.fromkeys(each.session_id for each in attempts)
+    labels = {id: f" #{number}" if len(ids) > 1 else "" for number, id in enumerate(ids, 1)}
+    for id, label in labels.items():
+        print_note(f"Session{label}: {id}")
     print_note("Ids other than session_id are illustrative.", "dim")
 
     answers: list[tuple[Arrival, Reply]] = []
     try:
         for attempt, answer in _play(attempts, destination):
             answers.append((attempt, answer))
-            _show(
-                attempt,
-                answer,
-                f"{len(answers):>{len(str(len(attempts)))}}/{len(attempts)}",
-                options.as_json,
-            )
+            position = f"{len(answers):>{len(str(len(attempts)))}}/{len(attempts)}"
+            _show(attempt, answer, position + labels[attempt.session_id], options.as_json)
     finally:  # how far it got matters most when it was cut short
         missing = deliveries - len(
             {it.delivery.id for it, answer in answers if answer.status == 200}
@@ -82,6 +85,7 @@ def _show(attempt: Arrival, answer: Reply, position: str, as_json: bool) -> None
         what = {
             "delivery_id": delivery.id,
             "event_type": delivery.event_type,
+            "session_id": attempt.session_id,
             "attempt": attempt.number,
         }
         print_json(what | {"status": answer.status, "answer": answer.word})

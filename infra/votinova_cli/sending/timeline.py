@@ -19,19 +19,21 @@ class Arrival(NamedTuple):
     delivery: Delivery
     number: int  # 1 to 8
     signed_at: int
+    session_id: str = ""  # the one that is being played; an import's body doesn't name it
 
 
-def plan(sessions: int, questions: int, chaos: bool, seed: int) -> list[Arrival]:
+def plan(
+    sessions: int, questions: int, chaos: bool, seed: int, session_id: str | None = None
+) -> list[Arrival]:
     # Two generators, so that --chaos plays the same sessions as the seed does without it.
     rng, weather = Random(seed), Random(f"chaos {seed}")
-    attempts = []
+    attempts: list[Arrival] = []
     for _ in range(sessions):
-        steps = session_script(rng, questions)
+        steps = session_script(rng, questions, session_id)
         for step, at in zip(steps, accumulate(step.after for step in steps), strict=True):
             delivery = make_delivery(step.event_type, step.data, step.delivery_id)
-            attempts += (
-                _with_retries(weather, delivery, at) if chaos else [Arrival(at, delivery, 1, at)]
-            )
+            own = _with_retries(weather, delivery, at) if chaos else [Arrival(at, delivery, 1, at)]
+            attempts += (each._replace(session_id=steps[-1].data["session_id"]) for each in own)
     return sorted(attempts, key=lambda attempt: attempt.at)
 
 

@@ -6,10 +6,12 @@ from dataclasses import replace
 from functools import partial
 from itertools import islice
 
+from votinova_receiver.bus.patterns import selectors_of
 from votinova_receiver.consumer.outcomes import Progress
 from votinova_receiver.consumer.records import Record
 from votinova_receiver.ledger.rows import Row, State
 from votinova_receiver.ledger.search import Selection, select
+from votinova_receiver.protocol.event_types import selects
 from votinova_receiver.times import millis
 
 from ..deliveries import advice
@@ -19,7 +21,7 @@ from ..deployed.consumers import Consumer
 from ..deployed.deployment import Deployment
 from ..deployed.outcomes import Handling
 from ..deployed.subscriptions import Rule
-from ..terminal import duration
+from ..terminal import count, duration
 from .check import Check, Level, guarded
 
 NAME = "Consumer"
@@ -43,12 +45,28 @@ def check(deployment: Deployment, rules: Sequence[Rule], since: int) -> Iterator
                 and rule.matches(row, deployment)
             ):
                 matching[rule.name].append(replace(row, body=b""))
+
+    def of_subscription(name: str) -> Iterator[Check]:
+        yield from _of(deployment, tracked[name], matching[name])
+        for each in tracked[name]:
+            feeding = [it for it in rules if any(at.table == each.table for at in tracked[it.name])]
+            yield from _never_sent(each, feeding)
+
     for name in sorted(filter(tracked.get, tracked)):
-        yield from guarded(NAME, partial(_of, deployment, tracked[name], matching[name]), name)
+        yield from guarded(NAME, partial(of_subscription, name), name)
     if next(rows, None):
         caveat = f"consumers were checked only on the newest {MOST_ROWS:,} deliveries"
         fix = f"For the rest, run `deliveries list --not-done-by NAME --until {when(oldest)}`."
         yield Check(NAME, Level.NOTE, caveat, fix, caveat)
+
+
+def _never_sent(consumer: Consumer, feeding: Sequence[Rule]) -> Iterator[Check]:
+    taken = [each for rule in feeding for each in selectors_of(rule.pattern)]
+    awaited = {each for after in consumer.session_handlers.values() for each in after}
+    if missing := ", ".join(sorted(each for each in awaited if not selects(taken, each))):
+        finding = f"{consumer.subscription}: a handler awaits {missing}, which it is never sent"
+        fix = "Add that to the subscription's events, deploy, and `replay` it with --skip-done."
+        yield Check(NAME, Level.PROBLEM, finding, fix)
 
 
 def _of(deployment: Deployment, its: Sequence[Consumer], rows: Sequence[Row]) -> Iterator[Check]:
@@ -56,7 +74,7 @@ def _of(deployment: Deployment, its: Sequence[Consumer], rows: Sequence[Row]) ->
     for position, consumer in enumerate(its):
         about = consumer.subscription + (f" in {consumer.function}" if len(its) > 1 else "")
         level, finding, fix = _judge(deployment, consumer, [each[position] for each in by_row])
-        unknown = f"what {about} has done isn't known" if level is Level.NOTE else ""
+        unknown = f"{about} isn't known to have done everything" if level is Level.NOTE else ""
         yield Check(NAME, level, f"{about}: {finding}", fix, unknown)
 
 
@@ -93,7 +111,13 @@ def _judge(
     if silent:
         fix = f"`deliveries list --not-done-by {consumer.subscription}` lists them."
         return Level.NOTE, f"no record of {len(silent):,} from before its records began", fix
-    counts = Counter(each.progress for each in handlings if not _came_before(each))
+    waiting = [it.row for it in handlings if it.progress is Progress.WAITING]
+    if sessions := {each.session_id for each in waiting if each.published_at < due}:
+        finding = f"waits for further events of {count(len(sessions), 'session')}"
+        return Level.NOTE, finding, "`sessions list` shows which, and `sessions show` for what."
+    counts = Counter(
+        each.progress for each in handlings if not (_came_before(each) or each.is_ignored)
+    )
     finding = ", ".join(f"{number:,} {progress}" for progress, number in counts.most_common())
     return Level.OK, finding or "no delivery in that time", ""
 

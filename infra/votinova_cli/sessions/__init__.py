@@ -1,0 +1,1 @@
+"""`sessions list` and `sessions show`."""
