@@ -2,6 +2,7 @@
 
 import json
 import re
+import subprocess
 import time
 from pathlib import Path
 
@@ -10,6 +11,7 @@ import pytest
 from examples.sessions.consumer import sessions
 from tests.support import emulator
 from tests.support.consumers import commands
+from tests.support.pages import blocks, section
 from tests.support.rig import BODY, SECRET, body_of, ids, request, wait_for
 from votinova_receiver.ledger.rows import Row
 from votinova_receiver.ledger.schema import delivery_key
@@ -316,3 +318,25 @@ def test_a_new_stack_adopts_them_and_no_name_collides(life):
         f"--context=votinova:secretArn={left['SecretArn']}",
     )
     assert life.post("first", secret="whsec_new") == (200, "duplicate")
+
+
+def test_the_documented_smoke_test_passes_on_a_staging_stack(life):
+    text = section("docs/deploying.md", "A staging stack")
+    [stack], [script] = (re.findall(rf"(?s)```{it}\n(.*?)```", text) for it in ("python", "sh"))
+    (source := life.account.work / "src").mkdir()
+    [handler] = (each for each in blocks("README.md", "python") if "@once_per_session" in each)
+    (source / "summary.py").write_text(handler)
+    app = f"from aws_cdk import App\napp = App()\n{stack}\napp.synth()"
+    (life.account.work / "app.py").write_text(app.replace('"src"', repr(str(source))))
+    life.deploy(f"--app=python {life.account.work / 'app.py'}")
+
+    done = subprocess.run(
+        ["sh", "-e", "-c", script.replace("npx cdk deploy", "true")],
+        env=life.account.environment | {"BUILD_ID": "7"},
+        stdin=subprocess.DEVNULL,
+        capture_output=True,
+        text=True,
+    )
+    assert done.returncode == 0, done.stdout + done.stderr
+    assert re.search(r"report.ready +done\nNothing is outstanding.\n$", done.stdout)
+    assert [it["outcome"] for it in life.log_lines("Summary")].count("done") == 1

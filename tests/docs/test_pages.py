@@ -47,6 +47,7 @@ def test_its_python_runs_and_synthesises(page, tmp_path):
     (tmp_path / "consumer.py").touch()
     names = {
         "stack": stack,
+        "app": stack.node.root,
         "receiver": receiver,
         "function": function(stack),
         "worker": function(stack, "Worker"),
