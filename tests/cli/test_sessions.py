@@ -16,6 +16,7 @@ from votinova_cli.deployed.deployment import find
 from votinova_cli.sessions import listing, show
 from votinova_receiver import once, once_per_session
 from votinova_receiver.ledger.search import Selection
+from votinova_receiver.testing import make_event
 
 AFTER = ["session.ended", "report.ready"]
 
@@ -137,6 +138,31 @@ def test_wait_lasts_until_it_has_ended_and_nothing_is_outstanding(cli, room, bet
     assert (cli("sessions", "show", "s1", "--wait", wait).code, room.summaries) == (0, ["s1"])
     wait = between_polls(lambda: room.play("session.started", session="s2"), room.play)
     assert cli("sessions", "show", "s2", "--wait", wait).code == 1
+
+
+def test_require_fails_a_function_that_never_reached_its_handler(cli, room):
+    room.play("session.started", *AFTER, consume=False)
+    assert cli("sessions", "show", "s1").code == 0
+    assert cli("sessions", "show", "s1", "--require", "Summary").code == 1
+    room.play()
+    assert cli("sessions", "show", "s1", "--require", "Summary").code == 0
+
+
+def test_a_handler_that_is_never_sent_what_it_awaits_is_outstanding(cli, room):
+    room.add_subscription("Summary", "session.started")
+    room.play("session.started", *AFTER)
+    assert "Summary waits for report.ready and session.ended." in cli("sessions", "show", "s1").out
+
+
+def test_a_new_handler_doesnt_await_a_session_that_was_whole_before_it(cli, room, capsys):
+    room.play("session.started", *AFTER)
+    room.play("session.started", "session.ended", session="s2")
+    time.sleep(0.2)
+    named = once_per_session(after=AFTER, table="Summary", subscription="Named")(id)
+    call(named, make_event("report.ready", session_id="s2", endpoint="local"))
+    capsys.readouterr()
+    assert cli("sessions", "show", "s1").code == 0
+    assert "--skip-done s2-" in cli("sessions", "show", "s2").out
 
 
 def test_many_subscriptions_still_fit_80_columns(cli, room):

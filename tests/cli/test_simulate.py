@@ -74,3 +74,8 @@ def test_it_shows_the_sessions_id_and_takes_one(cli, deployed):
     assert ("Session: smoke-1" in done.err, set(done.column("session_id"))) == (True, {"smoke-1"})
     assert {row.session_id for row in deployed.rows()} == {"", "smoke-1"}
     assert cli("simulate", "--session", "s", "--sessions", "2").code == 2
+
+
+def test_one_seed_gives_each_named_session_ids_of_its_own():
+    one, other = ({each.delivery.id for each in plan(1, 1, False, 7, name)} for name in "ab")
+    assert not one & other

@@ -16,7 +16,7 @@ def of(event_type, session_id="s1", **more):
     return make_event(event_type, session_id=session_id, **more)
 
 
-@pytest.mark.parametrize("order", itertools.permutations([*AFTER, "session.started"]))
+@pytest.mark.parametrize("order", list(itertools.permutations([*AFTER, "session.started"])))
 def test_it_runs_once_when_all_have_come_whatever_repeats(acted, order):
     handler = once_per_session(after=AFTER)(acted.append)
     for number, event_type in enumerate(order):

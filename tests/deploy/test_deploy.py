@@ -330,13 +330,14 @@ def test_the_documented_smoke_test_passes_on_a_staging_stack(life):
     (life.account.work / "app.py").write_text(app.replace('"src"', repr(str(source))))
     life.deploy(f"--app=python {life.account.work / 'app.py'}")
 
-    done = subprocess.run(
-        ["sh", "-e", "-c", script.replace("npx cdk deploy", "true")],
-        env=life.account.environment | {"BUILD_ID": "7"},
-        stdin=subprocess.DEVNULL,
-        capture_output=True,
-        text=True,
-    )
+    with emulator.api_proxy(life.account) as proxy:
+        done = subprocess.run(
+            ["sh", "-e", "-c", script.replace("npx cdk deploy", "true")],
+            env=life.account.environment | proxy | {"BUILD_ID": "7"},
+            stdin=subprocess.DEVNULL,
+            capture_output=True,
+            text=True,
+        )
     assert done.returncode == 0, done.stdout + done.stderr
-    assert re.search(r"report.ready +done\nNothing is outstanding.\n$", done.stdout)
+    assert re.search(r"(?s)report.ready +done\n.*Nothing is outstanding.\n$", done.stdout)
     assert [it["outcome"] for it in life.log_lines("Summary")].count("done") == 1

@@ -119,6 +119,25 @@ def https_server(account):
 
 
 @contextmanager
+def api_proxy(account):
+    """The settings under which a command reaches a deployed URL, whose host no DNS knows."""
+
+    class Proxy(BaseHTTPRequestHandler):
+        def do_POST(self):
+            body = self.rfile.read(int(self.headers["Content-Length"])).decode()
+            signed = {name: value for name, value in self.headers.items() if "Votinova" in name}
+            status, word = account.post(self.path, {"headers": signed, "body": body})
+            self.send_response(status)
+            self.end_headers()
+            self.wfile.write(json.dumps({"status": word}).encode())
+
+    with HTTPServer(("127.0.0.1", 0), Proxy) as server:
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        yield {"http_proxy": f"http://127.0.0.1:{server.server_port}", "no_proxy": "127.0.0.1"}
+        server.shutdown()
+
+
+@contextmanager
 def running(work):
     account = Account(work)
     write_certificate(work)

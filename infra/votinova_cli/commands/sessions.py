@@ -36,6 +36,10 @@ def show(
             min=0, metavar="SECONDS", help="Wait until it has ended and nothing is outstanding."
         ),
     ] = None,
+    require: Annotated[
+        list[str] | None,
+        Option(metavar="SUBSCRIPTION", help="Fail if this one isn't tracked. Repeatable."),
+    ] = None,
     as_json: o.Json = False,
     stack: o.Stack,
 ) -> bool:
@@ -45,4 +49,4 @@ def show(
     """
     from ..sessions import show
 
-    return show.run(stack, session_id, wait, as_json)
+    return show.run(stack, session_id, wait, require or [], as_json)

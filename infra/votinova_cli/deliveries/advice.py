@@ -23,15 +23,15 @@ UNTRACKED = (
 )
 
 
-def describe(it: Handling) -> str:
+def describe(it: Handling, each_handler: bool = False) -> str:
     function = f"The function {it.consumer.function}"
     if it.is_ignored:
         return f"{function} acts on sessions, and doesn't await this type."
     if it.progress is Progress.NOT_TRACKED:
         return f"{function} {UNTRACKED}. Its log says whether it handled this."
     if it.progress is not Progress.NO_RECORD:
-        alone = story(it.handlers[0]) if len(it.handlers) == 1 else ""
-        return f"In the function {it.consumer.function}. {alone}".strip()
+        stories = map(story, it.handlers if each_handler or len(it.handlers) == 1 else ())
+        return " ".join([f"In the function {it.consumer.function}.", *filter(None, stories)])
     if it.is_partial:
         return f"{function} hasn't passed it to each handler that takes such events."
     if it.row.state is State.PENDING:

@@ -26,7 +26,7 @@ def plan(
     sessions: int, questions: int, chaos: bool, seed: int, session_id: str | None = None
 ) -> list[Arrival]:
     # Two generators, so that --chaos plays the same sessions as the seed does without it.
-    rng, weather = Random(seed), Random(f"chaos {seed}")
+    rng, weather = Random(f"{seed} {session_id}" if session_id else seed), Random(f"chaos {seed}")
     attempts: list[Arrival] = []
     for _ in range(sessions):
         steps = session_script(rng, questions, session_id)

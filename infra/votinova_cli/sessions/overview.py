@@ -35,6 +35,8 @@ class Wait(NamedTuple):
     subscription: str
     handler: str
     types: list[str]
+    has_some: bool  # then it counts as outstanding through those deliveries
+    earlier: list[str]  # ids of those that it lacks, and that came before its records began
 
 
 @dataclass(frozen=True)
@@ -66,10 +68,13 @@ class Overview:
 
     @property
     def outstanding(self) -> int:
-        # A handler that waits is counted through its deliveries, if it has had any.
-        waiting = {name for it in self.lines for name, at in it.cells.items() if at not in _IS_OVER}
-        idle = sum(each.subscription not in waiting for each in self.waits)
+        idle = sum(not each.has_some for each in self.waits)
         return sum(each.is_outstanding for each in self.lines) + idle + len(self.missing)
+
+    @property
+    def untracked(self) -> set[str]:
+        cells = (cell for each in self.lines for cell in each.cells.items())
+        return {name for name, progress in cells if progress is Progress.NOT_TRACKED}
 
     def summary(self) -> dict[str, Any]:
         times = [each.row.received_at for each in self.lines]
@@ -119,11 +124,24 @@ class Surveyor:
 
     def _waits(self, consumer: Consumer, had: list[Handling], rows: list[Row]) -> Iterator[Wait]:
         for name, after in consumer.session_handlers.items():
-            its = [(it.row, at.progress) for it in had for at in it.handlers if at.name == name]
+            its = [(it, at.progress) for it in had for at in it.handlers if at.name == name]
+            arrived = {it.row.event_type for it, at in its if at is Progress.WAITING}
+            earlier = {
+                it.row.event_type: it.row.ref
+                for it, at in its
+                if at is Progress.NO_RECORD and it.is_unknown and it.row.event_type not in arrived
+            }
             has_begun = any(at not in (Progress.WAITING, Progress.NO_RECORD) for _, at in its)
-            if not has_begun and (its or (rows and self._would_get(consumer, after, rows[0]))):
-                arrived = {row.event_type for row, at in its if at is Progress.WAITING}
-                yield Wait(consumer.subscription, name, sorted(set(after) - arrived))
+            # A session that was whole before this handler came may have had another.
+            if has_begun or earlier.keys() >= set(after):
+                continue
+            if had or (rows and self._would_get(consumer, after, rows[0])):
+                subscription = (its[0][0].consumer if its else consumer).subscription
+                types, has_some = (
+                    sorted(set(after) - arrived),
+                    any(not it.is_settled for it, _ in its),
+                )
+                yield Wait(subscription, name, types, has_some, list(earlier.values()))
 
     def _would_get(self, consumer: Consumer, after: Sequence[str], like: Row) -> bool:
         """A subscription's `where` can keep a whole session from it."""

@@ -39,7 +39,7 @@ _WORTH_A_WORD = (Progress.FAILED, Progress.NO_RECORD, Progress.NOT_TRACKED)
 _CELL_WIDTH = max(map(len, Progress))
 
 
-def run(stack: StackChoice, id: str, wait: int | None, as_json: bool) -> bool:
+def run(stack: StackChoice, id: str, wait: int | None, required: list[str], as_json: bool) -> bool:
     if not id:
         raise UserError("The session's id can't be empty.")
     deployment, deadline = find(stack), time.monotonic() + (wait or 0)
@@ -50,25 +50,24 @@ def run(stack: StackChoice, id: str, wait: int | None, as_json: bool) -> bool:
         while True:
             rows = list(select(deployment.ledger, Selection(session_id=id)))
             it = Surveyor(deployment).survey(id, rows)
-            is_fine = (
-                bool(it.lines) and not it.outstanding and (wait is None or it.state == "ended")
-            )
-            if (
-                is_fine and not _may_yet_be_tracked(deployment, it)
-            ) or time.monotonic() >= deadline:
+            fault = _fault(it, wait, required)
+            is_over = not fault and not _may_yet_be_tracked(deployment, it)
+            if is_over or time.monotonic() >= deadline:
                 break
             if live:  # the verdict first, since a long grid is cut off at the screen's end
-                live.update(Group(_verdict(it, wait), *_grid(it)), refresh=True)
+                live.update(Group(_verdict(it, fault), *_grid(it)), refresh=True)
             time.sleep(POLL_SECONDS)
+        if live:  # it would leave behind what doesn't fit the screen
+            live.update("")
     if as_json:
-        _print_json(deployment, it)
-        return is_fine
+        _print_json(deployment, it, fault)
+        return not fault
     for line in _grid(it):
         print_result(line)
     for sentence in _remarks(deployment, it):
         print_indented(sentence, 0)
-    print_result(_verdict(it, wait))
-    return is_fine
+    print_result(_verdict(it, fault))
+    return not fault
 
 
 def _may_yet_be_tracked(deployment: Deployment, it: Overview) -> bool:
@@ -116,8 +115,12 @@ def _columns(left: Text, cells: dict[str, Text], widths: dict[str, int]) -> Text
 def _remarks(deployment: Deployment, it: Overview) -> Iterator[str]:
     for each in it.missing:
         yield f"Missing: {each}. Look for it in Votinova's panel, and resend it."
-    for subscription, _, types in it.waits:
-        yield f"{subscription} waits for {' and '.join(types) or 'a replay with --skip-done'}."
+    for wait in it.waits:
+        yield f"{wait.subscription} waits for {' and '.join(wait.types) or 'a replay'}."
+        for id in wait.earlier:
+            yield "One came before its records began. If the session's work wasn't done then, run:"
+            replay = deployment.command("replay", "--to", wait.subscription, "--skip-done")
+            yield f"{replay} {as_argument(id)}"
     for row, _ in it.lines:
         if row.state is not State.PUBLISHED:
             yield f"A delivery is {row.state}. To see why:"
@@ -125,7 +128,7 @@ def _remarks(deployment: Deployment, it: Overview) -> Iterator[str]:
     for its in it.handlings:
         name = its[0].consumer.subscription
         stories = (
-            advice.describe(each)
+            advice.describe(each, each_handler=True)
             for each in its
             if each.progress in _WORTH_A_WORD and not each.is_ignored
         )
@@ -134,27 +137,36 @@ def _remarks(deployment: Deployment, it: Overview) -> Iterator[str]:
         yield from advice.fill(deployment, its, advice.can_be_filled, by_time=False)
 
 
-def _verdict(it: Overview, wait: int | None) -> Text:
+def _fault(it: Overview, wait: int | None, required: list[str]) -> str | None:
     if not it.lines:
-        return text(f"The ledger has no delivery of the session {it.id}.", "bold red")
+        return f"The ledger has no delivery of the session {it.id}."
     if it.outstanding:
-        return text(f"{it.outstanding:,} outstanding.", "bold red")
+        return f"{it.outstanding:,} outstanding."
+    for name in required:
+        if name in it.untracked or not any(name in cells for _, cells in it.lines):
+            return f"{name} isn't known to have handled any of it."
     if wait is not None and it.state != "ended":
-        return text("Nothing is outstanding, but the session hasn't ended.", "bold red")
-    untracked = {
-        name for _, cells in it.lines for name in cells if cells[name] is Progress.NOT_TRACKED
-    }
+        return "Nothing is outstanding, but the session hasn't ended."
+    return None
+
+
+def _verdict(it: Overview, fault: str | None) -> Text:
+    if fault:
+        return text(fault, "bold red")
+    untracked = it.untracked
     but = f", but {count(len(untracked), 'subscription')} can't be tracked" if untracked else ""
     return text(f"Nothing is outstanding{but}.", "bold green")
 
 
-def _print_json(deployment: Deployment, it: Overview) -> None:
+def _print_json(deployment: Deployment, it: Overview, fault: str | None) -> None:
     deliveries = [
         {"id": row.ref, "event_type": row.event_type, "state": row.state}
         | {"received_at": when(row.received_at)}
         | {"subscriptions": [{"subscription": name, "progress": at} for name, at in cells.items()]}
         for row, cells in it.lines
     ]
-    waits = [each._asdict() for each in it.waits]
-    more = {"deliveries": deliveries, "missing": it.missing, "waiting": waits}
+    waits = [
+        dict(zip(("subscription", "handler", "types"), each, strict=False)) for each in it.waits
+    ]
+    more = {"deliveries": deliveries, "missing": it.missing, "waiting": waits, "problem": fault}
     print_json(it.summary() | more | {"remarks": list(_remarks(deployment, it))})
