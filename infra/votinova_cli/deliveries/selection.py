@@ -2,8 +2,10 @@
 
 from typing import NamedTuple, Self
 
+from votinova_receiver.ledger.deliveries import Ledger
 from votinova_receiver.ledger.rows import State
-from votinova_receiver.ledger.search import Selection
+from votinova_receiver.ledger.search import Selection, named
+from votinova_receiver.protocol.contract import TEST_ID_PREFIX
 from votinova_receiver.protocol.event_types import SELECTORS
 from votinova_receiver.times import LAST_DATE
 
@@ -45,3 +47,10 @@ class RowChoice(NamedTuple):
         if not (ids or filtered or everything):
             raise UserError("Say which rows: give ids, a filter such as --since 2h, or --all.")
         return cls(tuple(dict.fromkeys(ids or ())), selection)
+
+
+def near_miss(ledger: Ledger, name: str) -> str:
+    """A hint for an id that isn't there, since `send --id first` stores test-first."""
+    bare = name.removeprefix(TEST_ID_PREFIX)
+    other = bare if bare != name else TEST_ID_PREFIX + name
+    return f"Did you mean {other}?" if other and named(ledger, other) else ""

@@ -25,6 +25,7 @@ from ..terminal import (
 from . import subscribers
 from .export import print_row, when
 from .follower import is_for_consumers
+from .selection import near_miss
 
 _WHY_HELD = {
     HoldReason.REPLAY: "The same signed request came earlier under another id: a captured "
@@ -38,6 +39,8 @@ _WHY_HELD = {
 def run(stack: StackChoice, name: str, as_json: bool) -> None:
     deployment = find(stack)
     rows = search.named(deployment.ledger, name)
+    if not rows and (hint := near_miss(deployment.ledger, name)):
+        raise UserError(f"No delivery {name} in the ledger. {hint}")
     if not rows:
         raise UserError(
             f"No delivery {name} in the ledger: it never got a 200, or it has expired. `status` "

@@ -13,7 +13,7 @@ from votinova_receiver.ledger.rows import Row
 from votinova_receiver.ledger.search import named, select
 
 from ..deliveries.listing import Listing
-from ..deliveries.selection import RowChoice
+from ..deliveries.selection import RowChoice, near_miss
 from ..terminal import count, print_note
 from .report import Report, Result
 
@@ -80,6 +80,8 @@ def _by_id(ledger: Ledger, names: Iterable[str], why_not: WhyNot, report: Report
             chosen[fit[0].key] = fit[0]
         elif fit:
             report.add(Result(name, f"name one of {', '.join(row.ref for row in fit)}"))
+        elif rows:
+            report.add(Result(name, why_not(rows[-1])))
         else:
-            report.add(Result(name, why_not(rows[-1]) if rows else "not in the ledger"))
+            report.add(Result(name, f"not in the ledger. {near_miss(ledger, name)}".strip(". ")))
     return sorted(chosen.values(), key=lambda row: row.entered_at)
