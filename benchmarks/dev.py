@@ -1,4 +1,4 @@
-"""`python -m benchmarks.dev`: the memory and the time to answer of `dev`, as deliveries add up."""
+"""`python -m benchmarks.dev`: the memory and speed of `dev`, over deliveries and over reloads."""
 
 import re
 import subprocess
@@ -8,36 +8,61 @@ import time
 from pathlib import Path
 from statistics import median
 
+import psutil
+
 from votinova_cli.sending.address import SECRET
 from votinova_cli.sending.votinova import make_delivery
 
-MARKS = (200, 2000)
+DELIVERIES, RELOADS = (200, 2000), (1, 50)
+CONSUMER = Path(__file__).with_name("consumer.py").read_text()
 
 
 def main() -> None:
-    handler = f"{Path(__file__).with_name('consumer.py')}:handler"
-    command = [str(Path(sys.executable).with_name("votinova-receiver")), "dev", "--port", "0"]
-    with (
-        tempfile.NamedTemporaryFile("w+") as log,
-        subprocess.Popen([*command, "--handler", handler], stderr=log) as dev,
-    ):
-        try:
-            while not (url := re.search(r"http://\S+", Path(log.name).read_text())):
-                assert dev.poll() is None, "dev didn't start"
-                time.sleep(0.1)
-            times = []
-            for number in range(1, MARKS[-1] + 1):
-                delivery = make_delivery("report.ready", {"session_id": f"s{number}"})
-                started = time.perf_counter()
-                assert delivery.send(url[0], SECRET, time.time()).word == "accepted"
-                times.append((time.perf_counter() - started) * 1000)
-                if number in MARKS:
-                    status = Path(f"/proc/{dev.pid}/status").read_text()
-                    mib = int(status.partition("VmRSS:")[2].split()[0]) / 1024
-                    lately = median(times[-100:])
-                    print(f"{number:>5,} deliveries: {mib:.0f} MiB, {lately:.0f} ms to answer")
-        finally:
-            dev.kill()
+    with tempfile.TemporaryDirectory() as work, tempfile.NamedTemporaryFile() as log:
+        (handler := Path(work, "consumer.py")).write_text(CONSUMER)
+        command = [str(Path(sys.executable).with_name("votinova-receiver")), "dev", "--port", "0"]
+        with subprocess.Popen([*command, "--handler", f"{handler}:handler"], stderr=log) as dev:
+            try:
+                measure(psutil.Process(dev.pid), handler, Path(log.name))
+            finally:
+                dev.kill()
+
+
+def measure(dev: psutil.Process, handler: Path, log: Path) -> None:
+    def wait_for(pattern: str) -> str:
+        deadline = time.monotonic() + 120
+        while not (found := re.search(pattern, log.read_text()[-5000:])):
+            assert time.monotonic() < deadline, f"dev never printed {pattern}"
+            time.sleep(0.01)
+        return found[0]
+
+    def send(session_id: str) -> float:
+        delivery, started = make_delivery("report.ready", {"session_id": session_id}), time.time()
+        assert delivery.send(url, SECRET, started).word == "accepted"
+        return time.time() - started
+
+    def memory() -> str:
+        processes = [dev, *dev.children(recursive=True)]
+        return f"{sum(each.memory_info().rss for each in processes) / 2**20:.0f} MiB"
+
+    url, times = wait_for(r"http://\S+"), []
+    for number in range(1, DELIVERIES[-1] + 1):
+        times.append(send(f"s{number}"))
+        if number in DELIVERIES:
+            wait_for(f"report.ready s{number}\n")
+            print(
+                f"{number:,} deliveries: {memory()}, {median(times[-100:]) * 1000:.0f} ms to answer"
+            )
+    times = []
+    for number in range(1, RELOADS[-1] + 1):
+        saved_at = time.time()
+        handler.write_text(CONSUMER.replace("print(", f"print('edit {number}', "))
+        send("reloaded")
+        wait_for(f"edit {number} report.ready")
+        times.append(time.time() - saved_at)
+        if number in RELOADS:
+            print(f"{number} reloads: {memory()}")
+    print(f"From a save to its first event: {median(times):.2f} s, at most {max(times):.2f}")
 
 
 if __name__ == "__main__":

@@ -21,6 +21,7 @@ STYLES = {
     "forwarded": "green",
     "failed": "red",
     "waiting": "yellow",
+    "kept": "yellow",
     "repeat": "cyan",
     "too_old": "yellow",
     "too old": "yellow",
@@ -103,6 +104,16 @@ def confirm(question: str, yes: bool) -> None:
         err.print()
     if answer.strip().lower() not in ("y", "yes"):
         raise UserError("Not confirmed, so nothing was done. In a script, pass --yes.")
+
+
+def keyboard_restorer() -> Callable[[], None]:
+    """A debugger that is killed at its prompt leaves the terminal without echo."""
+    if sys.platform == "win32" or not sys.stdin.isatty():
+        return lambda: None
+    import termios
+
+    settings = termios.tcgetattr(sys.stdin)
+    return lambda: termios.tcsetattr(sys.stdin, termios.TCSANOW, settings)
 
 
 @contextmanager

@@ -55,7 +55,7 @@ def test_edit_break_and_mend(tmp_path, source):
         assert "wording.py" in server.expect("SyntaxError")
         server.send("report.ready", "--id", "c")
         server.send("report.ready", "--id", "a")
-        server.expect(r"waiting .*c\n.* duplicate .*a\n")
+        server.expect(r"(?s)kept .*c\n.* duplicate .*a\n")
 
         (source / "wording.py").write_text(MENDED)
         server.expect(r"Running 2 events again.\nsaw test-b\n.*\nsaw test-c\n")

@@ -8,6 +8,9 @@ import sys
 import pytest
 
 from tests.support.processes import run
+from votinova_cli.handlers import child
+from votinova_cli.handlers.loader import Location
+from votinova_cli.handlers.runner import Runner, Surroundings
 from votinova_receiver.functions.sweeper import Sweeper
 
 
@@ -55,3 +58,17 @@ def test_every_help_has_examples_and_fits_80_columns(cli, command):
     shown = cli(*command.split(), "--help").out
     assert f"    votinova-receiver {command}" in shown
     assert max(map(len, shown.splitlines())) <= 80
+
+
+def test_a_handler_that_hangs_is_ended_and_the_next_event_runs(tmp_path, monkeypatch):
+    (tmp_path / "slow.py").write_text("import time\ndef handler(wait, context): time.sleep(wait)")
+    with Runner(Location.parse(f"{tmp_path}/slow.py:handler"), Surroundings()) as runner:
+        runner.load()
+        with monkeypatch.context() as patched:
+            patched.setattr(child, "TIMEOUT", 0.2)
+            assert "timed out" in runner.run("600").failure[0]
+        assert (runner.is_alive, runner.load().failure, runner.run("0").outcome) == (
+            False,
+            (),
+            "done",
+        )

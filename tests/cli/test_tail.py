@@ -1,5 +1,4 @@
 import base64
-import sys
 import time
 import types
 
@@ -14,7 +13,6 @@ from votinova_cli.deliveries.selection import RowChoice
 from votinova_cli.local import gateway
 from votinova_cli.republish import held
 from votinova_cli.republish.report import Report
-from votinova_receiver import once
 from votinova_receiver.ledger.search import Selection
 
 
@@ -49,20 +47,31 @@ def test_it_shows_each_new_row_once_even_one_that_shows_up_late(cli, deployed, b
     assert (done.code, done.column("delivery_id")) == (0, ["a", "straggler", "b"])
 
 
-def test_it_catches_up_feeds_a_handler_and_creates_nothing(
-    cli, deployed, between_polls, monkeypatch
-):
-    acted = []
-    monkeypatch.setitem(sys.modules, "mine", types.SimpleNamespace(handler=once()(acted.append)))
+def test_it_catches_up_feeds_a_handler_and_creates_nothing(cli, deployed, between_polls, tmp_path):
+    (log := tmp_path / "acted").touch()
+    (tmp_path / "mine.py").write_text(
+        "import os\nfrom votinova_receiver import once\n"
+        "@once()\ndef handler(event):\n"
+        f"    print(event.delivery_id, file=open({str(log)!r}, 'a'), flush=True)\n"
+        "    event.delivery_id == 'missed' and os._exit(1)"
+    )
     deployed.post("missed")
     deployed.post("held", b"?")
     deployed.post("other", body_of("report.ready"))
     between_polls(lambda: deployed.post("live"))
-    command = ("tail", "--since", "1h", "--event", "session.*", "--handler", "mine:handler")
+    command = (
+        "tail",
+        "--since",
+        "1h",
+        "--event",
+        "session.*",
+        "--handler",
+        f"{tmp_path}/mine.py:handler",
+    )
     refused = cli(*command)
-    assert (refused.code, "on 1 past delivery" in refused.err, acted) == (2, True, [])
+    assert (refused.code, "on 1 past delivery" in refused.err, log.read_text()) == (2, True, "")
     done = cli(*command, stdin=b"y\n")
-    assert [event.delivery_id for event in acted] == ["missed", "live"], done.err
+    assert log.read_text().split() == ["missed", "live"], done.err
     assert deployed.dynamodb.list_tables()["TableNames"] == ["local"]
     assert len(deployed.events.list_rules(EventBusName="local")["Rules"]) == 1
 
@@ -132,13 +141,16 @@ def test_a_forwarded_body_is_unchanged(cli, deployed, between_polls):
 
 
 def test_a_failed_forward_is_tried_again_and_a_handler_can_be_a_file(
-    cli, deployed, between_polls, tmp_path, monkeypatch
+    cli, deployed, between_polls, tmp_path
 ):
-    monkeypatch.setattr(sys, "path", [*sys.path])
-    (tmp_path / "tailed.py").write_text("import sibling\nhandler = lambda *given: print(sibling.X)")
+    (tmp_path / "tailed.py").write_text("import sibling\nhandler = lambda *given: exit(sibling.X)")
     (tmp_path / "sibling.py").write_text("X = 'from a sibling'")
     statuses = [503, 204]
     with gateway.serve(0, lambda request: {"statusCode": statuses.pop(0), "body": ""}) as url:
         between_polls(lambda: deployed.post("a"), lambda: time.sleep(1), lambda: None)
         done = cli("tail", "--forward-to", url, "--handler", f"{tmp_path}/tailed.py:handler")
-    assert (statuses, done.err.count("forwarded"), done.err.count("from a sibling")) == ([], 1, 1)
+    assert (statuses, done.err.count("forwarded"), done.err.count("Exit: from a sibling")) == (
+        [],
+        1,
+        1,
+    )

@@ -52,10 +52,12 @@ def dev(*arguments, **more):
     ):
         try:
             server = Dev(folder)
+            server.process = process
             server.url = server.expect(r"http://\S+\n").split()[-1]
             yield server
-            process.send_signal(signal.SIGINT)
-            assert process.wait(30) == 0
+            if process.returncode is None:
+                process.send_signal(signal.SIGINT)
+                assert process.wait(30) == 0
             assert "/votinova_" not in server.err, "a traceback of ours"
         finally:
             process.kill()

@@ -39,8 +39,8 @@ def dev(
 ) -> None:
     """Serve the real handlers on this machine.
 
-    AWS is emulated in memory, for your --handler too, and forgotten on exit. Saving a file in the
-    handler's folder reloads it, and runs again the events that it failed on.
+    AWS is emulated in memory, for your --handler too, and forgotten on exit. Saving a file
+    starts the handler afresh, and runs again the events that it failed on.
     """
     from ..local.dev import DevOptions, run
 

@@ -2,20 +2,22 @@
 
 import os
 import time
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 
 from botocore.exceptions import ConnectionError, HTTPClientError
 
 from votinova_receiver.bus import envelope
 from votinova_receiver.bus.delivered import as_delivered_text
 from votinova_receiver.errors import LedgerUnavailable
+from votinova_receiver.ledger.rows import Row
 from votinova_receiver.ledger.search import Selection, select
-from votinova_receiver.testing import sandbox
 
 from ..choices import OutletChoice, StackChoice
 from ..deployed.deployment import Deployment, find
 from ..errors import UserError
-from ..handlers.outlets import HandlerOutlet, UrlOutlet, show_failure, url_outlet
+from ..handlers.loader import Location
+from ..handlers.outlets import UrlOutlet, run_and_show, show_failure, url_outlet
+from ..handlers.runner import Runner, Surroundings
 from ..terminal import confirm, count, print_note
 from .follower import Follower, is_for_consumers
 from .listing import Listing
@@ -29,27 +31,26 @@ def run(
     deployment = find(stack)
     _prepare_environment(deployment)
     url = url_outlet(choice)
-    function = HandlerOutlet(choice.handler) if choice.handler else None
+    location = Location.parse(choice.handler) if choice.handler else None
     print_note(deployment.title, "dim")
-    if selection.since and (url or function):
+    if selection.since and (url or location):
         _ask_about_the_past(deployment, selection, yes)
-    if function and (failure := function.load()):
-        show_failure(failure)
-        raise UserError(f"Can't load {choice.handler}.")
-    outlets: list[UrlOutlet | HandlerOutlet] = [each for each in (url, function) if each]
-    follower, listing = Follower(deployment.ledger, selection, deployment.now), Listing(as_json)
-    print_note("Following deliveries. Ctrl-C stops.", "dim")
-    # A record in a real table would make the deployed consumer drop the event.
-    with sandbox(), suppress(KeyboardInterrupt):
+    # The runner keeps the records of `once` in memory. One in a real table would make the deployed
+    # consumer drop the event.
+    with (
+        suppress(KeyboardInterrupt),
+        Runner(location, Surroundings()) if location else nullcontext() as runner,
+    ):
+        if runner:
+            _load(runner)
+        follower, listing = Follower(deployment.ledger, selection, deployment.now), Listing(as_json)
+        print_note("Following deliveries. Ctrl-C stops.", "dim")
         while True:
             try:
                 for row in follower.poll():
                     listing.show(row)
                     if is_for_consumers(row):
-                        entry = envelope.entry(row, deployment.manifest.endpoint)
-                        event = as_delivered_text(entry, deployment.account, deployment.region)
-                        for outlet in outlets:
-                            outlet.send(event)
+                        _hand_on(deployment, row, url, runner)
             except LedgerUnavailable as error:
                 if not isinstance(error.__cause__, ConnectionError | HTTPClientError):
                     raise
@@ -57,6 +58,24 @@ def run(
             if url:
                 url.retry()
             time.sleep(POLL_SECONDS)
+
+
+def _hand_on(
+    deployment: Deployment, row: Row, url: UrlOutlet | None, runner: Runner | None
+) -> None:
+    entry = envelope.entry(row, deployment.manifest.endpoint)
+    event = as_delivered_text(entry, deployment.account, deployment.region)
+    if url:
+        url.send(event)
+    if runner:
+        _load(runner)
+        run_and_show(runner, event)
+
+
+def _load(runner: Runner) -> None:
+    if not runner.is_alive and (ending := runner.load()).failure:
+        show_failure(ending)
+        raise UserError(f"Can't load {runner.location}.")
 
 
 def _ask_about_the_past(deployment: Deployment, selection: Selection, yes: bool) -> None:

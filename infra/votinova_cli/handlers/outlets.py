@@ -3,27 +3,21 @@
 A consumer's failure is shown, and doesn't stop the events that follow.
 """
 
-import inspect
 import json
-import sys
 import time
-from collections.abc import Callable
-from contextlib import redirect_stdout
 from datetime import UTC, datetime
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from rich.text import Text
 
 from votinova_receiver.bus import idempotency
-from votinova_receiver.consumer import sandbox
-from votinova_receiver.testing import make_context
 
 from ..choices import OutletChoice
 from ..errors import UserError
 from ..sending import http
 from ..terminal import STYLES, print_note, text
-from .loader import Loader
-from .tracebacks import users_traceback
+from .child import Ending
+from .runner import Runner
 
 LONGEST_WAIT = 15
 
@@ -45,7 +39,7 @@ def event_line(
     return line + text(f"{took:>7} ", "dim") + text(f"{event_type:<29} ") + text(delivery_id, "dim")
 
 
-def _show(event: str, outcome: str, seconds: float | None = None) -> None:
+def show_event(event: str, outcome: str, seconds: float | None = None) -> None:
     fields = json.loads(event)
     print_note(
         event_line(
@@ -54,50 +48,16 @@ def _show(event: str, outcome: str, seconds: float | None = None) -> None:
     )
 
 
-class HandlerOutlet:
-    """Calls the user's function with each event, which comes as JSON text."""
-
-    def __init__(self, spec: str) -> None:
-        self.loader = Loader(spec)
-        self._function: Callable[[Any, Any], object] | None = None
-
-    def load(self) -> BaseException | None:
-        """Return what went wrong. Until a load succeeds, no older code runs in its place."""
-        self._function = None
-        try:
-            with redirect_stdout(sys.stderr):  # what the user prints must not mix with --json
-                self._function = self.loader.load()
-        except (Exception, SystemExit) as error:
-            return error
-        return None
-
-    def send(self, event: str) -> bool:
-        """Return whether the function got through it."""
-        if self._function is None:
-            _show(event, "waiting")
-            return False
-        started, lines = time.perf_counter(), list[Any]()
-        assert sandbox.active
-        sandbox.active.on_line = lines.append
-        try:
-            with redirect_stdout(sys.stderr):
-                result = self._function(json.loads(event), make_context())
-            if inspect.iscoroutine(result):
-                result.close()
-                raise TypeError("Lambda doesn't run an async handler. Put @once() on it.")
-        except (Exception, SystemExit) as error:
-            _show(event, "failed", time.perf_counter() - started)
-            show_failure(error)
-            return False
-        outcomes = {line["outcome"] for line in lines}
-        _show(
-            event, outcomes.pop() if len(outcomes) == 1 else "done", time.perf_counter() - started
-        )
-        return True
+def run_and_show(runner: Runner, event: str) -> bool:
+    """Return whether the handler got through the event."""
+    ending = runner.run(event)
+    show_event(event, ending.outcome, ending.seconds)
+    show_failure(ending)
+    return not ending.failure
 
 
-def show_failure(error: BaseException) -> None:
-    for line in [str(error)] if isinstance(error, UserError) else users_traceback(error):
+def show_failure(ending: Ending) -> None:
+    for line in ending.failure:
         print_note(f"  {line}")
 
 
@@ -128,7 +88,7 @@ class UrlOutlet:
                 failure = f"{failure} On AWS that de-authorises the connection, so answer 403."
         except UserError as error:
             failure = str(error)
-        _show(event, "failed" if failure else "forwarded", time.perf_counter() - started)
+        show_event(event, "failed" if failure else "forwarded", time.perf_counter() - started)
         if failure:
             print_note(f"  {failure} Trying again in {wait:.0f} s.")
             self._retries.append(_Retry(event, time.monotonic() + wait, wait))

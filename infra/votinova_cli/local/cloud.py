@@ -11,6 +11,7 @@ from contextlib import contextmanager
 from typing import Any
 from unittest.mock import patch
 
+from botocore.awsrequest import AWSPreparedRequest, HeadersDict
 from botocore.session import Session
 
 from votinova_receiver.bus import patterns
@@ -38,7 +39,7 @@ _LEADS_OUTSIDE = ("AWS_", "MOTO_", "TEST_SERVER_MODE", "TEST_PROXY_MODE")
 
 @contextmanager
 def emulated_aws() -> Iterator[None]:
-    """Inside, every AWS call of this process, a user's handler's too, is answered by moto."""
+    """Inside, every AWS call of this process is answered by moto."""
     kept = {key: value for key, value in os.environ.items() if not key.startswith(_LEADS_OUTSIDE)}
     with patch.dict(os.environ, kept | OFFLINE, clear=True):
         from moto import mock_aws  # it reads its modes on import
@@ -116,6 +117,14 @@ class Cloud:
                     events.append(json.loads(message["Body"]))
                     self.sqs.delete_message(**where, ReceiptHandle=message["ReceiptHandle"])
         return events
+
+    def answer_aws(self, method: str, url: str, headers: Json, body: bytes | None) -> Any:
+        """Answer a request that a handler made in its own process. None if it isn't to AWS."""
+        from moto.core.models import botocore_stubber
+
+        request = AWSPreparedRequest(method, url, HeadersDict(headers), body, False)  # type: ignore[arg-type]
+        response: Any = botocore_stubber("before-send", request)
+        return response and (response.status_code, dict(response.headers), response.raw.read())
 
     def drop_other_tables(self) -> None:
         for name in set(self.dynamodb.list_tables()["TableNames"]) - {NAME}:

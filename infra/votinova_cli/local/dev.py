@@ -4,35 +4,31 @@ It runs no sweeper: its bus never fails, so no row stays pending.
 """
 
 import json
+import threading
 import time
 from contextlib import ExitStack, suppress
-from pathlib import Path
+from dataclasses import dataclass
 from queue import Empty, SimpleQueue
 from typing import NamedTuple
 
-from botocore.exceptions import ClientError
-
-from votinova_receiver.aws import error_code
 from votinova_receiver.bus.delivered import as_delivered_text
 from votinova_receiver.bus.envelope import Entry
 from votinova_receiver.protocol.event_types import SELECTORS, selects
 from votinova_receiver.signing_keys import parse_secret
-from votinova_receiver.testing import sandbox
 
 from ..choices import OutletChoice
 from ..errors import UserError
-from ..handlers.outlets import HandlerOutlet, UrlOutlet, event_line, show_failure, url_outlet
+from ..handlers.loader import Location
+from ..handlers.outlets import UrlOutlet, event_line, url_outlet
 from ..inputs import warn_if_unknown
 from ..sending import address
-from ..terminal import count, on_one_line, print_note, print_result
+from ..terminal import on_one_line, print_note, print_result
 from . import gateway
 from .cloud import Cloud, Json, emulated_aws
 from .lean import LeanSession
-from .watcher import watching
+from .reloader import Reloader
 
-# Another kind of file counts as saved only after this much quiet. The handler, or a pipe that
-# takes our output, may be what wrote it, and a reload would then set off the next.
-QUIET_SECONDS = 1
+IDLE_SECONDS = 0.05
 
 
 class DevOptions(NamedTuple):
@@ -49,20 +45,21 @@ def run(options: DevOptions) -> None:
     for selector in options.events:
         warn_if_unknown(selector, SELECTORS)
     url = url_outlet(options.outlets)
-    # Other threads only put things here, so all output and all the user's code run on this one.
-    inbox: SimpleQueue[Entry | Json | set[Path]] = SimpleQueue()
-    with emulated_aws(), sandbox(), suppress(KeyboardInterrupt), ExitStack() as running:
+    location = Location.parse(spec) if (spec := options.outlets.handler) else None
+    inbox: SimpleQueue[Entry | Json] = SimpleQueue()
+    with emulated_aws(), suppress(KeyboardInterrupt), ExitStack() as running:
         cloud = Cloud(options.secret, inbox.put, session=LeanSession(inbox.put))
-        handler = HandlerOutlet(spec) if (spec := options.outlets.handler) else None
-        if handler:
-            running.enter_context(watching(handler.loader.folder, inbox.put))
         _greet(options, running.enter_context(gateway.serve(options.port, cloud.receive)))
-        server = Dev(options, cloud, handler, url)
-        server.load()
-        while True:
-            with suppress(Empty):
-                server.take(inbox.get(timeout=0.2))
-            server.retry_forwards()
+        if reloader := location and Reloader(location, cloud):
+            running.enter_context(reloader.runner)
+        # Only the handler waits on this thread, so nothing that it does holds up the rest.
+        server = Dev(options, reloader, url)
+        (serving := threading.Thread(target=server.serve, args=[inbox], daemon=True)).start()
+        if reloader:
+            reloader.start()
+        while serving.is_alive():  # it ends if what reads our output has gone
+            if not (reloader and reloader.step()):
+                time.sleep(IDLE_SECONDS)
 
 
 def _greet(options: DevOptions, url: str) -> None:
@@ -73,66 +70,24 @@ def _greet(options: DevOptions, url: str) -> None:
     print_note(f"  votinova-receiver simulate{where}{own_secret}", "cyan")
 
 
+@dataclass
 class Dev:
-    def __init__(
-        self,
-        options: DevOptions,
-        cloud: Cloud,
-        handler: HandlerOutlet | None,
-        url: UrlOutlet | None,
-    ) -> None:
-        self._options = options
-        self._cloud = cloud
-        self._handler = handler
-        self._url = url
-        self._kept: list[str] = []  # events that the handler hasn't got through
-        self._busy_at = time.monotonic()
+    _options: DevOptions
+    _reloader: Reloader | None
+    _url: UrlOutlet | None
 
-    def take(self, news: Entry | Json | set[Path]) -> None:
-        if isinstance(news, Entry):
-            self._deliver(news)
-        elif isinstance(news, dict):
-            _show_request(news)
-        elif (
-            any(path.suffix == ".py" for path in news)
-            or time.monotonic() > self._busy_at + QUIET_SECONDS
-        ):
-            self.load(again=True)
-        else:
-            return
-        self._busy_at = time.monotonic()
-
-    def retry_forwards(self) -> None:
-        if self._url and self._url.retry():
-            self._busy_at = time.monotonic()
-
-    def load(self, again: bool = False) -> None:
-        if not (handler := self._handler):
-            return
-        error = handler.load()
-        if (
-            again
-            and isinstance(error, ClientError)
-            and error_code(error) == "ResourceInUseException"
-        ):
-            print_note("Your code creates a table on import, so its tables start afresh.", "yellow")
-            self._cloud.drop_other_tables()
-            error = handler.load()
-        if isinstance(error, UserError) and not again:
-            raise error
-        if error:
-            print_note(
-                f"Can't load {handler.loader.spec}. Events wait until you save a fix.", "red"
-            )
-            show_failure(error)
-            return
-        waiting, self._kept = self._kept, []
-        rerun = f" Running {count(len(waiting), 'event')} again." if waiting else ""
-        if again:
-            print_note(f"Reloaded {handler.loader.spec}.{rerun}", "bold")
-        else:
-            print_note(f"Loaded {handler.loader.spec}. Save a file in its folder to reload it.")
-        self._kept = [event for event in waiting if not handler.send(event)]
+    def serve(self, inbox: "SimpleQueue[Entry | Json]") -> None:
+        while True:
+            news = None
+            with suppress(Empty):
+                news = inbox.get(timeout=0.2)
+            if isinstance(news, Entry):
+                self._deliver(news)
+            elif news:
+                _show_request(news)
+            has_retried = self._url and self._url.retry()
+            if self._reloader and (news or has_retried):
+                self._reloader.busy_at = time.monotonic()
 
     def _deliver(self, entry: Entry) -> None:
         detail, event = json.loads(entry.detail), as_delivered_text(entry)
@@ -142,14 +97,14 @@ class Dev:
             return
         if self._options.as_json:
             print(on_one_line(event), flush=True)
-        elif not (self._handler or self._url):
+        elif not (self._reloader or self._url):
             print_result(event_line("published", entry.detail_type, delivery_id))
             body = json.dumps(detail["data"], ensure_ascii=False, separators=(",", ":"))
             print_result(f"  {body}", "dim")
         if self._url:
             self._url.send(event)
-        if self._handler and not self._handler.send(event):
-            self._kept.append(event)
+        if self._reloader:
+            self._reloader.events.append(event)
 
 
 def _show_request(line: Json) -> None:

@@ -1,51 +1,70 @@
-"""Tells when a file under a folder is saved."""
+"""Tells when the user has saved a file.
+
+It looks at paths, and doesn't subscribe to the system's events. Those follow a file or a folder,
+and are lost when an editor or git puts another in its place.
+"""
 
 import os
-import threading
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+import time
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from itertools import islice
 from pathlib import Path
 
-import watchfiles
+MOST_FILES = 3000  # in the handler's folder; modules that it imports are always watched
+WALK_SECONDS = 0.25
+_NOT_SOURCE = ("__pycache__", "build", "cdk.out", "dist", "node_modules", "site-packages", "venv")
+_EDITORS_OWN = ("~", ".swp", ".swx", ".DS_Store")
 
-from ..terminal import print_note
-
-_NOT_SOURCE = ("cdk.out", "site-packages", "venv", "dist", "build")
+Stamps = dict[Path, tuple[int, ...]]
 
 
-@contextmanager
-def watching(folder: Path, on_save: Callable[[set[Path]], None]) -> Iterator[None]:
-    ready, stop = threading.Event(), threading.Event()
-    usual = watchfiles.DefaultFilter()
+class Watcher:
+    def __init__(self, folder: Path) -> None:
+        self._folder = folder
+        self._tree, self._walked_at = self._walk(), time.monotonic()
+        self._modules: dict[Path, Stamps] = {}
 
-    def is_source(change: watchfiles.Change, path: str) -> bool:
-        inside = Path(os.path.relpath(path, folder))
-        hidden = any(part.startswith(".") or part in _NOT_SOURCE for part in inside.parts[:-1])
-        return not hidden and usual(change, str(inside))
+    def add(self, folder: Path) -> None:
+        """Watch the modules in a folder from which the handler imports."""
+        if folder not in self._modules:
+            self._modules[folder] = _modules_in(folder)
 
-    def watch() -> None:
-        try:
-            for changes in watchfiles.watch(
-                folder,
-                watch_filter=is_source,
-                stop_event=stop,
-                rust_timeout=100,
-                yield_on_timeout=True,
-                ignore_permission_denied=True,
-            ):
-                ready.set()
-                if changes:
-                    on_save({Path(path) for _, path in changes})
-        except (OSError, RuntimeError) as error:
-            print_note(f"Can't watch {folder}, so restart after an edit: {error}", "yellow")
-        finally:
-            ready.set()
+    def changes(self) -> set[Path]:
+        """Since the last call."""
+        found: set[Path] = set()
+        for folder, before in list(self._modules.items()):
+            self._modules[folder] = now = _modules_in(folder)
+            found |= _differing(before, now)
+        if found or time.monotonic() > self._walked_at + WALK_SECONDS:
+            before, self._tree, self._walked_at = self._tree, self._walk(), time.monotonic()
+            found |= _differing(before, self._tree)
+        return found
 
-    thread = threading.Thread(target=watch, daemon=True)
-    thread.start()
-    ready.wait()
-    try:
-        yield
-    finally:
-        stop.set()
-        thread.join()
+    def _walk(self) -> Stamps:
+        return _stamps(islice(_files(self._folder), MOST_FILES))
+
+
+def _files(top: Path) -> Iterator[Path]:
+    for folder, inner, names in os.walk(top):
+        inner[:] = sorted(it for it in inner if not it.startswith(".") and it not in _NOT_SOURCE)
+        yield from (Path(folder, it) for it in sorted(names) if not it.endswith(_EDITORS_OWN))
+
+
+def _modules_in(folder: Path) -> Stamps:
+    with suppress(OSError):
+        return _stamps([*folder.glob("*.py"), *folder.glob("*/__init__.py")])
+    return {}
+
+
+def _stamps(paths: Iterable[Path]) -> Stamps:
+    found: Stamps = {}
+    for path in paths:
+        with suppress(OSError):
+            status = path.stat()
+            found[path] = (status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns)
+    return found
+
+
+def _differing(one: Stamps, other: Stamps) -> set[Path]:
+    return {path for path, _ in one.items() ^ other.items()}

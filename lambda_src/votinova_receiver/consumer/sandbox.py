@@ -14,20 +14,20 @@ class Sandbox:
     on_line: Callable[[Mapping[str, Any]], object] | None = None  # takes the log's place
 
     def __init__(self) -> None:
-        self._records: dict[str, Record] = {}
+        self.records: dict[str, Record] = {}
         self._lock = threading.Lock()
 
     def register(self, name: str, writer: Writer) -> Writer:
         return writer._replace(since=0)  # no earlier release has written here
 
     def get(self, id: str) -> Record | None:
-        return self._records.get(id)
+        return self.records.get(id)
 
     def swap(self, old: Record | None, new: Record) -> Record | None:
         with self._lock:
-            if self._records.get(new.id) == old:
-                self._records[new.id] = new
-            return self._records.get(new.id)
+            if self.records.get(new.id) == old:
+                self.records[new.id] = new
+            return self.records.get(new.id)
 
 
 # Not a context variable: a thread wouldn't inherit that, and would write to the real table.

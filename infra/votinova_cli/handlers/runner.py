@@ -1,0 +1,158 @@
+"""Runs the user's handler in a process of its own, and starts a new one when that is needed."""
+
+import os
+import secrets
+import subprocess
+import sys
+import threading
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from multiprocessing.managers import BaseManager
+from pathlib import Path
+from queue import Empty, SimpleQueue
+from typing import Any, Self
+
+import psutil
+
+from votinova_receiver.consumer.records import Record
+from votinova_receiver.consumer.sandbox import Sandbox
+
+from ..terminal import keyboard_restorer
+from . import child
+from .child import Ending
+from .loader import Location
+from .reaper import end_tree
+
+GRACE_SECONDS = 1  # for an event that is under way when a file is saved
+# -P keeps the user's files from hiding ours. Bytecode goes by whole seconds, so -B writes none.
+_PYTHON = (sys.executable, "-P", "-B", "-u")
+
+
+@dataclass
+class Surroundings:
+    """What `dev` adds. Under `tail`, AWS is real and nothing is reloaded."""
+
+    answer_aws: Callable[..., Any] | None = None
+    watch: Callable[[Path], object] = lambda folder: None
+    is_outdated: Callable[[], bool] = lambda: False
+
+
+class _Link(Sandbox):
+    """What one process of the handler can call. The records outlast it."""
+
+    def __init__(
+        self, location: Location, around: Surroundings, records: dict[str, Record]
+    ) -> None:
+        super().__init__()
+        self.records, self._location, self._around = records, location, around
+        self.events: SimpleQueue[str | None] = SimpleQueue()
+        self.endings: SimpleQueue[Ending] = SimpleQueue()
+        self.in_debugger = False
+
+    def settings(self) -> tuple[Location, bool]:
+        return self._location, self._around.answer_aws is not None
+
+    def answer_aws(self, *request: Any) -> Any:
+        return self._around.answer_aws and self._around.answer_aws(*request)
+
+    def watch(self, folder: Path) -> None:
+        self._around.watch(folder)
+
+    def debugging(self) -> None:
+        self.in_debugger = True
+
+    def next_event(self) -> str | None:
+        return self.events.get()
+
+    def report(self, ending: Ending) -> None:
+        self.endings.put(ending)
+
+
+class Runner:
+    def __init__(self, location: Location, around: Surroundings) -> None:
+        self.location, self._around = location, around
+        self._link = _Link(location, around, {})
+        self._process: subprocess.Popen[bytes] | None = None
+        self._restore_keyboard = keyboard_restorer()
+
+        class Manager(BaseManager):
+            """A class of its own, since `register` changes the class."""
+
+        Manager.register("link", lambda: self._link)
+        key = secrets.token_hex(16)
+        server: Any = Manager(("127.0.0.1", 0), key.encode()).get_server()
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        self._address = f"{server.address[1]} {key}"
+        self._reaper = subprocess.Popen(
+            [*_PYTHON, "-m", f"{__package__}.reaper"], stdin=subprocess.PIPE, text=True
+        )
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._stop()
+        self._reaper.communicate()
+
+    @property
+    def is_alive(self) -> bool:
+        return self._process is not None and self._process.poll() is None
+
+    def load(self) -> Ending:
+        """Start a new process. If the load fails, there is none, so no older code runs instead."""
+        self._stop()
+        self._link = _Link(self.location, self._around, self._link.records)
+        try:
+            self._process = subprocess.Popen(
+                [*_PYTHON, "-c", f"from {child.__name__} import main; main()"],
+                cwd=self.location.start,
+                env=os.environ | {child.ADDRESS_VARIABLE: self._address},
+                stdout=2,  # what the user prints must not mix with --json
+            )
+        except OSError as error:
+            return Ending("failed", None, (str(error),))
+        print(self._process.pid, file=self._reaper.stdin, flush=True)
+        if (ending := self._wait()).failure:
+            self._stop()
+        return ending
+
+    def run(self, event: str) -> Ending:
+        self._link.events.put(event)
+        return self._wait()
+
+    def _wait(self) -> Ending:
+        assert self._process
+        started, link, outdated_at = time.monotonic(), self._link, None
+        link.in_debugger = False
+        while True:
+            code = self._process.poll()
+            with suppress(Empty):
+                return link.endings.get(timeout=0.05)
+            now = time.monotonic()
+            if outdated_at is None and self._around.is_outdated():
+                outdated_at = now
+            if code is not None:
+                why = f"Its process {f'got signal {-code}' if code < 0 else f'exited with {code}'}."
+            elif outdated_at and now > outdated_at + GRACE_SECONDS:
+                why = "It was stopped while it ran."
+            elif now > started + child.TIMEOUT and not link.in_debugger:
+                why = f"It timed out after {child.TIMEOUT} s."
+            else:
+                continue
+            self._stop()
+            return Ending("failed", now - started, (why,))
+
+    def _stop(self) -> None:
+        if process := self._process:
+            if process.poll() is None:
+                end_tree(psutil.Process(process.pid))
+            process.wait()
+        self._process = None
+        self._link.events.put(None)  # or the thread that served it would wait for good
+        if self._link.in_debugger:
+            self._restore_keyboard()
+        # Its claims end with it, as they would by its timeout on Lambda.
+        records = self._link.records
+        records |= {id: replace(it, deadline=0) for id, it in list(records.items()) if it.deadline}
