@@ -34,7 +34,7 @@ def write(folder, **files):
     ],
 )
 def test_the_new_code_runs_wherever_it_lies_and_however_it_is_saved(tmp_path, spec, imports, words):
-    write(home := tmp_path / "home", shop__jobs__job=f"{imports}\n{SAYS}")
+    write(home := tmp_path / "my-packages", shop__jobs__job=f"{imports}\n{SAYS}")
     (path := (home / words).resolve()).parent.mkdir(exist_ok=True)
     path.write_text("WORD = 'one'")
 
@@ -72,6 +72,46 @@ def test_what_loads_only_once_in_a_process_loads_again(tmp_path):
         write(tmp_path, words="WORD = 'two'")
         server.send("report.ready")
         server.expect("says two")
+
+
+def test_a_missing_module_or_a_file_that_it_reads_is_picked_up_at_once(tmp_path):
+    code = "from lib import words\nwords.WORD = open('word.txt').read()\n"
+    write(tmp_path, src__job=code + SAYS, lib__other="")
+    with dev("--handler", "src/job.py:handler", cwd=tmp_path) as server:
+        server.expect("ImportError")
+        write(tmp_path, lib__words="")
+        server.expect("FileNotFoundError")
+        for word in ("one", "two"):
+            (tmp_path / "word.txt").write_text(word)
+            server.expect("Reloaded")
+        server.send("report.ready")
+        server.expect("says two")
+
+
+def test_a_sibling_wins_and_what_it_creates_on_import_is_made_again(tmp_path):
+    code = "import boto3, words\nboto3.client('secretsmanager').create_secret(Name='mine')\n"
+    write(tmp_path, src__job=code + SAYS, src__words="WORD = 'one'", words="WORD = 'far'")
+    (tmp_path / "src" / "__init__.py").touch()
+    with dev("--handler", "src/job.py:handler", cwd=tmp_path) as server:
+        server.send("report.ready", "--id", "a")
+        server.expect("says one")
+        write(tmp_path, src__words="WORD = 'two'")
+        server.expect("Reloaded")
+        server.send("report.ready", "--id", "a")
+        server.expect("duplicate")
+
+
+def test_a_save_lets_a_slow_event_finish_and_its_own_writes_are_no_save(tmp_path):
+    slow = "open('made.py', 'w').close(); __import__('time').sleep(2)"
+    write(tmp_path, job=ONCE.format(slow))
+    with dev("--handler", "job.py:handler", cwd=tmp_path) as server:
+        server.send("report.ready")
+        assert "Reloaded" not in server.expect(" done ")
+        server.send("report.ready")
+        server.expect("begins")
+        write(tmp_path, other="")
+        server.expect("(?s) done .*Reloaded")
+    assert (server.err.count("begins"), server.err.count("Reloaded")) == (2, 1)
 
 
 ONCE = """\
@@ -113,12 +153,15 @@ def test_nothing_that_a_handler_does_stops_dev_or_loses_its_event(tmp_path, faul
 
 @pytest.mark.parametrize("how", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL])
 def test_no_process_is_left_behind(tmp_path, how):
-    helper = "import subprocess, sys; subprocess.Popen([sys.executable, '-c', 'while 1: pass'])"
+    helper = "import subprocess, sys; subprocess.run([sys.executable, 'detach.py'])"
+    sleeper = "[sys.executable, '-c', 'import time; time.sleep(99)']"
+    write(tmp_path, detach=f"import subprocess, sys; print('pid', subprocess.Popen({sleeper}).pid)")
     write(tmp_path, job=ONCE.format(f"{helper}; print('hangs'); re.match('(a+)+b', 'a' * 99)"))
     with dev("--handler", "job.py:handler", cwd=tmp_path) as server:
         server.send("report.ready")
+        orphan = psutil.Process(int(server.expect(r"pid \d+").split()[-1]))
         server.expect("hangs")
-        started = psutil.Process(server.process.pid).children(recursive=True)
+        started = [orphan, *psutil.Process(server.process.pid).children(recursive=True)]
         server.process.send_signal(how)
         server.process.wait(30)
     assert len(started) == 3
@@ -136,7 +179,7 @@ def test_breakpoint_reads_the_keyboard(tmp_path):
 
 
 USES_AWS = """\
-import boto3, botocore.config, io, socket
+import boto3, botocore.config, io, socket, subprocess, sys
 def handler(event, context):
     s3 = boto3.client("s3", endpoint_url="https://s3.us-east-1.amazonaws.com")
     s3.create_bucket(Bucket="mine")
@@ -147,6 +190,7 @@ def handler(event, context):
         socket.getaddrinfo("sqs.us-east-1.amazonaws.com", 443, flags=socket.AI_NUMERICHOST)
     except OSError as error:
         print(error)
+    subprocess.run([sys.executable, "-c", "import os; print(os.environ['AWS_ENDPOINT_URL'])"])
 """
 
 
@@ -156,7 +200,7 @@ def test_aws_is_emulated_for_any_client_and_outlasts_a_reload(tmp_path):
     write(tmp_path, job=(code := USES_AWS.replace("endpoint_url", closed)))
     with dev("--handler", "job.py:handler", cwd=tmp_path) as server:
         server.send("report.ready")
-        server.expect("1 b'kept'\n`dev` lets no call reach")
+        server.expect("1 b'kept'\n`dev` lets no call reach.*\nhttp://127.0.0.1:9")
         write(tmp_path, job=code + "\n")
         server.expect("Reloaded")
         server.send("report.ready")

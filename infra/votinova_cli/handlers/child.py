@@ -11,6 +11,7 @@ import sys
 import sysconfig
 import time
 from collections.abc import Callable
+from contextlib import suppress
 from multiprocessing.managers import BaseManager
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -24,6 +25,7 @@ from .tracebacks import users_traceback
 ADDRESS_VARIABLE = "VOTINOVA_HOST"
 TIMEOUT = 60
 _STANDARD_LIBRARY = sysconfig.get_path("stdlib")
+_LIBRARIES = {"site-packages", "dist-packages"}
 
 
 class Ending(NamedTuple):
@@ -49,18 +51,23 @@ def main() -> None:
         send_aws_calls_to(link.answer_aws)
     lines: list[Any] = []
     link.on_line = lines.append
-    sys.addaudithook(_Observer(link))
+    sys.addaudithook(observer := _Observer(link))
 
-    with sandbox.inside(link):
+    def report(ending: Ending) -> None:
+        if ending.cause in ("ImportError", "ModuleNotFoundError"):
+            observer.note_import_paths()
+        link.report(ending)
+
+    with sandbox.inside(link), suppress(EOFError, ConnectionError):  # the command was killed
         try:
             function = location.load()
         except BaseException as error:
-            link.report(_failure(error, None))
+            report(_failure(error, None))
             return
-        link.report(Ending())
+        report(Ending())
         while event := link.next_event():
             lines.clear()
-            link.report(_call(function, event, lines))
+            report(_call(function, event, lines))
 
 
 def _call(function: Callable[[Any, Any], object], event: str, lines: list[Any]) -> Ending:
@@ -83,24 +90,36 @@ def _failure(error: BaseException, seconds: float | None) -> Ending:
 
 
 class _Observer:
-    """Tells the command where the user's modules lie, before they are read, and of a debugger."""
+    """Tells the command which files the handler uses, before it does, and of a debugger."""
 
     def __init__(self, link: Any) -> None:
         self._link = link
-        self._seen: set[str] = set()
+        self._seen: set[tuple[str, bool]] = set()
 
     def __call__(self, event: str, arguments: tuple[Any, ...]) -> None:
         if event in ("builtins.breakpoint", "pdb.Pdb"):
             self._link.debugging()
-        elif event == "open" and str(arguments[0]).endswith((".py", ".pyc")):
-            folder = Path(arguments[0]).parent
-            self._watch(str(folder.parent if folder.name == "__pycache__" else folder))
-        elif event == "import":  # a module that is missing may be about to appear on the path
-            for each in sys.path:
-                self._watch(str(each))
+        elif event == "open" and isinstance(arguments[0], str | Path):
+            self._note(str(arguments[0]), bool(arguments[2] & (os.O_WRONLY | os.O_RDWR)))
+        elif event == "os.rename":
+            self._note(os.fsdecode(arguments[1]), True)
 
-    def _watch(self, folder: str) -> None:
-        if folder not in self._seen:
-            self._seen.add(folder)
-            if not folder.startswith(_STANDARD_LIBRARY) and "-packages" not in folder:
-                self._link.watch(Path(folder).absolute())
+    def note_import_paths(self) -> None:
+        """A missing module may be about to appear in one of these, which changes the folder."""
+        packages = (
+            vars(each).get("__path__") or ()
+            for each in list(sys.modules.values())
+            if inspect.ismodule(each)
+        )
+        for folder in (*sys.path, *(each for paths in packages for each in paths)):
+            self._note(str(folder), False)
+
+    def _note(self, name: str, is_written: bool) -> None:
+        if (name, is_written) in self._seen:
+            return
+        self._seen.add((name, is_written))
+        path = Path(os.path.abspath(name))  # noqa: PTH100 - it also takes out ".."
+        if path.parent.name == "__pycache__":
+            path = path.parent.with_name(f"{path.name.partition('.')[0]}.py")
+        if not name.startswith(_STANDARD_LIBRARY) and not _LIBRARIES & set(path.parts):
+            self._link.uses(path, is_written)

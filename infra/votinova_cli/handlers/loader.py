@@ -67,13 +67,14 @@ class Location(NamedTuple):
         return function
 
     def _import_file(self, file: Path) -> ModuleType:
-        # The zip's root is above the file's packages, which need no __init__.py.
+        # With a relative import, the zip's root is above the packages, which need no __init__.py.
         dots = max(map(len, re.findall(rb"(?m)^\s*from\s+(\.+)", file.read_bytes())), default=0)
-        root = file.parents[dots]
-        while (root / "__init__.py").is_file():
-            root = root.parent
+        top = file.parents[dots]
+        while (top / "__init__.py").is_file():
+            top = top.parent
+        root = top if dots else file.parent
         sys.path.insert(0, str(root))
-        sys.path += [str(file.parent), str(self.start)]  # either could be the root as well
+        sys.path += [str(file.parent), str(top), str(self.start)]  # any could be the root as well
         name = ".".join(file.relative_to(root).with_suffix("").parts)
         if name not in sys.modules:
             return importlib.import_module(name)

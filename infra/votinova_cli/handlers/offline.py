@@ -2,6 +2,7 @@
 
 import io
 import os
+import re
 import sys
 from collections.abc import Callable
 from typing import Any
@@ -26,14 +27,19 @@ def send_aws_calls_to(answer: Callable[..., Any]) -> None:
         return AWSResponse(request.url, status, headers, raw)
 
     BUILTIN_HANDLERS.append(("before-send", send))
-    # Any other library is stopped when it looks the host up, which a proxy would do in its place.
-    direct = os.environ.get("no_proxy") or os.environ.get("NO_PROXY")
-    os.environ["no_proxy"] = (
-        direct if direct == "*" else ",".join(filter(None, [direct, *_DOMAINS]))
-    )
     sys.addaudithook(_refuse_aws)
+    # A process that the handler starts has no hook, so it gets an endpoint that leads nowhere.
+    # This one doesn't see it, since putenv leaves os.environ alone.
+    os.putenv("AWS_ENDPOINT_URL", "http://127.0.0.1:9")
 
 
 def _refuse_aws(event: str, arguments: tuple[Any, ...]) -> None:
-    if event == "socket.getaddrinfo" and str(arguments[0]).rstrip("'.").endswith(_DOMAINS):
-        raise OSError(f"`dev` lets no call reach {arguments[0]}. It emulates AWS for boto3.")
+    """Any other library is stopped when it looks the host up, or asks a proxy for it."""
+    host = ""
+    if event == "socket.getaddrinfo":
+        host = str(arguments[0]).rstrip("'.")
+    elif event == "http.client.send" and isinstance(arguments[1], bytes):
+        tunnel = re.match(rb"CONNECT ([\w.-]+)", arguments[1])
+        host = tunnel[1].decode() if tunnel else ""
+    if host.endswith(_DOMAINS):
+        raise OSError(f"`dev` lets no call reach {host}. It emulates AWS for boto3.")

@@ -9,20 +9,20 @@ from contextlib import suppress
 
 import psutil
 
+# Inherited, so that it also finds a process whose parent has gone.
+MARK_VARIABLE = "VOTINOVA_HANDLER"
 
-def end_tree(root: psutil.Process) -> None:
-    with suppress(psutil.Error):
-        for process in [*root.children(recursive=True), root]:
-            with suppress(psutil.Error):
-                process.kill()
+
+def end_all(mark: str, since: float) -> None:
+    for process in psutil.process_iter():
+        with suppress(psutil.Error):
+            if process.create_time() >= since and process.environ().get(MARK_VARIABLE) == mark:
+                for each in [*process.children(recursive=True), process]:
+                    with suppress(psutil.Error):
+                        each.kill()
 
 
 if __name__ == "__main__":
     for name in ("SIGINT", "SIGTERM", "SIGHUP"):  # those that come for a whole terminal
         signal.signal(getattr(signal, name, signal.SIGINT), signal.SIG_IGN)
-    latest = None
-    for line in sys.stdin:  # which ends when the command does, however that happens
-        with suppress(psutil.Error):
-            latest = psutil.Process(int(line))
-    if latest:
-        end_tree(latest)
+    end_all(sys.stdin.read(), psutil.Process().create_time())  # the pipe ends when the command does

@@ -23,9 +23,9 @@ from ..terminal import keyboard_restorer
 from . import child
 from .child import Ending
 from .loader import Location
-from .reaper import end_tree
+from .reaper import MARK_VARIABLE, end_all
 
-GRACE_SECONDS = 1  # for an event that is under way when a file is saved
+PATIENCE_SECONDS = 10  # a save lets an event run for this long, since it would have to run again
 # -P keeps the user's files from hiding ours. Bytecode goes by whole seconds, so -B writes none.
 _PYTHON = (sys.executable, "-P", "-B", "-u")
 
@@ -35,7 +35,7 @@ class Surroundings:
     """What `dev` adds. Under `tail`, AWS is real and nothing is reloaded."""
 
     answer_aws: Callable[..., Any] | None = None
-    watch: Callable[[Path], object] = lambda folder: None
+    uses: Callable[[Path, bool], object] = lambda path, is_written: None
     is_outdated: Callable[[], bool] = lambda: False
 
 
@@ -57,8 +57,8 @@ class _Link(Sandbox):
     def answer_aws(self, *request: Any) -> Any:
         return self._around.answer_aws and self._around.answer_aws(*request)
 
-    def watch(self, folder: Path) -> None:
-        self._around.watch(folder)
+    def uses(self, path: Path, is_written: bool) -> None:
+        self._around.uses(path, is_written)
 
     def debugging(self) -> None:
         self.in_debugger = True
@@ -88,6 +88,8 @@ class Runner:
         self._reaper = subprocess.Popen(
             [*_PYTHON, "-m", f"{__package__}.reaper"], stdin=subprocess.PIPE, text=True
         )
+        self._mark = secrets.token_hex(8)
+        print(self._mark, end="", file=self._reaper.stdin, flush=True)
 
     def __enter__(self) -> Self:
         return self
@@ -108,12 +110,11 @@ class Runner:
             self._process = subprocess.Popen(
                 [*_PYTHON, "-c", f"from {child.__name__} import main; main()"],
                 cwd=self.location.start,
-                env=os.environ | {child.ADDRESS_VARIABLE: self._address},
+                env=os.environ | {child.ADDRESS_VARIABLE: self._address, MARK_VARIABLE: self._mark},
                 stdout=2,  # what the user prints must not mix with --json
             )
         except OSError as error:
             return Ending("failed", None, (str(error),))
-        print(self._process.pid, file=self._reaper.stdin, flush=True)
         if (ending := self._wait()).failure:
             self._stop()
         return ending
@@ -124,19 +125,17 @@ class Runner:
 
     def _wait(self) -> Ending:
         assert self._process
-        started, link, outdated_at = time.monotonic(), self._link, None
+        started, link = time.monotonic(), self._link
         link.in_debugger = False
         while True:
             code = self._process.poll()
             with suppress(Empty):
                 return link.endings.get(timeout=0.05)
-            now = time.monotonic()
-            if outdated_at is None and self._around.is_outdated():
-                outdated_at = now
+            now, is_outdated = time.monotonic(), self._around.is_outdated()
             if code is not None:
                 why = f"Its process {f'got signal {-code}' if code < 0 else f'exited with {code}'}."
-            elif outdated_at and now > outdated_at + GRACE_SECONDS:
-                why = "It was stopped while it ran."
+            elif is_outdated and (link.in_debugger or now > started + PATIENCE_SECONDS):
+                why = "It was stopped, so that the saved code can run."
             elif now > started + child.TIMEOUT and not link.in_debugger:
                 why = f"It timed out after {child.TIMEOUT} s."
             else:
@@ -146,8 +145,8 @@ class Runner:
 
     def _stop(self) -> None:
         if process := self._process:
-            if process.poll() is None:
-                end_tree(psutil.Process(process.pid))
+            end_all(self._mark, psutil.Process().create_time())
+            process.kill()
             process.wait()
         self._process = None
         self._link.events.put(None)  # or the thread that served it would wait for good

@@ -126,6 +126,13 @@ class Cloud:
         response: Any = botocore_stubber("before-send", request)
         return response and (response.status_code, dict(response.headers), response.raw.read())
 
-    def drop_other_tables(self) -> None:
-        for name in set(self.dynamodb.list_tables()["TableNames"]) - {NAME}:
-            self.dynamodb.delete_table(TableName=name)
+    def forget_the_handlers(self) -> None:
+        """Empty every emulated service, in all regions but the receiver's own."""
+        from moto.core.base_backend import BackendDict
+
+        services: Any = BackendDict._instances  # type: ignore[misc]
+        with self._lock:
+            for account in [each for service in services for each in service.values()]:
+                for region, backend in list(account.items()):
+                    if region != self.dynamodb.meta.region_name:
+                        backend.reset()

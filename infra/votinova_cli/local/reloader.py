@@ -1,5 +1,6 @@
 """Feeds the user's handler under `dev`, and loads it afresh after each save."""
 
+import re
 import time
 from collections import deque
 
@@ -11,16 +12,16 @@ from ..terminal import count, print_note
 from .cloud import Cloud
 from .watcher import Watcher
 
-# Another kind of file counts as saved only after this much quiet. The handler, or a pipe that
-# takes our output, may be what wrote it, and a reload would then set off the next.
 QUIET_SECONDS = 1
 SETTLE_SECONDS = 0.1  # a checkout writes its files one by one
 
 
 class Reloader:
     def __init__(self, location: Location, cloud: Cloud) -> None:
-        self._cloud, self._watcher = cloud, Watcher(location.folder)
-        around = Surroundings(cloud.answer_aws, self._watcher.add, lambda: self._look(is_busy=True))
+        self._cloud, self._watcher = cloud, Watcher(location.folder, location.start)
+        around = Surroundings(
+            cloud.answer_aws, self._watcher.note, lambda: self._look(is_busy=True)
+        )
         self.runner = Runner(location, around)
         self.events: deque[str] = deque()
         self.busy_at = time.monotonic()
@@ -47,10 +48,9 @@ class Reloader:
         return True
 
     def _look(self, is_busy: bool) -> bool:
-        changed, now = self._watcher.changes(), time.monotonic()
+        now = time.monotonic()
         self.busy_at = now if is_busy else self.busy_at
-        is_quiet = now > self.busy_at + QUIET_SECONDS
-        self._is_outdated |= any(is_quiet or path.suffix == ".py" for path in changed)
+        self._is_outdated |= self._watcher.was_saved(is_quiet=now > self.busy_at + QUIET_SECONDS)
         return self._is_outdated
 
     def _reload(self) -> None:
@@ -65,10 +65,11 @@ class Reloader:
             self.events.extendleft(reversed(kept))
 
     def _load(self, first: bool = False) -> bool:
+        self._watcher.forget()
         location, ending = self.runner.location, self.runner.load()
-        if ending.cause == "ResourceInUseException" and not first:
-            print_note("Your code creates a table on import, so its tables start afresh.", "yellow")
-            self._cloud.drop_other_tables()
+        if not first and re.search("ResourceInUse|Exists|AlreadyOwned", ending.cause):
+            print_note("Your code creates AWS resources on import, so they start afresh.", "yellow")
+            self._cloud.forget_the_handlers()
             ending = self.runner.load()
         if first and ending.cause == NoSuchHandler.__name__:
             raise UserError(ending.failure[0])

@@ -6,43 +6,54 @@ and are lost when an editor or git puts another in its place.
 
 import os
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from contextlib import suppress
 from itertools import islice
 from pathlib import Path
 
-MOST_FILES = 3000  # in the handler's folder; modules that it imports are always watched
+MOST_FILES = 3000  # in the handler's folder; what it reads is always watched
 WALK_SECONDS = 0.25
 _NOT_SOURCE = ("__pycache__", "build", "cdk.out", "dist", "node_modules", "site-packages", "venv")
 _EDITORS_OWN = ("~", ".swp", ".swx", ".DS_Store")
 
-Stamps = dict[Path, tuple[int, ...]]
+Stamp = tuple[int, ...]
 
 
 class Watcher:
-    def __init__(self, folder: Path) -> None:
-        self._folder = folder
+    def __init__(self, folder: Path, project: Path) -> None:
+        self._folder, self._project = folder, project
         self._tree, self._walked_at = self._walk(), time.monotonic()
-        self._modules: dict[Path, Stamps] = {}
+        self._read: dict[Path, Stamp] = {}
+        self._written: set[Path] = set()
 
-    def add(self, folder: Path) -> None:
-        """Watch the modules in a folder from which the handler imports."""
-        if folder not in self._modules:
-            self._modules[folder] = _modules_in(folder)
+    def note(self, path: Path, is_written: bool) -> None:
+        """The handler is about to use a file. What it writes itself is no save."""
+        if is_written:
+            self._written.add(path)
+        elif path.suffix == ".py" or path.is_dir() or path.is_relative_to(self._project):
+            self._read.setdefault(path, _stamp(path))
 
-    def changes(self) -> set[Path]:
-        """Since the last call."""
-        found: set[Path] = set()
-        for folder, before in list(self._modules.items()):
-            self._modules[folder] = now = _modules_in(folder)
-            found |= _differing(before, now)
-        if found or time.monotonic() > self._walked_at + WALK_SECONDS:
-            before, self._tree, self._walked_at = self._tree, self._walk(), time.monotonic()
-            found |= _differing(before, self._tree)
-        return found
+    def forget(self) -> None:
+        self._read = {}
 
-    def _walk(self) -> Stamps:
-        return _stamps(islice(_files(self._folder), MOST_FILES))
+    def was_saved(self, is_quiet: bool) -> bool:
+        """Since the last call.
+
+        A file that is no module, and that the handler didn't read, counts only while all is quiet.
+        A library, or a pipe that takes our output, may have written it.
+        """
+        saved = set()
+        for path, before in list(self._read.items()):
+            self._read[path] = _stamp(path)
+            saved |= {path} if self._read[path] != before else set()
+        if saved or time.monotonic() > self._walked_at + WALK_SECONDS:
+            tree, self._tree, self._walked_at = self._tree, self._walk(), time.monotonic()
+            changed = (path for path, _ in tree.items() ^ self._tree.items())
+            saved |= {path for path in changed if is_quiet or path.suffix == ".py"}
+        return bool(saved - self._written)
+
+    def _walk(self) -> dict[Path, Stamp]:
+        return {path: _stamp(path) for path in islice(_files(self._folder), MOST_FILES)}
 
 
 def _files(top: Path) -> Iterator[Path]:
@@ -51,20 +62,8 @@ def _files(top: Path) -> Iterator[Path]:
         yield from (Path(folder, it) for it in sorted(names) if not it.endswith(_EDITORS_OWN))
 
 
-def _modules_in(folder: Path) -> Stamps:
+def _stamp(path: Path) -> Stamp:
     with suppress(OSError):
-        return _stamps([*folder.glob("*.py"), *folder.glob("*/__init__.py")])
-    return {}
-
-
-def _stamps(paths: Iterable[Path]) -> Stamps:
-    found: Stamps = {}
-    for path in paths:
-        with suppress(OSError):
-            status = path.stat()
-            found[path] = (status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns)
-    return found
-
-
-def _differing(one: Stamps, other: Stamps) -> set[Path]:
-    return {path for path, _ in one.items() ^ other.items()}
+        status = path.stat()
+        return status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns
+    return ()
