@@ -9,10 +9,13 @@ MINISTACK := ministack==1.5.33 boto3
 export AWS_EC2_METADATA_DISABLED := true
 export CDK_DISABLE_CLI_TELEMETRY := true
 
-.PHONY: demo test quick lint soak bench
+.PHONY: demo template test quick lint soak bench
 
 demo: .venv/.base
 	@$(BIN)/votinova-receiver demo
+
+template: .venv/.cdk
+	$(BIN)/python -m votinova_cdk.template dist
 
 test: .venv/.dev .venv-ministack/.done node_modules/.done
 	$(BIN)/pytest -n 2 --dist loadfile
@@ -36,6 +39,10 @@ bench: .venv/.dev .venv-bench/.done
 .venv/.base: pyproject.toml requirements.txt
 	$(PYTHON) -m venv .venv
 	$(BIN)/pip install --quiet -e . $$(grep == requirements.txt | grep -v -e cdk -e constructs)
+	@touch $@
+
+.venv/.cdk: .venv/.base
+	$(BIN)/pip install --quiet -r requirements.txt
 	@touch $@
 
 .venv/.dev: .venv/.base requirements-dev.txt

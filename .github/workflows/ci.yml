@@ -3,6 +3,7 @@ name: CI
 on:
   push:
     branches: [main]
+    tags: ["v*"]
   pull_request:
 
 permissions:
@@ -26,3 +27,31 @@ jobs:
         with:
           node-version: 22
       - run: .ci/run
+
+  workflows:
+    runs-on: ubuntu-latest
+    steps:
+      - uses: actions/checkout@v4
+      - uses: docker://rhysd/actionlint:1.7.12
+
+  release:
+    if: github.ref_type == 'tag'
+    needs: [test, workflows]
+    runs-on: ubuntu-latest
+    permissions:
+      contents: write
+    steps:
+      - uses: actions/checkout@v4
+      - uses: actions/setup-python@v5
+        with:
+          python-version: "3.13" # the functions' own, so that the zip has bytecode
+      - uses: actions/setup-node@v4
+        with:
+          node-version: 22
+      - run: make template
+      - name: Attach the template and its code to the release
+        env:
+          GH_TOKEN: ${{ github.token }}
+        run: |
+          gh release view "$GITHUB_REF_NAME" || gh release create "$GITHUB_REF_NAME" --verify-tag --notes "See CHANGELOG.md."
+          gh release upload "$GITHUB_REF_NAME" dist/template.json dist/code.zip --clobber

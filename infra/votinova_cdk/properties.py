@@ -44,7 +44,7 @@ class Properties:
             "1 to 100 of A-Za-z0-9_.-",
             token=True,
         )
-        require_whole("retention_days", self.retention_days, 7, 3650)
+        require_whole("retention_days", self.retention_days, 7, 3650, token=True)
         require_whole("throttle_rate", self.throttle_rate, 1, 100_000, token=True)
         require_whole("throttle_burst", self.throttle_burst, 1, 100_000, token=True)
         require_whole("memory_size", self.memory_size, 128, 10_240, token=True)

@@ -3,7 +3,7 @@
 import re
 
 import pytest
-from aws_cdk import Aws, Stack
+from aws_cdk import Aws, Stack, Token
 from aws_cdk import aws_ec2 as ec2
 from aws_cdk import aws_ecr as ecr
 from aws_cdk import aws_lambda as lambda_
@@ -22,7 +22,7 @@ from tests.support.synth import (
     warnings,
 )
 from tests.support.targets import AUTHORIZATION, URL
-from votinova_cdk import HttpsEndpoint
+from votinova_cdk import ConfigurationError, HttpsEndpoint
 from votinova_cdk.resources import asset
 
 
@@ -113,6 +113,12 @@ def test_a_function_learns_which_of_its_queues_read_a_list_of_failures():
         "Reports",
     ]
     assert variables["VOTINOVA_CONSUMER"] == variables["VOTINOVA_IDEMPOTENCY_TABLE"]
+
+
+def test_the_consumer_api_needs_to_know_the_retention():
+    stack, receiver = own_stack(retention_days=Token.as_number(Aws.ACCOUNT_ID))
+    with pytest.raises(ConfigurationError, match="retention_days must be known at synth"):
+        receiver.subscribe("Work", events=["*"], target=function(stack), consumer_api=True)
 
 
 def consumer_alarms(stack):

@@ -198,7 +198,6 @@ def test_bad_properties_fail_at_synth():
             ({"domain": "hooks.example.com"}, "domain must be a CustomDomain"),
             ({"domain": CustomDomain(name="a.example.com", certificate="arn")}, "from_certificate"),
             ({"removal_policy": []}, "RemovalPolicy"),
-            ({"retention_days": number}, "retention_days must be known at synth"),
             ({"silence_hours": number}, "silence_hours must be known at synth"),
             ({"provisioned_concurrency": number}, "provisioned_concurrency must be known at synth"),
             ({"secret": secret}, "whole ARN"),

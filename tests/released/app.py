@@ -61,17 +61,17 @@ def stacks():
 
 def identities(stacks, stateful):
     """For each stack, what an update must leave as it is."""
-    found = {}
-    for name, stack in list(stacks):
-        document = template(stack)
-        found[name] = {
-            logical_id: {"Type": each["Type"]}
-            | {key: each.get("Properties", {}).get(key) for key in stateful[each["Type"]]}
-            for logical_id, each in document["Resources"].items()
-            if each["Type"] in stateful
-        } | {
-            output["Export"]["Name"]: output["Value"]
-            for output in document.get("Outputs", {}).values()
-            if "Export" in output
-        }
-    return found
+    return {name: identities_in(template(stack), stateful) for name, stack in list(stacks)}
+
+
+def identities_in(document, stateful):
+    return {
+        logical_id: {"Type": each["Type"]}
+        | {key: each.get("Properties", {}).get(key) for key in stateful[each["Type"]]}
+        for logical_id, each in document["Resources"].items()
+        if each["Type"] in stateful
+    } | {
+        str(output["Export"]["Name"]): output["Value"]
+        for output in document.get("Outputs", {}).values()
+        if "Export" in output
+    }

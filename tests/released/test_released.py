@@ -12,6 +12,7 @@ from tests.released import app_0_2_0
 from tests.support.consumers import records
 from tests.support.rig import DAY, DUPLICATE, HELD, TIMESTAMP, ids
 from tests.support.synth import consumer_environment, default_stack, flat, resources, template
+from votinova_cdk.template import make_template
 from votinova_receiver import once
 from votinova_receiver.ledger import operator
 from votinova_receiver.manifest import OUTPUT_DESCRIPTION, Manifest
@@ -111,6 +112,13 @@ def test_an_update_replaces_nothing_that_holds_state_and_drops_no_export(app, re
     now = app_0_1_0.identities(app.stacks(), app.STATEFUL)
     for stack, then in frozen(f"stacks_{release}.json").items():
         assert {name: now[stack].get(name) for name in then} == then
+
+
+def test_an_update_of_the_plain_template_replaces_nothing_and_needs_no_new_parameter():
+    then, now = frozen("template_0_3_0.json"), make_template()
+    assert app_0_1_0.identities_in(now, app_0_2_0.STATEFUL).items() >= then["identities"].items()
+    required = {name for name, each in now["Parameters"].items() if "Default" not in each}
+    assert required <= set(then["parameters"]) <= now["Parameters"].keys()
 
 
 def test_consumers_parameters_keep_their_names_and_lose_no_field():

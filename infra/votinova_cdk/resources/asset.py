@@ -26,11 +26,15 @@ _LEFT_OUT = {f"votinova_receiver/{each}.py" for each in ("bus/matching", "manife
 
 
 def function_code() -> lambda_.Code:
-    return lambda_.Code.from_asset(str(_build()[0] / "python"), asset_hash=f"function-{digest()}")
+    return lambda_.Code.from_asset(str(folder()), asset_hash=f"function-{digest()}")
 
 
 def layer_code() -> lambda_.Code:
     return lambda_.Code.from_asset(str(_build()[0]), asset_hash=f"layer-{digest()}")
+
+
+def folder() -> Path:
+    return _build()[0] / "python"
 
 
 def digest() -> str:

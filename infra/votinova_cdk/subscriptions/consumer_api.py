@@ -17,7 +17,7 @@ from votinova_receiver.names import ConsumerParameter
 
 from ..policy import acknowledge_nag, allow, allow_keys
 from ..resources import asset
-from ..validation import require
+from ..validation import require, require_whole
 from .mappings import ReportingQueues
 from .network import warn_if_cut_off
 
@@ -33,6 +33,7 @@ def equip(
         "The consumer API needs a Function of this app. For one behind a queue, a topic or an "
         "alias, call add_consumer_api(function) on the subscription.",
     )
+    require_whole("With the consumer API, retention_days", retention_days, 7, 3650)
     runtime = function.runtime.name
     is_image = runtime == lambda_.Runtime.FROM_IMAGE.name
     require(
