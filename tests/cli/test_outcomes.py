@@ -172,6 +172,16 @@ def test_a_fix_that_renames_the_handler_clears_the_failure_and_repeats_nothing(
     assert cli("status").code == 0
 
 
+def test_a_handler_that_is_loaded_later_hides_no_failure_of_another(cli, work, monkeypatch):
+    monkeypatch.setenv("AWS_LAMBDA_FUNCTION_NAME", "worker")
+    lazy = once(subscription="Lazy")(id)
+    work.consume(work.first[0], handler=lazy)
+    time.sleep(0.01)
+    work.consume(work.first[1])
+    work.consume(work.first[1], handler=lazy)
+    assert progress(cli, "b")["Work"] == "failed"
+
+
 def test_a_delivery_is_done_only_once_every_consumer_has_done_it(cli, work):
     work.equip_consumer("second")
     work.add_consumer("Work", "second")

@@ -92,13 +92,17 @@ def _of_rows(deployment: Deployment, consumer: Consumer, rows: Sequence[Row]) ->
 def _handling(
     deployment: Deployment, consumer: Consumer, row: Row, handlers: list[Attempted]
 ) -> Handling:
-    done_at = max((it.record.at for it in handlers if it.record and it.record.finished), default=0)
-    # After a rename, the old name neither misses a delivery nor keeps a failure that is made good.
+    finishers = (it.name for it in handlers if it.progress is Progress.DONE)
+    newest = max(
+        (consumer.writers[it].since for it in finishers if it in consumer.writers), default=0
+    )
+    # After a rename, the old name neither misses a delivery nor keeps a failure that the new one
+    # has made good.
     handlers = [
         each
         for each in handlers
         if not consumer.is_retired(each.name)
-        or (each.record and (each.record.finished or each.record.at >= done_at))
+        or (each.record and (each.record.finished or each.record.at >= newest))
     ]
     silent = [consumer.writers[each.name] for each in handlers if not each.record]
     forgotten = bool(row.published_at) and may_be_forgotten(
