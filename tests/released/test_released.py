@@ -1,5 +1,6 @@
 """What each release stored or deployed. Never regenerate the files; a new format adds one."""
 
+import base64
 import json
 import time
 from datetime import UTC, datetime, timedelta
@@ -13,12 +14,16 @@ from tests.support.consumers import records
 from tests.support.rig import DAY, DUPLICATE, HELD, TIMESTAMP, ids
 from tests.support.synth import consumer_environment, default_stack, flat, resources, template
 from votinova_cdk.template import make_template
-from votinova_receiver import once
+from votinova_receiver import once, once_per_session
 from votinova_receiver.ledger import operator
 from votinova_receiver.manifest import OUTPUT_DESCRIPTION, Manifest
 from votinova_receiver.testing import make_context, make_event
 
-WRITTEN_AT = {"once_records_1.json": 1_798_702_626, "once_records_2.json": 1_798_715_574}
+WRITTEN_AT = {
+    "once_records_1.json": 1_798_702_626,
+    "once_records_2.json": 1_798_715_574,
+    "once_records_3.json": 1_798_720_483,
+}
 
 
 def frozen(name):
@@ -42,7 +47,10 @@ def store_records(marks, name="once_records_1.json"):
     since = int(time.time()) - WRITTEN_AT[name]
     for item in frozen(name):
         for name, unit in (("expiration", 1), ("in_progress_expiration", 1000)):
-            item[name]["N"] = str(int(item[name]["N"]) + since * unit)
+            if item.get(name, {"N": "0"})["N"] != "0":
+                item[name]["N"] = str(int(item[name]["N"]) + since * unit)
+        if "event" in item:
+            item["event"]["B"] = base64.b64decode(item["event"]["B"])
         marks.put_item(TableName="idempotency", Item=item)
 
 
@@ -95,6 +103,20 @@ def test_records_under_a_functions_own_name_still_count(marks, monkeypatch):
     with pytest.raises(Exception, match="in progress"):
         handler(report("running"), make_context())
     assert acted == ["2:redone", "second-only"]
+
+
+def test_failures_redos_and_waiting_sessions_still_count(marks):
+    store_records(marks, "once_records_3.json")
+    acted = []
+    handler = once()(lambda event: acted.append(event.delivery_id))
+    summary = once_per_session(after=["session.ended", "report.ready"])(
+        lambda session: acted.append(session.events["session.ended"].data["session_id"])
+    )
+    for event in (report("done"), report("done", replay_id="r1"), report("failed")):
+        handler(event, make_context())
+    for session in ("whole", "waiting"):
+        summary(report(f"{session}-again", session_id=session), make_context())
+    assert acted == ["failed", "waiting"]
 
 
 @pytest.mark.parametrize("release", ["0_1_0", "0_2_0"])
