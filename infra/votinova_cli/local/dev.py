@@ -72,9 +72,9 @@ def _greet(options: DevOptions, url: str) -> None:
 
 @dataclass
 class Dev:
-    _options: DevOptions
-    _reloader: Reloader | None
-    _url: UrlOutlet | None
+    options: DevOptions
+    reloader: Reloader | None
+    url: UrlOutlet | None
 
     def serve(self, inbox: "SimpleQueue[Entry | Json]") -> None:
         while True:
@@ -85,26 +85,26 @@ class Dev:
                 self._deliver(news)
             elif news:
                 _show_request(news)
-            has_retried = self._url and self._url.retry()
-            if self._reloader and (news or has_retried):
-                self._reloader.busy_at = time.monotonic()
+            has_retried = self.url and self.url.retry()
+            if self.reloader and (news or has_retried):
+                self.reloader.busy_at = time.monotonic()
 
     def _deliver(self, entry: Entry) -> None:
         detail, event = json.loads(entry.detail), as_delivered_text(entry)
         delivery_id = detail["metadata"]["delivery_id"]
-        if self._options.events and not selects(self._options.events, entry.detail_type):
+        if self.options.events and not selects(self.options.events, entry.detail_type):
             print_note(event_line("skipped", entry.detail_type, delivery_id))
             return
-        if self._options.as_json:
+        if self.options.as_json:
             print(on_one_line(event), flush=True)
-        elif not (self._reloader or self._url):
+        elif not (self.reloader or self.url):
             print_result(event_line("published", entry.detail_type, delivery_id))
             body = json.dumps(detail["data"], ensure_ascii=False, separators=(",", ":"))
             print_result(f"  {body}", "dim")
-        if self._url:
-            self._url.send(event)
-        if self._reloader:
-            self._reloader.events.append(event)
+        if self.url:
+            self.url.send(event)
+        if self.reloader:
+            self.reloader.events.append(event)
 
 
 def _show_request(line: Json) -> None:
