@@ -70,8 +70,9 @@ def can_be_filled(it: Handling) -> bool:
 def is_risky(it: Handling) -> bool:
     """Whether a copy could repeat work that was done and never recorded."""
     # Unless the function has started with `once` since, it may have handled this without.
-    loaded_at = max((each.loaded_at for each in it.consumer.writers.values()), default=0)
-    unseen = not any(each.record for each in it.handlers) and loaded_at < it.row.received_at
+    unseen = (
+        not any(each.record for each in it.handlers) and it.consumer.loaded_at < it.row.received_at
+    )
     return it.may_repeat or unseen or ran_out(it)
 
 

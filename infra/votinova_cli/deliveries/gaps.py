@@ -14,7 +14,7 @@ from ..terminal import print_note
 def not_done_by(deployment: Deployment, names: Sequence[str], rows: Iterator[Row]) -> Iterator[Row]:
     """The rows that some consumer of these subscriptions should get, and hasn't finished."""
     rules, known = [subscriptions.named(deployment, it) for it in names], consumers.find(deployment)
-    tracked = {name: [each for each in known if each.subscription == name] for name in names}
+    tracked = {name: consumers.of(known, name) for name in names}
     for name in names:
         if not tracked[name]:
             raise UserError(

@@ -27,7 +27,7 @@ def of_row(deployment: Deployment, row: Row) -> Iterator[Fate]:
     for rule in sorted(matching, key=lambda it: it.name):
         try:
             known = consumers.find(deployment) if known is None else known
-            tracked = [each for each in known if each.subscription == rule.name]
+            tracked = consumers.of(known, rule.name)
             for handlings in outcomes.stream(deployment, tracked, [row]):
                 yield from (_fate(deployment, each) for each in handlings)
             if not tracked:

@@ -37,6 +37,11 @@ class Consumer:
     def writers(self) -> dict[str, Writer]:
         return decode_writers(self.read([WRITERS_ID]).get(WRITERS_ID, {}))
 
+    @property
+    def loaded_at(self) -> int:
+        """The function's latest start that a handler has recorded, or 0."""
+        return max((each.loaded_at for each in self.writers.values()), default=0)
+
     def awaits(self, name: str, row: Row) -> bool:
         after = self.writers[name].after if name in self.writers else ()
         return not after or row.event_type in after
@@ -49,8 +54,7 @@ class Consumer:
 
     def is_retired(self, name: str) -> bool:
         """Whether the function has started with other handlers and without this one."""
-        latest = max((each.loaded_at for each in self.writers.values()), default=0)
-        return name not in self.writers or self.writers[name].loaded_at < latest - INIT_MS
+        return name not in self.writers or self.writers[name].loaded_at < self.loaded_at - INIT_MS
 
     def read(self, ids: Iterable[str]) -> dict[str, Item]:
         found: dict[str, Item] = {}
@@ -72,6 +76,10 @@ class Consumer:
         except ClientError as error:
             error.add_note(f"That is the table {self.table}, of the function {self.function}.")
             raise
+
+
+def of(known: Iterable[Consumer], subscription: str) -> list[Consumer]:
+    return [each for each in known if each.subscription == subscription]
 
 
 def find(deployment: Deployment) -> list[Consumer]:

@@ -22,7 +22,7 @@ def forecast(
     counts: Counter[str] = Counter()
     why = "its target isn't tracked"
     try:
-        tracked = [each for each in consumers.find(deployment) if each.subscription == to.name]
+        tracked = consumers.of(consumers.find(deployment), to.name)
         for all_ in outcomes.stream(deployment, tracked, rows):
             counts["seen"] += 1
             counts["again"] += any(_acts_again(each, redo) for each in all_)

@@ -106,7 +106,7 @@ class Surveyor:
         on_the_bus = [row for row in rows if is_for_consumers(row)]
         handlings: list[list[Handling]] = []
         for rule in self._rules:
-            tracked = [each for each in self._consumers if each.subscription == rule.name]
+            tracked = consumers.of(self._consumers, rule.name)
             matching = [row for row in on_the_bus if rule.matches(row, deployment)]
             by_row = list(outcomes.stream(deployment, tracked, matching))
             for row in () if tracked else matching:
@@ -137,10 +137,8 @@ class Surveyor:
                 continue
             if had or (rows and self._would_get(consumer, after, rows[0])):
                 subscription = (its[0][0].consumer if its else consumer).subscription
-                types, has_some = (
-                    sorted(set(after) - arrived),
-                    any(not it.is_settled for it, _ in its),
-                )
+                types = sorted(set(after) - arrived)
+                has_some = any(not it.is_settled for it, _ in its)
                 yield Wait(subscription, name, types, has_some, list(earlier.values()))
 
     def _would_get(self, consumer: Consumer, after: Sequence[str], like: Row) -> bool:

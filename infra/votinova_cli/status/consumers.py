@@ -31,7 +31,7 @@ OVERDUE_SECONDS = 900  # Lambda's longest timeout, and well past its two retries
 
 def check(deployment: Deployment, rules: Sequence[Rule], since: int) -> Iterator[Check]:
     known = consumers.find(deployment)
-    tracked = {it.name: [each for each in known if each.subscription == it.name] for it in rules}
+    tracked = {it.name: consumers.of(known, it.name) for it in rules}
     if not any(tracked.values()):
         return
     matching: dict[str, list[Row]] = {each.name: [] for each in rules}
