@@ -45,7 +45,8 @@ class Watcher:
         saved = set()
         for path, before in list(self._read.items()):
             self._read[path] = _stamp(path)
-            saved |= {path} if self._read[path] != before else set()
+            if self._read[path] != before:
+                saved.add(path)
         if saved or time.monotonic() > self._walked_at + WALK_SECONDS:
             tree, self._tree, self._walked_at = self._tree, self._walk(), time.monotonic()
             changed = (path for path, _ in tree.items() ^ self._tree.items())
