@@ -32,7 +32,7 @@ class Event:
     data: Mapping[str, Any]
     """Votinova's body. Only `event` and `session_id` are documented."""
     replay_id: str | None = None
-    """Set when `replay --to` asks this consumer to do the work again."""
+    """Set when `replay --redo` asks this consumer to do the work again."""
 
     @property
     def session_id(self) -> str | None:
@@ -47,7 +47,7 @@ class Event:
 
     @property
     def idempotency_key(self) -> str:
-        """64 hex digits that all copies of this event share. `replay --to` gives a new one."""
+        """64 hex digits that all copies of this event share. `replay --redo` gives a new one."""
         # Worked out, so that an event from before this field has the same one.
         return idempotency_key(self.endpoint, self.delivery_id, self.replay_id)
 

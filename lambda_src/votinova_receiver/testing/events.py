@@ -32,7 +32,7 @@ def make_event(
         delivery_id: Give two events the same one to make a duplicate. Default: a new one.
         endpoint: The name of the receiver.
         received_at: When it arrived and was signed. Default: now.
-        replay_id: Makes it an event of `replay --to`.
+        replay_id: Makes it an event of `replay --redo`.
         data: The body's other fields, such as `session_id`.
     """
     at = (received_at or datetime.now(UTC)).timestamp()
