@@ -10,7 +10,7 @@ from statistics import median
 
 import psutil
 
-from votinova_cli.sending.address import SECRET
+from votinova_cli.sending.http import SECRET
 from votinova_cli.sending.votinova import make_delivery
 
 DELIVERIES, RELOADS = (200, 2000), (1, 50)

@@ -8,8 +8,8 @@ if find_spec("aws_cdk") is None:
 from .receiver import VotinovaReceiver
 from .resources.api import CustomDomain
 from .stack import ReceiverStack
-from .subscriptions.https import HttpsEndpoint
 from .subscriptions.subscription import Subscription
+from .subscriptions.targets import HttpsEndpoint
 from .validation import ConfigurationError
 
 __all__ = [

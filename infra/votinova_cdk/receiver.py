@@ -17,15 +17,15 @@ from aws_cdk import aws_secretsmanager as secretsmanager
 from aws_cdk import aws_sns as sns
 from constructs import Construct
 
+from votinova_manifest import OUTPUT_DESCRIPTION, Manifest
 from votinova_receiver.bus.envelope import subscription_pattern
-from votinova_receiver.names import OUTPUT_DESCRIPTION, Manifest, consumers_path
+from votinova_receiver.names import consumers_path
 from votinova_receiver.settings import DEFAULT_RETENTION_DAYS, ROUTE_PATH, Settings
 
 from . import functions
 from .grants import Grant, allow_reading_table
-from .monitoring.alarms import Alarms, make_alarms, make_topic
+from .monitoring.alarms import Alarms, Metrics, make_alarms, make_topic
 from .monitoring.dashboard import ReceiverDashboard, save_queries
-from .monitoring.metrics import Metrics
 from .naming import path_name, place_beside
 from .parts import Parts, keep_exported
 from .resources import storage

@@ -1,15 +1,28 @@
-"""A stack that holds one receiver, set up from CDK context."""
+"""A stack that holds one receiver, and the `votinova:` keys of CDK context that set it up."""
 
 import inspect
+import re
+from collections.abc import Callable
 from typing import Any
 
-from aws_cdk import Aws, CfnCondition, CfnOutput, Fn, Stack, Token
+from aws_cdk import Aws, CfnCondition, CfnOutput, Fn, RemovalPolicy, SecretValue, Stack, Token
+from aws_cdk import aws_certificatemanager as acm
+from aws_cdk import aws_dynamodb as dynamodb
+from aws_cdk import aws_events as events
+from aws_cdk import aws_kms as kms
+from aws_cdk import aws_logs as logs
+from aws_cdk import aws_route53 as route53
+from aws_cdk import aws_secretsmanager as secretsmanager
+from aws_cdk import aws_sns as sns
 from aws_cdk.region_info import RegionInfo
 from constructs import Construct
 
-from . import context
+from votinova_receiver.protocol.contract import nearest
+
 from .receiver import VotinovaReceiver
-from .validation import differ, require
+from .resources.api import CustomDomain
+from .subscriptions.targets import HttpsEndpoint
+from .validation import differ, require, require_text
 
 _USUAL_CONSOLE = "console.aws.amazon.com"
 _CONSOLES = {
@@ -37,7 +50,7 @@ class ReceiverStack(Stack):
     def __init__(
         self, scope: Construct, id: str, *, read_context: bool = True, **properties: Any
     ) -> None:
-        values = context.read(scope) if read_context else {}
+        values = read(scope) if read_context else {}
         ours = {name: value for name, value in properties.items() if name in _PROPERTIES}
         of_stack = {name: value for name, value in properties.items() if name not in ours}
         defaults: dict[str, Any] = {
@@ -46,19 +59,19 @@ class ReceiverStack(Stack):
         }
         super().__init__(scope, id, **(defaults | of_stack))
         self.receiver = receiver = VotinovaReceiver(
-            self, "Webhooks", **(context.properties(self, values) | ours)
+            self, "Webhooks", **(_from_context(self, values) | ours)
         )
         self._claims = {
             (f"the name {self.stack_name}", ""),
             (f"the endpoint {receiver.endpoint} on one bus", receiver.bus.event_bus_name),
             *(
-                (context.PREFIX + key, values[key])
-                for key, argument in context.ONE_OF_A_KIND.items()
+                (PREFIX + key, values[key])
+                for key, argument in ONE_OF_A_KIND.items()
                 if key in values and argument not in ours
             ),
         }
         self._refuse_a_collision()
-        if subscription := context.https_subscription(values):
+        if subscription := https_subscription(values):
             receiver.subscribe("Https", **subscription)
 
         console = f"https://{self._console_host()}/cloudwatch/home?region={self.region}"
@@ -99,3 +112,136 @@ class ReceiverStack(Stack):
             condition = CfnCondition(self, f"InPartition-{partition}", expression=here)
             host = Fn.condition_if(condition.logical_id, its_host, host).to_string()
         return host
+
+
+PREFIX = "votinova:"
+
+_NUMBERS = {
+    "silenceHours": "silence_hours",
+    "retentionDays": "retention_days",
+    "throttleRate": "throttle_rate",
+    "throttleBurst": "throttle_burst",
+    "memorySize": "memory_size",
+    "provisionedConcurrency": "provisioned_concurrency",
+}
+_TEXTS = {"endpoint": "endpoint", "alarmEmail": "alarm_email"}
+_CHOICES = {
+    "logRetention": ("log_retention", logs.RetentionDays),
+    "removalPolicy": ("removal_policy", RemovalPolicy),
+}
+_NAME, _ARN = r"[\w./-]+", r"arn:[\w-]+:%s:[\w-]+:\d{12}:%s"
+# The property, the form of the value, that form in words, and how to import the resource.
+_RESOURCES: dict[str, tuple[str, str, str, Callable[[Construct, str, str], Any]]] = {
+    "busName": ("bus", _NAME, "a bus's name", events.EventBus.from_event_bus_name),
+    "tableName": ("table", _NAME, "a table's name", dynamodb.Table.from_table_name),
+    "secretArn": (
+        "secret",
+        _ARN % ("secretsmanager", r"secret:\S+-\w{6}"),
+        "a secret's whole ARN",
+        secretsmanager.Secret.from_secret_complete_arn,
+    ),
+    "alarmTopicArn": (
+        "alarm_topic",
+        _ARN % ("sns", _NAME),
+        "a topic's ARN",
+        sns.Topic.from_topic_arn,
+    ),
+    "kmsKeyArn": (
+        "encryption_key",
+        _ARN % ("kms", r"key/\S+"),
+        "a key's ARN",
+        kms.Key.from_key_arn,
+    ),
+}
+_DOMAIN = ("domainName", "certificateArn", "hostedZoneId", "hostedZoneName")
+_HTTPS = ("httpsUrl", "httpsEvents", "httpsSecretName")
+KEYS = ("stackName", "tracing", *_NUMBERS, *_TEXTS, *_CHOICES, *_RESOURCES, *_DOMAIN, *_HTTPS)
+# What no two stacks of one account and region can share, with the argument that overrides each.
+ONE_OF_A_KIND = {
+    "endpoint": "endpoint",
+    "tableName": "table",
+    "secretArn": "secret",
+    "domainName": "domain",
+}
+
+
+def read(scope: Construct) -> dict[str, str]:
+    """The `votinova:` values. A mistyped key would otherwise pass for "use the default"."""
+    values = {}
+    for key, value in scope.node.get_all_context().items():
+        if key.startswith(PREFIX):
+            name = key.removeprefix(PREFIX)
+            require(name in KEYS, f"No setting {key}. Did you mean {PREFIX}{nearest(name, KEYS)}?")
+            values[name] = (
+                ",".join(map(str, value)) if isinstance(value, list) else str(value)
+            ).strip()
+        else:
+            require(key not in KEYS, f"The setting {key} is spelled {PREFIX}{key}.")
+    return values
+
+
+def _from_context(scope: Construct, values: dict[str, str]) -> dict[str, Any]:
+    found: dict[str, Any] = {}
+    for key, value in values.items():
+        if key in _TEXTS:
+            found[_TEXTS[key]] = value
+        elif key in _NUMBERS:
+            require_text(PREFIX + key, value, r"[0-9]{1,9}", "a whole number")
+            found[_NUMBERS[key]] = int(value)
+        elif key == "tracing":
+            require_text(PREFIX + key, value, r"(?i)true|false", "true or false")
+            found[key] = value.lower() == "true"
+        elif key in _CHOICES:
+            name, choices = _CHOICES[key]
+            names = choices.__members__
+            require(value.upper() in names, f"{PREFIX}{key} must be one of {', '.join(names)}.")
+            found[name] = names[value.upper()]
+        elif key in _RESOURCES:
+            name, form, meaning, import_it = _RESOURCES[key]
+            require_text(PREFIX + key, value, form, meaning)
+            found[name] = import_it(scope, f"Existing-{name}", value)
+    if any(key in values for key in _DOMAIN):
+        found["domain"] = _domain(scope, *(values.get(key, "") for key in _DOMAIN))
+    return found
+
+
+def https_subscription(values: dict[str, str]) -> dict[str, Any] | None:
+    """The arguments of `subscribe`, if the context asks for a subscription."""
+    if not any(key in values for key in _HTTPS):
+        return None
+    url, types, secret_name = (values.get(key) for key in _HTTPS)
+    require(
+        url and secret_name,
+        f"An HTTPS subscription needs both {PREFIX}httpsUrl and {PREFIX}httpsSecretName.",
+    )
+    assert url
+    assert secret_name
+    require(
+        re.fullmatch(r"[\w/+=.@-]+", secret_name),
+        f"{PREFIX}httpsSecretName must be the name of a secret in Secrets Manager, not its value.",
+    )
+    # Both are only a reference, which CloudFormation fills in as it deploys.
+    token = SecretValue.secrets_manager(secret_name).unsafe_unwrap()
+    bearer = events.Authorization.api_key(
+        "Authorization", SecretValue.unsafe_plain_text(f"Bearer {token}")
+    )
+    return {
+        "target": HttpsEndpoint(url, authorization=bearer),
+        "events": ["*"] if types is None else types.replace(",", " ").split(),
+    }
+
+
+def _domain(scope: Construct, name: str, arn: str, zone_id: str, zone_name: str) -> CustomDomain:
+    require(name and arn, f"A domain needs both {PREFIX}domainName and {PREFIX}certificateArn.")
+    require(
+        bool(zone_id) == bool(zone_name),
+        f"{PREFIX}hostedZoneId and {PREFIX}hostedZoneName go together.",
+    )
+    require_text(f"{PREFIX}certificateArn", arn, _ARN % ("acm", _NAME), "a certificate's ARN")
+    zone = None
+    if zone_id:
+        zone = route53.HostedZone.from_hosted_zone_attributes(
+            scope, "Existing-zone", hosted_zone_id=zone_id, zone_name=zone_name
+        )
+    certificate = acm.Certificate.from_certificate_arn(scope, "Existing-certificate", arn)
+    return CustomDomain(name=name, certificate=certificate, hosted_zone=zone)

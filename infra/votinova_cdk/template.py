@@ -5,11 +5,14 @@ Usage, in a clone: python -m votinova_cdk.template FOLDER
 
 import json
 import sys
+import textwrap
 from pathlib import Path
 from zipfile import ZIP_DEFLATED, ZipFile, ZipInfo
 
+from votinova_receiver.protocol.contract import CATALOGUE
+
 from .release import receiver, subscription
-from .release.typescript import make_types
+from .release.plain import Json
 from .resources import asset
 
 _SCHEMA = Path(__file__).parents[2] / "docs" / "event.schema.json"
@@ -34,3 +37,29 @@ if __name__ == "__main__":
     if len(sys.argv) != 2:
         sys.exit(__doc__)
     write(Path(sys.argv[1]))
+
+
+_SIMPLE = {"string": "string", "integer": "number", "array": "unknown[]"}
+_OF_TYPES = ("detail-type", "event")
+
+
+def make_types(schema: Json) -> str:
+    known = "".join(f'\n  | "{each}"' for each in CATALOGUE)
+    return (
+        "// Generated from event.schema.json.\n\n"
+        "/** The last member admits newer types, and keeps the editor's hints. */\n"
+        f"export type VotinovaEventType ={known}\n  | (string & {{}});\n\n"
+        f"/** {schema['title']} */\nexport interface VotinovaEvent {_type('', schema)}\n"
+    )
+
+
+def _type(name: str, schema: Json) -> str:
+    if schema["type"] != "object":
+        return "VotinovaEventType" if name in _OF_TYPES else _SIMPLE[schema["type"]]
+    lines = []
+    for field, its in schema["properties"].items():
+        mark = "" if field in schema["required"] else "?"
+        lines += [f"/** {its['description']} */"] if "description" in its else []
+        lines.append(f"{json.dumps(field)}{mark}: {_type(field, its)};")
+    lines += ["[field: string]: unknown;"] if schema.get("additionalProperties") else []
+    return "{\n" + textwrap.indent("\n".join(lines), "  ") + "\n}"

@@ -8,7 +8,7 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
-from votinova_receiver.protocol.event_types import nearest
+from votinova_receiver.protocol.contract import nearest
 from votinova_receiver.times import millis
 
 from .errors import UserError

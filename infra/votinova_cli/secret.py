@@ -19,7 +19,7 @@ from .choices import StackChoice
 from .deployed.deployment import find
 from .errors import UserError
 from .inputs import decode
-from .sending import address
+from .sending import http
 from .terminal import print_json, print_note, print_result
 
 
@@ -96,7 +96,7 @@ def _check(typed: str, force: bool) -> str:
 
 def _doubt(value: str) -> str | None:
     key = value.removeprefix(SECRET_PREFIX)
-    if value == address.SECRET:
+    if value == http.SECRET:
         return "is local mode's, with which anyone can sign"
     if key == value:
         return f"doesn't start with {SECRET_PREFIX}, which is part of the key"

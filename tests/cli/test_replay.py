@@ -5,7 +5,7 @@ import pytest
 from tests.support.memory_aws import error
 from tests.support.rig import DAY, body_of, ids
 from votinova_receiver import once
-from votinova_receiver.bus.client import Bus
+from votinova_receiver.bus.publisher import Bus
 from votinova_receiver.testing import make_context, make_event
 
 

@@ -1,7 +1,7 @@
 import pytest
 
 from tests.support.rig import SECRET, ids
-from votinova_cli.sending import address
+from votinova_cli.sending import http
 
 STACK = ("--stack", "VotinovaReceiver")
 
@@ -18,10 +18,10 @@ def test_it_learns_url_and_secret_from_the_stack_and_asks_first(cli, deployed):
 
 
 def test_without_options_it_goes_to_dev_if_that_runs(cli, deployed, monkeypatch):
-    monkeypatch.setattr(address, "PORT", int(deployed.url.split(":")[2].partition("/")[0]))
+    monkeypatch.setattr(http, "PORT", int(deployed.url.split(":")[2].partition("/")[0]))
     sent = cli("send", "report.ready", "--secret", SECRET, "--json")
     assert (sent.column("answer"), sent.err) == (["accepted"], "")
-    monkeypatch.setattr(address, "PORT", 9)
+    monkeypatch.setattr(http, "PORT", 9)
     assert "stack VotinovaReceiver" in cli("send", "report.ready", "--yes").err
 
 

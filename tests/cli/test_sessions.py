@@ -12,7 +12,7 @@ from tests.support.memory_rig import MemoryRig
 from tests.support.rig import body_of
 from votinova_cli.choices import StackChoice
 from votinova_cli.deployed.deployment import Clients, find
-from votinova_cli.sessions import listing, show
+from votinova_cli.sessions import commands as sessions_module
 from votinova_receiver import once, once_per_session
 from votinova_receiver.ledger.search import Selection
 
@@ -122,7 +122,7 @@ def between_polls(monkeypatch):
     def install(*steps):
         left = list(steps)
         clock = SimpleNamespace(sleep=lambda _: left.pop(0)(), monotonic=lambda: -len(left))
-        monkeypatch.setattr(show, "time", clock)
+        monkeypatch.setattr(sessions_module, "time", clock)
         return str(len(steps))
 
     return install
@@ -188,13 +188,13 @@ def test_a_session_of_100_deliveries_takes_at_most_30_calls(cli, room, monkeypat
 
 @pytest.mark.slow
 def test_list_holds_only_a_bounded_part_of_a_large_ledger(deployed, monkeypatch):
-    monkeypatch.setattr(listing, "MOST_ROWS", 100)
+    monkeypatch.setattr(sessions_module, "MOST_ROWS", 100)
 
     def peak(size):
         rig = MemoryRig(time.time() - 3600)
         rig.fill(size, lambda n: body_of("session.paused", session_id=f"s{n // 160}-{n % 4}", n=n))
         monkeypatch.setattr(Clients, "dynamodb", rig.table, raising=False)
-        sessions = listing._sessions(find(StackChoice()), Selection(), 0)
+        sessions = sessions_module._sessions(find(StackChoice()), Selection(), 0)
         tracemalloc.start()
         assert sum(len(each.rows) for each in sessions) == size
         found = tracemalloc.get_traced_memory()[1]

@@ -4,14 +4,14 @@ from itertools import accumulate
 import pytest
 
 from tests.support.rig import SECRET, ids
-from votinova_cli.sending import simulate
+from votinova_cli.sending import send
 from votinova_cli.sending.votinova import plan
 from votinova_receiver.protocol.contract import CATALOGUE, RETRY_WAITS
 
 
 @pytest.fixture(autouse=True)
 def at_full_speed(monkeypatch):
-    monkeypatch.setattr(simulate, "PLAYING_SECONDS", 0)
+    monkeypatch.setattr(send, "PLAYING_SECONDS", 0)
 
 
 def test_by_default_one_session_with_each_delivery_once(cli, deployed):

@@ -7,8 +7,8 @@ from jsonschema import Draft202012Validator
 
 from tests.support.pages import blocks, quoted, read, section, table
 from tests.support.rig import body_of, ids
+from votinova_cli.deployed import operator
 from votinova_receiver.bus import envelope
-from votinova_receiver.ledger import operator
 from votinova_receiver.protocol.contract import CATALOGUE, PROBE_TYPE
 from votinova_receiver.testing import make_event
 

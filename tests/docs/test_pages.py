@@ -25,9 +25,10 @@ from tests.support.synth import (
     own_stack,
     template,
 )
-from votinova_cdk import VotinovaReceiver, context
+from votinova_cdk import VotinovaReceiver
+from votinova_cdk.stack import KEYS
 from votinova_cli.main import app
-from votinova_receiver.functions.answers import REFUSALS
+from votinova_receiver.functions.request import REFUSALS
 
 
 def name(page):
@@ -92,7 +93,7 @@ def test_every_setting_answer_and_alarm_is_documented():
     properties = list(inspect.signature(VotinovaReceiver.__init__).parameters)[3:]
     assert {each for row in rows for each in quoted(row[0])} == set(properties)
     rows += table(section(page, "Custom domain")) + table(section(page, "An HTTPS subscription"))
-    assert {each for row in rows for each in quoted(row[1])} == set(context.KEYS)
+    assert {each for row in rows for each in quoted(row[1])} == set(KEYS)
 
     answers = section("docs/concepts.md", "Answers")
     assert all(f"{status} `{word}`" in answers for word, (status, _) in REFUSALS.items())

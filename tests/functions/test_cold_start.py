@@ -35,5 +35,5 @@ def modules_after(code):
 def test_a_cold_start_imports_only_what_it_needs():
     extra = modules_after(COLD_START) - modules_after(NEEDED)
     assert {name for name in extra if not name.startswith("votinova_receiver")} == set()
-    for_others = r"testing|consumer|ledger\.(operator|search)|bus\.(matching|delivered)"
+    for_others = r"testing|consumer|tracking|ledger\.search|bus\.matching"
     assert [name for name in extra if re.search(for_others, name)] == []

@@ -13,7 +13,7 @@ from tests.support.rig import (
     body_of,
     ids,
 )
-from votinova_receiver.ledger import operator
+from votinova_cli.deployed import operator
 from votinova_receiver.ledger.schema import binding_key
 
 

@@ -5,8 +5,8 @@ from dataclasses import MISSING, fields, replace
 import pytest
 
 from tests.support.rig import BODY, body_of, ids
+from votinova_cli.deployed import operator
 from votinova_receiver.errors import NewerFormat
-from votinova_receiver.ledger import operator
 from votinova_receiver.ledger.rows import FORMAT, HoldReason, Row, State
 from votinova_receiver.ledger.schema import held_key
 

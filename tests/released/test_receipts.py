@@ -5,7 +5,7 @@ import pytest
 from tests.released.test_released import frozen
 from tests.support.rig import DAY
 from tests.support.world import running
-from votinova_receiver.bus.idempotency import idempotency_key
+from votinova_receiver.bus.envelope import idempotency_key
 
 ONE = "@once()\ndef handler(event): act('own', event)"
 # The fixture's items by their place in it.

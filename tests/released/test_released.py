@@ -15,9 +15,9 @@ from tests.support.plain import evaluate
 from tests.support.rig import DAY, DUPLICATE, HELD, TIMESTAMP, ids
 from tests.support.synth import consumer_environment, default_stack, flat, resources, template
 from votinova_cdk.release.receiver import make_template
+from votinova_cli.deployed import operator
+from votinova_manifest import OUTPUT_DESCRIPTION, Manifest
 from votinova_receiver import once, once_per_session
-from votinova_receiver.ledger import operator
-from votinova_receiver.names import OUTPUT_DESCRIPTION, Manifest
 from votinova_receiver.testing import make_context, make_event
 
 WRITTEN_AT = {

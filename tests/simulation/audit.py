@@ -12,8 +12,7 @@ from unittest.mock import patch
 from examples.sessions.consumer import sessions
 from tests.support import memory_aws
 from votinova_receiver import once
-from votinova_receiver.bus.delivered import as_delivered
-from votinova_receiver.bus.envelope import Entry
+from votinova_receiver.bus.envelope import Entry, as_delivered
 from votinova_receiver.testing import make_context
 
 TWIN_SECONDS = 30

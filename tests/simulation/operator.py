@@ -2,12 +2,11 @@
 
 from tests.simulation.cloud import SETTINGS
 from tests.simulation.senders import DAY, HOUR
+from votinova_cli.deployed import operator
 from votinova_receiver import aws
 from votinova_receiver.bus import envelope
-from votinova_receiver.bus.client import Bus
-from votinova_receiver.bus.publisher import Publisher
+from votinova_receiver.bus.publisher import Bus, Publisher
 from votinova_receiver.errors import LedgerUnavailable, NoLongerHeld
-from votinova_receiver.ledger import operator
 from votinova_receiver.ledger.deliveries import Ledger
 from votinova_receiver.ledger.rows import HoldReason, State
 from votinova_receiver.ledger.search import Selection, select

@@ -4,10 +4,10 @@ import pytest
 
 from tests.simulation import episode
 from tests.simulation.audit import Violation
-from votinova_receiver.bus import client
+from votinova_receiver.bus import publisher
 from votinova_receiver.functions import sweeper
 from votinova_receiver.ledger import deliveries
-from votinova_receiver.ledger.requests import Insert
+from votinova_receiver.ledger.table import Insert
 
 pytestmark = pytest.mark.slow
 
@@ -62,7 +62,7 @@ def test_it_catches_a_200_for_a_held_delivery_that_isnt_stored(monkeypatch):
 
 
 def test_it_catches_ignoring_failed_entries(monkeypatch):
-    real = client.Bus.__init__
+    real = publisher.Bus.__init__
 
     def deaf(self, events, name):
         class Deaf:
@@ -74,7 +74,7 @@ def test_it_catches_ignoring_failed_entries(monkeypatch):
 
         real(self, Deaf(), name)
 
-    monkeypatch.setattr(client.Bus, "__init__", deaf)
+    monkeypatch.setattr(publisher.Bus, "__init__", deaf)
     with pytest.raises(Violation, match="was lost"):
         run_all()
 

@@ -5,9 +5,9 @@ import time
 from typing import NamedTuple
 
 from tests.support.rig import Rig
+from votinova_manifest import DEAD_LETTERS_ALARM, OUTPUT_DESCRIPTION, subscription_alarm
 from votinova_receiver import names
 from votinova_receiver.bus import envelope
-from votinova_receiver.names import OUTPUT_DESCRIPTION
 
 
 class Run(NamedTuple):
@@ -109,7 +109,7 @@ class Deployed(Rig):
             EventPattern=json.dumps(pattern),
             Description="Mine" if by_hand else names.rule_description(name, "local"),
         )
-        self.add_alarm(names.subscription_alarm(names.DEAD_LETTERS_ALARM, name, "abc123"))
+        self.add_alarm(subscription_alarm(DEAD_LETTERS_ALARM, name, "abc123"))
         letters = self.sqs.create_queue(QueueName=f"{name}-letters")["QueueUrl"]
         arn = f"arn:aws:sqs:us-east-1:123456789012:{name}"
         target = {"Id": name, "Arn": arn, "DeadLetterConfig": {"Arn": f"{arn}-letters"}}

@@ -34,16 +34,15 @@ from votinova_cli.local.cloud import LogLines
 from votinova_cli.main import app
 from votinova_cli.status import receiver, rules, verdict
 from votinova_cli.status.check import Check, Level
+from votinova_manifest import OUTPUT_DESCRIPTION
 from votinova_receiver import Event, Session, VotinovaError, names, once, once_per_session
 from votinova_receiver.bus import envelope
-from votinova_receiver.bus.delivered import as_delivered
-from votinova_receiver.bus.envelope import Entry
+from votinova_receiver.bus.envelope import Entry, as_delivered
 from votinova_receiver.bus.matching import matches
 from votinova_receiver.consumer import event as event_module
 from votinova_receiver.consumer import table as table_module
 from votinova_receiver.functions.telemetry import make_logger
 from votinova_receiver.functions.wiring import Wiring
-from votinova_receiver.names import OUTPUT_DESCRIPTION
 from votinova_receiver.settings import Settings
 
 AFTER = ["session.ended", "report.ready"]

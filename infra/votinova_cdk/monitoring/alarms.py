@@ -1,4 +1,4 @@
-"""The alarms and their topic. docs/runbook.md has a section for each alarm."""
+"""The metrics, their alarms and the alarms' topic. docs/runbook.md has a section for each alarm."""
 
 from dataclasses import dataclass, field
 from typing import Any
@@ -15,16 +15,68 @@ from aws_cdk.aws_cloudwatch import ComparisonOperator as Comparison
 from aws_cdk.aws_cloudwatch import TreatMissingData as Missing
 from constructs import Construct
 
-from votinova_receiver.names import (
+from votinova_manifest import (
     CONSUMER_ALARM,
     NOT_READY_ALARM,
     OVERDUE_ALARM,
     TEST_ALARM,
     subscription_alarm,
 )
+from votinova_receiver.functions.telemetry import NAMESPACE
 from votinova_receiver.settings import STUCK_SECONDS
 
-from .metrics import Metrics, dead_letters, math, of_rule
+
+@dataclass(frozen=True)
+class Metrics:
+    endpoint: str
+    api_id: str
+    bus_name: str
+    event_log_rule: str
+
+    def own(
+        self, name: str, statistic: str = "Sum", label: str | None = None, **dimensions: str
+    ) -> cloudwatch.Metric:
+        return metric(NAMESPACE, name, statistic, label, endpoint=self.endpoint, **dimensions)
+
+    def gateway(self, name: str, statistic: str = "Sum", label: str = "") -> cloudwatch.Metric:
+        return metric("AWS/ApiGateway", name, statistic, label, ApiId=self.api_id)
+
+    def on_bus(self) -> cloudwatch.Metric:
+        return of_rule("MatchedEvents", self.bus_name, self.event_log_rule, "on the bus")
+
+
+def of_rule(name: str, bus_name: str, rule_name: str, label: str = "") -> cloudwatch.Metric:
+    bus = {} if bus_name == "default" else {"EventBusName": bus_name}
+    return metric("AWS/Events", name, "Sum", label, RuleName=rule_name, **bus)
+
+
+def dead_letters(queue_name: str, label: str | None = None) -> cloudwatch.Metric:
+    name = "ApproximateNumberOfMessagesVisible"
+    return metric("AWS/SQS", name, "Maximum", label, QueueName=queue_name)
+
+
+def metric(
+    namespace: str, name: str, statistic: str, label: str | None, **dimensions: str
+) -> cloudwatch.Metric:
+    return cloudwatch.Metric(
+        namespace=namespace,
+        metric_name=name,
+        dimensions_map=dimensions,
+        statistic=statistic,
+        label=label or None,
+        period=Duration.minutes(1),
+    )
+
+
+def math(
+    expression: str, label: str, minutes: int = 1, **metrics: cloudwatch.Metric
+) -> cloudwatch.MathExpression:
+    period = Duration.minutes(minutes)
+    inputs = {name: metric.with_(period=period) for name, metric in metrics.items()}
+    return cloudwatch.MathExpression(
+        expression=expression, label=label, using_metrics=inputs, period=period
+    )
+
 
 WARM_UP_MINUTES = 15  # it ends sooner once there is enough data
 

@@ -12,13 +12,13 @@ from aws_cdk import aws_cloudwatch as cloudwatch
 from aws_cdk import aws_logs as logs
 from constructs import Construct
 
+from votinova_manifest import REFUSALS_QUERY, STORY_QUERY, SUMMARY_QUERY, TIMELINE_QUERY
 from votinova_receiver.functions.telemetry import OTHER_TYPE, Failure
 from votinova_receiver.ledger.deliveries import Outcome
-from votinova_receiver.names import REFUSALS_QUERY, STORY_QUERY, SUMMARY_QUERY, TIMELINE_QUERY
 from votinova_receiver.protocol.contract import CATALOGUE
 
 from ..resources.storage import LogGroups
-from .metrics import Metrics, dead_letters
+from .alarms import Metrics, dead_letters
 
 # `source` is quoted, because it is also a command of the query language.
 _STORY = """\

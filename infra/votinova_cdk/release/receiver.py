@@ -5,11 +5,10 @@ from typing import cast
 from aws_cdk import App, CfnResource, CliCredentialsStackSynthesizer, Fn, Token
 from aws_cdk import aws_lambda as lambda_
 
-from votinova_receiver.names import DEFAULT_STACK
+from votinova_manifest import DEFAULT_STACK
 from votinova_receiver.settings import DEFAULT_RETENTION_DAYS
 
-from ..monitoring.alarms import Alarms, watch_silence
-from ..monitoring.metrics import Metrics
+from ..monitoring.alarms import Alarms, Metrics, watch_silence
 from ..stack import ReceiverStack
 from ..validation import EMAIL
 from .plain import BOUNDARY, Json, given_or, optional, swap, synthesise, unless_given

@@ -13,8 +13,7 @@ from constructs import IConstruct
 from votinova_receiver.bus import matching
 from votinova_receiver.bus.envelope import SOURCE, selectors_of
 from votinova_receiver.errors import BadPattern
-from votinova_receiver.protocol.contract import CATALOGUE
-from votinova_receiver.protocol.event_types import SELECTORS, nearest, selects
+from votinova_receiver.protocol.contract import CATALOGUE, SELECTORS, nearest, selects
 
 from ..validation import ConfigurationError, require, require_text
 

@@ -13,20 +13,25 @@ from aws_cdk import aws_lambda as lambda_
 from aws_cdk import aws_sqs as sqs
 from constructs import Construct, IValidation
 
+from votinova_manifest import DEAD_LETTERS_ALARM, subscription_alarm
 from votinova_receiver import names
 
-from ..monitoring import metrics
-from ..monitoring.alarms import watch_backend, watch_function
+from ..monitoring.alarms import dead_letters, watch_backend, watch_function
 from ..parts import Parts
 from ..policy import allow, allow_keys
-from ..resources import dead_letters
-from ..resources.bus import add_target, make_rule
+from ..resources.bus import DeadLetters, add_target, make_rule, of_function
 from ..validation import is_elsewhere, require, require_whole
 from . import consumer_api, targets
 from .consumer_api import announce_consumer
 from .filters import FinalPattern
-from .https import HttpsEndpoint, make_api_destination
-from .targets import TargetSetup, to_resource, to_rule_target, with_idempotency_key
+from .targets import (
+    HttpsEndpoint,
+    TargetSetup,
+    make_api_destination,
+    to_resource,
+    to_rule_target,
+    with_idempotency_key,
+)
 
 _RETRIES = events.CfnRule.RetryPolicyProperty(  # the most that EventBridge offers
     maximum_event_age_in_seconds=86_400, maximum_retry_attempts=185
@@ -92,9 +97,9 @@ class Subscription(Construct):
         self._catches_errors = hasattr(setup.resource, "function_arn") and catch_function_errors
         targets.refuse_durable(setup.resource, catch_function_errors)
         if self._catches_errors:
-            letters = dead_letters.of_function(setup.resource, Stack.of(self), parts.key)
+            letters = of_function(setup.resource, Stack.of(self), parts.key)
         else:
-            letters = dead_letters.DeadLetters(self, "DeadLetters", parts.key)
+            letters = DeadLetters(self, "DeadLetters", parts.key)
         self.dead_letter_queue, self.dead_letter_queue_name = letters.queue, letters.name
         self._add_target(setup, letters)
         self._add_alarm(letters)
@@ -139,7 +144,7 @@ class Subscription(Construct):
         if is_unwatched and isinstance(function, lambda_.Function):
             watch_function(self, parts.alarms, self.name, function)
 
-    def _add_target(self, setup: TargetSetup, letters: dead_letters.DeadLetters) -> None:
+    def _add_target(self, setup: TargetSetup, letters: DeadLetters) -> None:
         config, changes = setup.config, dict[str, Any]()
         if setup.takes_retry_policy and not config.retry_policy:
             changes["retry_policy"] = _RETRIES
@@ -159,14 +164,14 @@ class Subscription(Construct):
             assert cfn_rule
             cfn_rule.node.add_dependency(self.role)
 
-    def _add_alarm(self, letters: dead_letters.DeadLetters) -> None:
+    def _add_alarm(self, letters: DeadLetters) -> None:
         name, alarms = self.name, self._parts.alarms
-        title = names.subscription_alarm(names.DEAD_LETTERS_ALARM, name, self.node.addr[-6:])
+        title = subscription_alarm(DEAD_LETTERS_ALARM, name, self.node.addr[-6:])
         self.alarm_name = alarms.prefix + title
         self.alarm = alarms.add(
             self,
             "DeadLetters",
-            metrics.dead_letters(letters.name),
+            dead_letters(letters.name),
             f"The subscription {name} failed on events, which wait for 14 days. Fix its target, "
             f"then run `votinova-receiver redrive {name}`.",
             missing=cloudwatch.TreatMissingData.NOT_BREACHING,

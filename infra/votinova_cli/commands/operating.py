@@ -95,9 +95,9 @@ def list_sessions(
 ) -> None:
     """List the sessions that had a delivery in a period, newest first."""
     from ..deliveries.selection import parse_filters
-    from ..sessions import listing
+    from ..sessions import commands
 
-    listing.run(stack, parse_filters(since, until), limit, as_json)
+    commands.list_sessions(stack, parse_filters(since, until), limit, as_json)
 
 
 @command(sessions, "show", "sessions show 68b2e3d4c5f607182930a5bc", "sessions show s1 --wait 120")
@@ -124,9 +124,9 @@ def show_session(
 
     Exits 1 if something is outstanding, the session is unknown, or --wait runs out.
     """
-    from ..sessions import show
+    from ..sessions import commands
 
-    return show.run(stack, session_id, wait, require or [], as_json)
+    return commands.show(stack, session_id, wait, require or [], as_json)
 
 
 app.add_typer(deliveries, name="deliveries")
@@ -156,6 +156,7 @@ def list_deliveries(
     stack: o.Stack,
 ) -> None:
     """List deliveries, newest first."""
+
     from ..deliveries import listing
 
     listing.run(stack, selection, not_done_by or [], limit, as_json, csv)
@@ -166,6 +167,7 @@ def show_delivery(
     *, delivery_id: Annotated[str, Argument(metavar="ID")], as_json: o.Json = False, stack: o.Stack
 ) -> None:
     """Show what happened to one delivery, all the way to its consumers."""
+
     from ..deliveries import show
 
     show.run(stack, delivery_id, as_json)

@@ -5,8 +5,8 @@ from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Option
 
+from votinova_manifest import DEFAULT_STACK
 from votinova_receiver.ledger.rows import State
-from votinova_receiver.names import DEFAULT_STACK
 
 from ..choices import OutletChoice, RunOptions, StackChoice
 from .groups import Function, Group

@@ -5,7 +5,7 @@ from typing import Annotated
 from typer import Argument, Option, Typer
 
 from ..choices import SendChoice
-from ..sending import address
+from ..sending import http
 from . import options as o
 from .groups import Group, command
 
@@ -32,10 +32,10 @@ def demo() -> bool:
 )
 def dev(
     *,
-    port: Annotated[int, Option(min=0, max=65535, help="0 takes a free one.")] = address.PORT,
+    port: Annotated[int, Option(min=0, max=65535, help="0 takes a free one.")] = http.PORT,
     secret: Annotated[
         str, Option(envvar="VOTINOVA_SECRET", help="The key that deliveries are signed with.")
-    ] = address.SECRET,
+    ] = http.SECRET,
     events: o.Events = None,
     as_json: o.Json = False,
     outlets: o.Outlets,
@@ -88,9 +88,9 @@ def send(
     runs on its default port, and else to the default stack. It asks before it leaves this machine.
     Exits 1 unless the answer is 200.
     """
-    from ..sending.send import run
+    from ..sending.send import send
 
-    return run(event, data, delivery_id, to, as_json)
+    return send(event, data, delivery_id, to, as_json)
 
 
 @command(app, "simulate", "simulate --chaos --sessions 5 --seed 7", "simulate --stack MyStack")
@@ -111,6 +111,6 @@ def simulate(
     It finds its destination as `send` does, and asks before it leaves this machine. Ids other
     than session_id are illustrative. Exits 1 if a delivery didn't get its 200.
     """
-    from ..sending.simulate import SimulateOptions, run
+    from ..sending.send import SimulateOptions, simulate
 
-    return run(to, SimulateOptions(sessions, questions, chaos, seed, session, as_json))
+    return simulate(to, SimulateOptions(sessions, questions, chaos, seed, session, as_json))

@@ -5,14 +5,14 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 
 from votinova_receiver.aws import AWS_ERRORS, error_code
-from votinova_receiver.consumer.outcomes import Finding
 from votinova_receiver.consumer.table import BATCH_KEYS
-from votinova_receiver.consumer.tracking import Rule
 from votinova_receiver.ledger.rows import Row
+from votinova_receiver.tracking.outcomes import Finding
+from votinova_receiver.tracking.subscriptions import Rule
 
 from ..deployed import subscriptions
-from ..deployed.consumers import Consumers, batches
 from ..deployed.deployment import Deployment
+from ..deployed.subscriptions import Consumers, batches
 from .export import when
 
 MOST_IDS = 20

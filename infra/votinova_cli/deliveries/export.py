@@ -10,7 +10,7 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import IO, Any
 
-from votinova_receiver.bus.idempotency import idempotency_key
+from votinova_receiver.bus.envelope import idempotency_key
 from votinova_receiver.ledger.rows import Row, State
 from votinova_receiver.protocol.routing import is_json_object
 from votinova_receiver.times import LAST_DATE, iso

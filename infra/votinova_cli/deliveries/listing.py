@@ -5,17 +5,17 @@ from collections.abc import Iterator
 from dataclasses import replace
 from itertools import islice
 
-from votinova_receiver.consumer.outcomes import Outcome
 from votinova_receiver.consumer.table import BATCH_KEYS
 from votinova_receiver.ledger.rows import Row, State
 from votinova_receiver.ledger.search import Selection, select
 from votinova_receiver.ledger.table import PAGE_ROWS
 from votinova_receiver.protocol.contract import CATALOGUE
+from votinova_receiver.tracking.outcomes import Outcome
 
 from ..choices import StackChoice
 from ..deployed import subscriptions
-from ..deployed.consumers import Consumers, batches
 from ..deployed.deployment import Deployment, find
+from ..deployed.subscriptions import Consumers, batches
 from ..errors import UserError
 from ..terminal import STYLES, count, out, print_note, print_result, text
 from .export import print_row, when, write_csv

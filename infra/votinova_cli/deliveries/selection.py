@@ -4,11 +4,11 @@ from typing import NamedTuple, Self
 
 from votinova_receiver.ledger.deliveries import Ledger
 from votinova_receiver.ledger.rows import State
-from votinova_receiver.ledger.search import Selection, named
-from votinova_receiver.protocol.contract import TEST_ID_PREFIX
-from votinova_receiver.protocol.event_types import SELECTORS
+from votinova_receiver.ledger.search import Selection
+from votinova_receiver.protocol.contract import SELECTORS, TEST_ID_PREFIX
 from votinova_receiver.times import LAST_DATE
 
+from ..deployed.operator import named
 from ..errors import UserError
 from ..inputs import parse_time, warn_if_unknown
 

@@ -10,16 +10,15 @@ from typing import Any
 from botocore.exceptions import ClientError
 
 from votinova_receiver.aws import AWS_ERRORS, error_code
-from votinova_receiver.bus.idempotency import idempotency_key
-from votinova_receiver.consumer.outcomes import Finding
-from votinova_receiver.consumer.tracking import Rule
-from votinova_receiver.ledger import operator, search
+from votinova_receiver.bus.envelope import idempotency_key
 from votinova_receiver.ledger.rows import HoldReason, Row, State
+from votinova_receiver.tracking.outcomes import Finding
+from votinova_receiver.tracking.subscriptions import Rule
 
 from ..choices import StackChoice
-from ..deployed import subscriptions
-from ..deployed.consumers import Consumers
+from ..deployed import operator, subscriptions
 from ..deployed.deployment import Deployment, find
+from ..deployed.subscriptions import Consumers
 from ..errors import UserError, explain
 from ..terminal import (
     as_argument,
@@ -46,7 +45,7 @@ _WHY_HELD = {
 
 def run(stack: StackChoice, name: str, as_json: bool) -> None:
     deployment = find(stack)
-    rows = search.named(deployment.ledger, name)
+    rows = operator.named(deployment.ledger, name)
     if not rows and (hint := near_miss(deployment.ledger, name)):
         raise UserError(f"No delivery {name} in the ledger. {hint}")
     if not rows:
@@ -140,8 +139,8 @@ def _facts(deployment: Deployment, row: Row) -> Iterator[tuple[str, str]]:
     yield "Received", f"{when(row.received_at)} from {row.source_ip}"
     if row.reason:
         yield "Held", f"{row.reason}. {_WHY_HELD[row.reason]} {row.error}"
-        yield "First id", search.first_id(ledger, row) or ""
-        if lost := search.unstored_copies(ledger, row):
+        yield "First id", operator.first_id(ledger, row) or ""
+        if lost := operator.unstored_copies(ledger, row):
             yield "Flood", f"{lost} more came, which release 0.1.0 didn't store"
     if row.attempts:
         yield "Sweeper", count(row.attempts, "attempt")

@@ -10,17 +10,18 @@ from typing import Any
 from botocore.exceptions import ConnectionError, HTTPClientError
 
 from votinova_receiver.bus import envelope
-from votinova_receiver.bus.delivered import as_delivered_text
+from votinova_receiver.bus.envelope import as_delivered_text
 from votinova_receiver.errors import LedgerUnavailable
 from votinova_receiver.ledger.deliveries import Ledger
 from votinova_receiver.ledger.rows import Row
 from votinova_receiver.ledger.schema import Key
-from votinova_receiver.ledger.search import Selection, newest, select
+from votinova_receiver.ledger.search import Selection, select
 from votinova_receiver.settings import RECEIVER_LEASE
 from votinova_receiver.times import millis
 
 from ..choices import OutletChoice, StackChoice
 from ..deployed.deployment import Deployment, find
+from ..deployed.operator import newest
 from ..errors import UserError
 from ..handlers.loader import Location
 from ..handlers.outlets import UrlOutlet, run_and_show, show_failure, url_outlet

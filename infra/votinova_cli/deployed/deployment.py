@@ -17,14 +17,14 @@ from botocore.exceptions import ClientError
 from botocore.session import Session
 from botocore.utils import JSONFileCache
 
+from votinova_manifest import DEFAULT_STACK, OUTPUT_DESCRIPTION, Manifest
 from votinova_receiver.aws import error_code
-from votinova_receiver.bus.client import Bus
-from votinova_receiver.consumer.tracking import Origin
+from votinova_receiver.bus.publisher import Bus
 from votinova_receiver.ledger.deliveries import Ledger
 from votinova_receiver.ledger.table import Table
-from votinova_receiver.names import DEFAULT_STACK, OUTPUT_DESCRIPTION, Manifest
 from votinova_receiver.settings import DAY
 from votinova_receiver.signing_keys import read_key
+from votinova_receiver.tracking.subscriptions import Origin
 
 from ..choices import COMMAND, StackChoice
 from ..errors import UserError

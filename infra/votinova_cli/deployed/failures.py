@@ -6,7 +6,7 @@ from typing import NamedTuple
 from botocore.exceptions import ClientError
 
 from votinova_receiver.aws import error_code
-from votinova_receiver.consumer.tracking import Rule
+from votinova_receiver.tracking.subscriptions import Rule
 
 from . import subscriptions
 from .deployment import Deployment

@@ -1,12 +1,21 @@
-"""Finds a receiver's subscriptions from the rules on its bus, and whether they can deliver."""
+"""A receiver's subscriptions: their rules, whether they can deliver, and their consumers."""
 
 import json
+from collections.abc import Iterable, Iterator
+from itertools import islice
 from typing import TYPE_CHECKING, NamedTuple
 
 from botocore.exceptions import ClientError
 
 from votinova_receiver.aws import error_code
-from votinova_receiver.consumer.tracking import Rule, all_rules, subscriptions_among
+from votinova_receiver.ledger.rows import Row
+from votinova_receiver.tracking.outcomes import Consumer, Finding
+from votinova_receiver.tracking.subscriptions import (
+    Rule,
+    all_rules,
+    find_consumers,
+    subscriptions_among,
+)
 
 from ..errors import UserError
 from .deployment import Deployment
@@ -101,3 +110,30 @@ def _cure(deployment: Deployment, connection: "ConnectionTypeDef") -> str:
         f"and run `aws events update-connection --region {deployment.region} --name "
         f"{connection['Name']} --authorization-type {kind} --auth-parameters file://auth.json`."
     )
+
+
+UNTRACKED = "Its target keeps no receipts."
+
+
+class Consumers:
+    def __init__(self, deployment: Deployment) -> None:
+        self._deployment, aws, manifest = deployment, deployment.aws, deployment.manifest
+        self._known = find_consumers(
+            aws.ssm, aws.dynamodb, manifest.consumers_path, manifest.endpoint
+        )
+
+    def of(self, rule: Rule) -> list[Consumer]:
+        return [each for each in self._known if each.subscription == rule.name]
+
+    def findings(self, rule: Rule, rows: Iterable[Row]) -> list[Finding]:
+        """For each of the rows that a subscription matches, one for each of its consumers."""
+        matching = [row for row in rows if rule.matches(row)]
+        now = self._deployment.now()
+        found = [it for each in self.of(rule) for it in each.findings(matching, now)]
+        return found or [Finding(row, row.request(rule.name), why=UNTRACKED) for row in matching]
+
+
+def batches(rows: Iterable[Row], size: int) -> Iterator[list[Row]]:
+    left = iter(rows)
+    while batch := list(islice(left, size)):
+        yield batch

@@ -16,7 +16,7 @@ from botocore.handlers import BUILTIN_HANDLERS
 from botocore.session import Session
 from urllib3 import HTTPResponse
 
-from .surroundings import DEAD_END
+from .loader import DEAD_END
 
 _NOWHERE = f"http://{DEAD_END}"
 _DOMAINS = (".amazonaws.com", ".amazonaws.com.cn", ".amazonaws.eu", ".aws")

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from rich.text import Text
 
-from votinova_receiver.bus import idempotency
+from votinova_receiver.bus import envelope
 
 from ..choices import OutletChoice
 from ..errors import UserError
@@ -81,7 +81,7 @@ class UrlOutlet:
         started, status = time.perf_counter(), None
         try:
             status = http.post(
-                self._url, event.encode(), self._headers | {idempotency.HEADER: key}
+                self._url, event.encode(), self._headers | {envelope.KEY_HEADER: key}
             ).status
             failure = None if 200 <= status < 300 else f"{self._url} answered {status}."
             if status in (401, 407):

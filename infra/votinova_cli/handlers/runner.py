@@ -21,9 +21,8 @@ from votinova_receiver.consumer.sandbox import Sandbox
 from ..terminal import keyboard_restorer
 from . import child
 from .child import Ending
-from .loader import Location
+from .loader import Location, environment
 from .reaper import MARK_VARIABLE, end_all
-from .surroundings import environment
 
 PATIENCE_SECONDS = 10  # a save lets an event run for this long, since it would have to run again
 # -P keeps the user's files from hiding ours. Bytecode goes by whole seconds, so -B writes none.

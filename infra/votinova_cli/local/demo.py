@@ -13,9 +13,9 @@ from votinova_receiver.ledger.rows import State
 from votinova_receiver.ledger.search import Selection, select
 from votinova_receiver.protocol.contract import CATALOGUE, RETRY_WAITS
 from votinova_receiver.settings import SWEEP_INTERVAL
-from votinova_receiver.testing.events import session_script
+from votinova_receiver.testing import session_script
 
-from ..sending import address
+from ..sending import http
 from ..sending.votinova import Delivery, make_delivery
 from ..terminal import STYLES, print_result, text
 from . import gateway
@@ -34,7 +34,7 @@ class Demo:
         self.on_bus: list[tuple[str, str]] = []
         session = Session()
         session.register("before-call.eventbridge.PutEvents", self._fail_in_outage)
-        self.cloud = Cloud(address.SECRET, clock=lambda: self.now, session=session)
+        self.cloud = Cloud(http.SECRET, clock=lambda: self.now, session=session)
 
     def _fail_in_outage(self, **_: Any) -> None:
         if self.outage:
@@ -50,7 +50,7 @@ class Demo:
         return delivery
 
     def send(
-        self, delivery: Delivery, note: str, signed_at: float, secret: str = address.SECRET
+        self, delivery: Delivery, note: str, signed_at: float, secret: str = http.SECRET
     ) -> None:
         answer = delivery.send(self.url, secret, signed_at)
         self._line(delivery.id, delivery.event_type, f"{answer.status} {answer.word}", note)

@@ -12,9 +12,8 @@ from dataclasses import dataclass
 from queue import Empty, SimpleQueue
 from typing import NamedTuple
 
-from votinova_receiver.bus.delivered import as_delivered_text
-from votinova_receiver.bus.envelope import Entry
-from votinova_receiver.protocol.event_types import SELECTORS, selects
+from votinova_receiver.bus.envelope import Entry, as_delivered_text
+from votinova_receiver.protocol.contract import SELECTORS, selects
 from votinova_receiver.signing_keys import parse_secret
 
 from ..choices import OutletChoice
@@ -22,7 +21,7 @@ from ..errors import UserError
 from ..handlers.loader import Location
 from ..handlers.outlets import UrlOutlet, event_line, url_outlet
 from ..inputs import warn_if_unknown
-from ..sending import address
+from ..sending import http
 from ..terminal import on_one_line, print_note, print_result
 from . import gateway
 from .cloud import Cloud, Json, LeanSession, emulated_aws
@@ -64,8 +63,8 @@ def run(options: DevOptions) -> None:
 
 
 def _greet(options: DevOptions, url: str) -> None:
-    where = "" if options.port == address.PORT else f" --url {url}"
-    own_secret = "" if options.secret == address.SECRET else " --secret YOUR_SECRET"
+    where = "" if options.port == http.PORT else f" --url {url}"
+    own_secret = "" if options.secret == http.SECRET else " --secret YOUR_SECRET"
     print_note(f"Listening on {url}", "bold")
     print_note("Nothing here touches AWS. Ctrl-C stops it. In another terminal, try:")
     print_note(f"  votinova-receiver simulate{where}{own_secret}", "cyan")

@@ -15,7 +15,7 @@ from typing import Any
 from votinova_receiver.settings import ROUTE_PATH
 
 from ..errors import UserError
-from ..sending import address
+from ..sending import http
 
 MAX_PAYLOAD = 10 * 1024 * 1024
 Json = dict[str, Any]
@@ -117,12 +117,12 @@ def serve(port: int, invoke: Callable[[Json], Json]) -> Iterator[str]:
                 super().handle_error(request, client_address)
 
     try:
-        server = Server((address.HOST, port), Gateway)
+        server = Server((http.HOST, port), Gateway)
     except OSError as error:
         raise UserError(f"Can't listen on port {port}: {error.strerror}. Pass --port.") from None
     with server:
         threading.Thread(target=server.serve_forever, args=(0.05,), daemon=True).start()
         try:
-            yield address.url(server.server_port)
+            yield http.url(server.server_port)
         finally:
             server.shutdown()

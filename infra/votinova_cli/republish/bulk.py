@@ -10,12 +10,13 @@ from typing import IO, NamedTuple
 
 from votinova_receiver.ledger.deliveries import Ledger
 from votinova_receiver.ledger.rows import Row
-from votinova_receiver.ledger.search import named, select
+from votinova_receiver.ledger.search import select
 
 from ..choices import RunOptions
 from ..deliveries.listing import Listing
 from ..deliveries.selection import RowChoice, near_miss
 from ..deployed.deployment import Deployment
+from ..deployed.operator import named
 from ..errors import UserError, explain_code
 from ..terminal import confirm, count, print_json, print_note, print_result, progress
 

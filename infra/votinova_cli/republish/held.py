@@ -4,11 +4,11 @@ from dataclasses import replace
 
 from votinova_receiver.bus.publisher import Publisher
 from votinova_receiver.errors import NoLongerHeld
-from votinova_receiver.ledger import operator
 from votinova_receiver.ledger.rows import Row, State
 
 from ..choices import RunOptions, StackChoice
 from ..deliveries.selection import RowChoice
+from ..deployed import operator
 from ..deployed.deployment import Deployment, find
 from .bulk import Report, Result, Wording, chosen_rows
 

@@ -9,11 +9,10 @@ from typing import TYPE_CHECKING, Any
 from votinova_receiver import Event, NotAVotinovaEvent
 from votinova_receiver.bus.envelope import REPLAY_SOURCE_PREFIX, Entry, entry_for
 from votinova_receiver.consumer.event import WRAPPERS
-from votinova_receiver.consumer.tracking import Rule
-from votinova_receiver.ledger import operator
+from votinova_receiver.tracking.subscriptions import Rule
 
 from ..choices import RunOptions, StackChoice
-from ..deployed import failures, subscriptions
+from ..deployed import failures, operator, subscriptions
 from ..deployed.deployment import Deployment, find
 from ..deployed.failures import LetterQueue
 from ..errors import UserError

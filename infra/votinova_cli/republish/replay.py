@@ -8,19 +8,18 @@ from functools import cached_property, partial
 from typing import NamedTuple
 
 from votinova_receiver.bus import envelope
-from votinova_receiver.bus.client import BATCH_ENTRIES
-from votinova_receiver.consumer.tracking import Rule
+from votinova_receiver.bus.publisher import BATCH_ENTRIES
 from votinova_receiver.errors import LedgerUnavailable
-from votinova_receiver.ledger import operator
-from votinova_receiver.ledger.operator import Deed
 from votinova_receiver.ledger.rows import Row
+from votinova_receiver.tracking.subscriptions import Rule
 
 from ..choices import RunOptions, StackChoice
 from ..deliveries.advice import forecast
 from ..deliveries.selection import RowChoice
-from ..deployed import subscriptions
-from ..deployed.consumers import Consumers, batches
+from ..deployed import operator, subscriptions
 from ..deployed.deployment import Deployment, find
+from ..deployed.operator import Deed
+from ..deployed.subscriptions import Consumers, batches
 from ..errors import UserError, explain
 from ..terminal import print_note
 from .bulk import Report, Result, Snapshot, Wording, chosen_rows, stop_if_locked_out

@@ -1,4 +1,4 @@
-"""Posts JSON to a URL."""
+"""Posts JSON to a URL, and knows the one on which `dev` listens."""
 
 import http.client
 import ipaddress
@@ -13,7 +13,18 @@ from urllib.parse import urlsplit
 
 from botocore.session import Session
 
+from votinova_receiver.settings import ROUTE_PATH
+
 from ..errors import UserError
+
+HOST = "127.0.0.1"
+PORT = 8466
+SECRET = "whsec_local_development"
+
+
+def url(port: int) -> str:
+    return f"http://{HOST}:{port}{ROUTE_PATH}"
+
 
 TIMEOUT = 30
 

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 from votinova_receiver.protocol import contract
 from votinova_receiver.protocol.contract import RETRY_WAITS, TEST_ID_PREFIX
 from votinova_receiver.protocol.signature import sign
-from votinova_receiver.testing.events import session_script
+from votinova_receiver.testing import session_script
 
 from . import http
 

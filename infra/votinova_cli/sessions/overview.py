@@ -6,15 +6,15 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from votinova_receiver.consumer.outcomes import Consumer, Finding, Outcome
-from votinova_receiver.consumer.tracking import Rule
 from votinova_receiver.ledger.rows import Row, State
 from votinova_receiver.settings import DAY
+from votinova_receiver.tracking.outcomes import Consumer, Finding, Outcome
+from votinova_receiver.tracking.subscriptions import Rule
 
 from ..deliveries.export import when
 from ..deployed import subscriptions
-from ..deployed.consumers import Consumers
 from ..deployed.deployment import Deployment
+from ..deployed.subscriptions import Consumers
 
 # An event, and one that must have come before it. Counts prove nothing: a resend can add to them.
 _IMPLIES = {"session.resumed": "session.paused", "question.closed": "question.activated"}

@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING
 
 from botocore.exceptions import ClientError
 
+from votinova_manifest import NOT_READY_ALARM, TEST_ALARM
 from votinova_receiver.aws import error_code
-from votinova_receiver.names import NOT_READY_ALARM, TEST_ALARM
 
 from ..deployed.deployment import Deployment
 from ..terminal import count

@@ -6,17 +6,17 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 
 from votinova_receiver.bus.envelope import selectors_of
-from votinova_receiver.consumer.outcomes import PLAIN, Consumer, Finding, Outcome
-from votinova_receiver.consumer.tracking import Rule
-from votinova_receiver.ledger.operator import redone_since
 from votinova_receiver.ledger.rows import Row, State
 from votinova_receiver.ledger.search import Selection, select
-from votinova_receiver.protocol.event_types import selects
+from votinova_receiver.protocol.contract import selects
 from votinova_receiver.times import millis
+from votinova_receiver.tracking.outcomes import PLAIN, Consumer, Finding, Outcome
+from votinova_receiver.tracking.subscriptions import Rule
 
 from ..deliveries import advice
-from ..deployed.consumers import Consumers, batches
 from ..deployed.deployment import Deployment
+from ..deployed.operator import redone_since
+from ..deployed.subscriptions import Consumers, batches
 from ..terminal import count, duration, progress
 from .check import Check, Level, guarded
 

@@ -4,7 +4,7 @@ import time
 from collections.abc import Iterator
 from functools import partial
 
-from votinova_receiver.names import (
+from votinova_manifest import (
     OVERDUE_ALARM,
     REFUSALS_QUERY,
     STORY_QUERY,

@@ -5,14 +5,14 @@ from typing import NamedTuple
 
 from botocore.exceptions import ClientError
 
+from votinova_manifest import NOT_READY_ALARM
 from votinova_receiver.aws import error_code
-from votinova_receiver.ledger import search
 from votinova_receiver.ledger.rows import State
-from votinova_receiver.names import NOT_READY_ALARM
 from votinova_receiver.protocol.contract import TEST_ID_PREFIX
 from votinova_receiver.settings import STUCK_SECONDS
 from votinova_receiver.times import millis
 
+from ..deployed import operator
 from ..deployed.deployment import Deployment, json_lines
 from ..terminal import count, duration
 from .check import Check, Level
@@ -79,7 +79,7 @@ def ledger(deployment: Deployment) -> Iterator[Check]:
     else:
         yield Check("Held", Level.OK, "none")
 
-    last = search.newest(deployment.ledger)
+    last = operator.newest(deployment.ledger)
     ago = last and duration(now - last.entered_at / 1000)
     finding = f"{last.event_type or last.reason}, {ago} ago ({last.ref})" if last else "none yet"
     yield Check("Last delivery", Level.OK, finding)
@@ -154,7 +154,7 @@ def never_arrived(deployment: Deployment, since: int) -> tuple[Check, list[Refus
         name = line.get("delivery_id") or ""
         if "Failed" not in line or name in arrived or name.startswith(TEST_ID_PREFIX):
             continue
-        if name and name not in missing and search.under_id(deployment.ledger, name):
+        if name and name not in missing and operator.under_id(deployment.ledger, name):
             arrived.add(name)
             continue
         refusal = RefusedId(name, at, line["reason"])

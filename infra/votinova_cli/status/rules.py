@@ -6,9 +6,9 @@ from typing import TYPE_CHECKING
 
 from botocore.exceptions import ClientError
 
+from votinova_manifest import DEAD_LETTERS_ALARM, subscription_of_alarm
 from votinova_receiver.aws import error_code
-from votinova_receiver.consumer.tracking import Rule, all_rules, subscriptions_among
-from votinova_receiver.names import DEAD_LETTERS_ALARM, subscription_of_alarm
+from votinova_receiver.tracking.subscriptions import Rule, all_rules, subscriptions_among
 
 from ..deployed import failures, subscriptions
 from ..deployed.deployment import Deployment

@@ -1,13 +1,15 @@
-"""The event on the bus (docs/subscribing.md), and the rule patterns that match it."""
+"""The event on the bus (docs/subscribing.md), its idempotency key, and the patterns for it."""
 
+import hashlib
 import json
+import uuid
 from collections.abc import Mapping, Sequence
+from datetime import UTC, datetime
 from typing import Any, NamedTuple
 
 from ..ledger.rows import Row
 from ..protocol.contract import PROBE_TYPE
 from ..times import iso
-from .idempotency import idempotency_key
 
 SOURCE = "votinova"
 PROBE_SOURCE = "votinova.probe"
@@ -86,3 +88,35 @@ def everything_pattern(endpoint: str) -> dict[str, Any]:
 
 def _pattern(endpoint: str, sources: list[Any]) -> dict[str, Any]:
     return {"source": sources, "detail": {"metadata": {"endpoint": [endpoint]}}}
+
+
+KEY_HEADER = "Idempotency-Key"
+KEY_PATH = "$.detail.metadata.idempotency_key"
+
+
+def idempotency_key(endpoint: str, delivery_id: str, replay_id: str | None) -> str:
+    """Consumers have stored these, so the recipe is fixed, its double encoding included."""
+    text = json.dumps(json.dumps([endpoint, delivery_id, replay_id]))
+    return hashlib.sha256(text.encode()).hexdigest()
+
+
+def as_delivered(entry: Entry, *where: str) -> dict[str, Any]:
+    event: dict[str, Any] = json.loads(as_delivered_text(entry, *where))
+    return event
+
+
+def as_delivered_text(
+    entry: Entry, account: str = "123456789012", region: str = "us-east-1"
+) -> str:
+    """Add the fields that EventBridge adds, and leave the detail as it is."""
+    fields = {
+        "version": "0",
+        "id": str(uuid.uuid4()),
+        "source": entry.source,
+        "detail-type": entry.detail_type,
+        "account": account,
+        "time": f"{datetime.now(UTC):%Y-%m-%dT%H:%M:%SZ}",
+        "region": region,
+        "resources": [],
+    }
+    return f'{json.dumps(fields)[:-1]}, "detail": {entry.detail}}}'

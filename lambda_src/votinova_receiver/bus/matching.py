@@ -17,7 +17,7 @@ from itertools import pairwise
 from typing import Any, NamedTuple
 
 from ..errors import BadPattern
-from ..protocol.event_types import nearest
+from ..protocol.contract import nearest
 
 Test = Callable[[Any], bool]
 # Where a value stands: for each list around it, the list's path, its address and the position.

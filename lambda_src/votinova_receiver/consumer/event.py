@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 from typing import Any, Self
 
-from ..bus.idempotency import idempotency_key
+from ..bus.envelope import idempotency_key
 from ..errors import NotAVotinovaEvent
 from ..protocol.contract import TEST_ID_PREFIX
 from .records import session_subject

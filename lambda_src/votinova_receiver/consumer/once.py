@@ -1,18 +1,89 @@
-"""Makes a consumer act once on each event, however many copies reach it."""
+"""`once`, and the Lambda handler that it makes of a function: one that takes batches, and logs."""
 
-from collections.abc import Callable
+import functools
+import os
+from collections.abc import Callable, Mapping
 from datetime import timedelta
 from typing import TYPE_CHECKING, Any, Protocol, TypeVar, cast
 
+from ..errors import VotinovaError
+from . import environment, sandbox, steps
 from .action import Action
 from .event import Event
 from .guard import Guard
-from .handler import make_handler
-from .log import LogOutcome
+from .log import LogOutcome, log_event
 from .steps import Call
 
 if TYPE_CHECKING:
     from types_boto3_dynamodb import DynamoDBClient
+
+
+def make_handler(function: Any, guard: Guard, handle: Callable[[Call], LogOutcome]) -> Any:
+    if "AWS_LAMBDA_FUNCTION_NAME" in os.environ and not sandbox.active:
+        guard.set_up()
+
+    @functools.wraps(function)
+    def handler(payload: Any, context: Any = None) -> dict[str, Any] | None:
+        records = _split(payload)
+        failed = _run_all(records, guard, handle, context)
+        if not failed:
+            return None
+        # If all failed, raising is the same to the queue, and it counts among Lambda's errors.
+        if len(failed) == len(records) or not _is_list_read(handler, records):
+            raise failed[0][1]  # the whole batch comes back, and what is done is skipped
+        return {"batchItemFailures": [{"itemIdentifier": it["messageId"]} for it, _ in failed]}
+
+    setattr(handler, steps.MARK, guard)
+    steps.by_name[guard.action.name] = guard
+    return handler
+
+
+def _run_all(
+    records: list[Any], guard: Guard, handle: Callable[[Call], LogOutcome], context: Any
+) -> list[tuple[Any, BaseException]]:
+    failed: list[tuple[Any, BaseException]] = []
+    stopped_groups = set()
+    for record in records:
+        call, group, failure = None, _fifo_group(record), None
+        try:
+            call = Call.of(record, context)
+            if group and group in stopped_groups:
+                raise VotinovaError("Not run, since an earlier message of its group failed.")
+            outcome = handle(call)
+        except KeyboardInterrupt:
+            raise
+        except BaseException as error:  # sys.exit() and a cancelled task fail only their record
+            outcome, failure = "failed", error
+            failed.append((record, error))
+            stopped_groups.add(group)
+        event, its_context = (call.event, call.context) if call else (None, context)
+        log_event(guard.title, event, outcome, failure, its_context)
+    return failed
+
+
+def _is_list_read(handler: object, records: list[Any]) -> bool:
+    """A list of failures that goes unread has the whole batch deleted.
+
+    So the mapping must ask for one, and no code of the user's may stand between it and `handler`.
+    """
+    queues = os.environ.get(environment.REPORTING_VARIABLE, "").split(",")
+    return steps.loaded(os.environ.get("_HANDLER", "")) is handler and all(
+        isinstance(each, Mapping) and each.get("eventSourceARN") in queues for each in records
+    )
+
+
+def _split(payload: Any) -> list[Any]:
+    batch = payload.get("Records") if isinstance(payload, Mapping) else payload
+    return batch if isinstance(batch, list) else [payload]
+
+
+def _fifo_group(record: Any) -> str | None:
+    match record:
+        case {"eventSourceARN": str(arn)} if not arn.endswith(".fifo"):
+            return None  # a standard queue's groups are about fairness, not order
+        case {"attributes": {"MessageGroupId": str(group)}}:
+            return group
+    return None
 
 
 Subject = TypeVar("Subject", contravariant=True)

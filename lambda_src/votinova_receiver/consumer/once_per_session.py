@@ -9,8 +9,7 @@ from datetime import datetime
 from typing import TYPE_CHECKING, Any, TypeVar, cast
 
 from ..errors import InProgress, VotinovaError
-from ..protocol.contract import CATALOGUE
-from ..protocol.event_types import nearest
+from ..protocol.contract import CATALOGUE, nearest
 from ..protocol.routing import MAX_SESSION_ID_LENGTH
 from ..settings import DAY, DEFAULT_RETENTION_DAYS
 from .action import Action
@@ -18,9 +17,8 @@ from .claims import Claim
 from .environment import RETENTION_VARIABLE
 from .event import Event, Session
 from .guard import Guard, Place, run
-from .handler import make_handler
 from .log import LogOutcome
-from .once import Handler, TakesKeyword
+from .once import Handler, TakesKeyword, make_handler
 from .records import WAITING, Record, body_id, session_subject
 from .steps import Call
 

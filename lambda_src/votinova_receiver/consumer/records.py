@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, Protocol, Self
 
-from ..bus.idempotency import idempotency_key
+from ..bus.envelope import idempotency_key
 
 KEY_ATTRIBUTE, TTL_ATTRIBUTE = "id", "expiration"
 NOTE_ID = "@own"

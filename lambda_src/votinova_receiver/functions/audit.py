@@ -11,8 +11,6 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
-from ..consumer import tracking
-from ..consumer.outcomes import Consumer, Finding, Outcome
 from ..errors import VotinovaError
 from ..ledger.deliveries import Audited, Ledger
 from ..ledger.rows import Row, State
@@ -20,6 +18,8 @@ from ..ledger.search import Selection, select
 from ..protocol.contract import TEST_ID_PREFIX
 from ..settings import Settings
 from ..times import iso, millis
+from ..tracking import subscriptions
+from ..tracking.outcomes import Consumer, Finding, Outcome
 from .sweeper import RESERVE_MS
 from .telemetry import Telemetry
 
@@ -50,15 +50,15 @@ class Audit:
 
     def _run(self, context: Any) -> None:
         path, endpoint = self.settings.consumers_path, self.settings.endpoint
-        found = tracking.find_consumers(self.ssm, self.dynamodb, path, endpoint)
+        found = subscriptions.find_consumers(self.ssm, self.dynamodb, path, endpoint)
         # A consumer that an earlier release deployed has declared no deadline.
         if not (consumers := [each for each in found if each.declared.receipts]):
             return
         self.telemetry.audit("started")  # so that a run which Lambda cuts short isn't silent
         region, account = context.invoked_function_arn.split(":")[3:5]
-        rules = tracking.all_rules(self.events, self.settings.bus)
-        origin = tracking.Origin(endpoint, account, region)
-        by_name = {it.name: it for it in tracking.subscriptions_among(rules, origin)}
+        rules = subscriptions.all_rules(self.events, self.settings.bus)
+        origin = subscriptions.Origin(endpoint, account, region)
+        by_name = {it.name: it for it in subscriptions.subscriptions_among(rules, origin)}
 
         # They take turns, so that neither a backlog nor a broken table holds up another consumer.
         turns = deque(self._audit(it, by_name.get(it.subscription)) for it in consumers)
@@ -72,7 +72,7 @@ class Audit:
                 self.telemetry.audit("failed", traceback.format_exc())
         self.telemetry.audit("finished" if is_whole and not turns else "behind")
 
-    def _audit(self, consumer: Consumer, rule: tracking.Rule | None) -> Iterator[bool]:
+    def _audit(self, consumer: Consumer, rule: subscriptions.Rule | None) -> Iterator[bool]:
         """It stops after each batch."""
         if rule is None:
             raise VotinovaError(f"The rule of {consumer.subscription} is gone.")

@@ -11,9 +11,8 @@ from ..ledger.deliveries import Ledger, Outcome, leased
 from ..ledger.rows import Row, State
 from ..settings import HEARTBEAT_EVENT
 from ..signing_keys import Keyring
-from .answers import Refusal, answer_for
 from .heartbeat import beat
-from .request import Request, Unverified, verify
+from .request import Refusal, Request, Unverified, answer_for, verify
 from .telemetry import Receipt, Telemetry
 
 

@@ -16,8 +16,7 @@ def cold_start() -> Iterator["Wiring"]:
     gc.disable()
     try:
         from ..settings import Settings
-        from .session import function_session
-        from .wiring import Wiring
+        from .wiring import Wiring, function_session
 
         yield Wiring(Settings.from_environment(os.environ), function_session())
     finally:

@@ -5,8 +5,7 @@ from dataclasses import dataclass
 from itertools import islice
 from typing import Protocol
 
-from ..bus.client import BATCH_ENTRIES, Bus
-from ..bus.publisher import DAMAGED, Attempt, Publisher
+from ..bus.publisher import BATCH_ENTRIES, DAMAGED, Attempt, Bus, Publisher
 from ..errors import LedgerUnavailable, NewerFormat
 from ..ledger.deliveries import Due, Ledger
 from ..ledger.rows import Row, State

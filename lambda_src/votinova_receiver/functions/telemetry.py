@@ -14,9 +14,8 @@ from ..ledger.deliveries import Backlog, Outcome, Verdict
 from ..ledger.rows import Row
 from ..protocol.contract import CATALOGUE, PROBE_TYPE, TEST_ID_PREFIX
 from ..times import millis
-from .answers import Refusal
 from .heartbeat import Beat
-from .request import Request
+from .request import Refusal, Request
 
 NAMESPACE = "VotinovaReceiver"
 OTHER_TYPE = "other"

@@ -1,17 +1,20 @@
 """Builds the receiver and the sweeper from their settings."""
 
+import gzip
+import json
 import sys
 import time
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any
 
 from aws_lambda_powertools import Logger
+from botocore.loaders import JSONFileLoader, Loader
 from botocore.session import Session
 
 from .. import aws
-from ..bus.client import Bus
-from ..bus.publisher import Publisher
+from ..bus.publisher import Bus, Publisher
 from ..ledger.deliveries import Ledger
 from ..ledger.table import Table
 from ..settings import Settings
@@ -64,3 +67,25 @@ class Wiring:
 
     def _bus(self, timeouts: aws.Timeouts) -> Bus:
         return Bus(aws.client(self.session, "events", timeouts), self.settings.bus)
+
+
+class _PlainDicts(JSONFileLoader):
+    def load_file(self, file_path: str) -> Any:
+        """botocore would build an OrderedDict for each object, which takes twice as long."""
+        if (plain := Path(f"{file_path}.json")).is_file():
+            return json.loads(plain.read_bytes())
+        if (packed := Path(f"{file_path}.json.gz")).is_file():
+            return json.loads(gzip.decompress(packed.read_bytes()))
+        return super().load_file(file_path)
+
+
+class _FewServices(Loader):
+    def list_available_services(self, type_name: str) -> list[str]:
+        """botocore would search the folders of all its 400 services, twice, to check one name."""
+        return ["dynamodb", "events", "secretsmanager", "ssm"]
+
+
+def function_session() -> Session:
+    session = Session()
+    session.register_component("data_loader", _FewServices(file_loader=_PlainDicts()))
+    return session

@@ -13,7 +13,6 @@ from typing import NamedTuple
 
 from ..settings import DAY, RECEIVER_LEASE
 from ..times import LAST_DATE, millis
-from .requests import Insert, Query, Touch, Update, update, update_row
 from .rows import HoldReason, Row, State, Value, key_of, number, text
 from .schema import (
     BOOKMARK_KEY,
@@ -28,7 +27,7 @@ from .schema import (
     queue_name,
     queue_names,
 )
-from .table import Table
+from .table import Insert, Query, Table, Touch, Update, update, update_row
 
 # Two real deliveries can have the same body and timestamp. They may arrive this far apart.
 IDENTICAL_SECONDS = 30

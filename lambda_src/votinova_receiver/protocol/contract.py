@@ -1,4 +1,6 @@
-"""What Votinova documents about its webhooks."""
+"""What Votinova documents about its webhooks, and how users choose among its event types."""
+
+from collections.abc import Iterable
 
 EVENT_HEADER = "X-Votinova-Event"
 DELIVERY_ID_HEADER = "X-Votinova-Delivery-Id"
@@ -27,3 +29,22 @@ FAILURES_BEFORE_PAUSE = 10
 # Ours, not Votinova's: what marks the deliveries that the command line makes up.
 TEST_ID_PREFIX = "test-"
 PROBE_TYPE = "votinova.probe"
+
+
+FAMILIES = sorted(
+    {f"{name[:end]}.*" for name in CATALOGUE for end, letter in enumerate(name) if letter == "."}
+)
+SELECTORS = (*CATALOGUE, *FAMILIES, "*")
+
+
+def selects(selectors: Iterable[str], event_type: str) -> bool:
+    return any(
+        event_type.startswith(selector[:-1]) if selector.endswith("*") else selector == event_type
+        for selector in selectors
+    )
+
+
+def nearest(name: str, among: Iterable[str] = SELECTORS) -> str:
+    import difflib  # here, so that the receiver's cold start doesn't pay for it
+
+    return difflib.get_close_matches(name.lower(), list(among), n=1, cutoff=0)[0]

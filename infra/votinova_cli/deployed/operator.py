@@ -1,16 +1,25 @@
-"""What an operator may do to a row, and the writes that do it. Lambda doesn't import this."""
+"""What only an operator does with the ledger: looking rows up, and changing them."""
 
 import json
 from dataclasses import replace
 from enum import StrEnum
+from itertools import chain
 
-from ..errors import NoLongerHeld
-from ..protocol.contract import PROBE_TYPE
-from ..times import iso, millis
-from .deliveries import Ledger, leased
-from .requests import Insert, Query, Update, update, update_row
-from .rows import HoldReason, Row, State, number
-from .schema import REDOS_PARTITION, Key, delivery_key, queue_name
+from votinova_receiver.errors import NoLongerHeld
+from votinova_receiver.ledger.deliveries import Ledger, leased
+from votinova_receiver.ledger.rows import HoldReason, Row, State, number, text
+from votinova_receiver.ledger.schema import (
+    REDOS_PARTITION,
+    Key,
+    binding_key,
+    delivery_key,
+    flood_key,
+    queue_name,
+)
+from votinova_receiver.ledger.search import Selection, select
+from votinova_receiver.ledger.table import Insert, Query, Update, update, update_row
+from votinova_receiver.protocol.contract import PROBE_TYPE
+from votinova_receiver.times import iso, millis
 
 _IS_HELD = "#state = :held"
 _ADD_TO_HISTORY = "#history = list_append(if_not_exists(#history, :none), :entry)"
@@ -139,3 +148,32 @@ def _end_hold(ledger: Ledger, row: Row, deed: Deed, by: str, now: float) -> Upda
 
 def _entry(deed: Deed, by: str, now: float, **more: str) -> str:
     return json.dumps({"action": deed, "by": by, "at": iso(millis(now))} | more)
+
+
+def newest(ledger: Ledger) -> Row | None:
+    return next(select(ledger, Selection(), newest_first=True, page=1), None)
+
+
+def under_id(ledger: Ledger, delivery_id: str) -> list[Row]:
+    """The delivery with this id, if there is one, and then the rows that were held under it."""
+    pages = ledger.table.pages(Query(None, "#pk = :pk", {"pk": delivery_key(delivery_id).pk}))
+    return [Row.decode(item) for item in chain.from_iterable(pages)]
+
+
+def named(ledger: Ledger, name: str) -> list[Row]:
+    """The rows that an operator means by a delivery id, or by a held row's `ref`."""
+    rows = under_id(ledger, name)
+    if "~" in name:
+        rows += [row for row in under_id(ledger, name.rpartition("~")[0]) if row.ref == name]
+    return rows
+
+
+def first_id(ledger: Ledger, row: Row) -> str | None:
+    """The other id under which a row's signed bytes came first, if there is one."""
+    first = text(ledger.table.get(binding_key(row.fingerprint)) or {}, "delivery_id")
+    return first if first not in ("", row.delivery_id) else None
+
+
+def unstored_copies(ledger: Ledger, row: Row) -> int:
+    """How many more deliveries with a row's signed bytes release 0.1.0 only counted."""
+    return number(ledger.table.get(flood_key(row.fingerprint)) or {}, "counted")

@@ -5,12 +5,8 @@ from dataclasses import dataclass, field, replace
 from enum import StrEnum
 from functools import cached_property
 
-from ..ledger.rows import Request, Row, State
-from ..names import BY_HAND, ConsumerParameter
-from ..settings import DEFAULT_DEADLINE
-from ..times import LAST_DATE, iso
-from . import legacy
-from .records import (
+from ..consumer import legacy
+from ..consumer.records import (
     DEFAULT_NAME,
     NOTE_ID,
     RECEIPT,
@@ -22,7 +18,11 @@ from .records import (
     record_id,
     session_subject,
 )
-from .table import Description, TableStore, decode
+from ..consumer.table import Description, TableStore, decode
+from ..ledger.rows import Request, Row, State
+from ..names import BY_HAND, ConsumerParameter
+from ..settings import DEFAULT_DEADLINE
+from ..times import LAST_DATE, iso
 
 PLAIN = (
     'Lambda calls a plain function there, which leaves no receipt. Put @once(subscription="A new '

@@ -1,4 +1,4 @@
-"""Makes the events, sessions and context that a consumer's tests need."""
+"""Helps to test a consumer without AWS. Importing the package in Lambda loads none of this."""
 
 import copy
 import json
@@ -6,17 +6,37 @@ import random
 import sys
 import time
 import uuid
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from datetime import UTC, datetime
 from random import Random
 from typing import Any, NamedTuple
 
-from ..bus import envelope
-from ..bus.delivered import as_delivered
-from ..ledger.rows import Row
-from ..ledger.schema import delivery_key
-from ..protocol.contract import TEST_ID_PREFIX
-from ..times import millis
+from .bus import envelope
+from .bus.envelope import as_delivered
+from .consumer.sandbox import Sandbox, inside
+from .ledger.rows import Row
+from .ledger.schema import delivery_key
+from .protocol.contract import TEST_ID_PREFIX
+from .times import millis
+
+__all__ = ["make_context", "make_event", "make_session", "make_sqs_batch", "sandbox"]
+
+
+@contextmanager
+def sandbox() -> Iterator[None]:
+    """Let `@once()` handlers run whole, with a fresh memory and no AWS, table or environment.
+
+    It replaces only the records of `once`. For AWS calls of your own, use it with moto's
+    `mock_aws`, in either order.
+
+    Example:
+        with sandbox():
+            for event in make_session(shuffle=True, repeat=True):
+                handler(event, make_context())
+    """
+    with inside(Sandbox()):
+        yield
 
 
 class Step(NamedTuple):

@@ -4,15 +4,14 @@ import json
 from collections.abc import Iterable, Iterator
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from ..bus.delivered import as_delivered
-from ..bus.envelope import REPLAY_SOURCE_PREFIX, Entry, entry, selectors_of
+from ..bus.envelope import REPLAY_SOURCE_PREFIX, Entry, as_delivered, entry, selectors_of
 from ..bus.matching import matches
+from ..consumer.legacy import former_names
+from ..consumer.table import TableStore
 from ..ledger.rows import Row
 from ..names import CONNECTION, ConsumerParameter, rule_description
 from ..times import millis
-from .legacy import former_names
 from .outcomes import Consumer
-from .table import TableStore
 
 if TYPE_CHECKING:
     from types_boto3_dynamodb import DynamoDBClient

@@ -1,0 +1,66 @@
+"""What the construct tells the command line: a stack's manifest, and the names that it builds.
+
+Deployed stacks hold them, so they must not change.
+"""
+
+import json
+from collections.abc import Sequence
+from dataclasses import dataclass, fields
+from typing import Self
+
+from votinova_receiver.errors import VotinovaError
+
+NOT_READY_ALARM, TEST_ALARM = "ReceiverNotReady", "Test"
+OVERDUE_ALARM = "WorkOverdue"
+DEAD_LETTERS_ALARM, CONSUMER_ALARM = "DeadLetters", "ConsumerFailing"
+STORY_QUERY, TIMELINE_QUERY = "Story of a delivery", "Timeline of a session"
+REFUSALS_QUERY, SUMMARY_QUERY = "Refusals by reason", "Summary by subscription"
+OUTPUT_DESCRIPTION = "Resources of a Votinova receiver, for the votinova-receiver command"
+DEFAULT_STACK = "VotinovaReceiver"
+
+
+def subscription_alarm(kind: str, subscription: str, suffix: str) -> str:
+    """The suffix keeps the name free while a subscription moves from one stack to another."""
+    return f"{kind}/{subscription}/{suffix}"
+
+
+def subscription_of_alarm(kind: str, alarm: str) -> str | None:
+    return alarm.split("/")[1] if alarm.startswith(f"{kind}/") else None
+
+
+@dataclass(frozen=True)
+class Manifest:
+    endpoint: str
+    url: str
+    bus: str
+    table: str
+    secret_arn: str
+    retention_days: int
+    receiver_log_group: str
+    event_log_group: str
+    event_log_rule: str
+    alarm_topic_arn: str
+    alarm_prefix: str
+    # Each later field needs a default that is right for the stacks that were deployed without it.
+    alarms: Sequence[str] = (
+        "DeliveriesFailing",
+        "DeliveryStuck",
+        "DeliveriesHeld",
+        "SweeperNotRunning",
+        "EventsNotOnBus",
+    )
+    consumers_path: str = ""  # the SSM parameters below it name each consumer's table
+    log_groups: Sequence[str] = ()
+
+    @classmethod
+    def parse(cls, output: str) -> Self:
+        known = {field.name for field in fields(cls)}
+        try:
+            return cls(
+                **{name: value for name, value in json.loads(output).items() if name in known}
+            )
+        except (TypeError, ValueError, AttributeError):
+            raise VotinovaError(
+                "The stack was deployed by another version than this command's, and its manifest "
+                "can't be read. Run `cdk deploy` with this version first."
+            ) from None
