@@ -61,7 +61,7 @@ class ReceiverStack(Stack):
         self.receiver = receiver = VotinovaReceiver(
             self, "Webhooks", **(_from_context(self, values) | ours)
         )
-        self._claims = {
+        self._exclusive = {
             (f"the name {self.stack_name}", ""),
             (f"the endpoint {receiver.endpoint} on one bus", receiver.bus.event_bus_name),
             *(
@@ -95,7 +95,7 @@ class ReceiverStack(Stack):
         for other in self.node.root.node.find_all():
             if isinstance(other, ReceiverStack) and other is not self:
                 apart = differ(other.account, self.account) or differ(other.region, self.region)
-                shared = sorted(what for what, _ in self._claims & other._claims)
+                shared = sorted(what for what, _ in self._exclusive & other._exclusive)
                 require(
                     apart or not shared,
                     f"The stacks {other.node.id} and {self.node.id} would share "

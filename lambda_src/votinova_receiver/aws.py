@@ -1,16 +1,10 @@
 """The functions' AWS clients, with time limits that fit inside the functions' timeouts."""
 
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, Literal, NamedTuple, TypeVar, overload
+from typing import NamedTuple, TypeVar
 
 from botocore.config import Config
 from botocore.exceptions import BotoCoreError, ClientError, ConnectionClosedError, SSLError
-from botocore.session import Session
-
-if TYPE_CHECKING:
-    from types_boto3_dynamodb import DynamoDBClient
-    from types_boto3_events import EventBridgeClient
-    from types_boto3_secretsmanager import SecretsManagerClient
 
 T = TypeVar("T")
 AWS_ERRORS = (BotoCoreError, ClientError)
@@ -27,23 +21,6 @@ LEDGER = Timeouts(0.5, 1.5, attempts=2)
 AUDIT = Timeouts(1.0, 3.0, attempts=2)
 PUBLISH_AT_ONCE = Timeouts(0.3, 0.7, attempts=1)  # the sender is waiting
 PUBLISH_LATER = Timeouts(1.0, 3.0, attempts=1)  # a blind retry could put a second copy on the bus
-
-
-@overload
-def client(
-    session: Session, service: Literal["dynamodb"], timeouts: Timeouts
-) -> "DynamoDBClient": ...
-@overload
-def client(
-    session: Session, service: Literal["events"], timeouts: Timeouts
-) -> "EventBridgeClient": ...
-@overload
-def client(
-    session: Session, service: Literal["secretsmanager"], timeouts: Timeouts
-) -> "SecretsManagerClient": ...
-def client(session: Session, service: str, timeouts: Timeouts) -> Any:
-    """Make a low-level client from a botocore session; importing boto3 would slow a cold start."""
-    return session.create_client(service, config=config(timeouts))
 
 
 def config(timeouts: Timeouts) -> Config:

@@ -4,7 +4,8 @@ import json
 from typing import Any, NamedTuple, Self
 
 CONNECTION = ", through the connection "  # in a rule's description, before the name
-BY_HAND = "hand"
+# Who writes a consumer's receipts. A container image may run `once`, or write them by hand.
+BY_ONCE, BY_HAND, BY_EITHER = "once", "hand", "either"
 
 
 def rule_description(subscription: str, endpoint: str) -> str:
@@ -22,10 +23,10 @@ class ConsumerParameter(NamedTuple):
     subscription: str
     table: str
     function: str
-    takes: str = ""  # it changes with the rule's pattern
+    takes: str = ""  # changes whenever the rule's pattern does
     deadline: int = 0  # in seconds, if the subscription gave one
-    receipts: bool = True  # releases up to 0.3.0 left this out
-    written_by: str = "once"  # or BY_HAND, where the consumer can't be running `once`
+    receipts: bool = True  # False if a release up to 0.3.0 deployed it
+    written_by: str = BY_ONCE
 
     def name(self, receiver: str, suffix: str) -> str:
         return f"{consumers_path(receiver)}/{self.subscription}/{suffix}"

@@ -2,7 +2,6 @@
 
 import copy
 import json
-import random
 import sys
 import time
 import uuid
@@ -10,6 +9,7 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from datetime import UTC, datetime
 from random import Random
+from types import SimpleNamespace
 from typing import Any, NamedTuple
 
 from .bus import envelope
@@ -21,6 +21,7 @@ from .protocol.contract import TEST_ID_PREFIX
 from .times import millis
 
 __all__ = ["make_context", "make_event", "make_session", "make_sqs_batch", "sandbox"]
+_FUNCTIONS = "arn:aws:lambda:us-east-1:123456789012:function"
 
 
 @contextmanager
@@ -39,23 +40,23 @@ def sandbox() -> Iterator[None]:
         yield
 
 
-class Step(NamedTuple):
-    after: int  # seconds since the step before
+class Planned(NamedTuple):
+    after: int  # seconds since the delivery before
     event_type: str
     delivery_id: str
     data: dict[str, Any]
 
 
-def session_script(rng: Random, questions: int, session_id: str | None = None) -> list[Step]:
+def session_script(rng: Random, questions: int, session_id: str | None = None) -> list[Planned]:
     """For `make_session`, `simulate` and `demo`. Ids other than `session_id` are illustrative."""
-    steps = []
+    script = []
 
     def new_id() -> str:
         return rng.randbytes(12).hex()
 
     def add(shortest: int, longest: int, event_type: str, data: dict[str, Any]) -> None:
         delivery_id = TEST_ID_PREFIX + rng.randbytes(6).hex()
-        steps.append(Step(rng.randint(shortest, longest), event_type, delivery_id, data))
+        script.append(Planned(rng.randint(shortest, longest), event_type, delivery_id, data))
 
     presentation, session = {"presentation_id": new_id()}, {"session_id": session_id or new_id()}
     add(0, 600, "presentation.import.failed", presentation)
@@ -71,7 +72,7 @@ def session_script(rng: Random, questions: int, session_id: str | None = None) -
             add(60, 300, "session.resumed", session)
     add(10, 120, "session.ended", session)
     add(10, 60, "report.ready", session | {"report_id": new_id()})
-    return steps
+    return script
 
 
 def make_event(
@@ -138,20 +139,15 @@ def make_session(
         repeat: Give each event two or three copies, as the bus may.
         seed: The same seed gives the same ids and order. Default: others each time.
     """
-    rng = random.Random(seed)
+    rng = Random(seed)
     events = []
-    for step in session_script(rng, questions, session_id):
-        event = make_event(step.event_type, delivery_id=step.delivery_id, **step.data)
+    for each in session_script(rng, questions, session_id):
+        event = make_event(each.event_type, delivery_id=each.delivery_id, **each.data)
         for _ in range(rng.randint(2, 3) if repeat else 1):
             events.append(copy.deepcopy(event) | {"id": str(uuid.uuid4())})
     if shuffle:
         rng.shuffle(events)
     return events
-
-
-class Identity(NamedTuple):
-    cognito_identity_id: str | None = None
-    cognito_identity_pool_id: str | None = None
 
 
 class Context:
@@ -160,14 +156,12 @@ class Context:
     def __init__(self, function_name: str, timeout: float) -> None:
         self.function_name = function_name
         self.function_version = "$LATEST"
-        self.invoked_function_arn = (
-            f"arn:aws:lambda:us-east-1:123456789012:function:{function_name}"
-        )
+        self.invoked_function_arn = f"{_FUNCTIONS}:{function_name}"
         self.memory_limit_in_mb = "128"  # text, as in Lambda
         self.aws_request_id = str(uuid.uuid4())
         self.log_group_name = f"/aws/lambda/{function_name}"
         self.log_stream_name = f"{datetime.now(UTC):%Y/%m/%d}/[$LATEST]{uuid.uuid4().hex}"
-        self.identity = Identity()
+        self.identity = SimpleNamespace(cognito_identity_id=None, cognito_identity_pool_id=None)
         self.client_context = None
         self.tenant_id = None
         self._deadline = time.monotonic() + timeout

@@ -45,6 +45,7 @@ def test_a_container_function_gets_all_but_the_layer():
     assert ("Layers" in consumer, resources(document, "Lambda::LayerVersion")) == (False, {})
     assert "VOTINOVA_IDEMPOTENCY_TABLE" in consumer["Environment"]["Variables"]
     assert "dynamodb:PutItem" in allowed(only(document, "IAM::Policy", "FunctionServiceRole"))
+    assert json.loads(flat(only(document, "SSM::Parameter")["Value"]))["written_by"] == "either"
 
 
 def test_an_alias_gets_a_new_version_when_this_package_changes(monkeypatch):

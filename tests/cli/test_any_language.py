@@ -159,9 +159,10 @@ def test_show_warns_where_only_a_redo_has_a_receipt(world):
     assert "would act again" in world.shown("a")["advice"][0]
 
 
-def test_what_has_no_receipt_by_hand_isnt_redone_so_a_later_copy_cant_act_again(world):
+@pytest.mark.parametrize("writer", ["hand", "either"])
+def test_what_has_no_receipt_by_hand_isnt_redone_so_a_later_copy_cant_act_again(world, writer):
     world.deploy(BY_HAND)
-    world.give_table("receipts", written_by="hand")
+    world.give_table("receipts", written_by=writer)
     world.post("done")
     world.losing = 1
     world.post("lost")
@@ -170,3 +171,16 @@ def test_what_has_no_receipt_by_hand_isnt_redone_so_a_later_copy_cant_act_again(
     world.replay("--skip-done", "--all")
     world.follow([["replay", "--all"]])
     assert sorted(name for _, name in world.done()) == ["done", "done", "lost"]
+
+
+def test_a_container_that_runs_once_redoes_what_it_lost(world):
+    world.deploy(ONE)
+    world.give_table("receipts", written_by="either")
+    world.post("done")
+    world.losing = 1
+    world.post("lost")
+    world.losing = 0
+    world.replay("--redo", "lost")
+    assert world.outcome("lost") == "done"
+    world.follow([["replay", "--all"]])
+    assert sorted(name for _, name in world.done()) == ["done", "lost"]

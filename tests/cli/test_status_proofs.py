@@ -6,7 +6,7 @@ import pytest
 
 from tests.support.deployed import checks, problems
 from tests.support.memory_aws import error
-from votinova_receiver.ledger.deliveries import Ledger, Outcome, Verdict
+from votinova_receiver.ledger.deliveries import Ledger, Status, Verdict
 
 
 @pytest.fixture
@@ -57,7 +57,7 @@ def test_a_probe_that_doesnt_reach_the_bus(cli, deployed, aws):
 
 def test_a_repeat_that_is_accepted_again_is_a_problem(cli, aws, monkeypatch):
     real = Ledger.record
-    monkeypatch.setattr(Ledger, "record", lambda *given: real(*given) and Verdict(Outcome.ACCEPTED))
+    monkeypatch.setattr(Ledger, "record", lambda *given: real(*given) and Verdict(Status.ACCEPTED))
     assert problems(probe(cli))["Repeat"]["finding"] == "answered 200 accepted, not duplicate"
 
 

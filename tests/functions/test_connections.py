@@ -55,7 +55,7 @@ def test_dynamodb_hangs(rig):
         url = f"http://127.0.0.1:{silent.getsockname()[1]}"
         with pytest.MonkeyPatch.context() as patch:
             patch.setenv("AWS_ENDPOINT_URL_DYNAMODB", url)
-            client = aws.client(session, "dynamodb", aws.LEDGER)
+            client = session.create_client("dynamodb", config=aws.config(aws.LEDGER))
         rig.ledger.table = Table(client, "local")
         assert rig.post() == (503, "unavailable")
     assert rig.log[-1]["error"] == "ReadTimeoutError"

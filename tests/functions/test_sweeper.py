@@ -23,10 +23,10 @@ def test_it_waits_for_the_receivers_lease(rig):
 def test_a_row_from_a_stale_index_cant_be_claimed(rig):
     leave_pending(rig, "a")
     [stale] = rig.ledger.due(rig.now + 60)
-    assert rig.ledger.claim(stale, rig.now + 60, 55)
-    assert rig.ledger.claim(stale, rig.now + 61, 55) is None
+    assert rig.ledger.lease(stale, rig.now + 60, 55)
+    assert rig.ledger.lease(stale, rig.now + 61, 55) is None
     rig.sweep_later(200)
-    assert rig.ledger.claim(stale, rig.now + 600, 55) is None
+    assert rig.ledger.lease(stale, rig.now + 600, 55) is None
 
 
 def test_it_tries_without_end_and_at_most_five_minutes_apart(rig):

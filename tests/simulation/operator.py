@@ -17,13 +17,18 @@ class Operator:
     def __init__(self, cloud):
         self.cloud, self.rng, self.scheduler = cloud, cloud.rng, cloud.scheduler
         table = Table(
-            aws.client(cloud, "dynamodb", aws.Timeouts(connect=5, read=20, attempts=3)),
+            cloud.create_client(
+                "dynamodb", config=aws.config(aws.Timeouts(connect=5, read=20, attempts=3))
+            ),
             SETTINGS.table,
             cloud.sleep,
         )
         self.ledger = Ledger(table, SETTINGS.retention)
         self.bus = Bus(
-            aws.client(cloud, "events", aws.Timeouts(connect=5, read=20, attempts=3)), SETTINGS.bus
+            cloud.create_client(
+                "events", config=aws.config(aws.Timeouts(connect=5, read=20, attempts=3))
+            ),
+            SETTINGS.bus,
         )
         self.publisher = Publisher(self.ledger, self.bus, SETTINGS.endpoint, self.now)
         self._alarmed = False
@@ -82,6 +87,6 @@ class Operator:
         )
         for row, error in zip(rows, errors, strict=True):
             if not error:
-                operator.note(
+                operator.add_to_history(
                     self.ledger, row.delivery_id, operator.Deed.REPLAYED, "operator", self.now()
                 )

@@ -14,7 +14,7 @@ from constructs import Construct
 
 from votinova_manifest import REFUSALS_QUERY, STORY_QUERY, SUMMARY_QUERY, TIMELINE_QUERY
 from votinova_receiver.functions.telemetry import OTHER_TYPE, Failure
-from votinova_receiver.ledger.deliveries import Outcome
+from votinova_receiver.ledger.deliveries import Status
 from votinova_receiver.protocol.contract import CATALOGUE
 
 from ..resources.storage import LogGroups
@@ -140,7 +140,7 @@ class ReceiverDashboard:
                     "Requests by outcome",
                     *(
                         own("Requests", label=each, outcome=each)
-                        for each in map(str, (*Outcome, *Failure))
+                        for each in map(str, (*Status, *Failure))
                     ),
                     stacked=True,
                 ),
@@ -165,7 +165,7 @@ class ReceiverDashboard:
                     metrics.gateway("Latency", "p99", "gateway p99, cold starts included"),
                 ),
                 _graph(
-                    "From receipt to the bus, ms",
+                    "From arrival to the bus, ms",
                     *(own("PublishDelay", each, each) for each in ("p50", "p99", "Maximum")),
                 ),
             ],

@@ -25,7 +25,7 @@ from constructs import Construct, IConstruct
 
 from votinova_receiver.consumer import environment, records
 from votinova_receiver.consumer.environment import REPORTING_VARIABLE
-from votinova_receiver.names import BY_HAND, ConsumerParameter
+from votinova_receiver.names import BY_EITHER, BY_HAND, BY_ONCE, ConsumerParameter
 
 from ..monitoring.dashboard import save_story
 from ..naming import place_beside
@@ -104,9 +104,16 @@ class _ConsumerApi(Construct):
         self.table, self.subscriptions = table, set[str]()
 
 
+def _writer(consumer: Any) -> str:
+    runtime = consumer.runtime.name if isinstance(consumer, lambda_.Function) else ""
+    if re.fullmatch(r"python3\.(1[1-9]|[2-9]\d)", runtime):
+        return BY_ONCE
+    return BY_EITHER if runtime == "FROM_IMAGE" else BY_HAND
+
+
 def _equip_function(function: lambda_.Function, table: dynamodb.ITable, subscription: str) -> None:
     runtime = function.runtime.name
-    if re.fullmatch(r"python3\.(1[1-9]|[2-9]\d)", runtime):
+    if _writer(function) == BY_ONCE:
         function.add_layers(_layer(Stack.of(function)))
         # Without a feature flag, CDK publishes no new version for a new layer.
         function.invalidate_version_based_on(asset.digest())
@@ -196,9 +203,7 @@ def announce_consumer(
     name = consumer.function_name if isinstance(consumer, lambda_.Function) else consumer.role_name
     takes = Lazy.string(_PatternHash(rule))
     parameter = ConsumerParameter(subscription.name, table.table_name, name, takes, deadline)
-    runtime = consumer.runtime.name if isinstance(consumer, lambda_.Function) else ""
-    if not runtime.startswith(("python", "FROM_IMAGE")):
-        parameter = parameter._replace(written_by=BY_HAND)
+    parameter = parameter._replace(written_by=_writer(consumer))
     ssm.StringParameter(
         home,
         f"VotinovaConsumer-{subscription.node.addr[-8:]}",

@@ -76,7 +76,7 @@ def forecast(
             )
         if not consumers.of(to):
             yield f"{total:,} may be done twice: this target keeps no receipts."
-        elif not all(each.note.name for each in consumers.of(to)):
+        elif not all(each.own.name for each in consumers.of(to)):
             yield "A function isn't tracked. Only its steps with `once` drop what they have done."
         elif redo:
             yield f"Done already, and will act again: {acting:,} of {total:,}."

@@ -149,7 +149,7 @@ def _facts(deployment: Deployment, row: Row) -> Iterator[tuple[str, str]]:
         yield "Next try", f"after {when(row.lease_until)}"
     if row.published_at:
         delay = max(0, row.published_at - row.received_at) / 1000
-        yield "Published", f"{when(row.published_at)}, {delay:,.3f} s after receipt"
+        yield "Published", f"{when(row.published_at)}, {delay:,.3f} s after it came"
     for entry in map(json.loads, row.history):
         target = f" to {entry['to']}" if "to" in entry else ""
         yield entry["action"].capitalize(), f"{entry['at']}{target} by {entry['by']}"

@@ -85,7 +85,9 @@ def release(ledger: Ledger, row: Row, by: str, now: float) -> Row | None:
     raise NoLongerHeld(f"the id {row.ref} is taken by another delivery")
 
 
-def note(ledger: Ledger, delivery_id: str, deed: Deed, by: str, now: float, **more: str) -> None:
+def add_to_history(
+    ledger: Ledger, delivery_id: str, deed: Deed, by: str, now: float, **more: str
+) -> None:
     """Add to a delivery's history, unless its row has expired."""
     write = update_row(
         delivery_key(delivery_id),
@@ -97,7 +99,7 @@ def note(ledger: Ledger, delivery_id: str, deed: Deed, by: str, now: float, **mo
     ledger.table.update(write)
 
 
-def note_redo(ledger: Ledger, oldest: Row, now: float) -> None:
+def remember_redo(ledger: Ledger, oldest: Row, now: float) -> None:
     """Rows are indexed by their own time, so only this tells how far back a recent redo reaches."""
     key = Key(REDOS_PARTITION, f"{iso(millis(now))} {oldest.entered_at}")
     change = "SET #oldest = :oldest, #expires_at = :expiry"

@@ -9,8 +9,9 @@ from botocore.exceptions import ClientError
 
 from votinova_receiver.aws import error_code
 from votinova_receiver.ledger.rows import Row
-from votinova_receiver.tracking.outcomes import Consumer, Finding
+from votinova_receiver.tracking.outcomes import Finding, findings
 from votinova_receiver.tracking.subscriptions import (
+    Consumer,
     Rule,
     all_rules,
     find_consumers,
@@ -129,7 +130,7 @@ class Consumers:
         """For each of the rows that a subscription matches, one for each of its consumers."""
         matching = [row for row in rows if rule.matches(row)]
         now = self._deployment.now()
-        found = [it for each in self.of(rule) for it in each.findings(matching, now)]
+        found = [it for each in self.of(rule) for it in findings(each, matching, now)]
         return found or [Finding(row, row.request(rule.name), why=UNTRACKED) for row in matching]
 
 

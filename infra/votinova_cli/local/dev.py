@@ -58,7 +58,7 @@ def run(options: DevOptions) -> None:
         if reloader:
             reloader.start()
         while serving.is_alive():  # it ends if what reads our output has gone
-            if not (reloader and reloader.step()):
+            if not (reloader and reloader.advance()):
                 time.sleep(IDLE_SECONDS)
 
 

@@ -47,7 +47,7 @@ class Reloader:
     def start(self) -> None:
         self._load(first=True)
 
-    def step(self) -> bool:
+    def advance(self) -> bool:
         """Do the next thing that there is to do. Return False if there was none."""
         if self._look(is_busy=False):
             self._reload()

@@ -111,7 +111,7 @@ def _redrive(
     stop_if_locked_out(errors)
     if errors[0]:
         return Result(event.delivery_id, f"EventBridge answered {errors[0]}; it stays queued")
-    operator.note(
+    operator.add_to_history(
         deployment.ledger,
         event.delivery_id,
         operator.Deed.REDRIVEN,

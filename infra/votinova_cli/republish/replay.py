@@ -97,7 +97,7 @@ class Replay:
     def send(self, rows: Snapshot) -> Iterator[Result]:
         by = self.deployment.caller
         if self.id:
-            operator.note_redo(self.deployment.ledger, next(iter(rows)), self.deployment.now())
+            operator.remember_redo(self.deployment.ledger, next(iter(rows)), self.deployment.now())
         with ThreadPoolExecutor(BATCH_ENTRIES) as pool:
             for batch in batches(rows, BATCH_ENTRIES):
                 if self.id:  # first, so that a redo which gets lost doesn't pass for done
@@ -115,7 +115,7 @@ class Replay:
 
     def _note(self, deed: Deed, by: str, row: Row, **more: str) -> None:
         more |= {"to": self.subscription.name} if self.subscription else {}
-        operator.note(
+        operator.add_to_history(
             self.deployment.ledger, row.delivery_id, deed, by, self.deployment.now(), **more
         )
 

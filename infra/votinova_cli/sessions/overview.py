@@ -8,8 +8,8 @@ from typing import Any
 
 from votinova_receiver.ledger.rows import Row, State
 from votinova_receiver.settings import DAY
-from votinova_receiver.tracking.outcomes import Consumer, Finding, Outcome
-from votinova_receiver.tracking.subscriptions import Rule
+from votinova_receiver.tracking.outcomes import Finding, Outcome, findings
+from votinova_receiver.tracking.subscriptions import Consumer, Rule
 
 from ..deliveries.export import when
 from ..deployed import subscriptions
@@ -110,10 +110,10 @@ class Surveyor:
                 awaited = [
                     row for each in found.values() for row in self._to_come(rule, consumer, each)
                 ]
-                for it in consumer.findings(awaited, self._deployment.now()):
+                for it in findings(consumer, awaited, self._deployment.now()):
                     if not (it.is_settled or it.is_unknown):
-                        found[it.row.session_id].idle[rule.name, consumer.note.name] = list(
-                            consumer.note.after
+                        found[it.row.session_id].idle[rule.name, consumer.own.name] = list(
+                            consumer.own.after
                         )
         for each in found.values():
             busy = {it.record.id for it in each.findings if it.record}
@@ -131,7 +131,7 @@ class Surveyor:
         rows = list(filter(Row.is_for_consumers, it.rows))
         if not rows or any(each.function == consumer.function for each in it.findings):
             return []
-        bodies = {kind: {"event": kind, "session_id": it.id} for kind in consumer.note.after}
+        bodies = {kind: {"event": kind, "session_id": it.id} for kind in consumer.own.after}
         stand_ins = [
             replace(rows[-1], event_type=kind, body=json.dumps(body).encode(), history=())
             for kind, body in bodies.items()

@@ -10,8 +10,8 @@ from votinova_receiver.ledger.rows import Row, State
 from votinova_receiver.ledger.search import Selection, select
 from votinova_receiver.protocol.contract import selects
 from votinova_receiver.times import millis
-from votinova_receiver.tracking.outcomes import PLAIN, Consumer, Finding, Outcome
-from votinova_receiver.tracking.subscriptions import Rule
+from votinova_receiver.tracking.outcomes import PLAIN, Finding, Outcome, missed_deadline
+from votinova_receiver.tracking.subscriptions import Consumer, Rule
 
 from ..deliveries import advice
 from ..deployed.deployment import Deployment
@@ -78,7 +78,7 @@ class _Tally:
                 it for it in rules if any(at.table.name == table for at in self.known.of(it))
             )
             taken = [each for rule in feeding for each in selectors_of(rule.pattern)]
-            awaited = {*consumer.note.after, *(kind for each in its for kind, _ in each.kept)}
+            awaited = {*consumer.own.after, *(kind for each in its for kind, _ in each.kept)}
             if never := ", ".join(sorted(each for each in awaited if not selects(taken, each))):
                 finding = f"{about}: a handler awaits {never}, which it is never sent"
                 fix = "Add that to the subscription's events, deploy, and run `status` again."
@@ -102,7 +102,7 @@ class _Tally:
         named = {id(it) for it in (*failed, *missed, *stuck)}
         # That a handler returned late is for the audit to count. Here, only what is open matters.
         others = (replace(it, returned_at=0) for it in late if id(it) not in named)
-        overdue = list(filter(consumer.missed_deadline, others))
+        overdue = [it for it in others if missed_deadline(consumer, it)]
         deadline = duration(consumer.deadline_ms / 1000)
         problems = {
             f"failed on {len(failed):,} ({causes})": failed,
@@ -115,7 +115,7 @@ class _Tally:
             gaps = [it for it in undone if it.is_gap]
             lines = [*reasons[:3], *advice.fill(self.deployment, gaps, self.open, by_time=True)]
             return Level.PROBLEM, "; ".join(filter(problems.get, problems)), "\n".join(lines)
-        if not consumer.note.name:
+        if not consumer.own.name:
             return Level.NOTE, "not tracked", PLAIN
         if unknown := sum(it.is_unknown for it in its):
             fix = f"`deliveries list --not-done-by {self.rule.name}` lists them."

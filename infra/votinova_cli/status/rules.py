@@ -1,5 +1,6 @@
 """The bus and its subscriptions."""
 
+import json
 from collections.abc import Iterator
 from functools import cache, partial
 from typing import TYPE_CHECKING
@@ -8,6 +9,7 @@ from botocore.exceptions import ClientError
 
 from votinova_manifest import DEAD_LETTERS_ALARM, subscription_of_alarm
 from votinova_receiver.aws import error_code
+from votinova_receiver.bus.envelope import selectors_of
 from votinova_receiver.tracking.subscriptions import Rule, all_rules, subscriptions_among
 
 from ..deployed import failures, subscriptions
@@ -85,7 +87,7 @@ def _bus(deployment: Deployment, rules: "list[RuleTypeDef]") -> Check:
 def _subscription(deployment: Deployment, it: Rule) -> Check:
     def result(level: Level, finding: str, fix: str = "") -> Check:
         caveat = f"{it.name}'s failures weren't checked" if level is Level.NOTE else ""
-        return Check("Subscription", level, f"{it.name}: {it.summary}; {finding}", fix, caveat)
+        return Check("Subscription", level, f"{it.name}: {_summary(it)}; {finding}", fix, caveat)
 
     redrive = deployment.command("redrive", it.name)
     if not it.enabled:
@@ -111,3 +113,9 @@ def _subscription(deployment: Deployment, it: Rule) -> Check:
     if whose := " and ".join(found.unread):
         return result(Level.NOTE, f"the failures of {whose} can't be read", _READ_FAILURES)
     return result(Level.OK, "no dead letters")
+
+
+def _summary(rule: Rule) -> str:
+    where = rule.pattern.get("detail", {}).get("data")
+    condition = f" where {json.dumps(where, ensure_ascii=False)}" if where else ""
+    return ", ".join(selectors_of(rule.pattern)) + condition

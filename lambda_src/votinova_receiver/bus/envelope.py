@@ -34,9 +34,8 @@ def entry(row: Row, endpoint: str) -> Entry:
 
 def entry_for(subscription: str, row: Row, endpoint: str, replay_id: str | None) -> Entry:
     """An event that only one subscription gets. With a replay id, its consumer acts again."""
-    return Entry(
-        REPLAY_SOURCE_PREFIX + subscription, row.event_type, _detail(row, endpoint, replay_id)
-    )
+    source = REPLAY_SOURCE_PREFIX + subscription
+    return Entry(source, row.event_type, _detail(row, endpoint, replay_id))
 
 
 def _detail(row: Row, endpoint: str, replay_id: str | None = None) -> str:
@@ -48,9 +47,8 @@ def _detail(row: Row, endpoint: str, replay_id: str | None = None) -> str:
         "idempotency_key": idempotency_key(endpoint, row.delivery_id, replay_id),
     } | ({"replay_id": replay_id} if replay_id else {})
     # Spliced, since parsing and writing the body again would change numbers and escapes.
-    return (
-        f'{{"metadata":{json.dumps(metadata, separators=(",", ":"))},"data":{row.body.decode()}}}'
-    )
+    compact = json.dumps(metadata, separators=(",", ":"))
+    return f'{{"metadata":{compact},"data":{row.body.decode()}}}'
 
 
 def subscription_pattern(
@@ -108,7 +106,7 @@ def as_delivered(entry: Entry, *where: str) -> dict[str, Any]:
 def as_delivered_text(
     entry: Entry, account: str = "123456789012", region: str = "us-east-1"
 ) -> str:
-    """Add the fields that EventBridge adds, and leave the detail as it is."""
+    """The event as a rule would deliver it, for where there is no EventBridge to do that."""
     fields = {
         "version": "0",
         "id": str(uuid.uuid4()),

@@ -8,12 +8,12 @@ reports success, and TestEventPattern would take a call for each row.
 import glob
 import ipaddress
 import math
-import operator
 import re
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping
 from fnmatch import fnmatchcase
 from itertools import pairwise
+from operator import eq, ge, gt, le, lt
 from typing import Any, NamedTuple
 
 from ..errors import BadPattern
@@ -28,13 +28,7 @@ OPERATORS = (
     *("numeric", "prefix", "suffix", "wildcard"),
 )
 MOST_ALTERNATIVES = 1000
-_SIGNS = {
-    "<": operator.lt,
-    "<=": operator.le,
-    "=": operator.eq,
-    ">": operator.gt,
-    ">=": operator.ge,
-}
+_SIGNS = {"<": lt, "<=": le, "=": eq, ">": gt, ">=": ge}
 _RESERVED_IN_OR = (
     *OPERATORS,
     *_SIGNS,
@@ -85,7 +79,7 @@ def _passes(tests: dict[str, Test], leaves: Mapping[str, list[tuple[Any, Place]]
     """
     chosen: set[Place] = {frozenset()}
     for path, test in sorted(tests.items()):
-        # Lists that this field is outside of are behind us, and forgetting them keeps this small.
+        # The fields are sorted, so a list that doesn't hold this one holds no later one either.
         chosen = {frozenset(at for at in each if path.startswith(at[0])) for each in chosen}
         passed = [place for value, place in leaves[path] if test(value)]
         without = {
@@ -114,17 +108,11 @@ def _add_fields(
         if name == "$or":
             if not isinstance(wanted, list | tuple) or len(wanted) < 2:
                 raise _must(inner, "be a list of at least two patterns")
-            alternatives = [
-                alternative
-                for position, each in enumerate(wanted)
-                for alternative in _add_fields(
-                    alternatives, each, path, f"{inner}[{position}]", True
-                )
-            ]
+            before, alternatives = alternatives, []
+            for position, each in enumerate(wanted):
+                alternatives += _add_fields(before, each, path, f"{inner}[{position}]", True)
             if len(alternatives) > MOST_ALTERNATIVES:
-                raise _must(
-                    inner, f"make at most {MOST_ALTERNATIVES:,} combinations with other $or"
-                )
+                raise _must(inner, f"make at most {MOST_ALTERNATIVES:,} combinations")
         elif isinstance(wanted, Mapping):
             alternatives = _add_fields(alternatives, wanted, f"{path}.{name}", inner, in_or)
         else:  # of two conditions on one field, the engine keeps the last
@@ -145,9 +133,7 @@ def _matcher(matcher: object, where: str) -> Test:
     if isinstance(matcher, str | bool | None) or _is_number(matcher):
         return lambda value: value == matcher and _is_number(value) == _is_number(matcher)
     if not isinstance(matcher, Mapping) or len(matcher) != 1:
-        raise _must(
-            where, 'be a string, a number, True, False, None or one operator: {"prefix": "a"}'
-        )
+        raise _must(where, 'be a string, number, bool, None or one operator: {"prefix": "a"}')
     [(kind, argument)] = matcher.items()
     if kind not in OPERATORS:
         hint = nearest(str(kind).replace("starts", "prefix").replace("ends", "suffix"), OPERATORS)
@@ -215,9 +201,7 @@ def _numeric(argument: Any, where: str) -> Test:
             _is_number(low) and _is_number(high) and low < high
         ):
             return lambda it: _is_number(it) and _SIGNS[above](it, low) and _SIGNS[below](it, high)
-    raise _must(
-        where, "be a comparison such as ['=', 5], or a rising range such as ['>', 0, '<=', 5]"
-    )
+    raise _must(where, "be a comparison, as ['=', 5], or a rising range, as ['>', 0, '<=', 5]")
 
 
 def _exclusions(argument: Any, where: str) -> list[Any]:

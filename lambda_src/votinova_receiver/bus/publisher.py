@@ -75,7 +75,7 @@ class Attempt(NamedTuple):
     row: Row
     state: State  # of the row afterwards; pending with a delay means published but not marked
     error: str | None
-    delay_ms: int | None  # from receipt to the bus; None if the bus didn't take it
+    delay_ms: int | None  # from its arrival to the bus; None if the bus didn't take it
 
 
 @dataclass(frozen=True)

@@ -8,8 +8,8 @@ from typing import Any
 from ..errors import VotinovaError
 
 
-class Action:
-    """A function under `@once()`."""
+class UserFunction:
+    """The function under a `@once()`."""
 
     def __init__(self, function: Callable[..., object]) -> None:
         self._function = function

@@ -18,11 +18,11 @@ class Claim:
     attempt: Record  # what this invocation would write, if the record were new
     now: float
     check: Callable[[Record], None]  # raises if the record is another handler's
-    former: Sequence[Record | None] = ()
-    stored: Record | None = None
+    former: Sequence[Record | None] = ()  # what earlier releases stored under other names
+    stored: Record | None = None  # the record as it was last seen
 
     def take(self) -> Record:
-        """Return the record afterwards. For a repeat, it has finished this request."""
+        """Claim the record, and return it. If it has finished this request, this is a copy."""
 
         def begin(found: Record) -> Record:
             if found.has_finished(self.attempt.redo):
@@ -42,7 +42,8 @@ class Claim:
             if found.has_finished(request) or found.is_claimed(self.now):
                 return self._renewed(found)
             new = replace(self._over(found), deadline=0, note=note)
-            if (found.redo or not found.finished) and (found.attempts or found.deadline):
+            is_open = found.redo or not found.finished
+            if is_open and (found.attempts or found.deadline):  # keep the failure in sight
                 new = replace(new, attempts=found.attempts or 1, error=found.error, at=found.at)
             # A session that has never run needs no redo: its first run is the one that was asked.
             if note == WAITING and not found.finished:

@@ -5,7 +5,7 @@ SUBSCRIPTION_VARIABLE = "VOTINOVA_SUBSCRIPTION"
 RETENTION_VARIABLE = "VOTINOVA_RETENTION_DAYS"  # it bounds how long a session's events are kept
 # All the function's subscriptions, with commas. It is set only if the table is the function's own.
 SUBSCRIPTIONS_VARIABLE = "VOTINOVA_SUBSCRIPTIONS"
-# The name of that table. It tells one Lambda from another, and goes along when the function moves.
+# The name of the function's own table. It identifies the Lambda, even after that has moved.
 OWNER_VARIABLE = "VOTINOVA_CONSUMER"
 # The queues, by ARN and with commas, whose mappings read a returned list of failures.
 REPORTING_VARIABLE = "VOTINOVA_REPORTING_QUEUES"

@@ -9,22 +9,12 @@ from typing import TYPE_CHECKING, NamedTuple, NoReturn
 
 from ..errors import VotinovaError
 from ..times import millis
-from . import environment, legacy, sandbox, steps
-from .action import Action
+from . import environment, legacy, records, sandbox, steps
+from .action import UserFunction
 from .claims import Claim
 from .event import Event
 from .log import LogOutcome, log_trouble
-from .records import (
-    DEFAULT_NAME,
-    GUEST,
-    RECEIPT,
-    SESSION_SUFFIX,
-    STEP,
-    TOO_OLD,
-    Record,
-    Store,
-    record_id,
-)
+from .records import GUEST, RECEIPT, STEP, Record, Store, record_id
 from .steps import Call
 
 if TYPE_CHECKING:
@@ -39,15 +29,17 @@ class Place(NamedTuple):
     """Where a handler's records are."""
 
     store: Store
-    name: str
+    name: str  # with which their ids start
     role: str = STEP
-    owner: str = ""  # none if the user chose the name, and so chose who shares it
-    former_names: Iterable[str] = ()  # where else to look for the event in hand
+    owner: str = ""  # the Lambda, or empty if the user chose a name that Lambdas may share
+    former_names: Iterable[str] = ()  # under which an earlier release may have recorded this event
 
 
 @dataclass(eq=False)
 class Guard:
-    action: Action
+    """What one `@once()` or `@once_per_session()` puts around the user's function."""
+
+    function: UserFunction
     subscription: str | None
     table: str | None
     client: "DynamoDBClient | None"
@@ -77,8 +69,8 @@ class Guard:
         if event.replay_id and legacy.has_redone(place.store, names, event, claim.now):
             claim.finish({}, millis(claim.now))
         if not too_old:
-            return run(claim, call, [event], lambda: self.action(event, call.context))
-        record = claim.leave_note(TOO_OLD)
+            return run(claim, call, [event], lambda: self.function(event, call.context))
+        record = claim.leave_note(records.TOO_OLD)
         if record.has_finished(claim.attempt.redo):
             call.tell_callers(record.steps_of(claim.attempt.redo))
         elif record.attempts:  # an earlier attempt failed, and the receipt must not hide that
@@ -95,25 +87,23 @@ class Guard:
         owner = "" if self.subscription else variables.get(environment.OWNER_VARIABLE, function)
         subscriptions = variables.get(environment.SUBSCRIPTIONS_VARIABLE)
         given = variables.get(environment.OWNER_VARIABLE, variables.get(environment.TABLE_VARIABLE))
-        if not subscriptions or store.name != given:
+        if not subscriptions or store.name != given:  # only the function's own table has receipts
             return Place(store, name, GUEST, owner)
 
-        own = steps.own_guard()
+        own = steps.own_guard()  # None if Lambda calls a plain function
         is_own = own is self and not call.callers and not isinstance(call.source, Event)
-        if not call.callers and own in (None, self):
+        if not call.callers and own in (None, self):  # tell the commands what Lambda calls
             declared, after = (name, self.after) if is_own else ("", ())
-            store.amend(lambda note: note.with_handler(declared, after, millis(time.time())))
-        # A step goes by its own handler's copy, since that may just have changed the note.
-        note = (own._table if own and own.table in (None, given) else store).note()
-        name = note.names.get(name, name)
-        # This step may have been the own handler, whose name has passed to the new one. That now
-        # drops what this one had done, so nothing is repeated if the step starts afresh.
-        if name == note.name and own and own.subscription != self.subscription:
+            store.amend(lambda it: it.with_handler(declared, after, millis(time.time())))
+        # Each handler caches this item. A step uses the own handler's, which may just have changed.
+        noted = (own._table if own and own.table in (None, given) else store).own_handler()
+        name = noted.names.get(name, name)
+        # If this step used to be the own handler, today's own handler has inherited its records.
+        # That one drops all that was done before, so the step can start afresh and repeat nothing.
+        if name == noted.name and own and own.subscription != self.subscription:
             name += "/step"
-        is_old = (
-            millis(call.event.received_at.timestamp()) <= note.first_at and name == DEFAULT_NAME
-        )
-        former = legacy.former_names(subscriptions.split(","), function) if is_old else ()
+        is_older = legacy.is_older(noted, name, millis(call.event.received_at.timestamp()))
+        former = legacy.former_names(subscriptions.split(","), function) if is_older else ()
         return Place(store, name, RECEIPT if is_own else STEP, owner, former)
 
     def claim(self, place: Place, subject: str, call: Call) -> Claim:
@@ -126,50 +116,51 @@ class Guard:
             at=millis(now),
             deadline=millis(now) + int(left),
             holder=os.urandom(8).hex(),
-            function=self.action.name,
+            function=self.function.name,
             owner=place.owner,
         )
         key = (sandbox.active, self.table, attempt.id)
         first, source = call.memory().setdefault(key, (self, call.source))
-        # A handler that is defined in a loop is a new one for each record of a batch, and two
-        # records can be copies of one event.
-        if first is not self and (first.action.name != self.action.name or source == call.source):
+        # Two handlers with one name meet here, and the second would skip its work. The exception
+        # is one function that is decorated anew for each record of a batch, and now has a copy.
+        is_same_function = first.function.name == self.function.name
+        if first is not self and (not is_same_function or source == call.source):
             self._refuse_to_share(first, place)
         return Claim(place.store, attempt, now, functools.partial(self._check, place, call))
 
     def _check(self, place: Place, call: Call, found: Record) -> None:
         """Raise rather than take another handler's record for this one's, and skip the work."""
         is_foreign = place.owner and found.owner not in ("", place.owner)
-        # Between records that are no guest's, another owner only means a table that was restored.
+        # In a function's own table, another owner only means that the table was restored.
         if is_foreign and GUEST in (place.role, found.role):
             raise VotinovaError(
                 f"Another Lambda ({found.owner}) has taken this event in the same table. Give each "
                 'its own table, or its own name, as in @once(subscription="Second"). If this one '
                 f"replaces that, pass the name that it had: {place.name!r}."
             )
-        # Two handlers can also share a record without meeting in one invocation: a session has
-        # several, and a step's record may be older than the own handler.
-        apart = self.after or call.context is None or place.role == RECEIPT != found.role
-        other = steps.by_name.get(found.function, self) if found.finished and apart else self
-        if other.action.name != self.action.name and other.subscription == self.subscription:
+        # `claim` catches two handlers with one name within one invocation. It can miss them if
+        # a session spans several, if there is no context, or if a step wrote the receipt's place.
+        missed = self.after or call.context is None or (place.role == RECEIPT != found.role)
+        other = steps.by_name.get(found.function, self) if found.finished and missed else self
+        if other.function.name != self.function.name and other.subscription == self.subscription:
             self._refuse_to_share(other, place)
 
     def _refuse_to_share(self, other: "Guard", place: Place) -> NoReturn:
         if place.role != GUEST and not sandbox.active and steps.own_guard() in (self, other):
-            self._table.amend(lambda note: note.without(self._declared_name))
+            self._table.amend(lambda it: it.without(self._declared_name))
         raise VotinovaError(
-            f"{other.action.name} has taken this event, and {self.action.name} shares its records. "
-            'Give the newer of the two its own name, as in @once(subscription="Second").'
+            f"{other.function.name} has taken this event, and {self.function.name} shares its "
+            'records. Give the newer of the two its own name, as in @once(subscription="Second").'
         )
 
     @property
     def _suffix(self) -> str:
-        return SESSION_SUFFIX if self.after else ""
+        return records.SESSION_SUFFIX if self.after else ""
 
     @property
     def _declared_name(self) -> str:
         has_default = os.environ.get(environment.SUBSCRIPTIONS_VARIABLE) and not self.table
-        name = self.subscription or (DEFAULT_NAME if has_default else None)
+        name = self.subscription or (records.DEFAULT_NAME if has_default else None)
         return (name or _required(environment.SUBSCRIPTION_VARIABLE)) + self._suffix
 
     @functools.cached_property
@@ -182,6 +173,7 @@ class Guard:
 
 
 def run(claim: Claim, call: Call, events: Iterable[Event], work: Callable[[], None]) -> LogOutcome:
+    """Claim, work, and record how it went: the heart of `once`."""
     record, request = claim.take(), claim.attempt.redo
     if record.has_finished(request):
         call.tell_callers(record.steps_of(request))

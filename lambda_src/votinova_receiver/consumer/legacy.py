@@ -9,14 +9,14 @@ from ..ledger import rows
 from ..settings import DAY
 from ..times import LAST_DATE
 from .event import Event
-from .records import DEFAULT_NAME, NEVER, STEP, Note, Record, Store, record_id
+from .records import DEFAULT_NAME, NEVER, STEP, OwnHandler, Record, Store, record_id
 
 WRITERS_ID = "@handlers"
-SHORTEST_MEMORY = 14 * DAY  # their records expired a week after the retention, which can be a week
+MEMORY = 14 * DAY  # the least that their records lasted: the shortest retention, and a week more
 
 
 class Writer(NamedTuple):
-    """A handler that 0.3.0 listed. It didn't note which one Lambda calls."""
+    """A handler that 0.3.0 listed in its table. The list doesn't say which one Lambda calls."""
 
     since: int  # epoch milliseconds: its first event
     after: tuple[str, ...]
@@ -30,24 +30,32 @@ def writers(item: rows.Item) -> dict[str, Writer]:
     }
 
 
-def complete(note: Note | None, listed: Mapping[str, Writer], upgraded_at: int) -> Note:
-    """Extend a table's note to the time before it. A lone writer counts as the own handler."""
+def complete(own: OwnHandler | None, listed: Mapping[str, Writer], upgraded_at: int) -> OwnHandler:
+    """Work out since when the own handler has left receipts, given the handlers that 0.3.0 listed.
+
+    If it listed just one, that was the own handler. Otherwise receipts begin with the upgrade.
+    """
     lone = next(iter(listed)) if len(listed) == 1 else ""
-    if note is None:
-        note = Note(lone or DEFAULT_NAME, listed[lone].after if lone else (), first_at=LAST_DATE)
-    if not listed or note.since:
-        return note
-    earlier = listed[lone].since if lone and lone == note.name else LAST_DATE
-    return replace(note, since=min(earlier, note.first_at, upgraded_at))
+    if own is None:  # no event has come since the upgrade
+        own = OwnHandler(lone or DEFAULT_NAME, listed[lone].after if lone else (), 0, LAST_DATE)
+    if not listed or own.since:
+        return own
+    earlier = listed[lone].since if lone and lone == own.name else LAST_DATE
+    return replace(own, since=min(earlier, own.first_at, upgraded_at))
 
 
 def role(item: rows.Item) -> str:
-    """0.3.0 marked a record that a second handler came for, so it can't speak for the function."""
+    """0.3.0 marked a record when it refused a second handler, whose work is then still undone."""
     return STEP if "refused" in item else ""
 
 
+def is_older(own: OwnHandler, name: str, received_at: int) -> bool:
+    """Whether a delivery came early enough for the handler `name` to have had a former name."""
+    return name == DEFAULT_NAME and received_at <= own.first_at
+
+
 def former_names(subscriptions: Sequence[str], function_name: str) -> list[str]:
-    """0.1.0 wrote under a subscription's name, or under this other one with an old Powertools."""
+    """0.1.0 named records after the subscription, or with an old Powertools after its own code."""
     return [*subscriptions, f"{function_name}.votinova_receiver.consumer._guard.<locals>.act"]
 
 
@@ -68,5 +76,5 @@ def has_redone(store: Store, names: Sequence[str], event: Event, now: float) -> 
 
 
 def kept(row: rows.Row) -> dict[str, int]:
-    """0.3.0 gave each waiting delivery a record, which says nothing of the session's others."""
+    """0.3.0 gave each waiting delivery a record of its own, which shows only that this one came."""
     return {row.event_type: NEVER}

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, Protocol, TypeVar, cast
 
 from ..errors import VotinovaError
 from . import environment, sandbox, steps
-from .action import Action
+from .action import UserFunction
 from .event import Event
 from .guard import Guard
 from .log import LogOutcome, log_event
@@ -34,7 +34,7 @@ def make_handler(function: Any, guard: Guard, handle: Callable[[Call], LogOutcom
         return {"batchItemFailures": [{"itemIdentifier": it["messageId"]} for it, _ in failed]}
 
     setattr(handler, steps.MARK, guard)
-    steps.by_name[guard.action.name] = guard
+    steps.by_name[guard.function.name] = guard
     return handler
 
 
@@ -140,7 +140,7 @@ def once(
     """
 
     def decorate(function: Function) -> Handler[Function]:
-        guard = Guard(Action(function), subscription, table, client)
+        guard = Guard(UserFunction(function), subscription, table, client)
 
         def handle(call: Call) -> LogOutcome:
             return guard.handle(call, max_age is not None and call.event.age > max_age)

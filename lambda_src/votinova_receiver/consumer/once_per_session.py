@@ -12,7 +12,7 @@ from ..errors import InProgress, VotinovaError
 from ..protocol.contract import CATALOGUE, nearest
 from ..protocol.routing import MAX_SESSION_ID_LENGTH
 from ..settings import DAY, DEFAULT_RETENTION_DAYS
-from .action import Action
+from .action import UserFunction
 from .claims import Claim
 from .environment import RETENTION_VARIABLE
 from .event import Event, Session
@@ -62,7 +62,7 @@ def once_per_session(
     awaited = _check(after, new_events)
 
     def decorate(function: Function) -> Handler[Function]:
-        guard = Guard(Action(function), subscription, table, client, awaited)
+        guard = Guard(UserFunction(function), subscription, table, client, awaited)
         handler = make_handler(function, guard, lambda call: _handle(guard, call))
         return cast(Handler[Function], handler)
 
@@ -96,14 +96,14 @@ def _handle(guard: Guard, call: Call) -> LogOutcome:
     events = _gather(guard, place, claim, event, id)
     if 0 < len(events) < len(guard.after):
         claim.leave_note(WAITING)
-        # A run that began just before the note doesn't count for this redo, so look again.
+        # The last event may have come meanwhile, and run the session without this redo's id.
         events = _gather(guard, place, claim, event, id) if request else events
     if not is_awaited or len(events) < len(guard.after):
         return "waiting" if is_awaited else "ignored"
 
     session = Session(id, event.endpoint, dict(sorted(events.items())), event.replay_id)
     try:
-        return run(claim, call, events.values(), lambda: guard.action(session, call.context))
+        return run(claim, call, events.values(), lambda: guard.function(session, call.context))
     except InProgress as error:
         match error.args:
             case [Record(id=claim.attempt.id, redo=claim.attempt.redo, trigger=other)]:

@@ -1,13 +1,18 @@
-"""What a consumer stores (docs/development.md), and what a place to store it must offer."""
+"""What a consumer stores (docs/development.md).
+
+Each handler has one record for each delivery or session. While an invocation is at work, the record
+is its claim. The record of the function's own handler is its receipt; any other is a step's.
+"""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, Protocol, Self
 
 from ..bus.envelope import idempotency_key
+from ..ledger.rows import Row
 
 KEY_ATTRIBUTE, TTL_ATTRIBUTE = "id", "expiration"
-NOTE_ID = "@own"
+OWN_ID = "@own"  # the item that holds the `OwnHandler`
 BODY_PREFIX = "@body#"  # the grants leave out the items whose ids start so
 # In its own table a function's records go under this name, which no subscription can have. An
 # event doesn't say which rule sent it, and subscriptions come and go.
@@ -18,13 +23,14 @@ NEVER = 32_503_680_000  # the year 3000. Earlier releases ignore a record that h
 RECEIPT, STEP, GUEST = "receipt", "step", "guest"
 WAITING, TOO_OLD = "waiting", "too old"
 
-# The ids of the records of steps that may be unfinished. A session step that ignored the event
-# doesn't hold it up, and comes with the types that it awaits instead.
+# The steps that a handler called and that may be unfinished, by the ids of their records. With an
+# empty list, the delivery isn't done until the step is. A session step that ignored the event has
+# the types that it awaits instead, and doesn't hold the delivery up.
 Steps = dict[str, list[str]]
 
 
 def record_id(name: str, endpoint: str, delivery_id: str, redo: str = "") -> str:
-    """Only a receipt that isn't from `once` has another id for a redo."""
+    """`once` keeps a redo in the delivery's own record, so `redo` is for receipts by hand."""
     return f"{name}#{idempotency_key(endpoint, delivery_id, redo or None)}"
 
 
@@ -46,15 +52,15 @@ class Record:
 
     id: str
     expires_at: int = NEVER  # epoch seconds
-    role: str = ""  # earlier releases didn't say
-    finished: bool = False  # some attempt has, though a redo may since have begun
-    finished_at: int = 0  # epoch milliseconds: when the first did
+    role: str = ""  # empty in a receipt by hand, and in the records of earlier releases
+    finished: bool = False  # an attempt has finished, though a redo may since have begun
+    finished_at: int = 0  # epoch milliseconds: when the first attempt finished
     redone: tuple[str, ...] = ()  # the redos that count as done once it has finished
     steps: Mapping[str, Steps] = field(default_factory=dict)  # for each finished request
     # In a session's record: until when each awaited type is kept, or 0 if it hasn't come.
     kept: Mapping[str, int] = field(default_factory=dict)
     # These are about the latest attempt.
-    redo: str = ""  # its request, until it finishes
+    redo: str = ""  # the redo that it is for, until it finishes
     attempts: int = 0
     at: int = 0  # epoch milliseconds: when it began, failed or finished
     deadline: int = 0  # likewise: when its invocation times out, or 0 once it has ended
@@ -66,7 +72,7 @@ class Record:
     trigger: str = ""  # in a session's record: the delivery that began the attempt
     # Two other kinds of item are stored as records, each with only one of these.
     event: bytes = b""  # an awaited event that is kept
-    own: Mapping[str, Any] = field(default_factory=dict)  # the table's Note
+    own: Mapping[str, Any] = field(default_factory=dict)  # the fields of the `OwnHandler`
 
     @property
     def name(self) -> str:
@@ -74,6 +80,10 @@ class Record:
 
     def has_finished(self, request: str) -> bool:
         return self.finished and (not request or request in self.redone)
+
+    def was_begun_by(self, row: Row) -> bool:
+        """False in a session's record, if another of its deliveries set the work off."""
+        return self.trigger in ("", row.delivery_id)
 
     def is_claimed(self, now: float) -> bool:
         return bool(self.redo or not self.finished) and self.deadline >= now * 1000
@@ -85,31 +95,32 @@ class Record:
 
 
 @dataclass(frozen=True)
-class Note:
+class OwnHandler:
     """What a table notes of its function's own handler, the one that Lambda calls."""
 
-    name: str = ""  # that of its receipts; none if it is a plain function
+    name: str = ""  # the name in its receipts' ids; empty if Lambda calls a plain function
     after: Sequence[str] = ()  # the types that it awaits, if it acts on sessions
     since: int = 0  # epoch milliseconds: since when it has had this name, or 0 if it is the first
-    first_at: int = 0  # likewise: the first event that was noted
-    # For each name that an own handler has declared, the one that its records have; latest last.
+    first_at: int = 0  # likewise: the function's first event under a release that notes this
+    # From each `subscription=` that the own handler has had to the name in its ids; latest last.
     names: Mapping[str, str] = field(default_factory=dict)
 
     def with_handler(self, declared: str, after: Sequence[str], now: int) -> Self:
-        """Note an own handler, or a plain function if `declared` is empty.
+        """OwnHandler an own handler, or a plain function if `declared` is empty.
 
         A renamed handler keeps the name that it had, or it would do everything again. One that
         follows a plain function starts afresh, since the earlier names are now its steps'.
         """
         others = {its: name for its, name in self.names.items() if its != declared}
-        kin = [it for it in others.values() if it.endswith(SESSION_SUFFIX) == bool(after)]
-        name = declared and self.names.get(declared, kin[-1] if kin and self.name else declared)
+        same_kind = [it for it in others.values() if it.endswith(SESSION_SUFFIX) == bool(after)]
+        inherited = same_kind[-1] if same_kind and self.name else declared
+        name = declared and self.names.get(declared, inherited)
         since = self.since if name == self.name or not self.first_at else now
         names = others | {declared: name} if declared else others
         return type(self)(name, list(after), since, self.first_at or now, names)
 
     def without(self, declared: str) -> Self:
-        """Let go of a name that turned out to be a step's, so that a new one isn't tied to it."""
+        """Forget a name that a step has too, or the renamed handler would inherit its records."""
         return replace(self, names={its: it for its, it in self.names.items() if its != declared})
 
 

@@ -19,7 +19,7 @@ from .records import Steps
 MARK = "_votinova_guard"  # on each handler; `functools.wraps` copies it to a decorator's wrapper
 by_name: dict[str, Any] = {}  # each handler's guard, for a decorator that hides the mark
 # Not a context variable, since a handler may call a step in a thread.
-_running: dict["Call", list[Event]] = {}
+_running: dict["Call", list[Event]] = {}  # the handlers at work, and the events that each has
 _without_context = SimpleNamespace(event=None)
 
 
@@ -36,6 +36,7 @@ class Call:
     @classmethod
     def of(cls, source: Any, context: Any) -> Self:
         event = source if isinstance(source, Event) else Event.parse(source)
+        # The handlers at work on this delivery, and whether each has this very `Event` object.
         callers = {
             call: any(each is event for each in events)
             for call, events in _running.copy().items()
@@ -44,7 +45,7 @@ class Call:
         }
         if not callers:
             return cls(event, context, source)
-        caller = max(callers, key=callers.__getitem__)  # the one that has this very Event, if any
+        caller = max(callers, key=callers.__getitem__)
         # The events of a session are the kept ones, which know nothing of a redo.
         event = replace(event, replay_id=caller.event.replay_id)
         return cls(event, caller.context, caller.source, list(callers))
@@ -59,12 +60,13 @@ class Call:
             del _running[self]
 
     def tell_callers(self, steps: Steps) -> None:
+        """Have the handlers that called this one list these steps in their records."""
         for each in self.callers:
-            # A step that holds the caller up still does if it then ignores another event.
+            # A step that the caller must wait for stays so, even if it then ignores another event.
             each.steps |= {id: it for id, it in steps.items() if each.steps.get(id) != []}
 
     def memory(self) -> dict[object, Any]:
-        """It lasts as long as Lambda's context, or without one, while the Event is the same."""
+        """A dict that lasts for one invocation. Without a context, it lasts for one `Event`."""
         scope = self.context
         if scope is None and isinstance(self.source, Event):
             scope = _without_context

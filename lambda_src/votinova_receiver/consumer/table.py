@@ -16,7 +16,7 @@ from .. import aws
 from ..ledger import rows
 from ..times import LAST_DATE, millis
 from . import legacy
-from .records import KEY_ATTRIBUTE, NOTE_ID, TTL_ATTRIBUTE, Note, Record
+from .records import KEY_ATTRIBUTE, OWN_ID, TTL_ATTRIBUTE, OwnHandler, Record
 
 if TYPE_CHECKING:
     from types_boto3_dynamodb import DynamoDBClient
@@ -26,12 +26,12 @@ BATCH_KEYS = 100
 _TIMEOUTS = aws.Timeouts(connect=1, read=2, attempts=5)
 _RUNNING, _DONE = "INPROGRESS", "COMPLETED"
 _DEADLINE = "in_progress_expiration"
-_YEAR_2001 = 10**12  # in milliseconds. A time in another unit is left out.
+_YEAR_2001 = 10**12  # in milliseconds, so a `finished_at` below this is in another unit
 _TEXTS = ("redo", "holder", "function", "owner", "error", "note", "trigger")
 _NUMBERS = ("attempts", "at", "finished_at")
 _JSON = ("steps", "kept", "own")
 
-# Each change of an outcome changes one of these. Release 0.1.0 left out the last two.
+# Every write that matters changes one of these three. Release 0.1.0 left out the last two.
 _UNCHANGED = (
     "#status = :status AND (#holder = :holder OR attribute_not_exists(#holder)) "
     "AND (#deadline = :deadline OR attribute_not_exists(#deadline))"
@@ -60,18 +60,18 @@ class TableStore:
         # No retries: without a route to DynamoDB they would use up Lambda's init phase.
         self._client.meta.events.register_first("needs-retry.dynamodb", _give_up)
         try:
-            self.note()
+            self.own_handler()
         finally:
             self._client.meta.events.unregister("needs-retry.dynamodb", _give_up)
 
-    def note(self) -> Note:
-        """It is read once, since only a deploy changes it."""
-        self._noted = self._noted or self.get(NOTE_ID)
-        return Note(**self._noted.own) if self._noted else Note()
+    def own_handler(self) -> OwnHandler:
+        """Read once for each process, since only a deploy changes the handler."""
+        self._noted = self._noted or self.get(OWN_ID)
+        return OwnHandler(**self._noted.own) if self._noted else OwnHandler()
 
-    def amend(self, change: Callable[[Note], Note]) -> None:
-        while (new := change(old := self.note())) != old:
-            item = Record(NOTE_ID, holder=os.urandom(8).hex(), own=vars(new))
+    def amend(self, change: Callable[[OwnHandler], OwnHandler]) -> None:
+        while (new := change(old := self.own_handler())) != old:
+            item = Record(OWN_ID, holder=os.urandom(8).hex(), own=vars(new))
             self._noted = self.swap(self._noted, item)
 
     def get(self, id: str) -> Record | None:
@@ -157,7 +157,7 @@ def decode(item: rows.Item) -> Record:
         role=rows.text(item, "role") or legacy.role(item),
         finished=rows.text(item, "status") == _DONE,
         redone=rows.texts(item, "redone"),
-        event=item.get("event", {}).get("B", b""),
+        event=rows.binary(item, "event"),
         deadline=rows.number(item, _DEADLINE),
         **plain | {name: json.loads(rows.text(item, name) or "{}") for name in _JSON},
     )

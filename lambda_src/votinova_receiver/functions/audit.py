@@ -19,7 +19,8 @@ from ..protocol.contract import TEST_ID_PREFIX
 from ..settings import Settings
 from ..times import iso, millis
 from ..tracking import subscriptions
-from ..tracking.outcomes import Consumer, Finding, Outcome
+from ..tracking.outcomes import Finding, Outcome, findings, missed_deadline
+from ..tracking.subscriptions import Consumer, Rule
 from .sweeper import RESERVE_MS
 from .telemetry import Telemetry
 
@@ -29,7 +30,7 @@ if TYPE_CHECKING:
     from types_boto3_ssm import SSMClient
 
 BATCH_ROWS = 500
-ABSENT_MS = 600_000  # a consumer that the audit hasn't seen for so long had been removed
+ABSENT_MS = 600_000  # a consumer that the audit didn't see for so long was unsubscribed meanwhile
 
 
 @dataclass(frozen=True)
@@ -72,8 +73,8 @@ class Audit:
                 self.telemetry.audit("failed", traceback.format_exc())
         self.telemetry.audit("finished" if is_whole and not turns else "behind")
 
-    def _audit(self, consumer: Consumer, rule: subscriptions.Rule | None) -> Iterator[bool]:
-        """It stops after each batch."""
+    def _audit(self, consumer: Consumer, rule: Rule | None) -> Iterator[bool]:
+        """Audit the rows that are due. It yields after each batch, for the next consumer."""
         if rule is None:
             raise VotinovaError(f"The rule of {consumer.subscription} is gone.")
         name, takes = f"{consumer.subscription}/{consumer.table.name}", consumer.declared.takes
@@ -86,9 +87,9 @@ class Audit:
         due = Selection(since + 1, now - consumer.deadline_ms)
         for batch in _batches(select(self.ledger, due), BATCH_ROWS):
             rows = [row for row in batch if row.is_for_consumers() and rule.matches(row)]
-            for it in consumer.findings(rows, self.clock()):
+            for it in findings(consumer, rows, self.clock()):
                 if not (it.is_ignored or it.request.id):  # whoever asks for a redo sees it through
-                    self.telemetry.outcome(_line(it), consumer.missed_deadline(it))
+                    self.telemetry.outcome(_line(it), missed_deadline(consumer, it))
             self.ledger.set_audited(name, Audited(batch[-1].entered_at, takes, now))
             yield True
 
@@ -111,7 +112,7 @@ def _line(it: Finding) -> dict[str, Any]:
 
 
 def _batches(rows: Iterable[Row], size: int) -> Iterator[list[Row]]:
-    """None ends amid the rows of one millisecond, so that a time can mark how far one has got."""
+    """The bookmark is a time, so rows of the same millisecond stay in one batch."""
     batch: list[Row] = []
     for row in rows:
         if len(batch) >= size and row.entered_at != batch[-1].entered_at:

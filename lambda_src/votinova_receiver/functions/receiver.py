@@ -7,13 +7,13 @@ from typing import Any
 
 from ..bus.publisher import Attempt, Publisher
 from ..errors import LedgerUnavailable, NewerFormat
-from ..ledger.deliveries import Ledger, Outcome, leased
+from ..ledger.deliveries import Ledger, Status, leased
 from ..ledger.rows import Row, State
 from ..settings import HEARTBEAT_EVENT
 from ..signing_keys import Keyring
 from .heartbeat import beat
 from .request import Refusal, Request, Unverified, answer_for, verify
-from .telemetry import Receipt, Telemetry
+from .telemetry import Report, Telemetry
 
 
 @dataclass(frozen=True)
@@ -34,27 +34,27 @@ class Receiver:
         started, request = self.clock(), Request()
         try:
             request = Request.from_event(event)
-            receipt = self._receive(request, started)
+            report = self._receive(request, started)
         except Exception:
-            receipt = Receipt(Refusal.INTERNAL, error=traceback.format_exc())
-        answer = answer_for(receipt.verdict)
+            report = Report(Refusal.INTERNAL, error=traceback.format_exc())
+        answer = answer_for(report.verdict)
         seconds = self.clock() - started
-        self.telemetry.request(request, receipt, answer.status, seconds, self.keyring.error)
+        self.telemetry.request(request, report, answer.status, seconds, self.keyring.error)
         return answer.for_gateway()
 
-    def _receive(self, request: Request, now: float) -> Receipt:
+    def _receive(self, request: Request, now: float) -> Report:
         verified = verify(request, self.keyring, self.retention, now)
         if isinstance(verified, Unverified):
-            return Receipt(verified.refusal, secret_version=verified.secret_version)
+            return Report(verified.refusal, secret_version=verified.secret_version)
 
         row = leased(verified, now)
         try:
             verdict = self.ledger.record(row, now)
         except (LedgerUnavailable, NewerFormat) as failure:
-            return Receipt(Refusal.UNAVAILABLE, row, row.secret_version, error=str(failure))
+            return Report(Refusal.UNAVAILABLE, row, row.secret_version, error=str(failure))
 
-        attempt = self._publish(row) if verdict.outcome is Outcome.ACCEPTED else None
-        return Receipt(verdict, row, row.secret_version, attempt)
+        attempt = self._publish(row) if verdict.status is Status.ACCEPTED else None
+        return Report(verdict, row, row.secret_version, attempt)
 
     def _publish(self, row: Row) -> Attempt:
         """The delivery is stored and has earned its 200. Whatever fails here is the sweeper's."""

@@ -39,14 +39,8 @@ REFUSALS = {
     ),
     Refusal.NO_SECRET: (503, "The endpoint's secret is not set yet, or can't be read."),
     Refusal.BAD_SIGNATURE: (401, "The signature doesn't match the timestamp, body and secret."),
-    Refusal.BAD_TIMESTAMP: (
-        401,
-        "The timestamp is over 5 minutes ahead, or older than the retention.",
-    ),
-    Refusal.BAD_DELIVERY_ID: (
-        400,
-        "X-Votinova-Delivery-Id must be 1 to 256 visible ASCII characters.",
-    ),
+    Refusal.BAD_TIMESTAMP: (401, "The timestamp is over 5 minutes ahead, or past the retention."),
+    Refusal.BAD_DELIVERY_ID: (400, "The delivery id must be 1 to 256 visible ASCII characters."),
     Refusal.UNAVAILABLE: (503, "The ledger is unavailable. Send the delivery again."),
     Refusal.INTERNAL: (500, "The receiver failed unexpectedly. Send the delivery again."),
 }
@@ -63,7 +57,7 @@ class Answer(NamedTuple):
 
 def answer_for(verdict: Verdict | Refusal) -> Answer:
     if isinstance(verdict, Verdict):
-        return Answer(200, {"status": verdict.outcome})
+        return Answer(200, {"status": verdict.status})
     status, message = REFUSALS[verdict]
     return Answer(status, {"error": verdict, "message": message})
 

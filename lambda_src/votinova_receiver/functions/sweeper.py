@@ -34,8 +34,8 @@ class Sweeper:
     def __call__(self, event: object, context: Deadline) -> None:
         bus_missing = self.bus.is_missing()
         if not bus_missing:
-            claimed = filter(None, map(self._claim, self._take_turns(context)))
-            while batch := list(islice(claimed, BATCH_ENTRIES)):
+            leased = filter(None, map(self._lease, self._due_rows(context)))
+            while batch := list(islice(leased, BATCH_ENTRIES)):
                 for attempt in self.publisher.publish(batch):
                     self.telemetry.publish(attempt)
         pending, held = self.ledger.backlog(State.PENDING), self.ledger.backlog(State.HELD)
@@ -43,7 +43,7 @@ class Sweeper:
         if self.audit:  # last, with the time that is left, so that it never holds up a delivery
             self.audit(context)
 
-    def _take_turns(self, context: Deadline) -> Iterator[Due]:
+    def _due_rows(self, context: Deadline) -> Iterator[Due]:
         """The due rows that there is time for, from where the last run stopped.
 
         Starting at the oldest each time would let enough failing rows use up every run.
@@ -59,14 +59,14 @@ class Sweeper:
         if bookmark:
             self.ledger.set_bookmark(0)
 
-    def _claim(self, due: Due) -> Row | None:
+    def _lease(self, due: Due) -> Row | None:
         # The lease doubles as the backoff, so a publish that fails as before needs no write.
         wait = min(MAX_WAIT, SWEEPER_LEASE * 2 ** min(max(due.attempts, 0), 3))
         try:
-            row = self.ledger.claim(due, self.clock(), wait)
+            row = self.ledger.lease(due, self.clock(), wait)
         except (LedgerUnavailable, NewerFormat) as failure:
             unread = Row(due.key, attempts=due.attempts)
-            self.telemetry.publish(Attempt(unread, State.PENDING, f"claim failed: {failure}", None))
+            self.telemetry.publish(Attempt(unread, State.PENDING, f"lease failed: {failure}", None))
             return None
         if row and not row.is_intact():
             self.telemetry.publish(self.publisher.mark(row, DAMAGED, self.clock()))

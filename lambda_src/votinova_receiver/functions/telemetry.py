@@ -10,7 +10,7 @@ from aws_lambda_powertools import Logger
 from aws_lambda_powertools.metrics import EphemeralMetrics
 
 from ..bus.publisher import Attempt
-from ..ledger.deliveries import Backlog, Outcome, Verdict
+from ..ledger.deliveries import Backlog, Status, Verdict
 from ..ledger.rows import Row
 from ..protocol.contract import CATALOGUE, PROBE_TYPE, TEST_ID_PREFIX
 from ..times import millis
@@ -34,7 +34,7 @@ class Failure(StrEnum):
     ERROR = "error"  # 5xx
 
 
-class Receipt(NamedTuple):
+class Report(NamedTuple):
     """What became of one request."""
 
     verdict: Verdict | Refusal
@@ -58,9 +58,9 @@ class Telemetry:
     endpoint: str
 
     def request(
-        self, request: Request, receipt: Receipt, status: int, seconds: float, key_error: str | None
+        self, request: Request, report: Report, status: int, seconds: float, key_error: str | None
     ) -> None:
-        verdict, row, attempt = receipt.verdict, receipt.row, receipt.attempt
+        verdict, row, attempt = report.verdict, report.row, report.attempt
         failure = Failure.ERROR if status >= 500 else Failure.REFUSED
         outcome, reason = verdict if isinstance(verdict, Verdict) else (failure, verdict)
         stale = request.well_formed and key_error and f"secret not refreshed: {key_error}"
@@ -69,12 +69,12 @@ class Telemetry:
             "source_ip": request.source_ip,
             "delivery_id": request.delivery_id,
             "well_formed": request.well_formed,
-            "secret_version": receipt.secret_version,
+            "secret_version": report.secret_version,
             "status": status,
             "outcome": outcome,
             "reason": reason,
             "state": attempt and attempt.state,
-            "error": (attempt and attempt.error) or receipt.error or stale or None,
+            "error": (attempt and attempt.error) or report.error or stale or None,
             "latency_ms": millis(seconds),
         }
         if row:
@@ -82,9 +82,7 @@ class Telemetry:
             if request.event_header != row.event_type:
                 fields["differing_event_header"] = request.event_header
 
-        totals: Fields = {"Latency": fields["latency_ms"]} | (
-            _published(attempt) if attempt else {}
-        )
+        totals: Fields = {"Latency": fields["latency_ms"]} | _published(attempt)
         if status != 200:
             if status >= 500 or request.well_formed:
                 totals |= {"Failed": 1, "Failing": 1}
@@ -93,7 +91,7 @@ class Telemetry:
         elif not str(request.delivery_id).startswith(TEST_ID_PREFIX):
             totals |= {"Delivered": 1, "Failing": 0}
         sets = [(totals, {}), ({"Requests": 1}, {"outcome": str(outcome)})]
-        if row and outcome is Outcome.ACCEPTED and row.event_type != PROBE_TYPE:
+        if row and outcome is Status.ACCEPTED and row.event_type != PROBE_TYPE:
             kind = row.event_type if row.event_type in CATALOGUE else OTHER_TYPE
             sets.append(({"Events": 1}, {"type": kind}))
 
@@ -131,7 +129,7 @@ class Telemetry:
         self._emit("warning" if is_overdue else "info", "outcome", fields, (metrics, {}))
 
     def audit(self, state: str, error: str | None = None) -> None:
-        """A minute's minimum is 1 unless a run has got through all that was due."""
+        """The alarm takes each minute's minimum, which is 0 only if a run has finished in it."""
         metrics = {"AuditBehind": int(state != "finished")}
         level = "error" if error else "info"
         self._emit(level, "audit", {"state": state, "error": error}, (metrics, {}))
@@ -155,5 +153,6 @@ class Telemetry:
         getattr(self.logger, level)(message, extra=line)
 
 
-def _published(attempt: Attempt) -> Fields:
-    return {} if attempt.delay_ms is None else {"Published": 1, "PublishDelay": attempt.delay_ms}
+def _published(attempt: Attempt | None) -> Fields:
+    delay = attempt and attempt.delay_ms
+    return {} if delay is None else {"Published": 1, "PublishDelay": delay}

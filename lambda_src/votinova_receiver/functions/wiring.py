@@ -33,40 +33,35 @@ class Wiring:
     sleep: Callable[[float], None] = time.sleep
 
     def receiver(self) -> Receiver:
-        secrets = aws.client(self.session, "secretsmanager", aws.SECRET)
-        ledger, bus = self._ledger(), self._bus(aws.PUBLISH_AT_ONCE)
-        return Receiver(
-            Keyring(secrets, self.settings.secret_arn),
-            ledger,
-            Publisher(ledger, bus, self.settings.endpoint, self.clock),
-            Telemetry(self.logger, self.settings.endpoint),
-            self.clock,
-            self.settings.retention,
-        )
+        keyring = Keyring(self._client("secretsmanager", aws.SECRET), self.settings.secret_arn)
+        publisher = self._publisher(aws.PUBLISH_AT_ONCE)
+        telemetry, retention = self._telemetry(), self.settings.retention
+        return Receiver(keyring, publisher.ledger, publisher, telemetry, self.clock, retention)
 
     def sweeper(self) -> Sweeper:
-        ledger, bus = self._ledger(), self._bus(aws.PUBLISH_LATER)
-        publisher = Publisher(ledger, bus, self.settings.endpoint, self.clock)
-        telemetry = Telemetry(self.logger, self.settings.endpoint)
-        audit = self._audit(ledger, telemetry) if self.settings.consumers_path else None
-        return Sweeper(ledger, bus, publisher, telemetry, self.clock, audit)
+        publisher, telemetry = self._publisher(aws.PUBLISH_LATER), self._telemetry()
+        audit = self._audit(publisher.ledger) if self.settings.consumers_path else None
+        return Sweeper(publisher.ledger, publisher.bus, publisher, telemetry, self.clock, audit)
 
-    def _audit(self, ledger: Ledger, telemetry: Telemetry) -> Callable[[Any], None]:
+    def _audit(self, ledger: Ledger) -> Callable[[Any], None]:
         from .audit import Audit  # here, so that the receiver's cold start doesn't pay for it
 
         sys.set_int_max_str_digits(0)  # a signed body can hold a number of any length
-        clients: list[Any] = [
-            self.session.create_client(each, config=aws.config(aws.AUDIT))
-            for each in ("dynamodb", "events", "ssm")
-        ]
-        return Audit(self.settings, ledger, telemetry, self.clock, *clients)
+        clients = (self._client(each, aws.AUDIT) for each in ("dynamodb", "events", "ssm"))
+        return Audit(self.settings, ledger, self._telemetry(), self.clock, *clients)
 
-    def _ledger(self) -> Ledger:
-        dynamodb = aws.client(self.session, "dynamodb", aws.LEDGER)
-        return Ledger(Table(dynamodb, self.settings.table, self.sleep), self.settings.retention)
+    def _publisher(self, timeouts: aws.Timeouts) -> Publisher:
+        table = Table(self._client("dynamodb", aws.LEDGER), self.settings.table, self.sleep)
+        ledger = Ledger(table, self.settings.retention)
+        bus = Bus(self._client("events", timeouts), self.settings.bus)
+        return Publisher(ledger, bus, self.settings.endpoint, self.clock)
 
-    def _bus(self, timeouts: aws.Timeouts) -> Bus:
-        return Bus(aws.client(self.session, "events", timeouts), self.settings.bus)
+    def _telemetry(self) -> Telemetry:
+        return Telemetry(self.logger, self.settings.endpoint)
+
+    def _client(self, service: str, timeouts: aws.Timeouts) -> Any:
+        """A low-level client, since importing boto3 would slow a cold start."""
+        return self.session.create_client(service, config=aws.config(timeouts))
 
 
 class _PlainDicts(JSONFileLoader):
@@ -86,6 +81,7 @@ class _FewServices(Loader):
 
 
 def function_session() -> Session:
+    """A session that reads its service models quickly (figures: docs/performance.md)."""
     session = Session()
     session.register_component("data_loader", _FewServices(file_loader=_PlainDicts()))
     return session

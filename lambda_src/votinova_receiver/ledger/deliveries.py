@@ -34,23 +34,23 @@ IDENTICAL_SECONDS = 30
 
 _IS_PENDING = "#state = :pending"
 _LEASE_IS_OVER = "NOT #lease_until > :now"  # unlike <=, this also holds for a row without a lease
-_LEASE_IS_MINE = "#holder = :me"  # the SDK retried a claim that had succeeded
+_LEASE_IS_MINE = "#holder = :me"  # the SDK retried a lease that had succeeded
 _NOT_SEEN_EARLIER = "attribute_not_exists(#bound_at) OR #bound_at >= :recently"
 
 
-class Outcome(StrEnum):
+class Status(StrEnum):
     ACCEPTED = "accepted"
     DUPLICATE = "duplicate"
     HELD = "held"
 
 
 class Verdict(NamedTuple):
-    outcome: Outcome
+    status: Status
     reason: HoldReason | None = None
 
 
 class Due(NamedTuple):
-    """A pending row as the index lists it. Only a claim reads the row itself."""
+    """A pending row as the index lists it. Only `lease` reads the row itself."""
 
     key: Key
     entered_at: int
@@ -66,8 +66,8 @@ class Audited(NamedTuple):
     """The audit's bookmark for one consumer."""
 
     until: int  # the `entered_at` that it has got to
-    takes: str  # under which pattern
-    at: int  # and when
+    takes: str  # the `ConsumerParameter.takes` at that time
+    at: int  # when the audit last saw the consumer
 
 
 def leased(row: Row, now: float) -> Row:
@@ -104,21 +104,21 @@ class Ledger:
         late = abs(now - row.timestamp) > IDENTICAL_SECONDS
         failed = self.table.transact(row=Insert(row), binding=self.bind(row, now, first=late))
         if not failed:
-            return Verdict(Outcome.ACCEPTED)
+            return Verdict(Status.ACCEPTED)
         if "row" not in failed:
             # The id is free, so the old binding is another id's or a held row's: see _rebind.
             return self._hold(row, HoldReason.REPLAY)
 
         known = Row.decode(failed["row"])
         if known.holder == row.holder:  # the SDK retried a put that had succeeded
-            return Verdict(Outcome.ACCEPTED)
+            return Verdict(Status.ACCEPTED)
         if known.body != row.body:
             # Bound first, or these bytes would get in under a new id, and again on their release.
             self.table.update(self.bind(row, now))
             return self._hold(row, HoldReason.CONFLICT)
         if known.fingerprint != row.fingerprint and not self._rebind(known, row, now):
             return self.record(row, now)
-        return Verdict(Outcome.DUPLICATE)
+        return Verdict(Status.DUPLICATE)
 
     def try_a_write(self, now: float) -> None:
         """Make the same kind of call as `record`, with the same permissions, on no delivery."""
@@ -163,19 +163,19 @@ class Ledger:
         key = held_key(row.delivery_id, row.body)
         held = replace(row, key=key, state=State.HELD, reason=reason, holder="", lease_until=0)
         self.table.transact(row=Insert(held))  # if its condition fails, the row is there already
-        return Verdict(Outcome.HELD, reason)
+        return Verdict(Status.HELD, reason)
 
     def due(self, now: float, since: int = 0, until: int = LAST_DATE) -> Iterator[Due]:
-        """Pending rows whose lease is over, oldest first. The index may lag; `claim` won't."""
+        """Pending rows whose lease is over, oldest first. The index may lag; `lease` won't."""
         queues = queue_names(State.PENDING)
         for item in self.table.in_time_order(
             Index.OPEN, queues, since, until, only=_LEASE_IS_OVER, now=millis(now)
         ):
             yield Due(key_of(item), number(item, "entered_at"), number(item, "attempts"))
 
-    def claim(self, due: Due, now: float, seconds: float) -> Row | None:
-        """Lease a pending row. None if it was published or claimed in the meantime."""
-        claim = update_row(
+    def lease(self, due: Due, now: float, seconds: float) -> Row | None:
+        """Lease a pending row. None if it was published or leased in the meantime."""
+        lease = update_row(
             due.key,
             "SET #holder = :me, #lease_until = :until, #attempts = :attempts",
             condition=f"{_IS_PENDING} AND ({_LEASE_IS_OVER} OR {_LEASE_IS_MINE})",
@@ -185,7 +185,7 @@ class Ledger:
             pending=State.PENDING,
             now=millis(now),
         )
-        item = self.table.update(claim, read_back=True)
+        item = self.table.update(lease, read_back=True)
         return Row.decode(item) if item else None
 
     def mark_published(self, row: Row, now: float) -> None:
@@ -238,9 +238,6 @@ class Ledger:
             Query(Index.OPEN, "#queue = :queue", {"queue": queue}, attributes="#entered_at")
             for queue in queue_names(state)
         )
-        times = [
-            number(item, "entered_at")
-            for query in queries
-            for item in next(self.table.pages(query))
-        ]
+        items = (item for query in queries for item in next(self.table.pages(query)))
+        times = [number(item, "entered_at") for item in items]
         return Backlog(len(times), min(times, default=None))

@@ -1,13 +1,13 @@
 """A delivery's row, and how it is stored (docs/development.md).
 
-To add a field, give it a default, a line in `encode` and a line in `decode`. If an older release
+Each field of `Row` is an attribute of that name. To add one, give it a default. If an older release
 would do harm by ignoring the field, raise FORMAT too: that release then leaves such rows alone.
 """
 
 import json
 import zlib
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from datetime import datetime
 from enum import StrEnum
 from typing import Any, NamedTuple, Self, TypeVar
@@ -43,8 +43,8 @@ class HoldReason(StrEnum):
 class Request(NamedTuple):
     """What a subscription was asked to do: the delivery itself, or a redo of it."""
 
-    id: str  # the redo's, or none
-    to: str
+    id: str  # the redo's id, or empty for the delivery itself
+    to: str  # the subscription
     at: int
 
 
@@ -98,7 +98,7 @@ class Row:
         ]
 
     def request(self, to: str) -> Request:
-        """Only the latest counts, so that a gap is filled under one key."""
+        """What a subscription was last asked. Only that counts, so a gap has one key to fill."""
         return [Request("", to, self.entered_at), *(it for it in self.redos if it.to == to)][-1]
 
     def is_intact(self) -> bool:
@@ -112,26 +112,8 @@ class Row:
 
     def encode(self) -> Item:
         is_open = self.state in (State.PENDING, State.HELD)
-        attributes: dict[str, Value | None] = {
+        attributes = {name: value for name, value in vars(self).items() if name != "key"} | {
             "format": FORMAT,
-            "state": self.state,
-            "reason": self.reason,
-            "event_type": self.event_type,
-            "session_id": self.session_id,
-            "timestamp": self.timestamp,
-            "body": self.body,
-            "fingerprint": self.fingerprint,
-            "received_at": self.received_at,
-            "entered_at": self.entered_at,
-            "source_ip": self.source_ip,
-            "secret_version": self.secret_version,
-            "holder": self.holder,
-            "lease_until": self.lease_until,
-            "attempts": self.attempts,
-            "error": self.error,
-            "published_at": self.published_at,
-            "expires_at": self.expires_at,
-            "history": self.history,
             # The keys of two indexes. A monitor's probes would crowd every listing.
             "shard": None if self.event_type == PROBE_TYPE else str(self.shard),
             "queue": queue_name(str(self.state), self.shard) if is_open else None,
@@ -143,27 +125,9 @@ class Row:
     @classmethod
     def decode(cls, item: Mapping[str, Any]) -> Self:
         require_known_format(item)
-        return cls(
-            key=key_of(item),
-            state=_choice(item, "state", State),
-            reason=_choice(item, "reason", HoldReason),
-            event_type=text(item, "event_type"),
-            session_id=text(item, "session_id"),
-            timestamp=number(item, "timestamp"),
-            body=item.get("body", {}).get("B", b""),
-            fingerprint=text(item, "fingerprint"),
-            received_at=number(item, "received_at"),
-            entered_at=number(item, "entered_at"),
-            source_ip=text(item, "source_ip"),
-            secret_version=text(item, "secret_version"),
-            holder=text(item, "holder"),
-            lease_until=number(item, "lease_until"),
-            attempts=number(item, "attempts"),
-            error=text(item, "error"),
-            published_at=number(item, "published_at"),
-            expires_at=number(item, "expires_at"),
-            history=texts(item, "history"),
-        )
+        plain: dict[str, Any] = {name: read(item, name) for name, read in _READERS.items()}
+        state, reason = _choice(item, "state", State), _choice(item, "reason", HoldReason)
+        return cls(key_of(item), state, reason, **plain)
 
 
 def require_known_format(item: Mapping[str, Any]) -> None:
@@ -203,8 +167,16 @@ def texts(item: Mapping[str, Any], name: str) -> tuple[str, ...]:
     return tuple(each["S"] for each in item.get(name, {}).get("L", ()) if "S" in each)
 
 
+def binary(item: Mapping[str, Any], name: str) -> bytes:
+    return bytes(item.get(name, {}).get("B", b""))
+
+
 def _choice(item: Mapping[str, Any], name: str, choices: type[Choice]) -> Choice | None:
     try:
         return choices(text(item, name))
     except ValueError:
         return None
+
+
+_BY_TYPE: dict[object, Any] = {str: text, int: number, bytes: binary, tuple[str, ...]: texts}
+_READERS = {each.name: _BY_TYPE[each.type] for each in fields(Row) if each.type in _BY_TYPE}

@@ -8,6 +8,7 @@ import random
 import re
 import time
 from collections.abc import Callable, Iterable, Iterator, Mapping
+from functools import partial
 from itertools import chain
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
@@ -80,9 +81,8 @@ def update(key: Key, change: str, *, condition: str = "", **values: Value) -> Up
 
 def update_row(key: Key, change: str, *, condition: str, **values: Value) -> Update:
     """Change a row, unless a later release has written it."""
-    return Update(
-        key, change, f"{condition} AND NOT #format > :format", values | {"format": FORMAT}
-    )
+    condition += " AND NOT #format > :format"
+    return Update(key, change, condition, values | {"format": FORMAT})
 
 
 class Query(NamedTuple):
@@ -146,21 +146,14 @@ class Table:
         self._sleep = sleep
 
     def get(self, key: Key) -> Item | None:
-        answer = self._call(
-            lambda: self._client.get_item(
-                TableName=self._name, Key=key.encode(), ConsistentRead=True
-            )
-        )
-        return answer.get("Item")
+        read = partial(self._client.get_item, TableName=self._name, ConsistentRead=True)
+        return self._call(lambda: read(Key=key.encode())).get("Item")
 
     def update(self, write: Update, *, read_back: bool = False) -> Item | None:
         """Return None if the condition failed. Otherwise the item, which is empty unless read."""
+        change = partial(self._client.update_item, **write.request(self._name))
         try:
-            answer = self._call(
-                lambda: self._client.update_item(
-                    **write.request(self._name), ReturnValues="ALL_NEW" if read_back else "NONE"
-                )
-            )
+            answer = self._call(lambda: change(ReturnValues="ALL_NEW" if read_back else "NONE"))
         except _ConditionFailed as failure:
             require_known_format(failure.response.get("Item", {}))
             return None

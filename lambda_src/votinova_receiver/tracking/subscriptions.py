@@ -1,17 +1,28 @@
-"""Finds a receiver's subscriptions and consumers, for the commands and for the sweeper's audit."""
+"""Finds a receiver's subscriptions and their consumers, and reads those consumers' records."""
 
 import json
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from ..bus.envelope import REPLAY_SOURCE_PREFIX, Entry, as_delivered, entry, selectors_of
+from ..bus.envelope import REPLAY_SOURCE_PREFIX, Entry, as_delivered, entry
 from ..bus.matching import matches
-from ..consumer.legacy import former_names
-from ..consumer.table import TableStore
-from ..ledger.rows import Row
-from ..names import CONNECTION, ConsumerParameter, rule_description
-from ..times import millis
-from .outcomes import Consumer
+from ..consumer import legacy
+from ..consumer.records import (
+    DEFAULT_NAME,
+    OWN_ID,
+    RECEIPT,
+    OwnHandler,
+    Record,
+    record_id,
+    session_subject,
+)
+from ..consumer.table import Description, TableStore, decode
+from ..ledger.rows import Item, Row
+from ..names import BY_HAND, BY_ONCE, CONNECTION, ConsumerParameter, rule_description
+from ..settings import DEFAULT_DEADLINE
+from ..times import LAST_DATE, millis
 
 if TYPE_CHECKING:
     from types_boto3_dynamodb import DynamoDBClient
@@ -32,19 +43,12 @@ class Rule(NamedTuple):
     """A subscription as its rule on the bus shows it, whichever stack or tool made it."""
 
     name: str  # the subscription's
-    rule: str
+    rule: str  # the rule's own name
     enabled: bool
     pattern: dict[str, Any]
     from_cdk: bool  # then it should have a dead-letter queue and an alarm
-    connection: str  # the name of an HTTPS target's, if the rule's description gives it
+    connection: str  # the name of an HTTPS target's connection, if the rule's description gives it
     origin: Origin
-
-    @property
-    def summary(self) -> str:
-        where = self.pattern.get("detail", {}).get("data")
-        return ", ".join(selectors_of(self.pattern)) + (
-            f" where {json.dumps(where, ensure_ascii=False)}" if where else ""
-        )
 
     def matches(self, row: Row) -> bool:
         return row.is_intact() and self.takes(entry(row, self.origin.endpoint))
@@ -59,6 +63,7 @@ def all_rules(events: "EventBridgeClient", bus: str) -> "list[RuleTypeDef]":
 
 
 def subscriptions_among(rules: "Iterable[RuleTypeDef]", origin: Origin) -> Iterator[Rule]:
+    """A rule is a subscription if it takes the source under which replays go to it alone."""
     endpoint = origin.endpoint
     for rule in rules:
         pattern = json.loads(rule.get("EventPattern") or "{}")
@@ -76,27 +81,123 @@ def _admits(pattern: dict[str, Any], endpoint: str) -> bool:
     return matches({"endpoint": wanted}, {"endpoint": endpoint})
 
 
+@dataclass
+class Consumer:
+    """A function or role that has a table for receipts, behind one subscription."""
+
+    subscription: str
+    function: str
+    declared: ConsumerParameter
+    subscribed_at: int  # when a deploy last changed `declared`
+    endpoint: str
+    table: TableStore
+    former_names: Sequence[str]  # under which release 0.1.0 may have kept its records
+    _has_seen_a_receipt: bool = False
+
+    @property
+    def deadline_ms(self) -> int:
+        return (self.declared.deadline or DEFAULT_DEADLINE) * 1000
+
+    @cached_property
+    def own(self) -> OwnHandler:
+        noted = self._notes.get(OWN_ID)
+        upgraded_at = self.subscribed_at if self.declared.receipts else LAST_DATE
+        stored = OwnHandler(**decode(noted).own) if noted else None
+        own = legacy.complete(stored, self._writers, upgraded_at)
+        if self.declared.written_by == BY_HAND and own.name != DEFAULT_NAME:
+            # The table describes a Python handler, which this consumer has replaced.
+            return OwnHandler(DEFAULT_NAME, since=self.subscribed_at, first_at=self.subscribed_at)
+        return own
+
+    @property
+    def owes_since(self) -> int:
+        """From this time on, each delivery that it finishes has a receipt."""
+        return max(self.own.since, self._described.created_at)
+
+    @property
+    def has_receipts(self) -> bool:
+        """Whether it is known to write any. If it doesn't, a replay might repeat its work."""
+        if self._runs_once:  # it notes its own handler at its first event under this release
+            return OWN_ID in self._notes
+        return self._has_seen_a_receipt or self._described.items > 0
+
+    def had_earlier_release(self, row: Row) -> bool:
+        """Whether a release whose records expire may have handled the row."""
+        return bool(self._writers) and row.entered_at < self.own.first_at
+
+    def may_be_a_steps(self, record: Record) -> bool:
+        """Whether a record that stands in a receipt's place may have been written by a step."""
+        if record.role:
+            return record.role != RECEIPT
+        # With an expiry it is an earlier release's, and without one it was written by hand.
+        return bool(record.expires_at and self._writers.keys() - {self.own.name})
+
+    def can_redo(self, row: Row) -> bool:
+        """By hand, a redo's receipt doesn't stop a later copy, so the delivery needs one first."""
+        is_safe = self.declared.written_by == BY_ONCE or self._runs_once
+        return is_safe or bool(self.table.read(self.receipt_ids(row)))
+
+    def receipt_ids(self, row: Row) -> list[str]:
+        """Where its receipt can be, the usual place first. A session's deliveries share one."""
+        own = self.own
+        if not own.name or (own.after and row.event_type not in own.after):
+            return []
+        former = self.former_names if legacy.is_older(own, own.name, row.received_at) else ()
+        ids = [record_id(name, self.endpoint, row.delivery_id) for name in (own.name, *former)]
+        if own.after and row.session_id:
+            ids.insert(0, record_id(own.name, self.endpoint, session_subject(row.session_id)))
+        return ids
+
+    def redo_id(self, row: Row) -> str:
+        """Where a program that writes receipts by hand puts that of the row's latest redo."""
+        redo = row.request(self.subscription).id
+        return record_id(DEFAULT_NAME, self.endpoint, row.delivery_id, redo)
+
+    def read_records(self, rows: Sequence[Row]) -> dict[str, Record]:
+        """Read the usual places, then the others where needed, and the steps that receipts list."""
+        ids = list(filter(None, map(self.receipt_ids, rows)))
+        redos = [self.redo_id(row) for row in rows if row.request(self.subscription).id]
+        found = self._read([*(its[0] for its in ids), *redos])
+        self._has_seen_a_receipt |= bool(found)
+        finished = {id for id, record in found.items() if record.finished}
+        others = [id for usual, *more in ids for id in more if usual not in finished]
+        steps = [id for record in found.values() for id in record.steps_of("")]
+        return found | self._read(others + steps)
+
+    def _read(self, ids: Sequence[str]) -> dict[str, Record]:
+        return {id: decode(item) for id, item in self.table.read(ids).items()}
+
+    @cached_property
+    def _notes(self) -> dict[str, Item]:
+        """The items in which `once` describes the function's handlers."""
+        return self.table.read([OWN_ID, legacy.WRITERS_ID])
+
+    @property
+    def _runs_once(self) -> bool:
+        return self.declared.written_by != BY_HAND and bool(self._notes)
+
+    @cached_property
+    def _writers(self) -> dict[str, legacy.Writer]:
+        return legacy.writers(self._notes.get(legacy.WRITERS_ID, {}))
+
+    @cached_property
+    def _described(self) -> Description:
+        return self.table.describe()
+
+
 def find_consumers(
     ssm: "SSMClient", dynamodb: "DynamoDBClient", path: str, endpoint: str
 ) -> list[Consumer]:
+    """Each consumer's stack declares it in a parameter below `path`."""
     pages = ssm.get_paginator("get_parameters_by_path").paginate(Path=path, Recursive=True)
-    found = sorted(
-        (
-            millis(it["LastModifiedDate"].timestamp()),
-            ConsumerParameter.parse(it["Name"], it["Value"]),
-        )
-        for page in (pages if path else ())
-        for it in page["Parameters"]
-    )
-    # While a function moves, two stacks name its table, and the later one counts.
-    latest = {(it.subscription, it.table): (changed_at, it) for changed_at, it in found}
-    return [
-        Consumer(
-            it,
-            changed_at,
-            endpoint,
-            TableStore(dynamodb, table),
-            former_names([name for name, its in latest if its == table], it.function),
-        )
-        for (_, table), (changed_at, it) in sorted(latest.items())
-    ]
+    parameters = [each for page in (pages if path else ()) for each in page["Parameters"]]
+    latest = {}  # while a function moves, two stacks declare its table, and the later one counts
+    for each in sorted(parameters, key=lambda it: it["LastModifiedDate"]):
+        it = ConsumerParameter.parse(each["Name"], each["Value"])
+        latest[it.subscription, it.table] = it, millis(each["LastModifiedDate"].timestamp())
+    found = []
+    for (name, table), (it, at) in sorted(latest.items()):
+        former = legacy.former_names([each for each, its in latest if its == table], it.function)
+        store = TableStore(dynamodb, table)
+        found.append(Consumer(name, it.function, it, at, endpoint, store, former))
+    return found
