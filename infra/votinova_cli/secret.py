@@ -18,7 +18,7 @@ from votinova_receiver.times import iso, millis
 from .choices import StackChoice
 from .deployed.deployment import find
 from .errors import UserError
-from .inputs import decode
+from .options import decode
 from .sending import http
 from .terminal import print_json, print_note, print_result
 

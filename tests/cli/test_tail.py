@@ -9,8 +9,8 @@ from tests.support.memory_rig import MemoryRig
 from tests.support.rig import body_of
 from votinova_cli.choices import RunOptions, StackChoice
 from votinova_cli.deliveries import tail
-from votinova_cli.deliveries.selection import RowChoice
 from votinova_cli.local import gateway
+from votinova_cli.options import RowChoice
 from votinova_cli.republish import held
 from votinova_cli.republish.bulk import Report
 from votinova_receiver.ledger.search import Selection

@@ -32,7 +32,7 @@ from votinova_cli.deployed import deployment
 from votinova_cli.deployed.deployment import AwsClock
 from votinova_cli.local.cloud import LogLines
 from votinova_cli.main import app
-from votinova_cli.status import receiver, rules, verdict
+from votinova_cli.status import command, receiver, subscriptions
 from votinova_cli.status.check import Check, Level
 from votinova_manifest import OUTPUT_DESCRIPTION
 from votinova_receiver import Event, Session, VotinovaError, names, once, once_per_session
@@ -421,12 +421,12 @@ def running(seed=0):
             (AwsClock, "__call__", lambda self: world.clock.now),
             (deployment, "Session", lambda **_: Aws(world)),
             (table_module, "default_client", world.client),
-            (verdict, "heartbeat", Mock(return_value=fine)),
-            (verdict, "never_arrived", Mock(return_value=(fine, []))),
+            (command, "heartbeat", Mock(return_value=fine)),
+            (command, "never_arrived", Mock(return_value=(fine, []))),
             (receiver, "secret", Mock(return_value=fine)),
             (receiver, "log_groups", Mock(return_value=fine)),
-            (rules, "check_topic", Mock(return_value=fine)),
-            (rules, "find_alarms", Mock(return_value={})),
+            (subscriptions, "check_topic", Mock(return_value=fine)),
+            (subscriptions, "find_alarms", Mock(return_value={})),
         ):
             patches.enter_context(patch.object(owner, name, value))
         patches.enter_context(patch.dict(os.environ))

@@ -73,8 +73,8 @@ def status(
 
     Exits 0 if all is well, 1 if there is a problem, and 2 if it couldn't check.
     """
-    from ..inputs import parse_time
-    from ..status.verdict import StatusOptions, run
+    from ..options import parse_time
+    from ..status.command import StatusOptions, run
 
     return run(
         stack, StatusOptions(parse_time("--since", since), probe, test_alarm, wait, yes, as_json)
@@ -94,7 +94,7 @@ def list_sessions(
     stack: o.Stack,
 ) -> None:
     """List the sessions that had a delivery in a period, newest first."""
-    from ..deliveries.selection import parse_filters
+    from ..options import parse_filters
     from ..sessions import commands
 
     commands.list_sessions(stack, parse_filters(since, until), limit, as_json)
@@ -211,10 +211,11 @@ def tail(
     It only reads the ledger. A --handler runs with your real AWS credentials. With --since,
     it asks before it hands on past deliveries.
     """
-    from ..deliveries import selection, tail
+    from .. import options
+    from ..deliveries import tail
 
     tail.run(
-        stack, selection.parse_filters(since, None, events, None, session), outlets, yes, as_json
+        stack, options.parse_filters(since, None, events, None, session), outlets, yes, as_json
     )
 
 

@@ -14,7 +14,7 @@ from .groups import Function, Group
 if TYPE_CHECKING:
     from votinova_receiver.ledger.search import Selection
 
-    from ..deliveries.selection import RowChoice
+    from ..options import RowChoice
 
 Text = str | None
 LARGEST = 10**9  # of a count or of seconds
@@ -92,7 +92,7 @@ def _filters(
         Text, Option(metavar="ID", help="Only what this version of the secret verified.")
     ] = None,
 ) -> "Selection":
-    from ..deliveries.selection import parse_filters
+    from ..options import parse_filters
 
     return parse_filters(since, until, events, None, session, secret_version)
 
@@ -114,7 +114,7 @@ def _rows(filters: Function) -> Group:
             bool, Option("--all", help="Every row, in place of ids or filters.")
         ] = False,
     ) -> "RowChoice":
-        from ..deliveries.selection import RowChoice
+        from ..options import RowChoice
 
         return RowChoice.parse(ids, selection, everything)
 

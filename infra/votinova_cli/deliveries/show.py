@@ -20,6 +20,7 @@ from ..deployed import operator, subscriptions
 from ..deployed.deployment import Deployment, find
 from ..deployed.subscriptions import Consumers
 from ..errors import UserError, explain
+from ..options import near_miss
 from ..terminal import (
     as_argument,
     count,
@@ -32,7 +33,6 @@ from ..terminal import (
 )
 from . import advice
 from .export import print_row, when
-from .selection import near_miss
 
 _WHY_HELD = {
     HoldReason.REPLAY: "The same signed request came earlier under another id: a captured "

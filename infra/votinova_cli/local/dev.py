@@ -20,7 +20,7 @@ from ..choices import OutletChoice
 from ..errors import UserError
 from ..handlers.loader import Location
 from ..handlers.outlets import UrlOutlet, event_line, url_outlet
-from ..inputs import warn_if_unknown
+from ..options import warn_if_unknown
 from ..sending import http
 from ..terminal import on_one_line, print_note, print_result
 from . import gateway

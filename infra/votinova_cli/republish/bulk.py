@@ -14,10 +14,10 @@ from votinova_receiver.ledger.search import select
 
 from ..choices import RunOptions
 from ..deliveries.listing import Listing
-from ..deliveries.selection import RowChoice, near_miss
 from ..deployed.deployment import Deployment
 from ..deployed.operator import named
 from ..errors import UserError, explain_code
+from ..options import RowChoice, near_miss
 from ..terminal import confirm, count, print_json, print_note, print_result, progress
 
 WhyNot = Callable[[Row], str | None]  # says why a command can't act on a row

@@ -7,9 +7,9 @@ from votinova_receiver.errors import NoLongerHeld
 from votinova_receiver.ledger.rows import Row, State
 
 from ..choices import RunOptions, StackChoice
-from ..deliveries.selection import RowChoice
 from ..deployed import operator
 from ..deployed.deployment import Deployment, find
+from ..options import RowChoice
 from .bulk import Report, Result, Wording, chosen_rows
 
 

@@ -15,12 +15,12 @@ from votinova_receiver.tracking.subscriptions import Rule
 
 from ..choices import RunOptions, StackChoice
 from ..deliveries.advice import forecast
-from ..deliveries.selection import RowChoice
 from ..deployed import operator, subscriptions
 from ..deployed.deployment import Deployment, find
 from ..deployed.operator import Deed
 from ..deployed.subscriptions import Consumers, batches
 from ..errors import UserError, explain
+from ..options import RowChoice
 from ..terminal import print_note
 from .bulk import Report, Result, Snapshot, Wording, chosen_rows, stop_if_locked_out
 

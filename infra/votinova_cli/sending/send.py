@@ -17,7 +17,7 @@ from votinova_receiver.signing_keys import parse_secret
 from ..choices import SendChoice
 from ..deployed.deployment import find, open_session
 from ..errors import UserError
-from ..inputs import read_data, warn_if_unknown
+from ..options import read_data, warn_if_unknown
 from ..terminal import STYLES, confirm, count, print_json, print_note, print_result, text
 from . import http
 from .votinova import Arrival, Delivery, Reply, make_delivery, plan

@@ -10,12 +10,12 @@ from typing import TYPE_CHECKING, NamedTuple, NoReturn
 from ..errors import VotinovaError
 from ..times import millis
 from . import environment, legacy, records, sandbox, steps
-from .action import UserFunction
 from .claims import Claim
 from .event import Event
 from .log import LogOutcome, log_trouble
 from .records import GUEST, RECEIPT, STEP, Record, Store, record_id
 from .steps import Call
+from .user_function import UserFunction
 
 if TYPE_CHECKING:
     from types_boto3_dynamodb import DynamoDBClient

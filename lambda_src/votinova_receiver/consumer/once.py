@@ -8,11 +8,11 @@ from typing import TYPE_CHECKING, Any, Protocol, TypeVar, cast
 
 from ..errors import VotinovaError
 from . import environment, sandbox, steps
-from .action import UserFunction
 from .event import Event
 from .guard import Guard
 from .log import LogOutcome, log_event
 from .steps import Call
+from .user_function import UserFunction
 
 if TYPE_CHECKING:
     from types_boto3_dynamodb import DynamoDBClient

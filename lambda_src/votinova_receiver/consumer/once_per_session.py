@@ -12,7 +12,6 @@ from ..errors import InProgress, VotinovaError
 from ..protocol.contract import CATALOGUE, nearest
 from ..protocol.routing import MAX_SESSION_ID_LENGTH
 from ..settings import DAY, DEFAULT_RETENTION_DAYS
-from .action import UserFunction
 from .claims import Claim
 from .environment import RETENTION_VARIABLE
 from .event import Event, Session
@@ -21,6 +20,7 @@ from .log import LogOutcome
 from .once import Handler, TakesKeyword, make_handler
 from .records import WAITING, Record, body_id, session_subject
 from .steps import Call
+from .user_function import UserFunction
 
 if TYPE_CHECKING:
     from types_boto3_dynamodb import DynamoDBClient

@@ -19,7 +19,7 @@ from ..terminal import (
     print_result,
     text,
 )
-from . import alarms, receiver, rules
+from . import alarms, receiver, subscriptions
 from .check import Check, Level, guarded
 from .probe import probe
 from .receiver import RefusedId, clears_its_alarm, heartbeat, never_arrived
@@ -103,7 +103,7 @@ def _run_checks(
         beat,
         *guarded("Ledger", partial(receiver.ledger, deployment)),
         *guarded("Log group", partial(receiver.log_groups, deployment)),
-        *rules.check(deployment, clears_its_alarm(beat), options.since),
+        *subscriptions.check(deployment, clears_its_alarm(beat), options.since),
         *guarded("Refused", refused),
     ]
     if options.probe:
