@@ -11,7 +11,7 @@ from statistics import median
 import psutil
 
 from votinova_cli.sending.http import SECRET
-from votinova_cli.sending.votinova import make_delivery
+from votinova_cli.sending.votinova import Recipient, make_delivery
 
 DELIVERIES, RELOADS = (200, 2000), (1, 50)
 CONSUMER = Path(__file__).with_name("consumer.py").read_text()
@@ -38,7 +38,7 @@ def measure(dev: psutil.Process, handler: Path, log: Path) -> None:
 
     def send(session_id: str) -> float:
         delivery, started = make_delivery("report.ready", {"session_id": session_id}), time.time()
-        assert delivery.send(url, SECRET, started).word == "accepted"
+        assert delivery.send(Recipient(url, SECRET), started).word == "accepted"
         return time.time() - started
 
     def memory() -> str:

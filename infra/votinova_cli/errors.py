@@ -8,18 +8,16 @@ from votinova_receiver.aws import error_code
 from votinova_receiver.errors import LedgerUnavailable, VotinovaError
 
 _SIGN_IN = "Sign in again (`aws login`, `aws sso login`, or fresh keys), or pass --profile."
-_EXPIRED = ("ExpiredToken", "ExpiredTokenException", "RequestExpired")
-_UNKNOWN_KEYS = (
-    "InvalidClientTokenId",
-    "InvalidSignatureException",
-    "SignatureDoesNotMatch",
-    "UnrecognizedClientException",
+_BAD_KEYS = (
+    *("ExpiredToken", "ExpiredTokenException", "RequestExpired", "InvalidClientTokenId"),
+    *("InvalidSignatureException", "SignatureDoesNotMatch", "UnrecognizedClientException"),
 )
 _DENIED = ("AccessDenied", "AccessDeniedException", "AuthorizationError")
 _THROTTLED = (
     *("Throttling", "ThrottlingException", "Throttled", "RequestThrottled"),
     *("RequestLimitExceeded", "ProvisionedThroughputExceededException", "TooManyRequestsException"),
 )
+_OFFLINE = (boto.ConnectionError, boto.HTTPClientError)
 
 
 class UserError(VotinovaError):
@@ -27,60 +25,44 @@ class UserError(VotinovaError):
 
 
 def explain(error: BaseException) -> str | None:
+    """None for an error that is a bug, and so should show its traceback."""
     match error:
         case LedgerUnavailable(__cause__=BaseException() as cause):
             return explain(cause)
-        case VotinovaError():
+        case VotinovaError() | boto.ProfileNotFound():
             return str(error)
-        case boto.NoCredentialsError() | boto.PartialCredentialsError():
-            return "No AWS credentials found. Run `aws configure`, or pass --profile."
-        case boto.ProfileNotFound():
-            return f"{error}. `aws configure list-profiles` shows the names for --profile."
-        case boto.SSOError() | boto.TokenRetrievalError() | boto.CredentialRetrievalError():
-            return f"Your AWS session has expired or can't be loaded. {_SIGN_IN}"
         case boto.NoRegionError():
             return "No AWS region is set. Pass --region, or set AWS_REGION."
-        case boto.InvalidRegionError():
-            return f"{error} Pass --region with a name such as eu-central-1."
-        case boto.ConnectionError() | boto.HTTPClientError():
+        case _ if isinstance(error, _OFFLINE):
             return f"{error}. Check --region and your network."
-        case boto.ClientError() if not _is_about_credentials(error):
+        case _ if _is_about_credentials(error):
+            return f"Your AWS credentials are missing or have expired ({error}). {_SIGN_IN}"
+        case boto.ClientError():
             said = " ".join([str(error), *getattr(error, "__notes__", ())])
             return explain_code(error_code(error), error.operation_name) or said
-        case _ if _is_about_credentials(error):
-            return f"Your AWS credentials have expired or can't be loaded ({error}). {_SIGN_IN}"
-        case boto.BotoCoreError():
-            return str(error)
-    return None
-
-
-def is_the_callers(error: BaseException) -> bool:
-    """Whether it is about who is asking or from where, and so says nothing of the receiver."""
-    code, is_offline = (
-        error_code(error),
-        isinstance(error, boto.ConnectionError | boto.HTTPClientError),
-    )
-    return (
-        is_offline
-        or code in (*_EXPIRED, *_UNKNOWN_KEYS, *_DENIED, *_THROTTLED)
-        or _is_about_credentials(error)
-    )
-
-
-def _is_about_credentials(error: BaseException) -> bool:
-    """botocore's providers let out errors of any type, at the first call or at a later refresh."""
-    frames = traceback.walk_tb(error.__traceback__)
-    return any(frame.f_globals.get("__name__") == "botocore.credentials" for frame, _ in frames)
+    return str(error) if isinstance(error, boto.BotoCoreError) else None
 
 
 def explain_code(code: str, operation: str) -> str | None:
-    if code in _EXPIRED:
-        return f"Your AWS credentials have expired. {_SIGN_IN}"
-    if code in _UNKNOWN_KEYS:
-        return f"AWS doesn't accept your credentials in this region. Check --region. {_SIGN_IN}"
+    if code in _BAD_KEYS:
+        return f"AWS doesn't accept your credentials ({code}). Check --region. {_SIGN_IN}"
     if code in _DENIED:
         return (
             f"AWS denied {operation}. Check --stack and --profile; the role needs the receiver's "
             "grant_read to look, or grant_operate to change things (docs/permissions.md)."
         )
     return None
+
+
+def is_the_callers(error: BaseException) -> bool:
+    """Whether it is about who is asking or from where, and so says nothing of the receiver."""
+    is_refused = error_code(error) in (*_BAD_KEYS, *_DENIED, *_THROTTLED)
+    return is_refused or isinstance(error, _OFFLINE) or _is_about_credentials(error)
+
+
+def _is_about_credentials(error: BaseException) -> bool:
+    """botocore's providers let out errors of any type, at the first call or at a later refresh."""
+    frames = traceback.walk_tb(error.__traceback__)
+    modules = {frame.f_globals.get("__name__") for frame, _ in frames}
+    is_known = isinstance(error, boto.NoCredentialsError | boto.SSOError | boto.TokenRetrievalError)
+    return is_known or "botocore.credentials" in modules

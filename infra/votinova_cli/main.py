@@ -1,40 +1,47 @@
 """The entry point. Known errors become one line of advice and an exit code, here alone."""
 
+import functools
+import inspect
 import io
 import os
 import sys
-from typing import Annotated, cast
+from collections.abc import Iterator
+from dataclasses import is_dataclass
+from importlib.metadata import version
+from pkgutil import resolve_name
+from typing import Annotated, Any, cast
 
 import typer
+from typer.core import TyperCommand
 
-from .commands import operating, trying
+from . import COMMAND
+from .errors import explain
+from .terminal import print_note
 
-app = typer.Typer(
-    help="Receive Votinova's webhooks on AWS: try it locally, then operate your deployed stack.",
-    no_args_is_help=True,
-    add_completion=False,
-    pretty_exceptions_enable=False,
-    rich_markup_mode=None,
-)
-for group in (trying, operating):
-    app.add_typer(group.app)
-
-
-def _print_version(wanted: bool) -> None:
-    if wanted:
-        from importlib.metadata import version
-
-        print(f"votinova-receiver {version('votinova-receiver')}")
-        raise typer.Exit
-
-
-@app.callback()
-def _common_options(
-    version: Annotated[
-        bool, typer.Option("--version", callback=_print_version, help="Show the version and exit.")
-    ] = False,
-) -> None:
-    pass
+# A command is a function. Its parameters are the options, and its docstring is the help. It returns
+# False for exit code 1, or another exit code.
+COMMANDS = {
+    "demo": "local.demo:demo",
+    "dev": "local.dev:dev",
+    "send": "sending.send:send",
+    "simulate": "sending.send:simulate",
+    "status": "status.command:status",
+    "tail": "deliveries.tail:tail",
+    "replay": "republish.replay:replay",
+    "redrive": "republish.redrive:redrive",
+    "secret set": "secret:set_secret",
+    "sessions list": "sessions.commands:list_sessions",
+    "sessions show": "sessions.commands:show_session",
+    "deliveries list": "deliveries.listing:list_deliveries",
+    "deliveries show": "deliveries.show:show_delivery",
+    "deliveries release": "republish.held:release",
+    "deliveries discard": "republish.held:discard",
+}
+GROUPS = {
+    "secret": "Store or rotate the signing secret.",
+    "sessions": "See whole sessions, and what is outstanding.",
+    "deliveries": "Search the ledger, and release or discard held rows.",
+}
 
 
 def main() -> None:
@@ -42,11 +49,8 @@ def main() -> None:
     cast(io.TextIOWrapper, sys.stdout).reconfigure(errors="backslashreplace")
     sys.set_int_max_str_digits(0)  # a signed body can hold a number of any length
     try:
-        app(prog_name="votinova-receiver")
+        make_app(*sys.argv[1:2])(prog_name=COMMAND)
     except Exception as error:
-        from .errors import explain
-        from .terminal import print_note
-
         if (advice := explain(error)) is None:
             raise
         print_note(f"Error: {advice}", "red")
@@ -56,3 +60,71 @@ def main() -> None:
             sys.stdout.flush()
         except BrokenPipeError:  # the reader has left, and Python would complain as it exits
             os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+
+
+def make_app(first_word: str = "") -> typer.Typer:
+    """If the first word names a command, only that is imported, so that it starts quickly."""
+    app = typer.Typer(add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
+    app.callback(no_args_is_help=True)(_top)
+    groups = {name: typer.Typer(help=text, no_args_is_help=True) for name, text in GROUPS.items()}
+    for name, group in groups.items():
+        app.add_typer(group, name=name)
+    for name in [each for each in COMMANDS if each.split()[0] == first_word] or COMMANDS:
+        group_name, _, word = name.rpartition(" ")
+        _add(groups.get(group_name, app), word, resolve_name(f"{__package__}.{COMMANDS[name]}"))
+    return app
+
+
+def _print_version(wanted: bool) -> None:
+    if wanted:
+        print(COMMAND, version(COMMAND))
+        raise typer.Exit
+
+
+_VERSION = typer.Option("--version", callback=_print_version, help="Show the version and exit.")
+
+
+def _top(version: Annotated[bool, _VERSION] = False) -> None:
+    """Receive Votinova's webhooks on AWS: try it locally, then operate your deployed stack."""
+
+
+class _NoRepeats(TyperCommand):
+    """Typer would keep the last value of an option, and drop the others without a word."""
+
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        given: list[Any] = self.make_parser(ctx).parse_args(list(args))[2]
+        for each in given:
+            if given.count(each) > 1 and not each.multiple and not each.is_flag:
+                ctx.fail(f"{each.opts[0]} takes one value, and was given more than once.")
+        return super().parse_args(ctx, args)
+
+
+def _add(app: typer.Typer, name: str, function: Any) -> None:
+    @functools.wraps(function)
+    def run(**given: Any) -> None:
+        result = _call(function, given)
+        raise typer.Exit(int(not result) if isinstance(result, bool) else result or 0)
+
+    options = list(_options(function))
+    run.__signature__ = inspect.Signature(options)  # type: ignore[attr-defined]
+    run.__annotations__ = {each.name: each.annotation for each in options}
+    # \b stops the help formatter from joining the lines.
+    lines = ["\b", "Examples:", *(f"  {COMMAND} {each}" for each in function.examples)]
+    app.command(name, cls=_NoRepeats, epilog="\n".join(lines))(run)
+
+
+def _options(function: Any) -> Iterator[inspect.Parameter]:
+    """A parameter whose type is a dataclass stands for the options that are its fields."""
+    for each in inspect.signature(function).parameters.values():
+        if is_dataclass(each.annotation):
+            yield from _options(each.annotation)
+        else:
+            yield each.replace(kind=each.KEYWORD_ONLY)
+
+
+def _call(function: Any, given: dict[str, Any]) -> Any:
+    arguments = {
+        name: _call(each.annotation, given) if is_dataclass(each.annotation) else given[name]
+        for name, each in inspect.signature(function).parameters.items()
+    }
+    return function(**arguments)

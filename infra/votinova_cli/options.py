@@ -1,25 +1,100 @@
 """The options that several commands share, and how their values are read."""
 
-import json
 import re
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from datetime import UTC, datetime
-from pathlib import Path
-from typing import Any, NamedTuple, Self
+from typing import Annotated, TypeVar
 
-from votinova_receiver.ledger.deliveries import Ledger
+from typer import Argument, Option
+
 from votinova_receiver.ledger.rows import State
 from votinova_receiver.ledger.search import Selection
-from votinova_receiver.protocol.contract import SELECTORS, TEST_ID_PREFIX, nearest
+from votinova_receiver.protocol.contract import SELECTORS, nearest
 from votinova_receiver.times import LAST_DATE, millis
 
-from .deployed.operator import named
 from .errors import UserError
 from .terminal import print_note
 
+T = TypeVar("T")
+LARGEST = 10**9  # of a count or of seconds
+DEFAULT_LIMIT = 50
 _AGO = re.compile(r"([0-9]{1,6}) ?([smhdw])")
 _SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86_400, "w": 604_800}
+
+Text = str | None
+Texts = list[str] | None
+Since = Annotated[Text, Option(metavar="TIME", help="From an age (2h, 3d) or an ISO date, in UTC.")]
+Until = Annotated[Text, Option(metavar="TIME", help="Up to an age or an ISO date.")]
+Events = Annotated[
+    Texts,
+    Option("--event", metavar="TYPE", help="A type, or a family such as 'question.*'. Repeatable."),
+]
+Session = Annotated[Text, Option(metavar="ID", help="Only this session.")]
+InState = Annotated[State | None, Option(help="Only rows in this state.")]
+Limit = Annotated[
+    int | None,
+    Option(min=0, max=LARGEST, help="At most this many; 0 for all. Default: 50, or all as data."),
+]
+Json = Annotated[bool, Option("--json", help="Print JSON, one object a line.")]
+Yes = Annotated[bool, Option("--yes", "-y", help="Don't ask.")]
+
+
+def examples(*lines: str) -> Callable[[T], T]:
+    """Give a command the examples that its help ends with."""
+
+    def decorate(command: T) -> T:
+        vars(command)["examples"] = lines
+        return command
+
+    return decorate
+
+
+@dataclass(frozen=True)
+class RunOptions:
+    yes: Yes = False
+    dry_run: Annotated[bool, Option("--dry-run", help="Only show what would be done.")] = False
+    as_json: Json = False
+
+
+@dataclass(frozen=True)
+class Filters:
+    since: Since = None
+    until: Until = None
+    events: Events = None
+    session: Session = None
+    secret_version: Annotated[Text, Option(metavar="ID", help="Only what this key signed.")] = None
+
+    def selection(self, state: State | None = None) -> Selection:
+        events = tuple(self.events or ())
+        # An unset shell variable must not widen a selection to everything.
+        if "" in (self.session, self.secret_version, *events):
+            raise UserError("--event, --session and --secret-version can't be empty.")
+        start = 0 if self.since is None else parse_time("--since", self.since)
+        end = LAST_DATE if self.until is None else parse_time("--until", self.until)
+        if start > end:
+            raise UserError("--since is later than --until, so nothing can match.")
+        for event in events:
+            warn_if_unknown(event, SELECTORS)
+        return Selection(start, end, events, state, self.session, self.secret_version)
+
+
+@dataclass(frozen=True)
+class RowChoice(Filters):
+    """The rows of a command that changes many."""
+
+    ids: Annotated[Texts, Argument(metavar="[ID]...", help="As `deliveries list` shows.")] = None
+    everything: Annotated[bool, Option("--all", help="Take every row.")] = False
+
+    def parse(self, state: State | None = None) -> Selection | list[str]:
+        selection = self.selection(state)
+        is_selected = self.everything or selection != Selection()
+        if self.ids and is_selected:
+            raise UserError("Give ids or filters, not both.")
+        if not (self.ids or is_selected):
+            raise UserError("Say which rows: give ids, a filter such as --since 2h, or --all.")
+        return list(dict.fromkeys(self.ids)) if self.ids else selection
 
 
 def parse_time(option: str, value: str) -> int:
@@ -48,65 +123,3 @@ def decode(raw: bytes, what: str) -> str:
         return raw.decode("utf-8-sig")
     except UnicodeDecodeError as error:
         raise UserError(f"{what} is not UTF-8 (byte {error.start}). Save it as UTF-8.") from None
-
-
-def read_data(option: str) -> dict[str, Any]:
-    """The JSON object of `--data`, given inline or as @FILE."""
-    what, source = "--data", option
-    if option.startswith("@"):
-        what = option[1:]
-        try:
-            source = decode(Path(what).expanduser().read_bytes(), what)
-        except OSError as error:
-            raise UserError(f"Can't read {what}: {error.strerror}.") from None
-    try:
-        data = json.loads(source)
-        json.dumps(data, allow_nan=False, ensure_ascii=False).encode()
-    except (ValueError, RecursionError) as error:
-        raise UserError(f"{what} is not valid JSON: {error}.") from None
-    if not isinstance(data, dict):
-        raise UserError(f'{what} must be a JSON object, such as {{"session_id": "abc"}}.')
-    return data
-
-
-def parse_filters(
-    since: str | None = None,
-    until: str | None = None,
-    events: list[str] | None = None,
-    state: State | None = None,
-    session_id: str | None = None,
-    secret_version: str | None = None,
-) -> Selection:
-    # An unset shell variable must not widen a selection to everything.
-    if "" in (session_id, secret_version, *(events or ())):
-        raise UserError("--event, --session and --secret-version can't be empty.")
-    start = 0 if since is None else parse_time("--since", since)
-    end = LAST_DATE if until is None else parse_time("--until", until)
-    if start > end:
-        raise UserError("--since is later than --until, so nothing can match.")
-    for event in events or ():
-        warn_if_unknown(event, SELECTORS)
-    return Selection(start, end, tuple(events or ()), state, session_id, secret_version)
-
-
-class RowChoice(NamedTuple):
-    """The rows of a bulk command: some ids, or else a selection."""
-
-    ids: tuple[str, ...]
-    selection: Selection
-
-    @classmethod
-    def parse(cls, ids: list[str] | None, selection: Selection, everything: bool) -> Self:
-        filtered = selection != Selection()
-        if ids and (filtered or everything):
-            raise UserError("Give ids or filters, not both.")
-        if not (ids or filtered or everything):
-            raise UserError("Say which rows: give ids, a filter such as --since 2h, or --all.")
-        return cls(tuple(dict.fromkeys(ids or ())), selection)
-
-
-def near_miss(ledger: Ledger, name: str) -> str:
-    """A hint for an id that isn't there, since `send --id first` stores test-first."""
-    bare = name.removeprefix(TEST_ID_PREFIX)
-    other = bare if bare != name else TEST_ID_PREFIX + name
-    return f"Did you mean {other}?" if other and named(ledger, other) else ""

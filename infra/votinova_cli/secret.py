@@ -4,26 +4,44 @@ import getpass
 import re
 import sys
 import time
+from typing import Annotated
 
+from typer import Option
+
+from votinova_receiver import signing_keys
 from votinova_receiver.protocol.contract import SECRET_PREFIX
-from votinova_receiver.signing_keys import (
-    HEARTBEAT_CACHE_SECONDS,
-    OVERLAP_SECONDS,
-    SigningKey,
-    parse_secret,
-    read_key,
-)
+from votinova_receiver.signing_keys import OVERLAP_SECONDS, SigningKey, parse_secret, read_key
 from votinova_receiver.times import iso, millis
 
-from .choices import StackChoice
-from .deployed.deployment import find
+from . import options as o
+from .deployed.deployment import StackChoice, find
 from .errors import UserError
-from .options import decode
 from .sending import http
 from .terminal import print_json, print_note, print_result
 
+_REVOKE = "End the old key's overlap, after a leak. Give no value to keep the current key."
+# Anyone could sign with some of these, and the others would fail every delivery.
+_DOUBTS = {
+    f"^{http.SECRET}$": "is local mode's, with which anyone can sign",
+    f"^(?!{SECRET_PREFIX})": f"doesn't start with {SECRET_PREFIX}, which is part of the key",
+    r"\*\*|\.\.": "looks masked or cut short",
+    r"[^A-Za-z0-9+/=_-]": "holds punctuation, as if it was copied with the text around it",
+    rf"(?i)^{SECRET_PREFIX}(.)\1*$|your.?(secret|key)": "looks like a placeholder",
+}
 
-def run(stack: StackChoice, revoke_previous: bool, force: bool, as_json: bool) -> None:
+
+@o.examples("secret set", "secret set < secret.txt", "secret set --revoke-previous")
+def set_secret(
+    *,
+    revoke_previous: Annotated[bool, Option("--revoke-previous", help=_REVOKE)] = False,
+    force: Annotated[bool, Option("--force", help="Store it even if it looks wrong.")] = False,
+    as_json: o.Json = False,
+    stack: StackChoice,
+) -> None:
+    """Store Votinova's secret, from a hidden prompt or standard input.
+
+    The key that it replaces keeps working for an hour.
+    """
     deployment = find(stack)
     print_note(deployment.title, "dim")
     client, arn = deployment.aws.secretsmanager, deployment.manifest.secret_arn
@@ -46,7 +64,7 @@ def run(stack: StackChoice, revoke_previous: bool, force: bool, as_json: bool) -
         client.update_secret_version_stage(
             SecretId=arn, VersionStage="AWSPREVIOUS", RemoveFromVersionId=previous.version
         )
-        ends = ends and min(ends, time.time() + HEARTBEAT_CACHE_SECONDS)
+        ends = ends and min(ends, time.time() + signing_keys.HEARTBEAT_CACHE_SECONDS)
 
     until = iso(millis(ends)) if ends else None
     if as_json:
@@ -56,10 +74,9 @@ def run(stack: StackChoice, revoke_previous: bool, force: bool, as_json: bool) -
     headline = "Stored the secret" if changed else "The current key is unchanged"
     print_result(f"{headline}: version {current.version}.", "green")
     if previous and until:
+        it = "Revoked: it" if revoke_previous else "It"
         print_result(f"The previous key is version {previous.version}.")
-        print_result(
-            f"{'Revoked: it' if revoke_previous else 'It'} stops working by {until[:19]}Z."
-        )
+        print_result(f"{it} stops working by {until[:19]}Z.")
     elif revoke_previous:
         print_result("No previous key is in use.")
 
@@ -67,43 +84,22 @@ def run(stack: StackChoice, revoke_previous: bool, force: bool, as_json: bool) -
 def _read() -> str:
     if sys.stdin.isatty():
         return getpass.getpass("Secret from Votinova (hidden): ")
-    return decode(sys.stdin.buffer.read(), "The secret")
+    return o.decode(sys.stdin.buffer.read(), "The secret")
 
 
 def _check(typed: str, force: bool) -> str:
     value = parse_secret(typed)
-    if not value and SECRET_PREFIX in typed and not typed.lstrip().startswith("{"):
-        raise UserError(
-            f"The secret has nothing after {SECRET_PREFIX} that could be a key, so nothing was "
-            "stored. Paste Votinova's whole value."
-        )
     if not value:
-        raise UserError(
-            "No secret was given, so nothing was stored. Paste Votinova's whsec_ value."
-        )
+        raise UserError("No secret was given, so nothing was stored. Paste Votinova's whole value.")
     if not re.fullmatch(r"[!-~]+", value):
         raise UserError(
             "The secret holds a space, a second line or a character outside ASCII, so nothing was "
             "stored. Give the value alone and unmasked, as UTF-8."
         )
-    if not force and (doubt := _doubt(value)):
-        raise UserError(
-            f"The secret {doubt}, so nothing was stored. Paste Votinova's whole value alone. If "
-            "that really is the key, pass --force."
-        )
+    for pattern, doubt in _DOUBTS.items():
+        if not force and re.search(pattern, value):
+            raise UserError(
+                f"The secret {doubt}, so nothing was stored. Paste Votinova's whole value alone. "
+                "If that really is the key, pass --force."
+            )
     return value
-
-
-def _doubt(value: str) -> str | None:
-    key = value.removeprefix(SECRET_PREFIX)
-    if value == http.SECRET:
-        return "is local mode's, with which anyone can sign"
-    if key == value:
-        return f"doesn't start with {SECRET_PREFIX}, which is part of the key"
-    if "**" in key or ".." in key:
-        return "looks masked or cut short"
-    if odd := re.search(r"[^A-Za-z0-9+/=_-]", key):
-        return f"holds {odd[0]!r}, as if it was copied with the text around it"
-    if len(set(key.lower())) == 1 or re.search(r"(?i)your.?(secret|key)", key):
-        return "looks like a placeholder"
-    return None

@@ -12,32 +12,16 @@ from rich.progress import MofNCompleteColumn, Progress
 from rich.table import Table
 from rich.text import Text
 
-from .choices import COMMAND
+from . import COMMAND
 from .errors import UserError
 
-STYLES = {
-    "accepted": "green",
-    "published": "green",
-    "forwarded": "green",
-    "failed": "red",
-    "waiting": "yellow",
-    "kept": "yellow",
-    "repeat": "cyan",
-    "too_old": "yellow",
-    "too old": "yellow",
-    "done": "green",
-    "running": "yellow",
-    "no record": "red",
-    "ok": "green",
-    "duplicate": "cyan",
-    "pending": "yellow",
-    "held": "yellow",
-    "note": "yellow",
-    "skipped": "yellow",
-    "refused": "red",
-    "error": "red",
-    "problem": "red",
-}
+STYLES = (
+    dict.fromkeys(("ok", "accepted", "published", "forwarded", "done"), "green")
+    | dict.fromkeys(("duplicate", "repeat"), "cyan")
+    | dict.fromkeys(("note", "skipped", "pending", "held", "kept"), "yellow")
+    | dict.fromkeys(("running", "waiting", "too old", "too_old"), "yellow")
+    | dict.fromkeys(("problem", "refused", "error", "failed", "no record"), "red")
+)
 
 out = Console(markup=False, highlight=False, emoji=False)
 err = Console(markup=False, highlight=False, emoji=False, stderr=True)
@@ -49,8 +33,8 @@ def text(value: object, style: str = "") -> Text:
     return Text("".join(letters), style)
 
 
-def styled(word: object) -> Text:
-    return text(word, STYLES.get(str(word), "dim"))
+def styled(word: object, width: int = 0) -> Text:
+    return text(str(word).ljust(width), STYLES.get(str(word), "dim"))
 
 
 def print_result(line: Text | str, style: str = "") -> None:
@@ -119,10 +103,9 @@ def keyboard_restorer() -> Callable[[], None]:
 @contextmanager
 def progress(title: str, total: int | None) -> Iterator[Callable[[int], None]]:
     columns = (*Progress.get_default_columns()[:2], MofNCompleteColumn())
-    hidden = not err.is_terminal
-    with Progress(
-        *columns, console=err, disable=hidden, transient=total is None, redirect_stdout=False
-    ) as bar:
+    bar = Progress(*columns, console=err, transient=total is None, redirect_stdout=False)
+    bar.disable = not err.is_terminal
+    with bar:
         task = bar.add_task(title, total=total)
         yield lambda steps: bar.advance(task, steps)
 
@@ -137,6 +120,6 @@ def duration(seconds: float) -> str:
     return count(max(0, int(seconds // size)), name)
 
 
-def as_argument(name: str) -> str:
-    """Spell an id so that it can be pasted at the end of a command."""
-    return shlex.join(["--", name] if name.startswith("-") else [name])
+def as_arguments(*ids: str) -> str:
+    """Spell ids so that they can be pasted at the end of a command."""
+    return shlex.join(["--", *ids] if any(each.startswith("-") for each in ids) else ids)

@@ -24,10 +24,6 @@ def subscription_alarm(kind: str, subscription: str, suffix: str) -> str:
     return f"{kind}/{subscription}/{suffix}"
 
 
-def subscription_of_alarm(kind: str, alarm: str) -> str | None:
-    return alarm.split("/")[1] if alarm.startswith(f"{kind}/") else None
-
-
 @dataclass(frozen=True)
 class Manifest:
     endpoint: str

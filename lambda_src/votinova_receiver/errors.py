@@ -26,7 +26,3 @@ class LedgerUnavailable(VotinovaError):
 
 class NewerFormat(VotinovaError):
     """A later release wrote the row, so this one must neither read nor change it."""
-
-
-class NoLongerHeld(VotinovaError):
-    """Someone else released or discarded the held row first."""

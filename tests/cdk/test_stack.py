@@ -24,7 +24,7 @@ from tests.support.synth import (
     template,
 )
 from votinova_cdk import ConfigurationError, CustomDomain, ReceiverStack, VotinovaReceiver
-from votinova_receiver.ledger import schema
+from votinova_cli.local.cloud import table_definition
 from votinova_receiver.settings import Settings
 
 API, TABLE = "WebhooksApiA28DB082", "WebhooksLedgerC4BF4E27"
@@ -64,7 +64,7 @@ def test_outputs(default):
 
 
 def test_the_table_is_the_one_that_local_mode_makes(default):
-    table, local = only(default, "DynamoDB::Table"), schema.table_definition("")
+    table, local = only(default, "DynamoDB::Table"), table_definition("")
     for part in ("BillingMode", "KeySchema", "GlobalSecondaryIndexes"):
         assert table[part] == local[part]
     assert sorted(map(str, table["AttributeDefinitions"])) == sorted(

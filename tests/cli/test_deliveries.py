@@ -204,4 +204,4 @@ def test_a_row_that_shows_up_after_the_count_is_left_alone(
 def test_it_says_that_it_only_settles_held_rows(cli, deployed, verb):
     assert cli("deliveries", verb, "--state", "held", "--yes").code == 2
     deployed.post("a", body_of("session.ended", session_id="s"))
-    assert "only settles held rows" in cli("deliveries", verb, "--session", "s").err
+    assert f"no held rows to {verb}" in cli("deliveries", verb, "--session", "s").err

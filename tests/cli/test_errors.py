@@ -17,10 +17,10 @@ def advice(run):
 
 
 def test_no_credentials_no_region_and_no_such_profile(cli, monkeypatch):
-    assert "list-profiles" in advice(cli("status", "--profile", "nobody"))
-    assert "such as eu-central-1" in advice(cli("status", "--region", "eu central"))
+    assert "(nobody) could not be found" in advice(cli("status", "--profile", "nobody"))
+    assert "eu central" in advice(cli("status", "--region", "eu central"))
     monkeypatch.delenv("AWS_ACCESS_KEY_ID")
-    assert "No AWS credentials" in advice(cli("status"))
+    assert "credentials are missing" in advice(cli("status"))
     monkeypatch.delenv("AWS_REGION")
     monkeypatch.delenv("AWS_DEFAULT_REGION")
     assert "Pass --region" in advice(cli("status"))
@@ -44,7 +44,7 @@ def test_someone_elses_stack_with_two_receivers(cli, deployed):
 @pytest.mark.parametrize(
     ("operation", "failure", "fix"),
     [
-        ("DescribeStacks", error("ExpiredToken"), "expired. Sign in again"),
+        ("DescribeStacks", error("ExpiredToken"), "(ExpiredToken). Check --region. Sign in again"),
         ("DescribeStacks", error("InvalidClientTokenId"), "Check --region"),
         ("DescribeStacks", exceptions.UnauthorizedSSOTokenError(), "aws sso login"),
         ("DescribeStacks", exceptions.EndpointConnectionError(endpoint_url="x"), "Check --region"),

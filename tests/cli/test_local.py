@@ -40,10 +40,10 @@ def test_the_demo_fails_when_its_tally_is_wrong(cli, monkeypatch):
     assert "8  deliveries on the bus  expected 10" in done.out
 
 
-def test_help_loads_no_aws_library():
-    code = "import sys, votinova_cli.main; print(*sys.modules)"
+def test_a_command_loads_no_other_commands_libraries():
+    code = "import sys, votinova_cli.main as it; it.make_app('status'); print(*sys.modules)"
     loaded = subprocess.check_output([sys.executable, "-c", code], text=True).split()
-    assert not {"botocore", "moto", "aws_cdk", "aws_lambda_powertools"} & set(loaded)
+    assert not {"moto", "aws_cdk", "aws_lambda_powertools", "psutil", "werkzeug"} & set(loaded)
 
 
 @pytest.mark.parametrize(

@@ -241,8 +241,8 @@ def test_status_shows_where(cli, work):
         ("deliveries list --not-done-by Queue", "isn't tracked"),
         ("deliveries list --not-done-by Wrok", "There is: Queue, Reports, Work"),
         ("deliveries list --not-done-by Work --state held", "leave --state out"),
-        ("replay --all --to Work", "--to needs --skip-done"),
-        ("replay --all --to Work --redo --skip-done", "opposite of --redo"),
+        ("replay --all --to Work", "--to needs either"),
+        ("replay --all --to Work --redo --skip-done", "--to needs either"),
         ("replay --all --to Work --to Queue --redo", "--to takes one value"),
         ("deliveries list --session a --session b", "--session takes one value"),
         (f"deliveries list --limit {10**30}", "1000000000"),
@@ -250,7 +250,7 @@ def test_status_shows_where(cli, work):
         (f"sessions show s1 --wait {10**400}", "1000000000"),
         (f"status --probe --wait {10**400}", "1000000000"),
         ("replay --all --skip-done", "goes with --to"),
-        ("replay --all --to Work --skip-done --replay-id r", "needs no --replay-id"),
+        ("replay --all --to Work --skip-done --replay-id r", "--to needs either"),
     ],
 )
 def test_bad_requests(cli, work, arguments, cause):

@@ -13,8 +13,7 @@ from benchmarks.certificate import write_certificate
 from tests.cli.test_tail import between_polls  # noqa: F401 - a fixture
 from tests.support.deployed import checks
 from tests.support.memory_aws import error
-from votinova_cli.choices import StackChoice
-from votinova_cli.deployed.deployment import find
+from votinova_cli.deployed.deployment import StackChoice, find
 
 ROLE = """
 [profile base]

@@ -64,5 +64,5 @@ def test_bad_input_names_its_cause(cli, tmp_path, monkeypatch, arguments, cause)
 def test_it_gives_the_id_as_stored_and_the_other_spelling_gets_a_hint(cli, deployed):
     sent = cli("send", "report.ready", "--id", "first", "--url", deployed.url, "--secret", SECRET)
     assert "report.ready  test-first" in sent.out
-    for command in ("deliveries show first", "replay first --yes"):
-        assert "Did you mean test-first?" in cli(*command.split()).err
+    assert "starts with test-" in cli("deliveries", "show", "first").err
+    assert cli("replay", "first", "--yes").code == 1

@@ -10,8 +10,7 @@ from tests.support.consumers import call_as_own, commands
 from tests.support.deployed import checks, problems
 from tests.support.memory_rig import MemoryRig
 from tests.support.rig import body_of
-from votinova_cli.choices import StackChoice
-from votinova_cli.deployed.deployment import Clients, find
+from votinova_cli.deployed.deployment import Clients, StackChoice, find
 from votinova_cli.sessions import commands as sessions_module
 from votinova_receiver import once, once_per_session
 from votinova_receiver.ledger.search import Selection
@@ -67,7 +66,7 @@ def test_a_whole_session_leaves_nothing_outstanding(cli, room):
         ["session.ended", "-", "done", "done"],
         ["report.ready", "-", "done", "done"],
     ]
-    assert done.out.endswith("Nothing is outstanding, but 1 subscription can't be tracked.\n")
+    assert done.out.endswith("Nothing is outstanding. Not checked: Queue keeps no receipts.\n")
     assert (done.code, cli("sessions", "show", "s2").code) == (0, 1)
 
 

@@ -35,10 +35,8 @@ def test_chaos_repeats_and_reorders_but_publishes_each_delivery_once(cli, deploy
     assert (done.code, set(done.column("answer"))) == (0, {"accepted", "duplicate"})
     assert arrived != in_order
     assert sorted(arrived) == sorted(in_order)
-    assert (
-        "played here before"
-        in cli("simulate", "--url", deployed.url, "--secret", SECRET, *shape).out
-    )
+    again = cli("simulate", "--url", deployed.url, "--secret", SECRET, "--json", *shape)
+    assert set(again.column("answer")) == {"duplicate"}
 
 
 def test_chaos_keeps_to_votinovas_rules():

@@ -175,7 +175,7 @@ def test_a_deleted_table_of_a_consumer_is_a_problem(cli, deployed):
 
 
 def test_the_last_line_says_if_alarms_reach_no_one(cli, deployed):
-    assert cli("status").out.endswith("No problem found, but alarms reach no one.\n")
+    assert cli("status").out.endswith("No problem found. Alarms reach no one.\n")
     queue = "arn:aws:sqs:us-east-1:123456789012:local"
     deployed.sns.subscribe(TopicArn=deployed.topic, Protocol="sqs", Endpoint=queue)
     assert cli("status").out.endswith("All is well.\n")

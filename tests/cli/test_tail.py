@@ -7,13 +7,12 @@ from botocore.exceptions import EndpointConnectionError
 
 from tests.support.memory_rig import MemoryRig
 from tests.support.rig import body_of
-from votinova_cli.choices import RunOptions, StackChoice
 from votinova_cli.deliveries import tail
+from votinova_cli.deployed.deployment import StackChoice
 from votinova_cli.local import gateway
-from votinova_cli.options import RowChoice
+from votinova_cli.options import RowChoice, RunOptions
 from votinova_cli.republish import held
-from votinova_cli.republish.bulk import Report
-from votinova_receiver.ledger.search import Selection
+from votinova_cli.republish.bulk import Job
 
 
 @pytest.fixture
@@ -94,13 +93,8 @@ def test_a_release_from_a_machine_whose_clock_is_off_hides_nothing(
 ):
     def release():
         skew_clock(skew)
-        monkeypatch.setattr(Report, "add", lambda *arguments: None)
-        choice = RowChoice.parse(["a"], Selection(), False)
-        held.release(
-            StackChoice(),
-            choice,
-            RunOptions(True, False, True),
-        )
+        monkeypatch.setattr(Job, "add", lambda *arguments: None)
+        held.release(RowChoice(ids=["a"]), RunOptions(yes=True, as_json=True), StackChoice())
         skew_clock(0)
 
     deployed.now = time.time() - 4

@@ -27,7 +27,7 @@ from tests.support.synth import (
 )
 from votinova_cdk import VotinovaReceiver
 from votinova_cdk.stack import KEYS
-from votinova_cli.main import app
+from votinova_cli.main import make_app
 from votinova_receiver.functions.request import REFUSALS
 
 
@@ -70,7 +70,7 @@ def test_every_command_parses():
     calls = [shlex.split(line)[1:] for line in ours]
     assert len(calls) > 15
     for words in calls:
-        command = typer.main.get_command(app)
+        command = typer.main.get_command(make_app(words[0]))
         while hasattr(command, "commands"):
             command = command.commands[words.pop(0)]
         command.make_context("votinova-receiver", words)

@@ -30,8 +30,8 @@ def test_it_counts_once_under_dev(backend):
 
         copy = server.out
         headers = {"Idempotency-Key": json.loads(copy)["detail"]["metadata"]["idempotency_key"]}
-        assert http.post(backend.url, copy.encode(), headers).status == 403
-        assert http.post(backend.url, copy.encode(), headers | {"X-Api-Key": "local"}).status == 204
+        assert http.post(backend.url, copy.encode(), headers)[0] == 403
+        assert http.post(backend.url, copy.encode(), headers | {"X-Api-Key": "local"})[0] == 204
         assert backend.stdout.readline() == "duplicate\n"
 
         run(*send)

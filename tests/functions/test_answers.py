@@ -2,6 +2,9 @@
 
 import base64
 import json
+from contextlib import closing
+from http.client import HTTPConnection
+from urllib.parse import urlsplit
 
 import pytest
 
@@ -18,8 +21,8 @@ from tests.support.rig import (
     ids,
     request,
 )
+from votinova_cli.local import gateway
 from votinova_cli.local.cloud import emulated_aws
-from votinova_cli.local.gateway import to_event
 from votinova_receiver.functions.request import MAX_BODY_BYTES
 from votinova_receiver.protocol.signature import sign
 
@@ -167,8 +170,13 @@ def test_the_signed_body_routes_and_a_differing_header_is_logged(rig):
 
 
 def test_a_repeated_signature_header_is_malformed(rig):
-    headers = [*request()["headers"].items(), ("X-Votinova-Signature", SIGNATURE)]
-    assert rig.answer(to_event(headers, BODY, "192.0.2.1")) == (401, "malformed_signature")
+    with gateway.serve(0, rig.receive) as url, closing(HTTPConnection(urlsplit(url).netloc)) as it:
+        it.putrequest("POST", urlsplit(url).path)
+        for header in (*request()["headers"].items(), ("X-Votinova-Signature", SIGNATURE)):
+            it.putheader(*header)
+        it.putheader("Content-Length", str(len(BODY)))
+        it.endheaders(BODY)
+        assert json.load(it.getresponse())["error"] == "malformed_signature"
 
 
 def test_a_bug_before_the_put_is_a_logged_500(rig):

@@ -3,10 +3,11 @@
 from tests.simulation.cloud import SETTINGS
 from tests.simulation.senders import DAY, HOUR
 from votinova_cli.deployed import operator
+from votinova_cli.deployed.operator import NoLongerHeld
 from votinova_receiver import aws
 from votinova_receiver.bus import envelope
 from votinova_receiver.bus.publisher import Bus, Publisher
-from votinova_receiver.errors import LedgerUnavailable, NoLongerHeld
+from votinova_receiver.errors import LedgerUnavailable
 from votinova_receiver.ledger.deliveries import Ledger
 from votinova_receiver.ledger.rows import HoldReason, State
 from votinova_receiver.ledger.search import Selection, select

@@ -4,6 +4,7 @@ It holds that `done` and exit 0 are never false, that nothing acts twice unasked
 printed advice ends with all done, or with a true reason why not.
 """
 
+import re
 from collections import Counter, defaultdict
 from typing import NamedTuple
 
@@ -305,7 +306,7 @@ class Episode:
         for name in owed if is_late and not status.code else ():
             # A session may be waiting, and only a person can know for how long it should.
             assert set(self.gaps(name)) <= AWAITS.keys(), ("exit 0", name, status.said)
-            assert "isn't known to have done everything" in status.said, (name, status.said)
+            assert re.search("Not (checked|done yet): .*Work", status.said), (name, status.said)
         if self.rng.random() < 0.3:
             world.follow(status.advice)
 

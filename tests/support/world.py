@@ -16,7 +16,7 @@ from contextlib import ExitStack, contextmanager, redirect_stderr, redirect_stdo
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 from types import ModuleType, SimpleNamespace
-from unittest.mock import Mock, patch
+from unittest.mock import patch
 
 import typer
 from botocore.exceptions import ClientError
@@ -31,9 +31,9 @@ from tests.support.rig import DAY, TIMESTAMP, body_of, request
 from votinova_cli.deployed import deployment
 from votinova_cli.deployed.deployment import AwsClock
 from votinova_cli.local.cloud import LogLines
-from votinova_cli.main import app
-from votinova_cli.status import command, receiver, subscriptions
-from votinova_cli.status.check import Check, Level
+from votinova_cli.main import make_app
+from votinova_cli.status import command
+from votinova_cli.status.check import Survey
 from votinova_manifest import OUTPUT_DESCRIPTION
 from votinova_receiver import Event, Session, VotinovaError, names, once, once_per_session
 from votinova_receiver.bus import envelope
@@ -396,7 +396,7 @@ def _logger():
 
 @functools.cache
 def _command():
-    return typer.main.get_command(app)
+    return typer.main.get_command(make_app())
 
 
 @functools.cache
@@ -413,7 +413,6 @@ def running(seed=0):
         def now(cls, zone):
             return _date(world.clock.now)
 
-    fine = Check("Other", Level.OK, "")  # what `status` checks that has no part in this
     with ExitStack() as patches:
         for owner, name, value in (
             (time, "time", lambda: world.clock.now),
@@ -421,12 +420,8 @@ def running(seed=0):
             (AwsClock, "__call__", lambda self: world.clock.now),
             (deployment, "Session", lambda **_: Aws(world)),
             (table_module, "default_client", world.client),
-            (command, "heartbeat", Mock(return_value=fine)),
-            (command, "never_arrived", Mock(return_value=(fine, []))),
-            (receiver, "secret", Mock(return_value=fine)),
-            (receiver, "log_groups", Mock(return_value=fine)),
-            (subscriptions, "check_topic", Mock(return_value=fine)),
-            (subscriptions, "find_alarms", Mock(return_value={})),
+            (command, "CHECKS", {it: command.CHECKS[it] for it in ("Ledger", "Bus", "Consumer")}),
+            (Survey, "alarms", {}),
         ):
             patches.enter_context(patch.object(owner, name, value))
         patches.enter_context(patch.dict(os.environ))

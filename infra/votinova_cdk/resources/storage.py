@@ -33,27 +33,21 @@ def like_the_ledger(key: kms.IKey | None, removal: RemovalPolicy) -> dict[str, A
 
 
 def make_table(scope: Construct, key: kms.IKey | None, removal: RemovalPolicy) -> dynamodb.Table:
-    shape = schema.table_definition("")
-    types = {"S": dynamodb.AttributeType.STRING, "N": dynamodb.AttributeType.NUMBER}
-    attribute = {
-        (name := each["AttributeName"]): dynamodb.Attribute(
-            name=name, type=types[each["AttributeType"]]
-        )
-        for each in shape["AttributeDefinitions"]
-    }
+    def text(name: str) -> dynamodb.Attribute:
+        return dynamodb.Attribute(name=name, type=dynamodb.AttributeType.STRING)
+
     table = dynamodb.Table(
         scope,
         "Ledger",
-        partition_key=attribute[schema.PARTITION_KEY],
-        sort_key=attribute[schema.SORT_KEY],
+        partition_key=text(schema.PARTITION_KEY),
+        sort_key=text(schema.SORT_KEY),
         time_to_live_attribute=schema.TTL_ATTRIBUTE,
         **like_the_ledger(key, removal),
     )
+    time = dynamodb.Attribute(name=schema.INDEX_SORT_KEY, type=dynamodb.AttributeType.NUMBER)
     for index, partition in schema.INDEX_PARTITION_KEYS.items():
         table.add_global_secondary_index(
-            index_name=index.value,
-            partition_key=attribute[partition],
-            sort_key=attribute[schema.INDEX_SORT_KEY],
+            index_name=index.value, partition_key=text(partition), sort_key=time
         )
     return table
 

@@ -37,6 +37,7 @@ def when(milliseconds: int) -> str:
 
 
 def describe(row: Row, endpoint: str) -> dict[str, Any]:
+    key = idempotency_key(endpoint, row.delivery_id, None)
     return {
         "id": row.ref,
         "delivery_id": row.delivery_id,
@@ -52,9 +53,7 @@ def describe(row: Row, endpoint: str) -> dict[str, Any]:
         "sweeper_attempts": row.attempts,
         "source_ip": row.source_ip,
         "secret_version": row.secret_version,
-        "idempotency_key": idempotency_key(endpoint, row.delivery_id, None)
-        if row.state in (State.PENDING, State.PUBLISHED)
-        else None,
+        "idempotency_key": key if row.state in (State.PENDING, State.PUBLISHED) else None,
         "history": [json.loads(entry) for entry in row.history],
         "body": row.body.decode(errors="backslashreplace"),
     }

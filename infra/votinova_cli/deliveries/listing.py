@@ -1,66 +1,69 @@
 """`deliveries list`, and the line that each row gets."""
 
 import sys
-from collections.abc import Iterator
-from dataclasses import replace
+from collections.abc import Iterable, Iterator
 from itertools import islice
+from typing import Annotated
+
+from typer import Option
 
 from votinova_receiver.consumer.table import BATCH_KEYS
 from votinova_receiver.ledger.rows import Row, State
-from votinova_receiver.ledger.search import Selection, select
+from votinova_receiver.ledger.search import select
 from votinova_receiver.ledger.table import PAGE_ROWS
 from votinova_receiver.protocol.contract import CATALOGUE
 from votinova_receiver.tracking.outcomes import Outcome
 
-from ..choices import StackChoice
+from .. import options as o
 from ..deployed import subscriptions
-from ..deployed.deployment import Deployment, find
+from ..deployed.deployment import Deployment, StackChoice, find
 from ..deployed.subscriptions import Consumers, batches
 from ..errors import UserError
-from ..terminal import STYLES, count, out, print_note, print_result, text
+from ..terminal import count, out, print_note, print_result, styled, text
 from .export import print_row, when, write_csv
 
-DEFAULT_LIMIT = 50
 _TYPE_WIDTH = max(map(len, CATALOGUE))
 _NARROWEST, _SESSION_WIDTH = 15, 24
 _FIXED_WIDTH = len("10:40:00 published  ")
+_NOT_DONE = Option(metavar="SUBSCRIPTION", help="Only what that hasn't finished. Repeatable.")
 
 
-def run(
+@o.examples(
+    "deliveries list --since 2h --event 'question.*'",
+    "deliveries list --state held",
+    "deliveries list --not-done-by Sessions",
+    "deliveries list --since 1w --csv week.csv",
+)
+def list_deliveries(
+    *,
+    filters: o.Filters,
+    state: o.InState = None,
+    not_done_by: Annotated[o.Texts, _NOT_DONE] = None,
+    limit: o.Limit = None,
+    as_json: o.Json = False,
+    csv: Annotated[o.Text, Option(metavar="FILE", help="For a spreadsheet; - prints it.")] = None,
     stack: StackChoice,
-    selection: Selection,
-    not_done_by: list[str],
-    limit: int | None,
-    as_json: bool,
-    csv_path: str | None,
 ) -> None:
-    if as_json and csv_path is not None:
+    """List deliveries, newest first."""
+    if as_json and csv is not None:
         raise UserError("Pass --json or --csv, not both.")
-    if csv_path is not None and (not csv_path or csv_path.startswith("--")):
+    if csv is not None and (not csv or csv.startswith("--")):
         raise UserError("--csv needs the name of a file, or - for standard output.")
-    if not_done_by and selection.state not in (None, State.PUBLISHED):
+    if not_done_by and state not in (None, State.PUBLISHED):
         raise UserError("--not-done-by lists published deliveries, so leave --state out.")
+    selection = filters.selection(State.PUBLISHED if not_done_by else state)
     deployment = find(stack)
     if limit is None:
-        limit = 0 if as_json or csv_path else DEFAULT_LIMIT
-    if not not_done_by:
-        rows = select(
-            deployment.ledger,
-            selection,
-            newest_first=True,
-            page=limit and min(limit + 1, PAGE_ROWS),
-        )
-    else:
-        published = select(
-            deployment.ledger, replace(selection, state=State.PUBLISHED), newest_first=True
-        )
-        rows = _not_done_by(deployment, not_done_by, published)
+        limit = 0 if as_json or csv else o.DEFAULT_LIMIT
+    page = limit and min(limit + 1, PAGE_ROWS)
+    rows = select(deployment.ledger, selection, newest_first=True, page=page)
+    if not_done_by:
+        rows = _not_done_by(deployment, not_done_by, rows)
 
-    wanted = islice(rows, limit or None)
-    listing = Listing(as_json, endpoint := deployment.manifest.endpoint)
-    shown = write_csv(wanted, endpoint, csv_path) if csv_path else listing.show_all(wanted)
-    if csv_path and csv_path != "-":
-        print_note(f"Wrote {count(shown, 'row')} to {csv_path}.")
+    wanted, endpoint = islice(rows, limit or None), deployment.manifest.endpoint
+    shown = write_csv(wanted, endpoint, csv) if csv else Listing(as_json, endpoint).show_all(wanted)
+    if csv and csv != "-":
+        print_note(f"Wrote {count(shown, 'row')} to {csv}.")
     if not shown:
         print_note("No deliveries match.")
     elif next(rows, None):
@@ -70,25 +73,20 @@ def run(
 def _not_done_by(deployment: Deployment, names: list[str], rows: Iterator[Row]) -> Iterator[Row]:
     """The rows that some consumer of these subscriptions should get, and hasn't finished."""
     rules, consumers = [subscriptions.named(deployment, it) for it in names], Consumers(deployment)
-    for rule in rules:
-        if not consumers.of(rule):
-            raise UserError(
-                f"What {rule.name} has done isn't tracked. That takes a function with "
-                "receipts: use consumer_api=True in CDK, or the template subscription.json."
-            )
-    said = set()
+    if untracked := next((rule.name for rule in rules if not consumers.of(rule)), None):
+        raise UserError(
+            f"What {untracked} has done isn't tracked. That takes a function with receipts: use "
+            "consumer_api=True in CDK, or the template subscription.json."
+        )
+    warned: set[str] = set()
     for batch in batches(rows, BATCH_KEYS):
-        found = [
-            it for rule in rules for it in consumers.findings(rule, batch) if not it.is_settled
-        ]
-        for it in found:
-            if (it.is_unknown or it.outcome is Outcome.NOT_TRACKED) and it.function not in said:
-                said.add(it.function)
-                print_note(
-                    f"{it.function} has no receipts from the time of some of these, so it may have "
-                    "done them. `deliveries show` says which.",
-                    "yellow",
-                )
+        found = [it for rule in rules for it in consumers.findings(rule, batch)]
+        found = [it for it in found if not it.is_settled]
+        unsure = {it.function for it in found if it.is_unknown or it.outcome is Outcome.NOT_TRACKED}
+        for function in unsure - warned:
+            why = f"{function} has no receipts from the time of some of these"
+            print_note(f"{why}, so it may have done them. `deliveries show` says which.", "yellow")
+        warned |= unsure
         keys = {it.row.key for it in found}
         yield from (row for row in batch if row.key in keys)
 
@@ -101,9 +99,9 @@ class Listing:
         self._day = self._session = ""
         self._id_width = 0
 
-    def show_all(self, rows: Iterator[Row]) -> int:
+    def show_all(self, rows: Iterable[Row]) -> int:
         shown = 0
-        while page := list(islice(rows, PAGE_ROWS)):
+        for page in batches(rows, PAGE_ROWS):
             self._id_width = max(self._id_width, *(len(row.ref) for row in page))
             for row in page:
                 self.show(row)
@@ -124,11 +122,7 @@ class Listing:
         width = max(_NARROWEST, min(room, _TYPE_WIDTH))
         event.truncate(width, overflow="ellipsis" if out.is_terminal else "ignore")
         event.pad_right(max(0, width - event.cell_len))
-        line = (
-            text(f"{clock[:8]} ")
-            + text(f"{row.state or '':<9} ", STYLES.get(str(row.state), "dim"))
-            + event
-        )
+        line = text(f"{clock[:8]} ") + styled(row.state or "", 10) + event
         if room > _TYPE_WIDTH + _SESSION_WIDTH:
             line += text(f" {row.session_id or '-':<{_SESSION_WIDTH}}", "dim")
         elif row.session_id != self._session:  # there is no room beside the row, so it goes above

@@ -2,35 +2,25 @@
 
 import base64
 import json
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import replace
-from functools import cache, partial
-from typing import Any
+from typing import Annotated, Any
 
 from botocore.exceptions import ClientError
+from typer import Argument
 
 from votinova_receiver.aws import AWS_ERRORS, error_code
 from votinova_receiver.bus.envelope import idempotency_key
 from votinova_receiver.ledger.rows import HoldReason, Row, State
 from votinova_receiver.tracking.outcomes import Finding
-from votinova_receiver.tracking.subscriptions import Rule
 
-from ..choices import StackChoice
+from .. import options as o
+from .. import terminal
 from ..deployed import operator, subscriptions
-from ..deployed.deployment import Deployment, find
+from ..deployed.deployment import Deployment, StackChoice, find
 from ..deployed.subscriptions import Consumers
 from ..errors import UserError, explain
-from ..options import near_miss
-from ..terminal import (
-    as_argument,
-    count,
-    print_grid,
-    print_indented,
-    print_note,
-    print_result,
-    styled,
-    text,
-)
+from ..terminal import print_indented, print_result, styled, text
 from . import advice
 from .export import print_row, when
 
@@ -43,31 +33,28 @@ _WHY_HELD = {
 }
 
 
-def run(stack: StackChoice, name: str, as_json: bool) -> None:
+@o.examples("deliveries show test-4f1c2a9b7d03")
+def show_delivery(
+    *, name: Annotated[str, Argument(metavar="ID")], as_json: o.Json = False, stack: StackChoice
+) -> None:
+    """Show what happened to one delivery, all the way to its consumers."""
     deployment = find(stack)
-    rows = operator.named(deployment.ledger, name)
-    if not rows and (hint := near_miss(deployment.ledger, name)):
-        raise UserError(f"No delivery {name} in the ledger. {hint}")
-    if not rows:
+    if not (rows := operator.named(deployment.ledger, name)):
         raise UserError(
             f"No delivery {name} in the ledger: it never got a 200, or it has expired. `status` "
-            "lists the ids that were refused."
+            "lists the ids that were refused. An id from `send` starts with test-."
         )
     for position, row in enumerate(rows):
-        handled = _handling(deployment, row)
+        handled = _outcomes(deployment, row)
         if as_json:
-            print_row(
-                row,
-                deployment.manifest.endpoint,
-                body_base64=base64.b64encode(row.body).decode(),
-                subscriptions=handled,
-            )
+            endpoint, body = deployment.manifest.endpoint, base64.b64encode(row.body).decode()
+            print_row(row, endpoint, body_base64=body, subscriptions=handled)
             continue
         if position:
             print_result("")
         print_result(text(f"{row.ref}  ", "bold") + styled(row.state))
         facts = (fact for fact in _facts(deployment, row) if fact[1])
-        print_grid([text(label, "dim"), text(value)] for label, value in facts)
+        terminal.print_grid([text(label, "dim"), text(value)] for label, value in facts)
         if handled is not None:
             print_result("Subscriptions" if handled else "No subscription matches it.", "dim")
         for it in handled or ():
@@ -79,38 +66,37 @@ def run(stack: StackChoice, name: str, as_json: bool) -> None:
         print_result(row.body.decode(errors="backslashreplace"))
 
 
-def _handling(deployment: Deployment, row: Row) -> list[dict[str, Any]] | None:
+def _outcomes(deployment: Deployment, row: Row) -> list[dict[str, Any]] | None:
+    """One for each consumer of each subscription that matches. None if that can't be said."""
     if not row.is_for_consumers():
         return None
     try:
         rules = [it for it in subscriptions.find(deployment) if it.matches(row)]
     except ClientError as error:  # the row itself matters most when the bus is gone
-        print_note(f"Can't list the subscriptions: {explain(error)}", "yellow")
+        terminal.print_note(f"Can't list the subscriptions: {explain(error)}", "yellow")
         return None
-    consumers = cache(partial(Consumers, deployment))  # read once, and only if a rule matches
-    found = [_findings(deployment, consumers, rule, row) for rule in rules]
-    return [_describe(deployment, it, its) for its in found for it in its]
+    consumers, described = None, []
+    for rule in rules:
+        try:
+            found = (consumers := consumers or Consumers(deployment)).findings(rule, [row])
+            if not found[0].function:
+                arns = ", ".join(each["Arn"] for each in deployment.targets(rule.rule))
+                where = f"Look at {arns}" if arns else "Its rule has no target"
+                found = [replace(found[0], why=f"{where}. `status` counts its dead letters.")]
+        except AWS_ERRORS as error:
+            why = f"Its receipts can't be read: {error_code(error)}."
+            found = [Finding(row, row.request(rule.name), why=why)]
+        described += [_describe(deployment, it, found) for it in found]
+    return described
 
 
-def _findings(
-    deployment: Deployment, consumers: Callable[[], Consumers], rule: Rule, row: Row
-) -> list[Finding]:
-    try:
-        found = consumers().findings(rule, [row])
-        if found[0].function:
-            return found
-        arns = [each["Arn"] for each in subscriptions.targets(deployment, rule.rule)]
-        where = f"Look at {', '.join(arns)}" if arns else "Its rule has no target"
-        return [replace(found[0], why=f"{where}. `status` counts its dead letters.")]
-    except AWS_ERRORS as error:
-        why = f"Its receipts can't be read: {error_code(error)}."
-        return [Finding(row, row.request(rule.name), why=why)]
-
-
-def _describe(deployment: Deployment, it: Finding, all_consumers: list[Finding]) -> dict[str, Any]:
-    record = it.record
+def _describe(deployment: Deployment, it: Finding, others: list[Finding]) -> dict[str, Any]:
+    record, endpoint = it.record, deployment.manifest.endpoint
     at = when(record.at) if record and record.at else None
-    handler = record and {"name": record.name, "progress": it.outcome, "detail": it.why} | {
+    handler = record and {
+        "name": record.name,
+        "progress": it.outcome,
+        "detail": it.why,
         "error": record.error or None,
         "attempts": record.attempts,
         "at": at,
@@ -120,13 +106,11 @@ def _describe(deployment: Deployment, it: Finding, all_consumers: list[Finding])
         "subscription": it.request.to,
         "progress": it.outcome,
         "function": it.function or None,
-        "idempotency_key": idempotency_key(
-            deployment.manifest.endpoint, it.row.delivery_id, it.request.id or None
-        ),
+        "idempotency_key": idempotency_key(endpoint, it.row.delivery_id, it.request.id or None),
         "at": at,
         "detail": f"In the function {it.function}. {it.why}" if it.function else it.why,
         "handlers": [handler] if handler else [],
-        "advice": list(advice.fill(deployment, [it], all_consumers)) if it.is_gap else it.doubts,
+        "advice": list(advice.fill(deployment, [it], others)) if it.is_gap else it.doubts,
     }
 
 
@@ -143,7 +127,7 @@ def _facts(deployment: Deployment, row: Row) -> Iterator[tuple[str, str]]:
         if lost := operator.unstored_copies(ledger, row):
             yield "Flood", f"{lost} more came, which release 0.1.0 didn't store"
     if row.attempts:
-        yield "Sweeper", count(row.attempts, "attempt")
+        yield "Sweeper", terminal.count(row.attempts, "attempt")
     if row.state is State.PENDING:
         yield "Last error", row.error
         yield "Next try", f"after {when(row.lease_until)}"
@@ -158,4 +142,5 @@ def _facts(deployment: Deployment, row: Row) -> Iterator[tuple[str, str]]:
     if row.state is State.HELD:
         verbs = ("release", "discard") if not operator.why_not_release(row) else ("discard",)
         for verb in verbs:
-            yield f"To {verb}", f"{deployment.command('deliveries', verb)} {as_argument(row.ref)}"
+            command = deployment.command("deliveries", verb)
+            yield f"To {verb}", f"{command} {terminal.as_arguments(row.ref)}"

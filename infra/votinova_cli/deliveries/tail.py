@@ -19,12 +19,11 @@ from votinova_receiver.ledger.search import Selection, select
 from votinova_receiver.settings import RECEIVER_LEASE
 from votinova_receiver.times import millis
 
-from ..choices import OutletChoice, StackChoice
-from ..deployed.deployment import Deployment, find
+from .. import options as o
+from ..deployed.deployment import Deployment, StackChoice, find
 from ..deployed.operator import newest
 from ..errors import UserError
-from ..handlers.loader import Location
-from ..handlers.outlets import UrlOutlet, run_and_show, show_failure, url_outlet
+from ..handlers.outlets import OutletChoice, UrlOutlet, run_and_show, show_failure
 from ..handlers.runner import Runner, Surroundings
 from ..terminal import confirm, count, print_note
 from .listing import Listing
@@ -34,30 +33,41 @@ POLL_SECONDS = 1
 OVERLAP_MS = RECEIVER_LEASE * 1000
 
 
-def run(
-    stack: StackChoice, selection: Selection, choice: OutletChoice, yes: bool, as_json: bool
+@o.examples(
+    "tail --event 'session.*'",
+    "tail --since 15m --handler consumer:handler",
+    "tail --forward-to http://127.0.0.1:3000/events",
+)
+def tail(
+    *,
+    since: o.Since = None,
+    events: o.Events = None,
+    session: o.Session = None,
+    outlets: OutletChoice,
+    yes: o.Yes = False,
+    as_json: o.Json = False,
+    stack: StackChoice,
 ) -> None:
-    deployment = find(stack)
-    url = url_outlet(choice)
-    location = Location.parse(choice.handler) if choice.handler else None
+    """Follow deliveries live.
+
+    It only reads the ledger. A --handler runs with your real AWS credentials. With --since,
+    it asks before it hands on past deliveries.
+    """
+    selection = o.Filters(since, events=events, session=session).selection()
+    deployment, (url, location) = find(stack), outlets.parse()
     print_note(deployment.title, "dim")
     if selection.since and (url or location):
         _ask_about_the_past(deployment, selection, yes)
-    around = Surroundings(
-        os.environ, {}, deployment.account, deployment.aws.session.get_scoped_config()
-    )
+    profile = deployment.aws.session.get_scoped_config()
+    around = Surroundings(os.environ, {}, deployment.account, profile)
     # The runner keeps the records of `once` in memory. One in a real table would make the deployed
     # consumer drop the event.
-    with (
-        suppress(KeyboardInterrupt),
-        Runner(location, around) if location else nullcontext() as runner,
-    ):
+    runner = Runner(location, around) if location else None
+    with suppress(KeyboardInterrupt), runner or nullcontext():
         if runner:
             _load(deployment, runner)
-        follower, listing = (
-            Follower(deployment.ledger, selection, deployment.now),
-            Listing(as_json, deployment.manifest.endpoint),
-        )
+        follower = Follower(deployment.ledger, selection, deployment.now)
+        listing = Listing(as_json, deployment.manifest.endpoint)
         print_note("Following deliveries. Ctrl-C stops.", "dim")
         while True:
             try:
@@ -74,15 +84,12 @@ def run(
             time.sleep(POLL_SECONDS)
 
 
-def _hand_on(
-    deployment: Deployment, row: Row, url: UrlOutlet | None, runner: Runner | None
-) -> None:
-    entry = envelope.entry(row, deployment.manifest.endpoint)
-    event = as_delivered_text(entry, deployment.account, deployment.region)
+def _hand_on(it: Deployment, row: Row, url: UrlOutlet | None, runner: Runner | None) -> None:
+    event = as_delivered_text(envelope.entry(row, it.manifest.endpoint), it.account, it.region)
     if url:
         url.send(event)
     if runner:
-        _load(deployment, runner)
+        _load(it, runner)
         run_and_show(runner, event)
 
 
@@ -95,10 +102,8 @@ def _load(deployment: Deployment, runner: Runner) -> None:
 
 def _ask_about_the_past(deployment: Deployment, selection: Selection, yes: bool) -> None:
     if past := sum(map(Row.is_for_consumers, select(deployment.ledger, selection))):
-        print_note(
-            f"Your code will act, for real, on {count(past, 'past delivery', 'past deliveries')}, "
-            "whatever a deployed consumer has already done."
-        )
+        many = count(past, "past delivery", "past deliveries")
+        print_note(f"Your code will act, for real, on {many}, even if a consumer has already.")
         confirm("Go ahead?", yes)
 
 

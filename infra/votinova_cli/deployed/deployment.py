@@ -6,16 +6,17 @@ import shlex
 import time
 from collections.abc import Iterator
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from email.utils import parsedate_to_datetime
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 from botocore.config import Config
 from botocore.exceptions import ClientError
 from botocore.session import Session
 from botocore.utils import JSONFileCache
+from typer import Option
 
 from votinova_manifest import DEFAULT_STACK, OUTPUT_DESCRIPTION, Manifest
 from votinova_receiver.aws import error_code
@@ -26,7 +27,7 @@ from votinova_receiver.settings import DAY
 from votinova_receiver.signing_keys import read_key
 from votinova_receiver.tracking.subscriptions import Origin
 
-from ..choices import COMMAND, StackChoice
+from .. import COMMAND
 from ..errors import UserError
 
 if TYPE_CHECKING:
@@ -34,6 +35,7 @@ if TYPE_CHECKING:
     from types_boto3_cloudwatch import CloudWatchClient
     from types_boto3_dynamodb import DynamoDBClient
     from types_boto3_events import EventBridgeClient
+    from types_boto3_events.type_defs import TargetOutputTypeDef
     from types_boto3_lambda import LambdaClient
     from types_boto3_logs import CloudWatchLogsClient
     from types_boto3_secretsmanager import SecretsManagerClient
@@ -46,7 +48,22 @@ if TYPE_CHECKING:
 CONFIG = Config(connect_timeout=5, read_timeout=20, parameter_validation=False)
 
 
+@dataclass(frozen=True)
+class StackChoice:
+    """The options by which a command finds the receiver."""
+
+    stack: Annotated[
+        str | None,
+        Option(envvar="VOTINOVA_STACK", metavar="NAME", help=f"By default, {DEFAULT_STACK}."),
+    ] = None
+    endpoint: Annotated[str | None, Option(metavar="NAME", help="Which of its receivers.")] = None
+    profile: Annotated[str | None, Option(metavar="NAME", help="The AWS profile.")] = None
+    region: Annotated[str | None, Option(metavar="NAME", help="The stack's AWS region.")] = None
+
+
 class Clients:
+    """Each is made at its first use."""
+
     cloudformation: "CloudFormationClient"
     cloudwatch: "CloudWatchClient"
     dynamodb: "DynamoDBClient"
@@ -65,10 +82,8 @@ class Clients:
     if not TYPE_CHECKING:  # so that mypy knows only the names above
 
         def __getattr__(self, service: str) -> Any:
-            client = self.session.create_client(
-                "lambda" if service == "functions" else service, config=CONFIG
-            )
-            setattr(self, service, client)
+            name = "lambda" if service == "functions" else service
+            setattr(self, service, client := self.session.create_client(name, config=CONFIG))
             return client
 
 
@@ -97,6 +112,7 @@ class Deployment:
     now: AwsClock
     deployed_at: float
     choice: StackChoice
+    _targets: "dict[str, list[TargetOutputTypeDef]]" = field(default_factory=dict)
 
     @cached_property
     def ledger(self) -> Ledger:
@@ -121,13 +137,29 @@ class Deployment:
 
     def command(self, *words: str) -> str:
         """A command to paste, which goes to this same receiver."""
-        chosen = ([f"--{name}", value] for name, value in self.choice._asdict().items() if value)
+        chosen = ([f"--{name}", value] for name, value in vars(self.choice).items() if value)
         return shlex.join([COMMAND, *words, *(word for each in chosen for word in each)])
+
+    def targets(self, rule: str) -> "list[TargetOutputTypeDef]":
+        if rule not in self._targets:  # a rule has five at most, so there is one page
+            found = self.aws.events.list_targets_by_rule(Rule=rule, EventBusName=self.manifest.bus)
+            self._targets[rule] = found["Targets"]
+        return self._targets[rule]
+
+    def log_lines(self, group: str, term: str, since: int) -> Iterator[tuple[int, dict[str, Any]]]:
+        """The JSON lines that hold a term, each with its time."""
+        pages = self.aws.logs.get_paginator("filter_log_events").paginate(
+            logGroupName=group, filterPattern=f'"{term}"', startTime=max(since, 0)
+        )
+        for entry in (entry for page in pages for entry in page["events"]):
+            with suppress(ValueError):  # Lambda's own lines aren't JSON
+                if isinstance(line := json.loads(entry["message"]), dict):
+                    yield entry["timestamp"], line
 
     def require_bus(self) -> None:
         if self.bus.is_missing():
             raise UserError(
-                f"The bus {self.manifest.bus} is gone, so events would vanish. Restore it."
+                f"The bus {self.manifest.bus} is gone, so nothing was sent. Restore it."
             )
 
     def signing_key(self) -> str:
@@ -184,24 +216,6 @@ def find(choice: StackChoice) -> Deployment:
     if len(chosen) != 1:
         names = ", ".join(sorted(manifest.endpoint for manifest in manifests))
         raise UserError(f"Pass --endpoint with one of the receivers in {name}: {names}.")
-    account = stack["StackId"].split(":")[4]
+    name, account = stack["StackName"], stack["StackId"].split(":")[4]
     deployed_at = (stack.get("LastUpdatedTime") or stack["CreationTime"]).timestamp()
-    return Deployment(
-        aws, stack["StackName"], account, region, chosen[0], clock, deployed_at, choice
-    )
-
-
-def json_lines(
-    deployment: Deployment, group: str, term: str, since: int
-) -> Iterator[tuple[int, dict[str, Any]]]:
-    """The JSON lines that hold a term, each with its time."""
-    pages = deployment.aws.logs.get_paginator("filter_log_events").paginate(
-        logGroupName=group, filterPattern=f'"{term}"', startTime=max(since, 0)
-    )
-    for entry in (entry for page in pages for entry in page["events"]):
-        try:
-            line = json.loads(entry["message"])
-        except ValueError:  # Lambda's own lines aren't JSON
-            continue
-        if isinstance(line, dict):
-            yield entry["timestamp"], line
+    return Deployment(aws, name, account, region, chosen[0], clock, deployed_at, choice)

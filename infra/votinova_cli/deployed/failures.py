@@ -21,7 +21,7 @@ class LetterQueue(NamedTuple):
 
 class _Place(NamedTuple):
     target: str
-    whose: str
+    whose: str  # such as "the function worker"
     arn: str | None  # "" if the failures are dropped, and None if that is unknown
     is_granted: bool = False  # the grants cover only the queues that `subscribe` made
 
@@ -29,8 +29,8 @@ class _Place(NamedTuple):
 @dataclass
 class Failures:
     queues: list[LetterQueue] = field(default_factory=list)
-    dropped: list[str] = field(default_factory=list)  # such as "the function worker"
-    unread: list[str] = field(default_factory=list)  # likewise
+    dropped: list[str] = field(default_factory=list)  # whose failures go nowhere
+    unread: list[str] = field(default_factory=list)  # whose go to a place that we can't read
 
     @property
     def letters(self) -> int:
@@ -57,7 +57,6 @@ def of(deployment: Deployment, rule: Rule) -> Failures:
 
 def sharing(deployment: Deployment, rule: Rule) -> list[Rule]:
     """The subscriptions whose other targets put their failures where this one's go."""
-
     own = _places(deployment, rule)
     queues, targets = {each.arn for each in own if each.arn}, {each.target for each in own}
     found = []
@@ -70,7 +69,7 @@ def sharing(deployment: Deployment, rule: Rule) -> list[Rule]:
 
 def _places(deployment: Deployment, rule: Rule) -> list[_Place]:
     places = []
-    for target in subscriptions.targets(deployment, rule.rule):
+    for target in deployment.targets(rule.rule):
         arn, queue = target["Arn"], target.get("DeadLetterConfig", {}).get("Arn", "")
         places.append(_Place(arn, f"the target {arn.split(':', 6)[-1]}", queue, rule.from_cdk))
         if ":lambda:" in arn:  # to EventBridge, an event is delivered once Lambda has queued it

@@ -5,17 +5,11 @@ from dataclasses import replace
 from enum import StrEnum
 from itertools import chain
 
-from votinova_receiver.errors import NoLongerHeld
+from votinova_receiver.errors import VotinovaError
+from votinova_receiver.ledger import schema
 from votinova_receiver.ledger.deliveries import Ledger, leased
 from votinova_receiver.ledger.rows import HoldReason, Row, State, number, text
-from votinova_receiver.ledger.schema import (
-    REDOS_PARTITION,
-    Key,
-    binding_key,
-    delivery_key,
-    flood_key,
-    queue_name,
-)
+from votinova_receiver.ledger.schema import Key, delivery_key
 from votinova_receiver.ledger.search import Selection, select
 from votinova_receiver.ledger.table import Insert, Query, Update, update, update_row
 from votinova_receiver.protocol.contract import PROBE_TYPE
@@ -23,6 +17,10 @@ from votinova_receiver.times import iso, millis
 
 _IS_HELD = "#state = :held"
 _ADD_TO_HISTORY = "#history = list_append(if_not_exists(#history, :none), :entry)"
+
+
+class NoLongerHeld(VotinovaError):
+    """Someone else released or discarded the held row first."""
 
 
 class Deed(StrEnum):
@@ -89,26 +87,21 @@ def add_to_history(
     ledger: Ledger, delivery_id: str, deed: Deed, by: str, now: float, **more: str
 ) -> None:
     """Add to a delivery's history, unless its row has expired."""
-    write = update_row(
-        delivery_key(delivery_id),
-        f"SET {_ADD_TO_HISTORY}",
-        condition="attribute_exists(#pk)",
-        none=(),
-        entry=(_entry(deed, by, now, **more),),
-    )
-    ledger.table.update(write)
+    key, change = delivery_key(delivery_id), f"SET {_ADD_TO_HISTORY}"
+    entry, exists = (_entry(deed, by, now, **more),), "attribute_exists(#pk)"
+    ledger.table.update(update_row(key, change, condition=exists, none=(), entry=entry))
 
 
 def remember_redo(ledger: Ledger, oldest: Row, now: float) -> None:
     """Rows are indexed by their own time, so only this tells how far back a recent redo reaches."""
-    key = Key(REDOS_PARTITION, f"{iso(millis(now))} {oldest.entered_at}")
+    key = Key(schema.REDOS_PARTITION, f"{iso(millis(now))} {oldest.entered_at}")
     change = "SET #oldest = :oldest, #expires_at = :expiry"
     ledger.table.update(update(key, change, oldest=oldest.entered_at, expiry=ledger.expiry(now)))
 
 
 def redone_since(ledger: Ledger, since: int) -> int:
     """From when on to read the ledger, to find each row that came or was redone since a time."""
-    values = {"pk": REDOS_PARTITION, "sk": iso(max(since, 0))}
+    values = {"pk": schema.REDOS_PARTITION, "sk": iso(max(since, 0))}
     pages = ledger.table.pages(Query(None, "#pk = :pk AND #sk >= :sk", values))
     return min([since, *(number(item, "oldest") for page in pages for item in page)])
 
@@ -123,7 +116,7 @@ def _reopen(ledger: Ledger, row: Row, by: str, now: float) -> Row:
         condition=_IS_HELD,
         pending=State.PENDING,
         held=State.HELD,
-        queue=queue_name(State.PENDING, row.shard),
+        queue=schema.queue_name(State.PENDING, row.shard),
         now=fresh.entered_at,
         me=fresh.holder,
         until=fresh.lease_until,
@@ -172,10 +165,10 @@ def named(ledger: Ledger, name: str) -> list[Row]:
 
 def first_id(ledger: Ledger, row: Row) -> str | None:
     """The other id under which a row's signed bytes came first, if there is one."""
-    first = text(ledger.table.get(binding_key(row.fingerprint)) or {}, "delivery_id")
+    first = text(ledger.table.get(schema.binding_key(row.fingerprint)) or {}, "delivery_id")
     return first if first not in ("", row.delivery_id) else None
 
 
 def unstored_copies(ledger: Ledger, row: Row) -> int:
     """How many more deliveries with a row's signed bytes release 0.1.0 only counted."""
-    return number(ledger.table.get(flood_key(row.fingerprint)) or {}, "counted")
+    return number(ledger.table.get(schema.flood_key(row.fingerprint)) or {}, "counted")

@@ -3,7 +3,7 @@
 import json
 from collections.abc import Iterable, Iterator
 from itertools import islice
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, TypeVar
 
 from botocore.exceptions import ClientError
 
@@ -22,8 +22,9 @@ from ..errors import UserError
 from .deployment import Deployment
 
 if TYPE_CHECKING:
-    from types_boto3_events.type_defs import ConnectionTypeDef, TargetOutputTypeDef
+    from types_boto3_events.type_defs import ConnectionTypeDef
 
+T = TypeVar("T")
 _WORKING = ("AUTHORIZED", "ACTIVE")  # the second is a private API's
 _CHANGING = ("CREATING", "UPDATING", "AUTHORIZING")
 _CREDENTIALS = {
@@ -37,12 +38,6 @@ _CREDENTIALS = {
         }
     },
 }
-
-
-def targets(deployment: Deployment, rule: str) -> "list[TargetOutputTypeDef]":
-    # A rule has five at most, so there is one page.
-    bus = deployment.manifest.bus
-    return deployment.aws.events.list_targets_by_rule(Rule=rule, EventBusName=bus)["Targets"]
 
 
 def find(deployment: Deployment) -> list[Rule]:
@@ -62,44 +57,33 @@ def require(deployment: Deployment, name: str) -> Rule:
     found = named(deployment, name)
     if not found.enabled:
         raise UserError(f"The rule of {name}, {found.rule}, is disabled. Enable it first.")
-    if not (its_targets := targets(deployment, found.rule)):
+    if not deployment.targets(found.rule):
         raise UserError(f"The rule of {name}, {found.rule}, has no target. Restore it first.")
-    if fault := connection_fault(deployment, found, its_targets):
-        raise UserError(f"Can't send to {name}: {fault.finding}. {fault.fix}")
+    if fault := connection_fault(deployment, found):
+        raise UserError(f"Can't send to {name}: {fault[0]}. {fault[1]}")
     return found
 
 
-class Fault(NamedTuple):
-    finding: str
-    fix: str
-
-
-def connection_fault(
-    deployment: Deployment, rule: Rule, its_targets: "list[TargetOutputTypeDef]"
-) -> Fault | None:
-    events = deployment.aws.events
-    for arn in (each["Arn"] for each in its_targets if ":api-destination/" in each["Arn"]):
-        name = arn.split("/")[1]
+def connection_fault(deployment: Deployment, rule: Rule) -> tuple[str, str] | None:
+    """Why EventBridge can't call an HTTPS target, and the fix."""
+    events, arns = deployment.aws.events, [each["Arn"] for each in deployment.targets(rule.rule)]
+    for name in (arn.split("/")[1] for arn in arns if ":api-destination/" in arn):
         try:
-            destination = events.describe_api_destination(Name=name)
+            name = events.describe_api_destination(Name=name)["ConnectionArn"].split("/")[1]
         except ClientError as error:
             if error_code(error) == "ResourceNotFoundException":
-                return Fault(f"its API destination {name} is gone", "Restore it.")
+                return f"its API destination {name} is gone", "Restore it."
             # The grants leave this call out, since a destination's URL can be a credential.
             if error_code(error) != "AccessDeniedException" or not rule.connection:
                 raise
             name = rule.connection.partition("/")[0]
-        else:
-            name = destination["ConnectionArn"].split("/")[1]
         connections = events.list_connections(NamePrefix=name)["Connections"]
         if not (connection := next((it for it in connections if it["Name"] == name), None)):
-            return Fault(f"its connection {name} is gone", "Restore it.")
+            return f"its connection {name} is gone", "Restore it."
         if (state := connection["ConnectionState"]) not in _WORKING:
             why = connection.get("StateReason") or "AWS gives no reason"
-            fix = (
-                "Wait until that is over." if state in _CHANGING else _cure(deployment, connection)
-            )
-            return Fault(f"its connection is {state} ({why}), so nothing is delivered", fix)
+            fix = "Wait for that to end." if state in _CHANGING else _cure(deployment, connection)
+            return f"its connection is {state} ({why}), so nothing is delivered", fix
     return None
 
 
@@ -113,15 +97,12 @@ def _cure(deployment: Deployment, connection: "ConnectionTypeDef") -> str:
     )
 
 
-UNTRACKED = "Its target keeps no receipts."
-
-
 class Consumers:
+    """All that keep receipts for this receiver."""
+
     def __init__(self, deployment: Deployment) -> None:
-        self._deployment, aws, manifest = deployment, deployment.aws, deployment.manifest
-        self._known = find_consumers(
-            aws.ssm, aws.dynamodb, manifest.consumers_path, manifest.endpoint
-        )
+        self._now, aws, it = deployment.now, deployment.aws, deployment.manifest
+        self._known = find_consumers(aws.ssm, aws.dynamodb, it.consumers_path, it.endpoint)
 
     def of(self, rule: Rule) -> list[Consumer]:
         return [each for each in self._known if each.subscription == rule.name]
@@ -129,12 +110,12 @@ class Consumers:
     def findings(self, rule: Rule, rows: Iterable[Row]) -> list[Finding]:
         """For each of the rows that a subscription matches, one for each of its consumers."""
         matching = [row for row in rows if rule.matches(row)]
-        now = self._deployment.now()
-        found = [it for each in self.of(rule) for it in findings(each, matching, now)]
-        return found or [Finding(row, row.request(rule.name), why=UNTRACKED) for row in matching]
+        found = [it for each in self.of(rule) for it in findings(each, matching, self._now())]
+        why = "Its target keeps no receipts."
+        return found or [Finding(row, row.request(rule.name), why=why) for row in matching]
 
 
-def batches(rows: Iterable[Row], size: int) -> Iterator[list[Row]]:
-    left = iter(rows)
+def batches(items: Iterable[T], size: int) -> Iterator[list[T]]:
+    left = iter(items)
     while batch := list(islice(left, size)):
         yield batch

@@ -1,4 +1,4 @@
-"""The process in which the user's handler runs. Its records and its AWS live in the command's.
+"""The process in which the user's handler runs. Its `link` is the command's `_Link`.
 
 It imports little, since whatever it does import hides a module of the user's with that name.
 """
@@ -31,10 +31,7 @@ ADDRESS_VARIABLE = "VOTINOVA_HOST"
 TIMEOUT = 60
 _STANDARD_LIBRARY = sysconfig.get_path("stdlib")
 _LIBRARIES = {"site-packages", "dist-packages"}
-_OURS = (
-    *(each.__path__[0] for each in (votinova_cli, votinova_receiver)),
-    "<frozen",
-)
+_OURS = (votinova_cli.__path__[0], votinova_receiver.__path__[0], "<frozen")
 
 
 class Ending(NamedTuple):
@@ -135,11 +132,8 @@ class _Observer:
 
     def note_import_paths(self) -> None:
         """A missing module may be about to appear in one of these, which changes the folder."""
-        packages = (
-            vars(each).get("__path__") or ()
-            for each in list(sys.modules.values())
-            if inspect.ismodule(each)
-        )
+        modules = filter(inspect.ismodule, list(sys.modules.values()))
+        packages = (vars(each).get("__path__") or () for each in modules)
         for folder in (*sys.path, *(each for paths in packages for each in paths)):
             self._note(str(folder), False)
 

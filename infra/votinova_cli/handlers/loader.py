@@ -1,11 +1,11 @@
 """Finds the user's handler, and gives it the folder, import and variables that Lambda would."""
 
 import importlib
-import importlib.util
 import os
 import re
 import sys
 from collections.abc import Callable, Mapping
+from importlib.util import find_spec, module_from_spec, spec_from_file_location
 from pathlib import Path
 from types import ModuleType
 from typing import Any, NamedTuple, Self
@@ -34,10 +34,8 @@ class Location(NamedTuple):
         found, top = cls(where, function, Path.cwd()), where.partition(".")[0]
         if found.file and not found.file.is_file():
             raise NoSuchHandler(f"Can't load {spec}: there is no file {found.file}.")
-        is_here = (found.start / top).is_dir() or (found.start / f"{top}.py").is_file()
-        if not found.file and (
-            not top or "/" in top or not (is_here or importlib.util.find_spec(top))
-        ):
+        is_name = top and "/" not in top
+        if not (found.file or (is_name and (_holds(found.start, top) or find_spec(top)))):
             raise NoSuchHandler(f"Can't load {spec} from {found.start}: No module named {where!r}.")
         return found
 
@@ -59,19 +57,14 @@ class Location(NamedTuple):
     def root(self) -> Path:
         """What would be the top of its zip, where Lambda starts the process."""
         if not self.file:  # it is in this folder, or else on the PYTHONPATH
-            top = self.where.partition(".")[0]
-            folders = (
-                self.start / each for each in ("", *os.getenv("PYTHONPATH", "").split(os.pathsep))
-            )
-            homes = (it for it in folders if (it / top).is_dir() or (it / f"{top}.py").is_file())
-            return next(homes, self.start)
+            top, paths = self.where.partition(".")[0], os.getenv("PYTHONPATH", "").split(os.pathsep)
+            folders = (self.start / each for each in ("", *paths))
+            return next((each for each in folders if _holds(each, top)), self.start)
         # A zip can also hold a package's files without their folder, so only an import can tell.
         above, source = self._top(self.file), self.file.read_text(errors="replace")
         package = re.escape(self.file.relative_to(above).parts[0])
-        is_in_package = _dots(self.file) or re.search(
-            rf"(?m)^\s*(from|import)\s+{package}\b", source
-        )
-        return above if is_in_package else self.file.parent
+        imports_it = re.search(rf"(?m)^\s*(from|import)\s+{package}\b", source)
+        return above if imports_it or _dots(self.file) else self.file.parent
 
     @property
     def module(self) -> str:
@@ -101,18 +94,19 @@ class Location(NamedTuple):
         if name not in sys.modules:
             return importlib.import_module(name)
         # Such as queue.py, which must not replace the module that this process already uses.
-        spec = importlib.util.spec_from_file_location(name, file)
-        assert spec
-        assert spec.loader
-        spec.loader.exec_module(module := importlib.util.module_from_spec(spec))
+        spec: Any = spec_from_file_location(name, file)
+        spec.loader.exec_module(module := module_from_spec(spec))
         return module
 
 
+def _holds(folder: Path, module: str) -> bool:
+    return (folder / module).is_dir() or (folder / f"{module}.py").is_file()
+
+
 def _dots(file: Path) -> int:
-    return max(
-        map(len, re.findall(rb"(?m)^\s*from\s+(\.+)[\w.]*\s+import\b", file.read_bytes())),
-        default=0,
-    )
+    """How many folders up the file's relative imports reach."""
+    dots = re.findall(rb"(?m)^\s*from\s+(\.+)[\w.]*\s+import\b", file.read_bytes())
+    return max(map(len, dots), default=0)
 
 
 DEAD_END = "127.0.0.1:9"
@@ -126,10 +120,9 @@ _PATHS = ("PYTHONPATH", "AWS_CA_BUNDLE", "AWS_CONFIG_FILE", "AWS_SHARED_CREDENTI
 
 
 def environment(location: Location, shell: Mapping[str, str]) -> dict[str, str]:
-    """All but the identity. The names are those of AWS's page on the runtime's environment."""
-    own = {
-        name: it for name, it in shell.items() if not re.fullmatch(f"{_IDENTITY}|{_LOCALE}", name)
-    }
+    """The shell's variables but for its AWS identity, and on top those that Lambda sets."""
+    unwanted = re.compile(f"{_IDENTITY}|{_LOCALE}")
+    own = {name: value for name, value in shell.items() if not unwanted.fullmatch(name)}
     for name in own.keys() & _PATHS:  # the process starts in another folder
         paths = (location.start / Path(it).expanduser() for it in own[name].split(os.pathsep))
         own[name] = own[name] and os.pathsep.join(map(str, paths))
@@ -148,9 +141,7 @@ def environment(location: Location, shell: Mapping[str, str]) -> dict[str, str]:
         "AWS_XRAY_DAEMON_ADDRESS": DEAD_END,
         "LAMBDA_RUNTIME_DIR": sys.prefix,
         "LAMBDA_TASK_ROOT": str(location.root),
-        "LANG": "en_US.UTF-8"
-        if sys.platform == "darwin"
-        else "C.UTF-8",  # a Linux may lack Lambda's
+        "LANG": "en_US.UTF-8" if sys.platform == "darwin" else "C.UTF-8",  # the one that it has
         "PWD": str(location.root),
         "PYTHONUTF8": "1",
         "TZ": "UTC",

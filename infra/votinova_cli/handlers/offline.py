@@ -27,19 +27,19 @@ def act_as(identity: Callable[[], dict[str, str]], settings: dict[str, Any]) -> 
 
     def fetch() -> dict[str, Any]:
         given, soon = identity(), datetime.now(UTC) + timedelta(minutes=1)  # so it asks each time
-        keys = {
+        return {
             "access_key": given["AWS_ACCESS_KEY_ID"],
             "secret_key": given["AWS_SECRET_ACCESS_KEY"],
+            "token": given.get("AWS_SESSION_TOKEN"),
+            "expiry_time": soon.isoformat(),
         }
-        return keys | {"token": given.get("AWS_SESSION_TOKEN"), "expiry_time": soon.isoformat()}
 
     def credentials(session: Any) -> Any:
         """Keys that the handler passes itself, as those of a role that it assumed, still count."""
         return session._credentials or DeferredRefreshableCredentials(fetch, "env")
 
-    patch.multiple(
-        Session, get_scoped_config=lambda _: settings, get_credentials=credentials
-    ).start()
+    patch.object(Session, "get_scoped_config", lambda _: settings).start()
+    patch.object(Session, "get_credentials", credentials).start()
 
 
 def send_aws_calls_to(answer: Callable[..., Any]) -> None:

@@ -5,47 +5,58 @@ A consumer's failure is shown, and doesn't stop the events that follow.
 
 import json
 import time
+from dataclasses import dataclass
 from datetime import UTC, datetime
-from typing import NamedTuple
+from typing import Annotated, NamedTuple
 
 from rich.text import Text
+from typer import Option
 
 from votinova_receiver.bus import envelope
 
-from ..choices import OutletChoice
+from .. import options as o
 from ..errors import UserError
 from ..sending import http
-from ..terminal import STYLES, print_note, text
+from ..terminal import print_note, styled, text
 from .child import Ending
+from .loader import Location
 from .runner import Runner
 
 LONGEST_WAIT = 15
 
 
-def event_line(
-    outcome: str, event_type: str, delivery_id: str, seconds: float | None = None
-) -> Text:
+@dataclass(frozen=True)
+class OutletChoice:
+    forward_to: Annotated[o.Text, Option(metavar="URL", help="POST each event to it.")] = None
+    headers: Annotated[
+        o.Texts,
+        Option("--header", metavar="'NAME: VALUE'", help="Send it with --forward-to. Repeatable."),
+    ] = None
+    handler: Annotated[
+        o.Text,
+        Option(metavar="WHERE:FUNCTION", help="Call this Lambda handler, in a module or a file."),
+    ] = None
+
+    def parse(self) -> "tuple[UrlOutlet | None, Location | None]":
+        if self.headers and self.forward_to is None:
+            raise UserError("--header goes with --forward-to.")
+        url = None if self.forward_to is None else UrlOutlet(self.forward_to, self.headers or [])
+        return url, Location.parse(self.handler) if self.handler else None
+
+
+def event_line(outcome: str, about: str, delivery_id: str, seconds: float | None = None) -> Text:
     """80 columns hold the longest type and an id from `send`."""
-    took = (
-        ""
-        if seconds is None
-        else f"{seconds * 1000:.0f} ms"
-        if seconds < 10
-        else f"{seconds:.0f} s"
-    )
-    line = text(f"{datetime.now(UTC):%H:%M:%S} ", "dim") + text(
-        f"{outcome:<9} ", STYLES.get(outcome, "dim")
-    )
-    return line + text(f"{took:>7} ", "dim") + text(f"{event_type:<29} ") + text(delivery_id, "dim")
+    took = ""
+    if seconds is not None:
+        took = f"{seconds * 1000:.0f} ms" if seconds < 10 else f"{seconds:.0f} s"
+    line = text(f"{datetime.now(UTC):%H:%M:%S} ", "dim") + styled(outcome, 9)
+    return line + text(f" {took:>7} ", "dim") + text(f"{about:<29} ") + text(delivery_id, "dim")
 
 
 def show_event(event: str, outcome: str, seconds: float | None = None) -> None:
     fields = json.loads(event)
-    print_note(
-        event_line(
-            outcome, fields["detail-type"], fields["detail"]["metadata"]["delivery_id"], seconds
-        )
-    )
+    delivery_id = fields["detail"]["metadata"]["delivery_id"]
+    print_note(event_line(outcome, fields["detail-type"], delivery_id, seconds))
 
 
 def run_and_show(runner: Runner, event: str) -> bool:
@@ -80,9 +91,8 @@ class UrlOutlet:
         key = json.loads(event)["detail"]["metadata"]["idempotency_key"]
         started, status = time.perf_counter(), None
         try:
-            status = http.post(
-                self._url, event.encode(), self._headers | {envelope.KEY_HEADER: key}
-            ).status
+            headers = self._headers | {envelope.KEY_HEADER: key}
+            status, _ = http.post(self._url, event.encode(), headers)
             failure = None if 200 <= status < 300 else f"{self._url} answered {status}."
             if status in (401, 407):
                 failure = f"{failure} On AWS that de-authorises the connection, so answer 403."
@@ -102,14 +112,6 @@ class UrlOutlet:
         for position, each in enumerate(due):
             if not self.send(each.event, min(2 * each.wait, LONGEST_WAIT)):
                 later = self._retries[-1]
-                self._retries += [
-                    rest._replace(due=later.due, wait=later.wait) for rest in due[position + 1 :]
-                ]
+                self._retries += [later._replace(event=it.event) for it in due[position + 1 :]]
                 break
         return bool(due)
-
-
-def url_outlet(choice: OutletChoice) -> UrlOutlet | None:
-    if choice.headers and choice.forward_to is None:
-        raise UserError("--header goes with --forward-to.")
-    return None if choice.forward_to is None else UrlOutlet(choice.forward_to, choice.headers)

@@ -24,9 +24,11 @@ from .child import Ending
 from .loader import Location, environment
 from .reaper import MARK_VARIABLE, end_all
 
-PATIENCE_SECONDS = 10  # a save lets an event run for this long, since it would have to run again
-# -P keeps the user's files from hiding ours. Bytecode goes by whole seconds, so -B writes none.
+PATIENCE_SECONDS = 10  # after a save, how long an event may run before it is stopped and run again
+# -P keeps the user's files from hiding ours. -B writes no bytecode, which would hide a second save
+# within the same second.
 _PYTHON = (sys.executable, "-P", "-B", "-u")
+Records = dict[str, Record]
 
 
 @dataclass
@@ -45,9 +47,7 @@ class Surroundings:
 class _Link(Sandbox):
     """What one process of the handler can call. The records outlast it."""
 
-    def __init__(
-        self, location: Location, around: Surroundings, records: dict[str, Record]
-    ) -> None:
+    def __init__(self, location: Location, around: Surroundings, records: Records) -> None:
         super().__init__()
         self.records, self._location, self._around = records, location, around
         self.events: SimpleQueue[str | None] = SimpleQueue()
@@ -115,14 +115,11 @@ class Runner:
         self._link = _Link(self.location, self.around, self._link.records)
         ours = {child.ADDRESS_VARIABLE: self._address, MARK_VARIABLE: self._mark}
         try:
+            variables = environment(self.location, self.around.shell)
             self._process = subprocess.Popen(
                 [*_PYTHON, "-c", f"from {child.__name__} import main; main()"],
                 cwd=self.location.root,
-                env={
-                    **environment(self.location, self.around.shell),
-                    **self.around.identity,
-                    **ours,
-                },
+                env={**variables, **self.around.identity, **ours},
                 stdout=2,  # what the user prints must not mix with --json
             )
         except OSError as error:

@@ -53,6 +53,29 @@ def emulated_aws() -> Iterator[None]:
             yield
 
 
+def table_definition(name: str) -> Json:
+    """The ledger, as the arguments of CreateTable."""
+
+    def keys(partition: str, sort: str) -> list[Json]:
+        pairs = ((partition, "HASH"), (sort, "RANGE"))
+        return [{"AttributeName": each, "KeyType": kind} for each, kind in pairs]
+
+    texts = (schema.PARTITION_KEY, schema.SORT_KEY, *schema.INDEX_PARTITION_KEYS.values())
+    types = dict.fromkeys(texts, "S") | {schema.INDEX_SORT_KEY: "N"}
+    indexes = [
+        {"IndexName": index.value, "KeySchema": keys(partition, schema.INDEX_SORT_KEY)}
+        | {"Projection": {"ProjectionType": "ALL"}}
+        for index, partition in schema.INDEX_PARTITION_KEYS.items()
+    ]
+    return {
+        "TableName": name,
+        "BillingMode": "PAY_PER_REQUEST",
+        "AttributeDefinitions": [{"AttributeName": it, "AttributeType": types[it]} for it in types],
+        "KeySchema": keys(schema.PARTITION_KEY, schema.SORT_KEY),
+        "GlobalSecondaryIndexes": indexes,
+    }
+
+
 class LogLines(logging.Handler):
     def __init__(self, on_line: Callable[[Json], object]) -> None:
         super().__init__()
@@ -76,7 +99,7 @@ class Cloud:
         self.dynamodb, self.events, self.secrets, self.sqs = (
             session.create_client(name) for name in ("dynamodb", "events", "secretsmanager", "sqs")
         )
-        self.dynamodb.create_table(**schema.table_definition(NAME))
+        self.dynamodb.create_table(**table_definition(NAME))
         self.events.create_event_bus(Name=NAME)
         value = {} if secret is None else {"SecretString": secret}
         secret_arn = self.secrets.create_secret(Name=NAME, **value)["ARN"]
@@ -113,14 +136,12 @@ class Cloud:
 
     def take_events(self, queue: str | None = None) -> list[Json]:
         """The events that a rule has delivered since the last call."""
-        where, events = {"QueueUrl": queue or self.queue}, []
+        sqs, url, events = self.sqs, queue or self.queue, []
         with self._lock:
-            while batch := self.sqs.receive_message(**where, MaxNumberOfMessages=10).get(
-                "Messages"
-            ):
-                for message in batch:
+            while "Messages" in (got := sqs.receive_message(QueueUrl=url, MaxNumberOfMessages=10)):
+                for message in got["Messages"]:
                     events.append(json.loads(message["Body"]))
-                    self.sqs.delete_message(**where, ReceiptHandle=message["ReceiptHandle"])
+                    sqs.delete_message(QueueUrl=url, ReceiptHandle=message["ReceiptHandle"])
         return events
 
     def answer_aws(self, method: str, url: str, headers: Json, body: bytes | None) -> Any:
@@ -176,23 +197,17 @@ def _one_by_one(client: Any, TransactItems: list[dict[str, Any]]) -> dict[str, A
         try:
             old = write(**request, ReturnValues="ALL_OLD").get("Attributes")
         except client.exceptions.ConditionalCheckFailedException as error:
-            reasons.append(
-                {"Code": "ConditionalCheckFailed", "Item": error.response.get("Item", {})}
-            )
+            found = error.response.get("Item", {})
+            reasons.append({"Code": "ConditionalCheckFailed", "Item": found})
         else:
             reasons.append({"Code": "None"})
-            undo.append(
-                (request["TableName"], request.get("Key") or key_of(request["Item"]).encode(), old)
-            )
+            undo.append((request.get("Key") or key_of(request["Item"]).encode(), old))
     if len(undo) == len(reasons):
         return {}
-    for table, key, old in undo:
+    for key, old in undo:
         if old:
-            client.put_item(TableName=table, Item=old)
+            client.put_item(TableName=NAME, Item=old)
         else:
-            client.delete_item(TableName=table, Key=key)
-    failure: Any = {
-        "Error": {"Code": "TransactionCanceledException"},
-        "CancellationReasons": reasons,
-    }
-    raise ClientError(failure, "TransactWriteItems")
+            client.delete_item(TableName=NAME, Key=key)
+    failure: Any = {"Error": {"Code": "TransactionCanceledException"}}
+    raise ClientError(failure | {"CancellationReasons": reasons}, "TransactWriteItems")

@@ -15,8 +15,9 @@ from votinova_receiver.protocol.contract import CATALOGUE, RETRY_WAITS
 from votinova_receiver.settings import SWEEP_INTERVAL
 from votinova_receiver.testing import session_script
 
+from ..options import examples
 from ..sending import http
-from ..sending.votinova import Delivery, make_delivery
+from ..sending.votinova import Delivery, Recipient, make_delivery
 from ..terminal import STYLES, print_result, text
 from . import gateway
 from .cloud import Cloud, emulated_aws
@@ -43,28 +44,22 @@ class Demo:
     def deliver(self, note: str = "", age: float = 0) -> Delivery:
         """Send the session's next delivery."""
         self.now += 1
-        step = self.script[len(self.genuine)]
-        delivery = make_delivery(step.event_type, step.data, f"d-{len(self.genuine) + 1:02}")
+        planned = self.script[len(self.genuine)]
+        delivery = make_delivery(planned.event_type, planned.data, f"d-{len(self.genuine) + 1:02}")
         self.genuine.append(delivery)
         self.send(delivery, note, signed_at=self.now - age)
         return delivery
 
-    def send(
-        self, delivery: Delivery, note: str, signed_at: float, secret: str = http.SECRET
-    ) -> None:
-        answer = delivery.send(self.url, secret, signed_at)
-        self._line(delivery.id, delivery.event_type, f"{answer.status} {answer.word}", note)
+    def send(self, it: Delivery, note: str, signed_at: float, secret: str = http.SECRET) -> None:
+        answer = it.send(Recipient(self.url, secret), signed_at)
+        reached = "bus" if self._collect() else "-"
+        print_result(_columns(it.id, it.event_type, str(answer), reached, note))
 
     def sweep(self) -> None:
         self.now += SWEEP_INTERVAL
         self.cloud.sweep()
         for delivery_id, event_type in self._collect():
             print_result(_columns(delivery_id, event_type, "sweeper", "bus", ""))
-
-    def _line(self, delivery_id: str, event_type: str, answer: str, note: str) -> None:
-        print_result(
-            _columns(delivery_id, event_type, answer, "bus" if self._collect() else "-", note)
-        )
 
     def _collect(self) -> list[tuple[str, str]]:
         arrived = [
@@ -75,12 +70,17 @@ class Demo:
         return arrived
 
 
-def run() -> bool:
+@examples("demo")
+def demo() -> bool:
+    """Play a live session locally, faults included.
+
+    Needs no AWS account. Exits 1 if the closing tally is wrong.
+    """
     with emulated_aws():
-        demo = Demo()
-        with gateway.serve(0, demo.cloud.receive) as demo.url:
-            _play(demo)
-        return _tally(demo)
+        it = Demo()
+        with gateway.serve(0, it.cloud.receive) as it.url:
+            _play(it)
+        return _tally(it)
 
 
 def _play(demo: Demo) -> None:

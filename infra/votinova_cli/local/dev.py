@@ -10,17 +10,17 @@ import time
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass
 from queue import Empty, SimpleQueue
-from typing import NamedTuple
+from typing import Annotated
+
+from typer import Option
 
 from votinova_receiver.bus.envelope import Entry, as_delivered_text
 from votinova_receiver.protocol.contract import SELECTORS, selects
 from votinova_receiver.signing_keys import parse_secret
 
-from ..choices import OutletChoice
+from .. import options as o
 from ..errors import UserError
-from ..handlers.loader import Location
-from ..handlers.outlets import UrlOutlet, event_line, url_outlet
-from ..options import warn_if_unknown
+from ..handlers.outlets import OutletChoice, UrlOutlet, event_line
 from ..sending import http
 from ..terminal import on_one_line, print_note, print_result
 from . import gateway
@@ -30,75 +30,81 @@ from .reloader import Reloader
 IDLE_SECONDS = 0.05
 
 
-class DevOptions(NamedTuple):
-    port: int
-    secret: str
-    events: list[str]
-    as_json: bool
-    outlets: OutletChoice
+@o.examples(
+    "dev --handler src/reports.py:handler --event report.ready",
+    "dev --forward-to http://127.0.0.1:3000/events",
+    "dev --json | jq .detail.data",
+)
+def dev(
+    *,
+    port: Annotated[int, Option(min=0, max=65535, help="0 takes a free one.")] = http.PORT,
+    secret: Annotated[str, Option(envvar="VOTINOVA_SECRET", help="The signing key.")] = http.SECRET,
+    events: o.Events = None,
+    as_json: o.Json = False,
+    outlets: OutletChoice,
+) -> None:
+    """Serve the real handlers on this machine.
 
-
-def run(options: DevOptions) -> None:
-    if not parse_secret(options.secret):
+    AWS is emulated in memory, for your --handler too, and forgotten on exit. Saving a file
+    starts the handler afresh, and runs again the events that it failed on.
+    """
+    if not parse_secret(secret):
         raise UserError("The secret is blank. Pass --secret with a value, or leave it out.")
-    for selector in options.events:
-        warn_if_unknown(selector, SELECTORS)
-    url = url_outlet(options.outlets)
-    location = Location.parse(spec) if (spec := options.outlets.handler) else None
-    inbox: SimpleQueue[Entry | Json] = SimpleQueue()
+    for selector in events or ():
+        o.warn_if_unknown(selector, SELECTORS)
+    forwarder, location = outlets.parse()
+    inbox: SimpleQueue[Entry | Json] = SimpleQueue()  # events, and the receiver's log lines
     shell = dict(os.environ)
     with emulated_aws(), suppress(KeyboardInterrupt), ExitStack() as running:
-        cloud = Cloud(options.secret, inbox.put, session=LeanSession(inbox.put))
-        _greet(options, running.enter_context(gateway.serve(options.port, cloud.receive)))
+        cloud = Cloud(secret, inbox.put, session=LeanSession(inbox.put))
+        url = running.enter_context(gateway.serve(port, cloud.receive))
+        where = "" if port == http.PORT else f" --url {url}"
+        own_secret = "" if secret == http.SECRET else " --secret YOUR_SECRET"
+        print_note(f"Listening on {url}", "bold")
+        print_note("Nothing here touches AWS. Ctrl-C stops it. In another terminal, try:")
+        print_note(f"  votinova-receiver simulate{where}{own_secret}", "cyan")
         if reloader := location and Reloader(location, cloud, shell):
             running.enter_context(reloader.runner)
-        # Only the handler waits on this thread, so nothing that it does holds up the rest.
-        server = Dev(options, reloader, url)
-        (serving := threading.Thread(target=server.serve, args=[inbox], daemon=True)).start()
+        # This thread waits for the handler, so another deals with the inbox.
+        router = Router(events or ["*"], as_json, reloader, forwarder)
+        (routing := threading.Thread(target=router.serve, args=[inbox], daemon=True)).start()
         if reloader:
-            reloader.start()
-        while serving.is_alive():  # it ends if what reads our output has gone
+            reloader.load(first=True)
+        while routing.is_alive():  # it ends if what reads our output has gone
             if not (reloader and reloader.advance()):
                 time.sleep(IDLE_SECONDS)
 
 
-def _greet(options: DevOptions, url: str) -> None:
-    where = "" if options.port == http.PORT else f" --url {url}"
-    own_secret = "" if options.secret == http.SECRET else " --secret YOUR_SECRET"
-    print_note(f"Listening on {url}", "bold")
-    print_note("Nothing here touches AWS. Ctrl-C stops it. In another terminal, try:")
-    print_note(f"  votinova-receiver simulate{where}{own_secret}", "cyan")
-
-
 @dataclass
-class Dev:
-    options: DevOptions
+class Router:
+    """Stands in for a subscription: it takes events from the bus to where the options say."""
+
+    events: list[str]
+    as_json: bool
     reloader: Reloader | None
     url: UrlOutlet | None
 
     def serve(self, inbox: "SimpleQueue[Entry | Json]") -> None:
-        while True:
-            news = None
-            with suppress(Empty):
-                news = inbox.get(timeout=0.2)
-            if isinstance(news, Entry):
-                try:
+        with suppress(BrokenPipeError):
+            while True:
+                news = None
+                with suppress(Empty):
+                    news = inbox.get(timeout=0.2)
+                if isinstance(news, Entry):
                     self._deliver(news)
-                except BrokenPipeError:
-                    return
-            elif news:
-                _show_request(news)
-            has_retried = self.url and self.url.retry()
-            if self.reloader and (news or has_retried):
-                self.reloader.busy_at = time.monotonic()
+                elif news:
+                    _show_request(news)
+                has_retried = self.url and self.url.retry()
+                if self.reloader and (news or has_retried):
+                    self.reloader.busy_at = time.monotonic()
 
     def _deliver(self, entry: Entry) -> None:
         detail, event = json.loads(entry.detail), as_delivered_text(entry)
         delivery_id = detail["metadata"]["delivery_id"]
-        if self.options.events and not selects(self.options.events, entry.detail_type):
+        if not selects(self.events, entry.detail_type):
             print_note(event_line("skipped", entry.detail_type, delivery_id))
             return
-        if self.options.as_json:
+        if self.as_json:
             print(on_one_line(event), flush=True)
         elif not (self.reloader or self.url):
             print_result(event_line("published", entry.detail_type, delivery_id))

@@ -40,12 +40,9 @@ class Reloader:
         )
         self.runner = Runner(location, around)
         self.events: deque[str] = deque()
-        self.busy_at = time.monotonic()
+        self.busy_at = time.monotonic()  # when `dev` or the handler last may have written a file
         self._kept: list[str] = []  # until the next save
         self._is_outdated = self._is_broken = False
-
-    def start(self) -> None:
-        self._load(first=True)
 
     def advance(self) -> bool:
         """Do the next thing that there is to do. Return False if there was none."""
@@ -54,7 +51,7 @@ class Reloader:
         elif not self.events:
             return False
         elif not self._is_broken and not self.runner.is_alive:
-            self._load()
+            self.load()
         elif self._is_broken:
             self._kept.append(event := self.events.popleft())
             show_event(event, "kept")
@@ -64,6 +61,7 @@ class Reloader:
         return True
 
     def _look(self, is_busy: bool) -> bool:
+        """Return whether a file has been saved since the last load."""
         now = time.monotonic()
         self.busy_at = now if is_busy else self.busy_at
         self._is_outdated |= self._watcher.was_saved(is_quiet=now > self.busy_at + QUIET_SECONDS)
@@ -74,13 +72,13 @@ class Reloader:
             self._is_outdated = False
             time.sleep(SETTLE_SECONDS)
             self._look(is_busy=True)
-        if self._load() and not self._look(is_busy=True):
+        if self.load() and not self._look(is_busy=True):
             kept, self._kept = self._kept, []
             again = f" Running {count(len(kept), 'event')} again." if kept else ""
             print_note(f"Reloaded {self.runner.location}.{again}", "bold")
             self.events.extendleft(reversed(kept))
 
-    def _load(self, first: bool = False) -> bool:
+    def load(self, first: bool = False) -> bool:
         self._watcher.forget()
         location, ending = self.runner.location, self.runner.load()
         if not first and re.search("ResourceInUse|Exists|AlreadyOwned", ending.cause):

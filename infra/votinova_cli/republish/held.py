@@ -3,42 +3,38 @@
 from dataclasses import replace
 
 from votinova_receiver.bus.publisher import Publisher
-from votinova_receiver.errors import NoLongerHeld
 from votinova_receiver.ledger.rows import Row, State
+from votinova_receiver.ledger.search import Selection
 
-from ..choices import RunOptions, StackChoice
 from ..deployed import operator
-from ..deployed.deployment import Deployment, find
-from ..options import RowChoice
-from .bulk import Report, Result, Wording, chosen_rows
+from ..deployed.deployment import Deployment, StackChoice, find
+from ..deployed.operator import NoLongerHeld, why_not_discard, why_not_release
+from ..options import RowChoice, RunOptions, examples
+from .bulk import Job, Result
+
+_HELD = ("held row", "held rows")
 
 
-def release(stack: StackChoice, choice: RowChoice, options: RunOptions) -> bool:
-    choice, deployment = _held(choice), find(stack)
+@examples("deliveries release ID", "deliveries release --since 2h --dry-run")
+def release(rows: RowChoice, options: RunOptions, stack: StackChoice) -> bool:
+    """Publish held rows."""
+    chosen, deployment = _only_held(rows), find(stack)
     deployment.require_bus()
-    report = Report(_wording("release", "released"), options)
-    with chosen_rows(deployment, choice, operator.why_not_release, report) as rows:
-        if report.approve(deployment, rows.size):
-            report.follow(rows.size, (_release(deployment, row) for row in rows))
-    return not report.failed
+    job = Job(deployment, options, "release", "released", _HELD)
+    return job.run(chosen, why_not_release, lambda rows: (_release(deployment, it) for it in rows))
 
 
-def discard(stack: StackChoice, choice: RowChoice, options: RunOptions) -> bool:
-    choice, deployment = _held(choice), find(stack)
-    report = Report(_wording("discard", "discarded"), options)
-    with chosen_rows(deployment, choice, operator.why_not_discard, report) as rows:
-        if report.approve(deployment, rows.size):
-            report.follow(rows.size, (_discard(deployment, row) for row in rows))
-    return not report.failed
+@examples("deliveries discard ID", "deliveries discard --all --yes")
+def discard(rows: RowChoice, options: RunOptions, stack: StackChoice) -> bool:
+    """Give up on held rows, without publishing them."""
+    chosen, deployment = _only_held(rows), find(stack)
+    job = Job(deployment, options, "discard", "discarded", _HELD)
+    return job.run(chosen, why_not_discard, lambda rows: (_discard(deployment, it) for it in rows))
 
 
-def _wording(verb: str, past: str) -> Wording:
-    scope = f"`{verb}` only settles held rows, and leaves pending and published ones as they are."
-    return Wording(verb, past, ("held row", "held rows"), scope=scope)
-
-
-def _held(choice: RowChoice) -> RowChoice:
-    return RowChoice(choice.ids, replace(choice.selection, state=State.HELD))
+def _only_held(rows: RowChoice) -> Selection | list[str]:
+    chosen = rows.parse()
+    return chosen if isinstance(chosen, list) else replace(chosen, state=State.HELD)
 
 
 def _discard(deployment: Deployment, row: Row) -> Result:

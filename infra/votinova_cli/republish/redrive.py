@@ -2,128 +2,116 @@
 
 import json
 import re
-from collections.abc import Iterator
-from itertools import chain
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable, Iterator
+from functools import partial
+from typing import TYPE_CHECKING, Annotated, Any
+
+from typer import Argument
 
 from votinova_receiver import Event, NotAVotinovaEvent
 from votinova_receiver.bus.envelope import REPLAY_SOURCE_PREFIX, Entry, entry_for
 from votinova_receiver.consumer.event import WRAPPERS
 from votinova_receiver.tracking.subscriptions import Rule
 
-from ..choices import RunOptions, StackChoice
 from ..deployed import failures, operator, subscriptions
-from ..deployed.deployment import Deployment, find
+from ..deployed.deployment import Deployment, StackChoice, find
 from ..deployed.failures import LetterQueue
+from ..deployed.operator import Deed
 from ..errors import UserError
+from ..options import RunOptions, examples
 from ..terminal import print_json, print_note
-from .bulk import Report, Result, Wording, stop_if_locked_out
+from .bulk import Job, Result, stop_if_locked_out
 
 if TYPE_CHECKING:
     from types_boto3_sqs.type_defs import MessageTypeDef
 
 HIDDEN_SECONDS = 300  # so that one run meets a letter once; what is left is handed back at the end
 _DECODER = json.JSONDecoder()
-_PUNCTUATION = re.compile(r"[\s,:]*")
+_START_OF_VALUE = re.compile(r"[^\s,:]")
 
 
-def run(stack: StackChoice, name: str, options: RunOptions) -> bool:
+@examples("redrive Sessions --dry-run", "redrive Sessions --yes")
+def redrive(
+    name: Annotated[str, Argument(metavar="SUBSCRIPTION")], options: RunOptions, stack: StackChoice
+) -> bool:
+    """Send a subscription's dead letters to it again.
+
+    A letter leaves the queue only once the bus has taken it.
+    """
     deployment = find(stack)
-    subscription = subscriptions.require(deployment, name)
-    found = failures.of(deployment, subscription)
+    rule = subscriptions.require(deployment, name)
+    found = failures.of(deployment, rule)
     size, instead = found.letters, f"`replay --to {name} --skip-done`"
     if not found.queues:
         raise UserError(f"{name} has no dead-letter queue that you can read. Use {instead}.")
     for whose in found.unread:
         print_note(f"The failures of {whose} can't be read. For those, use {instead}.")
-    report = Report(
-        Wording("redrive", "redriven", ("dead letter", "dead letters"), f" to {name}"), options
-    )
-    if report.approve(deployment, size):
-        others = failures.sharing(deployment, subscription)
-        results = (_drain(deployment, subscription, others, each) for each in found.queues)
-        report.follow(size, chain.from_iterable(results))
-        if (unseen := size - report.done - report.failed) > 0:
-            report.add(Result(f"{unseen:,} more", "not on offer right now; run this again shortly"))
+    noun = ("dead letter", "dead letters")
+    job = Job(deployment, options, "redrive", "redriven", noun, f" to {name}")
+    if job.approve(size):
+        send = partial(_send, deployment, rule, failures.sharing(deployment, rule))
+        job.follow(size, (it for queue in found.queues for it in _drain(deployment, queue, send)))
+        if (unseen := size - job.done - job.failed) > 0:
+            job.add(Result(f"{unseen:,} more", "SQS didn't hand them out; run this again shortly"))
     elif options.as_json:
         print_json({"subscription": name, "dead_letters": size})
-    return not report.failed
+    return not job.failed
 
 
 def _drain(
-    deployment: Deployment, subscription: Rule, others: list[Rule], queue: LetterQueue
+    deployment: Deployment, queue: LetterQueue, send: "Callable[[MessageTypeDef], Result]"
 ) -> Iterator[Result]:
-    sqs = deployment.aws.sqs
-    left: dict[str, str] = {}  # receipt handles of the letters that stay
+    sqs, url = deployment.aws.sqs, queue.url
+    receive = partial(sqs.receive_message, QueueUrl=url, VisibilityTimeout=HIDDEN_SECONDS)
+    left: dict[str, str] = {}  # SQS's handles for the letters that stay
     # A consumer that still fails refills the queue, so the count is the end, not an empty queue.
     remaining = queue.size
     try:
-        while remaining > 0 and (
-            batch := sqs.receive_message(
-                QueueUrl=queue.url,
-                MaxNumberOfMessages=min(10, remaining),
-                VisibilityTimeout=HIDDEN_SECONDS,
-                WaitTimeSeconds=2,
-            ).get("Messages")
-        ):
+        while remaining > 0:
+            answer = receive(MaxNumberOfMessages=min(10, remaining), WaitTimeSeconds=2)
+            if not (batch := answer.get("Messages")):
+                return
             letters = [letter for letter in batch if letter["MessageId"] not in left]
             left |= {letter["MessageId"]: letter["ReceiptHandle"] for letter in batch}
             for letter in letters:
-                result = _redrive(deployment, subscription, others, letter)
-                if not result.failure:
-                    sqs.delete_message(
-                        QueueUrl=queue.url, ReceiptHandle=left.pop(letter["MessageId"])
-                    )
+                if not (result := send(letter)).failure:
+                    sqs.delete_message(QueueUrl=url, ReceiptHandle=left.pop(letter["MessageId"]))
                 remaining -= 1
                 yield result
     finally:
         for handle in left.values():
-            sqs.change_message_visibility(
-                QueueUrl=queue.url, ReceiptHandle=handle, VisibilityTimeout=0
-            )
+            sqs.change_message_visibility(QueueUrl=url, ReceiptHandle=handle, VisibilityTimeout=0)
 
 
-def _redrive(
-    deployment: Deployment, subscription: Rule, others: list[Rule], letter: "MessageTypeDef"
-) -> Result:
+def _send(it: Deployment, rule: Rule, others: list[Rule], letter: "MessageTypeDef") -> Result:
+    instead = "so it stays queued. Send it with `replay --to`"
     try:
         original, detail = detail_of(letter["Body"])
         event = Event.parse(original)
     except (ValueError, RecursionError, NotAVotinovaEvent) as error:
-        cause = error.__cause__ or error
-        return Result(
-            f"message {letter['MessageId']}", f"no Votinova event ({cause}); it stays queued"
-        )
+        why = f"no Votinova event ({error.__cause__ or error}), {instead}"
+        return Result(f"message {letter['MessageId']}", why)
 
-    entry = Entry(REPLAY_SOURCE_PREFIX + subscription.name, event.type, detail)
+    id, entry = event.delivery_id, Entry(REPLAY_SOURCE_PREFIX + rule.name, event.type, detail)
     # Subscriptions of one function share a queue.
-    if event.endpoint != deployment.manifest.endpoint or not subscription.takes(entry):
-        return Result(event.delivery_id, "another subscription's; it stays queued")
+    if event.endpoint != it.manifest.endpoint or not rule.takes(entry):
+        return Result(id, "another subscription's; it stays queued")
     for other in others:
-        if other.takes(Entry(REPLAY_SOURCE_PREFIX + other.name, event.type, detail)):
-            why = f"it may be {other.name}'s, which shares the queue, so it stays queued"
-            return Result(event.delivery_id, f"{why}. Send it with `replay --to`")
+        if other.takes(entry._replace(source=REPLAY_SOURCE_PREFIX + other.name)):
+            return Result(id, f"it may be {other.name}'s, which shares the queue, {instead}")
     # If a redo has been asked for since, it takes the letter's place, or both would act.
-    row = deployment.ledger.get(event.delivery_id)
-    if row and (redo := row.request(subscription.name).id):
-        entry = entry_for(subscription.name, row, event.endpoint, redo)
-    errors = deployment.bus.put([entry])
+    if (row := it.ledger.get(id)) and (redo := row.request(rule.name).id):
+        entry = entry_for(rule.name, row, event.endpoint, redo)
+    errors = it.bus.put([entry])
     stop_if_locked_out(errors)
     if errors[0]:
-        return Result(event.delivery_id, f"EventBridge answered {errors[0]}; it stays queued")
-    operator.add_to_history(
-        deployment.ledger,
-        event.delivery_id,
-        operator.Deed.REDRIVEN,
-        deployment.caller,
-        deployment.now(),
-        to=subscription.name,
-    )
-    return Result(event.delivery_id)
+        return Result(id, f"EventBridge answered {errors[0]}; it stays queued")
+    operator.add_to_history(it.ledger, id, Deed.REDRIVEN, it.caller, it.now(), to=rule.name)
+    return Result(id)
 
 
 def detail_of(letter: str) -> tuple[Any, str]:
-    """Return the event, and the text of its detail. Raise ValueError if there isn't just one."""
+    """The event, and its detail as text: parsing and writing that would change its numbers."""
     content = json.loads(letter)
     if isinstance(content, str):
         return detail_of(content)
@@ -138,8 +126,6 @@ def detail_of(letter: str) -> tuple[Any, str]:
     for wrapper in WRAPPERS:
         if wrapper in fields:
             return detail_of(fields[wrapper])
-    if content.get("detail-type") == "Encrypted Events":
-        raise ValueError("EventBridge couldn't decrypt it, so use `replay`")
     if "detail" not in fields:
         raise ValueError("it has no detail")
     # A wrapper's escapes can leave half a surrogate pair, which JSON spells the same way.
@@ -148,14 +134,8 @@ def detail_of(letter: str) -> tuple[Any, str]:
 
 def _parts(text: str) -> list[str]:
     """The elements of a valid JSON array, or the names and values of an object in turn."""
-    inside, start, parts = text.strip()[1:-1], 0, []
-    while (start := _skip(inside, start)) < len(inside):
-        _, end = _DECODER.raw_decode(inside, start)
-        parts.append(inside[start:end])
-        start = end
+    inside, end, parts = text.strip()[1:-1], 0, []
+    while value := _START_OF_VALUE.search(inside, end):
+        _, end = _DECODER.raw_decode(inside, value.start())
+        parts.append(inside[value.start() : end])
     return parts
-
-
-def _skip(text: str, start: int) -> int:
-    punctuation = _PUNCTUATION.match(text, start)
-    return punctuation.end() if punctuation else start

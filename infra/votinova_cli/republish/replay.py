@@ -5,7 +5,9 @@ from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import cached_property, partial
-from typing import NamedTuple
+from typing import Annotated
+
+from typer import Option
 
 from votinova_receiver.bus import envelope
 from votinova_receiver.bus.publisher import BATCH_ENTRIES
@@ -13,64 +15,67 @@ from votinova_receiver.errors import LedgerUnavailable
 from votinova_receiver.ledger.rows import Row
 from votinova_receiver.tracking.subscriptions import Rule
 
-from ..choices import RunOptions, StackChoice
+from .. import options as o
 from ..deliveries.advice import forecast
 from ..deployed import operator, subscriptions
-from ..deployed.deployment import Deployment, find
+from ..deployed.deployment import Deployment, StackChoice, find
 from ..deployed.operator import Deed
 from ..deployed.subscriptions import Consumers, batches
 from ..errors import UserError, explain
-from ..options import RowChoice
 from ..terminal import print_note
-from .bulk import Report, Result, Snapshot, Wording, chosen_rows, stop_if_locked_out
+from .bulk import Job, Result, Snapshot, stop_if_locked_out
 
 
-class Aim(NamedTuple):
-    to: str | None
-    skip_done: bool
-    redo: bool
-    replay_id: str | None
+@o.examples(
+    "replay --since 2h --dry-run",
+    "replay --all --to Sessions --skip-done",
+    "replay test-4f1c2a9b7d03",
+    "replay --since 1d --to Sessions --redo",
+)
+def replay(
+    *,
+    to: Annotated[o.Text, Option(metavar="SUBSCRIPTION", help="Send only to this one.")] = None,
+    skip_done: Annotated[bool, Option("--skip-done", help="It drops what it has done.")] = False,
+    redo: Annotated[bool, Option("--redo", help="It acts again on what it has done.")] = False,
+    replay_id: Annotated[o.Text, Option(metavar="ID", help="Finish an interrupted redo.")] = None,
+    rows: o.RowChoice,
+    state: o.InState = None,
+    options: o.RunOptions,
+    stack: StackChoice,
+) -> bool:
+    """Publish deliveries again, oldest first.
 
-    def check(self) -> None:
-        redo = self.redo or self.replay_id is not None
-        if self.to is None and (redo or self.skip_done):
-            raise UserError("Each of --skip-done, --redo and --replay-id goes with --to.")
-        if redo and self.skip_done:
-            raise UserError("--skip-done needs no --replay-id, and is the opposite of --redo.")
-        if self.to is not None and not (redo or self.skip_done):
-            raise UserError(
-                "--to needs --skip-done, to have only the missing work done, or --redo, to have "
-                "finished work done again too."
-            )
-        if self.replay_id == "":  # an unset shell variable must not start a new redo
-            raise UserError("--replay-id can't be empty.")
-
-
-def run(stack: StackChoice, choice: RowChoice, aim: Aim, options: RunOptions) -> bool:
-    aim.check()
-    deployment, to = find(stack), aim.to
+    With --to and --skip-done, one subscription gets them, and its consumer does only what it
+    hasn't done: that fills a gap or a new consumer. With --to and --redo, it does the work again.
+    Without --to, every rule gets them, and consumers drop what they have done.
+    """
+    chosen, redo = rows.parse(state), redo or replay_id is not None
+    if to is None and (redo or skip_done):
+        raise UserError("Each of --skip-done, --redo and --replay-id goes with --to.")
+    if to is not None and redo == skip_done:
+        raise UserError(
+            "--to needs either --skip-done, to have only the missing work done, or --redo (or "
+            "--replay-id), to have finished work done again too."
+        )
+    if replay_id == "":  # an unset shell variable must not start a new redo
+        raise UserError("--replay-id can't be empty.")
+    deployment = find(stack)
     deployment.require_bus()
-    subscription = None if to is None else subscriptions.require(deployment, to)
-    replay_id = aim.replay_id or (os.urandom(6).hex() if aim.redo else None)
-    replay = Replay(deployment, subscription, replay_id)
+    rule = None if to is None else subscriptions.require(deployment, to)
+    replay_id = replay_id or (os.urandom(6).hex() if redo else None)
     if replay_id and not options.dry_run:
         print_note(f"If this is cut short, add --replay-id {replay_id} to finish it.", "dim")
 
-    wording = Wording("replay", "replayed", ("delivery", "deliveries"), f" to {to or 'all rules'}")
-    report = Report(wording, options)
-    with chosen_rows(deployment, choice, replay.why_not, report) as rows:
-        if report.approve(
-            deployment, rows.size, forecast(deployment, subscription, replay_id, rows)
-        ):
-            report.follow(rows.size, replay.send(rows))
-    return not report.failed
+    it, noun = Replay(deployment, rule, replay_id), ("delivery", "deliveries")
+    job = Job(deployment, options, "replay", "replayed", noun, f" to {to or 'all rules'}")
+    return job.run(chosen, it.why_not, it.send, partial(forecast, deployment, rule, replay_id))
 
 
 @dataclass(frozen=True)
 class Replay:
     deployment: Deployment
     subscription: Rule | None  # None: every rule
-    id: str | None  # that of a new redo; None sends what was last asked
+    id: str | None  # of the redo; with None, each row is sent as its subscription last got it
 
     def why_not(self, row: Row) -> str | None:
         deployment, to = self.deployment, self.subscription
@@ -79,7 +84,7 @@ class Replay:
         if to and not to.takes(self._entry(row)):
             return f"not among the events that {to.name} subscribes to"
         if to and self.id and not all(each.can_redo(row) for each in self._consumers.of(to)):
-            return "not done yet, so there is nothing to redo; use --skip-done"
+            return "no receipt yet, so there is nothing to redo; use --skip-done"
         is_old = operator.may_be_forgotten(deployment.ledger, row, deployment.now())
         if is_old and not self.id and not self._is_remembered(row):
             return "older than the retention, so consumers could act twice; use --to with --redo"
@@ -115,9 +120,8 @@ class Replay:
 
     def _note(self, deed: Deed, by: str, row: Row, **more: str) -> None:
         more |= {"to": self.subscription.name} if self.subscription else {}
-        operator.add_to_history(
-            self.deployment.ledger, row.delivery_id, deed, by, self.deployment.now(), **more
-        )
+        ledger, now = self.deployment.ledger, self.deployment.now()
+        operator.add_to_history(ledger, row.delivery_id, deed, by, now, **more)
 
     def _record(self, row: Row, error: str | None, by: str) -> Result:
         if error:

@@ -7,8 +7,7 @@ import re
 import ssl
 import urllib.error
 import urllib.request
-from collections.abc import Iterable, Mapping
-from typing import NamedTuple
+from collections.abc import Iterable
 from urllib.parse import urlsplit
 
 from botocore.session import Session
@@ -27,11 +26,7 @@ def url(port: int) -> str:
 
 
 TIMEOUT = 30
-
-
-class Response(NamedTuple):
-    status: int
-    body: bytes
+Answer = tuple[int, bytes]  # the status and the body
 
 
 def check_url(option: str, url: str) -> str:
@@ -70,19 +65,17 @@ def trust(session: Session) -> str | None:
     return bundle or os.environ.get("REQUESTS_CA_BUNDLE")
 
 
-def post(url: str, body: bytes, headers: Mapping[str, str], bundle: str | None = None) -> Response:
+def post(url: str, body: bytes, headers: dict[str, str], trust: str | None = None) -> Answer:
     # No redirect handler: a signed request goes only where it was aimed.
     opener = urllib.request.OpenerDirector()
     opener.add_handler(urllib.request.ProxyHandler({} if is_loopback(url) else None))
     opener.add_handler(urllib.request.HTTPHandler())
     try:
-        context = ssl.create_default_context(cafile=bundle) if bundle else None
+        context = ssl.create_default_context(cafile=trust) if trust else None
         opener.add_handler(urllib.request.HTTPSHandler(context=context))
         request = urllib.request.Request(url, body, {"Content-Type": "application/json", **headers})
         with opener.open(request, timeout=TIMEOUT) as response:
-            return Response(response.status, response.read())
+            return response.status, response.read()
     except (OSError, ValueError, http.client.HTTPException) as error:
         cause = error.reason if isinstance(error, urllib.error.URLError) else error
-        raise UserError(
-            f"Can't reach {url}: {cause}. Check the URL, and that it's served."
-        ) from None
+        raise UserError(f"Can't reach {url}: {cause}.") from None

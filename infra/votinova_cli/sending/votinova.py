@@ -23,6 +23,15 @@ class Reply(NamedTuple):
     word: str  # the receiver's status or error; "" if something else answered
     message: str
 
+    def __str__(self) -> str:
+        return f"{self.status or ''} {self.word}".strip()
+
+
+class Recipient(NamedTuple):
+    url: str
+    secret: str
+    trust: str | None = None  # a file of certificates
+
 
 class Delivery(NamedTuple):
     id: str
@@ -38,8 +47,8 @@ class Delivery(NamedTuple):
             contract.SIGNATURE_HEADER: sign(secret, timestamp, self.body),
         }
 
-    def send(self, url: str, secret: str, now: float, trust: str | None = None) -> Reply:
-        status, body = http.post(url, self.body, self.headers(secret, now), trust)
+    def send(self, to: Recipient, now: float) -> Reply:
+        status, body = http.post(to.url, self.body, self.headers(to.secret, now), to.trust)
         try:
             fields = json.loads(body)
             word = fields.get("status") or fields.get("error") or ""
@@ -73,11 +82,11 @@ def plan(
     rng, weather = Random(f"{seed} {session_id}" if session_id else seed), Random(f"chaos {seed}")
     attempts: list[Arrival] = []
     for _ in range(sessions):
-        steps = session_script(rng, questions, session_id)
-        for step, at in zip(steps, accumulate(step.after for step in steps), strict=True):
-            delivery = make_delivery(step.event_type, step.data, step.delivery_id)
+        script = session_script(rng, questions, session_id)
+        for it, at in zip(script, accumulate(it.after for it in script), strict=True):
+            delivery = make_delivery(it.event_type, it.data, it.delivery_id)
             own = _with_retries(weather, delivery, at) if chaos else [Arrival(at, delivery, 1, at)]
-            attempts += (each._replace(session_id=steps[-1].data["session_id"]) for each in own)
+            attempts += (each._replace(session_id=script[-1].data["session_id"]) for each in own)
     return sorted(attempts, key=lambda attempt: attempt.at)
 
 

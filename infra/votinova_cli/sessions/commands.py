@@ -5,46 +5,53 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from contextlib import nullcontext
 from itertools import islice
+from typing import Annotated
 
 from rich.console import Group
 from rich.live import Live
+from rich.table import Column, Table
 from rich.text import Text
+from typer import Argument, Option
 
 from votinova_receiver.ledger.rows import Row, State
 from votinova_receiver.ledger.search import Selection, select
-from votinova_receiver.tracking.outcomes import Outcome
 from votinova_receiver.tracking.subscriptions import Rule
 
-from ..choices import StackChoice
+from .. import options as o
+from .. import terminal
 from ..deliveries import advice
 from ..deliveries.export import when
-from ..deliveries.listing import DEFAULT_LIMIT
 from ..deployed import failures
-from ..deployed.deployment import Deployment, find
+from ..deployed.deployment import Deployment, StackChoice, find
 from ..deployed.subscriptions import batches
 from ..errors import UserError
-from ..terminal import (
-    as_argument,
-    count,
-    out,
-    print_indented,
-    print_json,
-    print_note,
-    print_result,
-    styled,
-    text,
-)
+from ..terminal import count, out, print_json, print_note, print_result, styled, text
 from .overview import Overview, Surveyor
 
 BATCH_SESSIONS = 100
 PAGE_ROWS = 1000
-# Reading this many rows in passing costs a fifth of the calls of asking for one session's.
+# Reading the whole ledger takes fewer calls than a query for each session, if it has no more than
+# so many rows for each session that is listed, and so many in all.
 ROWS_A_SESSION, MOST_ROWS = 200, 100_000
+POLL_SECONDS = 2
+_EVENT_WIDTH, _CELL_WIDTH = len("10:40:00 question.results.finalized"), 13
+_WAIT = Option(min=0, max=o.LARGEST, metavar="SECONDS", help="Until it has ended, and all is done.")
+_REQUIRE = Option(metavar="SUBSCRIPTION", help="Fail if this one isn't tracked. Repeatable.")
 
 
-def list_sessions(stack: StackChoice, period: Selection, limit: int | None, as_json: bool) -> None:
+@o.examples("sessions list", "sessions list --since 1w --json")
+def list_sessions(
+    *,
+    since: o.Since = None,
+    until: o.Until = None,
+    limit: o.Limit = None,
+    as_json: o.Json = False,
+    stack: StackChoice,
+) -> None:
+    """List the sessions that had a delivery in a period, newest first."""
+    period = o.Filters(since, until).selection()
     if limit is None:
-        limit = 0 if as_json else DEFAULT_LIMIT
+        limit = 0 if as_json else o.DEFAULT_LIMIT
     sessions, shown = _sessions(find(stack), period, limit and limit + 1), 0
     for shown, session in enumerate(islice(sessions, limit or None), 1):
         it = session.summary()
@@ -54,11 +61,9 @@ def list_sessions(stack: StackChoice, period: Selection, limit: int | None, as_j
         if shown == 1:
             print_result("First, UTC       Last        State  Rows Outstanding Session", "bold")
         first, last = (it[name][:16].replace("T", " ") for name in ("first_at", "last_at"))
-        print_result(
-            text(f"{first} {last[5:]} {session.state:<7}{len(session.rows):>4} ")
-            + text(f"{it['outstanding']:>11} ", "red" if it["outstanding"] else "green")
-            + text(session.id)
-        )
+        line = text(f"{first} {last[5:]} {session.state:<7}{len(session.rows):>4} ")
+        line += text(f"{it['outstanding']:>11} ", "red" if it["outstanding"] else "green")
+        print_result(line + text(session.id))
     if not shown:
         print_note("No sessions in that time.")
     elif next(sessions, None):
@@ -66,13 +71,12 @@ def list_sessions(stack: StackChoice, period: Selection, limit: int | None, as_j
 
 
 def _sessions(deployment: Deployment, period: Selection, limit: int) -> Iterator[Overview]:
-    """Each whole, even if the period cuts it."""
+    """The sessions with a row in the period, each with all of its rows."""
     ledger, latest = deployment.ledger, dict[str, Row]()
     for row in select(ledger, period, newest_first=True, page=PAGE_ROWS):
         if row.session_id and latest.setdefault(row.session_id, row) and len(latest) == limit:
             break
 
-    # If these sessions are much of the ledger, it is quicker to read all of that.
     most, whole = min(ROWS_A_SESSION * len(latest), MOST_ROWS), defaultdict[str, list[Row]](list)
     for number, row in enumerate(select(ledger, Selection(), page=PAGE_ROWS)):
         if number == most:
@@ -84,7 +88,7 @@ def _sessions(deployment: Deployment, period: Selection, limit: int) -> Iterator
     def rows_of(last: Row) -> list[Row]:
         id = last.session_id
         rows = whole.get(id) or list(select(ledger, Selection(session_id=id)))
-        # The two indexes don't move in step.
+        # The index by session may lag behind the one by time.
         return rows if any(each.key == last.key for each in rows) else [*rows, last]
 
     surveyor = Surveyor(deployment)
@@ -93,78 +97,60 @@ def _sessions(deployment: Deployment, period: Selection, limit: int) -> Iterator
         yield from (each for each in found if each.rows)
 
 
-POLL_SECONDS = 2
-_EVENT_WIDTH = len("question.results.finalized")
-_LEFT_WIDTH = len("10:40:00 ") + _EVENT_WIDTH
-_CELL_WIDTH = max(map(len, Outcome))
+@o.examples("sessions show 68b2e3d4c5f607182930a5bc", "sessions show s1 --wait 120")
+def show_session(
+    *,
+    id: Annotated[str, Argument(metavar="ID")],
+    wait: Annotated[int | None, _WAIT] = None,
+    require: Annotated[o.Texts, _REQUIRE] = None,
+    as_json: o.Json = False,
+    stack: StackChoice,
+) -> bool:
+    """Show a session's deliveries against the subscriptions.
 
-
-def show(stack: StackChoice, id: str, wait: int | None, required: list[str], as_json: bool) -> bool:
+    Exits 1 if something is outstanding, the session is unknown, or --wait runs out.
+    """
     if not id:
         raise UserError("The session's id can't be empty.")
     deployment, deadline = find(stack), time.monotonic() + (wait or 0)
-    redraws = out.is_terminal and not as_json
-    with (
-        Live(console=out, transient=True, auto_refresh=False) if redraws else nullcontext() as live
-    ):
+    live = Live(console=out, transient=True, auto_refresh=False)
+    with live if out.is_terminal and not as_json else nullcontext():
         while True:
             rows = list(select(deployment.ledger, Selection(session_id=id)))
-            surveyor = Surveyor(deployment)
-            [it] = surveyor.survey({id: rows})
+            [it] = (surveyor := Surveyor(deployment)).survey({id: rows})
             untracked = (rule for rule in surveyor.rules if rule.name in it.untracked)
-            fault = _fault(it, wait, required) or _dead_letters(deployment, untracked)
+            fault = _fault(it, wait, require or []) or _dead_letters(deployment, untracked)
             if not fault or time.monotonic() >= deadline:
                 break
-            if live:  # the verdict first, since a long grid is cut off at the screen's end
-                live.update(Group(_verdict(it, fault), *_grid(it)), refresh=True)
+            if live.is_started:  # the verdict first, since the screen's end cuts a long grid off
+                live.update(Group(_verdict(it, fault), *_grids(it)), refresh=True)
             time.sleep(POLL_SECONDS)
-        if live:  # it would leave behind what doesn't fit the screen
-            live.update("")
+        live.update("")  # or it would leave behind what doesn't fit the screen
     if as_json:
         _print_json(deployment, it, fault)
         return not fault
-    for line in _grid(it):
-        print_result(line)
+    if it.rows:
+        print_result(f"Session {id}: {it.state}, {when(it.rows[0].received_at)[:10]}, UTC", "bold")
+        out.print(*_grids(it))
     for sentence in _remarks(deployment, it):
-        print_indented(sentence, 0)
+        terminal.print_indented(sentence, 0)
     print_result(_verdict(it, fault))
     return not fault
 
 
-def _grid(it: Overview) -> Iterator[Text]:
-    if not it.rows:
-        return
-    day = when(it.rows[0].received_at)[:10]
-    yield text(f"Session {it.id}: {it.state}, {day}, UTC", "bold")
-    for band in _bands(sorted({each.request.to for each in it.findings})):
-        yield _columns(text(""), {name: text(name, "bold") for name in band}, band)
+def _grids(it: Overview) -> Iterator[Table]:
+    """As many as it takes to fit the subscriptions on the screen."""
+    across = max(1, (out.width - _EVENT_WIDTH) // (_CELL_WIDTH + 2))
+    for names in list(batches(sorted({each.request.to for each in it.findings}), across)) or [[""]]:
+        columns = (Column(text(name), max_width=_CELL_WIDTH, overflow="fold") for name in names)
+        events = Column(max_width=_EVENT_WIDTH, no_wrap=True)
+        grid = Table(events, *columns, box=None, pad_edge=False)
         for row in it.rows:
-            cells = it.cells(row)
-            left = text(f"{when(row.received_at)[11:19]} {row.event_type or '?'}")
-            if row.state is State.PUBLISHED:
-                yield _columns(left, {name: styled(cells.get(name, "-")) for name in band}, band)
-            else:
-                yield _columns(left, {"": styled(row.state)}, {"": _CELL_WIDTH})
-
-
-def _bands(names: list[str]) -> list[dict[str, int]]:
-    """Each column's width, in as many grids as it takes to fit the screen."""
-    room, bands = max(out.width, 80) - _LEFT_WIDTH, [dict[str, int]()]
-    for name in names:
-        width = min(max(len(name), _CELL_WIDTH), room - 2)
-        if sum(each + 2 for each in (*bands[-1].values(), width)) > room:
-            bands.append({})
-        bands[-1][name] = width
-    return bands
-
-
-def _columns(left: Text, cells: dict[str, Text], widths: dict[str, int]) -> Text:
-    left.truncate(_LEFT_WIDTH, overflow="ellipsis", pad=True)
-    for name, cell in cells.items():
-        cell.truncate(widths[name], overflow="ellipsis", pad=True)
-    line = Text("  ").join([left, *cells.values()])
-    line.rstrip()
-    return line
+            outcomes, is_out = it.cells(row), row.state is State.PUBLISHED
+            cells = [outcomes.get(name, "-") if is_out else row.state for name in names]
+            event = text(f"{when(row.received_at)[11:19]} {row.event_type or '?'}")
+            grid.add_row(event, *map(styled, cells))
+        yield grid
 
 
 def _remarks(deployment: Deployment, it: Overview) -> Iterator[str]:
@@ -176,7 +162,7 @@ def _remarks(deployment: Deployment, it: Overview) -> Iterator[str]:
     for row in it.rows:
         if row.state is not State.PUBLISHED:
             yield f"A delivery is {row.state}. To see why:"
-            yield f"{deployment.command('deliveries', 'show')} {as_argument(row.ref)}"
+            yield f"{deployment.command('deliveries', 'show')} {terminal.as_arguments(row.ref)}"
     for name in sorted({each.request.to for each in it.findings if each.function}):
         its = [each for each in it.findings if each.request.to == name and not each.is_settled]
         reasons = (each.why for each in its if each.expired(now) or not each.awaited(now))
@@ -201,19 +187,16 @@ def _dead_letters(deployment: Deployment, untracked: Iterable[Rule]) -> str | No
     """Without receipts, there is no telling whose they are."""
     for rule in untracked:
         if size := failures.of(deployment, rule).letters:
-            letters, redrive = count(size, "dead letter"), deployment.command("redrive", rule.name)
-            return (
-                f"{rule.name} has {letters}, perhaps of this session. Fix it, then run `{redrive}`."
-            )
+            found = f"{rule.name} has {count(size, 'dead letter')}, perhaps of this session."
+            return f"{found} Fix it, then run `{deployment.command('redrive', rule.name)}`."
     return None
 
 
 def _verdict(it: Overview, fault: str | None) -> Text:
     if fault:
         return text(fault, "bold red")
-    untracked = it.untracked
-    but = f", but {count(len(untracked), 'subscription')} can't be tracked" if untracked else ""
-    return text(f"Nothing is outstanding{but}.", "bold green")
+    unchecked = "".join(f" Not checked: {each} keeps no receipts." for each in sorted(it.untracked))
+    return text(f"Nothing is outstanding.{unchecked}", "bold green")
 
 
 def _print_json(deployment: Deployment, it: Overview, fault: str | None) -> None:

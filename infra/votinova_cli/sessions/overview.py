@@ -26,13 +26,14 @@ class Overview:
     rows: list[Row]  # oldest first
     is_whole: bool  # it is too young for a row to have expired
     findings: list[Finding] = field(default_factory=list)
-    # By subscription and name, the session handlers that have had nothing, and what they await.
+    # The session handlers that have had none of their events, by subscription and name, and the
+    # types that they await. No delivery is outstanding for them, but the session is.
     idle: dict[tuple[str, str], list[str]] = field(default_factory=dict)
 
     def cells(self, row: Row) -> dict[str, Outcome]:
         """For each subscription, the outcome of its least finished consumer."""
         its = [it for it in self.findings if it.row.key == row.key]
-        its.sort(key=lambda it: (it.request.to, -list(Outcome).index(it.outcome)))
+        its.sort(key=lambda it: (it.request.to, -it.outcome.rank))
         return {it.request.to: it.outcome for it in its}
 
     @property
@@ -107,34 +108,35 @@ class Surveyor:
                 found[it.row.session_id].findings += [] if it.is_ignored else [it]
         for rule in self.rules:
             for consumer in self._consumers.of(rule):
-                awaited = [
-                    row for each in found.values() for row in self._to_come(rule, consumer, each)
-                ]
-                for it in findings(consumer, awaited, self._deployment.now()):
-                    if not (it.is_settled or it.is_unknown):
-                        found[it.row.session_id].idle[rule.name, consumer.own.name] = list(
-                            consumer.own.after
-                        )
+                self._add_idle_handler(rule, consumer, found)
         for each in found.values():
-            busy = {it.record.id for it in each.findings if it.record}
-            for it in each.findings:
-                idle = (
-                    (id.rpartition("#")[0], types)
-                    for id, types in it.idle.items()
-                    if id not in busy
-                )
-                each.idle |= {(it.request.to, name): types for name, types in idle}
+            _add_idle_steps(each)
         return list(found.values())
 
-    def _to_come(self, rule: Rule, consumer: Consumer, it: Overview) -> list[Row]:
-        """A stand-in for what an idle handler awaits, unless `where` keeps the session from it."""
-        rows = list(filter(Row.is_for_consumers, it.rows))
-        if not rows or any(each.function == consumer.function for each in it.findings):
-            return []
-        bodies = {kind: {"event": kind, "session_id": it.id} for kind in consumer.own.after}
-        stand_ins = [
-            replace(rows[-1], event_type=kind, body=json.dumps(body).encode(), history=())
-            for kind, body in bodies.items()
-        ]
-        is_for_it = stand_ins and any(rule.matches(row) for row in stand_ins + rows)
-        return stand_ins[:1] if is_for_it else []
+    def _add_idle_handler(self, rule: Rule, consumer: Consumer, found: dict[str, Overview]) -> None:
+        """Outcomes are asked for rows, so it asks for a row of a type that the handler awaits."""
+        rows = [row for each in found.values() for row in _stand_in(rule, consumer, each)]
+        for it in findings(consumer, rows, self._deployment.now()):
+            if not (it.is_settled or it.is_unknown):
+                own = consumer.own
+                found[it.row.session_id].idle[rule.name, own.name] = list(own.after)
+
+
+def _stand_in(rule: Rule, consumer: Consumer, it: Overview) -> list[Row]:
+    """Empty if the handler has had an event of the session, or its rule excludes the session."""
+    rows = list(filter(Row.is_for_consumers, it.rows))
+    if not rows or any(each.function == consumer.function for each in it.findings):
+        return []
+    bodies = {kind: {"event": kind, "session_id": it.id} for kind in consumer.own.after}
+    awaited = [
+        replace(rows[-1], event_type=kind, body=json.dumps(body).encode(), history=())
+        for kind, body in bodies.items()
+    ]
+    return awaited[:1] if awaited and any(map(rule.matches, awaited + rows)) else []
+
+
+def _add_idle_steps(session: Overview) -> None:
+    busy = {it.record.id for it in session.findings if it.record}
+    for it in session.findings:
+        for id in sorted(it.idle.keys() - busy):
+            session.idle[it.request.to, id.rpartition("#")[0]] = it.idle[id]

@@ -2,120 +2,83 @@
 
 import json
 import time
+from collections.abc import Iterator
 from datetime import UTC, datetime
-from typing import TYPE_CHECKING
+from functools import partial
 
 from botocore.exceptions import ClientError
 
-from votinova_manifest import NOT_READY_ALARM, TEST_ALARM
+from votinova_manifest import DEAD_LETTERS_ALARM, NOT_READY_ALARM, TEST_ALARM
 from votinova_receiver.aws import error_code
 
-from ..deployed.deployment import Deployment
 from ..terminal import count
-from .check import Check, Level
+from .check import RESTORE, Check, Level, Survey, note, ok, problem, skipped
 
-if TYPE_CHECKING:
-    from types_boto3_cloudwatch.type_defs import MetricAlarmTypeDef
-
-_UNHEARD = "alarms reach no one"
-TEST_NAME = "Test alarm"
+_UNHEARD = "Alarms reach no one."
 _REASON = "A test, from votinova-receiver status --test-alarm"
 
 
-def find_alarms(deployment: Deployment) -> "dict[str, MetricAlarmTypeDef]":
-    """The receiver's alarms, by their names without its prefix."""
-    prefix = deployment.manifest.alarm_prefix
-    pages = deployment.aws.cloudwatch.get_paginator("describe_alarms").paginate(
-        AlarmNamePrefix=prefix
-    )
-    return {
-        alarm["AlarmName"].removeprefix(prefix): alarm
-        for page in pages
-        for alarm in page["MetricAlarms"]
-    }
+def watched(survey: Survey) -> set[str]:
+    """The subscriptions that have an alarm on their dead letters."""
+    return {it.split("/")[1] for it in survey.alarms if it.startswith(f"{DEAD_LETTERS_ALARM}/")}
 
 
-def check_alarms(
-    alarms: "dict[str, MetricAlarmTypeDef]", missing: list[str], recovering: bool
-) -> list[Check]:
-    fix = "It was deleted. Make it again: see 'Deleted by hand' in docs/runbook.md."
-    found = [Check("Alarm", Level.PROBLEM, f"{name} is missing", fix) for name in missing]
-    for name, alarm in alarms.items():
-        firing = alarm["StateValue"] == "ALARM" and name != TEST_ALARM
-        if firing and name == NOT_READY_ALARM and recovering:
-            found.append(Check("Alarm", Level.NOTE, f"{name} is about to clear"))
-        elif firing:
-            fix = alarm.get("AlarmDescription", "")
-            found.append(Check("Alarm", Level.PROBLEM, f"{name} is firing", fix))
+def states(survey: Survey) -> list[Check]:
+    found = [each._replace(name="Alarm") for each in _faults(survey)]
+    return found or [ok(f"none of {len(survey.alarms)} firing")]
+
+
+def _faults(survey: Survey) -> Iterator[Check]:
+    unwatched = {it.name for it in survey.subscriptions if it.from_cdk} - watched(survey)
+    missing = [name for name in survey.deployment.manifest.alarms if name not in survey.alarms]
+    for name in (*missing, *(f"{DEAD_LETTERS_ALARM}/{it}" for it in sorted(unwatched))):
+        yield problem(f"{name} is missing", RESTORE)
+    for name, alarm in survey.alarms.items():
+        is_firing = alarm["StateValue"] == "ALARM" and name != TEST_ALARM
+        if is_firing and name == NOT_READY_ALARM and survey.is_recovering:
+            yield note(f"{name} is about to clear")
+        elif is_firing:
+            yield problem(f"{name} is firing", alarm.get("AlarmDescription", ""))
         if not alarm.get("ActionsEnabled") or not alarm.get("AlarmActions"):
-            fix = "Its actions are off or were removed. Restore them in CloudWatch."
-            found.append(Check("Alarm", Level.PROBLEM, f"{name} tells no one", fix))
-    return found or [Check("Alarms", Level.OK, f"none of {len(alarms)} firing")]
+            yield problem(f"{name} tells no one", "Restore and enable its actions in CloudWatch.")
 
 
-def check_topic(deployment: Deployment) -> Check:
-    topic = deployment.manifest.alarm_topic_arn
-    pages = deployment.aws.sns.get_paginator("list_subscriptions_by_topic").paginate(TopicArn=topic)
+def topic(survey: Survey) -> Check:
+    sns, arn = survey.deployment.aws.sns, survey.deployment.manifest.alarm_topic_arn
     try:
-        confirmed = [
-            each["SubscriptionArn"].startswith("arn:")
-            for page in pages
-            for each in page["Subscriptions"]
-        ]
+        pages = sns.get_paginator("list_subscriptions_by_topic").paginate(TopicArn=arn)
+        arns = [each["SubscriptionArn"] for page in pages for each in page["Subscriptions"]]
     except ClientError as error:
         if error_code(error) != "NotFound":
             raise
-        return Check("Alarm topic", Level.PROBLEM, "deleted, so alarms reach no one", "Restore it.")
-    if any(confirmed):
-        return Check("Alarm topic", Level.OK, count(sum(confirmed), "subscriber"))
-    if confirmed:
-        return Check(
-            "Alarm topic",
-            Level.NOTE,
-            "not confirmed yet",
-            "Follow the link in AWS's e-mail.",
-            _UNHEARD,
-        )
-    fix = "Deploy with an alarm e-mail; see docs/deploying.md."
-    return Check(
-        "Alarm topic", Level.NOTE, "no one is subscribed, so alarms reach no one", fix, _UNHEARD
-    )
+        return problem("deleted, so alarms reach no one", RESTORE)
+    if confirmed := sum(each.startswith("arn:") for each in arns):
+        return ok(count(confirmed, "subscriber"))
+    if arns:
+        return note("not confirmed yet", "Follow the link in AWS's e-mail.", _UNHEARD)
+    return note("no one is subscribed", "Deploy with an alarm e-mail: docs/deploying.md.", _UNHEARD)
 
 
-def ring(deployment: Deployment, wait: int) -> Check:
+def ring(survey: Survey) -> Check:
     """Only the alarm that exists for this is touched, so no real one is cleared or hidden."""
-    if not (alarm := find_alarms(deployment).get(TEST_ALARM)):
-        return Check(
-            TEST_NAME, Level.SKIPPED, "the stack has no alarm for this", "Deploy this version."
-        )
-    cloudwatch, name = deployment.aws.cloudwatch, alarm["AlarmName"]
-    since, deadline = datetime.fromtimestamp(deployment.now(), UTC), time.monotonic() + wait
+    if not (alarm := survey.alarms.get(TEST_ALARM)):
+        return skipped("the stack has no alarm for this", "Deploy this version.")
+    cloudwatch, name, wait = survey.deployment.aws.cloudwatch, alarm["AlarmName"], survey.wait
+    since, deadline = datetime.fromtimestamp(survey.deployment.now(), UTC), time.monotonic() + wait
     if alarm["StateValue"] == "ALARM":  # from the test before; only a change of state notifies
         cloudwatch.set_alarm_state(AlarmName=name, StateValue="OK", StateReason=_REASON)
     cloudwatch.set_alarm_state(AlarmName=name, StateValue="ALARM", StateReason=_REASON)
 
-    while not (
-        actions := cloudwatch.describe_alarm_history(
-            AlarmName=name, HistoryItemType="Action", StartDate=since
-        )["AlarmHistoryItems"]
-    ):
+    history = partial(cloudwatch.describe_alarm_history, AlarmName=name, HistoryItemType="Action")
+    while not (actions := history(StartDate=since)["AlarmHistoryItems"]):
         if time.monotonic() >= deadline:
             finding = f"raised, but after {wait} s its history doesn't say whether that worked"
-            return Check(TEST_NAME, Level.SKIPPED, finding, "See whether the notification arrived.")
+            return skipped(finding, "See whether the notification arrived.")
         time.sleep(1)
-
     for action in actions:
         if json.loads(action.get("HistoryData") or "{}").get("actionState") != "Succeeded":
             fix = "The topic's policy and its key must admit CloudWatch: see docs/permissions.md."
-            return Check(TEST_NAME, Level.PROBLEM, action["HistorySummary"], fix)
-    topic = check_topic(deployment)
-    if topic.level is not Level.OK:
-        return Check(
-            TEST_NAME,
-            Level.PROBLEM,
-            "the topic took it, but has no confirmed subscriber",
-            topic.fix,
-        )
-    return Check(
-        TEST_NAME, Level.OK, f"the topic took it, for {topic.finding}; see that it arrives"
-    )
+            return problem(action["HistorySummary"], fix)
+    if (heard := topic(survey)).level is not Level.OK:
+        return problem("the topic took it, but has no confirmed subscriber", heard.fix)
+    return ok(f"the topic took it, for {heard.finding}; see that it arrives")

@@ -1,13 +1,22 @@
-"""One line of `status`."""
+"""What a check of `status` is given, and what it gives back."""
 
 from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field
 from enum import StrEnum
-from typing import NamedTuple
+from functools import cached_property, partial
+from typing import TYPE_CHECKING, NamedTuple
 
 from votinova_receiver.aws import AWS_ERRORS, error_code
 from votinova_receiver.errors import LedgerUnavailable, VotinovaError
+from votinova_receiver.tracking.subscriptions import Rule
 
+from ..deployed.deployment import Deployment
 from ..errors import explain, is_the_callers
+
+if TYPE_CHECKING:
+    from types_boto3_cloudwatch.type_defs import MetricAlarmTypeDef
+
+RESTORE = "See 'Deleted by hand' in docs/runbook.md."
 
 
 class Level(StrEnum):
@@ -18,11 +27,44 @@ class Level(StrEnum):
 
 
 class Check(NamedTuple):
-    name: str
+    """One line of the report."""
+
     level: Level
     finding: str
     fix: str = ""  # a line of it that is only a command is printed so that it can be copied
-    caveat: str = ""  # why, although it is only a note, the verdict can't be "All is well"
+    caveat: str = ""  # for a note: a sentence that the verdict gives in place of "All is well"
+    name: str = ""  # by default, the one under which it is run
+
+
+ok, note = partial(Check, Level.OK), partial(Check, Level.NOTE)
+skipped, problem = partial(Check, Level.SKIPPED), partial(Check, Level.PROBLEM)
+
+
+class RefusedId(NamedTuple):
+    id: str
+    at: int
+    reason: str
+
+
+@dataclass
+class Survey:
+    """One run of `status`: its options, and what earlier checks have found for later ones."""
+
+    deployment: Deployment
+    since: int
+    wait: int
+    subscriptions: list[Rule] = field(default_factory=list)
+    secret_changed_at: float = 0
+    is_recovering: bool = False  # the heartbeat is about to clear its alarm
+    never_arrived: list[RefusedId] = field(default_factory=list)
+
+    @cached_property
+    def alarms(self) -> "dict[str, MetricAlarmTypeDef]":
+        """The receiver's alarms, by their names without its prefix."""
+        prefix, cloudwatch = self.deployment.manifest.alarm_prefix, self.deployment.aws.cloudwatch
+        pages = cloudwatch.get_paginator("describe_alarms").paginate(AlarmNamePrefix=prefix)
+        found = (alarm for page in pages for alarm in page["MetricAlarms"])
+        return {alarm["AlarmName"].removeprefix(prefix): alarm for alarm in found}
 
 
 def guarded(name: str, run: Callable[[], Check | Iterable[Check]], about: str = "") -> list[Check]:
@@ -32,16 +74,12 @@ def guarded(name: str, run: Callable[[], Check | Iterable[Check]], about: str = 
         result = run()
         found.extend([result] if isinstance(result, Check) else result)
     except (*AWS_ERRORS, VotinovaError) as error:
-        cause = error.__cause__ if isinstance(error, LedgerUnavailable) else error
+        cause = (error.__cause__ if isinstance(error, LedgerUnavailable) else None) or error
         prefix, advice = f"{about}: " if about else "", explain(error) or str(error)
-        code = error_code(cause or error)
-        if is_the_callers(cause or error):
-            found.append(Check(name, Level.SKIPPED, f"{prefix}couldn't run", advice))
-        elif code == "ResourceNotFoundException":
-            fix = f"See 'Deleted by hand' in docs/runbook.md. {advice}"
-            found.append(
-                Check(name, Level.PROBLEM, f"{prefix}something that it needs is gone", fix)
-            )
+        if is_the_callers(cause):
+            found.append(skipped(f"{prefix}couldn't run", advice))
+        elif error_code(cause) == "ResourceNotFoundException":
+            found.append(problem(f"{prefix}something that it needs is gone", f"{RESTORE} {advice}"))
         else:
-            found.append(Check(name, Level.PROBLEM, f"{prefix}failed with {code}", advice))
-    return found
+            found.append(problem(f"{prefix}failed with {error_code(cause)}", advice))
+    return [each._replace(name=each.name or name) for each in found]

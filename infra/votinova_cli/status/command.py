@@ -1,122 +1,106 @@
-"""`status`: runs the checks and gives a verdict."""
+"""`status`: runs the checks and gives a verdict. To add a check, list it in `CHECKS`."""
 
 from collections import Counter
+from collections.abc import Callable, Iterable
 from functools import partial
-from typing import NamedTuple
+from typing import Annotated
+
+from typer import Option
 
 from votinova_receiver.times import iso
 
-from ..choices import StackChoice
-from ..deployed.deployment import Deployment, find
-from ..terminal import (
-    STYLES,
-    confirm,
-    count,
-    print_grid,
-    print_indented,
-    print_json,
-    print_note,
-    print_result,
-    text,
-)
-from . import alarms, receiver, subscriptions
-from .check import Check, Level, guarded
-from .probe import probe
-from .receiver import RefusedId, clears_its_alarm, heartbeat, never_arrived
+from .. import options as o
+from .. import terminal
+from ..deployed.deployment import StackChoice, find
+from ..terminal import count, print_result, styled, text
+from . import alarms, consumers, receiver, subscriptions
+from .check import Check, Level, Survey, guarded
+from .probe import probe as run_probe
+
+# In the order in which they run and are shown. Each gives one `Check` or several.
+CHECKS: dict[str, Callable[[Survey], Check | Iterable[Check]]] = {
+    "Secret": receiver.secret,
+    "Heartbeat": receiver.heartbeat,
+    "Ledger": receiver.ledger,
+    "Log group": receiver.log_groups,
+    "Bus": subscriptions.bus,
+    "Consumer": consumers.outcomes,
+    "Alarms": alarms.states,
+    "Alarm topic": alarms.topic,
+    "Refused": receiver.refusals,
+}
+_PROBE = "Send a signed probe, which no subscriber sees, and run the saved queries."
+_TEST_ALARM = "Have CloudWatch send a real notification. It asks first."
+_WAIT = Option(min=0, max=o.LARGEST, metavar="SECONDS", help="How long each of those may take.")
 
 
-class StatusOptions(NamedTuple):
-    since: int
-    probe: bool
-    test_alarm: bool
-    wait: int
-    yes: bool
-    as_json: bool
+@o.examples("status", "status --probe --test-alarm", "status --json --since 1w")
+def status(
+    *,
+    probe: Annotated[bool, Option("--probe", help=_PROBE)] = False,
+    test_alarm: Annotated[bool, Option("--test-alarm", help=_TEST_ALARM)] = False,
+    wait: Annotated[int, _WAIT] = 60,
+    since: Annotated[str, Option(metavar="TIME", help="For refusals and consumers' gaps.")] = "3d",
+    yes: o.Yes = False,
+    as_json: o.Json = False,
+    stack: StackChoice,
+) -> int:
+    """Say whether all is well, and what to do if not.
 
-
-def run(stack: StackChoice, options: StatusOptions) -> int:
-    """Return the exit code."""
-    deployment = find(stack)
-    manifest = deployment.manifest
-    if not options.as_json:
+    Exits 0 if all is well, 1 if there is a problem, and 2 if it couldn't check.
+    """
+    start, deployment = o.parse_time("--since", since), find(stack)
+    survey, manifest, checks = Survey(deployment, start, wait), deployment.manifest, dict(CHECKS)
+    if not as_json:
         print_result(deployment.title, "bold")
         print_result(manifest.url)
         print_result("")
-    elif options.probe or options.test_alarm:
-        print_note(deployment.title, "dim")
-    if options.test_alarm:
-        confirm("Everyone on the alarm topic will get a real notification. Go ahead?", options.yes)
+    elif probe or test_alarm:
+        terminal.print_note(deployment.title, "dim")
+    if probe:
+        checks["Probe"] = run_probe
+    if test_alarm:
+        terminal.confirm("Everyone on the alarm topic will get a real notification. Go ahead?", yes)
+        checks["Test alarm"] = alarms.ring
 
-    found, missing = _run_checks(deployment, options)
+    found = [it for name, check in checks.items() for it in guarded(name, partial(check, survey))]
     levels = Counter(check.level for check in found)
-    problems, skipped = levels[Level.PROBLEM], levels[Level.SKIPPED]
-    exit_code = 1 if problems else 2 if skipped else 0
-
-    if options.as_json:
-        print_json(
-            {
-                "well": not exit_code,
-                "account": deployment.account,
-                "region": deployment.region,
-                "stack": deployment.stack,
-                "endpoint": manifest.endpoint,
-                "url": manifest.url,
-                "checks": [check._asdict() for check in found],
-                "never_arrived": [each.id for each in missing],
-                "refusals": [each._asdict() | {"at": iso(each.at)} for each in missing],
-            }
-        )
+    exit_code = 1 if levels[Level.PROBLEM] else 2 if levels[Level.SKIPPED] else 0
+    if not as_json:
+        _print_report(survey, found, levels)
         return exit_code
-
-    _print_checks(found)
-    print_result("")
-    if missing:
-        print_result("Refused, and never arrived:", "bold")
-        for each in missing:
-            print_result(f"  {iso(each.at)[:19]}Z  {each.reason:<15}  {each.id}")
-        print_result("")
-    if problems:
-        print_result(f"{count(problems, 'problem')}.", "bold red")
-    elif skipped:
-        print_result(
-            f"No problem found, but {count(skipped, 'check')} couldn't run.", "bold yellow"
-        )
-    elif caveats := [each.caveat for each in found if each.caveat]:
-        print_result(f"No problem found, but {', and '.join(caveats)}.", "bold yellow")
-    else:
-        print_result("All is well.", "bold green")
+    report = {
+        "well": not exit_code,
+        "account": deployment.account,
+        "region": deployment.region,
+        "stack": deployment.stack,
+        "endpoint": manifest.endpoint,
+        "url": manifest.url,
+        "checks": [check._asdict() for check in found],
+        "never_arrived": [each.id for each in survey.never_arrived],
+        "refusals": [each._asdict() | {"at": iso(each.at)} for each in survey.never_arrived],
+    }
+    terminal.print_json(report)
     return exit_code
 
 
-def _run_checks(
-    deployment: Deployment, options: StatusOptions
-) -> tuple[list[Check], list[RefusedId]]:
-    missing: list[RefusedId] = []
-
-    def refused() -> Check:
-        check, missing[:] = never_arrived(deployment, options.since)
-        return check
-
-    [beat] = guarded("Heartbeat", partial(heartbeat, deployment))
-    found = [
-        *guarded("Secret", partial(receiver.secret, deployment)),
-        beat,
-        *guarded("Ledger", partial(receiver.ledger, deployment)),
-        *guarded("Log group", partial(receiver.log_groups, deployment)),
-        *subscriptions.check(deployment, clears_its_alarm(beat), options.since),
-        *guarded("Refused", refused),
-    ]
-    if options.probe:
-        found += probe(deployment, options.wait)
-    if options.test_alarm:
-        found += guarded(alarms.TEST_NAME, partial(alarms.ring, deployment, options.wait))
-    return found, missing
-
-
-def _print_checks(found: list[Check]) -> None:
+def _print_report(survey: Survey, found: list[Check], levels: Counter[Level]) -> None:
     width = max(len(each.name) for each in found)
-    for check in found:
-        level, name = text(f"{check.level:<7}", STYLES[check.level]), text(f"{check.name:<{width}}")
-        print_grid([[level, name, text(check.finding)]])
-        for line in check.fix.splitlines():
-            print_indented(line, width + 11, "cyan")
+    for it in found:
+        terminal.print_grid([[styled(it.level, 7), text(it.name.ljust(width)), text(it.finding)]])
+        for line in it.fix.splitlines():
+            terminal.print_indented(line, width + 11, "cyan")
+    print_result("")
+    if survey.never_arrived:
+        print_result("Refused, and never arrived:", "bold")
+        for each in survey.never_arrived:
+            print_result(f"  {iso(each.at)[:19]}Z  {each.reason:<15}  {each.id}")
+        print_result("")
+    if problems := levels[Level.PROBLEM]:
+        print_result(f"{count(problems, 'problem')}.", "bold red")
+    elif unrun := levels[Level.SKIPPED]:
+        print_result(f"No problem found, but {count(unrun, 'check')} couldn't run.", "bold yellow")
+    elif caveats := [each.caveat for each in found if each.caveat]:
+        print_result(" ".join(["No problem found.", *caveats]), "bold yellow")
+    else:
+        print_result("All is well.", "bold green")

@@ -1,7 +1,7 @@
-"""What each tracked consumer failed on, or should have had long ago."""
+"""What each tracked consumer failed on, or should have done long ago."""
 
-from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from functools import partial
 
@@ -14,45 +14,39 @@ from votinova_receiver.tracking.outcomes import PLAIN, Finding, Outcome, missed_
 from votinova_receiver.tracking.subscriptions import Consumer, Rule
 
 from ..deliveries import advice
-from ..deployed.deployment import Deployment
 from ..deployed.operator import redone_since
 from ..deployed.subscriptions import Consumers, batches
 from ..terminal import count, duration, progress
-from .check import Check, Level, guarded
+from .check import Check, Survey, guarded, note, ok, problem
 
-NAME = "Consumer"
 BATCH_ROWS = 1000
 
 
-def check(deployment: Deployment, rules: Sequence[Rule], since: int) -> Iterator[Check]:
-    known = Consumers(deployment)
-    tallies = [
-        _Tally(deployment, known, it)
-        for it in sorted(rules, key=lambda it: it.name)
-        if known.of(it)
-    ]
-    if not tallies:
+def outcomes(survey: Survey) -> Iterator[Check]:
+    """It reads the ledger once for all subscriptions. An error ends only its own subscription."""
+    ledger, known = survey.deployment.ledger, Consumers(survey.deployment)
+    rules = sorted(survey.subscriptions, key=lambda it: it.name)
+    if not (tallies := [_Tally(survey, known, it) for it in rules if known.of(it)]):
         return
-    period = Selection(redone_since(deployment.ledger, since), state=State.PUBLISHED)
-    rows = select(deployment.ledger, period)
-    rows = (row for row in rows if max([row.entered_at, *(it.at for it in row.redos)]) >= since)
+    rows = select(ledger, Selection(redone_since(ledger, survey.since), state=State.PUBLISHED))
+    asked = (it for it in rows if max([it.entered_at, *(by.at for by in it.redos)]) >= survey.since)
     with progress("Reading receipts", None) as advance:
-        for batch in batches(rows, BATCH_ROWS):
-            for each in tallies:
-                each.errors = each.errors or guarded(NAME, partial(each.add, batch), each.rule.name)
+        for batch in batches(asked, BATCH_ROWS):
+            for it in tallies:
+                it.errors = it.errors or guarded("Consumer", partial(it.add, batch), it.rule.name)
             advance(len(batch))
-    for each in tallies:
-        yield from each.errors or guarded(NAME, partial(each.checks, rules), each.rule.name)
+    for it in tallies:
+        yield from it.errors or guarded("Consumer", it.checks, it.rule.name)
 
 
 @dataclass
 class _Tally:
-    """One subscription's outcomes. It holds only what isn't settled, and no body."""
+    """One subscription's outcomes. To save memory, it only counts the settled ones."""
 
-    deployment: Deployment
+    survey: Survey
     known: Consumers
     rule: Rule
-    settled: Counter[tuple[str, Outcome]] = field(default_factory=Counter)
+    counts: dict[str, Counter[Outcome]] = field(default_factory=lambda: defaultdict(Counter))
     open: list[Finding] = field(default_factory=list)
     errors: list[Check] = field(default_factory=list)
 
@@ -60,79 +54,79 @@ class _Tally:
         for it in self.known.findings(self.rule, rows):
             if not it.is_settled:
                 self.open.append(replace(it, row=replace(it.row, body=b"")))
-            elif not it.is_ignored:
-                self.settled[it.function, it.outcome] += 1
+            if not it.is_ignored:
+                self.counts[it.function][it.outcome] += 1
         return []
 
-    def checks(self, rules: Sequence[Rule]) -> Iterator[Check]:
+    def checks(self) -> Iterator[Check]:
         consumers = self.known.of(self.rule)
         for consumer in consumers:
             about = self.rule.name + (f" in {consumer.function}" if len(consumers) > 1 else "")
             its = [each for each in self.open if each.function == consumer.function]
-            level, finding, fix = self._judge(consumer, its)
-            caveat = f"{about} isn't known to have done everything" if level is Level.NOTE else ""
-            yield Check(NAME, level, f"{about}: {finding}", fix, caveat)
+            summary = self._undone(consumer, its) or self._not_undone(consumer, its, about)
+            for it in (summary, *self._never_sent(consumer, its)):
+                yield it._replace(finding=f"{about}: {it.finding}")
 
-            table = consumer.table.name
-            feeding = (
-                it for it in rules if any(at.table.name == table for at in self.known.of(it))
-            )
-            taken = [each for rule in feeding for each in selectors_of(rule.pattern)]
-            awaited = {*consumer.own.after, *(kind for each in its for kind, _ in each.kept)}
-            if never := ", ".join(sorted(each for each in awaited if not selects(taken, each))):
-                finding = f"{about}: a handler awaits {never}, which it is never sent"
-                fix = "Add that to the subscription's events, deploy, and run `status` again."
-                yield Check(NAME, Level.PROBLEM, finding, fix)
-
-    def _judge(self, consumer: Consumer, its: list[Finding]) -> tuple[Level, str, str]:
-        now = self.deployment.now()
-        due = millis(now) - consumer.deadline_ms
-        late = [it for it in its if it.request.at < due]
-        failed = [it for it in its if it.has_failed]
-        missed = [it for it in late if it.outcome is Outcome.NO_RECORD and not it.is_unknown]
-        waiting = [it for it in late if it.outcome is Outcome.WAITING]
-        stuck = [
-            it
-            for it in its
-            if it.outcome is Outcome.WAITING
-            and (it.expired(now) or (it.request.at < due and not it.awaited(now)))
-        ]
+    def _undone(self, consumer: Consumer, its: list[Finding]) -> Check | None:
+        now, deadline = self.survey.deployment.now(), duration(consumer.deadline_ms / 1000)
+        failed, missed, stuck, overdue = [], [], [], []
+        for it in its:
+            is_late = it.request.at + consumer.deadline_ms < millis(now)
+            is_waiting = it.outcome is Outcome.WAITING
+            if it.has_failed:
+                failed.append(it)
+            elif is_late and it.outcome is Outcome.NO_RECORD and not it.is_unknown:
+                missed.append(it)
+            elif is_waiting and (it.expired(now) or (is_late and not it.awaited(now))):
+                stuck.append(it)
+            # That the handler returned late is for the audit to count. Here, only open work does.
+            elif is_late and missed_deadline(consumer, replace(it, returned_at=0)):
+                overdue.append(it)
+        if not (undone := [*failed, *missed, *stuck, *overdue]):
+            return None
         errors = Counter((it.record and it.record.error) or "no end recorded" for it in failed)
         causes = ", ".join(error for error, _ in errors.most_common(3))
-        named = {id(it) for it in (*failed, *missed, *stuck)}
-        # That a handler returned late is for the audit to count. Here, only what is open matters.
-        others = (replace(it, returned_at=0) for it in late if id(it) not in named)
-        overdue = [it for it in others if missed_deadline(consumer, it)]
-        deadline = duration(consumer.deadline_ms / 1000)
-        problems = {
+        kinds = {
             f"failed on {len(failed):,} ({causes})": failed,
             f"no record of {len(missed):,} after over {deadline}": missed,
             f"can't finish the session of {len(stuck):,}": stuck,
             f"{len(overdue):,} not done after {deadline}": overdue,
         }
-        if undone := [*failed, *missed, *stuck, *overdue]:
-            reasons = list(dict.fromkeys(it.why for it in undone if not it.is_gap))
-            gaps = [it for it in undone if it.is_gap]
-            lines = [*reasons[:3], *advice.fill(self.deployment, gaps, self.open, by_time=True)]
-            return Level.PROBLEM, "; ".join(filter(problems.get, problems)), "\n".join(lines)
+        reasons = list(dict.fromkeys(it.why for it in undone if not it.is_gap))[:3]
+        gaps = [it for it in undone if it.is_gap]
+        commands = advice.fill(self.survey.deployment, gaps, self.open, by_time=True)
+        return problem("; ".join(filter(kinds.get, kinds)), "\n".join([*reasons, *commands]))
+
+    def _not_undone(self, consumer: Consumer, its: list[Finding], about: str) -> Check:
+        """Nothing is known to be undone. That is "ok" only if nothing is unknown either."""
         if not consumer.own.name:
-            return Level.NOTE, "not tracked", PLAIN
+            return note("not tracked", PLAIN, f"Not checked: {about} keeps no receipts.")
         if unknown := sum(it.is_unknown for it in its):
+            finding = f"{unknown:,} unknown, from before the function's receipts began"
             fix = f"`deliveries list --not-done-by {self.rule.name}` lists them."
-            return (
-                Level.NOTE,
-                f"{unknown:,} unknown, from before the function's receipts began",
-                fix,
-            )
+            return note(finding, fix, f"Not checked: what {about} got before its receipts began.")
         silent = [it for it in its if it.outcome is Outcome.NO_RECORD]
         if silent and not consumer.has_receipts:
-            return Level.NOTE, f"no record of {len(silent):,} yet", silent[0].why
-        if sessions := {each.row.session_id for each in waiting}:
+            caveat = f"Not checked: {about} has no receipt yet."
+            return note(f"no record of {len(silent):,} yet", silent[0].why, caveat)
+        due = millis(self.survey.deployment.now()) - consumer.deadline_ms
+        late = (it for it in its if it.outcome is Outcome.WAITING and it.request.at < due)
+        if sessions := {it.row.session_id for it in late}:
             finding = f"waits for further events of {count(len(sessions), 'session')}"
-            return Level.NOTE, finding, "`sessions list` shows which, and `sessions show` for what."
-        counts = Counter(
-            {at: n for (name, at), n in self.settled.items() if name == consumer.function}
-        )
-        counts.update(each.outcome for each in its)
-        finding = ", ".join(f"{number:,} {outcome}" for outcome, number in counts.most_common())
-        return Level.OK, finding or "no delivery in that time", ""
+            fix = "`sessions list` shows which, and `sessions show` for what."
+            return note(finding, fix, f"Not done yet: {about} {finding}.")
+        counts = (f"{n:,} {outcome}" for outcome, n in self.counts[consumer.function].most_common())
+        return ok(", ".join(counts) or "no delivery in that time")
+
+    def _never_sent(self, consumer: Consumer, its: list[Finding]) -> Iterator[Check]:
+        """A session handler waits for good if no subscription of its function takes a type."""
+        taken = [
+            selector
+            for rule in self.survey.subscriptions
+            if any(each.table.name == consumer.table.name for each in self.known.of(rule))
+            for selector in selectors_of(rule.pattern)
+        ]
+        awaited = {*consumer.own.after, *(kind for each in its for kind, _ in each.kept)}
+        if never := ", ".join(sorted(each for each in awaited if not selects(taken, each))):
+            fix = "Add that to the subscription's events, deploy, and run `status` again."
+            yield problem(f"a handler awaits {never}, which it is never sent", fix)

@@ -2,10 +2,7 @@
 
 import hashlib
 from enum import StrEnum
-from typing import TYPE_CHECKING, NamedTuple
-
-if TYPE_CHECKING:
-    from types_boto3_dynamodb.type_defs import CreateTableInputTypeDef, KeySchemaElementTypeDef
+from typing import NamedTuple
 
 PARTITION_KEY, SORT_KEY = "pk", "sk"
 INDEX_SORT_KEY = "entered_at"
@@ -66,33 +63,3 @@ def queue_name(state: str, shard: int) -> str:
 
 def queue_names(state: str) -> list[str]:
     return [queue_name(state, shard) for shard in range(SHARDS)]
-
-
-def table_definition(name: str) -> "CreateTableInputTypeDef":
-    """The arguments of CreateTable."""
-    texts = [PARTITION_KEY, SORT_KEY, *INDEX_PARTITION_KEYS.values()]
-    definition: CreateTableInputTypeDef = {
-        "TableName": name,
-        "BillingMode": "PAY_PER_REQUEST",
-        "AttributeDefinitions": [
-            {"AttributeName": each, "AttributeType": "S" if each in texts else "N"}
-            for each in (*texts, INDEX_SORT_KEY)
-        ],
-        "KeySchema": _key_schema(PARTITION_KEY, SORT_KEY),
-        "GlobalSecondaryIndexes": [
-            {
-                "IndexName": index.value,
-                "KeySchema": _key_schema(partition, INDEX_SORT_KEY),
-                "Projection": {"ProjectionType": "ALL"},
-            }
-            for index, partition in INDEX_PARTITION_KEYS.items()
-        ],
-    }
-    return definition
-
-
-def _key_schema(partition: str, sort: str) -> "list[KeySchemaElementTypeDef]":
-    return [
-        {"AttributeName": partition, "KeyType": "HASH"},
-        {"AttributeName": sort, "KeyType": "RANGE"},
-    ]

@@ -1,1 +1,0 @@
-"""The commands' options and help. Each imports its work when it runs, to keep `--help` quick."""
