@@ -5,17 +5,11 @@ from aws_cdk import aws_events as events
 from aws_cdk import aws_events_targets as targets
 from aws_cdk import aws_iam as iam
 from aws_cdk import aws_lambda as lambda_
-from aws_cdk import aws_logs as logs
 from constructs import Construct
 
+from votinova_receiver import settings as limits
 from votinova_receiver.ledger.schema import Index
-from votinova_receiver.settings import (
-    HEARTBEAT_EVENT,
-    RECEIVER_TIMEOUT,
-    SWEEP_INTERVAL,
-    SWEEPER_TIMEOUT,
-    Settings,
-)
+from votinova_receiver.settings import HEARTBEAT_EVENT, SWEEP_INTERVAL, Settings
 
 from .grants import allow_reading_consumers
 from .parts import Parts
@@ -28,15 +22,10 @@ SWEEPER_MEMORY = 512  # the most that every account allows
 def make_receiver(
     scope: Construct, settings: Settings, parts: Parts, memory: int
 ) -> lambda_.Function:
-    function = _function(
-        scope, "Receiver", settings, parts, parts.logs.receiver, RECEIVER_TIMEOUT, memory
-    )
+    function = _function(scope, "Receiver", settings, parts, limits.RECEIVER_TIMEOUT, memory)
+    ledger = parts.table.table_arn
     allow(function, ["secretsmanager:GetSecretValue"], settings.secret_arn)
-    allow(
-        function,
-        ["dynamodb:GetItem", "dynamodb:PutItem", "dynamodb:UpdateItem"],
-        parts.table.table_arn,
-    )
+    allow(function, ["dynamodb:GetItem", "dynamodb:PutItem", "dynamodb:UpdateItem"], ledger)
     allow(function, ["events:PutEvents"], parts.bus.event_bus_arn)
     allow_keys(function, parts.secret.encryption_key, actions=["kms:Decrypt"])
     allow_keys(function, parts.key, parts.table.encryption_key)
@@ -44,14 +33,9 @@ def make_receiver(
 
 
 def make_sweeper(scope: Construct, settings: Settings, parts: Parts) -> lambda_.Function:
-    function = _function(
-        scope, "Sweeper", settings, parts, parts.logs.sweeper, SWEEPER_TIMEOUT, SWEEPER_MEMORY
-    )
-    allow(
-        function,
-        ["dynamodb:Query"],
-        *(f"{parts.table.table_arn}/index/{it}" for it in (Index.OPEN, Index.BY_TIME)),
-    )
+    function = _function(scope, "Sweeper", settings, parts, limits.SWEEPER_TIMEOUT, SWEEPER_MEMORY)
+    indexes = (f"{parts.table.table_arn}/index/{it}" for it in (Index.OPEN, Index.BY_TIME))
+    allow(function, ["dynamodb:Query"], *indexes)
     allow(function, ["dynamodb:GetItem", "dynamodb:UpdateItem"], parts.table.table_arn)
     allow(function, ["events:DescribeEventBus", "events:PutEvents"], parts.bus.event_bus_arn)
     allow_keys(function, parts.key, parts.table.encryption_key)
@@ -82,14 +66,9 @@ def make_schedule(
 
 
 def _function(
-    scope: Construct,
-    name: str,
-    settings: Settings,
-    parts: Parts,
-    log_group: logs.ILogGroup,
-    timeout: int,
-    memory: int,
+    scope: Construct, name: str, settings: Settings, parts: Parts, timeout: int, memory: int
 ) -> lambda_.Function:
+    log_group = getattr(parts.logs, name.lower())
     role = iam.Role(scope, f"{name}Role", assumed_by=iam.ServicePrincipal("lambda.amazonaws.com"))
     allow(role, ["logs:CreateLogStream", "logs:PutLogEvents"], log_group.log_group_arn)
     function = lambda_.Function(
@@ -110,7 +89,5 @@ def _function(
     )
     if parts.tracing:
         acknowledge_nag(role, "IAM5[Resource::*]", "X-Ray's actions name no resource.")
-    acknowledge_nag(
-        function, "L1", "Pinned to the tested Python, which Lambda supports until June 2029."
-    )
+    acknowledge_nag(function, "L1", "The tested Python, which Lambda supports until June 2029.")
     return function

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from aws_cdk import ArnFormat, Stack, Token
+from aws_cdk import Stack, Token
 from aws_cdk import aws_dynamodb as dynamodb
 from aws_cdk import aws_iam as iam
 from constructs import IConstruct
@@ -28,50 +28,15 @@ class Grant:
 
     def __init__(self, parts: Parts, grantee: iam.IGrantable, operate: bool) -> None:
         self._identity: Any = getattr(grantee, "grant_principal", None)
-        require(
-            hasattr(self._identity, "add_managed_policy"), "Grant to a role, a user or a group."
-        )
+        require(hasattr(self._identity, "add_managed_policy"), "Grant to a role, user or group.")
         self._stack, self._operate = parts.stack, operate
         self._name = f"{parts.name}-{'Operate' if operate else 'Read'}"
         self._queues: set[str] = set()
         self._queue_statements: dict[int, iam.PolicyStatement] = {}
-        self.policy = policy = self._policy(1)
-
-        table, secret, bus = parts.table, parts.secret, parts.bus
-        indexes = [f"{table.table_arn}/index/{index}" for index in Index]
-        _allow_finding(policy, self._stack)
-        allow(policy, ["dynamodb:GetItem", "dynamodb:Query"], table.table_arn, *indexes)
-        allow(policy, ["secretsmanager:DescribeSecret"], secret.secret_arn)
-        allow(policy, ["events:DescribeEventBus"], bus.event_bus_arn)
-        allow(policy, ["sns:ListSubscriptionsByTopic"], parts.alarms.topic.topic_arn)
-        allow(policy, ["logs:FilterLogEvents"], *(group.log_group_arn for group in parts.logs))
-        allow_reading_consumers(policy, parts)
-        # A rule's ARN names its bus, unless that is the default one, which a token could be.
-        bus_name = getattr(bus.node.default_child, "name", None) or bus.event_bus_name
-        is_named = bus_name != "default" and not Token.is_unresolved(bus_name)
-        rules = self._stack.format_arn(
-            service="events", resource=f"rule/{bus_name}/*" if is_named else "rule/*"
-        )
-        allow(policy, ["events:ListTargetsByRule"], rules)
-        functions = self._stack.format_arn(service="lambda", resource="function:*")
-        allow(policy, ["lambda:GetFunctionEventInvokeConfig"], functions)
-        _acknowledge_wildcard(policy, self._stack, functions, "A rule can target any function.")
-        _acknowledge_wildcard(policy, self._stack, rules, "It checks each rule on the bus.")
-        allow(
-            policy, ["cloudwatch:DescribeAlarms", "events:ListConnections", "events:ListRules"], "*"
-        )
-        acknowledge_nag(
-            policy, "IAM5[Resource::*]", "These calls list things, or name no resource."
-        )
-        allow_keys(policy, parts.key, table.encryption_key, actions=["kms:Decrypt"])
-
+        self.policy = self._policy(1)
+        _allow_looking(self.policy, parts)
         if operate:
-            verbs = ("GetSecretValue", "PutSecretValue", "UpdateSecretVersionStage")
-            allow(policy, [f"secretsmanager:{verb}" for verb in verbs], secret.secret_arn)
-            allow(policy, ["dynamodb:PutItem", "dynamodb:UpdateItem"], table.table_arn)
-            allow(policy, ["events:PutEvents"], bus.event_bus_arn)
-            allow_keys(policy, parts.key, secret.encryption_key)
-            _allow_proving(policy, parts)
+            _allow_operating(self.policy, parts)
 
     def add_dead_letters(self, queue_name: str) -> None:
         arn = self._stack.format_arn(service="sqs", resource=queue_name)
@@ -109,31 +74,62 @@ class Grant:
         return policy
 
 
-def _allow_finding(policy: iam.ManagedPolicy, stack: Stack) -> None:
+def _allow_looking(policy: iam.ManagedPolicy, parts: Parts) -> None:
+    stack, table, bus = parts.stack, parts.table, parts.bus
     # A nested stack's name is made up at deploy, and starts with its parent's.
     name = top_stack(stack).stack_name + ("-*" if stack.nested else "")
-    arn = stack.format_arn(service="cloudformation", resource="stack", resource_name=f"{name}/*")
-    allow(policy, ["cloudformation:DescribeStacks"], arn)
-    _acknowledge_wildcard(policy, stack, arn, "A stack's ARN ends in an id that AWS chooses.")
+    stacks = _wildcard(policy, stack, "cloudformation", f"stack/{name}/*", "AWS chooses its id.")
+    allow(policy, ["cloudformation:DescribeStacks"], stacks)
+    indexes = [f"{table.table_arn}/index/{index}" for index in Index]
+    allow(policy, ["dynamodb:GetItem", "dynamodb:Query"], table.table_arn, *indexes)
+    allow(policy, ["secretsmanager:DescribeSecret"], parts.secret.secret_arn)
+    allow(policy, ["events:DescribeEventBus"], bus.event_bus_arn)
+    allow(policy, ["sns:ListSubscriptionsByTopic"], parts.alarms.topic.topic_arn)
+    allow(policy, ["logs:FilterLogEvents"], *(group.log_group_arn for group in parts.logs))
+    allow_reading_consumers(policy, parts)
+    # A rule's ARN names its bus, unless that is the default one, which a token could be.
+    bus_name = getattr(bus.node.default_child, "name", None) or bus.event_bus_name
+    on_bus = "" if bus_name == "default" or Token.is_unresolved(bus_name) else f"{bus_name}/"
+    rules = _wildcard(policy, stack, "events", f"rule/{on_bus}*", "It checks each rule on the bus.")
+    allow(policy, ["events:ListTargetsByRule"], rules)
+    functions = _wildcard(policy, stack, "lambda", "function:*", "A rule can target any function.")
+    allow(policy, ["lambda:GetFunctionEventInvokeConfig"], functions)
+    allow(policy, ["cloudwatch:DescribeAlarms", "events:ListConnections", "events:ListRules"], "*")
+    acknowledge_nag(policy, "IAM5[Resource::*]", "These calls list things, or name no resource.")
+    allow_keys(policy, parts.key, table.encryption_key, actions=["kms:Decrypt"])
+
+
+def _allow_operating(policy: iam.ManagedPolicy, parts: Parts) -> None:
+    verbs = ("GetSecretValue", "PutSecretValue", "UpdateSecretVersionStage")
+    allow(policy, [f"secretsmanager:{verb}" for verb in verbs], parts.secret.secret_arn)
+    allow(policy, ["dynamodb:PutItem", "dynamodb:UpdateItem"], parts.table.table_arn)
+    allow(policy, ["events:PutEvents"], parts.bus.event_bus_arn)
+    allow_keys(policy, parts.key, parts.secret.encryption_key)
+    # The rest is for `status --probe` and `status --test-alarm`.
+    groups = (parts.logs.receiver, parts.logs.sweeper, parts.logs.events)
+    allow(policy, ["logs:StartQuery"], *(group.log_group_arn for group in groups))
+    allow(policy, ["logs:DescribeQueryDefinitions", "logs:GetQueryResults"], "*")
+    name = f"alarm:{parts.alarms.prefix}{TEST_ALARM}"
+    alarm = parts.stack.format_arn(service="cloudwatch", resource=name)
+    allow(policy, ["cloudwatch:DescribeAlarmHistory", "cloudwatch:SetAlarmState"], alarm)
 
 
 def allow_reading_consumers(policy: iam.ManagedPolicy | iam.IRole, parts: Parts) -> None:
-    stack = parts.stack
-    path = stack.format_arn(service="ssm", resource=f"parameter{consumers_path(parts.name)}")
+    path = parts.stack.format_arn(service="ssm", resource=f"parameter{consumers_path(parts.name)}")
     allow(policy, ["ssm:GetParametersByPath"], path)
     # CloudFormation makes a table's name from its id. Naming each table would tie the grantee's
     # stack to every consumer's, and giving them fixed names would replace them.
-    tables = stack.format_arn(service="dynamodb", resource=f"table/*{TABLE_ID}*")
-    allow_reading_receipts(policy, tables)
-    _acknowledge_wildcard(policy, stack, tables, "It can read only hashes, times and outcomes.")
+    reason = "It can read only hashes, times and outcomes."
+    tables = _wildcard(policy, parts.stack, "dynamodb", f"table/*{TABLE_ID}*", reason)
+    _allow_reading_receipts(policy, tables)
 
 
 def allow_reading_table(grantee: iam.IGrantable, table: dynamodb.ITable) -> None:
-    allow_reading_receipts(grantee, table.table_arn)
+    _allow_reading_receipts(grantee, table.table_arn)
     allow_keys(grantee, table.encryption_key, actions=["kms:Decrypt"])
 
 
-def allow_reading_receipts(grantee: iam.IGrantable, arn: str) -> None:
+def _allow_reading_receipts(grantee: iam.IGrantable, arn: str) -> None:
     # The wildcard takes in other receivers' consumers too, so this leaves out the bodies they keep.
     no_body = {"ForAllValues:StringNotLike": {"dynamodb:LeadingKeys": [f"{BODY_PREFIX}*"]}}
     actions = ["dynamodb:BatchGetItem", "dynamodb:DescribeTable"]
@@ -141,23 +137,10 @@ def allow_reading_receipts(grantee: iam.IGrantable, arn: str) -> None:
     grantee.grant_principal.add_to_principal_policy(statement)
 
 
-def _allow_proving(policy: iam.ManagedPolicy, parts: Parts) -> None:
-    """For `status --probe` and `status --test-alarm`."""
-    groups = (parts.logs.receiver, parts.logs.sweeper, parts.logs.events)
-    allow(policy, ["logs:StartQuery"], *(group.log_group_arn for group in groups))
-    allow(policy, ["logs:DescribeQueryDefinitions", "logs:GetQueryResults"], "*")
-    alarm = parts.stack.format_arn(
-        service="cloudwatch",
-        resource="alarm",
-        resource_name=parts.alarms.prefix + TEST_ALARM,
-        arn_format=ArnFormat.COLON_RESOURCE_NAME,
-    )
-    allow(policy, ["cloudwatch:DescribeAlarmHistory", "cloudwatch:SetAlarmState"], alarm)
-
-
-def _acknowledge_wildcard(policy: IConstruct, stack: Stack, arn: str, reason: str) -> None:
-    # cdk-nag spells a pseudo parameter in a finding as <AWS::Region>.
-    resolved = stack.resolve(arn)
+def _wildcard(policy: IConstruct, stack: Stack, service: str, resource: str, reason: str) -> str:
+    """An ARN with a *, and its exception to cdk-nag, which spells a Ref as <AWS::Region>."""
+    resolved = stack.resolve(arn := stack.format_arn(service=service, resource=resource))
     pieces = [resolved] if isinstance(resolved, str) else resolved["Fn::Join"][1]
     finding = "".join(each if isinstance(each, str) else f"<{each['Ref']}>" for each in pieces)
     acknowledge_nag(policy, f"IAM5[Resource::{finding}]", reason)
+    return arn

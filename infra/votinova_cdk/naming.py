@@ -3,7 +3,7 @@
 import hashlib
 import re
 
-from aws_cdk import ArnFormat, Stack
+from aws_cdk import Stack
 from aws_cdk import aws_logs as logs
 from constructs import IConstruct
 
@@ -37,9 +37,5 @@ def shorten(name: str, longest: int) -> str:
 
 def plain_arn(log_group: logs.ILogGroup) -> str:
     """Without the ":*" that IAM wants and a log's senders don't."""
-    return Stack.of(log_group).format_arn(
-        service="logs",
-        resource="log-group",
-        resource_name=log_group.log_group_name,
-        arn_format=ArnFormat.COLON_RESOURCE_NAME,
-    )
+    name = f"log-group:{log_group.log_group_name}"
+    return Stack.of(log_group).format_arn(service="logs", resource=name)

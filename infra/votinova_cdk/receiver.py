@@ -144,13 +144,8 @@ class VotinovaReceiver(Construct):
         self.endpoint = self.name if endpoint is None else endpoint
 
         # Nothing is built before every property has been checked.
-        require_text(
-            "endpoint",
-            self.endpoint,
-            r"[A-Za-z0-9_.-]{1,100}",
-            "1 to 100 of A-Za-z0-9_.-",
-            token=True,
-        )
+        form, meaning = r"[A-Za-z0-9_.-]{1,100}", "1 to 100 of A-Za-z0-9_.-"
+        require_text("endpoint", self.endpoint, form, meaning, token=True)
         require_whole("retention_days", retention_days, 7, 3650, token=True)
         require_whole("throttle_rate", throttle_rate, 1, 100_000, token=True)
         require_whole("throttle_burst", throttle_burst, 1, 100_000, token=True)
@@ -298,13 +293,13 @@ class VotinovaReceiver(Construct):
         return grant.policy
 
     def _cover_table(self, home: Construct, table: dynamodb.ITable) -> None:
-        # In the consumer's stack, since this one must not depend on it.
+        """Let the audit and the grants read a consumer's table that their wildcard misses."""
+        # The policy goes in the consumer's stack, since this stack must not depend on that one.
         scope, id = place_beside(home, f"VotinovaAudit-{self.node.addr[-8:]}")
         if not scope.node.try_find_child(id):
             name = f"Audit-{home.node.addr[-12:]}"
-            allow_reading_table(
-                iam.Policy(scope, id, policy_name=name, roles=[self._sweeper_role]), table
-            )
+            policy = iam.Policy(scope, id, policy_name=name, roles=[self._sweeper_role])
+            allow_reading_table(policy, table)
         self._given_tables.append(table)
         for grant in self._grants:
             grant.add_table(table)

@@ -50,7 +50,7 @@ class ReceiverStack(Stack):
     def __init__(
         self, scope: Construct, id: str, *, read_context: bool = True, **properties: Any
     ) -> None:
-        values = read(scope) if read_context else {}
+        values = _read(scope) if read_context else {}
         ours = {name: value for name, value in properties.items() if name in _PROPERTIES}
         of_stack = {name: value for name, value in properties.items() if name not in ours}
         defaults: dict[str, Any] = {
@@ -61,7 +61,7 @@ class ReceiverStack(Stack):
         self.receiver = receiver = VotinovaReceiver(
             self, "Webhooks", **(_from_context(self, values) | ours)
         )
-        self._exclusive = {
+        self._exclusive = {  # what no other stack of the account and region may have too
             (f"the name {self.stack_name}", ""),
             (f"the endpoint {receiver.endpoint} on one bus", receiver.bus.event_bus_name),
             *(
@@ -165,16 +165,15 @@ ONE_OF_A_KIND = {
 }
 
 
-def read(scope: Construct) -> dict[str, str]:
+def _read(scope: Construct) -> dict[str, str]:
     """The `votinova:` values. A mistyped key would otherwise pass for "use the default"."""
     values = {}
     for key, value in scope.node.get_all_context().items():
         if key.startswith(PREFIX):
             name = key.removeprefix(PREFIX)
             require(name in KEYS, f"No setting {key}. Did you mean {PREFIX}{nearest(name, KEYS)}?")
-            values[name] = (
-                ",".join(map(str, value)) if isinstance(value, list) else str(value)
-            ).strip()
+            text = ",".join(map(str, value)) if isinstance(value, list) else str(value)
+            values[name] = text.strip()
         else:
             require(key not in KEYS, f"The setting {key} is spelled {PREFIX}{key}.")
     return values
@@ -209,13 +208,11 @@ def https_subscription(values: dict[str, str]) -> dict[str, Any] | None:
     """The arguments of `subscribe`, if the context asks for a subscription."""
     if not any(key in values for key in _HTTPS):
         return None
-    url, types, secret_name = (values.get(key) for key in _HTTPS)
+    url, secret_name = values.get("httpsUrl", ""), values.get("httpsSecretName", "")
     require(
         url and secret_name,
         f"An HTTPS subscription needs both {PREFIX}httpsUrl and {PREFIX}httpsSecretName.",
     )
-    assert url
-    assert secret_name
     require(
         re.fullmatch(r"[\w/+=.@-]+", secret_name),
         f"{PREFIX}httpsSecretName must be the name of a secret in Secrets Manager, not its value.",
@@ -227,7 +224,7 @@ def https_subscription(values: dict[str, str]) -> dict[str, Any] | None:
     )
     return {
         "target": HttpsEndpoint(url, authorization=bearer),
-        "events": ["*"] if types is None else types.replace(",", " ").split(),
+        "events": values.get("httpsEvents", "*").replace(",", " ").split(),
     }
 
 

@@ -16,6 +16,8 @@ from .release.plain import Json
 from .resources import asset
 
 _SCHEMA = Path(__file__).parents[2] / "docs" / "event.schema.json"
+_SIMPLE = {"string": "string", "integer": "number", "array": "unknown[]"}
+_OF_TYPES = ("detail-type", "event")
 
 
 def write(folder: Path) -> None:
@@ -31,16 +33,6 @@ def write(folder: Path) -> None:
             entry = ZipInfo(path.relative_to(asset.folder()).as_posix())  # with a fixed date
             entry.external_attr = 0o100644 << 16  # Lambda runs as another user
             archive.writestr(entry, path.read_bytes(), ZIP_DEFLATED)
-
-
-if __name__ == "__main__":
-    if len(sys.argv) != 2:
-        sys.exit(__doc__)
-    write(Path(sys.argv[1]))
-
-
-_SIMPLE = {"string": "string", "integer": "number", "array": "unknown[]"}
-_OF_TYPES = ("detail-type", "event")
 
 
 def make_types(schema: Json) -> str:
@@ -63,3 +55,9 @@ def _type(name: str, schema: Json) -> str:
         lines.append(f"{json.dumps(field)}{mark}: {_type(field, its)};")
     lines += ["[field: string]: unknown;"] if schema.get("additionalProperties") else []
     return "{\n" + textwrap.indent("\n".join(lines), "  ") + "\n}"
+
+
+if __name__ == "__main__":
+    if len(sys.argv) != 2:
+        sys.exit(__doc__)
+    write(Path(sys.argv[1]))

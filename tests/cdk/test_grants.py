@@ -67,7 +67,7 @@ def test_a_grant_leaves_alone_a_role_that_cdk_may_not_change():
     policies = resources(template(stack), "IAM::ManagedPolicy").values()
     assert [each.get("Roles") for each in policies] == [None, None, ["ours"]]
     for grantee in (iam.ServicePrincipal("ec2.amazonaws.com"), "operators"):
-        with pytest.raises(ConfigurationError, match="role, a user or a group"):
+        with pytest.raises(ConfigurationError, match="role, user or group"):
             receiver.grant_read(grantee)
 
 

@@ -111,7 +111,7 @@ def test_mistakes_fail_at_synth():
         (https(authorization=oauth), "appear in the template"),
         (https(authorization="hunter2"), "must be an events.Authorization"),
         (https(rate_limit=0), "rate_limit"),
-        ({"target": URL}, "pass HttpsEndpoint"),
+        ({"target": URL}, "HttpsEndpoint.url"),
         ({"target": targets.SqsQueue(queue, dead_letter_queue=queue)}, "own dead_letter_queue"),
         ({"target": targets.SqsQueue(foreign)}, "can't take a dead-letter queue"),
         ({"target": targets.SqsQueue(elsewhere)}, "Pass that stack as scope="),

@@ -1,7 +1,7 @@
 """The metrics, their alarms and the alarms' topic. docs/runbook.md has a section for each alarm."""
 
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, cast
 
 from aws_cdk import Duration, Fn, Stack, Token
 from aws_cdk import aws_cloudwatch as cloudwatch
@@ -15,13 +15,7 @@ from aws_cdk.aws_cloudwatch import ComparisonOperator as Comparison
 from aws_cdk.aws_cloudwatch import TreatMissingData as Missing
 from constructs import Construct
 
-from votinova_manifest import (
-    CONSUMER_ALARM,
-    NOT_READY_ALARM,
-    OVERDUE_ALARM,
-    TEST_ALARM,
-    subscription_alarm,
-)
+import votinova_manifest as manifest
 from votinova_receiver.functions.telemetry import NAMESPACE
 from votinova_receiver.settings import STUCK_SECONDS
 
@@ -115,7 +109,7 @@ class Alarms:
         metric: cloudwatch.IMetric,
         description: str,
         *,
-        missing: Missing,
+        missing: Missing = Missing.NOT_BREACHING,
         threshold: int = 1,
         comparison: Comparison = Comparison.GREATER_THAN_OR_EQUAL_TO_THRESHOLD,
         periods: tuple[int, int] = (1, 1),  # so many out of so many
@@ -135,13 +129,12 @@ class Alarms:
             treat_missing_data=missing,
         )
         if missing is Missing.BREACHING:  # or it would fire before its metric's first data point
-            cfn_alarm = alarm.node.default_child
-            assert isinstance(cfn_alarm, cloudwatch.CfnAlarm)
+            cfn_alarm = cast(cloudwatch.CfnAlarm, alarm.node.default_child)
             cfn_alarm.warm_up_configuration = cloudwatch.CfnAlarm.WarmUpConfigurationProperty(
                 warm_up_period_duration_in_minutes=WARM_UP_MINUTES
             )
         alarm.add_alarm_action(actions.SnsAction(self.topic))
-        if id != TEST_ALARM:
+        if id != manifest.TEST_ALARM:
             alarm.add_ok_action(actions.SnsAction(self.topic))
         return alarm
 
@@ -153,8 +146,8 @@ def make_alarms(
     silence_hours: int | None,
     dropped_queue: str | None,
 ) -> dict[str, cloudwatch.Alarm]:
-    # EventBridge's counts are best-effort and can fall into the next period, so this asks for none
-    # at all, twice. The sweeper's own look at the bus covers an endpoint with little traffic.
+    # EventBridge's counts are best-effort and can fall into the next period. So this is 1 only if
+    # events were published and none matched, or if the sweeper found the bus gone.
     # A metric without data may stay empty under FILL, so each is summed with one that has data.
     vanishing = math(
         "IF(SUM([published, gone]) > 0 "
@@ -181,7 +174,7 @@ def make_alarms(
         missing=Missing.IGNORE,
     )
     add(
-        NOT_READY_ALARM,
+        manifest.NOT_READY_ALARM,
         metrics.own("Ready", "Maximum"),
         "The receiver has failed its own check for 3 minutes, so Votinova's next delivery would "
         "fail too. Run `votinova-receiver status` for the cause. On a new stack, this clears once "
@@ -219,16 +212,14 @@ def make_alarms(
         vanishing,
         "Events were published but didn't reach the bus: it or the event log's rule is gone or "
         "disabled. Restore it, then run `votinova-receiver replay --since` the time that it went.",
-        missing=Missing.NOT_BREACHING,
         periods=(2, 6),
     )
     add(
-        OVERDUE_ALARM,
+        manifest.OVERDUE_ALARM,
         metrics.own("Overdue"),
         "A consumer hasn't done a delivery by its deadline. The dashboard's list 'Overdue' names "
         "it. Run `votinova-receiver status` for what is still undone, and the command that fills "
         "the gap.",
-        missing=Missing.NOT_BREACHING,
         periods=(1, 5),
     )
     add(
@@ -236,7 +227,6 @@ def make_alarms(
         metrics.own("AuditBehind", "Minimum"),
         "The sweeper hasn't got through its audit of consumers for 3 minutes, so WorkOverdue is "
         "late or blind. Read the `audit` lines in its log, and run `votinova-receiver status`.",
-        missing=Missing.NOT_BREACHING,
         periods=(3, 3),
     )
     if dropped_queue:
@@ -246,17 +236,15 @@ def make_alarms(
             "EventBridge took events and then couldn't use the customer key, so subscribers may "
             "have missed them. Restore the key, run `votinova-receiver replay --since` the time "
             f"that it failed, then purge the queue {dropped_queue}.",
-            missing=Missing.NOT_BREACHING,
         )
     if silence_hours:
         made["Silence"] = watch_silence(scope, alarms, metrics, silence_hours)
     # An alarm of its own, so that a test can neither clear nor hide a real one. Nothing emits its
     # metric, so it returns to OK by itself.
     add(
-        TEST_ALARM,
+        manifest.TEST_ALARM,
         metrics.own("NeverEmitted"),
         "Only a test: someone has run `votinova-receiver status --test-alarm`. Nothing is wrong.",
-        missing=Missing.NOT_BREACHING,
     )
     return made
 
@@ -279,7 +267,6 @@ def watch_silence(
         silent,
         f"Nothing has come from Votinova for {shown} h. If sessions ran, check in its "
         "panel that the endpoint isn't paused and that its URL is this stack's.",
-        missing=Missing.NOT_BREACHING,
         periods=(hours, hours),
     )
 
@@ -295,9 +282,8 @@ def watch_function(
         function.metric_errors(period=Duration.minutes(1)),
         f"The function behind the subscription {name} has failed in the last 5 minutes. "
         "`votinova-receiver status` says what it hasn't done, and how to make up for that.",
-        missing=Missing.NOT_BREACHING,
         periods=(1, 5),
-        name=subscription_alarm(CONSUMER_ALARM, name, suffix),
+        name=manifest.subscription_alarm(manifest.CONSUMER_ALARM, name, suffix),
     )
 
 
@@ -307,7 +293,7 @@ def watch_backend(
     """EventBridge retries for 24 hours before it writes a dead letter."""
     # A rule's ARN ends in rule/NAME on the default bus, and in rule/BUS/NAME on any other.
     rule_name = Fn.select(1 if bus_name == "default" else 2, Fn.split("/", rule.rule_arn))
-    # As for the bus's own alarm: none at all, twice, and a sum in place of FILL.
+    # Like EventsNotOnBus, it asks for two periods without any success, and sums in place of FILL.
     failing = math(
         "IF(tried > 0 AND SUM([tried, succeeded]) == tried, 1, 0)",
         "attempts, and no success",
@@ -317,11 +303,12 @@ def watch_backend(
     )
     alarms.add(
         subscription,
-        CONSUMER_ALARM,
+        manifest.CONSUMER_ALARM,
         failing,
         f"The HTTPS backend of the subscription {name} fails every request. EventBridge keeps "
         "trying for 24 hours. Fix the backend, and run `votinova-receiver status`.",
-        missing=Missing.NOT_BREACHING,
         periods=(2, 6),
-        name=subscription_alarm(CONSUMER_ALARM, name, subscription.node.addr[-6:]),
+        name=manifest.subscription_alarm(
+            manifest.CONSUMER_ALARM, name, subscription.node.addr[-6:]
+        ),
     )

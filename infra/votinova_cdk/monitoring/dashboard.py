@@ -55,7 +55,7 @@ sum(is_waiting) as waiting, sum(is_old) as too_old, sum(is_untracked) as not_tra
 sum(overdue) as missed_deadline, pct(delay_ms, 50) as median_ms, pct(delay_ms, 99) as p99_ms
 by subscription"""
 
-_PROGRESS = """\
+_BY_SUBSCRIPTION = """\
 filter message = 'outcome'
 | fields strcontains(outcome, 'done') as is_done
 | stats sum(handed_over) as on_the_bus, sum(is_done) as done, sum(overdue) as missed_deadline,
@@ -109,7 +109,8 @@ class ReceiverDashboard:
         self._stack = Stack.of(scope)
         own = metrics.own
         self._waiting = _graph("Waiting for a person", own("Held", "Maximum", "held rows"))
-
+        requests = [own("Requests", label=it, outcome=it) for it in map(str, (*Status, *Failure))]
+        events = [own("Events", label=it, type=it) for it in (*CATALOGUE, OTHER_TYPE)]
         sections: dict[str, list[cloudwatch.IWidget]] = {
             "Is anything wrong?": [
                 cast(cloudwatch.IWidget, _AlarmStatus(self._stack, alarms)),
@@ -124,9 +125,7 @@ class ReceiverDashboard:
                 _graph("Reaching the bus", own("Published", label="published"), metrics.on_bus()),
             ],
             "Is it being done?": [
-                _table(
-                    "By subscription, at each delivery's deadline", groups.sweeper, _PROGRESS, 12
-                ),
+                _table("By subscription, at the deadline", groups.sweeper, _BY_SUBSCRIPTION, 12),
                 _graph(
                     "Missed deadlines",
                     own("Overdue", label="deliveries"),
@@ -136,19 +135,8 @@ class ReceiverDashboard:
             ],
             "What came in?": [
                 _table("Latest deliveries", groups.receiver, _LATEST),
-                _graph(
-                    "Requests by outcome",
-                    *(
-                        own("Requests", label=each, outcome=each)
-                        for each in map(str, (*Status, *Failure))
-                    ),
-                    stacked=True,
-                ),
-                _graph(
-                    "Events by type",
-                    *(own("Events", label=each, type=each) for each in (*CATALOGUE, OTHER_TYPE)),
-                    stacked=True,
-                ),
+                _graph("Requests by outcome", *requests, stacked=True),
+                _graph("Events by type", *events, stacked=True),
             ],
             "What is stuck?": [
                 _graph(
@@ -206,17 +194,12 @@ def save_story(scope: Construct, id: str, folder: str, consumer: str, groups: li
 
 
 def save_queries(scope: Construct, folder: str, log_groups: LogGroups) -> None:
-    receiver, sweeper, _, events = log_groups
+    receiver, sweeper, _, events = (each.log_group_name for each in log_groups)
     for id, title, query, groups in (
         ("StoryQuery", STORY_QUERY, _STORY, [receiver, sweeper, events]),
         ("TimelineQuery", TIMELINE_QUERY, _TIMELINE, [events]),
         ("RefusalsQuery", REFUSALS_QUERY, _REFUSALS, [receiver]),
         ("SummaryQuery", SUMMARY_QUERY, _SUMMARY, [sweeper]),
     ):
-        logs.CfnQueryDefinition(
-            scope,
-            id,
-            name=f"{folder}/{title}",
-            query_string=query,
-            log_group_names=[group.log_group_name for group in groups],
-        )
+        name = f"{folder}/{title}"
+        logs.CfnQueryDefinition(scope, id, name=name, query_string=query, log_group_names=groups)

@@ -8,8 +8,10 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any, cast
 
-from aws_cdk import Acknowledgment, App, Aws, CfnCondition, CfnParameter, Fn, Stack, Validations
+import aws_cdk as cdk
+from aws_cdk import Fn, Stack
 from aws_cdk import aws_iam as iam
+from constructs import IConstruct
 
 Json = dict[str, Any]
 
@@ -32,23 +34,28 @@ def optional(description: str, pattern: str, meaning: str) -> Json:
 def synthesise(stack: Stack, parameters: Mapping[str, Json], *conditions: str) -> Json:
     """Each parameter in `conditions` gets one, `HasX`, that holds unless it has its default."""
     for name, settings in parameters.items():
-        CfnParameter(stack, name, **settings)
+        cdk.CfnParameter(stack, name, **settings)
     for name in (*conditions, "PermissionsBoundary"):
         is_default = Fn.condition_equals(Fn.ref(name), parameters[name]["default"])
-        CfnCondition(stack, f"Has{name}", expression=Fn.condition_not(is_default))
+        cdk.CfnCondition(stack, f"Has{name}", expression=Fn.condition_not(is_default))
     boundary = Fn.condition_if(
-        "HasPermissionsBoundary", Fn.ref("PermissionsBoundary"), Aws.NO_VALUE
+        "HasPermissionsBoundary", Fn.ref("PermissionsBoundary"), cdk.Aws.NO_VALUE
     )
     for each in stack.node.find_all():
         if isinstance(each, iam.CfnRole):
             each.permissions_boundary = boundary.to_string()
     reasons = dict.fromkeys(("W2001", "W8001"), "It is used only after the synth.")
     for rule, reason in (reasons | {"W2509": "SecretArn names a secret, and holds none."}).items():
-        Validations.of(stack).acknowledge(
-            Acknowledgment(id=f"CloudFormation-Validate::{rule}", reason=reason)
+        cdk.Validations.of(stack).acknowledge(
+            cdk.Acknowledgment(id=f"CloudFormation-Validate::{rule}", reason=reason)
         )
-    path = Path(cast(App, stack.node.root).synth().directory, stack.template_file)
+    path = Path(cast(cdk.App, stack.node.root).synth().directory, stack.template_file)
     return cast(Json, json.loads(path.read_text(encoding="utf-8")))
+
+
+def id_of(construct: IConstruct) -> str:
+    resource = cast(cdk.CfnResource, construct.node.default_child or construct)
+    return Stack.of(construct).get_logical_id(resource)
 
 
 def given_or(parameter: str, otherwise: object, given: object = None) -> Json:
@@ -56,7 +63,11 @@ def given_or(parameter: str, otherwise: object, given: object = None) -> Json:
 
 
 def unless_given(template: Json, id: str, parameter: str, *references: tuple[Json, Any]) -> Json:
-    """Make a resource only if a parameter names none. Each reference comes with what it is then."""
+    """Make the resource `id` only if the parameter names no existing one.
+
+    Each of `references` pairs a reference to the new resource with the same for the existing one.
+    None stands for the parameter's own value.
+    """
     template["Conditions"][f"No{parameter}"] = {"Fn::Not": [{"Condition": f"Has{parameter}"}]}
     template["Resources"][id]["Condition"] = f"No{parameter}"
 
@@ -67,7 +78,7 @@ def unless_given(template: Json, id: str, parameter: str, *references: tuple[Jso
 
 
 def swap(template: Any, stand_ins: Mapping[str, Any]) -> Any:
-    """Each stand-in gives way to the name of a parameter, or to any other expression."""
+    """Replace each stand-in, wherever a string holds it, by a parameter or an expression."""
 
     def change(value: Any) -> Any:
         match value:

@@ -2,7 +2,7 @@
 
 from typing import cast
 
-from aws_cdk import App, CfnResource, CliCredentialsStackSynthesizer, Fn, Token
+from aws_cdk import App, CliCredentialsStackSynthesizer, Fn, Token
 from aws_cdk import aws_lambda as lambda_
 
 from votinova_manifest import DEFAULT_STACK
@@ -11,7 +11,7 @@ from votinova_receiver.settings import DEFAULT_RETENTION_DAYS
 from ..monitoring.alarms import Alarms, Metrics, watch_silence
 from ..stack import ReceiverStack
 from ..validation import EMAIL
-from .plain import BOUNDARY, Json, given_or, optional, swap, synthesise, unless_given
+from .plain import BOUNDARY, Json, given_or, id_of, optional, swap, synthesise, unless_given
 
 _STAND_IN = "NameOfThisStack"
 _PARAMETERS: dict[str, Json] = {
@@ -60,7 +60,7 @@ def make_template() -> Json:
         retention_days=Token.as_number(Fn.ref("RetentionDays")),
     )
     receiver = stack.receiver
-    # It may not be made, so it stays out of the manifest and the dashboard.
+    # The alarm Silence depends on a parameter, so it stays out of the manifest and the dashboard.
     alarms = Alarms(f"{receiver.name}/", receiver.alarm_topic)
     hours = Token.as_number(Fn.ref("SilenceHours"))
     watch_silence(receiver, alarms, Metrics(receiver.endpoint, "", "", ""), hours)
@@ -73,18 +73,16 @@ def make_template() -> Json:
     conditions = ("AlarmEmail", "Name", "SilenceHours", "TableName", "SecretArn")
     template = synthesise(stack, _PARAMETERS, *conditions)
 
-    def id_of(child: str) -> str:
-        found = receiver.node.find_child(child)
-        return stack.get_logical_id(cast(CfnResource, found.node.default_child or found))
-
-    table, secret = {"Ref": id_of("Ledger")}, {"Fn::GetAtt": [id_of("Secret"), "Id"]}
+    children = ("Ledger", "Secret", "AlarmEmail", "SilenceAlarm")
+    ledger_id, secret_id, email_id, silence_id = map(id_of, map(receiver.node.find_child, children))
+    table, secret = {"Ref": ledger_id}, {"Fn::GetAtt": [secret_id, "Id"]}
     template["Outputs"] |= {"TableName": {"Value": table}, "SecretArn": {"Value": secret}}
-    template["Resources"][id_of("AlarmEmail")]["Condition"] = "HasAlarmEmail"
-    template["Resources"][id_of("SilenceAlarm")]["Condition"] = "HasSilenceHours"
+    template["Resources"][email_id]["Condition"] = "HasAlarmEmail"
+    template["Resources"][silence_id]["Condition"] = "HasSilenceHours"
     kept = "arn:${AWS::Partition}:dynamodb:${AWS::Region}:${AWS::AccountId}:table/${TableName}"
-    arn = {"Fn::GetAtt": [id_of("Ledger"), "Arn"]}, {"Fn::Sub": kept}
-    template = unless_given(template, id_of("Ledger"), "TableName", (table, None), arn)
-    template = unless_given(template, id_of("Secret"), "SecretArn", (secret, None))
+    arn = {"Fn::GetAtt": [ledger_id, "Arn"]}, {"Fn::Sub": kept}
+    template = unless_given(template, ledger_id, "TableName", (table, None), arn)
+    template = unless_given(template, secret_id, "SecretArn", (secret, None))
     for output in template["Outputs"].values():  # an export's name belongs to its stack
         if "Export" in output:
             output["Export"] = swap(output["Export"], {_STAND_IN: "AWS::StackName"})

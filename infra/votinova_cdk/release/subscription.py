@@ -4,24 +4,16 @@ import re
 from types import SimpleNamespace
 from typing import cast
 
-from aws_cdk import (
-    App,
-    CfnOutput,
-    CfnResource,
-    CliCredentialsStackSynthesizer,
-    Fn,
-    RemovalPolicy,
-    Stack,
-)
+from aws_cdk import App, CfnOutput, CliCredentialsStackSynthesizer, Fn, RemovalPolicy, Stack
 from aws_cdk import aws_events as events
 from aws_cdk import aws_iam as iam
 from aws_cdk import aws_lambda as lambda_
 from aws_cdk import aws_sns as sns
 from aws_cdk import aws_ssm as ssm
-from constructs import Construct, IConstruct
+from constructs import Construct
 
 from votinova_receiver.bus.envelope import subscription_pattern
-from votinova_receiver.names import BY_HAND, ConsumerParameter
+from votinova_receiver.names import BY_HAND, BY_ONCE, ConsumerParameter
 from votinova_receiver.protocol.contract import CATALOGUE
 
 from ..monitoring.alarms import Alarms
@@ -29,11 +21,10 @@ from ..parts import Parts
 from ..policy import allow
 from ..subscriptions.consumer_api import TABLE_ACTIONS, TABLE_ID, make_table
 from ..subscriptions.subscription import Subscription
-from .plain import BOUNDARY, Json, given_or, optional, swap, synthesise, unless_given
+from .plain import BOUNDARY, Json, given_or, id_of, optional, swap, synthesise, unless_given
 
-_RECEIVER, _NAME, _BUS, _ENDPOINT = (
-    f"StandIn{it}" for it in ("Receiver", "Name", "Bus", "Endpoint")
-)
+_RECEIVER, _NAME, _BUS = "StandInReceiver", "StandInName", "StandInBus"
+_ENDPOINT, _EVENTS, _WRITER = "StandInEndpoint", "StandInEvents", "StandInWriter"
 _DEADLINE = 987_654_321
 _PARAMETERS: dict[str, Json] = {
     "Receiver": {"description": "The receiver's output ReceiverName", "allowed_pattern": r"[\w-]+"},
@@ -62,7 +53,7 @@ _PARAMETERS: dict[str, Json] = {
     "WrittenBy": {
         "description": "Who writes the receipts: your code, by hand, or this package's once",
         "default": BY_HAND,
-        "allowed_values": [BY_HAND, "once"],
+        "allowed_values": [BY_HAND, BY_ONCE],
     },
     "TableName": optional("the table that a deleted stack left", rf".*{TABLE_ID}.*", "its name"),
     "EventBusName": optional("the receiver's bus, if it was given one", r"[\w./-]+", "a name"),
@@ -102,14 +93,10 @@ def make_template() -> Json:
     # this stack, and there is no cycle.
     table = make_table(stack, None, RemovalPolicy.RETAIN, f"{_RECEIVER}-{_NAME}-{TABLE_ID}")
     table_arn = stack.format_arn(service="dynamodb", resource=f"table/{table.table_name}")
-    allow(
-        grant := iam.Policy(stack, "Grant", policy_name=f"{_RECEIVER}-{_NAME}", roles=[role]),
-        TABLE_ACTIONS,
-        table_arn,
-    )
-    takes = "StandInEvents"
-    declared = ConsumerParameter(_NAME, table.table_name, Fn.ref("Function"), takes, _DEADLINE)
-    declared = declared._replace(written_by="StandInWriter")
+    grant = iam.Policy(stack, "Grant", policy_name=f"{_RECEIVER}-{_NAME}", roles=[role])
+    allow(grant, TABLE_ACTIONS, table_arn)
+    declared = ConsumerParameter(_NAME, table.table_name, Fn.ref("Function"), _EVENTS, _DEADLINE)
+    declared = declared._replace(written_by=_WRITER)
     name = declared.name(_RECEIVER, "template")
     parameter = ssm.StringParameter(
         stack, "Consumer", parameter_name=name, string_value=declared.value()
@@ -126,9 +113,6 @@ def make_template() -> Json:
     CfnOutput(stack, "DeadLetterQueueArn", value=made.dead_letter_queue.queue_arn)
     template = synthesise(stack, _PARAMETERS, "TableName", "EventBusName", "Endpoint")
 
-    def id_of(construct: IConstruct) -> str:
-        return stack.get_logical_id(cast(CfnResource, construct.node.default_child))
-
     # CloudFormation names the queue, since a name made of the parameters could be too long.
     queue, resources = id_of(made.dead_letter_queue), template["Resources"]
     del resources[queue]["Properties"]["QueueName"]
@@ -141,8 +125,8 @@ def make_template() -> Json:
         _NAME: "Name",
         _BUS: given_or("EventBusName", {"Ref": "Receiver"}),
         _ENDPOINT: given_or("Endpoint", {"Ref": "Receiver"}),
-        "StandInEvents": {"Fn::Join": [",", {"Ref": "Events"}]},
-        "StandInWriter": "WrittenBy",
+        _EVENTS: {"Fn::Join": [",", {"Ref": "Events"}]},
+        _WRITER: "WrittenBy",
         str(_DEADLINE): "DeadlineSeconds",
     }
     return cast(Json, swap(template, stand_ins))

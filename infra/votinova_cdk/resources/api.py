@@ -2,6 +2,7 @@
 
 import json
 from dataclasses import dataclass
+from typing import cast
 
 from aws_cdk import Token
 from aws_cdk import aws_apigatewayv2 as apigw
@@ -47,11 +48,7 @@ def validate_domain(scope: Construct, domain: CustomDomain) -> None:
     require_resource(scope, "The domain's certificate", domain.certificate, "certificate")
     if domain.hosted_zone is None:
         return
-    require(
-        hasattr(domain.hosted_zone, "hosted_zone_id"),
-        "hosted_zone must be a zone construct. To use one that exists, pass "
-        "route53.HostedZone.from_hosted_zone_attributes(scope, id, ...).",
-    )
+    require(hasattr(domain.hosted_zone, "zone_name"), "hosted_zone must be a zone construct.")
     zone = domain.hosted_zone.zone_name.rstrip(".")
     require(
         Token.is_unresolved(domain.name + zone) or f".{domain.name}".endswith(f".{zone}"),
@@ -72,9 +69,7 @@ def make_api(
         methods=[apigw.HttpMethod.POST],
         integration=integrations.HttpLambdaIntegration("Receiver", function),
     )
-    acknowledge_nag(
-        route, "APIG4", "The function checks Votinova's signature, which covers the body."
-    )
+    acknowledge_nag(route, "APIG4", "The function checks Votinova's signature of the body.")
     stage = api.add_stage("Stage", stage_name="$default", auto_deploy=True, throttle=throttle)
 
     line = {
@@ -88,8 +83,7 @@ def make_api(
         "integration_status": "$context.integration.integrationStatus",
         "endpoint": endpoint,
     }
-    cfn_stage = stage.node.default_child
-    assert isinstance(cfn_stage, apigw.CfnStage)
+    cfn_stage = cast(apigw.CfnStage, stage.node.default_child)
     cfn_stage.access_log_settings = apigw.CfnStage.AccessLogSettingsProperty(
         destination_arn=plain_arn(access_log), format=json.dumps(line)
     )

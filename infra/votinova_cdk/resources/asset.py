@@ -14,7 +14,7 @@ import tempfile
 from collections.abc import Iterator
 from importlib.util import find_spec
 from pathlib import Path
-from typing import cast
+from typing import Any, cast
 
 from aws_cdk import Stage
 from aws_cdk import aws_lambda as lambda_
@@ -78,9 +78,7 @@ def _build() -> tuple[Path, str]:
 
 def _sources() -> Iterator[tuple[str, Path]]:
     for module in _MODULES:
-        spec = find_spec(module)
-        assert spec
-        assert spec.origin
+        spec: Any = find_spec(module)
         origin = Path(spec.origin)
         top = origin.parent if spec.submodule_search_locations else origin
         for file in top.rglob("*.py") if top.is_dir() else [top]:

@@ -107,32 +107,14 @@ def make_bus(
     if dropped and not existing:
         dropped.admit(Stack.of(scope).format_arn(service="events", resource=f"event-bus/{name}"))
     rule_name = shorten(f"{name}-EventLog", 64)
-    rule = _make_event_log_rule(scope, rule_name, endpoint, bus, log_group, dropped)
-    return LoggedBus(bus, rule, rule_name, dropped.name if dropped else None)
-
-
-def _make_event_log_rule(
-    scope: Construct,
-    name: str,
-    endpoint: str,
-    bus: events.IEventBus,
-    log_group: logs.LogGroup,
-    dropped: DeadLetters | None,
-) -> events.Rule:
-    """CDK's log-group target would add a custom resource, and one of a region's ten policies."""
+    pattern, description = everything_pattern(endpoint), f"Logs all that {endpoint} publishes"
+    rule = make_rule(scope, "EventLogRule", bus, pattern, description=description, name=rule_name)
+    # CDK's log-group target would add a custom resource, and one of a region's ten Logs policies.
     letters = {"arn": dropped.queue.queue_arn} if dropped else None
-    rule = make_rule(
-        scope,
-        "EventLogRule",
-        bus,
-        everything_pattern(endpoint),
-        description=f"Logs all that {endpoint} publishes",
-        name=name,
-    )
     add_target(rule, events.RuleTargetConfig(arn=plain_arn(log_group), dead_letter_config=letters))
     if dropped:
         dropped.admit(rule.rule_arn)
-    return rule
+    return LoggedBus(bus, rule, rule_name, dropped.name if dropped else None)
 
 
 @jsii.implements(events.IRuleTarget)

@@ -113,16 +113,11 @@ def admit_services(scope: Construct, key: kms.IKey) -> None:
     # Conditions name the account and no resource, so the key can live in any stack.
     stack = Stack.of(scope)
     log_groups = f"arn:{stack.partition}:logs:{stack.region}:{stack.account}:log-group:*"
+    for_both = ["kms:GenerateDataKey*", "kms:DescribeKey"]
     statements = [
         iam.PolicyStatement(
             principals=[iam.ServicePrincipal(f"logs.{stack.region}.amazonaws.com")],
-            actions=[
-                "kms:Encrypt",
-                "kms:Decrypt",
-                "kms:ReEncrypt*",
-                "kms:GenerateDataKey*",
-                "kms:DescribeKey",
-            ],
+            actions=["kms:Encrypt", "kms:Decrypt", "kms:ReEncrypt*", *for_both],
             resources=["*"],
             conditions={"ArnLike": {"kms:EncryptionContext:aws:logs:arn": log_groups}},
         ),
@@ -131,7 +126,7 @@ def admit_services(scope: Construct, key: kms.IKey) -> None:
                 iam.ServicePrincipal("cloudwatch.amazonaws.com"),
                 iam.ServicePrincipal("events.amazonaws.com"),
             ],
-            actions=["kms:Decrypt", "kms:GenerateDataKey*", "kms:DescribeKey"],
+            actions=["kms:Decrypt", *for_both],
             resources=["*"],
             conditions={"StringEqualsIfExists": {"aws:SourceAccount": stack.account}},
         ),

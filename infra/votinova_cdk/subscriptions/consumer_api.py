@@ -24,7 +24,6 @@ from aws_cdk import aws_ssm as ssm
 from constructs import Construct, IConstruct
 
 from votinova_receiver.consumer import environment, records
-from votinova_receiver.consumer.environment import REPORTING_VARIABLE
 from votinova_receiver.names import BY_EITHER, BY_HAND, BY_ONCE, ConsumerParameter
 
 from ..monitoring.dashboard import save_story
@@ -120,17 +119,14 @@ def _equip_function(function: lambda_.Function, table: dynamodb.ITable, subscrip
     elif runtime.startswith("python"):
         message = f"`once` needs Python 3.11, so on {runtime} the function must write its receipts."
         Annotations.of(function).add_warning_v2("votinova:oldPython", message)
-    if function.is_bound_to_vpc:  # an aspect, since the app may add an endpoint later on
-        Aspects.of(function).add(_RouteCheck())
-    Aspects.of(function).add(ReportingQueues())
-    Aspects.of(function).add(_EndsAtItsTimeout())
+    Aspects.of(function).add(_AtSynth())
     function.add_environment(environment.TABLE_VARIABLE, table.table_name)
     function.add_environment(environment.OWNER_VARIABLE, table.table_name)
     function.add_environment(environment.SUBSCRIPTION_VARIABLE, subscription)
 
 
 def _names(table: dynamodb.ITable) -> set[str]:
-    """All by which the synth can know a table. A table of this app has a token for a name."""
+    """Each way to name a table at synth, so that two constructs for one table show as one."""
     defined, stack = table.node.default_child, Stack.of(table)
     if not isinstance(defined, dynamodb.CfnTable | dynamodb.CfnGlobalTable):
         return {table.table_name, str(stack.resolve(table.table_name))}
@@ -184,14 +180,10 @@ def _in_order(value: Any) -> str:
     return str(sorted(map(_in_order, value))) if isinstance(value, list) else json.dumps(value)
 
 
-def announce_consumer(
-    subscription: Any,
-    parts: Parts,
-    consumer: Any,
-    table: dynamodb.ITable,
-    deadline: int,
+def declare(
+    subscription: Any, parts: Parts, consumer: Any, table: dynamodb.ITable, deadline: int
 ) -> None:
-    """Tell the command line and the audit which table has a subscription's records.
+    """Tell the command line and the audit which table has a subscription's receipts.
 
     The parameter goes in the function's stack. Any other would have to import the table's name,
     which could close a cycle.
@@ -230,57 +222,62 @@ def _save_story(subscription: Any, parts: Parts, function: lambda_.Function) -> 
 
 
 @jsii.implements(IAspect)
-class ReportingQueues:
-    """An aspect, since the app may add a mapping after it subscribes."""
+class _AtSynth:
+    """What depends on things that the app may add to the function after it subscribes."""
 
     def visit(self, node: IConstruct) -> None:
         if not isinstance(node, lambda_.Function):
             return
-        stack = Stack.of(node)
-        everything = stack.node.find_all()
-        aliases = [it for it in everything if isinstance(it, lambda_.Alias) and it.lambda_ is node]
-        names = [stack.resolve(it.function_name) for it in aliases] + [
-            stack.resolve(name) for name in (node.function_name, node.function_arn)
-        ]
-        queues = [
-            each.event_source_arn
-            for each in everything
-            if isinstance(each, lambda_.CfnEventSourceMapping)
-            and each.event_source_arn
-            and stack.resolve(each.function_name) in names
-            and "ReportBatchItemFailures" in (stack.resolve(each.function_response_types) or ())
-        ]
-        if queues:
-            node.add_environment(REPORTING_VARIABLE, ",".join(queues))
-
-
-@jsii.implements(IAspect)
-class _RouteCheck:
-    def visit(self, node: IConstruct) -> None:
-        if not isinstance(node, lambda_.CfnFunction):
-            return
-        stack, everything = Stack.of(node), node.node.root.node.find_all()
-        used = stack.resolve(node.vpc_config)["subnetIds"]
-        served = [
-            table
-            for each in everything
-            if isinstance(each, ec2.CfnVPCEndpoint)
-            and "dynamodb" in str(stack.resolve(each.service_name))
-            for table in stack.resolve(each.route_table_ids) or ()
-        ]
-        if any(
-            stack.resolve(subnet.subnet_id) in used
-            and stack.resolve(subnet.route_table.route_table_id) not in served
-            for each in everything
-            for subnet in _without_nat(each)
-        ):
-            Annotations.of(node).add_warning_v2(
+        defined = cast(lambda_.CfnFunction, node.node.default_child)
+        require(  # a claim lasts until the function's timeout, and these can run on past that
+            not (defined.durable_config or defined.capacity_provider_config),
+            f"{node.node.path} is durable or on Managed Instances, where `once` can't tell when an "
+            "attempt has ended, so a retry could act beside it. Use a usual function.",
+        )
+        if queues := _reporting_queues(node):
+            node.add_environment(environment.REPORTING_VARIABLE, ",".join(queues))
+        if node.is_bound_to_vpc and _lacks_a_route(defined):
+            Annotations.of(defined).add_warning_v2(
                 "votinova:noRouteToDynamoDB",
                 "This function's subnets have no NAT gateway, and this app gives them no gateway "
                 "endpoint for DynamoDB, without which `once` fails on every event. Add one: "
                 'vpc.add_gateway_endpoint("DynamoDB", '
                 "service=ec2.GatewayVpcEndpointAwsService.DYNAMODB).",
             )
+
+
+def _reporting_queues(function: lambda_.Function) -> list[str]:
+    """The queues whose mappings read a list of failed records that the function returns."""
+    stack = Stack.of(function)
+    everything = stack.node.find_all()
+    aliases = [it for it in everything if isinstance(it, lambda_.Alias) and it.lambda_ is function]
+    names = [function.function_arn, *(it.function_name for it in (function, *aliases))]
+    return [
+        each.event_source_arn
+        for each in everything
+        if isinstance(each, lambda_.CfnEventSourceMapping)
+        and each.event_source_arn
+        and stack.resolve(each.function_name) in stack.resolve(names)
+        and "ReportBatchItemFailures" in (stack.resolve(each.function_response_types) or ())
+    ]
+
+
+def _lacks_a_route(function: lambda_.CfnFunction) -> bool:
+    stack, everything = Stack.of(function), function.node.root.node.find_all()
+    used = stack.resolve(function.vpc_config)["subnetIds"]
+    served = [
+        route_table
+        for each in everything
+        if isinstance(each, ec2.CfnVPCEndpoint)
+        and "dynamodb" in str(stack.resolve(each.service_name))
+        for route_table in stack.resolve(each.route_table_ids) or ()
+    ]
+    return any(
+        stack.resolve(subnet.subnet_id) in used
+        and stack.resolve(subnet.route_table.route_table_id) not in served
+        for each in everything
+        for subnet in _without_nat(each)
+    )
 
 
 def _without_nat(vpc: Any) -> list[ec2.ISubnet]:
@@ -294,16 +291,3 @@ def _without_nat(vpc: Any) -> list[ec2.ISubnet]:
     ]
     # A function gets no public address, so a public subnet is as closed to it as an isolated one.
     return [*vpc.isolated_subnets, *vpc.public_subnets, *unrouted]
-
-
-@jsii.implements(IAspect)
-class _EndsAtItsTimeout:
-    """A claim lasts until then. An aspect, since a capacity provider can come later."""
-
-    def visit(self, node: IConstruct) -> None:
-        if isinstance(node, lambda_.CfnFunction):
-            require(
-                not (node.durable_config or node.capacity_provider_config),
-                f"{node.node.path} is durable or on Managed Instances, where `once` can't tell "
-                "when an attempt has ended, so a retry could act beside it. Use a usual function.",
-            )

@@ -65,13 +65,6 @@ def check_where(where: object, selectors: Sequence[str]) -> None:
         )
 
 
-def check_whole(pattern: Mapping[str, Any], name: str) -> None:
-    """The same for a rule's resolved pattern, to which the user may have added."""
-    _parse(_without_tokens(pattern), name)
-    if where := pattern["detail"].get("data"):
-        check_where(where, selectors_of(pattern))
-
-
 def _parse(pattern: object, name: str) -> matching.Pattern:
     try:
         return matching.parse(pattern, name)
@@ -112,7 +105,7 @@ def _parts(fields: object, path: str, place: str) -> Iterator[tuple[str, str, An
 
 
 def _without_tokens(value: Any) -> Any:
-    """What only the deploy fills in could be any value, so it gives way to a matcher for all."""
+    """Only the deploy knows a token's value, so a matcher for any value takes its place."""
     if isinstance(value, list | tuple):
         return [_ANYTHING if _is_open(each) else _without_tokens(each) for each in value]
     if isinstance(value, Mapping) and not value.keys() & set(matching.OPERATORS):
@@ -125,11 +118,7 @@ def _without_tokens(value: Any) -> Any:
 
 def _is_open(matcher: Any) -> bool:
     """Whether it is a token, or a known operator on one."""
-    if (
-        isinstance(matcher, Mapping)
-        and len(matcher) == 1
-        and matcher.keys() <= {*matching.OPERATORS}
-    ):
+    if isinstance(matcher, Mapping) and len(matcher) == 1 and {*matcher} <= {*matching.OPERATORS}:
         return any(map(_is_token, _values(matcher)))
     return _is_token(matcher)
 
@@ -156,13 +145,17 @@ def _is_intrinsic(value: Any) -> bool:
 
 @jsii.implements(IAspect)
 class FinalPattern:
+    """Checks a rule's pattern at synth, since the app may add to it after it subscribes."""
+
     def visit(self, node: IConstruct) -> None:
         if not isinstance(node, events.CfnRule):
             return
         stack = Stack.of(node)
         pattern = stack.resolve(node.event_pattern)
         text = json.dumps(pattern, separators=(",", ":"), ensure_ascii=False)
-        check_whole(pattern, f"The pattern of {node.node.path}")
+        _parse(_without_tokens(pattern), f"The pattern of {node.node.path}")
+        if where := pattern["detail"].get("data"):
+            check_where(where, selectors_of(pattern))
         if len(text) > PATTERN_QUOTA:
             Annotations.of(node).add_warning_v2(
                 "votinova:longPattern",

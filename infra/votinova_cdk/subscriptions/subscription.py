@@ -22,16 +22,7 @@ from ..policy import allow, allow_keys
 from ..resources.bus import DeadLetters, add_target, make_rule, of_function
 from ..validation import is_elsewhere, require, require_whole
 from . import consumer_api, targets
-from .consumer_api import announce_consumer
 from .filters import FinalPattern
-from .targets import (
-    HttpsEndpoint,
-    TargetSetup,
-    make_api_destination,
-    to_resource,
-    to_rule_target,
-    with_idempotency_key,
-)
 
 _RETRIES = events.CfnRule.RetryPolicyProperty(  # the most that EventBridge offers
     maximum_event_age_in_seconds=86_400, maximum_retry_attempts=185
@@ -54,10 +45,8 @@ class Subscription(Construct):
     """Its name as plain text, which any stack can use without a reference."""
     alarm: cloudwatch.Alarm
     """Fires while there are dead letters."""
-    alarm_name: str
-    """Its name as plain text."""
     idempotency_table: dynamodb.ITable | None = None
-    """The table in which `once` records its work, if the consumer API was added."""
+    """The table of the consumer's receipts, if the consumer API was added."""
 
     def __init__(
         self,
@@ -82,12 +71,12 @@ class Subscription(Construct):
         description = names.rule_description(name, parts.endpoint)
         self.rule = make_rule(self, "Rule", parts.bus, pattern, description=description)
         Aspects.of(self.rule).add(FinalPattern())
-        if isinstance(target, HttpsEndpoint):
-            target = make_api_destination(self, target, description)
+        if isinstance(target, targets.HttpsEndpoint):
+            target = targets.make_api_destination(self, target, description)
         if targets.is_rule_target(target):
-            setup = to_rule_target(self.rule, cast(events.IRuleTarget, target))
+            setup = targets.to_rule_target(self.rule, cast(events.IRuleTarget, target))
         else:
-            setup = to_resource(self, name, target)
+            setup = targets.to_resource(self, name, target)
         self.role = setup.config.role
         if connection := getattr(setup.resource, "connection", None):
             cfn_rule = cast(events.CfnRule, self.rule.node.default_child)
@@ -132,24 +121,24 @@ class Subscription(Construct):
             not (self._deadline and is_far),
             "The audit can't see a consumer in another account or region, so leave deadline out.",
         )
-        # Another receiver may have made the table, with another key.
+        # The audit and the grants cover only tables that this package named, under this receiver's
+        # key. The app may have chosen the table, or another receiver may have made it.
         if not is_far and (api.is_given or api.table.encryption_key not in (None, parts.key)):
             self._on_given_table(consumer_api.home_of(function, self.name), api.table)
         if function in self._consumers:
             return
         self._consumers.append(function)
-        table = self.idempotency_table
-        announce_consumer(self, parts, function, table, self._deadline)
+        consumer_api.declare(self, parts, function, api.table, self._deadline)
         is_unwatched = not (self._catches_errors or is_far)
         if is_unwatched and isinstance(function, lambda_.Function):
             watch_function(self, parts.alarms, self.name, function)
 
-    def _add_target(self, setup: TargetSetup, letters: DeadLetters) -> None:
+    def _add_target(self, setup: targets.TargetSetup, letters: DeadLetters) -> None:
         config, changes = setup.config, dict[str, Any]()
         if setup.takes_retry_policy and not config.retry_policy:
             changes["retry_policy"] = _RETRIES
         if setup.is_https:
-            changes["http_parameters"] = with_idempotency_key(config.http_parameters)
+            changes["http_parameters"] = targets.with_idempotency_key(config.http_parameters)
         add_target(
             self.rule, config, dead_letter_config={"arn": letters.queue.queue_arn}, **changes
         )
@@ -160,29 +149,23 @@ class Subscription(Construct):
             allow_keys(self.role, self._parts.key)
             # A permission error skips the retries. Some targets put their role under the rule, so
             # only the rule's own resource waits for it.
-            cfn_rule = self.rule.node.default_child
-            assert cfn_rule
-            cfn_rule.node.add_dependency(self.role)
+            cast(Construct, self.rule.node.default_child).node.add_dependency(self.role)
 
     def _add_alarm(self, letters: DeadLetters) -> None:
         name, alarms = self.name, self._parts.alarms
         title = subscription_alarm(DEAD_LETTERS_ALARM, name, self.node.addr[-6:])
-        self.alarm_name = alarms.prefix + title
         self.alarm = alarms.add(
             self,
             "DeadLetters",
             dead_letters(letters.name),
             f"The subscription {name} failed on events, which wait for 14 days. Fix its target, "
             f"then run `votinova-receiver redrive {name}`.",
-            missing=cloudwatch.TreatMissingData.NOT_BREACHING,
             name=title,
         )
 
 
 def _seconds(deadline: Duration) -> int:
-    require(
-        isinstance(deadline, Duration), "deadline must be a Duration, such as Duration.minutes(30)."
-    )
+    require(isinstance(deadline, Duration), "deadline must be a Duration, as Duration.minutes(30).")
     seconds = deadline.to_seconds(integral=False)
     require_whole("deadline, in seconds,", seconds, 60, 86_400)
     return int(seconds)

@@ -1,8 +1,7 @@
-"""How a rule delivers to each kind of target, before retries and dead letters are added."""
+"""How a rule delivers to each kind of target, an HTTPS endpoint included."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from dataclasses import KW_ONLY, dataclass
-from enum import StrEnum
 from typing import Any, NamedTuple, cast
 
 from aws_cdk import Resource, Stack, Token
@@ -10,7 +9,6 @@ from aws_cdk import aws_events as events
 from aws_cdk import aws_events_targets as cdk_targets
 from aws_cdk import aws_iam as iam
 from aws_cdk import aws_kinesisfirehose as firehose
-from aws_cdk import aws_kms as kms
 from aws_cdk import aws_lambda as lambda_
 from aws_cdk import aws_sns as sns
 from aws_cdk import aws_sqs as sqs
@@ -57,10 +55,9 @@ def make_api_destination(
     connection = events.Connection(
         scope, "Connection", authorization=endpoint.authorization, description=description
     )
-    [cfn_connection] = connection.node.children
-    assert isinstance(cfn_connection, events.CfnConnection)
+    defined = cast(events.CfnConnection, connection.node.children[0])
     require(
-        not any(_plain_credentials(Stack.of(scope).resolve(cfn_connection.auth_parameters))),
+        not _has_plain_credential(Stack.of(scope).resolve(defined.auth_parameters)),
         "The HttpsEndpoint's credential would appear in the template. Store it in Secrets Manager, "
         'and pass SecretValue.secrets_manager("its-name").',
     )
@@ -97,17 +94,14 @@ def _validate(endpoint: HttpsEndpoint) -> None:
         require_whole("rate_limit", endpoint.rate_limit, 1, 100_000, token=True)
 
 
-def _plain_credentials(value: Any) -> Iterator[bool]:
-    """For each credential in a connection's parameters, whether it is written out."""
-    if isinstance(value, list):
-        for each in value:
-            yield from _plain_credentials(each)
-    elif isinstance(value, dict):
-        for name, each in value.items():
-            secret = name in _CREDENTIALS or (name == "value" and value.get("isValueSecret"))
-            if secret and isinstance(each, str):
-                yield "{{resolve:" not in each
-            yield from _plain_credentials(each)
+def _has_plain_credential(value: Any) -> bool:
+    """Whether a connection's parameters spell one out, in place of a reference to a secret."""
+    if isinstance(value, dict):
+        names = (*_CREDENTIALS, "value") if value.get("isValueSecret") else _CREDENTIALS
+        if any(isinstance(it, str) and "{{resolve:" not in it for it in map(value.get, names)):
+            return True
+        value = list(value.values())
+    return isinstance(value, list) and any(map(_has_plain_credential, value))
 
 
 Target = (
@@ -122,22 +116,15 @@ Target = (
 )
 
 
-class Kind(StrEnum):
-    FUNCTION = "function"
-    QUEUE = "queue"
-    TOPIC = "topic"
-    STATE_MACHINE = "state machine"
-    BUS = "bus"
-    API_DESTINATION = "API destination"
-
-
-class Destination(NamedTuple):
-    kind: Kind
-    arn: str
-    action: str
-    key: kms.IKey | None = None
-    is_fifo: bool = False
-    policy_arn: str | None = None  # if IAM knows it by another ARN too
+# An imported resource is no instance of its class, so the attribute with its ARN tells its kind.
+_ACTIONS = {
+    "function": "lambda:InvokeFunction",
+    "queue": "sqs:SendMessage",
+    "topic": "sns:Publish",
+    "state_machine": "states:StartExecution",
+    "event_bus": "events:PutEvents",
+    "api_destination": "events:InvokeApiDestination",
+}
 
 
 def is_rule_target(target: object) -> bool:
@@ -145,59 +132,24 @@ def is_rule_target(target: object) -> bool:
     return hasattr(target, "bind") and not hasattr(target, "node")
 
 
-def describe(target: Any, stack: Stack) -> Destination:
-    destination = _describe(target)
-    kind = destination.kind
-    require(
-        kind is Kind.BUS or not differ(target.env.region, stack.region),
-        f"The {kind} is in another region, so it can't be a target. Subscribe a bus there.",
-    )
-    require(
-        kind not in (Kind.STATE_MACHINE, Kind.API_DESTINATION) or not is_elsewhere(target, stack),
-        f"The {kind} is in another account, so it can't be a target. Subscribe a bus there.",
-    )
-    require(
-        kind is not Kind.TOPIC or not destination.is_fifo,
-        "EventBridge can't publish to a FIFO topic.",
-    )
-    return destination
-
-
-def _describe(target: Any) -> Destination:
-    # An imported resource is no instance of its class, so its attributes have to tell.
-    if hasattr(target, "function_arn"):
-        return Destination(Kind.FUNCTION, target.function_arn, "lambda:InvokeFunction")
-    if hasattr(target, "queue_arn"):
-        cfn_queue = target.node.default_child
-        require(
-            not (target.fifo and isinstance(cfn_queue, sqs.CfnQueue))
-            or cfn_queue.content_based_deduplication,
-            "A FIFO queue needs content_based_deduplication=True to take events.",
+def _kind(target: Any, stack: Stack) -> str:
+    """One of `_ACTIONS`, if EventBridge can deliver to the target from this stack."""
+    if not (kind := next((each for each in _ACTIONS if hasattr(target, f"{each}_arn")), None)):
+        raise ConfigurationError(
+            "target must be a Lambda function, queue, topic, state machine, event bus, "
+            "HttpsEndpoint(url, authorization=...), API destination or a target from "
+            f"aws_events_targets, not {type(target).__name__}."
         )
-        key = target.encryption_master_key
-        return Destination(Kind.QUEUE, target.queue_arn, "sqs:SendMessage", key, target.fifo)
-    if hasattr(target, "topic_arn"):
-        return Destination(
-            Kind.TOPIC, target.topic_arn, "sns:Publish", target.master_key, target.fifo
-        )
-    if hasattr(target, "state_machine_arn"):
-        return Destination(Kind.STATE_MACHINE, target.state_machine_arn, "states:StartExecution")
-    if hasattr(target, "event_bus_arn"):
-        return Destination(Kind.BUS, target.event_bus_arn, "events:PutEvents")
-    if hasattr(target, "api_destination_arn"):
-        return Destination(
-            Kind.API_DESTINATION,
-            target.api_destination_arn,
-            "events:InvokeApiDestination",
-            policy_arn=target.api_destination_arn_for_policy,
-        )
-    hint = (
-        " For a URL, pass HttpsEndpoint(url, authorization=...)." if isinstance(target, str) else ""
-    )
-    raise ConfigurationError(
-        "target must be a Lambda function, queue, topic, state machine, event bus, HttpsEndpoint, "
-        f"API destination or a target from aws_events_targets, not {type(target).__name__}.{hint}"
-    )
+    name, cure = target.node.id, "so it can't be a target. Subscribe a bus there."
+    if kind != "event_bus":
+        require(not differ(target.env.region, stack.region), f"{name} is in another region, {cure}")
+    if kind in ("state_machine", "api_destination"):
+        require(not is_elsewhere(target, stack), f"{name} is in another account, {cure}")
+    require(not (kind == "topic" and target.fifo), "EventBridge can't publish to a FIFO topic.")
+    if isinstance(queue := target.node.default_child, sqs.CfnQueue) and target.fifo:
+        message = "A FIFO queue needs content_based_deduplication=True to take events."
+        require(queue.content_based_deduplication, message)
+    return kind
 
 
 class TargetSetup(NamedTuple):
@@ -208,20 +160,19 @@ class TargetSetup(NamedTuple):
 
 
 def to_resource(scope: Construct, name: str, target: Any) -> TargetSetup:
-    destination = describe(target, Stack.of(scope))
+    kind = _kind(target, Stack.of(scope))
+    arn, is_https = getattr(target, f"{kind}_arn"), kind == "api_destination"
     # A role, not a policy on the target: CDK can't edit an imported or foreign target's policy,
     # and a new topic policy would replace the default one.
     role = iam.Role(scope, "Role", assumed_by=iam.ServicePrincipal("events.amazonaws.com"))
-    allow(role, [destination.action], *filter(None, [destination.arn, destination.policy_arn]))
-    allow_keys(role, destination.key)
+    other_arn = getattr(target, "api_destination_arn_for_policy", None)  # IAM knows it by both
+    allow(role, [_ACTIONS[kind]], *filter(None, [arn, other_arn]))
+    allow_keys(role, *(getattr(target, it, None) for it in ("encryption_master_key", "master_key")))
     _allow_its_own_key(role, target)
-    group = events.CfnRule.SqsParametersProperty(message_group_id=name)
-    config = events.RuleTargetConfig(
-        arn=destination.arn, role=role, sqs_parameters=group if destination.is_fifo else None
-    )
-    return TargetSetup(
-        config, target, destination.kind is Kind.API_DESTINATION, destination.kind is not Kind.BUS
-    )
+    is_fifo = kind == "queue" and target.fifo
+    group = events.CfnRule.SqsParametersProperty(message_group_id=name) if is_fifo else None
+    config = events.RuleTargetConfig(arn=arn, role=role, sqs_parameters=group)
+    return TargetSetup(config, target, is_https, kind != "event_bus")
 
 
 def to_rule_target(rule: events.Rule, target: events.IRuleTarget) -> TargetSetup:
@@ -281,7 +232,7 @@ def refuse_durable(target: Any, catches_errors: bool) -> None:
     defined = getattr(getattr(function, "permissions_node", None), "default_child", None)
     require(
         not getattr(defined, "durable_config", None) or not (function is target or catches_errors),
-        "A durable function refuses an unqualified ARN, and takes no failure destination. "
+        "A durable function can't be called by its plain name, and takes no failure destination. "
         "Subscribe an alias of it with catch_function_errors=False, and give the function "
         "a dead_letter_queue of its own.",
     )
