@@ -6,8 +6,13 @@ BIN := .venv/bin
 # It runs functions in that environment, which must hold boto3 as Lambda does.
 MINISTACK := ministack==1.5.33 boto3
 
+# More workers than cores, since the deploy tests mostly wait. tests/conftest.py orders the files.
+PARALLEL := -n 4 --dist loadgroup --no-loadscope-reorder
+
 export AWS_EC2_METADATA_DISABLED := true
 export CDK_DISABLE_CLI_TELEMETRY := true
+# Container images often set this. Each process that a test starts would compile the source again.
+unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: demo template test quick lint soak bench
 
@@ -18,10 +23,10 @@ template: .venv/.cdk
 	$(BIN)/python -m votinova_cdk.template dist
 
 test: .venv/.dev .venv-ministack/.done node_modules/.done
-	$(BIN)/pytest -n 2 --dist loadfile
+	$(BIN)/pytest $(PARALLEL)
 
 quick: .venv/.dev
-	$(BIN)/pytest -n 2 --dist loadfile -m "not slow"
+	$(BIN)/pytest $(PARALLEL) -m "not slow"
 
 lint: .venv/.dev
 	$(BIN)/ruff check .

@@ -1,3 +1,4 @@
+import gc
 import os
 from unittest.mock import patch
 
@@ -18,6 +19,26 @@ os.environ.update(
     CDK_NOTICES="false",
     JSII_SILENCE_WARNING_END_OF_LIFE_NODE_VERSION="20",
 )
+
+# These take longest, and much of that is waiting, in which other files can run.
+FIRST = ("deploy/test_deploy.py", "synth", "deploy/test_audit.py", "deploy/test_node.py")
+SYNTHESISING = ("cdk/", "docs/", "released/", "deploy/test_template.py", "examples/test_archive.py")
+
+
+def group_of(item):
+    """A file's tests run in one worker. So do all that synthesise, since the CDK starts slowly."""
+    name = item.nodeid.partition("::")[0].removeprefix("tests/")
+    return "synth" if name.startswith(SYNTHESISING) else name
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    for item in items:
+        item.add_marker(pytest.mark.xdist_group(group_of(item)))
+    items.sort(key=lambda it: FIRST.index(name) if (name := group_of(it)) in FIRST else len(FIRST))
+    # By default, much of the time goes on collections that walk all of the CDK and moto.
+    gc.freeze()
+    gc.set_threshold(20_000)
 
 
 @pytest.fixture

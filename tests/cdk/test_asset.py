@@ -7,7 +7,7 @@ from pathlib import Path
 import botocore
 import pytest
 
-from tests.support.rig import ROOT
+from tests.support.rig import ROOT, UNVALIDATED
 from votinova_cdk.resources import asset as builder
 from votinova_receiver.settings import Settings
 
@@ -15,7 +15,7 @@ pytestmark = pytest.mark.slow
 
 
 def synthesise(out):
-    environment = os.environ | {"CDK_OUTDIR": str(out)}
+    environment = os.environ | UNVALIDATED | {"CDK_OUTDIR": str(out)}
     subprocess.run([sys.executable, "app.py"], cwd=ROOT, env=environment, check=True, umask=0o077)
     [asset] = out.glob("asset.*")
     return asset

@@ -1,5 +1,6 @@
 """cfn-lint, and cdk-nag's AwsSolutions pack with only the exceptions that the construct brings."""
 
+import functools
 import json
 import subprocess
 import sys
@@ -96,23 +97,25 @@ def with_nag(app):
     return app
 
 
+@pytest.fixture(scope="module")
+def templates_of():
+    return functools.cache(lambda name: templates_in(with_nag(APPS[name]()).synth().directory))
+
+
 @pytest.mark.parametrize("name", APPS)
-def test_cdk_nag_and_cfn_lint_pass(name):
-    templates = templates_in(with_nag(APPS[name]()).synth().directory)
-    assert templates
+def test_cdk_nag_passes(templates_of, name):
+    assert templates_of(name)
+
+
+def test_cfn_lint_passes(templates_of):
+    paths = [path for name in APPS for path in templates_of(name)]
     # W3005: CDK writes some DependsOn that a reference already implies.
-    # W7001: its Firehose stream brings a mapping that nothing uses.
-    ignored = ["W3005", "W7001"] if "archive" in name else ["W3005"]
-    command = [
-        Path(sys.executable).with_name("cfn-lint"),
-        "-r",
-        ENV["region"],
-        "-i",
-        *ignored,
-        "--",
-    ]
-    done = subprocess.run([*command, *templates], capture_output=True, text=True)
-    assert done.returncode == 0, done.stdout + done.stderr
+    options = ["-r", ENV["region"], "-i", "W3005", "-f", "json", "--"]
+    command = [Path(sys.executable).with_name("cfn-lint"), *options, *paths]
+    found = json.loads(subprocess.run(command, capture_output=True, text=True).stdout)
+    # W7001: CDK's Firehose stream brings a mapping that nothing uses.
+    allowed = {("W7001", str(path)) for path in templates_of("the archive example")}
+    assert [it for it in found if (it["Rule"]["Id"], it["Filename"]) not in allowed] == []
 
 
 def test_the_exceptions_dont_cover_the_users_own_findings():

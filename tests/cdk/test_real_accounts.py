@@ -12,7 +12,7 @@ from aws_cdk import aws_ec2 as ec2
 from aws_cdk import aws_iam as iam
 from aws_cdk import aws_lambda as lambda_
 
-from tests.support.rig import ROOT
+from tests.support.rig import ROOT, UNVALIDATED
 from tests.support.synth import (
     flat,
     function,
@@ -84,7 +84,7 @@ def test_the_event_log_uses_none_of_a_regions_ten_policies():
 def test_without_staging_the_code_outlasts_the_synth(tmp_path):
     context = json.dumps({"aws:cdk:disable-asset-staging": True})
     environment = os.environ | {"CDK_OUTDIR": str(tmp_path), "CDK_CONTEXT_JSON": context}
-    subprocess.run([sys.executable, "app.py"], cwd=ROOT, env=environment, check=True)
+    subprocess.run([sys.executable, "app.py"], cwd=ROOT, env=environment | UNVALIDATED, check=True)
     files = json.loads((tmp_path / "VotinovaReceiver.assets.json").read_text())["files"].values()
     [code] = (it["source"]["path"] for it in files if it["source"]["packaging"] == "zip")
     assert Path(tmp_path, code, "votinova_receiver", "receiver_function.py").is_file()

@@ -58,7 +58,7 @@ def test_a_client_that_expects_100_continue_gets_it(connect):
         client.sendall(HEAD + b"Expect: 100-continue\r\nContent-Length: 2\r\n\r\n")
         assert client.recv(100).startswith(b"HTTP/1.1 100 ")
         client.sendall(b"{}")
-        assert client.recv(100).startswith(b"HTTP/1.1 200 ")
+        assert b"HTTP/1.1 200 " in client.makefile("rb").read()
 
 
 def test_a_client_that_hangs_up_leaves_no_traceback(connect):

@@ -1,4 +1,4 @@
-"""5,000 rows. moto proves the paging; the in-memory table lets calls and memory be counted."""
+"""Many rows. moto proves the paging; the in-memory table lets calls and memory be counted."""
 
 import sys
 import time
@@ -11,6 +11,7 @@ from tests.support.memory_rig import MemoryRig
 from tests.support.rig import body_of
 from votinova_cli.deployed.deployment import Deployment
 from votinova_cli.main import main
+from votinova_receiver.ledger import search
 
 pytestmark = pytest.mark.slow
 
@@ -25,13 +26,14 @@ def ledger(count):
     return rig
 
 
-def test_list_pages_through_motos_index(cli, deployed):
-    items = [item for item in ledger(ROWS).table.items.values() if "state" in item]
-    for start in range(0, ROWS, 25):
+def test_list_pages_through_motos_index(cli, deployed, monkeypatch):
+    monkeypatch.setattr(search, "PAGE_ROWS", 25)  # five pages for each shard
+    items = [item for item in ledger(500).table.items.values() if "state" in item]
+    for start in range(0, 500, 25):
         puts = [{"PutRequest": {"Item": item}} for item in items[start : start + 25]]
         deployed.dynamodb.batch_write_item(RequestItems={"local": puts})
     found = cli("deliveries", "list", "--json", "--event", "session.ended").column("delivery_id")
-    assert found == [f"d{number:05}" for number in range(0, ROWS, 7)][::-1]
+    assert found == [f"d{number:05}" for number in range(0, 500, 7)][::-1]
 
 
 def test_list_and_replay_reach_every_row_in_order(cli, use):

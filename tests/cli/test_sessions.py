@@ -187,7 +187,8 @@ def test_a_session_of_100_deliveries_takes_at_most_30_calls(cli, room, monkeypat
 
 @pytest.mark.slow
 def test_list_holds_only_a_bounded_part_of_a_large_ledger(deployed, monkeypatch):
-    monkeypatch.setattr(sessions_module, "MOST_ROWS", 100)
+    for name, value in (("MOST_ROWS", 100), ("PAGE_ROWS", 200), ("BATCH_SESSIONS", 20)):
+        monkeypatch.setattr(sessions_module, name, value)
 
     def peak(size):
         rig = MemoryRig(time.time() - 3600)
@@ -200,4 +201,4 @@ def test_list_holds_only_a_bounded_part_of_a_large_ledger(deployed, monkeypatch)
         tracemalloc.stop()
         return found
 
-    assert peak(30_000) < 1.3 * peak(10_000)
+    assert peak(6000) < 1.3 * peak(2000)

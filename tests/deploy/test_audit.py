@@ -61,7 +61,7 @@ def test_what_isnt_done_in_time_is_counted_whatever_the_cause(tmp_path):
     (source / "broken.py").write_text("import a_module_that_is_missing")
     (tmp_path / "app.py").write_text(APP.replace("SOURCE", repr(str(source))))
     with emulator.running(tmp_path) as account:
-        account.cdk("bootstrap")
+        account.bootstrap()
         outputs = account.deploy(f"--app=python {tmp_path / 'app.py'}")["VotinovaReceiver"]
         secrets, logs = account.client("secretsmanager"), account.client("logs")
         secrets.put_secret_value(SecretId=outputs["SecretArn"], SecretString=SECRET)
@@ -81,6 +81,7 @@ def test_what_isnt_done_in_time_is_counted_whatever_the_cause(tmp_path):
             found = [each for each in lines() if each["message"] == "outcome"]
             return len(found) >= len(DELIVERIES) and found
 
+        time.sleep(60)  # the shortest deadline
         found = wait_for(outcomes, 200, why=lines)
     assert sorted(
         (it["delivery_id"], it["outcome"], it.get("Overdue", 0)) for it in found

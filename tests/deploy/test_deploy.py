@@ -25,7 +25,7 @@ class Life:
     def __init__(self, account, backend):
         self.account, self.backend, self.events = account, backend, []
         self.dynamodb, self.sqs = account.client("dynamodb"), account.client("sqs")
-        account.cdk("bootstrap")
+        account.bootstrap()
         self.deploy()
         self.queue = self.sqs.create_queue(QueueName="watcher")["QueueUrl"]
         self.rule = {"Rule": "watcher", "EventBusName": self.outputs["EventBusName"]}
@@ -303,7 +303,7 @@ def test_destroy_leaves_the_table_and_the_secret(life):
     bus = life.account.client("events")
     bus.remove_targets(**life.rule, Ids=["queue"])
     bus.delete_rule(Name="watcher", EventBusName=life.rule["EventBusName"])
-    life.account.cdk("destroy", "--all", "--force", WITH_EXAMPLE)
+    life.account.cdk("destroy", "--all", "--force", f"--app={life.account.work}/cdk.out")
     stacks = life.account.client("cloudformation").describe_stacks()["Stacks"]
     assert [each["StackName"] for each in stacks if "DELETE" not in each["StackStatus"]] == [
         "CDKToolkit"
@@ -342,7 +342,7 @@ def test_the_documented_smoke_test_passes_on_a_staging_stack(life):
 
     done = smoke(script)
     assert done.returncode == 0, done.stdout + done.stderr
-    assert re.search(r"(?s)report.ready +done\n.*Nothing is outstanding.\n$", done.stdout)
+    assert re.search(r"(?s)report.ready +done *\n.*Nothing is outstanding.\n$", done.stdout)
     assert [it["outcome"] for it in life.log_lines("Summary")].count("done") == 1
 
     functions = life.account.client("lambda")

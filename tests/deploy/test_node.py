@@ -1,7 +1,9 @@
 """Both plain templates, and the SAM example's Node function, which writes its own receipts."""
 
 import json
+import os
 import subprocess
+import sys
 import time
 from zipfile import ZipFile
 
@@ -9,8 +11,7 @@ import pytest
 
 from tests.support import emulator
 from tests.support.consumers import commands
-from tests.support.rig import COMMAND, ROOT, SECRET, body_of, request, wait_for
-from votinova_cdk import template
+from tests.support.rig import COMMAND, ROOT, SECRET, UNVALIDATED, body_of, request, wait_for
 
 pytestmark = pytest.mark.slow
 TRUST = {
@@ -75,7 +76,8 @@ def test_a_node_function_acts_once_is_tracked_and_can_be_made_good(tmp_path):
             FunctionName="reports", Environment=changed
         )
 
-    template.write(tmp_path)
+    make = [sys.executable, "-m", "votinova_cdk.template", tmp_path]  # as `make template` does
+    subprocess.run(make, env=os.environ | UNVALIDATED, check=True)
     with emulator.running(tmp_path) as account:
         dynamodb = account.client("dynamodb")
         account.client("s3").create_bucket(Bucket="code")
@@ -115,6 +117,7 @@ def test_a_node_function_acts_once_is_tracked_and_can_be_made_good(tmp_path):
 
         set_table("missing")
         post("second")
+        time.sleep(60)  # the shortest deadline. Asking all that time would slow the other tests.
         [advice] = wait_for(
             lambda: commands(cli("status").stdout), 120, lambda: cli("status").stdout
         )

@@ -11,7 +11,7 @@ import pytest
 
 from benchmarks.stub import Stub
 from tests.support.pages import blocks
-from tests.support.rig import ROOT
+from tests.support.rig import ROOT, UNVALIDATED
 
 OTHER_APP = """
 from aws_cdk import App, Stack, aws_sqs
@@ -36,18 +36,27 @@ def test_the_wheel_works_outside_the_checkout(tmp_path):
     pins = [line for line in (ROOT / "requirements.txt").read_text().splitlines() if "==" in line]
     (tmp_path / "pins.txt").write_text("\n".join(pins))
     (tmp_path / "app.py").write_text(OTHER_APP)
-    run(sys.executable, "-m", "venv", "venv")
+    run(sys.executable, "-m", "venv", "--without-pip", "venv")
     scripts = tmp_path / "venv" / "bin"
+    install = (
+        sys.executable,
+        "-m",
+        "pip",
+        "--python=venv",
+        "install",
+        "--no-compile",
+        "-cpins.txt",
+    )
 
-    run(scripts / "pip", "install", "-c", "pins.txt", wheel)
+    run(*install, wheel)
     without_node = os.environ | {"PATH": str(scripts)}
     assert "Nothing lost" in run(scripts / "votinova-receiver", "demo", env=without_node)
     assert "needs the cdk extra" in run(
         scripts / "python", "-c", "import votinova_cdk", succeeds=False
     )
 
-    run(scripts / "pip", "install", "-c", "pins.txt", f"{wheel}[cdk]")
-    run(scripts / "python", "app.py")
+    run(*install, f"{wheel}[cdk]")
+    run(scripts / "python", "app.py", env=os.environ | UNVALIDATED)
     template = json.loads((tmp_path / "out" / "Shop.template.json").read_text())
     assert "AWS::ApiGatewayV2::Api" in {each["Type"] for each in template["Resources"].values()}
     assert list(tmp_path.glob("out/asset.*/votinova_receiver/receiver_function.py"))

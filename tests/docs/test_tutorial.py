@@ -10,6 +10,7 @@ import pytest
 
 from tests.support.pages import blocks
 from tests.support.processes import dev, run
+from tests.support.rig import UNVALIDATED
 from tests.support.synth import rule_of
 
 PAGE = "docs/tutorial.md"
@@ -41,8 +42,7 @@ def test_write_run_break_mend_test_and_subscribe(tmp_path):
     assert b"1 passed" in subprocess.check_output(
         [sys.executable, "-m", "pytest"], cwd=tmp_path, env={}
     )
-    subprocess.run(
-        [sys.executable, "app.py"], cwd=tmp_path, env=os.environ | {"CDK_OUTDIR": "out"}, check=True
-    )
+    environment = os.environ | UNVALIDATED | {"CDK_OUTDIR": "out"}
+    subprocess.run([sys.executable, "app.py"], cwd=tmp_path, env=environment, check=True)
     template = json.loads((tmp_path / "out" / "VotinovaReceiver.template.json").read_text())
     assert rule_of(template, "Reports")[1]["EventPattern"]["detail-type"] == ["report.ready"]

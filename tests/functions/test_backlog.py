@@ -49,6 +49,7 @@ def test_memory_stays_flat():
     def peak(count):
         rig = backlog(count)
         rig.bus.on_entry = lambda entry: None
+        rig.table.rows_a_megabyte = 400  # so that both sizes fill a page
         rig.table.store = lambda key, item: None  # the table's own growth isn't the sweeper's
         tracemalloc.start()
         rig.sweeper({}, make_context(timeout=3600))
@@ -57,7 +58,7 @@ def test_memory_stays_flat():
         assert rig.bus.calls == count / 10
         return most
 
-    assert peak(20_000) < 1.2 * peak(10_000)
+    assert peak(4000) < 1.2 * peak(2000)
 
 
 def test_it_stops_before_its_timeout_and_the_next_runs_finish():

@@ -51,7 +51,7 @@ def at_call(rig, number, side, fault):
 
     def hook(when, operation):
         if when == side and len(rig.calls) == number:
-            raise fault
+            raise fault.with_traceback(None)  # or it would keep every earlier test's rig alive
 
     return rig.hooked(hook)
 

@@ -17,7 +17,7 @@ from urllib.parse import urlsplit
 import boto3
 
 from benchmarks.certificate import write_certificate
-from tests.support.rig import COMMAND, ROOT, wait_for
+from tests.support.rig import COMMAND, ROOT, UNVALIDATED, wait_for
 
 ACCOUNT, REGION = "000000000000", "us-east-1"
 
@@ -27,13 +27,14 @@ class Account:
         self.work, self.certificate = work, str(work / "certificate.pem")
         with socket.create_server(("127.0.0.1", 0)) as probe:
             self.port = probe.getsockname()[1]
-        self.url = f"https://127.0.0.1:{self.port}"
+        self.url, self._clients = f"https://127.0.0.1:{self.port}", {}
         trust = dict.fromkeys(
             ("AWS_CA_BUNDLE", "NODE_EXTRA_CA_CERTS", "SSL_CERT_FILE"), self.certificate
         )
         self.environment = (
             os.environ
             | trust
+            | UNVALIDATED
             | {
                 "PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}",
                 "AWS_ACCESS_KEY_ID": "test",
@@ -45,14 +46,20 @@ class Account:
         )
 
     def client(self, service):
-        session = boto3.Session("test", "test", region_name=REGION)
-        return session.client(service, endpoint_url=self.url, verify=self.certificate)
+        if service not in self._clients:
+            session = boto3.Session("test", "test", region_name=REGION)
+            client = session.client(service, endpoint_url=self.url, verify=self.certificate)
+            self._clients[service] = client
+        return self._clients[service]
 
-    def cdk(self, *arguments):
+    def bootstrap(self):
+        self.cdk("bootstrap", f"aws://{ACCOUNT}/{REGION}", cwd=self.work)  # away from the app
+
+    def cdk(self, *arguments, cwd=ROOT):
         cdk = ROOT / "node_modules" / ".bin" / "cdk"
         command = [cdk, *arguments, "--no-notices", "--output", self.work / "cdk.out"]
         done = subprocess.run(
-            command, cwd=ROOT, env=self.environment, capture_output=True, text=True, timeout=600
+            command, cwd=cwd, env=self.environment, capture_output=True, text=True, timeout=600
         )
         assert done.returncode == 0, done.stdout + done.stderr
 

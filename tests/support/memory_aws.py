@@ -82,6 +82,7 @@ class DynamoDB:
 
     def __init__(self, keys=("pk", "sk"), clock=lambda: 0, lag=lambda: 0):
         self.items, self.calls, self.read = {}, Counter(), 0
+        self.rows_a_megabyte = 2000
         self.on_write = lambda old, new: None
         self._keys, self._clock, self._lag = keys, clock, lag
         self._unindexed = deque()
@@ -153,7 +154,8 @@ class DynamoDB:
             self.store(key, new)
         return {}
 
-    def query(self, ScanIndexForward, IndexName=None, Limit=2000, **request):
+    def query(self, ScanIndexForward, IndexName=None, Limit=None, **request):
+        Limit = Limit or self.rows_a_megabyte
         self.calls["query"] += 1
         self._catch_up()
         values = request["ExpressionAttributeValues"]

@@ -8,6 +8,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from tests.support.rig import COMMAND, wait_for
+from votinova_cli.main import make_app
 
 
 def run(*arguments, **more):
@@ -35,7 +36,9 @@ class Dev:
         return found.string[: found.end()]
 
     def send(self, event_type, *more):
-        assert run("send", event_type, "--url", self.url, *more).returncode == 0
+        """The command, but in this process, which saves starting one."""
+        words = ["send", event_type, "--url", self.url, *more]
+        assert make_app("send")(words, standalone_mode=False) == 0
 
 
 @contextmanager

@@ -20,6 +20,9 @@ from votinova_receiver.settings import HEARTBEAT_EVENT
 
 ROOT = Path(__file__).parents[2]
 COMMAND = str(Path(sys.executable).with_name("votinova-receiver"))
+# The CDK's validator takes 4 s to start in each process. These are for a process that synthesises
+# an app which tests/cdk validates too.
+UNVALIDATED = {"CDK_VALIDATION": "false"}
 
 # The vector that Votinova publishes.
 SECRET = "whsec_3f8a1c92d4e5b6a7"
@@ -169,8 +172,8 @@ class Rig(Cloud):
 
 
 def wait_for(look, seconds=60, why=lambda: "it never happened"):
-    deadline = time.monotonic() + seconds
+    deadline, pause = time.monotonic() + seconds, 0.02
     while not (found := look()):
         assert time.monotonic() < deadline, why()
-        time.sleep(0.05)
+        time.sleep(pause := min(pause * 1.2, 0.5))
     return found
