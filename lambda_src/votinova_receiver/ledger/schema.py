@@ -28,9 +28,9 @@ class Key(NamedTuple):
         return {PARTITION_KEY: {"S": self.pk}, SORT_KEY: {"S": self.sk}}
 
 
-BOOKMARK_KEY = Key("sweeper", "bookmark")
-REDOS_PARTITION = "redo"
-HEARTBEAT_PUT_KEY = Key("heartbeat", "put")
+BOOKMARK_KEY = Key("sweeper", "bookmark")  # where the last sweep ran out of time
+REDOS_PARTITION = "redo"  # an item for each redo: when it was sent, and how old its oldest row is
+HEARTBEAT_PUT_KEY = Key("heartbeat", "put")  # each heartbeat writes these two; nothing reads them
 HEARTBEAT_UPDATE_KEY = Key("heartbeat", "update")
 
 
@@ -49,6 +49,7 @@ def binding_key(fingerprint: str) -> Key:
 
 
 def audit_key(consumer: str) -> Key:
+    """The audit's bookmark. A consumer is named by its subscription and its table."""
     return Key("audit", consumer)
 
 
