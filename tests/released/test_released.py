@@ -9,12 +9,12 @@ from pathlib import Path
 import pytest
 
 from tests.released import app as app_0_1_0
-from tests.released import app_0_2_0
+from tests.released import app_0_2_0, app_0_4_0
 from tests.support.consumers import records
 from tests.support.plain import evaluate
 from tests.support.rig import DAY, DUPLICATE, HELD, TIMESTAMP, ids
 from tests.support.synth import consumer_environment, default_stack, flat, resources, template
-from votinova_cdk.release.receiver import make_template
+from votinova_cdk.release import receiver, subscription
 from votinova_cli.deployed import operator
 from votinova_manifest import OUTPUT_DESCRIPTION, Manifest
 from votinova_receiver import once, once_per_session
@@ -25,6 +25,7 @@ WRITTEN_AT = {
     "once_records_2.json": 1_798_715_574,
     "once_records_3.json": 1_798_720_483,
 }
+APPS = [(app_0_1_0, "0_1_0"), (app_0_2_0, "0_2_0"), (app_0_4_0, "0_4_0")]
 
 
 def frozen(name):
@@ -125,7 +126,7 @@ def test_failures_redos_and_waiting_sessions_still_count(marks):
     assert acted == ["failed", "waiting"]
 
 
-@pytest.mark.parametrize("release", ["0_1_0", "0_2_0"])
+@pytest.mark.parametrize("release", ["0_1_0", "0_2_0", "0_4_0"])
 def test_the_manifest_is_still_read_and_loses_no_field(release):
     then = frozen(f"manifest_{release}.json")
     fields = json.loads(then["OutputValue"])
@@ -137,7 +138,7 @@ def test_the_manifest_is_still_read_and_loses_no_field(release):
     assert now.items() >= fields.items()
 
 
-@pytest.mark.parametrize(("app", "release"), [(app_0_1_0, "0_1_0"), (app_0_2_0, "0_2_0")])
+@pytest.mark.parametrize(("app", "release"), APPS)
 def test_an_update_replaces_nothing_that_holds_state_and_drops_no_export(app, release):
     now = app_0_1_0.identities(app.stacks(), app.STATEFUL)
     for stack, then in frozen(f"stacks_{release}.json").items():
@@ -146,7 +147,7 @@ def test_an_update_replaces_nothing_that_holds_state_and_drops_no_export(app, re
 
 
 def test_an_update_of_the_plain_template_replaces_nothing_and_needs_no_new_parameter():
-    then, now = frozen("template_0_3_0.json"), make_template()
+    then, now = frozen("template_0_3_0.json"), receiver.make_template()
     given = {"AWS::StackName": "Polls", "AlarmEmail": "a@example.com"}
     before = without_the_logs_policy(then["identities"])
     # An export is listed under the text of its name.
@@ -161,13 +162,25 @@ def test_an_update_of_the_plain_template_replaces_nothing_and_needs_no_new_param
     assert required <= set(then["parameters"]) <= now["Parameters"].keys()
 
 
-def test_consumers_parameters_keep_their_names_and_lose_no_field():
+@pytest.mark.parametrize(
+    ("name", "module"), [("template", receiver), ("subscription", subscription)]
+)
+def test_the_same_holds_for_both_templates_of_0_4_0(name, module):
+    then, now = frozen("templates_0_4_0.json")[name], module.make_template()
+    after = app_0_1_0.identities_in(evaluate(now, **then["given"]), app_0_4_0.STATEFUL)
+    assert {name: after.get(name) for name in then["identities"]} == then["identities"]
+    required = {name for name, each in now["Parameters"].items() if "Default" not in each}
+    assert required <= set(then["parameters"]) <= now["Parameters"].keys()
+
+
+@pytest.mark.parametrize(("app", "release"), APPS[1:])
+def test_consumers_parameters_keep_their_names_and_lose_no_field(app, release):
     now = {
         each["Name"]: json.loads(flat(each["Value"]))
-        for _, stack in list(app_0_2_0.stacks())
+        for _, stack in list(app.stacks())
         for each in resources(template(stack), "SSM::Parameter").values()
     }
-    for then in frozen("consumer_parameters_0_2_0.json"):
+    for then in frozen(f"consumer_parameters_{release}.json"):
         assert now[then["Name"]].items() >= json.loads(then["Value"]).items()
 
 

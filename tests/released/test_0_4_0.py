@@ -1,0 +1,92 @@
+"""What the commands, the audit and `once` make of a ledger and receipts that 0.4.0 wrote."""
+
+import base64
+from contextlib import contextmanager
+
+from tests.cli.test_any_language import BY_HAND
+from tests.released.test_released import frozen
+from tests.support.world import running
+from votinova_receiver.names import ConsumerParameter
+
+# The handler that wrote the fixture. It had been renamed from `Reports` by then.
+STEPS = """
+@once(subscription="Mail")
+def mail(event): act("mail", event)
+
+@once_per_session(after=AFTER, subscription="Summary")
+def summary(session): act("summary", session)
+
+@once(subscription="Renamed")
+def handler(event): mail(event); summary(event); act("own", event)
+"""
+
+
+@contextmanager
+def opened(name, source):
+    then = frozen("tables_0_4_0.json")[name]
+    with running() as world:
+        world.give_table("receipts", written_by=then["written_by"])
+        world.deploy(source)
+        world.clock.now = then["now"]
+        for table, items in ((world.rig.table, "ledger"), (world.tables["receipts"], "receipts")):
+            for item in then[items]:
+                for value in (each for each in item.values() if "B" in each):
+                    value["B"] = base64.b64decode(value["B"])
+                table.put_item(Item=item)
+        yield world
+
+
+def test_each_outcome_is_as_it_was_and_the_advice_does_only_what_is_undone():
+    with opened("once", STEPS) as world:
+        names = ("done", "failed", "redo-lost", "waiting")
+        assert [world.outcome(it) for it in names] == ["done", "failed", "no record", "waiting"]
+        world.follow(world.status().advice)
+        world.follow([["replay", "--all"]])
+        world.post("report", "report.ready", "s2")
+        assert sorted((it.subject, it.step, it.request) for it in world.effects) == [
+            ("failed", "own", ""),
+            ("redo-lost", "mail", "r1"),
+            ("redo-lost", "own", "r1"),
+            ("report", "mail", ""),
+            ("report", "own", ""),
+            ("s2", "summary", ""),
+        ]
+        assert [world.outcome(it) for it in names] == ["done"] * 4
+
+
+def test_status_finds_a_recent_redo_of_an_older_row():
+    with opened("once", STEPS) as world:
+        assert (
+            "redo-lost"
+            in world.cli("status", "--since", frozen("tables_0_4_0.json")["redo_at"]).out
+        )
+
+
+def test_the_audit_goes_on_from_its_bookmark():
+    with opened("once", STEPS) as world:
+        assert [it["delivery_id"] for it in world.sweep() if "overdue" in it] == ["waiting"]
+
+
+def test_receipts_by_hand_still_count():
+    with opened("hand", BY_HAND) as world:
+        assert [world.outcome(it) for it in ("done", "redone", "lost")] == [
+            "done",
+            "done",
+            "no record",
+        ]
+        world.replay("--skip-done", "--all")
+        assert world.done() == [("own", "lost")]
+
+
+def test_the_parameters_say_what_they_did():
+    found = [
+        ConsumerParameter.parse(it["Name"], it["Value"])
+        for it in frozen("consumer_parameters_0_4_0.json")
+    ]
+    assert {it.subscription: (it.written_by, it.deadline, it.receipts) for it in found} == {
+        "Python": ("once", 1800, True),
+        "Node": ("hand", 0, True),
+        "Image": ("either", 0, True),
+        "Moved": ("once", 0, True),
+        "Backend": ("hand", 0, True),
+    }
