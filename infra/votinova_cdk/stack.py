@@ -31,6 +31,54 @@ _CONSOLES = {
     "aws-eusc": "console.amazonaws-eusc.eu",
 }
 _PROPERTIES = inspect.signature(VotinovaReceiver.__init__).parameters.keys()
+PREFIX = "votinova:"
+_NUMBERS = {
+    "silenceHours": "silence_hours",
+    "retentionDays": "retention_days",
+    "throttleRate": "throttle_rate",
+    "throttleBurst": "throttle_burst",
+    "memorySize": "memory_size",
+    "provisionedConcurrency": "provisioned_concurrency",
+}
+_TEXTS = {"endpoint": "endpoint", "alarmEmail": "alarm_email"}
+_CHOICES = {
+    "logRetention": ("log_retention", logs.RetentionDays),
+    "removalPolicy": ("removal_policy", RemovalPolicy),
+}
+_NAME, _ARN = r"[\w./-]+", r"arn:[\w-]+:%s:[\w-]+:\d{12}:%s"
+# The property, the form of the value, that form in words, and how to import the resource.
+_RESOURCES: dict[str, tuple[str, str, str, Callable[[Construct, str, str], Any]]] = {
+    "busName": ("bus", _NAME, "a bus's name", events.EventBus.from_event_bus_name),
+    "tableName": ("table", _NAME, "a table's name", dynamodb.Table.from_table_name),
+    "secretArn": (
+        "secret",
+        _ARN % ("secretsmanager", r"secret:\S+-\w{6}"),
+        "a secret's whole ARN",
+        secretsmanager.Secret.from_secret_complete_arn,
+    ),
+    "alarmTopicArn": (
+        "alarm_topic",
+        _ARN % ("sns", _NAME),
+        "a topic's ARN",
+        sns.Topic.from_topic_arn,
+    ),
+    "kmsKeyArn": (
+        "encryption_key",
+        _ARN % ("kms", r"key/\S+"),
+        "a key's ARN",
+        kms.Key.from_key_arn,
+    ),
+}
+_DOMAIN = ("domainName", "certificateArn", "hostedZoneId", "hostedZoneName")
+_HTTPS = ("httpsUrl", "httpsEvents", "httpsSecretName")
+KEYS = ("stackName", "tracing", *_NUMBERS, *_TEXTS, *_CHOICES, *_RESOURCES, *_DOMAIN, *_HTTPS)
+# What no two stacks of one account and region can share, with the argument that overrides each.
+ONE_OF_A_KIND = {
+    "endpoint": "endpoint",
+    "tableName": "table",
+    "secretArn": "secret",
+    "domainName": "domain",
+}
 
 
 class ReceiverStack(Stack):
@@ -112,57 +160,6 @@ class ReceiverStack(Stack):
             condition = CfnCondition(self, f"InPartition-{partition}", expression=here)
             host = Fn.condition_if(condition.logical_id, its_host, host).to_string()
         return host
-
-
-PREFIX = "votinova:"
-
-_NUMBERS = {
-    "silenceHours": "silence_hours",
-    "retentionDays": "retention_days",
-    "throttleRate": "throttle_rate",
-    "throttleBurst": "throttle_burst",
-    "memorySize": "memory_size",
-    "provisionedConcurrency": "provisioned_concurrency",
-}
-_TEXTS = {"endpoint": "endpoint", "alarmEmail": "alarm_email"}
-_CHOICES = {
-    "logRetention": ("log_retention", logs.RetentionDays),
-    "removalPolicy": ("removal_policy", RemovalPolicy),
-}
-_NAME, _ARN = r"[\w./-]+", r"arn:[\w-]+:%s:[\w-]+:\d{12}:%s"
-# The property, the form of the value, that form in words, and how to import the resource.
-_RESOURCES: dict[str, tuple[str, str, str, Callable[[Construct, str, str], Any]]] = {
-    "busName": ("bus", _NAME, "a bus's name", events.EventBus.from_event_bus_name),
-    "tableName": ("table", _NAME, "a table's name", dynamodb.Table.from_table_name),
-    "secretArn": (
-        "secret",
-        _ARN % ("secretsmanager", r"secret:\S+-\w{6}"),
-        "a secret's whole ARN",
-        secretsmanager.Secret.from_secret_complete_arn,
-    ),
-    "alarmTopicArn": (
-        "alarm_topic",
-        _ARN % ("sns", _NAME),
-        "a topic's ARN",
-        sns.Topic.from_topic_arn,
-    ),
-    "kmsKeyArn": (
-        "encryption_key",
-        _ARN % ("kms", r"key/\S+"),
-        "a key's ARN",
-        kms.Key.from_key_arn,
-    ),
-}
-_DOMAIN = ("domainName", "certificateArn", "hostedZoneId", "hostedZoneName")
-_HTTPS = ("httpsUrl", "httpsEvents", "httpsSecretName")
-KEYS = ("stackName", "tracing", *_NUMBERS, *_TEXTS, *_CHOICES, *_RESOURCES, *_DOMAIN, *_HTTPS)
-# What no two stacks of one account and region can share, with the argument that overrides each.
-ONE_OF_A_KIND = {
-    "endpoint": "endpoint",
-    "tableName": "table",
-    "secretArn": "secret",
-    "domainName": "domain",
-}
 
 
 def _read(scope: Construct) -> dict[str, str]:

@@ -19,6 +19,8 @@ import votinova_manifest as manifest
 from votinova_receiver.functions.telemetry import NAMESPACE
 from votinova_receiver.settings import STUCK_SECONDS
 
+WARM_UP_MINUTES = 15  # it ends sooner once there is enough data
+
 
 @dataclass(frozen=True)
 class Metrics:
@@ -70,9 +72,6 @@ def math(
     return cloudwatch.MathExpression(
         expression=expression, label=label, using_metrics=inputs, period=period
     )
-
-
-WARM_UP_MINUTES = 15  # it ends sooner once there is enough data
 
 
 def make_topic(

@@ -50,7 +50,7 @@ class DeadLetters(Construct):
         )
 
 
-def of_function(function: lambda_.IFunction, home: Stack, key: kms.IKey | None) -> DeadLetters:
+def dead_letters_of(function: lambda_.IFunction, home: Stack, key: kms.IKey | None) -> DeadLetters:
     """A function has one failure destination, so all its subscriptions share one queue.
 
     The rule's own dead-letter setting isn't enough: to EventBridge, an event is delivered as soon

@@ -19,7 +19,7 @@ from votinova_receiver import names
 from ..monitoring.alarms import dead_letters, watch_backend, watch_function
 from ..parts import Parts
 from ..policy import allow, allow_keys
-from ..resources.bus import DeadLetters, add_target, make_rule, of_function
+from ..resources.bus import DeadLetters, add_target, dead_letters_of, make_rule
 from ..validation import is_elsewhere, require, require_whole
 from . import consumer_api, targets
 from .filters import FinalPattern
@@ -86,7 +86,7 @@ class Subscription(Construct):
         self._catches_errors = hasattr(setup.resource, "function_arn") and catch_function_errors
         targets.refuse_durable(setup.resource, catch_function_errors)
         if self._catches_errors:
-            letters = of_function(setup.resource, Stack.of(self), parts.key)
+            letters = dead_letters_of(setup.resource, Stack.of(self), parts.key)
         else:
             letters = DeadLetters(self, "DeadLetters", parts.key)
         self.dead_letter_queue, self.dead_letter_queue_name = letters.queue, letters.name

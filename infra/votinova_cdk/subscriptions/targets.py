@@ -28,6 +28,15 @@ from ..validation import (
 )
 
 _CREDENTIALS = ("password", "apiKeyValue", "clientSecret")
+# An imported resource is no instance of its class, so the attribute with its ARN tells its kind.
+_ACTIONS = {
+    "function": "lambda:InvokeFunction",
+    "queue": "sqs:SendMessage",
+    "topic": "sns:Publish",
+    "state_machine": "states:StartExecution",
+    "event_bus": "events:PutEvents",
+    "api_destination": "events:InvokeApiDestination",
+}
 
 
 @dataclass(frozen=True)
@@ -114,17 +123,6 @@ Target = (
     | events.IApiDestination
     | events.IRuleTarget
 )
-
-
-# An imported resource is no instance of its class, so the attribute with its ARN tells its kind.
-_ACTIONS = {
-    "function": "lambda:InvokeFunction",
-    "queue": "sqs:SendMessage",
-    "topic": "sns:Publish",
-    "state_machine": "states:StartExecution",
-    "event_bus": "events:PutEvents",
-    "api_destination": "events:InvokeApiDestination",
-}
 
 
 def is_rule_target(target: object) -> bool:

@@ -13,6 +13,15 @@ from typing import Any, NamedTuple, Self
 from votinova_receiver.errors import VotinovaError
 from votinova_receiver.testing import make_context
 
+DEAD_END = "127.0.0.1:9"
+# Each could make the handler someone other than `dev` or `tail` means it to be.
+_IDENTITY = (
+    "AWS_(ACCESS_KEY|(SESSION|SECURITY)_TOKEN|CREDENTIAL_EXPIRATION|(DEFAULT_)?PROFILE"
+    "|BEARER_TOKEN_.*|CONTAINER_(CREDENTIALS|AUTHORIZATION)_.*)"
+)
+_LOCALE = "LC_(ALL|COLLATE|CTYPE|MESSAGES|MONETARY|NUMERIC|TIME)|PYTHONIOENCODING"
+_PATHS = ("PYTHONPATH", "AWS_CA_BUNDLE", "AWS_CONFIG_FILE", "AWS_SHARED_CREDENTIALS_FILE")
+
 
 class NoSuchHandler(VotinovaError):
     """`--handler` names something that isn't there."""
@@ -107,16 +116,6 @@ def _dots(file: Path) -> int:
     """How many folders up the file's relative imports reach."""
     dots = re.findall(rb"(?m)^\s*from\s+(\.+)[\w.]*\s+import\b", file.read_bytes())
     return max(map(len, dots), default=0)
-
-
-DEAD_END = "127.0.0.1:9"
-# Each could make the handler someone other than `dev` or `tail` means it to be.
-_IDENTITY = (
-    "AWS_(ACCESS_KEY|(SESSION|SECURITY)_TOKEN|CREDENTIAL_EXPIRATION|(DEFAULT_)?PROFILE"
-    "|BEARER_TOKEN_.*|CONTAINER_(CREDENTIALS|AUTHORIZATION)_.*)"
-)
-_LOCALE = "LC_(ALL|COLLATE|CTYPE|MESSAGES|MONETARY|NUMERIC|TIME)|PYTHONIOENCODING"
-_PATHS = ("PYTHONPATH", "AWS_CA_BUNDLE", "AWS_CONFIG_FILE", "AWS_SHARED_CREDENTIALS_FILE")
 
 
 def environment(location: Location, shell: Mapping[str, str]) -> dict[str, str]:

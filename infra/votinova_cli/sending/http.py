@@ -19,14 +19,12 @@ from ..errors import UserError
 HOST = "127.0.0.1"
 PORT = 8466
 SECRET = "whsec_local_development"
+TIMEOUT = 30
+Answer = tuple[int, bytes]  # the status and the body
 
 
 def url(port: int) -> str:
     return f"http://{HOST}:{port}{ROUTE_PATH}"
-
-
-TIMEOUT = 30
-Answer = tuple[int, bytes]  # the status and the body
 
 
 def check_url(option: str, url: str) -> str:

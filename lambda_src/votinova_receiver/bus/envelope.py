@@ -14,6 +14,8 @@ from ..times import iso
 SOURCE = "votinova"
 PROBE_SOURCE = "votinova.probe"
 REPLAY_SOURCE_PREFIX = "votinova.replay."
+KEY_HEADER = "Idempotency-Key"
+KEY_PATH = "$.detail.metadata.idempotency_key"
 
 
 class Entry(NamedTuple):
@@ -86,10 +88,6 @@ def everything_pattern(endpoint: str) -> dict[str, Any]:
 
 def _pattern(endpoint: str, sources: list[Any]) -> dict[str, Any]:
     return {"source": sources, "detail": {"metadata": {"endpoint": [endpoint]}}}
-
-
-KEY_HEADER = "Idempotency-Key"
-KEY_PATH = "$.detail.metadata.idempotency_key"
 
 
 def idempotency_key(endpoint: str, delivery_id: str, replay_id: str | None) -> str:

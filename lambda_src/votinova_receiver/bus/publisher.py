@@ -19,6 +19,7 @@ BATCH_ENTRIES = 10
 BATCH_BYTES = 256_000
 # These are about the entry itself, so sending it again can't help.
 MALFORMED = ("MalformedDetail", "InvalidArgument", "ValidationException")
+DAMAGED = "DamagedRow"
 
 
 class Bus:
@@ -66,9 +67,6 @@ def _batches(entries: Iterable[Entry]) -> Iterator[list[Entry]]:
         size += each.size
     if batch:
         yield batch
-
-
-DAMAGED = "DamagedRow"
 
 
 class Attempt(NamedTuple):

@@ -17,6 +17,10 @@ from ..protocol.signature import is_well_formed
 from ..signing_keys import Keyring
 from ..times import millis
 
+MAX_BODY_BYTES = 192 * 1024
+DELIVERY_ID = re.compile(r"[!-~]{1,256}")
+MAX_SECONDS_AHEAD = 300
+
 
 class Refusal(StrEnum):
     """Why a request gets no 200."""
@@ -60,11 +64,6 @@ def answer_for(verdict: Verdict | Refusal) -> Answer:
         return Answer(200, {"status": verdict.status})
     status, message = REFUSALS[verdict]
     return Answer(status, {"error": verdict, "message": message})
-
-
-MAX_BODY_BYTES = 192 * 1024
-DELIVERY_ID = re.compile(r"[!-~]{1,256}")
-MAX_SECONDS_AHEAD = 300
 
 
 class Request(NamedTuple):

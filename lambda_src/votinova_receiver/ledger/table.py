@@ -29,6 +29,11 @@ if TYPE_CHECKING:
     )
 
 _NAME = re.compile(r"#\w+")
+T = TypeVar("T")
+PAGE_ROWS = 250
+# Writes that meet a transaction on the same item are refused, and botocore doesn't retry them.
+# Simultaneous copies of a delivery do just that, and all of them deserve a 200.
+_CONFLICT_WAITS = (0.02, 0.04, 0.08, 0.16, 0.32, 0.64)
 
 
 class Insert(NamedTuple):
@@ -120,14 +125,6 @@ def _names(*expressions: str) -> dict[str, str]:
 
 def _values(values: Mapping[str, Value]) -> Item:
     return {f":{name}": encode(value) for name, value in values.items()}
-
-
-T = TypeVar("T")
-
-PAGE_ROWS = 250
-# Writes that meet a transaction on the same item are refused, and botocore doesn't retry them.
-# Simultaneous copies of a delivery do just that, and all of them deserve a 200.
-_CONFLICT_WAITS = (0.02, 0.04, 0.08, 0.16, 0.32, 0.64)
 
 
 class _ConditionFailed(Exception):
