@@ -218,6 +218,7 @@ class VotinovaReceiver(Construct):
         new_events: Sequence[str] = (),
         where: Mapping[str, Any] | None = None,
         consumer_api: bool | dynamodb.ITable = False,
+        written_by: str | None = None,
         deadline: Duration | None = None,
         catch_function_errors: bool = True,
         scope: Construct | None = None,
@@ -233,6 +234,8 @@ class VotinovaReceiver(Construct):
             where: An EventBridge pattern on the body, such as `{"session_id": ["abc"]}`.
             consumer_api: Give the function a table for its receipts, and on Python the layer with
                 `once`. In place of `True`, pass the table that it had before it moved.
+            written_by: Who writes the receipts: "once" or "hand". Default: "once" for Python 3.11+
+                and container images, and "hand" for all else.
             deadline: Raise an alarm for a delivery that isn't done so long after it entered the
                 ledger: a minute to a day. It needs the consumer API. Default: 15 minutes, in which
                 the wait for the rest of a session doesn't count.
@@ -259,6 +262,7 @@ class VotinovaReceiver(Construct):
             target=target,
             consumer_api=consumer_api,
             catch_function_errors=catch_function_errors,
+            written_by=written_by,
             deadline=deadline,
             on_given_table=self._cover_table,
         )

@@ -4,8 +4,7 @@ import json
 from typing import Any, NamedTuple, Self
 
 CONNECTION = ", through the connection "  # in a rule's description, before the name
-# Who writes a consumer's receipts. A container image may run `once`, or write them by hand.
-BY_ONCE, BY_HAND, BY_EITHER = "once", "hand", "either"
+BY_ONCE, BY_HAND = "once", "hand"  # who writes a consumer's receipts
 
 
 def rule_description(subscription: str, endpoint: str) -> str:

@@ -45,7 +45,7 @@ def test_a_container_function_gets_all_but_the_layer():
     assert ("Layers" in consumer, resources(document, "Lambda::LayerVersion")) == (False, {})
     assert "VOTINOVA_IDEMPOTENCY_TABLE" in consumer["Environment"]["Variables"]
     assert "dynamodb:PutItem" in allowed(only(document, "IAM::Policy", "FunctionServiceRole"))
-    assert json.loads(flat(only(document, "SSM::Parameter")["Value"]))["written_by"] == "either"
+    assert json.loads(flat(only(document, "SSM::Parameter")["Value"]))["written_by"] == "once"
 
 
 def test_an_alias_gets_a_new_version_when_this_package_changes(monkeypatch):
@@ -333,3 +333,19 @@ def test_services_that_share_a_role_dont_share_receipts():
         sum("VotinovaIdempotency" in it for it in resources(template(stack), "DynamoDB::Table"))
         == 2
     )
+
+
+def test_a_function_that_could_run_once_can_say_that_it_doesnt():
+    stack, receiver = own_stack()
+    target = function(stack)
+    receiver.subscribe("A", events=["*"], target=target, consumer_api=True, written_by="hand")
+    behind = receiver.subscribe("B", events=["*"], target=sqs.Queue(stack, "Queue"))
+    behind.add_consumer_api(function(stack, "Worker"), written_by="hand")
+    declared = resources(template(stack), "SSM::Parameter").values()
+    assert [json.loads(flat(it["Value"]))["written_by"] for it in declared] == ["hand", "hand"]
+    for name, more in (
+        ("C", {"written_by": "hand"}),
+        ("D", {"written_by": "me", "consumer_api": True}),
+    ):
+        with pytest.raises(ConfigurationError, match="written_by"):
+            receiver.subscribe(name, events=["*"], target=target, **more)

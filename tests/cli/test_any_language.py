@@ -2,6 +2,7 @@
 
 import csv
 import json
+from unittest.mock import patch
 
 import pytest
 
@@ -9,6 +10,7 @@ from tests.cli.test_receipts import ONE, WHOLE, world  # noqa: F401 - a fixture
 from tests.support.deployed import checks
 from tests.support.memory_aws import error
 from tests.support.rig import body_of
+from votinova_receiver.tracking.subscriptions import Consumer
 
 # ruff: noqa: F811
 BY_HAND = """
@@ -155,11 +157,12 @@ def test_show_warns_where_only_a_redo_has_a_receipt(world):
     world.losing = 1
     world.post("a")
     world.losing = 0
-    world.replay("--redo", "a")
+    with patch.object(Consumer, "can_redo"):  # as a command of an earlier release would
+        world.replay("--redo", "a")
     assert "would act again" in world.shown("a")["advice"][0]
 
 
-@pytest.mark.parametrize("writer", ["hand", "either"])
+@pytest.mark.parametrize("writer", ["hand", "once"])
 def test_what_has_no_receipt_by_hand_isnt_redone_so_a_later_copy_cant_act_again(world, writer):
     world.deploy(BY_HAND)
     world.give_table("receipts", written_by=writer)
@@ -173,9 +176,8 @@ def test_what_has_no_receipt_by_hand_isnt_redone_so_a_later_copy_cant_act_again(
     assert sorted(name for _, name in world.done()) == ["done", "done", "lost"]
 
 
-def test_a_container_that_runs_once_redoes_what_it_lost(world):
+def test_a_function_that_has_run_once_redoes_what_it_lost(world):
     world.deploy(ONE)
-    world.give_table("receipts", written_by="either")
     world.post("done")
     world.losing = 1
     world.post("lost")

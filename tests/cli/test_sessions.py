@@ -10,6 +10,7 @@ from tests.support.consumers import call_as_own, commands
 from tests.support.deployed import checks, problems
 from tests.support.memory_rig import MemoryRig
 from tests.support.rig import body_of
+from votinova_cli import terminal
 from votinova_cli.deployed.deployment import Clients, StackChoice, find
 from votinova_cli.sessions import commands as sessions_module
 from votinova_receiver import once, once_per_session
@@ -157,6 +158,16 @@ def test_many_subscriptions_still_fit_80_columns(cli, room):
     room.play("session.started", "x" * 128)
     shown = cli("sessions", "show", "s1").out
     assert (max(map(len, shown.splitlines())) <= 80, "Subscription4" in shown) == (True, True)
+
+
+@pytest.mark.parametrize("width", [36, 80])
+def test_no_screen_breaks_a_name_or_an_outcome(cli, room, monkeypatch, width):
+    room.add_subscription("NotificationsEmail", "*")
+    room.play("session.started", "question.results.finalized")
+    monkeypatch.setattr(terminal.out, "_width", width)
+    lines = cli("sessions", "show", "s1").out.splitlines()
+    assert lines[1].split() == ["NotificationsEmail", "Queue"]
+    assert lines[3].split()[1:] == ["question.results.finalized", *["not", "tracked"] * 2]
 
 
 def test_list_gives_each_session_whole(cli, room):

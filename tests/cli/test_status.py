@@ -179,3 +179,11 @@ def test_the_last_line_says_if_alarms_reach_no_one(cli, deployed):
     queue = "arn:aws:sqs:us-east-1:123456789012:local"
     deployed.sns.subscribe(TopicArn=deployed.topic, Protocol="sqs", Endpoint=queue)
     assert cli("status").out.endswith("All is well.\n")
+
+
+def test_the_last_line_says_if_a_delivery_never_arrived(cli, deployed):
+    deployed.post("lost", secret="whsec_rotated")
+    deployed.post("later")
+    deployed.ship_logs()
+    done = cli("status")
+    assert (done.code, done.out.endswith(" 1 delivery never arrived.\n")) == (0, True)

@@ -56,6 +56,7 @@ def test_so_is_what_a_plain_function_did(world, deadline):
 
 
 def test_it_leaves_out_redos_and_what_came_before_a_new_pattern_but_not_a_new_deadline(world):
+    world.post("first", wait=1)  # without a receipt so far, nothing could be redone
     world.subscribe("session.*")
     world.sweep()
     world.losing = 1

@@ -30,6 +30,8 @@ def stacks():
         receiver.subscribe(
             name, events=["session.*"], target=target, consumer_api=table, deadline=deadline
         )
+    by_hand = {"target": function(other, "ByHand"), "consumer_api": True, "written_by": "hand"}
+    receiver.subscribe("ByHand", events=["*"], **by_hand)
     backend = HttpsEndpoint(URL, authorization=AUTHORIZATION)
     role = iam.Role(other, "Task", assumed_by=iam.ServicePrincipal("ecs-tasks.amazonaws.com"))
     receiver.subscribe("Backend", events=["*"], target=backend).add_consumer_api(role)

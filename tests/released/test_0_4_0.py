@@ -86,7 +86,8 @@ def test_the_parameters_say_what_they_did():
     assert {it.subscription: (it.written_by, it.deadline, it.receipts) for it in found} == {
         "Python": ("once", 1800, True),
         "Node": ("hand", 0, True),
-        "Image": ("either", 0, True),
+        "Image": ("once", 0, True),
+        "ByHand": ("hand", 0, True),
         "Moved": ("once", 0, True),
         "Backend": ("hand", 0, True),
     }

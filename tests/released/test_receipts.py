@@ -2,6 +2,7 @@
 
 import pytest
 
+from tests.cli.test_any_language import BY_HAND
 from tests.released.test_released import frozen
 from tests.support.rig import DAY
 from tests.support.world import running
@@ -115,3 +116,17 @@ def test_after_the_upgrade_a_receipt_is_owed_but_no_replay_is_advised_before_the
     world.post("new")
     world.follow(world.status().advice)
     assert world.outcome("lost") == "done"
+
+
+@pytest.mark.parametrize("writer", ["hand", "once"])
+def test_the_list_of_0_3_0_excuses_nothing_that_came_after_the_upgrade(writer):
+    """A consumer that writes receipts by hand has taken over a session handler's table."""
+    with running() as world:
+        after = {"L": [{"S": "report.ready"}, {"S": "session.ended"}]}
+        list_writers(world, "@function/session", **{"after:@function/session": after})
+        world.deploy(BY_HAND)
+        world.give_table("receipts", written_by=writer)
+        world.losing = 1
+        world.post("lost", "question.closed", wait=1000)
+        assert (world.outcome("lost"), world.status().code) == ("no record", 1)
+        assert "no receipt yet" in world.replay("--redo", "lost").err

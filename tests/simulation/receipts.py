@@ -8,7 +8,7 @@ import re
 from collections import Counter, defaultdict
 from typing import NamedTuple
 
-from tests.support.rig import DAY
+from tests.support.rig import DAY, ids
 from tests.support.world import AFTER, running
 
 MAX_AGE = 150  # between Lambda's first retry and its second
@@ -137,9 +137,11 @@ class Episode:
         if visible := self.visible():
             self.counts["redos"] += 1
             id, names = f"r{self.counts['redos']}", self.rng.choices(visible, k=2)
-            for name in set(names):
-                self.asked[name].append((id, self.world.clock.now))
-            self.world.replay("--redo", "--replay-id", id, *names, wait=self.rng.choice((0, 600)))
+            now, sent = self.world.clock.now, len(self.world.sent)
+            self.world.replay("--redo", "--replay-id", id, *names, wait=0)
+            for name in ids(self.world.sent[sent:]):  # before its first event, a redo is refused
+                self.asked[name].append((id, now))
+            self.world.wait(self.rng.choice((0, 600)))
 
     def break_(self):
         self.world.broken = {self.rng.choice(self.layout.steps)} - self.world.broken

@@ -24,7 +24,7 @@ from aws_cdk import aws_ssm as ssm
 from constructs import Construct, IConstruct
 
 from votinova_receiver.consumer import environment, records
-from votinova_receiver.names import BY_EITHER, BY_HAND, BY_ONCE, ConsumerParameter
+from votinova_receiver.names import BY_HAND, BY_ONCE, ConsumerParameter
 
 from ..monitoring.dashboard import save_story
 from ..naming import place_beside
@@ -37,6 +37,7 @@ from ..validation import is_elsewhere, require, require_resource, require_whole
 _API, _LAYER, TABLE_ID = "VotinovaSettings", "VotinovaConsumerApi", "VotinovaIdempotency"
 # Only 0.3.0 updates an item, and it still runs during an upgrade and under an older alias.
 TABLE_ACTIONS = ["dynamodb:GetItem", "dynamodb:PutItem", "dynamodb:UpdateItem"]
+_TAKES_THE_LAYER = re.compile(r"python3\.(1[1-9]|[2-9]\d)")
 
 
 def home_of(consumer: Any, subscription: str) -> Construct:
@@ -103,16 +104,17 @@ class _ConsumerApi(Construct):
         self.table, self.subscriptions = table, set[str]()
 
 
-def _writer(consumer: Any) -> str:
+def _writer(consumer: Any, written_by: str | None) -> str:
+    """Who writes its receipts. Where `once` can run, it does, unless the app says otherwise."""
+    require(written_by in (None, BY_ONCE, BY_HAND), 'written_by must be "once" or "hand".')
     runtime = consumer.runtime.name if isinstance(consumer, lambda_.Function) else ""
-    if re.fullmatch(r"python3\.(1[1-9]|[2-9]\d)", runtime):
-        return BY_ONCE
-    return BY_EITHER if runtime == "FROM_IMAGE" else BY_HAND
+    can_run_once = runtime == "FROM_IMAGE" or _TAKES_THE_LAYER.fullmatch(runtime)
+    return written_by or (BY_ONCE if can_run_once else BY_HAND)
 
 
 def _equip_function(function: lambda_.Function, table: dynamodb.ITable, subscription: str) -> None:
     runtime = function.runtime.name
-    if _writer(function) == BY_ONCE:
+    if _TAKES_THE_LAYER.fullmatch(runtime):
         function.add_layers(_layer(Stack.of(function)))
         # Without a feature flag, CDK publishes no new version for a new layer.
         function.invalidate_version_based_on(asset.digest())
@@ -181,7 +183,7 @@ def _in_order(value: Any) -> str:
 
 
 def declare(
-    subscription: Any, parts: Parts, consumer: Any, table: dynamodb.ITable, deadline: int
+    subscription: Any, parts: Parts, consumer: Any, deadline: int, written_by: str | None
 ) -> None:
     """Tell the command line and the audit which table has a subscription's receipts.
 
@@ -194,8 +196,9 @@ def declare(
     rule = subscription.rule.node.default_child
     name = consumer.function_name if isinstance(consumer, lambda_.Function) else consumer.role_name
     takes = Lazy.string(_PatternHash(rule))
-    parameter = ConsumerParameter(subscription.name, table.table_name, name, takes, deadline)
-    parameter = parameter._replace(written_by=_writer(consumer))
+    table = subscription.idempotency_table.table_name
+    parameter = ConsumerParameter(subscription.name, table, name, takes, deadline)
+    parameter = parameter._replace(written_by=_writer(consumer, written_by))
     ssm.StringParameter(
         home,
         f"VotinovaConsumer-{subscription.node.addr[-8:]}",

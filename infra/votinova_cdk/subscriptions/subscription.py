@@ -45,6 +45,8 @@ class Subscription(Construct):
     """Its name as plain text, which any stack can use without a reference."""
     alarm: cloudwatch.Alarm
     """Fires while there are dead letters."""
+    alarm_name: str
+    """Its name as plain text."""
     idempotency_table: dynamodb.ITable | None = None
     """The table of the consumer's receipts, if the consumer API was added."""
 
@@ -59,6 +61,7 @@ class Subscription(Construct):
         target: targets.Target,
         catch_function_errors: bool,
         consumer_api: bool | dynamodb.ITable = False,
+        written_by: str | None = None,
         deadline: Duration | None = None,
         on_given_table: Callable[[Construct, dynamodb.ITable], None] = lambda home, table: None,
     ) -> None:
@@ -94,11 +97,17 @@ class Subscription(Construct):
         self._add_alarm(letters)
         if setup.is_https:
             watch_backend(self, parts.alarms, name, parts.bus.event_bus_name, self.rule)
+        require(consumer_api or not written_by, "written_by goes with consumer_api.")
         if consumer_api:
-            self.add_consumer_api(setup.resource, None if consumer_api is True else consumer_api)
+            table = None if consumer_api is True else consumer_api
+            self.add_consumer_api(setup.resource, table, written_by=written_by)
 
     def add_consumer_api(
-        self, function: lambda_.Function | iam.IRole, table: dynamodb.ITable | None = None
+        self,
+        function: lambda_.Function | iam.IRole,
+        table: dynamodb.ITable | None = None,
+        *,
+        written_by: str | None = None,
     ) -> None:
         """Give the consumer a table for its receipts, and a Python function the layer with `once`.
 
@@ -107,6 +116,7 @@ class Subscription(Construct):
                 that is this subscription's target. For other code, such as an HTTPS backend on
                 ECS, pass its role, and tell it the name of `idempotency_table`.
             table: The table that the function had before it moved. Default: a new one.
+            written_by: As for `subscribe`.
         """
         require(
             not self._is_workflow,
@@ -128,7 +138,7 @@ class Subscription(Construct):
         if function in self._consumers:
             return
         self._consumers.append(function)
-        consumer_api.declare(self, parts, function, api.table, self._deadline)
+        consumer_api.declare(self, parts, function, self._deadline, written_by)
         is_unwatched = not (self._catches_errors or is_far)
         if is_unwatched and isinstance(function, lambda_.Function):
             watch_function(self, parts.alarms, self.name, function)
@@ -154,6 +164,7 @@ class Subscription(Construct):
     def _add_alarm(self, letters: DeadLetters) -> None:
         name, alarms = self.name, self._parts.alarms
         title = subscription_alarm(DEAD_LETTERS_ALARM, name, self.node.addr[-6:])
+        self.alarm_name = alarms.prefix + title
         self.alarm = alarms.add(
             self,
             "DeadLetters",

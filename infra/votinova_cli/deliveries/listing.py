@@ -25,7 +25,7 @@ from .export import print_row, when, write_csv
 _TYPE_WIDTH = max(map(len, CATALOGUE))
 _NARROWEST, _SESSION_WIDTH = 15, 24
 _FIXED_WIDTH = len("10:40:00 published  ")
-_NOT_DONE = Option(metavar="SUBSCRIPTION", help="Only what that hasn't finished. Repeatable.")
+_NOT_DONE = Option(metavar="SUBSCRIPTION", help="Only what this one hasn't finished. Repeatable.")
 
 
 @o.examples(

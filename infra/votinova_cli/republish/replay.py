@@ -35,8 +35,8 @@ from .bulk import Job, Result, Snapshot, stop_if_locked_out
 def replay(
     *,
     to: Annotated[o.Text, Option(metavar="SUBSCRIPTION", help="Send only to this one.")] = None,
-    skip_done: Annotated[bool, Option("--skip-done", help="It drops what it has done.")] = False,
-    redo: Annotated[bool, Option("--redo", help="It acts again on what it has done.")] = False,
+    skip_done: Annotated[bool, Option("--skip-done", help="Do only the missing work.")] = False,
+    redo: Annotated[bool, Option("--redo", help="Do finished work again too.")] = False,
     replay_id: Annotated[o.Text, Option(metavar="ID", help="Finish an interrupted redo.")] = None,
     rows: o.RowChoice,
     state: o.InState = None,

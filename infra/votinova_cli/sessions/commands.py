@@ -15,6 +15,7 @@ from typer import Argument, Option
 
 from votinova_receiver.ledger.rows import Row, State
 from votinova_receiver.ledger.search import Selection, select
+from votinova_receiver.tracking.outcomes import Outcome
 from votinova_receiver.tracking.subscriptions import Rule
 
 from .. import options as o
@@ -34,8 +35,8 @@ PAGE_ROWS = 1000
 # so many rows for each session that is listed, and so many in all.
 ROWS_A_SESSION, MOST_ROWS = 200, 100_000
 POLL_SECONDS = 2
-_EVENT_WIDTH, _CELL_WIDTH = len("10:40:00 question.results.finalized"), 13
-_WAIT = Option(min=0, max=o.LARGEST, metavar="SECONDS", help="Until it has ended, and all is done.")
+_EVENT_WIDTH, _CELL_WIDTH = len("10:40:00 question.results.finalized"), len(Outcome.NOT_TRACKED)
+_WAIT = Option(min=0, max=o.LARGEST, metavar="SECONDS", help="Wait for it to end with all done.")
 _REQUIRE = Option(metavar="SUBSCRIPTION", help="Fail if this one isn't tracked. Repeatable.")
 
 
@@ -131,7 +132,7 @@ def show_session(
         return not fault
     if it.rows:
         print_result(f"Session {id}: {it.state}, {when(it.rows[0].received_at)[:10]}, UTC", "bold")
-        out.print(*_grids(it))
+        out.print(*_grids(it), crop=False)
     for sentence in _remarks(deployment, it):
         terminal.print_indented(sentence, 0)
     print_result(_verdict(it, fault))
@@ -139,12 +140,14 @@ def show_session(
 
 
 def _grids(it: Overview) -> Iterator[Table]:
-    """As many as it takes to fit the subscriptions on the screen."""
-    across = max(1, (out.width - _EVENT_WIDTH) // (_CELL_WIDTH + 2))
-    for names in list(batches(sorted({each.request.to for each in it.findings}), across)) or [[""]]:
-        columns = (Column(text(name), max_width=_CELL_WIDTH, overflow="fold") for name in names)
-        events = Column(max_width=_EVENT_WIDTH, no_wrap=True)
+    """As many as it takes to fit the subscriptions on a screen of at least 80 columns."""
+    room, all_names = max(out.width, 80) - _EVENT_WIDTH, {each.request.to for each in it.findings}
+    width = min(max([_CELL_WIDTH, *map(len, all_names)]), room - 2)
+    for names in list(batches(sorted(all_names), room // (width + 2))) or [[""]]:
+        events = Column(width=_EVENT_WIDTH, no_wrap=True)
+        columns = (Column(text(name), width=width, no_wrap=True) for name in names)
         grid = Table(events, *columns, box=None, pad_edge=False)
+        grid.width = _EVENT_WIDTH + len(names) * (width + 2)  # or a narrow screen would cut cells
         for row in it.rows:
             outcomes, is_out = it.cells(row), row.state is State.PUBLISHED
             cells = [outcomes.get(name, "-") if is_out else row.state for name in names]

@@ -12,7 +12,7 @@ from votinova_manifest import DEAD_LETTERS_ALARM, NOT_READY_ALARM, TEST_ALARM
 from votinova_receiver.aws import error_code
 
 from ..terminal import count
-from .check import RESTORE, Check, Level, Survey, note, ok, problem, skipped
+from .check import RESTORE, Level, Line, Survey, note, ok, problem, skipped
 
 _UNHEARD = "Alarms reach no one."
 _REASON = "A test, from votinova-receiver status --test-alarm"
@@ -23,12 +23,12 @@ def watched(survey: Survey) -> set[str]:
     return {it.split("/")[1] for it in survey.alarms if it.startswith(f"{DEAD_LETTERS_ALARM}/")}
 
 
-def states(survey: Survey) -> list[Check]:
+def states(survey: Survey) -> list[Line]:
     found = [each._replace(name="Alarm") for each in _faults(survey)]
     return found or [ok(f"none of {len(survey.alarms)} firing")]
 
 
-def _faults(survey: Survey) -> Iterator[Check]:
+def _faults(survey: Survey) -> Iterator[Line]:
     unwatched = {it.name for it in survey.subscriptions if it.from_cdk} - watched(survey)
     missing = [name for name in survey.deployment.manifest.alarms if name not in survey.alarms]
     for name in (*missing, *(f"{DEAD_LETTERS_ALARM}/{it}" for it in sorted(unwatched))):
@@ -43,7 +43,7 @@ def _faults(survey: Survey) -> Iterator[Check]:
             yield problem(f"{name} tells no one", "Restore and enable its actions in CloudWatch.")
 
 
-def topic(survey: Survey) -> Check:
+def topic(survey: Survey) -> Line:
     sns, arn = survey.deployment.aws.sns, survey.deployment.manifest.alarm_topic_arn
     try:
         pages = sns.get_paginator("list_subscriptions_by_topic").paginate(TopicArn=arn)
@@ -59,7 +59,7 @@ def topic(survey: Survey) -> Check:
     return note("no one is subscribed", "Deploy with an alarm e-mail: docs/deploying.md.", _UNHEARD)
 
 
-def ring(survey: Survey) -> Check:
+def ring(survey: Survey) -> Line:
     """Only the alarm that exists for this is touched, so no real one is cleared or hidden."""
     if not (alarm := survey.alarms.get(TEST_ALARM)):
         return skipped("the stack has no alarm for this", "Deploy this version.")

@@ -26,7 +26,7 @@ class Level(StrEnum):
     PROBLEM = "problem"
 
 
-class Check(NamedTuple):
+class Line(NamedTuple):
     """One line of the report."""
 
     level: Level
@@ -36,8 +36,8 @@ class Check(NamedTuple):
     name: str = ""  # by default, the one under which it is run
 
 
-ok, note = partial(Check, Level.OK), partial(Check, Level.NOTE)
-skipped, problem = partial(Check, Level.SKIPPED), partial(Check, Level.PROBLEM)
+ok, note = partial(Line, Level.OK), partial(Line, Level.NOTE)
+skipped, problem = partial(Line, Level.SKIPPED), partial(Line, Level.PROBLEM)
 
 
 class RefusedId(NamedTuple):
@@ -67,12 +67,12 @@ class Survey:
         return {alarm["AlarmName"].removeprefix(prefix): alarm for alarm in found}
 
 
-def guarded(name: str, run: Callable[[], Check | Iterable[Check]], about: str = "") -> list[Check]:
+def guarded(name: str, run: Callable[[], Line | Iterable[Line]], about: str = "") -> list[Line]:
     """Run some checks. If AWS fails on one, say that, so that the others still show."""
-    found: list[Check] = []
+    found: list[Line] = []
     try:
         result = run()
-        found.extend([result] if isinstance(result, Check) else result)
+        found.extend([result] if isinstance(result, Line) else result)
     except (*AWS_ERRORS, VotinovaError) as error:
         cause = (error.__cause__ if isinstance(error, LedgerUnavailable) else None) or error
         prefix, advice = f"{about}: " if about else "", explain(error) or str(error)

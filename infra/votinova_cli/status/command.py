@@ -14,11 +14,12 @@ from .. import terminal
 from ..deployed.deployment import StackChoice, find
 from ..terminal import count, print_result, styled, text
 from . import alarms, consumers, receiver, subscriptions
-from .check import Check, Level, Survey, guarded
+from .check import Level, Line, Survey, guarded
 from .probe import probe as run_probe
 
-# In the order in which they run and are shown. Each gives one `Check` or several.
-CHECKS: dict[str, Callable[[Survey], Check | Iterable[Check]]] = {
+# Each gives one `Line` of the report or several. They run in this order, which matters where one
+# leaves something in the `Survey` for another, as Bus does the subscriptions.
+CHECKS: dict[str, Callable[[Survey], Line | Iterable[Line]]] = {
     "Secret": receiver.secret,
     "Heartbeat": receiver.heartbeat,
     "Ledger": receiver.ledger,
@@ -84,7 +85,7 @@ def status(
     return exit_code
 
 
-def _print_report(survey: Survey, found: list[Check], levels: Counter[Level]) -> None:
+def _print_report(survey: Survey, found: list[Line], levels: Counter[Level]) -> None:
     width = max(len(each.name) for each in found)
     for it in found:
         terminal.print_grid([[styled(it.level, 7), text(it.name.ljust(width)), text(it.finding)]])

@@ -17,12 +17,12 @@ from ..deliveries import advice
 from ..deployed.operator import redone_since
 from ..deployed.subscriptions import Consumers, batches
 from ..terminal import count, duration, progress
-from .check import Check, Survey, guarded, note, ok, problem
+from .check import Line, Survey, guarded, note, ok, problem
 
 BATCH_ROWS = 1000
 
 
-def outcomes(survey: Survey) -> Iterator[Check]:
+def outcomes(survey: Survey) -> Iterator[Line]:
     """It reads the ledger once for all subscriptions. An error ends only its own subscription."""
     ledger, known = survey.deployment.ledger, Consumers(survey.deployment)
     rules = sorted(survey.subscriptions, key=lambda it: it.name)
@@ -48,9 +48,9 @@ class _Tally:
     rule: Rule
     counts: dict[str, Counter[Outcome]] = field(default_factory=lambda: defaultdict(Counter))
     open: list[Finding] = field(default_factory=list)
-    errors: list[Check] = field(default_factory=list)
+    errors: list[Line] = field(default_factory=list)
 
-    def add(self, rows: list[Row]) -> list[Check]:
+    def add(self, rows: list[Row]) -> list[Line]:
         for it in self.known.findings(self.rule, rows):
             if not it.is_settled:
                 self.open.append(replace(it, row=replace(it.row, body=b"")))
@@ -58,16 +58,16 @@ class _Tally:
                 self.counts[it.function][it.outcome] += 1
         return []
 
-    def checks(self) -> Iterator[Check]:
+    def checks(self) -> Iterator[Line]:
         consumers = self.known.of(self.rule)
         for consumer in consumers:
             about = self.rule.name + (f" in {consumer.function}" if len(consumers) > 1 else "")
             its = [each for each in self.open if each.function == consumer.function]
-            summary = self._undone(consumer, its) or self._not_undone(consumer, its, about)
+            summary = self._undone(consumer, its) or self._ok_or_unknown(consumer, its, about)
             for it in (summary, *self._never_sent(consumer, its)):
                 yield it._replace(finding=f"{about}: {it.finding}")
 
-    def _undone(self, consumer: Consumer, its: list[Finding]) -> Check | None:
+    def _undone(self, consumer: Consumer, its: list[Finding]) -> Line | None:
         now, deadline = self.survey.deployment.now(), duration(consumer.deadline_ms / 1000)
         failed, missed, stuck, overdue = [], [], [], []
         for it in its:
@@ -97,7 +97,7 @@ class _Tally:
         commands = advice.fill(self.survey.deployment, gaps, self.open, by_time=True)
         return problem("; ".join(filter(kinds.get, kinds)), "\n".join([*reasons, *commands]))
 
-    def _not_undone(self, consumer: Consumer, its: list[Finding], about: str) -> Check:
+    def _ok_or_unknown(self, consumer: Consumer, its: list[Finding], about: str) -> Line:
         """Nothing is known to be undone. That is "ok" only if nothing is unknown either."""
         if not consumer.own.name:
             return note("not tracked", PLAIN, f"Not checked: {about} keeps no receipts.")
@@ -118,7 +118,7 @@ class _Tally:
         counts = (f"{n:,} {outcome}" for outcome, n in self.counts[consumer.function].most_common())
         return ok(", ".join(counts) or "no delivery in that time")
 
-    def _never_sent(self, consumer: Consumer, its: list[Finding]) -> Iterator[Check]:
+    def _never_sent(self, consumer: Consumer, its: list[Finding]) -> Iterator[Line]:
         """A session handler waits for good if no subscription of its function takes a type."""
         taken = [
             selector

@@ -12,12 +12,12 @@ from ..deployed.deployment import Deployment
 from ..errors import UserError
 from ..sending.http import trust
 from ..sending.votinova import Delivery, Recipient, make_delivery
-from .check import RESTORE, Check, Level, Survey, guarded, ok, problem, skipped
+from .check import RESTORE, Level, Line, Survey, guarded, ok, problem, skipped
 
 LOOK_BACK = 600  # seconds, for clocks that disagree
 
 
-def probe(survey: Survey) -> Iterator[Check]:
+def probe(survey: Survey) -> Iterator[Line]:
     deployment, delivery = survey.deployment, make_delivery(PROBE_TYPE, {})
     [sent] = guarded("Probe", partial(_post, deployment, delivery, "accepted"))
     if sent.level is Level.OK:
@@ -35,7 +35,7 @@ def probe(survey: Survey) -> Iterator[Check]:
         yield it._replace(finding=f"{title}: {it.finding}")
 
 
-def _post(deployment: Deployment, delivery: Delivery, expected: str) -> Check:
+def _post(deployment: Deployment, delivery: Delivery, expected: str) -> Line:
     url, trusted = deployment.manifest.url, trust(deployment.aws.session)
     try:
         answer = delivery.send(Recipient(url, deployment.signing_key(), trusted), deployment.now())
@@ -46,7 +46,7 @@ def _post(deployment: Deployment, delivery: Delivery, expected: str) -> Check:
     return problem(f"answered {answer}, not {expected}", answer.message)
 
 
-def _find_on_bus(deployment: Deployment, id: str, wait: int) -> Check:
+def _find_on_bus(deployment: Deployment, id: str, wait: int) -> Line:
     started = time.monotonic()
     group, since = deployment.manifest.event_log_group, millis(deployment.now() - LOOK_BACK)
     while not any(id in str(line) for line in deployment.log_lines(group, id, since)):
@@ -57,7 +57,7 @@ def _find_on_bus(deployment: Deployment, id: str, wait: int) -> Check:
     return ok(f"accepted, and on the bus within {time.monotonic() - started:.1f} s")
 
 
-def _run_query(deployment: Deployment, title: str, to_find: str | None, wait: int) -> Check:
+def _run_query(deployment: Deployment, title: str, to_find: str | None, wait: int) -> Line:
     logs, name = deployment.aws.logs, deployment.manifest.alarm_prefix + title
     saved = logs.describe_query_definitions(queryDefinitionNamePrefix=name)["queryDefinitions"]
     if not (query := next((each for each in saved if each["name"] == name), None)):

@@ -13,7 +13,7 @@ from votinova_receiver.times import millis
 
 from ..deployed import operator
 from ..terminal import count, duration
-from .check import RESTORE, Check, RefusedId, Survey, note, ok, problem
+from .check import RESTORE, Line, RefusedId, Survey, note, ok, problem
 
 LATE_SECONDS = 300
 MOST_REFUSED_IDS = 1000
@@ -26,7 +26,7 @@ _CAUSES = {
 }
 
 
-def secret(survey: Survey) -> Check:
+def secret(survey: Survey) -> Line:
     secrets, arn = survey.deployment.aws.secretsmanager, survey.deployment.manifest.secret_arn
     try:
         found = secrets.describe_secret(SecretId=arn)
@@ -45,7 +45,7 @@ def secret(survey: Survey) -> Check:
     return problem("not set, so every delivery gets 503", _SET_IT)
 
 
-def heartbeat(survey: Survey) -> Check:
+def heartbeat(survey: Survey) -> Line:
     deployment, now = survey.deployment, survey.deployment.now()
     if NOT_READY_ALARM not in deployment.manifest.alarms:
         return note("this stack has none", "Deploy this version to get it.")
@@ -70,7 +70,7 @@ def heartbeat(survey: Survey) -> Check:
     return problem(f"not ready, {duration(now - at)} ago: {cause}{error}", fix)
 
 
-def ledger(survey: Survey) -> Iterator[Check]:
+def ledger(survey: Survey) -> Iterator[Line]:
     it, now = survey.deployment.ledger, survey.deployment.now()
     pending, held = it.backlog(State.PENDING), it.backlog(State.HELD).size
     age = now - pending.oldest / 1000 if pending.oldest else 0
@@ -87,7 +87,7 @@ def ledger(survey: Survey) -> Iterator[Check]:
     yield ok(finding, name="Last delivery")
 
 
-def log_groups(survey: Survey) -> Iterator[Check]:
+def log_groups(survey: Survey) -> Iterator[Line]:
     """Nothing makes a deleted one again, and alarms read the metrics in three of them."""
     manifest, logs = survey.deployment.manifest, survey.deployment.aws.logs
     now = millis(survey.deployment.now())
@@ -98,7 +98,7 @@ def log_groups(survey: Survey) -> Iterator[Check]:
             yield problem(f"{name} is gone", RESTORE)
 
 
-def refusals(survey: Survey) -> Check:
+def refusals(survey: Survey) -> Line:
     """Finds the ids that were refused and aren't in the ledger. Anyone can put one on this list."""
     deployment, group = survey.deployment, survey.deployment.manifest.receiver_log_group
     missing: dict[str, RefusedId] = {}
@@ -127,6 +127,6 @@ def refusals(survey: Survey) -> Check:
         return problem(f"the first {finding}; a later --since shows more", fix)
     since_then = deployment.log_lines(group, "Delivered", latest.at + 1)
     if any("Delivered" in line for _, line in since_then):
-        return note(finding, fix)
+        return note(finding, fix, f"{finding}." if missing else "")
     finding += f", and none got a 200 since the last refusal ({latest.reason})"
     return problem(finding, f"See DeliveriesFailing in docs/runbook.md. {fix}".strip())

@@ -15,7 +15,7 @@ from ..deployed.deployment import Deployment
 from ..deployed.subscriptions import connection_fault
 from ..terminal import count
 from .alarms import watched
-from .check import Check, Survey, guarded, note, ok, problem
+from .check import Line, Survey, guarded, note, ok, problem
 
 _CATCH_FAILURES = (
     "Give a target a dead-letter queue, and a function an on-failure destination too. `subscribe` "
@@ -28,7 +28,7 @@ _READ_FAILURES = (
 _CATCH_UP = "then run `replay --since` with the time that it stopped."
 
 
-def bus(survey: Survey) -> Iterator[Check]:
+def bus(survey: Survey) -> Iterator[Line]:
     deployment = survey.deployment
     name, own = deployment.manifest.bus, deployment.manifest.event_log_rule
     if deployment.bus.is_missing():
@@ -49,7 +49,7 @@ def bus(survey: Survey) -> Iterator[Check]:
     yield from guarded("Subscription", partial(_without_a_rule, survey))
 
 
-def _without_a_rule(survey: Survey) -> Iterator[Check]:
+def _without_a_rule(survey: Survey) -> Iterator[Line]:
     """A subscription whose rule was deleted still has its alarm."""
     for name in sorted(watched(survey) - {each.name for each in survey.subscriptions}):
         yield problem(f"{name}: its rule is gone", f"Restore it, {_CATCH_UP}")
@@ -57,14 +57,14 @@ def _without_a_rule(survey: Survey) -> Iterator[Check]:
         yield note("none yet", "See docs/subscribing.md.")
 
 
-def _subscription(deployment: Deployment, it: Rule) -> Check:
+def _subscription(deployment: Deployment, it: Rule) -> Line:
     where = it.pattern.get("detail", {}).get("data")
     condition = f" where {json.dumps(where, ensure_ascii=False)}" if where else ""
     takes, found = ", ".join(selectors_of(it.pattern)) + condition, _delivers(deployment, it)
     return found._replace(finding=f"{it.name}: {takes}; {found.finding}")
 
 
-def _delivers(deployment: Deployment, it: Rule) -> Check:
+def _delivers(deployment: Deployment, it: Rule) -> Line:
     redrive = deployment.command("redrive", it.name)
     if not it.enabled:
         return problem("its rule is disabled", f"Enable {it.rule}, {_CATCH_UP}")

@@ -106,7 +106,7 @@ class OwnHandler:
     names: Mapping[str, str] = field(default_factory=dict)
 
     def with_handler(self, declared: str, after: Sequence[str], now: int) -> Self:
-        """OwnHandler an own handler, or a plain function if `declared` is empty.
+        """Record which handler Lambda now calls. For a plain function, `declared` is empty.
 
         A renamed handler keeps the name that it had, or it would do everything again. One that
         follows a plain function starts afresh, since the earlier names are now its steps'.

@@ -25,9 +25,9 @@ PLAIN = (
     "VOTINOVA_HANDLER to the handler's name."
 )
 _NO_RECEIPTS = (
-    "The function has no receipt at all, as far as this command has seen. It may have had no event "
-    "under this release, fail before it writes one, or not use the table that it was given. Read "
-    "its log. `status` looks at more deliveries, and advises a replay if it finds one."
+    "The function has no receipt at all, as far as this command has seen, so no replay is advised. "
+    "It may have had no event under this release, fail before it writes one, not use its table, or "
+    'write receipts by hand without written_by="hand". Read its log.'
 )
 _UNKNOWN = "The function has no receipts from that time. A copy will act, even if earlier code did."
 _BEFORE_FIRST = (
@@ -36,7 +36,7 @@ _BEFORE_FIRST = (
 )
 _ONLY_REDONE = "Only its redo has a receipt, so a replay to all rules would act again."
 _CHANGED = "The subscription has changed since, so it may never have been meant for it."
-_RESEND = "If the ledger still has it, a redo of the whole session runs the handler."
+_RESEND = "If the ledger still has that event, a redo of the whole session runs the handler."
 _CAUGHT = "If that delivery's handler caught the error, only a redo runs the step."
 _RAN_OUT = "An attempt timed out or crashed, so the work may have finished. Read the log first."
 
@@ -68,7 +68,7 @@ class Finding:
     why: str = ""
     doubts: tuple[str, ...] = ()  # warnings for a user who is about to send it again
     record: Record | None = None  # the receipt, or the record of the step that holds it up
-    kept: tuple[tuple[str, int], ...] = ()  # `Record.kept`, of the receipt and of its steps
+    kept: tuple[tuple[str, int], ...] = ()  # each awaited type, and until when its event is kept
     idle: Steps = field(default_factory=dict)  # unfinished session steps that await other types
     returned_at: int = 0  # when the own handler first returned from it, or 0 if that is unknown
     done_at: int = 0  # likewise, when its session steps had all run too
@@ -105,7 +105,7 @@ def judge(consumer: Consumer, row: Row, records: Mapping[str, Record], now: floa
     it = Finding(row, row.request(consumer.subscription), consumer.function)
     if not consumer.own.name:
         return replace(it, why=PLAIN)
-    if consumer.own.after and row.event_type not in consumer.own.after:
+    if consumer.ignores(row):
         return replace(it, why="It acts on sessions, and doesn't await this type.", is_ignored=True)
 
     it = _by_record(_with_receipt(consumer, it, records, now), now)
@@ -152,7 +152,7 @@ def _by_record(it: Finding, now: float, step: str = "") -> Finding:
         return replace(it, outcome=Outcome.NO_RECORD)
     if record.has_finished(request):
         when = f" at {iso(at)[:19]}Z" if (at := record.at or record.finished_at) else ""
-        return replace(it, outcome=Outcome.DONE, why=f"Its receipt was written{when}.")
+        return replace(it, outcome=Outcome.DONE, why=f"{subject} was finished{when}.")
     # A record names only its latest redo. But if the session lacks an event that has expired,
     # every redo waits, so it doesn't matter which.
     if record.note == WAITING and (request in ("", record.redo, *record.redone) or it.expired(now)):

@@ -20,7 +20,7 @@ from ..consumer.records import (
 )
 from ..consumer.table import Description, TableStore, decode
 from ..ledger.rows import Item, Row
-from ..names import BY_HAND, BY_ONCE, CONNECTION, ConsumerParameter, rule_description
+from ..names import BY_HAND, CONNECTION, ConsumerParameter, rule_description
 from ..settings import DEFAULT_DEADLINE
 from ..times import LAST_DATE, millis
 
@@ -117,8 +117,8 @@ class Consumer:
     @property
     def has_receipts(self) -> bool:
         """Whether it is known to write any. If it doesn't, a replay might repeat its work."""
-        if self._runs_once:  # it notes its own handler at its first event under this release
-            return OWN_ID in self._notes
+        if self._notes and self.declared.written_by != BY_HAND:
+            return self._runs_once
         return self._has_seen_a_receipt or self._described.items > 0
 
     def had_earlier_release(self, row: Row) -> bool:
@@ -134,17 +134,23 @@ class Consumer:
 
     def can_redo(self, row: Row) -> bool:
         """By hand, a redo's receipt doesn't stop a later copy, so the delivery needs one first."""
-        is_safe = self.declared.written_by == BY_ONCE or self._runs_once
-        return is_safe or bool(self.table.read(self.receipt_ids(row)))
+        return self._runs_once or bool(self.table.read(self.receipt_ids(row)))
+
+    def ignores(self, row: Row) -> bool:
+        """Whether it acts on sessions, and is known not to await the row's type."""
+        # What an earlier release noted of the handler says nothing of the time after the upgrade.
+        is_known = self._runs_once or not self.declared.receipts
+        is_other_type = self.own.after and row.event_type not in self.own.after
+        return bool(is_other_type and (is_known or row.entered_at < self.subscribed_at))
 
     def receipt_ids(self, row: Row) -> list[str]:
         """Where its receipt can be, the usual place first. A session's deliveries share one."""
         own = self.own
-        if not own.name or (own.after and row.event_type not in own.after):
+        if not own.name or self.ignores(row):
             return []
         former = self.former_names if legacy.is_older(own, own.name, row.received_at) else ()
         ids = [record_id(name, self.endpoint, row.delivery_id) for name in (own.name, *former)]
-        if own.after and row.session_id:
+        if row.event_type in own.after and row.session_id:
             ids.insert(0, record_id(own.name, self.endpoint, session_subject(row.session_id)))
         return ids
 
@@ -174,7 +180,8 @@ class Consumer:
 
     @property
     def _runs_once(self) -> bool:
-        return self.declared.written_by != BY_HAND and bool(self._notes)
+        """`once` notes the own handler at the function's first event under this release."""
+        return self.declared.written_by != BY_HAND and OWN_ID in self._notes
 
     @cached_property
     def _writers(self) -> dict[str, legacy.Writer]:
