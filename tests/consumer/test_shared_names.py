@@ -9,6 +9,7 @@ import pytest
 
 from tests.support.consumers import call
 from votinova_receiver import Event, VotinovaError, once, once_per_session
+from votinova_receiver.consumer.sandbox import Sandbox, inside
 from votinova_receiver.consumer.steps import by_name
 from votinova_receiver.testing import make_context, make_event, make_sqs_batch
 
@@ -132,3 +133,14 @@ def test_two_session_handlers_are_told_apart_although_they_await_other_types(act
     call(attendance, make_event("session.ended", session_id="s1"))
     with pytest.raises(VotinovaError, match="its own name"):
         call(grades, make_event("report.ready", session_id="s1"))
+
+
+def test_a_step_is_no_step_of_another_invocation_that_has_the_same_delivery():
+    payload = make_event("session.ended", session_id="s1")
+    summary = once_per_session(after=["session.ended", "report.ready"])(id)
+    second = once(subscription="Second")(lambda event: summary(event))
+    first = once(subscription="First")(lambda event: second(payload, make_context()))
+    with inside(memory := Sandbox()):
+        first(payload, make_context())
+    with_steps = [each.name for each in memory.records.values() if each.steps]
+    assert with_steps == ["local/Second"]

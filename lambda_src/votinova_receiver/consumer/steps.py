@@ -48,7 +48,9 @@ class Call:
         caller = max(callers, key=callers.__getitem__)
         # The events of a session are the kept ones, which know nothing of a redo.
         event = replace(event, replay_id=caller.event.replay_id)
-        return cls(event, caller.context, caller.source, list(callers))
+        # Another invocation in this process may be at work on a copy, and has no part in this.
+        same = [each for each in callers if each.context is caller.context]
+        return cls(event, caller.context, caller.source, same)
 
     @contextmanager
     def running(self, events: Iterable[Event]) -> Iterator[None]:
