@@ -161,3 +161,12 @@ def test_when_its_time_runs_out_it_says_so_and_goes_on_from_there(world, monkeyp
     states = [world.sweep()[-1]["state"] for _ in range(4)]
     assert (states[0], states[-1]) == ("behind", "finished")
     assert [it["delivery_id"] for it in world.audited] == [f"d{number:02}" for number in range(20)]
+
+
+def test_a_session_that_another_delivery_failed_on_hides_no_failed_step(world):
+    steps = WITH_SUMMARY.replace('"Mail"', '"Mail", max_age=timedelta(seconds=30)')
+    world.deploy(steps + "; mail(event)")
+    world.broken = {"mail", "summary"}
+    world.post("ended", "session.ended", wait=100)  # its retry is too old for the step
+    world.post("report", "report.ready")
+    assert audit(world)["ended"] == ("failed", 1)

@@ -328,6 +328,8 @@ class Episode:
         self.check_effects()
         # Under a declared deadline, what can't be shown to be done is a problem too.
         has_reason = bool(self.deadline) and self.tracked_at != 0
+        # A delivery from before the receipts can get one later, from a redrive, and show as undone.
+        has_reason |= any(self.undone(it) for it in self.visible() if not self.is_owed(it))
         for name in filter(self.is_owed, self.visible()):
             for step in self.undone(name):
                 reasons = (self.is_old, self.cannot_run, self.was_overtaken)

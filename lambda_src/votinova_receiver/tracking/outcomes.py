@@ -86,6 +86,11 @@ class Finding:
         is_retry = self.outcome is Outcome.RUNNING and self.record and self.record.attempts > 1
         return self.outcome is Outcome.FAILED or bool(is_retry)
 
+    @property
+    def is_anothers(self) -> bool:
+        """Whether it is about a session's work that another delivery set off."""
+        return bool(self.record and not self.record.was_begun_by(self.row))
+
     def awaited(self, now: float) -> list[str]:
         """The types of event that its session still lacks."""
         waits = self.outcome is Outcome.WAITING
@@ -187,7 +192,8 @@ def _by_steps(it: Finding, steps: Steps, records: Mapping[str, Record], now: flo
         if each.outcome in (Outcome.NO_RECORD, Outcome.TOO_OLD):
             each = replace(each, outcome=Outcome.FAILED, why=f"{name} hasn't finished it.")
         found.append(each)
-    worst = min(found, key=lambda each: each.outcome.rank)
+    # Of two alike, it shows the one that counts against this delivery's own deadline.
+    worst = min(found, key=lambda each: (each.outcome.rank, each.is_anothers))
     if worst.has_failed and worst.record and worst.record.trigger and not worst.record.note:
         worst = replace(worst, why=f"{worst.why} {worst.record.trigger} began it. {_CAUGHT}")
     finished = {id for id in steps if id in records and records[id].finished}
@@ -233,6 +239,5 @@ def missed_deadline(consumer: Consumer, it: Finding) -> bool:
         return False
     if it.outcome is Outcome.NOT_TRACKED:  # it can't be shown to be done
         return is_chosen and it.request.at > consumer.subscribed_at
-    # If another delivery set off its session's work, that one's deadline covers the work.
-    is_anothers = it.record and not it.record.was_begun_by(it.row)
-    return is_chosen or not (it.outcome is Outcome.WAITING or is_anothers)
+    # Work that another delivery set off counts against that one's deadline.
+    return is_chosen or not (it.outcome is Outcome.WAITING or it.is_anothers)
