@@ -67,6 +67,13 @@ def test_it_stops_where_votinova_would_and_exits_1(cli, deployed):
     assert (closed.code, "Can't reach" in closed.out) == (1, True)
 
 
+def test_it_shows_what_something_other_than_the_receiver_answered(cli, monkeypatch):
+    monkeypatch.setattr(send.http, "post", lambda *_: (429, b'{"message":"Too Many Requests"}'))
+    done = cli("simulate", "--url", "http://127.0.0.1:9/")
+    assert (done.code, "Too Many Requests" in done.out) == (1, True)
+    assert "isn't the receiver's" in done.out
+
+
 def test_it_shows_the_sessions_id_and_takes_one(cli, deployed):
     done = cli("simulate", "--session", "smoke-1", "--questions", "0", "--yes", "--json")
     assert ("Session: smoke-1" in done.err, set(done.column("session_id"))) == (True, {"smoke-1"})

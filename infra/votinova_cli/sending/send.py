@@ -109,9 +109,13 @@ def send(
         print_result(f"POST {recipient.url}", "dim")
         verdict = text(answer, STYLES.get(answer.word, "red"))
         print_result(verdict + text(f"  {event}  {delivery.id}"))
-        for line in filter(None, [answer.message, MEANINGS.get(answer.word)]):
+        for line in _explained(answer):
             print_result(line)
     return answer.status == 200
+
+
+def _explained(answer: Reply) -> list[str]:
+    return [line for line in (answer.message, MEANINGS.get(answer.word)) if line]
 
 
 def _read_data(option: str) -> dict[str, Any]:
@@ -168,7 +172,8 @@ def simulate(
     try:
         for attempt, answer in _play(attempts, recipient):
             answers.append(answer)
-            missing -= {attempt.delivery.id} if answer.status == 200 else set()
+            if answer.status == 200:
+                missing.discard(attempt.delivery.id)
             position = f"{len(answers):>{len(str(len(attempts)))}}/{len(attempts)}"
             _show(attempt, answer, position + labels[attempt.session_id], as_json)
     finally:  # how far it got matters most when it was cut short
@@ -212,7 +217,8 @@ def _tally(answers: list[Reply], deliveries: int, missing: int, as_json: bool) -
     for verdict, number in Counter(map(str, answers)).most_common():
         write(f"{number:>6,}  {verdict}")
     if failed := next((each for each in answers if each.status != 200), None):
-        write(MEANINGS.get(failed.word) or failed.message)
+        for line in _explained(failed):
+            write(line)
     if missing:
         write(f"{missing:,} of {deliveries:,} deliveries didn't get their 200.", "bold red")
     else:
