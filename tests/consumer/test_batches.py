@@ -1,10 +1,19 @@
 """Which records of a queue's batch come back."""
 
 import asyncio
+import logging
 import sys
 import types
+from contextlib import nullcontext
+from logging.handlers import BufferingHandler
 
 import pytest
+from aws_lambda_powertools.utilities.batch import (
+    BatchProcessor,
+    EventType,
+    process_partial_response,
+)
+from aws_lambda_powertools.utilities.batch.exceptions import BatchProcessingError
 
 from votinova_receiver import once
 from votinova_receiver.testing import make_context, make_event, make_sqs_batch
@@ -62,3 +71,19 @@ def test_only_a_fifo_queues_group_stops_at_a_failure(handler, acted, monkeypatch
     monkeypatch.setenv("VOTINOVA_REPORTING_QUEUES", queue)
     answer = handler(batch("a", "bad", "c", queue=queue, MessageGroupId="g"), make_context())
     assert (acted, len(answer["batchItemFailures"])) == (ran, 3 - len(ran))
+
+
+@pytest.mark.parametrize(("queue", "logged"), [(QUEUE, 2), ("unread", 1)])
+def test_each_failure_is_raised_or_goes_through_logging(handler, queue, logged):
+    logging.getLogger().addHandler(tracker := BufferingHandler(10))
+    try:
+        with nullcontext() if queue == QUEUE else pytest.raises(AssertionError):
+            handler(batch("bad", "a", "bad", queue=queue), make_context())
+    finally:
+        logging.getLogger().removeHandler(tracker)
+    assert [line.exc_info[0] for line in tracker.buffer] == [AssertionError] * logged
+
+
+def test_under_powertools_batch_processor_it_says_what_to_do(handler):
+    with pytest.raises(BatchProcessingError, match="have Lambda call it directly"):
+        process_partial_response(batch("a"), handler, BatchProcessor(EventType.SQS))

@@ -200,3 +200,12 @@ def test_the_first_event_imports_nothing_and_no_version_of_powertools_matters():
     line, imported = printed.splitlines()
     assert (json.loads(line)["outcome"], imported) == ("done", b"[]")
     assert [name.partition("#")[0] for name in stub.items] == ["Reports"]
+
+
+def test_lambdas_json_log_format_keeps_a_failure_and_a_drop_at_the_level_warn(acted, capsys):
+    with pytest.raises(KeyError):
+        call(once()(lambda event: event.data["missing"]), make_event("x"))
+    call(once(max_age=timedelta(seconds=-1))(acted.append), make_event("x"))
+    lines = log_lines(capsys)
+    assert [line["level"] for line in lines] == ["ERROR", "WARN"]
+    assert all(datetime.fromisoformat(line["timestamp"]).tzinfo for line in lines)

@@ -2,6 +2,7 @@
 
 import asyncio
 import functools
+import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
 from unittest.mock import MagicMock
@@ -98,3 +99,11 @@ def test_a_method_is_refused_on_import_and_works_once_it_is_bound(acted):
 def test_any_other_result_is_left_alone(rig, acted):
     call(once()(lambda event: MagicMock()), make_event("x"))
     assert records(rig)[0]["status"] == {"S": "COMPLETED"}
+
+
+@pytest.mark.skipif(sys.version_info < (3, 14), reason="annotations are lazy only from 3.14")
+def test_an_annotation_may_name_what_only_a_type_checker_imports(acted):
+    names = {"once": once, "acted": acted}
+    exec("@once()\ndef handler(event: Unimported): acted.append(event.type)", names)
+    call(names["handler"], make_event("x"))
+    assert acted == ["x"]

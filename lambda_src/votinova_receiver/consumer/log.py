@@ -1,10 +1,12 @@
 """The one line that each event gets in a consumer's log."""
 
 import json
+import time
 import traceback
 from collections.abc import Mapping
 from typing import Any, Literal
 
+from ..times import iso, millis
 from . import sandbox
 from .event import Event
 
@@ -19,7 +21,7 @@ def log_event(
     context: Any,
 ) -> None:
     line = {
-        "level": {"failed": "ERROR", "too_old": "WARNING"}.get(outcome, "INFO"),
+        "level": {"failed": "ERROR", "too_old": "WARN"}.get(outcome, "INFO"),
         "message": "event",
         "outcome": outcome,
         "subscription": subscription,
@@ -42,7 +44,7 @@ def log_event(
 def log_trouble(what: str, error: Exception) -> None:
     """For a fault of `once` itself, which the user's function has no part in."""
     line = {
-        "level": "WARNING",
+        "level": "WARN",
         "message": f"once {what}",
         "error": f"{type(error).__name__}: {error}",
     }
@@ -53,6 +55,9 @@ def log_trouble(what: str, error: Exception) -> None:
 
 def _write(line: Mapping[str, Any]) -> None:
     known = {name: value for name, value in line.items() if value is not None}
+    # Under Lambda's JSON log format, a line counts as INFO unless it has a time and a level that
+    # Lambda knows. A function that logs from WARN up would then lose its failures.
+    known["timestamp"] = iso(millis(time.time()))
     if sandbox.active and sandbox.active.on_line:
         sandbox.active.on_line(known)
     else:  # printed, since the function's own logging settings must not hide it or wrap it

@@ -1,6 +1,7 @@
 """`once`, and the Lambda handler that it makes of a function: one that takes batches, and logs."""
 
 import functools
+import logging
 import os
 from collections.abc import Callable, Mapping
 from datetime import timedelta
@@ -86,13 +87,21 @@ def make_handler(function: Any, guard: Guard, handle: Callable[[Call], LogOutcom
         guard.set_up()
 
     @functools.wraps(function)
-    def handler(payload: Any, context: Any = None) -> dict[str, Any] | None:
+    def handler(payload: Any = None, context: Any = None, **keywords: Any) -> dict[str, Any] | None:
+        if keywords:  # Powertools' batch processor passes `record=`
+            raise VotinovaError(
+                f"{guard.function.name} takes (event, context), not {', '.join(keywords)}=. It "
+                "needs no batch processor: have Lambda call it directly, with the whole batch."
+            )
         records = _split(payload)
-        failed = _run_all(records, guard, handle, context)
-        if not failed:
+        if not (failed := _run_all(records, guard, handle, context)):
             return None
         # If all failed, raising is the same to the queue, and it counts among Lambda's errors.
-        if len(failed) == len(records) or not _is_list_read(handler, records):
+        must_raise = len(failed) == len(records) or not _is_list_read(handler, records)
+        # An error tracker hears only of what is raised or goes through `logging`.
+        for _, error in failed[1:] if must_raise else failed:
+            logging.getLogger(__name__).error("A record of the batch failed", exc_info=error)
+        if must_raise:
             raise failed[0][1]  # the whole batch comes back, and what is done is skipped
         return {"batchItemFailures": [{"itemIdentifier": it["messageId"]} for it, _ in failed]}
 

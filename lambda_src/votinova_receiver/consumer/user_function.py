@@ -1,6 +1,7 @@
 """Calls the user's function, and returns only when its work is really done."""
 
 import inspect
+import sys
 from collections.abc import Awaitable, Callable
 from concurrent.futures import Future
 from typing import Any
@@ -29,7 +30,7 @@ class UserFunction:
     def _choose_arguments(self) -> Callable[[object, object], object]:
         function = self._function
         try:
-            signature = inspect.signature(function)
+            signature = _signature(function)
         except ValueError:  # some built-ins don't tell
             return lambda event, context: function(event)
         if list(signature.parameters)[:1] in (["self"], ["cls"]):
@@ -77,6 +78,14 @@ class UserFunction:
                 "Await or cancel them before you return."
             )
         return result
+
+
+def _signature(function: Callable[..., object]) -> inspect.Signature:
+    if sys.version_info >= (3, 14):  # it would look up names that only a type checker has
+        from annotationlib import Format
+
+        return inspect.signature(function, annotation_format=Format.STRING)
+    return inspect.signature(function)
 
 
 def _takes(signature: inspect.Signature, *arguments: str, **keywords: str) -> bool:
