@@ -170,6 +170,7 @@ def test_status_reports_what_is_long_overdue_but_not_what_came_before(cli, work,
 
 def test_it_never_guesses_done(cli, work, break_call):
     now = int(time.time() * 1000)
+    work.dynamodb.delete_item(TableName="idempotency", Key={"id": {"S": "@own"}})  # as in 0.1.0
     for name, more, shown in (
         ("@function", {"deadline": now + 600_000}, "running"),
         ("@function", {"finished": True, "role": "step"}, "no record"),

@@ -22,7 +22,6 @@ def summary(session): act("summary", session)
 PLAIN = STEPS + "def handler(payload, context): mail(payload, context); bill(payload, context)"
 OWN = STEPS + "@once()\ndef handler(event): mail(event); bill(event)"
 WITH_SUMMARY = STEPS + "@once()\ndef handler(event): summary(event)"
-either_way = pytest.mark.parametrize("source", [WHOLE, WITH_SUMMARY], ids=["own", "step"])
 
 
 @pytest.fixture
@@ -48,14 +47,6 @@ def test_a_failure_stays_one_when_its_last_retry_is_too_old(world):
     status = world.status()
     assert (world.outcome("a"), status.code, status.advice) == ("failed", 1, [])
     assert "too old" in status.said
-
-
-def test_a_step_that_failed_and_is_then_too_old_leaves_its_handler_failed(world):
-    world.deploy(OWN.replace('"Mail"', '"Mail", max_age=timedelta(minutes=2)'))
-    world.broken = {"mail"}
-    world.post("a", wait=600)
-    assert (world.done(), world.outcome("a")) == ([("bill", "a")], "failed")
-    assert (world.status().code, world.status().advice) == (1, [])
 
 
 @pytest.mark.parametrize("how", ["broken", "fatal"])
@@ -143,11 +134,10 @@ def test_a_redo_is_noted_before_it_is_sent(world):
     assert (world.replay("--redo", "a").code, world.outcome("a")) == (1, "no record")
 
 
-@either_way
-def test_the_advice_redoes_only_what_was_asked_for(world, source):
-    world.deploy(source)
+def test_the_advice_redoes_only_what_was_asked_for(world):
+    world.deploy(WHOLE)
     play(world, *AFTER)
-    world.broken = {"whole", "summary"}
+    world.broken = {"whole"}
     world.replay("--redo", "report.ready", wait=600)
     world.broken, world.sent = set(), []
     world.follow(world.status().advice)
@@ -222,10 +212,9 @@ def test_without_its_old_table_earlier_deliveries_are_unknown(world):
     assert "will act, even if earlier code did" in world.replay("--skip-done", "a").err
 
 
-@either_way
 @pytest.mark.parametrize(("day", "prefix"), [(20, "again-"), (36, "")])
-def test_a_resend_weeks_later_is_done_and_repeats_nothing(world, source, day, prefix):
-    world.deploy(source)
+def test_a_resend_weeks_later_is_done_and_repeats_nothing(world, day, prefix):
+    world.deploy(WHOLE)
     play(world, *AFTER)
     world.wait(days=day)
     for each in AFTER:
@@ -238,11 +227,10 @@ def test_a_resend_weeks_later_is_done_and_repeats_nothing(world, source, day, pr
     assert len(world.done()) == 1
 
 
-@either_way
 @pytest.mark.parametrize("between", [[], ["question.closed"]])
-def test_each_event_of_a_session_renews_the_kept_ones(world, source, between):
-    world.deploy(source)
-    world.broken = {"whole", "summary"}
+def test_each_event_of_a_session_renews_the_kept_ones(world, between):
+    world.deploy(WHOLE)
+    world.broken = {"whole"}
     world.post("ended", "session.ended")
     for each in (*between, "report.ready"):
         world.wait(days=36)
@@ -254,10 +242,9 @@ def test_each_event_of_a_session_renews_the_kept_ones(world, source, between):
     assert (len(world.done()), world.outcome("report.ready")) == (1, "done")
 
 
-@either_way
 @pytest.mark.parametrize("lag", [0, 9 * DAY], ids=["deleted", "still there"])
-def test_a_redo_after_a_kept_event_has_expired_isnt_done(world, source, lag):
-    world.deploy(source, VOTINOVA_RETENTION_DAYS="7")
+def test_a_redo_after_a_kept_event_has_expired_isnt_done(world, lag):
+    world.deploy(WHOLE, VOTINOVA_RETENTION_DAYS="7")
     play(world, *AFTER)
     world.wait(days=15)
     world.expire(lag)
@@ -269,9 +256,8 @@ def test_a_redo_after_a_kept_event_has_expired_isnt_done(world, source, lag):
     assert (len(world.done()), session(world).code) == (2, 0)
 
 
-@either_way
-def test_a_redo_of_a_session_that_hasnt_run_is_served_by_its_first_run(world, source):
-    world.deploy(source)
+def test_a_redo_of_a_session_that_hasnt_run_is_served_by_its_first_run(world):
+    world.deploy(WHOLE)
     play(world, "session.ended")
     world.replay("--redo", "session.ended")
     world.post("report", "report.ready")
@@ -351,34 +337,12 @@ def test_a_running_retry_hides_no_failure_and_finishes_no_session(world):
     assert (world.outcome("session.started"), world.status().code) == ("running", 1)
 
 
-@either_way
-def test_status_names_waiting_sessions(world, source):
-    world.deploy(source)
+def test_status_names_waiting_sessions(world):
+    world.deploy(WHOLE)
     play(world, "session.ended")
     world.wait(1000)
     assert "waits for further events of 1 session" in world.status().said
     assert "Work waits for report.ready." in session(world).out
-
-
-def test_a_finished_step_still_tells_which_session_step_it_left_waiting(world):
-    outer = "@once(subscription='Outer')\ndef outer(event): summary(event)\n"
-    world.deploy(STEPS + outer + "@once()\ndef handler(event): outer(event); bill(event)")
-    world.broken = {"bill"}
-    world.post("ended", "session.ended")
-    world.broken = set()
-    world.wait(600)
-    assert (world.done(), world.outcome("ended")) == ([("bill", "ended")], "waiting")
-
-
-def test_a_session_step_whose_error_is_caught_isnt_done(world):
-    world.deploy(
-        STEPS + "@once()\ndef handler(event):\n try: summary(event)\n except OSError: pass"
-    )
-    world.broken = {"summary"}
-    play(world, *AFTER)
-    status = world.status()
-    assert (world.outcome("report.ready"), status.code, status.advice) == ("failed", 1, [])
-    assert "only a redo" in status.said
 
 
 @pytest.mark.parametrize(("old", "new"), [("subscription='Mail'", ""), ("", "subscription='New'")])
@@ -407,14 +371,6 @@ def test_naming_the_table_that_it_was_given_keeps_a_handler_tracked(world):
     assert world.outcome("a") == "done"
 
 
-def test_a_session_step_that_has_had_nothing_is_outstanding(world):
-    world.deploy(WITH_SUMMARY.replace("AFTER", "['report.ready']"))
-    play(world, "session.ended")
-    assert (session(world).code, "waits for report.ready" in session(world).out) == (1, True)
-    world.post("report", "report.ready")
-    assert session(world).code == 0
-
-
 def test_status_finds_a_recent_redo_of_an_older_delivery(world):
     for name in "ab":
         world.post(name, wait=5 * DAY)
@@ -432,31 +388,6 @@ def test_a_failed_redo_shows_under_each_of_the_functions_subscriptions(world):
     world.give_table("receipts", "Other")
     [shown] = world.cli("deliveries", "show", "a", "--json").column("subscriptions")
     assert [each["progress"] for each in shown] == ["failed"] * 2
-
-
-def test_a_step_that_ignores_another_event_still_holds_up_the_one_that_it_awaits(world):
-    world.deploy("""
-@once_per_session(after=AFTER, subscription="Summary")
-def summary(session): act("summary", session)
-@once_per_session(after=["session.started", "session.ended"], subscription="Length")
-def length(session): summary(session.events["session.started"])
-@once()
-def handler(event): summary(event); length(event)
-""")
-    world.post("started", "session.started")
-    world.post("ended", "session.ended")
-    world.post("again", "session.ended")
-    assert (world.done(), world.outcome("again")) == ([], "waiting")
-
-
-def test_a_handler_that_returned_late_may_still_wait_for_its_session(world):
-    world.deploy(WITH_SUMMARY)
-    world.post("first", "session.started")
-    world.losing = 1
-    world.post("a", "report.ready", wait=2000)
-    world.losing = 0
-    world.follow(world.status().advice)
-    assert (world.outcome("a"), world.status().code) == ("waiting", 0)
 
 
 def test_two_redos_of_a_session_that_cant_run_get_no_endless_advice(world):

@@ -1,5 +1,6 @@
 """What `once` stores at each step, and what that lets a later copy do."""
 
+import os
 import time
 from dataclasses import replace
 from datetime import UTC, datetime, timedelta
@@ -8,8 +9,9 @@ import pytest
 
 from tests.support.consumers import call, log_lines, records
 from tests.support.memory_aws import error
-from votinova_receiver import VotinovaError, once
+from votinova_receiver import VotinovaError, once, once_per_session
 from votinova_receiver.consumer.records import Record
+from votinova_receiver.consumer.sandbox import Sandbox, inside
 from votinova_receiver.consumer.table import TableStore
 from votinova_receiver.testing import make_context, make_event
 
@@ -136,3 +138,23 @@ def test_without_a_context_a_claim_outlasts_lambdas_longest_timeout(acted, later
     work, payload = [stall, acted.append], make_event("x")
     handler = once()(lambda event: work.pop(0)(event))
     handler(payload, None)
+
+
+def test_an_item_by_hand_with_another_status_is_named_and_left_alone(rig, acted):
+    event = make_event("x")
+    id = f"local#{event['detail']['metadata']['idempotency_key']}"
+    item = {"id": {"S": id}, "status": {"S": "completed"}}
+    rig.dynamodb.put_item(TableName="idempotency", Item=item)
+    with pytest.raises(VotinovaError, match=f"The item {id} in idempotency"):
+        call(once()(acted.append), event)
+    assert records(rig) == [item]
+
+
+@pytest.mark.parametrize("decorate", [once(), once_per_session(after=["report.ready"])])
+def test_a_write_that_always_loses_its_race_gives_up(decorate):
+    class Crowded(Sandbox):
+        def swap(self, old, new):
+            return Record(new.id, expires_at=0, holder=os.urandom(8).hex())
+
+    with inside(Crowded()), pytest.raises(VotinovaError, match="changed by others"):
+        call(decorate(id), make_event("report.ready", session_id="s1"))

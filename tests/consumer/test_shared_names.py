@@ -142,5 +142,5 @@ def test_a_step_is_no_step_of_another_invocation_that_has_the_same_delivery():
     first = once(subscription="First")(lambda event: second(payload, make_context()))
     with inside(memory := Sandbox()):
         first(payload, make_context())
-    with_steps = [each.name for each in memory.records.values() if each.steps]
-    assert with_steps == ["local/Second"]
+    left_open = [each.name for each in memory.records.values() if each.left_open]
+    assert left_open == ["local/Second"]

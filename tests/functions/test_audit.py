@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.cli.test_receipts import ONE, PLAIN, WHOLE, WITH_SUMMARY, world  # noqa: F401 - a fixture
+from tests.cli.test_receipts import ONE, PLAIN, WHOLE, world  # noqa: F401 - a fixture
 from tests.support import memory_aws
 from tests.support.rig import body_of, request
 from tests.support.world import Aws
@@ -36,11 +36,10 @@ def test_work_that_was_done_late_is_counted_although_the_audit_comes_later(world
     assert (world.audited[0]["delay_ms"], world.audited[0]["Overdue"]) == (180_000, 1)
 
 
-@pytest.mark.parametrize("source", [WHOLE, WITH_SUMMARY], ids=["own", "step"])
 @pytest.mark.parametrize("deadline", [0, 1800])
-def test_waiting_is_overdue_only_under_a_declared_deadline(world, source, deadline):
+def test_waiting_is_overdue_only_under_a_declared_deadline(world, deadline):
     world.subscribe("session.ended", "report.ready", deadline=deadline)
-    world.deploy(source)
+    world.deploy(WHOLE)
     world.post("ended", "session.ended", wait=1700)
     assert world.status().code == 0
     assert audit(world, 200) == {"ended": ("waiting", bool(deadline))}
@@ -86,10 +85,9 @@ def test_a_redo_for_another_subscription_hides_no_miss(world):
     assert audit(world) == {"a": ("no record", 1)}
 
 
-@pytest.mark.parametrize("source", [WHOLE, WITH_SUMMARY], ids=["own", "step"])
-def test_by_default_a_sessions_work_has_the_deadline_of_the_delivery_that_began_it(world, source):
-    world.deploy(source)
-    world.broken = {"whole", "summary"}
+def test_by_default_a_sessions_work_has_the_deadline_of_the_delivery_that_began_it(world):
+    world.deploy(WHOLE)
+    world.broken = {"whole"}
     world.post("ended", "session.ended", wait=880)
     world.post("report", "report.ready")
     assert (audit(world, 20), audit(world)) == ({"ended": ("failed", 0)}, {"report": ("failed", 1)})
@@ -161,12 +159,3 @@ def test_when_its_time_runs_out_it_says_so_and_goes_on_from_there(world, monkeyp
     states = [world.sweep()[-1]["state"] for _ in range(4)]
     assert (states[0], states[-1]) == ("behind", "finished")
     assert [it["delivery_id"] for it in world.audited] == [f"d{number:02}" for number in range(20)]
-
-
-def test_a_session_that_another_delivery_failed_on_hides_no_failed_step(world):
-    steps = WITH_SUMMARY.replace('"Mail"', '"Mail", max_age=timedelta(seconds=30)')
-    world.deploy(steps + "; mail(event)")
-    world.broken = {"mail", "summary"}
-    world.post("ended", "session.ended", wait=100)  # its retry is too old for the step
-    world.post("report", "report.ready")
-    assert audit(world)["ended"] == ("failed", 1)

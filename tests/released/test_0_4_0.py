@@ -36,10 +36,15 @@ def opened(name, source):
         yield world
 
 
-def test_each_outcome_is_as_it_was_and_the_advice_does_only_what_is_undone():
+def test_what_listed_steps_is_not_tracked_and_the_advice_does_only_what_is_undone():
     with opened("once", STEPS) as world:
         names = ("done", "failed", "redo-lost", "waiting")
-        assert [world.outcome(it) for it in names] == ["done", "failed", "no record", "waiting"]
+        assert [world.outcome(it) for it in names] == [
+            "not tracked",
+            "failed",
+            "no record",
+            "not tracked",
+        ]
         world.follow(world.status().advice)
         world.follow([["replay", "--all"]])
         world.post("report", "report.ready", "s2")
@@ -51,7 +56,7 @@ def test_each_outcome_is_as_it_was_and_the_advice_does_only_what_is_undone():
             ("report", "own", ""),
             ("s2", "summary", ""),
         ]
-        assert [world.outcome(it) for it in names] == ["done"] * 4
+        assert [world.outcome(it) for it in names] == ["not tracked"] * 4
 
 
 def test_status_finds_a_recent_redo_of_an_older_row():

@@ -35,7 +35,6 @@ def display(event):
 @once(subscription="Outer")
 def outer(event):
     bill(event)
-    length(event)
     act("outer", event)
 
 @once(NAMED)
@@ -65,20 +64,25 @@ LAYOUTS = {
     "steps": Layout(
         STEPS.replace("NAMED", "subscription='Mail'")
         + "@once(NAME)\ndef handler(event):\n"
-        + " mail(event); summary(event); outer(event); display(event); act('own', event)",
-        ("mail", "summary", "bill", "length", "outer", "display", "own"),
+        + " mail(event); outer(event); display(event); act('own', event)",
+        ("mail", "bill", "outer", "display", "own"),
         ("display",),
+    ),
+    "session steps": Layout(
+        STEPS.replace("NAMED", "subscription='Mail'")
+        + "@once(NAME)\ndef handler(event): mail(event); summary(event); length(event)",
+        ("mail", "summary", "length"),
     ),
     "dispatcher": Layout(
         STEPS.replace("NAMED", "")
         + "def handler(payload, context):\n"
-        + " for step in (mail, bill, summary): step(payload, context)",
-        ("mail", "bill", "summary"),
+        + " for step in (mail, bill): step(payload, context)",
+        ("mail", "bill"),
     ),
 }
 CURED = (
     STEPS.replace("NAMED", "")
-    + "@once(subscription='New')\ndef handler(event): mail(event); bill(event); summary(event)"
+    + "@once(subscription='New')\ndef handler(event): mail(event); bill(event)"
 )
 
 
@@ -90,7 +94,7 @@ class Episode:
         self.rows = {}  # each delivery's type, session and time, as the sender knows them
         self.asked = defaultdict(list)  # its redos, each with its time
         self.types = TYPES if self.rng.random() < 0.6 else ["session.started", *AFTER]
-        self.tracked_at = None if self.kind == "dispatcher" else 0
+        self.tracked_at = None if self.kind in ("dispatcher", "session steps") else 0
         self.deadline, self.changed_at = self.rng.choice((0, 0, 60, 100, 1000)), 0
         self.came, self.audited_at = [], world.clock.now  # for the audit's oracle
         world.subscribe(*self.types, deadline=self.deadline)

@@ -125,6 +125,10 @@ class DynamoDB:
         item = self.items.get(self._key(Key))
         return {"Item": item} if item else {}
 
+    def scan(self, Limit, **_):
+        self.calls["scan"] += 1
+        return {"Count": min(Limit, len(self.items))}
+
     def update_item(self, **request):
         self.calls["write"] += 1
         key, old, new = self._plan(request)

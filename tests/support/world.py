@@ -267,7 +267,7 @@ class World:
         return answer
 
     def client(self):
-        operations = ("get_item", "put_item", "update_item")
+        operations = ("get_item", "put_item", "scan", "update_item")
         calls = {it: functools.partial(self._call_from_lambda, it) for it in operations}
         hooks = SimpleNamespace(register_first=lambda *_: None, unregister=lambda *_: None)
         return SimpleNamespace(meta=SimpleNamespace(events=hooks), **calls)
@@ -357,8 +357,8 @@ class Aws:
         [(name, asked)] = RequestItems.items()
         assert len(asked["Keys"]) <= 100
         assert not any(key["id"]["S"].startswith("@body#") for key in asked["Keys"])  # as granted
-        found = (self.world.tables[name].get_item(Key=key) for key in asked["Keys"])
-        return {"Responses": {name: [each["Item"] for each in found if each]}}
+        found = (self.world.tables[name].items.get((key["id"]["S"],)) for key in asked["Keys"])
+        return {"Responses": {name: list(filter(None, found))}}
 
     def _get_queue_url(self, **_):
         return {"QueueUrl": "letters"}

@@ -36,7 +36,7 @@ from ..validation import is_elsewhere, require, require_resource, require_whole
 
 _API, _LAYER, TABLE_ID = "VotinovaSettings", "VotinovaConsumerApi", "VotinovaIdempotency"
 # Only 0.3.0 updates an item, and it still runs during an upgrade and under an older alias.
-TABLE_ACTIONS = ["dynamodb:GetItem", "dynamodb:PutItem", "dynamodb:UpdateItem"]
+TABLE_ACTIONS = ["dynamodb:GetItem", "dynamodb:PutItem", "dynamodb:Scan", "dynamodb:UpdateItem"]
 _TAKES_THE_LAYER = re.compile(r"python3\.(1[1-9]|[2-9]\d)")
 
 

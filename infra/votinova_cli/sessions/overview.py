@@ -7,6 +7,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from votinova_receiver.ledger.rows import Row, State
+from votinova_receiver.ledger.schema import delivery_key
 from votinova_receiver.settings import DAY
 from votinova_receiver.tracking.outcomes import Finding, Outcome, findings
 from votinova_receiver.tracking.subscriptions import Consumer, Rule
@@ -109,8 +110,6 @@ class Surveyor:
         for rule in self.rules:
             for consumer in self._consumers.of(rule):
                 self._add_idle_handler(rule, consumer, found)
-        for each in found.values():
-            _add_idle_steps(each)
         return list(found.values())
 
     def _add_idle_handler(self, rule: Rule, consumer: Consumer, found: dict[str, Overview]) -> None:
@@ -128,15 +127,9 @@ def _stand_in(rule: Rule, consumer: Consumer, it: Overview) -> list[Row]:
     if not rows or any(each.function == consumer.function for each in it.findings):
         return []
     bodies = {kind: {"event": kind, "session_id": it.id} for kind in consumer.own.after}
+    last = replace(rows[-1], key=delivery_key(""), history=())  # its own id may have a receipt
     awaited = [
-        replace(rows[-1], event_type=kind, body=json.dumps(body).encode(), history=())
+        replace(last, event_type=kind, body=json.dumps(body).encode())
         for kind, body in bodies.items()
     ]
     return awaited[:1] if awaited and any(map(rule.matches, awaited + rows)) else []
-
-
-def _add_idle_steps(session: Overview) -> None:
-    busy = {it.record.id for it in session.findings if it.record}
-    for it in session.findings:
-        for id in sorted(it.idle.keys() - busy):
-            session.idle[it.request.to, id.rpartition("#")[0]] = it.idle[id]

@@ -10,7 +10,7 @@ from votinova_receiver.ledger.rows import Row, State
 from votinova_receiver.ledger.search import Selection, select
 from votinova_receiver.protocol.contract import selects
 from votinova_receiver.times import millis
-from votinova_receiver.tracking.outcomes import PLAIN, Finding, Outcome, missed_deadline
+from votinova_receiver.tracking.outcomes import Finding, Outcome, missed_deadline, why_untracked
 from votinova_receiver.tracking.subscriptions import Consumer, Rule
 
 from ..deliveries import advice
@@ -52,7 +52,7 @@ class _Tally:
 
     def add(self, rows: list[Row]) -> list[Line]:
         for it in self.known.findings(self.rule, rows):
-            if not it.is_settled:
+            if it.doubts or not it.is_settled:
                 self.open.append(replace(it, row=replace(it.row, body=b"")))
             if not it.is_ignored:
                 self.counts[it.function][it.outcome] += 1
@@ -63,8 +63,9 @@ class _Tally:
         for consumer in consumers:
             about = self.rule.name + (f" in {consumer.function}" if len(consumers) > 1 else "")
             its = [each for each in self.open if each.function == consumer.function]
+            its = [each for each in its if not each.is_settled]
             summary = self._undone(consumer, its) or self._ok_or_unknown(consumer, its, about)
-            for it in (summary, *self._never_sent(consumer, its)):
+            for it in (summary, *self._never_sent(consumer)):
                 yield it._replace(finding=f"{about}: {it.finding}")
 
     def _undone(self, consumer: Consumer, its: list[Finding]) -> Line | None:
@@ -79,8 +80,7 @@ class _Tally:
                 missed.append(it)
             elif is_waiting and (it.expired(now) or (is_late and not it.awaited(now))):
                 stuck.append(it)
-            # That the handler returned late is for the audit to count. Here, only open work does.
-            elif is_late and missed_deadline(consumer, replace(it, returned_at=0)):
+            elif is_late and missed_deadline(consumer, it):
                 overdue.append(it)
         if not (undone := [*failed, *missed, *stuck, *overdue]):
             return None
@@ -99,8 +99,10 @@ class _Tally:
 
     def _ok_or_unknown(self, consumer: Consumer, its: list[Finding], about: str) -> Line:
         """Nothing is known to be undone. That is "ok" only if nothing is unknown either."""
-        if not consumer.own.name:
-            return note("not tracked", PLAIN, f"Not checked: {about} keeps no receipts.")
+        untracked = [it.why for it in its if it.outcome is Outcome.NOT_TRACKED]
+        if untracked or not consumer.own.name:
+            why = untracked[0] if untracked else why_untracked(consumer)
+            return note("not tracked", why, f"Not checked: {about} is not tracked.")
         if unknown := sum(it.is_unknown for it in its):
             finding = f"{unknown:,} unknown, from before the function's receipts began"
             fix = f"`deliveries list --not-done-by {self.rule.name}` lists them."
@@ -118,7 +120,7 @@ class _Tally:
         counts = (f"{n:,} {outcome}" for outcome, n in self.counts[consumer.function].most_common())
         return ok(", ".join(counts) or "no delivery in that time")
 
-    def _never_sent(self, consumer: Consumer, its: list[Finding]) -> Iterator[Line]:
+    def _never_sent(self, consumer: Consumer) -> Iterator[Line]:
         """A session handler waits for good if no subscription of its function takes a type."""
         taken = [
             selector
@@ -126,7 +128,6 @@ class _Tally:
             if any(each.table.name == consumer.table.name for each in self.known.of(rule))
             for selector in selectors_of(rule.pattern)
         ]
-        awaited = {*consumer.own.after, *(kind for each in its for kind, _ in each.kept)}
-        if never := ", ".join(sorted(each for each in awaited if not selects(taken, each))):
+        if never := ", ".join(each for each in consumer.own.after if not selects(taken, each)):
             fix = "Add that to the subscription's events, deploy, and run `status` again."
             yield problem(f"a handler awaits {never}, which it is never sent", fix)

@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 
 from ..errors import InProgress
 from .legacy import in_force
-from .records import NEVER, WAITING, Record, Steps, Store
+from .records import NEVER, WAITING, Record, Store, tries
 
 
 @dataclass
@@ -52,14 +52,25 @@ class Claim:
 
         return self._change(write, check=True)
 
-    def finish(self, steps: Steps, at: int) -> None:
+    def settle(self, note: str) -> None:
+        """Finish a request that takes no work, with one write."""
         request = self.attempt.redo
-        left_open = {request: steps} if steps else {}
+
+        def write(found: Record) -> Record:
+            if found.has_finished(request):
+                return found
+            done = replace(self._over(found), finished=True, redone=_with(found.redone, request))
+            return replace(done, redo="", deadline=0, note=note)
+
+        self._change(write)
+
+    def finish(self, at: int, left_open: bool = False) -> None:
+        request = self.attempt.redo
 
         def close(found: Record) -> Record:
-            redone, all_steps = _with(found.redone, request), {**found.steps, **left_open}
             first = found.finished_at if found.finished else at
-            done = replace(found, finished=True, finished_at=first, redone=redone, steps=all_steps)
+            done = replace(found, finished=True, finished_at=first, left_open=left_open)
+            done = replace(done, redone=_with(found.redone, request))
             # The work is done even if the claim ran out. A redo that has begun since stays open.
             if found.redo != request:
                 return done
@@ -82,11 +93,12 @@ class Claim:
 
     def _over(self, found: Record) -> Record:
         """This attempt, with all that the record remembers of earlier ones."""
-        new = replace(self.attempt, finished=found.finished, redone=found.redone, steps=found.steps)
-        return replace(new, finished_at=found.finished_at, kept=self._renewed(found).kept)
+        new = replace(self.attempt, finished=found.finished, finished_at=found.finished_at)
+        kept = self._renewed(found).kept
+        return replace(new, redone=found.redone, left_open=found.left_open, kept=kept)
 
     def _change(self, change: Callable[[Record], Record], check: bool = False) -> Record:
-        while True:
+        for _ in tries(self.attempt.id):
             found = in_force(self.stored, self.former, self.now)
             if found and check:
                 self.check(found)
@@ -94,7 +106,8 @@ class Claim:
             if new != self.stored:
                 self.stored = self.store.swap(self.stored, new)
             if new == self.stored:
-                return new
+                break
+        return new
 
 
 def _with(redone: tuple[str, ...], request: str) -> tuple[str, ...]:

@@ -1,5 +1,8 @@
 """What `subscribe(consumer_api=True)` and Lambda tell a function."""
 
+from collections.abc import Mapping
+from typing import NamedTuple, Self
+
 TABLE_VARIABLE = "VOTINOVA_IDEMPOTENCY_TABLE"
 SUBSCRIPTION_VARIABLE = "VOTINOVA_SUBSCRIPTION"
 RETENTION_VARIABLE = "VOTINOVA_RETENTION_DAYS"  # it bounds how long a session's events are kept
@@ -9,12 +12,35 @@ SUBSCRIPTIONS_VARIABLE = "VOTINOVA_SUBSCRIPTIONS"
 OWNER_VARIABLE = "VOTINOVA_CONSUMER"
 # The queues, by ARN and with commas, whose mappings read a returned list of failures.
 REPORTING_VARIABLE = "VOTINOVA_REPORTING_QUEUES"
-# Lambda's handler setting is the last of these. A monitoring layer moves it to one of the others.
-HANDLER_VARIABLES = (
-    "VOTINOVA_HANDLER",
+HANDLER_VARIABLE = "VOTINOVA_HANDLER"  # the own handler's name, from the synth or the user
+# Lambda's own handler setting is the last of these. A monitoring layer moves it to another.
+_LAMBDAS_HANDLER_VARIABLES = (
     "DD_LAMBDA_HANDLER",
     "ORIG_HANDLER",
     "SENTRY_INITIAL_HANDLER",
     "NEW_RELIC_LAMBDA_HANDLER",
     "_HANDLER",
 )
+
+
+class Told(NamedTuple):
+    """The variables that decide where a function's records go."""
+
+    table: str = ""
+    own_table: str = ""
+    subscription: str = ""
+    subscriptions: str = ""
+    function: str = ""  # the Lambda's name
+    handlers: tuple[str, ...] = ()  # each name given for the own handler, the most trusted first
+
+    @classmethod
+    def read(cls, variables: Mapping[str, str]) -> Self:
+        handlers = map(variables.get, (HANDLER_VARIABLE, *_LAMBDAS_HANDLER_VARIABLES))
+        return cls(
+            table=variables.get(TABLE_VARIABLE, ""),
+            own_table=variables.get(OWNER_VARIABLE, ""),
+            subscription=variables.get(SUBSCRIPTION_VARIABLE, ""),
+            subscriptions=variables.get(SUBSCRIPTIONS_VARIABLE, ""),
+            function=variables.get("AWS_LAMBDA_FUNCTION_NAME", ""),
+            handlers=tuple(filter(None, handlers)),
+        )

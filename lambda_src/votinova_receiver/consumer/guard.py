@@ -1,19 +1,21 @@
-"""Finds where a handler keeps its records, and runs its work unless they say that it is done."""
+"""Runs a handler's work, unless its records say that the work is done."""
 
 import functools
 import os
 import time
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, NamedTuple, NoReturn
+from typing import TYPE_CHECKING, NoReturn
 
 from ..errors import VotinovaError
 from ..times import millis
-from . import environment, legacy, records, sandbox, steps
+from . import legacy, records, sandbox, steps
 from .claims import Claim
+from .environment import Told
 from .event import Event
 from .log import LogOutcome, log_trouble
-from .records import GUEST, RECEIPT, STEP, Record, Store, record_id
+from .places import Options, Place, place
+from .records import GUEST, RECEIPT, OwnHandler, Record, record_id
 from .steps import Call
 from .user_function import UserFunction
 
@@ -25,31 +27,19 @@ if TYPE_CHECKING:
 LONGEST_TIMEOUT_MS = 1_800_000  # Lambda's, for a call without a context
 
 
-class Place(NamedTuple):
-    """Where a handler's records are."""
-
-    store: Store
-    name: str  # with which their ids start
-    role: str = STEP
-    owner: str = ""  # the Lambda, or empty if the user chose a name that Lambdas may share
-    former_names: Iterable[str] = ()  # under which an earlier release may have recorded this event
-
-
 @dataclass(eq=False)
 class Guard:
     """What one `@once()` or `@once_per_session()` puts around the user's function."""
 
     function: UserFunction
-    subscription: str | None
-    table: str | None
+    options: Options
     client: "DynamoDBClient | None"
-    after: tuple[str, ...] = ()  # the types that it awaits, if it acts on sessions
 
     @property
     def title(self) -> str | None:
         """The subscription, or all that it could be, for the log."""
-        variables = (environment.SUBSCRIPTIONS_VARIABLE, environment.SUBSCRIPTION_VARIABLE)
-        return self.subscription or next(filter(None, map(os.environ.get, variables)), None)
+        told = Told.read(os.environ)
+        return self.options.subscription or told.subscriptions or told.subscription or None
 
     def set_up(self) -> None:
         """Do the slow part of the first event now: Lambda's init phase has a whole CPU."""
@@ -61,50 +51,47 @@ class Guard:
             log_trouble("can't reach its table", error)
 
     def handle(self, call: Call, too_old: bool) -> LogOutcome:
-        place, event = self.place(call), call.event
+        place, event = self.locate(call), call.event
         claim = self.claim(place, event.delivery_id, call)
         former = (record_id(it, event.endpoint, event.delivery_id) for it in place.former_names)
-        claim.former = [place.store.get(id) for id in former]
+        claim.former = [claim.store.get(id) for id in former]
         names = [place.name, *place.former_names]
-        if event.replay_id and legacy.has_redone(place.store, names, event, claim.now):
-            claim.finish({}, millis(claim.now))
+        if event.replay_id and legacy.has_redone(claim.store, names, event, claim.now):
+            claim.finish(millis(claim.now))
         if not too_old:
             return run(claim, call, [event], lambda: self.function(event, call.context))
         record = claim.leave_note(records.TOO_OLD)
-        if record.has_finished(claim.attempt.redo):
-            call.tell_callers(record.steps_of(claim.attempt.redo))
-        elif record.attempts:  # an earlier attempt failed, and the receipt must not hide that
-            call.tell_callers({record.id: []})
+        # If an earlier attempt failed, no retry will now finish it, and a receipt must say so.
+        if record.left_open if record.has_finished(claim.attempt.redo) else record.attempts:
+            call.leave_callers_open()
         return "too_old"
 
-    def place(self, call: Call) -> Place:
+    def locate(self, call: Call) -> Place:
+        """Gather what `place` goes by, and note in the table which handler Lambda calls."""
+        options, told, noted = self.options, Told.read(os.environ), OwnHandler()
         if sandbox.active:
             # One memory stands in for all the tables that would keep these apart.
-            table = self.table or getattr(call.context, "function_name", "")
-            return Place(sandbox.active, f"{table}/{self.subscription or ''}{self._suffix}")
-        store, name, variables = self._table, self._declared_name, os.environ
-        function = variables.get("AWS_LAMBDA_FUNCTION_NAME", "")
-        owner = "" if self.subscription else variables.get(environment.OWNER_VARIABLE, function)
-        subscriptions = variables.get(environment.SUBSCRIPTIONS_VARIABLE)
-        given = variables.get(environment.OWNER_VARIABLE, variables.get(environment.TABLE_VARIABLE))
-        if not subscriptions or store.name != given:  # only the function's own table has receipts
-            return Place(store, name, GUEST, owner)
-
-        own = steps.own_guard()  # None if Lambda calls a plain function
+            table = options.table or getattr(call.context, "function_name", "")
+            return Place(f"{table}/{options.subscription or ''}{options.suffix}")
+        own = steps.own_guard(told)  # None if Lambda calls a plain function
         is_own = own is self and not call.callers and not isinstance(call.source, Event)
-        if not call.callers and own in (None, self):  # tell the commands what Lambda calls
-            declared, after = (name, self.after) if is_own else ("", ())
-            store.amend(lambda it: it.with_handler(declared, after, millis(time.time())))
-        # Each handler caches this item. A step uses the own handler's, which may just have changed.
-        noted = (own._table if own and own.table in (None, given) else store).own_handler()
-        name = noted.names.get(name, name)
-        # If this step used to be the own handler, today's own handler has inherited its records.
-        # That one drops all that was done before, so the step can start afresh and repeat nothing.
-        if name == noted.name and own and own.subscription != self.subscription:
-            name += "/step"
-        is_older = legacy.is_older(noted, name, millis(call.event.received_at.timestamp()))
-        former = legacy.former_names(subscriptions.split(","), function) if is_older else ()
-        return Place(store, name, RECEIPT if is_own else STEP, owner, former)
+        if options.uses_own_table(told):
+            if not call.callers and own in (None, self):
+                self._note_handler(told, is_own)
+            # Each handler caches the note. A step reads the own handler's, which is the newest.
+            reader = own if own and own.options.uses_own_table(told) else self
+            noted = reader._table.own_handler()
+        received_at = millis(call.event.received_at.timestamp())
+        return place(told, noted, options, own and own.options, is_own, received_at)
+
+    def _note_handler(self, told: Told, is_own: bool) -> None:
+        now = millis(time.time())
+        if is_own:
+            name = self.options.declared_name(told)
+            self._table.amend(lambda noted: noted.with_handler(name, self.options.after, now))
+        else:
+            name = told.handlers[0] if told.handlers else ""
+            self._table.amend(lambda noted: noted.with_plain_function(name, now))
 
     def claim(self, place: Place, subject: str, call: Call) -> Claim:
         now, context = time.time(), call.context
@@ -119,14 +106,15 @@ class Guard:
             function=self.function.name,
             owner=place.owner,
         )
-        key = (sandbox.active, self.table, attempt.id)
+        key = (sandbox.active, self.options.table, attempt.id)
         first, source = call.memory().setdefault(key, (self, call.source))
         # Two handlers with one name meet here, and the second would skip its work. The exception
         # is one function that is decorated anew for each record of a batch, and now has a copy.
         is_same_function = first.function.name == self.function.name
         if first is not self and (not is_same_function or source == call.source):
             self._refuse_to_share(first, place)
-        return Claim(place.store, attempt, now, functools.partial(self._check, place, call))
+        store = sandbox.active or self._table
+        return Claim(store, attempt, now, functools.partial(self._check, place, call))
 
     def _check(self, place: Place, call: Call, found: Record) -> None:
         """Raise rather than take another handler's record for this one's, and skip the work."""
@@ -140,43 +128,35 @@ class Guard:
             )
         # `claim` catches two handlers with one name within one invocation. It can miss them if
         # a session spans several, if there is no context, or if a step wrote the receipt's place.
-        missed = self.after or call.context is None or (place.role == RECEIPT != found.role)
+        missed = self.options.after or call.context is None or (place.role == RECEIPT != found.role)
         other = steps.by_name.get(found.function, self) if found.finished and missed else self
-        if other.function.name != self.function.name and other.subscription == self.subscription:
+        has_our_name = other.options.subscription == self.options.subscription
+        if has_our_name and other.function.name != self.function.name:
             self._refuse_to_share(other, place)
 
     def _refuse_to_share(self, other: "Guard", place: Place) -> NoReturn:
-        if place.role != GUEST and not sandbox.active and steps.own_guard() in (self, other):
-            self._table.amend(lambda it: it.without(self._declared_name))
+        told = Told.read(os.environ)
+        if place.role != GUEST and not sandbox.active and steps.own_guard(told) in (self, other):
+            self._table.amend(lambda noted: noted.without(self.options.declared_name(told)))
         raise VotinovaError(
             f"{other.function.name} has taken this event, and {self.function.name} shares its "
             'records. Give the newer of the two its own name, as in @once(subscription="Second").'
         )
-
-    @property
-    def _suffix(self) -> str:
-        return records.SESSION_SUFFIX if self.after else ""
-
-    @property
-    def _declared_name(self) -> str:
-        has_default = os.environ.get(environment.SUBSCRIPTIONS_VARIABLE) and not self.table
-        name = self.subscription or (records.DEFAULT_NAME if has_default else None)
-        return (name or _required(environment.SUBSCRIPTION_VARIABLE)) + self._suffix
 
     @functools.cached_property
     def _table(self) -> "TableStore":
         # Imported here, so that importing a consumer needs neither AWS nor an environment.
         from .table import TableStore, default_client
 
-        name = self.table or _required(environment.TABLE_VARIABLE)
+        name = self.options.table_name(Told.read(os.environ))
         return TableStore(self.client or default_client(), name)
 
 
 def run(claim: Claim, call: Call, events: Iterable[Event], work: Callable[[], None]) -> LogOutcome:
     """Claim, work, and record how it went: the heart of `once`."""
-    record, request = claim.take(), claim.attempt.redo
-    if record.has_finished(request):
-        call.tell_callers(record.steps_of(request))
+    if (record := claim.take()).has_finished(claim.attempt.redo):
+        if record.left_open:
+            call.leave_callers_open()
         return "repeat"
     try:
         with call.running(events):
@@ -184,7 +164,7 @@ def run(claim: Claim, call: Call, events: Iterable[Event], work: Callable[[], No
     except BaseException as error:
         _record("the failure", functools.partial(claim.fail, error, millis(time.time())))
         raise
-    _record("that the work is done", lambda: claim.finish(call.steps, millis(time.time())))
+    _record("that the work is done", lambda: claim.finish(millis(time.time()), call.left_open))
     return "done"
 
 
@@ -194,12 +174,3 @@ def _record(what: str, write: Callable[[], None]) -> None:
         write()
     except Exception as error:
         log_trouble(f"couldn't record {what}", error)
-
-
-def _required(variable: str) -> str:
-    if value := os.environ.get(variable):
-        return value
-    raise VotinovaError(
-        f"{variable} is not set. Subscribe with consumer_api=True, or pass table= and "
-        "subscription= to once()."
-    )

@@ -10,7 +10,7 @@ from ..times import iso, millis
 from . import sandbox
 from .event import Event
 
-LogOutcome = Literal["done", "repeat", "too_old", "failed", "waiting", "ignored"]
+LogOutcome = Literal["done", "repeat", "too_old", "failed", "waiting", "ignored", "no_session"]
 
 
 def log_event(
@@ -21,7 +21,7 @@ def log_event(
     context: Any,
 ) -> None:
     line = {
-        "level": {"failed": "ERROR", "too_old": "WARN"}.get(outcome, "INFO"),
+        "level": {"failed": "ERROR", "no_session": "ERROR", "too_old": "WARN"}.get(outcome, "INFO"),
         "message": "event",
         "outcome": outcome,
         "subscription": subscription,

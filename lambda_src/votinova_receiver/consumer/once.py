@@ -12,6 +12,7 @@ from . import environment, sandbox, steps
 from .event import Event
 from .guard import Guard
 from .log import LogOutcome, log_event
+from .places import Options
 from .steps import Call
 from .user_function import UserFunction
 
@@ -72,7 +73,7 @@ def once(
     """
 
     def decorate(function: Function) -> Handler[Function]:
-        guard = Guard(UserFunction(function), subscription, table, client)
+        guard = Guard(UserFunction(function), Options(subscription, table), client)
 
         def handle(call: Call) -> LogOutcome:
             return guard.handle(call, max_age is not None and call.event.age > max_age)

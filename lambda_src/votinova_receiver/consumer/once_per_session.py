@@ -10,15 +10,16 @@ from typing import TYPE_CHECKING, Any, TypeVar, cast
 
 from ..errors import InProgress, VotinovaError
 from ..protocol.contract import CATALOGUE, nearest
-from ..protocol.routing import MAX_SESSION_ID_LENGTH
+from ..protocol.routing import usable_session_id
 from ..settings import DAY, DEFAULT_RETENTION_DAYS
 from .claims import Claim
 from .environment import RETENTION_VARIABLE
 from .event import Event, Session
-from .guard import Guard, Place, run
+from .guard import Guard, run
 from .log import LogOutcome
 from .once import Handler, TakesKeyword, make_handler
-from .records import WAITING, Record, body_id, session_subject
+from .places import Options, Place
+from .records import IGNORED, NO_SESSION, RECEIPT, WAITING, Record, body_id, session_subject, tries
 from .steps import Call
 from .user_function import UserFunction
 
@@ -62,7 +63,7 @@ def once_per_session(
     awaited = _check(after, new_events)
 
     def decorate(function: Function) -> Handler[Function]:
-        guard = Guard(UserFunction(function), subscription, table, client, awaited)
+        guard = Guard(UserFunction(function), Options(subscription, table, awaited), client)
         handler = make_handler(function, guard, lambda call: _handle(guard, call))
         return cast(Handler[Function], handler)
 
@@ -82,24 +83,36 @@ def _check(after: Sequence[str], new: Sequence[str]) -> tuple[str, ...]:
 
 
 def _handle(guard: Guard, call: Call) -> LogOutcome:
-    place, event, id = guard.place(call), call.event, call.event.session_id
-    is_awaited = event.type in guard.after
-    if not id or len(id) > MAX_SESSION_ID_LENGTH:
-        if not is_awaited:
-            return "ignored"
-        return run(guard.claim(place, event.delivery_id, call), call, (), _fail_without_a_session)
+    place, event, id = guard.locate(call), call.event, usable_session_id(call.event.data)
+    call.leave_callers_open()  # they return whether or not the session has run
+    if event.type not in guard.options.after:
+        if id:
+            _advance(guard, call, place, id)
+        if place.role == RECEIPT:  # or a lost event would look just like an ignored one
+            guard.claim(place, event.delivery_id, call).settle(IGNORED)
+        return "ignored"
+    if id:
+        return _advance(guard, call, place, id)
+    if place.role != RECEIPT:  # nothing reads its records, so only an error would be seen
+        raise VotinovaError("This event is awaited, but has no session_id to tell whose it is.")
+    # No retry could succeed, so the receipt reports it, where an error would leave a dead letter.
+    guard.claim(place, event.delivery_id, call).leave_note(NO_SESSION)
+    return "no_session"
 
-    claim = guard.claim(place, session_subject(id), call)
+
+def _advance(guard: Guard, call: Call, place: Place, id: str) -> LogOutcome:
+    """Note the event in its session, and run that if the event is awaited and none is missing."""
+    event, after = call.event, guard.options.after
+    claim, is_awaited = guard.claim(place, session_subject(id), call), event.type in after
     request = claim.attempt.redo if is_awaited else ""
     claim.attempt = replace(claim.attempt, redo=request, trigger=event.delivery_id)
-    call.tell_callers({claim.attempt.id: [] if is_awaited else list(guard.after)})
-    events = _gather(guard, place, claim, event, id)
-    if 0 < len(events) < len(guard.after):
+    events = _gather(after, claim, event, id)
+    if 0 < len(events) < len(after):
         claim.leave_note(WAITING)
         # The last event may have come meanwhile, and run the session without this redo's id.
-        events = _gather(guard, place, claim, event, id) if request else events
-    if not is_awaited or len(events) < len(guard.after):
-        return "waiting" if is_awaited else "ignored"
+        events = _gather(after, claim, event, id) if request else events
+    if not is_awaited or len(events) < len(after):
+        return "waiting"
 
     session = Session(id, event.endpoint, dict(sorted(events.items())), event.replay_id)
     try:
@@ -112,31 +125,28 @@ def _handle(guard: Guard, call: Call) -> LogOutcome:
         raise
 
 
-def _fail_without_a_session() -> None:
-    raise VotinovaError("This event is awaited, but has no session_id to tell whose it is.")
-
-
-def _gather(guard: Guard, place: Place, claim: Claim, event: Event, id: str) -> dict[str, Event]:
+def _gather(after: Sequence[str], claim: Claim, event: Event, id: str) -> dict[str, Event]:
     """Keep the event if it is the first of an awaited type. Renew and return all that are kept."""
     days = int(os.environ.get(RETENTION_VARIABLE, DEFAULT_RETENTION_DAYS))
     expiry, kept = int(claim.now) + (days + SPARE_DAYS) * DAY, {}
     # Each event is stored before the others are read. Of two that come at the same moment, at least
     # one therefore sees both, and the session's claim lets only one of them act.
-    for kind in sorted(guard.after, key=lambda it: it != event.type):
-        item_id = body_id(place.name, event.endpoint, id, kind)
-        stored = None if kind == event.type else place.store.get(item_id)
-        while not stored or stored.expires_at < expiry - RENEW_SECONDS:
+    for kind in sorted(after, key=lambda it: it != event.type):
+        item_id = body_id(claim.attempt.name, event.endpoint, id, kind)
+        stored = None if kind == event.type else claim.store.get(item_id)
+        for _ in tries(item_id):
+            if stored and stored.expires_at >= expiry - RENEW_SECONDS:
+                kept[kind] = stored
+                break
             # DynamoDB deletes expired items days late.
             is_alive = stored and stored.expires_at >= claim.now
             if not is_alive and kind != event.type:
                 break
             body = stored.event if stored and is_alive else _freeze(event)
             new = Record(item_id, expiry, holder=claim.attempt.holder, event=body)
-            stored = place.store.swap(stored, new)
-        else:
-            kept[kind] = stored
+            stored = claim.store.swap(stored, new)
     # The commands may not read what is kept, so the session's record says until when that is.
-    until = dict.fromkeys(guard.after, 0) | {kind: it.expires_at for kind, it in kept.items()}
+    until = dict.fromkeys(after, 0) | {kind: it.expires_at for kind, it in kept.items()}
     claim.attempt = replace(claim.attempt, kept=until)
     return {kind: _thaw(it) for kind, it in kept.items()}
 

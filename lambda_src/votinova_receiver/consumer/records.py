@@ -4,11 +4,12 @@ Each handler has one record for each delivery or session. While an invocation is
 is its claim. The record of the function's own handler is its receipt; any other is a step's.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, Protocol, Self
 
 from ..bus.envelope import idempotency_key
+from ..errors import VotinovaError
 from ..ledger.rows import Row
 
 KEY_ATTRIBUTE, TTL_ATTRIBUTE = "id", "expiration"
@@ -21,12 +22,10 @@ SESSION_SUFFIX = "/session"  # so a Lambda can have one handler of each kind, an
 NEVER = 32_503_680_000  # the year 3000. Earlier releases ignore a record that has no expiration.
 # The role of a record's writer. A guest is a step in a table that its function wasn't given.
 RECEIPT, STEP, GUEST = "receipt", "step", "guest"
-WAITING, TOO_OLD = "waiting", "too old"
-
-# The steps that a handler called and that may be unfinished, by the ids of their records. With an
-# empty list, the delivery isn't done until the step is. A session step that ignored the event has
-# the types that it awaits instead, and doesn't hold the delivery up.
-Steps = dict[str, list[str]]
+# Why a record's function was left uncalled. The last is never stored: it marks a bad item by hand.
+WAITING, TOO_OLD, IGNORED, NO_SESSION = "waiting", "too old", "ignored", "no session"
+BAD_STATUS = "bad status"
+MOST_TRIES = 100  # to change one item; each try that fails means that another writer got through
 
 
 def record_id(name: str, endpoint: str, delivery_id: str, redo: str = "") -> str:
@@ -56,7 +55,8 @@ class Record:
     finished: bool = False  # an attempt has finished, though a redo may since have begun
     finished_at: int = 0  # epoch milliseconds: when the first attempt finished
     redone: tuple[str, ...] = ()  # the redos that count as done once it has finished
-    steps: Mapping[str, Steps] = field(default_factory=dict)  # for each finished request
+    # It returned, but had called a session handler, or a step that failed and is now too old.
+    left_open: bool = False
     # In a session's record: until when each awaited type is kept, or 0 if it hasn't come.
     kept: Mapping[str, int] = field(default_factory=dict)
     # These are about the latest attempt.
@@ -68,7 +68,7 @@ class Record:
     function: str = ""  # which function under `@once()` made it
     owner: str = ""  # and in which Lambda
     error: str = ""  # only the type, since a message may quote a body or a secret
-    note: str = ""  # WAITING or TOO_OLD, if the function was left uncalled on purpose
+    note: str = ""  # such as WAITING, if the function was left uncalled on purpose
     trigger: str = ""  # in a session's record: the delivery that began the attempt
     # Two other kinds of item are stored as records, each with only one of these.
     event: bytes = b""  # an awaited event that is kept
@@ -88,11 +88,6 @@ class Record:
     def is_claimed(self, now: float) -> bool:
         return bool(self.redo or not self.finished) and self.deadline >= now * 1000
 
-    def steps_of(self, request: str) -> Steps:
-        """A finished redo also counts for the delivery itself, so its steps do too."""
-        its = (steps for redo, steps in self.steps.items() if request in (redo, ""))
-        return {id: types for steps in its for id, types in steps.items()}
-
 
 @dataclass(frozen=True)
 class OwnHandler:
@@ -100,28 +95,44 @@ class OwnHandler:
 
     name: str = ""  # the name in its receipts' ids; empty if Lambda calls a plain function
     after: Sequence[str] = ()  # the types that it awaits, if it acts on sessions
-    since: int = 0  # epoch milliseconds: since when it has had this name, or 0 if it is the first
+    since: int = 0  # epoch milliseconds: since when its receipts are known, or 0 for always
     first_at: int = 0  # likewise: the function's first event under a release that notes this
     # From each `subscription=` that the own handler has had to the name in its ids; latest last.
     names: Mapping[str, str] = field(default_factory=dict)
+    # Until this time, an earlier release may have used the table. It is 0 if none ever did.
+    upgraded_at: int = 0
+    plain_function: str = ""  # without a name: what it was told that Lambda calls, if anything
 
     def with_handler(self, declared: str, after: Sequence[str], now: int) -> Self:
-        """Record which handler Lambda now calls. For a plain function, `declared` is empty.
+        """Record which handler Lambda now calls.
 
         A renamed handler keeps the name that it had, or it would do everything again. One that
         follows a plain function starts afresh, since the earlier names are now its steps'.
         """
-        others = {its: name for its, name in self.names.items() if its != declared}
+        others = {old: name for old, name in self.names.items() if old != declared}
         same_kind = [it for it in others.values() if it.endswith(SESSION_SUFFIX) == bool(after)]
-        inherited = same_kind[-1] if same_kind and self.name else declared
-        name = declared and self.names.get(declared, inherited)
-        since = self.since if name == self.name or not self.first_at else now
-        names = others | {declared: name} if declared else others
-        return type(self)(name, list(after), since, self.first_at or now, names)
+        name = self.names.get(declared, same_kind[-1] if same_kind and self.name else declared)
+        upgraded_at, since = min(self.upgraded_at, now), self.since
+        if self.first_at and name != self.name:
+            # The receipts of the handler before still count, but a plain function left none, and
+            # an earlier release left none for what it ignored.
+            since = max(since, upgraded_at) if self.name else now
+        names = others | {declared: name}
+        return type(self)(name, list(after), since, self.first_at or now, names, upgraded_at)
+
+    def with_plain_function(self, told: str, now: int) -> Self:
+        first_at, upgraded_at = self.first_at or now, min(self.upgraded_at, now)
+        return type(self)("", [], self.since, first_at, self.names, upgraded_at, told)
 
     def without(self, declared: str) -> Self:
         """Forget a name that a step has too, or the renamed handler would inherit its records."""
         return replace(self, names={its: it for its, it in self.names.items() if its != declared})
+
+
+def tries(id: str) -> Iterator[int]:
+    """For a loop that ends once it has stored an item."""
+    yield from range(MOST_TRIES)
+    raise VotinovaError(f"The item {id} was changed by others {MOST_TRIES} times in a row.")
 
 
 class Store(Protocol):

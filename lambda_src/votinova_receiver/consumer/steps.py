@@ -4,17 +4,15 @@ The own handler is the one that Lambda calls. Only it can know that all the work
 only its record is a receipt. Every other handler is a step, which just drops copies.
 """
 
-import os
 import sys
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from types import SimpleNamespace
 from typing import Any, Self
 
-from .environment import HANDLER_VARIABLES
+from .environment import Told
 from .event import Event
-from .records import Steps
 
 MARK = "_votinova_guard"  # on each handler; `functools.wraps` copies it to a decorator's wrapper
 by_name: dict[str, Any] = {}  # each handler's guard, for a decorator that hides the mark
@@ -31,7 +29,7 @@ class Call:
     context: Any
     source: Any  # what it came as: Lambda's payload, one record of a batch, or an Event
     callers: Sequence["Call"] = ()  # the handlers that are at work on this event already
-    steps: Steps = field(default_factory=dict)  # what its record is to list
+    left_open: bool = False  # it called a step whose work may not be done when it returns
 
     @classmethod
     def of(cls, source: Any, context: Any) -> Self:
@@ -61,11 +59,9 @@ class Call:
         finally:
             del _running[self]
 
-    def tell_callers(self, steps: Steps) -> None:
-        """Have the handlers that called this one list these steps in their records."""
-        for each in self.callers:
-            # A step that the caller must wait for stays so, even if it then ignores another event.
-            each.steps |= {id: it for id, it in steps.items() if each.steps.get(id) != []}
+    def leave_callers_open(self) -> None:
+        for caller in self.callers:
+            caller.left_open = True
 
     def memory(self) -> dict[object, Any]:
         """A dict that lasts for one invocation. Without a context, it lasts for one `Event`."""
@@ -78,11 +74,16 @@ class Call:
         return found
 
 
-def own_guard() -> Any:
+def own_guard(told: Told) -> Any:
     """The guard of the function's own handler, or None if that is a plain function."""
-    names = (os.environ.get(each, "").replace("/", ".") for each in HANDLER_VARIABLES)
-    guards = (getattr(loaded(name), MARK, None) or by_name.get(name) for name in names)
-    return next(filter(None, guards), None)
+    return next(filter(None, map(_guard_of, told.handlers)), None)
+
+
+def _guard_of(name: str) -> Any:
+    if handler := loaded(name):
+        return getattr(handler, MARK, None) or by_name.get(name.replace("/", "."))
+    # Sentry's layer runs `src/reports.handler` as a module `reports` that is not in `sys.modules`.
+    return by_name.get(name.rpartition("/")[2])
 
 
 def loaded(name: str) -> object:

@@ -13,15 +13,18 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from botocore.exceptions import ClientError
 
 from .. import aws
+from ..errors import VotinovaError
 from ..ledger import rows
 from ..times import LAST_DATE, millis
 from . import legacy
-from .records import KEY_ATTRIBUTE, OWN_ID, TTL_ATTRIBUTE, OwnHandler, Record
+from .records import BAD_STATUS, KEY_ATTRIBUTE, OWN_ID, TTL_ATTRIBUTE, OwnHandler, Record, tries
 
 if TYPE_CHECKING:
     from types_boto3_dynamodb import DynamoDBClient
 
 BATCH_KEYS = 100
+# An instance can outlive what it noted: an alias goes back to it, or its table is made again.
+NOTE_SECONDS = 180
 # Many attempts, because a record that fails to say "done" can make the work run again.
 _TIMEOUTS = aws.Timeouts(connect=1, read=2, attempts=5)
 _RUNNING, _DONE = "INPROGRESS", "COMPLETED"
@@ -29,7 +32,7 @@ _DEADLINE = "in_progress_expiration"
 _YEAR_2001 = 10**12  # in milliseconds, so a `finished_at` below this is in another unit
 _TEXTS = ("redo", "holder", "function", "owner", "error", "note", "trigger")
 _NUMBERS = ("attempts", "at", "finished_at")
-_JSON = ("steps", "kept", "own")
+_JSON = ("kept", "own")
 
 # Every write that matters changes one of these three. Release 0.1.0 left out the last two.
 _UNCHANGED = (
@@ -54,6 +57,7 @@ class TableStore:
         self._client = client
         self.name = name
         self._noted: Record | None = None
+        self._noted_until = 0.0
 
     def connect(self) -> None:
         """Make a first call, which costs many times the CPU of any later one."""
@@ -65,14 +69,25 @@ class TableStore:
             self._client.meta.events.unregister("needs-retry.dynamodb", _give_up)
 
     def own_handler(self) -> OwnHandler:
-        """Read once for each process, since only a deploy changes the handler."""
-        self._noted = self._noted or self.get(OWN_ID)
-        return OwnHandler(**self._noted.own) if self._noted else OwnHandler()
+        if (now := time.time()) >= self._noted_until:
+            self._noted, self._noted_until = self.get(OWN_ID), now + NOTE_SECONDS
+        return legacy.own_handler(self._noted) if self._noted else OwnHandler()
 
     def amend(self, change: Callable[[OwnHandler], OwnHandler]) -> None:
-        while (new := change(old := self.own_handler())) != old:
-            item = Record(OWN_ID, holder=os.urandom(8).hex(), own=vars(new))
-            self._noted = self.swap(self._noted, item)
+        for _ in tries(OWN_ID):
+            old = self.own_handler()
+            if not self._noted and self._may_have_records():
+                old = OwnHandler(upgraded_at=LAST_DATE)
+            if (new := change(old)) == old:
+                return
+            self._noted = self.swap(self._noted, legacy.own_item(new, os.urandom(8).hex()))
+
+    def _may_have_records(self) -> bool:
+        """Asked at a table's first event, so that a new one is never searched for old records."""
+        try:
+            return self._client.scan(TableName=self.name, Limit=1, ConsistentRead=True)["Count"] > 0
+        except ClientError:  # a policy that was written for an earlier release allows no scan
+            return True
 
     def get(self, id: str) -> Record | None:
         answer = self._client.get_item(TableName=self.name, Key=key(id), ConsistentRead=True)
@@ -103,7 +118,13 @@ class TableStore:
                 raise
             # If the SDK retried a write that had succeeded, this is `new` itself.
             response: Any = error.response
-            return decode(response["Item"]) if response.get("Item") else None
+            found = decode(response["Item"]) if response.get("Item") else None
+            if found == old:  # so the condition could never hold
+                raise VotinovaError(
+                    f"The item {new.id} in {self.name} is no receipt that `once` can read. Give it "
+                    f"the status {_DONE} if its work is done, and otherwise delete it."
+                ) from None
+            return found
         return new
 
     # Only the commands and the audit make the next two calls.
@@ -138,6 +159,7 @@ def encode(record: Record) -> rows.Item:
     return key(record.id) | _encoded(
         {"status": _status(record), TTL_ATTRIBUTE: record.expires_at, _DEADLINE: record.deadline}
         | {name: value for name, value in optional.items() if value}
+        | ({"left_open": 1} if record.left_open else {})
         | {name: json.dumps(fields[name]) for name in _JSON if fields[name]}
     )
 
@@ -151,12 +173,15 @@ def decode(item: rows.Item) -> Record:
         }
     plain: dict[str, Any] = {name: rows.text(item, name) for name in _TEXTS}
     plain |= {name: rows.number(item, name) for name in _NUMBERS}
+    if rows.text(item, "status") not in (_RUNNING, _DONE):
+        plain["note"] = BAD_STATUS
     return Record(
         id=rows.text(item, KEY_ATTRIBUTE),
         expires_at=rows.number(item, TTL_ATTRIBUTE),
         role=rows.text(item, "role") or legacy.role(item),
         finished=rows.text(item, "status") == _DONE,
         redone=rows.texts(item, "redone"),
+        left_open="left_open" in item or legacy.left_open(item),
         event=rows.binary(item, "event"),
         deadline=rows.number(item, _DEADLINE),
         **plain | {name: json.loads(rows.text(item, name) or "{}") for name in _JSON},

@@ -2,6 +2,7 @@
 
 import json
 import re
+from collections.abc import Mapping
 from itertools import accumulate
 from typing import NamedTuple
 
@@ -23,10 +24,11 @@ class Route(NamedTuple):
 def route(body: bytes) -> Route:
     if (data := _parse(body)) is None:
         return Route()
-    return Route(
-        _text(data.get("event"), MAX_TYPE_LENGTH),
-        _text(data.get("session_id"), MAX_SESSION_ID_LENGTH),
-    )
+    return Route(_text(data.get("event"), MAX_TYPE_LENGTH), usable_session_id(data))
+
+
+def usable_session_id(data: Mapping[str, object]) -> str | None:
+    return _text(data.get("session_id"), MAX_SESSION_ID_LENGTH)
 
 
 def is_json_object(body: bytes) -> bool:

@@ -6,24 +6,27 @@ It goes by three things:
   of it. Either is called a request, and only the last one counts.
 - The consumer's table names its own handler, the one that Lambda calls. Only that handler's
   record is a receipt, since only it knows when all the work has returned.
-- The receipt says how far the request has got, and lists the steps that may still be unfinished.
+- The receipt says how far the request has got.
 """
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from enum import StrEnum
 
 from ..consumer import legacy
-from ..consumer.records import TOO_OLD, WAITING, Record, Steps
+from ..consumer.records import BAD_STATUS, IGNORED, NO_SESSION, TOO_OLD, WAITING, Record
 from ..ledger.rows import Request, Row, State
 from ..times import LAST_DATE, iso
 from .subscriptions import Consumer
 
-PLAIN = (
-    'Lambda calls a plain function there, which leaves no receipt. Put @once(subscription="A new '
-    "name\") on it, and leave its steps' names alone. If a layer wraps the handler, set "
-    "VOTINOVA_HANDLER to the handler's name."
+_ADD_ONCE = 'put @once(subscription="A new name") on it, and leave its steps\' names alone'
+_LEFT_OPEN = (
+    "The handler returned, but called a session handler, or a step that failed and is now too old. "
+    "Give that one a function of its own: see 'Split a function' in docs/runbook.md."
 )
+_IGNORED = "It acts on sessions, and doesn't await this type."
+_NO_SESSION = "It is awaited, but has no usable session_id, so no replay can finish it."
+_OTHER_KIND = "The function's earlier handler did it, so a copy will make today's handler act too."
 _NO_RECEIPTS = (
     "The function has no receipt at all, as far as this command has seen, so no replay is advised. "
     "It may have had no event under this release, fail before it writes one, not use its table, or "
@@ -37,7 +40,6 @@ _BEFORE_FIRST = (
 _ONLY_REDONE = "Only its redo has a receipt, so a replay to all rules would act again."
 _CHANGED = "The subscription has changed since, so it may never have been meant for it."
 _RESEND = "If the ledger still has that event, a redo of the whole session runs the handler."
-_CAUGHT = "If that delivery's handler caught the error, only a redo runs the step."
 _RAN_OUT = "An attempt timed out or crashed, so the work may have finished. Read the log first."
 
 
@@ -67,11 +69,9 @@ class Finding:
     outcome: Outcome = Outcome.NOT_TRACKED
     why: str = ""
     doubts: tuple[str, ...] = ()  # warnings for a user who is about to send it again
-    record: Record | None = None  # the receipt, or the record of the step that holds it up
+    record: Record | None = None  # the receipt
     kept: tuple[tuple[str, int], ...] = ()  # each awaited type, and until when its event is kept
-    idle: Steps = field(default_factory=dict)  # unfinished session steps that await other types
-    returned_at: int = 0  # when the own handler first returned from it, or 0 if that is unknown
-    done_at: int = 0  # likewise, when its session steps had all run too
+    done_at: int = 0  # when it was first done, or 0 if that is unknown
     is_gap: bool = False  # it is known not to be done, and sending it again would do it
     is_unknown: bool = False  # there would be no receipt even if it were done
     is_ignored: bool = False  # the function acts on sessions, and doesn't await this type
@@ -106,26 +106,49 @@ def findings(consumer: Consumer, rows: Sequence[Row], now: float) -> list[Findin
     return [judge(consumer, row, records, now) for row in rows]
 
 
-def judge(consumer: Consumer, row: Row, records: Mapping[str, Record], now: float) -> Finding:
-    it = Finding(row, row.request(consumer.subscription), consumer.function)
-    if not consumer.own.name:
-        return replace(it, why=PLAIN)
-    if consumer.ignores(row):
-        return replace(it, why="It acts on sessions, and doesn't await this type.", is_ignored=True)
+def why_untracked(consumer: Consumer) -> str:
+    """For a function in which `once` has found no own handler."""
+    if name := consumer.own.plain_function:
+        return (
+            f"Lambda calls {name} there, which leaves no receipt. If that is a layer or a wrapper, "
+            f"set VOTINOVA_HANDLER to the name of your handler. If it is your handler, {_ADD_ONCE}."
+        )
+    return (
+        "Nothing says which handler Lambda calls there, so none leaves a receipt. Set "
+        f"VOTINOVA_HANDLER to its name, such as reports.handler. If it has no @once, {_ADD_ONCE}."
+    )
 
-    it = _by_record(_with_receipt(consumer, it, records, now), now)
-    if not (receipt := it.record) or it.outcome is Outcome.NO_RECORD:
-        return _without_receipt(consumer, it, now)
+
+def judge(consumer: Consumer, row: Row, records: Mapping[str, Record], now: float) -> Finding:
+    bare = Finding(row, row.request(consumer.subscription), consumer.function)
+    if not consumer.own.name:
+        return replace(bare, why=why_untracked(consumer))
+    if consumer.ignored_in_silence(row):
+        return replace(bare, why=_IGNORED, is_ignored=True)
+
+    finding = _by_record(_with_receipt(consumer, bare, records, now), now)
+    if not (receipt := finding.record) or finding.outcome is Outcome.NO_RECORD:
+        if other := _other_kinds_receipt(consumer, bare, records):
+            return _by_record(replace(bare, record=other, doubts=(_OTHER_KIND,)), now)
+        return _without_receipt(consumer, finding, now)
     if consumer.may_be_a_steps(receipt):
-        return _unknown(it)
-    if row.event_type in it.awaited(now):  # its session waits for this very event, which never came
-        return _without_receipt(consumer, it, now)
-    if it.outcome is Outcome.DONE:
-        it = replace(it, returned_at=receipt.finished_at if receipt.was_begun_by(row) else 0)
-        return _by_steps(it, receipt.steps_of(it.request.id), records, now)
-    # A copy starts a session that has all its events, and retries a failure that isn't too old.
-    is_ready = it.outcome is Outcome.WAITING and not it.awaited(now)
-    return replace(it, is_gap=is_ready or (it.has_failed and not receipt.note))
+        return _unknown(finding)
+    if row.event_type in finding.awaited(now):  # its session waits for this very event
+        return _without_receipt(consumer, finding, now)
+    # A copy starts a session that has all its events, and retries a failure that has no note.
+    is_ready = finding.outcome is Outcome.WAITING and not finding.awaited(now)
+    return replace(finding, is_gap=is_ready or (finding.has_failed and not receipt.note))
+
+
+def _other_kinds_receipt(
+    consumer: Consumer, finding: Finding, records: Mapping[str, Record]
+) -> Record | None:
+    for record in filter(None, map(records.get, consumer.other_ids(finding.row))):
+        is_about_it = not record.kept or finding.row.event_type in record.kept
+        is_finished = is_about_it and record.has_finished(finding.request.id)
+        if is_finished and not consumer.may_be_a_steps(record):
+            return record
+    return None
 
 
 def _with_receipt(
@@ -150,14 +173,24 @@ def _with_receipt(
     return replace(it, request=request, record=receipt, kept=awaited)
 
 
-def _by_record(it: Finding, now: float, step: str = "") -> Finding:
+def _by_record(it: Finding, now: float) -> Finding:
     """What the finding's record, alone, says of its request."""
-    record, request, subject = it.record, it.request.id, step or _subject(it)
+    record, request, subject = it.record, it.request.id, _subject(it)
     if not record:
         return replace(it, outcome=Outcome.NO_RECORD)
     if record.has_finished(request):
+        if record.left_open:
+            return replace(it, outcome=Outcome.NOT_TRACKED, why=_LEFT_OPEN)
+        if record.note == IGNORED:
+            return replace(it, outcome=Outcome.DONE, why=_IGNORED, is_ignored=True)
         when = f" at {iso(at)[:19]}Z" if (at := record.at or record.finished_at) else ""
-        return replace(it, outcome=Outcome.DONE, why=f"{subject} was finished{when}.")
+        why = f"{subject} was finished{when}."
+        return replace(it, outcome=Outcome.DONE, why=why, done_at=record.finished_at)
+    if record.note == NO_SESSION:
+        return replace(it, outcome=Outcome.FAILED, why=_NO_SESSION)
+    if record.note == BAD_STATUS:
+        why = f"The status of its receipt, the item {record.id}, must be COMPLETED."
+        return replace(it, outcome=Outcome.FAILED, why=why)
     # A record names only its latest redo. But if the session lacks an event that has expired,
     # every redo waits, so it doesn't matter which.
     if record.note == WAITING and (request in ("", record.redo, *record.redone) or it.expired(now)):
@@ -177,32 +210,6 @@ def _by_record(it: Finding, now: float, step: str = "") -> Finding:
     why = f"{subject} {failure} at {iso(record.deadline or record.at)[:19]}Z, {attempt}."
     why += " It is now too old for `max_age`, so a copy is dropped." if record.note else ""
     return replace(it, outcome=Outcome.FAILED, why=why, doubts=() if record.error else (_RAN_OUT,))
-
-
-def _by_steps(it: Finding, steps: Steps, records: Mapping[str, Record], now: float) -> Finding:
-    """The own handler has returned, so the least finished of its steps gives the outcome.
-
-    That is never a gap: the handler would drop a copy of this delivery before it reached the step.
-    """
-    found = [it]
-    for step in (records.get(id) for id, other_types in steps.items() if not other_types):
-        name = f"Its step {step.function}" if step else "A step"
-        kept = tuple(step.kept.items()) if step else ()
-        each = _by_record(replace(it, record=step, kept=kept), now, name)
-        if each.outcome in (Outcome.NO_RECORD, Outcome.TOO_OLD):
-            each = replace(each, outcome=Outcome.FAILED, why=f"{name} hasn't finished it.")
-        found.append(each)
-    # Of two alike, it shows the one that counts against this delivery's own deadline.
-    worst = min(found, key=lambda each: (each.outcome.rank, each.is_anothers))
-    if worst.has_failed and worst.record and worst.record.trigger and not worst.record.note:
-        worst = replace(worst, why=f"{worst.why} {worst.record.trigger} began it. {_CAUGHT}")
-    finished = {id for id in steps if id in records and records[id].finished}
-    return replace(
-        worst,
-        kept=tuple(pair for each in found for pair in each.kept),
-        idle={id: types for id, types in steps.items() if types and id not in finished},
-        done_at=max(each.record.finished_at for each in found if each.record),
-    )
 
 
 def _without_receipt(consumer: Consumer, it: Finding, now: float) -> Finding:
@@ -233,7 +240,7 @@ def missed_deadline(consumer: Consumer, it: Finding) -> bool:
     """Ask only once the deadline has passed. Work that was done late has missed it too."""
     # The wait for the rest of a session counts only against a deadline that the user chose.
     is_chosen = bool(consumer.declared.deadline)
-    if (it.done_at if is_chosen else it.returned_at) > it.request.at + consumer.deadline_ms:
+    if (is_chosen or not it.is_anothers) and it.done_at > it.request.at + consumer.deadline_ms:
         return True
     if it.is_unknown or it.is_settled:
         return False

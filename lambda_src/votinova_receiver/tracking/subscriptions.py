@@ -13,6 +13,7 @@ from ..consumer.records import (
     DEFAULT_NAME,
     OWN_ID,
     RECEIPT,
+    SESSION_SUFFIX,
     OwnHandler,
     Record,
     record_id,
@@ -102,7 +103,7 @@ class Consumer:
     def own(self) -> OwnHandler:
         noted = self._notes.get(OWN_ID)
         upgraded_at = self.subscribed_at if self.declared.receipts else LAST_DATE
-        stored = OwnHandler(**decode(noted).own) if noted else None
+        stored = legacy.own_handler(decode(noted)) if noted else None
         own = legacy.complete(stored, self._writers, upgraded_at)
         if self.declared.written_by == BY_HAND and own.name != DEFAULT_NAME:
             # The table describes a Python handler, which this consumer has replaced.
@@ -128,7 +129,8 @@ class Consumer:
     def may_be_a_steps(self, record: Record) -> bool:
         """Whether a record that stands in a receipt's place may have been written by a step."""
         if record.role:
-            return record.role != RECEIPT
+            # A session handler that was a step has brought its sessions along.
+            return record.role != RECEIPT and not (self.own.after and record.name == self.own.name)
         # With an expiry it is an earlier release's, and without one it was written by hand.
         return bool(record.expires_at and self._writers.keys() - {self.own.name})
 
@@ -136,17 +138,19 @@ class Consumer:
         """By hand, a redo's receipt doesn't stop a later copy, so the delivery needs one first."""
         return self._runs_once or bool(self.table.read(self.receipt_ids(row)))
 
-    def ignores(self, row: Row) -> bool:
-        """Whether it acts on sessions, and is known not to await the row's type."""
-        # What an earlier release noted of the handler says nothing of the time after the upgrade.
+    def ignored_in_silence(self, row: Row) -> bool:
+        """Whether a session handler doesn't await the row, from before it had to say so."""
+        # What 0.3.0 noted of the handler says nothing of the time after the upgrade.
         is_known = self._runs_once or not self.declared.receipts
         is_other_type = self.own.after and row.event_type not in self.own.after
-        return bool(is_other_type and (is_known or row.entered_at < self.subscribed_at))
+        if not (is_other_type and (is_known or row.entered_at < self.subscribed_at)):
+            return False
+        return row.request(self.subscription).at < max(self.own.upgraded_at, self.owes_since)
 
     def receipt_ids(self, row: Row) -> list[str]:
         """Where its receipt can be, the usual place first. A session's deliveries share one."""
         own = self.own
-        if not own.name or self.ignores(row):
+        if not own.name or self.ignored_in_silence(row):
             return []
         former = self.former_names if legacy.is_older(own, own.name, row.received_at) else ()
         ids = [record_id(name, self.endpoint, row.delivery_id) for name in (own.name, *former)]
@@ -154,21 +158,30 @@ class Consumer:
             ids.insert(0, record_id(own.name, self.endpoint, session_subject(row.session_id)))
         return ids
 
+    def other_ids(self, row: Row) -> list[str]:
+        """Where a handler of the other kind, or code that writes by hand, would have put it."""
+        names = sorted({DEFAULT_NAME, *self.own.names.values()} - {self.own.name})
+        session = session_subject(row.session_id)
+        ids = [record_id(name, self.endpoint, row.delivery_id) for name in names]
+        return ids + [record_id(it, self.endpoint, session) for it in names if SESSION_SUFFIX in it]
+
     def redo_id(self, row: Row) -> str:
         """Where a program that writes receipts by hand puts that of the row's latest redo."""
         redo = row.request(self.subscription).id
         return record_id(DEFAULT_NAME, self.endpoint, row.delivery_id, redo)
 
     def read_records(self, rows: Sequence[Row]) -> dict[str, Record]:
-        """Read the usual places, then the others where needed, and the steps that receipts list."""
-        ids = list(filter(None, map(self.receipt_ids, rows)))
+        """Read the usual places, and the others only for what isn't finished there."""
+        places = [(row, ids) for row in rows if (ids := self.receipt_ids(row))]
         redos = [self.redo_id(row) for row in rows if row.request(self.subscription).id]
-        found = self._read([*(its[0] for its in ids), *redos])
+        found, others = self._read([*(ids[0] for _, ids in places), *redos]), []
         self._has_seen_a_receipt |= bool(found)
-        finished = {id for id, record in found.items() if record.finished}
-        others = [id for usual, *more in ids for id in more if usual not in finished]
-        steps = [id for record in found.values() for id in record.steps_of("")]
-        return found | self._read(others + steps)
+        for row, (usual, *more) in places:
+            if not (
+                usual in found and found[usual].has_finished(row.request(self.subscription).id)
+            ):
+                others += more + self.other_ids(row)
+        return found | self._read(others)
 
     def _read(self, ids: Sequence[str]) -> dict[str, Record]:
         return {id: decode(item) for id, item in self.table.read(ids).items()}

@@ -1,0 +1,78 @@
+"""Decides in which table and under which name a handler keeps its records. It has no effects.
+
+A handler's memory goes with that name, so a change here would make deployed functions act again.
+"""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from ..errors import VotinovaError
+from . import legacy
+from .environment import SUBSCRIPTION_VARIABLE, TABLE_VARIABLE, Told
+from .records import DEFAULT_NAME, GUEST, RECEIPT, SESSION_SUFFIX, STEP, OwnHandler
+
+
+class Options(NamedTuple):
+    """What the user passed to `once` or `once_per_session`."""
+
+    subscription: str | None = None
+    table: str | None = None
+    after: tuple[str, ...] = ()  # the types that it awaits, if it acts on sessions
+
+    @property
+    def suffix(self) -> str:
+        return SESSION_SUFFIX if self.after else ""
+
+    def table_name(self, told: Told) -> str:
+        return self.table or _required(told.table, TABLE_VARIABLE)
+
+    def declared_name(self, told: Told) -> str:
+        default = DEFAULT_NAME if told.subscriptions and not self.table else told.subscription
+        return (self.subscription or _required(default, SUBSCRIPTION_VARIABLE)) + self.suffix
+
+    def uses_own_table(self, told: Told) -> bool:
+        """Only the table that `subscribe` gave the function has receipts."""
+        return bool(told.subscriptions) and self.table_name(told) == (told.own_table or told.table)
+
+
+class Place(NamedTuple):
+    name: str  # with which the ids of its records start
+    role: str = STEP
+    owner: str = ""  # the Lambda, or empty if the user chose a name that Lambdas may share
+    former_names: Sequence[str] = ()  # under which an earlier release may have recorded this event
+
+
+def place(
+    told: Told,
+    noted: OwnHandler,
+    options: Options,
+    own: Options | None,
+    is_own: bool,
+    received_at: int,
+) -> Place:
+    """The place of a handler with these options, for a delivery that came at this time.
+
+    `own` has the options of the own handler, or is None if Lambda calls a plain function. `is_own`
+    says that this very call is Lambda's.
+    """
+    name = options.declared_name(told)
+    owner = "" if options.subscription else told.own_table or told.function
+    if not options.uses_own_table(told):
+        return Place(name, GUEST, owner)
+    name = noted.names.get(name, name)
+    # If this step used to be the own handler, today's own handler has inherited its records.
+    # That one drops all that was done before, so the step can start afresh and repeat nothing.
+    if name == noted.name and own and own.subscription != options.subscription:
+        name += "/step"
+    is_older = legacy.is_older(noted, name, received_at)
+    former = legacy.former_names(told.subscriptions.split(","), told.function) if is_older else ()
+    return Place(name, RECEIPT if is_own else STEP, owner, former)
+
+
+def _required(value: str, variable: str) -> str:
+    if not value:
+        raise VotinovaError(
+            f"{variable} is not set. Subscribe with consumer_api=True, or pass table= and "
+            "subscription= to once()."
+        )
+    return value
