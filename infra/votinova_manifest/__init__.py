@@ -1,6 +1,7 @@
-"""What the construct tells the command line: a stack's manifest, and the names that it builds.
+"""What the construct and the command line must agree on.
 
-Deployed stacks hold them, so they must not change.
+Here are a stack's manifest and the names that it builds. Deployed stacks hold them, so they must
+not change.
 """
 
 import json

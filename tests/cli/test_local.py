@@ -9,8 +9,8 @@ import pytest
 
 from tests.support.processes import run
 from votinova_cli.handlers import child
-from votinova_cli.handlers.loader import Location
 from votinova_cli.handlers.runner import Runner, Surroundings
+from votinova_manifest.location import Location
 from votinova_receiver.functions.sweeper import Sweeper
 
 

@@ -8,7 +8,7 @@ import pytest
 
 from tests.support.processes import dev, run
 from tests.support.rig import COMMAND
-from votinova_cli.handlers.loader import Location
+from votinova_manifest.location import Location
 
 pytestmark = pytest.mark.slow
 

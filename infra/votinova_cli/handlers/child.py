@@ -21,10 +21,11 @@ from typing import Any, NamedTuple
 
 import votinova_cli
 import votinova_receiver
+from votinova_manifest.location import NoSuchHandler
 from votinova_receiver.consumer import sandbox
 from votinova_receiver.testing import make_context
 
-from .loader import NoSuchHandler
+from .loader import load
 from .offline import act_as, send_aws_calls_to
 
 ADDRESS_VARIABLE = "VOTINOVA_HOST"
@@ -72,7 +73,7 @@ def main() -> None:
 
     with sandbox.inside(link), suppress(EOFError, ConnectionError):  # the command was killed
         try:
-            function = location.load()
+            function = load(location)
         except BaseException as error:
             report(_failure(error, None))
             return

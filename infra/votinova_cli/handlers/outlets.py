@@ -12,6 +12,7 @@ from typing import Annotated, NamedTuple
 from rich.text import Text
 from typer import Option
 
+from votinova_manifest.location import Location
 from votinova_receiver.bus import envelope
 
 from .. import options as o
@@ -19,7 +20,6 @@ from ..errors import UserError
 from ..sending import http
 from ..terminal import print_note, styled, text
 from .child import Ending
-from .loader import Location
 from .runner import Runner
 
 LONGEST_WAIT = 15

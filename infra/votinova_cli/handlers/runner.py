@@ -15,13 +15,14 @@ from typing import Any, Self
 
 import psutil
 
+from votinova_manifest.location import Location
 from votinova_receiver.consumer.records import Record
 from votinova_receiver.consumer.sandbox import Sandbox
 
 from ..terminal import keyboard_restorer
 from . import child
 from .child import Ending
-from .loader import Location, environment
+from .loader import environment
 from .reaper import MARK_VARIABLE, end_all
 
 PATIENCE_SECONDS = 10  # after a save, how long an event may run before it is stopped and run again

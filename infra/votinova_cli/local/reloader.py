@@ -9,8 +9,9 @@ from contextlib import suppress
 from itertools import islice
 from pathlib import Path
 
+from votinova_manifest.location import Location, NoSuchHandler
+
 from ..errors import UserError
-from ..handlers.loader import Location, NoSuchHandler
 from ..handlers.outlets import run_and_show, show_event, show_failure
 from ..handlers.runner import Runner, Surroundings
 from ..terminal import count, print_note

@@ -1,0 +1,84 @@
+"""Where a handler's code is. `ConsumerFunction` and `dev --handler` must find the same top."""
+
+import os
+import re
+from importlib.util import find_spec
+from pathlib import Path
+from typing import NamedTuple, Self
+
+from votinova_receiver.errors import VotinovaError
+
+
+class NoSuchHandler(VotinovaError):
+    """`--handler` names something that isn't there."""
+
+
+class Location(NamedTuple):
+    where: str  # a module, or a file
+    function: str
+    start: Path  # the folder in which the command began
+
+    @classmethod
+    def parse(cls, spec: str) -> Self:
+        where, _, function = spec.rpartition(":")
+        if not where or not function.isidentifier():
+            raise NoSuchHandler(
+                f"--handler {spec!r} must be module:function or path/to/file.py:function, such as "
+                "consumer.py:handler."
+            )
+        found, top = cls(where, function, Path.cwd()), where.partition(".")[0]
+        if found.file and not found.file.is_file():
+            raise NoSuchHandler(f"Can't load {spec}: there is no file {found.file}.")
+        is_name = top and "/" not in top
+        if not (found.file or (is_name and (_holds(found.start, top) or find_spec(top)))):
+            raise NoSuchHandler(f"Can't load {spec} from {found.start}: No module named {where!r}.")
+        return found
+
+    def __str__(self) -> str:
+        return f"{self.where}:{self.function}"
+
+    @property
+    def file(self) -> Path | None:
+        # Links stay unresolved, since a checkout can point one elsewhere.
+        path = self.start / Path(self.where).expanduser()
+        return Path(os.path.normpath(path)) if self.where.endswith(".py") else None
+
+    @property
+    def folder(self) -> Path:
+        path = self.file or self.start.joinpath(*self.where.split("."))
+        return path if path.is_dir() else path.parent if path.parent.is_dir() else self.start
+
+    @property
+    def root(self) -> Path:
+        """What would be the top of its zip, where Lambda starts the process."""
+        if not self.file:  # it is in this folder, or else on the PYTHONPATH
+            top, paths = self.where.partition(".")[0], os.getenv("PYTHONPATH", "").split(os.pathsep)
+            folders = (self.start / each for each in ("", *paths))
+            return next((each for each in folders if _holds(each, top)), self.start)
+        # A zip can also hold a package's files without their folder, so only an import can tell.
+        above, source = self.package_top(self.file), self.file.read_text(errors="replace")
+        package = re.escape(self.file.relative_to(above).parts[0])
+        imports_it = re.search(rf"(?m)^\s*(from|import)\s+{package}\b", source)
+        return above if imports_it or _dots(self.file) else self.file.parent
+
+    @property
+    def module(self) -> str:
+        path = self.file and self.file.relative_to(self.root).with_suffix("")
+        return ".".join(path.parts) if path else self.where
+
+    def package_top(self, file: Path) -> Path:
+        # With a relative import, the zip's root is above the packages, which need no __init__.py.
+        top = file.parents[_dots(file)]
+        while (top / "__init__.py").is_file():
+            top = top.parent
+        return top
+
+
+def _holds(folder: Path, module: str) -> bool:
+    return (folder / module).is_dir() or (folder / f"{module}.py").is_file()
+
+
+def _dots(file: Path) -> int:
+    """How many folders up the file's relative imports reach."""
+    dots = re.findall(rb"(?m)^\s*from\s+(\.+)[\w.]*\s+import\b", file.read_bytes())
+    return max(map(len, dots), default=0)
