@@ -8,9 +8,12 @@ from typing import NamedTuple, Self
 
 from votinova_receiver.errors import VotinovaError
 
+TIMEOUT = 30  # a consumer's default, in seconds
+REQUIREMENTS = "requirements.txt"
+
 
 class NoSuchHandler(VotinovaError):
-    """`--handler` names something that isn't there."""
+    """A handler is named that isn't there."""
 
 
 class Location(NamedTuple):
@@ -23,8 +26,8 @@ class Location(NamedTuple):
         where, _, function = spec.rpartition(":")
         if not where or not function.isidentifier():
             raise NoSuchHandler(
-                f"--handler {spec!r} must be module:function or path/to/file.py:function, such as "
-                "consumer.py:handler."
+                f"The handler {spec!r} must name a file and a function, as in "
+                "src/consumer.py:handler. `dev` and `tail` also take module:function."
             )
         found, top = cls(where, function, Path.cwd()), where.partition(".")[0]
         if found.file and not found.file.is_file():

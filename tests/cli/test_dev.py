@@ -124,9 +124,9 @@ def test_dev_explains_why_it_cant_start(cli, monkeypatch):
     monkeypatch.setattr(sys, "path", [*sys.path])
     with socket.create_server(("127.0.0.1", 0)) as taken:
         cases = {
-            ("--port", str(taken.getsockname()[1])): "Pass --port",
+            ("--port", str(taken.getsockname()[1])): "Pass another --port",
             ("--handler", "nowhere:f"): "No module named 'nowhere'",
-            ("--handler", "file.py"): "must be module:function",
+            ("--handler", "file.py"): "must name a file and a function",
             ("--forward-to", "localhost:3000"): "is not a URL",
             ("--handler", "nowhere.py:f"): "there is no file",
             ("--header", "X: 1"): "goes with --forward-to",

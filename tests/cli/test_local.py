@@ -8,7 +8,6 @@ import sys
 import pytest
 
 from tests.support.processes import run
-from votinova_cli.handlers import child
 from votinova_cli.handlers.runner import Runner, Surroundings
 from votinova_manifest.location import Location
 from votinova_receiver.functions.sweeper import Sweeper
@@ -60,15 +59,12 @@ def test_every_help_has_examples_and_fits_80_columns(cli, command):
     assert max(map(len, shown.splitlines())) <= 80
 
 
-def test_a_handler_that_hangs_is_ended_and_the_next_event_runs(tmp_path, monkeypatch):
+def test_a_handler_that_hangs_is_ended_and_the_next_event_runs(tmp_path):
     (tmp_path / "slow.py").write_text("import time\ndef handler(wait, context): time.sleep(wait)")
-    with Runner(
-        Location.parse(f"{tmp_path}/slow.py:handler"), Surroundings(os.environ, {})
-    ) as runner:
+    location = Location.parse(f"{tmp_path}/slow.py:handler")
+    with Runner(location, Surroundings(os.environ, {}, timeout=1)) as runner:
         runner.load()
-        with monkeypatch.context() as patched:
-            patched.setattr(child, "TIMEOUT", 0.2)
-            assert "timed out" in runner.run("600").failure[0]
+        assert "timed out" in runner.run("600").failure[0]
         assert (runner.is_alive, runner.load().failure, runner.run("0").outcome) == (
             False,
             (),

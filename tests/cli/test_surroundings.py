@@ -2,7 +2,11 @@
 
 import json
 import os
+import re
+import socket
 import subprocess
+import sys
+from urllib.parse import urlsplit
 
 import pytest
 
@@ -129,3 +133,46 @@ def test_the_top_of_its_zip(tmp_path, monkeypatch, spec, source, root):
     (package / "main.py").write_text(source)
     monkeypatch.setenv("PYTHONPATH", "src")
     assert Location(*spec.split(":"), tmp_path).root == tmp_path / root
+
+
+@pytest.mark.parametrize(("options", "seconds"), [((), 30), (("--timeout", "3"), 3)])
+def test_it_has_the_timeout_of_a_consumer_function_or_the_one_given(tmp_path, options, seconds):
+    source = "def handler(event, context): print('left', context.get_remaining_time_in_millis())"
+    (tmp_path / "main.py").write_text(source)
+    with dev("--handler", "main.py:handler", *options, cwd=tmp_path) as server:
+        server.send("report.ready")
+        left = int(server.expect(r"left \d+\n").split()[-1])
+    assert seconds - 2 < left / 1000 <= seconds
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-16"])
+def test_it_names_each_import_that_the_zip_would_lack(tmp_path, encoding):
+    (source := tmp_path / "src").mkdir()
+    (tmp_path / "outside.py").touch()
+    (source / "helper.py").write_text("import certifi")  # the handler's process has loaded it
+    (source / "requirements.txt").write_text("# requests\r\n-r more.txt\r\n", encoding)
+    (source / "more.txt").write_text("pyyaml[all]>=6\nrequests-toolbelt\n")
+    imports = "import boto3, helper, json, outside, votinova_receiver, yaml"
+    (source / "main.py").write_text(f"{imports}\ndef handler(event, context): import requests")
+    with dev("--handler", "src/main.py:handler", cwd=tmp_path) as server:
+        server.send("report.ready")
+        server.expect(" done ")
+    assert re.findall(r"Warning: (\w+) is neither", server.err) == [
+        "certifi",
+        "outside",
+        "requests",
+    ]
+
+
+def test_it_says_how_to_install_a_requirement_that_this_machine_lacks(tmp_path):
+    (tmp_path / "requirements.txt").write_text("not-installed")
+    (tmp_path / "main.py").write_text("import not_installed")
+    with dev("--handler", "main.py:handler", cwd=tmp_path) as server:
+        server.expect(r"pip install -r \S+requirements.txt")
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux has all of 127.0.0.0/8")
+@pytest.mark.parametrize(("options", "is_open"), [((), False), (("--host", "127.0.0.2"), True)])
+def test_it_listens_on_another_address_only_if_asked(options, is_open):
+    with dev(*options) as server, socket.socket() as connection:
+        assert (connection.connect_ex(("127.0.0.2", urlsplit(server.url).port)) == 0) == is_open

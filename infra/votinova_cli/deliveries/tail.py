@@ -59,7 +59,7 @@ def tail(
     if selection.since and (url or location):
         _ask_about_the_past(deployment, selection, yes)
     profile = deployment.aws.session.get_scoped_config()
-    around = Surroundings(os.environ, {}, deployment.account, profile)
+    around = Surroundings(os.environ, {}, outlets.timeout, deployment.account, profile)
     # The runner keeps the records of `once` in memory. One in a real table would make the deployed
     # consumer drop the event.
     runner = Runner(location, around) if location else None

@@ -21,15 +21,14 @@ from typing import Any, NamedTuple
 
 import votinova_cli
 import votinova_receiver
-from votinova_manifest.location import NoSuchHandler
+from votinova_manifest.location import REQUIREMENTS, NoSuchHandler
 from votinova_receiver.consumer import sandbox
 from votinova_receiver.testing import make_context
 
-from .loader import load
+from .loader import load, name_missing_packages
 from .offline import act_as, send_aws_calls_to
 
 ADDRESS_VARIABLE = "VOTINOVA_HOST"
-TIMEOUT = 60
 _STANDARD_LIBRARY = sysconfig.get_path("stdlib")
 _LIBRARIES = {"site-packages", "dist-packages"}
 _OURS = (votinova_cli.__path__[0], votinova_receiver.__path__[0], "<frozen")
@@ -52,7 +51,7 @@ def main() -> None:
     manager: Any = BaseManager(("127.0.0.1", int(port)), key.encode())
     manager.connect()
     link = manager.link()
-    location, account, settings, is_emulated = link.settings()
+    location, account, settings, is_emulated, timeout = link.settings()
     if hasattr(os, "fork"):  # a fork that shared our connection would take our answers
         os.register_at_fork(after_in_child=lambda: vars(link._tls).clear())
     logging.getLogger().addHandler(logging.StreamHandler())  # as Lambda gives the root logger one
@@ -60,6 +59,7 @@ def main() -> None:
     act_as(link.identity, settings)
     if is_emulated:
         send_aws_calls_to(link.answer_aws)
+        name_missing_packages(location)
     lines: list[Any] = []
     link.on_line = lines.append
     sys.addaudithook(observer := _Observer(link))
@@ -69,6 +69,9 @@ def main() -> None:
             os._exit(ending.exit_code)
         if ending.cause in ("ImportError", "ModuleNotFoundError"):
             observer.note_import_paths()
+            if (listed := location.root / REQUIREMENTS).exists():
+                hint = f"Here, packages come from this environment: pip install -r {listed}"
+                ending = ending._replace(failure=(*ending.failure, hint))
         link.report(ending)
 
     with sandbox.inside(link), suppress(EOFError, ConnectionError):  # the command was killed
@@ -81,13 +84,13 @@ def main() -> None:
         while event := link.next_event():
             lines.clear()
             os.environ.update(link.identity())  # for the programs that it starts
-            report(_call(function, event, _start_invocation(account), lines))
+            report(_call(function, event, _start_invocation(account, timeout), lines))
 
 
-def _start_invocation(account: str) -> object:
+def _start_invocation(account: str, timeout: float) -> object:
     root = f"1-{int(time.time()):x}-{os.urandom(12).hex()}"
     os.environ["_X_AMZN_TRACE_ID"] = f"Root={root};Parent={os.urandom(8).hex()};Sampled=0"
-    context, region = make_context(timeout=TIMEOUT), os.environ.get("AWS_REGION")
+    context, region = make_context(timeout=timeout), os.environ.get("AWS_REGION")
     context.invoked_function_arn = f"arn:aws:lambda:{region}:{account}:function:local"
     context.log_stream_name = os.environ.get("AWS_LAMBDA_LOG_STREAM_NAME", "")
     return context

@@ -12,7 +12,7 @@ from typing import Annotated, NamedTuple
 from rich.text import Text
 from typer import Option
 
-from votinova_manifest.location import Location
+from votinova_manifest.location import TIMEOUT, Location
 from votinova_receiver.bus import envelope
 
 from .. import options as o
@@ -23,6 +23,7 @@ from .child import Ending
 from .runner import Runner
 
 LONGEST_WAIT = 15
+_TIMEOUT = Option(min=1, max=o.LARGEST, metavar="SECONDS", help="The handler's limit for an event.")
 
 
 @dataclass(frozen=True)
@@ -36,6 +37,7 @@ class OutletChoice:
         o.Text,
         Option(metavar="WHERE:FUNCTION", help="Call this Lambda handler, in a module or a file."),
     ] = None
+    timeout: Annotated[int, _TIMEOUT] = TIMEOUT
 
     def parse(self) -> "tuple[UrlOutlet | None, Location | None]":
         if self.headers and self.forward_to is None:

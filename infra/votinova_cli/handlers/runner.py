@@ -15,7 +15,7 @@ from typing import Any, Self
 
 import psutil
 
-from votinova_manifest.location import Location
+from votinova_manifest.location import TIMEOUT, Location
 from votinova_receiver.consumer.records import Record
 from votinova_receiver.consumer.sandbox import Sandbox
 
@@ -38,6 +38,7 @@ class Surroundings:
 
     shell: Mapping[str, str]
     identity: Mapping[str, str]  # the variables that say who the handler is on AWS, and where
+    timeout: float = TIMEOUT
     account: str = "123456789012"
     profile: Mapping[str, Any] = field(default_factory=dict)  # its settings, such as `ca_bundle`
     answer_aws: Callable[..., Any] | None = None
@@ -55,9 +56,9 @@ class _Link(Sandbox):
         self.endings: SimpleQueue[Ending] = SimpleQueue()
         self.in_debugger = False
 
-    def settings(self) -> tuple[Location, str, dict[str, Any], bool]:
-        around = self._around
-        return self._location, around.account, dict(around.profile), around.answer_aws is not None
+    def settings(self) -> tuple[Location, str, dict[str, Any], bool, float]:
+        around, is_emulated = self._around, self._around.answer_aws is not None
+        return self._location, around.account, dict(around.profile), is_emulated, around.timeout
 
     def identity(self) -> dict[str, str]:
         return dict(self._around.identity)
@@ -125,15 +126,15 @@ class Runner:
             )
         except OSError as error:
             return Ending("failed", None, (str(error),))
-        if (ending := self._wait()).failure:
+        if (ending := self._wait(max(self.around.timeout, TIMEOUT))).failure:
             self._stop()
         return ending
 
     def run(self, event: str) -> Ending:
         self._link.events.put(event)
-        return self._wait()
+        return self._wait(self.around.timeout)
 
-    def _wait(self) -> Ending:
+    def _wait(self, timeout: float) -> Ending:
         assert self._process
         started, link = time.monotonic(), self._link
         link.in_debugger = False
@@ -146,8 +147,8 @@ class Runner:
                 why = f"Its process {f'got signal {-code}' if code < 0 else f'exited with {code}'}."
             elif is_outdated and (link.in_debugger or now > started + PATIENCE_SECONDS):
                 why = "It was stopped, so that the saved code can run."
-            elif now > started + child.TIMEOUT and not link.in_debugger:
-                why = f"It timed out after {child.TIMEOUT} s."
+            elif now > started + timeout and not link.in_debugger:
+                why = f"It timed out after {timeout:g} s."
             else:
                 continue
             self._stop()

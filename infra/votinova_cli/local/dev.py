@@ -37,6 +37,7 @@ IDLE_SECONDS = 0.05
 )
 def dev(
     *,
+    host: Annotated[str, Option(metavar="IP", help="In a container, pass 0.0.0.0.")] = http.HOST,
     port: Annotated[int, Option(min=0, max=65535, help="0 takes a free one.")] = http.PORT,
     secret: Annotated[str, Option(envvar="VOTINOVA_SECRET", help="The signing key.")] = http.SECRET,
     events: o.Events = None,
@@ -57,13 +58,13 @@ def dev(
     shell = dict(os.environ)
     with emulated_aws(), suppress(KeyboardInterrupt), ExitStack() as running:
         cloud = Cloud(secret, inbox.put, session=LeanSession(inbox.put))
-        url = running.enter_context(gateway.serve(port, cloud.receive))
-        where = "" if port == http.PORT else f" --url {url}"
+        url = running.enter_context(gateway.serve(port, cloud.receive, host))
+        where = "" if url == http.url(http.PORT) else f" --url {url}"
         own_secret = "" if secret == http.SECRET else " --secret YOUR_SECRET"
         print_note(f"Listening on {url}", "bold")
         print_note("Nothing here touches AWS. Ctrl-C stops it. In another terminal, try:")
         print_note(f"  votinova-receiver simulate{where}{own_secret}", "cyan")
-        if reloader := location and Reloader(location, cloud, shell):
+        if reloader := location and Reloader(location, cloud, shell, outlets.timeout):
             running.enter_context(reloader.runner)
         # This thread waits for the handler, so another deals with the inbox.
         router = Router(events or ["*"], as_json, reloader, forwarder)

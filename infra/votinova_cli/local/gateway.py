@@ -1,4 +1,4 @@
-"""An HTTP server on loopback that invokes a handler as API Gateway's HTTP API does."""
+"""An HTTP server that invokes a handler as API Gateway's HTTP API does."""
 
 import base64
 import json
@@ -39,7 +39,7 @@ def to_event(headers: Iterable[tuple[str, str]], body: bytes, source_ip: str | N
 
 
 @contextmanager
-def serve(port: int, invoke: Callable[[Json], Json]) -> Iterator[str]:
+def serve(port: int, invoke: Callable[[Json], Json], host: str = http.HOST) -> Iterator[str]:
     """Serve in the background, and give the route's URL. Port 0 takes any free one."""
 
     @Request.application
@@ -53,12 +53,13 @@ def serve(port: int, invoke: Callable[[Json], Json]) -> Iterator[str]:
 
     logging.getLogger("werkzeug").setLevel(logging.ERROR)  # the receiver's own line says more
     try:  # Werkzeug would exit the process if the port were taken
-        listener = socket.create_server((http.HOST, port))
+        listener = socket.create_server((host, port))
     except OSError as error:
-        raise UserError(f"Can't listen on port {port}: {error.strerror}. Pass --port.") from None
-    with listener, make_server(http.HOST, 0, gateway, True, fd=listener.fileno()) as server:
+        cure = "Pass another --port, or an IPv4 address of this machine as --host."
+        raise UserError(f"Can't listen on {host}, port {port}: {error.strerror}. {cure}") from None
+    with listener, make_server(host, 0, gateway, True, fd=listener.fileno()) as server:
         threading.Thread(target=server.serve_forever, args=(0.05,), daemon=True).start()
         try:
-            yield http.url(server.port)
+            yield http.url(server.port, http.HOST if host == "0.0.0.0" else host)
         finally:
             server.shutdown()

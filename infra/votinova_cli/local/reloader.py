@@ -30,11 +30,14 @@ Stamp = tuple[int, ...]
 
 
 class Reloader:
-    def __init__(self, location: Location, cloud: Cloud, shell: Mapping[str, str]) -> None:
+    def __init__(
+        self, location: Location, cloud: Cloud, shell: Mapping[str, str], timeout: int
+    ) -> None:
         self._cloud, self._watcher = cloud, Watcher(location.folder, location.start)
         around = Surroundings(
             {name: it for name, it in shell.items() if not name.startswith(_ELSEWHERE)},
             OFFLINE,
+            timeout,
             answer_aws=cloud.answer_aws,
             uses=self._watcher.note,
             is_outdated=lambda: self._look(is_busy=True),

@@ -23,8 +23,8 @@ TIMEOUT = 30
 Answer = tuple[int, bytes]  # the status and the body
 
 
-def url(port: int) -> str:
-    return f"http://{HOST}:{port}{ROUTE_PATH}"
+def url(port: int, host: str = HOST) -> str:
+    return f"http://{host}:{port}{ROUTE_PATH}"
 
 
 def check_url(option: str, url: str) -> str:
