@@ -16,8 +16,8 @@ jobs:
     strategy:
       fail-fast: false
       matrix:
-        # The oldest Python that the package supports, and the one that the functions run on.
-        python: ["3.11", "3.13"]
+        # The oldest Python that the package supports, the functions' own, and the newest.
+        python: ["3.11", "3.13", "3.14"]
     steps:
       - uses: actions/checkout@v6
       - uses: actions/setup-python@v6
