@@ -43,7 +43,7 @@ bench: .venv/.dev .venv-bench/.done
 # The pinned versions, without the CDK: the demo needs no Node.
 .venv/.base: pyproject.toml requirements.txt
 	$(PYTHON) -m venv .venv
-	$(BIN)/pip install --quiet -e . $$(grep == requirements.txt | grep -v -e cdk -e constructs)
+	$(BIN)/pip install --quiet -e . $$(grep == requirements.txt | grep -v -e cdk -e constructs -e ^uv=)
 	@touch $@
 
 .venv/.cdk: .venv/.base

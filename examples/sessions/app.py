@@ -2,13 +2,11 @@
 
 from pathlib import Path
 
-from aws_cdk import App, CfnOutput, Duration, RemovalPolicy, Stack
+from aws_cdk import App, CfnOutput, RemovalPolicy, Stack
 from aws_cdk import aws_dynamodb as dynamodb
-from aws_cdk import aws_lambda as lambda_
-from aws_cdk import aws_logs as logs
 from constructs import Construct
 
-from votinova_cdk import ReceiverStack, VotinovaReceiver
+from votinova_cdk import ConsumerFunction, ReceiverStack, VotinovaReceiver
 
 
 class SessionsStack(Stack):
@@ -21,26 +19,11 @@ class SessionsStack(Stack):
             billing_mode=dynamodb.BillingMode.PAY_PER_REQUEST,
             removal_policy=RemovalPolicy.DESTROY,
         )
-        function = lambda_.Function(
-            self,
-            "Tracker",
-            runtime=lambda_.Runtime.PYTHON_3_13,
-            code=lambda_.Code.from_asset(
-                str(Path(__file__).parent / "consumer"), exclude=["__pycache__"]
-            ),
-            handler="sessions.handler",
-            environment={"SESSIONS_TABLE": table.table_name},
-            timeout=Duration.seconds(30),
-            memory_size=512,
-            log_group=logs.LogGroup(
-                self,
-                "TrackerLog",
-                retention=logs.RetentionDays.ONE_MONTH,
-                removal_policy=RemovalPolicy.DESTROY,
-            ),
-        )
+        entry = f"{Path(__file__).parent}/consumer/sessions.py:handler"
+        environment = {"SESSIONS_TABLE": table.table_name}
+        function = ConsumerFunction(self, "Tracker", entry, environment=environment)
         table.grant(function, "dynamodb:UpdateItem")
-        receiver.subscribe("Sessions", events=["session.*"], target=function, consumer_api=True)
+        receiver.subscribe("Sessions", events=["session.*"], target=function)
         CfnOutput(self, "SessionsTable", value=table.table_name)
 
 

@@ -2,18 +2,20 @@
 
 from importlib.util import find_spec
 
-if find_spec("aws_cdk") is None:
+if not (find_spec("aws_cdk") and find_spec("uv")):
     raise ImportError("votinova_cdk needs the cdk extra: in a clone, pip install '.[cdk]'")
 
 from .receiver import VotinovaReceiver
 from .resources.api import CustomDomain
 from .stack import ReceiverStack
+from .subscriptions.consumer_function import ConsumerFunction
 from .subscriptions.subscription import Subscription
 from .subscriptions.targets import HttpsEndpoint
 from .validation import ConfigurationError
 
 __all__ = [
     "ConfigurationError",
+    "ConsumerFunction",
     "CustomDomain",
     "HttpsEndpoint",
     "ReceiverStack",

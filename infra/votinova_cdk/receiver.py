@@ -217,7 +217,7 @@ class VotinovaReceiver(Construct):
         events: Sequence[str] = (),
         new_events: Sequence[str] = (),
         where: Mapping[str, Any] | None = None,
-        consumer_api: bool | dynamodb.ITable = False,
+        consumer_api: bool | dynamodb.ITable | None = None,
         written_by: str | None = None,
         deadline: Duration | None = None,
         catch_function_errors: bool = True,
@@ -233,9 +233,10 @@ class VotinovaReceiver(Construct):
             new_events: Types or families that are newer than this package, so can't be checked.
             where: An EventBridge pattern on the body, such as `{"session_id": ["abc"]}`.
             consumer_api: Give the function a table for its receipts, and on Python the layer with
-                `once`. In place of `True`, pass the table that it had before it moved.
-            written_by: Who writes the receipts: "once" or "hand". Default: "once" for Python 3.11+
-                and container images, and "hand" for all else.
+                `once`. In place of `True`, pass the table that it had before it moved. Default:
+                `True` for a `ConsumerFunction`, and otherwise `False`.
+            written_by: Who writes the receipts: "once", "hand", or "nobody" if the function only
+                drops copies. Default: "once" for Python 3.11+ and images, and otherwise "hand".
             deadline: Raise an alarm for a delivery that isn't done so long after it entered the
                 ledger: a minute to a day. It needs the consumer API. Default: 15 minutes, in which
                 the wait for the rest of a session doesn't count.

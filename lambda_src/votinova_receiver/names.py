@@ -4,7 +4,7 @@ import json
 from typing import Any, NamedTuple, Self
 
 CONNECTION = ", through the connection "  # in a rule's description, before the name
-BY_ONCE, BY_HAND = "once", "hand"  # who writes a consumer's receipts
+BY_ONCE, BY_HAND, BY_NOBODY = "once", "hand", "nobody"  # who writes a consumer's receipts
 
 
 def rule_description(subscription: str, endpoint: str) -> str:

@@ -11,36 +11,40 @@ from tests.support.rig import SECRET, body_of, request, wait_for
 pytestmark = pytest.mark.slow
 
 CONSUMERS = """
+import ujson  # compiled, and not among the emulator's own packages
 from votinova_receiver import once, once_per_session
 
 @once()
 def batch(event):
-    assert event.delivery_id != "bad"
+    assert ujson.dumps(event.delivery_id) != '"bad"'
 
 @once_per_session(after=["session.ended", "report.ready"])
 def summary(session):
     pass
 """
 APP = """
+import platform
 from aws_cdk import App, Duration, Stack, aws_lambda as lambda_, aws_sqs as sqs
 from aws_cdk.aws_lambda_event_sources import SqsEventSource
-from votinova_cdk import ReceiverStack
+from votinova_cdk import ConsumerFunction, ReceiverStack
 
 app = App()
 receiver, stack = ReceiverStack(app, "VotinovaReceiver").receiver, Stack(app, "Consumers")
 
-def function(handler):
-    code, runtime = lambda_.Code.from_asset(SOURCE), lambda_.Runtime.PYTHON_3_13
-    settings = {"code": code, "runtime": runtime, "timeout": Duration.seconds(20)}
-    return lambda_.Function(stack, handler.replace(".", "-"), handler=handler, **settings)
+def function(module, name):
+    # The emulator runs every function on this machine's Python and processor.
+    runtime = getattr(lambda_.Runtime, "PYTHON_{}_{}".format(*platform.python_version_tuple()))
+    cpu = lambda_.Architecture.X86_64 if platform.machine() == "x86_64" else None
+    entry = f"{SOURCE}/{module}.py:{name}"
+    return ConsumerFunction(stack, f"{module}-{name}", entry, runtime=runtime, architecture=cpu)
 
 def subscribe(name, events, **more):
     return receiver.subscribe(name, events=events, deadline=Duration.minutes(1), **more)
 
-subscribe("Broken", ["session.paused"], target=function("broken.handler"), consumer_api=True)
-summary = function("good.summary")
-subscribe("Summary", ["session.ended", "report.*"], target=summary, consumer_api=True)
-queue, worker = sqs.Queue(stack, "Queue"), function("good.batch")
+subscribe("Broken", ["session.paused"], target=function("broken", "handler"))
+summary = function("good", "summary")
+subscribe("Summary", ["session.ended", "report.*"], target=summary)
+queue, worker = sqs.Queue(stack, "Queue"), function("good", "batch")
 worker.add_event_source(SqsEventSource(queue, report_batch_item_failures=True))
 subscribe("Batch", ["question.*"], target=queue).add_consumer_api(worker)
 app.synth()
@@ -59,9 +63,11 @@ def test_what_isnt_done_in_time_is_counted_whatever_the_cause(tmp_path):
     (source := tmp_path / "src").mkdir()
     (source / "good.py").write_text(CONSUMERS)
     (source / "broken.py").write_text("import a_module_that_is_missing")
+    (source / "requirements.txt").write_text("ujson")
     (tmp_path / "app.py").write_text(APP.replace("SOURCE", repr(str(source))))
     with emulator.running(tmp_path) as account:
         account.bootstrap()
+        account.reach_the_package_index()
         outputs = account.deploy(f"--app=python {tmp_path / 'app.py'}")["VotinovaReceiver"]
         secrets, logs = account.client("secretsmanager"), account.client("logs")
         secrets.put_secret_value(SecretId=outputs["SecretArn"], SecretString=SECRET)

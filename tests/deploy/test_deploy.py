@@ -327,7 +327,7 @@ def test_the_documented_smoke_test_passes_on_a_staging_stack(life):
     [handler] = (each for each in blocks("README.md", "python") if "@once_per_session" in each)
     (source / "summary.py").write_text(handler)
     app = f"from aws_cdk import App\napp = App()\n{stack}\napp.synth()"
-    (life.account.work / "app.py").write_text(app.replace('"src"', repr(str(source))))
+    (life.account.work / "app.py").write_text(app.replace('"src/', f'"{source}/'))
     life.deploy(f"--app=python {life.account.work / 'app.py'}")
 
     def smoke(script):

@@ -42,10 +42,13 @@ def role(stack, id):
 @pytest.mark.parametrize(
     "page", [page for page in PAGES if blocks(page, "python") and page.stem != "tutorial"], ids=name
 )
-def test_its_python_runs_and_synthesises(page, tmp_path):
+def test_its_python_runs_and_synthesises(page, tmp_path, monkeypatch):
     stack, receiver = own_stack()
     stack.receiver = receiver
-    (tmp_path / "consumer.py").touch()
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "src").mkdir()
+    for file in re.findall(r'"(src/\w+\.py):', read(page)):
+        (tmp_path / file).touch()
     names = {
         "stack": stack,
         "app": stack.node.root,
@@ -59,7 +62,7 @@ def test_its_python_runs_and_synthesises(page, tmp_path):
     }
     before = len(stack.node.find_all())
     for code in blocks(page, "python"):
-        exec(code.replace('from_asset("src")', f"from_asset({str(tmp_path)!r})"), names)
+        exec(code, names)
     assert names["receiver"] is not receiver or len(stack.node.find_all()) > before
     assert template(names["receiver"].node.scope)["Resources"]
 

@@ -52,6 +52,11 @@ class Account:
             self._clients[service] = client
         return self._clients[service]
 
+    def reach_the_package_index(self):
+        """uv would trust only the emulator. The CDK and boto3 read other variables."""
+        del self.environment["SSL_CERT_FILE"]
+        self.environment = os.environ | self.environment
+
     def bootstrap(self):
         self.cdk("bootstrap", f"aws://{ACCOUNT}/{REGION}", cwd=self.work)  # away from the app
 

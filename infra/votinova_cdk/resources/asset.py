@@ -9,6 +9,7 @@ import functools
 import hashlib
 import py_compile
 import shutil
+import stat
 import sys
 import tempfile
 from collections.abc import Iterator
@@ -37,11 +38,21 @@ def layer_code(scope: Construct) -> lambda_.Code:
 
 
 def _source(scope: Construct) -> Path:
-    """With `--no-staging`, the template points at this folder, so it has to outlast the synth."""
+    return lasting(scope, *_build())
+
+
+def lasting(scope: Construct, built: Path, digest: str) -> Path:
+    """With `--no-staging`, the template points at the folder, so it has to outlast the synth."""
     if not scope.node.try_get_context("aws:cdk:disable-asset-staging"):
-        return _build()[0]
-    kept = Path(cast(Stage, scope.node.root).outdir, f"votinova.{digest()}").absolute()
-    return shutil.copytree(_build()[0], kept, dirs_exist_ok=True)
+        return built
+    kept = Path(cast(Stage, scope.node.root).outdir, f"votinova.{digest}").absolute()
+    return shutil.copytree(built, kept, dirs_exist_ok=True)
+
+
+def make_readable(root: Path) -> None:
+    """Lambda runs as another user, whatever the umask here."""
+    for path in (root, *root.rglob("*")):
+        path.chmod(0o755 if path.stat().st_mode & stat.S_IXUSR else 0o644)
 
 
 def folder() -> Path:
@@ -71,8 +82,7 @@ def _build() -> tuple[Path, str]:
             mode = py_compile.PycInvalidationMode.CHECKED_HASH
             bytecode = target.parent / "__pycache__" / f"{target.stem}.{_RUNTIME_TAG}.pyc"
             py_compile.compile(str(target), str(bytecode), name, True, 0, mode)
-    for path in (root, *root.rglob("*")):  # Lambda runs as another user, whatever the umask here
-        path.chmod(0o755 if path.is_dir() else 0o644)
+    make_readable(root)
     return root, digest.hexdigest()
 
 

@@ -2,7 +2,6 @@
 
 import hashlib
 import json
-import re
 from typing import Any, cast
 
 import jsii
@@ -15,6 +14,7 @@ from aws_cdk import (
     RemovalPolicy,
     Resource,
     Stack,
+    TreeInspector,
 )
 from aws_cdk import aws_dynamodb as dynamodb
 from aws_cdk import aws_ec2 as ec2
@@ -24,7 +24,7 @@ from aws_cdk import aws_ssm as ssm
 from constructs import Construct, IConstruct
 
 from votinova_receiver.consumer import environment, records
-from votinova_receiver.names import BY_HAND, BY_ONCE, ConsumerParameter
+from votinova_receiver.names import BY_HAND, BY_NOBODY, BY_ONCE, ConsumerParameter
 
 from ..monitoring.dashboard import save_story
 from ..naming import place_beside
@@ -33,11 +33,11 @@ from ..policy import allow, allow_keys
 from ..resources import asset
 from ..resources.storage import like_the_ledger
 from ..validation import is_elsewhere, require, require_resource, require_whole
+from .consumer_function import RUNS_ONCE, ConsumerFunction
 
 _API, _LAYER, TABLE_ID = "VotinovaSettings", "VotinovaConsumerApi", "VotinovaIdempotency"
 # Only 0.3.0 updates an item, and it still runs during an upgrade and under an older alias.
 TABLE_ACTIONS = ["dynamodb:GetItem", "dynamodb:PutItem", "dynamodb:Scan", "dynamodb:UpdateItem"]
-_TAKES_THE_LAYER = re.compile(r"python3\.(1[1-9]|[2-9]\d)")
 
 
 def home_of(consumer: Any, subscription: str) -> Construct:
@@ -104,27 +104,37 @@ class _ConsumerApi(Construct):
         self.table, self.subscriptions = table, set[str]()
 
 
-def _writer(consumer: Any, written_by: str | None) -> str:
+def writer(consumer: Any, written_by: str | None) -> str:
     """Who writes its receipts. Where `once` can run, it does, unless the app says otherwise."""
-    require(written_by in (None, BY_ONCE, BY_HAND), 'written_by must be "once" or "hand".')
+    choices = (None, BY_ONCE, BY_HAND, BY_NOBODY)
+    require(written_by in choices, 'written_by must be "once", "hand" or "nobody".')
     runtime = consumer.runtime.name if isinstance(consumer, lambda_.Function) else ""
-    can_run_once = runtime == "FROM_IMAGE" or _TAKES_THE_LAYER.fullmatch(runtime)
+    can_run_once = runtime == "FROM_IMAGE" or RUNS_ONCE.fullmatch(runtime)
     return written_by or (BY_ONCE if can_run_once else BY_HAND)
 
 
 def _equip_function(function: lambda_.Function, table: dynamodb.ITable, subscription: str) -> None:
     runtime = function.runtime.name
-    if _TAKES_THE_LAYER.fullmatch(runtime):
+    if RUNS_ONCE.fullmatch(runtime):
         function.add_layers(_layer(Stack.of(function)))
         # Without a feature flag, CDK publishes no new version for a new layer.
         function.invalidate_version_based_on(asset.digest())
     elif runtime.startswith("python"):
         message = f"`once` needs Python 3.11, so on {runtime} the function must write its receipts."
         Annotations.of(function).add_warning_v2("votinova:oldPython", message)
-    Aspects.of(function).add(_AtSynth())
+    Aspects.of(function).add(_AtSynth(_handler_of(function)))
     function.add_environment(environment.TABLE_VARIABLE, table.table_name)
     function.add_environment(environment.OWNER_VARIABLE, table.table_name)
     function.add_environment(environment.SUBSCRIPTION_VARIABLE, subscription)
+
+
+def _handler_of(function: lambda_.Function) -> str | None:
+    """Asked when it is subscribed, since a monitoring layer's construct may change it later."""
+    if isinstance(function, ConsumerFunction):
+        return function.own_handler
+    defined = cast(lambda_.CfnFunction, function.node.default_child)
+    command = getattr(defined.image_config, "command", None)  # else it is in the Dockerfile
+    return defined.handler or (command[-1] if command else None)
 
 
 def _names(table: dynamodb.ITable) -> set[str]:
@@ -182,9 +192,7 @@ def _in_order(value: Any) -> str:
     return str(sorted(map(_in_order, value))) if isinstance(value, list) else json.dumps(value)
 
 
-def declare(
-    subscription: Any, parts: Parts, consumer: Any, deadline: int, written_by: str | None
-) -> None:
+def declare(subscription: Any, parts: Parts, consumer: Any, deadline: int, written_by: str) -> None:
     """Tell the command line and the audit which table has a subscription's receipts.
 
     The parameter goes in the function's stack. Any other would have to import the table's name,
@@ -198,7 +206,7 @@ def declare(
     takes = Lazy.string(_PatternHash(rule))
     table = subscription.idempotency_table.table_name
     parameter = ConsumerParameter(subscription.name, table, name, takes, deadline)
-    parameter = parameter._replace(written_by=_writer(consumer, written_by))
+    parameter = parameter._replace(written_by=written_by)
     ssm.StringParameter(
         home,
         f"VotinovaConsumer-{subscription.node.addr[-8:]}",
@@ -206,11 +214,9 @@ def declare(
         description="A consumer of a Votinova receiver, for the votinova-receiver command",
         string_value=parameter.value(),
     )
-    if isinstance(consumer, lambda_.Function) and not is_elsewhere(consumer, parts.stack):
-        _save_story(subscription, parts, consumer)
 
 
-def _save_story(subscription: Any, parts: Parts, function: lambda_.Function) -> None:
+def save_story_of(subscription: Any, parts: Parts, function: lambda_.Function) -> None:
     # Not `function.log_group`, which would add a custom resource to make that group.
     logging = cast(lambda_.CfnFunction, function.node.default_child).logging_config
     group = getattr(logging, "log_group", None) or f"/aws/lambda/{function.function_name}"
@@ -228,6 +234,9 @@ def _save_story(subscription: Any, parts: Parts, function: lambda_.Function) -> 
 class _AtSynth:
     """What depends on things that the app may add to the function after it subscribes."""
 
+    def __init__(self, handler: str | None) -> None:
+        self._handler = handler
+
     def visit(self, node: IConstruct) -> None:
         if not isinstance(node, lambda_.Function):
             return
@@ -237,6 +246,8 @@ class _AtSynth:
             f"{node.node.path} is durable or on Managed Instances, where `once` can't tell when an "
             "attempt has ended, so a retry could act beside it. Use a usual function.",
         )
+        if self._handler and environment.HANDLER_VARIABLE not in _variables(defined):
+            node.add_environment(environment.HANDLER_VARIABLE, self._handler)
         if queues := _reporting_queues(node):
             node.add_environment(environment.REPORTING_VARIABLE, ",".join(queues))
         if node.is_bound_to_vpc and _lacks_a_route(defined):
@@ -247,6 +258,13 @@ class _AtSynth:
                 'vpc.add_gateway_endpoint("DynamoDB", '
                 "service=ec2.GatewayVpcEndpointAwsService.DYNAMODB).",
             )
+
+
+def _variables(function: lambda_.CfnFunction) -> Any:
+    """From Python, its property `environment` always reads as empty."""
+    function.inspect(inspector := TreeInspector())
+    properties = inspector.attributes["aws:cdk:cloudformation:props"]
+    return Stack.of(function).resolve(properties["environment"])["variables"]
 
 
 def _reporting_queues(function: lambda_.Function) -> list[str]:

@@ -22,6 +22,7 @@ from ..policy import allow, allow_keys
 from ..resources.bus import DeadLetters, add_target, dead_letters_of, make_rule
 from ..validation import is_elsewhere, require, require_whole
 from . import consumer_api, targets
+from .consumer_function import ConsumerFunction
 from .filters import FinalPattern
 
 _RETRIES = events.CfnRule.RetryPolicyProperty(  # the most that EventBridge offers
@@ -60,7 +61,7 @@ class Subscription(Construct):
         pattern: dict[str, Any],
         target: targets.Target,
         catch_function_errors: bool,
-        consumer_api: bool | dynamodb.ITable = False,
+        consumer_api: bool | dynamodb.ITable | None = None,
         written_by: str | None = None,
         deadline: Duration | None = None,
         on_given_table: Callable[[Construct, dynamodb.ITable], None] = lambda home, table: None,
@@ -68,7 +69,7 @@ class Subscription(Construct):
         super().__init__(scope, id)
         self.name = name
         self._parts, self._on_given_table = parts, on_given_table
-        self._consumers: list[object] = []
+        self._writers: dict[object, str] = {}  # who writes the receipts of each consumer
         self._deadline = 0 if deadline is None else _seconds(deadline)
         self.node.add_validation(_DeadlineNeedsReceipts(self))
         description = names.rule_description(name, parts.endpoint)
@@ -97,10 +98,15 @@ class Subscription(Construct):
         self._add_alarm(letters)
         if setup.is_https:
             watch_backend(self, parts.alarms, name, parts.bus.event_bus_name, self.rule)
+        function: Any = getattr(setup.resource, "lambda_", setup.resource)  # behind an alias
+        if not isinstance(function, ConsumerFunction):
+            function = setup.resource
+        elif consumer_api is None:
+            consumer_api = True
         require(consumer_api or not written_by, "written_by goes with consumer_api.")
         if consumer_api:
             table = None if consumer_api is True else consumer_api
-            self.add_consumer_api(setup.resource, table, written_by=written_by)
+            self.add_consumer_api(function, table, written_by=written_by)
 
     def add_consumer_api(
         self,
@@ -131,17 +137,27 @@ class Subscription(Construct):
             not (self._deadline and is_far),
             "The audit can't see a consumer in another account or region, so leave deadline out.",
         )
+        writer = self._writers.get(function) or consumer_api.writer(function, written_by)
+        require(
+            written_by in (None, writer),
+            f"{self.name} already has that consumer. Pass written_by where you first add it.",
+        )
+        is_audited = writer != names.BY_NOBODY
+        require(is_audited or not self._deadline, 'With written_by="nobody", leave deadline out.')
         # The audit and the grants cover only tables that this package named, under this receiver's
         # key. The app may have chosen the table, or another receiver may have made it.
-        if not is_far and (api.is_given or api.table.encryption_key not in (None, parts.key)):
+        is_covered = not api.is_given and api.table.encryption_key in (None, parts.key)
+        if is_audited and not (is_far or is_covered):
             self._on_given_table(consumer_api.home_of(function, self.name), api.table)
-        if function in self._consumers:
+        if function in self._writers:
             return
-        self._consumers.append(function)
-        consumer_api.declare(self, parts, function, self._deadline, written_by)
-        is_unwatched = not (self._catches_errors or is_far)
-        if is_unwatched and isinstance(function, lambda_.Function):
-            watch_function(self, parts.alarms, self.name, function)
+        self._writers[function] = writer
+        if is_audited:
+            consumer_api.declare(self, parts, function, self._deadline, writer)
+        if isinstance(function, lambda_.Function) and not is_far:
+            consumer_api.save_story_of(self, parts, function)
+            if not self._catches_errors:
+                watch_function(self, parts.alarms, self.name, function)
 
     def _add_target(self, setup: targets.TargetSetup, letters: DeadLetters) -> None:
         config, changes = setup.config, dict[str, Any]()
