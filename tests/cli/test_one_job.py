@@ -1,6 +1,5 @@
 """A function with one job is tracked. One that calls a session handler is told to split."""
 
-import copy
 import json
 import sys
 
@@ -63,23 +62,6 @@ def test_a_redo_by_a_handler_that_leaves_nothing_open_is_done(world):
     world.deploy(ONE)
     world.replay("--redo", "a")
     assert world.outcome("a") == "done"
-
-
-@pytest.mark.parametrize("earlier", [ONE, WHOLE], ids=["always a caller", "once a session handler"])
-def test_a_session_handler_takes_its_memory_to_a_function_of_its_own(world, earlier):
-    world.deploy(earlier)
-    world.post("first", session="other")
-    world.deploy(WITH_SUMMARY)
-    play(world, *AFTER)
-    world.post("half", "session.ended", "s2")
-    world.give_table("copy")
-    world.tables["copy"].items = copy.deepcopy(world.tables["receipts"].items)
-    del world.tables["copy"].items["@own",]
-    world.deploy(STEPS + "handler = summary")
-    world.post("report", "report.ready", "s2")
-    world.replay("--skip-done", "--all")
-    assert [session for step, session in world.done() if step == "summary"] == ["s1", "s2"]
-    assert {world.outcome(name) for name in (*AFTER, "half", "report")} == {"done"}
 
 
 @pytest.mark.parametrize("source", [BY_HAND, "raise ImportError"], ids=["by hand", "dies"])

@@ -134,7 +134,10 @@ def judge(consumer: Consumer, row: Row, records: Mapping[str, Record], now: floa
     if consumer.may_be_a_steps(receipt):
         return _unknown(finding)
     if row.event_type in finding.awaited(now):  # its session waits for this very event
-        return _without_receipt(consumer, finding, now)
+        why = "Its session waits for it, but it has no receipt."
+        return replace(
+            bare, outcome=Outcome.NO_RECORD, why=why, is_gap=row.state is State.PUBLISHED
+        )
     # A copy starts a session that has all its events, and retries a failure that has no note.
     is_ready = finding.outcome is Outcome.WAITING and not finding.awaited(now)
     return replace(finding, is_gap=is_ready or (finding.has_failed and not receipt.note))
@@ -146,7 +149,8 @@ def _other_kinds_receipt(
     for record in filter(None, map(records.get, consumer.other_ids(finding.row))):
         is_about_it = not record.kept or finding.row.event_type in record.kept
         is_finished = is_about_it and record.has_finished(finding.request.id)
-        if is_finished and not consumer.may_be_a_steps(record):
+        is_ours = record.name in consumer.own.names.values() or not record.role  # or by hand
+        if is_finished and is_ours and not consumer.may_be_a_steps(record):
             return record
     return None
 
