@@ -150,6 +150,14 @@ def test_another_checkout_gives_the_same_asset_and_any_change_another(tmp_path, 
     assert len({first.name, third.name, zip_of().name}) == 3
 
 
+def test_the_projects_own_uv_settings_change_nothing():
+    make_wheel("driver")
+    write({"src/requirements.txt": FROM_WHEELS + "driver==1"})
+    plain = files_in(zip_of())
+    write({"uv.toml": "override-dependencies = ['driver==2']\ncompile-bytecode = true"})
+    assert files_in(zip_of()) == plain
+
+
 def test_only_code_goes_into_the_zip():
     junk = [".env", ".git/HEAD", "__pycache__/a.pyc", "env/pyvenv.cfg", "env/lib/a.py"]
     junk += ["cdk.out/a.json", "node_modules/a.js", "build/CACHEDIR.TAG", "out/old.json"]
@@ -169,7 +177,7 @@ def test_a_file_of_the_users_wins_and_leaves_uvs_cache_alone():
 
 
 def test_a_handler_in_a_package_has_the_top_that_dev_finds():
-    write({"src/shop/__init__.py": "", "src/shop/main.py": "from . import words"})
+    write({"src/shop/__init__.py": "", "src/shop/main.py": "from .words import f"})
     document = subscribed(lambda stack: ConsumerFunction(stack, "Lms", "src/shop/main.py:f"))
     assert only(document, "Lambda::Function", "Lms")["Handler"] == "shop.main.f"
     assert "shop/main.py" in files_in(zip_of("src/shop/main.py:f"))
@@ -183,6 +191,9 @@ def test_a_handler_in_a_package_has_the_top_that_dev_finds():
     [
         ("src/gone.py:handler", "", {}, "there is no file .*gone.py"),
         ("src/lms.py", "", {}, "must name a file and a function"),
+        ("src/lms.py:handlr", "", {}, "has no function handlr"),
+        ("src/relative.py:handler", "", {}, "would hold all of"),
+        ("src/jobs/crm.py:handler", "driver", {}, "requirements.txt won't be installed"),
         ("src.lms:handler", "", {}, "needs its handler's file"),
         (ENTRY, FROM_WHEELS + "source", {}, "(?s)source.*no usable wheels"),
         (ENTRY, FROM_WHEELS + "-e ../library", {}, "Building source distributions is disabled"),
@@ -194,6 +205,7 @@ def test_a_handler_in_a_package_has_the_top_that_dev_finds():
 def test_a_mistake_stops_the_synth(monkeypatch, entry, requirements, properties, cause):
     monkeypatch.setenv("UV_HTTP_RETRIES", "0")
     write({"src/requirements.txt": requirements, "wheels/source-1.tar.gz": ""})
+    write({"src/relative.py": "from .lms import handler", "src/jobs/crm.py": "handler = print"})
     write({"library/pyproject.toml": "[project]\nname = 'library'\nversion = '1'"})
     with pytest.raises(ConfigurationError, match=cause):
         zip_of(entry, **properties)

@@ -152,14 +152,17 @@ def test_it_names_each_import_that_the_zip_would_lack(tmp_path, encoding):
     (source / "helper.py").write_text("import certifi")  # the handler's process has loaded it
     (source / "requirements.txt").write_text("# requests\r\n-r more.txt\r\n", encoding)
     (source / "more.txt").write_text("pyyaml[all]>=6\nrequests-toolbelt\n")
-    imports = "import boto3, helper, json, outside, votinova_receiver, yaml"
-    (source / "main.py").write_text(f"{imports}\ndef handler(event, context): import requests")
+    imports = "import boto3, helper, importlib, outside, src.helper, votinova_receiver, yaml"
+    (source / "main.py").write_text(
+        f"{imports}\nhandler = lambda *_: importlib.import_module('requests').codes.ok"
+    )
     with dev("--handler", "src/main.py:handler", cwd=tmp_path) as server:
         server.send("report.ready")
         server.expect(" done ")
     assert re.findall(r"Warning: (\w+) is neither", server.err) == [
         "certifi",
         "outside",
+        "src",
         "requests",
     ]
 

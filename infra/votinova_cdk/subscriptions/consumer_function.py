@@ -77,13 +77,28 @@ def _locate(id: str, entry: str) -> Location:
         location = Location.parse(entry)
     except NoSuchHandler as error:
         raise ConfigurationError(f"{id}: {error}") from None
-    require(location.file, f"{id} needs its handler's file, as in src/consumer.py:handler.")
-    top, beside = location.root, location.folder / REQUIREMENTS
+    if not location.file:
+        raise ConfigurationError(f"{id} needs its handler's file, as in src/consumer.py:handler.")
+    top, folder, project = location.root, location.folder, location.start
     require(
-        location.folder == top or not beside.exists(),
-        f"The handler of {id} imports from its package, so its code begins at {top}. Move "
-        f"{beside} there, or it won't be installed.",
+        re.search(
+            rf"\b{location.function}\b|import \*", location.file.read_text("utf-8", "replace")
+        ),
+        f"{id}: {location.file} has no function {location.function}.",
     )
+    require(
+        top == folder or not project.is_relative_to(top),
+        f"The handler of {id} imports from its package, so its zip would hold all of {top}. Import "
+        "its neighbours by their plain names, as in `import db`, or put the package in a folder.",
+    )
+    # A file in a folder nearby was surely meant for this function, and would be ignored.
+    nearby = (it for it in (folder, *folder.parents) if project in it.parents and it != top)
+    for stray in (it / REQUIREMENTS for it in nearby if (it / REQUIREMENTS).exists()):
+        require(
+            (top / REQUIREMENTS).exists() and not stray.is_relative_to(top),
+            f"{stray} won't be installed, since the zip of {id} begins at {top}. Put the file "
+            "there, even an empty one if the function needs no package.",
+        )
     return location
 
 
@@ -131,6 +146,8 @@ def _install(requirements: Path, folder: Path, python: str, architecture: str) -
     # Lambda's Python 3.11 has glibc 2.26, and 2.17 is the nearest below that which uv knows.
     glibc, cpu = "2_17" if python == "3.11" else "2_34", architecture.replace("arm64", "aarch64")
     command = [find_uv_bin(), "pip", "install", "--quiet", "--no-installer-metadata"]
+    # The settings of the project around it could change the pins, or put links into the zip.
+    command += ["--no-config", "--no-compile-bytecode", "--link-mode", "hardlink"]
     command += ["--requirements", requirements.name, "--target", str(folder)]
     command += ["--python", sys.executable, "--python-version", python]
     command += ["--python-platform", f"{cpu}-manylinux_{glibc}", "--only-binary", ":all:"]
@@ -138,7 +155,8 @@ def _install(requirements: Path, folder: Path, python: str, architecture: str) -
     done = subprocess.run(command, cwd=requirements.parent, capture_output=True, encoding="utf-8")
     require(
         not done.returncode,
-        f"Can't install {requirements} for Python {python} on {architecture}:\n{done.stderr}",
+        f"Can't install {requirements} for Python {python} on {architecture}, from wheels alone:\n"
+        + done.stderr,
     )
     # uv writes this machine's paths into the packages' commands, and so into their hashes.
     shutil.rmtree(folder / "bin", ignore_errors=True)

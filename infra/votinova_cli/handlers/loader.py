@@ -8,6 +8,7 @@ import os
 import re
 import sys
 from collections.abc import Callable, Mapping
+from importlib.machinery import PathFinder
 from importlib.metadata import packages_distributions
 from importlib.util import module_from_spec, spec_from_file_location
 from pathlib import Path
@@ -55,33 +56,30 @@ def _import_file(location: Location, file: Path) -> ModuleType:
 
 
 def name_missing_packages(location: Location) -> None:
-    """Warn when the user's own code imports what this machine has, and the zip wouldn't."""
-    seen, real_import, root = (
-        {*sys.stdlib_module_names, *_ON_LAMBDA},
-        builtins.__import__,
-        location.root,
-    )
+    """Warn when the user's own code imports what this machine has, and the zip wouldn't.
 
-    def is_in_zip(file: str | None) -> bool:
-        return bool(file and Path(file).is_relative_to(root) and "site-packages" not in file)
+    An audit hook would miss a module that this process or a library has loaded already.
+    """
+    seen, root = {*sys.stdlib_module_names, *_ON_LAMBDA}, location.root
 
-    # Not an audit hook, which misses a module that this process or a library has loaded already.
-    def checked_import(name: str, globals: Any = None, *more: Any, **named: Any) -> ModuleType:
-        module = real_import(name, globals, *more, **named)
-        top = module.__name__.partition(".")[0]
-        if top not in seen and globals and is_in_zip(globals.get("__file__")):
-            seen.add(top)
-            file = getattr(module, "__file__", None) or next(
-                iter(getattr(module, "__path__", ())), ""
-            )
-            if not is_in_zip(file) and not _is_listed(top, root / REQUIREMENTS):
-                warning = (
-                    f"{top} is neither in {root} nor in its {REQUIREMENTS}, so Lambda may lack it."
-                )
-                print(f"Warning: {warning}", file=sys.stderr)
-        return module
+    def checked(real_import: Callable[..., ModuleType]) -> Any:
+        def import_and_check(*arguments: Any, **named: Any) -> ModuleType:
+            module = real_import(*arguments, **named)
+            top, importer = module.__name__.partition(".")[0], sys._getframe(1).f_code.co_filename
+            is_users = importer.startswith(f"{root}{os.sep}") and "site-packages" not in importer
+            if is_users and top not in seen:
+                seen.add(top)
+                if not (
+                    PathFinder.find_spec(top, [str(root)]) or _is_listed(top, root / REQUIREMENTS)
+                ):
+                    where = f"neither at the top of the zip, {root}, nor in its {REQUIREMENTS}"
+                    print(f"Warning: {top} is {where}, so Lambda may lack it.", file=sys.stderr)
+            return module
 
-    builtins.__import__ = checked_import
+        return import_and_check
+
+    builtins.__import__ = checked(builtins.__import__)
+    importlib.import_module = checked(importlib.import_module)
 
 
 def _is_listed(module: str, requirements: Path) -> bool:
