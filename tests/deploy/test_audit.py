@@ -62,7 +62,7 @@ DELIVERIES = {
 def test_what_isnt_done_in_time_is_counted_whatever_the_cause(tmp_path):
     (source := tmp_path / "src").mkdir()
     (source / "good.py").write_text(CONSUMERS)
-    (source / "broken.py").write_text("import a_module_that_is_missing")
+    (source / "broken.py").write_text("from a_module_that_is_missing import handler")
     (source / "requirements.txt").write_text("ujson")
     (tmp_path / "app.py").write_text(APP.replace("SOURCE", repr(str(source))))
     with emulator.running(tmp_path) as account:

@@ -48,7 +48,7 @@ def test_its_python_runs_and_synthesises(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     (tmp_path / "src").mkdir()
     for file in re.findall(r'"(src/\w+\.py):', read(page)):
-        (tmp_path / file).touch()
+        (tmp_path / file).write_text("handler = print")
     names = {
         "stack": stack,
         "app": stack.node.root,
