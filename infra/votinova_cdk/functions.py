@@ -34,8 +34,8 @@ def make_receiver(
 
 def make_sweeper(scope: Construct, settings: Settings, parts: Parts) -> lambda_.Function:
     function = _function(scope, "Sweeper", settings, parts, limits.SWEEPER_TIMEOUT, SWEEPER_MEMORY)
-    indexes = (f"{parts.table.table_arn}/index/{it}" for it in (Index.OPEN, Index.BY_TIME))
-    allow(function, ["dynamodb:Query"], *indexes)
+    indexes = (f"{parts.table.table_arn}/index/{index}" for index in Index)
+    allow(function, ["dynamodb:Query"], parts.table.table_arn, *indexes)
     allow(function, ["dynamodb:GetItem", "dynamodb:UpdateItem"], parts.table.table_arn)
     allow(function, ["events:DescribeEventBus", "events:PutEvents"], parts.bus.event_bus_arn)
     allow_keys(function, parts.key, parts.table.encryption_key)

@@ -34,13 +34,14 @@ COMMANDS = {
     "sessions show": "sessions.commands:show_session",
     "deliveries list": "deliveries.listing:list_deliveries",
     "deliveries show": "deliveries.show:show_delivery",
+    "deliveries dismiss": "republish.dismiss:dismiss",
     "deliveries release": "republish.held:release",
     "deliveries discard": "republish.held:discard",
 }
 GROUPS = {
     "secret": "Store or rotate the signing secret.",
     "sessions": "See whole sessions, and what is outstanding.",
-    "deliveries": "Search the ledger, and release or discard held rows.",
+    "deliveries": "Search the ledger, dismiss work, and release or discard held rows.",
 }
 
 

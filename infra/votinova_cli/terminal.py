@@ -19,7 +19,7 @@ STYLES = (
     dict.fromkeys(("ok", "accepted", "published", "forwarded", "done"), "green")
     | dict.fromkeys(("duplicate", "repeat"), "cyan")
     | dict.fromkeys(("note", "skipped", "pending", "held", "kept"), "yellow")
-    | dict.fromkeys(("running", "waiting", "too old", "too_old"), "yellow")
+    | dict.fromkeys(("running", "waiting", "too old", "too_old", "dismissed"), "yellow")
     | dict.fromkeys(("problem", "refused", "error", "failed", "no record"), "red")
 )
 

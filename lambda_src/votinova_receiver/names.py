@@ -1,7 +1,9 @@
 """How a subscription declares itself to the audit and the commands. Deployed stacks hold this."""
 
 import json
-from typing import Any, NamedTuple, Self
+from typing import Any, NamedTuple, Self, get_type_hints
+
+from .errors import VotinovaError
 
 CONNECTION = ", through the connection "  # in a rule's description, before the name
 BY_ONCE, BY_HAND, BY_NOBODY = "once", "hand", "nobody"  # who writes a consumer's receipts
@@ -22,10 +24,10 @@ class ConsumerParameter(NamedTuple):
     subscription: str
     table: str
     function: str
-    takes: str = ""  # changes whenever the rule's pattern does
     deadline: int = 0  # in seconds, if the subscription gave one
     receipts: bool = True  # False if a release up to 0.3.0 deployed it
     written_by: str = BY_ONCE
+    has_alarm: bool = True  # False if its stack is too old to have a WorkOverdue of its own
 
     def name(self, receiver: str, suffix: str) -> str:
         return f"{consumers_path(receiver)}/{self.subscription}/{suffix}"
@@ -35,5 +37,17 @@ class ConsumerParameter(NamedTuple):
 
     @classmethod
     def parse(cls, name: str, value: str) -> Self:
-        given: dict[str, Any] = {"receipts": False} | json.loads(value)
-        return cls(name.split("/")[-2], **{it: given[it] for it in cls._fields if it in given})
+        try:
+            given: dict[str, Any] = {"receipts": False, "has_alarm": False} | json.loads(value)
+            parameter = cls(
+                subscription_of(name), **{it: given[it] for it in cls._fields[1:] if it in given}
+            )
+            if all(map(isinstance, parameter, get_type_hints(cls).values())):
+                return parameter
+        except (TypeError, ValueError):
+            pass
+        raise VotinovaError(f"The SSM parameter {name} is malformed. Restore its previous version.")
+
+
+def subscription_of(parameter_name: str) -> str:
+    return parameter_name.split("/")[-2]

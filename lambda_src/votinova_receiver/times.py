@@ -12,3 +12,7 @@ def millis(seconds: float) -> int:
 def iso(milliseconds: int) -> str:
     whole = datetime.fromtimestamp(milliseconds // 1000, UTC)
     return f"{whole:%Y-%m-%dT%H:%M:%S}.{milliseconds % 1000:03}Z"
+
+
+def from_iso(text: str) -> int:
+    return millis(datetime.fromisoformat(text).timestamp())

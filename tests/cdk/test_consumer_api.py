@@ -27,6 +27,7 @@ from tests.support.synth import (
     only,
     own_stack,
     resources,
+    rule_of,
     template,
     warnings,
 )
@@ -168,15 +169,6 @@ def test_a_backend_that_fails_every_request_gets_an_alarm_within_half_an_hour():
     assert stats[0]["Period"] * alarm["EvaluationPeriods"] <= 1800
 
 
-def test_a_consumers_parameter_changes_with_its_pattern_and_only_then():
-    def value(*events):
-        stack, receiver = own_stack(endpoint=Aws.REGION)
-        receiver.subscribe("Work", events=events, target=function(stack), consumer_api=True)
-        return only(template(stack), "SSM::Parameter")["Value"]
-
-    assert value("report.*", "session.*") == value("session.*", "report.*") != value("session.*")
-
-
 @pytest.mark.parametrize(
     ("removal", "policy"), [("RETAIN", "RetainExceptOnCreate"), ("DESTROY", "Delete")]
 )
@@ -234,19 +226,6 @@ def test_a_function_cant_speak_for_a_state_machine(wrap):
     work = receiver.subscribe("Work", events=["*"], target=wrap(machine))
     with pytest.raises(ConfigurationError, match="whole workflow"):
         work.add_consumer_api(function(stack))
-
-
-def test_so_it_does_when_the_app_adds_to_the_pattern():
-    def value(*more):
-        stack, receiver = own_stack()
-        work = receiver.subscribe(
-            "Work", events=["session.*"], target=function(stack), consumer_api=True
-        )
-        for each in more:
-            work.rule.add_event_pattern(detail_type=[each])
-        return only(template(stack), "SSM::Parameter")["Value"]
-
-    assert value() != value("report.ready")
 
 
 def test_a_deadline_is_declared_with_the_receipts_and_needs_them():
@@ -349,3 +328,22 @@ def test_a_function_that_could_run_once_can_say_that_it_doesnt():
     ):
         with pytest.raises(ConfigurationError, match="written_by"):
             receiver.subscribe(name, events=["*"], target=target, **more)
+
+
+def test_a_consumer_is_declared_only_once_its_rule_delivers():
+    stack, receiver = own_stack()
+    receiver.subscribe("Work", events=["*"], target=function(stack), consumer_api=True)
+    document = template(stack)
+    [parameter] = resources(document, "SSM::Parameter")
+    assert rule_of(document, "Work")[0] in document["Resources"][parameter]["DependsOn"]
+
+
+@pytest.mark.parametrize(("written_by", "alarms"), [("once", 1), ("nobody", 0)])
+def test_a_subscription_that_owes_receipts_has_one_overdue_alarm_in_its_stack(written_by, alarms):
+    stack, receiver = own_stack()
+    other = Stack(stack.node.root, "Consumers", env=ENV)
+    subscription = receiver.subscribe("Work", events=["*"], target=sqs.Queue(other, "Queue"))
+    for name in ("First", "Second"):
+        subscription.add_consumer_api(function(other, name), written_by=written_by)
+    names = [it["AlarmName"] for it in resources(template(other), "CloudWatch::Alarm").values()]
+    assert sum(name.startswith("Shop-Polls/WorkOverdue/Work/") for name in names) == alarms

@@ -13,6 +13,9 @@ from votinova_receiver.functions.telemetry import NAMESPACE
 from votinova_receiver.protocol.contract import CATALOGUE
 
 ENDPOINT = (("endpoint", "local"),)
+SEARCH = re.compile(
+    r"SEARCH\('{(\w+),endpoint,subscription} MetricName=\"(\w+)\" endpoint=\"(\w+)\"'"
+)
 
 
 @pytest.fixture(scope="module")
@@ -70,6 +73,9 @@ def widgets(document):
 def named_by_widgets(document):
     for widget in widgets(document):
         for metric in widget["properties"].get("metrics", ()):
+            if search := isinstance(metric[0], dict) and SEARCH.match(metric[0]["expression"]):
+                yield search[1], search[2], (("endpoint", search[3]), ("subscription", "Work"))
+                continue
             namespace, name, *rest = (part for part in metric if isinstance(part, str))
             yield namespace, name, tuple(sorted(zip(rest[::2], rest[1::2], strict=True)))
 
@@ -93,7 +99,8 @@ def do_everything(rig):
         world.post("done")
         world.broken = {"own"}
         world.post("failed", wait=1000)
-        rig.log += world.sweep()
+        world.sweep()
+        rig.log += world.lines
 
 
 def test_every_named_metric_is_emitted_and_every_emitted_one_is_shown(document, rig):
@@ -129,7 +136,16 @@ def test_every_field_of_a_saved_query_is_in_its_log_groups(document, rig):
     }
     language = {"fields", "filter", "sort", "asc", "desc", "or", "and", "stats", "as", "by"}
     language |= {"limit", "like", "not"}
-    language |= {"count", "count_distinct", "ispresent", "latest", "pct", "strcontains", "sum"}
+    language |= {
+        "count",
+        "count_distinct",
+        "ispresent",
+        "latest",
+        "max",
+        "pct",
+        "strcontains",
+        "sum",
+    }
     queries = list(resources(document, "Logs::QueryDefinition").values())
     for widget in (it for it in widgets(document) if it["type"] == "log"):
         source, _, text = widget["properties"]["query"].partition(" | ")
@@ -142,7 +158,7 @@ def test_every_field_of_a_saved_query_is_in_its_log_groups(document, rig):
         named = set(re.findall(r"\bas (\w+)", text))
         assert not named & present  # Insights refuses to define a field again
         present |= named
-        assert set(re.findall(r"[a-z][\w.-]*", text)) - language <= present
+        assert set(re.findall(r"[A-Za-z][\w.-]*", text)) - language <= present
         for name, value in re.findall(r"(\w+)`? = '([a-z]+)'", query["QueryString"]):
             assert any(line.get(name) == value for log in logs for line in log)
 

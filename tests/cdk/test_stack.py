@@ -108,7 +108,10 @@ def test_each_role_allows_only_what_its_function_calls(default):
 
     receipts = {arn("dynamodb", "table/*VotinovaIdempotency*")}
     assert sweeper == {
-        "dynamodb:Query": {f"<{TABLE}>/index/open", f"<{TABLE}>/index/by_time"},
+        "dynamodb:Query": {
+            f"<{TABLE}>",
+            *(f"<{TABLE}>/index/{it}" for it in ("open", "by_time", "by_session")),
+        },
         "dynamodb:BatchGetItem": receipts,
         "dynamodb:DescribeTable": receipts,
         "ssm:GetParametersByPath": {

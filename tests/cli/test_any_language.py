@@ -35,7 +35,8 @@ def test_one_item_is_a_receipt_and_a_redo_has_its_own(world):
     world.replay("--redo", "a", wait=1000)
     assert [world.outcome(name) for name in ("a", "lost")] == ["no record"] * 2
     assert [(it["delivery_id"], it["overdue"]) for it in world.sweep() if "overdue" in it] == [
-        ("lost", 1)
+        ("a", 1),
+        ("lost", 1),
     ]
     world.losing = 0
     world.follow(world.status().advice * 2)

@@ -143,7 +143,7 @@ def test_a_copy_of_what_the_other_kind_of_handler_did_comes_with_a_warning(world
     assert "today's handler act too" in world.replay("--skip-done", "a", "--dry-run").err
 
 
-def test_an_awaited_event_without_a_session_is_reported_and_gets_no_endless_advice(world):
+def test_an_awaited_event_without_a_session_is_reported_and_gets_advice_that_ends(world):
     world.deploy(WHOLE)
     world.rig.now = world.clock.now
     world.rig.receiver(request("a", body_of("report.ready", session_id=7), int(world.clock.now)))
@@ -151,7 +151,8 @@ def test_an_awaited_event_without_a_session_is_reported_and_gets_no_endless_advi
     assert world.outcome("a") == "failed"
     assert "no usable session_id" in world.status().said
     assert not world.letters
-    assert not world.status().advice
+    world.follow(world.status().advice)
+    assert world.status().code == 0
 
 
 def test_a_receipt_by_hand_with_another_status_is_named(world):

@@ -108,7 +108,10 @@ def test_too_old_is_no_gap_and_hides_no_done(cli, work):
     late = [*work.first, *post_now(work, "d")]
     work.consume(*late, handler=once(max_age=timedelta(0))(work.acted.append))
     assert [progress(cli, name)["Work"] for name in "abd"] == ["done", "failed", "too old"]
-    assert (not_done(cli), commands(cli("status").out)) == (["b"], [])
+    assert (not_done(cli), commands(cli("status").out)) == (
+        ["b"],
+        [["deliveries", "dismiss", "--to", "Work", "b"]],
+    )
 
 
 def test_a_fix_that_renames_the_handler_clears_the_failure_and_repeats_nothing(
@@ -160,7 +163,6 @@ def test_status_reports_what_is_long_overdue_but_not_what_came_before(cli, work,
     post_now(work, *(names := [f"lost{number}" for number in range(25)]))
     assert cli("status").code == 0
     an_hour_on()
-    assert cli("status", "--since", "2999-01-01").code == 0
     status = cli("status")
     assert "no record of 25 after over 15 minutes" in status.out
     follow(cli, work, status.out)

@@ -21,6 +21,7 @@ def summary(session): act("summary", session)
 """
 PLAIN = STEPS + "def handler(payload, context): mail(payload, context); bill(payload, context)"
 OWN = STEPS + "@once()\ndef handler(event): mail(event); bill(event)"
+DISMISS = ["deliveries", "dismiss", "--to", "Work"]
 WITH_SUMMARY = STEPS + "@once()\ndef handler(event): summary(event)"
 
 
@@ -45,7 +46,7 @@ def test_a_failure_stays_one_when_its_last_retry_is_too_old(world):
     world.broken = {"own"}
     world.post("a", wait=600)
     status = world.status()
-    assert (world.outcome("a"), status.code, status.advice) == ("failed", 1, [])
+    assert (world.outcome("a"), status.code, status.advice) == ("failed", 1, [[*DISMISS, "a"]])
     assert "too old" in status.said
 
 
@@ -106,7 +107,8 @@ def test_a_function_that_dies_on_import_owes_its_receipts(world):
     assert "no receipt at all" in " ".join(shown.out.split())
     world.wait(1000)
     world.letters.clear()
-    assert (world.status().code, world.status().advice) == (1, [])
+    assert world.status().advice == [[*DISMISS, "session.started", *AFTER]]
+    assert "If you know that it never ran" in world.status().said
 
 
 def test_a_redo_that_never_arrives_isnt_done_and_skip_done_finishes_it(world):
@@ -125,7 +127,7 @@ def test_a_redo_that_fails_and_is_then_too_old_isnt_done(world):
     world.post("a")
     world.broken = {"own"}
     world.replay("--redo", "a", wait=600)
-    assert (world.outcome("a"), world.status().advice) == ("failed", [])
+    assert (world.outcome("a"), world.status().advice) == ("failed", [[*DISMISS, "a"]])
 
 
 def test_a_redo_is_noted_before_it_is_sent(world):
@@ -207,8 +209,8 @@ def test_without_its_old_table_earlier_deliveries_are_unknown(world):
     world.post("a", wait=1000)
     world.letters.clear()
     world.give_table("new")
-    status = world.status()
-    assert ("1 unknown" in status.said, status.advice) == (True, [])
+    assert "unknown" in world.shown("a")["detail"]
+    assert not world.status().advice
     assert "will act, even if earlier code did" in world.replay("--skip-done", "a").err
 
 
@@ -248,10 +250,10 @@ def test_a_redo_after_a_kept_event_has_expired_isnt_done(world, lag):
     play(world, *AFTER)
     world.wait(days=15)
     world.expire(lag)
-    assert "session.ended has expired" in world.replay("--redo", "report.ready").err
+    assert "session.ended has expired" in world.replay("--redo", "report.ready", wait=1000).err
     shown, status = world.shown("report.ready"), world.status()
     assert (len(world.done()), shown["progress"], session(world).code) == (1, "waiting", 1)
-    assert ("has expired" in shown["detail"], status.code, status.advice) == (True, 1, [])
+    assert ("has expired" in shown["detail"], status.advice) == (True, [[*DISMISS, "report.ready"]])
     world.replay("--redo", "--session", "s1")
     assert (len(world.done()), session(world).code) == (2, 0)
 
@@ -292,7 +294,6 @@ def test_a_gap_is_still_reported_after_the_subscription_gains_a_type(world):
     world.subscribe("session.*", "report.ready")
     status = world.status()
     assert (status.code, "no record of 3" in status.said) == (1, True)
-    assert "may never have been meant" in status.said
 
 
 def test_status_reads_all_of_its_period(world):
@@ -337,11 +338,11 @@ def test_a_running_retry_hides_no_failure_and_finishes_no_session(world):
     assert (world.outcome("session.started"), world.status().code) == ("running", 1)
 
 
-def test_status_names_waiting_sessions(world):
+def test_a_waiting_session_is_no_problem_and_says_what_it_lacks(world):
     world.deploy(WHOLE)
     play(world, "session.ended")
     world.wait(1000)
-    assert "waits for further events of 1 session" in world.status().said
+    assert world.status().code == 0
     assert "Work waits for report.ready." in session(world).out
 
 
@@ -372,9 +373,9 @@ def test_naming_the_table_that_it_was_given_keeps_a_handler_tracked(world):
 
 
 def test_status_finds_a_recent_redo_of_an_older_delivery(world):
-    for name in "ab":
-        world.post(name, wait=5 * DAY)
-        world.losing = 1
+    world.post("a", wait=5 * DAY)
+    world.minutes()
+    world.losing = 1
     world.replay("--redo", "a", wait=1000)
     status = world.cli("status")
     assert (status.code, commands(status.out)[0][-2:]) == (1, ["--skip-done", "a"])
@@ -399,4 +400,8 @@ def test_two_redos_of_a_session_that_cant_run_get_no_endless_advice(world):
         world.post(name, "session.ended")
         world.replay("--redo", name, wait=1000)
     status = world.status()
-    assert (status.code, status.advice, "has expired" in status.said) == (1, [], True)
+    assert (status.code, status.advice, "has expired" in status.said) == (
+        1,
+        [[*DISMISS, "a", "b"]],
+        True,
+    )

@@ -174,11 +174,14 @@ def test_a_deleted_table_of_a_consumer_is_a_problem(cli, deployed):
     assert "table idempotency" in problems(cli("status", "--json"))["Consumer"]["fix"]
 
 
+LOOKED = "It looked 3 days back for refusals.\n"
+
+
 def test_the_last_line_says_if_alarms_reach_no_one(cli, deployed):
-    assert cli("status").out.endswith("No problem found. Alarms reach no one.\n")
+    assert cli("status").out.endswith(f"No problem found. Alarms reach no one. {LOOKED}")
     queue = "arn:aws:sqs:us-east-1:123456789012:local"
     deployed.sns.subscribe(TopicArn=deployed.topic, Protocol="sqs", Endpoint=queue)
-    assert cli("status").out.endswith("All is well.\n")
+    assert cli("status").out.endswith(f"All is well. {LOOKED}")
 
 
 def test_the_last_line_says_if_a_delivery_never_arrived(cli, deployed):
@@ -186,4 +189,4 @@ def test_the_last_line_says_if_a_delivery_never_arrived(cli, deployed):
     deployed.post("later")
     deployed.ship_logs()
     done = cli("status")
-    assert (done.code, done.out.endswith(" 1 delivery never arrived.\n")) == (0, True)
+    assert (done.code, done.out.endswith(f" 1 delivery never arrived. {LOOKED}")) == (0, True)

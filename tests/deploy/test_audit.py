@@ -89,6 +89,15 @@ def test_what_isnt_done_in_time_is_counted_whatever_the_cause(tmp_path):
 
         time.sleep(60)  # the shortest deadline
         found = wait_for(outcomes, 200, why=lines)
-    assert sorted(
-        (it["delivery_id"], it["outcome"], it.get("Overdue", 0)) for it in found
-    ) == sorted((name, outcome, outcome != "done") for name, (_, _, outcome) in DELIVERIES.items())
+
+        def marks():
+            time.sleep(2)
+            oldest = {
+                it.get("subscription"): it.get("delivery_id") for it in lines() if it.get("Overdue")
+            }
+            return oldest == {"Broken": "paused", "Batch": "bad", "Summary": "alone"}
+
+        wait_for(marks, 60, why=lines)
+    assert sorted((it["delivery_id"], it["outcome"], it["overdue"]) for it in found) == sorted(
+        (name, outcome, outcome != "done") for name, (_, _, outcome) in DELIVERIES.items()
+    )

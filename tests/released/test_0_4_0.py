@@ -59,12 +59,12 @@ def test_what_listed_steps_is_not_tracked_and_the_advice_does_only_what_is_undon
         assert [world.outcome(it) for it in names] == ["not tracked"] * 4
 
 
-def test_status_finds_a_recent_redo_of_an_older_row():
+def test_the_upgrade_finds_the_failure_and_the_lost_redo_that_its_audit_had_passed():
     with opened("once", STEPS) as world:
-        assert (
-            "redo-lost"
-            in world.cli("status", "--since", frozen("tables_0_4_0.json")["redo_at"]).out
-        )
+        world.letters.clear()
+        assert world.status().advice[0][-3:] == ["--skip-done", "redo-lost", "failed"]
+        assert world.minutes()
+        assert [it["delivery_id"] for it in world.audited] == ["waiting"]
 
 
 def test_the_audit_goes_on_from_its_bookmark():

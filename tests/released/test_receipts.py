@@ -56,7 +56,7 @@ def test_beside_another_handlers_they_are_unknown(world):
     for _ in range(2):
         status = world.status()
         assert (outcomes(world), status.code, status.advice) == (["no record"] * 2, 0, [])
-        assert "2 unknown" in status.said
+        assert "unknown" in world.shown("done")["detail"]
         world.post("new")
 
 
@@ -82,7 +82,7 @@ def test_a_half_arrived_session_is_waiting(world):
     world.post("ended", "session.ended")
     store(world, "ended", WAITING, "@function/session")
     assert "waits for report.ready" in world.shown("ended")["detail"]
-    assert "1 waiting" in world.status().said
+    assert world.status().code == 0
 
 
 def test_a_record_that_may_have_expired_is_no_gap_and_a_copy_keeps_one_for_good(world):

@@ -1,358 +1,293 @@
-"""Forty days of one consumer under faults. The oracle goes by the consumer's effects alone.
+"""Forty days of one consumer under faults, deploys and operators. `oracle.py` judges it.
 
-It holds that `done` and exit 0 are never false, that nothing acts twice unasked, and that the
-printed advice ends with all done, or with a true reason why not.
+It holds that the alarm is on while something is overdue and off otherwise, that `done` and exit 0
+are never false, that nothing acts twice unasked, and that the printed advice ends the alarm.
 """
 
-import re
-from collections import Counter, defaultdict
-from typing import NamedTuple
+from collections import Counter
+from contextlib import suppress
 
-from tests.support.rig import DAY, ids
-from tests.support.world import AFTER, running
+from tests.simulation.consumers import CURED, LAYOUTS, MAX_AGE
+from tests.simulation.oracle import SESSIONS, Ask, Delivery, Oracle
+from tests.support.rig import DAY
+from tests.support.world import AFTER, CutShort, running
 
-MAX_AGE = 150  # between Lambda's first retry and its second
-KEPT = 37 * DAY
 TYPES = ["session.started", "question.closed", *AFTER]
-
-STEPS = """
-@once_per_session(after=AFTER, subscription="Summary")
-def summary(session):
-    act("summary", session)
-
-@once_per_session(after=["session.started", "session.ended"], subscription="Length")
-def length(session):
-    act("length", session)
-
-@once(subscription="Bill")
-def bill(event):
-    act("bill", event)
-
-@once(subscription="Display", max_age=timedelta(seconds=MAX_AGE))
-def display(event):
-    act("display", event)
-
-@once(subscription="Outer")
-def outer(event):
-    bill(event)
-    act("outer", event)
-
-@once(NAMED)
-def mail(event):
-    act("mail", event)
-"""
-AWAITS = {"summary": AFTER, "length": ["session.started", "session.ended"], "whole": AFTER}
-
-
-class Layout(NamedTuple):
-    source: str
-    steps: tuple[str, ...]
-    with_max_age: tuple[str, ...] = ()
-
-
-LAYOUTS = {
-    "one handler": Layout("@once(NAME)\ndef handler(event): act('own', event)", ("own",)),
-    "max_age": Layout(
-        "@once(max_age=timedelta(seconds=MAX_AGE), NAME)\ndef handler(event): act('own', event)",
-        ("own",),
-        ("own",),
-    ),
-    "sessions": Layout(
-        "@once_per_session(after=AFTER, NAME)\ndef handler(session): act('whole', session)",
-        ("whole",),
-    ),
-    "steps": Layout(
-        STEPS.replace("NAMED", "subscription='Mail'")
-        + "@once(NAME)\ndef handler(event):\n"
-        + " mail(event); outer(event); display(event); act('own', event)",
-        ("mail", "bill", "outer", "display", "own"),
-        ("display",),
-    ),
-    "session steps": Layout(
-        STEPS.replace("NAMED", "subscription='Mail'")
-        + "@once(NAME)\ndef handler(event): mail(event); summary(event); length(event)",
-        ("mail", "summary", "length"),
-    ),
-    "dispatcher": Layout(
-        STEPS.replace("NAMED", "")
-        + "def handler(payload, context):\n"
-        + " for step in (mail, bill): step(payload, context)",
-        ("mail", "bill"),
-    ),
-}
-CURED = (
-    STEPS.replace("NAMED", "")
-    + "@once(subscription='New')\ndef handler(event): mail(event); bill(event)"
-)
+PATTERNS = [TYPES, ["session.started", *AFTER], ["question.closed", *AFTER]]
+DEADLINES = (0, 0, 60, 100, 1000)
 
 
 class Episode:
     def __init__(self, world):
-        self.world, self.rng, self.counts = world, world.rng, Counter()
-        self.kind = self.rng.choice(list(LAYOUTS))
-        self.layout = LAYOUTS[self.kind]
-        self.rows = {}  # each delivery's type, session and time, as the sender knows them
-        self.asked = defaultdict(list)  # its redos, each with its time
-        self.types = TYPES if self.rng.random() < 0.6 else ["session.started", *AFTER]
-        self.tracked_at = None if self.kind in ("dispatcher", "session steps") else 0
-        self.deadline, self.changed_at = self.rng.choice((0, 0, 60, 100, 1000)), 0
-        self.came, self.audited_at = [], world.clock.now  # for the audit's oracle
-        world.subscribe(*self.types, deadline=self.deadline)
-        self.deploy("")
+        self.world, self.rng, self.counts, self.oracle = world, world.rng, Counter(), Oracle(world)
+        self.kind = self.rng.choice([*LAYOUTS, "sessions", "either kind"])
+        self.types, self.oracle.deadline = self.rng.choice(PATTERNS), self.rng.choice(DEADLINES)
+        self.removed = None
+        world.subscribe(*self.types, deadline=self.oracle.deadline)
+        self.deploy(LAYOUTS.get(self.kind, SESSIONS))
+        self.sweep()
 
-    def deploy(self, name):
-        source = self.layout.source.replace("NAME", name).replace("MAX_AGE", str(MAX_AGE))
+    def deploy(self, layout, name=""):
+        source = layout.source.replace("NAME", name).replace("MAX_AGE", str(MAX_AGE))
+        self.oracle.layout = self.oracle.layouts[source] = layout
         self.world.deploy(source)
 
     def play(self):
         world, rng = self.world, self.rng
         to_come = [(kind, f"s{number}") for number in (1, 2) for kind in TYPES]
         to_come = rng.sample(to_come, rng.randint(6, 8))
-        moves = [self.resend, self.redo, self.change, self.look, self.break_, self.mend]
-        moves.append(self.pass_days)
+        moves = {self.resend: 2, self.redo: 3, self.backfill: 1, self.dismiss: 1, self.change: 3}
+        moves |= {self.look: 3, self.break_: 1, self.mend: 1, self.troubled_sweep: 1}
         end = world.clock.now + 40 * DAY
         while to_come or world.clock.now < end:
             world.faults = world.faults or rng.choice((0.01, 0.03, 0.06))
             world.losing = world.losing or rng.choice((0.01, 0.1, 0.25))
-            if to_come and rng.random() < 0.55:
-                self.post(f"d{len(self.rows)}", *to_come.pop())
+            if to_come and rng.random() < 0.5:
+                self.post(f"d{len(self.oracle.rows)}", *to_come.pop())
+            elif self.removed:
+                rng.choice((self.add_again, self.add_again, self.pass_days))()
             else:
-                rng.choices(moves, (2, 3, 1, 2, 1, 1, 1 if to_come else 4))[0]()
+                weights = moves | {self.pass_days: 1 if to_come else 4}
+                rng.choices(list(weights), list(weights.values()))[0]()
+        if self.removed:
+            self.add_again()
         self.look()
         self.mend()
 
+    # What Votinova and the operator do.
+
     def post(self, name, kind, session):
-        now, wait = self.world.clock.now, self.rng.choice((0, 0, 2, 70, 600))
+        now, wait = self.world.clock.now + 0.01, self.rng.choice((0, 0, 2, 70, 600))
         if self.world.post(name, kind, session, wait) == "accepted":
-            self.rows[name] = kind, session, now
-            self.asked[name].append(("", now))  # after its row has expired, an id starts afresh
+            # After its row has expired, an id starts afresh.
+            self.oracle.rows[name], self.oracle.asks[name] = (
+                Delivery(kind, session, now),
+                [Ask("", now, "came")],
+            )
             self.counts["deliveries"] += 1
-            self.came.append((name, kind, session, now + 0.01))
             if self.rng.random() < 0.5:
-                self.audit()
+                self.sweep()
 
     def resend(self):
-        if self.rows:
-            name = self.rng.choice(list(self.rows))
+        if rows := self.oracle.rows:
+            name = self.rng.choice(list(rows))
             self.world.wait(40)
-            self.post(self.rng.choice((name, f"d{len(self.rows)}")), *self.rows[name][:2])
+            self.post(self.rng.choice((name, f"d{len(rows)}")), *rows[name][:2])
+
+    def command(self, *words, cut_short=False):
+        """Run it, and note what was asked, by what it sent or wrote."""
+        world, oracle = self.world, self.oracle
+        before, sent = {name: self.history(name) for name in oracle.visible()}, len(world.sent)
+        if cut_short:
+            self.counts["commands cut short"] += 1
+            self.stop_at(
+                self.rng.choice(("put_events", "update_item")), after=self.rng.randint(0, 2)
+            )
+        with suppress(CutShort):
+            world.cli(*words, "--yes")
+        world.before_call = lambda operation: None
+        events = {it["detail"]["metadata"]["delivery_id"]: it for it in world.sent[sent:]}
+        changed = [name for name in before if name in events or self.history(name) != before[name]]
+        for name in changed:
+            is_by_id, kind = name in words, "dismissed" if "dismiss" in words else "asked"
+            assert is_by_id or not oracle.is_dismissed(name), ("a dismissal was ignored", words)
+            redo = (
+                words[words.index("--replay-id") + 1]
+                if "--replay-id" in words
+                else oracle.redo(name)
+            )
+            if name in events:
+                assert events[name]["detail"]["metadata"].get("replay_id", "") == redo, (
+                    name,
+                    words,
+                )
+            oracle.asks[name].append(Ask(redo, world.clock.now, kind))
+            oracle.redos[name] |= {redo} - {""}
+        return changed
+
+    def history(self, name):
+        return self.world.rig.table.items[f"id#{name}", "delivery"].get("history")
+
+    def stop_at(self, wanted, after, then=None):
+        calls = iter(range(after))
+
+        def before_call(operation):
+            if wanted in (operation, None) and next(calls, None) is None:
+                if not then:
+                    raise CutShort
+                self.world.before_call = lambda operation: None
+                then()
+
+        self.world.before_call = before_call
+
+    def some_rows(self):
+        visible = self.oracle.visible()
+        return self.rng.sample(visible, min(2, len(visible))) or ["none"]
 
     def redo(self):
-        if visible := self.visible():
-            self.counts["redos"] += 1
-            id, names = f"r{self.counts['redos']}", self.rng.choices(visible, k=2)
-            now, sent = self.world.clock.now, len(self.world.sent)
-            self.world.replay("--redo", "--replay-id", id, *names, wait=0)
-            for name in ids(self.world.sent[sent:]):  # before its first event, a redo is refused
-                self.asked[name].append((id, now))
-            self.world.wait(self.rng.choice((0, 600)))
+        self.counts["redos"] += 1
+        how, is_cut = ("--replay-id", f"r{self.counts['redos']}"), self.rng.random() < 0.2
+        self.command("replay", "--to", self.world.name, *how, *self.some_rows(), cut_short=is_cut)
+        self.world.wait(self.rng.choice((0, 600)))
+
+    def backfill(self):
+        self.counts["backfills"] += 1
+        rows, is_cut = self.rng.choice((["--all"], self.some_rows())), self.rng.random() < 0.2
+        self.command("replay", "--to", self.world.name, "--skip-done", *rows, cut_short=is_cut)
+        self.world.wait(self.rng.choice((0, 600)))
+
+    def dismiss(self):
+        rows = self.rng.choice((["--session", "s1"], self.some_rows()))
+        self.counts["dismissals"] += len(
+            self.command("deliveries", "dismiss", "--to", self.world.name, *rows)
+        )
 
     def break_(self):
-        self.world.broken = {self.rng.choice(self.layout.steps)} - self.world.broken
+        self.world.broken = {self.rng.choice(self.oracle.layout.steps)} - self.world.broken
 
     def change(self):
-        self.world.wait(1000)
-        if self.types != TYPES and self.rng.random() < 0.6:
-            self.types = TYPES
-            self.world.subscribe(*TYPES, deadline=self.deadline)
-            self.changed_at = self.world.clock.now
-        elif self.kind != "dispatcher":
-            self.deploy(self.rng.choice(("", "subscription='Lms'", "subscription='Crm'")))
-        elif self.tracked_at is None:
-            self.world.deploy(CURED.replace("MAX_AGE", str(MAX_AGE)))
-            self.tracked_at = self.world.clock.now
-        self.counts["deploys"] += 1
+        world, oracle, rng = self.world, self.oracle, self.rng
+        world.wait(rng.choice((0, 1000)))
+        if rng.random() < 0.8 or oracle.seen[-1][1] != self.types:  # else the audit is down
+            self.sweep()
+        what = rng.choice(("pattern", "deadline", "handler", "handler", "name", "existence"))
+        self.counts[f"changes of {what}"] += 1
+        if what in ("pattern", "deadline"):
+            self.types = rng.choice(PATTERNS) if what == "pattern" else self.types
+            oracle.deadline = rng.choice(DEADLINES) if what == "deadline" else oracle.deadline
+            world.subscribe(*self.types, deadline=oracle.deadline)
+        elif what == "name":
+            oracle.seen.append((world.clock.now, []))  # the old name's pattern ends
+            world.rename("Work" if world.name != "Work" else "Renamed")
+            self.sweep()
+        elif what == "existence":
+            self.removed = world.consumers.pop(world.name)
+            self.sweep()
+        elif world.wait(1000) or self.kind == "dispatcher":
+            self.deploy(CURED)
+        elif self.kind == "either kind":
+            self.deploy(LAYOUTS["one handler"] if oracle.layout is SESSIONS else SESSIONS)
+        else:
+            self.deploy(oracle.layout, rng.choice(("", "subscription='Lms'", "subscription='Crm'")))
+
+    def add_again(self):
+        self.sweep()
+        self.world.consumers[self.world.name] = self.removed | {"at": self.world.clock.now}
+        self.removed = None
+        self.sweep()
 
     def pass_days(self):
         self.world.wait(days=self.rng.choice((1, 5, 12, 20, 36)))
-        self.audit()
+        self.sweep()
         self.world.expire(self.rng.choice((0, 2 * DAY)))
 
-    def visible(self):
-        items = self.world.rig.table.items
-        stored = (name for name in self.rows if (f"id#{name}", "delivery") in items)
-        return [name for name in stored if self.rows[name][0] in self.types]
+    # The audit.
 
-    # The oracle.
+    def sweep(self):
+        self.world.wait(0.01)
+        lines = self.world.sweep()
+        assert (self.removed and not lines) or lines[-1]["state"] == "finished", lines
+        self.oracle.seen.append((self.world.clock.now, [] if self.removed else self.types))
+        self.world.wait(0.01)
 
-    def undone(self, name):
-        """The steps that haven't had their effect for what was last asked."""
-        kind, session, _ = self.rows[name]
-        request, asked_at = self.asked[name][-1]
-        found = []
-        for step in self.layout.steps:
-            if step in AWAITS and kind not in AWAITS[step]:
-                continue
-            subject = session if step in AWAITS else name
-            effects = [it for it in self.effects(step, subject) if it.is_done]
-            # The first run of a session also serves a redo that was asked for before it.
-            first = [it for it in effects if step in AWAITS and self.is_first(it, effects)]
-            if not any(request in ("", it.request) for it in effects) and not any(
-                it.at >= asked_at for it in first
-            ):
-                found.append(step)
-        return found
+    def troubled_sweep(self):
+        """It crashes at any call, or stalls there while the next sweep runs."""
 
-    def is_first(self, effect, effects):
-        return not any(it.is_recorded and it.at < effect.at for it in effects)
+        def next_sweep():
+            self.world.wait(60)
+            self.world.sweep()
 
-    def effects(self, step, subject):
-        return [it for it in self.world.effects if (it.step, it.subject) == (step, subject)]
+        self.sweep()
+        self.world.wait(self.rng.choice((60, 1000)))
+        then = self.rng.choice((None, next_sweep))
+        self.counts["sweeps that overlap" if then else "sweeps that crash"] += 1
+        self.stop_at(None, self.rng.randint(14, 34), then)
+        with suppress(CutShort):
+            self.world.sweep()
+        self.world.before_call = lambda operation: None
 
-    def is_old(self, name, step):
-        age = self.world.clock.now - self.asked[name][0][1]  # an id can come again, once expired
-        return step in self.layout.with_max_age and age > MAX_AGE - 2
+    # The judgement.
 
-    def was_dropped(self, name, step):
-        """For its age, and not after a failure."""
-        tries = self.effects(step, name)
-        failed = [it.at for it in tries if it.request == self.asked[name][-1][0]]
-        is_made_good = not failed or any(it.is_done and it.at > max(failed) for it in tries)
-        return self.is_old(name, step) and is_made_good
-
-    def cannot_run(self, name, step):
-        """Its session lacks an event, or has one that may have expired or predates the receipts."""
-        came = [it for it in self.rows if self.rows[it][1] == self.rows[name][1]]
-        return step in AWAITS and any(
-            not (its := [it for it in came if self.rows[it][0] == awaited])
-            or min(self.asked[it][0][1] for it in its) < self.world.clock.now - 30 * DAY
-            or not any(map(self.is_owed, its))  # no replay is advised of what is unknown
-            for awaited in AWAITS[step]
-        )
-
-    def was_overtaken(self, name, step):
-        """Its redo failed, and a later redo of another delivery has since run the session."""
-        (request, asked_at), tries = self.asked[name][-1], self.effects(step, self.rows[name][1])
-        has_failed = request and any(it.request == request for it in tries)
-        return has_failed and any(it.is_done and it.at > asked_at for it in tries)
-
-    def has_older_redo_open(self, name):
-        """Receipts outlast rows, so an id that comes again still has the redo that failed."""
-        *earlier, (request, _) = self.asked[name]
-        tries = [it for it in self.world.effects if it.subject in (name, self.rows[name][1])]
-        failed = {it.request for it in tries} - {it.request for it in tries if it.is_done}
-        return not request and any(id in failed for id, _ in earlier if id)
-
-    def gaps(self, name):
-        return [step for step in self.undone(name) if not self.was_dropped(name, step)]
-
-    def is_owed(self, name):
-        """Without an own handler there are no receipts, until the first event that one gets."""
-        if not self.tracked_at:
-            return self.tracked_at == 0
-        first = next((it.at for it in self.world.effects if it.at > self.tracked_at), None)
-        return first is not None and self.asked[name][-1][1] > first
-
-    def check_effects(self):
-        for position, it in enumerate(effects := [e for e in self.world.effects if e.is_done]):
-            its = [name for name in self.rows if it.subject in (name, self.rows[name][1])]
-            assert it.request in {id for name in its for id, _ in self.asked[name]}, ("unasked", it)
-            for earlier in effects[:position]:
-                is_same = (earlier.step, earlier.subject) == (it.step, it.subject)
-                is_repeat = it.request in ("", earlier.request) and earlier.at < it.at
-                assert not (is_same and is_repeat and earlier.is_recorded), ("twice", earlier, it)
-
-    def audit(self):
-        """Each delivery gets a line after its deadline, which counts it if it was late."""
-        allowed, lines = self.deadline or 900, self.world.sweep()
-        assert lines[-1]["state"] == "finished", lines
-        since, until = self.audited_at, self.world.clock.now - allowed
-        self.audited_at = max(since, until)
-        due = {
-            name: (kind, session, at + allowed)
-            for name, kind, session, at in self.came
-            if max(since, self.changed_at) < round(at, 3) <= round(until, 3) and kind in self.types
-            if not self.was_redone(name) and (self.kind != "sessions" or kind in AFTER)
-        }
-        counted = {it["delivery_id"]: it for it in lines if it["message"] == "outcome"}
-        assert due.keys() <= counted.keys(), ("not audited", due, counted)
-        assert len(counted) == len(lines) - 2, ("audited twice", lines)
-        for name, line in counted.items():
-            # Until its first event, nothing says which types a session handler awaits.
-            assert name in due or self.kind == "sessions" or self.was_redone(name), (
-                "not due",
-                line,
-            )
-            if name in due and self.is_owed(name):
-                self.check_line(line, name, *due[name])
-
-    def was_redone(self, name):
-        return any(id for id, _ in self.asked[name])
-
-    def check_line(self, line, name, kind, session, deadline):
-        late, is_sure = [], True
-        for step in self.layout.steps:
-            if kind in AWAITS.get(step, [kind]):
-                its = self.effects(step, session if step in AWAITS else name)
-                done = [it for it in its if it.is_done and it.at < deadline]
-                is_sure &= any(it.is_recorded and it.at < deadline - 2 for it in done)
-                may_wait = step in AWAITS and not self.deadline
-                if not (done or may_wait or self.was_dropped(name, step)):
-                    late.append(step)
-        self.counts["audited, and late" if late else "audited"] += 1
-        assert line["overdue"] or not late, ("late, and not counted", late, line)
-        assert not (line["overdue"] and is_sure and self.tracked_at == 0), ("done in time", line)
+    def watch_the_alarm(self):
+        """For three minutes. Return whether it is then on."""
+        world, oracle = self.world, self.oracle
+        self.sweep() if oracle.seen[-1][1] != self.types else None
+        must, may = set(filter(oracle.must, oracle.visible())), set()
+        for _ in range(2):
+            world.wait(60)
+            self.sweep()
+            must &= set(filter(oracle.must, oracle.visible()))
+            may |= set(filter(oracle.may, oracle.visible()))
+        world.wait(59)
+        is_on = bool(world.firing())
+        self.counts[
+            "alarms that must be on"
+            if must
+            else "alarms in doubt"
+            if may
+            else "alarms that must be off"
+        ] += 1
+        assert is_on or not must, ("the alarm is off", must, world.status().said)
+        assert may or not is_on, ("a false alarm", world.status().said)
+        return is_on
 
     def look(self):
-        world = self.world
-        if is_late := self.rng.random() < 0.6:
-            world.wait(1300)
-        self.check_effects()
+        world, oracle = self.world, self.oracle
+        world.wait(self.rng.choice((0, 100, 1300)))
+        oracle.check_effects()
         self.counts["looks"] += 1
-        visible = self.visible()
-        for name in visible:
-            if gaps := self.gaps(name):
+        for name in oracle.visible():
+            if oracle.rows[name].type in self.types and oracle.is_undone(name):
                 self.counts["looks at an unfinished delivery"] += 1
-                shown = world.shown(name)
-                assert shown["progress"] not in ("done", "too old"), (name, gaps, shown)
-        owed = [name for name in visible if self.is_owed(name) and self.gaps(name)]
-        for session in {self.rows[name][1] for name in owed}:
-            assert world.cli("sessions", "show", session, "--json").code == 1, (session, owed)
-        status = world.status()
-        for name in owed if is_late and not status.code else ():
-            # A session may be waiting, and only a person can know for how long it should.
-            assert set(self.gaps(name)) <= AWAITS.keys(), ("exit 0", name, status.said)
-            assert re.search("Not (checked|done yet): .*Work", status.said), (name, status.said)
+                assert world.outcome(name) not in ("done", "too old"), (name, world.shown(name))
+        self.sweep() if oracle.seen[-1][1] != self.types else None
+        status, overdue = world.status(), list(filter(oracle.must, oracle.visible()))
+        assert status.code or not overdue, ("exit 0", overdue, status.said)
+        self.watch_the_alarm()
         if self.rng.random() < 0.3:
-            world.follow(status.advice)
+            self.follow(world.status().advice)
+
+    def follow(self, advice):
+        for words in advice:
+            changed = self.command(*words)
+            for name in changed if "dismiss" in words else ():
+                self.counts["dismissals on advice"] += 1
+                assert self.has_reason(name), (
+                    "a replay would have done",
+                    name,
+                    self.world.lines[-2:],
+                )
+            self.world.wait(5)
+
+    def has_reason(self, name):
+        """Why no replay can finish it, or none is known to be safe."""
+        oracle, row = self.oracle, self.oracle.rows[name]
+        layouts, effects = oracle.layouts.values(), self.world.effects
+        if not all(it.is_tracked and not it.with_max_age for it in layouts):
+            return True
+        if row.type not in self.types or not any(it.has_returned for it in self.world.invocations):
+            return True
+        # Its session lacks an event that has never come, or that may have expired.
+        fresh = [it for it in oracle.awaited(name) if it in oracle.visible()]
+        lacks = {oracle.rows[it].type for it in fresh} != set(AFTER)
+        has_run = any(it.subject == row.session and it.is_done for it in effects)
+        return (
+            SESSIONS in layouts
+            and row.type in AFTER
+            and (lacks or (has_run and bool(oracle.redo(name))))
+        )
 
     def mend(self):
         world = self.world
         world.faults, world.losing, world.broken = 0, 0, set()
-        world.wait(1300)
-        if not any(it.at > (self.tracked_at or 0) for it in world.effects):
-            for kind in AFTER:  # without any receipt, no replay is advised
-                self.post(f"d{len(self.rows)}", kind, f"fresh{len(self.rows) // 2}")
-        for _ in range(4):
+        for _ in range(6):
             world.wait(1300)
             if not (status := world.status()).advice:
                 break
-            world.follow(status.advice)
-        assert not status.advice, ("the advice never ends", status.said)
-        self.check_effects()
-        # Under a declared deadline, what can't be shown to be done is a problem too.
-        has_reason = bool(self.deadline) and self.tracked_at != 0
-        # A delivery from before the receipts can get one later, from a redrive, and show as undone.
-        has_reason |= any(self.undone(it) for it in self.visible() if not self.is_owed(it))
-        for name in filter(self.is_owed, self.visible()):
-            for step in self.undone(name):
-                reasons = (self.is_old, self.cannot_run, self.was_overtaken)
-                assert any(each(name, step) for each in reasons), (
-                    "left undone",
-                    name,
-                    step,
-                    world.shown(name),
-                    status.said,
-                )
-                has_reason = True
-            has_reason |= self.has_older_redo_open(name)
-            self.counts["ended with a reason" if self.undone(name) else "ended done"] += 1
-        # A crash can leave work that was done without its record, or a claim without any work.
-        is_doubtful = any(it.is_done and not it.is_recorded for it in world.effects)
-        assert has_reason or is_doubtful or self.layout.with_max_age or not status.code, (
-            "a false gap",
-            status.said,
-        )
+            self.follow(status.advice)
+        assert not status.code, ("the advice doesn't end it", status.said)
+        self.oracle.check_effects()
+        assert not self.watch_the_alarm(), ("the alarm stays on", world.lines[-3:])
 
 
 def run(seed):

@@ -118,6 +118,7 @@ class Deployed(Rig):
 
     def add_consumer(self, subscription, table="idempotency"):
         """Announce a function as `add_consumer_api` does."""
+        self.add_alarm(subscription_alarm("WorkOverdue", subscription, "abc123"))
         parameter = names.ConsumerParameter(subscription, table, f"{table}-worker")
         self.session.create_client("ssm").put_parameter(
             Name=parameter.name("local", table), Value=parameter.value(), Type="String"

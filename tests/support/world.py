@@ -24,6 +24,7 @@ from greenlet import getcurrent
 
 from tests.simulation.scheduler import Scheduler
 from tests.support import memory_aws
+from tests.support.cloudwatch import CloudWatch
 from tests.support.consumers import commands
 from tests.support.deployed import Run
 from tests.support.memory_rig import MemoryRig
@@ -55,6 +56,10 @@ class Died(BaseException):
     """The invocation crashed or timed out. From here on, all that it tries fails too."""
 
 
+class CutShort(BaseException):
+    """A command or a sweep was stopped in the middle."""
+
+
 @dataclass
 class Effect:
     step: str
@@ -79,7 +84,10 @@ class World:
         self.rig.bus.on_entry = self._route
         self.tables, self.created, self.consumers = {}, {}, {}
         self.effects, self.letters, self.sent, self.calls = [], {}, [], Counter()
-        self.audited, self.seconds_a_call = [], 0
+        self.audited, self.seconds_a_call, self.lettered_at = [], 0, {}
+        self.name = "Work"  # the subscription that feeds the Lambda
+        self.invocations, self.lines, self.cloudwatch = [], [], CloudWatch()
+        self.before_call = lambda operation: None  # of a command or the sweeper
         self.logs, self.logger = _logger()
         self.broken = set()  # steps that raise
         self.fatal = set()  # steps that take the whole invocation with them
@@ -91,21 +99,26 @@ class World:
 
     # What a user does.
 
-    def subscribe(self, *events, name="Work", deadline=0):
-        pattern = envelope.subscription_pattern("local", name, events)
-        table = self.consumers.get(name, {}).get("table")
-        self.consumers[name] = {
-            "pattern": pattern,
-            "table": table,
-            "at": self.clock.now,
-            "deadline": deadline,
-        }
+    def subscribe(self, *events, name=None, deadline=0):
+        name = name or self.name
+        settings = {"pattern": envelope.subscription_pattern("local", name, events)}
+        old = self.consumers.setdefault(name, {"table": None, "deadline": None})
+        if old["deadline"] != deadline:  # only that changes its parameter
+            settings |= {"deadline": deadline, "at": self.clock.now}
+        old |= settings
 
-    def give_table(self, table, name="Work", written_by="once"):
+    def rename(self, name):
+        old = self.consumers.pop(self.name)
+        pattern = old["pattern"] | {"source": ["votinova", f"votinova.replay.{name}"]}
+        self.name, self.consumers[name] = name, old | {"pattern": pattern, "at": self.clock.now}
+
+    def give_table(self, table, name=None, written_by="once"):
         if table and table not in self.tables:
             self.tables[table] = memory_aws.DynamoDB(keys=("id",))
             self.created[table] = self.clock.now
-        self.consumers[name] |= {"table": table, "at": self.clock.now, "written_by": written_by}
+        settings = {"table": table, "at": self.clock.now, "written_by": written_by}
+        self.consumers[name or self.name] |= settings
+        self.table = self.table if name not in (None, self.name) else table
         self._module = None
 
     def deploy(self, source, **environment):
@@ -124,7 +137,9 @@ class World:
             self.clock.run(self.clock.now + seconds + days * DAY)
 
     def expire(self, lag=0):
-        """DynamoDB deletes what has expired, some time later."""
+        """DynamoDB deletes what has expired, some time later, and SQS its old letters."""
+        recent = (it for it in self.letters if self.lettered_at[it] > self.clock.now - 14 * DAY)
+        self.letters = {id: self.letters[id] for id in recent}
         for table in (self.rig.table, *self.tables.values()):
             for key, item in list(table.items.items()):
                 ttl = item.get("expires_at") or item.get("expiration")
@@ -133,13 +148,33 @@ class World:
 
     def sweep(self):
         """Return the audit's lines."""
-        lines, self.rig.now = [], self.clock.now
-        self.logs.on_line = lines.append
+        self.rig.now, start = self.clock.now, len(self.lines)
+        self.logs.on_line = self._log
         wiring = Wiring(SETTINGS, Aws(self), self.logger, lambda: self.clock.now)
         arn = "arn:aws:lambda:us-east-1:123456789012:function:sweeper"
         wiring.sweeper()(None, Invocation(deadline=self.clock.now + 45, invoked_function_arn=arn))
-        self.audited += (each for each in lines if each["message"] == "outcome")
-        return [each for each in lines if each["message"] in ("audit", "outcome")]
+        return [each for each in self.lines[start:] if each["message"] in ("audit", "outcome")]
+
+    def _log(self, line):
+        self.lines.append(line)
+        self.cloudwatch.log(line, self.clock.now)
+        self.audited += [line] if line["message"] == "outcome" else []
+
+    def minutes(self, number=3):
+        """Sweep each minute. Return whether an alarm for overdue work is then on."""
+        for _ in range(number):
+            self.wait(59)
+            self.sweep()
+            self.wait(1)
+            firing = self.firing()
+        return bool(firing)
+
+    def firing(self):
+        """The alarms of the receiver and of each subscription that there is now."""
+        own = [
+            name for name, it in self.consumers.items() if it["table"] and it.get("has_alarm", True)
+        ]
+        return self.cloudwatch.evaluate(_overdue_alarms(*own), self.clock.now)
 
     def cli(self, *words):
         out, err = io.StringIO(), io.StringIO()
@@ -152,7 +187,7 @@ class World:
         return Run(code, out.getvalue(), err.getvalue())
 
     def replay(self, *words, wait=5):
-        done = self.cli("replay", "--to", "Work", "--yes", *words)
+        done = self.cli("replay", "--to", self.name, "--yes", *words)
         self.wait(wait)
         return done
 
@@ -165,15 +200,17 @@ class World:
 
     def status(self):
         """The exit code, what it says of the consumer, and the commands that it advises."""
-        done = self.cli("status", "--since", "9w", "--json")
+        done = self.cli("status", "--json")
         checks = [it for it in done.json[0]["checks"] if it["name"] in ("Consumer", "Subscription")]
         said = "\n".join(f"{it['finding']}\n{it['fix']}\n{it['caveat']}" for it in checks)
-        advice = commands(said) + [["redrive", "Work"]] * ("receiver redrive Work" in said)
+        advice, redrive = commands(said), ["redrive", self.name]
+        advice += [redrive] if "receiver redrive" in said and redrive not in advice else []
         return SimpleNamespace(code=done.code, said=said, advice=advice)
 
     def follow(self, advice):
         for words in advice:
-            self.cli(words[0], "--yes", *words[1:])
+            command = 2 if words[0] == "deliveries" else 1
+            self.cli(*words[:command], "--yes", *words[command:])
             self.wait(5)
 
     def done(self):
@@ -183,7 +220,8 @@ class World:
 
     def _route(self, entry):
         event = as_delivered(Entry(entry["Source"], entry["DetailType"], entry["Detail"]))
-        if matches(self.consumers["Work"]["pattern"], event):
+        pattern = self.consumers.get(self.name, {}).get("pattern")
+        if pattern and matches(pattern, event):
             self.sent.append(event)
             copies = self.rng.choice((1, 1, 2, 3)) if self.faults else 1
             for _ in range(0 if self.rng.random() < self.losing else copies):
@@ -194,23 +232,31 @@ class World:
         for wait in (0, *RETRY_WAITS):
             self.clock.sleep(wait)
             context = Invocation(deadline=self.clock.now + TIMEOUT, is_dead=False, effect=None)
-            getcurrent().context = context
+            context.event, context.source, context.has_returned = (
+                Event.parse(event),
+                self.source,
+                False,
+            )
+            context.at, getcurrent().context = self.clock.now, context
+            self.invocations.append(context)
             try:
                 self._load().handler(json.loads(json.dumps(event)), context)
                 self._pass()
+                context.has_returned = True
                 return
             except Died:
                 self._module = None
             except (ConnectionError, ImportError, ClientError, VotinovaError):
                 pass
-        self.letters[f"m{self.rng.random()}"] = json.dumps({"requestPayload": event})
+        self.letters[id := f"m{self.rng.random()}"] = json.dumps({"requestPayload": event})
+        self.lettered_at[id] = self.clock.now
 
     def _load(self):
         if self._module is None:
-            table = self.consumers["Work"]["table"] or ""
+            table = self.table or ""
             os.environ.update(
                 dict.fromkeys(("VOTINOVA_IDEMPOTENCY_TABLE", "VOTINOVA_CONSUMER"), table),
-                VOTINOVA_SUBSCRIPTIONS="Work",
+                VOTINOVA_SUBSCRIPTIONS=self.name,
                 AWS_LAMBDA_FUNCTION_NAME="worker",
                 _HANDLER="worker.handler",
             )
@@ -288,6 +334,7 @@ class Aws:
         call = call or getattr(rig.table, name, None) or getattr(rig.bus, name)
 
         def counted(**request):
+            self.world.before_call(name)
             self.world.calls[name] += 1
             self.world.clock.now += self.world.seconds_a_call
             return call(**request)
@@ -324,13 +371,14 @@ class Aws:
         found = [
             {"Name": name, "State": "ENABLED", "EventPattern": json.dumps(it["pattern"])}
             for name, it in self.world.consumers.items()
+            if it["pattern"]
         ]
         return {"Rules": [*found, {"Name": "log", "State": "ENABLED"}]}
 
     def _list_targets_by_rule(self, Rule, **_):
         letters = (
             {"DeadLetterConfig": {"Arn": "arn:aws:sqs:us-east-1:123456789012:letters"}}
-            if Rule == "Work"
+            if Rule != "log"
             else {}
         )
         return {"Targets": [{"Arn": "worker"} | letters]}
@@ -338,13 +386,7 @@ class Aws:
     def _get_parameters_by_path(self, **_):
         found = [
             {"Name": f"/consumers/{name}/1", "LastModifiedDate": _date(it["at"])}
-            | {
-                "Value": names.ConsumerParameter(
-                    name, it["table"], f"{name}-function", str(it["pattern"]), it["deadline"]
-                )
-                ._replace(written_by=it.get("written_by", "once"))
-                .value()
-            }
+            | {"Value": it.get("parameter") or _parameter(name, it)}
             for name, it in self.world.consumers.items()
             if it["table"]
         ]
@@ -379,6 +421,23 @@ class Aws:
 
     def _change_message_visibility(self, **_):
         pass
+
+
+def _parameter(name, consumer):
+    declared = names.ConsumerParameter(name, consumer["table"], f"{name}-function")
+    given = {field: consumer[field] for field in declared._fields if field in consumer}
+    return declared._replace(**given).value()
+
+
+@functools.cache
+def _overdue_alarms(*subscriptions):
+    from tests.support.synth import function, own_stack, resources, template
+
+    stack, receiver = own_stack(endpoint="local")
+    for name in subscriptions:
+        receiver.subscribe(name, events=["*"], target=function(stack, name), consumer_api=True)
+    alarms = resources(template(stack), "CloudWatch::Alarm").values()
+    return [alarm for alarm in alarms if "/WorkOverdue" in alarm["AlarmName"]]
 
 
 def _date(seconds):

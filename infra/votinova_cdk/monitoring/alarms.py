@@ -20,6 +20,11 @@ from votinova_receiver.functions.telemetry import NAMESPACE
 from votinova_receiver.settings import STUCK_SECONDS
 
 WARM_UP_MINUTES = 15  # it ends sooner once there is enough data
+_OVERDUE = (
+    "hasn't done a delivery by its deadline. The ledger still has it. Run `votinova-receiver "
+    "status` for the deliveries and the command that ends this. The alarm stays on until they are "
+    "done or dismissed."
+)
 
 
 @dataclass(frozen=True)
@@ -36,6 +41,12 @@ class Metrics:
 
     def gateway(self, name: str, statistic: str = "Sum", label: str = "") -> cloudwatch.Metric:
         return metric("AWS/ApiGateway", name, statistic, label, ApiId=self.api_id)
+
+    def overdue_by_subscription(self) -> cloudwatch.MathExpression:
+        """A search, which also finds the subscriptions of other apps and of plain templates."""
+        terms = f'MetricName="Overdue" endpoint="{self.endpoint}"'
+        search = f"SEARCH('{{{NAMESPACE},endpoint,subscription}} {terms}', 'Maximum', 60)"
+        return math(search, "")
 
     def on_bus(self) -> cloudwatch.Metric:
         return of_rule("MatchedEvents", self.bus_name, self.event_log_rule, "on the bus")
@@ -215,11 +226,9 @@ def make_alarms(
     )
     add(
         manifest.OVERDUE_ALARM,
-        metrics.own("Overdue"),
-        "A consumer hasn't done a delivery by its deadline. The dashboard's list 'Overdue' names "
-        "it. Run `votinova-receiver status` for what is still undone, and the command that fills "
-        "the gap.",
-        periods=(1, 5),
+        metrics.own("Overdue", "Maximum"),
+        f"A consumer whose stack has no {manifest.OVERDUE_ALARM} of its own yet {_OVERDUE}",
+        missing=Missing.IGNORE,
     )
     add(
         "AuditBehind",
@@ -267,6 +276,21 @@ def watch_silence(
         f"Nothing has come from Votinova for {shown} h. If sessions ran, check in its "
         "panel that the endpoint isn't paused and that its URL is this stack's.",
         periods=(hours, hours),
+    )
+
+
+def watch_overdue(
+    subscription: Construct, alarms: Alarms, name: str, endpoint: str
+) -> cloudwatch.Alarm:
+    """Each sweep reports 1 or 0. One that reports nothing must not clear the alarm."""
+    suffix = subscription.node.addr[-6:]
+    return alarms.add(
+        subscription,
+        manifest.OVERDUE_ALARM,
+        metric(NAMESPACE, "Overdue", "Maximum", None, endpoint=endpoint, subscription=name),
+        f"The consumer of the subscription {name} {_OVERDUE}",
+        missing=Missing.IGNORE,
+        name=manifest.subscription_alarm(manifest.OVERDUE_ALARM, name, suffix),
     )
 
 

@@ -43,29 +43,39 @@ filter message = 'request' and status >= 400
 | stats count(*) as requests, latest(source_ip) as last_ip by reason, well_formed
 | sort requests desc"""
 
-_SUMMARY = """\
+# A delivery gets a second line if it is done late, and a crash of the sweeper can repeat one.
+_EACH_DELIVERY = """\
+| stats latest(outcome) as last_outcome, latest(session_id) as session, max(overdue) as was_late,
+max(delay_ms) as delay, max(handed_over) as was_published by subscription, `function`, delivery_id
+| fields strcontains(last_outcome, 'done') as is_done"""
+
+_SUMMARY = f"""\
 filter message = 'outcome' and delivery_id not like /^test-/
-| fields strcontains(outcome, 'done') as is_done, strcontains(outcome, 'failed') as is_failed,
-strcontains(outcome, 'no record') as is_missing, strcontains(outcome, 'running') as is_running,
-strcontains(outcome, 'waiting') as is_waiting, strcontains(outcome, 'too old') as is_old,
-strcontains(outcome, 'not tracked') as is_untracked
-| stats count_distinct(session_id) as sessions, count(*) as deliveries, sum(is_done) as done,
+{_EACH_DELIVERY}, strcontains(last_outcome, 'failed') as is_failed,
+strcontains(last_outcome, 'no record') as is_missing,
+strcontains(last_outcome, 'running') as is_running,
+strcontains(last_outcome, 'waiting') as is_waiting, strcontains(last_outcome, 'too old') as is_old,
+strcontains(last_outcome, 'not tracked') as is_untracked,
+strcontains(last_outcome, 'dismissed') as is_dismissed
+| stats count_distinct(session) as sessions, count(*) as deliveries, sum(is_done) as done,
 sum(is_failed) as failed, sum(is_missing) as no_record, sum(is_running) as running,
 sum(is_waiting) as waiting, sum(is_old) as too_old, sum(is_untracked) as not_tracked,
-sum(overdue) as missed_deadline, pct(delay_ms, 50) as median_ms, pct(delay_ms, 99) as p99_ms
-by subscription"""
+sum(is_dismissed) as dismissed, sum(was_late) as missed_deadline, pct(delay, 50) as median_ms,
+pct(delay, 99) as p99_ms by subscription"""
 
-_BY_SUBSCRIPTION = """\
+_BY_SUBSCRIPTION = f"""\
 filter message = 'outcome'
-| fields strcontains(outcome, 'done') as is_done
-| stats sum(handed_over) as on_the_bus, sum(is_done) as done, sum(overdue) as missed_deadline,
-pct(delay_ms, 50) as median_ms, pct(delay_ms, 99) as p99_ms by subscription"""
+{_EACH_DELIVERY}
+| stats sum(was_published) as on_the_bus, sum(is_done) as done, sum(was_late) as missed_deadline,
+pct(delay, 50) as median_ms, pct(delay, 99) as p99_ms by subscription"""
 
-_OVERDUE = """\
-fields entered_at, subscription, outcome, error, event_type, delivery_id, session_id, delay_ms
-| filter message = 'outcome' and overdue = 1
-| sort @timestamp desc
-| limit 100"""
+_OVERDUE_NOW = """\
+filter message = 'overdue' and ispresent(subscription)
+| stats latest(Overdue) as is_overdue, latest(entered_at) as oldest_at,
+latest(delivery_id) as oldest_delivery, latest(session_id) as its_session,
+latest(@timestamp) as checked_at by subscription
+| filter is_overdue = 1
+| sort oldest_at asc"""
 
 _LATEST = """\
 fields @timestamp, event_type, outcome, reason, state, delivery_id, session_id
@@ -125,13 +135,13 @@ class ReceiverDashboard:
                 _graph("Reaching the bus", own("Published", label="published"), metrics.on_bus()),
             ],
             "Is it being done?": [
-                _table("By subscription, at the deadline", groups.sweeper, _BY_SUBSCRIPTION, 12),
+                _table("Overdue now", groups.sweeper, _OVERDUE_NOW),
+                _table("By subscription", groups.sweeper, _BY_SUBSCRIPTION, 12),
                 _graph(
-                    "Missed deadlines",
-                    own("Overdue", label="deliveries"),
+                    "Overdue (1) or not (0)",
+                    metrics.overdue_by_subscription(),
                     right=[own("AuditBehind", "Minimum", "the audit is behind")],
                 ),
-                _table("Overdue", groups.sweeper, _OVERDUE),
             ],
             "What came in?": [
                 _table("Latest deliveries", groups.receiver, _LATEST),

@@ -16,7 +16,7 @@ from votinova_receiver.bus.envelope import subscription_pattern
 from votinova_receiver.names import BY_HAND, BY_ONCE, ConsumerParameter
 from votinova_receiver.protocol.contract import CATALOGUE
 
-from ..monitoring.alarms import Alarms
+from ..monitoring.alarms import Alarms, watch_overdue
 from ..parts import Parts
 from ..policy import allow
 from ..subscriptions.consumer_api import TABLE_ACTIONS, TABLE_ID, make_table
@@ -24,7 +24,7 @@ from ..subscriptions.subscription import Subscription
 from .plain import BOUNDARY, Json, given_or, id_of, optional, swap, synthesise, unless_given
 
 _RECEIVER, _NAME, _BUS = "StandInReceiver", "StandInName", "StandInBus"
-_ENDPOINT, _EVENTS, _WRITER = "StandInEndpoint", "StandInEvents", "StandInWriter"
+_ENDPOINT, _WRITER = "StandInEndpoint", "StandInWriter"
 _DEADLINE = 987_654_321
 _PARAMETERS: dict[str, Json] = {
     "Receiver": {"description": "The receiver's output ReceiverName", "allowed_pattern": r"[\w-]+"},
@@ -89,13 +89,14 @@ def make_template() -> Json:
         target=function,
         catch_function_errors=True,
     )
+    watch_overdue(made, parts.alarms, _NAME, _ENDPOINT)
     # The function works the table's name out from the same two values, so it needs nothing from
     # this stack, and there is no cycle.
     table = make_table(stack, None, RemovalPolicy.RETAIN, f"{_RECEIVER}-{_NAME}-{TABLE_ID}")
     table_arn = stack.format_arn(service="dynamodb", resource=f"table/{table.table_name}")
     grant = iam.Policy(stack, "Grant", policy_name=f"{_RECEIVER}-{_NAME}", roles=[role])
     allow(grant, TABLE_ACTIONS, table_arn)
-    declared = ConsumerParameter(_NAME, table.table_name, Fn.ref("Function"), _EVENTS, _DEADLINE)
+    declared = ConsumerParameter(_NAME, table.table_name, Fn.ref("Function"), _DEADLINE)
     declared = declared._replace(written_by=_WRITER)
     name = declared.name(_RECEIVER, "template")
     parameter = ssm.StringParameter(
@@ -125,7 +126,6 @@ def make_template() -> Json:
         _NAME: "Name",
         _BUS: given_or("EventBusName", {"Ref": "Receiver"}),
         _ENDPOINT: given_or("Endpoint", {"Ref": "Receiver"}),
-        _EVENTS: {"Fn::Join": [",", {"Ref": "Events"}]},
         _WRITER: "WrittenBy",
         str(_DEADLINE): "DeadlineSeconds",
     }

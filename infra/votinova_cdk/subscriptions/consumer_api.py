@@ -1,7 +1,5 @@
 """Gives a consumer a table for its receipts, and a function its settings and layer too."""
 
-import hashlib
-import json
 from typing import Any, cast
 
 import jsii
@@ -9,8 +7,6 @@ from aws_cdk import (
     Annotations,
     Aspects,
     IAspect,
-    IStableStringProducer,
-    Lazy,
     RemovalPolicy,
     Resource,
     Stack,
@@ -173,25 +169,6 @@ def _layer(stack: Stack) -> lambda_.LayerVersion:
     )
 
 
-@jsii.implements(IStableStringProducer)
-class _PatternHash:
-    """It is taken at synth, after any `add_event_pattern`."""
-
-    def __init__(self, rule: Any) -> None:
-        self._rule = rule
-
-    def produce(self) -> str:
-        pattern = Stack.of(self._rule).resolve(self._rule.event_pattern)
-        return hashlib.sha256(_in_order(pattern).encode()).hexdigest()[:8]
-
-
-def _in_order(value: Any) -> str:
-    """Another order of the same types is the same pattern."""
-    if isinstance(value, dict):
-        return str(sorted((name, _in_order(each)) for name, each in value.items()))
-    return str(sorted(map(_in_order, value))) if isinstance(value, list) else json.dumps(value)
-
-
 def declare(subscription: Any, parts: Parts, consumer: Any, deadline: int, written_by: str) -> None:
     """Tell the command line and the audit which table has a subscription's receipts.
 
@@ -201,19 +178,20 @@ def declare(subscription: Any, parts: Parts, consumer: Any, deadline: int, writt
     # The suffix keeps the name free while a subscription moves from one stack to another.
     home = home_of(consumer, subscription.name)
     suffix = home.node.addr[-8:] + subscription.node.addr[-8:]
-    rule = subscription.rule.node.default_child
     name = consumer.function_name if isinstance(consumer, lambda_.Function) else consumer.role_name
-    takes = Lazy.string(_PatternHash(rule))
     table = subscription.idempotency_table.table_name
-    parameter = ConsumerParameter(subscription.name, table, name, takes, deadline)
+    parameter = ConsumerParameter(subscription.name, table, name, deadline)
     parameter = parameter._replace(written_by=written_by)
-    ssm.StringParameter(
+    declared = ssm.StringParameter(
         home,
         f"VotinovaConsumer-{subscription.node.addr[-8:]}",
         parameter_name=parameter.name(parts.name, suffix),
         description="A consumer of a Votinova receiver, for the votinova-receiver command",
         string_value=parameter.value(),
     )
+    # The consumer owes what comes after this is written, so by then the rule must deliver.
+    if Stack.of(home) is Stack.of(subscription):
+        declared.node.add_dependency(subscription.rule.node.default_child)
 
 
 def save_story_of(subscription: Any, parts: Parts, function: lambda_.Function) -> None:

@@ -16,7 +16,7 @@ from constructs import Construct, IValidation
 from votinova_manifest import DEAD_LETTERS_ALARM, subscription_alarm
 from votinova_receiver import names
 
-from ..monitoring.alarms import dead_letters, watch_backend, watch_function
+from ..monitoring.alarms import dead_letters, watch_backend, watch_function, watch_overdue
 from ..parts import Parts
 from ..policy import allow, allow_keys
 from ..resources.bus import DeadLetters, add_target, dead_letters_of, make_rule
@@ -50,6 +50,8 @@ class Subscription(Construct):
     """Its name as plain text."""
     idempotency_table: dynamodb.ITable | None = None
     """The table of the consumer's receipts, if the consumer API was added."""
+    overdue_alarm: cloudwatch.Alarm | None = None
+    """Fires while a delivery is overdue, if the consumer owes receipts."""
 
     def __init__(
         self,
@@ -154,6 +156,8 @@ class Subscription(Construct):
         self._writers[function] = writer
         if is_audited:
             consumer_api.declare(self, parts, function, self._deadline, writer)
+        if is_audited and not (is_far or self.overdue_alarm):
+            self.overdue_alarm = watch_overdue(self, parts.alarms, self.name, parts.endpoint)
         if isinstance(function, lambda_.Function) and not is_far:
             consumer_api.save_story_of(self, parts, function)
             if not self._catches_errors:

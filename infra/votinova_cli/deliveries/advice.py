@@ -1,47 +1,67 @@
-"""Gives the command that fills a consumer's gaps, and says what a replay will make it do."""
+"""Gives the command that ends a consumer's undone work, and says what a replay will make it do."""
 
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
 
 from votinova_receiver.aws import AWS_ERRORS, error_code
 from votinova_receiver.consumer.table import BATCH_KEYS
 from votinova_receiver.ledger.rows import Row
-from votinova_receiver.tracking.outcomes import Finding
+from votinova_receiver.tracking.outcomes import Finding, Outcome
 from votinova_receiver.tracking.subscriptions import Rule
 
+from ..deployed import failures, subscriptions
 from ..deployed.deployment import Deployment
 from ..deployed.subscriptions import Consumers, batches
+from ..errors import UserError
 from ..terminal import as_arguments
 from .export import when
 
-MOST_IDS = 20
+MOST_IDS = 20  # with more, a command names a span of time if it safely can
+IDS_A_COMMAND = 200
+IsSafe = Callable[
+    [int, int], bool
+]  # whether a span holds nothing else that the command would touch
 
 
 def fill(
-    deployment: Deployment, gaps: list[Finding], others: list[Finding], by_time: bool = False
+    deployment: Deployment, to: str, gaps: list[Finding], is_safe: IsSafe | None = None
 ) -> Iterator[str]:
-    """Warnings, then commands. `others` is all that the subscription hasn't settled, gaps too."""
+    """Warnings, then commands. With `is_safe`, these are all of the subscription's gaps."""
     if not gaps:
         return
-    to, refs = gaps[0].request.to, {each.row.ref for each in gaps}
-    yield from _counted(doubt for it in others if it.row.ref in refs for doubt in it.doubts)
+    yield from _counted(doubt for gap in gaps for doubt in gap.doubts)
     yield "Once the cause is fixed, run:"
-    by_redo: dict[str, dict[str, int]] = {}
-    for each in gaps:
+    # A replay would do the work too, but leave the letters and their alarm.
+    may_be_letters = is_safe or all(gap.has_failed for gap in gaps)
+    pieces = {gap.record.id if gap.record else gap.row.key for gap in gaps}  # a session is one
+    if may_be_letters and _letters(deployment, to) >= len(pieces):
+        yield deployment.command("redrive", to)
+        return
+    tables, by_redo = Consumers(deployment).tables(to), dict[str, list[Finding]]()
+    for gap in gaps:
         # `--skip-done` sends the redo that is on the row. Any other redo has to be named.
-        named = "" if each.request == each.row.request(to) else each.request.id
-        by_redo.setdefault(named, {})[each.row.ref] = each.row.entered_at
-    doubted = [it.row.entered_at for it in others if it.doubts and it.row.ref not in refs]
-    for redo, times in by_redo.items():
+        is_on_row = gap.request.id == gap.row.request(to, tables).id
+        by_redo.setdefault("" if is_on_row else gap.request.id, []).append(gap)
+    for redo, same in by_redo.items():
         how = ["--replay-id", redo] if redo else ["--skip-done"]
-        start = deployment.command("replay", "--to", to, *how)
-        first, last = min(times.values()), max(times.values())
-        # A span of time also sends what lies between the gaps, so none of that may act twice.
-        is_safe = not redo and not any(first <= at <= last for at in doubted)
-        if by_time and len(times) > MOST_IDS and is_safe:
-            yield f"{start} --since {when(first)} --until {when(last)}"
-        else:
-            yield from (f"{start} {as_arguments(*ids)}" for ids in batches(times, MOST_IDS))
+        command = deployment.command("replay", "--to", to, *how)
+        yield from with_rows(command, same, None if redo else is_safe)
+
+
+def with_rows(command: str, chosen: list[Finding], is_safe: IsSafe | None) -> Iterator[str]:
+    times = {finding.row.ref: finding.row.entered_at for finding in chosen}
+    first, last = min(times.values()), max(times.values())
+    if len(times) > MOST_IDS and is_safe and is_safe(first, last):
+        yield f"{command} --since {when(first)} --until {when(last)}"
+    else:
+        yield from (f"{command} {as_arguments(*ids)}" for ids in batches(times, IDS_A_COMMAND))
+
+
+def _letters(deployment: Deployment, to: str) -> int:
+    with suppress(*AWS_ERRORS, UserError):  # `status` reports that under the subscription
+        return failures.of(deployment, subscriptions.named(deployment, to)).letters
+    return 0
 
 
 def forecast(
@@ -64,9 +84,9 @@ def forecast(
                 for it in found
                 for kind in (it.expired(deployment.now()) if redo else ())
             )
-        if not consumers.of(to):
+        if not consumers.of(to.name):
             yield f"{total:,} may be done twice: this target keeps no receipts."
-        elif not all(each.own.name for each in consumers.of(to)):
+        elif not all(each.own.name for each in consumers.of(to.name)):
             yield "Lambda calls a plain function there, so work outside `once` may be done twice."
         elif redo:
             yield f"Done already, and will act again: {acting:,} of {total:,}."
@@ -82,7 +102,7 @@ def forecast(
 def _acts(it: Finding, redo: str | None) -> bool:
     if redo:
         return bool(it.record and it.record.finished and redo not in it.record.redone)
-    return not (it.is_settled or it.is_unknown)
+    return it.outcome is Outcome.DISMISSED or not it.is_settled
 
 
 def _counted(sentences: Iterable[str]) -> Iterator[str]:

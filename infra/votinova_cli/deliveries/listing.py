@@ -73,7 +73,7 @@ def list_deliveries(
 def _not_done_by(deployment: Deployment, names: list[str], rows: Iterator[Row]) -> Iterator[Row]:
     """The rows that some consumer of these subscriptions should get, and hasn't finished."""
     rules, consumers = [subscriptions.named(deployment, it) for it in names], Consumers(deployment)
-    if untracked := next((rule.name for rule in rules if not consumers.of(rule)), None):
+    if untracked := next((rule.name for rule in rules if not consumers.of(rule.name)), None):
         raise UserError(
             f"What {untracked} has done isn't tracked. That takes a function with receipts: use "
             "consumer_api=True in CDK, or the template subscription.json."

@@ -11,6 +11,7 @@ from typer import Argument
 
 from votinova_receiver.aws import AWS_ERRORS, error_code
 from votinova_receiver.bus.envelope import idempotency_key
+from votinova_receiver.errors import VotinovaError
 from votinova_receiver.ledger.rows import HoldReason, Row, State
 from votinova_receiver.tracking.outcomes import Finding
 
@@ -83,14 +84,14 @@ def _outcomes(deployment: Deployment, row: Row) -> list[dict[str, Any]] | None:
                 arns = ", ".join(each["Arn"] for each in deployment.targets(rule.rule))
                 where = f"Look at {arns}" if arns else "Its rule has no target"
                 found = [replace(found[0], why=f"{where}. `status` counts its dead letters.")]
-        except AWS_ERRORS as error:
+        except (*AWS_ERRORS, VotinovaError) as error:
             why = f"Its receipts can't be read: {error_code(error)}."
             found = [Finding(row, row.request(rule.name), why=why)]
-        described += [_describe(deployment, it, found) for it in found]
+        described += [_describe(deployment, it) for it in found]
     return described
 
 
-def _describe(deployment: Deployment, it: Finding, others: list[Finding]) -> dict[str, Any]:
+def _describe(deployment: Deployment, it: Finding) -> dict[str, Any]:
     record, endpoint = it.record, deployment.manifest.endpoint
     at = when(record.at) if record and record.at else None
     handler = record and {
@@ -110,7 +111,7 @@ def _describe(deployment: Deployment, it: Finding, others: list[Finding]) -> dic
         "at": at,
         "detail": f"In the function {it.function}. {it.why}" if it.function else it.why,
         "handlers": [handler] if handler else [],
-        "advice": list(advice.fill(deployment, [it], others)) if it.is_gap else it.doubts,
+        "advice": list(advice.fill(deployment, it.request.to, [it])) if it.is_gap else it.doubts,
     }
 
 

@@ -2,16 +2,16 @@
 
 import json
 from dataclasses import replace
-from enum import StrEnum
 from itertools import chain
+from typing import Any
 
 from votinova_receiver.errors import VotinovaError
 from votinova_receiver.ledger import schema
 from votinova_receiver.ledger.deliveries import Ledger, leased
-from votinova_receiver.ledger.rows import HoldReason, Row, State, number, text
-from votinova_receiver.ledger.schema import Key, delivery_key
+from votinova_receiver.ledger.rows import Deed, HoldReason, Row, State, number, text
+from votinova_receiver.ledger.schema import delivery_key
 from votinova_receiver.ledger.search import Selection, select
-from votinova_receiver.ledger.table import Insert, Query, Update, update, update_row
+from votinova_receiver.ledger.table import Insert, Query, Update, update_row
 from votinova_receiver.protocol.contract import PROBE_TYPE
 from votinova_receiver.times import iso, millis
 
@@ -21,16 +21,6 @@ _ADD_TO_HISTORY = "#history = list_append(if_not_exists(#history, :none), :entry
 
 class NoLongerHeld(VotinovaError):
     """Someone else released or discarded the held row first."""
-
-
-class Deed(StrEnum):
-    """The `action` of an entry in a row's history."""
-
-    RELEASED = "released"
-    DISCARDED = "discarded"
-    REPLAYED = "replayed"
-    REDRIVEN = "redriven"
-    REDO = "redo"  # it was asked for; `REPLAYED` follows once the bus has taken it
 
 
 def why_not_discard(row: Row) -> str | None:
@@ -84,26 +74,12 @@ def release(ledger: Ledger, row: Row, by: str, now: float) -> Row | None:
 
 
 def add_to_history(
-    ledger: Ledger, delivery_id: str, deed: Deed, by: str, now: float, **more: str
+    ledger: Ledger, delivery_id: str, deed: Deed, by: str, now: float, **more: Any
 ) -> None:
     """Add to a delivery's history, unless its row has expired."""
     key, change = delivery_key(delivery_id), f"SET {_ADD_TO_HISTORY}"
     entry, exists = (_entry(deed, by, now, **more),), "attribute_exists(#pk)"
     ledger.table.update(update_row(key, change, condition=exists, none=(), entry=entry))
-
-
-def remember_redo(ledger: Ledger, oldest: Row, now: float) -> None:
-    """Rows are indexed by their own time, so only this tells how far back a recent redo reaches."""
-    key = Key(schema.REDOS_PARTITION, f"{iso(millis(now))} {oldest.entered_at}")
-    change = "SET #oldest = :oldest, #expires_at = :expiry"
-    ledger.table.update(update(key, change, oldest=oldest.entered_at, expiry=ledger.expiry(now)))
-
-
-def redone_since(ledger: Ledger, since: int) -> int:
-    """From when on to read the ledger, to find each row that came or was redone since a time."""
-    values = {"pk": schema.REDOS_PARTITION, "sk": iso(max(since, 0))}
-    pages = ledger.table.pages(Query(None, "#pk = :pk AND #sk >= :sk", values))
-    return min([since, *(number(item, "oldest") for page in pages for item in page)])
 
 
 def _reopen(ledger: Ledger, row: Row, by: str, now: float) -> Row:
@@ -141,7 +117,7 @@ def _end_hold(ledger: Ledger, row: Row, deed: Deed, by: str, now: float) -> Upda
     )
 
 
-def _entry(deed: Deed, by: str, now: float, **more: str) -> str:
+def _entry(deed: Deed, by: str, now: float, **more: Any) -> str:
     return json.dumps({"action": deed, "by": by, "at": iso(millis(now))} | more)
 
 

@@ -9,6 +9,8 @@ from botocore.exceptions import ClientError
 
 from votinova_receiver.aws import error_code
 from votinova_receiver.ledger.rows import Row
+from votinova_receiver.times import millis
+from votinova_receiver.tracking.bookmarks import read_bookmarks
 from votinova_receiver.tracking.outcomes import Finding, findings
 from votinova_receiver.tracking.subscriptions import (
     Consumer,
@@ -17,6 +19,7 @@ from votinova_receiver.tracking.subscriptions import (
     find_consumers,
     subscriptions_among,
 )
+from votinova_receiver.tracking.watches import Watch, open_watches
 
 from ..errors import UserError
 from .deployment import Deployment
@@ -101,18 +104,35 @@ class Consumers:
     """All that keep receipts for this receiver."""
 
     def __init__(self, deployment: Deployment) -> None:
-        self._now, aws, it = deployment.now, deployment.aws, deployment.manifest
-        self._known = find_consumers(aws.ssm, aws.dynamodb, it.consumers_path, it.endpoint)
+        self._deployment, aws, manifest = deployment, deployment.aws, deployment.manifest
+        path, endpoint = manifest.consumers_path, manifest.endpoint
+        self.declared = find_consumers(aws.ssm, aws.dynamodb, path, endpoint)
 
-    def of(self, rule: Rule) -> list[Consumer]:
-        return [each for each in self._known if each.subscription == rule.name]
+    def of(self, subscription: str) -> list[Consumer]:
+        if error := self.declared.malformed.get(subscription):
+            raise error
+        return [it for it in self.declared.consumers if it.subscription == subscription]
+
+    def tables(self, subscription: str) -> tuple[str, ...]:
+        return tuple(consumer.table.name for consumer in self.of(subscription))
 
     def findings(self, rule: Rule, rows: Iterable[Row]) -> list[Finding]:
         """For each of the rows that a subscription matches, one for each of its consumers."""
-        matching = [row for row in rows if rule.matches(row)]
-        found = [it for each in self.of(rule) for it in findings(each, matching, self._now())]
+        matching, now = [row for row in rows if rule.matches(row)], self._deployment.now()
+        found = [it for consumer in self.of(rule.name) for it in findings(consumer, matching, now)]
         why = "Its target keeps no receipts."
         return found or [Finding(row, row.request(rule.name), why=why) for row in matching]
+
+    def have_settled(self, subscription: str, row: Row) -> bool:
+        now = self._deployment.now()
+        found = [findings(consumer, [row], now)[0] for consumer in self.of(subscription)]
+        return bool(found) and all(finding.is_settled for finding in found)
+
+    def watches(self, rules: Iterable[Rule]) -> list[Watch]:
+        deployment = self._deployment
+        bookmarks = read_bookmarks(deployment.ledger) if self.declared.consumers else {}
+        now = millis(deployment.now())
+        return open_watches(self.declared, rules, bookmarks, deployment.origin, now)
 
 
 def batches(items: Iterable[T], size: int) -> Iterator[list[T]]:

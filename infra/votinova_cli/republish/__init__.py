@@ -1,1 +1,1 @@
-"""`replay`, `redrive`, `release` and `discard`, and how they confirm and report."""
+"""`replay`, `redrive`, `dismiss`, `release` and `discard`, and how they confirm and report."""

@@ -11,21 +11,24 @@ from typer import Argument
 from votinova_receiver import Event, NotAVotinovaEvent
 from votinova_receiver.bus.envelope import REPLAY_SOURCE_PREFIX, Entry, entry_for
 from votinova_receiver.consumer.event import WRAPPERS
+from votinova_receiver.ledger.rows import Deed
 from votinova_receiver.tracking.subscriptions import Rule
 
 from ..deployed import failures, operator, subscriptions
 from ..deployed.deployment import Deployment, StackChoice, find
 from ..deployed.failures import LetterQueue
-from ..deployed.operator import Deed
+from ..deployed.subscriptions import Consumers
 from ..errors import UserError
 from ..options import RunOptions, examples
 from ..terminal import print_json, print_note
 from .bulk import Job, Result, stop_if_locked_out
+from .requests import Requests
 
 if TYPE_CHECKING:
     from types_boto3_sqs.type_defs import MessageTypeDef
 
 HIDDEN_SECONDS = 300  # so that one run meets a letter once; what is left is handed back at the end
+_ANOTHERS = "another subscription's; it stays queued"
 _DECODER = json.JSONDecoder()
 _START_OF_VALUE = re.compile(r"[^\s,:]")
 
@@ -49,7 +52,9 @@ def redrive(
     noun = ("dead letter", "dead letters")
     job = Job(deployment, options, "redrive", "redriven", noun, f" to {name}")
     if job.approve(size):
-        send = partial(_send, deployment, rule, failures.sharing(deployment, rule))
+        send = partial(
+            _send, deployment, rule, Consumers(deployment), failures.sharing(deployment, rule)
+        )
         job.follow(size, (it for queue in found.queues for it in _drain(deployment, queue, send)))
         if (unseen := size - job.done - job.failed) > 0:
             job.add(Result(f"{unseen:,} more", "SQS didn't hand them out; run this again shortly"))
@@ -83,7 +88,13 @@ def _drain(
             sqs.change_message_visibility(QueueUrl=url, ReceiptHandle=handle, VisibilityTimeout=0)
 
 
-def _send(it: Deployment, rule: Rule, others: list[Rule], letter: "MessageTypeDef") -> Result:
+def _send(
+    deployment: Deployment,
+    rule: Rule,
+    consumers: Consumers,
+    others: list[Rule],
+    letter: "MessageTypeDef",
+) -> Result:
     instead = "so it stays queued. Send it with `replay --to`"
     try:
         original, detail = detail_of(letter["Body"])
@@ -93,20 +104,32 @@ def _send(it: Deployment, rule: Rule, others: list[Rule], letter: "MessageTypeDe
         return Result(f"message {letter['MessageId']}", why)
 
     id, entry = event.delivery_id, Entry(REPLAY_SOURCE_PREFIX + rule.name, event.type, detail)
-    # Subscriptions of one function share a queue.
-    if event.endpoint != it.manifest.endpoint or not rule.takes(entry):
-        return Result(id, "another subscription's; it stays queued")
+    if event.endpoint != deployment.manifest.endpoint:
+        return Result(id, _ANOTHERS)
     for other in others:
         if other.takes(entry._replace(source=REPLAY_SOURCE_PREFIX + other.name)):
-            return Result(id, f"it may be {other.name}'s, which shares the queue, {instead}")
-    # If a redo has been asked for since, it takes the letter's place, or both would act.
-    if (row := it.ledger.get(id)) and (redo := row.request(rule.name).id):
-        entry = entry_for(rule.name, row, event.endpoint, redo)
-    errors = it.bus.put([entry])
+            whose = f"it may be {other.name}'s, which shares the queue, {instead}"
+            return Result(id, whose if rule.takes(entry) else _ANOTHERS)
+    row, requests = (
+        deployment.ledger.get(id),
+        Requests(deployment, rule.name, consumers.tables(rule.name)),
+    )
+    if row and requests.last(row).is_dismissal:
+        return Result(id, remark="it was dismissed, so its letter is dropped and not sent")
+    if not rule.takes(entry):  # the subscriptions of one function share a queue
+        if row and consumers.have_settled(rule.name, row):
+            return Result(id, remark="the function has done it since, so its letter is dropped")
+        return Result(id, _ANOTHERS)
+    if row:
+        if redo := requests.last(row).id:  # it takes the letter's place, or both would act
+            entry = entry_for(rule.name, row, event.endpoint, redo)
+        requests.ask([row])
+    errors = deployment.bus.put([entry])
     stop_if_locked_out(errors)
     if errors[0]:
         return Result(id, f"EventBridge answered {errors[0]}; it stays queued")
-    operator.add_to_history(it.ledger, id, Deed.REDRIVEN, it.caller, it.now(), to=rule.name)
+    by, now = deployment.caller, deployment.now()
+    operator.add_to_history(deployment.ledger, id, Deed.REDRIVEN, by, now, to=rule.name)
     return Result(id)
 
 

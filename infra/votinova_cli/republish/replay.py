@@ -1,5 +1,6 @@
 """`replay`: publishes rows again, to everyone or to one subscription."""
 
+import json
 import os
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -12,18 +13,20 @@ from typer import Option
 from votinova_receiver.bus import envelope
 from votinova_receiver.bus.publisher import BATCH_ENTRIES
 from votinova_receiver.errors import LedgerUnavailable
-from votinova_receiver.ledger.rows import Row
+from votinova_receiver.ledger.rows import Deed, Row
 from votinova_receiver.tracking.subscriptions import Rule
 
 from .. import options as o
 from ..deliveries.advice import forecast
 from ..deployed import operator, subscriptions
 from ..deployed.deployment import Deployment, StackChoice, find
-from ..deployed.operator import Deed
 from ..deployed.subscriptions import Consumers, batches
 from ..errors import UserError, explain
 from ..terminal import print_note
 from .bulk import Job, Result, Snapshot, stop_if_locked_out
+from .requests import Requests
+
+ROWS_A_REQUEST = 100
 
 
 @o.examples(
@@ -66,9 +69,11 @@ def replay(
     if replay_id and not options.dry_run:
         print_note(f"If this is cut short, add --replay-id {replay_id} to finish it.", "dim")
 
-    it, noun = Replay(deployment, rule, replay_id), ("delivery", "deliveries")
+    sending = Replay(deployment, rule, replay_id, is_by_id=isinstance(chosen, list))
+    noun = ("delivery", "deliveries")
     job = Job(deployment, options, "replay", "replayed", noun, f" to {to or 'all rules'}")
-    return job.run(chosen, it.why_not, it.send, partial(forecast, deployment, rule, replay_id))
+    foresee = partial(forecast, deployment, rule, replay_id)
+    return job.run(chosen, sending.why_not, sending.send, foresee)
 
 
 @dataclass(frozen=True)
@@ -76,6 +81,7 @@ class Replay:
     deployment: Deployment
     subscription: Rule | None  # None: every rule
     id: str | None  # of the redo; with None, each row is sent as its subscription last got it
+    is_by_id: bool
 
     def why_not(self, row: Row) -> str | None:
         deployment, to = self.deployment, self.subscription
@@ -83,51 +89,60 @@ class Replay:
             return why
         if to and not to.takes(self._entry(row)):
             return f"not among the events that {to.name} subscribes to"
-        if to and self.id and not all(each.can_redo(row) for each in self._consumers.of(to)):
+        if not self.is_by_id and (names := " and ".join(self._dismissed_for(row))):
+            return f"dismissed for {names}; to send one all the same, give its id"
+        if to and self.id and not all(it.can_redo(row) for it in self._consumers.of(to.name)):
             return "no receipt yet, so there is nothing to redo; use --skip-done"
         is_old = operator.may_be_forgotten(deployment.ledger, row, deployment.now())
         if is_old and not self.id and not self._is_remembered(row):
             return "older than the retention, so consumers could act twice; use --to with --redo"
         return None
 
+    def _dismissed_for(self, row: Row) -> list[str]:
+        """The subscriptions that would get the row, and were last told to leave it."""
+        entries = map(json.loads, row.history)
+        names = {entry["to"] for entry in entries if entry["action"] == Deed.DISMISSED}
+        if names and self.subscription:
+            names = {self.subscription.name}
+        return sorted(name for name in names if self._requests(name).last(row).is_dismissal)
+
     def _is_remembered(self, row: Row) -> bool:
         """Receipts don't expire, but any other record of a delivery may."""
-        its = self._consumers.of(self.subscription) if self.subscription else []
-        return bool(its) and not any(each.had_earlier_release(row) for each in its)
+        consumers = self._consumers.of(self.subscription.name) if self.subscription else []
+        return bool(consumers) and not any(it.had_earlier_release(row) for it in consumers)
 
     @cached_property
     def _consumers(self) -> Consumers:
         return Consumers(self.deployment)
 
+    def _requests(self, subscription: str) -> Requests:
+        return Requests(self.deployment, subscription, self._consumers.tables(subscription))
+
     def send(self, rows: Snapshot) -> Iterator[Result]:
-        by = self.deployment.caller
-        if self.id:
-            operator.remember_redo(self.deployment.ledger, next(iter(rows)), self.deployment.now())
+        record = partial(self._record, self.deployment.caller)
         with ThreadPoolExecutor(BATCH_ENTRIES) as pool:
-            for batch in batches(rows, BATCH_ENTRIES):
-                if self.id:  # first, so that a redo which gets lost doesn't pass for done
-                    list(pool.map(partial(self._note, Deed.REDO, by, replay_id=self.id), batch))
-                errors = self.deployment.bus.put(map(self._entry, batch))
-                stop_if_locked_out(errors)
-                yield from pool.map(self._record, batch, errors, [by] * len(batch))
+            for asked in batches(rows, ROWS_A_REQUEST):
+                if self.subscription:
+                    self._requests(self.subscription.name).ask(asked, self.id)
+                for batch in batches(asked, BATCH_ENTRIES):
+                    errors = self.deployment.bus.put(map(self._entry, batch))
+                    stop_if_locked_out(errors)
+                    yield from pool.map(record, batch, errors)
 
     def _entry(self, row: Row) -> envelope.Entry:
         endpoint = self.deployment.manifest.endpoint
         if to := self.subscription:
-            redo = self.id or row.request(to.name).id or None
+            redo = self.id or self._requests(to.name).last(row).id or None
             return envelope.entry_for(to.name, row, endpoint, redo)
         return envelope.entry(row, endpoint)
 
-    def _note(self, deed: Deed, by: str, row: Row, **more: str) -> None:
-        more |= {"to": self.subscription.name} if self.subscription else {}
-        ledger, now = self.deployment.ledger, self.deployment.now()
-        operator.add_to_history(ledger, row.delivery_id, deed, by, now, **more)
-
-    def _record(self, row: Row, error: str | None, by: str) -> Result:
+    def _record(self, by: str, row: Row, error: str | None) -> Result:
         if error:
             return Result(row.ref, f"EventBridge answered {error}")
+        ledger, now = self.deployment.ledger, self.deployment.now()
+        to = {"to": self.subscription.name} if self.subscription else {}
         try:
-            self._note(Deed.REPLAYED, by, row)
+            operator.add_to_history(ledger, row.delivery_id, Deed.REPLAYED, by, now, **to)
         except LedgerUnavailable as failure:
             return Result(row.ref, f"replayed, but not recorded: {explain(failure)}")
         return Result(row.ref)

@@ -121,6 +121,8 @@ def show_session(
             [it] = (surveyor := Surveyor(deployment)).survey({id: rows})
             untracked = (rule for rule in surveyor.rules if rule.name in it.untracked)
             fault = _fault(it, wait, require or []) or _dead_letters(deployment, untracked)
+            if gone := " and ".join(surveyor.without_a_rule()):
+                fault = f"The rule of {gone} is gone, so its consumer gets nothing. Restore it."
             if not fault or time.monotonic() >= deadline:
                 break
             if live.is_started:  # the verdict first, since the screen's end cuts a long grid off
@@ -170,7 +172,7 @@ def _remarks(deployment: Deployment, it: Overview) -> Iterator[str]:
         its = [each for each in it.findings if each.request.to == name and not each.is_settled]
         reasons = (each.why for each in its if each.expired(now) or not each.awaited(now))
         yield from (f"{name}: {each}" for each in list(dict.fromkeys(reasons))[:3])
-        yield from advice.fill(deployment, [each for each in its if each.is_gap], its)
+        yield from advice.fill(deployment, name, [each for each in its if each.is_gap])
 
 
 def _fault(it: Overview, wait: int | None, required: list[str]) -> str | None:

@@ -96,6 +96,11 @@ class Surveyor:
         self.rules = subscriptions.find(deployment)
         self._consumers = Consumers(deployment)
 
+    def without_a_rule(self) -> list[str]:
+        """The subscriptions that still have a consumer, which now gets nothing."""
+        declared = {consumer.subscription for consumer in self._consumers.declared.consumers}
+        return sorted(declared - {rule.name for rule in self.rules})
+
     def survey(self, sessions: Mapping[str, list[Row]]) -> list[Overview]:
         # No one knows how long a session lasts, so half the retention stands for "recent".
         recently = self._deployment.now() - self._deployment.manifest.retention_days * DAY / 2
@@ -108,7 +113,7 @@ class Surveyor:
             for it in self._consumers.findings(rule, rows):
                 found[it.row.session_id].findings += [] if it.is_ignored else [it]
         for rule in self.rules:
-            for consumer in self._consumers.of(rule):
+            for consumer in self._consumers.of(rule.name):
                 self._add_idle_handler(rule, consumer, found)
         return list(found.values())
 

@@ -8,7 +8,7 @@ from functools import partial
 
 from botocore.exceptions import ClientError
 
-from votinova_manifest import DEAD_LETTERS_ALARM, NOT_READY_ALARM, TEST_ALARM
+from votinova_manifest import DEAD_LETTERS_ALARM, NOT_READY_ALARM, OVERDUE_ALARM, TEST_ALARM
 from votinova_receiver.aws import error_code
 
 from ..terminal import count
@@ -18,9 +18,9 @@ _UNHEARD = "Alarms reach no one."
 _REASON = "A test, from votinova-receiver status --test-alarm"
 
 
-def watched(survey: Survey) -> set[str]:
-    """The subscriptions that have an alarm on their dead letters."""
-    return {it.split("/")[1] for it in survey.alarms if it.startswith(f"{DEAD_LETTERS_ALARM}/")}
+def watched(survey: Survey, kind: str = DEAD_LETTERS_ALARM) -> set[str]:
+    """The subscriptions that have an alarm of this kind."""
+    return {name.split("/")[1] for name in survey.alarms if name.startswith(f"{kind}/")}
 
 
 def states(survey: Survey) -> list[Line]:
@@ -29,9 +29,13 @@ def states(survey: Survey) -> list[Line]:
 
 
 def _faults(survey: Survey) -> Iterator[Line]:
-    unwatched = {it.name for it in survey.subscriptions if it.from_cdk} - watched(survey)
     missing = [name for name in survey.deployment.manifest.alarms if name not in survey.alarms]
-    for name in (*missing, *(f"{DEAD_LETTERS_ALARM}/{it}" for it in sorted(unwatched))):
+    for kind, expected in (
+        (DEAD_LETTERS_ALARM, {rule.name for rule in survey.subscriptions if rule.from_cdk}),
+        (OVERDUE_ALARM, {it.subscription for it in survey.consumers if it.declared.has_alarm}),
+    ):
+        missing += (f"{kind}/{name}" for name in sorted(expected - watched(survey, kind)))
+    for name in missing:
         yield problem(f"{name} is missing", RESTORE)
     for name, alarm in survey.alarms.items():
         is_firing = alarm["StateValue"] == "ALARM" and name != TEST_ALARM

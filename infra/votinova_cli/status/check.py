@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from votinova_receiver.aws import AWS_ERRORS, error_code
 from votinova_receiver.errors import LedgerUnavailable, VotinovaError
-from votinova_receiver.tracking.subscriptions import Rule
+from votinova_receiver.tracking.subscriptions import Consumer, Rule
 
 from ..deployed.deployment import Deployment
 from ..errors import explain, is_the_callers
@@ -54,6 +54,7 @@ class Survey:
     since: int
     wait: int
     subscriptions: list[Rule] = field(default_factory=list)
+    consumers: list[Consumer] = field(default_factory=list)
     secret_changed_at: float = 0
     is_recovering: bool = False  # the heartbeat is about to clear its alarm
     never_arrived: list[RefusedId] = field(default_factory=list)

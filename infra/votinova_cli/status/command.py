@@ -1,5 +1,6 @@
 """`status`: runs the checks and gives a verdict. To add a check, list it in `CHECKS`."""
 
+import time
 from collections import Counter
 from collections.abc import Callable, Iterable
 from functools import partial
@@ -41,7 +42,7 @@ def status(
     probe: Annotated[bool, Option("--probe", help=_PROBE)] = False,
     test_alarm: Annotated[bool, Option("--test-alarm", help=_TEST_ALARM)] = False,
     wait: Annotated[int, _WAIT] = 60,
-    since: Annotated[str, Option(metavar="TIME", help="For refusals and consumers' gaps.")] = "3d",
+    since: Annotated[str, Option(metavar="TIME", help="How far back to look for refusals.")] = "3d",
     yes: o.Yes = False,
     as_json: o.Json = False,
     stack: StackChoice,
@@ -77,6 +78,7 @@ def status(
         "stack": deployment.stack,
         "endpoint": manifest.endpoint,
         "url": manifest.url,
+        "refusals_since": iso(max(start, 0)),
         "checks": [check._asdict() for check in found],
         "never_arrived": [each.id for each in survey.never_arrived],
         "refusals": [each._asdict() | {"at": iso(each.at)} for each in survey.never_arrived],
@@ -97,11 +99,12 @@ def _print_report(survey: Survey, found: list[Line], levels: Counter[Level]) -> 
         for each in survey.never_arrived:
             print_result(f"  {iso(each.at)[:19]}Z  {each.reason:<15}  {each.id}")
         print_result("")
+    looked = f"It looked {terminal.duration(time.time() - survey.since / 1000)} back for refusals."
     if problems := levels[Level.PROBLEM]:
         print_result(f"{count(problems, 'problem')}.", "bold red")
     elif unrun := levels[Level.SKIPPED]:
         print_result(f"No problem found, but {count(unrun, 'check')} couldn't run.", "bold yellow")
     elif caveats := [each.caveat for each in found if each.caveat]:
-        print_result(" ".join(["No problem found.", *caveats]), "bold yellow")
+        print_result(" ".join(["No problem found.", *caveats, looked]), "bold yellow")
     else:
-        print_result("All is well.", "bold green")
+        print_result(text("All is well.", "bold green") + text(f" {looked}"))

@@ -1,133 +1,232 @@
-"""What each tracked consumer failed on, or should have done long ago."""
+"""What each tracked consumer has failed on or is overdue with, however long ago that came."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterator
-from dataclasses import dataclass, field, replace
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import replace
 from functools import partial
 
 from votinova_receiver.bus.envelope import selectors_of
 from votinova_receiver.ledger.rows import Row, State
+from votinova_receiver.ledger.schema import Key
 from votinova_receiver.ledger.search import Selection, select
 from votinova_receiver.protocol.contract import selects
-from votinova_receiver.times import millis
-from votinova_receiver.tracking.outcomes import Finding, Outcome, missed_deadline, why_untracked
-from votinova_receiver.tracking.subscriptions import Consumer, Rule
+from votinova_receiver.times import LAST_DATE, millis
+from votinova_receiver.tracking.bookmarks import Batch, read_batches
+from votinova_receiver.tracking.outcomes import Finding, Outcome, why_untracked
+from votinova_receiver.tracking.overdue import review
+from votinova_receiver.tracking.subscriptions import BATCH_ROWS, Rule
+from votinova_receiver.tracking.watches import Watch
 
 from ..deliveries import advice
-from ..deployed.operator import redone_since
+from ..deliveries.export import when
+from ..deployed.deployment import Deployment
 from ..deployed.subscriptions import Consumers, batches
-from ..terminal import count, duration, progress
-from .check import Line, Survey, guarded, note, ok, problem
+from ..terminal import duration, progress, text
+from .check import RESTORE, Line, Survey, guarded, note, ok, problem
 
-BATCH_ROWS = 1000
+NAMED_ROWS = 3
+_REPLAY_IF_UNDONE = (
+    "If you know that it never ran, send it with `replay --to {} --skip-done` instead."
+)
+Stretch = tuple[int, int]  # of the ledger, by the times of its first and last row
 
 
 def outcomes(survey: Survey) -> Iterator[Line]:
-    """It reads the ledger once for all subscriptions. An error ends only its own subscription."""
-    ledger, known = survey.deployment.ledger, Consumers(survey.deployment)
-    rules = sorted(survey.subscriptions, key=lambda it: it.name)
-    if not (tallies := [_Tally(survey, known, it) for it in rules if known.of(it)]):
+    """It reads the ledger once for all consumers. An error ends only its own consumer's check."""
+    deployment, consumers = survey.deployment, Consumers(survey.deployment)
+    survey.consumers += consumers.declared.consumers
+    for name, error in consumers.declared.malformed.items():
+        yield problem(f"{name}: its consumer can't be audited", str(error))
+    if not (watches := consumers.watches(survey.subscriptions)):
         return
-    rows = select(ledger, Selection(redone_since(ledger, survey.since), state=State.PUBLISHED))
-    asked = (it for it in rows if max([it.entered_at, *(by.at for by in it.redos)]) >= survey.since)
+    by_consumer = defaultdict(list)
+    for watch in watches:
+        by_consumer[watch.name, watch.consumer.table.name].append(watch)
+    tallies = [_Tally(deployment, by_consumer[key]) for key in sorted(by_consumer)]
+    for tally in tallies:
+        tally.attempt(tally.notice_changes)
+    requests = read_batches(deployment.ledger, min(it.bookmark.requests_until for it in watches))
+    stretches = _joined(it for tally in tallies for it in tally.choose_stretches(requests))
     with progress("Reading receipts", None) as advance:
-        for batch in batches(asked, BATCH_ROWS):
-            for it in tallies:
-                it.errors = it.errors or guarded("Consumer", partial(it.add, batch), it.rule.name)
-            advance(len(batch))
-    for it in tallies:
-        yield from it.errors or guarded("Consumer", it.checks, it.rule.name)
+        for first, last in stretches:
+            for batch in batches(select(deployment.ledger, Selection(first, last)), BATCH_ROWS):
+                for tally in tallies:
+                    tally.attempt(partial(tally.add, batch))
+                advance(len(batch))
+    for tally in tallies:
+        is_one_of_several = len(consumers.tables(tally.name)) > 1
+        about = tally.name + (f" in {tally.consumer.function}" if is_one_of_several else "")
+        lines = guarded("Consumer", partial(_lines, survey, tally, about), about)
+        yield from tally.errors or lines
 
 
-@dataclass
 class _Tally:
-    """One subscription's outcomes. To save memory, it only counts the settled ones."""
+    """The undone work of one subscription's consumer, with that of the table's former ones."""
 
-    survey: Survey
-    known: Consumers
-    rule: Rule
-    counts: dict[str, Counter[Outcome]] = field(default_factory=lambda: defaultdict(Counter))
-    open: list[Finding] = field(default_factory=list)
-    errors: list[Line] = field(default_factory=list)
+    def __init__(self, deployment: Deployment, watches: list[Watch]) -> None:
+        self.deployment, self.watches = deployment, watches
+        self.name, self.rule, self.consumer = watches[0].name, watches[0].rule, watches[0].consumer
+        self.stretches: list[Stretch] = []
+        self.undone: dict[Key, Finding] = {}  # overdue, or failed before their deadline
+        self.bystanders: dict[Key, Finding] = {}  # what a command for a span of time would touch
+        self.unseen: list[int] = []  # likewise: rows that the rule takes today, but didn't then
+        self.errors: list[Line] = []
 
-    def add(self, rows: list[Row]) -> list[Line]:
-        for it in self.known.findings(self.rule, rows):
-            if it.doubts or not it.is_settled:
-                self.open.append(replace(it, row=replace(it.row, body=b"")))
-            if not it.is_ignored:
-                self.counts[it.function][it.outcome] += 1
-        return []
+    def attempt(self, step: Callable[[], None]) -> None:
+        def run() -> list[Line]:
+            step()
+            return []
 
-    def checks(self) -> Iterator[Line]:
-        consumers = self.known.of(self.rule)
-        for consumer in consumers:
-            about = self.rule.name + (f" in {consumer.function}" if len(consumers) > 1 else "")
-            its = [each for each in self.open if each.function == consumer.function]
-            its = [each for each in its if not each.is_settled]
-            summary = self._undone(consumer, its) or self._ok_or_unknown(consumer, its, about)
-            for it in (summary, *self._never_sent(consumer)):
-                yield it._replace(finding=f"{about}: {it.finding}")
+        self.errors = self.errors or guarded("Consumer", run, self.name)
 
-    def _undone(self, consumer: Consumer, its: list[Finding]) -> Line | None:
-        now, deadline = self.survey.deployment.now(), duration(consumer.deadline_ms / 1000)
-        failed, missed, stuck, overdue = [], [], [], []
-        for it in its:
-            is_late = it.request.at + consumer.deadline_ms < millis(now)
-            is_waiting = it.outcome is Outcome.WAITING
-            if it.has_failed:
-                failed.append(it)
-            elif is_late and it.outcome is Outcome.NO_RECORD and not it.is_unknown:
-                missed.append(it)
-            elif is_waiting and (it.expired(now) or (is_late and not it.awaited(now))):
-                stuck.append(it)
-            elif is_late and missed_deadline(consumer, it):
-                overdue.append(it)
-        if not (undone := [*failed, *missed, *stuck, *overdue]):
-            return None
-        errors = Counter((it.record and it.record.error) or "no end recorded" for it in failed)
-        causes = ", ".join(error for error, _ in errors.most_common(3))
-        kinds = {
-            f"failed on {len(failed):,} ({causes})": failed,
-            f"no record of {len(missed):,} after over {deadline}": missed,
-            f"can't finish the session of {len(stuck):,}": stuck,
-            f"{len(overdue):,} not done after {deadline}": overdue,
-        }
-        reasons = list(dict.fromkeys(it.why for it in undone if not it.is_gap))[:3]
-        gaps = [it for it in undone if it.is_gap]
-        commands = advice.fill(self.survey.deployment, gaps, self.open, by_time=True)
-        return problem("; ".join(filter(kinds.get, kinds)), "\n".join([*reasons, *commands]))
+    def notice_changes(self) -> None:
+        for watch in self.watches:
+            watch.notice_changes(millis(self.deployment.now()))
 
-    def _ok_or_unknown(self, consumer: Consumer, its: list[Finding], about: str) -> Line:
-        """Nothing is known to be undone. That is "ok" only if nothing is unknown either."""
-        untracked = [it.why for it in its if it.outcome is Outcome.NOT_TRACKED]
-        if untracked or not consumer.own.name:
-            why = untracked[0] if untracked else why_untracked(consumer)
-            return note("not tracked", why, f"Not checked: {about} is not tracked.")
-        if unknown := sum(it.is_unknown for it in its):
-            finding = f"{unknown:,} unknown, from before the function's receipts began"
-            fix = f"`deliveries list --not-done-by {self.rule.name}` lists them."
-            return note(finding, fix, f"Not checked: what {about} got before its receipts began.")
-        silent = [it for it in its if it.outcome is Outcome.NO_RECORD]
-        if silent and not consumer.has_receipts:
-            caveat = f"Not checked: {about} has no receipt yet."
-            return note(f"no record of {len(silent):,} yet", silent[0].why, caveat)
-        due = millis(self.survey.deployment.now()) - consumer.deadline_ms
-        late = (it for it in its if it.outcome is Outcome.WAITING and it.request.at < due)
-        if sessions := {it.row.session_id for it in late}:
-            finding = f"waits for further events of {count(len(sessions), 'session')}"
-            fix = "`sessions list` shows which, and `sessions show` for what."
-            return note(finding, fix, f"Not done yet: {about} {finding}.")
-        counts = (f"{n:,} {outcome}" for outcome, n in self.counts[consumer.function].most_common())
-        return ok(", ".join(counts) or "no delivery in that time")
+    def choose_stretches(self, requests: list[Batch]) -> list[Stretch]:
+        """Below the mark, the audit has found all settled, but for what it is still to look at."""
+        found = []
+        for watch in [] if self.errors else self.watches:
+            bookmark = watch.bookmark
+            starts = filter(None, [bookmark.mark, bookmark.look_back, bookmark.until + 1])
+            found.append((min(starts), LAST_DATE))
+            found += ((recheck.first, recheck.last) for recheck in bookmark.rechecks)
+            found += ((batch.first, batch.last) for batch in watch.unreached(requests))
+        self.stretches = _joined(found)
+        return self.stretches
 
-    def _never_sent(self, consumer: Consumer) -> Iterator[Line]:
-        """A session handler waits for good if no subscription of its function takes a type."""
-        taken = [
-            selector
-            for rule in self.survey.subscriptions
-            if any(each.table.name == consumer.table.name for each in self.known.of(rule))
-            for selector in selectors_of(rule.pattern)
-        ]
-        if never := ", ".join(each for each in consumer.own.after if not selects(taken, each)):
-            fix = "Add that to the subscription's events, deploy, and run `status` again."
-            yield problem(f"a handler awaits {never}, which it is never sent", fix)
+    def add(self, batch: list[Row]) -> None:
+        ledger, now = self.deployment.ledger, self.deployment.now()
+        rows = [row for row in batch if self.has_read(row.entered_at, row.entered_at)]
+        reviewed = set()
+        for watch in self.watches:
+            for finding, is_owed, is_overdue, _ in review(watch, ledger, rows, now):
+                reviewed.add(key := finding.row.key)
+                if is_overdue or (is_owed and finding.has_failed):
+                    self.undone[key] = _without_body(finding, self.rule)
+                elif not finding.is_settled or (
+                    finding.doubts and not finding.request.is_dismissal
+                ):
+                    self.bystanders[key] = _without_body(finding, self.rule)
+        unseen = (row for row in rows if row.key not in reviewed and row.is_for_consumers())
+        self.unseen += (row.entered_at for row in unseen if self.rule and self.rule.matches(row))
+
+    def has_read(self, first: int, last: int) -> bool:
+        return any(start <= first and last <= end for start, end in self.stretches)
+
+    def is_safe(self, touched: Iterable[Finding], first: int, last: int) -> bool:
+        times = [*self.unseen, *(finding.row.entered_at for finding in touched)]
+        return self.has_read(first, last) and not any(first <= at <= last for at in times)
+
+
+def _without_body(finding: Finding, rule: Rule | None) -> Finding:
+    """To save memory. So it is now that a gap is checked against the rule that a replay needs."""
+    is_gap = finding.is_gap and bool(rule and rule.matches(finding.row))
+    why = finding.why if is_gap == finding.is_gap else "The subscription's rule doesn't take it."
+    return replace(finding, row=replace(finding.row, body=b""), is_gap=is_gap, why=why)
+
+
+def _lines(survey: Survey, tally: _Tally, about: str) -> Iterator[Line]:
+    if tally.errors:
+        return
+    found = [*_problems(tally), *_never_sent(survey, tally)]
+    untracked = [it.why for it in tally.bystanders.values() if it.outcome is Outcome.NOT_TRACKED]
+    if not found and (untracked or not tally.consumer.own.name):
+        why = untracked[0] if untracked else why_untracked(tally.consumer)
+        found.append(note("not tracked", why, f"Not checked: {about} is not tracked."))
+    for line in found or [ok("nothing failed or overdue")]:
+        yield line._replace(finding=f"{about}: {line.finding}")
+
+
+def _problems(tally: _Tally) -> Iterator[Line]:
+    """One for each cure: a replay, a dismissal, or none that a command could bring."""
+    deployment, name = tally.deployment, tally.name
+    undone = sorted(tally.undone.values(), key=lambda it: it.row.entered_at)
+    if not tally.rule:
+        fix = [*_oldest(undone), f"Restore it, and run `status` again. {RESTORE}"]
+        yield problem(f"its rule is gone, with {len(undone):,} undone so far", "\n".join(fix))
+        return
+    everything = tally.bystanders | tally.undone
+    missing = {_event(it) for it in everything.values() if it.outcome is Outcome.NO_RECORD}
+    reported = {_event(finding) for finding in undone}
+    gaps, hopeless, passing = [], [], []
+    for finding in undone:
+        lacking = {(finding.row.session_id, kind) for kind in finding.awaited(deployment.now())}
+        if finding.is_gap:
+            gaps.append(finding)
+        elif finding.row.state is State.PENDING or finding.outcome is Outcome.RUNNING:
+            passing.append(finding)
+        # A delivery that waits for another one which is in the ledger ends with that one.
+        elif lacking & missing:
+            passing += [] if lacking & reported else [finding]
+        else:
+            hopeless.append(finding)
+
+    def others_than(chosen: list[Finding]) -> list[Finding]:
+        keys = {finding.row.key for finding in chosen}
+        return [finding for key, finding in everything.items() if key not in keys]
+
+    if gaps:
+        # A copy does nothing to a delivery that waits for the rest of its session.
+        touched = [it for it in others_than(gaps) if it.outcome is not Outcome.WAITING]
+        yield _problem(
+            tally, gaps, advice.fill(deployment, name, gaps, partial(tally.is_safe, touched))
+        )
+    if hopeless:
+        is_safe = partial(tally.is_safe, others_than(hopeless))
+        dismiss = deployment.command("deliveries", "dismiss", "--to", name)
+        is_in_doubt = not tally.consumer.has_receipts or any(it.is_unknown for it in hopeless)
+        cure = [_REPLAY_IF_UNDONE.format(name)] if is_in_doubt else []
+        cure += ["If the work is done by hand or isn't needed, run:"]
+        yield _problem(tally, hopeless, [*cure, *advice.with_rows(dismiss, hopeless, is_safe)])
+    if passing:
+        yield _problem(tally, passing, ["That may end by itself. Run `status` again shortly."])
+
+
+def _event(finding: Finding) -> tuple[str, str]:
+    return finding.row.session_id, finding.row.event_type
+
+
+def _problem(tally: _Tally, undone: list[Finding], cure: Iterable[str]) -> Line:
+    deadline = duration(tally.consumer.deadline_ms / 1000)
+    failed = [finding for finding in undone if finding.has_failed]
+    errors = Counter((it.record and it.record.error) or "no error recorded" for it in failed)
+    causes = ", ".join(error for error, _ in errors.most_common(3))
+    parts = [f"failed on {len(failed):,} ({causes})"] if failed else []
+    for outcome, number in Counter(it.outcome for it in undone if not it.has_failed).items():
+        is_missing = outcome is Outcome.NO_RECORD
+        amount = f"no record of {number:,}" if is_missing else f"{number:,} {outcome}"
+        parts.append(f"{amount} after over {deadline}")
+    reasons = list(dict.fromkeys(finding.why for finding in undone if not finding.is_gap))
+    return problem("; ".join(parts), "\n".join([*_oldest(undone), *reasons[:NAMED_ROWS], *cure]))
+
+
+def _oldest(undone: list[Finding]) -> Iterator[str]:
+    for row in (finding.row for finding in undone[:NAMED_ROWS]):
+        session = f" of the session {row.session_id}" if row.session_id else ""
+        # A line break in a body's text must not begin a line that passes for a command.
+        yield text(f"{when(row.entered_at)[:19]}Z {row.ref}, {row.event_type}{session}").plain
+    if len(undone) > NAMED_ROWS:
+        yield f"and {len(undone) - NAMED_ROWS:,} more"
+
+
+def _never_sent(survey: Survey, tally: _Tally) -> Iterator[Line]:
+    """A session handler waits for good if no subscription of its function takes a type."""
+    table = tally.consumer.table.name
+    names = {it.subscription for it in survey.consumers if it.table.name == table}
+    rules = [rule for rule in survey.subscriptions if rule.name in names]
+    taken = [selector for rule in rules for selector in selectors_of(rule.pattern)]
+    never = [kind for kind in tally.consumer.own.after if not selects(taken, kind)]
+    if never and tally.rule:
+        fix = "Add that to the subscription's events, deploy, and run `status` again."
+        yield problem(f"a handler awaits {', '.join(never)}, which it is never sent", fix)
+
+
+def _joined(stretches: Iterable[Stretch]) -> list[Stretch]:
+    found: list[Stretch] = []
+    for first, last in sorted(stretches):
+        if found and first <= found[-1][1] + 1:
+            found[-1] = found[-1][0], max(last, found[-1][1])
+        else:
+            found.append((first, last))
+    return found

@@ -22,6 +22,7 @@ from ..protocol.contract import nearest
 Test = Callable[[Any], bool]
 # Where a value stands: for each list around it, the list's path, its address and the position.
 Place = frozenset[tuple[str, int, int]]
+Leaves = Mapping[str, list[tuple[Any, Place]]]  # an event's values, by their paths
 
 OPERATORS = (
     *("anything-but", "cidr", "equals-ignore-case", "exactly", "exists"),
@@ -44,11 +45,16 @@ class Pattern(NamedTuple):
 
     alternatives: list[dict[str, Test]]  # by the field's path, with dots
 
-    def matches(self, event: Mapping[str, Any]) -> bool:
-        leaves = defaultdict(list)
-        for path, value, place in _leaves(event, "", frozenset()):
-            leaves[path].append((value, place))
+    def accepts(self, leaves: Leaves) -> bool:
         return any(_passes(tests, leaves) for tests in self.alternatives)
+
+
+def leaves_of(event: Mapping[str, Any]) -> Leaves:
+    """An event as patterns read it. One result serves any number of them."""
+    leaves = defaultdict(list)
+    for path, value, place in _leaves(event, "", frozenset()):
+        leaves[path].append((value, place))
+    return leaves
 
 
 def parse(pattern: object, name: str = "pattern") -> Pattern:
@@ -57,7 +63,7 @@ def parse(pattern: object, name: str = "pattern") -> Pattern:
 
 
 def matches(pattern: Mapping[str, Any], event: Mapping[str, Any]) -> bool:
-    return parse(pattern).matches(event)
+    return parse(pattern).accepts(leaves_of(event))
 
 
 def _leaves(value: Any, path: str, place: Place) -> Iterator[tuple[str, Any, Place]]:
@@ -71,7 +77,7 @@ def _leaves(value: Any, path: str, place: Place) -> Iterator[tuple[str, Any, Pla
         yield path, value, place
 
 
-def _passes(tests: dict[str, Test], leaves: Mapping[str, list[tuple[Any, Place]]]) -> bool:
+def _passes(tests: dict[str, Test], leaves: Leaves) -> bool:
     """The values that pass must all stand in the same element of any list that they share.
 
     The engine takes the fields by name, so a field counts as absent from an element only if a field

@@ -123,10 +123,19 @@ class Telemetry:
             gauges["BusMissing"] = 1
         self._emit("error" if bus_missing else "info", "sweep", {}, (gauges, {}))
 
-    def outcome(self, fields: Fields, is_overdue: bool) -> None:
-        metrics = {"Overdue": 1} if is_overdue else {}
-        fields = fields | {"overdue": int(is_overdue)}
-        self._emit("warning" if is_overdue else "info", "outcome", fields, (metrics, {}))
+    def outcome(self, fields: Fields, missed_deadline: bool) -> None:
+        fields = fields | {"overdue": int(missed_deadline)}
+        self._emit("warning" if missed_deadline else "info", "outcome", fields)
+
+    def overdue(
+        self, is_overdue: bool, subscription: str = "", oldest: Fields | None = None
+    ) -> None:
+        """Without a subscription, it speaks for all those that have no alarm of their own."""
+        dimensions = {"subscription": subscription} if subscription else {}
+        gauge = {"Overdue": int(is_overdue)}
+        self._emit(
+            "warning" if is_overdue else "info", "overdue", oldest or {}, (gauge, dimensions)
+        )
 
     def audit(self, state: str, error: str | None = None) -> None:
         """The alarm takes each minute's minimum, which is 0 only if a run has finished in it."""

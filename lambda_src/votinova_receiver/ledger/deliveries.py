@@ -13,14 +13,13 @@ from typing import NamedTuple
 
 from ..settings import DAY, RECEIVER_LEASE
 from ..times import LAST_DATE, millis
-from .rows import HoldReason, Row, State, Value, key_of, number, text
+from .rows import HoldReason, Row, State, Value, key_of, number
 from .schema import (
     BOOKMARK_KEY,
     HEARTBEAT_PUT_KEY,
     HEARTBEAT_UPDATE_KEY,
     Index,
     Key,
-    audit_key,
     binding_key,
     delivery_key,
     held_key,
@@ -62,14 +61,6 @@ class Backlog(NamedTuple):
     oldest: int | None
 
 
-class Audited(NamedTuple):
-    """The audit's bookmark for one consumer."""
-
-    until: int  # the `entered_at` that it has got to
-    takes: str  # the `ConsumerParameter.takes` at that time
-    at: int  # when the audit last saw the consumer
-
-
 def leased(row: Row, now: float) -> Row:
     """The row as its first publisher stores it: pending, and out of the sweeper's reach."""
     return replace(
@@ -84,11 +75,11 @@ def leased(row: Row, now: float) -> Row:
 class Ledger:
     def __init__(self, table: Table, retention: int) -> None:
         self.table = table
-        self._retention = retention
+        self.retention = retention
 
     def expiry(self, since: float) -> int:
         """The spare day covers timestamps that run ahead and clocks that disagree."""
-        return int(since) + self._retention + DAY
+        return int(since) + self.retention + DAY
 
     def get(self, delivery_id: str) -> Row | None:
         item = self.table.get(delivery_key(delivery_id))
@@ -223,14 +214,6 @@ class Ledger:
 
     def set_bookmark(self, entered_at: int) -> None:
         self.table.update(update(BOOKMARK_KEY, "SET #resume_at = :at", at=entered_at))
-
-    def audited(self, consumer: str) -> Audited:
-        item = self.table.get(audit_key(consumer)) or {}
-        return Audited(number(item, "until"), text(item, "takes"), number(item, "at"))
-
-    def set_audited(self, consumer: str, mark: Audited) -> None:
-        change = "SET #until = :until, #takes = :takes, #at = :at"
-        self.table.update(update(audit_key(consumer), change, **mark._asdict()))
 
     def backlog(self, state: State) -> Backlog:
         """Size up the pending or held rows from one page a shard, so the cost has a ceiling."""

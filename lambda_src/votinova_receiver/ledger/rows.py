@@ -6,16 +6,15 @@ would do harm by ignoring the field, raise FORMAT too: that release then leaves 
 
 import json
 import zlib
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, fields
-from datetime import datetime
 from enum import StrEnum
 from typing import Any, NamedTuple, Self, TypeVar
 
 from ..errors import NewerFormat
 from ..protocol.contract import PROBE_TYPE
 from ..protocol.routing import route
-from ..times import LAST_DATE, millis
+from ..times import LAST_DATE, from_iso
 from .schema import PARTITION_KEY, SHARDS, SORT_KEY, Key, queue_name
 
 FORMAT = 1
@@ -40,12 +39,28 @@ class HoldReason(StrEnum):
     REJECTED = "rejected"  # EventBridge refused it, or it was damaged by hand
 
 
-class Request(NamedTuple):
-    """What a subscription was asked to do: the delivery itself, or a redo of it."""
+class Deed(StrEnum):
+    """The `action` of an entry in a row's history."""
 
-    id: str  # the redo's id, or empty for the delivery itself
+    RELEASED = "released"
+    DISCARDED = "discarded"
+    # These three are requests to a subscription. A request is noted before anything is sent.
+    REQUESTED = "requested"  # do it, unless it is done
+    REDO = "redo"  # do it again; only this entry has a `replay_id`
+    DISMISSED = "dismissed"  # leave it
+    # And these say that the bus has taken it.
+    REPLAYED = "replayed"
+    REDRIVEN = "redriven"
+
+
+class Request(NamedTuple):
+    """What a subscription was asked to do with a delivery. Its arrival is the first request."""
+
+    id: str  # of the latest redo so far, or empty
     to: str  # the subscription
     at: int
+    tables: tuple[str, ...] = ()  # those of its consumers at that time; 0.4.0 noted none
+    is_dismissal: bool = False
 
 
 @dataclass(frozen=True)
@@ -89,17 +104,20 @@ class Row:
     def shard(self) -> int:
         return zlib.crc32(self.key.pk.encode()) % SHARDS
 
-    @property
-    def redos(self) -> list[Request]:
-        return [
-            Request(it["replay_id"], it["to"], millis(datetime.fromisoformat(it["at"]).timestamp()))
-            for it in map(json.loads, self.history)
-            if "replay_id" in it
-        ]
+    def requests(self, to: str, tables: Collection[str] = ()) -> list[Request]:
+        """Those to a subscription, or to its consumers' tables under any name, oldest first."""
+        found = [Request("", to, self.entered_at)]
+        for entry in map(json.loads, self.history):
+            is_dismissal, noted = entry["action"] == Deed.DISMISSED, tuple(entry.get("tables", ()))
+            is_request = is_dismissal or entry["action"] == Deed.REQUESTED or "replay_id" in entry
+            if is_request and (entry["to"] == to or any(table in tables for table in noted)):
+                id, at = entry.get("replay_id", found[-1].id), from_iso(entry["at"])
+                found.append(Request(id, entry["to"], at, noted, is_dismissal))
+        return found
 
-    def request(self, to: str) -> Request:
-        """What a subscription was last asked. Only that counts, so a gap has one key to fill."""
-        return [Request("", to, self.entered_at), *(it for it in self.redos if it.to == to)][-1]
+    def request(self, to: str, tables: Collection[str] = ()) -> Request:
+        """Only the last request counts, so a gap has one key to fill."""
+        return self.requests(to, tables)[-1]._replace(to=to)
 
     def is_intact(self) -> bool:
         """Whether the row makes a valid event. Only an edit by hand can damage one that did."""

@@ -29,7 +29,8 @@ class Key(NamedTuple):
 
 
 BOOKMARK_KEY = Key("sweeper", "bookmark")  # where the last sweep ran out of time
-REDOS_PARTITION = "redo"  # an item for each redo: when it was sent, and how old its oldest row is
+AUDIT_PARTITION = "audit"  # the audit's bookmark for each consumer
+REQUESTS_PARTITION = "redo"  # an item for each batch of rows that an operator has asked for
 HEARTBEAT_PUT_KEY = Key("heartbeat", "put")  # each heartbeat writes these two; nothing reads them
 HEARTBEAT_UPDATE_KEY = Key("heartbeat", "update")
 
@@ -46,11 +47,6 @@ def held_key(delivery_id: str, body: bytes) -> Key:
 def binding_key(fingerprint: str) -> Key:
     """A binding says when some signed bytes were first seen, and under which id."""
     return Key(f"fingerprint#{fingerprint}", "binding")
-
-
-def audit_key(consumer: str) -> Key:
-    """The audit's bookmark. A consumer is named by its subscription and its table."""
-    return Key("audit", consumer)
 
 
 def flood_key(fingerprint: str) -> Key:

@@ -3,11 +3,11 @@
 import json
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from ..bus.envelope import REPLAY_SOURCE_PREFIX, Entry, as_delivered, entry
-from ..bus.matching import matches
+from ..bus.matching import Leaves, Pattern, leaves_of, matches, parse
 from ..consumer import legacy
 from ..consumer.records import (
     DEFAULT_NAME,
@@ -20,8 +20,9 @@ from ..consumer.records import (
     session_subject,
 )
 from ..consumer.table import Description, TableStore, decode
-from ..ledger.rows import Item, Row
-from ..names import BY_HAND, CONNECTION, ConsumerParameter, rule_description
+from ..errors import VotinovaError
+from ..ledger.rows import Item, Request, Row
+from ..names import BY_HAND, CONNECTION, ConsumerParameter, rule_description, subscription_of
 from ..settings import DEFAULT_DEADLINE
 from ..times import LAST_DATE, millis
 
@@ -30,6 +31,8 @@ if TYPE_CHECKING:
     from types_boto3_events import EventBridgeClient
     from types_boto3_events.type_defs import RuleTypeDef
     from types_boto3_ssm import SSMClient
+
+BATCH_ROWS = 500  # how many rows are shown to every rule, before the next ones are read
 
 
 class Origin(NamedTuple):
@@ -40,7 +43,8 @@ class Origin(NamedTuple):
     region: str
 
 
-class Rule(NamedTuple):
+@dataclass(frozen=True)
+class Rule:
     """A subscription as its rule on the bus shows it, whichever stack or tool made it."""
 
     name: str  # the subscription's
@@ -51,11 +55,35 @@ class Rule(NamedTuple):
     connection: str  # the name of an HTTPS target's connection, if the rule's description gives it
     origin: Origin
 
+    @cached_property
+    def pattern_text(self) -> str:
+        return json.dumps(self.pattern, sort_keys=True, separators=(",", ":"))
+
     def matches(self, row: Row) -> bool:
-        return row.is_intact() and self.takes(entry(row, self.origin.endpoint))
+        return would_take(self.pattern_text, row, self.origin)
 
     def takes(self, sent: Entry) -> bool:
-        return matches(self.pattern, as_delivered(sent, self.origin.account, self.origin.region))
+        return _parsed(self.pattern_text).accepts(_leaves_of_entry(sent, self.origin))
+
+
+def would_take(pattern: str, row: Row, origin: Origin) -> bool:
+    """Whether a pattern, given as JSON, matches a row's event. An empty one matches nothing."""
+    leaves = _leaves_of_row(row, origin) if pattern else None
+    return leaves is not None and _parsed(pattern).accepts(leaves)
+
+
+@lru_cache(maxsize=300)  # as many as a bus has rules
+def _parsed(pattern: str) -> Pattern:
+    return parse(json.loads(pattern))
+
+
+@lru_cache(maxsize=2 * BATCH_ROWS)
+def _leaves_of_row(row: Row, origin: Origin) -> Leaves | None:
+    return _leaves_of_entry(entry(row, origin.endpoint), origin) if row.is_intact() else None
+
+
+def _leaves_of_entry(sent: Entry, origin: Origin) -> Leaves:
+    return leaves_of(as_delivered(sent, origin.account, origin.region))
 
 
 def all_rules(events: "EventBridgeClient", bus: str) -> "list[RuleTypeDef]":
@@ -93,7 +121,7 @@ class Consumer:
     endpoint: str
     table: TableStore
     former_names: Sequence[str]  # under which release 0.1.0 may have kept its records
-    _has_seen_a_receipt: bool = False
+    has_shown_a_receipt: bool = False
 
     @property
     def deadline_ms(self) -> int:
@@ -113,14 +141,34 @@ class Consumer:
     @property
     def owes_since(self) -> int:
         """From this time on, each delivery that it finishes has a receipt."""
-        return max(self.own.since, self._described.created_at)
+        return max(self.own.since, self.table_made_at)
+
+    @property
+    def table_made_at(self) -> int:
+        return self._described.created_at
+
+    @property
+    def is_described(self) -> bool:
+        """Whether anything says what its handler is. Until then, `own` is only the default."""
+        return bool(self._notes) or self.declared.written_by == BY_HAND
 
     @property
     def has_receipts(self) -> bool:
         """Whether it is known to write any. If it doesn't, a replay might repeat its work."""
         if self._notes and self.declared.written_by != BY_HAND:
             return self._runs_once
-        return self._has_seen_a_receipt or self._described.items > 0
+        return self.has_shown_a_receipt or self._described.items > 0
+
+    @property
+    def may_have_older_records(self) -> bool:
+        """Whether `once` may have written some before this release, or before a restore."""
+        return bool(self._notes and self.own.upgraded_at)
+
+    def requests(self, row: Row) -> list[Request]:
+        return row.requests(self.subscription, [self.table.name])
+
+    def request(self, row: Row) -> Request:
+        return row.request(self.subscription, [self.table.name])
 
     def had_earlier_release(self, row: Row) -> bool:
         """Whether a release whose records expire may have handled the row."""
@@ -145,7 +193,7 @@ class Consumer:
         is_other_type = self.own.after and row.event_type not in self.own.after
         if not (is_other_type and (is_known or row.entered_at < self.subscribed_at)):
             return False
-        return row.request(self.subscription).at < max(self.own.upgraded_at, self.owes_since)
+        return self.request(row).at < max(self.own.upgraded_at, self.owes_since)
 
     def receipt_ids(self, row: Row) -> list[str]:
         """Where its receipt can be, the usual place first. A session's deliveries share one."""
@@ -165,21 +213,19 @@ class Consumer:
         ids = [record_id(name, self.endpoint, row.delivery_id) for name in names]
         return ids + [record_id(it, self.endpoint, session) for it in names if SESSION_SUFFIX in it]
 
-    def redo_id(self, row: Row) -> str:
-        """Where a program that writes receipts by hand puts that of the row's latest redo."""
-        redo = row.request(self.subscription).id
-        return record_id(DEFAULT_NAME, self.endpoint, row.delivery_id, redo)
+    def redo_ids(self, row: Row) -> dict[str, str]:
+        """For each redo of the row, where a program that writes receipts by hand puts that one."""
+        redos = filter(None, (request.id for request in self.requests(row)))
+        return {it: record_id(DEFAULT_NAME, self.endpoint, row.delivery_id, it) for it in redos}
 
     def read_records(self, rows: Sequence[Row]) -> dict[str, Record]:
         """Read the usual places, and the others only for what isn't finished there."""
         places = [(row, ids) for row in rows if (ids := self.receipt_ids(row))]
-        redos = [self.redo_id(row) for row in rows if row.request(self.subscription).id]
+        redos = [id for row in rows for id in self.redo_ids(row).values()]
         found, others = self._read([*(ids[0] for _, ids in places), *redos]), []
-        self._has_seen_a_receipt |= bool(found)
+        self.has_shown_a_receipt |= bool(found)
         for row, (usual, *more) in places:
-            if not (
-                usual in found and found[usual].has_finished(row.request(self.subscription).id)
-            ):
+            if not (usual in found and found[usual].has_finished(self.request(row).id)):
                 others += more + self.other_ids(row)
         return found | self._read(others)
 
@@ -205,19 +251,35 @@ class Consumer:
         return self.table.describe()
 
 
+class Declared(NamedTuple):
+    consumers: list[Consumer]
+    malformed: dict[str, VotinovaError]  # by subscription, so that the others can go on
+
+
 def find_consumers(
     ssm: "SSMClient", dynamodb: "DynamoDBClient", path: str, endpoint: str
-) -> list[Consumer]:
+) -> Declared:
     """Each consumer's stack declares it in a parameter below `path`."""
     pages = ssm.get_paginator("get_parameters_by_path").paginate(Path=path, Recursive=True)
     parameters = [each for page in (pages if path else ()) for each in page["Parameters"]]
+    found = Declared([], {})
     latest = {}  # while a function moves, two stacks declare its table, and the later one counts
-    for each in sorted(parameters, key=lambda it: it["LastModifiedDate"]):
-        it = ConsumerParameter.parse(each["Name"], each["Value"])
-        latest[it.subscription, it.table] = it, millis(each["LastModifiedDate"].timestamp())
-    found = []
-    for (name, table), (it, at) in sorted(latest.items()):
-        former = legacy.former_names([each for each, its in latest if its == table], it.function)
-        store = TableStore(dynamodb, table)
-        found.append(Consumer(name, it.function, it, at, endpoint, store, former))
+    for stored in sorted(parameters, key=lambda it: it["LastModifiedDate"]):
+        try:
+            parameter = ConsumerParameter.parse(stored["Name"], stored["Value"])
+        except VotinovaError as error:
+            found.malformed[subscription_of(stored["Name"])] = error
+            continue
+        changed_at = millis(stored["LastModifiedDate"].timestamp())
+        latest[parameter.subscription, parameter.table] = parameter, changed_at
+    for (name, table), (parameter, changed_at) in sorted(latest.items()):
+        sharing = [other for other, others_table in latest if others_table == table]
+        former, store = (
+            legacy.former_names(sharing, parameter.function),
+            TableStore(dynamodb, table),
+        )
+        consumer = Consumer(
+            name, parameter.function, parameter, changed_at, endpoint, store, former
+        )
+        found.consumers.append(consumer)
     return found
