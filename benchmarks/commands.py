@@ -1,0 +1,81 @@
+"""Counts the calls and the CPU of commands on a large ledger: `python -m benchmarks.commands`.
+
+AWS is the tests' in-memory one, so the times leave out the network and botocore.
+"""
+
+import argparse
+import time
+from importlib import import_module
+from typing import Any
+
+KINDS = (
+    "session.started",
+    "question.activated",
+    "question.closed",
+    "session.ended",
+    "report.ready",
+)
+PATTERNS = (
+    ["*"],
+    ["session.*"],
+    ["question.*"],
+    ["session.ended", "report.ready"],
+    ["report.ready"],
+)
+ROWS_A_SESSION, DAYS = 40, 3
+COMMANDS = (
+    "status",
+    "deliveries show d7",
+    "deliveries list",
+    "deliveries list --session s1",
+    "deliveries list --not-done-by Sub1 --since 1h",
+    "sessions list",
+    "sessions show s1",
+    "replay --since 1h --to Sub1 --skip-done --dry-run",
+)
+
+
+def fill(world: Any, rows: int, subscriptions: int) -> None:
+    """Every consumer has done all of it, and the audit has caught up."""
+    rig, envelope = (
+        import_module(it) for it in ("tests.support.rig", "votinova_receiver.bus.envelope")
+    )
+    world.consumers.clear()
+    world.rig.bus.on_entry = lambda entry: None
+    receipts: dict[tuple[str], Any] = {}
+    for number in range(rows):
+        world.rig.now = world.clock.now = world.clock.now + DAYS * 86_400 / rows
+        kind = KINDS[number % len(KINDS)]
+        body = rig.body_of(kind, session_id=f"s{number // ROWS_A_SESSION}", n=number)
+        world.rig.receiver(rig.request(f"d{number}", body, int(world.clock.now)))
+        id = f"@function#{envelope.idempotency_key('local', f'd{number}', None)}"
+        done_at = {"N": str(int(world.clock.now * 1000) + 80)}
+        receipts[id,] = {"id": {"S": id}, "status": {"S": "COMPLETED"}, "finished_at": done_at}
+    # They subscribe for the last hour only, which spares the audit two million lines.
+    world.clock.now -= 3600
+    for number in range(subscriptions):
+        world.subscribe(*PATTERNS[number % len(PATTERNS)], name=f"Sub{number}")
+        world.give_table(f"table{number}", f"Sub{number}", written_by="hand")
+        world.tables[f"table{number}"].items = receipts
+    world.clock.now += 3600
+    world.sweep()
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--rows", type=int, default=120_000)
+    parser.add_argument("--subscriptions", type=int, default=30)
+    options = parser.parse_args()
+    with import_module("tests.support.world").running() as world:
+        fill(world, options.rows, options.subscriptions)
+        world.cli("--version")  # the imports
+        for command in COMMANDS:
+            world.calls.clear()
+            started = time.process_time()
+            code = world.cli(*command.split()).code
+            seconds = time.process_time() - started
+            print(f"{world.calls.total():>7,} calls {seconds:>7.2f} s  exit {code}  {command}")
+
+
+if __name__ == "__main__":
+    main()
