@@ -192,3 +192,12 @@ def test_a_backfill_into_a_new_table_reads_nothing_under_earlier_releases_names(
     world.replay("--skip-done", "--all")
     assert len(world.done()) == 10
     assert world.tables["receipts"].calls["get_item"] == 1  # its note
+
+
+def test_a_wrapper_that_hands_the_own_handler_an_event_makes_it_a_step(world):
+    wrapper = "\ndef wrap(raw, context): handler(it := Event.parse(raw), context); act('rest', it)"
+    world.deploy(ONE + wrapper, VOTINOVA_HANDLER="worker.handler")
+    world.entry = "wrap"
+    world.broken = {"rest"}
+    world.post("a")
+    assert world.outcome("a") == "not tracked"

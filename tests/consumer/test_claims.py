@@ -1,6 +1,7 @@
 """What `once` stores at each step, and what that lets a later copy do."""
 
 import os
+import sys
 import time
 from dataclasses import replace
 from datetime import UTC, datetime, timedelta
@@ -158,3 +159,10 @@ def test_a_write_that_always_loses_its_race_gives_up(decorate):
 
     with inside(Crowded()), pytest.raises(VotinovaError, match="changed by others"):
         call(decorate(id), make_event("report.ready", session_id="s1"))
+
+
+def test_an_exit_is_recorded_as_a_failure_so_the_retry_neednt_wait(rig, acted):
+    with pytest.raises(SystemExit):
+        call(once()(sys.exit), make_event("x"))
+    [record] = records(rig)
+    assert record["error"] == {"S": "SystemExit"}

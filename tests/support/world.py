@@ -85,6 +85,7 @@ class World:
         self.tables, self.created, self.consumers = {}, {}, {}
         self.effects, self.letters, self.sent, self.calls = [], {}, [], Counter()
         self.audited, self.seconds_a_call, self.lettered_at = [], 0, {}
+        self.entry = "handler"  # what Lambda calls in the source
         self.name = "Work"  # the subscription that feeds the Lambda
         self.invocations, self.lines, self.cloudwatch = [], [], CloudWatch()
         self.before_call = lambda operation: None  # of a command or the sweeper
@@ -240,7 +241,7 @@ class World:
             context.at, getcurrent().context = self.clock.now, context
             self.invocations.append(context)
             try:
-                self._load().handler(json.loads(json.dumps(event)), context)
+                getattr(self._load(), self.entry)(json.loads(json.dumps(event)), context)
                 self._pass()
                 context.has_returned = True
                 return
