@@ -171,7 +171,7 @@ def test_redrive_unwraps_letters_and_leaves_their_bodies_as_they_are(cli, publis
     monkeypatch.setattr(Bus, "put", lambda bus, entries: [sent.append(each) for each in entries])
     done = cli("redrive", "Work", "--yes")
     assert done.out == "Redriven 5 dead letters to Work; 3 failed.\n"
-    assert done.err.count("it stays queued") == 3
+    assert done.err.count("delete it in SQS") == 3
     assert [each.detail.endswith(f'"data": {body}}}') for each in sent] == [True] * 5
 
 

@@ -241,11 +241,11 @@ def test_a_lost_redo_survives_a_new_name(running, has_seen_it):
 
 def test_a_lost_delivery_survives_a_new_name(running):
     lose(running, "a", wait=60)
-    running.sweep()
     running.rename("Renamed")
     running.wait(900)
     assert is_overdue(running)
     assert "/WorkOverdue/Renamed/" in running.firing()[0]
+    assert [it["Overdue"] for it in running.lines if it.get("subscription") == "Work"][-1] == 0
     follow_the_advice(running)
 
 
@@ -295,8 +295,10 @@ def test_a_pending_row_is_overdue_but_no_gap(running):
 
 def test_a_held_row_is_owed_by_no_one(running):
     running.rig.now = running.clock.now
-    running.rig.receiver(request("first", body_of(REPORT), int(running.clock.now)))
-    running.wait(900)
+    answer = running.rig.receiver(request("first", body_of(REPORT), int(running.clock.now)))
+    assert "held" in answer["body"]
+    running.rig.bus.on_entry = lambda entry: "MalformedDetail"
+    running.post("rejected", wait=900)
     assert not running.minutes()
 
 
@@ -367,8 +369,36 @@ def test_a_failed_session_is_overdue_whichever_delivery_began_it(sessions):
     assert not sessions.minutes()  # its clock started at the report
     sessions.wait(220)
     assert is_overdue(sessions)
-    sessions.cli(*DISMISS, "report", "--yes")
-    assert sessions.minutes()
+
+
+def test_a_failed_session_is_dismissed_as_a_whole(sessions):
+    sessions.broken = {"whole"}
+    play(sessions, *AFTER)
+    sessions.wait(1000)
+    sessions.broken = set()
+    assert sessions.cli(*DISMISS, REPORT, "--yes", "--json").column("id") == AFTER
+    follow_the_advice(sessions)
+    assert not sessions.done()
+
+
+def test_an_event_that_another_subscription_of_the_function_takes_is_replayed_there(sessions):
+    sessions.post("ended", ENDED)
+    sessions.subscribe(REPORT)
+    sessions.subscribe(ENDED, name="Ends")
+    sessions.give_table("receipts", "Ends")
+    sessions.minutes()
+    sessions.cli("replay", "ended", "--to", "Ends", "--skip-done", "--yes")
+    lose(sessions, "report", REPORT)
+    assert {tuple(words[:3]) for words in sessions.status().advice} == {("replay", "--to", "Work")}
+
+
+def test_a_sessions_first_event_gets_its_done_line_when_a_slow_report_comes(sessions):
+    sessions.post("ended", ENDED, wait=1200)
+    sessions.sweep()
+    sessions.post("report", REPORT, wait=900)
+    sessions.sweep()
+    lines = [it["outcome"] for it in sessions.audited if it["delivery_id"] == "ended"]
+    assert lines == ["waiting", "done"]
 
 
 def test_a_lost_event_doesnt_read_as_waiting(sessions):
@@ -437,7 +467,7 @@ def test_a_replay_of_a_range_leaves_it_out_and_one_by_id_asks_again(running, to)
     running.sent, running.losing = [], 1
     assert "dismissed for Work" in running.cli("replay", "--all", "--yes", *to).err
     assert ids(running.sent) == ["first"]
-    running.replay("--skip-done", "a")
+    running.cli("replay", "a", "--yes", *to)
     assert not is_overdue(running)
     running.wait(900)
     assert is_overdue(running)
@@ -498,6 +528,10 @@ def test_two_consumers_of_one_subscription_have_a_mark_each(running, monkeypatch
     assert running.minutes()
     assert running.minutes()
     assert "Work in second: no record of 1" in running.status().said
+    assert {sk for pk, sk in running.rig.table.items if pk == "audit"} == {
+        "Work/receipts",
+        "Work/second",
+    }
 
 
 @pytest.mark.parametrize("value", ["{", "[]", '{"table": 7, "function": "f"}'])
@@ -596,3 +630,23 @@ def test_a_redrive_drops_a_letter_that_the_rule_no_longer_takes_once_it_is_done(
     running.replay("--skip-done", "a")
     running.subscribe(REPORT)
     follow_the_advice(running)
+
+
+def test_a_letter_that_is_no_event_hides_no_replay(running):
+    running.letters["junk"] = "{}"
+    lose(running, "a")
+    running.follow(running.status().advice)
+    assert not running.minutes()
+
+
+@pytest.mark.parametrize("earlier", ["renamed with the upgrade", "never audited"])
+def test_the_upgrade_finds_a_gap_without_a_bookmark_of_that_name(world, earlier):
+    world.post("first")
+    lose(world, "a")
+    note = world.tables["receipts"].items["@own",]
+    note["own"] = {"S": json.dumps(json.loads(note["own"]["S"]) | {"after": []})}  # as 0.4.0's
+    if earlier != "never audited":
+        world.rig.table.put_item(Item={"pk": {"S": "audit"}, "sk": {"S": "Work/receipts"}})
+    world.rename("Renamed")
+    assert is_overdue(world)
+    follow_the_advice(world)

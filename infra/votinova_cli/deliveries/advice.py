@@ -27,17 +27,23 @@ IsSafe = Callable[
 def fill(
     deployment: Deployment, to: str, gaps: list[Finding], is_safe: IsSafe | None = None
 ) -> Iterator[str]:
-    """Warnings, then commands. With `is_safe`, these are all of the subscription's gaps."""
+    """Warnings, then commands."""
     if not gaps:
         return
     yield from _counted(doubt for gap in gaps for doubt in gap.doubts)
     yield "Once the cause is fixed, run:"
-    # A replay would do the work too, but leave the letters and their alarm.
-    may_be_letters = is_safe or all(gap.has_failed for gap in gaps)
-    pieces = {gap.record.id if gap.record else gap.row.key for gap in gaps}  # a session is one
-    if may_be_letters and _letters(deployment, to) >= len(pieces):
+    # Failures become dead letters. A replay would do their work, but leave them and their alarm.
+    failed = {gap.record.id for gap in gaps if gap.record}  # a session fails as one
+    if all(gap.has_failed for gap in gaps) and _letters(deployment, to) >= len(failed):
         yield deployment.command("redrive", to)
-        return
+        yield "If the letters prove to be others, ask again once they are gone."
+    else:
+        yield from _replays(deployment, to, gaps, is_safe)
+
+
+def _replays(
+    deployment: Deployment, to: str, gaps: list[Finding], is_safe: IsSafe | None
+) -> Iterator[str]:
     tables, by_redo = Consumers(deployment).tables(to), dict[str, list[Finding]]()
     for gap in gaps:
         # `--skip-done` sends the redo that is on the row. Any other redo has to be named.

@@ -58,18 +58,14 @@ class Job:
         why_not: WhyNot,
         act: Callable[[Snapshot], Iterable[Result]],
         forecast: Callable[[Snapshot], Iterable[str]] = lambda rows: (),
-        sift: Callable[[Iterable[Row]], Iterable[Row]] = iter,  # narrows what a filter finds
+        sift: Callable[[Iterable[Row]], Iterable[Row]] = iter,  # changes which rows are taken
     ) -> bool:
         """Collect the rows, oldest first, ask, and act. Return whether nothing failed."""
         ledger, left_out = self.deployment.ledger, Counter[str]()
-        found = (
-            self._named(chosen, why_not)
-            if isinstance(chosen, list)
-            else sift(select(ledger, chosen))
-        )
+        found = self._named(chosen, why_not) if isinstance(chosen, list) else select(ledger, chosen)
         with tempfile.TemporaryFile() as file:
             rows = Snapshot(file)
-            for row in found:
+            for row in sift(found):
                 if why := why_not(row):
                     left_out[why] += 1
                 else:

@@ -7,6 +7,7 @@ from typer import Option
 
 from votinova_receiver.bus.publisher import BATCH_ENTRIES
 from votinova_receiver.ledger.rows import Row
+from votinova_receiver.ledger.schema import Key
 from votinova_receiver.tracking.overdue import may_owe, review
 from votinova_receiver.tracking.subscriptions import BATCH_ROWS
 
@@ -18,7 +19,10 @@ from ..options import RowChoice, RunOptions, examples
 from .bulk import Job, Result, Snapshot
 from .requests import Requests
 
-_FORECAST = "They will count as settled, though no receipt says so. A replay by id asks again."
+_FORECAST = (
+    "That consumer will no longer owe them, under any of its subscriptions. A session that has "
+    "begun is dismissed as a whole. To undo this, replay a delivery by its id."
+)
 
 
 @examples("deliveries dismiss --to Summary --session s1", "deliveries dismiss --to Lms ID")
@@ -48,16 +52,30 @@ def dismiss(
         is_its = (rule and rule.matches(row)) or any(may_owe(watch, row) for watch in watches)
         return None if is_its else f"not among the events that {to} subscribes to"
 
-    def unsettled(found: Iterable[Row]) -> Iterator[Row]:
-        ledger = deployment.ledger
-        for batch in batches(filter(Row.is_for_consumers, found), BATCH_ROWS):
-            standings = (
-                it for watch in watches for it in review(watch, ledger, batch, deployment.now())
+    def with_their_sessions(found: Iterable[Row]) -> Iterator[Row]:
+        """A session's deliveries share one piece of work, which any of them could still set off."""
+        taken = set[Key]()
+        for batch in batches(found, BATCH_ROWS):
+            reviews = (review(it, deployment.ledger, batch, deployment.now()) for it in watches)
+            findings = [it.finding for standings in reviews for it in standings if it.is_owed]
+            findings += (
+                consumers.findings(rule, filter(Row.is_for_consumers, batch)) if rule else []
             )
-            findings = [standing.finding for standing in standings if standing.is_owed]
-            findings += consumers.findings(rule, batch) if rule else []
-            keys = {finding.row.key for finding in findings if not finding.is_settled}
-            yield from (row for row in batch if row.key in keys)
+            keys, unsettled = (
+                {row.key for row in batch},
+                [it for it in findings if not it.is_settled],
+            )
+            work = {it.record.id for it in unsettled if it.record and it.row.key in keys}
+            rows = list(batch) if isinstance(chosen, list) else []
+            rows += (
+                it.row
+                for it in unsettled
+                if it.row.key in keys or (it.record and it.record.id in work)
+            )
+            for row in sorted(rows, key=lambda it: it.entered_at):
+                if row.key not in taken:
+                    taken.add(row.key)
+                    yield row
 
     def act(confirmed: Snapshot) -> Iterator[Result]:
         for batch in batches(confirmed, BATCH_ENTRIES):
@@ -65,4 +83,4 @@ def dismiss(
             yield from (Result(row.ref) for row in batch)
 
     job = Job(deployment, options, "dismiss", "dismissed", ("delivery", "deliveries"), f" for {to}")
-    return job.run(chosen, why_not, act, lambda rows: [_FORECAST], unsettled)
+    return job.run(chosen, why_not, act, lambda rows: [_FORECAST], with_their_sessions)

@@ -100,7 +100,7 @@ def _send(
         original, detail = detail_of(letter["Body"])
         event = Event.parse(original)
     except (ValueError, RecursionError, NotAVotinovaEvent) as error:
-        why = f"no Votinova event ({error.__cause__ or error}), {instead}"
+        why = f"no Votinova event ({error.__cause__ or error}), so it stays; delete it in SQS"
         return Result(f"message {letter['MessageId']}", why)
 
     id, entry = event.delivery_id, Entry(REPLAY_SOURCE_PREFIX + rule.name, event.type, detail)

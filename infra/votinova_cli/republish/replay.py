@@ -124,6 +124,11 @@ class Replay:
             for asked in batches(rows, ROWS_A_REQUEST):
                 if self.subscription:
                     self._requests(self.subscription.name).ask(asked, self.id)
+                else:  # a row that was named is owed again by those that had been told to leave it
+                    for row, name in (
+                        (it, name) for it in asked for name in self._dismissed_for(it)
+                    ):
+                        self._requests(name).ask([row])
                 for batch in batches(asked, BATCH_ENTRIES):
                     errors = self.deployment.bus.put(map(self._entry, batch))
                     stop_if_locked_out(errors)

@@ -19,7 +19,6 @@ from votinova_receiver.tracking.watches import Watch
 
 from ..deliveries import advice
 from ..deliveries.export import when
-from ..deployed.deployment import Deployment
 from ..deployed.subscriptions import Consumers, batches
 from ..terminal import duration, progress, text
 from .check import RESTORE, Line, Survey, guarded, note, ok, problem
@@ -42,7 +41,7 @@ def outcomes(survey: Survey) -> Iterator[Line]:
     by_consumer = defaultdict(list)
     for watch in watches:
         by_consumer[watch.name, watch.consumer.table.name].append(watch)
-    tallies = [_Tally(deployment, by_consumer[key]) for key in sorted(by_consumer)]
+    tallies = [_Tally(survey, by_consumer[key]) for key in sorted(by_consumer)]
     for tally in tallies:
         tally.attempt(tally.notice_changes)
     requests = read_batches(deployment.ledger, min(it.bookmark.requests_until for it in watches))
@@ -56,16 +55,20 @@ def outcomes(survey: Survey) -> Iterator[Line]:
     for tally in tallies:
         is_one_of_several = len(consumers.tables(tally.name)) > 1
         about = tally.name + (f" in {tally.consumer.function}" if is_one_of_several else "")
-        lines = guarded("Consumer", partial(_lines, survey, tally, about), about)
+        lines = guarded("Consumer", partial(_lines, tally, about), about)
         yield from tally.errors or lines
 
 
 class _Tally:
     """The undone work of one subscription's consumer, with that of the table's former ones."""
 
-    def __init__(self, deployment: Deployment, watches: list[Watch]) -> None:
-        self.deployment, self.watches = deployment, watches
+    def __init__(self, survey: Survey, watches: list[Watch]) -> None:
+        self.deployment, self.watches = survey.deployment, watches
         self.name, self.rule, self.consumer = watches[0].name, watches[0].rule, watches[0].consumer
+        table = self.consumer.table.name
+        names = {it.subscription for it in survey.consumers if it.table.name == table}
+        feeding = (rule for rule in survey.subscriptions if rule.name in names)
+        self.rules = sorted(feeding, key=lambda it: it.name != self.name)  # the table's, ours first
         self.stretches: list[Stretch] = []
         self.undone: dict[Key, Finding] = {}  # overdue, or failed before their deadline
         self.bystanders: dict[Key, Finding] = {}  # what a command for a span of time would touch
@@ -103,11 +106,11 @@ class _Tally:
             for finding, is_owed, is_overdue, _ in review(watch, ledger, rows, now):
                 reviewed.add(key := finding.row.key)
                 if is_overdue or (is_owed and finding.has_failed):
-                    self.undone[key] = _without_body(finding, self.rule)
+                    self.undone[key] = _without_body(finding, self.rules)
                 elif not finding.is_settled or (
                     finding.doubts and not finding.request.is_dismissal
                 ):
-                    self.bystanders[key] = _without_body(finding, self.rule)
+                    self.bystanders[key] = _without_body(finding, self.rules)
         unseen = (row for row in rows if row.key not in reviewed and row.is_for_consumers())
         self.unseen += (row.entered_at for row in unseen if self.rule and self.rule.matches(row))
 
@@ -119,17 +122,20 @@ class _Tally:
         return self.has_read(first, last) and not any(first <= at <= last for at in times)
 
 
-def _without_body(finding: Finding, rule: Rule | None) -> Finding:
-    """To save memory. So it is now that a gap is checked against the rule that a replay needs."""
-    is_gap = finding.is_gap and bool(rule and rule.matches(finding.row))
-    why = finding.why if is_gap == finding.is_gap else "The subscription's rule doesn't take it."
-    return replace(finding, row=replace(finding.row, body=b""), is_gap=is_gap, why=why)
+def _without_body(finding: Finding, rules: list[Rule]) -> Finding:
+    """To save memory. Patterns need the body, so a gap first gets the rule that can replay it."""
+    lean = replace(finding, row=replace(finding.row, body=b""))
+    if not finding.is_gap:
+        return lean
+    if rule := next((it for it in rules if it.matches(finding.row)), None):
+        return replace(lean, request=finding.request._replace(to=rule.name))
+    return replace(lean, is_gap=False, why="No rule of this consumer takes it now.")
 
 
-def _lines(survey: Survey, tally: _Tally, about: str) -> Iterator[Line]:
+def _lines(tally: _Tally, about: str) -> Iterator[Line]:
     if tally.errors:
         return
-    found = [*_problems(tally), *_never_sent(survey, tally)]
+    found = [*_problems(tally), *_never_sent(tally)]
     untracked = [it.why for it in tally.bystanders.values() if it.outcome is Outcome.NOT_TRACKED]
     if not found and (untracked or not tally.consumer.own.name):
         why = untracked[0] if untracked else why_untracked(tally.consumer)
@@ -166,12 +172,12 @@ def _problems(tally: _Tally) -> Iterator[Line]:
         keys = {finding.row.key for finding in chosen}
         return [finding for key, finding in everything.items() if key not in keys]
 
-    if gaps:
+    for to in sorted({gap.request.to for gap in gaps}):
+        through_it = [gap for gap in gaps if gap.request.to == to]
         # A copy does nothing to a delivery that waits for the rest of its session.
-        touched = [it for it in others_than(gaps) if it.outcome is not Outcome.WAITING]
-        yield _problem(
-            tally, gaps, advice.fill(deployment, name, gaps, partial(tally.is_safe, touched))
-        )
+        touched = [it for it in others_than(through_it) if it.outcome is not Outcome.WAITING]
+        is_safe = partial(tally.is_safe, touched) if to == name else None
+        yield _problem(tally, through_it, advice.fill(deployment, to, through_it, is_safe))
     if hopeless:
         is_safe = partial(tally.is_safe, others_than(hopeless))
         dismiss = deployment.command("deliveries", "dismiss", "--to", name)
@@ -210,12 +216,9 @@ def _oldest(undone: list[Finding]) -> Iterator[str]:
         yield f"and {len(undone) - NAMED_ROWS:,} more"
 
 
-def _never_sent(survey: Survey, tally: _Tally) -> Iterator[Line]:
+def _never_sent(tally: _Tally) -> Iterator[Line]:
     """A session handler waits for good if no subscription of its function takes a type."""
-    table = tally.consumer.table.name
-    names = {it.subscription for it in survey.consumers if it.table.name == table}
-    rules = [rule for rule in survey.subscriptions if rule.name in names]
-    taken = [selector for rule in rules for selector in selectors_of(rule.pattern)]
+    taken = [selector for rule in tally.rules for selector in selectors_of(rule.pattern)]
     never = [kind for kind in tally.consumer.own.after if not selects(taken, kind)]
     if never and tally.rule:
         fix = "Add that to the subscription's events, deploy, and run `status` again."

@@ -70,6 +70,7 @@ class Audit:
         self.telemetry.audit("started")  # so that a run which Lambda cuts short isn't silent
         for (subscription, table), bookmark in gone(declared, bookmarks).items():
             if bookmark.see("", now):
+                self.telemetry.unsubscribed(subscription)
                 save_bookmark(self.ledger, subscription, table, bookmark, self.clock())
         region, account = context.invoked_function_arn.split(":")[3:5]
         origin = subscriptions.Origin(endpoint, account, region)
@@ -158,7 +159,9 @@ class _ConsumerAudit:
             for standing in standings:
                 finding = standing.finding
                 is_its = standing.is_owed or finding.record or finding.outcome is Outcome.DISMISSED
-                if is_its and finding.row.entered_at > bookmark.until:  # not an earlier sibling
+                # An earlier row of the session has had its line, which may have said "waiting".
+                is_new = finding.row.entered_at > bookmark.until
+                if is_its and (is_new or self._was_done_since_its_line(standing)):
                     self._log(standing)
             self._lower_mark(standings)
             self._distrust_index(bookmark.until + 1, last, written_at=last)
@@ -183,7 +186,7 @@ class _ConsumerAudit:
         rechecks = self._bookmark.rechecks
         while due := next((it for it in rechecks if it.due_at <= self._now), None):
             place = rechecks.index(due)
-            for resume_at in self._search_below_mark(due.first, due.last):
+            for resume_at in self._search_below_mark(due.first, due.last, with_lines=True):
                 rechecks[place] = due._replace(first=resume_at)
                 yield True
             del rechecks[place]
@@ -202,9 +205,9 @@ class _ConsumerAudit:
             oldest = _oldest_overdue(standings)
             end = oldest.entered_at if oldest else last + 1
             for standing in standings:
-                if bookmark.mark <= standing.finding.row.entered_at < end and self._was_overdue(
-                    standing
-                ):
+                is_dismissed = standing.finding.outcome is Outcome.DISMISSED
+                is_passed = bookmark.mark <= standing.finding.row.entered_at < end
+                if is_passed and (is_dismissed or self._was_done_since_its_line(standing)):
                     self._log(standing)
             bookmark.move_mark(end, oldest)
             if oldest:
@@ -220,10 +223,15 @@ class _ConsumerAudit:
                 yield True
             bookmark.look_back = 0
 
-    def _search_below_mark(self, first: int, last: int) -> Iterator[int]:
+    def _search_below_mark(self, first: int, last: int, with_lines: bool = False) -> Iterator[int]:
         """Lower the mark to the first overdue row of these. The second pass sees all above it."""
         mark = self._bookmark.mark
         for end, standings in self._read(first, min(last, mark - 1) if mark else last):
+            for standing in standings if with_lines else ():
+                requests = self.watch.consumer.requests(standing.finding.row)
+                was_dismissed = any(request.is_dismissal for request in requests[:-1])
+                if standing.is_overdue or was_dismissed:  # its last line, if any, says otherwise
+                    self._log(standing)
             if self._lower_mark(standings):
                 return
             yield end + 1
@@ -254,9 +262,10 @@ class _ConsumerAudit:
     def _review(self, rows: list[Row]) -> list[Standing]:
         return review(self.watch, self._audit.ledger, rows, self._audit.clock())
 
-    def _was_overdue(self, standing: Standing) -> bool:
-        """Whether it is known to have been done late or dismissed, since its first line."""
-        return standing.was_late or standing.finding.outcome is Outcome.DISMISSED
+    def _was_done_since_its_line(self, standing: Standing) -> bool:
+        return (
+            standing.is_owed and (standing.finding.delay_ms or 0) > self.watch.consumer.deadline_ms
+        )
 
     def _log(self, standing: Standing) -> None:
         finding, row = standing.finding, standing.finding.row

@@ -137,6 +137,10 @@ class Telemetry:
             "warning" if is_overdue else "info", "overdue", oldest or {}, (gauge, dimensions)
         )
 
+    def unsubscribed(self, subscription: str) -> None:
+        """Takes it off the dashboard's list. It has no metric, since no work was done by that."""
+        self._emit("info", "overdue", {"subscription": subscription, "Overdue": 0})
+
     def audit(self, state: str, error: str | None = None) -> None:
         """The alarm takes each minute's minimum, which is 0 only if a run has finished in it."""
         metrics = {"AuditBehind": int(state != "finished")}

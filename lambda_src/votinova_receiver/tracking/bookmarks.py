@@ -74,6 +74,18 @@ class Bookmark:
         self.spans.append(Span(now + SETTLE_MS, now, pattern))
         return True
 
+    def assume(self, pattern: str, since: int = 0) -> None:
+        """Take the rule to have had this pattern before the first that the audit saw."""
+        first = self.spans[0]
+        if not first.is_assumed:
+            self.spans.insert(0, Span(since, min(first.since, first.until) - 1, pattern, True))
+
+    def last_until(self, renamed_at: int) -> None:
+        """If a new name came while the old one went unseen, the old rule lasted until then."""
+        *earlier, gone = self.spans
+        if earlier and earlier[-1].until < renamed_at <= gone.since - SETTLE_MS:
+            self.spans[-2] = earlier[-1]._replace(until=renamed_at)
+
     def spans_at(self, at: int) -> list[Span]:
         """Those that may have been in force. Between two, it is unknown when the change came."""
         return [

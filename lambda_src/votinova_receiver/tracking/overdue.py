@@ -21,7 +21,7 @@ class Standing(NamedTuple):
 
 
 def review(watch: Watch, ledger: Ledger, rows: Iterable[Row], now: float) -> list[Standing]:
-    """For the rows that the consumer may owe, and the other awaited rows of their open sessions."""
+    """For the rows that the consumer may owe, and the other awaited rows of their sessions."""
     consumer, after = watch.consumer, watch.consumer.own.after
     wanted = [row for row in rows if may_owe(watch, row)]
     found = {finding.row.key: finding for finding in findings(consumer, wanted, now)}
@@ -32,7 +32,7 @@ def review(watch: Watch, ledger: Ledger, rows: Iterable[Row], now: float) -> lis
 
     added = []
     for id, known in sessions.items():
-        is_open = any(_is_open(found[row.key]) for row in known)
+        is_open = any(_is_open_or_begun_by(found[row.key]) for row in known)
         if is_open and {row.event_type for row in known} != set(after):
             stored = select(ledger, Selection(session_id=id, events=tuple(after)))
             if more := [row for row in stored if row.key not in found and row.is_for_consumers()]:
@@ -81,8 +81,11 @@ def _was_late(watch: Watch, finding: Finding, owed_since: int) -> bool:
     return bool(owed_since and does_count and finding.done_at > owed_since + consumer.deadline_ms)
 
 
-def _is_open(finding: Finding) -> bool:
-    return bool(finding.record and not finding.record.has_finished(finding.request.id))
+def _is_open_or_begun_by(finding: Finding) -> bool:
+    """Whether what became of the session's other deliveries may have changed with this one."""
+    if not (record := finding.record):
+        return False
+    return record.trigger == finding.row.delivery_id or not record.has_finished(finding.request.id)
 
 
 def _owed_since(watch: Watch, finding: Finding) -> int:

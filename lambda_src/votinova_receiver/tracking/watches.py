@@ -25,6 +25,7 @@ class Watch:
     origin: Origin
     name: str  # the subscription under which it is reported
     rule: Rule | None  # that subscription's, unless it has been deleted
+    is_first: bool = False  # no audit has had a bookmark for its table
 
     def takers(self, row: Row) -> list[bool]:
         """For each pattern that the rule may have had when the row came, whether that takes it."""
@@ -37,6 +38,8 @@ class Watch:
         consumer.has_shown_a_receipt |= bookmark.has_receipts
         bookmark.until = min(bookmark.until, now - consumer.deadline_ms)
         bookmark.requests_until = min(bookmark.requests_until, self.requests_due(now))
+        if self.is_first and self.rule and consumer.may_have_older_records:  # as from 0.3.0
+            bookmark.assume(self.rule.pattern_text)
         own, declared = consumer.own, consumer.declared
         handler = json.dumps([own.name, own.after, declared.written_by, bool(declared.deadline)])
         if consumer.is_described and handler != bookmark.handler:
@@ -66,7 +69,8 @@ def open_watches(
         rule = rule_of.get(consumer.subscription)
         stored = bookmarks.get((consumer.subscription, consumer.table.name))
         bookmark = _with_pattern(stored, consumer, rule, now)
-        watches.append(Watch(consumer, bookmark, origin, consumer.subscription, rule))
+        is_first = all(table != consumer.table.name for _, table in bookmarks)
+        watches.append(Watch(consumer, bookmark, origin, consumer.subscription, rule, is_first))
     heirs = {
         it.table.name: it for it in sorted(declared.consumers, key=lambda it: it.subscribed_at)
     }
@@ -74,7 +78,11 @@ def open_watches(
         bookmark.see("", now)
         if (heir := heirs.get(table)) and _has_work_left(bookmark):
             former, name = replace(heir, subscription=subscription), heir.subscription
-            watches.append(Watch(former, bookmark, origin, name, rule_of.get(name)))
+            rule = rule_of.get(name)
+            if rule and bookmark.look_back and not any(span.pattern for span in bookmark.spans):
+                bookmark.assume(rule.pattern_text)  # it was renamed as it was upgraded
+            bookmark.last_until(heir.subscribed_at)
+            watches.append(Watch(former, bookmark, origin, name, rule))
     return watches
 
 
@@ -100,12 +108,11 @@ def _with_pattern(
     if stored and not stored.spans:  # it is 0.4.0's, and the look back covers all older requests
         bookmark.requests_until = now
     if rule and not bookmark.spans:
-        # A stack writes the parameter once its rule delivers. Of an earlier release's consumer,
-        # it is unknown for how long the rule has had this pattern.
-        if stored or not consumer.declared.has_alarm:
-            bookmark.spans.append(Span(0 if stored else since, now, rule.pattern_text, True))
-            since = now + 1
-        bookmark.spans.append(Span(since, now, rule.pattern_text))
+        # A stack of this release writes the parameter once its rule delivers.
+        is_earlier = stored or not consumer.declared.has_alarm
+        bookmark.spans.append(Span(now if is_earlier else since, now, rule.pattern_text))
+        if is_earlier:
+            bookmark.assume(rule.pattern_text, 0 if stored else since)
     if rule:
         bookmark.see(rule.pattern_text, now)
     elif bookmark.spans:  # deleting a rule by hand ends no duty
