@@ -650,3 +650,12 @@ def test_the_upgrade_finds_a_gap_without_a_bookmark_of_that_name(world, earlier)
     world.rename("Renamed")
     assert is_overdue(world)
     follow_the_advice(world)
+
+
+def test_a_session_is_sent_an_event_that_the_earlier_kind_of_handler_redid(running):
+    running.post("ended", ENDED)
+    running.replay("--redo", "ended")
+    running.deploy(WHOLE)
+    running.post("report", REPORT, wait=1000)
+    follow_the_advice(running)
+    assert running.done()[-1] == ("whole", "s1")

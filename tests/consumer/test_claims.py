@@ -3,12 +3,14 @@
 import os
 import sys
 import time
+from contextlib import suppress
 from dataclasses import replace
 from datetime import UTC, datetime, timedelta
 
 import pytest
+from botocore.exceptions import ClientError
 
-from tests.support.consumers import call, log_lines, records
+from tests.support.consumers import call, call_as_own, log_lines, records
 from tests.support.memory_aws import error
 from votinova_receiver import VotinovaError, once, once_per_session
 from votinova_receiver.consumer.records import Record
@@ -166,3 +168,10 @@ def test_an_exit_is_recorded_as_a_failure_so_the_retry_neednt_wait(rig, acted):
         call(once()(sys.exit), make_event("x"))
     [record] = records(rig)
     assert record["error"] == {"S": "SystemExit"}
+
+
+@pytest.mark.parametrize(("code", "acts"), [("AccessDeniedException", 1), ("InternalFailure", 0)])
+def test_only_a_denied_scan_passes_for_a_table_with_older_records(rig, acted, code, acts):
+    with rig.failing("Scan", code), suppress(ClientError):
+        call_as_own(once(client=rig.dynamodb)(acted.append), "idempotency", make_event("x"))
+    assert len(acted) == acts

@@ -84,7 +84,8 @@ class Episode:
                 self.rng.choice(("put_events", "update_item")), after=self.rng.randint(0, 2)
             )
         with suppress(CutShort):
-            world.cli(*words, "--yes")
+            if "delete it in SQS" in world.cli(*words, "--yes").err:
+                world.letters.clear()
         world.before_call = lambda operation: None
         events = {it["detail"]["metadata"]["delivery_id"]: it for it in world.sent[sent:]}
         changed = [name for name in before if name in events or self.history(name) != before[name]]
@@ -96,11 +97,10 @@ class Episode:
                 if "--replay-id" in words
                 else oracle.redo(name)
             )
+            # A letter can outlast the row on which its redo was noted.
+            allowed = {redo, *(oracle.redos[name] if "redrive" in words and not redo else ())}
             if name in events:
-                assert events[name]["detail"]["metadata"].get("replay_id", "") == redo, (
-                    name,
-                    words,
-                )
+                assert events[name]["detail"]["metadata"].get("replay_id", "") in allowed, words
             oracle.asks[name].append(Ask(redo, world.clock.now, kind))
             oracle.redos[name] |= {redo} - {""}
         return changed

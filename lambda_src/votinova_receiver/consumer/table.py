@@ -86,8 +86,10 @@ class TableStore:
         """Asked at a table's first event, so that a new one is never searched for old records."""
         try:
             return self._client.scan(TableName=self.name, Limit=1, ConsistentRead=True)["Count"] > 0
-        except ClientError:  # a policy that was written for an earlier release allows no scan
-            return True
+        except ClientError as error:
+            if aws.error_code(error) != "AccessDeniedException":
+                raise
+            return True  # a policy that was written for an earlier release allows no scan
 
     def get(self, id: str) -> Record | None:
         answer = self._client.get_item(TableName=self.name, Key=key(id), ConsistentRead=True)

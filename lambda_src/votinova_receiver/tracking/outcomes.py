@@ -153,18 +153,26 @@ def _judge(consumer: Consumer, row: Row, records: Mapping[str, Record], now: flo
 
     finding = _by_record(_with_receipt(consumer, bare, records, now), now)
     missing = replace(bare, outcome=Outcome.NO_RECORD, done_ids=finding.done_ids)
+    if _is_awaited(finding, now):
+        why, is_gap = "Its session waits for it.", row.state is State.PUBLISHED
+        return replace(missing, why=why, is_gap=is_gap, is_awaited=True)
     if not (receipt := finding.record) or finding.outcome is Outcome.NO_RECORD:
         if other := _other_kinds_receipt(consumer, bare, records):
             return _by_record(replace(bare, record=other, doubts=(_OTHER_KIND,)), now)
         return _without_receipt(consumer, replace(missing, request=finding.request), now)
     if consumer.may_be_a_steps(receipt):
         return _unknown(missing)
-    if row.event_type in finding.awaited(now):
-        why, is_gap = "Its session waits for it.", row.state is State.PUBLISHED
-        return replace(missing, why=why, is_gap=is_gap, is_awaited=True)
     # A copy starts a session that has all its events, and retries a failure that has no note.
     is_ready = finding.outcome is Outcome.WAITING and not finding.awaited(now)
     return replace(finding, is_gap=is_ready or (finding.has_failed and not receipt.note))
+
+
+def _is_awaited(finding: Finding, now: float) -> bool:
+    """A session that has never run lacks the event even if the row's redo is news to it."""
+    record, kind = finding.record, finding.row.event_type
+    if record and record.note == WAITING and not record.finished:
+        return dict(finding.kept).get(kind, now) < now
+    return kind in finding.awaited(now)
 
 
 def _with_receipt(
