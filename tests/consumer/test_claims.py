@@ -175,3 +175,17 @@ def test_only_a_denied_scan_passes_for_a_table_with_older_records(rig, acted, co
     with rig.failing("Scan", code), suppress(ClientError):
         call_as_own(once(client=rig.dynamodb)(acted.append), "idempotency", make_event("x"))
     assert len(acted) == acts
+
+
+def test_two_first_events_at_once_do_not_pass_for_an_upgrade(rig, monkeypatch):
+    rig.equip_consumer()
+    store, scan = TableStore(rig.dynamodb, "idempotency"), rig.dynamodb.scan
+
+    def scan_after_the_other_thread(**request):
+        monkeypatch.setattr(rig.dynamodb, "scan", scan)
+        store.amend(lambda own: replace(own, name="handler"))
+        return scan(**request)
+
+    monkeypatch.setattr(rig.dynamodb, "scan", scan_after_the_other_thread)
+    store.amend(lambda own: replace(own, name="handler"))
+    assert store.own_handler().upgraded_at == 0

@@ -69,18 +69,23 @@ class TableStore:
             self._client.meta.events.unregister("needs-retry.dynamodb", _give_up)
 
     def own_handler(self) -> OwnHandler:
+        note = self._note()
+        return legacy.own_handler(note) if note else OwnHandler()
+
+    def _note(self) -> Record | None:
         if (now := time.time()) >= self._noted_until:
             self._noted, self._noted_until = self.get(OWN_ID), now + NOTE_SECONDS
-        return legacy.own_handler(self._noted) if self._noted else OwnHandler()
+        return self._noted
 
     def amend(self, change: Callable[[OwnHandler], OwnHandler]) -> None:
         for _ in tries(OWN_ID):
-            old = self.own_handler()
-            if not self._noted and self._may_have_records():
+            note = self._note()  # read once, because another thread may write it meanwhile
+            old = legacy.own_handler(note) if note else OwnHandler()
+            if not note and self._may_have_records():
                 old = OwnHandler(upgraded_at=LAST_DATE)
             if (new := change(old)) == old:
                 return
-            self._noted = self.swap(self._noted, legacy.own_item(new, os.urandom(8).hex()))
+            self._noted = self.swap(note, legacy.own_item(new, os.urandom(8).hex()))
 
     def _may_have_records(self) -> bool:
         """Asked at a table's first event, so that a new one is never searched for old records."""
