@@ -1,3 +1,1 @@
 """The votinova-receiver command: local mode, a sender simulator and the operator's tools."""
-
-COMMAND = "votinova-receiver"

@@ -14,7 +14,8 @@ from typing import Annotated, Any, cast
 import typer
 from typer.core import TyperCommand
 
-from . import COMMAND
+from votinova_manifest.commands import COMMAND
+
 from .errors import explain
 from .terminal import print_note
 

@@ -2,7 +2,6 @@
 
 import json
 import re
-import shlex
 import sys
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
@@ -12,7 +11,8 @@ from rich.progress import MofNCompleteColumn, Progress
 from rich.table import Table
 from rich.text import Text
 
-from . import COMMAND
+from votinova_manifest.commands import COMMAND
+
 from .errors import UserError
 
 STYLES = (
@@ -118,8 +118,3 @@ def duration(seconds: float) -> str:
     units = (("day", 86_400), ("hour", 3600), ("minute", 60))
     name, size = next((unit for unit in units if seconds >= 2 * unit[1]), ("second", 1))
     return count(max(0, int(seconds // size)), name)
-
-
-def as_arguments(*ids: str) -> str:
-    """Spell ids so that they can be pasted at the end of a command."""
-    return shlex.join(["--", *ids] if any(each.startswith("-") for each in ids) else ids)

@@ -91,6 +91,15 @@ def test_show_lists_each_subscription_that_matches(cli, work):
     assert "Look at arn:aws:sqs:us-east-1:123456789012:Queue" in cli("deliveries", "show", "c").out
 
 
+def test_a_pasted_command_does_nothing_in_another_account(cli, deployed):
+    deployed.post("a")
+    deployed.take_events()
+    done = cli("replay", "a", "--yes", "--account", "210987654321")
+    assert done.code == 2
+    assert "not 210987654321" in done.err
+    assert deployed.take_events() == []
+
+
 def test_a_failure_shows_with_its_cause_and_is_a_problem_until_it_is_done(cli, work):
     work.consume(work.first[1])
     assert progress(cli, "b")["Work"] == "failed"
@@ -98,7 +107,7 @@ def test_a_failure_shows_with_its_cause_and_is_a_problem_until_it_is_done(cli, w
     assert re.search(r"raised AssertionError at \d{4}-\S+Z, on attempt 2", " ".join(shown.split()))
     status = cli("status", "--stack", "VotinovaReceiver")
     assert (status.code, "Work: failed on 1 (AssertionError)" in status.out) == (1, True)
-    assert "replay --to Work --skip-done --stack VotinovaReceiver b\n" in status.out
+    assert "replay --to Work --skip-done b --stack VotinovaReceiver --region " in status.out
     work.broken.clear()
     follow(cli, work, status.out)
     assert (work.acted, cli("status").code) == (["a", "b"], 0)

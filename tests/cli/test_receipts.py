@@ -108,7 +108,7 @@ def test_a_function_that_dies_on_import_owes_its_receipts(world):
     world.wait(1000)
     world.letters.clear()
     assert world.status().advice == [[*DISMISS, "session.started", *AFTER]]
-    assert "If you know that it never ran" in world.status().said
+    assert "If you know that one never ran" in world.status().said
 
 
 def test_a_redo_that_never_arrives_isnt_done_and_skip_done_finishes_it(world):

@@ -55,6 +55,11 @@ def test_a_probe_that_doesnt_reach_the_bus(cli, deployed, aws):
         assert checks(probe(cli), "Repeat")[0][0] == "skipped"
 
 
+def test_a_probe_that_only_the_event_log_lacks_says_so(cli, aws):
+    aws["FilterLogEvents"] = lambda **request: {"events": []}
+    assert "published, but not in the event log" in problems(probe(cli))["Probe"]["finding"]
+
+
 def test_a_repeat_that_is_accepted_again_is_a_problem(cli, aws, monkeypatch):
     real = Ledger.record
     monkeypatch.setattr(Ledger, "record", lambda *given: real(*given) and Verdict(Status.ACCEPTED))

@@ -121,7 +121,8 @@ def test_a_node_function_acts_once_is_tracked_and_can_be_made_good(tmp_path):
         [advice] = wait_for(
             lambda: commands(cli("status").stdout), 120, lambda: cli("status").stdout
         )
-        assert (advice[-1], reports()) == ("second", 1)  # by now, all three copies have come
+        assert "second" in advice
+        assert reports() == 1  # by now, all three copies have come
         set_table("counts")
         for _ in range(2):
             cli(*advice, "--yes")

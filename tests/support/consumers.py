@@ -9,6 +9,8 @@ from unittest.mock import patch
 
 from votinova_receiver.testing import make_context
 
+ADDRESS = " --stack VotinovaReceiver --region us-east-1 --account 123456789012"
+
 
 def call(handler, *payloads):
     for payload in payloads:
@@ -37,6 +39,7 @@ def log_lines(capsys):
 
 
 def commands(text):
-    """The arguments of each command that stands on a line of its own."""
+    """The arguments of each command on a line of its own, less the default stack's address."""
     lines = map(str.strip, text.splitlines())
-    return [shlex.split(line)[1:] for line in lines if line.startswith("votinova-receiver ")]
+    lines = (line for line in lines if line.startswith("votinova-receiver "))
+    return [shlex.split(line.replace(ADDRESS, ""))[1:] for line in lines]

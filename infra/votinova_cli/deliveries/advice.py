@@ -14,7 +14,6 @@ from ..deployed import failures, subscriptions
 from ..deployed.deployment import Deployment
 from ..deployed.subscriptions import Consumers, batches
 from ..errors import UserError
-from ..terminal import as_arguments
 from .export import when
 
 MOST_IDS = 20  # with more, a command names a span of time if it safely can
@@ -35,7 +34,7 @@ def fill(
     # Failures become dead letters. A replay would do their work, but leave them and their alarm.
     failed = {gap.record.id for gap in gaps if gap.record}  # a session fails as one
     if all(gap.has_failed for gap in gaps) and _letters(deployment, to) >= len(failed):
-        yield deployment.command("redrive", to)
+        yield deployment.address.command("redrive", ids=[to])
         yield "If the letters prove to be others, ask again once they are gone."
     else:
         yield from _replays(deployment, to, gaps, is_safe)
@@ -51,17 +50,22 @@ def _replays(
         by_redo.setdefault("" if is_on_row else gap.request.id, []).append(gap)
     for redo, same in by_redo.items():
         how = ["--replay-id", redo] if redo else ["--skip-done"]
-        command = deployment.command("replay", "--to", to, *how)
-        yield from with_rows(command, same, None if redo else is_safe)
+        yield from with_rows(
+            deployment, ["replay", "--to", to, *how], same, None if redo else is_safe
+        )
 
 
-def with_rows(command: str, chosen: list[Finding], is_safe: IsSafe | None) -> Iterator[str]:
+def with_rows(
+    deployment: Deployment, words: list[str], chosen: list[Finding], is_safe: IsSafe | None
+) -> Iterator[str]:
     times = {finding.row.ref: finding.row.entered_at for finding in chosen}
     first, last = min(times.values()), max(times.values())
     if len(times) > MOST_IDS and is_safe and is_safe(first, last):
-        yield f"{command} --since {when(first)} --until {when(last)}"
+        yield deployment.address.command(*words, "--since", when(first), "--until", when(last))
     else:
-        yield from (f"{command} {as_arguments(*ids)}" for ids in batches(times, IDS_A_COMMAND))
+        yield from (
+            deployment.address.command(*words, ids=ids) for ids in batches(times, IDS_A_COMMAND)
+        )
 
 
 def _letters(deployment: Deployment, to: str) -> int:

@@ -85,7 +85,7 @@ def _not_done_by(deployment: Deployment, names: list[str], rows: Iterator[Row]) 
         unsure = {it.function for it in found if it.is_unknown or it.outcome is Outcome.NOT_TRACKED}
         for function in unsure - warned:
             why = f"{function} has no receipts from the time of some of these"
-            print_note(f"{why}, so it may have done them. `deliveries show` says which.", "yellow")
+            print_note(f"{why}, so it may have done them.", "yellow")
         warned |= unsure
         keys = {it.row.key for it in found}
         yield from (row for row in batch if row.key in keys)

@@ -42,8 +42,9 @@ def show_delivery(
     deployment = find(stack)
     if not (rows := operator.named(deployment.ledger, name)):
         raise UserError(
-            f"No delivery {name} in the ledger: it never got a 200, or it has expired. `status` "
-            "lists the ids that were refused. An id from `send` starts with test-."
+            f"No delivery {name} in the ledger: it never got a 200, or it has expired. A test's id "
+            f"starts with test-. For the ids that were refused, run "
+            f"{deployment.address.quoted('status')}."
         )
     for position, row in enumerate(rows):
         handled = _outcomes(deployment, row)
@@ -82,8 +83,9 @@ def _outcomes(deployment: Deployment, row: Row) -> list[dict[str, Any]] | None:
             found = (consumers := consumers or Consumers(deployment)).findings(rule, [row])
             if not found[0].function:
                 arns = ", ".join(each["Arn"] for each in deployment.targets(rule.rule))
+                status = deployment.address.quoted("status")
                 where = f"Look at {arns}" if arns else "Its rule has no target"
-                found = [replace(found[0], why=f"{where}. `status` counts its dead letters.")]
+                found = [replace(found[0], why=f"{where}. For its dead letters, run {status}.")]
         except (*AWS_ERRORS, VotinovaError) as error:
             why = f"Its receipts can't be read: {error_code(error)}."
             found = [Finding(row, row.request(rule.name), why=why)]
@@ -143,5 +145,4 @@ def _facts(deployment: Deployment, row: Row) -> Iterator[tuple[str, str]]:
     if row.state is State.HELD:
         verbs = ("release", "discard") if not operator.why_not_release(row) else ("discard",)
         for verb in verbs:
-            command = deployment.command("deliveries", verb)
-            yield f"To {verb}", f"{command} {terminal.as_arguments(row.ref)}"
+            yield f"To {verb}", deployment.address.command("deliveries", verb, ids=[row.ref])

@@ -19,6 +19,7 @@ from botocore.utils import JSONFileCache
 from typer import Option
 
 from votinova_manifest import DEFAULT_STACK, OUTPUT_DESCRIPTION, Manifest
+from votinova_manifest.commands import Address
 from votinova_receiver.aws import error_code
 from votinova_receiver.bus.publisher import Bus
 from votinova_receiver.ledger.deliveries import Ledger
@@ -27,7 +28,6 @@ from votinova_receiver.settings import DAY
 from votinova_receiver.signing_keys import read_key
 from votinova_receiver.tracking.subscriptions import Origin
 
-from .. import COMMAND
 from ..errors import UserError
 
 if TYPE_CHECKING:
@@ -59,6 +59,7 @@ class StackChoice:
     endpoint: Annotated[str | None, Option(metavar="NAME", help="Which of its receivers.")] = None
     profile: Annotated[str | None, Option(metavar="NAME", help="The AWS profile.")] = None
     region: Annotated[str | None, Option(metavar="NAME", help="The stack's AWS region.")] = None
+    account: Annotated[str | None, Option(metavar="ID", help="Refuse any other account.")] = None
 
 
 class Clients:
@@ -111,7 +112,7 @@ class Deployment:
     manifest: Manifest
     now: AwsClock
     deployed_at: float
-    choice: StackChoice
+    address: Address
     _targets: "dict[str, list[TargetOutputTypeDef]]" = field(default_factory=dict)
 
     @cached_property
@@ -134,11 +135,6 @@ class Deployment:
     @property
     def title(self) -> str:
         return f"Account {self.account}, region {self.region}, stack {self.stack}"
-
-    def command(self, *words: str) -> str:
-        """A command to paste, which goes to this same receiver."""
-        chosen = ([f"--{name}", value] for name, value in vars(self.choice).items() if value)
-        return shlex.join([COMMAND, *words, *(word for each in chosen for word in each)])
 
     def targets(self, rule: str) -> "list[TargetOutputTypeDef]":
         if rule not in self._targets:  # a rule has five at most, so there is one page
@@ -165,7 +161,9 @@ class Deployment:
     def signing_key(self) -> str:
         key = read_key(self.aws.secretsmanager, self.manifest.secret_arn, "AWSCURRENT")
         if not key or not key.secret:
-            raise UserError("The secret is not set. Store it with `votinova-receiver secret set`.")
+            raise UserError(
+                f"The secret is not set. Store it with {self.address.quoted('secret set')}."
+            )
         return key.secret
 
 
@@ -202,6 +200,11 @@ def find(choice: StackChoice) -> Deployment:
             f"No stack named {name} in {region}. Pass --stack, --region or --profile, or deploy it."
         ) from None
 
+    if choice.account not in (None, account := stack["StackId"].split(":")[4]):
+        raise UserError(
+            f"Your credentials are for the account {account}, not {choice.account}, so nothing was "
+            "done. Pass --profile with one for that account."
+        )
     manifests = [
         Manifest.parse(output["OutputValue"])
         for output in stack.get("Outputs", ())
@@ -216,6 +219,14 @@ def find(choice: StackChoice) -> Deployment:
     if len(chosen) != 1:
         names = ", ".join(sorted(manifest.endpoint for manifest in manifests))
         raise UserError(f"Pass --endpoint with one of the receivers in {name}: {names}.")
-    name, account = stack["StackName"], stack["StackId"].split(":")[4]
     deployed_at = (stack.get("LastUpdatedTime") or stack["CreationTime"]).timestamp()
-    return Deployment(aws, name, account, region, chosen[0], clock, deployed_at, choice)
+    address = Address.of(
+        stack=stack["StackName"],
+        region=region,
+        account=account,
+        endpoint=chosen[0].endpoint if len(manifests) > 1 else None,
+        profile=choice.profile and shlex.quote(choice.profile),
+    )
+    return Deployment(
+        aws, stack["StackName"], account, region, chosen[0], clock, deployed_at, address
+    )

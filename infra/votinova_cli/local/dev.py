@@ -14,6 +14,7 @@ from typing import Annotated
 
 from typer import Option
 
+from votinova_manifest.commands import Address
 from votinova_receiver.bus.envelope import Entry, as_delivered_text
 from votinova_receiver.protocol.contract import SELECTORS, selects
 from votinova_receiver.signing_keys import parse_secret
@@ -59,11 +60,11 @@ def dev(
     with emulated_aws(), suppress(KeyboardInterrupt), ExitStack() as running:
         cloud = Cloud(secret, inbox.put, session=LeanSession(inbox.put))
         url = running.enter_context(gateway.serve(port, cloud.receive, host))
-        where = "" if url == http.url(http.PORT) else f" --url {url}"
-        own_secret = "" if secret == http.SECRET else " --secret YOUR_SECRET"
         print_note(f"Listening on {url}", "bold")
         print_note("Nothing here touches AWS. Ctrl-C stops it. In another terminal, try:")
-        print_note(f"  votinova-receiver simulate{where}{own_secret}", "cyan")
+        print_note(f"  {Address.of(url=url).command('simulate')}", "cyan")
+        if secret != http.SECRET:
+            print_note("It needs the same secret, in VOTINOVA_SECRET or as --secret.")
         if reloader := location and Reloader(location, cloud, shell, outlets.timeout):
             running.enter_context(reloader.runner)
         # This thread waits for the handler, so another deals with the inbox.

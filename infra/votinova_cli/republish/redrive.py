@@ -44,7 +44,8 @@ def redrive(
     deployment = find(stack)
     rule = subscriptions.require(deployment, name)
     found = failures.of(deployment, rule)
-    size, instead = found.letters, f"`replay --to {name} --skip-done`"
+    size, replay = found.letters, ("replay", "--all", "--to", name, "--skip-done")
+    instead = f"`{deployment.address.command(*replay)}`"
     if not found.queues:
         raise UserError(f"{name} has no dead-letter queue that you can read. Use {instead}.")
     for whose in found.unread:
@@ -95,7 +96,6 @@ def _send(
     others: list[Rule],
     letter: "MessageTypeDef",
 ) -> Result:
-    instead = "so it stays queued. Send it with `replay --to`"
     try:
         original, detail = detail_of(letter["Body"])
         event = Event.parse(original)
@@ -108,7 +108,10 @@ def _send(
         return Result(id, _ANOTHERS)
     for other in others:
         if other.takes(entry._replace(source=REPLAY_SOURCE_PREFIX + other.name)):
-            whose = f"it may be {other.name}'s, which shares the queue, {instead}"
+            replay = deployment.address.command(
+                "replay", "--to", rule.name, "--skip-done", ids=[id]
+            )
+            whose = f"it may be {other.name}'s, which shares the queue, so it stays. Run `{replay}`"
             return Result(id, whose if rule.takes(entry) else _ANOTHERS)
     row, requests = (
         deployment.ledger.get(id),
@@ -119,7 +122,7 @@ def _send(
     if not rule.takes(entry):  # the subscriptions of one function share a queue
         if row and consumers.have_settled(rule.name, row):
             return Result(id, remark="the function has done it since, so its letter is dropped")
-        return Result(id, _ANOTHERS)
+        return Result(id, f"{_ANOTHERS}. If none takes it any longer, delete it in SQS")
     if row:
         if redo := requests.last(row).id:  # it takes the letter's place, or both would act
             entry = entry_for(rule.name, row, event.endpoint, redo)

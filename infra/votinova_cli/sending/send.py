@@ -29,9 +29,9 @@ PLAYING_SECONDS = 2  # slow enough to watch
 MEANINGS = {
     "accepted": "Stored in the ledger, and on its way to the bus.",
     "duplicate": "This id is already stored with the same body, so nothing more happens.",
-    "held": "Stored but not published. `deliveries show` says why.",
+    "held": "Stored but not published. Its row in the ledger says why.",
     "bad_signature": "Pass the receiver's key with --secret or VOTINOVA_SECRET.",
-    "no_secret": "Store it with `votinova-receiver secret set`.",
+    "no_secret": "Store Votinova's key in that receiver's secret.",
     "": "That answer isn't the receiver's. Check the URL, or the route's throttle if it's 429.",
 }
 

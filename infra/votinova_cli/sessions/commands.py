@@ -167,7 +167,7 @@ def _remarks(deployment: Deployment, it: Overview) -> Iterator[str]:
     for row in it.rows:
         if row.state is not State.PUBLISHED:
             yield f"A delivery is {row.state}. To see why:"
-            yield f"{deployment.command('deliveries', 'show')} {terminal.as_arguments(row.ref)}"
+            yield deployment.address.command("deliveries", "show", ids=[row.ref])
     for name in sorted({each.request.to for each in it.findings if each.function}):
         its = [each for each in it.findings if each.request.to == name and not each.is_settled]
         reasons = (each.why for each in its if each.expired(now) or not each.awaited(now))
@@ -193,7 +193,7 @@ def _dead_letters(deployment: Deployment, untracked: Iterable[Rule]) -> str | No
     for rule in untracked:
         if size := failures.of(deployment, rule).letters:
             found = f"{rule.name} has {count(size, 'dead letter')}, perhaps of this session."
-            return f"{found} Fix it, then run `{deployment.command('redrive', rule.name)}`."
+            return f"{found} Fix it, then run {deployment.address.quoted('redrive', rule.name)}."
     return None
 
 

@@ -15,7 +15,7 @@ from ..terminal import count
 from .check import RESTORE, Level, Line, Survey, note, ok, problem, skipped
 
 _UNHEARD = "Alarms reach no one."
-_REASON = "A test, from votinova-receiver status --test-alarm"
+_REASON = "A test of the alarms, from the command line"
 
 
 def watched(survey: Survey, kind: str = DEAD_LETTERS_ALARM) -> set[str]:

@@ -24,9 +24,6 @@ from ..terminal import duration, progress, text
 from .check import RESTORE, Line, Survey, guarded, note, ok, problem
 
 NAMED_ROWS = 3
-_REPLAY_IF_UNDONE = (
-    "If you know that it never ran, send it with `replay --to {} --skip-done` instead."
-)
 Stretch = tuple[int, int]  # of the ledger, by the times of its first and last row
 
 
@@ -149,7 +146,7 @@ def _problems(tally: _Tally) -> Iterator[Line]:
     deployment, name = tally.deployment, tally.name
     undone = sorted(tally.undone.values(), key=lambda it: it.row.entered_at)
     if not tally.rule:
-        fix = [*_oldest(undone), f"Restore it, and run `status` again. {RESTORE}"]
+        fix = [*_oldest(undone), f"Restore it, and check again. {RESTORE}"]
         yield problem(f"its rule is gone, with {len(undone):,} undone so far", "\n".join(fix))
         return
     everything = tally.bystanders | tally.undone
@@ -180,13 +177,20 @@ def _problems(tally: _Tally) -> Iterator[Line]:
         yield _problem(tally, through_it, advice.fill(deployment, to, through_it, is_safe))
     if hopeless:
         is_safe = partial(tally.is_safe, others_than(hopeless))
-        dismiss = deployment.command("deliveries", "dismiss", "--to", name)
+        dismiss = ["deliveries", "dismiss", "--to", name]
+        replay = deployment.address.command(
+            "replay", "--to", name, "--skip-done", ids=[hopeless[0].row.ref]
+        )
         is_in_doubt = not tally.consumer.has_receipts or any(it.is_unknown for it in hopeless)
-        cure = [_REPLAY_IF_UNDONE.format(name)] if is_in_doubt else []
+        cure = (
+            [f"If you know that one never ran, replay it, as in `{replay}`."] if is_in_doubt else []
+        )
         cure += ["If the work is done by hand or isn't needed, run:"]
-        yield _problem(tally, hopeless, [*cure, *advice.with_rows(dismiss, hopeless, is_safe)])
+        yield _problem(
+            tally, hopeless, [*cure, *advice.with_rows(deployment, dismiss, hopeless, is_safe)]
+        )
     if passing:
-        yield _problem(tally, passing, ["That may end by itself. Run `status` again shortly."])
+        yield _problem(tally, passing, ["That may end by itself, so check again shortly."])
 
 
 def _event(finding: Finding) -> tuple[str, str]:
@@ -221,7 +225,7 @@ def _never_sent(tally: _Tally) -> Iterator[Line]:
     taken = [selector for rule in tally.rules for selector in selectors_of(rule.pattern)]
     never = [kind for kind in tally.consumer.own.after if not selects(taken, kind)]
     if never and tally.rule:
-        fix = "Add that to the subscription's events, deploy, and run `status` again."
+        fix = "Add that to the subscription's events, deploy, and check again."
         yield problem(f"a handler awaits {', '.join(never)}, which it is never sent", fix)
 
 

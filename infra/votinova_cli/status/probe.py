@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from functools import partial
 
 import votinova_manifest as names
+from votinova_receiver.ledger.rows import State
 from votinova_receiver.protocol.contract import PROBE_TYPE
 from votinova_receiver.times import millis
 
@@ -51,10 +52,20 @@ def _find_on_bus(deployment: Deployment, id: str, wait: int) -> Line:
     group, since = deployment.manifest.event_log_group, millis(deployment.now() - LOOK_BACK)
     while not any(id in str(line) for line in deployment.log_lines(group, id, since)):
         if time.monotonic() - started >= wait:
-            fix = f"`deliveries show {id}` says whether it was published."
-            return problem(f"accepted, but not on the bus after {wait} s", fix)
+            return _why_not_logged(deployment, id, wait)
         time.sleep(1)
     return ok(f"accepted, and on the bus within {time.monotonic() - started:.1f} s")
+
+
+def _why_not_logged(deployment: Deployment, id: str, wait: int) -> Line:
+    if (row := deployment.ledger.get(id)) and row.state is not State.PUBLISHED:
+        fix = f"For the error, run {deployment.address.quoted('deliveries show', id)}."
+        return problem(f"accepted, but not on the bus after {wait} s", fix)
+    fix = (
+        "If the check Bus passed, subscribers get their events, but the event log's rule can't "
+        f"write to {deployment.manifest.event_log_group}. See EventsNotOnBus in docs/runbook.md."
+    )
+    return problem(f"published, but not in the event log after {wait} s", fix)
 
 
 def _run_query(deployment: Deployment, title: str, to_find: str | None, wait: int) -> Line:

@@ -18,9 +18,8 @@ from .check import RESTORE, Line, RefusedId, Survey, note, ok, problem
 LATE_SECONDS = 300
 MOST_REFUSED_IDS = 1000
 _BEAT_SECONDS = 5  # a beat's line is written up to this long after it read the secret
-_SET_IT = "Register the URL with Votinova, and store its key with `votinova-receiver secret set`."
 _CAUSES = {
-    "no_secret": ("the secret holds no key", _SET_IT),
+    "no_secret": ("the secret holds no key", ""),
     "secret_unreadable": ("it can't read the secret", "Check its role, and the secret's key."),
     "ledger_unavailable": ("it can't write to the ledger", "Check its role, and any key."),
 }
@@ -33,7 +32,7 @@ def secret(survey: Survey) -> Line:
     except ClientError as error:
         if error_code(error) != "ResourceNotFoundException":
             raise
-        fix = "Make a new secret, deploy with it as votinova:secretArn, and run `secret set`."
+        fix = f"Make a new secret, and deploy with it as votinova:secretArn. {_set_it(survey)}"
         return problem("deleted, so every delivery gets 503", fix)
     if "LastChangedDate" in found:
         survey.secret_changed_at = found["LastChangedDate"].timestamp()
@@ -42,7 +41,12 @@ def secret(survey: Survey) -> Line:
     for version, stages in found.get("VersionIdsToStages", {}).items():
         if "AWSCURRENT" in stages:
             return ok(f"set, version {version}")
-    return problem("not set, so every delivery gets 503", _SET_IT)
+    return problem("not set, so every delivery gets 503", _set_it(survey))
+
+
+def _set_it(survey: Survey) -> str:
+    command = survey.deployment.address.quoted("secret set")
+    return f"Register the URL with Votinova, and store its key with {command}."
 
 
 def heartbeat(survey: Survey) -> Line:
@@ -67,7 +71,7 @@ def heartbeat(survey: Survey) -> Line:
         return note("the secret is newer than the last beat; the next checks it within a minute")
     cause, fix = _CAUSES.get(line["cause"], ("it failed unexpectedly", "Read the receiver's log."))
     error = f" ({line['error'].splitlines()[-1]})" if line.get("error") else ""
-    return problem(f"not ready, {duration(now - at)} ago: {cause}{error}", fix)
+    return problem(f"not ready, {duration(now - at)} ago: {cause}{error}", fix or _set_it(survey))
 
 
 def ledger(survey: Survey) -> Iterator[Line]:
@@ -78,7 +82,8 @@ def ledger(survey: Survey) -> Iterator[Line]:
     fix = "They are safe. The sweeper's log gives the error; see docs/runbook.md."
     yield (problem(finding, fix) if age >= STUCK_SECONDS else ok(finding))._replace(name="Pending")
 
-    fix = "Read them with `deliveries list --state held`, then release or discard them."
+    command = survey.deployment.address.quoted("deliveries list --state held")
+    fix = f"Read them with {command}, then release or discard them."
     yield (problem(f"{held:,}", fix) if held else ok("none"))._replace(name="Held")
 
     last = operator.newest(it)

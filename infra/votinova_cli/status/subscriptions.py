@@ -6,6 +6,7 @@ from functools import partial
 
 from botocore.exceptions import ClientError
 
+from votinova_manifest.commands import TRY_A_REPLAY
 from votinova_receiver.aws import error_code
 from votinova_receiver.bus.envelope import selectors_of
 from votinova_receiver.tracking.subscriptions import Rule, all_rules, subscriptions_among
@@ -25,14 +26,13 @@ _READ_FAILURES = (
     "They may be dropped, or go to something other than a queue. If they go to a queue, allow "
     "sqs:GetQueueUrl and sqs:GetQueueAttributes on it."
 )
-_CATCH_UP = "then run `replay --since` with the time that it stopped."
 
 
 def bus(survey: Survey) -> Iterator[Line]:
     deployment = survey.deployment
     name, own = deployment.manifest.bus, deployment.manifest.event_log_rule
     if deployment.bus.is_missing():
-        fix = f"Create it and its rules again, {_CATCH_UP}"
+        fix = f"Create it and its rules again, {_catch_up(deployment)}"
         yield problem(f"{name} is gone, and events are dropped", fix)
         return
     rules = all_rules(deployment.aws.events, name)
@@ -49,10 +49,16 @@ def bus(survey: Survey) -> Iterator[Line]:
     yield from guarded("Subscription", partial(_without_a_rule, survey))
 
 
+def _catch_up(deployment: Deployment) -> str:
+    return (
+        f"then replay what came meanwhile. {deployment.address.quoted(TRY_A_REPLAY)} shows a day's."
+    )
+
+
 def _without_a_rule(survey: Survey) -> Iterator[Line]:
     """A subscription whose rule was deleted still has its alarm."""
     for name in sorted(watched(survey) - {each.name for each in survey.subscriptions}):
-        yield problem(f"{name}: its rule is gone", f"Restore it, {_CATCH_UP}")
+        yield problem(f"{name}: its rule is gone", f"Restore it, {_catch_up(survey.deployment)}")
     if not survey.subscriptions and not watched(survey):
         yield note("none yet", "See docs/subscribing.md.")
 
@@ -65,11 +71,13 @@ def _subscription(deployment: Deployment, it: Rule) -> Line:
 
 
 def _delivers(deployment: Deployment, it: Rule) -> Line:
-    redrive = deployment.command("redrive", it.name)
+    redrive = deployment.address.command("redrive", ids=[it.name])
     if not it.enabled:
-        return problem("its rule is disabled", f"Enable {it.rule}, {_CATCH_UP}")
+        return problem("its rule is disabled", f"Enable {it.rule}, {_catch_up(deployment)}")
     if not deployment.targets(it.rule):
-        return problem("its rule has no target", f"Restore the target of {it.rule}, {_CATCH_UP}")
+        return problem(
+            "its rule has no target", f"Restore the target of {it.rule}, {_catch_up(deployment)}"
+        )
     if fault := connection_fault(deployment, it):
         return problem(fault[0], f"{fault[1]} Then run `{redrive}`; EventBridge retries the rest.")
     try:
