@@ -55,6 +55,7 @@ Resources:
       Location: subscription.json
       Parameters:
         Receiver: !GetAtt Polls.Outputs.ReceiverName
+        ReceiverStack: !Ref Polls
         AlarmTopicArn: !GetAtt Polls.Outputs.AlarmTopicArn
         Name: Reports
         Events: report.ready

@@ -14,7 +14,7 @@ from votinova_receiver.names import consumers_path
 
 from .naming import place_beside, top_stack
 from .parts import Parts
-from .policy import acknowledge_nag, allow, allow_keys
+from .policy import acknowledge_nag, allow, allow_keys, allow_own_key
 from .subscriptions.consumer_api import TABLE_ID
 from .validation import require
 
@@ -117,6 +117,7 @@ def _allow_operating(policy: iam.ManagedPolicy, parts: Parts) -> None:
 def allow_reading_consumers(policy: iam.ManagedPolicy | iam.IRole, parts: Parts) -> None:
     path = parts.stack.format_arn(service="ssm", resource=f"parameter{consumers_path(parts.name)}")
     allow(policy, ["ssm:GetParametersByPath"], path)
+    allow_own_key(policy, parts.bus, ["kms:Decrypt"])  # without that, its rules can't be listed
     # CloudFormation makes a table's name from its id. Naming each table would tie the grantee's
     # stack to every consumer's, and giving them fixed names would replace them.
     reason = "It can read only hashes, times and outcomes."

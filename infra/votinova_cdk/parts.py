@@ -3,11 +3,13 @@
 from contextlib import suppress
 from dataclasses import dataclass
 
-from aws_cdk import RemovalPolicy, Stack, Token
+import jsii
+from aws_cdk import IAspect, RemovalPolicy, Stack, Stage, Token
 from aws_cdk import aws_dynamodb as dynamodb
 from aws_cdk import aws_events as events
 from aws_cdk import aws_kms as kms
 from aws_cdk import aws_secretsmanager as secretsmanager
+from constructs import IConstruct
 
 from .monitoring.alarms import Alarms
 from .naming import top_stack
@@ -30,25 +32,37 @@ class Parts:
     alarms: Alarms
 
 
-def keep_exported(parts: Parts, *more: str) -> None:
-    """Export what a subscription or a grant in another stack would import.
+@jsii.implements(IAspect)
+class KeepExported:
+    """Exports what a subscription or a grant in another stack would import, if there is another.
 
     CDK drops an export along with its last use. It deploys this stack first, while the other one
     still imports the value, and CloudFormation then refuses the update.
     """
-    keys = (parts.key, parts.table.encryption_key, parts.secret.encryption_key)
-    for value in (
-        parts.endpoint,
-        parts.bus.event_bus_name,
-        parts.bus.event_bus_arn,
-        parts.alarms.topic.topic_arn,
-        parts.table.table_arn,
-        parts.secret.secret_arn,
-        *(group.log_group_arn for group in parts.logs),
-        *(group.log_group_name for group in parts.logs),
-        *more,
-        *(key.key_arn for key in keys if key),
-    ):
-        if Token.is_unresolved(value):
-            with suppress(RuntimeError):  # an imported resource's, or another stack's to export
-                top_stack(parts.stack).export_value(value)
+
+    def __init__(self, parts: Parts, *more: str) -> None:
+        self._parts, self._more = parts, more
+
+    def visit(self, node: IConstruct) -> None:
+        parts, top = self._parts, top_stack(self._parts.stack)
+        everything = (Stage.of(top) or top).node.find_all()
+        if all(top_stack(it) is top for it in everything if isinstance(it, Stack)):
+            return
+        keys = (parts.key, parts.table.encryption_key, parts.secret.encryption_key)
+        nested = parts.stack.nested_stack_resource  # the alarms' commands need its name
+        for value in (
+            parts.endpoint,
+            parts.bus.event_bus_name,
+            parts.bus.event_bus_arn,
+            parts.alarms.topic.topic_arn,
+            parts.table.table_arn,
+            parts.secret.secret_arn,
+            *(group.log_group_arn for group in parts.logs),
+            *(group.log_group_name for group in parts.logs),
+            *self._more,
+            *(key.key_arn for key in keys if key),
+            *([nested.ref] if nested else []),
+        ):
+            if Token.is_unresolved(value):
+                with suppress(RuntimeError):  # an imported resource's, or another stack's to export
+                    top.export_value(value)

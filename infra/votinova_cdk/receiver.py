@@ -4,7 +4,8 @@ import json
 from collections.abc import Mapping, Sequence
 from typing import Any, cast
 
-from aws_cdk import CfnOutput, Duration, RemovalPolicy, Stack
+import jsii
+from aws_cdk import Aspects, CfnOutput, Duration, IStableStringProducer, Lazy, RemovalPolicy, Stack
 from aws_cdk import aws_apigatewayv2 as apigw
 from aws_cdk import aws_cloudwatch as cloudwatch
 from aws_cdk import aws_dynamodb as dynamodb
@@ -18,6 +19,7 @@ from aws_cdk import aws_sns as sns
 from constructs import Construct
 
 from votinova_manifest import OUTPUT_DESCRIPTION, Manifest
+from votinova_manifest.commands import Address
 from votinova_receiver.bus.envelope import subscription_pattern
 from votinova_receiver.names import consumers_path
 from votinova_receiver.settings import DEFAULT_RETENTION_DAYS, ROUTE_PATH, Settings
@@ -27,7 +29,7 @@ from .grants import Grant, allow_reading_table
 from .monitoring.alarms import Alarms, Metrics, make_alarms, make_topic
 from .monitoring.dashboard import ReceiverDashboard, save_queries
 from .naming import path_name, place_beside
-from .parts import Parts, keep_exported
+from .parts import KeepExported, Parts
 from .resources import storage
 from .resources.api import CustomDomain, make_api, make_domain, validate_domain
 from .resources.bus import make_bus
@@ -171,11 +173,11 @@ class VotinovaReceiver(Construct):
             validate_domain(self, domain)
 
         # These and the API keep their ids for good: a new one means lost data or a new URL.
-        name, key = self.name, encryption_key
+        name, key, address = self.name, encryption_key, Address(Lazy.string(_AddressOptions(self)))
         if key:
             admit_services(self, key)
         self.table = table or storage.make_table(self, key, removal_policy)
-        self.secret = secret or storage.make_secret(self, key, removal_policy)
+        self.secret = secret or storage.make_secret(self, key, removal_policy, address)
         groups = make_log_groups(self, name, log_retention, key)
         self.receiver_log_group, self.sweeper_log_group = groups.receiver, groups.sweeper
         self.access_log_group, self.event_log_group = groups.access, groups.events
@@ -194,7 +196,7 @@ class VotinovaReceiver(Construct):
             secret=self.secret,
             bus=self.bus,
             logs=groups,
-            alarms=Alarms(f"{name}/", self.alarm_topic),
+            alarms=Alarms(f"{name}/", self.alarm_topic, address),
         )
 
         invoked = self._build_functions(memory_size, provisioned_concurrency)
@@ -203,8 +205,10 @@ class VotinovaReceiver(Construct):
         self.domain = make_domain(self, domain, self.api, stage) if domain else None
         self.url = (f"https://{domain.name}" if domain else self.api.api_endpoint) + ROUTE_PATH
         self._build_monitoring(silence_hours)
-        self._output_manifest()
-        keep_exported(self._parts, self._sweeper_role.role_name)
+        # At synth, when all stacks are known. It is put on one construct, so that it runs once.
+        Aspects.of(self._output_manifest()).add(
+            KeepExported(self._parts, self._sweeper_role.role_name)
+        )
         self.subscriptions = {}
         self._grants: list[Grant] = []
         self._given_tables: list[dynamodb.ITable] = []
@@ -347,7 +351,7 @@ class VotinovaReceiver(Construct):
         self.dashboard = self._dashboard.dashboard
         save_queries(self, self.name, self._parts.logs)
 
-    def _output_manifest(self) -> None:
+    def _output_manifest(self) -> CfnOutput:
         manifest = Manifest(
             endpoint=self.endpoint,
             url=self.url,
@@ -364,6 +368,23 @@ class VotinovaReceiver(Construct):
             log_groups=[each.log_group_name for each in self._parts.logs],
             consumers_path=consumers_path(self.name),
         )
-        CfnOutput(
+        return CfnOutput(
             self, "Manifest", description=OUTPUT_DESCRIPTION, value=json.dumps(vars(manifest))
         )
+
+
+@jsii.implements(IStableStringProducer)
+class _AddressOptions:
+    """Worked out at synth, since the app may yet add a second receiver to the stack."""
+
+    def __init__(self, receiver: VotinovaReceiver) -> None:
+        self._receiver = receiver
+
+    def produce(self) -> str:
+        stack = Stack.of(self._receiver)
+        found = (it for it in stack.node.find_all() if isinstance(it, VotinovaReceiver))
+        has_several = sum(Stack.of(receiver) is stack for receiver in found) > 1
+        where = {"stack": stack.stack_name, "region": stack.region, "account": stack.account}
+        return Address.of(
+            **where, endpoint=self._receiver.endpoint if has_several else None
+        ).options

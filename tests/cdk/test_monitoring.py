@@ -38,17 +38,18 @@ def emitted(lines):
 
 
 def filtered(document, status):
-    """What the access log's metric filters emit for one request."""
+    """The metrics that the access log's filters emit for one request."""
     line = json.loads(only(document, "ApiGatewayV2::Stage")["AccessLogSettings"]["Format"])
     assert line["status"] == "$context.status"
-    found = {}
+    found = set()
     for each in resources(document, "Logs::MetricFilter").values():
         [metric] = each["MetricTransformations"]
         assert (metric["MetricNamespace"], metric["Unit"]) == (NAMESPACE, "Count")
         wanted = re.findall(r'\$\.status = "(.*?)"', each["FilterPattern"])
         if any(re.fullmatch(pattern.replace("*", ".*"), str(status)) for pattern in wanted):
             dimensions = tuple((one["Key"], line[one["Value"][2:]]) for one in metric["Dimensions"])
-            found[metric["MetricName"], dimensions] = [int(metric["MetricValue"])]
+            assert metric["MetricValue"] == "1" or metric["MetricValue"][2:] in line
+            found.add((metric["MetricName"], dimensions))
     return found
 
 
@@ -109,13 +110,14 @@ def test_every_named_metric_is_emitted_and_every_emitted_one_is_shown(document, 
     ours = {(name, dimensions) for namespace, name, dimensions in named if namespace == NAMESPACE}
     ours.remove(("NeverEmitted", ENDPOINT))  # the test alarm's
     assert ("Ready", ENDPOINT) in {each[1:] for each in named_by_alarms(document)}
-    assert ours == emitted(rig.log).keys() | filtered(document, 429).keys()
+    assert ours == emitted(rig.log).keys() | filtered(document, 429)
 
     [api], [bus] = resources(document, "ApiGatewayV2::Api"), resources(document, "Events::EventBus")
     rule = only(document, "Events::Rule", "WebhooksEventLog")["Name"]
     assert {each for each in named if each[0] != NAMESPACE} == {
         ("AWS/ApiGateway", "5xx", (("ApiId", f"<{api}>"),)),
         ("AWS/ApiGateway", "Latency", (("ApiId", f"<{api}>"),)),
+        ("AWS/Events", "FailedInvocations", (("EventBusName", f"<{bus}>"), ("RuleName", rule))),
         ("AWS/Events", "MatchedEvents", (("EventBusName", f"<{bus}>"), ("RuleName", rule))),
     }
 
@@ -163,36 +165,6 @@ def test_every_field_of_a_saved_query_is_in_its_log_groups(document, rig):
             assert any(line.get(name) == value for log in logs for line in log)
 
 
-def test_a_paused_endpoints_alarm_is_still_on_next_morning(document, rig):
-    alarm = only(document, "CloudWatch::Alarm", "WebhooksDeliveriesFailing")
-    assert (alarm["Period"], alarm["EvaluationPeriods"], alarm["Statistic"]) == (60, 1, "Maximum")
-    assert alarm["ComparisonOperator"] == "GreaterThanOrEqualToThreshold"
-    assert alarm["TreatMissingData"] == "ignore"  # CloudWatch then keeps the state
-    firing = False
-
-    def minute(*requests, gateway=200):
-        nonlocal firing
-        rig.log.clear()
-        for changes in requests:
-            rig.post(**changes)
-        rig.sweep_later()
-        key = alarm["MetricName"], ENDPOINT
-        if values := emitted(rig.log)[key] + filtered(document, gateway).get(key, []):
-            firing = max(values) >= alarm["Threshold"]
-        return firing
-
-    junk = {"signature": None}
-    assert not minute(junk, gateway=401)
-    assert minute({"delivery_id": "last-good"}, *[{"secret": "whsec_rotated"}] * 10)
-    assert all(minute() for _ in range(3))
-    assert minute(junk)
-    assert minute({"delivery_id": "test-1"})  # signed with our copy of the secret, right or not
-    assert not minute({"delivery_id": "real"})
-    for status in (429, 500, 503):
-        assert minute(gateway=status)
-        assert not minute({"delivery_id": f"real-{status}"})
-
-
 def test_no_dimension_comes_from_a_request(rig):
     for number in range(5):
         rig.post(f"d{number}", body_of(f"made.up.{number}"))
@@ -200,12 +172,11 @@ def test_no_dimension_comes_from_a_request(rig):
     assert values == {"local", "accepted", "other"}
 
 
-def test_alarms_say_what_to_do_and_can_reach_their_topic(document):
+def test_alarms_can_reach_their_topic(document):
     [topic] = resources(document, "SNS::Topic")
     alarms = resources(document, "CloudWatch::Alarm").values()
     for alarm in alarms:
         assert alarm["AlarmActions"] == [{"Ref": topic}]
-        assert re.search(r"\b([Rr]un|Read|check)\b", alarm["AlarmDescription"])
     statement = only(document, "SNS::TopicPolicy")["PolicyDocument"]["Statement"][-1]
     assert (statement["Effect"], statement["Action"]) == ("Allow", "sns:Publish")
     assert statement["Principal"] == {"Service": "cloudwatch.amazonaws.com"}
@@ -222,22 +193,7 @@ def test_the_dashboard_shows_every_alarm_and_no_widgets_overlap(document):
     assert len(cells) == len(set(cells))
     names = [alarm["AlarmName"] for alarm in resources(document, "CloudWatch::Alarm").values()]
     assert [arn.partition(":alarm:")[2] for arn in shown[1]["properties"]["alarms"]] == names
-
-
-def evaluate(alarm, **series):
-    """One period of a math alarm, reading nothing into a metric that has no data point."""
-    [expression] = (each["Expression"] for each in alarm["Metrics"] if "Expression" in each)
-    names = dict.fromkeys(each["Id"] for each in alarm["Metrics"]) | series
-
-    def total(values):
-        present = [value for value in values if value is not None]
-        return sum(present) if present else None
-
-    functions = {"SUM": total, "IF": lambda test, yes, no: yes if test else no}
-    try:
-        return eval(expression.replace(" AND ", " and "), functions | names) >= alarm["Threshold"]
-    except TypeError:  # no data point
-        return alarm["TreatMissingData"] == "breaching"
+    assert shown[1]["properties"]["sortBy"] == "stateUpdatedTimestamp"  # those that fire come first
 
 
 def test_no_alarm_fires_only_because_its_metric_is_new(document):
@@ -245,21 +201,6 @@ def test_no_alarm_fires_only_because_its_metric_is_new(document):
         if alarm["TreatMissingData"] == "breaching":
             window = alarm["Period"] * alarm["EvaluationPeriods"] / 60
             assert alarm["WarmUpConfiguration"]["WarmUpPeriodDurationInMinutes"] > window
-    silence = only(document, "CloudWatch::Alarm", "WebhooksSilence")
-    assert not evaluate(silence)
-    assert not evaluate(silence, sweeps=3)
-
-
-def test_math_alarms_work_on_metrics_that_were_never_published(document):
-    silence = only(document, "CloudWatch::Alarm", "WebhooksSilence")
-    assert evaluate(silence, sweeps=60)
-    assert not evaluate(silence, sweeps=60, delivered=1)
-    vanishing = only(document, "CloudWatch::Alarm", "WebhooksEventsNotOnBus")
-    assert evaluate(vanishing, published=3)
-    assert evaluate(vanishing, gone=5)
-    assert not evaluate(vanishing, published=3, matched=2)
-    assert not evaluate(vanishing, matched=1)
-    assert not evaluate(vanishing)
 
 
 def test_a_query_quotes_the_field_that_is_also_a_command(document):
@@ -279,7 +220,7 @@ def test_what_a_failing_customer_key_drops_raises_an_alarm():
     assert "WebhooksEventLogRule" in admitted
     alarm = only(document, "CloudWatch::Alarm", "WebhooksEventsDropped")
     assert alarm["Dimensions"] == [{"Name": "QueueName", "Value": queue["QueueName"]}]
-    assert "replay" in alarm["AlarmDescription"]
+    assert "replay" in flat(alarm["AlarmDescription"])
 
 
 def test_one_failed_beat_wakes_no_one_and_three_do(document, rig):

@@ -148,14 +148,36 @@ def test_removing_the_last_user_in_another_stack_drops_no_export(nested):
         stack = Stack(App(), "Shop", env=ENV)
         scope = NestedStack(stack, "Inner") if nested else stack
         receiver = VotinovaReceiver(scope, "Polls", encryption_key=kms.Key(scope, "Key"))
+        other = Stack(stack.node.root, "Consumers", env=ENV)
         if with_users:
-            other = Stack(stack.node.root, "Consumers", env=ENV)
             receiver.subscribe("Work", events=["*"], target=function(other), consumer_api=True)
             receiver.grant_operate(iam.User(other, "Operator"))
         outputs = template(stack).get("Outputs", {}).values()
         return {each["Export"]["Name"] for each in outputs if "Export" in each}
 
     assert exports(with_users=True) == exports(with_users=False) != set()
+
+
+def test_a_stack_on_its_own_has_few_outputs_and_no_exports(default):
+    assert len(default["Outputs"]) <= 10
+    assert not any("Export" in output for output in default["Outputs"].values())
+
+
+def test_the_audit_and_readers_may_list_the_rules_of_a_bus_with_a_key_of_its_own():
+    stack = Stack(App(), "Shop", env=ENV)
+    bus = events.EventBus(stack, "Bus", event_bus_name="shop", kms_key=kms.Key(stack, "BusKey"))
+    receiver = VotinovaReceiver(stack, "Polls", bus=bus)
+    receiver.grant_read(iam.User(stack, "Reader"))
+    document = template(stack)
+    policies = resources(document, "IAM::Policy") | resources(document, "IAM::ManagedPolicy")
+    listing = [
+        policy["PolicyDocument"]["Statement"]
+        for policy in policies.values()
+        if "events:ListRules" in str(policy)
+    ]
+    assert len(listing) == 2
+    for statements in listing:
+        assert any("kms:Decrypt" in it["Action"] and "BusKey" in str(it) for it in statements)
 
 
 def test_a_function_forgets_nothing_when_its_subscriptions_change(rig, monkeypatch):

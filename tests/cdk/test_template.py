@@ -12,7 +12,7 @@ import pytest
 from tests.support.pages import read
 from tests.support.plain import evaluate
 from tests.support.rig import ROOT
-from tests.support.synth import has_null, only, resources
+from tests.support.synth import flat, has_null, only, resources
 from votinova_cdk import template
 
 
@@ -68,7 +68,7 @@ def test_a_name_stands_in_for_the_stacks_and_its_length_is_checked(plain):
     stack, longest = {"AWS::StackName": "StackSet-" + "x" * 60}, "L" * 46
     named = evaluate(plain, Name=longest, **stack)
     assert len(only(named, "Events::Rule", "WebhooksEventLog")["Name"]) == 64
-    assert "StackSet" not in json.dumps(named["Resources"])
+    assert not re.search("(?<!--stack )StackSet", json.dumps(named["Resources"]))
     pattern = plain["Parameters"]["Name"]["AllowedPattern"]
     assert [bool(re.fullmatch(pattern, it)) for it in (longest, f"{longest}L")] == [True, False]
     assert "can have 46 characters" in " ".join(read("docs/cloudformation.md").split())
@@ -101,6 +101,14 @@ def test_the_subscription_has_one_queue_for_both_kinds_of_failure_and_can_adopt_
     ]
     pattern = subscription["Parameters"]["DeadlineSeconds"]["AllowedPattern"]
     assert [it for it in range(90_000) if re.fullmatch(pattern, str(it))] == [0, *range(60, 86_401)]
+
+
+def test_the_subscription_has_the_saved_query_that_the_runbook_names(dist):
+    subscription = json.loads((dist / "subscription.json").read_text())
+    made = evaluate(subscription, Receiver="Shop", Name="Work", Function="worker")
+    query = only(made, "Logs::QueryDefinition")
+    assert flat(query["Name"]) == "Shop/Story of a delivery to Work in worker"
+    assert [flat(it) for it in query["LogGroupNames"]] == ["/aws/events/Shop", "/aws/lambda/worker"]
 
 
 def test_the_recipes_keep_the_old_code_for_a_rollback_and_expire_no_receipt():

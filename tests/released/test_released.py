@@ -7,6 +7,7 @@ from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
 import pytest
+from aws_cdk import Stack
 
 from tests.released import app as app_0_1_0
 from tests.released import app_0_2_0, app_0_4_0
@@ -35,6 +36,11 @@ def frozen(name):
 def without_the_logs_policy(identities):
     """It holds no state. The group's own takes over, before CloudFormation deletes this one."""
     return {name: it for name, it in identities.items() if "Logs::ResourcePolicy" not in str(it)}
+
+
+def without_exports(identities):
+    """A stack that stands alone has none, since no other stack of its app could import them."""
+    return {name: it for name, it in identities.items() if ":ExportsOutput" not in name}
 
 
 def report(delivery_id, **more):
@@ -140,21 +146,18 @@ def test_the_manifest_is_still_read_and_loses_no_field(release):
 
 @pytest.mark.parametrize(("app", "release"), APPS)
 def test_an_update_replaces_nothing_that_holds_state_and_drops_no_export(app, release):
-    now = app_0_1_0.identities(app.stacks(), app.STATEFUL)
+    stacks = dict(app.stacks())
+    now = app_0_1_0.identities(stacks.items(), app.STATEFUL)
     for stack, then in frozen(f"stacks_{release}.json").items():
-        then = without_the_logs_policy(then)
+        is_alone = sum(map(Stack.is_stack, stacks[stack].node.root.node.children)) == 1
+        then = without_the_logs_policy(without_exports(then) if is_alone else then)
         assert {name: now[stack].get(name) for name in then} == then
 
 
 def test_an_update_of_the_plain_template_replaces_nothing_and_needs_no_new_parameter():
     then, now = frozen("template_0_3_0.json"), receiver.make_template()
     given = {"AWS::StackName": "Polls", "AlarmEmail": "a@example.com"}
-    before = without_the_logs_policy(then["identities"])
-    # An export is listed under the text of its name.
-    before = {
-        name.replace("{'Fn::Sub': '${AWS::StackName}", "Polls").removesuffix("'}"): it
-        for name, it in before.items()
-    }
+    before = without_the_logs_policy(without_exports(then["identities"]))
     before = evaluate({"Parameters": {}, "Outputs": before}, **given)["Outputs"]
     after = app_0_1_0.identities_in(evaluate(now, **given), app_0_2_0.STATEFUL)
     assert {name: after.get(name) for name in before} == before
@@ -168,7 +171,8 @@ def test_an_update_of_the_plain_template_replaces_nothing_and_needs_no_new_param
 def test_the_same_holds_for_both_templates_of_0_4_0(name, module):
     then, now = frozen("templates_0_4_0.json")[name], module.make_template()
     after = app_0_1_0.identities_in(evaluate(now, **then["given"]), app_0_4_0.STATEFUL)
-    assert {name: after.get(name) for name in then["identities"]} == then["identities"]
+    before = without_exports(then["identities"])
+    assert {name: after.get(name) for name in before} == before
     required = {name for name, each in now["Parameters"].items() if "Default" not in each}
     assert required <= set(then["parameters"]) <= now["Parameters"].keys()
 

@@ -3,11 +3,14 @@
 - An alarm looks further back than its periods. It takes the newest real data points that it finds
   there, and only if those are too few does its setting for missing data fill the rest.
 - `ignore` keeps the state, and only a change of state notifies.
-- Metric math gives no value for a period in which an operand has none, but `SUM` leaves those out.
+- `SUM` leaves out a metric that has no value in a period. Where only one operand has none, that
+  may count as 0 or give no value, so `missing_is_zero` lets a test try both.
 """
 
+import ast
+import bisect
+import functools
 import operator
-import re
 from collections import defaultdict
 
 STATISTICS = {"Sum": sum, "Maximum": max, "Minimum": min, "SampleCount": len}
@@ -16,9 +19,15 @@ COMPARISONS = {
     "GreaterThanThreshold": operator.gt,
     "LessThanThreshold": operator.lt,
 }
-FUNCTIONS = {
-    "IF": lambda condition, then, otherwise: then if condition else otherwise,
-    "SUM": lambda values: sum(real) if (real := [it for it in values if it is not None]) else None,
+OPERATORS = {
+    ast.Add: operator.add,
+    ast.Mult: operator.mul,
+    ast.Eq: operator.eq,
+    ast.Gt: operator.gt,
+    ast.GtE: operator.ge,
+    ast.Lt: operator.lt,
+    ast.And: lambda left, right: bool(left and right),
+    ast.Or: lambda left, right: bool(left or right),
 }
 
 
@@ -27,11 +36,12 @@ def identity(namespace, name, dimensions):
 
 
 class CloudWatch:
-    def __init__(self):
+    def __init__(self, missing_is_zero=False):
+        self.missing_is_zero = missing_is_zero
         self.points, self.states, self.mails = defaultdict(list), {}, []
 
     def put(self, namespace, name, dimensions, value, at):
-        self.points[identity(namespace, name, dimensions)].append((at, value))
+        bisect.insort(self.points[identity(namespace, name, dimensions)], (at, value))
 
     def log(self, line, at):
         """Take the metrics that a log line embeds."""
@@ -72,7 +82,7 @@ class CloudWatch:
         treatment = alarm.get("TreatMissingData", "missing")
         if breaching + missing * (treatment == "breaching") >= needed:
             return "ALARM"
-        if treatment == "ignore" and missing:
+        if treatment == "ignore" and breaching == len(real):
             return None
         return "INSUFFICIENT_DATA" if treatment == "missing" and not real else "OK"
 
@@ -85,20 +95,47 @@ class CloudWatch:
         if not (expressions := [query["Expression"] for query in queries if "Expression" in query]):
             return named["m"]
         [expression] = expressions
-        # & and | evaluate both sides, so a missing operand on either gives no value.
-        python = re.sub(r"IF\((.*), (\w+), (\w+)\)$", r"IF((\1), \2, \3)", expression)
-        python = python.replace(" AND ", ") & (").replace(" OR ", ") | (")
-        try:
-            return eval(python.replace("==", "- 0 =="), FUNCTIONS | named)
-        except TypeError:
-            return None
+        return self._math(_parsed(expression), named)
+
+    def _math(self, node, named):
+        match node:
+            case ast.Constant(value):
+                return value
+            case ast.Name(name):
+                return named[name]
+            case ast.Call(ast.Name("SUM"), [ast.List(terms)]):
+                real = [it for it in (self._math(term, named) for term in terms) if it is not None]
+                return sum(real) if real else None
+            case ast.Call(ast.Name("IF"), [condition, then, *otherwise]):
+                holds = self._math(condition, named)
+                chosen = [] if holds is None else [then] if holds else otherwise
+                return self._math(chosen[0], named) if chosen else None
+            case (
+                ast.BinOp(left, sign, right)
+                | ast.Compare(left, [sign], [right])
+                | ast.BoolOp(sign, [left, right])
+            ):
+                values = [self._math(left, named), self._math(right, named)]
+                has_scalar = any(isinstance(it, ast.Constant) for it in (left, right))
+                if None in values and (
+                    has_scalar or values == [None] * 2 or not self.missing_is_zero
+                ):
+                    return None
+                return OPERATORS[type(sign)](*(value or 0 for value in values))
+        raise NotImplementedError(ast.unparse(node))
 
     def _statistic(self, wanted, start, end):
         metric = wanted["Metric"]
         dimensions = {it["Name"]: it["Value"] for it in metric.get("Dimensions", ())}
         points = self.points[identity(metric["Namespace"], metric["MetricName"], dimensions)]
-        found = [value for at, value in points if start < at <= end]
+        first, last = (bisect.bisect(points, at, key=lambda it: it[0]) for at in (start, end))
+        found = [value for _, value in points[first:last]]
         return STATISTICS[wanted["Stat"]](found) if found else None
+
+
+@functools.cache
+def _parsed(expression):
+    return ast.parse(expression.replace(" AND ", " and ").replace(" OR ", " or "), mode="eval").body
 
 
 def _plain(alarm):

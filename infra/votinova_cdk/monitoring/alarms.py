@@ -16,15 +16,12 @@ from aws_cdk.aws_cloudwatch import TreatMissingData as Missing
 from constructs import Construct
 
 import votinova_manifest as manifest
+from votinova_manifest.commands import TRY_A_REPLAY, Address
 from votinova_receiver.functions.telemetry import NAMESPACE
 from votinova_receiver.settings import STUCK_SECONDS
 
 WARM_UP_MINUTES = 15  # it ends sooner once there is enough data
-_OVERDUE = (
-    "hasn't done a delivery by its deadline. The ledger still has it. Run `votinova-receiver "
-    "status` for the deliveries and the command that ends this. The alarm stays on until they are "
-    "done or dismissed."
-)
+LONGEST_TIMEOUT = 1800  # Lambda's, in seconds
 
 
 @dataclass(frozen=True)
@@ -50,6 +47,10 @@ class Metrics:
 
     def on_bus(self) -> cloudwatch.Metric:
         return of_rule("MatchedEvents", self.bus_name, self.event_log_rule, "on the bus")
+
+    def not_logged(self) -> cloudwatch.Metric:
+        label = "on the bus, but refused by the event log"
+        return of_rule("FailedInvocations", self.bus_name, self.event_log_rule, label)
 
 
 def of_rule(name: str, bus_name: str, rule_name: str, label: str = "") -> cloudwatch.Metric:
@@ -110,6 +111,7 @@ class Alarms:
 
     prefix: str
     topic: sns.ITopic
+    address: Address  # for the commands in their descriptions
     names: list[str] = field(default_factory=list)  # for the dashboard
 
     def add(
@@ -124,6 +126,7 @@ class Alarms:
         comparison: Comparison = Comparison.GREATER_THAN_OR_EQUAL_TO_THRESHOLD,
         periods: tuple[int, int] = (1, 1),  # so many out of so many
         name: str | None = None,
+        sends_ok: bool = True,  # False if it also clears on silence, which proves nothing
     ) -> cloudwatch.Alarm:
         self.names.append(self.prefix + (name or id))
         alarm = cloudwatch.Alarm(
@@ -144,7 +147,7 @@ class Alarms:
                 warm_up_period_duration_in_minutes=WARM_UP_MINUTES
             )
         alarm.add_alarm_action(actions.SnsAction(self.topic))
-        if id != manifest.TEST_ALARM:
+        if sends_ok:
             alarm.add_ok_action(actions.SnsAction(self.topic))
         return alarm
 
@@ -156,39 +159,30 @@ def make_alarms(
     silence_hours: int | None,
     dropped_queue: str | None,
 ) -> dict[str, cloudwatch.Alarm]:
-    # EventBridge's counts are best-effort and can fall into the next period. So this is 1 only if
-    # events were published and none matched, or if the sweeper found the bus gone.
-    # A metric without data may stay empty under FILL, so each is summed with one that has data.
-    vanishing = math(
-        "IF(SUM([published, gone]) > 0 "
-        "AND SUM([published, gone, matched]) == SUM([published, gone]), 1, 0)",
-        "published but not on the bus",
-        minutes=5,
-        published=metrics.own("Published"),
-        matched=metrics.on_bus(),
-        gone=metrics.own("BusMissing"),
-    )
-    made = {}
+    """Each description says what has happened, whether anything is lost, and what to do first.
+
+    An alarm that ignores missing data keeps its state, so it stays on through a quiet night.
+    """
+    made, run = {}, alarms.address.quoted
 
     def add(id: str, metric: cloudwatch.IMetric, description: str, **settings: Any) -> None:
         made[id] = alarms.add(scope, id, metric, description, **settings)
 
-    # Failing is 1 for a failure and 0 for a 200. A silent minute has no data point, and an alarm
-    # that ignores missing data keeps its state, so this stays on while the endpoint is paused.
     add(
         "DeliveriesFailing",
-        metrics.own("Failing", "Maximum"),
-        "Votinova's deliveries are failing, and ten in a row pause the endpoint. Run "
-        "`votinova-receiver status`, fix the cause (most often the secret), re-enable the endpoint "
-        "in Votinova's panel, and resend what never arrived. Stays on until a delivery gets a 200.",
+        _last_answer_failed(metrics),
+        "Votinova's latest delivery got no 200. It is retried for 49 minutes and then has to be "
+        f"resent, and ten failures in a row pause the endpoint. Act now: run {run('status')} and "
+        "fix the cause, most often the secret. Then re-enable the endpoint in Votinova's panel, "
+        "and resend what never arrived. This stays on until a delivery gets a 200.",
         missing=Missing.IGNORE,
     )
     add(
         manifest.NOT_READY_ALARM,
         metrics.own("Ready", "Maximum"),
-        "The receiver has failed its own check for 3 minutes, so Votinova's next delivery would "
-        "fail too. Run `votinova-receiver status` for the cause. On a new stack, this clears once "
-        "you have run `votinova-receiver secret set`.",
+        "The receiver has failed its own check for 3 minutes. Nothing that got a 200 is lost, but "
+        f"Votinova's next delivery would fail. Run {run('status')} for the cause. On a new stack, "
+        "that is the secret, which you are still to store.",
         missing=Missing.BREACHING,
         periods=(3, 3),
         comparison=Comparison.LESS_THAN_THRESHOLD,
@@ -196,54 +190,61 @@ def make_alarms(
     add(
         "DeliveryStuck",
         metrics.own("OldestPending", "Maximum"),
-        "A delivery has been pending for 5 minutes. It is safe, and the sweeper keeps trying. Read "
-        "the error in the sweeper's log and fix its cause.",
+        "A delivery has waited 5 minutes to reach the bus. Nothing is lost, and the sweeper keeps "
+        f"trying. Run {run('deliveries list --state pending --json')} for its error, and fix that.",
         missing=Missing.IGNORE,
         threshold=STUCK_SECONDS,
     )
     add(
         "DeliveriesHeld",
         metrics.own("Held", "Maximum"),
-        "Signed deliveries are held, not published. Run `votinova-receiver deliveries list --state "
-        "held`, then release or discard each.",
+        "Signed deliveries are held back from the bus. Nothing is lost: they wait for you. Run "
+        f"{run('deliveries list --state held')}, then release or discard each.",
         missing=Missing.IGNORE,
     )
     add(
         "SweeperNotRunning",
         metrics.own("Pending", "SampleCount"),
-        "The sweeper hasn't finished a run for 5 minutes, so pending deliveries wait. Read its "
-        "log, and check that its schedule rule is enabled.",
+        "The sweeper hasn't finished a run for 5 minutes. Nothing is lost, but pending deliveries "
+        "wait, and the alarms on stuck, held and overdue work are blind. Check that its schedule "
+        f"rule is enabled, read its log, and run {run('status')}.",
         missing=Missing.BREACHING,
         periods=(5, 5),
         comparison=Comparison.LESS_THAN_THRESHOLD,
     )
     add(
         "EventsNotOnBus",
-        vanishing,
-        "Events were published but didn't reach the bus: it or the event log's rule is gone or "
-        "disabled. Restore it, then run `votinova-receiver replay --since` the time that it went.",
+        _vanishing(metrics),
+        "Published events don't reach the event log: the bus is gone, or the log's rule is off or "
+        f"can't write. Nothing is lost from the ledger. Run {run('status --probe')} for the cause. "
+        "If the bus was gone, subscribers missed events: restore it, and replay those. This stays "
+        "on until events reach the log again.",
+        missing=Missing.IGNORE,
         periods=(2, 6),
     )
     add(
         manifest.OVERDUE_ALARM,
         metrics.own("Overdue", "Maximum"),
-        f"A consumer whose stack has no {manifest.OVERDUE_ALARM} of its own yet {_OVERDUE}",
+        _describe_overdue(alarms, "A consumer whose stack has no such alarm of its own yet"),
         missing=Missing.IGNORE,
     )
     add(
         "AuditBehind",
         metrics.own("AuditBehind", "Minimum"),
-        "The sweeper hasn't got through its audit of consumers for 3 minutes, so WorkOverdue is "
-        "late or blind. Read the `audit` lines in its log, and run `votinova-receiver status`.",
+        "The sweeper hasn't got through its audit of consumers for 3 minutes. Nothing is lost, but "
+        f"WorkOverdue is late or blind. Run {run('status')}, and read the lines with the message "
+        "'audit' in the sweeper's log. No e-mail says when this ends.",
         periods=(3, 3),
+        sends_ok=False,
     )
     if dropped_queue:
         add(
             "EventsDropped",
             dead_letters(dropped_queue),
             "EventBridge took events and then couldn't use the customer key, so subscribers may "
-            "have missed them. Restore the key, run `votinova-receiver replay --since` the time "
-            f"that it failed, then purge the queue {dropped_queue}.",
+            "have missed them. Nothing is lost from the ledger. Restore the key, and replay what "
+            f"came since it failed: {run(TRY_A_REPLAY)} shows a day's. Then purge the queue "
+            f"{dropped_queue}.",
         )
     if silence_hours:
         made["Silence"] = watch_silence(scope, alarms, metrics, silence_hours)
@@ -252,9 +253,37 @@ def make_alarms(
     add(
         manifest.TEST_ALARM,
         metrics.own("NeverEmitted"),
-        "Only a test: someone has run `votinova-receiver status --test-alarm`. Nothing is wrong.",
+        "Only a test, which someone asked for. Nothing is lost, and there is nothing to do.",
+        sends_ok=False,
     )
     return made
+
+
+def _last_answer_failed(metrics: Metrics) -> cloudwatch.MathExpression:
+    """Failing is a failure's time, or minus that of a 200. So the later one sets the sum's sign."""
+    # AWS doesn't say whether the gateway's time is in seconds or, like ours, in milliseconds.
+    return math(
+        "IF(failed < 100000000000, failed * 1000, failed) + answered",
+        "above 0 if the last delivery failed",
+        failed=metrics.own("Failing", "Maximum"),
+        answered=metrics.own("Failing", "Minimum"),
+    )
+
+
+def _vanishing(metrics: Metrics) -> cloudwatch.MathExpression:
+    """EventBridge's counts can fall into the next period, so it asks whether any event matched."""
+    # A metric without data may stay empty under FILL, so each is summed with a zero that has data.
+    zero = "0 * SUM([published, matched, gone, refused])"
+    return math(
+        f"IF(SUM([gone, refused, {zero}]) > 0 "
+        f"OR (SUM([published, {zero}]) > 0 AND SUM([matched, {zero}]) == 0), 1, 0)",
+        "published but not logged",
+        minutes=5,
+        published=metrics.own("Published"),
+        matched=metrics.on_bus(),
+        gone=metrics.own("BusMissing"),
+        refused=metrics.not_logged(),
+    )
 
 
 def watch_silence(
@@ -262,8 +291,9 @@ def watch_silence(
 ) -> cloudwatch.Alarm:
     shown = Token.as_string(hours) if Token.is_unresolved(hours) else hours
     # An hour is silent only if the sweeper ran through it, which no hour before the deploy is.
+    # Any other hour without a delivery has no value, so that it neither raises nor clears this.
     silent = math(
-        "IF(sweeps >= 50 AND SUM([sweeps, delivered]) == sweeps, 1, 0)",
+        "IF(SUM([delivered, 0 * sweeps]) > 0, 0, IF(sweeps >= 50, 1))",
         "silent hours",
         minutes=60,
         sweeps=metrics.own("Pending", "SampleCount"),
@@ -273,9 +303,19 @@ def watch_silence(
         scope,
         "Silence",
         silent,
-        f"Nothing has come from Votinova for {shown} h. If sessions ran, check in its "
-        "panel that the endpoint isn't paused and that its URL is this stack's.",
+        f"Nothing has come from Votinova for {shown} h. If no session ran, nothing is lost. "
+        "Otherwise, check in its panel that the endpoint isn't paused, and that its URL is the one "
+        f"that {alarms.address.quoted('status')} shows.",
+        missing=Missing.IGNORE,
         periods=(hours, hours),
+    )
+
+
+def _describe_overdue(alarms: Alarms, consumer: str) -> str:
+    return (
+        f"{consumer} hasn't done a delivery by its deadline. Nothing is lost while the ledger "
+        f"keeps it. Run {alarms.address.quoted('status')} for the deliveries, and the command that "
+        "ends this. It stays on until they are done or dismissed."
     )
 
 
@@ -288,7 +328,7 @@ def watch_overdue(
         subscription,
         manifest.OVERDUE_ALARM,
         metric(NAMESPACE, "Overdue", "Maximum", None, endpoint=endpoint, subscription=name),
-        f"The consumer of the subscription {name} {_OVERDUE}",
+        _describe_overdue(alarms, f"The consumer of the subscription {name}"),
         missing=Missing.IGNORE,
         name=manifest.subscription_alarm(manifest.OVERDUE_ALARM, name, suffix),
     )
@@ -298,15 +338,22 @@ def watch_function(
     subscription: Construct, alarms: Alarms, name: str, function: lambda_.Function
 ) -> None:
     """Behind a queue or a topic, an event counts as delivered before the function has seen it."""
-    suffix = subscription.node.addr[-3:] + function.node.addr[-3:]
+    suffix, timeout = subscription.node.addr[-3:] + function.node.addr[-3:], function.timeout
+    # An error is dated by its invocation's start, so the alarm has to look back past the timeout.
+    seconds = (
+        0 if not timeout else LONGEST_TIMEOUT if timeout.is_unresolved() else timeout.to_seconds()
+    )
     alarms.add(
         function,
         f"VotinovaConsumer-{subscription.node.addr[-8:]}-",
         function.metric_errors(period=Duration.minutes(1)),
-        f"The function behind the subscription {name} has failed in the last 5 minutes. "
-        "`votinova-receiver status` says what it hasn't done, and how to make up for that.",
-        periods=(1, 5),
+        f"The function behind the subscription {name} has failed. Nothing is lost while the ledger "
+        f"keeps it. Read the function's log, and run {alarms.address.quoted('status')} for what it "
+        "hasn't done. This clears when no error comes, even if only because no event does, so no "
+        "e-mail says when it ends.",
+        periods=(1, 5 + int(seconds) // 60),
         name=manifest.subscription_alarm(manifest.CONSUMER_ALARM, name, suffix),
+        sends_ok=False,
     )
 
 
@@ -324,14 +371,15 @@ def watch_backend(
         tried=of_rule("InvocationAttempts", bus_name, rule_name),
         succeeded=of_rule("SuccessfulInvocationAttempts", bus_name, rule_name),
     )
+    suffix = subscription.node.addr[-6:]
     alarms.add(
         subscription,
         manifest.CONSUMER_ALARM,
         failing,
-        f"The HTTPS backend of the subscription {name} fails every request. EventBridge keeps "
-        "trying for 24 hours. Fix the backend, and run `votinova-receiver status`.",
+        f"The HTTPS backend of the subscription {name} fails every request. Nothing is lost: "
+        "EventBridge tries for up to 24 hours, and then keeps a dead letter. Fix the backend, and "
+        f"run {alarms.address.quoted('status')}. This stays on until requests succeed.",
+        missing=Missing.IGNORE,
         periods=(2, 6),
-        name=manifest.subscription_alarm(
-            manifest.CONSUMER_ALARM, name, subscription.node.addr[-6:]
-        ),
+        name=manifest.subscription_alarm(manifest.CONSUMER_ALARM, name, suffix),
     )

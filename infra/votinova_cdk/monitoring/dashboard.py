@@ -108,7 +108,8 @@ class _AlarmStatus:
             self._stack.format_arn(service="cloudwatch", resource=f"alarm:{it}")
             for it in self._names
         ]
-        properties = {"title": "Alarms", "alarms": arns}
+        # The widget has room for only a few. In this order, those that are firing come first.
+        properties = {"title": "Alarms", "alarms": arns, "sortBy": "stateUpdatedTimestamp"}
         return [{"type": "alarm", "properties": properties, **self._place}]
 
 
@@ -132,7 +133,12 @@ class ReceiverDashboard:
                     own("Throttled", label="throttled (429)"),
                     metrics.gateway("5xx", label="5xx at the gateway"),
                 ),
-                _graph("Reaching the bus", own("Published", label="published"), metrics.on_bus()),
+                _graph(
+                    "Reaching the bus",
+                    own("Published", label="published"),
+                    metrics.on_bus(),
+                    metrics.not_logged(),
+                ),
             ],
             "Is it being done?": [
                 _table("Overdue now", groups.sweeper, _OVERDUE_NOW),

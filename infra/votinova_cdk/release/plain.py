@@ -84,7 +84,7 @@ def swap(template: Any, stand_ins: Mapping[str, Any]) -> Any:
         match value:
             case str() if any(each in value for each in stand_ins):
                 return substitute([value])
-            case {"Fn::Join": ["", parts]} if len(parts) > 10:  # as one text, it is far shorter
+            case {"Fn::Join": ["", parts]} if len(parts) > 4:  # as one text, it is far shorter
                 return substitute(parts)
         return None
 

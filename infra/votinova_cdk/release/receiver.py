@@ -1,11 +1,13 @@
 """template.json: `ReceiverStack` as a plain template."""
 
+import json
 from typing import cast
 
 from aws_cdk import App, CliCredentialsStackSynthesizer, Fn, Token
 from aws_cdk import aws_lambda as lambda_
 
 from votinova_manifest import DEFAULT_STACK
+from votinova_manifest.commands import Address
 from votinova_receiver.settings import DEFAULT_RETENTION_DAYS
 
 from ..monitoring.alarms import Alarms, Metrics, watch_silence
@@ -13,7 +15,7 @@ from ..stack import ReceiverStack
 from ..validation import EMAIL
 from .plain import BOUNDARY, Json, given_or, id_of, optional, swap, synthesise, unless_given
 
-_STAND_IN = "NameOfThisStack"
+_STAND_IN, _STACK = "NameOfThisStack", "StandInStack"
 _PARAMETERS: dict[str, Json] = {
     "CodeBucket": {
         "description": "The S3 bucket that holds code.zip, in this stack's region",
@@ -61,7 +63,8 @@ def make_template() -> Json:
     )
     receiver = stack.receiver
     # The alarm Silence depends on a parameter, so it stays out of the manifest and the dashboard.
-    alarms = Alarms(f"{receiver.name}/", receiver.alarm_topic)
+    address = Address.of(stack=_STAND_IN, region=stack.region, account=stack.account)
+    alarms = Alarms(f"{receiver.name}/", receiver.alarm_topic, address)
     hours = Token.as_number(Fn.ref("SilenceHours"))
     watch_silence(receiver, alarms, Metrics(receiver.endpoint, "", "", ""), hours)
     for each in stack.node.find_all():
@@ -83,7 +86,7 @@ def make_template() -> Json:
     arn = {"Fn::GetAtt": [ledger_id, "Arn"]}, {"Fn::Sub": kept}
     template = unless_given(template, ledger_id, "TableName", (table, None), arn)
     template = unless_given(template, secret_id, "SecretArn", (secret, None))
-    for output in template["Outputs"].values():  # an export's name belongs to its stack
-        if "Export" in output:
-            output["Export"] = swap(output["Export"], {_STAND_IN: "AWS::StackName"})
-    return cast(Json, swap(template, {_STAND_IN: given_or("Name", {"Ref": "AWS::StackName"})}))
+    # Resources take the parameter Name if it is given, but a command needs the stack's true name.
+    template = json.loads(json.dumps(template).replace(f"--stack {_STAND_IN}", f"--stack {_STACK}"))
+    chosen = given_or("Name", {"Ref": "AWS::StackName"})
+    return cast(Json, swap(template, {_STAND_IN: chosen, _STACK: "AWS::StackName"}))

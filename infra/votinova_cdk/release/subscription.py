@@ -12,11 +12,13 @@ from aws_cdk import aws_sns as sns
 from aws_cdk import aws_ssm as ssm
 from constructs import Construct
 
+from votinova_manifest.commands import Address
 from votinova_receiver.bus.envelope import subscription_pattern
 from votinova_receiver.names import BY_HAND, BY_ONCE, ConsumerParameter
 from votinova_receiver.protocol.contract import CATALOGUE
 
 from ..monitoring.alarms import Alarms, watch_overdue
+from ..monitoring.dashboard import save_story
 from ..parts import Parts
 from ..policy import allow
 from ..subscriptions.consumer_api import TABLE_ACTIONS, TABLE_ID, make_table
@@ -24,7 +26,7 @@ from ..subscriptions.subscription import Subscription
 from .plain import BOUNDARY, Json, given_or, id_of, optional, swap, synthesise, unless_given
 
 _RECEIVER, _NAME, _BUS = "StandInReceiver", "StandInName", "StandInBus"
-_ENDPOINT, _WRITER = "StandInEndpoint", "StandInWriter"
+_ENDPOINT, _WRITER, _STACK = "StandInEndpoint", "StandInWriter", "StandInStack"
 _DEADLINE = 987_654_321
 _PARAMETERS: dict[str, Json] = {
     "Receiver": {"description": "The receiver's output ReceiverName", "allowed_pattern": r"[\w-]+"},
@@ -56,6 +58,11 @@ _PARAMETERS: dict[str, Json] = {
         "allowed_values": [BY_HAND, BY_ONCE],
     },
     "TableName": optional("the table that a deleted stack left", rf".*{TABLE_ID}.*", "its name"),
+    "ReceiverStack": optional(
+        "the receiver's stack, unless Receiver is its name and -Webhooks",
+        r"[\w:/-]+",
+        "its name or id",
+    ),
     "EventBusName": optional("the receiver's bus, if it was given one", r"[\w./-]+", "a name"),
     "Endpoint": optional("the receiver's endpoint, if it was given one", r"[\w.-]+", "a name"),
     "PermissionsBoundary": BOUNDARY,
@@ -76,9 +83,13 @@ def make_template() -> Json:
     )
     topic = sns.Topic.from_topic_arn(stack, "Topic", Fn.ref("AlarmTopicArn"))
     bus = events.EventBus.from_event_bus_name(stack, "Bus", _BUS)
+    # With the endpoint, a command refuses any stack that holds another receiver.
+    address = Address.of(
+        stack=_STACK, region=stack.region, account=stack.account, endpoint=_ENDPOINT
+    )
     # All that a subscription without the consumer API reads of its receiver.
     parts = SimpleNamespace(
-        endpoint=_ENDPOINT, bus=bus, key=None, alarms=Alarms(f"{_RECEIVER}/", topic)
+        endpoint=_ENDPOINT, bus=bus, key=None, alarms=Alarms(f"{_RECEIVER}/", topic, address)
     )
     made = Subscription(
         stack,
@@ -90,6 +101,8 @@ def make_template() -> Json:
         catch_function_errors=True,
     )
     watch_overdue(made, parts.alarms, _NAME, _ENDPOINT)
+    groups = [f"/aws/events/{_RECEIVER}", f"/aws/lambda/{Fn.ref('Function')}"]
+    save_story(stack, "Story", _RECEIVER, f"{_NAME} in {Fn.ref('Function')}", groups)
     # The function works the table's name out from the same two values, so it needs nothing from
     # this stack, and there is no cycle.
     table = make_table(stack, None, RemovalPolicy.RETAIN, f"{_RECEIVER}-{_NAME}-{TABLE_ID}")
@@ -112,7 +125,9 @@ def make_template() -> Json:
     parameter.node.add_dependency(rule)
     CfnOutput(stack, "ReceiptsTable", value=table.table_name)
     CfnOutput(stack, "DeadLetterQueueArn", value=made.dead_letter_queue.queue_arn)
-    template = synthesise(stack, _PARAMETERS, "TableName", "EventBusName", "Endpoint")
+    template = synthesise(
+        stack, _PARAMETERS, "TableName", "ReceiverStack", "EventBusName", "Endpoint"
+    )
 
     # CloudFormation names the queue, since a name made of the parameters could be too long.
     queue, resources = id_of(made.dead_letter_queue), template["Resources"]
@@ -126,6 +141,9 @@ def make_template() -> Json:
         _NAME: "Name",
         _BUS: given_or("EventBusName", {"Ref": "Receiver"}),
         _ENDPOINT: given_or("Endpoint", {"Ref": "Receiver"}),
+        _STACK: given_or(
+            "ReceiverStack", {"Fn::Select": [0, {"Fn::Split": ["-Webhooks", {"Ref": "Receiver"}]}]}
+        ),
         _WRITER: "WrittenBy",
         str(_DEADLINE): "DeadlineSeconds",
     }

@@ -75,6 +75,7 @@ def make_api(
     line = {
         "request_id": "$context.requestId",
         "time": "$context.requestTime",
+        "epoch": "$context.requestTimeEpoch",
         "source_ip": "$context.identity.sourceIp",
         "route": "$context.routeKey",
         "status": "$context.status",
@@ -89,13 +90,17 @@ def make_api(
     )
     # The function can't report a request that never reached it, or that it died on. The API's
     # own 4xx metric is no help: it mixes 429 with a scanner's junk.
-    for name, statuses in (("Throttled", ["429"]), ("Failing", ["429", "5*"])):
+    for name, value, statuses in (
+        ("Throttled", "1", ["429"]),
+        ("Failing", "$.epoch", ["429", "5*"]),
+    ):
         patterns = (logs.FilterPattern.string_value("$.status", "=", each) for each in statuses)
         access_log.add_metric_filter(
             name,
             filter_pattern=logs.FilterPattern.any(*patterns),
             metric_namespace=NAMESPACE,
             metric_name=name,
+            metric_value=value,
             dimensions={"endpoint": "$.endpoint"},
             unit=Unit.COUNT,  # as the function's; another unit would be another metric
         )

@@ -10,6 +10,7 @@ from aws_cdk import aws_logs as logs
 from aws_cdk import aws_secretsmanager as secretsmanager
 from constructs import Construct
 
+from votinova_manifest.commands import Address
 from votinova_receiver.ledger import schema
 
 from ..policy import acknowledge_nag
@@ -53,13 +54,13 @@ def make_table(scope: Construct, key: kms.IKey | None, removal: RemovalPolicy) -
 
 
 def make_secret(
-    scope: Construct, key: kms.IKey | None, removal: RemovalPolicy
+    scope: Construct, key: kms.IKey | None, removal: RemovalPolicy, address: Address
 ) -> secretsmanager.ISecret:
     # CDK's Secret would generate a value. This one starts empty, and no deploy ever writes it.
     secret = secretsmanager.CfnSecret(
         scope,
         "Secret",
-        description="Votinova's webhook secret. Set it with: votinova-receiver secret set",
+        description=f"Votinova's webhook secret. Set it with: {address.command('secret', 'set')}",
         kms_key_id=key.key_arn if key else None,
     )
     secret.apply_removal_policy(_unless_the_first_deploy_fails(removal))

@@ -189,8 +189,9 @@ class Subscription(Construct):
             self,
             "DeadLetters",
             dead_letters(letters.name),
-            f"The subscription {name} failed on events, which wait for 14 days. Fix its target, "
-            f"then run `votinova-receiver redrive {name}`.",
+            f"The subscription {name} has failed on events. Nothing is lost: they wait as dead "
+            "letters for 14 days, and then expire, which also clears this. Fix its target, then "
+            f"run {alarms.address.quoted('redrive', name)}.",
             name=title,
         )
 

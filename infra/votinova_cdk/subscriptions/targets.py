@@ -8,7 +8,6 @@ from aws_cdk import Resource, Stack, Token
 from aws_cdk import aws_events as events
 from aws_cdk import aws_events_targets as cdk_targets
 from aws_cdk import aws_iam as iam
-from aws_cdk import aws_kinesisfirehose as firehose
 from aws_cdk import aws_lambda as lambda_
 from aws_cdk import aws_sns as sns
 from aws_cdk import aws_sqs as sqs
@@ -17,7 +16,7 @@ from constructs import Construct
 
 from votinova_receiver.bus import envelope
 
-from ..policy import USE_KEY, allow, allow_keys
+from ..policy import allow, allow_keys, allow_own_key
 from ..validation import (
     ConfigurationError,
     differ,
@@ -166,7 +165,7 @@ def to_resource(scope: Construct, name: str, target: Any) -> TargetSetup:
     other_arn = getattr(target, "api_destination_arn_for_policy", None)  # IAM knows it by both
     allow(role, [_ACTIONS[kind]], *filter(None, [arn, other_arn]))
     allow_keys(role, *(getattr(target, it, None) for it in ("encryption_master_key", "master_key")))
-    _allow_its_own_key(role, target)
+    allow_own_key(role, target)
     is_fifo = kind == "queue" and target.fifo
     group = events.CfnRule.SqsParametersProperty(message_group_id=name) if is_fifo else None
     config = events.RuleTargetConfig(arn=arn, role=role, sqs_parameters=group)
@@ -194,23 +193,9 @@ def to_rule_target(rule: events.Rule, target: events.IRuleTarget) -> TargetSetup
             "Pass that stack as scope=.",
         )
     if config.role:
-        _allow_its_own_key(config.role, resource)
+        allow_own_key(config.role, resource)
     is_https = isinstance(target, cdk_targets.ApiDestination)
     return TargetSetup(config, resource, is_https, not isinstance(target, cdk_targets.EventBus))
-
-
-def _allow_its_own_key(role: iam.IRole, resource: Any) -> None:
-    """A delivery stream or a bus doesn't tell its customer key, and CDK grants none for it."""
-    arn, defined = None, resource and (resource.node.default_child or resource)
-    if isinstance(defined, firehose.CfnDeliveryStream):
-        arn = getattr(defined.delivery_stream_encryption_configuration_input, "key_arn", None)
-    elif isinstance(defined, events.CfnEventBus):
-        arn = defined.kms_key_identifier
-    if arn:
-        stack = Stack.of(role)
-        if "arn" not in str(stack.resolve(arn)).lower():  # a bus also takes a key's bare id
-            arn = stack.format_arn(service="kms", resource="key", resource_name=arn)
-        allow(role, USE_KEY, arn)
 
 
 def with_idempotency_key(

@@ -38,8 +38,9 @@ class Receiver:
         except Exception:
             report = Report(Refusal.INTERNAL, error=traceback.format_exc())
         answer = answer_for(report.verdict)
-        seconds = self.clock() - started
-        self.telemetry.request(request, report, answer.status, seconds, self.keyring.error)
+        self.telemetry.request(
+            request, report, answer.status, started, self.clock(), self.keyring.error
+        )
         return answer.for_gateway()
 
     def _receive(self, request: Request, now: float) -> Report:

@@ -58,7 +58,13 @@ class Telemetry:
     endpoint: str
 
     def request(
-        self, request: Request, report: Report, status: int, seconds: float, key_error: str | None
+        self,
+        request: Request,
+        report: Report,
+        status: int,
+        started: float,
+        ended: float,
+        key_error: str | None,
     ) -> None:
         verdict, row, attempt = report.verdict, report.row, report.attempt
         failure = Failure.ERROR if status >= 500 else Failure.REFUSED
@@ -75,7 +81,7 @@ class Telemetry:
             "reason": reason,
             "state": attempt and attempt.state,
             "error": (attempt and attempt.error) or report.error or stale or None,
-            "latency_ms": millis(seconds),
+            "latency_ms": millis(ended - started),
         }
         if row:
             fields |= {"event_type": row.event_type or None, "session_id": row.session_id or None}
@@ -83,13 +89,14 @@ class Telemetry:
                 fields["differing_event_header"] = request.event_header
 
         totals: Fields = {"Latency": fields["latency_ms"]} | _published(attempt)
+        # Failing is the answer's time, negative for a 200, so an alarm can tell which came last.
         if status != 200:
             if status >= 500 or request.well_formed:
-                totals |= {"Failed": 1, "Failing": 1}
+                totals |= {"Failed": 1, "Failing": millis(ended)}
         # Our own requests are signed with the stored secret, so they succeed even while that
         # secret is wrong and Votinova has paused the endpoint. They must not clear the alarm.
         elif not str(request.delivery_id).startswith(TEST_ID_PREFIX):
-            totals |= {"Delivered": 1, "Failing": 0}
+            totals |= {"Delivered": 1, "Failing": -millis(ended)}
         sets = [(totals, {}), ({"Requests": 1}, {"outcome": str(outcome)})]
         if row and outcome is Status.ACCEPTED and row.event_type != PROBE_TYPE:
             kind = row.event_type if row.event_type in CATALOGUE else OTHER_TYPE

@@ -1,0 +1,224 @@
+"""Each alarm's fault begins, goes on through a quiet night, is fixed, and comes again."""
+
+import functools
+import re
+import shlex
+from typing import NamedTuple
+
+import pytest
+from aws_cdk import App, Duration, NestedStack, Stack
+from aws_cdk import aws_kms as kms
+from aws_cdk import aws_sqs as sqs
+
+from tests.support.plain import evaluate
+from tests.support.story import told
+from tests.support.synth import ACCOUNT, ENV, REGION, flat, function, resources, template
+from tests.support.targets import AUTHORIZATION, URL
+from votinova_cdk import HttpsEndpoint, VotinovaReceiver
+from votinova_cdk.release import receiver as receiver_template
+from votinova_cdk.release import subscription as subscription_template
+
+NIGHT = 4 * 60  # minutes; longer than any alarm here looks back
+PSEUDO = {"AWS::StackName": "Staging", "AWS::Region": REGION, "AWS::AccountId": ACCOUNT}
+ADDRESS = f"--stack Staging --region {REGION} --account {ACCOUNT}"
+
+
+@functools.cache
+def stack_of(kind):
+    """Its template, and its endpoint."""
+    if kind == "template.json":
+        given = {"SilenceHours": 2, "Name": "Polls"}
+        return evaluate(receiver_template.make_template(), **PSEUDO, **given), "Polls-Webhooks"
+    if kind == "subscription.json":
+        given = {"Receiver": "Staging-Webhooks", "Name": "Work", "AWS::StackName": "Reports"}
+        return evaluate(subscription_template.make_template(), **PSEUDO | given), "Staging-Webhooks"
+    stack = Stack(App(), "Staging", env=ENV)
+    receiver = VotinovaReceiver(
+        stack, "Polls", silence_hours=2, encryption_key=kms.Key(stack, "Key")
+    )
+    worker = function(stack, timeout=Duration.minutes(15))
+    receiver.subscribe("Work", events=["*"], target=sqs.Queue(stack, "Queue")).add_consumer_api(
+        worker
+    )
+    receiver.subscribe(
+        "Backend", events=["*"], target=HttpsEndpoint(URL, authorization=AUTHORIZATION)
+    )
+    return template(stack), "Staging-Polls"
+
+
+def alarms_of(kind):
+    return {
+        it["AlarmName"]: it for it in resources(stack_of(kind)[0], "CloudWatch::Alarm").values()
+    }
+
+
+def purge(story):
+    story.letters = 0
+
+
+def follow_the_advice(story):
+    story.deliver()  # a function without any receipt isn't advised a replay
+    story.world.wait(900)
+    story.world.follow(story.world.status().advice)
+
+
+class Fault(NamedTuple):
+    alarm: str  # how its name goes on after the receiver's
+    fault: str
+    within: int  # minutes
+    repair: object = lambda story: None  # what a person does, besides ending the fault
+    traffic: int = 1  # minutes between deliveries while it begins
+
+
+FAULTS = [
+    Fault("DeliveriesFailing", "secret", 1),
+    Fault("DeliveriesFailing", "ledger", 1),
+    Fault("DeliveriesFailing", "throttle", 1),
+    Fault("ReceiverNotReady", "ledger", 4),
+    Fault("ReceiverNotReady", "schedule", 10),
+    Fault("DeliveryStuck", "publishing", 7),
+    Fault(
+        "DeliveriesHeld",
+        "unroutable",
+        1,
+        lambda it: it.world.cli("deliveries", "discard", "--all", "-y"),
+    ),
+    Fault("SweeperNotRunning", "schedule", 10),
+    Fault("EventsNotOnBus", "bus", 10, traffic=0),
+    Fault("EventsNotOnBus", "log rule", 15),
+    Fault("EventsNotOnBus", "log group", 15),
+    Fault("WorkOverdue$", "lost", 18, follow_the_advice),
+    Fault("WorkOverdue/Work", "lost", 18, follow_the_advice),
+    Fault("AuditBehind", "audit", 4),
+    Fault("EventsDropped", "letters", 1, purge),
+    Fault("DeadLetters/Work", "letters", 1, purge),
+    Fault("DeadLetters/Backend", "letters", 1, purge),
+    Fault("Silence", "no delivery", 125, traffic=0),
+    Fault("ConsumerFailing/Work", "function", 3),
+    Fault("ConsumerFailing/Work", "timeout", 18, traffic=60),
+    Fault("ConsumerFailing/Backend", "backend", 15),
+]
+STACKS = ("construct", "template.json", "subscription.json")
+
+
+def named(kind, alarm):
+    return [name for name in alarms_of(kind) if re.match(alarm, name.partition("/")[2])]
+
+
+@pytest.mark.parametrize("kind", STACKS)
+def test_every_alarm_has_a_story(kind):
+    told_of = {name for fault in FAULTS for name in named(kind, fault.alarm)}
+    assert {name.partition("/")[2] for name in alarms_of(kind).keys() - told_of} <= {"Test"}
+
+
+@pytest.mark.parametrize("missing_is_zero", [False, True])
+@pytest.mark.parametrize("fault", FAULTS, ids=lambda it: f"{it.alarm}-{it.fault}")
+def test_it_fires_each_time_and_says_ok_only_when_the_fault_has_ended(fault, missing_is_zero):
+    for kind, name in [(it, name) for it in STACKS for name in named(it, fault.alarm)]:
+        if missing_is_zero and "Metrics" not in alarms_of(kind)[name]:
+            continue
+        with told(*stack_of(kind), missing_is_zero) as story:
+            story.alarms = [alarm for alarm in story.alarms if alarm["AlarmName"] == name]
+            story.world.consumers["Work"]["has_alarm"] = fault.alarm != "WorkOverdue$"
+            sends_ok, mails = "OKActions" in story.alarms[0], story.world.cloudwatch.mails
+            assert not any(story.play(20, every=1))
+            for night in (NIGHT, 0):
+                mails.clear()
+                story.faults = {fault.fault}
+                assert story.play(fault.within, every=fault.traffic)[-1], (kind, "it didn't fire")
+                assert all(story.play(night)) or not sends_ok, (kind, "it cleared in the night")
+                story.faults = set()
+                fault.repair(story)
+                assert not story.play(45, every=1)[-1], (kind, "it didn't clear")
+                assert [state for _, state in mails] == ["ALARM", "OK"][: 1 + sends_ok]
+
+
+@pytest.mark.parametrize("missing_is_zero", [False, True])
+@pytest.mark.parametrize("kind", STACKS)
+def test_none_fires_on_a_healthy_stack_that_is_new_idle_or_busy(kind, missing_is_zero):
+    with told(*stack_of(kind), missing_is_zero) as story:
+        story.faults = {"schedule"}  # its first run comes a minute or two after the deploy
+        states = story.play(2)
+        story.faults = set()
+        states += story.play(100) + story.play(30, every=1) + story.play(100, every=7)
+        story.deliver(signature=None)  # a scanner
+        assert not any(states + story.play(100))
+
+
+@pytest.mark.parametrize("kind", STACKS[:2])
+@pytest.mark.parametrize("failure", ["secret", "throttle", "throttle, timed in seconds"])
+def test_deliveries_failing_follows_the_last_answer_within_a_minute(kind, failure):
+    def fail():
+        story.faults = {failure}
+        story.world.wait(21)
+        story.gateway(429, unit=1) if "seconds" in failure else story.deliver()
+        story.faults = set()
+
+    with told(*stack_of(kind)) as story:
+        story.alarms = [it for it in story.alarms if "DeliveriesFailing" in it["AlarmName"]]
+        fail()
+        story.deliver()
+        assert not story.world.cloudwatch.evaluate(story.alarms, story.world.clock.now)
+        assert not any(story.play(20))
+        story.deliver()
+        fail()
+        assert story.world.cloudwatch.evaluate(story.alarms, story.world.clock.now)
+        story.deliver("test-1")  # signed with our copy of the secret, right or not
+        assert all(story.play(20))
+
+
+def test_a_stopped_sweeper_clears_no_alarm_with_an_ok():
+    with told(*stack_of("construct")) as story:
+        story.faults = {"audit"}
+        story.play(130)
+        story.world.cloudwatch.mails.clear()
+        story.faults = {"schedule"}
+        story.play(NIGHT)
+        assert {state for _, state in story.world.cloudwatch.mails} == {"ALARM"}
+
+
+def commands_in(text):
+    return re.findall(r"votinova-receiver [^`]*", flat(text))
+
+
+@pytest.mark.parametrize("kind", STACKS)
+def test_an_e_mail_says_what_is_lost_and_its_commands_go_to_its_own_stack(kind):
+    from typer.main import get_command
+
+    from votinova_cli.main import make_app
+
+    for name, alarm in alarms_of(kind).items():
+        description = alarm["AlarmDescription"]
+        assert len(description) <= 1024
+        assert re.search("lost|has to be resent", description), name
+        assert commands_in(description) or name.endswith("/Test")
+        for text in commands_in(description):
+            assert ADDRESS in text, name
+            assert ("--endpoint" in text) == (kind == "subscription.json")
+            command, words = get_command(make_app()), shlex.split(text)[1:]
+            while hasattr(command, "commands"):
+                command = command.commands[words.pop(0)]
+            command.make_context("votinova-receiver", words)
+    for secret in resources(stack_of(kind)[0], "SecretsManager::Secret").values():
+        assert flat(secret["Description"]).endswith(f"secret set {ADDRESS}")
+
+
+def test_the_commands_of_a_consumers_stack_name_the_receivers_and_its_endpoint_if_need_be():
+    stack = Stack(app := App(), "Staging", env=ENV)
+    other, receiver = Stack(app, "Consumers", env=ENV), VotinovaReceiver(stack, "Polls")
+    receiver.subscribe("Work", events=["*"], target=sqs.Queue(other, "Queue"))
+    VotinovaReceiver(stack, "Training")
+    [alarm] = resources(template(other), "CloudWatch::Alarm").values()
+    expected = f"votinova-receiver redrive Work {ADDRESS} --endpoint Staging-Polls"
+    assert commands_in(alarm["AlarmDescription"]) == [expected]
+
+
+def test_those_of_a_nested_receiver_name_the_nested_stack():
+    nested = NestedStack(top := Stack(app := App(), "Top", env=ENV), "Inner")
+    other, receiver = Stack(app, "Consumers", env=ENV), VotinovaReceiver(nested, "Polls")
+    receiver.subscribe("Work", events=["*"], target=sqs.Queue(other, "Queue"))
+    [alarm] = resources(template(other), "CloudWatch::Alarm").values()
+    assert "InnerNestedStack" in str(alarm["AlarmDescription"])
+    assert template(top)["Outputs"]
+    inner = resources(template(nested), "CloudWatch::Alarm").values()
+    assert "--stack <AWS::StackName> " in flat(next(iter(inner))["AlarmDescription"])

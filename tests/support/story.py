@@ -1,0 +1,134 @@
+"""Plays a stack minute by minute: the real handlers' lines, AWS's own metrics, and the alarms."""
+
+import json
+import re
+from contextlib import contextmanager
+
+from tests.support import memory_aws
+from tests.support.rig import SECRET, body_of, request
+from tests.support.synth import resources
+from tests.support.world import SETTINGS, running
+from votinova_receiver.functions.wiring import Wiring
+from votinova_receiver.settings import HEARTBEAT_EVENT
+
+
+class Story:
+    """What is broken goes into `faults`. The subscription Work is tracked, as in any `World`."""
+
+    def __init__(self, world, document):
+        self.world, self.faults, self.count, self.letters = world, set(), 0, 0
+        self.alarms = list(resources(document, "CloudWatch::Alarm").values())
+        self._filters = list(resources(document, "Logs::MetricFilter").values())
+        self._secrets, self._later = memory_aws.SecretsManager(), []
+        self._secrets.put(SECRET, world.clock.now - 86_400)
+        session = memory_aws.Session(
+            dynamodb=self, events=world.rig.bus, secretsmanager=self._secrets
+        )
+        self._receiver = Wiring(SETTINGS, session, world.logger, lambda: world.clock.now).receiver()
+        world.logs.on_line = world._log
+        world.rig.bus.on_entry, world.before_call = self._on_bus, self._before_a_sweepers_call
+        world.deploy("@once()\ndef handler(event): act('own', event)")
+
+    def __getattr__(self, operation):
+        """The receiver's ledger."""
+
+        def call(**request):
+            if "ledger" in self.faults:
+                raise memory_aws.error("InternalServerError")
+            return getattr(self.world.rig.table, operation)(**request)
+
+        return call
+
+    def _before_a_sweepers_call(self, operation):
+        if operation == "describe_event_bus" and "bus" in self.faults:
+            raise memory_aws.error("ResourceNotFoundException")
+        if operation == "get_parameters_by_path" and "audit" in self.faults:
+            raise memory_aws.error("AccessDeniedException")
+
+    def _on_bus(self, entry):
+        if "publishing" in self.faults:
+            return "InternalFailure"
+        if "bus" in self.faults:
+            return None
+        if "log rule" not in self.faults:
+            self.aws("MatchedEvents", 1, delay=70)
+        if "log group" in self.faults:
+            self.aws("FailedInvocations", 1, delay=70)
+        self.aws("InvocationAttempts", 1, delay=70)
+        if "backend" not in self.faults:
+            self.aws("SuccessfulInvocationAttempts", 1, delay=70)
+        self.aws(
+            "Errors",
+            int(bool(self.faults & {"function", "timeout"})),
+            delay=970 if "timeout" in self.faults else 70,
+        )
+        self.letters += "letters" in self.faults
+        return None if "lost" in self.faults else self.world._route(entry)
+
+    def aws(self, name, value, delay=0):
+        """One of AWS's metrics. It is dated now, and shows after the delay."""
+        now = self.world.clock.now
+        self._later.append((now + delay, name, value, now))
+
+    def _show_aws_metrics(self):
+        now = self.world.clock.now
+        due = [it for it in self._later if it[0] <= now]
+        self._later = [it for it in self._later if it[0] > now]
+        read = [
+            it["MetricStat"]["Metric"]
+            for alarm in self.alarms
+            for it in alarm.get("Metrics", ())
+            if "MetricStat" in it
+        ]
+        for metric in (
+            it for it in [*read, *self.alarms] if it.get("Namespace", "").startswith("AWS/")
+        ):
+            dimensions = {it["Name"]: it["Value"] for it in metric["Dimensions"]}
+            for _, name, value, at in (it for it in due if it[1] == metric["MetricName"]):
+                self.world.cloudwatch.put(metric["Namespace"], name, dimensions, value, at)
+
+    def deliver(self, id=None, **more):
+        self.count += 1
+        self.world.wait(0.1)
+        more = {"body": body_of("session.paused", n=self.count)} | more
+        more |= {"secret": "whsec_rotated"} if "secret" in self.faults else {}
+        more |= {"body": b"?%d" % self.count} if "unroutable" in self.faults else {}
+        if "throttle" in self.faults:
+            return self.gateway(429)
+        event = request(id or f"d{self.count}", timestamp=int(self.world.clock.now), **more)
+        return self.gateway(self._receiver(event)["statusCode"])
+
+    def gateway(self, status, unit=1000):
+        now = self.world.clock.now
+        line = {"$.epoch": int(now * unit), "1": 1}
+        for each in self._filters:
+            wanted = re.findall(r'\$\.status = "(.*?)"', each["FilterPattern"])
+            if any(re.fullmatch(pattern.replace("*", ".*"), str(status)) for pattern in wanted):
+                [metric] = each["MetricTransformations"]
+                names = metric["MetricNamespace"], metric["MetricName"], {"endpoint": "local"}
+                self.world.cloudwatch.put(*names, line[metric["MetricValue"]], now)
+
+    def play(self, minutes, every=0):
+        """With a delivery every so many minutes. Return the alarms that were on in each."""
+        world, states = self.world, []
+        for minute in range(minutes):
+            end = world.clock.now + 60
+            if every and minute % every == 0:
+                self.deliver()
+            world.wait(20)
+            if "schedule" not in self.faults:
+                self._receiver(dict(HEARTBEAT_EVENT))
+                world.sweep()
+            self.aws("ApproximateNumberOfMessagesVisible", self.letters)
+            world.wait(end - world.clock.now)
+            self._show_aws_metrics()
+            states.append(world.cloudwatch.evaluate(self.alarms, world.clock.now))
+        return states
+
+
+@contextmanager
+def told(document, endpoint, missing_is_zero=False):
+    with running() as world:
+        world.cloudwatch.missing_is_zero = missing_is_zero
+        text = json.dumps(document).replace(f'"Value": "{endpoint}"', '"Value": "local"')
+        yield Story(world, json.loads(text))
