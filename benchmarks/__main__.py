@@ -89,8 +89,8 @@ def measure(python: str, contenders: list[Contender], stub: Stub) -> list[dict[s
     now = int(time.time())
     with ExitStack() as stack:
         invokers, colds = [], []
-        for each in contenders:
-            invokers.append(stack.enter_context(container(python, each, stub)))
+        for contender in contenders:
+            invokers.append(stack.enter_context(container(python, contender, stub)))
             colds.append(invokers[-1](request(new_id(), now)))
         warms: list[list[Sample]] = [[] for _ in invokers]
         for _ in range(WARM_DELIVERIES):
@@ -117,8 +117,8 @@ def measure(python: str, contenders: list[Contender], stub: Stub) -> list[dict[s
             figures["6 MB body, CPU ms"] = invoke(request("big", now, "x" * 6_000_000), 413).cpu_ms
             figures["90,000-deep body, CPU ms"] = invoke(request(new_id(), now, nested)).cpu_ms
     results[0][AFTER_IDLE] = results[0]["cold start, CPU ms"]  # nothing keeps the baseline warm
-    for each, figures in zip(contenders[1:], results[1:], strict=True):
-        with container(python, each, stub) as invoke:
+    for contender, figures in zip(contenders[1:], results[1:], strict=True):
+        with container(python, contender, stub) as invoke:
             invoke(json.dumps(HEARTBEAT_EVENT), None)
             stub.close_connections()
             figures["heartbeat, CPU ms"] = invoke(json.dumps(HEARTBEAT_EVENT), None).cpu_ms
@@ -126,7 +126,8 @@ def measure(python: str, contenders: list[Contender], stub: Stub) -> list[dict[s
             first = invoke(request(new_id(), now))
         figures[AFTER_IDLE], figures["calls: after a heartbeat"] = first.cpu_ms, first.calls
         # The layer holds the same files as the function's code.
-        consumer = Contender(each.name, "consumer.handler", [*each.path, Path(__file__).parent])
+        path = [*contender.path, Path(__file__).parent]
+        consumer = Contender(contender.name, "consumer.handler", path)
         with container(python, consumer, stub) as invoke:
             first = invoke(json.dumps(make_event("report.ready")), None)
         figures["consumer: init, CPU ms"] = first.init_ms

@@ -54,9 +54,9 @@ def _synthesise(python: str, out: Path) -> tuple[str, Path]:
     subprocess.run([python, "app.py"], cwd=ROOT, env=environment, check=True)
     template = json.loads((out / "VotinovaReceiver.template.json").read_text())
     [function] = (
-        each
-        for each in template["Resources"].values()
-        if ".receiver_function." in each.get("Properties", {}).get("Handler", "")
+        resource
+        for resource in template["Resources"].values()
+        if ".receiver_function." in resource.get("Properties", {}).get("Handler", "")
     )
     return function["Properties"]["Handler"], out / function["Metadata"]["aws:asset:path"]
 

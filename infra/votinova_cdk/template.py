@@ -49,10 +49,10 @@ def _type(name: str, schema: Json) -> str:
     if schema["type"] != "object":
         return "VotinovaEventType" if name in _OF_TYPES else _SIMPLE[schema["type"]]
     lines = []
-    for field, its in schema["properties"].items():
+    for field, definition in schema["properties"].items():
         mark = "" if field in schema["required"] else "?"
-        lines += [f"/** {its['description']} */"] if "description" in its else []
-        lines.append(f"{json.dumps(field)}{mark}: {_type(field, its)};")
+        lines += [f"/** {definition['description']} */"] if "description" in definition else []
+        lines.append(f"{json.dumps(field)}{mark}: {_type(field, definition)};")
     lines += ["[field: string]: unknown;"] if schema.get("additionalProperties") else []
     return "{\n" + textwrap.indent("\n".join(lines), "  ") + "\n}"
 

@@ -78,15 +78,15 @@ def require_resource(scope: Construct, name: str, resource: object, kind: str) -
     stack, message = Stack.of(scope), f"{name} must be in the stack's account and region."
     arn = stack.split_arn(getattr(resource, attribute), ArnFormat.NO_RESOURCE_NAME)
     require(not is_elsewhere(cast(IResource, resource), stack), message)
-    for part, its, ours in (
+    for part, theirs, ours in (
         ("Region", arn.region, stack.region),
         ("Account", arn.account, stack.account),
     ):
-        if its and not Token.is_unresolved(its):
-            require(not differ(its, ours), message)
+        if theirs and not Token.is_unresolved(theirs):
+            require(not differ(theirs, ours), message)
             if Token.is_unresolved(ours):  # only the deploy can tell, before it changes anything
                 rule = CfnRule(scope, f"{kind}-{part}")
-                rule.add_assertion(Fn.condition_equals(ours, its), message)
+                rule.add_assertion(Fn.condition_equals(ours, theirs), message)
 
 
 def _describe(value: object) -> str:

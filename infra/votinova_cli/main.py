@@ -95,9 +95,9 @@ class _NoRepeats(TyperCommand):
 
     def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
         given: list[Any] = self.make_parser(ctx).parse_args(list(args))[2]
-        for each in given:
-            if given.count(each) > 1 and not each.multiple and not each.is_flag:
-                ctx.fail(f"{each.opts[0]} takes one value, and was given more than once.")
+        for option in given:
+            if given.count(option) > 1 and not option.multiple and not option.is_flag:
+                ctx.fail(f"{option.opts[0]} takes one value, and was given more than once.")
         return super().parse_args(ctx, args)
 
 
@@ -117,16 +117,16 @@ def _add(app: typer.Typer, name: str, function: Any) -> None:
 
 def _options(function: Any) -> Iterator[inspect.Parameter]:
     """A parameter whose type is a dataclass stands for the options that are its fields."""
-    for each in inspect.signature(function).parameters.values():
-        if is_dataclass(each.annotation):
-            yield from _options(each.annotation)
+    for parameter in inspect.signature(function).parameters.values():
+        if is_dataclass(parameter.annotation):
+            yield from _options(parameter.annotation)
         else:
-            yield each.replace(kind=each.KEYWORD_ONLY)
+            yield parameter.replace(kind=parameter.KEYWORD_ONLY)
 
 
 def _call(function: Any, given: dict[str, Any]) -> Any:
-    arguments = {
-        name: _call(each.annotation, given) if is_dataclass(each.annotation) else given[name]
-        for name, each in inspect.signature(function).parameters.items()
-    }
+    arguments = {}
+    for name, parameter in inspect.signature(function).parameters.items():
+        is_group = is_dataclass(parameter.annotation)
+        arguments[name] = _call(parameter.annotation, given) if is_group else given[name]
     return function(**arguments)

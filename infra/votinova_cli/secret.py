@@ -74,9 +74,9 @@ def set_secret(
     headline = "Stored the secret" if changed else "The current key is unchanged"
     print_result(f"{headline}: version {current.version}.", "green")
     if previous and until:
-        it = "Revoked: it" if revoke_previous else "It"
+        subject = "Revoked: it" if revoke_previous else "It"
         print_result(f"The previous key is version {previous.version}.")
-        print_result(f"{it} stops working by {until[:19]}Z.")
+        print_result(f"{subject} stops working by {until[:19]}Z.")
     elif revoke_previous:
         print_result("No previous key is in use.")
 

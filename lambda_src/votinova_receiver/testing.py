@@ -141,8 +141,8 @@ def make_session(
     """
     rng = Random(seed)
     events = []
-    for each in session_script(rng, questions, session_id):
-        event = make_event(each.event_type, delivery_id=each.delivery_id, **each.data)
+    for planned in session_script(rng, questions, session_id):
+        event = make_event(planned.event_type, delivery_id=planned.delivery_id, **planned.data)
         for _ in range(rng.randint(2, 3) if repeat else 1):
             events.append(copy.deepcopy(event) | {"id": str(uuid.uuid4())})
     if shuffle:

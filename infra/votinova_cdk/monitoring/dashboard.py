@@ -105,8 +105,8 @@ class _AlarmStatus:
 
     def to_json(self) -> list[Any]:
         arns = [
-            self._stack.format_arn(service="cloudwatch", resource=f"alarm:{it}")
-            for it in self._names
+            self._stack.format_arn(service="cloudwatch", resource=f"alarm:{name}")
+            for name in self._names
         ]
         # The widget has room for only a few. In this order, those that are firing come first.
         properties = {"title": "Alarms", "alarms": arns, "sortBy": "stateUpdatedTimestamp"}

@@ -41,9 +41,9 @@ def synthesise(stack: Stack, parameters: Mapping[str, Json], *conditions: str) -
     boundary = Fn.condition_if(
         "HasPermissionsBoundary", Fn.ref("PermissionsBoundary"), cdk.Aws.NO_VALUE
     )
-    for each in stack.node.find_all():
-        if isinstance(each, iam.CfnRole):
-            each.permissions_boundary = boundary.to_string()
+    for construct in stack.node.find_all():
+        if isinstance(construct, iam.CfnRole):
+            construct.permissions_boundary = boundary.to_string()
     reasons = dict.fromkeys(("W2001", "W8001"), "It is used only after the synth.")
     for rule, reason in (reasons | {"W2509": "SecretArn names a secret, and holds none."}).items():
         cdk.Validations.of(stack).acknowledge(

@@ -67,9 +67,11 @@ def make_template() -> Json:
     alarms = Alarms(f"{receiver.name}/", receiver.alarm_topic, address)
     hours = Token.as_number(Fn.ref("SilenceHours"))
     watch_silence(receiver, alarms, Metrics(receiver.endpoint, "", "", ""), hours)
-    for each in stack.node.find_all():
-        if isinstance(each, lambda_.CfnFunction):
-            each.code = each.CodeProperty(s3_bucket=Fn.ref("CodeBucket"), s3_key=Fn.ref("CodeKey"))
+    for construct in stack.node.find_all():
+        if isinstance(construct, lambda_.CfnFunction):
+            construct.code = construct.CodeProperty(
+                s3_bucket=Fn.ref("CodeBucket"), s3_key=Fn.ref("CodeKey")
+            )
     # The stack has outputs by two of the parameters' names, and CDK wants each id once.
     for name in ("TableName", "SecretArn"):
         stack.node.try_remove_child(name)

@@ -252,12 +252,12 @@ def _reporting_queues(function: lambda_.Function) -> list[str]:
     aliases = [it for it in everything if isinstance(it, lambda_.Alias) and it.lambda_ is function]
     names = [function.function_arn, *(it.function_name for it in (function, *aliases))]
     return [
-        each.event_source_arn
-        for each in everything
-        if isinstance(each, lambda_.CfnEventSourceMapping)
-        and each.event_source_arn
-        and stack.resolve(each.function_name) in stack.resolve(names)
-        and "ReportBatchItemFailures" in (stack.resolve(each.function_response_types) or ())
+        construct.event_source_arn
+        for construct in everything
+        if isinstance(construct, lambda_.CfnEventSourceMapping)
+        and construct.event_source_arn
+        and stack.resolve(construct.function_name) in stack.resolve(names)
+        and "ReportBatchItemFailures" in (stack.resolve(construct.function_response_types) or ())
     ]
 
 
@@ -266,16 +266,16 @@ def _lacks_a_route(function: lambda_.CfnFunction) -> bool:
     used = stack.resolve(function.vpc_config)["subnetIds"]
     served = [
         route_table
-        for each in everything
-        if isinstance(each, ec2.CfnVPCEndpoint)
-        and "dynamodb" in str(stack.resolve(each.service_name))
-        for route_table in stack.resolve(each.route_table_ids) or ()
+        for construct in everything
+        if isinstance(construct, ec2.CfnVPCEndpoint)
+        and "dynamodb" in str(stack.resolve(construct.service_name))
+        for route_table in stack.resolve(construct.route_table_ids) or ()
     ]
     return any(
         stack.resolve(subnet.subnet_id) in used
         and stack.resolve(subnet.route_table.route_table_id) not in served
-        for each in everything
-        for subnet in _without_nat(each)
+        for construct in everything
+        for subnet in _without_nat(construct)
     )
 
 
@@ -283,10 +283,10 @@ def _without_nat(vpc: Any) -> list[ec2.ISubnet]:
     if not hasattr(vpc, "isolated_subnets"):  # an imported VPC is no instance of its class
         return []
     unrouted = [
-        each
-        for each in vpc.private_subnets
-        if isinstance(each, ec2.Subnet)
-        and not any(isinstance(it, ec2.CfnRoute) for it in each.node.children)
+        subnet
+        for subnet in vpc.private_subnets
+        if isinstance(subnet, ec2.Subnet)
+        and not any(isinstance(it, ec2.CfnRoute) for it in subnet.node.children)
     ]
     # A function gets no public address, so a public subnet is as closed to it as an isolated one.
     return [*vpc.isolated_subnets, *vpc.public_subnets, *unrouted]

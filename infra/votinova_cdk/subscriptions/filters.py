@@ -97,8 +97,8 @@ def _parts(fields: object, path: str, place: str) -> Iterator[tuple[str, str, An
     for name, value in fields.items() if isinstance(fields, Mapping) else ():
         inner = f"{place}[{name!r}]"
         if name == "$or" and isinstance(value, list | tuple):
-            for position, each in enumerate(value):
-                yield from _parts(each, path, f"{inner}[{position}]")
+            for position, element in enumerate(value):
+                yield from _parts(element, path, f"{inner}[{position}]")
         else:
             yield f"{path}.{name}", inner, value
             yield from _parts(value, f"{path}.{name}", inner)
@@ -110,8 +110,8 @@ def _without_tokens(value: Any) -> Any:
         return [_ANYTHING if _is_open(each) else _without_tokens(each) for each in value]
     if isinstance(value, Mapping) and not value.keys() & set(matching.OPERATORS):
         return {
-            name: [_ANYTHING] if _is_intrinsic(each) else _without_tokens(each)
-            for name, each in value.items()
+            name: [_ANYTHING] if _is_intrinsic(inner) else _without_tokens(inner)
+            for name, inner in value.items()
         }
     return value
 
@@ -125,8 +125,8 @@ def _is_open(matcher: Any) -> bool:
 
 def _values(value: Any) -> Iterator[Any]:
     if isinstance(value, Mapping | list | tuple) and not _is_intrinsic(value):
-        for each in value.values() if isinstance(value, Mapping) else value:
-            yield from _values(each)
+        for inner in value.values() if isinstance(value, Mapping) else value:
+            yield from _values(inner)
     else:
         yield value
 

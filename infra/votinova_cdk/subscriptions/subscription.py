@@ -208,9 +208,9 @@ class _DeadlineNeedsReceipts:
     """At synth, since `add_consumer_api` comes after `subscribe`."""
 
     def __init__(self, subscription: Subscription) -> None:
-        self._it = subscription
+        self._subscription = subscription
 
     def validate(self) -> list[str]:
-        if self._it._deadline and not self._it.idempotency_table:
+        if self._subscription._deadline and not self._subscription.idempotency_table:
             return ["A deadline needs receipts. Pass consumer_api=True, or call add_consumer_api."]
         return []

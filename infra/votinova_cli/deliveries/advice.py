@@ -91,8 +91,8 @@ def forecast(
             doubts.update(each for it in found for each in it.doubts)
             doubts.update(
                 f"The kept {kind} has expired, so the session is redone only if that is sent too."
-                for it in found
-                for kind in (it.expired(deployment.now()) if redo else ())
+                for finding in found
+                for kind in (finding.expired(deployment.now()) if redo else ())
             )
         if not consumers.of(to.name):
             yield f"{total:,} may be done twice: this target keeps no receipts."
@@ -109,10 +109,11 @@ def forecast(
         yield "The target is a topic, so its other subscribers get copies too."
 
 
-def _acts(it: Finding, redo: str | None) -> bool:
+def _acts(finding: Finding, redo: str | None) -> bool:
     if redo:
-        return bool(it.record and it.record.finished and redo not in it.record.redone)
-    return it.outcome is Outcome.DISMISSED or not it.is_settled
+        receipt = finding.record
+        return bool(receipt and receipt.finished and redo not in receipt.redone)
+    return finding.outcome is Outcome.DISMISSED or not finding.is_settled
 
 
 def _counted(sentences: Iterable[str]) -> Iterator[str]:

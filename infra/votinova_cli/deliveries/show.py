@@ -59,10 +59,10 @@ def show_delivery(
         terminal.print_grid([text(label, "dim"), text(value)] for label, value in facts)
         if handled is not None:
             print_result("Subscriptions" if handled else "No subscription matches it.", "dim")
-        for it in handled or ():
-            print_result(text(f"  {it['subscription']}: ") + styled(it["progress"]))
-            print_indented(it["detail"], 4)
-            for line in it["advice"]:
+        for outcome in handled or ():
+            print_result(text(f"  {outcome['subscription']}: ") + styled(outcome["progress"]))
+            print_indented(outcome["detail"], 4)
+            for line in outcome["advice"]:
                 print_indented(line, 4, "cyan")
         print_result("Body", "dim")
         print_result(row.body.decode(errors="backslashreplace"))
@@ -93,27 +93,33 @@ def _outcomes(deployment: Deployment, row: Row) -> list[dict[str, Any]] | None:
     return described
 
 
-def _describe(deployment: Deployment, it: Finding) -> dict[str, Any]:
-    record, endpoint = it.record, deployment.manifest.endpoint
+def _describe(deployment: Deployment, finding: Finding) -> dict[str, Any]:
+    record, endpoint = finding.record, deployment.manifest.endpoint
     at = when(record.at) if record and record.at else None
     handler = record and {
         "name": record.name,
-        "progress": it.outcome,
-        "detail": it.why,
+        "progress": finding.outcome,
+        "detail": finding.why,
         "error": record.error or None,
         "attempts": record.attempts,
         "at": at,
         "redo": record.redo or None,
     }
     return {
-        "subscription": it.request.to,
-        "progress": it.outcome,
-        "function": it.function or None,
-        "idempotency_key": idempotency_key(endpoint, it.row.delivery_id, it.request.id or None),
+        "subscription": finding.request.to,
+        "progress": finding.outcome,
+        "function": finding.function or None,
+        "idempotency_key": idempotency_key(
+            endpoint, finding.row.delivery_id, finding.request.id or None
+        ),
         "at": at,
-        "detail": f"In the function {it.function}. {it.why}" if it.function else it.why,
+        "detail": f"In the function {finding.function}. {finding.why}"
+        if finding.function
+        else finding.why,
         "handlers": [handler] if handler else [],
-        "advice": list(advice.fill(deployment, it.request.to, [it])) if it.is_gap else it.doubts,
+        "advice": list(advice.fill(deployment, finding.request.to, [finding]))
+        if finding.is_gap
+        else finding.doubts,
     }
 
 

@@ -84,12 +84,15 @@ def tail(
             time.sleep(POLL_SECONDS)
 
 
-def _hand_on(it: Deployment, row: Row, url: UrlOutlet | None, runner: Runner | None) -> None:
-    event = as_delivered_text(envelope.entry(row, it.manifest.endpoint), it.account, it.region)
+def _hand_on(
+    deployment: Deployment, row: Row, url: UrlOutlet | None, runner: Runner | None
+) -> None:
+    entry = envelope.entry(row, deployment.manifest.endpoint)
+    event = as_delivered_text(entry, deployment.account, deployment.region)
     if url:
         url.send(event)
     if runner:
-        _load(it, runner)
+        _load(deployment, runner)
         run_and_show(runner, event)
 
 

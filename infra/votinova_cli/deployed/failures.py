@@ -61,8 +61,9 @@ def sharing(deployment: Deployment, rule: Rule) -> list[Rule]:
     queues, targets = {each.arn for each in own if each.arn}, {each.target for each in own}
     found = []
     for other in subscriptions.find(deployment):
-        its = own if other == rule else _places(deployment, other)
-        if {each.target for each in its} != targets and any(each.arn in queues for each in its):
+        places = own if other == rule else _places(deployment, other)
+        shares_a_queue = any(place.arn in queues for place in places)
+        if shares_a_queue and {place.target for place in places} != targets:
             found.append(other)
     return found
 

@@ -111,8 +111,8 @@ class UrlOutlet:
         now = time.monotonic()
         due = [each for each in self._retries if each.due <= now]
         self._retries = [each for each in self._retries if each.due > now]
-        for position, each in enumerate(due):
-            if not self.send(each.event, min(2 * each.wait, LONGEST_WAIT)):
+        for position, kept in enumerate(due):
+            if not self.send(kept.event, min(2 * kept.wait, LONGEST_WAIT)):
                 later = self._retries[-1]
                 self._retries += [later._replace(event=it.event) for it in due[position + 1 :]]
                 break

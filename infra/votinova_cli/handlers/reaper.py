@@ -17,9 +17,9 @@ def end_all(mark: str, since: float) -> None:
     for process in psutil.process_iter():
         with suppress(psutil.Error):
             if process.create_time() >= since and process.environ().get(MARK_VARIABLE) == mark:
-                for each in [*process.children(recursive=True), process]:
+                for member in [*process.children(recursive=True), process]:
                     with suppress(psutil.Error):
-                        each.kill()
+                        member.kill()
 
 
 if __name__ == "__main__":

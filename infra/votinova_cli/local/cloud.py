@@ -185,8 +185,8 @@ class LeanSession(Session):
         return client
 
     def _put_events(self, Entries: list[dict[str, str]]) -> dict[str, Any]:
-        for each in Entries:
-            self._on_entry(Entry(each["Source"], each["DetailType"], each["Detail"]))
+        for entry in Entries:
+            self._on_entry(Entry(entry["Source"], entry["DetailType"], entry["Detail"]))
         return {"FailedEntryCount": 0, "Entries": [{"EventId": "local"} for _ in Entries]}
 
 

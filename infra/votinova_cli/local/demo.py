@@ -50,10 +50,12 @@ class Demo:
         self.send(delivery, note, signed_at=self.now - age)
         return delivery
 
-    def send(self, it: Delivery, note: str, signed_at: float, secret: str = http.SECRET) -> None:
-        answer = it.send(Recipient(self.url, secret), signed_at)
+    def send(
+        self, delivery: Delivery, note: str, signed_at: float, secret: str = http.SECRET
+    ) -> None:
+        answer = delivery.send(Recipient(self.url, secret), signed_at)
         reached = "bus" if self._collect() else "-"
-        print_result(_columns(it.id, it.event_type, str(answer), reached, note))
+        print_result(_columns(delivery.id, delivery.event_type, str(answer), reached, note))
 
     def sweep(self) -> None:
         self.now += SWEEP_INTERVAL
@@ -77,10 +79,10 @@ def demo() -> bool:
     Needs no AWS account. Exits 1 if the closing tally is wrong.
     """
     with emulated_aws():
-        it = Demo()
-        with gateway.serve(0, it.cloud.receive) as it.url:
-            _play(it)
-        return _tally(it)
+        scene = Demo()
+        with gateway.serve(0, scene.cloud.receive) as scene.url:
+            _play(scene)
+        return _tally(scene)
 
 
 def _play(demo: Demo) -> None:

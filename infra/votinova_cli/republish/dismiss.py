@@ -68,9 +68,9 @@ def dismiss(
             work = {it.record.id for it in unsettled if it.record and it.row.key in keys}
             rows = list(batch) if isinstance(chosen, list) else []
             rows += (
-                it.row
-                for it in unsettled
-                if it.row.key in keys or (it.record and it.record.id in work)
+                finding.row
+                for finding in unsettled
+                if finding.row.key in keys or (finding.record and finding.record.id in work)
             )
             for row in sorted(rows, key=lambda it: it.entered_at):
                 if row.key not in taken:

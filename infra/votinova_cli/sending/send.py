@@ -184,14 +184,15 @@ def simulate(
 def _play(attempts: list[Arrival], recipient: Recipient) -> Iterator[tuple[Arrival, Reply]]:
     timestamps: dict[tuple[str, int], float] = {}  # a retry that isn't signed anew keeps its own
     failures = 0
-    for it in attempts:
-        lateness = it.at - it.signed_at
-        signed_at = timestamps.setdefault((it.delivery.id, it.signed_at), time.time() - lateness)
+    for attempt in attempts:
+        lateness = attempt.at - attempt.signed_at
+        signature = (attempt.delivery.id, attempt.signed_at)
+        signed_at = timestamps.setdefault(signature, time.time() - lateness)
         try:
-            answer = it.delivery.send(recipient, signed_at)
+            answer = attempt.delivery.send(recipient, signed_at)
         except UserError as error:
             answer = Reply(0, "no_answer", str(error))
-        yield it, answer
+        yield attempt, answer
         failures = 0 if answer.status == 200 else failures + 1
         if failures == FAILURES_BEFORE_PAUSE:
             print_note("Stopping: Votinova pauses an endpoint after ten failures in a row.", "red")

@@ -83,8 +83,8 @@ def plan(
     attempts: list[Arrival] = []
     for _ in range(sessions):
         script = session_script(rng, questions, session_id)
-        for it, at in zip(script, accumulate(it.after for it in script), strict=True):
-            delivery = make_delivery(it.event_type, it.data, it.delivery_id)
+        for planned, at in zip(script, accumulate(it.after for it in script), strict=True):
+            delivery = make_delivery(planned.event_type, planned.data, planned.delivery_id)
             own = _with_retries(weather, delivery, at) if chaos else [Arrival(at, delivery, 1, at)]
             attempts += (each._replace(session_id=script[-1].data["session_id"]) for each in own)
     return sorted(attempts, key=lambda attempt: attempt.at)

@@ -55,15 +55,15 @@ def list_sessions(
         limit = 0 if as_json else o.DEFAULT_LIMIT
     sessions, shown = _sessions(find(stack), period, limit and limit + 1), 0
     for shown, session in enumerate(islice(sessions, limit or None), 1):
-        it = session.summary()
+        summary = session.summary()
         if as_json:
-            print_json(it)
+            print_json(summary)
             continue
         if shown == 1:
             print_result("First, UTC       Last        State  Rows Outstanding Session", "bold")
-        first, last = (it[name][:16].replace("T", " ") for name in ("first_at", "last_at"))
+        first, last = (summary[name][:16].replace("T", " ") for name in ("first_at", "last_at"))
         line = text(f"{first} {last[5:]} {session.state:<7}{len(session.rows):>4} ")
-        line += text(f"{it['outstanding']:>11} ", "red" if it["outstanding"] else "green")
+        line += text(f"{summary['outstanding']:>11} ", "red" if summary["outstanding"] else "green")
         print_result(line + text(session.id))
     if not shown:
         print_note("No sessions in that time.")
@@ -118,72 +118,74 @@ def show_session(
     with live if out.is_terminal and not as_json else nullcontext():
         while True:
             rows = list(select(deployment.ledger, Selection(session_id=id)))
-            [it] = (surveyor := Surveyor(deployment)).survey({id: rows})
-            untracked = (rule for rule in surveyor.rules if rule.name in it.untracked)
-            fault = _fault(it, wait, require or []) or _dead_letters(deployment, untracked)
+            [session] = (surveyor := Surveyor(deployment)).survey({id: rows})
+            untracked = (rule for rule in surveyor.rules if rule.name in session.untracked)
+            fault = _fault(session, wait, require or []) or _dead_letters(deployment, untracked)
             if gone := " and ".join(surveyor.without_a_rule()):
                 fault = f"The rule of {gone} is gone, so its consumer gets nothing. Restore it."
             if not fault or time.monotonic() >= deadline:
                 break
             if live.is_started:  # the verdict first, since the screen's end cuts a long grid off
-                live.update(Group(_verdict(it, fault), *_grids(it)), refresh=True)
+                live.update(Group(_verdict(session, fault), *_grids(session)), refresh=True)
             time.sleep(POLL_SECONDS)
         live.update("")  # or it would leave behind what doesn't fit the screen
     if as_json:
-        _print_json(deployment, it, fault)
+        _print_json(deployment, session, fault)
         return not fault
-    if it.rows:
-        print_result(f"Session {id}: {it.state}, {when(it.rows[0].received_at)[:10]}, UTC", "bold")
-        out.print(*_grids(it), crop=False)
-    for sentence in _remarks(deployment, it):
+    if session.rows:
+        day = when(session.rows[0].received_at)[:10]
+        print_result(f"Session {id}: {session.state}, {day}, UTC", "bold")
+        out.print(*_grids(session), crop=False)
+    for sentence in _remarks(deployment, session):
         terminal.print_indented(sentence, 0)
-    print_result(_verdict(it, fault))
+    print_result(_verdict(session, fault))
     return not fault
 
 
-def _grids(it: Overview) -> Iterator[Table]:
+def _grids(session: Overview) -> Iterator[Table]:
     """As many as it takes to fit the subscriptions on a screen of at least 80 columns."""
-    room, all_names = max(out.width, 80) - _EVENT_WIDTH, {each.request.to for each in it.findings}
+    room = max(out.width, 80) - _EVENT_WIDTH
+    all_names = {finding.request.to for finding in session.findings}
     width = min(max([_CELL_WIDTH, *map(len, all_names)]), room - 2)
     for names in list(batches(sorted(all_names), room // (width + 2))) or [[""]]:
         events = Column(width=_EVENT_WIDTH, no_wrap=True)
         columns = (Column(text(name), width=width, no_wrap=True) for name in names)
         grid = Table(events, *columns, box=None, pad_edge=False)
         grid.width = _EVENT_WIDTH + len(names) * (width + 2)  # or a narrow screen would cut cells
-        for row in it.rows:
-            outcomes, is_out = it.cells(row), row.state is State.PUBLISHED
+        for row in session.rows:
+            outcomes, is_out = session.cells(row), row.state is State.PUBLISHED
             cells = [outcomes.get(name, "-") if is_out else row.state for name in names]
             event = text(f"{when(row.received_at)[11:19]} {row.event_type or '?'}")
             grid.add_row(event, *map(styled, cells))
         yield grid
 
 
-def _remarks(deployment: Deployment, it: Overview) -> Iterator[str]:
-    for each in it.missing:
-        yield f"Missing: {each}. Votinova's panel shows whether it was ever delivered."
+def _remarks(deployment: Deployment, session: Overview) -> Iterator[str]:
+    for event_type in session.missing:
+        yield f"Missing: {event_type}. Votinova's panel shows whether it was ever delivered."
     now = deployment.now()
-    for (name, _), types in it.waits(now).items():
+    for (name, _), types in session.waits(now).items():
         yield f"{name} waits for {' and '.join(types)}."
-    for row in it.rows:
+    for row in session.rows:
         if row.state is not State.PUBLISHED:
             yield f"A delivery is {row.state}. To see why:"
             yield deployment.address.command("deliveries", "show", ids=[row.ref])
-    for name in sorted({each.request.to for each in it.findings if each.function}):
-        its = [each for each in it.findings if each.request.to == name and not each.is_settled]
-        reasons = (each.why for each in its if each.expired(now) or not each.awaited(now))
+    for name in sorted({each.request.to for each in session.findings if each.function}):
+        unsettled = [it for it in session.findings if it.request.to == name and not it.is_settled]
+        reasons = (each.why for each in unsettled if each.expired(now) or not each.awaited(now))
         yield from (f"{name}: {each}" for each in list(dict.fromkeys(reasons))[:3])
-        yield from advice.fill(deployment, name, [each for each in its if each.is_gap])
+        yield from advice.fill(deployment, name, [each for each in unsettled if each.is_gap])
 
 
-def _fault(it: Overview, wait: int | None, required: list[str]) -> str | None:
-    if not it.rows:
-        return f"The ledger has no delivery of the session {it.id}."
-    if it.outstanding:
-        return f"{it.outstanding:,} outstanding."
+def _fault(session: Overview, wait: int | None, required: list[str]) -> str | None:
+    if not session.rows:
+        return f"The ledger has no delivery of the session {session.id}."
+    if session.outstanding:
+        return f"{session.outstanding:,} outstanding."
     for name in required:
-        if name in it.untracked or all(each.request.to != name for each in it.findings):
+        if name in session.untracked or all(each.request.to != name for each in session.findings):
             return f"{name} isn't known to have handled any of it."
-    if wait is not None and it.state != "ended":
+    if wait is not None and session.state != "ended":
         return "Nothing is outstanding, but the session hasn't ended."
     return None
 
@@ -197,23 +199,29 @@ def _dead_letters(deployment: Deployment, untracked: Iterable[Rule]) -> str | No
     return None
 
 
-def _verdict(it: Overview, fault: str | None) -> Text:
+def _verdict(session: Overview, fault: str | None) -> Text:
     if fault:
         return text(fault, "bold red")
-    unchecked = "".join(f" Not checked: {each} keeps no receipts." for each in sorted(it.untracked))
+    names = sorted(session.untracked)
+    unchecked = "".join(f" Not checked: {name} keeps no receipts." for name in names)
     return text(f"Nothing is outstanding.{unchecked}", "bold green")
 
 
-def _print_json(deployment: Deployment, it: Overview, fault: str | None) -> None:
+def _print_json(deployment: Deployment, session: Overview, fault: str | None) -> None:
     deliveries = [
         {"id": row.ref, "event_type": row.event_type, "state": row.state}
         | {"received_at": when(row.received_at)}
         | {"subscriptions": [{"subscription": to, "progress": at} for to, at in cells.items()]}
-        for row, cells in zip(it.rows, map(it.cells, it.rows), strict=True)
+        for row, cells in zip(session.rows, map(session.cells, session.rows), strict=True)
     ]
     waits = [
         {"subscription": to, "handler": name, "types": types}
-        for (to, name), types in it.waits(deployment.now()).items()
+        for (to, name), types in session.waits(deployment.now()).items()
     ]
-    more = {"deliveries": deliveries, "missing": it.missing, "waiting": waits, "problem": fault}
-    print_json(it.summary() | more | {"remarks": list(_remarks(deployment, it))})
+    more = {
+        "deliveries": deliveries,
+        "missing": session.missing,
+        "waiting": waits,
+        "problem": fault,
+    }
+    print_json(session.summary() | more | {"remarks": list(_remarks(deployment, session))})

@@ -33,9 +33,9 @@ class Overview:
 
     def cells(self, row: Row) -> dict[str, Outcome]:
         """For each subscription, the outcome of its least finished consumer."""
-        its = [it for it in self.findings if it.row.key == row.key]
-        its.sort(key=lambda it: (it.request.to, -it.outcome.rank))
-        return {it.request.to: it.outcome for it in its}
+        found = [it for it in self.findings if it.row.key == row.key]
+        found.sort(key=lambda it: (it.request.to, -it.outcome.rank))
+        return {it.request.to: it.outcome for it in found}
 
     @property
     def types(self) -> Counter[str]:
@@ -71,9 +71,9 @@ class Overview:
     def waits(self, now: float) -> dict[tuple[str, str], list[str]]:
         """By subscription and the name of the handler's records, the types that it lacks."""
         found = dict(self.idle)
-        for it in self.findings:
-            if it.record and (awaited := it.awaited(now)):
-                found[it.request.to, it.record.name] = awaited
+        for finding in self.findings:
+            if finding.record and (awaited := finding.awaited(now)):
+                found[finding.request.to, finding.record.name] = awaited
         return found
 
     def summary(self) -> dict[str, Any]:
@@ -110,8 +110,8 @@ class Surveyor:
             found[id] = Overview(id, shown, all(it.entered_at / 1000 > recently for it in shown))
         rows = [row for each in found.values() for row in each.rows if row.is_for_consumers()]
         for rule in self.rules:
-            for it in self._consumers.findings(rule, rows):
-                found[it.row.session_id].findings += [] if it.is_ignored else [it]
+            for finding in self._consumers.findings(rule, rows):
+                found[finding.row.session_id].findings += [] if finding.is_ignored else [finding]
         for rule in self.rules:
             for consumer in self._consumers.of(rule.name):
                 self._add_idle_handler(rule, consumer, found)
@@ -120,18 +120,18 @@ class Surveyor:
     def _add_idle_handler(self, rule: Rule, consumer: Consumer, found: dict[str, Overview]) -> None:
         """Outcomes are asked for rows, so it asks for a row of a type that the handler awaits."""
         rows = [row for each in found.values() for row in _stand_in(rule, consumer, each)]
-        for it in findings(consumer, rows, self._deployment.now()):
-            if not (it.is_settled or it.is_unknown):
+        for finding in findings(consumer, rows, self._deployment.now()):
+            if not (finding.is_settled or finding.is_unknown):
                 own = consumer.own
-                found[it.row.session_id].idle[rule.name, own.name] = list(own.after)
+                found[finding.row.session_id].idle[rule.name, own.name] = list(own.after)
 
 
-def _stand_in(rule: Rule, consumer: Consumer, it: Overview) -> list[Row]:
+def _stand_in(rule: Rule, consumer: Consumer, session: Overview) -> list[Row]:
     """Empty if the handler has had an event of the session, or its rule excludes the session."""
-    rows = list(filter(Row.is_for_consumers, it.rows))
-    if not rows or any(each.function == consumer.function for each in it.findings):
+    rows = list(filter(Row.is_for_consumers, session.rows))
+    if not rows or any(each.function == consumer.function for each in session.findings):
         return []
-    bodies = {kind: {"event": kind, "session_id": it.id} for kind in consumer.own.after}
+    bodies = {kind: {"event": kind, "session_id": session.id} for kind in consumer.own.after}
     last = replace(rows[-1], key=delivery_key(""), history=())  # its own id may have a receipt
     awaited = [
         replace(last, event_type=kind, body=json.dumps(body).encode())

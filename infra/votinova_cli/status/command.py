@@ -89,15 +89,16 @@ def status(
 
 def _print_report(survey: Survey, found: list[Line], levels: Counter[Level]) -> None:
     width = max(len(each.name) for each in found)
-    for it in found:
-        terminal.print_grid([[styled(it.level, 7), text(it.name.ljust(width)), text(it.finding)]])
-        for line in it.fix.splitlines():
+    for check in found:
+        cells = [styled(check.level, 7), text(check.name.ljust(width)), text(check.finding)]
+        terminal.print_grid([cells])
+        for line in check.fix.splitlines():
             terminal.print_indented(line, width + 11, "cyan")
     print_result("")
     if survey.never_arrived:
         print_result("Refused, and never arrived:", "bold")
-        for each in survey.never_arrived:
-            print_result(f"  {iso(each.at)[:19]}Z  {each.reason:<15}  {each.id}")
+        for refusal in survey.never_arrived:
+            print_result(f"  {iso(refusal.at)[:19]}Z  {refusal.reason:<15}  {refusal.id}")
         print_result("")
     looked = f"It looked {terminal.duration(time.time() - survey.since / 1000)} back for refusals."
     if problems := levels[Level.PROBLEM]:

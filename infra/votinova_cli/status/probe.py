@@ -32,8 +32,8 @@ def probe(survey: Survey) -> Iterator[Line]:
     summary = [names.SUMMARY_QUERY] if has_audit else []
     for title in (names.STORY_QUERY, names.TIMELINE_QUERY, names.REFUSALS_QUERY, *summary):
         to_find = delivery.id if title == names.STORY_QUERY and sent.level is Level.OK else None
-        [it] = guarded("Query", partial(_run_query, deployment, title, to_find, survey.wait))
-        yield it._replace(finding=f"{title}: {it.finding}")
+        [check] = guarded("Query", partial(_run_query, deployment, title, to_find, survey.wait))
+        yield check._replace(finding=f"{title}: {check.finding}")
 
 
 def _post(deployment: Deployment, delivery: Delivery, expected: str) -> Line:

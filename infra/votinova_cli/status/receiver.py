@@ -75,8 +75,8 @@ def heartbeat(survey: Survey) -> Line:
 
 
 def ledger(survey: Survey) -> Iterator[Line]:
-    it, now = survey.deployment.ledger, survey.deployment.now()
-    pending, held = it.backlog(State.PENDING), it.backlog(State.HELD).size
+    ledger, now = survey.deployment.ledger, survey.deployment.now()
+    pending, held = ledger.backlog(State.PENDING), ledger.backlog(State.HELD).size
     age = now - pending.oldest / 1000 if pending.oldest else 0
     finding = f"{pending.size:,}, the oldest for {duration(age)}" if pending.size else "none"
     fix = "They are safe. The sweeper's log gives the error; see docs/runbook.md."
@@ -86,7 +86,7 @@ def ledger(survey: Survey) -> Iterator[Line]:
     fix = f"Read them with {command}, then release or discard them."
     yield (problem(f"{held:,}", fix) if held else ok("none"))._replace(name="Held")
 
-    last = operator.newest(it)
+    last = operator.newest(ledger)
     ago = last and duration(now - last.entered_at / 1000)
     finding = f"{last.event_type or last.reason}, {ago} ago ({last.ref})" if last else "none yet"
     yield ok(finding, name="Last delivery")

@@ -44,8 +44,8 @@ def bus(survey: Survey) -> Iterator[Line]:
     else:
         fault, fix = "has no target" if is_on else "is off", f"Restore the event log's rule, {own}."
         yield problem(f"{finding}; the receiver's own {fault}", fix)
-    for it in survey.subscriptions:
-        yield from guarded("Subscription", partial(_subscription, deployment, it), it.name)
+    for rule in survey.subscriptions:
+        yield from guarded("Subscription", partial(_subscription, deployment, rule), rule.name)
     yield from guarded("Subscription", partial(_without_a_rule, survey))
 
 
@@ -63,25 +63,25 @@ def _without_a_rule(survey: Survey) -> Iterator[Line]:
         yield note("none yet", "See docs/subscribing.md.")
 
 
-def _subscription(deployment: Deployment, it: Rule) -> Line:
-    where = it.pattern.get("detail", {}).get("data")
+def _subscription(deployment: Deployment, rule: Rule) -> Line:
+    where = rule.pattern.get("detail", {}).get("data")
     condition = f" where {json.dumps(where, ensure_ascii=False)}" if where else ""
-    takes, found = ", ".join(selectors_of(it.pattern)) + condition, _delivers(deployment, it)
-    return found._replace(finding=f"{it.name}: {takes}; {found.finding}")
+    takes, found = ", ".join(selectors_of(rule.pattern)) + condition, _delivers(deployment, rule)
+    return found._replace(finding=f"{rule.name}: {takes}; {found.finding}")
 
 
-def _delivers(deployment: Deployment, it: Rule) -> Line:
-    redrive = deployment.address.command("redrive", ids=[it.name])
-    if not it.enabled:
-        return problem("its rule is disabled", f"Enable {it.rule}, {_catch_up(deployment)}")
-    if not deployment.targets(it.rule):
+def _delivers(deployment: Deployment, rule: Rule) -> Line:
+    redrive = deployment.address.command("redrive", ids=[rule.name])
+    if not rule.enabled:
+        return problem("its rule is disabled", f"Enable {rule.rule}, {_catch_up(deployment)}")
+    if not deployment.targets(rule.rule):
         return problem(
-            "its rule has no target", f"Restore the target of {it.rule}, {_catch_up(deployment)}"
+            "its rule has no target", f"Restore the target of {rule.rule}, {_catch_up(deployment)}"
         )
-    if fault := connection_fault(deployment, it):
+    if fault := connection_fault(deployment, rule):
         return problem(fault[0], f"{fault[1]} Then run `{redrive}`; EventBridge retries the rest.")
     try:
-        found = failures.of(deployment, it)
+        found = failures.of(deployment, rule)
     except ClientError as error:
         if error_code(error) not in failures.QUEUE_IS_GONE:
             raise
@@ -91,6 +91,6 @@ def _delivers(deployment: Deployment, it: Rule) -> Line:
     if whose := " and ".join(found.dropped):
         return problem(f"the failures of {whose} are dropped", _CATCH_FAILURES)
     if whose := " and ".join(found.unread):
-        caveat = f"Not checked: the failures of {it.name}."
+        caveat = f"Not checked: the failures of {rule.name}."
         return note(f"the failures of {whose} can't be read", _READ_FAILURES, caveat)
     return ok("no dead letters")

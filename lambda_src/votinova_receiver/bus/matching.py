@@ -89,9 +89,9 @@ def _passes(tests: dict[str, Test], leaves: Leaves) -> bool:
         chosen = {frozenset(at for at in each if path.startswith(at[0])) for each in chosen}
         passed = [place for value, place in leaves[path] if test(value)]
         without = {
-            each
-            for each in chosen
-            if test(_ABSENT) and not any(_agree(each, place) for _, place in leaves[path])
+            alternative
+            for alternative in chosen
+            if test(_ABSENT) and not any(_agree(alternative, place) for _, place in leaves[path])
         }
         chosen = without | {each | at for each in chosen for at in passed if _agree(each, at)}
     return bool(chosen)
@@ -115,8 +115,8 @@ def _add_fields(
             if not isinstance(wanted, list | tuple) or len(wanted) < 2:
                 raise _must(inner, "be a list of at least two patterns")
             before, alternatives = alternatives, []
-            for position, each in enumerate(wanted):
-                alternatives += _add_fields(before, each, path, f"{inner}[{position}]", True)
+            for position, alternative in enumerate(wanted):
+                alternatives += _add_fields(before, alternative, path, f"{inner}[{position}]", True)
             if len(alternatives) > MOST_ALTERNATIVES:
                 raise _must(inner, f"make at most {MOST_ALTERNATIVES:,} combinations")
         elif isinstance(wanted, Mapping):

@@ -59,12 +59,12 @@ class Bus:
 def _batches(entries: Iterable[Entry]) -> Iterator[list[Entry]]:
     batch: list[Entry] = []
     size = 0
-    for each in entries:
-        if batch and (len(batch) == BATCH_ENTRIES or size + each.size > BATCH_BYTES):
+    for next_entry in entries:
+        if batch and (len(batch) == BATCH_ENTRIES or size + next_entry.size > BATCH_BYTES):
             yield batch
             batch, size = [], 0
-        batch.append(each)
-        size += each.size
+        batch.append(next_entry)
+        size += next_entry.size
     if batch:
         yield batch
 

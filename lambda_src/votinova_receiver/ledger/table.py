@@ -202,8 +202,8 @@ class Table:
         )
         values |= {"since": since, "until": until}
         queries = (
-            Query(index, match, values | {"partition": each}, only, "", newest_first, page)
-            for each in partitions
+            Query(index, match, values | {"partition": partition}, only, "", newest_first, page)
+            for partition in partitions
         )
         return heapq.merge(
             *(chain.from_iterable(self.pages(query)) for query in queries),
