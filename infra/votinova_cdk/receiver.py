@@ -322,6 +322,7 @@ class VotinovaReceiver(Construct):
             secret_arn=self.secret.secret_arn,
             retention_days=self._parts.retention_days,
             consumers_path=consumers_path(self.name),
+            event_log_rule=self._logged_bus.log_rule_name,
         )
         self.receiver_function = functions.make_receiver(self, settings, self._parts, memory_size)
         self.sweeper_function = functions.make_sweeper(self, settings, self._parts)
@@ -344,7 +345,11 @@ class VotinovaReceiver(Construct):
         metrics = Metrics(
             self.endpoint, self.api.api_id, self.bus.event_bus_name, logged.log_rule_name
         )
-        self.alarms = make_alarms(self, alarms, metrics, silence_hours, logged.dropped_queue_name)
+        dropped_queue, sweeper_log = (
+            logged.dropped_queue_name,
+            self.sweeper_log_group.log_group_name,
+        )
+        self.alarms = make_alarms(self, alarms, metrics, silence_hours, dropped_queue, sweeper_log)
         self._dashboard = ReceiverDashboard(
             self, self.name, metrics, alarms.names, self._parts.logs
         )

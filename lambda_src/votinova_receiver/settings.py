@@ -30,6 +30,7 @@ class Settings:
     secret_arn: str
     retention_days: int = DEFAULT_RETENTION_DAYS
     consumers_path: str = ""  # without it, there is no audit
+    event_log_rule: str = ""  # the rule that the sweeper checks, if there is an event log
 
     @property
     def retention(self) -> int:
@@ -47,4 +48,5 @@ class Settings:
             secret_arn=environment["VOTINOVA_SECRET_ARN"],
             retention_days=int(environment["VOTINOVA_RETENTION_DAYS"]),
             consumers_path=environment.get("VOTINOVA_CONSUMERS_PATH", ""),
+            event_log_rule=environment.get("VOTINOVA_EVENT_LOG_RULE", ""),
         )

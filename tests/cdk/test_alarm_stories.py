@@ -167,6 +167,40 @@ def test_deliveries_failing_follows_the_last_answer_within_a_minute(kind, failur
         assert all(story.play(20))
 
 
+@pytest.mark.parametrize("minutes", [1, 2, 3, 4])
+@pytest.mark.parametrize(
+    ("alarm", "fault"),
+    [
+        *(("EventsNotOnBus", fault) for fault in ("bus", "log rule", "log group")),
+        ("ConsumerFailing/Backend", "backend"),
+    ],
+)
+def test_a_fault_that_meets_few_events_is_mailed_once(alarm, fault, minutes):
+    [name] = named("construct", alarm)
+    with told(*stack_of("construct")) as story:
+        story.alarms = [it for it in story.alarms if it["AlarmName"] == name]
+        story.play(20, every=1)
+        story.world.cloudwatch.mails.clear()
+        story.faults = {fault}
+        story.play(minutes, every=1)
+        story.play(60)
+        assert story.world.cloudwatch.mails == [(name, "ALARM")]
+
+
+def test_a_failed_test_request_hides_no_later_outage():
+    with told(*stack_of("construct")) as story:
+        story.faults = {"secret"}
+        story.deliver("test-1")
+        assert not story.play(3)[-1]
+        assert story.play(1, every=1)[-1]
+
+
+def test_the_subscriptions_commands_find_a_stack_whose_name_ends_like_the_receivers():
+    made = evaluate(subscription_template.make_template(), Receiver="A-Webhooks-Webhooks")
+    for alarm in resources(made, "CloudWatch::Alarm").values():
+        assert "--stack A-Webhooks --region" in flat(alarm["AlarmDescription"])
+
+
 def test_a_stopped_sweeper_clears_no_alarm_with_an_ok():
     with told(*stack_of("construct")) as story:
         story.faults = {"audit"}
@@ -188,7 +222,7 @@ def test_an_e_mail_says_what_is_lost_and_its_commands_go_to_its_own_stack(kind):
     from votinova_cli.main import make_app
 
     for name, alarm in alarms_of(kind).items():
-        description = alarm["AlarmDescription"]
+        description = flat(alarm["AlarmDescription"])
         assert len(description) <= 1024
         assert re.search("lost|has to be resent", description), name
         assert commands_in(description) or name.endswith("/Test")

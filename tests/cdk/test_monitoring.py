@@ -117,8 +117,10 @@ def test_every_named_metric_is_emitted_and_every_emitted_one_is_shown(document, 
     assert {each for each in named if each[0] != NAMESPACE} == {
         ("AWS/ApiGateway", "5xx", (("ApiId", f"<{api}>"),)),
         ("AWS/ApiGateway", "Latency", (("ApiId", f"<{api}>"),)),
-        ("AWS/Events", "FailedInvocations", (("EventBusName", f"<{bus}>"), ("RuleName", rule))),
-        ("AWS/Events", "MatchedEvents", (("EventBusName", f"<{bus}>"), ("RuleName", rule))),
+        *(
+            ("AWS/Events", name, (("EventBusName", f"<{bus}>"), ("RuleName", rule)))
+            for name in ("MatchedEvents", "FailedInvocations", "SuccessfulInvocationAttempts")
+        ),
     }
 
 

@@ -26,8 +26,8 @@ def evaluate(template, **given):
             case {"Fn::Sub": [str(text), dict(own)]}:
                 known = values | {name: work_out(it) for name, it in own.items()}
                 return re.sub(r"\${([\w:]+)}", lambda it: str(known.get(it[1], it[0])), text)
-            case {"Fn::Select": [0, {"Fn::Split": [separator, {"Ref": name}]}]} if name in values:
-                return values[name].split(separator)[0]
+            case {"Fn::Select": [0, {"Fn::Split": [separator, text]}]}:
+                return work_out(text).split(separator)[0]
             case {"Fn::Sub": str(text)}:
                 return work_out({"Fn::Sub": [text, {}]})
             case dict():

@@ -11,6 +11,8 @@ from tests.support.world import SETTINGS, running
 from votinova_receiver.functions.wiring import Wiring
 from votinova_receiver.settings import HEARTBEAT_EVENT
 
+SUCCEEDED = "SuccessfulInvocationAttempts"
+
 
 class Story:
     """What is broken goes into `faults`. The subscription Work is tracked, as in any `World`."""
@@ -20,6 +22,7 @@ class Story:
         self.alarms = list(resources(document, "CloudWatch::Alarm").values())
         self._filters = list(resources(document, "Logs::MetricFilter").values())
         self._secrets, self._later = memory_aws.SecretsManager(), []
+        self._retried = []  # when each event came that the backend has failed on
         self._secrets.put(SECRET, world.clock.now - 86_400)
         session = memory_aws.Session(
             dynamodb=self, events=world.rig.bus, secretsmanager=self._secrets
@@ -51,12 +54,12 @@ class Story:
         if "bus" in self.faults:
             return None
         if "log rule" not in self.faults:
-            self.aws("MatchedEvents", 1, delay=70)
-        if "log group" in self.faults:
-            self.aws("FailedInvocations", 1, delay=70)
-        self.aws("InvocationAttempts", 1, delay=70)
-        if "backend" not in self.faults:
-            self.aws("SuccessfulInvocationAttempts", 1, delay=70)
+            logged = "FailedInvocations" if "log group" in self.faults else SUCCEEDED
+            self.aws(logged, 1, delay=70, is_logs=True)
+        if "backend" in self.faults:
+            self._retried.append(self.world.clock.now)
+        else:
+            self.aws(SUCCEEDED, 1, delay=70)
         self.aws(
             "Errors",
             int(bool(self.faults & {"function", "timeout"})),
@@ -65,10 +68,19 @@ class Story:
         self.letters += "letters" in self.faults
         return None if "lost" in self.faults else self.world._route(entry)
 
-    def aws(self, name, value, delay=0):
-        """One of AWS's metrics. It is dated now, and shows after the delay."""
+    def aws(self, name, value, delay=0, is_logs=False):
+        """One of AWS's metrics, dated now and shown later. `is_logs`: of the event log's rule."""
         now = self.world.clock.now
-        self._later.append((now + delay, name, value, now))
+        self._later.append((now + delay, name, value, now, is_logs))
+
+    def _retry(self):
+        """AWS says only that it backs off for 24 hours. Here: each minute, and soon far less."""
+        ages = [int(self.world.clock.now - at) // 60 for at in self._retried]
+        if due := sum(age <= 5 or age % 15 == 0 for age in ages):
+            self.aws("RetryInvocationAttempts", due, delay=70)
+            if "backend" not in self.faults:
+                self.aws(SUCCEEDED, due, delay=70)
+                self._retried.clear()
 
     def _show_aws_metrics(self):
         now = self.world.clock.now
@@ -84,7 +96,8 @@ class Story:
             it for it in [*read, *self.alarms] if it.get("Namespace", "").startswith("AWS/")
         ):
             dimensions = {it["Name"]: it["Value"] for it in metric["Dimensions"]}
-            for _, name, value, at in (it for it in due if it[1] == metric["MetricName"]):
+            wanted = metric["MetricName"], "EventLog" in str(dimensions.get("RuleName"))
+            for _, name, value, at, _ in (it for it in due if (it[1], it[4]) == wanted):
                 self.world.cloudwatch.put(metric["Namespace"], name, dimensions, value, at)
 
     def deliver(self, id=None, **more):
@@ -116,6 +129,8 @@ class Story:
             if every and minute % every == 0:
                 self.deliver()
             world.wait(20)
+            self._retry()
+            world.log_rule_state = "DISABLED" if "log rule" in self.faults else "ENABLED"
             if "schedule" not in self.faults:
                 self._receiver(dict(HEARTBEAT_EVENT))
                 world.sweep()

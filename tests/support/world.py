@@ -48,7 +48,9 @@ from votinova_receiver.settings import Settings
 
 AFTER = ["session.ended", "report.ready"]
 TIMEOUT = 30
-SETTINGS = Settings("local", "local", "local", "local", consumers_path="/consumers")
+SETTINGS = Settings(
+    "local", "local", "local", "local", consumers_path="/consumers", event_log_rule="log"
+)
 RETRY_WAITS = (60, 120)  # Lambda's
 
 
@@ -83,6 +85,7 @@ class World:
         self.rig = MemoryRig()
         self.rig.bus.on_entry = self._route
         self.tables, self.created, self.consumers = {}, {}, {}
+        self.log_rule_state = "ENABLED"
         self.effects, self.letters, self.sent, self.calls = [], {}, [], Counter()
         self.audited, self.seconds_a_call, self.lettered_at = [], 0, {}
         self.entry = "handler"  # what Lambda calls in the source
@@ -374,7 +377,7 @@ class Aws:
             for name, it in self.world.consumers.items()
             if it["pattern"]
         ]
-        return {"Rules": [*found, {"Name": "log", "State": "ENABLED"}]}
+        return {"Rules": [*found, {"Name": "log", "State": self.world.log_rule_state}]}
 
     def _list_targets_by_rule(self, Rule, **_):
         letters = (

@@ -158,6 +158,7 @@ def make_alarms(
     metrics: Metrics,
     silence_hours: int | None,
     dropped_queue: str | None,
+    sweeper_log: str,
 ) -> dict[str, cloudwatch.Alarm]:
     """Each description says what has happened, whether anything is lost, and what to do first.
 
@@ -207,7 +208,7 @@ def make_alarms(
         metrics.own("Pending", "SampleCount"),
         "The sweeper hasn't finished a run for 5 minutes. Nothing is lost, but pending deliveries "
         "wait, and the alarms on stuck, held and overdue work are blind. Check that its schedule "
-        f"rule is enabled, read its log, and run {run('status')}.",
+        f"rule is enabled, read the log group {sweeper_log}, and run {run('status')}.",
         missing=Missing.BREACHING,
         periods=(5, 5),
         comparison=Comparison.LESS_THAN_THRESHOLD,
@@ -220,7 +221,6 @@ def make_alarms(
         "If the bus was gone, subscribers missed events: restore it, and replay those. This stays "
         "on until events reach the log again.",
         missing=Missing.IGNORE,
-        periods=(2, 6),
     )
     add(
         manifest.OVERDUE_ALARM,
@@ -233,7 +233,7 @@ def make_alarms(
         metrics.own("AuditBehind", "Minimum"),
         "The sweeper hasn't got through its audit of consumers for 3 minutes. Nothing is lost, but "
         f"WorkOverdue is late or blind. Run {run('status')}, and read the lines with the message "
-        "'audit' in the sweeper's log. No e-mail says when this ends.",
+        f"'audit' in the log group {sweeper_log}. No e-mail says when this ends.",
         periods=(3, 3),
         sends_ok=False,
     )
@@ -271,18 +271,19 @@ def _last_answer_failed(metrics: Metrics) -> cloudwatch.MathExpression:
 
 
 def _vanishing(metrics: Metrics) -> cloudwatch.MathExpression:
-    """EventBridge's counts can fall into the next period, so it asks whether any event matched."""
-    # A metric without data may stay empty under FILL, so each is summed with a zero that has data.
-    zero = "0 * SUM([published, matched, gone, refused])"
+    """1 on a sure sign of the fault, 0 once an event is logged without one, and else no value.
+
+    Comparing counts of published and logged events would be a guess, since EventBridge can date
+    its count a minute later than ours.
+    """
+    # A metric without data may stay empty under FILL, so `0 * logged` gives the sum a value.
     return math(
-        f"IF(SUM([gone, refused, {zero}]) > 0 "
-        f"OR (SUM([published, {zero}]) > 0 AND SUM([matched, {zero}]) == 0), 1, 0)",
-        "published but not logged",
+        "IF(SUM([gone, refused, 0 * logged]) > 0, 1, IF(logged > 0, 0))",
+        "1 if events don't reach the log",
         minutes=5,
-        published=metrics.own("Published"),
-        matched=metrics.on_bus(),
         gone=metrics.own("BusMissing"),
         refused=metrics.not_logged(),
+        logged=of_rule("SuccessfulInvocationAttempts", metrics.bus_name, metrics.event_log_rule),
     )
 
 
@@ -347,10 +348,10 @@ def watch_function(
         function,
         f"VotinovaConsumer-{subscription.node.addr[-8:]}-",
         function.metric_errors(period=Duration.minutes(1)),
-        f"The function behind the subscription {name} has failed. Nothing is lost while the ledger "
-        f"keeps it. Read the function's log, and run {alarms.address.quoted('status')} for what it "
-        "hasn't done. This clears when no error comes, even if only because no event does, so no "
-        "e-mail says when it ends.",
+        f"The function {function.function_name}, behind the subscription {name}, has failed. "
+        "Nothing is lost while the ledger keeps it. Read the function's log, and run "
+        f"{alarms.address.quoted('status')} for what it hasn't done. This clears when no error "
+        "comes, even if only because no event does, so no e-mail says when it ends.",
         periods=(1, 5 + int(seconds) // 60),
         name=manifest.subscription_alarm(manifest.CONSUMER_ALARM, name, suffix),
         sends_ok=False,
@@ -363,12 +364,13 @@ def watch_backend(
     """EventBridge retries for 24 hours before it writes a dead letter."""
     # A rule's ARN ends in rule/NAME on the default bus, and in rule/BUS/NAME on any other.
     rule_name = Fn.select(1 if bus_name == "default" else 2, Fn.split("/", rule.rule_arn))
-    # Like EventsNotOnBus, it asks for two periods without any success, and sums in place of FILL.
+    # A retry is a sure sign that a request has failed. What the backend refuses for good is
+    # not retried, and raises DeadLetters at once.
     failing = math(
-        "IF(tried > 0 AND SUM([tried, succeeded]) == tried, 1, 0)",
-        "attempts, and no success",
+        "IF(SUM([succeeded, 0 * retried]) > 0, 0, IF(retried > 0, 1))",
+        "retries, and no success",
         minutes=5,
-        tried=of_rule("InvocationAttempts", bus_name, rule_name),
+        retried=of_rule("RetryInvocationAttempts", bus_name, rule_name),
         succeeded=of_rule("SuccessfulInvocationAttempts", bus_name, rule_name),
     )
     suffix = subscription.node.addr[-6:]
@@ -380,6 +382,5 @@ def watch_backend(
         "EventBridge tries for up to 24 hours, and then keeps a dead letter. Fix the backend, and "
         f"run {alarms.address.quoted('status')}. This stays on until requests succeed.",
         missing=Missing.IGNORE,
-        periods=(2, 6),
         name=manifest.subscription_alarm(manifest.CONSUMER_ALARM, name, suffix),
     )

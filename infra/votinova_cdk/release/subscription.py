@@ -28,6 +28,8 @@ from .plain import BOUNDARY, Json, given_or, id_of, optional, swap, synthesise, 
 _RECEIVER, _NAME, _BUS = "StandInReceiver", "StandInName", "StandInBus"
 _ENDPOINT, _WRITER, _STACK = "StandInEndpoint", "StandInWriter", "StandInStack"
 _DEADLINE = 987_654_321
+# The receiver's name without its last "-Webhooks". The slash marks the end, since no name has one.
+_DEFAULT_STACK = {"Fn::Select": [0, {"Fn::Split": ["-Webhooks/", {"Fn::Sub": "${Receiver}/"}]}]}
 _PARAMETERS: dict[str, Json] = {
     "Receiver": {"description": "The receiver's output ReceiverName", "allowed_pattern": r"[\w-]+"},
     "AlarmTopicArn": {
@@ -141,9 +143,7 @@ def make_template() -> Json:
         _NAME: "Name",
         _BUS: given_or("EventBusName", {"Ref": "Receiver"}),
         _ENDPOINT: given_or("Endpoint", {"Ref": "Receiver"}),
-        _STACK: given_or(
-            "ReceiverStack", {"Fn::Select": [0, {"Fn::Split": ["-Webhooks", {"Ref": "Receiver"}]}]}
-        ),
+        _STACK: given_or("ReceiverStack", _DEFAULT_STACK),
         _WRITER: "WrittenBy",
         str(_DEADLINE): "DeadlineSeconds",
     }

@@ -30,6 +30,7 @@ class Sweeper:
     telemetry: Telemetry
     clock: Callable[[], float]
     audit: Callable[[Deadline], None] | None = None
+    event_log_rule: str = ""
 
     def __call__(self, event: object, context: Deadline) -> None:
         bus_missing = self.bus.is_missing()
@@ -39,7 +40,8 @@ class Sweeper:
                 for attempt in self.publisher.publish(batch):
                     self.telemetry.publish(attempt)
         pending, held = self.ledger.backlog(State.PENDING), self.ledger.backlog(State.HELD)
-        self.telemetry.sweep(pending, held, bus_missing, self.clock())
+        is_log_off = bool(self.event_log_rule) and self.bus.is_rule_off(self.event_log_rule)
+        self.telemetry.sweep(pending, held, bus_missing or is_log_off, self.clock())
         if self.audit:  # last, with the time that is left, so that it never holds up a delivery
             self.audit(context)
 

@@ -89,14 +89,14 @@ class Telemetry:
                 fields["differing_event_header"] = request.event_header
 
         totals: Fields = {"Latency": fields["latency_ms"]} | _published(attempt)
+        # Our own test requests say nothing of Votinova's: they are signed with the stored secret,
+        # which may be wrong, or with any other. So they neither raise nor clear the alarm.
+        is_real = not str(request.delivery_id).startswith(TEST_ID_PREFIX)
         # Failing is the answer's time, negative for a 200, so an alarm can tell which came last.
-        if status != 200:
-            if status >= 500 or request.well_formed:
-                totals |= {"Failed": 1, "Failing": millis(ended)}
-        # Our own requests are signed with the stored secret, so they succeed even while that
-        # secret is wrong and Votinova has paused the endpoint. They must not clear the alarm.
-        elif not str(request.delivery_id).startswith(TEST_ID_PREFIX):
+        if status == 200 and is_real:
             totals |= {"Delivered": 1, "Failing": -millis(ended)}
+        elif status != 200 and (status >= 500 or request.well_formed):
+            totals |= {"Failed": 1} | ({"Failing": millis(ended)} if is_real else {})
         sets = [(totals, {}), ({"Requests": 1}, {"outcome": str(outcome)})]
         if row and outcome is Status.ACCEPTED and row.event_type != PROBE_TYPE:
             kind = row.event_type if row.event_type in CATALOGUE else OTHER_TYPE
@@ -123,12 +123,13 @@ class Telemetry:
         level = "warning" if attempt.error else "info"
         self._emit(level, "publish", fields, (_published(attempt), {}))
 
-    def sweep(self, pending: Backlog, held: Backlog, bus_missing: bool, now: float) -> None:
+    def sweep(self, pending: Backlog, held: Backlog, is_cut_off: bool, now: float) -> None:
+        """`is_cut_off` says that the bus is gone, or that the event log's rule is gone or off."""
         age = 0 if pending.oldest is None else max(0, now - pending.oldest / 1000)
         gauges = {"Pending": pending.size, "OldestPending": round(age), "Held": held.size}
-        if bus_missing:
+        if is_cut_off:
             gauges["BusMissing"] = 1
-        self._emit("error" if bus_missing else "info", "sweep", {}, (gauges, {}))
+        self._emit("error" if is_cut_off else "info", "sweep", {}, (gauges, {}))
 
     def outcome(self, fields: Fields, missed_deadline: bool) -> None:
         fields = fields | {"overdue": int(missed_deadline)}

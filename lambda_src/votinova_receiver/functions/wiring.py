@@ -41,7 +41,8 @@ class Wiring:
     def sweeper(self) -> Sweeper:
         publisher, telemetry = self._publisher(aws.PUBLISH_LATER), self._telemetry()
         audit = self._audit(publisher.ledger) if self.settings.consumers_path else None
-        return Sweeper(publisher.ledger, publisher.bus, publisher, telemetry, self.clock, audit)
+        ledger, bus, log_rule = publisher.ledger, publisher.bus, self.settings.event_log_rule
+        return Sweeper(ledger, bus, publisher, telemetry, self.clock, audit, log_rule)
 
     def _audit(self, ledger: Ledger) -> Callable[[Any], None]:
         from .audit import Audit  # here, so that the receiver's cold start doesn't pay for it
