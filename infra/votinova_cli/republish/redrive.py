@@ -4,13 +4,13 @@ import json
 import re
 from collections.abc import Callable, Iterator
 from functools import partial
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument
 
 from votinova_receiver import Event, NotAVotinovaEvent
 from votinova_receiver.bus.envelope import REPLAY_SOURCE_PREFIX, Entry, entry_for
-from votinova_receiver.consumer.event import WRAPPERS
+from votinova_receiver.consumer.event import unwrap
 from votinova_receiver.ledger.rows import Deed
 from votinova_receiver.tracking.subscriptions import Rule
 
@@ -97,8 +97,7 @@ def _send(
     letter: "MessageTypeDef",
 ) -> Result:
     try:
-        original, detail = detail_of(letter["Body"])
-        event = Event.parse(original)
+        event, detail = _read_letter(letter["Body"])
     except (ValueError, RecursionError, NotAVotinovaEvent) as error:
         why = f"no Votinova event ({error.__cause__ or error}), so it stays; delete it in SQS"
         return Result(f"message {letter['MessageId']}", why)
@@ -113,10 +112,8 @@ def _send(
             )
             whose = f"it may be {other.name}'s, which shares the queue, so it stays. Run `{replay}`"
             return Result(id, whose if rule.takes(entry) else _ANOTHERS)
-    row, requests = (
-        deployment.ledger.get(id),
-        Requests(deployment, rule.name, consumers.tables(rule.name)),
-    )
+    row = deployment.ledger.get(id)
+    requests = Requests(deployment, rule.name, consumers.tables(rule.name))
     if row and requests.last(row).is_dismissal:
         return Result(id, remark="it was dismissed, so its letter is dropped and not sent")
     if not rule.takes(entry):  # the subscriptions of one function share a queue
@@ -136,26 +133,28 @@ def _send(
     return Result(id)
 
 
-def detail_of(letter: str) -> tuple[Any, str]:
+def _read_letter(letter: str) -> tuple[Event, str]:
     """The event, and its detail as text: parsing and writing that would change its numbers."""
-    content = json.loads(letter)
+    fields = unwrap(_fields_as_text(letter), _fields_as_text)
+    event = Event.parse({name: json.loads(value) for name, value in fields.items()})
+    # A wrapper's escapes can leave half a surrogate pair, which JSON spells the same way.
+    return event, fields["detail"].encode(errors="backslashreplace").decode()
+
+
+def _fields_as_text(text: str) -> dict[str, str]:
+    """The fields of a JSON object, each still as JSON. A batch of one stands for its record."""
+    content = json.loads(text)
     if isinstance(content, str):
-        return detail_of(content)
+        return _fields_as_text(content)
     if not isinstance(content, dict):
         raise ValueError("it is not a JSON object")
-    parts = _parts(letter)
+    parts = _parts(text)
     fields = dict(zip(map(json.loads, parts[::2]), parts[1::2], strict=True))
-    if isinstance(content.get("Records"), list):
-        if len(records := _parts(fields["Records"])) != 1:
-            raise ValueError(f"it is a batch of {len(records)}")
-        return detail_of(records[0])
-    for wrapper in WRAPPERS:
-        if wrapper in fields:
-            return detail_of(fields[wrapper])
-    if "detail" not in fields:
-        raise ValueError("it has no detail")
-    # A wrapper's escapes can leave half a surrogate pair, which JSON spells the same way.
-    return content, fields["detail"].encode(errors="backslashreplace").decode()
+    if not isinstance(content.get("Records"), list):
+        return fields
+    if len(records := _parts(fields["Records"])) != 1:
+        raise ValueError(f"it is a batch of {len(records)}")
+    return _fields_as_text(records[0])
 
 
 def _parts(text: str) -> list[str]:

@@ -1,7 +1,7 @@
 """An event and a session, as a consumer sees them."""
 
 import json
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 from typing import Any, Self
@@ -13,7 +13,7 @@ from .records import session_subject
 
 # The fields under which an event travels: SQS as Lambda and as ReceiveMessage spell it, SNS to a
 # function and to a queue, and Lambda's record of an invocation that failed.
-WRAPPERS = ("body", "Body", "Sns", "Message", "requestPayload")
+_WRAPPERS = ("body", "Body", "Sns", "Message", "requestPayload")
 
 
 @dataclass(frozen=True)
@@ -69,7 +69,7 @@ class Event:
             NotAVotinovaEvent: It is anything else.
         """
         try:
-            event = _unwrap(record)
+            event = unwrap(_as_object(record), _parsed)
             detail = _field(event, "detail", Mapping)
             metadata = _field(detail, "metadata", Mapping)
             return cls(
@@ -89,14 +89,24 @@ class Event:
             ) from error
 
 
-def _unwrap(record: object) -> Mapping[str, Any]:
-    if not isinstance(record, Mapping):
-        raise TypeError(f"it is a {type(record).__name__}, not an object")
-    for wrapper in WRAPPERS:
-        if wrapper in record:
-            inner = record[wrapper]
-            return _unwrap(json.loads(inner) if isinstance(inner, str) else inner)
-    return record
+def unwrap(
+    fields: Mapping[str, Any], read: Callable[[Any], Mapping[str, Any]]
+) -> Mapping[str, Any]:
+    """The fields of the event inside any wrappers. `read` gives the fields of a wrapper's value."""
+    for wrapper in _WRAPPERS:
+        if wrapper in fields:
+            return unwrap(read(fields[wrapper]), read)
+    return fields
+
+
+def _parsed(value: object) -> Mapping[str, Any]:
+    return _as_object(json.loads(value) if isinstance(value, str) else value)
+
+
+def _as_object(value: object) -> Mapping[str, Any]:
+    if not isinstance(value, Mapping):
+        raise TypeError(f"it is a {type(value).__name__}, not an object")
+    return value
 
 
 def _field(parent: Mapping[str, Any], name: str, kind: type) -> Any:
