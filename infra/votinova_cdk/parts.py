@@ -17,19 +17,25 @@ from .resources.storage import LogGroups
 
 
 @dataclass(frozen=True, kw_only=True)
-class Parts:
+class BusParts:
+    """All that a rule and its dead letters need of a receiver."""
+
+    endpoint: str
+    bus: events.IEventBus
+    key: kms.IKey | None
+    alarms: Alarms
+
+
+@dataclass(frozen=True, kw_only=True)
+class Parts(BusParts):
     stack: Stack
     name: str
-    endpoint: str
     retention_days: int
     removal_policy: RemovalPolicy
     tracing: bool
-    key: kms.IKey | None
     table: dynamodb.ITable
     secret: secretsmanager.ISecret
-    bus: events.IEventBus
     logs: LogGroups
-    alarms: Alarms
 
 
 @jsii.implements(IAspect)

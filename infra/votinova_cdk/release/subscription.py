@@ -1,7 +1,6 @@
 """subscription.json: a `Subscription` to one function, with its receipts, as a plain template."""
 
 import re
-from types import SimpleNamespace
 from typing import cast
 
 from aws_cdk import App, CfnOutput, CliCredentialsStackSynthesizer, Fn, RemovalPolicy, Stack
@@ -19,10 +18,10 @@ from votinova_receiver.protocol.contract import CATALOGUE
 
 from ..monitoring.alarms import Alarms, watch_overdue
 from ..monitoring.dashboard import save_story
-from ..parts import Parts
+from ..parts import BusParts
 from ..policy import allow
 from ..subscriptions.consumer_api import TABLE_ACTIONS, TABLE_ID, make_table
-from ..subscriptions.subscription import Subscription
+from ..subscriptions.route import Route
 from .plain import BOUNDARY, Json, given_or, id_of, optional, swap, synthesise, unless_given
 
 _RECEIVER, _NAME, _BUS = "StandInReceiver", "StandInName", "StandInBus"
@@ -89,20 +88,17 @@ def make_template() -> Json:
     address = Address.of(
         stack=_STACK, region=stack.region, account=stack.account, endpoint=_ENDPOINT
     )
-    # All that a subscription without the consumer API reads of its receiver.
-    parts = SimpleNamespace(
-        endpoint=_ENDPOINT, bus=bus, key=None, alarms=Alarms(f"{_RECEIVER}/", topic, address)
-    )
-    made = Subscription(
+    alarms = Alarms(f"{_RECEIVER}/", topic, address)
+    made = Route(
         stack,
         "Subscription",
         name=_NAME,
-        parts=cast(Parts, parts),
+        parts=BusParts(endpoint=_ENDPOINT, bus=bus, key=None, alarms=alarms),
         pattern=subscription_pattern(_ENDPOINT, _NAME, ["*"]),
         target=function,
         catch_function_errors=True,
     )
-    watch_overdue(made, parts.alarms, _NAME, _ENDPOINT)
+    watch_overdue(made, alarms, _NAME, _ENDPOINT)
     groups = [f"/aws/events/{_RECEIVER}", f"/aws/lambda/{Fn.ref('Function')}"]
     save_story(stack, "Story", _RECEIVER, f"{_NAME} in {Fn.ref('Function')}", groups)
     # The function works the table's name out from the same two values, so it needs nothing from

@@ -1,53 +1,29 @@
-"""One subscription: a rule, its retries, a dead-letter queue and an alarm on that."""
+"""One subscription: a route to its target, and the receipts and deadline of its consumers."""
 
 from collections.abc import Callable
-from typing import Any, cast
+from typing import Any
 
 import jsii
-from aws_cdk import Aspects, Duration, Stack
+from aws_cdk import Duration
 from aws_cdk import aws_cloudwatch as cloudwatch
 from aws_cdk import aws_dynamodb as dynamodb
-from aws_cdk import aws_events as events
 from aws_cdk import aws_iam as iam
 from aws_cdk import aws_lambda as lambda_
-from aws_cdk import aws_sqs as sqs
 from constructs import Construct, IValidation
 
-from votinova_manifest import DEAD_LETTERS_ALARM, subscription_alarm
 from votinova_receiver import names
 
-from ..monitoring.alarms import dead_letters, watch_backend, watch_function, watch_overdue
+from ..monitoring.alarms import watch_function, watch_overdue
 from ..parts import Parts
-from ..policy import allow, allow_keys
-from ..resources.bus import DeadLetters, add_target, dead_letters_of, make_rule
 from ..validation import is_elsewhere, require, require_whole
 from . import consumer_api, targets
 from .consumer_function import ConsumerFunction
-from .filters import FinalPattern
-
-_RETRIES = events.CfnRule.RetryPolicyProperty(  # the most that EventBridge offers
-    maximum_event_age_in_seconds=86_400, maximum_retry_attempts=185
-)
+from .route import Route
 
 
-class Subscription(Construct):
+class Subscription(Route):
     """A rule that sends some events to one target. `VotinovaReceiver.subscribe` makes it."""
 
-    name: str
-    """The name that `replay --to` and `redrive` take."""
-    rule: events.Rule
-    """The rule, which retries for 24 hours. `add_event_pattern` adds to its pattern."""
-    role: iam.IRole | None
-    """The role that delivers, which a target in another account must admit. A target from
-    `aws_events_targets` brings its own, or none."""
-    dead_letter_queue: sqs.Queue
-    """Keeps for 14 days what the target refused, or what its function kept failing on."""
-    dead_letter_queue_name: str
-    """Its name as plain text, which any stack can use without a reference."""
-    alarm: cloudwatch.Alarm
-    """Fires while there are dead letters."""
-    alarm_name: str
-    """Its name as plain text."""
     idempotency_table: dynamodb.ITable | None = None
     """The table of the consumer's receipts, if the consumer API was added."""
     overdue_alarm: cloudwatch.Alarm | None = None
@@ -68,41 +44,22 @@ class Subscription(Construct):
         deadline: Duration | None = None,
         on_given_table: Callable[[Construct, dynamodb.ITable], None] = lambda home, table: None,
     ) -> None:
-        super().__init__(scope, id)
-        self.name = name
+        super().__init__(
+            scope,
+            id,
+            name=name,
+            parts=parts,
+            pattern=pattern,
+            target=target,
+            catch_function_errors=catch_function_errors,
+        )
         self._parts, self._on_given_table = parts, on_given_table
         self._writers: dict[object, str] = {}  # who writes the receipts of each consumer
         self._deadline = 0 if deadline is None else _seconds(deadline)
         self.node.add_validation(_DeadlineNeedsReceipts(self))
-        description = names.rule_description(name, parts.endpoint)
-        self.rule = make_rule(self, "Rule", parts.bus, pattern, description=description)
-        Aspects.of(self.rule).add(FinalPattern())
-        if isinstance(target, targets.HttpsEndpoint):
-            target = targets.make_api_destination(self, target, description)
-        if targets.is_rule_target(target):
-            setup = targets.to_rule_target(self.rule, cast(events.IRuleTarget, target))
-        else:
-            setup = targets.to_resource(self, name, target)
-        self.role = setup.config.role
-        if connection := getattr(setup.resource, "connection", None):
-            cfn_rule = cast(events.CfnRule, self.rule.node.default_child)
-            cfn_rule.description = description + names.CONNECTION + connection.connection_name
-        self._is_workflow = hasattr(setup.resource, "state_machine_arn")
-
-        self._catches_errors = hasattr(setup.resource, "function_arn") and catch_function_errors
-        targets.refuse_durable(setup.resource, catch_function_errors)
-        if self._catches_errors:
-            letters = dead_letters_of(setup.resource, Stack.of(self), parts.key)
-        else:
-            letters = DeadLetters(self, "DeadLetters", parts.key)
-        self.dead_letter_queue, self.dead_letter_queue_name = letters.queue, letters.name
-        self._add_target(setup, letters)
-        self._add_alarm(letters)
-        if setup.is_https:
-            watch_backend(self, parts.alarms, name, parts.bus.event_bus_name, self.rule)
-        function: Any = getattr(setup.resource, "lambda_", setup.resource)  # behind an alias
+        function: Any = getattr(self._target, "lambda_", self._target)  # behind an alias
         if not isinstance(function, ConsumerFunction):
-            function = setup.resource
+            function = self._target
         elif consumer_api is None:
             consumer_api = True
         require(consumer_api or not written_by, "written_by goes with consumer_api.")
@@ -127,7 +84,7 @@ class Subscription(Construct):
             written_by: As for `subscribe`.
         """
         require(
-            not self._is_workflow,
+            not hasattr(self._target, "state_machine_arn"),
             f"The target of {self.name} is a state machine, so one function's receipt would call "
             "the whole workflow done. To drop copies there, bundle this package and pass `once` a "
             "table of your own.",
@@ -162,38 +119,6 @@ class Subscription(Construct):
             consumer_api.save_story_of(self, parts, function)
             if not self._catches_errors:
                 watch_function(self, parts.alarms, self.name, function)
-
-    def _add_target(self, setup: targets.TargetSetup, letters: DeadLetters) -> None:
-        config, changes = setup.config, dict[str, Any]()
-        if setup.takes_retry_policy and not config.retry_policy:
-            changes["retry_policy"] = _RETRIES
-        if setup.is_https:
-            changes["http_parameters"] = targets.with_idempotency_key(config.http_parameters)
-        add_target(
-            self.rule, config, dead_letter_config={"arn": letters.queue.queue_arn}, **changes
-        )
-        letters.admit(self.rule.rule_arn)
-        if self.role:
-            # AWS doesn't say whether the role or the queue's policy lets a dead letter in.
-            allow(self.role, ["sqs:SendMessage"], letters.queue.queue_arn)
-            allow_keys(self.role, self._parts.key)
-            # A permission error skips the retries. Some targets put their role under the rule, so
-            # only the rule's own resource waits for it.
-            cast(Construct, self.rule.node.default_child).node.add_dependency(self.role)
-
-    def _add_alarm(self, letters: DeadLetters) -> None:
-        name, alarms = self.name, self._parts.alarms
-        title = subscription_alarm(DEAD_LETTERS_ALARM, name, self.node.addr[-6:])
-        self.alarm_name = alarms.prefix + title
-        self.alarm = alarms.add(
-            self,
-            "DeadLetters",
-            dead_letters(letters.name),
-            f"The subscription {name} has failed on events. Nothing is lost: they wait as dead "
-            "letters for 14 days, and then expire, which also clears this. Fix its target, then "
-            f"run {alarms.address.quoted('redrive', name)}.",
-            name=title,
-        )
 
 
 def _seconds(deadline: Duration) -> int:

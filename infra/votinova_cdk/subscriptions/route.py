@@ -1,0 +1,119 @@
+"""The way from the bus to one target: a rule, its retries, its dead letters and their alarm."""
+
+from typing import Any, cast
+
+from aws_cdk import Aspects, Stack
+from aws_cdk import aws_cloudwatch as cloudwatch
+from aws_cdk import aws_events as events
+from aws_cdk import aws_iam as iam
+from aws_cdk import aws_kms as kms
+from aws_cdk import aws_sqs as sqs
+from constructs import Construct
+
+from votinova_manifest import DEAD_LETTERS_ALARM, subscription_alarm
+from votinova_receiver import names
+
+from ..monitoring.alarms import Alarms, dead_letters, watch_backend
+from ..parts import BusParts
+from ..policy import allow, allow_keys
+from ..resources.bus import DeadLetters, add_target, dead_letters_of, make_rule
+from . import targets
+from .filters import FinalPattern
+
+_RETRIES = events.CfnRule.RetryPolicyProperty(  # the most that EventBridge offers
+    maximum_event_age_in_seconds=86_400, maximum_retry_attempts=185
+)
+
+
+class Route(Construct):
+    """A subscription without a consumer's receipts."""
+
+    name: str
+    """The name that `replay --to` and `redrive` take."""
+    rule: events.Rule
+    """The rule, which retries for 24 hours. `add_event_pattern` adds to its pattern."""
+    role: iam.IRole | None
+    """The role that delivers, which a target in another account must admit. A target from
+    `aws_events_targets` brings its own, or none."""
+    dead_letter_queue: sqs.Queue
+    """Keeps for 14 days what the target refused, or what its function kept failing on."""
+    dead_letter_queue_name: str
+    """Its name as plain text, which any stack can use without a reference."""
+    alarm: cloudwatch.Alarm
+    """Fires while there are dead letters."""
+    alarm_name: str
+    """Its name as plain text."""
+
+    def __init__(
+        self,
+        scope: Construct,
+        id: str,
+        *,
+        name: str,
+        parts: BusParts,
+        pattern: dict[str, Any],
+        target: targets.Target,
+        catch_function_errors: bool,
+    ) -> None:
+        super().__init__(scope, id)
+        self.name = name
+        description = names.rule_description(name, parts.endpoint)
+        self.rule = make_rule(self, "Rule", parts.bus, pattern, description=description)
+        Aspects.of(self.rule).add(FinalPattern())
+        if isinstance(target, targets.HttpsEndpoint):
+            target = targets.make_api_destination(self, target, description)
+        if targets.is_rule_target(target):
+            setup = targets.to_rule_target(self.rule, cast(events.IRuleTarget, target))
+        else:
+            setup = targets.to_resource(self, name, target)
+        self.role = setup.config.role
+        if connection := getattr(setup.resource, "connection", None):
+            cfn_rule = cast(events.CfnRule, self.rule.node.default_child)
+            cfn_rule.description = description + names.CONNECTION + connection.connection_name
+        self._target = setup.resource
+
+        self._catches_errors = hasattr(setup.resource, "function_arn") and catch_function_errors
+        targets.refuse_durable(setup.resource, catch_function_errors)
+        if self._catches_errors:
+            letters = dead_letters_of(setup.resource, Stack.of(self), parts.key)
+        else:
+            letters = DeadLetters(self, "DeadLetters", parts.key)
+        self.dead_letter_queue, self.dead_letter_queue_name = letters.queue, letters.name
+        self._add_target(setup, letters, parts.key)
+        self._add_alarm(letters, parts.alarms)
+        if setup.is_https:
+            watch_backend(self, parts.alarms, name, parts.bus.event_bus_name, self.rule)
+
+    def _add_target(
+        self, setup: targets.TargetSetup, letters: DeadLetters, key: kms.IKey | None
+    ) -> None:
+        config, changes = setup.config, dict[str, Any]()
+        if setup.takes_retry_policy and not config.retry_policy:
+            changes["retry_policy"] = _RETRIES
+        if setup.is_https:
+            changes["http_parameters"] = targets.with_idempotency_key(config.http_parameters)
+        add_target(
+            self.rule, config, dead_letter_config={"arn": letters.queue.queue_arn}, **changes
+        )
+        letters.admit(self.rule.rule_arn)
+        if self.role:
+            # AWS doesn't say whether the role or the queue's policy lets a dead letter in.
+            allow(self.role, ["sqs:SendMessage"], letters.queue.queue_arn)
+            allow_keys(self.role, key)
+            # A permission error skips the retries. Some targets put their role under the rule, so
+            # only the rule's own resource waits for it.
+            cast(Construct, self.rule.node.default_child).node.add_dependency(self.role)
+
+    def _add_alarm(self, letters: DeadLetters, alarms: Alarms) -> None:
+        name = self.name
+        title = subscription_alarm(DEAD_LETTERS_ALARM, name, self.node.addr[-6:])
+        self.alarm_name = alarms.prefix + title
+        self.alarm = alarms.add(
+            self,
+            "DeadLetters",
+            dead_letters(letters.name),
+            f"The subscription {name} has failed on events. Nothing is lost: they wait as dead "
+            "letters for 14 days, and then expire, which also clears this. Fix its target, then "
+            f"run {alarms.address.quoted('redrive', name)}.",
+            name=title,
+        )
