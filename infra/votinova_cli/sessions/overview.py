@@ -1,15 +1,13 @@
 """Works out where sessions stand, from their rows and their consumers' receipts."""
 
-import json
 from collections import Counter
 from collections.abc import Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import Any
 
 from votinova_receiver.ledger.rows import Row, State
-from votinova_receiver.ledger.schema import delivery_key
 from votinova_receiver.settings import DAY
-from votinova_receiver.tracking.outcomes import Finding, Outcome, findings
+from votinova_receiver.tracking.outcomes import Finding, Outcome, sessions_to_act_on
 from votinova_receiver.tracking.subscriptions import Consumer, Rule
 
 from ..deliveries.export import when
@@ -114,27 +112,18 @@ class Surveyor:
                 found[finding.row.session_id].findings += [] if finding.is_ignored else [finding]
         for rule in self.rules:
             for consumer in self._consumers.of(rule.name):
-                self._add_idle_handler(rule, consumer, found)
+                if consumer.own.after:
+                    self._add_idle_handler(rule, consumer, found)
         return list(found.values())
 
     def _add_idle_handler(self, rule: Rule, consumer: Consumer, found: dict[str, Overview]) -> None:
-        """Outcomes are asked for rows, so it asks for a row of a type that the handler awaits."""
-        rows = [row for each in found.values() for row in _stand_in(rule, consumer, each)]
-        for finding in findings(consumer, rows, self._deployment.now()):
-            if not (finding.is_settled or finding.is_unknown):
-                own = consumer.own
-                found[finding.row.session_id].idle[rule.name, own.name] = list(own.after)
-
-
-def _stand_in(rule: Rule, consumer: Consumer, session: Overview) -> list[Row]:
-    """Empty if the handler has had an event of the session, or its rule excludes the session."""
-    rows = list(filter(Row.is_for_consumers, session.rows))
-    if not rows or any(each.function == consumer.function for each in session.findings):
-        return []
-    bodies = {kind: {"event": kind, "session_id": session.id} for kind in consumer.own.after}
-    last = replace(rows[-1], key=delivery_key(""), history=())  # its own id may have a receipt
-    awaited = [
-        replace(last, event_type=kind, body=json.dumps(body).encode())
-        for kind, body in bodies.items()
-    ]
-    return awaited[:1] if awaited and any(map(rule.matches, awaited + rows)) else []
+        """Find the sessions that a session handler has had no event of, and is still to act on."""
+        last_rows = []
+        for session in found.values():
+            rows = list(filter(Row.is_for_consumers, session.rows))
+            has_begun = any(it.function == consumer.function for it in session.findings)
+            will_come = any(rule.could_take(kind, session.id) for kind in consumer.own.after)
+            if rows and not has_begun and (will_come or any(map(rule.matches, rows))):
+                last_rows.append(rows[-1])
+        for id in sessions_to_act_on(consumer, last_rows, self._deployment.now()):
+            found[id].idle[rule.name, consumer.own.name] = list(consumer.own.after)

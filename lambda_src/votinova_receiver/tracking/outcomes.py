@@ -115,6 +115,18 @@ def findings(consumer: Consumer, rows: Sequence[Row], now: float) -> list[Findin
     return [_with_dismissal(finding, dismissals, now) for finding in judged]
 
 
+def sessions_to_act_on(consumer: Consumer, last_rows: Sequence[Row], now: float) -> list[str]:
+    """Which of some sessions, each given by its latest row, a session handler is still to do."""
+    records, undone = consumer.read_sessions(row.session_id for row in last_rows), []
+    for row in last_rows:
+        if record := records.get(row.session_id):
+            is_undone = not record.finished
+        else:
+            is_undone = _would_have_a_receipt(consumer, row, row.entered_at, now)
+        undone += [row.session_id] if is_undone else []
+    return undone
+
+
 def why_untracked(consumer: Consumer) -> str:
     """For a function in which `once` has found no own handler."""
     if name := consumer.own.plain_function:
@@ -266,13 +278,18 @@ def _without_receipt(consumer: Consumer, finding: Finding, now: float) -> Findin
     row, asked_at = finding.row, finding.request.at
     if row.state is State.PENDING:
         return replace(finding, why="It isn't on the bus yet.")
-    may_have_expired = consumer.had_earlier_release(row) and asked_at / 1000 < now - legacy.MEMORY
-    if asked_at < consumer.owes_since or may_have_expired:
+    if not _would_have_a_receipt(consumer, row, asked_at, now):
         return _unknown(finding)
     if not consumer.has_receipts:
         return replace(finding, why=_NO_RECEIPTS)
     doubts = (_BEFORE_FIRST,) if asked_at < consumer.own.first_at < LAST_DATE else ()
     return replace(finding, why=f"{_subject(finding)} has no receipt.", doubts=doubts, is_gap=True)
+
+
+def _would_have_a_receipt(consumer: Consumer, row: Row, asked_at: int, now: float) -> bool:
+    """Whether work that was asked for at this time would, once done, have a receipt today."""
+    may_have_expired = consumer.had_earlier_release(row) and asked_at / 1000 < now - legacy.MEMORY
+    return asked_at >= consumer.owes_since and not may_have_expired
 
 
 def _unknown(finding: Finding) -> Finding:

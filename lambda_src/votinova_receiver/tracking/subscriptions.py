@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from functools import cached_property, lru_cache
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from ..bus.envelope import REPLAY_SOURCE_PREFIX, Entry, as_delivered, entry
+from ..bus.envelope import REPLAY_SOURCE_PREFIX, SOURCE, Entry, as_delivered, entry
 from ..bus.matching import Leaves, Pattern, leaves_of, matches, parse
 from ..consumer import legacy
 from ..consumer.records import (
@@ -61,6 +61,12 @@ class Rule:
 
     def matches(self, row: Row) -> bool:
         return would_take(self.pattern_text, row, self.origin)
+
+    def could_take(self, event_type: str, session_id: str) -> bool:
+        """Whether it would take an event that hasn't come, going by the two documented fields."""
+        data = {"event": event_type, "session_id": session_id}
+        detail = {"metadata": {"endpoint": self.origin.endpoint}, "data": data}
+        return self.takes(Entry(SOURCE, event_type, json.dumps(detail)))
 
     def takes(self, sent: Entry) -> bool:
         return _parsed(self.pattern_text).accepts(_leaves_of_entry(sent, self.origin))
@@ -229,6 +235,12 @@ class Consumer:
                 others += more + self.other_ids(row)
         return found | self._read(others)
 
+    def read_sessions(self, session_ids: Iterable[str]) -> dict[str, Record]:
+        """The own handler's record of each session that it has had an event of."""
+        name, endpoint = self.own.name, self.endpoint
+        ids = {record_id(name, endpoint, session_subject(id)): id for id in session_ids}
+        return {ids[id]: record for id, record in self._read(list(ids)).items()}
+
     def _read(self, ids: Sequence[str]) -> dict[str, Record]:
         return {id: decode(item) for id, item in self.table.read(ids).items()}
 
@@ -274,10 +286,8 @@ def find_consumers(
         latest[parameter.subscription, parameter.table] = parameter, changed_at
     for (name, table), (parameter, changed_at) in sorted(latest.items()):
         sharing = [other for other, others_table in latest if others_table == table]
-        former, store = (
-            legacy.former_names(sharing, parameter.function),
-            TableStore(dynamodb, table),
-        )
+        former = legacy.former_names(sharing, parameter.function)
+        store = TableStore(dynamodb, table)
         consumer = Consumer(
             name, parameter.function, parameter, changed_at, endpoint, store, former
         )
