@@ -62,7 +62,10 @@ def test_it_lists_the_refused_ids_that_never_arrived(cli, deployed):
     deployed.post("junk", signature=None)
     deployed.post("retried", body_of("report.ready"))
     deployed.ship_logs()
-    assert cli("status", "--json").json[0]["never_arrived"] == ["lost", "[red]also-lost"]
+    assert [it["id"] for it in cli("status", "--json").json[0]["refusals"]] == [
+        "lost",
+        "[red]also-lost",
+    ]
     assert cli("status").code == 0
 
 

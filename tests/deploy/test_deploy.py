@@ -167,7 +167,7 @@ def test_the_reader_can_look_but_not_touch(life):
         "Sessions: session.*; no dead letters",
         'Backend: question.* where {"session_id": ["wanted", null]}; no dead letters',
     }
-    assert sorted(report["never_arrived"]) == ["early", "forged"]
+    assert sorted(it["id"] for it in report["refusals"]) == ["early", "forged"]
 
     for arguments in (["secret", "set"], ["replay", "first", "--yes"]):
         denied = life.command("Reader", *arguments, stdin="whsec_mine")

@@ -32,8 +32,7 @@ from ..validation import is_elsewhere, require, require_resource, require_whole
 from .consumer_function import RUNS_ONCE, ConsumerFunction
 
 _API, _LAYER, TABLE_ID = "VotinovaSettings", "VotinovaConsumerApi", "VotinovaIdempotency"
-# Only 0.3.0 updates an item, and it still runs during an upgrade and under an older alias.
-TABLE_ACTIONS = ["dynamodb:GetItem", "dynamodb:PutItem", "dynamodb:Scan", "dynamodb:UpdateItem"]
+TABLE_ACTIONS = ["dynamodb:GetItem", "dynamodb:PutItem", "dynamodb:Scan"]
 
 
 def home_of(consumer: Any, subscription: str) -> Construct:

@@ -94,32 +94,25 @@ def _outcomes(deployment: Deployment, row: Row) -> list[dict[str, Any]] | None:
 
 
 def _describe(deployment: Deployment, finding: Finding) -> dict[str, Any]:
-    record, endpoint = finding.record, deployment.manifest.endpoint
-    at = when(record.at) if record and record.at else None
-    handler = record and {
-        "name": record.name,
-        "progress": finding.outcome,
-        "detail": finding.why,
-        "error": record.error or None,
-        "attempts": record.attempts,
-        "at": at,
-        "redo": record.redo or None,
-    }
+    receipt, request, detail = finding.record, finding.request, finding.why
+    if finding.function:
+        detail = f"In the function {finding.function}. {detail}"
+    if request.id and finding.first_done_at:
+        detail += f" The delivery was first done at {when(finding.first_done_at)[:19]}Z."
+    endpoint, delivery_id = deployment.manifest.endpoint, finding.row.delivery_id
+    cure = advice.fill(deployment, request.to, [finding]) if finding.is_gap else finding.doubts
+    at = receipt and (receipt.at or receipt.finished_at)
     return {
-        "subscription": finding.request.to,
+        "subscription": request.to,
         "progress": finding.outcome,
         "function": finding.function or None,
-        "idempotency_key": idempotency_key(
-            endpoint, finding.row.delivery_id, finding.request.id or None
-        ),
-        "at": at,
-        "detail": f"In the function {finding.function}. {finding.why}"
-        if finding.function
-        else finding.why,
-        "handlers": [handler] if handler else [],
-        "advice": list(advice.fill(deployment, finding.request.to, [finding]))
-        if finding.is_gap
-        else finding.doubts,
+        "idempotency_key": idempotency_key(endpoint, delivery_id, request.id or None),
+        "at": when(at) if at else None,
+        "done_at": when(finding.first_done_at) if finding.first_done_at else None,
+        "attempts": receipt.attempts if receipt else 0,
+        "error": (receipt and receipt.error) or None,
+        "detail": detail,
+        "advice": list(cure),
     }
 
 

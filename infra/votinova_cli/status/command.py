@@ -80,7 +80,6 @@ def status(
         "url": manifest.url,
         "refusals_since": iso(max(start, 0)),
         "checks": [check._asdict() for check in found],
-        "never_arrived": [each.id for each in survey.never_arrived],
         "refusals": [each._asdict() | {"at": iso(each.at)} for each in survey.never_arrived],
     }
     terminal.print_json(report)

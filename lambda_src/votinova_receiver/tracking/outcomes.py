@@ -72,7 +72,7 @@ class Finding:
     record: Record | None = None  # the receipt
     kept: tuple[tuple[str, int], ...] = ()  # each awaited type, and until when its event is kept
     done_ids: frozenset[str] = frozenset()  # the redos that are done, and "" for the delivery
-    done_at: int = 0  # when it was first done, or 0 if that is unknown
+    first_done_at: int = 0  # when the delivery was first done, whatever a redo did since; or 0
     is_gap: bool = False  # it is known not to be done, and sending it again would do it
     is_unknown: bool = False  # there would be no receipt even if it were done
     is_ignored: bool = False  # the function acts on sessions, and doesn't await this type
@@ -87,6 +87,11 @@ class Finding:
         """A retry that is under way doesn't undo the failure before it."""
         is_retry = self.outcome is Outcome.RUNNING and self.record and self.record.attempts > 1
         return self.outcome is Outcome.FAILED or bool(is_retry)
+
+    @property
+    def done_at(self) -> int:
+        """When it was first done, if it is done now and its receipt has a time. Otherwise 0."""
+        return self.first_done_at if self.outcome is Outcome.DONE else 0
 
     @property
     def delay_ms(self) -> int | None:
@@ -165,6 +170,7 @@ def _judge(consumer: Consumer, row: Row, records: Mapping[str, Record], now: flo
 
     finding = _by_record(_with_receipt(consumer, bare, records, now), now)
     missing = replace(bare, outcome=Outcome.NO_RECORD, done_ids=finding.done_ids)
+    missing = replace(missing, first_done_at=finding.first_done_at)
     if _is_awaited(finding, now):
         why, is_gap = "Its session waits for it.", row.state is State.PUBLISHED
         return replace(missing, why=why, is_gap=is_gap, is_awaited=True)
@@ -173,7 +179,7 @@ def _judge(consumer: Consumer, row: Row, records: Mapping[str, Record], now: flo
             return _by_record(replace(bare, record=other, doubts=(_OTHER_KIND,)), now)
         return _without_receipt(consumer, replace(missing, request=finding.request), now)
     if consumer.may_be_a_steps(receipt):
-        return _unknown(missing)
+        return _unknown(replace(missing, first_done_at=0))
     # A copy starts a session that has all its events, and retries a failure that has no note.
     is_ready = finding.outcome is Outcome.WAITING and not finding.awaited(now)
     return replace(finding, is_gap=is_ready or (finding.has_failed and not receipt.note))
@@ -197,6 +203,7 @@ def _with_receipt(
     receipt = receipt or legacy.in_force(first, others, now)
     is_done = receipt and receipt.finished and not receipt.left_open
     done_ids = {"", *receipt.redone} if receipt and is_done else set()
+    first_done_at = receipt.finished_at if receipt and is_done else 0
     # `once` keeps a redo in the delivery's receipt. By hand, a redo gets a receipt of its own.
     for redo, id in consumer.redo_ids(row).items():
         if (by_hand := records.get(id)) and by_hand.finished:
@@ -211,8 +218,14 @@ def _with_receipt(
     # Today's handler may await other types than the one that wrote the receipt.
     kept = (receipt.kept or legacy.kept(row)) if receipt else {}
     awaited = tuple((kind, kept.get(kind, 0)) for kind in own.after)
-    finding = replace(finding, request=request, record=receipt)
-    return replace(finding, kept=awaited, done_ids=frozenset(done_ids))
+    return replace(
+        finding,
+        request=request,
+        record=receipt,
+        kept=awaited,
+        done_ids=frozenset(done_ids),
+        first_done_at=first_done_at,
+    )
 
 
 def _other_kinds_receipt(
@@ -270,7 +283,8 @@ def _finished(finding: Finding, record: Record) -> Finding:
         return replace(finding, outcome=Outcome.DONE, why=_IGNORED, is_ignored=True)
     when = f" at {_second(at)}" if (at := record.at or record.finished_at) else ""
     why = f"{_subject(finding)} was finished{when}."
-    return replace(finding, outcome=Outcome.DONE, why=why, done_at=record.finished_at)
+    first_done_at = finding.first_done_at if "" in finding.done_ids else record.finished_at
+    return replace(finding, outcome=Outcome.DONE, why=why, first_done_at=first_done_at)
 
 
 def _without_receipt(consumer: Consumer, finding: Finding, now: float) -> Finding:
