@@ -7,7 +7,6 @@ import os
 import sys
 from collections.abc import Iterator
 from dataclasses import is_dataclass
-from importlib.metadata import version
 from pkgutil import resolve_name
 from typing import Annotated, Any, cast
 
@@ -15,9 +14,6 @@ import typer
 from typer.core import TyperCommand
 
 from votinova_manifest.commands import COMMAND
-
-from .errors import explain
-from .terminal import print_note
 
 # A command is a function. Its parameters are the options, and its docstring is the help. It returns
 # False for exit code 1, or another exit code.
@@ -39,10 +35,19 @@ COMMANDS = {
     "deliveries release": "republish.held:release",
     "deliveries discard": "republish.held:discard",
 }
-GROUPS = {
+# The top of the help has a line for each first word. They stand here, so it loads no command.
+SUMMARIES = {
+    "demo": "Play a live session locally, faults included.",
+    "dev": "Serve the real receiver on this machine.",
+    "send": "Sign and send one made-up delivery.",
+    "simulate": "Play whole made-up sessions.",
+    "status": "Say whether all is well, and what to do if not.",
+    "tail": "Follow deliveries live.",
+    "replay": "Publish deliveries again.",
+    "redrive": "Send a subscription's dead letters to it again.",
     "secret": "Store or rotate the signing secret.",
     "sessions": "See whole sessions, and what is outstanding.",
-    "deliveries": "Search the ledger, dismiss work, and release or discard held rows.",
+    "deliveries": "Search the ledger, dismiss work, and settle held rows.",
 }
 
 
@@ -51,8 +56,12 @@ def main() -> None:
     cast(io.TextIOWrapper, sys.stdout).reconfigure(errors="backslashreplace")
     sys.set_int_max_str_digits(0)  # a signed body can hold a number of any length
     try:
-        make_app(*sys.argv[1:2])(prog_name=COMMAND)
+        words = [word for word in sys.argv[1:] if not word.startswith("-")]
+        make_app(words[0] if words else "")(prog_name=COMMAND)
     except Exception as error:
+        from .errors import explain  # these load botocore and rich, which the help does without
+        from .terminal import print_note
+
         if (advice := explain(error)) is None:
             raise
         print_note(f"Error: {advice}", "red")
@@ -64,21 +73,26 @@ def main() -> None:
             os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
 
 
-def make_app(first_word: str = "") -> typer.Typer:
-    """If the first word names a command, only that is imported, so that it starts quickly."""
+def make_app(first_word: str | None = None) -> typer.Typer:
+    """Only the commands under the first word are imported, or with None all of them."""
     app = typer.Typer(add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
     app.callback(no_args_is_help=True)(_top)
-    groups = {name: typer.Typer(help=text, no_args_is_help=True) for name, text in GROUPS.items()}
-    for name, group in groups.items():
-        app.add_typer(group, name=name)
-    for name in [each for each in COMMANDS if each.split()[0] == first_word] or COMMANDS:
-        group_name, _, word = name.rpartition(" ")
-        _add(groups.get(group_name, app), word, resolve_name(f"{__package__}.{COMMANDS[name]}"))
+    for word, summary in SUMMARIES.items():
+        is_wanted = first_word in (None, word)
+        if is_wanted and word in COMMANDS:
+            _add(app, word, COMMANDS[word])
+            continue
+        app.add_typer(group := typer.Typer(help=summary, no_args_is_help=True), name=word)
+        for name, location in COMMANDS.items():
+            if is_wanted and name.startswith(f"{word} "):
+                _add(group, name.removeprefix(f"{word} "), location)
     return app
 
 
 def _print_version(wanted: bool) -> None:
     if wanted:
+        from importlib.metadata import version  # slow to load
+
         print(COMMAND, version(COMMAND))
         raise typer.Exit
 
@@ -101,7 +115,9 @@ class _NoRepeats(TyperCommand):
         return super().parse_args(ctx, args)
 
 
-def _add(app: typer.Typer, name: str, function: Any) -> None:
+def _add(app: typer.Typer, name: str, location: str) -> None:
+    function = resolve_name(f"{__package__}.{location}")
+
     @functools.wraps(function)
     def run(**given: Any) -> None:
         result = _call(function, given)

@@ -130,7 +130,7 @@ def make_session(
 ) -> list[dict[str, Any]]:
     """Make the events of a whole session, from the import of its presentation to its report.
 
-    It has every type of event. Fields other than `event` and `session_id` are illustrative.
+    Its import succeeds. Fields other than `event` and `session_id` are illustrative.
 
     Args:
         session_id: Default: a new one.
@@ -142,6 +142,8 @@ def make_session(
     rng = Random(seed)
     events = []
     for planned in session_script(rng, questions, session_id):
+        if planned.event_type == "presentation.import.failed":
+            continue
         event = make_event(planned.event_type, delivery_id=planned.delivery_id, **planned.data)
         for _ in range(rng.randint(2, 3) if repeat else 1):
             events.append(copy.deepcopy(event) | {"id": str(uuid.uuid4())})

@@ -45,6 +45,14 @@ def test_a_command_loads_no_other_commands_libraries():
     assert not {"moto", "aws_cdk", "aws_lambda_powertools", "psutil", "werkzeug"} & set(loaded)
 
 
+@pytest.mark.parametrize("option", ["--help", "--version"])
+def test_the_help_and_the_version_load_no_command(option):
+    command = [sys.executable, "-X", "importtime", "-c", "import votinova_cli.main as m; m.main()"]
+    done = subprocess.run([*command, option], capture_output=True, text=True, check=True)
+    assert "votinova-receiver" in done.stdout
+    assert "botocore" not in done.stderr
+
+
 @pytest.mark.parametrize(
     "command",
     [

@@ -62,7 +62,7 @@ def test_a_session_is_whole_and_shuffled_and_repeated_on_request():
         return [Event.parse(each).idempotency_key for each in make_session(seed=1, **options)]
 
     events = [Event.parse(each) for each in make_session("s1", questions=2)]
-    assert {each.type for each in events} == set(CATALOGUE)
+    assert {each.type for each in events} == set(CATALOGUE) - {"presentation.import.failed"}
     assert {each.session_id for each in events} == {"s1", None}
     assert [each.type for each in events].count("question.closed") == 2
     assert keys() == keys() != keys(shuffle=True)

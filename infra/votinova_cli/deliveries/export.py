@@ -6,9 +6,9 @@ import re
 import shutil
 import sys
 import tempfile
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
-from typing import IO, Any
+from typing import IO, Any, NamedTuple
 
 from votinova_receiver.bus.envelope import idempotency_key
 from votinova_receiver.ledger.rows import Row, State
@@ -21,8 +21,9 @@ from ..terminal import on_one_line
 CELL_CHARACTERS = 16_000  # Excel takes 32,767, and counts an emoji as two
 _COLUMNS = (
     *("id", "delivery_id", "state", "reason", "error", "event_type", "session_id", "received_at"),
-    *("published_at", "source_ip", "secret_version", "idempotency_key", "body"),
+    *("published_at", "source_ip", "secret_version", "idempotency_key"),
 )
+_PROGRESS_COLUMNS = ("outcome", "done_at", "delay_ms", "test")
 _MONTH = "(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*+"
 # What a spreadsheet would turn into a number, a date, a truth value or an error.
 _NOT_TEXT = re.compile(rf"(?i)(?=.*\d)([\d\s.,:/%$€£¥()+-]|e|[ap]m|{_MONTH})+|true|false|#.*|'.*")
@@ -30,6 +31,17 @@ _ADDRESS = re.compile(r"\d+(\.\d+){3}")
 # Where a formula could begin. Some locales split cells at semicolons, whatever the quotes.
 # The sign is optional so that a long run of blanks is read once, not again from each line break.
 _FORMULA = re.compile(r"""(^|[;\t\r\n])[\s"]*+([-=+@\uff0b\uff0d\uff1d\uff20])?""")
+
+
+class Progress(NamedTuple):
+    """The fields that `--to` adds to a row."""
+
+    outcome: str
+    done_at: str | None = None
+    delay_ms: int | None = None
+
+
+ProgressOf = Callable[[Row], Progress] | None
 
 
 def when(milliseconds: int) -> str:
@@ -46,6 +58,7 @@ def describe(row: Row, endpoint: str) -> dict[str, Any]:
         "error": row.error or None,
         "event_type": row.event_type or None,
         "session_id": row.session_id or None,
+        "test": row.is_test(),
         "timestamp": row.timestamp,
         "received_at": when(row.received_at),
         "published_at": when(row.published_at) if row.published_at else None,
@@ -65,13 +78,13 @@ def print_row(row: Row, endpoint: str, **more: Any) -> None:
     print(f'{json.dumps(describe(row, endpoint) | more)[:-1]}, "data": {data}}}', flush=True)
 
 
-def write_csv(rows: Iterable[Row], endpoint: str, path: str) -> int:
+def write_csv(rows: Iterable[Row], endpoint: str, path: str, progress_of: ProgressOf) -> int:
     """Return the number of rows. A run that fails leaves an earlier file as it was."""
     if path == "-":
         with open(sys.stdout.fileno(), "w", encoding="utf-8-sig", newline="", closefd=False) as out:
-            return _write(rows, endpoint, out)
+            return _write(rows, endpoint, out, progress_of)
     with tempfile.TemporaryFile("w+", encoding="utf-8", newline="") as whole:
-        written = _write(rows, endpoint, whole)
+        written = _write(rows, endpoint, whole, progress_of)
         whole.seek(0)
         try:
             # Without the byte-order mark, Excel would read it in the machine's old code page.
@@ -82,19 +95,23 @@ def write_csv(rows: Iterable[Row], endpoint: str, path: str) -> int:
     return written
 
 
-def _write(rows: Iterable[Row], endpoint: str, file: IO[str]) -> int:
+def _write(rows: Iterable[Row], endpoint: str, file: IO[str], progress_of: ProgressOf) -> int:
     writer = csv.writer(file)
-    writer.writerow(_COLUMNS)
+    columns = (*_COLUMNS, *(_PROGRESS_COLUMNS if progress_of else ()), "body")
+    writer.writerow(columns)
     written = 0
     for row in rows:
-        fields = describe(row, endpoint)
-        writer.writerow(cell for name in _COLUMNS for cell in _cells(str(fields[name] or "")))
+        fields = describe(row, endpoint) | (progress_of(row)._asdict() if progress_of else {})
+        writer.writerow(cell for name in columns for cell in _cells(fields[name]))
         written += 1
     return written
 
 
-def _cells(value: str) -> Iterator[str]:
+def _cells(value: str | int | None) -> Iterator[str]:
     """Only a body, which comes last, is long enough to run on into further cells."""
+    if not isinstance(value, str):  # a number or truth value of ours, for the spreadsheet to read
+        yield "" if value is None else str(value)
+        return
     for start in range(0, len(value) or 1, CELL_CHARACTERS):
         cell = _FORMULA.sub(_defuse, part := value[start : start + CELL_CHARACTERS])
         reinterpreted = _NOT_TEXT.fullmatch(part) and not _ADDRESS.fullmatch(part)

@@ -1,30 +1,29 @@
 """`deliveries list`, and the line that each row gets."""
 
 import sys
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from itertools import islice
 from typing import Annotated
 
+from rich.text import Text
 from typer import Option
 
-from votinova_receiver.consumer.table import BATCH_KEYS
 from votinova_receiver.ledger.rows import Row, State
 from votinova_receiver.ledger.search import select
 from votinova_receiver.ledger.table import PAGE_ROWS
 from votinova_receiver.protocol.contract import CATALOGUE
-from votinova_receiver.tracking.outcomes import Outcome
 
 from .. import options as o
-from ..deployed import subscriptions
-from ..deployed.deployment import Deployment, StackChoice, find
-from ..deployed.subscriptions import Consumers, batches
+from ..deployed.deployment import StackChoice, find
+from ..deployed.subscriptions import batches
 from ..errors import UserError
 from ..terminal import count, out, print_note, print_result, styled, text
-from .export import print_row, when, write_csv
+from .export import Progress, print_row, when, write_csv
+from .progress import Tally, not_done
 
 _TYPE_WIDTH = max(map(len, CATALOGUE))
 _NARROWEST, _SESSION_WIDTH = 15, 24
-_FIXED_WIDTH = len("10:40:00 published  ")
+_TO = Option(metavar="SUBSCRIPTION", help="Only what this one takes, with its outcome and delay.")
 _NOT_DONE = Option(metavar="SUBSCRIPTION", help="Only what this one hasn't finished. Repeatable.")
 
 
@@ -32,12 +31,13 @@ _NOT_DONE = Option(metavar="SUBSCRIPTION", help="Only what this one hasn't finis
     "deliveries list --since 2h --event 'question.*'",
     "deliveries list --state held",
     "deliveries list --not-done-by Sessions",
-    "deliveries list --since 1w --csv week.csv",
+    "deliveries list --since 1w --to Sessions --csv week.csv",
 )
 def list_deliveries(
     *,
     filters: o.Filters,
     state: o.InState = None,
+    to: Annotated[o.Text, _TO] = None,
     not_done_by: Annotated[o.Texts, _NOT_DONE] = None,
     limit: o.Limit = None,
     as_json: o.Json = False,
@@ -54,48 +54,36 @@ def list_deliveries(
     selection = filters.selection(State.PUBLISHED if not_done_by else state)
     deployment = find(stack)
     if limit is None:
-        limit = 0 if as_json or csv else o.DEFAULT_LIMIT
+        is_a_period = to and filters.since  # the closing figures should then cover all of it
+        limit = 0 if as_json or csv or is_a_period else o.DEFAULT_LIMIT
     page = limit and min(limit + 1, PAGE_ROWS)
     rows = select(deployment.ledger, selection, newest_first=True, page=page)
     if not_done_by:
-        rows = _not_done_by(deployment, not_done_by, rows)
+        rows = not_done(deployment, not_done_by, rows)
+    tally = None if to is None else Tally(deployment, to)
+    if tally:
+        rows = tally.taken(rows)
 
     wanted, endpoint = islice(rows, limit or None), deployment.manifest.endpoint
-    shown = write_csv(wanted, endpoint, csv) if csv else Listing(as_json, endpoint).show_all(wanted)
+    if csv:
+        shown = write_csv(wanted, endpoint, csv, tally.add if tally else None)
+    else:
+        shown = Listing(as_json, endpoint, tally).show_all(wanted)
     if csv and csv != "-":
         print_note(f"Wrote {count(shown, 'row')} to {csv}.")
+    for line in tally.summary() if tally and not as_json else ():
+        print_note(line, "bold")
     if not shown:
         print_note("No deliveries match.")
     elif next(rows, None):
         print_note(f"Showing the newest {limit:,}. For all of them, pass --limit 0.", "dim")
 
 
-def _not_done_by(deployment: Deployment, names: list[str], rows: Iterator[Row]) -> Iterator[Row]:
-    """The rows that some consumer of these subscriptions should get, and hasn't finished."""
-    rules, consumers = [subscriptions.named(deployment, it) for it in names], Consumers(deployment)
-    if untracked := next((rule.name for rule in rules if not consumers.of(rule.name)), None):
-        raise UserError(
-            f"What {untracked} has done isn't tracked. That takes a function with receipts: use "
-            "consumer_api=True in CDK, or the template subscription.json."
-        )
-    warned: set[str] = set()
-    for batch in batches(rows, BATCH_KEYS):
-        found = [it for rule in rules for it in consumers.findings(rule, batch)]
-        found = [it for it in found if not it.is_settled]
-        unsure = {it.function for it in found if it.is_unknown or it.outcome is Outcome.NOT_TRACKED}
-        for function in unsure - warned:
-            why = f"{function} has no receipts from the time of some of these"
-            print_note(f"{why}, so it may have done them.", "yellow")
-        warned |= unsure
-        keys = {it.row.key for it in found}
-        yield from (row for row in batch if row.key in keys)
-
-
 class Listing:
     """Prints rows as they come. An id is never cut: on a narrow terminal the event gives way."""
 
-    def __init__(self, as_json: bool, endpoint: str) -> None:
-        self._as_json, self._endpoint = as_json, endpoint
+    def __init__(self, as_json: bool, endpoint: str, tally: Tally | None = None) -> None:
+        self._as_json, self._endpoint, self._tally = as_json, endpoint, tally
         self._day = self._session = ""
         self._id_width = 0
 
@@ -109,8 +97,9 @@ class Listing:
         return shown
 
     def show(self, row: Row) -> None:
+        progress = self._tally.add(row) if self._tally else None
         if self._as_json:
-            print_row(row, self._endpoint)
+            print_row(row, self._endpoint, **(progress._asdict() if progress else {}))
             return
         self._id_width = max(self._id_width, len(row.ref))
         day, _, clock = when(row.entered_at).partition("T")
@@ -118,14 +107,23 @@ class Listing:
             self._day = day
             print_result(f"{day}, UTC", "bold")
         event = text(": ".join(filter(None, [row.reason, row.event_type])))
-        room = out.width - _FIXED_WIDTH - self._id_width if out.is_terminal else sys.maxsize
+        start = text(f"{clock[:8]} ") + (
+            _columns(progress) if progress else styled(row.state or "", 10)
+        )
+        room = out.width - start.cell_len - 1 - self._id_width if out.is_terminal else sys.maxsize
         width = max(_NARROWEST, min(room, _TYPE_WIDTH))
         event.truncate(width, overflow="ellipsis" if out.is_terminal else "ignore")
         event.pad_right(max(0, width - event.cell_len))
-        line = text(f"{clock[:8]} ") + styled(row.state or "", 10) + event
+        line = start + event
         if room > _TYPE_WIDTH + _SESSION_WIDTH:
             line += text(f" {row.session_id or '-':<{_SESSION_WIDTH}}", "dim")
         elif row.session_id != self._session:  # there is no room beside the row, so it goes above
             print_result(f"Session {row.session_id}" if row.session_id else "No session", "dim")
         self._session = row.session_id
         print_result(line + text(f" {row.ref}"))
+
+
+def _columns(progress: Progress) -> Text:
+    done_at = f"at {progress.done_at[11:19]}" if progress.done_at else ""
+    delay = "" if progress.delay_ms is None else f"{progress.delay_ms:,} ms"
+    return styled(progress.outcome, 12) + text(f"{done_at:<11} {delay:>12} ")

@@ -113,6 +113,15 @@ class Consumers:
             raise error
         return [it for it in self.declared.consumers if it.subscription == subscription]
 
+    def require_tracked(self, subscription: str) -> Rule:
+        rule = named(self._deployment, subscription)
+        if not self.of(subscription):
+            raise UserError(
+                f"What {subscription} has done isn't tracked. That takes a function with receipts: "
+                "use a ConsumerFunction or consumer_api=True in CDK, or subscription.json."
+            )
+        return rule
+
     def tables(self, subscription: str) -> tuple[str, ...]:
         return tuple(consumer.table.name for consumer in self.of(subscription))
 

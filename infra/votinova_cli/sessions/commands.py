@@ -37,14 +37,17 @@ ROWS_A_SESSION, MOST_ROWS = 200, 100_000
 POLL_SECONDS = 2
 _EVENT_WIDTH, _CELL_WIDTH = len("10:40:00 question.results.finalized"), len(Outcome.NOT_TRACKED)
 _WAIT = Option(min=0, max=o.LARGEST, metavar="SECONDS", help="Wait for it to end with all done.")
+_TO = Option(metavar="SUBSCRIPTION", help="Count only this one.")
+_SINCE = Option(metavar="TIME", help="Also take the deliveries without a session from then on.")
 _REQUIRE = Option(metavar="SUBSCRIPTION", help="Fail if this one isn't tracked. Repeatable.")
 
 
-@o.examples("sessions list", "sessions list --since 1w --json")
+@o.examples("sessions list", "sessions list --since 1w --to Summary --json")
 def list_sessions(
     *,
     since: o.Since = None,
     until: o.Until = None,
+    to: Annotated[o.Text, _TO] = None,
     limit: o.Limit = None,
     as_json: o.Json = False,
     stack: StackChoice,
@@ -53,7 +56,7 @@ def list_sessions(
     period = o.Filters(since, until).selection()
     if limit is None:
         limit = 0 if as_json else o.DEFAULT_LIMIT
-    sessions, shown = _sessions(find(stack), period, limit and limit + 1), 0
+    sessions, shown = _sessions(find(stack), period, to, limit and limit + 1), 0
     for shown, session in enumerate(islice(sessions, limit or None), 1):
         summary = session.summary()
         if as_json:
@@ -62,18 +65,20 @@ def list_sessions(
         if shown == 1:
             print_result("First, UTC       Last        State  Rows Outstanding Session", "bold")
         first, last = (summary[name][:16].replace("T", " ") for name in ("first_at", "last_at"))
-        line = text(f"{first} {last[5:]} {session.state:<7}{len(session.rows):>4} ")
+        line = text(f"{first} {last[5:]} {session.state:<7}{summary['delivery_count']:>4} ")
         line += text(f"{summary['outstanding']:>11} ", "red" if summary["outstanding"] else "green")
-        print_result(line + text(session.id))
+        print_result(line + text(session.id) + text(" (test)" if summary["test"] else "", "dim"))
     if not shown:
         print_note("No sessions in that time.")
     elif next(sessions, None):
         print_note(f"Showing the newest {limit:,}. For all of them, pass --limit 0.", "dim")
 
 
-def _sessions(deployment: Deployment, period: Selection, limit: int) -> Iterator[Overview]:
+def _sessions(
+    deployment: Deployment, period: Selection, to: str | None, limit: int
+) -> Iterator[Overview]:
     """The sessions with a row in the period, each with all of its rows."""
-    ledger, latest = deployment.ledger, dict[str, Row]()
+    surveyor, ledger, latest = Surveyor(deployment, to), deployment.ledger, dict[str, Row]()
     for row in select(ledger, period, newest_first=True, page=PAGE_ROWS):
         if row.session_id and latest.setdefault(row.session_id, row) and len(latest) == limit:
             break
@@ -92,7 +97,6 @@ def _sessions(deployment: Deployment, period: Selection, limit: int) -> Iterator
         # The index by session may lag behind the one by time.
         return rows if any(each.key == last.key for each in rows) else [*rows, last]
 
-    surveyor = Surveyor(deployment)
     for batch in batches(latest.values(), BATCH_SESSIONS):
         found = surveyor.survey({row.session_id: rows_of(row) for row in batch})
         yield from (each for each in found if each.rows)
@@ -104,6 +108,7 @@ def show_session(
     id: Annotated[str, Argument(metavar="ID")],
     wait: Annotated[int | None, _WAIT] = None,
     require: Annotated[o.Texts, _REQUIRE] = None,
+    since: Annotated[o.Text, _SINCE] = None,
     as_json: o.Json = False,
     stack: StackChoice,
 ) -> bool:
@@ -113,11 +118,12 @@ def show_session(
     """
     if not id:
         raise UserError("The session's id can't be empty.")
+    period = None if since is None else o.Filters(since).selection()
     deployment, deadline = find(stack), time.monotonic() + (wait or 0)
     live = Live(console=out, transient=True, auto_refresh=False)
     with live if out.is_terminal and not as_json else nullcontext():
         while True:
-            rows = list(select(deployment.ledger, Selection(session_id=id)))
+            rows = _rows(deployment, id, period)
             [session] = (surveyor := Surveyor(deployment)).survey({id: rows})
             untracked = (rule for rule in surveyor.rules if rule.name in session.untracked)
             fault = _fault(session, wait, require or []) or _dead_letters(deployment, untracked)
@@ -140,6 +146,14 @@ def show_session(
         terminal.print_indented(sentence, 0)
     print_result(_verdict(session, fault))
     return not fault
+
+
+def _rows(deployment: Deployment, id: str, period: Selection | None) -> list[Row]:
+    """A session's rows, and those of the period that belong to none, such as an import's."""
+    rows = list(select(deployment.ledger, Selection(session_id=id)))
+    if rows and period:
+        rows += (row for row in select(deployment.ledger, period) if not row.session_id)
+    return sorted(rows, key=lambda row: row.entered_at)
 
 
 def _grids(session: Overview) -> Iterator[Table]:

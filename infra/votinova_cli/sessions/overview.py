@@ -24,6 +24,8 @@ class Overview:
     id: str
     rows: list[Row]  # oldest first
     is_whole: bool  # it is too young for a row to have expired
+    is_quiet: bool  # nothing has come for a day
+    only: Rule | None = None  # the one subscription that is counted, if not all are
     findings: list[Finding] = field(default_factory=list)
     # The session handlers that have had none of their events, by subscription and name, and the
     # types that they await. No delivery is outstanding for them, but the session is.
@@ -47,6 +49,8 @@ class Overview:
             return "unknown"
         if types["session.ended"]:
             return "ended"
+        if self.is_quiet:
+            return "quiet"
         return "paused" if types["session.paused"] > types["session.resumed"] else "live"
 
     @property
@@ -60,11 +64,20 @@ class Overview:
         return {it.request.to for it in self.findings if it.outcome is Outcome.NOT_TRACKED}
 
     @property
+    def counted_rows(self) -> list[Row]:
+        return [row for row in self.rows if not self.only or self.only.matches(row)]
+
+    @property
     def outstanding(self) -> int:
-        owed = (it for it in self.findings if it.outcome is not Outcome.NOT_TRACKED)
-        rows = {it.row.key for it in owed if not it.is_settled}
-        rows |= {row.key for row in self.rows if row.state is not State.PUBLISHED}
-        return len(rows) + len(self.idle) + len(self.missing)
+        undone = [finding for finding in self.findings if not finding.is_settled]
+        missing = self.missing
+        if self.only:  # it was asked for by name, so what isn't tracked must not pass for done
+            missing = [kind for kind in missing if self.only.could_take(kind, self.id)]
+        else:
+            undone = [finding for finding in undone if finding.outcome is not Outcome.NOT_TRACKED]
+        keys = {finding.row.key for finding in undone}
+        keys |= {row.key for row in self.counted_rows if row.state is not State.PUBLISHED}
+        return len(keys) + len(self.idle) + len(missing)
 
     def waits(self, now: float) -> dict[tuple[str, str], list[str]]:
         """By subscription and the name of the handler's records, the types that it lacks."""
@@ -79,9 +92,10 @@ class Overview:
         return {
             "session_id": self.id,
             "state": self.state,
+            "test": bool(self.rows) and all(row.is_test() for row in self.rows),
             "first_at": when(min(times)) if times else None,
             "last_at": when(max(times)) if times else None,
-            "delivery_count": len(self.rows),
+            "delivery_count": len(self.counted_rows),
             "outstanding": self.outstanding,
         }
 
@@ -89,10 +103,10 @@ class Overview:
 class Surveyor:
     """Reads the subscriptions once, and the receipts of many sessions together."""
 
-    def __init__(self, deployment: Deployment) -> None:
-        self._deployment = deployment
-        self.rules = subscriptions.find(deployment)
-        self._consumers = Consumers(deployment)
+    def __init__(self, deployment: Deployment, only: str | None = None) -> None:
+        self._deployment, self._consumers = deployment, Consumers(deployment)
+        self._only = None if only is None else self._consumers.require_tracked(only)
+        self.rules = [self._only] if self._only else subscriptions.find(deployment)
 
     def without_a_rule(self) -> list[str]:
         """The subscriptions that still have a consumer, which now gets nothing."""
@@ -100,27 +114,31 @@ class Surveyor:
         return sorted(declared - {rule.name for rule in self.rules})
 
     def survey(self, sessions: Mapping[str, list[Row]]) -> list[Overview]:
-        # No one knows how long a session lasts, so half the retention stands for "recent".
-        recently = self._deployment.now() - self._deployment.manifest.retention_days * DAY / 2
-        found = {}
-        for id, rows in sessions.items():
-            shown = [row for row in rows if row.state not in (State.RELEASED, State.DISCARDED)]
-            found[id] = Overview(id, shown, all(it.entered_at / 1000 > recently for it in shown))
-        rows = [row for each in found.values() for row in each.rows if row.is_for_consumers()]
+        found = {id: self._overview(id, rows) for id, rows in sessions.items()}
+        session_of = {row.key: session for session in found.values() for row in session.rows}
+        rows = [row for session in found.values() for row in session.rows if row.is_for_consumers()]
         for rule in self.rules:
             for finding in self._consumers.findings(rule, rows):
-                found[finding.row.session_id].findings += [] if finding.is_ignored else [finding]
+                if not finding.is_ignored:
+                    session_of[finding.row.key].findings.append(finding)
         for rule in self.rules:
             for consumer in self._consumers.of(rule.name):
                 if consumer.own.after:
                     self._add_idle_handler(rule, consumer, found)
         return list(found.values())
 
+    def _overview(self, id: str, rows: list[Row]) -> Overview:
+        shown = [row for row in rows if row.state not in (State.RELEASED, State.DISCARDED)]
+        ages = [self._deployment.now() - row.entered_at / 1000 for row in shown] or [0]
+        # No one knows how long a session lasts, so half the retention stands for "recent".
+        is_whole = max(ages) < self._deployment.manifest.retention_days * DAY / 2
+        return Overview(id, shown, is_whole, is_quiet=min(ages) > DAY, only=self._only)
+
     def _add_idle_handler(self, rule: Rule, consumer: Consumer, found: dict[str, Overview]) -> None:
         """Find the sessions that a session handler has had no event of, and is still to act on."""
         last_rows = []
         for session in found.values():
-            rows = list(filter(Row.is_for_consumers, session.rows))
+            rows = [row for row in session.rows if row.session_id and row.is_for_consumers()]
             has_begun = any(it.function == consumer.function for it in session.findings)
             will_come = any(rule.could_take(kind, session.id) for kind in consumer.own.after)
             if rows and not has_begun and (will_come or any(map(rule.matches, rows))):

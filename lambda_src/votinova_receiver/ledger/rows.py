@@ -12,7 +12,7 @@ from enum import StrEnum
 from typing import Any, NamedTuple, Self, TypeVar
 
 from ..errors import NewerFormat
-from ..protocol.contract import PROBE_TYPE
+from ..protocol.contract import PROBE_TYPE, TEST_ID_PREFIX
 from ..protocol.routing import route
 from ..times import LAST_DATE, from_iso
 from .schema import PARTITION_KEY, SHARDS, SORT_KEY, Key, queue_name
@@ -118,6 +118,10 @@ class Row:
     def request(self, to: str, tables: Collection[str] = ()) -> Request:
         """Only the last request counts, so a gap has one key to fill."""
         return self.requests(to, tables)[-1]._replace(to=to)
+
+    def is_test(self) -> bool:
+        """Whether `send` or `simulate` made it up."""
+        return self.delivery_id.startswith(TEST_ID_PREFIX)
 
     def is_intact(self) -> bool:
         """Whether the row makes a valid event. Only an edit by hand can damage one that did."""

@@ -1,0 +1,147 @@
+"""Did every session reach a consumer last week, and how fast?"""
+
+import csv
+
+import pytest
+
+from tests.cli.test_any_language import BY_HAND
+from tests.cli.test_receipts import world as world
+from tests.cli.test_undone import lose
+from tests.support.rig import request
+from votinova_receiver.times import iso, millis
+
+WHOLE = ("session.started", "session.ended", "report.ready")
+NOW = """{"N": str(int(__import__("time").time() * 1000))}"""
+
+
+@pytest.fixture
+def week(world):
+    world.subscribe("session.*")
+    for name in ("a", "b", "test-c"):
+        world.post(name, session=f"of-{name}")
+    world.post("other-type", "report.ready")
+    lose(world, "lost")
+    world.broken = {"own"}
+    world.post("failed", wait=1000)
+    world.broken = set()
+    return world
+
+
+def listed(world, *words):
+    rows = world.cli("deliveries", "list", "--to", "Work", "--json", *words).json
+    return {row["id"]: row for row in rows}
+
+
+def test_it_lists_what_a_subscription_takes_with_each_outcome(week):
+    outcomes = {name: row["outcome"] for name, row in listed(week).items()}
+    done = dict.fromkeys(("a", "b", "test-c"), "done")
+    assert outcomes == done | {"lost": "no record", "failed": "failed"}
+
+
+def test_the_delay_is_until_the_work_was_first_done(week):
+    week.replay("--skip-done", "lost")
+    [effect] = (it for it in week.effects if it.subject == "lost")
+    week.wait(500)
+    week.replay("--redo", "lost")
+    row = listed(week)["lost"]
+    assert row["done_at"][:16] == iso(millis(effect.at))[:16]
+    assert 2_000_000 <= row["delay_ms"] < 2_010_000
+    assert listed(week)["failed"]["delay_ms"] is None
+
+
+def test_the_table_ends_with_figures_that_leave_tests_out(week):
+    week.replay("--skip-done", "lost")
+    delays = sorted(listed(week)[name]["delay_ms"] for name in ("a", "b", "lost"))
+    done = week.cli("deliveries", "list", "--to", "Work")
+    assert f"{delays[2]:,} ms" in done.out
+    assert done.err.splitlines() == [
+        "Work, of 4 listed: 3 done, 1 failed.",
+        f"Delay: median {delays[1]:,} ms, longest {delays[2]:,} ms.",
+        "Left out of these figures: 1 test.",
+    ]
+
+
+def test_the_figures_cover_a_whole_period_but_never_more_than_is_listed(world):
+    for number in range(60):
+        world.post(f"d{number}", session=f"s{number}")
+    command = ("deliveries", "list", "--to", "Work")
+    assert "of 60 listed: 60 done." in world.cli(*command, "--since", "1w").err
+    assert "of 7 listed: 7 done." in world.cli(*command, "--limit", "7").err
+
+
+def test_a_spreadsheet_gets_the_delay_as_a_number(week, tmp_path):
+    week.cli("deliveries", "list", "--to", "Work", "--csv", str(path := tmp_path / "week.csv"))
+    rows = {row["id"]: row for row in csv.DictReader(path.read_text("utf-8-sig").splitlines())}
+    assert rows["a"]["delay_ms"] == str(listed(week)["a"]["delay_ms"])
+    assert rows["a"]["done_at"] == listed(week)["a"]["done_at"]
+    assert rows["lost"]["outcome"] == "no record"
+    assert [name for name in rows if rows[name]["test"] == "True"] == ["test-c"]
+
+
+def test_a_held_delivery_is_not_missing_from_the_answer(world):
+    world.post("a")
+    world.post("a", session="another body")
+    assert sorted(row["outcome"] for row in listed(world).values()) == ["done", "held"]
+
+
+@pytest.mark.parametrize("by_hand", [False, True])
+@pytest.mark.parametrize("is_lost", [False, True])
+def test_a_redo_leaves_the_first_time_in_sight(world, by_hand, is_lost):
+    if by_hand:
+        world.give_table("receipts", written_by="hand")
+        world.deploy(BY_HAND.replace('"status"', f'"finished_at": {NOW}, "status"'))
+    world.post("a", wait=3600)
+    first = world.shown("a")["done_at"]
+    world.losing = is_lost
+    world.replay("--redo", "a")
+    shown = world.shown("a")
+    assert shown["progress"] == ("no record" if is_lost else "done")
+    assert shown["done_at"] == first
+    assert f"first done at {first[:19]}Z" in shown["detail"]
+
+
+def sessions(world, *words):
+    return {it["session_id"]: it for it in world.cli("sessions", "list", "--json", *words).json}
+
+
+def test_sessions_can_be_counted_for_one_subscription_alone(world):
+    world.subscribe("report.ready", name="Other")
+    world.give_table("other", "Other")
+    world.subscribe("session.*")
+    for kind in WHOLE:
+        world.post(kind, kind)
+    assert sessions(world)["s1"]["outstanding"] == 1
+    assert sessions(world, "--to", "Work")["s1"]["outstanding"] == 0
+    assert sessions(world, "--to", "Other")["s1"]["outstanding"] == 1
+    assert sessions(world, "--to", "Other")["s1"]["delivery_count"] == 1
+
+
+def test_a_subscription_without_receipts_is_not_counted_as_done(world):
+    world.give_table(None)
+    world.post("a")
+    assert "isn't tracked" in world.cli("sessions", "list", "--to", "Work").err
+    assert listed(world)["a"]["outcome"] == "not tracked"
+
+
+def test_a_session_that_never_ends_is_told_apart_after_a_quiet_day(world):
+    world.post("a", "session.started", wait=23 * 3600)
+    assert sessions(world)["s1"]["state"] == "live"
+    world.wait(2 * 3600)
+    assert sessions(world)["s1"]["state"] == "quiet"
+
+
+def test_a_test_session_is_marked(week):
+    assert [name for name, it in sessions(week).items() if it["test"]] == ["of-test-c"]
+    assert "of-test-c (test)" in week.cli("sessions", "list").out
+
+
+def test_a_smoke_test_can_take_in_what_has_no_session(world):
+    world.broken = {"own"}
+    body = b'{"event":"presentation.import.failed"}'
+    world.rig.receiver(request("import", body, int(world.clock.now)))
+    world.wait(1000)
+    world.broken = set()
+    for kind in WHOLE:
+        world.post(kind, kind)
+    assert world.cli("sessions", "show", "s1", "--since", "60s").code == 0
+    assert world.cli("sessions", "show", "s1", "--since", "1h").code == 1
