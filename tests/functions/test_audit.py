@@ -81,7 +81,7 @@ def test_a_body_with_a_huge_number_doesnt_stop_it(world):
 def test_without_a_consumer_it_costs_two_calls_and_no_metric(world):
     world.give_table(None)
     assert world.sweep() == []
-    sweeps_own = {"describe_event_bus": 1, "list_rules": 1, "get_item": 1, "query": 12}
+    sweeps_own = {"list_rules": 1, "get_item": 1, "query": 12}
     assert world.calls == sweeps_own | {"get_parameters_by_path": 1, "query": 13}
 
 

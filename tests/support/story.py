@@ -43,7 +43,7 @@ class Story:
         return call
 
     def _before_a_sweepers_call(self, operation):
-        if operation == "describe_event_bus" and "bus" in self.faults:
+        if operation in ("describe_event_bus", "list_rules") and "bus" in self.faults:
             raise memory_aws.error("ResourceNotFoundException")
         if operation == "get_parameters_by_path" and "audit" in self.faults:
             raise memory_aws.error("AccessDeniedException")

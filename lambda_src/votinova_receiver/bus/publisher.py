@@ -35,13 +35,13 @@ class Bus:
             return error_code(error) == "ResourceNotFoundException"
         return False
 
-    def is_rule_off(self, name: str) -> bool:
-        """Whether the rule is known to be gone or disabled. No metric of AWS's would show that."""
+    def is_rule_on(self, name: str) -> bool | None:
+        """False if the rule is gone or disabled, which no metric shows. None if that is unknown."""
         try:
             rules = self._client.list_rules(EventBusName=self._name, NamePrefix=name)["Rules"]
         except AWS_ERRORS:
-            return False
-        return not any(rule["Name"] == name and rule["State"] != "DISABLED" for rule in rules)
+            return None
+        return any(rule["Name"] == name and rule["State"] != "DISABLED" for rule in rules)
 
     def put(self, entries: Iterable[Entry]) -> list[str | None]:
         """Publish, and return each entry's error code, or None if the bus took it."""

@@ -33,15 +33,15 @@ class Sweeper:
     event_log_rule: str = ""
 
     def __call__(self, event: object, context: Deadline) -> None:
-        bus_missing = self.bus.is_missing()
+        is_logging = self.bus.is_rule_on(self.event_log_rule) if self.event_log_rule else None
+        bus_missing = not is_logging and self.bus.is_missing()  # a bus that has a rule exists
         if not bus_missing:
             leased = filter(None, map(self._lease, self._due_rows(context)))
             while batch := list(islice(leased, BATCH_ENTRIES)):
                 for attempt in self.publisher.publish(batch):
                     self.telemetry.publish(attempt)
         pending, held = self.ledger.backlog(State.PENDING), self.ledger.backlog(State.HELD)
-        is_log_off = bool(self.event_log_rule) and self.bus.is_rule_off(self.event_log_rule)
-        self.telemetry.sweep(pending, held, bus_missing or is_log_off, self.clock())
+        self.telemetry.sweep(pending, held, bus_missing or is_logging is False, self.clock())
         if self.audit:  # last, with the time that is left, so that it never holds up a delivery
             self.audit(context)
 
