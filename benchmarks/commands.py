@@ -29,7 +29,9 @@ COMMANDS = (
     "deliveries list",
     "deliveries list --session s1",
     "deliveries list --not-done-by Sub1 --since 1h",
+    "deliveries list --to Sub1 --since 1h",
     "sessions list",
+    "sessions list --to Sub1",
     "sessions show s1",
     "replay --since 1h --to Sub1 --skip-done --dry-run",
 )

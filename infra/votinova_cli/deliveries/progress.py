@@ -70,7 +70,7 @@ def not_done(deployment: Deployment, names: list[str], rows: Iterable[Row]) -> I
     rules = [consumers.require_tracked(name) for name in names]
     warned: set[str] = set()
     for batch in batches(rows, BATCH_KEYS):
-        found = [it for rule in rules for it in consumers.findings(rule, batch)]
+        found = list(consumers.all_findings(rules, batch))
         _warn_of_unknowns(found, warned)
         keys = {finding.row.key for finding in found if not finding.is_settled}
         yield from (row for row in batch if row.key in keys)

@@ -1,7 +1,7 @@
 """A receiver's subscriptions: their rules, whether they can deliver, and their consumers."""
 
 import json
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import islice
 from typing import TYPE_CHECKING, TypeVar
 
@@ -127,7 +127,19 @@ class Consumers:
 
     def findings(self, rule: Rule, rows: Iterable[Row]) -> list[Finding]:
         """For each of the rows that a subscription matches, one for each of its consumers."""
-        matching, now = [row for row in rows if rule.matches(row)], self._deployment.now()
+        return self._findings(rule, [row for row in rows if rule.matches(row)])
+
+    def all_findings(self, rules: Sequence[Rule], rows: Iterable[Row]) -> Iterator[Finding]:
+        """Each row is shown to all the rules in turn, so that its event is parsed only once."""
+        matching: list[list[Row]] = [[] for _ in rules]
+        for row in rows:
+            for rule, taken in zip(rules, matching, strict=True):
+                taken += [row] if rule.matches(row) else []
+        for rule, taken in zip(rules, matching, strict=True):
+            yield from self._findings(rule, taken)
+
+    def _findings(self, rule: Rule, matching: list[Row]) -> list[Finding]:
+        now = self._deployment.now()
         found = [it for consumer in self.of(rule.name) for it in findings(consumer, matching, now)]
         why = "Its target keeps no receipts."
         return found or [Finding(row, row.request(rule.name), why=why) for row in matching]

@@ -117,10 +117,9 @@ class Surveyor:
         found = {id: self._overview(id, rows) for id, rows in sessions.items()}
         session_of = {row.key: session for session in found.values() for row in session.rows}
         rows = [row for session in found.values() for row in session.rows if row.is_for_consumers()]
-        for rule in self.rules:
-            for finding in self._consumers.findings(rule, rows):
-                if not finding.is_ignored:
-                    session_of[finding.row.key].findings.append(finding)
+        for finding in self._consumers.all_findings(self.rules, rows):
+            if not finding.is_ignored:
+                session_of[finding.row.key].findings.append(finding)
         for rule in self.rules:
             for consumer in self._consumers.of(rule.name):
                 if consumer.own.after:

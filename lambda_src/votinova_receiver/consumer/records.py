@@ -6,6 +6,7 @@ is its claim. The record of the function's own handler is its receipt; any other
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import lru_cache
 from typing import Any, Protocol, Self
 
 from ..bus.envelope import idempotency_key
@@ -28,6 +29,7 @@ BAD_STATUS = "bad status"
 MOST_TRIES = 100  # to change one item; each try that fails means that another writer got through
 
 
+@lru_cache(maxsize=4096)  # a command asks for the same ids in each consumer's table
 def record_id(name: str, endpoint: str, delivery_id: str, redo: str = "") -> str:
     """`once` keeps a redo in the delivery's own record, so `redo` is for receipts by hand."""
     return f"{name}#{idempotency_key(endpoint, delivery_id, redo or None)}"
