@@ -61,8 +61,8 @@ class Grant:
         if isinstance(existing := scope.node.try_find_child(id), iam.ManagedPolicy):
             return existing
         policy = iam.ManagedPolicy(scope, id)
-        # The policy names the identity. The other way round, a key that names the identity would
-        # close a cycle.
+        # The policy refers to the identity, and not the identity to the policy. Otherwise a
+        # customer key whose own policy names that identity would make a cycle of references.
         if isinstance(identity, iam.Role):
             policy.attach_to_role(identity)
         elif hasattr(identity, "user_name"):
@@ -117,7 +117,8 @@ def _allow_operating(policy: iam.ManagedPolicy, parts: Parts) -> None:
 def allow_reading_consumers(policy: iam.ManagedPolicy | iam.IRole, parts: Parts) -> None:
     path = parts.stack.format_arn(service="ssm", resource=f"parameter{consumers_path(parts.name)}")
     allow(policy, ["ssm:GetParametersByPath"], path)
-    allow_own_key(policy, parts.bus, ["kms:Decrypt"])  # without that, its rules can't be listed
+    # ListRules on a bus with a customer key needs the caller to decrypt with that key.
+    allow_own_key(policy, parts.bus, ["kms:Decrypt"])
     # CloudFormation makes a table's name from its id. Naming each table would tie the grantee's
     # stack to every consumer's, and giving them fixed names would replace them.
     reason = "It can read only hashes, times and outcomes."

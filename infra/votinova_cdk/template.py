@@ -30,7 +30,8 @@ def write(folder: Path) -> None:
     (folder / "event.d.ts").write_text(types, encoding="utf-8")
     with ZipFile(folder / "code.zip", "w") as archive:
         for path in sorted(each for each in asset.folder().rglob("*") if each.is_file()):
-            entry = ZipInfo(path.relative_to(asset.folder()).as_posix())  # with a fixed date
+            # A ZipInfo made by hand has a fixed date, so the same code gives the same zip.
+            entry = ZipInfo(path.relative_to(asset.folder()).as_posix())
             entry.external_attr = 0o100644 << 16  # Lambda runs as another user
             archive.writestr(entry, path.read_bytes(), ZIP_DEFLATED)
 

@@ -21,7 +21,7 @@ DEFAULT_STACK = "VotinovaReceiver"
 
 
 def subscription_alarm(kind: str, subscription: str, suffix: str) -> str:
-    """The suffix keeps the name free while a subscription moves from one stack to another."""
+    """While a subscription moves, two stacks have its alarm. The suffix keeps their names apart."""
     return f"{kind}/{subscription}/{suffix}"
 
 

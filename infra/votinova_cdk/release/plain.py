@@ -84,7 +84,8 @@ def swap(template: Any, stand_ins: Mapping[str, Any]) -> Any:
         match value:
             case str() if any(each in value for each in stand_ins):
                 return substitute([value])
-            case {"Fn::Join": ["", parts]} if len(parts) > 4:  # as one text, it is far shorter
+            # A Join of many parts is far shorter as one Sub, and a direct upload has a limit.
+            case {"Fn::Join": ["", parts]} if len(parts) > 4:
                 return substitute(parts)
         return None
 

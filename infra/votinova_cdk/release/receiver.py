@@ -57,7 +57,8 @@ def make_template() -> Json:
         DEFAULT_STACK,
         read_context=False,
         stack_name=_STAND_IN,
-        synthesizer=CliCredentialsStackSynthesizer(),  # the one that checks for no bootstrap
+        # This synthesizer doesn't make the template depend on a CDK bootstrap.
+        synthesizer=CliCredentialsStackSynthesizer(),
         alarm_email=Fn.ref("AlarmEmail"),
         retention_days=Token.as_number(Fn.ref("RetentionDays")),
     )

@@ -174,7 +174,8 @@ def declare(subscription: Any, parts: Parts, consumer: Any, deadline: int, writt
     The parameter goes in the function's stack. Any other would have to import the table's name,
     which could close a cycle.
     """
-    # The suffix keeps the name free while a subscription moves from one stack to another.
+    # While a subscription moves to another stack, both stacks have a parameter for it. The suffix
+    # keeps their names apart.
     home = home_of(consumer, subscription.name)
     suffix = home.node.addr[-8:] + subscription.node.addr[-8:]
     name = consumer.function_name if isinstance(consumer, lambda_.Function) else consumer.role_name
@@ -218,7 +219,8 @@ class _AtSynth:
         if not isinstance(node, lambda_.Function):
             return
         defined = cast(lambda_.CfnFunction, node.node.default_child)
-        require(  # a claim lasts until the function's timeout, and these can run on past that
+        # A claim lasts until the function's timeout, and these two kinds can run on past that.
+        require(
             not (defined.durable_config or defined.capacity_provider_config),
             f"{node.node.path} is durable or on Managed Instances, where `once` can't tell when an "
             "attempt has ended, so a retry could act beside it. Use a usual function.",

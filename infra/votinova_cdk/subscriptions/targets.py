@@ -162,7 +162,8 @@ def to_resource(scope: Construct, name: str, target: Any) -> TargetSetup:
     # A role, not a policy on the target: CDK can't edit an imported or foreign target's policy,
     # and a new topic policy would replace the default one.
     role = iam.Role(scope, "Role", assumed_by=iam.ServicePrincipal("events.amazonaws.com"))
-    other_arn = getattr(target, "api_destination_arn_for_policy", None)  # IAM knows it by both
+    # An API destination has a second form of ARN, and a policy has to allow both.
+    other_arn = getattr(target, "api_destination_arn_for_policy", None)
     allow(role, [_ACTIONS[kind]], *filter(None, [arn, other_arn]))
     allow_keys(role, *(getattr(target, it, None) for it in ("encryption_master_key", "master_key")))
     allow_own_key(role, target)
@@ -211,7 +212,7 @@ def with_idempotency_key(
 
 
 def refuse_durable(target: Any, catches_errors: bool) -> None:
-    function = getattr(target, "lambda_", target)  # that of an alias or a version
+    function = getattr(target, "lambda_", target)  # the function behind an alias or a version
     defined = getattr(getattr(function, "permissions_node", None), "default_child", None)
     require(
         not getattr(defined, "durable_config", None) or not (function is target or catches_errors),

@@ -16,11 +16,10 @@ from ..deployed.subscriptions import Consumers, batches
 from ..errors import UserError
 from .export import when
 
-MOST_IDS = 20  # with more, a command names a span of time if it safely can
+MOST_IDS = 20  # with more ids than this, a command names a span of time if it safely can
 IDS_A_COMMAND = 200
-IsSafe = Callable[
-    [int, int], bool
-]  # whether a span holds nothing else that the command would touch
+# Says whether a span of time holds no other row that a command for that span would touch.
+IsSafe = Callable[[int, int], bool]
 
 
 def fill(
@@ -32,7 +31,7 @@ def fill(
     yield from _counted(doubt for gap in gaps for doubt in gap.doubts)
     yield "Once the cause is fixed, run:"
     # Failures become dead letters. A replay would do their work, but leave them and their alarm.
-    failed = {gap.record.id for gap in gaps if gap.record}  # a session fails as one
+    failed = {gap.record.id for gap in gaps if gap.record}  # a session's rows share one
     if all(gap.has_failed for gap in gaps) and _letters(deployment, to) >= len(failed):
         yield deployment.address.command("redrive", ids=[to])
         yield "If the letters prove to be others, ask again once they are gone."
@@ -69,7 +68,9 @@ def with_rows(
 
 
 def _letters(deployment: Deployment, to: str) -> int:
-    with suppress(*AWS_ERRORS, UserError):  # `status` reports that under the subscription
+    # A queue that can't be read counts as empty here, since `status` has a check of its own for
+    # that.
+    with suppress(*AWS_ERRORS, UserError):
         return failures.of(deployment, subscriptions.named(deployment, to)).letters
     return 0
 
@@ -101,7 +102,8 @@ def forecast(
         elif redo:
             yield f"Done already, and will act again: {acting:,} of {total:,}."
         else:
-            yield f"Outstanding: {acting:,} of {total:,}. The consumer drops what it has done."
+            drops = "" if doubts else " The consumer drops what it has done."
+            yield f"Outstanding: {acting:,} of {total:,}.{drops}"
         yield from _counted(doubts)
     except AWS_ERRORS as error:
         yield f"Its receipts can't be read ({error_code(error)}), so what is done is unknown."

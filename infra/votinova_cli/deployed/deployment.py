@@ -80,7 +80,8 @@ class Clients:
     def __init__(self, session: Session) -> None:
         self.session = session
 
-    if not TYPE_CHECKING:  # so that mypy knows only the names above
+    # Hidden from mypy, which would otherwise accept any attribute, even a mistyped one.
+    if not TYPE_CHECKING:
 
         def __getattr__(self, service: str) -> Any:
             name = "lambda" if service == "functions" else service

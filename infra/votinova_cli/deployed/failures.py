@@ -29,8 +29,8 @@ class _Place(NamedTuple):
 @dataclass
 class Failures:
     queues: list[LetterQueue] = field(default_factory=list)
-    dropped: list[str] = field(default_factory=list)  # whose failures go nowhere
-    unread: list[str] = field(default_factory=list)  # whose go to a place that we can't read
+    dropped: list[str] = field(default_factory=list)  # the targets whose failures go nowhere
+    unread: list[str] = field(default_factory=list)  # the targets whose failures we may not read
 
     @property
     def letters(self) -> int:
@@ -90,7 +90,9 @@ def _on_failure(deployment: Deployment, function: str) -> str | None:
     except ClientError as error:
         if error_code(error) != "ResourceNotFoundException":
             raise
-    try:  # the older setting. The grants leave this call out: it shows a function's variables.
+    # A function can also have Lambda's older dead-letter setting. The grants don't allow the call
+    # that reads it, because that call shows the function's variables too.
+    try:
         found = client.get_function_configuration(FunctionName=function)
     except ClientError as error:
         if error_code(error) != "AccessDeniedException":

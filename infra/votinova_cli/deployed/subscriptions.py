@@ -28,7 +28,7 @@ if TYPE_CHECKING:
     from types_boto3_events.type_defs import ConnectionTypeDef
 
 T = TypeVar("T")
-_WORKING = ("AUTHORIZED", "ACTIVE")  # the second is a private API's
+_WORKING = ("AUTHORIZED", "ACTIVE")  # a connection to a private API is ACTIVE
 _CHANGING = ("CREATING", "UPDATING", "AUTHORIZING")
 _CREDENTIALS = {
     "API_KEY": {"ApiKeyAuthParameters": {"ApiKeyName": "HEADER", "ApiKeyValue": "VALUE"}},

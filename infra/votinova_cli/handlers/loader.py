@@ -114,7 +114,8 @@ def environment(location: Location, shell: Mapping[str, str]) -> dict[str, str]:
         "AWS_XRAY_DAEMON_ADDRESS": DEAD_END,
         "LAMBDA_RUNTIME_DIR": sys.prefix,
         "LAMBDA_TASK_ROOT": str(location.root),
-        "LANG": "en_US.UTF-8" if sys.platform == "darwin" else "C.UTF-8",  # the one that it has
+        # macOS has no C.UTF-8 locale.
+        "LANG": "en_US.UTF-8" if sys.platform == "darwin" else "C.UTF-8",
         "PWD": str(location.root),
         "PYTHONUTF8": "1",
         "TZ": "UTC",

@@ -26,7 +26,8 @@ def act_as(identity: Callable[[], dict[str, str]], settings: dict[str, Any]) -> 
     """Whichever profile the handler or its `.env` names, boto3 gets these keys and settings."""
 
     def fetch() -> dict[str, Any]:
-        given, soon = identity(), datetime.now(UTC) + timedelta(minutes=1)  # so it asks each time
+        # Keys that are about to expire make botocore fetch them anew for each call.
+        given, soon = identity(), datetime.now(UTC) + timedelta(minutes=1)
         return {
             "access_key": given["AWS_ACCESS_KEY_ID"],
             "secret_key": given["AWS_SECRET_ACCESS_KEY"],

@@ -174,7 +174,8 @@ class LeanSession(Session):
     def __init__(self, on_entry: Callable[[Entry], None]) -> None:
         super().__init__()
         self._on_entry = on_entry
-        self.set_config_variable("region", "af-south-1")  # away from what the handler creates
+        # The receiver gets a region of its own, so that emptying the handler's spares its ledger.
+        self.set_config_variable("region", "af-south-1")
 
     def create_client(self, service_name: str, *arguments: Any, **keywords: Any) -> Any:
         client: Any = super().create_client(service_name, *arguments, **keywords)

@@ -118,17 +118,20 @@ class Replay:
     def _requests(self, subscription: str) -> Requests:
         return Requests(self.deployment, subscription, self._consumers.tables(subscription))
 
+    def _undo_dismissals(self, rows: list[Row]) -> None:
+        """A replay to all rules reaches those that dismissed a row, so they owe it again."""
+        for row in rows:
+            for name in self._dismissed_for(row):
+                self._requests(name).ask([row])
+
     def send(self, rows: Snapshot) -> Iterator[Result]:
         record = partial(self._record, self.deployment.caller)
         with ThreadPoolExecutor(BATCH_ENTRIES) as pool:
             for asked in batches(rows, ROWS_A_REQUEST):
                 if self.subscription:
                     self._requests(self.subscription.name).ask(asked, self.id)
-                else:  # a row that was named is owed again by those that had been told to leave it
-                    for row, name in (
-                        (it, name) for it in asked for name in self._dismissed_for(it)
-                    ):
-                        self._requests(name).ask([row])
+                else:
+                    self._undo_dismissals(asked)
                 for batch in batches(asked, BATCH_ENTRIES):
                     errors = self.deployment.bus.put(map(self._entry, batch))
                     stop_if_locked_out(errors)

@@ -65,11 +65,14 @@ class _Tally:
         table = self.consumer.table.name
         names = {it.subscription for it in survey.consumers if it.table.name == table}
         feeding = (rule for rule in survey.subscriptions if rule.name in names)
-        self.rules = sorted(feeding, key=lambda it: it.name != self.name)  # the table's, ours first
+        # The rules of all the subscriptions that feed this table, with this one's first.
+        self.rules = sorted(feeding, key=lambda it: it.name != self.name)
         self.stretches: list[Stretch] = []
         self.undone: dict[Key, Finding] = {}  # overdue, or failed before their deadline
         self.bystanders: dict[Key, Finding] = {}  # what a command for a span of time would touch
-        self.unseen: list[int] = []  # likewise: rows that the rule takes today, but didn't then
+        # The times of rows that the rule takes today, but didn't when they came. A command for a
+        # span of time would touch those too.
+        self.unseen: list[int] = []
         self.errors: list[Line] = []
 
     def attempt(self, step: Callable[[], None]) -> None:
@@ -84,7 +87,7 @@ class _Tally:
             watch.notice_changes(millis(self.deployment.now()))
 
     def choose_stretches(self, requests: list[Batch]) -> list[Stretch]:
-        """Below the mark, the audit has found all settled, but for what it is still to look at."""
+        """The spans to read: from the audit's mark on, and older ones that it is yet to check."""
         found = []
         for watch in [] if self.errors else self.watches:
             bookmark = watch.bookmark
@@ -159,7 +162,8 @@ def _problems(tally: _Tally) -> Iterator[Line]:
             gaps.append(finding)
         elif finding.row.state is State.PENDING or finding.outcome is Outcome.RUNNING:
             passing.append(finding)
-        # A delivery that waits for another one which is in the ledger ends with that one.
+        # This delivery waits for another one, which the ledger has. Sending that one finishes both,
+        # so this one needs no command of its own.
         elif lacking & missing:
             passing += [] if lacking & reported else [finding]
         else:

@@ -62,7 +62,8 @@ class Audit:
 
     def _run(self, context: Any) -> None:
         path, endpoint = self.settings.consumers_path, self.settings.endpoint
-        # Read first: a sweep that overlaps this one may store the bookmark of a newer consumer.
+        # Bookmarks are read before consumers. In the other order, an overlapping sweep could store
+        # a new consumer's bookmark in between, and this one would take that consumer for removed.
         bookmarks, now = read_bookmarks(self.ledger), millis(self.clock())
         declared = subscriptions.find_consumers(self.ssm, self.dynamodb, path, endpoint)
         if not (declared.consumers or declared.malformed or bookmarks):
@@ -195,7 +196,8 @@ class _ConsumerAudit:
         bookmark, ledger = self._bookmark, self._audit.ledger
         if not (start := bookmark.mark):
             return
-        # While a consumer is stuck, the marked row alone shows that, for a fraction of the calls.
+        # While the marked row is still overdue, nothing else can move the mark. So reading that row
+        # alone spares a stuck consumer's whole backlog.
         marked = ledger.get(bookmark.marked_id) if bookmark.marked_id else None
         standings = self._review([marked] if marked and marked.entered_at == start else [])
         if any(it.is_overdue and it.finding.row.entered_at <= start for it in standings):
@@ -230,7 +232,8 @@ class _ConsumerAudit:
             for standing in standings if with_lines else ():
                 requests = self.watch.consumer.requests(standing.finding.row)
                 was_dismissed = any(request.is_dismissal for request in requests[:-1])
-                if standing.is_overdue or was_dismissed:  # its last line, if any, says otherwise
+                # Log it again, since its last line says that it is done or dismissed.
+                if standing.is_overdue or was_dismissed:
                     self._log(standing)
             if self._lower_mark(standings):
                 return
@@ -241,7 +244,8 @@ class _ConsumerAudit:
             return
         rechecks, new = self._bookmark.rechecks, Recheck(first, last, due_at)
         waiting = [it for it in rechecks if it.due_at > self._now]
-        if len(waiting) >= MOST_RECHECKS // 2:  # one long stretch in place of many
+        # To keep the bookmark small, merge the new stretch into the last one.
+        if len(waiting) >= MOST_RECHECKS // 2:
             rechecks.remove(old := waiting[-1])
             new = Recheck(min(first, old.first), max(last, old.last), max(due_at, old.due_at))
         rechecks.append(new)
