@@ -7,6 +7,7 @@ import shlex
 
 import pytest
 import typer
+from aws_cdk import App
 from aws_cdk import aws_iam as iam
 from aws_cdk import aws_kms as kms
 from aws_cdk import aws_sns as sns
@@ -18,6 +19,7 @@ from tests.support.synth import (
     ACCOUNT,
     REGION,
     allowed,
+    default_stack,
     flat,
     function,
     granted,
@@ -67,6 +69,32 @@ def test_its_python_runs_and_synthesises(page, tmp_path, monkeypatch):
     assert template(names["receiver"].node.scope)["Resources"]
 
 
+def test_the_readme_starts_with_three_steps_that_need_no_receipts():
+    first_steps = read("README.md").partition("## Write a consumer")[0]
+    assert re.findall(r"(?m)^## (.*)", first_steps) == ["Deploy", "Subscribe", "Look in CloudWatch"]
+    assert "receipt" not in first_steps
+
+
+def kept_by_a_destroy(stack):
+    found = template(stack)["Resources"].items()
+    return [id for id, resource in found if resource.get("DeletionPolicy", "Delete") != "Delete"]
+
+
+@pytest.mark.parametrize("recipe", ["A staging stack", "Tearing it down"])
+def test_after_these_recipes_a_destroy_keeps_nothing(recipe, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "src").mkdir()
+    (tmp_path / "src/summary.py").write_text("handler = print")
+    text = section("docs/deploying.md", recipe)
+    if code := re.search(r"(?s)```python\n(.*?)```", text):
+        exec(code[1], names := {"app": App()})
+        stack = names["staging"]
+    else:
+        stack = default_stack(**dict(re.findall(r"-c votinova:(\w+)=(\w+)", text)))
+        stack.receiver.subscribe("Work", events=["*"], target=function(stack), consumer_api=True)
+    assert kept_by_a_destroy(stack) == []
+
+
 def test_every_command_parses():
     lines = [line for page in PAGES for code in blocks(page, "sh") for line in code.splitlines()]
     ours = [line.split(" | ")[0] for line in lines if line.startswith("votinova-receiver ")]
@@ -104,7 +132,7 @@ def test_every_setting_answer_and_alarm_is_documented():
     _, receiver = own_stack(silence_hours=1)
     key = kms.Key(receiver.node.scope, "Key")
     receiver = VotinovaReceiver(receiver.node.scope, "All", silence_hours=1, encryption_key=key)
-    sections = re.findall(r"(?m)^### (.*)", read("docs/runbook.md"))
+    sections = re.findall(r"(?m)^### (.*)", section("docs/runbook.md", "Alarms"))
     assert sections == [*receiver.alarms, "DeadLetters", "ConsumerFailing"]
 
 
