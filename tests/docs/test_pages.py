@@ -27,7 +27,7 @@ from tests.support.synth import (
     own_stack,
     template,
 )
-from votinova_cdk import VotinovaReceiver
+from votinova_cdk import ConsumerFunction, VotinovaReceiver
 from votinova_cdk.stack import KEYS
 from votinova_cli.main import make_app
 from votinova_receiver.functions.request import REFUSALS
@@ -91,7 +91,8 @@ def test_after_these_recipes_a_destroy_keeps_nothing(recipe, tmp_path, monkeypat
         stack = names["staging"]
     else:
         stack = default_stack(**dict(re.findall(r"-c votinova:(\w+)=(\w+)", text)))
-        stack.receiver.subscribe("Work", events=["*"], target=function(stack), consumer_api=True)
+        summary = ConsumerFunction(stack, "Summary", "src/summary.py:handler")
+        stack.receiver.subscribe("Summary", events=["*"], target=summary)
     assert kept_by_a_destroy(stack) == []
 
 
