@@ -36,6 +36,14 @@ from votinova_cdk import ConfigurationError, HttpsEndpoint, VotinovaReceiver
 from votinova_cdk.resources import asset
 
 
+def test_a_consumer_may_do_only_what_once_does():
+    stack, receiver = own_stack()
+    receiver.subscribe("Work", events=["*"], target=function(stack), consumer_api=True)
+    actions = allowed(only(template(stack), "IAM::Policy", "FunctionServiceRole"))
+    on_its_table = {action for action in actions if action.startswith("dynamodb:")}
+    assert on_its_table == {"dynamodb:GetItem", "dynamodb:PutItem", "dynamodb:Scan"}
+
+
 def test_a_container_function_gets_all_but_the_layer():
     stack, receiver = own_stack()
     image = lambda_.DockerImageCode.from_ecr(ecr.Repository.from_repository_name(stack, "R", "r"))

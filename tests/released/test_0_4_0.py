@@ -22,8 +22,8 @@ def handler(event): mail(event); summary(event); act("own", event)
 
 
 @contextmanager
-def opened(name, source):
-    then = frozen("tables_0_4_0.json")[name]
+def opened(name, source, release="0_4_0"):
+    then = frozen(f"tables_{release}.json")[name]
     with running() as world:
         world.give_table("receipts", written_by=then["written_by"])
         world.deploy(source)

@@ -10,7 +10,7 @@ import pytest
 from aws_cdk import Stack
 
 from tests.released import app as app_0_1_0
-from tests.released import app_0_2_0, app_0_4_0
+from tests.released import app_0_2_0, app_0_4_0, app_0_5_0
 from tests.support.consumers import records
 from tests.support.plain import evaluate
 from tests.support.rig import DAY, DUPLICATE, HELD, TIMESTAMP, ids
@@ -26,7 +26,7 @@ WRITTEN_AT = {
     "once_records_2.json": 1_798_715_574,
     "once_records_3.json": 1_798_720_483,
 }
-APPS = [(app_0_1_0, "0_1_0"), (app_0_2_0, "0_2_0"), (app_0_4_0, "0_4_0")]
+APPS = [(app_0_1_0, "0_1_0"), (app_0_2_0, "0_2_0"), (app_0_4_0, "0_4_0"), (app_0_5_0, "0_5_0")]
 
 
 def frozen(name):
@@ -168,9 +168,10 @@ def test_an_update_of_the_plain_template_replaces_nothing_and_needs_no_new_param
 @pytest.mark.parametrize(
     ("name", "module"), [("template", receiver), ("subscription", subscription)]
 )
-def test_the_same_holds_for_both_templates_of_0_4_0(name, module):
-    then, now = frozen("templates_0_4_0.json")[name], module.make_template()
-    after = app_0_1_0.identities_in(evaluate(now, **then["given"]), app_0_4_0.STATEFUL)
+@pytest.mark.parametrize(("app", "release"), APPS[2:])
+def test_the_same_holds_for_both_templates_of_later_releases(name, module, app, release):
+    then, now = frozen(f"templates_{release}.json")[name], module.make_template()
+    after = app_0_1_0.identities_in(evaluate(now, **then["given"]), app.STATEFUL)
     before = without_exports(then["identities"])
     assert {name: after.get(name) for name in before} == before
     required = {name for name, each in now["Parameters"].items() if "Default" not in each}

@@ -1,0 +1,31 @@
+"""What the commands, the audit and `once` make of a ledger and receipts that 0.5.0 wrote."""
+
+import pytest
+
+from tests.released.test_0_4_0 import opened
+
+SESSIONS = "@once_per_session(after=AFTER)\ndef handler(session): act('own', session)"
+
+
+@pytest.fixture
+def world():
+    with opened("sessions", SESSIONS, "0_5_0") as opened_world:
+        yield opened_world
+
+
+def test_each_outcome_is_what_it_was(world):
+    expected = dict.fromkeys(("ignored", "ended", "report"), "done")
+    expected |= dict.fromkeys(("lost", "asked"), "no record")
+    expected |= {"waiting": "waiting", "no-session": "failed", "dismissed": "dismissed"}
+    assert {name: world.outcome(name) for name in expected} == expected
+
+
+def test_the_audit_keeps_its_alarm_on_and_logs_no_delivery_again(world):
+    assert [line for line in world.sweep() if "overdue" in line] == []
+    assert world.minutes()
+
+
+def test_only_the_waiting_session_still_acts(world):
+    world.follow([["replay", "--all"]])
+    world.post("second-report", "report.ready", "s2")
+    assert world.done() == [("own", "s2")]
