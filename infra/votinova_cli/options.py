@@ -23,6 +23,8 @@ DEFAULT_LIMIT = 50
 _AGO = re.compile(r"([0-9]{1,6}) ?([smhdw])")
 _SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86_400, "w": 604_800}
 
+_LIMIT = "At most this many; 0 for all. Default: 50, or all as data or with --to and --since."
+
 Text = str | None
 Texts = list[str] | None
 Since = Annotated[Text, Option(metavar="TIME", help="From an age (2h, 3d) or an ISO date, in UTC.")]
@@ -35,7 +37,7 @@ Session = Annotated[Text, Option(metavar="ID", help="Only this session.")]
 InState = Annotated[State | None, Option(help="Only rows in this state.")]
 Limit = Annotated[
     int | None,
-    Option(min=0, max=LARGEST, help="At most this many; 0 for all. Default: 50, or all as data."),
+    Option(min=0, max=LARGEST, help=_LIMIT),
 ]
 Json = Annotated[bool, Option("--json", help="Print JSON, one object a line.")]
 Yes = Annotated[bool, Option("--yes", "-y", help="Don't ask.")]

@@ -10,6 +10,7 @@ from tests.cli.test_undone import lose
 from tests.support.rig import request
 from votinova_receiver.times import iso, millis
 
+SESSIONS = "@once_per_session(after=AFTER)\ndef handler(session): act('own', session)"
 WHOLE = ("session.started", "session.ended", "report.ready")
 NOW = """{"N": str(int(__import__("time").time() * 1000))}"""
 
@@ -145,3 +146,64 @@ def test_a_smoke_test_can_take_in_what_has_no_session(world):
         world.post(kind, kind)
     assert world.cli("sessions", "show", "s1", "--since", "60s").code == 0
     assert world.cli("sessions", "show", "s1", "--since", "1h").code == 1
+
+
+def test_a_session_handler_that_never_ran_has_done_nothing(world):
+    world.deploy(SESSIONS)
+    world.post("a", "session.started")
+    assert listed(world)["a"]["outcome"] == "ignored"
+
+
+def test_a_resend_after_a_session_was_done_has_no_delay(world):
+    world.deploy(SESSIONS)
+    for kind in WHOLE:
+        world.post(kind, kind, wait=100)
+    world.post("again", "report.ready")
+    assert listed(world)["again"]["delay_ms"] is None
+
+
+def test_a_dismissal_ends_a_sessions_wait_whatever_is_listed_with_it(world):
+    world.deploy(SESSIONS)
+    world.post("ended", "session.ended")
+    lose(world, "report", "report.ready")
+    world.cli("deliveries", "dismiss", "--to", "Work", "report", "--yes")
+    assert listed(world, "--event", "session.ended")["ended"]["outcome"] == "dismissed"
+    assert world.outcome("ended") == "dismissed"
+
+
+def test_a_narrower_pattern_hides_no_undone_work(world):
+    world.post("a", "session.started")
+    world.minutes()
+    lose(world, "lost", "report.ready")
+    world.minutes()
+    world.subscribe("session.*")
+    world.minutes()
+    world.post("not-taken", "report.ready")
+    assert {name: row["outcome"] for name, row in listed(world).items()} == {
+        "a": "done",
+        "lost": "no record",
+    }
+    assert sessions(world, "--to", "Work")["s1"]["outstanding"] == 1
+
+
+@pytest.mark.parametrize("command", ["sessions list", "deliveries list --to Work"])
+def test_a_deleted_rule_is_named(world, command):
+    world.post("a")
+    world.consumers["Work"]["pattern"] = None
+    assert "The rule of Work is gone" in world.cli(*command.split()).err
+
+
+def test_what_has_no_session_never_helps_a_session_to_pass(world):
+    world.subscribe("presentation.*")
+    world.post("import", "presentation.import.completed", session=None)
+    for kind in WHOLE:
+        world.post(kind, kind)
+    assert world.cli("sessions", "show", "s1", "--since", "1h", "--require", "Work").code == 1
+
+
+def test_work_that_was_done_on_another_day_shows_that_day(world):
+    lose(world, "late", wait=2 * 86_400)
+    world.post("a")
+    world.replay("--skip-done", "late")
+    day = listed(world)["late"]["done_at"][5:10]
+    assert f"done        {day} " in world.cli("deliveries", "list", "--to", "Work").out

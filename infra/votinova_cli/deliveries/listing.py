@@ -108,7 +108,7 @@ class Listing:
             print_result(f"{day}, UTC", "bold")
         event = text(": ".join(filter(None, [row.reason, row.event_type])))
         start = text(f"{clock[:8]} ") + (
-            _columns(progress) if progress else styled(row.state or "", 10)
+            _columns(progress, day) if progress else styled(row.state or "", 10)
         )
         room = out.width - start.cell_len - 1 - self._id_width if out.is_terminal else sys.maxsize
         width = max(_NARROWEST, min(room, _TYPE_WIDTH))
@@ -123,7 +123,9 @@ class Listing:
         print_result(line + text(f" {row.ref}"))
 
 
-def _columns(progress: Progress) -> Text:
-    done_at = f"at {progress.done_at[11:19]}" if progress.done_at else ""
+def _columns(progress: Progress, day: str) -> Text:
+    """The time at which it was done has its date, unless that is the day on which it came."""
+    done_at = progress.done_at or ""
+    shown = f"at {done_at[11:19]}" if done_at.startswith(day) else done_at[5:16].replace("T", " ")
     delay = "" if progress.delay_ms is None else f"{progress.delay_ms:,} ms"
-    return styled(progress.outcome, 12) + text(f"{done_at:<11} {delay:>12} ")
+    return styled(progress.outcome, 12) + text(f"{shown:<11} {delay:>14} ")

@@ -4,12 +4,12 @@ from collections import Counter
 from collections.abc import Iterable, Iterator
 from statistics import median
 
+from votinova_receiver.consumer.records import IGNORED
 from votinova_receiver.consumer.table import BATCH_KEYS
 from votinova_receiver.ledger.rows import Row, State
 from votinova_receiver.times import LAST_DATE
 from votinova_receiver.tracking.outcomes import Finding, Outcome
 
-from ..deployed import subscriptions
 from ..deployed.deployment import Deployment
 from ..deployed.subscriptions import Consumers, batches
 from ..terminal import count, print_note
@@ -20,7 +20,8 @@ class Tally:
     """Finds one subscription's outcome for each row, and sums up those that were listed."""
 
     def __init__(self, deployment: Deployment, name: str) -> None:
-        self._rule, self._consumers = subscriptions.named(deployment, name), Consumers(deployment)
+        self._consumers = Consumers(deployment)
+        self._rule = self._consumers.rule(name)
         self._unlisted: dict[tuple[str, str], Progress] = {}  # by the row's key
         self._outcomes: Counter[str] = Counter()
         self._delays: list[int] = []
@@ -29,17 +30,20 @@ class Tally:
     def taken(self, rows: Iterable[Row]) -> Iterator[Row]:
         """The rows that the subscription takes, or would take if they weren't held."""
         warned: set[str] = set()
-        for batch in batches(filter(self._rule.matches, rows), BATCH_KEYS):
-            found = self._consumers.findings(self._rule, filter(Row.is_for_consumers, batch))
+        for batch in batches(rows, BATCH_KEYS):
+            sent = filter(Row.is_for_consumers, batch)
+            found = list(self._consumers.all_findings([self._rule], sent))
             _warn_of_unknowns(found, warned)
             # Of several consumers, the least finished counts, or else the one that finished last.
-            found.sort(key=lambda it: (-it.outcome.rank, it.done_at or LAST_DATE))
-            for finding in found:
-                done_at = when(finding.done_at) if finding.done_at else None
-                progress = Progress(finding.outcome, done_at, finding.delay_ms)
-                self._unlisted[finding.row.key] = progress
-            self._unlisted |= {it.key: Progress(it.state) for it in batch if it.state is State.HELD}
-            yield from [row for row in batch if row.key in self._unlisted]
+            found.sort(
+                key=lambda it: (not it.is_ignored, -it.outcome.rank, it.done_at or LAST_DATE)
+            )
+            self._unlisted |= {finding.row.key: _progress(finding) for finding in found}
+            for row in batch:
+                if row.state is State.HELD and self._rule.matches(row):
+                    self._unlisted[row.key] = Progress(row.state)
+                if row.key in self._unlisted:
+                    yield row
 
     def add(self, row: Row) -> Progress:
         """Count a row of `taken` as it is listed."""
@@ -62,6 +66,13 @@ class Tally:
             yield f"No delay is known for {untimed:,} of those that are done."
         if self._tests:
             yield f"Left out of these figures: {count(self._tests, 'test')}."
+
+
+def _progress(finding: Finding) -> Progress:
+    if finding.is_ignored:  # "done" would suggest that the session's handler has run
+        return Progress(IGNORED)
+    done_at = when(finding.done_at) if finding.done_at else None
+    return Progress(finding.outcome, done_at, finding.delay_ms)
 
 
 def not_done(deployment: Deployment, names: list[str], rows: Iterable[Row]) -> Iterator[Row]:

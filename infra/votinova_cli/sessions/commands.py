@@ -55,7 +55,7 @@ def list_sessions(
     """List the sessions that had a delivery in a period, newest first."""
     period = o.Filters(since, until).selection()
     if limit is None:
-        limit = 0 if as_json else o.DEFAULT_LIMIT
+        limit = 0 if as_json or (to and since) else o.DEFAULT_LIMIT
     sessions, shown = _sessions(find(stack), period, to, limit and limit + 1), 0
     for shown, session in enumerate(islice(sessions, limit or None), 1):
         summary = session.summary()
@@ -79,6 +79,8 @@ def _sessions(
 ) -> Iterator[Overview]:
     """The sessions with a row in the period, each with all of its rows."""
     surveyor, ledger, latest = Surveyor(deployment, to), deployment.ledger, dict[str, Row]()
+    if warning := surveyor.lost_rules():
+        print_note(warning, "bold red")
     for row in select(ledger, period, newest_first=True, page=PAGE_ROWS):
         if row.session_id and latest.setdefault(row.session_id, row) and len(latest) == limit:
             break
@@ -127,8 +129,7 @@ def show_session(
             [session] = (surveyor := Surveyor(deployment)).survey({id: rows})
             untracked = (rule for rule in surveyor.rules if rule.name in session.untracked)
             fault = _fault(session, wait, require or []) or _dead_letters(deployment, untracked)
-            if gone := " and ".join(surveyor.without_a_rule()):
-                fault = f"The rule of {gone} is gone, so its consumer gets nothing. Restore it."
+            fault = surveyor.lost_rules() or fault
             if not fault or time.monotonic() >= deadline:
                 break
             if live.is_started:  # the verdict first, since the screen's end cuts a long grid off
@@ -138,8 +139,8 @@ def show_session(
     if as_json:
         _print_json(deployment, session, fault)
         return not fault
-    if session.rows:
-        day = when(session.rows[0].received_at)[:10]
+    if session.own_rows:
+        day = when(session.own_rows[0].received_at)[:10]
         print_result(f"Session {id}: {session.state}, {day}, UTC", "bold")
         out.print(*_grids(session), crop=False)
     for sentence in _remarks(deployment, session):
@@ -192,12 +193,13 @@ def _remarks(deployment: Deployment, session: Overview) -> Iterator[str]:
 
 
 def _fault(session: Overview, wait: int | None, required: list[str]) -> str | None:
-    if not session.rows:
+    if not session.own_rows:
         return f"The ledger has no delivery of the session {session.id}."
     if session.outstanding:
         return f"{session.outstanding:,} outstanding."
+    handlers = {finding.request.to for finding in session.findings if finding.row.session_id}
     for name in required:
-        if name in session.untracked or all(each.request.to != name for each in session.findings):
+        if name in session.untracked or name not in handlers:
             return f"{name} isn't known to have handled any of it."
     if wait is not None and session.state != "ended":
         return "Nothing is outstanding, but the session hasn't ended."

@@ -22,7 +22,7 @@ _IMPLIES = {"session.resumed": "session.paused", "question.closed": "question.ac
 @dataclass
 class Overview:
     id: str
-    rows: list[Row]  # oldest first
+    rows: list[Row]  # oldest first; `--since` adds some that belong to no session
     is_whole: bool  # it is too young for a row to have expired
     is_quiet: bool  # nothing has come for a day
     only: Rule | None = None  # the one subscription that is counted, if not all are
@@ -38,9 +38,13 @@ class Overview:
         return {it.request.to: it.outcome for it in found}
 
     @property
+    def own_rows(self) -> list[Row]:
+        return [row for row in self.rows if row.session_id]
+
+    @property
     def types(self) -> Counter[str]:
         """A held row may be a captured request, so it says nothing of the session."""
-        return Counter(row.event_type for row in self.rows if row.state is not State.HELD)
+        return Counter(row.event_type for row in self.own_rows if row.state is not State.HELD)
 
     @property
     def state(self) -> str:
@@ -88,14 +92,14 @@ class Overview:
         return found
 
     def summary(self) -> dict[str, Any]:
-        times = [row.received_at for row in self.rows]
+        times = [row.received_at for row in self.own_rows]
         return {
             "session_id": self.id,
             "state": self.state,
-            "test": bool(self.rows) and all(row.is_test() for row in self.rows),
+            "test": bool(times) and all(row.is_test() for row in self.own_rows),
             "first_at": when(min(times)) if times else None,
             "last_at": when(max(times)) if times else None,
-            "delivery_count": len(self.counted_rows),
+            "delivery_count": sum(bool(row.session_id) for row in self.counted_rows),
             "outstanding": self.outstanding,
         }
 
@@ -108,10 +112,10 @@ class Surveyor:
         self._only = None if only is None else self._consumers.require_tracked(only)
         self.rules = [self._only] if self._only else subscriptions.find(deployment)
 
-    def without_a_rule(self) -> list[str]:
-        """The subscriptions that still have a consumer, which now gets nothing."""
-        declared = {consumer.subscription for consumer in self._consumers.declared.consumers}
-        return sorted(declared - {rule.name for rule in self.rules})
+    def lost_rules(self) -> str | None:
+        """A warning, since what a deleted rule would have taken is in no count."""
+        gone = [] if self._only else self._consumers.without_a_rule(self.rules)
+        return subscriptions.rule_is_gone(" and ".join(gone)) if gone else None
 
     def survey(self, sessions: Mapping[str, list[Row]]) -> list[Overview]:
         found = {id: self._overview(id, rows) for id, rows in sessions.items()}
@@ -128,7 +132,8 @@ class Surveyor:
 
     def _overview(self, id: str, rows: list[Row]) -> Overview:
         shown = [row for row in rows if row.state not in (State.RELEASED, State.DISCARDED)]
-        ages = [self._deployment.now() - row.entered_at / 1000 for row in shown] or [0]
+        now = self._deployment.now()
+        ages = [now - row.entered_at / 1000 for row in shown if row.session_id] or [0]
         # No one knows how long a session lasts, so half the retention stands for "recent".
         is_whole = max(ages) < self._deployment.manifest.retention_days * DAY / 2
         return Overview(id, shown, is_whole, is_quiet=min(ages) > DAY, only=self._only)
@@ -137,7 +142,7 @@ class Surveyor:
         """Find the sessions that a session handler has had no event of, and is still to act on."""
         last_rows = []
         for session in found.values():
-            rows = [row for row in session.rows if row.session_id and row.is_for_consumers()]
+            rows = list(filter(Row.is_for_consumers, session.own_rows))
             has_begun = any(it.function == consumer.function for it in session.findings)
             will_come = any(rule.could_take(kind, session.id) for kind in consumer.own.after)
             if rows and not has_begun and (will_come or any(map(rule.matches, rows))):

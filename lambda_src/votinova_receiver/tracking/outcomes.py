@@ -95,8 +95,8 @@ class Finding:
 
     @property
     def delay_ms(self) -> int | None:
-        """From the ledger to its first receipt, if it is done and that has a time."""
-        return max(0, self.done_at - self.row.entered_at) if self.done_at else None
+        """From the ledger to its first receipt. A resend that came after that has none."""
+        return self.done_at - self.row.entered_at if self.done_at >= self.row.entered_at else None
 
     def awaited(self, now: float) -> list[str]:
         """The types of event that its session still lacks."""

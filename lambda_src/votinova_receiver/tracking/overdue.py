@@ -7,7 +7,6 @@ from typing import NamedTuple
 from ..ledger.deliveries import Ledger
 from ..ledger.rows import Request, Row
 from ..ledger.search import Selection, select
-from ..protocol.contract import TEST_ID_PREFIX
 from ..times import millis
 from .outcomes import Finding, Outcome, findings
 from .watches import Watch
@@ -54,8 +53,7 @@ def is_overdue(
     """Whether an owed delivery is past its deadline, and neither done, too old nor dismissed."""
     if finding.is_settled:
         return False
-    is_test = finding.row.delivery_id.startswith(TEST_ID_PREFIX)
-    does_waiting_count = watch.consumer.declared.deadline and not is_test
+    does_waiting_count = watch.consumer.declared.deadline and not finding.row.is_test()
     if finding.record and finding.outcome is not Outcome.NOT_TRACKED and not does_waiting_count:
         # The session's clock starts at its last awaited event. Of each type, the first one counts.
         came = {
@@ -123,7 +121,7 @@ def _came_owed(watch: Watch, finding: Finding) -> bool:
     has_arrived = finding.record and finding.outcome is not Outcome.NOT_TRACKED
     if finding.is_awaited or (has_arrived and any(takers)):
         return True
-    if not (takers and all(takers)) or at < watch.bookmark.spans[0].since:
+    if not watch.took(finding.row):
         return False
     if any(span.is_assumed for span in watch.bookmark.spans_at(at)):  # only a known gap counts
         return finding.outcome is Outcome.NO_RECORD and not finding.is_unknown

@@ -32,6 +32,15 @@ class Watch:
         spans = self.bookmark.spans_at(row.entered_at)
         return [would_take(span.pattern, row, self.origin) for span in spans]
 
+    def took(self, row: Row) -> bool:
+        """Whether the rule is known to have taken the row when it came."""
+        takers = self.takers(row)
+        return bool(takers) and all(takers) and row.entered_at >= self.bookmark.spans[0].since
+
+    def has_had_other_patterns(self, rule: Rule) -> bool:
+        patterns = {span.pattern for span in self.bookmark.spans} - {"", rule.pattern_text}
+        return self.name == rule.name and bool(patterns)
+
     def notice_changes(self, now: int) -> None:
         """Have the rows looked at again that a new handler or a longer deadline may change."""
         bookmark, consumer = self.bookmark, self.consumer
