@@ -61,6 +61,7 @@ def container(python: str, contender: Contender, stub: Stub) -> Iterator[Callabl
         "AWS_LAMBDA_FUNCTION_NAME": "bench",
         "VOTINOVA_IDEMPOTENCY_TABLE": "records",
         "VOTINOVA_SUBSCRIPTIONS": "Reports",
+        "VOTINOVA_HANDLER": "consumer.handler",
     }
     # -B: Lambda's code folder is read-only. -I and -S: nothing but the given path is importable.
     script = Path(__file__).with_name("container.py")

@@ -65,6 +65,8 @@ class Stub(ThreadingHTTPServer):
                     }
             case "GetItem" if request["Key"].get("id", {}).get("S") in self.items:
                 return {"Item": self.items[request["Key"]["id"]["S"]]}
+            case "Scan":
+                return {"Count": 0}
             case "PutItem":
                 item = request["Item"]
                 known = self.items.setdefault(item["id"]["S"], item)
