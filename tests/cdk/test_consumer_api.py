@@ -167,7 +167,7 @@ def test_a_backend_that_fails_every_request_gets_an_alarm_within_half_an_hour():
     [alarm] = consumer_alarms(stack)
     stats = [each["MetricStat"] for each in alarm["Metrics"] if "MetricStat" in each]
     assert {each["Metric"]["MetricName"] for each in stats} == {
-        "InvocationAttempts",
+        "RetryInvocationAttempts",
         "SuccessfulInvocationAttempts",
     }
     assert [each["Name"] for each in stats[0]["Metric"]["Dimensions"]] == [

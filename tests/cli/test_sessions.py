@@ -205,7 +205,7 @@ def test_list_holds_only_a_bounded_part_of_a_large_ledger(deployed, monkeypatch)
         rig = MemoryRig(time.time() - 3600)
         rig.fill(size, lambda n: body_of("session.paused", session_id=f"s{n // 160}-{n % 4}", n=n))
         monkeypatch.setattr(Clients, "dynamodb", rig.table, raising=False)
-        sessions = sessions_module._sessions(find(StackChoice()), Selection(), 0)
+        sessions = sessions_module._sessions(find(StackChoice()), Selection(), None, 0)
         tracemalloc.start()
         assert sum(len(each.rows) for each in sessions) == size
         found = tracemalloc.get_traced_memory()[1]

@@ -94,7 +94,7 @@ def test_it_shares_a_sandbox_and_a_lambda_with_once():
             context = make_context()
             for handler in handlers:
                 handler(event, context)
-    assert (len(sessions), len(events)) == (1, 5)
+    assert (len(sessions), len(events)) == (1, 4)
 
 
 def test_a_second_one_in_a_lambda_needs_a_name(acted):
