@@ -212,4 +212,5 @@ def test_list_holds_only_a_bounded_part_of_a_large_ledger(deployed, monkeypatch)
         tracemalloc.stop()
         return found
 
+    peak(160)  # the first run also loads botocore's models
     assert peak(6000) < 1.3 * peak(2000)
