@@ -64,6 +64,6 @@ bench: .venv/.dev .venv-bench/.done
 	.venv-bench/bin/pip install --quiet -r requirements.txt
 	@touch $@
 
-node_modules/.done: package.json
-	npm install --no-package-lock --no-audit --no-fund
+node_modules/.done: package.json package-lock.json
+	npm ci --no-audit --no-fund
 	@touch $@
