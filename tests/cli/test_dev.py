@@ -38,12 +38,11 @@ def test_edit_break_and_mend(tmp_path, source):
     with dev(
         "--handler", "src/worker/main.py:handler", "--event", "report.*", cwd=tmp_path
     ) as server:
+        server.expect("Loaded")
         server.send("session.ended", "--id", "other")
+        server.expect(r"skipped +session.ended.*\n")
         server.send("report.ready", "--id", "a")
-        assert re.search(
-            r"skipped +session.ended",
-            server.expect(r"saw test-a\n\S+ done +\d+ ms report.ready +test-a\n"),
-        )
+        server.expect(r"saw test-a\n\S+ done +\d+ ms report.ready +test-a\n")
 
         (source / "wording.py").write_text(BROKEN)
         server.expect("Reloaded")
@@ -54,8 +53,9 @@ def test_edit_break_and_mend(tmp_path, source):
         (source / "wording.py").write_text("def say(event:\n")
         assert "wording.py" in server.expect("SyntaxError")
         server.send("report.ready", "--id", "c")
+        server.expect(r"kept .*c\n")
         server.send("report.ready", "--id", "a")
-        server.expect(r"(?s)kept .*c\n.* duplicate .*a\n")
+        server.expect(r"duplicate .*a\n")
 
         (source / "wording.py").write_text(MENDED)
         server.expect(r"Running 2 events again.\nsaw test-b\n.*\nsaw test-c\n")

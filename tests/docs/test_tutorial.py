@@ -28,14 +28,15 @@ def test_write_run_break_mend_test_and_subscribe(tmp_path):
 
     with dev(*serve[1:], cwd=tmp_path) as server:
         assert run(*simulate, "--url", server.url).returncode == 0
-        server.expect("is ready\n.* done ")
+        # Another thread shows the skipped and repeated deliveries, at any point between these.
+        server.expect("(?s)is ready.* done ")
         change_the_last_line(broken)
         server.expect("Reloaded")
         run(*send, "--url", server.url)
         server.expect("KeyError: 'title'")
         change_the_last_line(mended)
-        server.expect("is ready\n.* done ")
-    assert server.err.count("is ready\n") == 2
+        server.expect("(?s)is ready.* done ")
+    assert server.err.count("is ready") == 2
 
     (tmp_path / "test_reports.py").write_text(test)
     (tmp_path / "app.py").write_text(app)
