@@ -39,6 +39,7 @@ soak: .venv/.dev
 
 bench: .venv/.dev .venv-bench/.done
 	$(BIN)/python -m benchmarks .venv-bench/bin/python $(OPTIONS)
+	.venv-bench/bin/python -m benchmarks.zips
 
 # The pinned versions, without the CDK: the demo needs no Node.
 .venv/.base: pyproject.toml requirements.txt

@@ -20,21 +20,25 @@ class Location(NamedTuple):
     where: str  # a module, or a file
     function: str
     start: Path  # the folder in which the command began
+    given_root: Path | None = None
 
     @classmethod
-    def parse(cls, spec: str) -> Self:
+    def parse(cls, spec: str, root: str | os.PathLike[str] | None = None) -> Self:
         where, _, function = spec.rpartition(":")
         if not where or not function.isidentifier():
             raise NoSuchHandler(
                 f"The handler {spec!r} must name a file and a function, as in "
                 "src/consumer.py:handler. `dev` and `tail` also take module:function."
             )
-        found, top = cls(where, function, Path.cwd()), where.partition(".")[0]
+        given_root, top = None if root is None else absolute(root), where.partition(".")[0]
+        found = cls(where, function, Path.cwd(), given_root)
         if found.file and not found.file.is_file():
             raise NoSuchHandler(f"Can't load {spec}: there is no file {found.file}.")
-        is_name = top and "/" not in top
-        if not (found.file or (is_name and (_holds(found.start, top) or find_spec(top)))):
-            raise NoSuchHandler(f"Can't load {spec} from {found.start}: No module named {where!r}.")
+        if given_root and not (given_root.is_dir() and found.folder.is_relative_to(given_root)):
+            raise NoSuchHandler(f"The root {given_root} must be a folder that holds {where}.")
+        is_name, folder = top and "/" not in top, given_root or found.start
+        if not (found.file or (is_name and (_holds(folder, top) or find_spec(top)))):
+            raise NoSuchHandler(f"Can't load {spec} from {folder}: No module named {where!r}.")
         return found
 
     def __str__(self) -> str:
@@ -42,18 +46,24 @@ class Location(NamedTuple):
 
     @property
     def file(self) -> Path | None:
-        # Links stay unresolved, since a checkout can point one elsewhere.
-        path = self.start / Path(self.where).expanduser()
-        return Path(os.path.normpath(path)) if self.where.endswith(".py") else None
+        return absolute(self.where, self.start) if self.where.endswith(".py") else None
 
     @property
     def folder(self) -> Path:
-        path = self.file or self.start.joinpath(*self.where.split("."))
-        return path if path.is_dir() else path.parent if path.parent.is_dir() else self.start
+        base = self.given_root or self.start
+        path = self.file or base.joinpath(*self.where.split("."))
+        return path if path.is_dir() else path.parent if path.parent.is_dir() else base
+
+    def folders_up_to_the_project(self) -> list[Path]:
+        """From the handler's own folder, to the first one that holds `start` too."""
+        folders = [self.folder, *self.folder.parents]
+        return folders[: 1 + sum(not self.start.is_relative_to(folder) for folder in folders)]
 
     @property
     def root(self) -> Path:
         """What would be the top of its zip, where Lambda starts the process."""
+        if self.given_root:
+            return self.given_root
         if not self.file:  # it is in this folder, or else on the PYTHONPATH
             top, paths = self.where.partition(".")[0], os.getenv("PYTHONPATH", "").split(os.pathsep)
             folders = (self.start / each for each in ("", *paths))
@@ -75,6 +85,11 @@ class Location(NamedTuple):
         while (top / "__init__.py").is_file():
             top = top.parent
         return top
+
+
+def absolute(path: str | os.PathLike[str], start: Path | None = None) -> Path:
+    """Links stay unresolved, since a checkout can point one elsewhere."""
+    return Path(os.path.normpath((start or Path.cwd()) / Path(path).expanduser()))
 
 
 def _holds(folder: Path, module: str) -> bool:

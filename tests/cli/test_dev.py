@@ -131,6 +131,7 @@ def test_dev_explains_why_it_cant_start(cli, monkeypatch):
             ("--handler", "nowhere.py:f"): "there is no file",
             ("--header", "X: 1"): "goes with --forward-to",
             ("--forward-to", "http://127.0.0.1:9", "--header", "token"): "'Name: value'",
+            ("--root", "src"): "goes with --handler",
             ("--secret", " "): "blank",
         }
         for arguments, advice in cases.items():

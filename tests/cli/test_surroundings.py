@@ -145,33 +145,33 @@ def test_it_has_the_timeout_of_a_consumer_function_or_the_one_given(tmp_path, op
     assert seconds - 2 < left / 1000 <= seconds
 
 
-@pytest.mark.parametrize("encoding", ["utf-8", "utf-16"])
-def test_it_names_each_import_that_the_zip_would_lack(tmp_path, encoding):
+def test_it_names_what_works_here_and_wouldnt_on_lambda(tmp_path):
     (source := tmp_path / "src").mkdir()
-    (tmp_path / "outside.py").touch()
-    (source / "helper.py").write_text("import certifi")  # the handler's process has loaded it
-    (source / "requirements.txt").write_text("# requests\r\n-r more.txt\r\n", encoding)
-    (source / "more.txt").write_text("pyyaml[all]>=6\nrequests-toolbelt\n")
-    imports = "import boto3, helper, importlib, outside, src.helper, votinova_receiver, yaml"
-    (source / "main.py").write_text(
-        f"{imports}\nhandler = lambda *_: importlib.import_module('requests').codes.ok"
-    )
+    for file in (tmp_path / "outside.py", source / "calendar.py", source / "made.py"):
+        file.touch()
+    (tmp_path / ".gitignore").write_text("made.py")
+    (source / "main.py").write_text("import boto3, made, outside, yaml\nhandler = print")
     with dev("--handler", "src/main.py:handler", cwd=tmp_path) as server:
+        hidden, ignored, outside = re.findall("Warning: (.*)", server.expect("Loaded"))
+    assert hidden.startswith("src/calendar.py would hide")
+    assert "made.py is left out, since git ignores it" in ignored
+    assert 'root="."' in outside
+
+
+def test_root_is_the_top_of_its_zip(tmp_path):
+    (jobs := tmp_path / "src" / "acme" / "jobs").mkdir(parents=True)
+    (jobs.parent / "db.py").touch()
+    (jobs / "lms.py").write_text("import acme.db, os\nf = lambda *_: print(__name__, os.getcwd())")
+    with dev("--handler", "src/acme/jobs/lms.py:f", "--root", "src", cwd=tmp_path) as server:
         server.send("report.ready")
-        server.expect(" done ")
-    assert re.findall(r"Warning: (\w+) is neither", server.err) == [
-        "certifi",
-        "outside",
-        "src",
-        "requests",
-    ]
+        server.expect(f"acme.jobs.lms {tmp_path / 'src'}")
+    assert "Warning" not in server.err
 
 
-def test_it_says_how_to_install_a_requirement_that_this_machine_lacks(tmp_path):
-    (tmp_path / "requirements.txt").write_text("not-installed")
+def test_it_says_where_to_install_a_package_that_this_machine_lacks(tmp_path):
     (tmp_path / "main.py").write_text("import not_installed")
     with dev("--handler", "main.py:handler", cwd=tmp_path) as server:
-        server.expect(r"pip install -r \S+requirements.txt")
+        server.expect(f"packages come from {re.escape(sys.prefix)}")
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="only Linux has all of 127.0.0.0/8")

@@ -6,17 +6,18 @@ import time
 import pytest
 
 from tests.support import emulator
+from tests.support.projects import library, pyproject, uv, write
 from tests.support.rig import SECRET, body_of, request, wait_for
 
 pytestmark = pytest.mark.slow
 
 CONSUMERS = """
-import ujson  # compiled, and not among the emulator's own packages
+import words  # a member of the workspace, which needs a compiled package that the emulator lacks
 from votinova_receiver import once, once_per_session
 
 @once()
 def batch(event):
-    assert ujson.dumps(event.delivery_id) != '"bad"'
+    assert words.dumps(event.delivery_id) != '"bad"'
 
 @once_per_session(after=["session.ended", "report.ready"])
 def summary(session):
@@ -36,7 +37,9 @@ def function(module, name):
     runtime = getattr(lambda_.Runtime, "PYTHON_{}_{}".format(*platform.python_version_tuple()))
     cpu = lambda_.Architecture.X86_64 if platform.machine() == "x86_64" else None
     entry = f"{SOURCE}/{module}.py:{name}"
-    return ConsumerFunction(stack, f"{module}-{name}", entry, runtime=runtime, architecture=cpu)
+    settings = {"runtime": runtime, "architecture": cpu}
+    settings["requirements"] = f"{SOURCE}/../pyproject.toml"
+    return ConsumerFunction(stack, f"{module}-{name}", entry, **settings)
 
 def subscribe(name, events, **more):
     return receiver.subscribe(name, events=events, deadline=Duration.minutes(1), **more)
@@ -59,11 +62,15 @@ DELIVERIES = {
 }
 
 
-def test_what_isnt_done_in_time_is_counted_whatever_the_cause(tmp_path):
+def test_what_isnt_done_in_time_is_counted_whatever_the_cause(tmp_path, monkeypatch):
     (source := tmp_path / "src").mkdir()
     (source / "good.py").write_text(CONSUMERS)
-    (source / "broken.py").write_text("from a_module_that_is_missing import handler")
-    (source / "requirements.txt").write_text("ujson")
+    (source / "broken.py").write_text("handler = 1 / 0")
+    monkeypatch.chdir(tmp_path)
+    workspace = "[tool.uv]\nworkspace.members = ['libs/*']\nsources.words.workspace = true"
+    write({"pyproject.toml": pyproject("shop", "words", more=workspace)})
+    write(library("libs/words", "from ujson import dumps", "ujson"))
+    uv("lock")
     (tmp_path / "app.py").write_text(APP.replace("SOURCE", repr(str(source))))
     with emulator.running(tmp_path) as account:
         account.bootstrap()

@@ -14,6 +14,7 @@ from aws_cdk import aws_sns as sns
 from aws_cdk import aws_sqs as sqs
 
 from tests.support.pages import PAGES, blocks, quoted, read, section, table
+from tests.support.projects import pyproject, write
 from tests.support.rig import ROOT
 from tests.support.synth import (
     ACCOUNT,
@@ -49,8 +50,8 @@ def test_its_python_runs_and_synthesises(page, tmp_path, monkeypatch):
     stack.receiver = receiver
     monkeypatch.chdir(tmp_path)
     (tmp_path / "src").mkdir()
-    for file in re.findall(r'"(src/\w+\.py):', read(page)):
-        (tmp_path / file).write_text("handler = print")
+    write(dict.fromkeys(re.findall(r'"(src/[\w/]+\.py):', read(page)), "handler = print"))
+    write({"pyproject.toml": pyproject("acme")})
     names = {
         "stack": stack,
         "app": stack.node.root,

@@ -12,19 +12,21 @@ import shutil
 import stat
 import sys
 import tempfile
+import warnings
 from collections.abc import Iterator
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any, cast
 
-from aws_cdk import Stage
+from aws_cdk import Stack, Stage
 from aws_cdk import aws_lambda as lambda_
 from constructs import Construct
 
+from votinova_manifest.lambda_python import IN_THE_LAYER
+
 RUNTIME = lambda_.Runtime.PYTHON_3_13
 _RUNTIME_TAG = "cpython-313"
-# Powertools also needs jmespath, which comes with boto3.
-_MODULES = ("votinova_receiver", "aws_lambda_powertools", "typing_extensions")
+LAYER_ID = "VotinovaConsumerApi"
 
 
 def function_code(scope: Construct) -> lambda_.Code:
@@ -33,8 +35,16 @@ def function_code(scope: Construct) -> lambda_.Code:
     )
 
 
-def layer_code(scope: Construct) -> lambda_.Code:
-    return lambda_.Code.from_asset(str(_source(scope)), asset_hash=f"layer-{digest()}")
+def add_layer(function: lambda_.Function) -> None:
+    """Give a function this package and Powertools. A stack has one such layer."""
+    stack = Stack.of(function)
+    if not isinstance(layer := stack.node.try_find_child(LAYER_ID), lambda_.LayerVersion):
+        code = lambda_.Code.from_asset(str(_source(stack)), asset_hash=f"layer-{digest()}")
+        description = "votinova_receiver and Powertools"
+        layer = lambda_.LayerVersion(stack, LAYER_ID, code=code, description=description)
+    function.add_layers(layer)
+    # Without a feature flag, CDK publishes no new version for a new layer.
+    function.invalidate_version_based_on(digest())
 
 
 def _source(scope: Construct) -> Path:
@@ -64,10 +74,32 @@ def digest() -> str:
 
 
 @functools.cache
+def size() -> int:
+    return sum(path.stat().st_size for path in folder().rglob("*") if path.is_file())
+
+
+def scratch() -> Path:
+    """A new folder, which goes when the synth ends."""
+    made = Path(tempfile.mkdtemp(prefix="votinova-")).resolve()
+    atexit.register(shutil.rmtree, made, ignore_errors=True)
+    return made
+
+
+def bytecode_of(source: Path) -> Path:
+    return source.parent / "__pycache__" / f"{source.stem}.{sys.implementation.cache_tag}.pyc"
+
+
+def compile_module(source: Path, name: str, target: Path) -> None:
+    # CDK's zip resets file times, which would make ordinary bytecode look stale. The hash is
+    # checked, because a later layer can replace a source file and leave its bytecode.
+    mode = py_compile.PycInvalidationMode.CHECKED_HASH
+    with warnings.catch_warnings(action="ignore"):
+        py_compile.compile(str(source), str(target), name, True, 0, mode)
+
+
+@functools.cache
 def _build() -> tuple[Path, str]:
-    root = Path(tempfile.mkdtemp(prefix="votinova-asset-"))
-    atexit.register(shutil.rmtree, root, ignore_errors=True)
-    with_bytecode = sys.implementation.cache_tag == _RUNTIME_TAG
+    root, with_bytecode = scratch(), sys.implementation.cache_tag == _RUNTIME_TAG
     # The sources are hashed, since equal sources don't always give equal bytecode.
     digest = hashlib.sha256(b"bytecode" if with_bytecode else b"source")
     for name, source in sorted(_sources()):
@@ -77,17 +109,13 @@ def _build() -> tuple[Path, str]:
         target.parent.mkdir(parents=True, exist_ok=True)
         target.write_bytes(content)
         if with_bytecode:
-            # CDK's zip resets file times, which would make ordinary bytecode look stale. The hash
-            # is checked, because a later layer can replace a source file and leave its bytecode.
-            mode = py_compile.PycInvalidationMode.CHECKED_HASH
-            bytecode = target.parent / "__pycache__" / f"{target.stem}.{_RUNTIME_TAG}.pyc"
-            py_compile.compile(str(target), str(bytecode), name, True, 0, mode)
+            compile_module(target, name, bytecode_of(target))
     make_readable(root)
     return root, digest.hexdigest()
 
 
 def _sources() -> Iterator[tuple[str, Path]]:
-    for module in _MODULES:
+    for module in IN_THE_LAYER:  # Powertools also needs jmespath, which comes with boto3
         spec: Any = find_spec(module)
         origin = Path(spec.origin)
         top = origin.parent if spec.submodule_search_locations else origin

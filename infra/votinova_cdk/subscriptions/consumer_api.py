@@ -10,7 +10,6 @@ from aws_cdk import (
     RemovalPolicy,
     Resource,
     Stack,
-    TreeInspector,
 )
 from aws_cdk import aws_dynamodb as dynamodb
 from aws_cdk import aws_ec2 as ec2
@@ -29,9 +28,9 @@ from ..policy import allow, allow_keys
 from ..resources import asset
 from ..resources.storage import like_the_ledger
 from ..validation import is_elsewhere, require, require_resource, require_whole
-from .consumer_function import RUNS_ONCE, ConsumerFunction
+from .consumer_function import RUNS_ONCE, ConsumerFunction, variables_of
 
-_API, _LAYER, TABLE_ID = "VotinovaSettings", "VotinovaConsumerApi", "VotinovaIdempotency"
+_API, TABLE_ID = "VotinovaSettings", "VotinovaIdempotency"
 TABLE_ACTIONS = ["dynamodb:GetItem", "dynamodb:PutItem", "dynamodb:Scan"]
 
 
@@ -111,9 +110,7 @@ def writer(consumer: Any, written_by: str | None) -> str:
 def _equip_function(function: lambda_.Function, table: dynamodb.ITable, subscription: str) -> None:
     runtime = function.runtime.name
     if RUNS_ONCE.fullmatch(runtime):
-        function.add_layers(_layer(Stack.of(function)))
-        # Without a feature flag, CDK publishes no new version for a new layer.
-        function.invalidate_version_based_on(asset.digest())
+        asset.add_layer(function)
     elif runtime.startswith("python"):
         message = f"`once` needs Python 3.11, so on {runtime} the function must write its receipts."
         Annotations.of(function).add_warning_v2("votinova:oldPython", message)
@@ -155,16 +152,6 @@ def make_table(
         partition_key=id,
         time_to_live_attribute=records.TTL_ATTRIBUTE,
         **like_the_ledger(key, removal),
-    )
-
-
-def _layer(stack: Stack) -> lambda_.LayerVersion:
-    found = stack.node.try_find_child(_LAYER)
-    if isinstance(found, lambda_.LayerVersion):
-        return found
-    description = "votinova_receiver and Powertools"
-    return lambda_.LayerVersion(
-        stack, _LAYER, code=asset.layer_code(stack), description=description
     )
 
 
@@ -225,7 +212,7 @@ class _AtSynth:
             f"{node.node.path} is durable or on Managed Instances, where `once` can't tell when an "
             "attempt has ended, so a retry could act beside it. Use a usual function.",
         )
-        if self._handler and environment.HANDLER_VARIABLE not in _variables(defined):
+        if self._handler and environment.HANDLER_VARIABLE not in variables_of(defined):
             node.add_environment(environment.HANDLER_VARIABLE, self._handler)
         if queues := _reporting_queues(node):
             node.add_environment(environment.REPORTING_VARIABLE, ",".join(queues))
@@ -237,13 +224,6 @@ class _AtSynth:
                 'vpc.add_gateway_endpoint("DynamoDB", '
                 "service=ec2.GatewayVpcEndpointAwsService.DYNAMODB).",
             )
-
-
-def _variables(function: lambda_.CfnFunction) -> Any:
-    """From Python, its property `environment` always reads as empty."""
-    function.inspect(inspector := TreeInspector())
-    properties = inspector.attributes["aws:cdk:cloudformation:props"]
-    return Stack.of(function).resolve(properties["environment"])["variables"]
 
 
 def _reporting_queues(function: lambda_.Function) -> list[str]:

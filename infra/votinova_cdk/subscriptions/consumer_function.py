@@ -1,43 +1,57 @@
-"""A Python function for one job, and its zip: the user's code and the packages that it needs."""
+"""A Python function for one job, whose zip the synth builds and checks."""
 
-import atexit
 import functools
-import hashlib
+import os
 import re
-import shutil
-import subprocess
-import sys
-import tempfile
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, cast
 
-from aws_cdk import Duration, RemovalPolicy, Stage
+import jsii
+from aws_cdk import (
+    Annotations,
+    Aspects,
+    Duration,
+    IAspect,
+    RemovalPolicy,
+    Stack,
+    Stage,
+    TreeInspector,
+)
 from aws_cdk import aws_lambda as lambda_
 from aws_cdk import aws_logs as logs
-from constructs import Construct
-from uv import find_uv_bin
+from aws_cdk import aws_s3 as s3
+from constructs import Construct, IConstruct
 
-from votinova_manifest.location import REQUIREMENTS, TIMEOUT, Location, NoSuchHandler
+from votinova_manifest.lambda_python import IN_THE_LAYER
+from votinova_manifest.location import REQUIREMENTS, TIMEOUT, Location, absolute
+from votinova_receiver import VotinovaError
 
+from ..bundling.bundle import Bundle
 from ..resources import asset
 from ..validation import ConfigurationError, require
 
-RUNS_ONCE = re.compile(r"python(3\.(?:1[1-9]|[2-9]\d))")  # the runtimes that take the layer
-_NOT_CODE = shutil.ignore_patterns(".*", "*.pyc", "__pycache__", "cdk.out", "node_modules")
-# A folder with one of these files is a virtual environment, a cache, or the output of a synth.
-_NOT_CODE_FOLDER = ("pyvenv.cfg", "conda-meta/history", "CACHEDIR.TAG", "cdk.out")
+RUNS_ONCE = re.compile(r"python3\.(1[1-9]|[2-9]\d)")  # the runtimes that take the layer
+_AFTER_OTHER_ASPECTS = 900  # which may add layers. Those that only read have 1000.
+_shared_bundle = functools.cache(Bundle)  # functions often share a folder
 
 
 class ConsumerFunction(lambda_.Function):
     """A Python function with its dependencies. Subscribing it gives it the consumer API.
 
-    It installs the `requirements.txt` at the top of its code for its own runtime and architecture,
-    from wheels and without Docker.
+    The synth installs its packages for its own runtime and architecture, without Docker, and
+    refuses a zip that it knows wouldn't start.
 
     Args:
         scope: The stack or construct that holds the function.
         id: Its id there. With the id of a plain function, it takes that one's place and records.
         entry: The file and the function, as for `dev --handler`: `"src/reports.py:handler"`.
+        root: The top of the zip. Default: the file's folder or, if the file imports from its own
+            package, the folder above that package.
+        requirements: A requirements file, or a `pyproject.toml`, whose `uv.lock` then counts.
+            Default: the `requirements.txt` at the top, if there is one.
+        exclude: Patterns as in a `.gitignore` at the top. What git ignores stays out anyway, and
+            `!` brings it back.
         properties: Those of `lambda_.Function`, but for `code`. The defaults are Python 3.13 on
             Arm, 512 MB, 30 seconds, and a log group that keeps a month and goes with the stack.
     """
@@ -45,18 +59,44 @@ class ConsumerFunction(lambda_.Function):
     own_handler: str
     """The name of the function in `entry`, even if `handler` puts a wrapper in front of it."""
 
-    def __init__(self, scope: Construct, id: str, entry: str, **properties: Any) -> None:
-        location = _locate(id, entry)
+    def __init__(
+        self,
+        scope: Construct,
+        id: str,
+        entry: str,
+        *,
+        root: str | os.PathLike[str] | None = None,
+        requirements: str | os.PathLike[str] | None = None,
+        exclude: Sequence[str] = (),
+        **properties: Any,
+    ) -> None:
         given = {name: value for name, value in properties.items() if value is not None}
         require("code" not in given, f"{id} makes its own code. To pass that, use a Function.")
-        own_handler = f"{location.module}.{location.function}"
+        require(not isinstance(exclude, str), f"{id}: exclude must be a list of patterns.")
         settings: dict[str, Any] = {
-            "handler": own_handler,
             "runtime": asset.RUNTIME,
             "architecture": lambda_.Architecture.ARM_64,
             "memory_size": 512,
             "timeout": Duration.seconds(TIMEOUT),
         } | given
+        if not (python := RUNS_ONCE.fullmatch(runtime := settings["runtime"].name)):
+            raise ConfigurationError(f"{id} needs Python 3.11 or later, not {runtime}.")
+        bundle = None
+        try:
+            location = _locate(entry, root)
+            # `cdk ls`, `cdk destroy` and unit tests need no zip, and so no package index.
+            if Stack.of(scope).bundling_required:
+                bundle = _shared_bundle(
+                    location.root,
+                    _requirements(location, requirements),
+                    tuple(exclude),
+                    (3, int(python[1])),
+                    settings["architecture"].name,
+                    Path(cast(Stage, scope.node.root).outdir).resolve(),
+                )
+                bundle.room_beside(layers=0)
+        except (VotinovaError, OSError) as error:
+            raise ConfigurationError(f"{id}: {error}") from None
         if not given.keys() & {"log_group", "log_retention", "log_removal_policy"}:
             settings["log_group"] = logs.LogGroup(
                 scope,
@@ -64,105 +104,97 @@ class ConsumerFunction(lambda_.Function):
                 retention=logs.RetentionDays.ONE_MONTH,
                 removal_policy=RemovalPolicy.DESTROY,
             )
-        runtime, architecture = settings["runtime"].name, settings["architecture"].name
-        outdir = Path(cast(Stage, scope.node.root).outdir).resolve()
-        folder, digest = _build(location.root, runtime, architecture, outdir)
-        code = lambda_.Code.from_asset(str(asset.lasting(scope, folder, digest)), asset_hash=digest)
-        super().__init__(scope, id, code=code, **settings)
+        own_handler = f"{location.module}.{location.function}"
+        settings.setdefault("handler", own_handler)
+        super().__init__(scope, id, code=_NotBundled(), **settings)
         self.own_handler = own_handler
+        if bundle:
+            Aspects.of(self).add(_AddCode(self, location, bundle), priority=_AFTER_OTHER_ASPECTS)
 
 
-def _locate(id: str, entry: str) -> Location:
-    try:
-        location = Location.parse(entry)
-    except NoSuchHandler as error:
-        raise ConfigurationError(f"{id}: {error}") from None
+class _NotBundled(lambda_.Code):
+    """S3 allows no bucket of this name, so a template without the real zip can't be deployed."""
+
+    def bind(self, scope: Construct) -> lambda_.CodeConfig:
+        nowhere = s3.Location(bucket_name="sthree-not-bundled", object_key="synthesise-again.zip")
+        return lambda_.CodeConfig(s3_location=nowhere)
+
+
+@jsii.implements(IAspect)
+class _AddCode:
+    """Checks the zip and adds it, once the app has given the function all of its layers."""
+
+    def __init__(self, function: ConsumerFunction, location: Location, bundle: Bundle) -> None:
+        self._function, self._location, self._bundle = function, location, bundle
+
+    def visit(self, node: IConstruct) -> None:
+        function, bundle = self._function, self._bundle
+        if node is not function or function.node.try_find_child("Code"):
+            return
+        stack, defined = Stack.of(function), cast(lambda_.CfnFunction, function.node.default_child)
+        layers = [str(layer) for layer in stack.resolve(defined.layers) or ()]
+        others = [layer for layer in layers if asset.LAYER_ID not in layer]
+        has_ours = others != layers
+        if bundle.needs_the_layer and not has_ours:
+            asset.add_layer(function)
+            has_ours = True
+        supplied = IN_THE_LAYER if has_ours else ()
+        may_have_more = bool(others) or "PYTHONPATH" in variables_of(defined)
+        called = str(defined.handler).rpartition(".")[0].replace("/", ".")
+        problems = bundle.zip.problems(self._location, supplied.__contains__, may_have_more, called)
+        certain = "".join(f"\n  {problem.text}" for problem in problems if problem.is_certain)
+        require(not certain, f"{function.node.id} wouldn't work on Lambda:{certain}")
+        for problem in problems:
+            Annotations.of(function).add_warning_v2("votinova:mayNotStart", problem.text)
+        room = bundle.room_beside(layers=asset.size() if has_ours else 0)
+        # Another layer's size is unknown, so any bytecode could be too much beside it.
+        folder, digest = bundle.folder_and_hash(0 if others else room)
+        code = lambda_.Code.from_asset(str(asset.lasting(stack, folder, digest)), asset_hash=digest)
+        place = cast(s3.Location, code.bind(function).s3_location)
+        defined.code = defined.CodeProperty(s3_bucket=place.bucket_name, s3_key=place.object_key)
+        code.bind_to_resource(defined)
+
+
+def variables_of(function: lambda_.CfnFunction) -> Any:
+    """From Python, its property `environment` always reads as empty."""
+    function.inspect(inspector := TreeInspector())
+    properties = inspector.attributes["aws:cdk:cloudformation:props"]
+    return (Stack.of(function).resolve(properties.get("environment")) or {}).get("variables", {})
+
+
+def _locate(entry: str, root: str | os.PathLike[str] | None) -> Location:
+    location = Location.parse(entry, root)
     if not location.file:
-        raise ConfigurationError(f"{id} needs its handler's file, as in src/consumer.py:handler.")
-    top, folder, project = location.root, location.folder, location.start
+        raise ConfigurationError("It needs its handler's file, as in src/consumer.py:handler.")
+    source, top = location.file.read_text("utf-8", "replace"), location.root
     require(
-        re.search(
-            rf"\b{location.function}\b|import \*", location.file.read_text("utf-8", "replace")
-        ),
-        f"{id}: {location.file} has no function {location.function}.",
+        re.search(rf"\b{location.function}\b|import \*", source),
+        f"{location.file} has no function {location.function}.",
     )
     require(
-        top == folder or not project.is_relative_to(top),
-        f"The handler of {id} imports from its package, so its zip would hold all of {top}. Import "
-        "its neighbours by their plain names, as in `import db`, or put the package in a folder.",
+        root or top == location.folder or not location.start.is_relative_to(top),
+        f"Its handler imports from its own package, so its zip would hold all of {top}. If that "
+        f'is right, pass root="{os.path.relpath(top)}".',
     )
-    # A file in a folder nearby was surely meant for this function, and would be ignored.
-    nearby = (it for it in (folder, *folder.parents) if project in it.parents and it != top)
-    for stray in (it / REQUIREMENTS for it in nearby if (it / REQUIREMENTS).exists()):
-        require(
-            (top / REQUIREMENTS).exists() and not stray.is_relative_to(top),
-            f"{stray} won't be installed, since the zip of {id} begins at {top}. Put the file "
-            "there, even an empty one if the function needs no package.",
-        )
     return location
 
 
-@functools.cache  # functions often share a folder
-def _build(top: Path, runtime: str, architecture: str, outdir: Path) -> tuple[Path, str]:
-    """The content of the zip, and a hash that changes with nothing else."""
-    if not (python := RUNS_ONCE.fullmatch(runtime)):
-        raise ConfigurationError(f"A ConsumerFunction needs Python 3.11 or later, not {runtime}.")
-    folder, digest = Path(tempfile.mkdtemp(prefix="votinova-consumer-")), hashlib.sha256()
-    atexit.register(shutil.rmtree, folder, ignore_errors=True)
-    if (top / REQUIREMENTS).exists():
-        digest.update(_install(top / REQUIREMENTS, folder, python[1], architecture))
-
-    def left_out(parent: str, names: list[str]) -> set[str]:
-        paths = [Path(parent, name) for name in names]
-        unwanted = (
-            path for path in paths if _is_not_code(path, outdir) or path == top / REQUIREMENTS
+def _requirements(location: Location, given: str | os.PathLike[str] | None) -> Path | None:
+    top = location.root
+    listed = [path for path in top.iterdir() if path.name.lower() == REQUIREMENTS]
+    if given is not None or listed:
+        file = top / REQUIREMENTS if given is None else absolute(given)
+        require(
+            given is not None or file in listed,
+            f"{listed and listed[0]} must be spelled {REQUIREMENTS}, or passed as requirements=.",
         )
-        return _NOT_CODE(parent, names) | {path.name for path in unwanted}
-
-    copied = []
-
-    def copy(source: str, target: str) -> None:
-        Path(target).unlink(missing_ok=True)  # a package's file may be a link into uv's cache
-        copied.append(Path(shutil.copy(source, target)))
-
-    try:
-        shutil.copytree(top, folder, ignore=left_out, copy_function=copy, dirs_exist_ok=True)
-    except OSError as error:
-        raise ConfigurationError(f"Can't copy the code in {top}: {error}") from None
-    asset.make_readable(folder)
-    for file in sorted(copied):
-        content, name = file.read_bytes(), file.relative_to(folder).as_posix()
-        digest.update(f"{name}:{file.stat().st_mode}:{len(content)}:".encode() + content)
-    return folder, digest.hexdigest()
-
-
-def _is_not_code(path: Path, outdir: Path) -> bool:
-    is_marked = any((path / name).is_file() for name in _NOT_CODE_FOLDER)
-    return is_marked or path.resolve() == outdir
-
-
-def _install(requirements: Path, folder: Path, python: str, architecture: str) -> bytes:
-    """Return the packages' own lists of their files and hashes, which spares reading the files."""
-    # Lambda's Python 3.11 has glibc 2.26, and 2.17 is the nearest below that which uv knows.
-    glibc, cpu = "2_17" if python == "3.11" else "2_34", architecture.replace("arm64", "aarch64")
-    command = [find_uv_bin(), "pip", "install", "--quiet", "--no-installer-metadata"]
-    # The settings of the project around it could change the pins, or put links into the zip.
-    command += ["--no-config", "--no-compile-bytecode", "--link-mode", "hardlink"]
-    command += ["--requirements", requirements.name, "--target", str(folder)]
-    command += ["--python", sys.executable, "--python-version", python]
-    command += ["--python-platform", f"{cpu}-manylinux_{glibc}", "--only-binary", ":all:"]
-    command += ["--no-editable"]  # or the zip would only point at a folder of this machine
-    done = subprocess.run(command, cwd=requirements.parent, capture_output=True, encoding="utf-8")
-    require(
-        not done.returncode,
-        f"Can't install {requirements} for Python {python} on {architecture}, from wheels alone:\n"
-        + done.stderr,
-    )
-    # uv writes this machine's paths into the packages' commands, and so into their hashes.
-    shutil.rmtree(folder / "bin", ignore_errors=True)
-    (folder / ".lock").unlink(missing_ok=True)
-    lists = []
-    for record in sorted(folder.glob("*.dist-info/RECORD")):
-        lists.append(re.sub(rb"(?m)^bin/.*\n", b"", record.read_bytes()))
-        record.write_bytes(lists[-1])
-    return b"".join(lists)
+        require(file.is_file(), f"{file} is no file, or a link that leads to none.")
+    # One in a folder nearby was surely meant for this function, and would be ignored.
+    for folder in location.folders_up_to_the_project()[:-1] if given is None else ():
+        stray, is_inside = folder / REQUIREMENTS, folder.is_relative_to(top)
+        require(
+            folder == top or not stray.exists() or (listed and not is_inside),
+            f"{stray} won't be installed, since the zip begins at {top}. If that is the wrong top, "
+            f'pass root="{os.path.relpath(folder)}". Otherwise name a file in requirements=.',
+        )
+    return file if given is not None or listed else None

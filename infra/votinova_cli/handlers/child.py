@@ -21,11 +21,11 @@ from typing import Any, NamedTuple
 
 import votinova_cli
 import votinova_receiver
-from votinova_manifest.location import REQUIREMENTS, NoSuchHandler
+from votinova_manifest.location import NoSuchHandler
 from votinova_receiver.consumer import sandbox
 from votinova_receiver.testing import make_context
 
-from .loader import load, name_missing_packages
+from .loader import load
 from .offline import act_as, send_aws_calls_to
 
 ADDRESS_VARIABLE = "VOTINOVA_HOST"
@@ -59,7 +59,6 @@ def main() -> None:
     act_as(link.identity, settings)
     if is_emulated:
         send_aws_calls_to(link.answer_aws)
-        name_missing_packages(location)
     lines: list[Any] = []
     link.on_line = lines.append
     sys.addaudithook(observer := _Observer(link))
@@ -69,9 +68,8 @@ def main() -> None:
             os._exit(ending.exit_code)
         if ending.cause in ("ImportError", "ModuleNotFoundError"):
             observer.note_import_paths()
-            if (listed := location.root / REQUIREMENTS).exists():
-                hint = f"Here, packages come from this environment: pip install -r {listed}"
-                ending = ending._replace(failure=(*ending.failure, hint))
+            hint = f"Here, packages come from {sys.prefix}, so install the function's own there."
+            ending = ending._replace(failure=(*ending.failure, hint))
         link.report(ending)
 
     with sandbox.inside(link), suppress(EOFError, ConnectionError):  # the command was killed

@@ -1,21 +1,16 @@
 """Loads the user's handler, with the import and the variables that Lambda would give it."""
 
-import builtins
-import functools
 import importlib
-import json
 import os
 import re
 import sys
 from collections.abc import Callable, Mapping
-from importlib.machinery import PathFinder
-from importlib.metadata import packages_distributions
 from importlib.util import module_from_spec, spec_from_file_location
 from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-from votinova_manifest.location import REQUIREMENTS, Location, NoSuchHandler
+from votinova_manifest.location import Location, NoSuchHandler
 from votinova_receiver.testing import make_context
 
 DEAD_END = "127.0.0.1:9"
@@ -26,10 +21,6 @@ _IDENTITY = (
 )
 _LOCALE = "LC_(ALL|COLLATE|CTYPE|MESSAGES|MONETARY|NUMERIC|TIME)|PYTHONIOENCODING"
 _PATHS = ("PYTHONPATH", "AWS_CA_BUNDLE", "AWS_CONFIG_FILE", "AWS_SHARED_CREDENTIALS_FILE")
-# What Lambda's runtime and the layer bring.
-_ON_LAMBDA = {"boto3", "botocore", "dateutil", "jmespath", "s3transfer", "six", "urllib3"}
-_ON_LAMBDA |= {"aws_lambda_powertools", "typing_extensions", "votinova_receiver"}
-_distributions = functools.cache(packages_distributions)
 
 
 def load(location: Location) -> Callable[[Any, Any], object]:
@@ -53,43 +44,6 @@ def _import_file(location: Location, file: Path) -> ModuleType:
     spec: Any = spec_from_file_location(name, file)
     spec.loader.exec_module(module := module_from_spec(spec))
     return module
-
-
-def name_missing_packages(location: Location) -> None:
-    """Warn when the user's own code imports what this machine has, and the zip wouldn't.
-
-    An audit hook would miss a module that this process or a library has loaded already.
-    """
-    seen, root = {*sys.stdlib_module_names, *_ON_LAMBDA}, location.root
-
-    def checked(real_import: Callable[..., ModuleType]) -> Any:
-        def import_and_check(*arguments: Any, **named: Any) -> ModuleType:
-            module = real_import(*arguments, **named)
-            top, importer = module.__name__.partition(".")[0], sys._getframe(1).f_code.co_filename
-            is_users = importer.startswith(f"{root}{os.sep}") and "site-packages" not in importer
-            if is_users and top not in seen:
-                seen.add(top)
-                if not (
-                    PathFinder.find_spec(top, [str(root)]) or _is_listed(top, root / REQUIREMENTS)
-                ):
-                    where = f"neither at the top of the zip, {root}, nor in its {REQUIREMENTS}"
-                    print(f"Warning: {top} is {where}, so Lambda may lack it.", file=sys.stderr)
-            return module
-
-        return import_and_check
-
-    builtins.__import__ = checked(builtins.__import__)
-    importlib.import_module = checked(importlib.import_module)
-
-
-def _is_listed(module: str, requirements: Path) -> bool:
-    raw = requirements.read_bytes() if requirements.is_file() else b""
-    text = raw.decode(json.detect_encoding(raw), "replace")  # PowerShell saves it as UTF-16
-    names = (re.sub(r"[-_.]+", "[-_.]+", name) for name in _distributions().get(module, ()))
-    included = re.findall(r"(?m)^(?:-r|--requirement)[ =]*(\S+)", text)
-    return any(re.search(rf"(?mi)^\s*{name}(?![\w.-])", text) for name in names) or any(
-        _is_listed(module, requirements.parent / file) for file in included
-    )
 
 
 def environment(location: Location, shell: Mapping[str, str]) -> dict[str, str]:

@@ -4,14 +4,18 @@ A consumer's failure is shown, and doesn't stop the events that follow.
 """
 
 import json
+import sys
 import time
 from dataclasses import dataclass
 from datetime import UTC, datetime
+from importlib.util import find_spec
 from typing import Annotated, NamedTuple
 
 from rich.text import Text
 from typer import Option
 
+from votinova_manifest.consumer_zip import Zip
+from votinova_manifest.ignoring import Files
 from votinova_manifest.location import TIMEOUT, Location
 from votinova_receiver.bus import envelope
 
@@ -37,13 +41,18 @@ class OutletChoice:
         o.Text,
         Option(metavar="WHERE:FUNCTION", help="Call this Lambda handler, in a module or a file."),
     ] = None
+    root: Annotated[
+        o.Text, Option(metavar="FOLDER", help="The top of the handler's zip, as for its function.")
+    ] = None
     timeout: Annotated[int, _TIMEOUT] = TIMEOUT
 
     def parse(self) -> "tuple[UrlOutlet | None, Location | None]":
         if self.headers and self.forward_to is None:
             raise UserError("--header goes with --forward-to.")
+        if self.root is not None and not self.handler:
+            raise UserError("--root goes with --handler.")
         url = None if self.forward_to is None else UrlOutlet(self.forward_to, self.headers or [])
-        return url, Location.parse(self.handler) if self.handler else None
+        return url, Location.parse(self.handler, self.root) if self.handler else None
 
 
 def event_line(outcome: str, about: str, delivery_id: str, seconds: float | None = None) -> Text:
@@ -67,6 +76,16 @@ def run_and_show(runner: Runner, event: str) -> bool:
     show_event(event, ending.outcome, ending.seconds)
     show_failure(ending)
     return not ending.failure
+
+
+def warn_about_lambda(location: Location) -> None:
+    """Say what would keep the handler from starting on Lambda, though it may start here.
+
+    Only the synth installs packages, so here each one of this environment counts as installed.
+    """
+    zip = Zip(Files(location.root), sys.version_info[:2])
+    for problem in zip.problems(location, find_spec):
+        print_note(f"Warning: {problem.text}", "yellow")
 
 
 def show_failure(ending: Ending) -> None:

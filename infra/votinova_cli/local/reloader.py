@@ -12,7 +12,7 @@ from pathlib import Path
 from votinova_manifest.location import Location, NoSuchHandler
 
 from ..errors import UserError
-from ..handlers.outlets import run_and_show, show_event, show_failure
+from ..handlers.outlets import run_and_show, show_event, show_failure, warn_about_lambda
 from ..handlers.runner import Runner, Surroundings
 from ..terminal import count, print_note
 from .cloud import OFFLINE, Cloud
@@ -95,9 +95,11 @@ class Reloader:
         if self._is_broken:
             print_note(f"Can't load {location}. Events wait until you save a fix.", "red")
             show_failure(ending)
-        elif first:
+            return False
+        warn_about_lambda(location)
+        if first:
             print_note(f"Loaded {location}. Save a file to reload it.")
-        return not self._is_broken
+        return True
 
 
 class Watcher:

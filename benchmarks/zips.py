@@ -1,0 +1,69 @@
+"""`python -m benchmarks.zips`: the synth and the imports of a consumer with three packages.
+
+It needs a package index. Its function has this Python and this processor, so that it can run here.
+"""
+
+import argparse
+import os
+import shutil
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+from statistics import median
+
+APP = """
+import platform, sys
+from aws_cdk import App, Stack, aws_lambda as lambda_
+from votinova_cdk import ConsumerFunction, ReceiverStack
+
+receiver, stack = ReceiverStack(app := App(), "VotinovaReceiver").receiver, Stack(app, "Jobs")
+runtime = getattr(lambda_.Runtime, "PYTHON_{}_{}".format(*sys.version_info))
+cpu = lambda_.Architecture.X86_64 if platform.machine() == "x86_64" else None
+for name in (f"Job{number}" for number in range(int(sys.argv[1]))):
+    job = ConsumerFunction(stack, name, "src/job.py:handler", runtime=runtime, architecture=cpu)
+    receiver.subscribe(name, events=["*"], target=job)
+app.synth()
+"""
+HANDLER = "import httpx, psycopg\nfrom pydantic import BaseModel\nhandler = print\n"
+IMPORT = "import time; at = time.process_time(); import job; print(time.process_time() - at)"
+
+
+def synthesise(project: Path, functions: int) -> float:
+    """By the clock, into an empty `cdk.out`."""
+    shutil.rmtree(project / "cdk.out", ignore_errors=True)
+    quiet = {"CDK_OUTDIR": "cdk.out", "JSII_SILENCE_WARNING_END_OF_LIFE_NODE_VERSION": "20"}
+    command, started = [sys.executable, "-c", APP, str(functions)], time.perf_counter()
+    subprocess.run(command, cwd=project, env=os.environ | quiet, check=True)
+    return time.perf_counter() - started
+
+
+def import_cpu(code: Path) -> float:
+    return float(subprocess.check_output([sys.executable, "-BES", "-c", IMPORT], cwd=code))
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--rounds", type=int, default=5)
+    parser.add_argument("--functions", type=int, default=30)
+    options = parser.parse_args()
+    with tempfile.TemporaryDirectory() as work:
+        (source := (project := Path(work)) / "src").mkdir()
+        (source / "job.py").write_text(HANDLER)
+        (source / "requirements.txt").write_text("psycopg[binary]\nhttpx\npydantic\n")
+        os.environ["UV_CACHE_DIR"] = str(project / "cache")
+        print(f"A synth with an empty cache: {synthesise(project, 1):.1f} s")
+        for functions in sorted({1, options.functions}):
+            seconds = median(synthesise(project, functions) for _ in range(options.rounds))
+            print(f"A warm synth of {functions} such functions: {seconds:.1f} s")
+        [code] = (file.parent for file in project.glob("cdk.out/asset.*/job.py"))
+        bare = shutil.copytree(code, project / "bare", ignore=shutil.ignore_patterns("*.pyc"))
+        rounds = [(import_cpu(code), import_cpu(bare)) for _ in range(4 * options.rounds)]
+    ours, without = (median(times) * 1000 for times in zip(*rounds, strict=True))
+    ratio = ours / without
+    print(f"Its imports, CPU ms: {ours:.0f}, and {without:.0f} without bytecode ({ratio:.2f})")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,1 @@
+"""Builds a consumer's zip: its packages, and then the folder that becomes the asset."""

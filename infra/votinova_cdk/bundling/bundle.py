@@ -1,0 +1,92 @@
+"""Puts a consumer's files and packages into one folder, with bytecode as far as there is room."""
+
+import functools
+import hashlib
+import os
+import py_compile
+import shutil
+import sys
+from collections import Counter
+from contextlib import suppress
+from importlib.util import MAGIC_NUMBER
+from pathlib import Path
+
+from votinova_manifest.consumer_zip import Zip
+from votinova_manifest.ignoring import Files
+from votinova_manifest.lambda_python import LARGEST_CODE, Version
+from votinova_manifest.location import REQUIREMENTS
+
+from ..resources import asset
+from ..validation import require
+from .packages import Installer, bytecode_cache
+
+
+class Bundle:
+    """The files of one zip, which any number of functions can share."""
+
+    def __init__(
+        self,
+        top: Path,
+        requirements: Path | None,
+        exclude: tuple[str, ...],
+        python: Version,
+        architecture: str,
+        outdir: Path,
+    ) -> None:
+        unwanted, packages, self.needs_the_layer = {outdir, top / REQUIREMENTS}, None, False
+        if requirements:
+            installer = Installer(requirements, python, architecture)
+            packages = installer.install(exclude)
+            unwanted |= {*installer.inputs, *installer.folders.values()}
+            exclude = (*installer.wheels(), *exclude)
+            self.needs_the_layer = installer.names_this_package
+        self.zip = Zip(Files(top, exclude, unwanted), python, packages)
+        self._contents = dict(sorted(self.zip.contents().items()))
+        self._sizes = Counter[str]()
+        for name, path in self._contents.items():
+            self._sizes[name.partition("/")[0]] += path.stat().st_size
+        self.folder_and_hash = functools.cache(self._assemble)
+
+    def room_beside(self, layers: int) -> int:
+        """The bytes that Lambda's limit leaves, with layers of that size."""
+        total = self._sizes.total() + layers
+        largest = ", ".join(
+            f"{name} ({size / 1e6:.0f} MB)" for name, size in self._sizes.most_common(4)
+        )
+        require(
+            total <= LARGEST_CODE,
+            f"The code would have {total:,} bytes, and Lambda takes {LARGEST_CODE:,}. The largest "
+            f"parts of the zip of {self.zip.files.top} are {largest}. Drop a package, leave files "
+            "out with exclude=, or use a container image.",
+        )
+        return LARGEST_CODE - total
+
+    def _assemble(self, room_for_bytecode: int) -> tuple[Path, str]:
+        """The hash covers the sources, since equal sources don't always give equal bytecode."""
+        room = room_for_bytecode if sys.version_info[:2] == self.zip.python else 0
+        folder, digest = asset.scratch(), hashlib.sha256()
+        for name, source in self._contents.items():
+            (target := folder / name).parent.mkdir(parents=True, exist_ok=True)
+            content, is_program = source.read_bytes(), os.access(source, os.X_OK)
+            target.write_bytes(content)
+            target.chmod(0o755 if is_program else 0o644)
+            file_hash = hashlib.sha256(f"{name}:{is_program}:".encode() + content)
+            digest.update(file_hash.digest())
+            if room > 0 and name.endswith(".py"):
+                file_hash.update(MAGIC_NUMBER)
+                room -= (size := _add_bytecode(target, name, file_hash.hexdigest(), room))
+                digest.update(b"bytecode" if size else b"")
+        asset.make_readable(folder)
+        return folder, digest.hexdigest()
+
+
+def _add_bytecode(source: Path, name: str, key: str, room: int) -> int:
+    """Return the bytes that it takes. A cache spares each synth the compiling of every package."""
+    if not (cached := bytecode_cache() / key).exists():
+        with suppress(py_compile.PyCompileError):  # such as a template, which nothing imports
+            asset.compile_module(source, name, cached)
+    if not cached.exists() or (size := cached.stat().st_size) > room:
+        return 0
+    (target := asset.bytecode_of(source)).parent.mkdir(exist_ok=True)
+    shutil.copyfile(cached, target)
+    return size

@@ -1,0 +1,39 @@
+"""What Lambda's Python has before it sees a zip. The tests hold these lists against the runtime."""
+
+import sys
+
+LARGEST_CODE = 262_144_000  # bytes of a function and its layers, unzipped
+IN_THE_LAYER = ("votinova_receiver", "aws_lambda_powertools", "typing_extensions")
+_IN_THE_RUNTIME = """awslambdaric boto3 botocore dateutil jmespath pip s3transfer simplejson six
+    snapshot_restore_py tzdata urllib3"""
+# Lambda's Python may not be this one. These are the modules whose lifetime tells them apart.
+_UNTIL = {
+    (3, 11): "asynchat asyncore distutils imp pkg_resources setuptools smtpd",
+    (3, 12): """aifc audioop cgi cgitb chunk crypt imghdr lib2to3 mailcap nis nntplib ossaudiodev
+        pipes sndhdr spwd sunau telnetlib uu xdrlib""",
+}
+_SINCE_3_14 = {"annotationlib", "compression"}
+
+# The runtime has loaded these before it looks at the zip, so a file of that name is never imported.
+LOADED_FIRST = """abc atexit builtins codecs collections contextlib copyreg decimal encodings enum
+    functools importlib io itertools json keyword linecache logging math numbers operator os re
+    reprlib site stat string sys textwrap threading time traceback types warnings weakref"""
+# `once` and boto3 load these later, and fail if they get a file of that name in their place.
+_LOADED_LATER = """array base64 binascii bisect boto3 botocore calendar concurrent contextvars copy
+    dataclasses datetime dateutil dis email getpass gzip hashlib heapq hmac html http inspect
+    ipaddress msvcrt multiprocessing opcode pathlib pickle platform pyexpat queue quopri random
+    s3transfer select selectors signal socket ssl struct subprocess sysconfig tempfile typing
+    unicodedata urllib urllib3 uuid votinova_receiver winreg xml zlib zoneinfo"""
+
+Version = tuple[int, int]
+
+
+def modules(python: Version) -> set[str]:
+    found = {*sys.stdlib_module_names, *_IN_THE_RUNTIME.split()}
+    for last, names in _UNTIL.items():
+        found = found | set(names.split()) if python <= last else found - set(names.split())
+    return found | _SINCE_3_14 if python >= (3, 14) else found - _SINCE_3_14
+
+
+def loaded_later(python: Version) -> list[str]:
+    return [*_LOADED_LATER.split(), *(["glob", "token"] if python >= (3, 13) else ["ast"])]
