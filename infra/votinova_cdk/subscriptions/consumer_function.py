@@ -109,7 +109,8 @@ class ConsumerFunction(lambda_.Function):
         super().__init__(scope, id, code=_NotBundled(), **settings)
         self.own_handler = own_handler
         if bundle:
-            Aspects.of(self).add(_AddCode(self, location, bundle), priority=_AFTER_OTHER_ASPECTS)
+            aspects = Aspects.of(cast(lambda_.CfnFunction, self.node.default_child))
+            aspects.add(_AddCode(self, location, bundle), priority=_AFTER_OTHER_ASPECTS)
 
 
 class _NotBundled(lambda_.Code):
@@ -129,9 +130,9 @@ class _AddCode:
 
     def visit(self, node: IConstruct) -> None:
         function, bundle = self._function, self._bundle
-        if node is not function or function.node.try_find_child("Code"):
+        if function.node.try_find_child("Code"):  # an app can be synthesised twice
             return
-        stack, defined = Stack.of(function), cast(lambda_.CfnFunction, function.node.default_child)
+        stack, defined = Stack.of(function), cast(lambda_.CfnFunction, node)
         layers = [str(layer) for layer in stack.resolve(defined.layers) or ()]
         others = [layer for layer in layers if asset.LAYER_ID not in layer]
         has_ours = others != layers
