@@ -15,11 +15,11 @@ from pathlib import Path
 from typing import NamedTuple
 
 from . import lambda_python
-from .ignoring import BY_GIT, Files
+from .ignoring import BY_GIT, Files, LeftOut
 from .location import REQUIREMENTS, Location
 
 _CHANGES_THE_PATH = re.compile(
-    rb"sys\.(path|meta_path|modules)|from sys import|__path__|addsitedir"
+    rb"sys\.(path|meta_path|modules)|from sys import|__path__|addsitedir|import setuptools"
 )
 _USES_BOTO3 = {"boto3", "botocore", "votinova_receiver"}
 
@@ -31,7 +31,16 @@ class Packages(NamedTuple):
 
     folder: Path
     requirements: Path
-    own: Mapping[Path, str | None]
+    own: Mapping[Path, LeftOut | None]
+
+
+class Surroundings(NamedTuple):
+    """What a function has besides its zip."""
+
+    is_in_our_layer: Callable[[str], object]
+    has_other_layers: bool = False  # which could hold any module
+    has_pythonpath: bool = False
+    called_module: str = ""  # if Lambda calls a wrapper in the handler's place
 
 
 class Problem(NamedTuple):
@@ -62,24 +71,12 @@ class Zip:
                     found[path.relative_to(packages.folder).as_posix()] = path
         return found | {it.relative_to(self.files.top).as_posix(): it for it in self.files.walk()}
 
-    def problems(
-        self,
-        handler: Location,
-        is_supplied: Callable[[str], object],
-        may_have_more: bool = False,
-        wrapper: str = "",
-    ) -> list[Problem]:
-        """Follow the handler's imports through the user's files, and say what would go wrong.
-
-        `is_supplied` says whether a known layer has a module. `may_have_more` is for an unknown
-        one, which could have any. `wrapper` is a module that Lambda calls in the handler's place.
-        """
-        runtime = lambda_python.modules(self.python)
-        check = _Check(self, handler, lambda it: it in runtime or is_supplied(it), may_have_more)
-        for module in filter(None, (handler.module, wrapper)):
+    def problems(self, handler: Location, around: Surroundings) -> list[Problem]:
+        """Follow the handler's imports through the user's files, and say what would go wrong."""
+        check = _Check(self, handler, around, changes_the_path=around.has_pythonpath)
+        for module in filter(None, (handler.module, around.called_module)):
             check.follow(module, None, When.AT_START)
-        missing = (Problem(text, not check.may_have_more) for text in check.missing)
-        return list(dict.fromkeys([*check.clashes(), *check.others, *missing]))
+        return list(dict.fromkeys([*check.clashes(), *check.missing_modules(), *check.others]))
 
     def find(self, module: str) -> Path | None:
         """The file that Python would load, else one that is left out, else a folder of the name."""
@@ -88,18 +85,18 @@ class Zip:
         files = [place / "__init__.py" for place in places]
         files += (file for place in places for file in place.parent.glob(f"{place.name}.*so"))
         files += (Path(f"{place}.py") for place in places)
-        found = sorted(filter(Path.is_file, files), key=lambda it: bool(self.why_left_out(it)))
-        found += sorted(filter(Path.is_dir, places), key=lambda it: bool(self.why_left_out(it)))
+        found = sorted(filter(Path.is_file, files), key=lambda it: bool(self.left_out(it)))
+        found += sorted(filter(Path.is_dir, places), key=lambda it: bool(self.left_out(it)))
         return found[0] if found else None
 
     def has_module(self, name: str) -> bool:
         """A folder without `__init__.py` doesn't count, since any other module wins over it."""
-        return bool((path := self.find(name)) and path.is_file() and not self.why_left_out(path))
+        return bool((path := self.find(name)) and path.is_file() and not self.left_out(path))
 
-    def why_left_out(self, path: Path) -> str | None:
+    def left_out(self, path: Path) -> LeftOut | None:
         if self.packages and path.is_relative_to(self.packages.folder):
             return self.packages.own.get(path)
-        return self.files.why_left_out(path)
+        return self.files.left_out(path)
 
     def name_of(self, path: Path) -> str | None:
         """The name in the zip of a file that the user wrote. None for a package's."""
@@ -113,12 +110,26 @@ class Zip:
 class _Check:
     zip: Zip
     location: Location
-    is_outside: Callable[[str], object]
-    may_have_more: bool
+    around: Surroundings
+    changes_the_path: bool
     uses_boto3: bool = False
     read: dict[Path, When] = field(default_factory=dict)
-    missing: list[str] = field(default_factory=list)
+    missing: list[tuple[str, Path | None]] = field(default_factory=list)  # each with its importer
     others: list[Problem] = field(default_factory=list)
+
+    def missing_modules(self) -> Iterator[Problem]:
+        files = self.zip.files
+        is_certain = not (self.changes_the_path or self.around.has_other_layers)
+        for name, importer in self.missing:
+            # With another path, the module may have come from a folder such as `vendor`.
+            path = name.replace(".", "/")
+            paths = (f"**/{path}.py", f"**/{path}/__init__.py") if self.changes_the_path else ()
+            found = (files.left_out(file) for it in paths for file in files.top.glob(it))
+            if ignored := next((it for it in found if it and it.why == BY_GIT), None):
+                yield Problem(self._is_left_out(name, ignored, importer), True)
+            else:
+                text = f"{self._who(importer)} imports {name}, which isn't in the zip."
+                yield Problem(f"{text} {self._how_to_add(name)}", is_certain)
 
     def clashes(self) -> Iterator[Problem]:
         """Names at the top that are taken already. Lambda looks in the zip before anywhere else."""
@@ -137,7 +148,7 @@ class _Check:
             text = (
                 "The zip has only one of boto3 and botocore, which wouldn't match Lambda's other."
             )
-            is_certain = self.uses_boto3 and not self.may_have_more
+            is_certain = self.uses_boto3 and not self.around.has_other_layers
             yield Problem(f"{text} Bring both, or leave it out with exclude=.", is_certain)
 
     def follow(self, module: str, importer: Path | None, when: When, member: str = "") -> None:
@@ -146,7 +157,12 @@ class _Check:
         self.uses_boto3 |= parts[0] in _USES_BOTO3
         if parts[0] in lambda_python.LOADED_FIRST.split():
             return
-        if not zip.has_module(parts[0]) and self.is_outside(parts[0]):
+        if extra := lambda_python.EXTRAS.get(".".join(parts[:3])):
+            self.follow(extra, importer, when)
+        is_outside = parts[0] in lambda_python.modules(zip.python) or self.around.is_in_our_layer(
+            parts[0]
+        )
+        if is_outside and not zip.has_module(parts[0]):
             return
         parent: Path | None = None
         for depth in range(1, len(parts) + 1):
@@ -154,11 +170,16 @@ class _Check:
             if not (path := zip.find(name)):
                 is_member = member and depth == len(parts)
                 if when is When.AT_START and not (is_member and _may_define(parent, member)):
-                    text = f"{self._who(importer)} imports {name}, which isn't in the zip."
-                    self.missing.append(f"{text} {self._how_to_add(name)}")
+                    self.missing.append((name, importer))
                 return
-            if why := zip.why_left_out(path):
-                self._left_out(name, path, why, importer, when)
+            if left_out := zip.left_out(path):
+                # Git may ignore a generated module without a thought for Lambda. So that is
+                # refused even where the function would start, and only fail at an event.
+                text = self._is_left_out(name, left_out, importer)
+                if left_out.why == BY_GIT:
+                    self.others.append(Problem(text, when is not When.MAYBE))
+                elif when is When.AT_START:
+                    self.others.append(Problem(text, not self.around.has_other_layers))
                 return
             if path.is_file():
                 if not zip.name_of(path):
@@ -173,7 +194,7 @@ class _Check:
         if file in self.read and self.read[file] <= when:
             return
         self.read[file], source = when, file.read_bytes()
-        self.may_have_more |= bool(_CHANGES_THE_PATH.search(source))
+        self.changes_the_path |= bool(_CHANGES_THE_PATH.search(source))
         try:
             with warnings.catch_warnings(action="ignore"):
                 tree = ast.parse(source, feature_version=self.zip.python)
@@ -199,18 +220,11 @@ class _Check:
                 root = os.path.relpath(file.parents[node.level])
                 self.others.append(Problem(f'{text} Pass root="{root}".', True))
 
-    def _left_out(self, name: str, path: Path, why: str, importer: Path | None, when: When) -> None:
-        # Git may ignore a generated module without a thought for Lambda. So that is refused even
-        # where the function would start, and only fail at an event.
-        if when is When.AT_START or why == BY_GIT:
-            is_package = path.name == "__init__.py" and self.zip.why_left_out(path.parent)
-            lost = self.zip.name_of(path.parent if is_package else path)
-            text = f"{self._who(importer)} imports {name}, but {lost} is left out, since {why}."
-            text += f' To bring it back, pass exclude=["!{lost}"].'
-            if why == BY_GIT:
-                self.others.append(Problem(text, when is not When.MAYBE))
-            else:
-                self.missing.append(text)
+    def _is_left_out(self, module: str, left_out: LeftOut, importer: Path | None) -> str:
+        return (
+            f"{self._who(importer)} imports {module}, but {left_out.name} is left out, since "
+            f'{left_out.why}. To bring it back, pass exclude=["!{left_out.name}"].'
+        )
 
     def _who(self, file: Path | None) -> str:
         is_installed = file and self.zip.packages and file in self.zip.packages.own

@@ -13,8 +13,15 @@ from votinova_receiver.errors import VotinovaError
 
 BY_GIT, BY_EXCLUDE = "git ignores it", "it is excluded"
 _ALWAYS = (".*", "*.pyc", "__pycache__", "cdk.out", "node_modules")
+# Other functions' lists of packages, which can hold an index's token.
+_LISTS = ("requirements.txt", "/requirements[-_.]*.txt", "/requirements/*.txt", "uv.lock")
 # A folder with one of these files is a virtual environment, a cache, or the output of a synth.
 _NOT_CODE_FOLDER = ("pyvenv.cfg", "conda-meta/history", "CACHEDIR.TAG", "cdk.out")
+
+
+class LeftOut(NamedTuple):
+    name: str  # of the file or a folder around it, as `exclude` would spell it
+    why: str
 
 
 class _Rules(NamedTuple):
@@ -44,20 +51,27 @@ class Files:
 
     def __init__(self, top: Path, exclude: Sequence[str] = (), unwanted: Collection[Path] = ()):
         self.top, self._unwanted = top, {os.path.realpath(path) for path in unwanted}
-        self._exclude = _Rules(_patterns([*_ALWAYS, *exclude]), top)
+        self._exclude = _Rules(_patterns([*_ALWAYS, *_LISTS, *exclude]), top)
         self._brought_back = [line.lstrip("!/") for line in exclude if line.startswith("!")]
         self._why_ignored = functools.cache(self._decide)
         self._rules_in = functools.cache(self._gather_rules)
 
-    def why_left_out(self, path: Path) -> str | None:
+    def _why_left_out(self, path: Path) -> str | None:
         """A folder stays in if `!` names something in it, though its other files stay out."""
         inside = f"{path.relative_to(self.top).as_posix()}/"
         is_opened = any(line.startswith(inside) for line in self._brought_back)
         return None if is_opened else self._why_ignored(path)
 
+    def left_out(self, path: Path) -> LeftOut | None:
+        inside = (it for it in (*reversed(path.parents), path) if it.is_relative_to(self.top))
+        for place in inside:
+            if why := self._why_left_out(place):
+                return LeftOut(place.relative_to(self.top).as_posix(), why)
+        return None
+
     def walk(self, *parents: Path) -> Iterator[Path]:
         for path in sorted((parents[-1] if parents else self.top).iterdir()):
-            if self.why_left_out(path):
+            if self._why_left_out(path):
                 continue
             if path.is_file():
                 yield path
@@ -71,7 +85,7 @@ class Files:
     def _decide(self, path: Path) -> str | None:
         if path == self.top:
             return None
-        if why := self.why_left_out(path.parent):
+        if why := self._why_left_out(path.parent):
             return why
         if (is_excluded := self._exclude.ignores(path)) is not None:
             return BY_EXCLUDE if is_excluded else None
@@ -83,7 +97,7 @@ class Files:
             return BY_GIT
         if path.is_symlink() and path.is_file():  # the zip would get what the link leads to
             target = path.resolve()
-            if Files(target.parent).why_left_out(target) == BY_GIT:
+            if Files(target.parent)._why_left_out(target) == BY_GIT:
                 return BY_GIT
         return self._why_ignored(path.parent)
 

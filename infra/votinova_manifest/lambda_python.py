@@ -1,9 +1,16 @@
 """What Lambda's Python has before it sees a zip. The tests hold these lists against the runtime."""
 
+import functools
 import sys
 
 LARGEST_CODE = 262_144_000  # bytes of a function and its layers, unzipped
 IN_THE_LAYER = ("votinova_receiver", "aws_lambda_powertools", "typing_extensions")
+# The parts of Powertools that import a package which the layer lacks.
+EXTRAS = {
+    "aws_lambda_powertools.utilities.parser": "pydantic",
+    "aws_lambda_powertools.utilities.validation": "fastjsonschema",
+    "aws_lambda_powertools.utilities.data_masking": "jsonpath_ng",
+}
 _IN_THE_RUNTIME = """awslambdaric boto3 botocore dateutil jmespath pip s3transfer simplejson six
     snapshot_restore_py tzdata urllib3"""
 # Lambda's Python may not be this one. These are the modules whose lifetime tells them apart.
@@ -28,6 +35,7 @@ _LOADED_LATER = """array base64 binascii bisect boto3 botocore calendar concurre
 Version = tuple[int, int]
 
 
+@functools.cache
 def modules(python: Version) -> set[str]:
     found = {*sys.stdlib_module_names, *_IN_THE_RUNTIME.split()}
     for last, names in _UNTIL.items():

@@ -134,6 +134,7 @@ def test_a_handler_in_a_package_has_the_top_that_dev_finds():
         (ENTRY, FROM_WHEELS + "source", {}, "(?s)source.*no usable wheels"),
         (ENTRY, "source @ ../wheels/source-1.tar.gz", {}, "source"),
         (ENTRY, "", {"requirements": "gone.txt"}, "gone.txt is no file"),
+        (ENTRY, "", {"requirements": "pyproject.toml"}, "export a requirements file"),
         (ENTRY, "", {"root": "wheels"}, "must be a folder that holds src/lms.py"),
         (ENTRY, "", {"exclude": "*.md"}, "must be a list"),
         (ENTRY, "--index-url http://127.0.0.1:9/simple\ndriver", {}, "(?s)127.0.0.1:9.*refused"),
@@ -144,6 +145,7 @@ def test_a_handler_in_a_package_has_the_top_that_dev_finds():
 def test_a_mistake_stops_the_synth(monkeypatch, entry, requirements, properties, cause):
     monkeypatch.setenv("UV_HTTP_RETRIES", "0")
     write({"src/requirements.txt": requirements, "wheels/source-1.tar.gz": ""})
+    write({"pyproject.toml": "[tool.poetry]"})
     write({"src/relative.py": "from .lms import handler", "src/jobs/crm.py": "handler = print"})
     with pytest.raises(ConfigurationError, match=cause):
         zip_of(entry, **properties)
@@ -163,14 +165,14 @@ def test_a_uv_project_gets_its_locked_versions_and_members_but_not_what_only_tes
     uv("lock")
     make_wheel("driver", version="2")
     zip = zip_of(requirements="pyproject.toml")
-    assert installed(zip) == ["driver-1", "prices-1", "units-1"]
+    assert installed(zip) == ["acme-1", "driver-1", "prices-1", "units-1"]
     assert files_in(zip)["prices/__init__.py"] == b"RATE = 1"
 
 
 def test_a_pyproject_without_a_lock_gets_the_newest_versions():
     uv_project()
     make_wheel("driver", version="2")
-    assert installed(zip_of(requirements="pyproject.toml")) == ["driver-2", "prices-1", "units-1"]
+    assert "driver-2" in installed(zip_of(requirements="pyproject.toml"))
     assert not Path("uv.lock").exists()
 
 
@@ -178,7 +180,7 @@ def test_a_member_of_a_workspace_gets_only_its_own_packages_from_the_workspaces_
     uv_project()
     uv("lock")
     make_wheel("units", version="2")
-    assert installed(zip_of(requirements="libs/prices/pyproject.toml")) == ["units-1"]
+    assert installed(zip_of(requirements="libs/prices/pyproject.toml")) == ["prices-1", "units-1"]
 
 
 def test_a_lock_that_is_behind_its_pyproject_is_refused():
@@ -214,6 +216,22 @@ def test_what_git_ignores_in_a_local_folder_stays_out_and_leaves_no_trace():
     assert files_in(zip_of()) == clean
 
 
+def test_a_local_wheel_that_was_built_again_under_its_version_is_read_again():
+    write({"src/requirements.txt": FROM_WHEELS + "driver==1"})
+    for code in ("V = 1", "V = 2"):
+        make_wheel("driver", more={"driver.py": code})
+        assert files_in(zip_of())["driver.py"].decode() == code
+
+
+def test_the_variables_of_a_ci_image_change_nothing(monkeypatch):
+    uv_project()
+    uv("lock")
+    plain = files_in(zip_of(requirements="pyproject.toml"))
+    for name in ("UV_COMPILE_BYTECODE", "UV_LOCKED"):
+        monkeypatch.setenv(name, "1")
+    assert files_in(zip_of(requirements="pyproject.toml")) == plain
+
+
 def test_a_source_archive_is_refused_though_uv_has_built_it_before():
     write(library("prices") | {"src/requirements.txt": "../prices-1.tar.gz"})
     with tarfile.open("prices-1.tar.gz", "w:gz") as archive:
@@ -228,7 +246,7 @@ def test_the_installers_inputs_stay_out_and_change_no_hash():
     shutil.move("wheels", "src")
     write(library("src/libs/prices"))
     write({"src/requirements.txt": "-r lists/main.txt # all\ndriver\n./libs/prices"})
-    write({"src/lists/main.txt": "--requirement=index.txt"})
+    write({"src/lists/main.txt": "--requirement=index.txt", "src/requirements-dev.txt": ""})
     zips = []
     for token in ("one", "two"):
         write({"src/lists/index.txt": f"--no-index\n-f ../wheels\n# https://{token}@index"})

@@ -38,6 +38,9 @@ UV_PROJECT = {
     )
 }
 IGNORED = {".gitignore": "*_pb2.py\nmade/", "src/a_pb2.py": "", "src/made/__init__.py": ""}
+GENERATED = library("prices", "from . import a_pb2") | IGNORED
+GENERATED |= {"src/requirements.txt": "../prices", "prices/src/prices/a_pb2.py": ""}
+LIB_ON_THE_PATH = "import sys; sys.path.append(__file__[:-6] + 'lib')"
 
 
 def layout(imports, files=None, file="src/lms.py", code=PLAIN, **properties):
@@ -70,13 +73,19 @@ STARTS = {
     "a build folder": layout(
         "import db", {".gitignore": "build/", "build/db.py": ""}, "build/lms.py"
     ),
+    "its own version": layout(
+        "from importlib.metadata import version\nversion('acme')",
+        UV_PROJECT,
+        requirements="pyproject.toml",
+    ),
+    "brought back in a local folder": layout(
+        "import prices", GENERATED, exclude=["!src/prices/a_pb2.py"]
+    ),
     "a hyphen": layout("", file="src/my-job.py"),
     "a wrapper": layout("", {"src/wrap.py": "from lms import handler"}, handler="wrap.handler"),
 }
 STARTS_WITH_A_WARNING = {
-    "a changed path": layout(
-        "import sys; sys.path.append(__file__[:-6] + 'lib')\nimport db", {"src/lib/db.py": ""}
-    ),
+    "a changed path": layout(f"{LIB_ON_THE_PATH}\nimport db", {"src/lib/db.py": ""}),
     "a hidden module that it doesn't need": layout("", {"src/calendar.py": ""}),
     "ignored, but optional": layout("try: import a_pb2\nexcept ImportError: pass", IGNORED),
 }
@@ -111,14 +120,14 @@ REFUSED = {
         layout("", IGNORED, code="def handler(*_): import a_pb2"),
         "a_pb2.py is left out",
     ),
-    "ignored in a local folder": (
-        layout(
-            "import prices",
-            library("prices", "from . import a_pb2")
-            | IGNORED
-            | {"src/requirements.txt": "../prices", "prices/src/prices/a_pb2.py": ""},
-        ),
-        "prices/a_pb2.py is left out",
+    "ignored in a local folder": (layout("import prices", GENERATED), '"!src/prices/a_pb2.py"'),
+    "ignored on another path": (
+        layout(f"{LIB_ON_THE_PATH}\nimport db", {"src/lib/db.py": "", ".gitignore": "lib/"}),
+        "lib is left out, since git ignores it",
+    ),
+    "an extra of Powertools": (
+        layout("from aws_lambda_powertools.utilities.parser import parse"),
+        "imports pydantic",
     ),
     "excluded": (layout("import db", {"src/db.py": ""}, exclude=["db.py"]), "it is excluded"),
     "email.py": (layout("", file="src/email.py", code=ONCE), "src/email.py would hide"),
@@ -192,6 +201,12 @@ def test_the_runtime_has_loaded_each_name_that_is_refused_for_a_handler(on_lambd
     check = f"import sys; assert not {{*{lambda_python.LOADED_FIRST.split()}}} - {{*sys.modules}}"
     write({"src/lms.py": f"{check}\n{PLAIN}"})
     assert on_lambda.failure(Path("src").absolute(), "lms.handler") is None
+
+
+@pytest.mark.parametrize(("part", "package"), lambda_python.EXTRAS.items())
+def test_each_listed_part_of_powertools_needs_its_package(on_lambda, part, package):
+    write({"src/lms.py": f"import {part}"})
+    assert f"No module named '{package}'" in on_lambda.failure(Path("src").absolute(), "lms.f")
 
 
 def test_a_layer_that_is_added_later_or_a_pythonpath_may_supply_an_import():

@@ -152,7 +152,7 @@ def test_it_names_what_works_here_and_wouldnt_on_lambda(tmp_path):
     (tmp_path / ".gitignore").write_text("made.py")
     (source / "main.py").write_text("import boto3, made, outside, yaml\nhandler = print")
     with dev("--handler", "src/main.py:handler", cwd=tmp_path) as server:
-        hidden, ignored, outside = re.findall("Warning: (.*)", server.expect("Loaded"))
+        hidden, outside, ignored = re.findall("Warning: (.*)", server.expect("Loaded"))
     assert hidden.startswith("src/calendar.py would hide")
     assert "made.py is left out, since git ignores it" in ignored
     assert 'root="."' in outside

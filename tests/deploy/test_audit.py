@@ -6,6 +6,7 @@ import time
 import pytest
 
 from tests.support import emulator
+from tests.support.processes import run
 from tests.support.projects import library, pyproject, uv, write
 from tests.support.rig import SECRET, body_of, request, wait_for
 
@@ -105,6 +106,8 @@ def test_what_isnt_done_in_time_is_counted_whatever_the_cause(tmp_path, monkeypa
             return oldest == {"Broken": "paused", "Batch": "bad", "Summary": "alone"}
 
         wait_for(marks, 60, why=lines)
+        shown = run("deliveries", "show", "good", env=account.environment)
+        assert "Batch: done" in shown.stdout, shown.stderr
     assert sorted((it["delivery_id"], it["outcome"], it["overdue"]) for it in found) == sorted(
         (name, outcome, outcome != "done") for name, (_, _, outcome) in DELIVERIES.items()
     )

@@ -14,7 +14,6 @@ from pathlib import Path
 from votinova_manifest.consumer_zip import Zip
 from votinova_manifest.ignoring import Files
 from votinova_manifest.lambda_python import LARGEST_CODE, Version
-from votinova_manifest.location import REQUIREMENTS
 
 from ..resources import asset
 from ..validation import require
@@ -33,12 +32,14 @@ class Bundle:
         architecture: str,
         outdir: Path,
     ) -> None:
-        unwanted, packages, self.needs_the_layer = {outdir, top / REQUIREMENTS}, None, False
+        unwanted, packages, self.needs_the_layer = {outdir}, None, False
         if requirements:
             installer = Installer(requirements, python, architecture)
             packages = installer.install(exclude)
             unwanted |= {*installer.inputs, *installer.folders.values()}
-            exclude = (*installer.wheels(), *exclude)
+            # setuptools leaves `build` and an egg-info in a project that it builds or inspects.
+            unwanted |= {folder / "build" for folder in installer.folders.values()}
+            exclude = (*installer.wheels.values(), "*.egg-info", *exclude)
             self.needs_the_layer = installer.names_this_package
         self.zip = Zip(Files(top, exclude, unwanted), python, packages)
         self._contents = dict(sorted(self.zip.contents().items()))

@@ -1,13 +1,16 @@
 """Installs a consumer's packages with uv, so that only the project decides the result."""
 
 import functools
+import glob
 import json
+import os
 import re
 import subprocess
 import sys
 import tomllib
 from collections.abc import Iterator, Sequence
 from importlib.metadata import Distribution, distributions
+from itertools import chain
 from pathlib import Path
 from typing import Any
 from urllib.parse import unquote
@@ -15,13 +18,14 @@ from urllib.parse import unquote
 from uv import find_uv_bin
 
 from votinova_manifest.consumer_zip import Packages
-from votinova_manifest.ignoring import Files
+from votinova_manifest.ignoring import Files, LeftOut
 from votinova_manifest.lambda_python import Version
 
 from ..resources.asset import scratch
 from ..validation import require
 
 THIS_PACKAGE = "votinova-receiver"
+_OVERRULED = ("UV_COMPILE_BYTECODE", "UV_FROZEN", "UV_LOCKED")  # they clash with our options
 _INCLUDE = re.compile(
     r"""(?m)^\s*(?:-r|-c|--requirement|--constraint)[ =]*["']?(.*?)["']?\s*(?:\s#.*)?$"""
 )
@@ -41,11 +45,17 @@ class Installer:
         self._options = ["--python", sys.executable, "--python-platform", platform]
         self._options += ["--python-version", "{}.{}".format(*python)]
         self._source, self._pylock = requirements, self._work / "pylock.toml"
+        self._project: dict[str, Any] = {}
         self.inputs = {requirements}  # these can hold an index's token
         if requirements.name != "pyproject.toml":
             self._options.append("--no-config")  # or the project around it could change the pins
             self.inputs.update(_with_includes(requirements))
         else:
+            self._project = tomllib.loads(_read(requirements)).get("project", {})
+            require(
+                self._project,
+                f"{requirements} has no [project]. Name a member's, or export a requirements file.",
+            )
             workspace = Path(self._uv("workspace", "dir").stdout.strip())
             self.inputs.update(
                 workspace / name for name in ("pyproject.toml", "uv.lock", "uv.toml")
@@ -54,6 +64,7 @@ class Installer:
                 self._source = self._pylock
         self._wanted = self._export() if self._source == self._pylock else self._resolve()
         self.folders = _folders(self._wanted, self._work)
+        self.wheels = self._local_wheels()
         texts = (_read(path) for path in self.inputs if path.is_file())
         self.names_this_package = any(re.search("(?i)votinova[-_]receiver", it) for it in texts)
 
@@ -88,19 +99,22 @@ class Installer:
         self._uv(*command, "--format", "pylock.toml", "--output-file", str(self._pylock))
         return list(tomllib.loads(self._pylock.read_text("utf-8")).get("packages", []))
 
-    def wheels(self) -> Iterator[str]:
-        """Their file names, since a project can keep them beside its code."""
-        for package in self._wanted:
-            for file in filter(None, [package.get("archive"), *package.get("wheels", [])]):
-                yield Path(file.get("path") or unquote(file["url"])).name
+    def _local_wheels(self) -> dict[str, str]:
+        """For each package that comes from a wheel on this machine, that file's name."""
+        return {
+            package["name"]: Path(file.get("path") or unquote(file["url"])).name
+            for package in self._wanted
+            for file in filter(None, [package.get("archive"), *package.get("wheels", [])])
+            if file.get("url", "file:").startswith("file:")
+        }
 
     def install(self, exclude: Sequence[str]) -> Packages:
         (folder := self._work / "packages").mkdir()
         command = ["pip", "install", *self._options, "--target", str(folder)]
         command += ["--no-installer-metadata", "--no-compile-bytecode", "--link-mode", "hardlink"]
         command += ["--no-editable", *_only_wheels_but(self.folders)]
-        # uv keeps a wheel that it once built from a folder, even after an edit of the code.
-        anew = [f"--refresh-package={name}" for name in self.folders]
+        # uv keeps what it once took from a folder or a local wheel, even after that has changed.
+        anew = [f"--refresh-package={name}" for name in (*self.folders, *self.wheels)]
         self._uv(*command, *anew, "--requirements", str(self._source))
         installed = {found.name: found for found in distributions(path=[str(folder)])}
         if "botocore" in installed and "boto3" not in installed:
@@ -109,18 +123,25 @@ class Installer:
             is_locked = self._source == self._pylock
             self._uv(*command, *pins, *([] if is_locked else ["-r", str(self._source)]))
         (folder / ".lock").unlink(missing_ok=True)
-        own: dict[Path, str | None] = {}
+        own: dict[Path, LeftOut | None] = {}
         for package in distributions(path=[str(folder)]):
             if source := self.folders.get(re.sub(r"[-_.]+", "-", package.name).lower()):
                 files = Files(source, ["/build/", *exclude])
-                own.update(_judge(package, folder, files))
+                own.update(_own_files(package, folder, files))
             _make_portable(package, folder, own)
+        if version := self._project.get(
+            "version"
+        ):  # its code may ask `importlib.metadata` for that
+            name = re.sub(r"[-_.]+", "_", self._project["name"]).lower()
+            (info := folder / f"{name}-{version}.dist-info").mkdir(exist_ok=True)
+            (info / "METADATA").write_bytes(f"Name: {name}\nVersion: {version}\n".encode())
         return Packages(folder, self._requirements, own)
 
     def _uv(self, *words: str, may_fail: bool = False) -> "subprocess.CompletedProcess[str]":
         quiet = [] if words[0] == "workspace" else ["--quiet"]
         command, folder = [find_uv_bin(), *words, *quiet], self._requirements.parent
-        done = subprocess.run(command, cwd=folder, capture_output=True, encoding="utf-8")
+        shell = {name: value for name, value in os.environ.items() if name not in _OVERRULED}
+        done = subprocess.run(command, cwd=folder, env=shell, capture_output=True, encoding="utf-8")
         require(
             may_fail or not done.returncode,
             f"Can't install {self._requirements} for {self._target}, from wheels and local "
@@ -158,20 +179,31 @@ def _with_includes(requirements: Path) -> list[Path]:
     return files
 
 
-def _judge(package: Distribution, folder: Path, source: Files) -> Iterator[tuple[Path, str | None]]:
+def _own_files(
+    package: Distribution, folder: Path, source: Files
+) -> Iterator[tuple[Path, LeftOut | None]]:
     """Each file that a local folder's build has packed, and the reason if it must stay out.
 
     Some build tools pack files that git ignores, and setuptools packs deleted modules from `build`.
+    A build can move a file, so its origin is whichever has the same name and content.
     """
-    kept = [path.as_posix() for path in source.walk()]
-    for file in package.files or ():
-        why, is_from_the_build = None, file.suffix == ".so" or ".dist-info" in file.parts[0]
-        if not (is_from_the_build or any(path.endswith(f"/{file}") for path in kept)):
-            why = next(map(source.why_left_out, source.top.rglob(str(file))), None)
-        yield folder / file, why
+    kept = list(source.walk())
+    for file in (folder / it for it in package.files or ()):
+        is_from_the_build = file.suffix == ".so" or file.parent.suffix == ".dist-info"
+        origins = chain(
+            (it for it in kept if it.name == file.name), _outside_build_first(source.top, file.name)
+        )
+        same = (it for it in origins if it.is_file() and it.read_bytes() == file.read_bytes())
+        yield file, None if is_from_the_build else next(map(source.left_out, same), None)
 
 
-def _make_portable(package: Distribution, folder: Path, left_out: dict[Path, str | None]) -> None:
+def _outside_build_first(top: Path, name: str) -> Iterator[Path]:
+    yield from sorted(top.rglob(glob.escape(name)), key=lambda it: it.is_relative_to(top / "build"))
+
+
+def _make_portable(
+    package: Distribution, folder: Path, left_out: dict[Path, LeftOut | None]
+) -> None:
     """Take out this machine's paths, which uv writes into the package's commands."""
     launchers = {it.name for it in package.entry_points if it.group.endswith("_scripts")}
     files = package.files or []

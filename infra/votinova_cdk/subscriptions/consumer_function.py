@@ -5,6 +5,7 @@ import os
 import re
 from collections.abc import Sequence
 from pathlib import Path
+from tomllib import TOMLDecodeError
 from typing import Any, cast
 
 import jsii
@@ -23,6 +24,7 @@ from aws_cdk import aws_logs as logs
 from aws_cdk import aws_s3 as s3
 from constructs import Construct, IConstruct
 
+from votinova_manifest.consumer_zip import Surroundings
 from votinova_manifest.lambda_python import IN_THE_LAYER
 from votinova_manifest.location import REQUIREMENTS, TIMEOUT, Location, absolute
 from votinova_receiver import VotinovaError
@@ -95,7 +97,7 @@ class ConsumerFunction(lambda_.Function):
                     Path(cast(Stage, scope.node.root).outdir).resolve(),
                 )
                 bundle.room_beside(layers=0)
-        except (VotinovaError, OSError) as error:
+        except (VotinovaError, OSError, TOMLDecodeError) as error:
             raise ConfigurationError(f"{id}: {error}") from None
         if not given.keys() & {"log_group", "log_retention", "log_removal_policy"}:
             settings["log_group"] = logs.LogGroup(
@@ -139,10 +141,13 @@ class _AddCode:
         if bundle.needs_the_layer and not has_ours:
             asset.add_layer(function)
             has_ours = True
-        supplied = IN_THE_LAYER if has_ours else ()
-        may_have_more = bool(others) or "PYTHONPATH" in variables_of(defined)
-        called = str(defined.handler).rpartition(".")[0].replace("/", ".")
-        problems = bundle.zip.problems(self._location, supplied.__contains__, may_have_more, called)
+        around = Surroundings(
+            is_in_our_layer=(IN_THE_LAYER if has_ours else ()).__contains__,
+            has_other_layers=bool(others),
+            has_pythonpath="PYTHONPATH" in variables_of(defined),
+            called_module=str(defined.handler).rpartition(".")[0].replace("/", "."),
+        )
+        problems = bundle.zip.problems(self._location, around)
         certain = "".join(f"\n  {problem.text}" for problem in problems if problem.is_certain)
         require(not certain, f"{function.node.id} wouldn't work on Lambda:{certain}")
         for problem in problems:

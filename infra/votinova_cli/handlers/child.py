@@ -68,7 +68,7 @@ def main() -> None:
             os._exit(ending.exit_code)
         if ending.cause in ("ImportError", "ModuleNotFoundError"):
             observer.note_import_paths()
-            hint = f"Here, packages come from {sys.prefix}, so install the function's own there."
+            hint = f"Here, packages come from {sys.prefix}, and your modules from --root."
             ending = ending._replace(failure=(*ending.failure, hint))
         link.report(ending)
 

@@ -14,7 +14,7 @@ from typing import Annotated, NamedTuple
 from rich.text import Text
 from typer import Option
 
-from votinova_manifest.consumer_zip import Zip
+from votinova_manifest.consumer_zip import Surroundings, Zip
 from votinova_manifest.ignoring import Files
 from votinova_manifest.location import TIMEOUT, Location
 from votinova_receiver.bus import envelope
@@ -84,7 +84,7 @@ def warn_about_lambda(location: Location) -> None:
     Only the synth installs packages, so here each one of this environment counts as installed.
     """
     zip = Zip(Files(location.root), sys.version_info[:2])
-    for problem in zip.problems(location, find_spec):
+    for problem in zip.problems(location, Surroundings(find_spec)):
         print_note(f"Warning: {problem.text}", "yellow")
 
 
