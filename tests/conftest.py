@@ -8,6 +8,8 @@ from botocore.loaders import create_loader
 from tests.support.rig import Rig
 from votinova_cli.local.cloud import OFFLINE, emulated_aws
 
+pytest_plugins = ["tests.support.fixtures"]
+
 # Whatever escapes a mock finds dummy keys and a closed port on this machine.
 for name in [name for name in os.environ if name.startswith(("AWS_", "VOTINOVA_", "CDK_"))]:
     del os.environ[name]

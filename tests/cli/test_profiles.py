@@ -10,7 +10,6 @@ import pytest
 from botocore import credentials
 
 from benchmarks.certificate import write_certificate
-from tests.cli.test_tail import between_polls  # noqa: F401 - a fixture
 from tests.support.deployed import checks
 from tests.support.memory_aws import error
 from votinova_cli.deployed.deployment import StackChoice, find
@@ -86,7 +85,7 @@ def test_under_tail_the_handler_is_who_the_command_is_also_after_a_refresh(
     cli,
     deployed,
     configure,
-    between_polls,  # noqa: F811
+    between_polls,
     tmp_path,
 ):
     """The shell's keys are another account's. The profile's are always about to expire."""

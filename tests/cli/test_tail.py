@@ -1,35 +1,16 @@
 import base64
 import time
-import types
 
 import pytest
 from botocore.exceptions import EndpointConnectionError
 
 from tests.support.memory_rig import MemoryRig
 from tests.support.rig import body_of
-from votinova_cli.deliveries import tail
 from votinova_cli.deployed.deployment import StackChoice
 from votinova_cli.local import gateway
 from votinova_cli.options import RowChoice, RunOptions
 from votinova_cli.republish import held
 from votinova_cli.republish.bulk import Job
-
-
-@pytest.fixture
-def between_polls(monkeypatch):
-    """Runs one step after each poll, and then presses Ctrl-C."""
-
-    def install(*steps):
-        waiting = list(steps)
-
-        def sleep(seconds):
-            if not waiting:
-                raise KeyboardInterrupt
-            waiting.pop(0)()
-
-        monkeypatch.setattr(tail, "time", types.SimpleNamespace(sleep=sleep))
-
-    return install
 
 
 def test_it_shows_each_new_row_once_even_one_that_shows_up_late(cli, deployed, between_polls):

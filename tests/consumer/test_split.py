@@ -3,9 +3,8 @@
 import pytest
 
 from scripts import copy_sessions
-from tests.cli.test_receipts import STEPS, WHOLE, WITH_SUMMARY
-from tests.cli.test_receipts import world as world
 from tests.support.consumers import call, records
+from tests.support.handlers import STEPS, WHOLE, WITH_SUMMARY
 from tests.support.world import AFTER
 from votinova_receiver import once_per_session
 from votinova_receiver.consumer.table import decode, encode

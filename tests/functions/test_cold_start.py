@@ -19,7 +19,7 @@ for service in ("dynamodb", "events", "secretsmanager"):
     botocore.session.Session().create_client(service)
 """
 COLD_START = """
-from votinova_receiver import receiver_function, sweeper_function
+from votinova_receiver import receiver_function
 receiver_function.handler({}, None)
 """
 

@@ -1,11 +1,7 @@
 """What the commands, the audit and `once` make of a ledger and receipts that 0.4.0 wrote."""
 
-import base64
-from contextlib import contextmanager
-
-from tests.cli.test_any_language import BY_HAND
-from tests.released.test_released import frozen
-from tests.support.world import running
+from tests.support.handlers import BY_HAND
+from tests.support.released import frozen, opened
 from votinova_receiver.names import ConsumerParameter
 
 # The handler that wrote the fixture. It had been renamed from `Reports` by then.
@@ -19,21 +15,6 @@ def summary(session): act("summary", session)
 @once(subscription="Renamed")
 def handler(event): mail(event); summary(event); act("own", event)
 """
-
-
-@contextmanager
-def opened(name, source, release="0_4_0"):
-    then = frozen(f"tables_{release}.json")[name]
-    with running() as world:
-        world.give_table("receipts", written_by=then["written_by"])
-        world.deploy(source)
-        world.clock.now = then["now"]
-        for table, items in ((world.rig.table, "ledger"), (world.tables["receipts"], "receipts")):
-            for item in then[items]:
-                for value in (each for each in item.values() if "B" in each):
-                    value["B"] = base64.b64decode(value["B"])
-                table.put_item(Item=item)
-        yield world
 
 
 def test_what_listed_steps_is_not_tracked_and_the_advice_does_only_what_is_undone():

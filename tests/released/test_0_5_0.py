@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.released.test_0_4_0 import opened
+from tests.support.released import opened
 
 SESSIONS = "@once_per_session(after=AFTER)\ndef handler(session): act('own', session)"
 

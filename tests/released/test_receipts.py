@@ -2,8 +2,8 @@
 
 import pytest
 
-from tests.cli.test_any_language import BY_HAND
-from tests.released.test_released import frozen
+from tests.support.handlers import BY_HAND
+from tests.support.released import frozen
 from tests.support.rig import DAY
 from tests.support.world import running
 from votinova_receiver.bus.envelope import idempotency_key

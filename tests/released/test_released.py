@@ -4,7 +4,6 @@ import base64
 import json
 import time
 from datetime import UTC, datetime, timedelta
-from pathlib import Path
 
 import pytest
 from aws_cdk import Stack
@@ -13,6 +12,7 @@ from tests.released import app as app_0_1_0
 from tests.released import app_0_2_0, app_0_4_0, app_0_5_0
 from tests.support.consumers import records
 from tests.support.plain import evaluate
+from tests.support.released import frozen
 from tests.support.rig import DAY, DUPLICATE, HELD, TIMESTAMP, ids
 from tests.support.synth import consumer_environment, default_stack, flat, resources, template
 from votinova_cdk.release import receiver, subscription
@@ -27,10 +27,6 @@ WRITTEN_AT = {
     "once_records_3.json": 1_798_720_483,
 }
 APPS = [(app_0_1_0, "0_1_0"), (app_0_2_0, "0_2_0"), (app_0_4_0, "0_4_0"), (app_0_5_0, "0_5_0")]
-
-
-def frozen(name):
-    return json.loads(Path(__file__).with_name(name).read_text())
 
 
 def without_the_logs_policy(identities):

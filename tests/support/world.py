@@ -45,6 +45,7 @@ from votinova_receiver.consumer import table as table_module
 from votinova_receiver.functions.telemetry import make_logger
 from votinova_receiver.functions.wiring import Wiring
 from votinova_receiver.settings import Settings
+from votinova_receiver.tracking.audit import make_audit
 
 AFTER = ["session.ended", "report.ready"]
 TIMEOUT = 30
@@ -156,7 +157,8 @@ class World:
         self.logs.on_line = self._log
         wiring = Wiring(SETTINGS, Aws(self), self.logger, lambda: self.clock.now)
         arn = "arn:aws:lambda:us-east-1:123456789012:function:sweeper"
-        wiring.sweeper()(None, Invocation(deadline=self.clock.now + 45, invoked_function_arn=arn))
+        context = Invocation(deadline=self.clock.now + 45, invoked_function_arn=arn)
+        wiring.sweeper(make_audit)(None, context)
         return [each for each in self.lines[start:] if each["message"] in ("audit", "outcome")]
 
     def _log(self, line):

@@ -22,6 +22,9 @@ class Deadline(Protocol):
     def get_remaining_time_in_millis(self) -> int: ...
 
 
+Audit = Callable[[Deadline], None]
+
+
 @dataclass(frozen=True)
 class Sweeper:
     ledger: Ledger
@@ -29,7 +32,7 @@ class Sweeper:
     publisher: Publisher
     telemetry: Telemetry
     clock: Callable[[], float]
-    audit: Callable[[Deadline], None] | None = None
+    audit: Audit | None = None
     event_log_rule: str = ""
 
     def __call__(self, event: object, context: Deadline) -> None:

@@ -2,7 +2,6 @@
 
 import gzip
 import json
-import sys
 import time
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -20,7 +19,7 @@ from ..ledger.table import Table
 from ..settings import Settings
 from ..signing_keys import Keyring
 from .receiver import Receiver
-from .sweeper import Sweeper
+from .sweeper import Audit, Sweeper
 from .telemetry import Telemetry, make_logger
 
 
@@ -33,34 +32,28 @@ class Wiring:
     sleep: Callable[[float], None] = time.sleep
 
     def receiver(self) -> Receiver:
-        keyring = Keyring(self._client("secretsmanager", aws.SECRET), self.settings.secret_arn)
+        keyring = Keyring(self.client("secretsmanager", aws.SECRET), self.settings.secret_arn)
         publisher = self._publisher(aws.PUBLISH_AT_ONCE)
-        telemetry, retention = self._telemetry(), self.settings.retention
+        telemetry, retention = self.telemetry(), self.settings.retention
         return Receiver(keyring, publisher.ledger, publisher, telemetry, self.clock, retention)
 
-    def sweeper(self) -> Sweeper:
-        publisher, telemetry = self._publisher(aws.PUBLISH_LATER), self._telemetry()
-        audit = self._audit(publisher.ledger) if self.settings.consumers_path else None
+    def sweeper(self, make_audit: "Callable[[Wiring, Ledger], Audit] | None" = None) -> Sweeper:
+        """The caller passes the audit, so that the way to the bus needs nothing of tracking."""
+        publisher, telemetry = self._publisher(aws.PUBLISH_LATER), self.telemetry()
         ledger, bus, log_rule = publisher.ledger, publisher.bus, self.settings.event_log_rule
+        audit = make_audit(self, ledger) if make_audit else None
         return Sweeper(ledger, bus, publisher, telemetry, self.clock, audit, log_rule)
 
-    def _audit(self, ledger: Ledger) -> Callable[[Any], None]:
-        from .audit import Audit  # here, so that the receiver's cold start doesn't pay for it
-
-        sys.set_int_max_str_digits(0)  # a signed body can hold a number of any length
-        clients = (self._client(each, aws.AUDIT) for each in ("dynamodb", "events", "ssm"))
-        return Audit(self.settings, ledger, self._telemetry(), self.clock, *clients)
-
     def _publisher(self, timeouts: aws.Timeouts) -> Publisher:
-        table = Table(self._client("dynamodb", aws.LEDGER), self.settings.table, self.sleep)
+        table = Table(self.client("dynamodb", aws.LEDGER), self.settings.table, self.sleep)
         ledger = Ledger(table, self.settings.retention)
-        bus = Bus(self._client("events", timeouts), self.settings.bus)
+        bus = Bus(self.client("events", timeouts), self.settings.bus)
         return Publisher(ledger, bus, self.settings.endpoint, self.clock)
 
-    def _telemetry(self) -> Telemetry:
+    def telemetry(self) -> Telemetry:
         return Telemetry(self.logger, self.settings.endpoint)
 
-    def _client(self, service: str, timeouts: aws.Timeouts) -> Any:
+    def client(self, service: str, timeouts: aws.Timeouts) -> Any:
         """A low-level client, since importing boto3 would slow a cold start."""
         return self.session.create_client(service, config=aws.config(timeouts))
 

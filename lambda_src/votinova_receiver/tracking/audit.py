@@ -5,20 +5,25 @@ The second pass moves the mark up again, past what has been done or dismissed si
 stored after its lines are written, so a crash can repeat a line, but loses none.
 """
 
+import sys
 import traceback
 from collections import defaultdict, deque
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
+from .. import aws
+from ..functions.sweeper import RESERVE_MS
+from ..functions.telemetry import Telemetry
+from ..functions.wiring import Wiring
 from ..ledger.deliveries import Ledger
 from ..ledger.rows import Row, State
 from ..ledger.search import Selection, select
 from ..protocol.contract import TEST_ID_PREFIX
 from ..settings import Settings
 from ..times import iso, millis
-from ..tracking import subscriptions
-from ..tracking.bookmarks import (
+from . import subscriptions
+from .bookmarks import (
     Batch,
     Bookmark,
     Recheck,
@@ -26,12 +31,10 @@ from ..tracking.bookmarks import (
     read_bookmarks,
     save_bookmark,
 )
-from ..tracking.outcomes import Outcome
-from ..tracking.overdue import Standing, review
-from ..tracking.subscriptions import BATCH_ROWS
-from ..tracking.watches import Watch, gone, open_watches
-from .sweeper import RESERVE_MS
-from .telemetry import Telemetry
+from .outcomes import Outcome
+from .overdue import Standing, review
+from .subscriptions import BATCH_ROWS
+from .watches import Watch, gone, open_watches
 
 if TYPE_CHECKING:
     from types_boto3_dynamodb import DynamoDBClient
@@ -306,3 +309,9 @@ def _batches(rows: Iterable[Row], size: int) -> Iterator[list[Row]]:
         batch.append(row)
     if batch:
         yield batch
+
+
+def make_audit(wiring: Wiring, ledger: Ledger) -> Audit:
+    sys.set_int_max_str_digits(0)  # a signed body can hold a number of any length
+    clients = (wiring.client(service, aws.AUDIT) for service in ("dynamodb", "events", "ssm"))
+    return Audit(wiring.settings, ledger, wiring.telemetry(), wiring.clock, *clients)

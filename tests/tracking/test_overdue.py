@@ -4,49 +4,13 @@ import json
 
 import pytest
 
-from tests.cli.test_any_language import BY_HAND
-from tests.cli.test_receipts import DISMISS, ONE, PLAIN, WHOLE, play
-from tests.cli.test_receipts import world as world
 from tests.support import memory_aws
+from tests.support.handlers import BY_HAND, ONE, PLAIN, WHOLE
+from tests.support.moves import DISMISS, follow_the_advice, is_overdue, lose, play
 from tests.support.rig import DAY, body_of, ids, request
 from tests.support.world import AFTER, Aws, CutShort
 
 ENDED, REPORT = AFTER
-
-
-def lose(world, *arguments, wait=1000, **more):
-    world.losing = 1
-    world.post(*arguments, wait=wait, **more)
-    world.losing = 0
-
-
-def is_overdue(world):
-    """By the alarm and by `status`, which must agree."""
-    is_on = world.minutes()
-    assert world.status().code == is_on, world.status().said
-    return is_on
-
-
-def follow_the_advice(world):
-    [command] = world.status().advice
-    world.follow([command])
-    assert not is_overdue(world)
-
-
-@pytest.fixture
-def running(world):
-    """The consumer has had an event, and the audit has seen it."""
-    world.post("first", session="other")
-    assert not world.minutes()
-    return world
-
-
-@pytest.fixture
-def sessions(world):
-    world.deploy(WHOLE)
-    world.post("first", session="other")
-    assert not world.minutes()
-    return world
 
 
 def test_what_is_lost_on_friday_is_still_a_problem_on_monday(running):
@@ -570,7 +534,7 @@ def test_six_tables_that_time_out_hold_up_no_other(running, monkeypatch):
 
 
 def test_rows_of_one_millisecond_arent_parted_by_a_run_that_ends(running, monkeypatch):
-    monkeypatch.setattr("votinova_receiver.functions.audit.BATCH_ROWS", 1)
+    monkeypatch.setattr("votinova_receiver.tracking.audit.BATCH_ROWS", 1)
     running.rig.now = running.clock.now
     for name in "abcdef":
         running.rig.receiver(request(name, body_of(REPORT, n=name), int(running.clock.now)))

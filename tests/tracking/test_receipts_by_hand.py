@@ -6,25 +6,11 @@ from unittest.mock import patch
 
 import pytest
 
-from tests.cli.test_receipts import ONE, WHOLE, world  # noqa: F401 - a fixture
 from tests.support.deployed import checks
+from tests.support.handlers import BY_HAND, ONE, WHOLE
 from tests.support.memory_aws import error
 from tests.support.rig import body_of
 from votinova_receiver.tracking.subscriptions import Consumer
-
-# ruff: noqa: F811
-BY_HAND = """
-from botocore.exceptions import ClientError
-from votinova_receiver.consumer.table import default_client
-
-def handler(payload, context):
-    id = "@function#" + payload["detail"]["metadata"]["idempotency_key"]
-    where = {"TableName": "receipts", "Key": {"id": {"S": id}}}
-    if not default_client().get_item(**where):
-        act("own", Event.parse(payload))
-        receipt = where["Key"] | {"status": {"S": "COMPLETED"}}
-        default_client().put_item(TableName="receipts", Item=receipt)
-"""
 
 
 def test_one_item_is_a_receipt_and_a_redo_has_its_own(world):

@@ -4,9 +4,8 @@ import csv
 
 import pytest
 
-from tests.cli.test_any_language import BY_HAND
-from tests.cli.test_receipts import world as world
-from tests.cli.test_undone import lose
+from tests.support.handlers import BY_HAND
+from tests.support.moves import lose
 from tests.support.rig import request
 from votinova_receiver.times import iso, millis
 

@@ -3,42 +3,14 @@
 import pytest
 
 from tests.support.consumers import commands
+from tests.support.handlers import FRESH, ONE, OWN, PLAIN, WHOLE
+from tests.support.moves import DISMISS, play
 from tests.support.rig import DAY, body_of
-from tests.support.world import AFTER, running
-
-ONE = "@once()\ndef handler(event): act('own', event)"
-FRESH = "@once(max_age=timedelta(minutes=2))\ndef handler(event): act('own', event)"
-WHOLE = "@once_per_session(after=AFTER)\ndef handler(session): act('whole', session)"
-STEPS = """
-@once(subscription="Mail")
-def mail(event): act("mail", event)
-
-@once(subscription="Bill")
-def bill(event): act("bill", event)
-
-@once_per_session(after=AFTER, subscription="Summary")
-def summary(session): act("summary", session)
-"""
-PLAIN = STEPS + "def handler(payload, context): mail(payload, context); bill(payload, context)"
-OWN = STEPS + "@once()\ndef handler(event): mail(event); bill(event)"
-DISMISS = ["deliveries", "dismiss", "--to", "Work"]
-WITH_SUMMARY = STEPS + "@once()\ndef handler(event): summary(event)"
-
-
-@pytest.fixture
-def world():
-    with running() as it:
-        it.deploy(ONE)
-        yield it
+from tests.support.world import AFTER
 
 
 def session(world, name="s1"):
     return world.cli("sessions", "show", name)
-
-
-def play(world, *types, prefix=""):
-    for each in ("session.started", *types):
-        world.post(prefix + each, each)
 
 
 def test_a_failure_stays_one_when_its_last_retry_is_too_old(world):

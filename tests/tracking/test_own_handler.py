@@ -5,9 +5,8 @@ import sys
 
 import pytest
 
-from tests.cli.test_any_language import BY_HAND
-from tests.cli.test_receipts import ONE, OWN, STEPS, WHOLE, WITH_SUMMARY, play
-from tests.cli.test_receipts import world as world
+from tests.support.handlers import BY_HAND, ONE, OWN, STEPS, WHOLE, WITH_SUMMARY
+from tests.support.moves import play
 from tests.support.rig import body_of, request
 from tests.support.world import AFTER
 from votinova_receiver.bus.envelope import idempotency_key

@@ -1,0 +1,27 @@
+"""What happens in a `World` again and again."""
+
+DISMISS = ["deliveries", "dismiss", "--to", "Work"]
+
+
+def play(world, *types, prefix=""):
+    for each in ("session.started", *types):
+        world.post(prefix + each, each)
+
+
+def lose(world, *arguments, wait=1000, **more):
+    world.losing = 1
+    world.post(*arguments, wait=wait, **more)
+    world.losing = 0
+
+
+def is_overdue(world):
+    """By the alarm and by `status`, which must agree."""
+    is_on = world.minutes()
+    assert world.status().code == is_on, world.status().said
+    return is_on
+
+
+def follow_the_advice(world):
+    [command] = world.status().advice
+    world.follow([command])
+    assert not is_overdue(world)
