@@ -21,7 +21,7 @@ from .terminal import print_json, print_note, print_result
 
 _REVOKE = "End the old key's overlap, after a leak. Give no value to keep the current key."
 # Anyone could sign with some of these, and the others would fail every delivery.
-_DOUBTS = {
+_FAULTS = {
     f"^{http.SECRET}$": "is local mode's, with which anyone can sign",
     f"^(?!{SECRET_PREFIX})": f"doesn't start with {SECRET_PREFIX}, which is part of the key",
     r"\*\*|\.\.": "looks masked or cut short",
@@ -96,10 +96,10 @@ def _check(typed: str, force: bool) -> str:
             "The secret holds a space, a second line or a character outside ASCII, so nothing was "
             "stored. Give the value alone and unmasked, as UTF-8."
         )
-    for pattern, doubt in _DOUBTS.items():
+    for pattern, fault in _FAULTS.items():
         if not force and re.search(pattern, value):
             raise UserError(
-                f"The secret {doubt}, so nothing was stored. Paste Votinova's whole value alone. "
+                f"The secret {fault}, so nothing was stored. Paste Votinova's whole value alone. "
                 "If that really is the key, pass --force."
             )
     return value

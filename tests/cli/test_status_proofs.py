@@ -6,7 +6,7 @@ import pytest
 
 from tests.support.deployed import checks, problems
 from tests.support.memory_aws import error
-from votinova_receiver.ledger.deliveries import Ledger, Status, Verdict
+from votinova_receiver.ledger.deliveries import Decision, Ledger, Status
 
 
 @pytest.fixture
@@ -62,7 +62,7 @@ def test_a_probe_that_only_the_event_log_lacks_says_so(cli, aws):
 
 def test_a_repeat_that_is_accepted_again_is_a_problem(cli, aws, monkeypatch):
     real = Ledger.record
-    monkeypatch.setattr(Ledger, "record", lambda *given: real(*given) and Verdict(Status.ACCEPTED))
+    monkeypatch.setattr(Ledger, "record", lambda *given: real(*given) and Decision(Status.ACCEPTED))
     assert problems(probe(cli))["Repeat"]["finding"] == "answered 200 accepted, not duplicate"
 
 

@@ -3,12 +3,12 @@
 import pytest
 
 from votinova_receiver import VotinovaError
-from votinova_receiver.consumer.environment import Told
+from votinova_receiver.consumer.environment import Variables
 from votinova_receiver.consumer.places import Options, Place, place
 from votinova_receiver.consumer.records import OwnHandler
 
-SUBSCRIBED = Told("own", "own", "A", "A,B", "worker")
-BY_HAND = Told(table="mine", subscription="A", function="worker")
+SUBSCRIBED = Variables("own", "own", "A", "A,B", "worker")
+BY_HAND = Variables(table="mine", subscription="A", function="worker")
 NEW = OwnHandler("@function", first_at=50, names={"@function": "@function"})
 UPGRADED = OwnHandler("@function", first_at=200, upgraded_at=200)
 RENAMED = OwnHandler("@function", names={"@function": "@function", "Lms": "@function"})
@@ -106,4 +106,4 @@ def test_the_place(case):
 
 def test_a_function_that_was_told_nothing_is_refused():
     with pytest.raises(VotinovaError, match="VOTINOVA_SUBSCRIPTION is not set"):
-        place(Told(), OwnHandler(), PLAIN, None, False, 0)
+        place(Variables(), OwnHandler(), PLAIN, None, False, 0)

@@ -62,7 +62,7 @@ def test_a_row_of_a_newer_format_is_neither_read_nor_changed(rig):
     with pytest.raises(NewerFormat):
         rig.rows()
     with pytest.raises(NewerFormat):
-        operator.add_to_history(rig.ledger, "newer", operator.Deed.REDRIVEN, "someone", rig.now)
+        operator.add_to_history(rig.ledger, "newer", operator.Action.REDRIVEN, "someone", rig.now)
     assert item in rig.items()
 
 

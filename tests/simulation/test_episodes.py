@@ -53,7 +53,7 @@ def test_it_catches_a_200_for_a_held_delivery_that_isnt_stored(monkeypatch):
         return (
             real(self, row, reason)
             if kept[row.fingerprint] <= 10
-            else deliveries.Verdict(deliveries.Status.HELD)
+            else deliveries.Decision(deliveries.Status.HELD)
         )
 
     monkeypatch.setattr(deliveries.Ledger, "_hold", hold_ten)

@@ -137,11 +137,11 @@ def _kind(target: Any, stack: Stack) -> str:
             "HttpsEndpoint(url, authorization=...), API destination or a target from "
             f"aws_events_targets, not {type(target).__name__}."
         )
-    name, cure = target.node.id, "so it can't be a target. Subscribe a bus there."
+    name, fix = target.node.id, "so it can't be a target. Subscribe a bus there."
     if kind != "event_bus":
-        require(not differ(target.env.region, stack.region), f"{name} is in another region, {cure}")
+        require(not differ(target.env.region, stack.region), f"{name} is in another region, {fix}")
     if kind in ("state_machine", "api_destination"):
-        require(not is_elsewhere(target, stack), f"{name} is in another account, {cure}")
+        require(not is_elsewhere(target, stack), f"{name} is in another account, {fix}")
     require(not (kind == "topic" and target.fifo), "EventBridge can't publish to a FIFO topic.")
     if isinstance(queue := target.node.default_child, sqs.CfnQueue) and target.fifo:
         message = "A FIFO queue needs content_based_deduplication=True to take events."

@@ -19,7 +19,7 @@ class LetterQueue(NamedTuple):
     size: int
 
 
-class _Place(NamedTuple):
+class _Destination(NamedTuple):
     target: str
     whose: str  # such as "the function worker"
     arn: str | None  # "" if the failures are dropped, and None if that is unknown
@@ -39,7 +39,7 @@ class Failures:
 
 def of(deployment: Deployment, rule: Rule) -> Failures:
     found, seen = Failures(), set[str]()
-    for _, whose, arn, is_granted in _places(deployment, rule):
+    for _, whose, arn, is_granted in _destinations(deployment, rule):
         if arn == "":
             found.dropped.append(whose)
         elif arn is None or ":sqs:" not in arn:
@@ -57,26 +57,28 @@ def of(deployment: Deployment, rule: Rule) -> Failures:
 
 def sharing(deployment: Deployment, rule: Rule) -> list[Rule]:
     """The subscriptions whose other targets put their failures where this one's go."""
-    own = _places(deployment, rule)
+    own = _destinations(deployment, rule)
     queues, targets = {each.arn for each in own if each.arn}, {each.target for each in own}
     found = []
     for other in subscriptions.find(deployment):
-        places = own if other == rule else _places(deployment, other)
-        shares_a_queue = any(place.arn in queues for place in places)
-        if shares_a_queue and {place.target for place in places} != targets:
+        destinations = own if other == rule else _destinations(deployment, other)
+        shares_a_queue = any(destination.arn in queues for destination in destinations)
+        if shares_a_queue and {destination.target for destination in destinations} != targets:
             found.append(other)
     return found
 
 
-def _places(deployment: Deployment, rule: Rule) -> list[_Place]:
-    places = []
+def _destinations(deployment: Deployment, rule: Rule) -> list[_Destination]:
+    destinations = []
     for target in deployment.targets(rule.rule):
         arn, queue = target["Arn"], target.get("DeadLetterConfig", {}).get("Arn", "")
-        places.append(_Place(arn, f"the target {arn.split(':', 6)[-1]}", queue, rule.from_cdk))
+        destinations.append(
+            _Destination(arn, f"the target {arn.split(':', 6)[-1]}", queue, rule.from_cdk)
+        )
         if ":lambda:" in arn:  # to EventBridge, an event is delivered once Lambda has queued it
             whose = f"the function {arn.split(':')[6]}"
-            places.append(_Place(arn, whose, _on_failure(deployment, arn)))
-    return places
+            destinations.append(_Destination(arn, whose, _on_failure(deployment, arn)))
+    return destinations
 
 
 def _on_failure(deployment: Deployment, function: str) -> str | None:

@@ -8,7 +8,7 @@ from typing import Any
 from votinova_receiver.errors import VotinovaError
 from votinova_receiver.ledger import schema
 from votinova_receiver.ledger.deliveries import Ledger, leased
-from votinova_receiver.ledger.rows import Deed, HoldReason, Row, State, number, text
+from votinova_receiver.ledger.rows import Action, HoldReason, Row, State, number, text
 from votinova_receiver.ledger.schema import delivery_key
 from votinova_receiver.ledger.search import Selection, select
 from votinova_receiver.ledger.table import Insert, Query, Update, update_row
@@ -47,7 +47,7 @@ def may_be_forgotten(ledger: Ledger, row: Row, now: float) -> bool:
 
 def discard(ledger: Ledger, row: Row, by: str, now: float) -> None:
     # The row stays for the retention, so that a repeat of it raises no new alarm.
-    if ledger.table.update(_end_hold(ledger, row, Deed.DISCARDED, by, now)) is None:
+    if ledger.table.update(_end_hold(ledger, row, Action.DISCARDED, by, now)) is None:
         raise NoLongerHeld("it is no longer held")
 
 
@@ -55,8 +55,8 @@ def release(ledger: Ledger, row: Row, by: str, now: float) -> Row | None:
     """Turn a held row into a leased, pending one. None if that delivery got in some other way."""
     if row.reason is HoldReason.REJECTED:
         return _reopen(ledger, row, by, now)
-    end_hold = _end_hold(ledger, row, Deed.RELEASED, by, now)
-    history = (_entry(Deed.RELEASED, by, now),)
+    end_hold = _end_hold(ledger, row, Action.RELEASED, by, now)
+    history = (_entry(Action.RELEASED, by, now),)
     # Consumers may remember a conflict's id even after its first row has expired.
     for name in (row.ref,) if row.reason is HoldReason.CONFLICT else (row.delivery_id, row.ref):
         fresh = leased(replace(row, key=delivery_key(name), reason=None, history=history), now)
@@ -74,11 +74,11 @@ def release(ledger: Ledger, row: Row, by: str, now: float) -> Row | None:
 
 
 def add_to_history(
-    ledger: Ledger, delivery_id: str, deed: Deed, by: str, now: float, **more: Any
+    ledger: Ledger, delivery_id: str, action: Action, by: str, now: float, **more: Any
 ) -> None:
     """Add to a delivery's history, unless its row has expired."""
     key, change = delivery_key(delivery_id), f"SET {_ADD_TO_HISTORY}"
-    entry, exists = (_entry(deed, by, now, **more),), "attribute_exists(#pk)"
+    entry, exists = (_entry(action, by, now, **more),), "attribute_exists(#pk)"
     ledger.table.update(update_row(key, change, condition=exists, none=(), entry=entry))
 
 
@@ -97,28 +97,28 @@ def _reopen(ledger: Ledger, row: Row, by: str, now: float) -> Row:
         me=fresh.holder,
         until=fresh.lease_until,
         none=(),
-        entry=(_entry(Deed.RELEASED, by, now),),
+        entry=(_entry(Action.RELEASED, by, now),),
     )
     if (item := ledger.table.update(reopen, read_back=True)) is None:
         raise NoLongerHeld("it is no longer held")
     return Row.decode(item)
 
 
-def _end_hold(ledger: Ledger, row: Row, deed: Deed, by: str, now: float) -> Update:
+def _end_hold(ledger: Ledger, row: Row, action: Action, by: str, now: float) -> Update:
     return update_row(
         row.key,
         f"SET #state = :state, #expires_at = :expiry, {_ADD_TO_HISTORY} REMOVE #queue",
         condition=_IS_HELD,
-        state=State.RELEASED if deed is Deed.RELEASED else State.DISCARDED,
+        state=State.RELEASED if action is Action.RELEASED else State.DISCARDED,
         held=State.HELD,
         expiry=ledger.expiry(now),
         none=(),
-        entry=(_entry(deed, by, now),),
+        entry=(_entry(action, by, now),),
     )
 
 
-def _entry(deed: Deed, by: str, now: float, **more: Any) -> str:
-    return json.dumps({"action": deed, "by": by, "at": iso(millis(now))} | more)
+def _entry(action: Action, by: str, now: float, **more: Any) -> str:
+    return json.dumps({"action": action, "by": by, "at": iso(millis(now))} | more)
 
 
 def newest(ledger: Ledger) -> Row | None:

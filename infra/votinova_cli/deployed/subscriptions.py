@@ -89,12 +89,16 @@ def connection_fault(deployment: Deployment, rule: Rule) -> tuple[str, str] | No
             return f"its connection {name} is gone", "Restore it."
         if (state := connection["ConnectionState"]) not in _WORKING:
             why = connection.get("StateReason") or "AWS gives no reason"
-            fix = "Wait for that to end." if state in _CHANGING else _cure(deployment, connection)
+            fix = (
+                "Wait for that to end."
+                if state in _CHANGING
+                else _how_to_authorise(deployment, connection)
+            )
             return f"its connection is {state} ({why}), so nothing is delivered", fix
     return None
 
 
-def _cure(deployment: Deployment, connection: "ConnectionTypeDef") -> str:
+def _how_to_authorise(deployment: Deployment, connection: "ConnectionTypeDef") -> str:
     kind = connection["AuthorizationType"]
     return (
         "A deploy that changes nothing doesn't undo that. Fix the cause, "

@@ -10,13 +10,13 @@ from contextlib import suppress
 import psutil
 
 # Inherited, so that it also finds a process whose parent has gone.
-MARK_VARIABLE = "VOTINOVA_PROCESS_MARK"
+TAG_VARIABLE = "VOTINOVA_PROCESS_TAG"
 
 
-def end_all(mark: str, since: float) -> None:
+def end_all(tag: str, since: float) -> None:
     for process in psutil.process_iter():
         with suppress(psutil.Error):
-            if process.create_time() >= since and process.environ().get(MARK_VARIABLE) == mark:
+            if process.create_time() >= since and process.environ().get(TAG_VARIABLE) == tag:
                 for member in [*process.children(recursive=True), process]:
                     with suppress(psutil.Error):
                         member.kill()

@@ -23,7 +23,7 @@ from ..terminal import keyboard_restorer
 from . import child
 from .child import Ending
 from .loader import environment
-from .reaper import MARK_VARIABLE, end_all
+from .reaper import TAG_VARIABLE, end_all
 
 PATIENCE_SECONDS = 10  # after a save, how long an event may run before it is stopped and run again
 # -P keeps the user's files from hiding ours. -B writes no bytecode, which would hide a second save
@@ -97,8 +97,8 @@ class Runner:
         self._reaper = subprocess.Popen(
             [*_PYTHON, "-m", f"{__package__}.reaper"], stdin=subprocess.PIPE, text=True
         )
-        self._mark = secrets.token_hex(8)
-        print(self._mark, end="", file=self._reaper.stdin, flush=True)
+        self._tag = secrets.token_hex(8)
+        print(self._tag, end="", file=self._reaper.stdin, flush=True)
 
     def __enter__(self) -> Self:
         return self
@@ -115,7 +115,7 @@ class Runner:
         """Start a new process. If the load fails, there is none, so no older code runs instead."""
         self._stop()
         self._link = _Link(self.location, self.around, self._link.records)
-        ours = {child.ADDRESS_VARIABLE: self._address, MARK_VARIABLE: self._mark}
+        ours = {child.ADDRESS_VARIABLE: self._address, TAG_VARIABLE: self._tag}
         try:
             variables = environment(self.location, self.around.shell)
             self._process = subprocess.Popen(
@@ -156,7 +156,7 @@ class Runner:
 
     def _stop(self) -> None:
         if process := self._process:
-            end_all(self._mark, psutil.Process().create_time())
+            end_all(self._tag, psutil.Process().create_time())
             process.kill()
             process.wait()
         self._process = None

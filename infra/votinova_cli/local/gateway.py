@@ -55,8 +55,8 @@ def serve(port: int, invoke: Callable[[Json], Json], host: str = http.HOST) -> I
     try:  # Werkzeug would exit the process if the port were taken
         listener = socket.create_server((host, port))
     except OSError as error:
-        cure = "Pass another --port, or an IPv4 address of this machine as --host."
-        raise UserError(f"Can't listen on {host}, port {port}: {error.strerror}. {cure}") from None
+        fix = "Pass another --port, or an IPv4 address of this machine as --host."
+        raise UserError(f"Can't listen on {host}, port {port}: {error.strerror}. {fix}") from None
     with listener, make_server(host, 0, gateway, True, fd=listener.fileno()) as server:
         threading.Thread(target=server.serve_forever, args=(0.05,), daemon=True).start()
         try:

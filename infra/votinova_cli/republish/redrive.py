@@ -11,7 +11,7 @@ from typer import Argument
 from votinova_receiver import Event, NotAVotinovaEvent
 from votinova_receiver.bus.envelope import REPLAY_SOURCE_PREFIX, Entry, entry_for
 from votinova_receiver.consumer.event import unwrap
-from votinova_receiver.ledger.rows import Deed
+from votinova_receiver.ledger.rows import Action
 from votinova_receiver.tracking.subscriptions import Rule
 
 from ..deployed import failures, operator, subscriptions
@@ -129,7 +129,7 @@ def _send(
     if errors[0]:
         return Result(id, f"EventBridge answered {errors[0]}; it stays queued")
     by, now = deployment.caller, deployment.now()
-    operator.add_to_history(deployment.ledger, id, Deed.REDRIVEN, by, now, to=rule.name)
+    operator.add_to_history(deployment.ledger, id, Action.REDRIVEN, by, now, to=rule.name)
     return Result(id)
 
 

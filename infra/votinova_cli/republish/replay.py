@@ -13,7 +13,7 @@ from typer import Option
 from votinova_receiver.bus import envelope
 from votinova_receiver.bus.publisher import BATCH_ENTRIES
 from votinova_receiver.errors import LedgerUnavailable
-from votinova_receiver.ledger.rows import Deed, Row
+from votinova_receiver.ledger.rows import Action, Row
 from votinova_receiver.tracking.subscriptions import Rule
 
 from .. import options as o
@@ -101,7 +101,7 @@ class Replay:
     def _dismissed_for(self, row: Row) -> list[str]:
         """The subscriptions that would get the row, and were last told to leave it."""
         entries = map(json.loads, row.history)
-        names = {entry["to"] for entry in entries if entry["action"] == Deed.DISMISSED}
+        names = {entry["to"] for entry in entries if entry["action"] == Action.DISMISSED}
         if names and self.subscription:
             names = {self.subscription.name}
         return sorted(name for name in names if self._requests(name).last(row).is_dismissal)
@@ -150,7 +150,7 @@ class Replay:
         ledger, now = self.deployment.ledger, self.deployment.now()
         to = {"to": self.subscription.name} if self.subscription else {}
         try:
-            operator.add_to_history(ledger, row.delivery_id, Deed.REPLAYED, by, now, **to)
+            operator.add_to_history(ledger, row.delivery_id, Action.REPLAYED, by, now, **to)
         except LedgerUnavailable as failure:
             return Result(row.ref, f"replayed, but not recorded: {explain(failure)}")
         return Result(row.ref)

@@ -5,7 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 
 from votinova_receiver.bus.publisher import BATCH_ENTRIES
-from votinova_receiver.ledger.rows import Deed, Request, Row
+from votinova_receiver.ledger.rows import Action, Request, Row
 from votinova_receiver.times import millis
 from votinova_receiver.tracking.bookmarks import REQUEST_MS, announce
 
@@ -28,13 +28,13 @@ class Requests:
             return
         at = self._announce(rows)
         more = {"replay_id": redo} if redo else {}
-        self._note(rows, Deed.REDO if redo else Deed.REQUESTED, at, **more)
+        self._note(rows, Action.REDO if redo else Action.REQUESTED, at, **more)
         # The audit may by now have looked at these rows, and found no request on them yet.
         if millis(self.deployment.now()) > at + REQUEST_MS:
             self._announce(rows)
 
     def dismiss(self, rows: Sequence[Row]) -> None:
-        self._note(rows, Deed.DISMISSED, millis(self.deployment.now()))
+        self._note(rows, Action.DISMISSED, millis(self.deployment.now()))
 
     def _announce(self, rows: Sequence[Row]) -> int:
         at = millis(self.deployment.now())
@@ -42,12 +42,12 @@ class Requests:
             announce(self.deployment.ledger, rows, self.tables, at)
         return at
 
-    def _note(self, rows: Sequence[Row], deed: Deed, at: int, **more: str) -> None:
+    def _note(self, rows: Sequence[Row], action: Action, at: int, **more: str) -> None:
         ledger, by = self.deployment.ledger, self.deployment.caller
 
         def note(row: Row) -> None:
             fields = {"to": self.to, "tables": self.tables, **more}
-            add_to_history(ledger, row.delivery_id, deed, by, at / 1000, **fields)
+            add_to_history(ledger, row.delivery_id, action, by, at / 1000, **fields)
 
         with ThreadPoolExecutor(BATCH_ENTRIES) as pool:
             list(pool.map(note, rows))

@@ -21,8 +21,8 @@ from ..protocol.contract import nearest
 
 Test = Callable[[Any], bool]
 # Where a value stands: for each list around it, the list's path, its address and the position.
-Place = frozenset[tuple[str, int, int]]
-Leaves = Mapping[str, list[tuple[Any, Place]]]  # an event's values, by their paths
+Slot = frozenset[tuple[str, int, int]]
+Leaves = Mapping[str, list[tuple[Any, Slot]]]  # an event's values, by their paths
 
 OPERATORS = (
     *("anything-but", "cidr", "equals-ignore-case", "exactly", "exists"),
@@ -52,8 +52,8 @@ class Pattern(NamedTuple):
 def leaves_of(event: Mapping[str, Any]) -> Leaves:
     """An event as patterns read it. One result serves any number of them."""
     leaves = defaultdict(list)
-    for path, value, place in _leaves(event, "", frozenset()):
-        leaves[path].append((value, place))
+    for path, value, slot in _leaves(event, "", frozenset()):
+        leaves[path].append((value, slot))
     return leaves
 
 
@@ -66,15 +66,15 @@ def matches(pattern: Mapping[str, Any], event: Mapping[str, Any]) -> bool:
     return parse(pattern).accepts(leaves_of(event))
 
 
-def _leaves(value: Any, path: str, place: Place) -> Iterator[tuple[str, Any, Place]]:
+def _leaves(value: Any, path: str, slot: Slot) -> Iterator[tuple[str, Any, Slot]]:
     if isinstance(value, Mapping):
         for name, inner in value.items():
-            yield from _leaves(inner, f"{path}.{name}", place)
+            yield from _leaves(inner, f"{path}.{name}", slot)
     elif isinstance(value, list):
         for position, inner in enumerate(value):
-            yield from _leaves(inner, path, place | {(path, id(value), position)})
+            yield from _leaves(inner, path, slot | {(path, id(value), position)})
     else:
-        yield path, value, place
+        yield path, value, slot
 
 
 def _passes(tests: dict[str, Test], leaves: Leaves) -> bool:
@@ -83,21 +83,21 @@ def _passes(tests: dict[str, Test], leaves: Leaves) -> bool:
     The engine takes the fields by name, so a field counts as absent from an element only if a field
     with an earlier name has picked that element. Otherwise it must be absent from the whole list.
     """
-    chosen: set[Place] = {frozenset()}
+    chosen: set[Slot] = {frozenset()}
     for path, test in sorted(tests.items()):
         # The fields are sorted, so a list that doesn't hold this one holds no later one either.
         chosen = {frozenset(at for at in each if path.startswith(at[0])) for each in chosen}
-        passed = [place for value, place in leaves[path] if test(value)]
+        passed = [slot for value, slot in leaves[path] if test(value)]
         without = {
             alternative
             for alternative in chosen
-            if test(_ABSENT) and not any(_agree(alternative, place) for _, place in leaves[path])
+            if test(_ABSENT) and not any(_agree(alternative, slot) for _, slot in leaves[path])
         }
         chosen = without | {each | at for each in chosen for at in passed if _agree(each, at)}
     return bool(chosen)
 
 
-def _agree(one: Place, other: Place) -> bool:
+def _agree(one: Slot, other: Slot) -> bool:
     both = one | other
     return len({address for _, address, _ in both}) == len(both)
 

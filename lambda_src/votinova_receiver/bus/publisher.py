@@ -94,19 +94,21 @@ class Publisher:
     def publish(self, rows: Sequence[Row]) -> list[Attempt]:
         errors = self.bus.put(entry(row, self.endpoint) for row in rows)
         now = self.clock()
-        return [self.mark(row, error, now) for row, error in zip(rows, errors, strict=True)]
+        return [
+            self.record_attempt(row, error, now) for row, error in zip(rows, errors, strict=True)
+        ]
 
-    def mark(self, row: Row, error: str | None, now: float) -> Attempt:
+    def record_attempt(self, row: Row, error: str | None, now: float) -> Attempt:
         delay = None if error else max(0, round(now * 1000) - row.entered_at)
         try:
             if error is None:
-                self.ledger.mark_published(row, now)
+                self.ledger.set_published(row, now)
                 return Attempt(row, State.PUBLISHED, None, delay)
             if error in (*MALFORMED, DAMAGED):
-                self.ledger.mark_rejected(row, error)
+                self.ledger.set_rejected(row, error)
                 return Attempt(row, State.HELD, error, delay)
             if error != row.error:
-                self.ledger.mark_failed(row, error)
+                self.ledger.set_failed(row, error)
         except (LedgerUnavailable, NewerFormat) as failure:
             error = ", then ".join(filter(None, [error, f"mark failed: {failure}"]))
         return Attempt(row, State.PENDING, error, delay)

@@ -23,7 +23,7 @@ _LAMBDAS_HANDLER_VARIABLES = (
 )
 
 
-class Told(NamedTuple):
+class Variables(NamedTuple):
     """The variables that decide where a function's records go."""
 
     table: str = ""
@@ -34,13 +34,13 @@ class Told(NamedTuple):
     handlers: tuple[str, ...] = ()  # each name given for the own handler, the most trusted first
 
     @classmethod
-    def read(cls, variables: Mapping[str, str]) -> Self:
-        handlers = map(variables.get, (HANDLER_VARIABLE, *_LAMBDAS_HANDLER_VARIABLES))
+    def read(cls, environ: Mapping[str, str]) -> Self:
+        handlers = map(environ.get, (HANDLER_VARIABLE, *_LAMBDAS_HANDLER_VARIABLES))
         return cls(
-            table=variables.get(TABLE_VARIABLE, ""),
-            own_table=variables.get(OWNER_VARIABLE, ""),
-            subscription=variables.get(SUBSCRIPTION_VARIABLE, ""),
-            subscriptions=variables.get(SUBSCRIPTIONS_VARIABLE, ""),
-            function=variables.get("AWS_LAMBDA_FUNCTION_NAME", ""),
+            table=environ.get(TABLE_VARIABLE, ""),
+            own_table=environ.get(OWNER_VARIABLE, ""),
+            subscription=environ.get(SUBSCRIPTION_VARIABLE, ""),
+            subscriptions=environ.get(SUBSCRIPTIONS_VARIABLE, ""),
+            function=environ.get("AWS_LAMBDA_FUNCTION_NAME", ""),
             handlers=tuple(filter(None, handlers)),
         )

@@ -11,7 +11,7 @@ from ..errors import VotinovaError
 from ..times import millis
 from . import legacy, records, sandbox, steps
 from .claims import Claim
-from .environment import Told
+from .environment import Variables
 from .event import Event
 from .log import LogOutcome, log_trouble
 from .places import Options, Place, place
@@ -38,8 +38,10 @@ class Guard:
     @property
     def title(self) -> str | None:
         """The subscription, or all that it could be, for the log."""
-        told = Told.read(os.environ)
-        return self.options.subscription or told.subscriptions or told.subscription or None
+        variables = Variables.read(os.environ)
+        return (
+            self.options.subscription or variables.subscriptions or variables.subscription or None
+        )
 
     def set_up(self) -> None:
         """Do the slow part of the first event now: Lambda's init phase has a whole CPU."""
@@ -68,29 +70,29 @@ class Guard:
 
     def locate(self, call: Call) -> Place:
         """Gather what `place` goes by, and note in the table which handler Lambda calls."""
-        options, told, noted = self.options, Told.read(os.environ), OwnHandler()
+        options, variables, noted = self.options, Variables.read(os.environ), OwnHandler()
         if sandbox.active:
             # One memory stands in for all the tables that would keep these apart.
             table = options.table or getattr(call.context, "function_name", "")
             return Place(f"{table}/{options.subscription or ''}{options.suffix}")
-        own = steps.own_guard(told)  # None if Lambda calls a plain function
+        own = steps.own_guard(variables)  # None if Lambda calls a plain function
         is_own = own is self and not call.callers and not isinstance(call.source, Event)
-        if options.uses_own_table(told):
+        if options.uses_own_table(variables):
             if not call.callers and own in (None, self):
-                self._note_handler(told, is_own)
+                self._note_handler(variables, is_own)
             # Each handler caches the note. A step reads the own handler's, which is the newest.
-            reader = own if own and own.options.uses_own_table(told) else self
+            reader = own if own and own.options.uses_own_table(variables) else self
             noted = reader._table.own_handler()
         received_at = millis(call.event.received_at.timestamp())
-        return place(told, noted, options, own and own.options, is_own, received_at)
+        return place(variables, noted, options, own and own.options, is_own, received_at)
 
-    def _note_handler(self, told: Told, is_own: bool) -> None:
+    def _note_handler(self, variables: Variables, is_own: bool) -> None:
         now = millis(time.time())
         if is_own:
-            name = self.options.declared_name(told)
+            name = self.options.declared_name(variables)
             self._table.amend(lambda noted: noted.with_handler(name, self.options.after, now))
         else:
-            name = told.handlers[0] if told.handlers else ""
+            name = variables.handlers[0] if variables.handlers else ""
             self._table.amend(lambda noted: noted.with_plain_function(name, now))
 
     def claim(self, place: Place, subject: str, call: Call) -> Claim:
@@ -135,9 +137,13 @@ class Guard:
             self._refuse_to_share(other, place)
 
     def _refuse_to_share(self, other: "Guard", place: Place) -> NoReturn:
-        told = Told.read(os.environ)
-        if place.role != GUEST and not sandbox.active and steps.own_guard(told) in (self, other):
-            self._table.amend(lambda noted: noted.without(self.options.declared_name(told)))
+        variables = Variables.read(os.environ)
+        if (
+            place.role != GUEST
+            and not sandbox.active
+            and steps.own_guard(variables) in (self, other)
+        ):
+            self._table.amend(lambda noted: noted.without(self.options.declared_name(variables)))
         raise VotinovaError(
             f"{other.function.name} has taken this event, and {self.function.name} shares its "
             'records. Give the newer of the two its own name, as in @once(subscription="Second").'
@@ -148,7 +154,7 @@ class Guard:
         # Imported here, so that importing a consumer needs neither AWS nor an environment.
         from .table import TableStore, default_client
 
-        name = self.options.table_name(Told.read(os.environ))
+        name = self.options.table_name(Variables.read(os.environ))
         return TableStore(self.client or default_client(), name)
 
 

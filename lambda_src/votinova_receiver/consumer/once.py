@@ -106,7 +106,7 @@ def make_handler(function: Any, guard: Guard, handle: Callable[[Call], LogOutcom
             raise failed[0][1]  # the whole batch comes back, and what is done is skipped
         return {"batchItemFailures": [{"itemIdentifier": it["messageId"]} for it, _ in failed]}
 
-    setattr(handler, steps.MARK, guard)
+    setattr(handler, steps.GUARD_ATTRIBUTE, guard)
     steps.by_name[guard.function.name] = guard
     return handler
 

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from ..errors import VotinovaError
 from . import legacy
-from .environment import SUBSCRIPTION_VARIABLE, TABLE_VARIABLE, Told
+from .environment import SUBSCRIPTION_VARIABLE, TABLE_VARIABLE, Variables
 from .records import DEFAULT_NAME, GUEST, RECEIPT, SESSION_SUFFIX, STEP, OwnHandler
 
 
@@ -23,16 +23,20 @@ class Options(NamedTuple):
     def suffix(self) -> str:
         return SESSION_SUFFIX if self.after else ""
 
-    def table_name(self, told: Told) -> str:
-        return self.table or _required(told.table, TABLE_VARIABLE)
+    def table_name(self, variables: Variables) -> str:
+        return self.table or _required(variables.table, TABLE_VARIABLE)
 
-    def declared_name(self, told: Told) -> str:
-        default = DEFAULT_NAME if told.subscriptions and not self.table else told.subscription
+    def declared_name(self, variables: Variables) -> str:
+        default = (
+            DEFAULT_NAME if variables.subscriptions and not self.table else variables.subscription
+        )
         return (self.subscription or _required(default, SUBSCRIPTION_VARIABLE)) + self.suffix
 
-    def uses_own_table(self, told: Told) -> bool:
+    def uses_own_table(self, variables: Variables) -> bool:
         """Only the table that `subscribe` gave the function has receipts."""
-        return bool(told.subscriptions) and self.table_name(told) == (told.own_table or told.table)
+        return bool(variables.subscriptions) and self.table_name(variables) == (
+            variables.own_table or variables.table
+        )
 
 
 class Place(NamedTuple):
@@ -43,7 +47,7 @@ class Place(NamedTuple):
 
 
 def place(
-    told: Told,
+    variables: Variables,
     noted: OwnHandler,
     options: Options,
     own: Options | None,
@@ -55,9 +59,9 @@ def place(
     `own` has the options of the own handler, or is None if Lambda calls a plain function. `is_own`
     says that this very call is Lambda's.
     """
-    name = options.declared_name(told)
-    owner = "" if options.subscription else told.own_table or told.function
-    if not options.uses_own_table(told):
+    name = options.declared_name(variables)
+    owner = "" if options.subscription else variables.own_table or variables.function
+    if not options.uses_own_table(variables):
         return Place(name, GUEST, owner)
     name = noted.names.get(name, name)
     # If this step used to be the own handler, today's own handler has inherited its records.
@@ -65,7 +69,11 @@ def place(
     if name == noted.name and own and own.subscription != options.subscription:
         name += "/step"
     is_older = legacy.is_older(noted, name, received_at)
-    former = legacy.former_names(told.subscriptions.split(","), told.function) if is_older else ()
+    former = (
+        legacy.former_names(variables.subscriptions.split(","), variables.function)
+        if is_older
+        else ()
+    )
     return Place(name, RECEIPT if is_own else STEP, owner, former)
 
 

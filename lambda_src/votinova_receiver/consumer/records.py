@@ -122,9 +122,9 @@ class OwnHandler:
         names = others | {declared: name}
         return type(self)(name, list(after), since, self.first_at or now, names, upgraded_at)
 
-    def with_plain_function(self, told: str, now: int) -> Self:
+    def with_plain_function(self, called: str, now: int) -> Self:
         first_at, upgraded_at = self.first_at or now, min(self.upgraded_at, now)
-        return type(self)("", [], self.since, first_at, self.names, upgraded_at, told)
+        return type(self)("", [], self.since, first_at, self.names, upgraded_at, called)
 
     def without(self, declared: str) -> Self:
         """Forget a name that a step has too, or the renamed handler would inherit its records."""

@@ -11,10 +11,12 @@ from dataclasses import dataclass, replace
 from types import SimpleNamespace
 from typing import Any, Self
 
-from .environment import Told
+from .environment import Variables
 from .event import Event
 
-MARK = "_votinova_guard"  # on each handler; `functools.wraps` copies it to a decorator's wrapper
+GUARD_ATTRIBUTE = (
+    "_votinova_guard"  # on each handler; `functools.wraps` copies it to a decorator's wrapper
+)
 by_name: dict[str, Any] = {}  # each handler's guard, for a decorator that hides the mark
 # Not a context variable, since a handler may call a step in a thread.
 _running: dict["Call", list[Event]] = {}  # the handlers at work, and the events that each has
@@ -74,14 +76,14 @@ class Call:
         return found
 
 
-def own_guard(told: Told) -> Any:
+def own_guard(variables: Variables) -> Any:
     """The guard of the function's own handler, or None if that is a plain function."""
-    return next(filter(None, map(_guard_of, told.handlers)), None)
+    return next(filter(None, map(_guard_of, variables.handlers)), None)
 
 
 def _guard_of(name: str) -> Any:
     if handler := loaded(name):
-        return getattr(handler, MARK, None) or by_name.get(name.replace("/", "."))
+        return getattr(handler, GUARD_ATTRIBUTE, None) or by_name.get(name.replace("/", "."))
     # Sentry's layer runs `src/reports.handler` as a module `reports` that is not in `sys.modules`.
     return by_name.get(name.rpartition("/")[2])
 

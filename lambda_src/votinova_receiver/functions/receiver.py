@@ -12,7 +12,7 @@ from ..ledger.rows import Row, State
 from ..settings import HEARTBEAT_EVENT
 from ..signing_keys import Keyring
 from .heartbeat import beat
-from .request import Refusal, Request, Unverified, answer_for, verify
+from .request import HttpRequest, Refusal, Unverified, answer_for, verify
 from .telemetry import Report, Telemetry
 
 
@@ -31,31 +31,31 @@ class Receiver:
             self.telemetry.heartbeat(result)
             return {"ready": result.cause is None}
 
-        started, request = self.clock(), Request()
+        started, request = self.clock(), HttpRequest()
         try:
-            request = Request.from_event(event)
+            request = HttpRequest.from_event(event)
             report = self._receive(request, started)
         except Exception:
             report = Report(Refusal.INTERNAL, error=traceback.format_exc())
-        answer = answer_for(report.verdict)
+        answer = answer_for(report.decision)
         self.telemetry.request(
             request, report, answer.status, started, self.clock(), self.keyring.error
         )
         return answer.for_gateway()
 
-    def _receive(self, request: Request, now: float) -> Report:
+    def _receive(self, request: HttpRequest, now: float) -> Report:
         verified = verify(request, self.keyring, self.retention, now)
         if isinstance(verified, Unverified):
             return Report(verified.refusal, secret_version=verified.secret_version)
 
         row = leased(verified, now)
         try:
-            verdict = self.ledger.record(row, now)
+            decision = self.ledger.record(row, now)
         except (LedgerUnavailable, NewerFormat) as failure:
             return Report(Refusal.UNAVAILABLE, row, row.secret_version, error=str(failure))
 
-        attempt = self._publish(row) if verdict.status is Status.ACCEPTED else None
-        return Report(verdict, row, row.secret_version, attempt)
+        attempt = self._publish(row) if decision.status is Status.ACCEPTED else None
+        return Report(decision, row, row.secret_version, attempt)
 
     def _publish(self, row: Row) -> Attempt:
         """The delivery is stored and has earned its 200. Whatever fails here is the sweeper's."""

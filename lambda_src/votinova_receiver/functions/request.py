@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from enum import StrEnum
 from typing import Any, NamedTuple, Self
 
-from ..ledger.deliveries import Verdict
+from ..ledger.deliveries import Decision
 from ..ledger.rows import Row
 from ..ledger.schema import delivery_key
 from ..protocol import signature
@@ -59,14 +59,14 @@ class Answer(NamedTuple):
         return {"statusCode": self.status, "headers": headers, "body": json.dumps(self.body)}
 
 
-def answer_for(verdict: Verdict | Refusal) -> Answer:
-    if isinstance(verdict, Verdict):
-        return Answer(200, {"status": verdict.status})
-    status, message = REFUSALS[verdict]
-    return Answer(status, {"error": verdict, "message": message})
+def answer_for(decision: Decision | Refusal) -> Answer:
+    if isinstance(decision, Decision):
+        return Answer(200, {"status": decision.status})
+    status, message = REFUSALS[decision]
+    return Answer(status, {"error": decision, "message": message})
 
 
-class Request(NamedTuple):
+class HttpRequest(NamedTuple):
     body: bytes | None = b""  # None: over the limit
     signature: str = ""
     timestamp: str = ""
@@ -107,7 +107,7 @@ class Unverified(NamedTuple):
     secret_version: str | None = None  # known if the signature was right
 
 
-def verify(request: Request, keyring: Keyring, retention: int, now: float) -> Row | Unverified:
+def verify(request: HttpRequest, keyring: Keyring, retention: int, now: float) -> Row | Unverified:
     body, timestamp = request.body, request.timestamp
     if body is None:
         return Unverified(Refusal.TOO_LARGE)

@@ -53,16 +53,16 @@ class Sweeper:
 
         Starting at the oldest each time would let enough failing rows use up every run.
         """
-        bookmark = self.ledger.bookmark()
-        stretches = [{"since": bookmark}, {"until": bookmark - 1}] if bookmark else [{}]
-        for stretch in stretches:
-            for due in self.ledger.due(self.clock(), **stretch):
+        resume_at = self.ledger.resume_at()
+        ranges = [{"since": resume_at}, {"until": resume_at - 1}] if resume_at else [{}]
+        for bounds in ranges:
+            for due in self.ledger.due(self.clock(), **bounds):
                 if context.get_remaining_time_in_millis() <= RESERVE_MS:
-                    self.ledger.set_bookmark(due.entered_at)
+                    self.ledger.set_resume_at(due.entered_at)
                     return
                 yield due
-        if bookmark:
-            self.ledger.set_bookmark(0)
+        if resume_at:
+            self.ledger.set_resume_at(0)
 
     def _lease(self, due: Due) -> Row | None:
         # The lease doubles as the backoff, so a publish that fails as before needs no write.
@@ -74,6 +74,6 @@ class Sweeper:
             self.telemetry.publish(Attempt(unread, State.PENDING, f"lease failed: {failure}", None))
             return None
         if row and not row.is_intact():
-            self.telemetry.publish(self.publisher.mark(row, DAMAGED, self.clock()))
+            self.telemetry.publish(self.publisher.record_attempt(row, DAMAGED, self.clock()))
             return None
         return row

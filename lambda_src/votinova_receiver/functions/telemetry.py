@@ -10,12 +10,12 @@ from aws_lambda_powertools import Logger
 from aws_lambda_powertools.metrics import EphemeralMetrics
 
 from ..bus.publisher import Attempt
-from ..ledger.deliveries import Backlog, Status, Verdict
+from ..ledger.deliveries import Backlog, Decision, Status
 from ..ledger.rows import Row
 from ..protocol.contract import CATALOGUE, PROBE_TYPE, TEST_ID_PREFIX
 from ..times import millis
 from .heartbeat import Beat
-from .request import Refusal, Request
+from .request import HttpRequest, Refusal
 
 NAMESPACE = "VotinovaReceiver"
 OTHER_TYPE = "other"
@@ -37,7 +37,7 @@ class Failure(StrEnum):
 class Report(NamedTuple):
     """What became of one request."""
 
-    verdict: Verdict | Refusal
+    decision: Decision | Refusal
     row: Row | None = None  # once it is verified
     secret_version: str | None = None
     attempt: Attempt | None = None
@@ -59,16 +59,16 @@ class Telemetry:
 
     def request(
         self,
-        request: Request,
+        request: HttpRequest,
         report: Report,
         status: int,
         started: float,
         ended: float,
         key_error: str | None,
     ) -> None:
-        verdict, row, attempt = report.verdict, report.row, report.attempt
+        decision, row, attempt = report.decision, report.row, report.attempt
         failure = Failure.ERROR if status >= 500 else Failure.REFUSED
-        outcome, reason = verdict if isinstance(verdict, Verdict) else (failure, verdict)
+        outcome, reason = decision if isinstance(decision, Decision) else (failure, decision)
         stale = request.well_formed and key_error and f"secret not refreshed: {key_error}"
         fields: Fields = {
             "request_id": request.request_id,

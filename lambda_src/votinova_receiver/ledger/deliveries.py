@@ -15,9 +15,9 @@ from ..settings import DAY, RECEIVER_LEASE
 from ..times import LAST_DATE, millis
 from .rows import HoldReason, Row, State, Value, key_of, number
 from .schema import (
-    BOOKMARK_KEY,
     HEARTBEAT_PUT_KEY,
     HEARTBEAT_UPDATE_KEY,
+    RESUME_KEY,
     Index,
     Key,
     binding_key,
@@ -43,7 +43,7 @@ class Status(StrEnum):
     HELD = "held"
 
 
-class Verdict(NamedTuple):
+class Decision(NamedTuple):
     status: Status
     reason: HoldReason | None = None
 
@@ -85,7 +85,7 @@ class Ledger:
         item = self.table.get(delivery_key(delivery_id))
         return Row.decode(item) if item else None
 
-    def record(self, row: Row, now: float) -> Verdict:
+    def record(self, row: Row, now: float) -> Decision:
         """Store an authentic delivery, or find out why it must not be published."""
         if not row.event_type:
             taken = self.get(row.delivery_id)
@@ -95,21 +95,21 @@ class Ledger:
         late = abs(now - row.timestamp) > IDENTICAL_SECONDS
         failed = self.table.transact(row=Insert(row), binding=self.bind(row, now, first=late))
         if not failed:
-            return Verdict(Status.ACCEPTED)
+            return Decision(Status.ACCEPTED)
         if "row" not in failed:
             # The id is free, so the old binding is another id's or a held row's: see _rebind.
             return self._hold(row, HoldReason.REPLAY)
 
         known = Row.decode(failed["row"])
         if known.holder == row.holder:  # the SDK retried a put that had succeeded
-            return Verdict(Status.ACCEPTED)
+            return Decision(Status.ACCEPTED)
         if known.body != row.body:
             # Bound first, or these bytes would get in under a new id, and again on their release.
             self.table.update(self.bind(row, now))
             return self._hold(row, HoldReason.CONFLICT)
         if known.fingerprint != row.fingerprint and not self._rebind(known, row, now):
             return self.record(row, now)
-        return Verdict(Status.DUPLICATE)
+        return Decision(Status.DUPLICATE)
 
     def try_a_write(self, now: float) -> None:
         """Make the same kind of call as `record`, with the same permissions, on no delivery."""
@@ -150,11 +150,11 @@ class Ledger:
         )
         return not self.table.transact(binding=self.bind(repeat, now), row=keep)
 
-    def _hold(self, row: Row, reason: HoldReason) -> Verdict:
+    def _hold(self, row: Row, reason: HoldReason) -> Decision:
         key = held_key(row.delivery_id, row.body)
         held = replace(row, key=key, state=State.HELD, reason=reason, holder="", lease_until=0)
         self.table.transact(row=Insert(held))  # if its condition fails, the row is there already
-        return Verdict(Status.HELD, reason)
+        return Decision(Status.HELD, reason)
 
     def due(self, now: float, since: int = 0, until: int = LAST_DATE) -> Iterator[Due]:
         """Pending rows whose lease is over, oldest first. The index may lag; `lease` won't."""
@@ -179,8 +179,8 @@ class Ledger:
         item = self.table.update(lease, read_back=True)
         return Row.decode(item) if item else None
 
-    def mark_published(self, row: Row, now: float) -> None:
-        self._mark(
+    def set_published(self, row: Row, now: float) -> None:
+        self._end_attempt(
             row,
             "SET #state = :published, #published_at = :now, #expires_at = :expiry "
             "REMOVE #queue, #lease_until, #holder, #error",
@@ -189,11 +189,11 @@ class Ledger:
             expiry=self.expiry(now),
         )
 
-    def mark_failed(self, row: Row, error: str) -> None:
-        self._mark(row, "SET #error = :error", error=error)
+    def set_failed(self, row: Row, error: str) -> None:
+        self._end_attempt(row, "SET #error = :error", error=error)
 
-    def mark_rejected(self, row: Row, error: str) -> None:
-        self._mark(
+    def set_rejected(self, row: Row, error: str) -> None:
+        self._end_attempt(
             row,
             "SET #state = :held, #reason = :reason, #error = :error, #queue = :queue "
             "REMOVE #lease_until, #holder",
@@ -203,17 +203,17 @@ class Ledger:
             queue=queue_name(State.HELD, row.shard),
         )
 
-    def _mark(self, row: Row, change: str, **values: Value) -> None:
+    def _end_attempt(self, row: Row, change: str, **values: Value) -> None:
         # A failed condition means that this same write got there first, through an SDK retry.
-        mark = update_row(row.key, change, condition=_IS_PENDING, pending=State.PENDING, **values)
-        self.table.update(mark)
+        write = update_row(row.key, change, condition=_IS_PENDING, pending=State.PENDING, **values)
+        self.table.update(write)
 
-    def bookmark(self) -> int:
+    def resume_at(self) -> int:
         """The `entered_at` at which the last sweep ran out of time, or 0 if it finished."""
-        return number(self.table.get(BOOKMARK_KEY) or {}, "resume_at")
+        return number(self.table.get(RESUME_KEY) or {}, "resume_at")
 
-    def set_bookmark(self, entered_at: int) -> None:
-        self.table.update(update(BOOKMARK_KEY, "SET #resume_at = :at", at=entered_at))
+    def set_resume_at(self, entered_at: int) -> None:
+        self.table.update(update(RESUME_KEY, "SET #resume_at = :at", at=entered_at))
 
     def backlog(self, state: State) -> Backlog:
         """Size up the pending or held rows from one page a shard, so the cost has a ceiling."""

@@ -39,7 +39,7 @@ class HoldReason(StrEnum):
     REJECTED = "rejected"  # EventBridge refused it, or it was damaged by hand
 
 
-class Deed(StrEnum):
+class Action(StrEnum):
     """The `action` of an entry in a row's history."""
 
     RELEASED = "released"
@@ -108,8 +108,11 @@ class Row:
         """Those to a subscription, or to its consumers' tables under any name, oldest first."""
         found = [Request("", to, self.entered_at)]
         for entry in map(json.loads, self.history):
-            is_dismissal, noted = entry["action"] == Deed.DISMISSED, tuple(entry.get("tables", ()))
-            is_request = is_dismissal or entry["action"] == Deed.REQUESTED or "replay_id" in entry
+            is_dismissal, noted = (
+                entry["action"] == Action.DISMISSED,
+                tuple(entry.get("tables", ())),
+            )
+            is_request = is_dismissal or entry["action"] == Action.REQUESTED or "replay_id" in entry
             if is_request and (entry["to"] == to or any(table in tables for table in noted)):
                 id, at = entry.get("replay_id", found[-1].id), from_iso(entry["at"])
                 found.append(Request(id, entry["to"], at, noted, is_dismissal))

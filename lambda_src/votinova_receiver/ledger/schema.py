@@ -28,7 +28,7 @@ class Key(NamedTuple):
         return {PARTITION_KEY: {"S": self.pk}, SORT_KEY: {"S": self.sk}}
 
 
-BOOKMARK_KEY = Key("sweeper", "bookmark")  # where the last sweep ran out of time
+RESUME_KEY = Key("sweeper", "bookmark")  # where the last sweep ran out of time
 AUDIT_PARTITION = "audit"  # the audit's bookmark for each consumer
 REQUESTS_PARTITION = "redo"  # an item for each batch of rows that an operator has asked for
 HEARTBEAT_PUT_KEY = Key("heartbeat", "put")  # each heartbeat writes these two; nothing reads them
