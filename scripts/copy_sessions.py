@@ -9,9 +9,9 @@ from typing import Any
 
 import boto3
 
-from votinova_receiver.consumer import legacy, records
+from votinova_receiver.consumer import records
 from votinova_receiver.consumer.records import BODY_PREFIX, RECEIPT, OwnHandler, Record
-from votinova_receiver.consumer.table import decode, encode
+from votinova_receiver.consumer.table import decode, encode, encode_note
 from votinova_receiver.times import millis
 
 NEW_NAME = records.DEFAULT_NAME + records.SESSION_SUFFIX
@@ -37,7 +37,7 @@ def as_own_handlers(found: Sequence[Record]) -> list[Record]:
     # With this note, the handler inherits the records whatever its decorator calls it.
     after = sorted(max(found, key=lambda it: it.at).kept)
     note = OwnHandler().with_handler(NEW_NAME, after, millis(time.time()))
-    return [*copies.values(), legacy.own_item(note, holder="copy")]
+    return [*copies.values(), encode_note(note, holder="copy")]
 
 
 def make_table_like(dynamodb: Any, old: str, new: str) -> None:

@@ -89,9 +89,11 @@ class RowChoice(Filters):
     ids: Annotated[Texts, Argument(metavar="[ID]...", help="As `deliveries list` shows.")] = None
     everything: Annotated[bool, Option("--all", help="Take every row.")] = False
 
-    def parse(self, state: State | None = None) -> Selection | list[str]:
+    def parse(
+        self, state: State | None = None, has_another_filter: bool = False
+    ) -> Selection | list[str]:
         selection = self.selection(state)
-        is_selected = self.everything or selection != Selection()
+        is_selected = self.everything or has_another_filter or selection != Selection()
         if self.ids and is_selected:
             raise UserError("Give ids or filters, not both.")
         if not (self.ids or is_selected):

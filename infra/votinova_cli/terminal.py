@@ -18,7 +18,7 @@ from .errors import UserError
 STYLES = (
     dict.fromkeys(("ok", "accepted", "published", "forwarded", "done"), "green")
     | dict.fromkeys(("duplicate", "repeat"), "cyan")
-    | dict.fromkeys(("note", "skipped", "pending", "held", "kept"), "yellow")
+    | dict.fromkeys(("note", "skipped", "pending", "held", "kept", "not sent"), "yellow")
     | dict.fromkeys(("running", "waiting", "too old", "too_old", "dismissed"), "yellow")
     | dict.fromkeys(("problem", "refused", "error", "failed", "no record"), "red")
 )

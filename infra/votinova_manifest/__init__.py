@@ -12,7 +12,7 @@ from typing import Self
 from votinova_receiver.errors import VotinovaError
 
 NOT_READY_ALARM, TEST_ALARM = "ReceiverNotReady", "Test"
-OVERDUE_ALARM = "WorkOverdue"
+OVERDUE_ALARM, AUDIT_ALARM = "WorkOverdue", "AuditBehind"
 DEAD_LETTERS_ALARM, CONSUMER_ALARM = "DeadLetters", "ConsumerFailing"
 STORY_QUERY, TIMELINE_QUERY = "Story of a delivery", "Timeline of a session"
 REFUSALS_QUERY, SUMMARY_QUERY = "Refusals by reason", "Summary by subscription"

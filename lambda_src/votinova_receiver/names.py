@@ -10,7 +10,7 @@ BY_ONCE, BY_HAND, BY_NOBODY = "once", "hand", "nobody"  # who writes a consumer'
 
 
 def rule_description(subscription: str, endpoint: str) -> str:
-    """By this, a rule that `subscribe` made can be told from one made by hand."""
+    """This description sets a rule that `subscribe` made apart from one made by hand."""
     return f"Subscription {subscription} of {endpoint}"
 
 
@@ -25,9 +25,7 @@ class ConsumerParameter(NamedTuple):
     table: str
     function: str
     deadline: int = 0  # in seconds, if the subscription gave one
-    receipts: bool = True  # False if a release up to 0.3.0 deployed it
     written_by: str = BY_ONCE
-    has_alarm: bool = True  # False if its stack is too old to have a WorkOverdue of its own
 
     def name(self, receiver: str, suffix: str) -> str:
         return f"{consumers_path(receiver)}/{self.subscription}/{suffix}"
@@ -38,7 +36,7 @@ class ConsumerParameter(NamedTuple):
     @classmethod
     def parse(cls, name: str, value: str) -> Self:
         try:
-            given: dict[str, Any] = {"receipts": False, "has_alarm": False} | json.loads(value)
+            given: dict[str, Any] = json.loads(value)
             parameter = cls(
                 subscription_of(name), **{it: given[it] for it in cls._fields[1:] if it in given}
             )

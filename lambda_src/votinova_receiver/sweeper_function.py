@@ -7,6 +7,6 @@ so a new name would fail the requests that come in between.
 from .functions.startup import cold_start
 
 with cold_start() as wiring:
-    from .tracking.audit import make_audit
+    from .tracking.audit import Audit
 
-    handler = wiring.sweeper(make_audit)
+    handler = wiring.sweeper(Audit)

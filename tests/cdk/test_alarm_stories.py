@@ -87,7 +87,6 @@ FAULTS = [
     Fault("EventsNotOnBus", "bus", 10, traffic=0),
     Fault("EventsNotOnBus", "log rule", 15),
     Fault("EventsNotOnBus", "log group", 15),
-    Fault("WorkOverdue$", "lost", 18, follow_the_advice),
     Fault("WorkOverdue/Work", "lost", 18, follow_the_advice),
     Fault("AuditBehind", "audit", 4),
     Fault("EventsDropped", "letters", 1, purge),
@@ -119,7 +118,6 @@ def test_it_fires_each_time_and_says_ok_only_when_the_fault_has_ended(fault, mis
             continue
         with told(*stack_of(kind), missing_is_zero) as story:
             story.alarms = [alarm for alarm in story.alarms if alarm["AlarmName"] == name]
-            story.world.consumers["Work"]["has_alarm"] = fault.alarm != "WorkOverdue$"
             sends_ok, mails = "OKActions" in story.alarms[0], story.world.cloudwatch.mails
             assert not any(story.play(20, every=1))
             for night in (NIGHT, 0):

@@ -3,7 +3,6 @@
 import os
 import sys
 import time
-from contextlib import suppress
 from dataclasses import replace
 from datetime import UTC, datetime, timedelta
 
@@ -170,11 +169,10 @@ def test_an_exit_is_recorded_as_a_failure_so_the_retry_neednt_wait(rig, acted):
     assert record["error"] == {"S": "SystemExit"}
 
 
-@pytest.mark.parametrize(("code", "acts"), [("AccessDeniedException", 1), ("InternalFailure", 0)])
-def test_only_a_denied_scan_passes_for_a_table_with_older_records(rig, acted, code, acts):
-    with rig.failing("Scan", code), suppress(ClientError):
+def test_a_scan_that_fails_fails_the_event(rig, acted):
+    with rig.failing("Scan", "AccessDeniedException"), pytest.raises(ClientError):
         call_as_own(once(client=rig.dynamodb)(acted.append), "idempotency", make_event("x"))
-    assert len(acted) == acts
+    assert not acted
 
 
 def test_two_first_events_at_once_do_not_pass_for_an_upgrade(rig, monkeypatch):

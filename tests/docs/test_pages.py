@@ -135,7 +135,7 @@ def test_every_setting_answer_and_alarm_is_documented():
     key = kms.Key(receiver.node.scope, "Key")
     receiver = VotinovaReceiver(receiver.node.scope, "All", silence_hours=1, encryption_key=key)
     sections = re.findall(r"(?m)^### (.*)", section("docs/runbook.md", "Alarms"))
-    assert sections == [*receiver.alarms, "DeadLetters", "ConsumerFailing"]
+    assert sections == [*receiver.alarms, "DeadLetters", "ConsumerFailing", "WorkOverdue"]
 
 
 @pytest.mark.parametrize(("grant", "policies"), [("grant_read", 1), ("grant_operate", 2)])

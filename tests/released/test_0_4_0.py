@@ -69,11 +69,11 @@ def test_the_parameters_say_what_they_did():
         ConsumerParameter.parse(it["Name"], it["Value"])
         for it in frozen("consumer_parameters_0_4_0.json")
     ]
-    assert {it.subscription: (it.written_by, it.deadline, it.receipts) for it in found} == {
-        "Python": ("once", 1800, True),
-        "Node": ("hand", 0, True),
-        "Image": ("once", 0, True),
-        "ByHand": ("hand", 0, True),
-        "Moved": ("once", 0, True),
-        "Backend": ("hand", 0, True),
+    assert {it.subscription: (it.written_by, it.deadline) for it in found} == {
+        "Python": ("once", 1800),
+        "Node": ("hand", 0),
+        "Image": ("once", 0),
+        "ByHand": ("hand", 0),
+        "Moved": ("once", 0),
+        "Backend": ("hand", 0),
     }

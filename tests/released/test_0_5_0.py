@@ -1,5 +1,7 @@
 """What the commands, the audit and `once` make of a ledger and receipts that 0.5.0 wrote."""
 
+import json
+
 import pytest
 
 from tests.support.released import opened
@@ -29,3 +31,12 @@ def test_only_the_waiting_session_still_acts(world):
     world.follow([["replay", "--all"]])
     world.post("second-report", "report.ready", "s2")
     assert world.done() == [("own", "s2")]
+
+
+def test_its_mark_still_stands_and_every_command_reports_it(world):
+    [stored] = (item for (pk, _), item in world.rig.table.items.items() if pk == "audit")
+    marked = json.loads(stored["state"]["S"])["marked_id"]
+    world.minutes()
+    assert [line["delivery_id"] for line in world.lines if line.get("Overdue")] == [marked] * 3
+    assert world.shown(marked)["overdue"]
+    assert f" {marked}, " in world.status().said

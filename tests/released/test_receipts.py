@@ -95,15 +95,6 @@ def test_a_record_that_may_have_expired_is_no_gap_and_a_copy_keeps_one_for_good(
     assert "could act twice" in world.replay("--skip-done", "failed").err
 
 
-def test_what_is_written_now_has_all_that_0_3_0_needs_to_drop_a_copy(world):
-    world.post("new")
-    [item] = (it for it in world.tables["receipts"].items.values() if "role" in it)
-    assert item["id"]["S"] == f"@function#{idempotency_key('local', 'new', None)}"
-    assert int(item["expiration"]["N"]) > world.clock.now + 100 * 365 * DAY
-    same = ("status", "in_progress_expiration")
-    assert ([item[name] for name in same], "redo" in item) == ([DONE[name] for name in same], False)
-
-
 @pytest.mark.parametrize("writers", [["@function"], ["@function", "Second"]])
 def test_after_the_upgrade_a_receipt_is_owed_but_no_replay_is_advised_before_the_first(
     world, writers

@@ -2,6 +2,7 @@
 
 import base64
 import json
+import re
 import time
 from datetime import UTC, datetime, timedelta
 
@@ -32,6 +33,11 @@ APPS = [(app_0_1_0, "0_1_0"), (app_0_2_0, "0_2_0"), (app_0_4_0, "0_4_0"), (app_0
 def without_the_logs_policy(identities):
     """It holds no state. The group's own takes over, before CloudFormation deletes this one."""
     return {name: it for name, it in identities.items() if "Logs::ResourcePolicy" not in str(it)}
+
+
+def without_the_receivers_own_work_overdue(identities):
+    """An alarm holds no state, and each tracked subscription has one of its own."""
+    return {name: it for name, it in identities.items() if not re.search("/WorkOverdue'", str(it))}
 
 
 def without_exports(identities):
@@ -136,7 +142,7 @@ def test_the_manifest_is_still_read_and_loses_no_field(release):
     assert vars(Manifest.parse(then["OutputValue"])).items() >= fields.items()
     now = template(default_stack())["Outputs"][then["OutputKey"]]
     now = json.loads(flat(now["Value"]))
-    assert set(now["alarms"]) >= set(fields.pop("alarms", ()))
+    assert set(now["alarms"]) >= set(fields.pop("alarms", ())) - {"WorkOverdue"}
     assert now.items() >= fields.items()
 
 
@@ -147,6 +153,7 @@ def test_an_update_replaces_nothing_that_holds_state_and_drops_no_export(app, re
     for stack, then in frozen(f"stacks_{release}.json").items():
         is_alone = sum(map(Stack.is_stack, stacks[stack].node.root.node.children)) == 1
         then = without_the_logs_policy(without_exports(then) if is_alone else then)
+        then = without_the_receivers_own_work_overdue(then)
         assert {name: now[stack].get(name) for name in then} == then
 
 
@@ -168,7 +175,7 @@ def test_an_update_of_the_plain_template_replaces_nothing_and_needs_no_new_param
 def test_the_same_holds_for_both_templates_of_later_releases(name, module, app, release):
     then, now = frozen(f"templates_{release}.json")[name], module.make_template()
     after = app_0_1_0.identities_in(evaluate(now, **then["given"]), app.STATEFUL)
-    before = without_exports(then["identities"])
+    before = without_the_receivers_own_work_overdue(without_exports(then["identities"]))
     assert {name: after.get(name) for name in before} == before
     required = {name for name, each in now["Parameters"].items() if "Default" not in each}
     assert required <= set(then["parameters"]) <= now["Parameters"].keys()
@@ -183,7 +190,8 @@ def test_consumers_parameters_keep_their_names_and_lose_no_field(app, release):
     }
     for then in frozen(f"consumer_parameters_{release}.json"):
         fields = json.loads(then["Value"])
-        fields.pop("takes", None)  # a hash of the pattern, which 0.4.0 can do without
+        for unread in ("takes", "receipts", "has_alarm"):  # these only told releases apart
+            fields.pop(unread, None)
         assert now[then["Name"]].items() >= fields.items()
 
 

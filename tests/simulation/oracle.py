@@ -10,6 +10,7 @@ from typing import NamedTuple
 from tests.simulation.consumers import AWAITS, LAYOUTS, MAX_AGE
 from tests.support.rig import DAY
 from tests.support.world import AFTER
+from votinova_receiver.times import iso, millis
 
 SESSIONS = LAYOUTS["sessions"]
 
@@ -56,6 +57,12 @@ class Oracle:
 
     def invocations(self, *names):
         return [it for it in self.world.invocations if it.event.delivery_id in names]
+
+    def was_sent(self, name):
+        """To the subscription, since its row was stored, whether or not it got there."""
+        since = iso(millis(self.rows[name].at))
+        sent = (event["detail"]["metadata"] for event in self.world.sent)
+        return any(it["delivery_id"] == name and it["received_at"] >= since for it in sent)
 
     def has_done(self, step, name, redo, surely=False):
         done = [it for it in self.effects(step, name) if it.is_done]

@@ -1,12 +1,14 @@
 """Forty days of one consumer under faults, deploys and operators. `oracle.py` judges it.
 
 It holds that the alarm is on while something is overdue and off otherwise, that `done` and exit 0
-are never false, that nothing acts twice unasked, and that the printed advice ends the alarm.
+are never false, that all commands agree, that nothing acts twice unasked, and that the printed
+advice ends the alarm.
 """
 
 from collections import Counter
 from contextlib import suppress
 
+from tests.simulation import agreement
 from tests.simulation.consumers import CURED, LAYOUTS, MAX_AGE
 from tests.simulation.oracle import SESSIONS, Ask, Delivery, Oracle
 from tests.support.rig import DAY
@@ -208,7 +210,7 @@ class Episode:
 
     # The judgement.
 
-    def watch_the_alarm(self):
+    def watch_the_alarm(self, shown_overdue=frozenset()):
         """For three minutes. Return whether it is then on."""
         world, oracle = self.world, self.oracle
         self.sweep() if oracle.seen[-1][1] != self.types else None
@@ -218,6 +220,10 @@ class Episode:
             self.sweep()
             must &= set(filter(oracle.must, oracle.visible()))
             may |= set(filter(oracle.may, oracle.visible()))
+        overdue = {name for name, it in agreement.shown_now(world, oracle).items() if it["overdue"]}
+        has_mark = [it["Overdue"] for it in world.lines[-3:] if it["message"] == "overdue"][-1]
+        assert has_mark or not overdue & shown_overdue, ("the audit misses", overdue)
+        assert overdue or not has_mark, ("only the audit finds it overdue", world.lines[-2])
         world.wait(59)
         is_on = bool(world.firing())
         self.counts[
@@ -236,14 +242,11 @@ class Episode:
         world.wait(self.rng.choice((0, 100, 1300)))
         oracle.check_effects()
         self.counts["looks"] += 1
-        for name in oracle.visible():
-            if oracle.rows[name].type in self.types and oracle.is_undone(name):
-                self.counts["looks at an unfinished delivery"] += 1
-                assert world.outcome(name) not in ("done", "too old"), (name, world.shown(name))
+        self.counts["looks at an unfinished delivery"] += sum(
+            map(oracle.is_undone, oracle.visible())
+        )
         self.sweep() if oracle.seen[-1][1] != self.types else None
-        status, overdue = world.status(), list(filter(oracle.must, oracle.visible()))
-        assert status.code or not overdue, ("exit 0", overdue, status.said)
-        self.watch_the_alarm()
+        self.watch_the_alarm(agreement.check(world, oracle, self.types))
         if self.rng.random() < 0.3:
             self.follow(world.status().advice)
 

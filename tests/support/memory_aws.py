@@ -9,6 +9,7 @@ import operator
 import re
 from collections import Counter, defaultdict, deque
 from datetime import UTC, datetime
+from types import SimpleNamespace
 
 from botocore.exceptions import ClientError
 
@@ -194,6 +195,9 @@ class EventBridge:
 
     def describe_event_bus(self, Name):
         return {"Name": Name}
+
+    def get_paginator(self, name):
+        return SimpleNamespace(paginate=lambda **_: [{"Rules": []}])
 
     def put_events(self, Entries):
         self.calls += 1

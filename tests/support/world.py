@@ -45,7 +45,7 @@ from votinova_receiver.consumer import table as table_module
 from votinova_receiver.functions.telemetry import make_logger
 from votinova_receiver.functions.wiring import Wiring
 from votinova_receiver.settings import Settings
-from votinova_receiver.tracking.audit import make_audit
+from votinova_receiver.tracking.audit import Audit
 
 AFTER = ["session.ended", "report.ready"]
 TIMEOUT = 30
@@ -110,6 +110,7 @@ class World:
         old = self.consumers.setdefault(name, {"table": None, "deadline": None})
         if old["deadline"] != deadline:  # only that changes its parameter
             settings |= {"deadline": deadline, "at": self.clock.now}
+            settings["version"] = 2 if old["table"] else 1
         old |= settings
 
     def rename(self, name):
@@ -158,7 +159,7 @@ class World:
         wiring = Wiring(SETTINGS, Aws(self), self.logger, lambda: self.clock.now)
         arn = "arn:aws:lambda:us-east-1:123456789012:function:sweeper"
         context = Invocation(deadline=self.clock.now + 45, invoked_function_arn=arn)
-        wiring.sweeper(make_audit)(None, context)
+        wiring.sweeper(Audit)(None, context)
         return [each for each in self.lines[start:] if each["message"] in ("audit", "outcome")]
 
     def _log(self, line):
@@ -176,10 +177,8 @@ class World:
         return bool(firing)
 
     def firing(self):
-        """The alarms of the receiver and of each subscription that there is now."""
-        own = [
-            name for name, it in self.consumers.items() if it["table"] and it.get("has_alarm", True)
-        ]
+        """The alarms of each subscription that there is now."""
+        own = [name for name, it in self.consumers.items() if it["table"]]
         return self.cloudwatch.evaluate(_overdue_alarms(*own), self.clock.now)
 
     def cli(self, *words):
@@ -392,6 +391,7 @@ class Aws:
     def _get_parameters_by_path(self, **_):
         found = [
             {"Name": f"/consumers/{name}/1", "LastModifiedDate": _date(it["at"])}
+            | {"Version": it.get("version", 1)}
             | {"Value": it.get("parameter") or _parameter(name, it)}
             for name, it in self.world.consumers.items()
             if it["table"]

@@ -242,6 +242,11 @@ def test_skip_done_leaves_out_what_a_consumer_may_have_forgotten(cli, work):
     assert "could act twice" in cli("replay", "ancient", "--to", "Work", "--skip-done", "--yes").err
 
 
+def test_status_reports_a_tracked_subscription_that_has_no_alarm(cli, work):
+    work.cloudwatch.delete_alarms(AlarmNames=["local/WorkOverdue/Work/abc123"])
+    assert "WorkOverdue/Work is missing" in problems(cli("status", "--json"))["Alarm"]["finding"]
+
+
 def test_status_shows_where(cli, work):
     findings = [each["finding"] for each in cli("status", "--json").json[0]["checks"]]
     assert 'Work: session.* where {"session_id": ["s1"]}; no dead letters' in findings

@@ -180,6 +180,7 @@ def test_without_its_old_table_earlier_deliveries_are_unknown(world):
     world.broken = {"own"}
     world.post("a", wait=1000)
     world.letters.clear()
+    world.sweep()
     world.give_table("new")
     assert "unknown" in world.shown("a")["detail"]
     assert not world.status().advice
@@ -286,7 +287,7 @@ def test_a_week_of_sessions_takes_at_most_450_calls(world):
     world.rig.fill(12_000, lambda n: body_of("session.paused", session_id=f"s{n // 40}", n=n))
     world.wait(200)
     listed = world.cli("sessions", "list", "--since", "1w", "--json")
-    assert listed.column("outstanding") == [1] * 300  # each lacks its start
+    assert listed.column("never_came") == [1] * 300  # each lacks its start
     assert listed.column("delivery_count") == [40] * 300
     assert world.calls.total() <= 450
 

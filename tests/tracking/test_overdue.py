@@ -36,13 +36,6 @@ def test_only_the_subscription_that_is_overdue_has_its_alarm_on(running):
     assert (line["subscription"], line["delivery_id"], line["session_id"]) == ("Work", "a", "s1")
 
 
-def test_the_receivers_alarm_covers_a_consumer_whose_stack_has_none_yet(running):
-    running.consumers["Work"]["has_alarm"] = False
-    lose(running, "a")
-    running.minutes()
-    assert running.firing() == ["Shop-Polls/WorkOverdue"]
-
-
 def test_after_five_days_of_failure_one_command_does_each_delivery_once(running):
     running.broken = {"own"}
     for number in range(50):

@@ -89,8 +89,6 @@ def test_a_lost_event_that_a_session_handler_would_ignore_is_a_gap_that_the_advi
 def as_0_4_0_notes_it(world):
     item = world.tables["receipts"].items["@own",]
     own = json.loads(item["own"]["S"])
-    assert own.keys() == {"name", "after", "since", "first_at", "names"}  # all that 0.4.0 can read
-    assert own["after"] != sorted(AFTER)  # so 0.4.0 does write the item anew
     item["own"] = {"S": json.dumps(own | {"after": sorted(AFTER)})}
 
 

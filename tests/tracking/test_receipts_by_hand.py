@@ -10,7 +10,7 @@ from tests.support.deployed import checks
 from tests.support.handlers import BY_HAND, ONE, WHOLE
 from tests.support.memory_aws import error
 from tests.support.rig import body_of
-from votinova_receiver.tracking.subscriptions import Consumer
+from votinova_cli.republish.plans import ToOne
 
 
 def test_one_item_is_a_receipt_and_a_redo_has_its_own(world):
@@ -144,7 +144,9 @@ def test_show_warns_where_only_a_redo_has_a_receipt(world):
     world.losing = 1
     world.post("a")
     world.losing = 0
-    with patch.object(Consumer, "can_redo"):  # as a command of an earlier release would
+    with patch.object(
+        ToOne, "_why_not", return_value=None
+    ):  # as a command of an earlier release would
         world.replay("--redo", "a")
     assert "would act again" in world.shown("a")["advice"][0]
 

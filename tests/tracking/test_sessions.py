@@ -78,7 +78,8 @@ def test_it_says_what_is_awaited_missing_pending_and_held(cli, room):
     room.post(room.rows()[0].delivery_id, body_of("session.started", session_id="s1"))
     done = cli("sessions", "show", "s1", "--json")
     [it] = done.json
-    assert (done.code, it["state"], it["outstanding"]) == (1, "ended", 5)
+    assert done.code == 1
+    assert it.items() >= {"state": "ended", "outstanding": 3, "never_came": 2}.items()
     assert it["missing"] == ["session.paused", "session.started"]
     assert [(each["subscription"], each["types"]) for each in it["waiting"]] == [
         ("Summary", ["report.ready"])
@@ -176,11 +177,11 @@ def test_list_gives_each_session_whole(cli, room):
     room.play("session.resumed", "session.paused", "session.started", session="s3")
     listed = cli("sessions", "list", "--json").json
     assert [
-        (it["session_id"], it["state"], it["delivery_count"], it["outstanding"]) for it in listed
+        (it["session_id"], it["state"], it["delivery_count"], it["never_came"]) for it in listed
     ] == [
-        ("s3", "live", 3, 1),
+        ("s3", "live", 3, 2),
         ("s1", "ended", 3, 0),
-        ("s2", "paused", 2, 1),
+        ("s2", "paused", 2, 2),
     ]
     assert cli("sessions", "list", "--since", listed[0]["last_at"], "--json").json == listed[:1]
     done = cli("sessions", "list", "--limit", "1")

@@ -223,13 +223,7 @@ def make_alarms(
         missing=Missing.IGNORE,
     )
     add(
-        manifest.OVERDUE_ALARM,
-        metrics.own("Overdue", "Maximum"),
-        _describe_overdue(alarms, "A consumer whose stack has no such alarm of its own yet"),
-        missing=Missing.IGNORE,
-    )
-    add(
-        "AuditBehind",
+        manifest.AUDIT_ALARM,
         metrics.own("AuditBehind", "Minimum"),
         "The sweeper hasn't got through its audit of consumers for 3 minutes. Nothing is lost, but "
         f"WorkOverdue is late or blind. Run {run('status')}, and read the lines with the message "
@@ -312,14 +306,6 @@ def watch_silence(
     )
 
 
-def _describe_overdue(alarms: Alarms, consumer: str) -> str:
-    return (
-        f"{consumer} hasn't done a delivery by its deadline. Nothing is lost while the ledger "
-        f"keeps it. Run {alarms.address.quoted('status')} for the deliveries, and the command that "
-        "ends this. It stays on until they are done or dismissed."
-    )
-
-
 def watch_overdue(
     subscription: Construct, alarms: Alarms, name: str, endpoint: str
 ) -> cloudwatch.Alarm:
@@ -329,7 +315,9 @@ def watch_overdue(
         subscription,
         manifest.OVERDUE_ALARM,
         metric(NAMESPACE, "Overdue", "Maximum", None, endpoint=endpoint, subscription=name),
-        _describe_overdue(alarms, f"The consumer of the subscription {name}"),
+        f"The consumer of the subscription {name} hasn't done a delivery by its deadline. Nothing "
+        f"is lost while the ledger keeps it. Run {alarms.address.quoted('status')} for the "
+        "deliveries, and the command that ends this. It stays on until they are done or dismissed.",
         missing=Missing.IGNORE,
         name=manifest.subscription_alarm(manifest.OVERDUE_ALARM, name, suffix),
     )

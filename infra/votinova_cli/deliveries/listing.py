@@ -16,10 +16,11 @@ from votinova_receiver.protocol.contract import CATALOGUE
 from .. import options as o
 from ..deployed.deployment import StackChoice, find
 from ..deployed.subscriptions import batches
+from ..deployed.tracking import Tracking
 from ..errors import UserError
 from ..terminal import count, out, print_note, print_result, styled, text
 from .export import Progress, print_row, when, write_csv
-from .progress import Tally, not_done
+from .progress import Figures, not_done
 
 _TYPE_WIDTH = max(map(len, CATALOGUE))
 _NARROWEST, _SESSION_WIDTH = 15, 24
@@ -59,19 +60,19 @@ def list_deliveries(
     page = limit and min(limit + 1, PAGE_ROWS)
     rows = select(deployment.ledger, selection, newest_first=True, page=page)
     if not_done_by:
-        rows = not_done(deployment, not_done_by, rows)
-    tally = None if to is None else Tally(deployment, to)
-    if tally:
-        rows = tally.taken(rows)
+        rows = not_done(Tracking(deployment), not_done_by, rows)
+    figures = None if to is None else Figures(Tracking(deployment), to)
+    if figures:
+        rows = figures.taken(rows)
 
     wanted, endpoint = islice(rows, limit or None), deployment.manifest.endpoint
     if csv:
-        shown = write_csv(wanted, endpoint, csv, tally.add if tally else None)
+        shown = write_csv(wanted, endpoint, csv, figures.add if figures else None)
     else:
-        shown = Listing(as_json, endpoint, tally).show_all(wanted)
+        shown = Listing(as_json, endpoint, figures).show_all(wanted)
     if csv and csv != "-":
         print_note(f"Wrote {count(shown, 'row')} to {csv}.")
-    for line in tally.summary() if tally and not as_json else ():
+    for line in figures.summary() if figures and not as_json else ():
         print_note(line, "bold")
     if not shown:
         print_note("No deliveries match.")
@@ -82,8 +83,8 @@ def list_deliveries(
 class Listing:
     """Prints rows as they come. An id is never cut: on a narrow terminal the event gives way."""
 
-    def __init__(self, as_json: bool, endpoint: str, tally: Tally | None = None) -> None:
-        self._as_json, self._endpoint, self._tally = as_json, endpoint, tally
+    def __init__(self, as_json: bool, endpoint: str, figures: Figures | None = None) -> None:
+        self._as_json, self._endpoint, self._figures = as_json, endpoint, figures
         self._day = self._session = ""
         self._id_width = 0
 
@@ -97,7 +98,7 @@ class Listing:
         return shown
 
     def show(self, row: Row) -> None:
-        progress = self._tally.add(row) if self._tally else None
+        progress = self._figures.add(row) if self._figures else None
         if self._as_json:
             print_row(row, self._endpoint, **(progress._asdict() if progress else {}))
             return

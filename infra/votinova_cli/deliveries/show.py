@@ -3,23 +3,21 @@
 import base64
 import json
 from collections.abc import Iterator
-from dataclasses import replace
 from typing import Annotated, Any
 
 from botocore.exceptions import ClientError
 from typer import Argument
 
-from votinova_receiver.aws import AWS_ERRORS, error_code
 from votinova_receiver.bus.envelope import idempotency_key
-from votinova_receiver.errors import VotinovaError
 from votinova_receiver.ledger.rows import HoldReason, Row, State
-from votinova_receiver.tracking.outcomes import Finding
+from votinova_receiver.tracking.outcomes import Outcome, to_the_second
+from votinova_receiver.tracking.verdicts import Duty, Verdict
 
 from .. import options as o
 from .. import terminal
-from ..deployed import operator, subscriptions
+from ..deployed import operator
 from ..deployed.deployment import Deployment, StackChoice, find
-from ..deployed.subscriptions import Consumers
+from ..deployed.tracking import Tracking
 from ..errors import UserError, explain
 from ..terminal import print_indented, print_result, styled, text
 from . import advice
@@ -31,6 +29,10 @@ _WHY_HELD = {
     HoldReason.CONFLICT: "Its id already belongs to a delivery with another body.",
     HoldReason.UNROUTABLE: "Its body is not a JSON object with a usable event.",
     HoldReason.REJECTED: "EventBridge can't take it.",
+}
+_DUTIES = {
+    Duty.OVERDUE: " It is overdue.",
+    Duty.UNKNOWN: " The subscription was changing then, so it may never have been sent.",
 }
 
 
@@ -69,50 +71,47 @@ def show_delivery(
 
 
 def _outcomes(deployment: Deployment, row: Row) -> list[dict[str, Any]] | None:
-    """One for each consumer of each subscription that matches. None if that can't be said."""
+    """One for each consumer that the row concerns. None if that can't be said."""
     if not row.is_for_consumers():
         return None
     try:
-        rules = [it for it in subscriptions.find(deployment) if it.matches(row)]
+        tracking = Tracking(deployment)
     except ClientError as error:  # the row itself matters most when the bus is gone
         terminal.print_note(f"Can't list the subscriptions: {explain(error)}", "yellow")
         return None
-    consumers, described = None, []
-    for rule in rules:
-        try:
-            found = (consumers := consumers or Consumers(deployment)).findings(rule, [row])
-            if not found[0].function:
-                arns = ", ".join(each["Arn"] for each in deployment.targets(rule.rule))
-                status = deployment.address.quoted("status")
-                where = f"Look at {arns}" if arns else "Its rule has no target"
-                found = [replace(found[0], why=f"{where}. For its dead letters, run {status}.")]
-        except (*AWS_ERRORS, VotinovaError) as error:
-            why = f"Its receipts can't be read: {error_code(error)}."
-            found = [Finding(row, row.request(rule.name), why=why)]
-        described += [_describe(deployment, it) for it in found]
-    return described
+    found = (it for name in tracking.names for it in tracking.verdicts_if_readable(name, [row]))
+    return [_describe(tracking, verdict) for verdict in found]
 
 
-def _describe(deployment: Deployment, finding: Finding) -> dict[str, Any]:
-    receipt, request, detail = finding.record, finding.request, finding.why
-    if finding.function:
-        detail = f"In the function {finding.function}. {detail}"
-    if request.id and finding.first_done_at:
-        detail += f" The delivery was first done at {when(finding.first_done_at)[:19]}Z."
-    endpoint, delivery_id = deployment.manifest.endpoint, finding.row.delivery_id
-    cure = advice.fill(deployment, request.to, [finding]) if finding.is_gap else finding.doubts
-    at = receipt and (receipt.at or receipt.finished_at)
+def _describe(tracking: Tracking, verdict: Verdict) -> dict[str, Any]:
+    deployment, name, progress = tracking.deployment, verdict.subscription, verdict.progress
+    receipt, redo, detail = progress.receipt, verdict.request.redo, progress.why
+    if verdict.function:
+        detail = f"In the function {verdict.function}. {detail}"
+    elif name not in (*tracking.tracked, *tracking.declared.malformed):
+        arns = ", ".join(each["Arn"] for each in deployment.targets(tracking.rule(name).rule))
+        where = f"Look at {arns}" if arns else "Its rule has no target"
+        detail = f"{where}. For its dead letters, run {deployment.address.quoted('status')}."
+    if redo and verdict.first_done_at:
+        detail += f" The delivery was first done at {to_the_second(verdict.first_done_at)}."
+    detail += _DUTIES.get(verdict.duty, "")
+    outcome, at = progress.outcome, receipt and (receipt.at or receipt.finished_at)
+    if outcome is Outcome.IGNORED:  # here the detail says so, and the word is the handler's own
+        outcome = Outcome.DONE if receipt else Outcome.NOT_TRACKED
+    endpoint, delivery_id = deployment.manifest.endpoint, verdict.row.delivery_id
     return {
-        "subscription": request.to,
-        "progress": finding.outcome,
-        "function": finding.function or None,
-        "idempotency_key": idempotency_key(endpoint, delivery_id, request.id or None),
+        "subscription": name,
+        "progress": outcome,
+        "outstanding": verdict.is_outstanding,
+        "overdue": verdict.duty is Duty.OVERDUE,
+        "function": verdict.function or None,
+        "idempotency_key": idempotency_key(endpoint, delivery_id, redo or None),
         "at": when(at) if at else None,
-        "done_at": when(finding.first_done_at) if finding.first_done_at else None,
+        "done_at": when(verdict.first_done_at) if verdict.first_done_at else None,
         "attempts": receipt.attempts if receipt else 0,
         "error": (receipt and receipt.error) or None,
         "detail": detail,
-        "advice": list(cure),
+        "advice": [*advice.replays(tracking, [verdict])] or progress.warnings,
     }
 
 

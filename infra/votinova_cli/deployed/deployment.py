@@ -26,7 +26,7 @@ from votinova_receiver.ledger.deliveries import Ledger
 from votinova_receiver.ledger.table import Table
 from votinova_receiver.settings import DAY
 from votinova_receiver.signing_keys import read_key
-from votinova_receiver.tracking.subscriptions import Origin
+from votinova_receiver.tracking.rules import Origin
 
 from ..errors import UserError
 

@@ -1,14 +1,14 @@
 """Where a subscription's failures go: those of its rule's targets, and those of a function."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from botocore.exceptions import ClientError
 
 from votinova_receiver.aws import error_code
-from votinova_receiver.tracking.subscriptions import Rule
+from votinova_receiver.tracking.rules import Rule
 
-from . import subscriptions
 from .deployment import Deployment
 
 QUEUE_IS_GONE = ("QueueDoesNotExist", "AWS.SimpleQueueService.NonExistentQueue")
@@ -55,12 +55,12 @@ def of(deployment: Deployment, rule: Rule) -> Failures:
     return found
 
 
-def sharing(deployment: Deployment, rule: Rule) -> list[Rule]:
-    """The subscriptions whose other targets put their failures where this one's go."""
+def sharing(deployment: Deployment, rule: Rule, rules: Iterable[Rule]) -> list[Rule]:
+    """The subscriptions that have other targets than this one, but the same queue for failures."""
     own = _destinations(deployment, rule)
     queues, targets = {each.arn for each in own if each.arn}, {each.target for each in own}
     found = []
-    for other in subscriptions.find(deployment):
+    for other in rules:
         destinations = own if other == rule else _destinations(deployment, other)
         shares_a_queue = any(destination.arn in queues for destination in destinations)
         if shares_a_queue and {destination.target for destination in destinations} != targets:

@@ -1,10 +1,10 @@
-"""How a command that changes many things fixes its rows, asks, and says how it went."""
+"""How a command that changes many things chooses its rows, asks, and says how it went."""
 
 import pickle
 import tempfile
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import IO, NamedTuple
 
 from votinova_receiver.ledger.rows import Row
@@ -51,33 +51,54 @@ class Job:
     destination: str = ""  # " to Sessions"
     done: int = 0
     failed: int = 0
+    left_out: Counter[str] = field(default_factory=Counter)  # by the reason
+    _is_by_id: bool = False
 
     def run(
         self,
         chosen: Selection | list[str],
         why_not: WhyNot,
         act: Callable[[Snapshot], Iterable[Result]],
-        forecast: Callable[[Snapshot], Iterable[str]] = lambda rows: (),
-        sift: Callable[[Iterable[Row]], Iterable[Row]] = iter,  # changes which rows are taken
+        forecast: Callable[[], Iterable[str]] = tuple,
+        sift: Callable[[Iterable[Row]], Iterable[Row]] = iter,
     ) -> bool:
-        """Collect the rows, oldest first, ask, and act. Return whether nothing failed."""
-        ledger, left_out = self.deployment.ledger, Counter[str]()
-        found = self._named(chosen, why_not) if isinstance(chosen, list) else select(ledger, chosen)
+        """Collect the rows, oldest first, ask, and act. Return whether nothing failed.
+
+        `why_not` goes by a row alone. `sift` gets the rows that pass it, and can read more to
+        decide which are taken.
+        """
+        self._is_by_id = isinstance(chosen, list)
+        found = (
+            self._named(chosen, why_not)
+            if isinstance(chosen, list)
+            else self._selected(chosen, why_not)
+        )
         with tempfile.TemporaryFile() as file:
             rows = Snapshot(file)
             for row in sift(found):
-                if why := why_not(row):
-                    left_out[why] += 1
-                else:
-                    pickle.dump(row, file)
-                    rows.size += 1
+                pickle.dump(row, file)
+                rows.size += 1
             if self.options.dry_run:
                 Listing(self.options.as_json, self.deployment.manifest.endpoint).show_all(rows)
-            for why, number in left_out.items():
+            for why, number in self.left_out.items():
                 print_note(f"Leaving out {count(number, 'row')}: {why}.", "yellow")
-            if self.approve(rows.size, forecast(rows)):
+            if self.approve(rows.size, forecast()):
                 self.follow(rows.size, act(rows))
         return not self.failed
+
+    def refuse(self, row: Row, why: str) -> None:
+        """A row that can't be acted on is a failure if it was named, and otherwise left out."""
+        if self._is_by_id:
+            self.add(Result(row.ref, why))
+        else:
+            self.left_out[why] += 1
+
+    def _selected(self, selection: Selection, why_not: WhyNot) -> Iterator[Row]:
+        for row in select(self.deployment.ledger, selection):
+            if why := why_not(row):
+                self.refuse(row, why)
+            else:
+                yield row
 
     def approve(self, total: int, forecast: Iterable[str] = ()) -> bool:
         """Show where and how many, and ask. False if there is nothing to go on with."""
@@ -117,7 +138,7 @@ class Job:
             print_note(f"{result.id}: {result.remark}")
 
     def _named(self, names: list[str], why_not: WhyNot) -> Iterable[Row]:
-        """A row that was asked for by name and can't be acted on is a failure."""
+        """Several rows can share an id, since held ones stand beside the delivery."""
         chosen = {}
         for name in names:
             rows = named(self.deployment.ledger, name)

@@ -8,12 +8,13 @@ from typer import Option
 from votinova_receiver.bus.publisher import BATCH_ENTRIES
 from votinova_receiver.ledger.rows import Row
 from votinova_receiver.ledger.schema import Key
-from votinova_receiver.tracking.overdue import may_owe, review
-from votinova_receiver.tracking.subscriptions import BATCH_ROWS
+from votinova_receiver.tracking.outcomes import Remedy
+from votinova_receiver.tracking.rules import BATCH_ROWS
+from votinova_receiver.tracking.verdicts import Verdict
 
-from ..deployed import subscriptions
 from ..deployed.deployment import StackChoice, find
-from ..deployed.subscriptions import Consumers, batches
+from ..deployed.subscriptions import batches
+from ..deployed.tracking import Tracking
 from ..errors import UserError
 from ..options import RowChoice, RunOptions, examples
 from .bulk import Job, Result, Snapshot
@@ -23,6 +24,7 @@ _FORECAST = (
     "That consumer will no longer owe them, under any of its subscriptions. A session that has "
     "begun is dismissed as a whole. To undo this, replay a delivery by its id."
 )
+_OVERDUE = Option("--overdue", help="Only what `status` reports, and no replay is sure to finish.")
 
 
 @examples("deliveries dismiss --to Summary --session s1", "deliveries dismiss --to Lms ID")
@@ -30,57 +32,59 @@ def dismiss(
     *,
     to: Annotated[str, Option(metavar="SUBSCRIPTION", help="The one that needn't do them.")],
     rows: RowChoice,
+    overdue: Annotated[bool, _OVERDUE] = False,
     options: RunOptions,
     stack: StackChoice,
 ) -> bool:
     """Stop expecting a consumer to do some deliveries.
 
     It is for a report that will never come, or work that you have made good by hand. A filter
-    takes only what isn't settled.
+    takes only what is outstanding.
     """
-    chosen, deployment = rows.parse(), find(stack)
-    consumers = Consumers(deployment)
-    if not consumers.of(to):
-        tracked = ", ".join(sorted({it.subscription for it in consumers.declared.consumers}))
-        raise UserError(f"No subscription {to} keeps receipts. These do: {tracked or 'none'}.")
-    watches = [it for it in consumers.watches(subscriptions.find(deployment)) if it.name == to]
-    rule, requests = watches[0].rule, Requests(deployment, to, consumers.tables(to))
+    chosen, tracking = rows.parse(has_another_filter=overdue), Tracking(find(stack))
+    if not tracking.of(to):
+        tracked = ", ".join(tracking.tracked) or "none"
+        raise UserError(f"No subscription {to} keeps receipts. These do: {tracked}.")
 
     def why_not(row: Row) -> str | None:
-        if not row.is_for_consumers():
-            return f"{row.state}, so no consumer owes it"
-        is_its = (rule and rule.matches(row)) or any(may_owe(watch, row) for watch in watches)
-        return None if is_its else f"not among the events that {to} subscribes to"
+        return None if row.is_for_consumers() else f"{row.state}, so no consumer owes it"
 
-    def with_their_sessions(found: Iterable[Row]) -> Iterator[Row]:
-        """A session's deliveries share one piece of work, which any of them could still set off."""
+    def is_wanted(verdict: Verdict) -> bool:
+        if overdue:
+            return verdict.is_problem and verdict.progress.remedy in (Remedy.CHECK, Remedy.DISMISS)
+        return isinstance(chosen, list) or verdict.may_be_outstanding
+
+    def with_their_sessions(selected: Iterable[Row]) -> Iterator[Row]:
+        """A session's rows share one receipt. Any that was left could still set the work off."""
         taken = set[Key]()
-        for batch in batches(found, BATCH_ROWS):
-            reviews = (review(it, deployment.ledger, batch, deployment.now()) for it in watches)
-            findings = [it.finding for standings in reviews for it in standings if it.is_owed]
-            findings += (
-                consumers.findings(rule, filter(Row.is_for_consumers, batch)) if rule else []
+        for batch in batches(selected, BATCH_ROWS):
+            found = tracking.verdicts(to, batch, with_their_sessions=True)
+            keys, judged = {row.key for row in batch}, {verdict.row.key for verdict in found}
+            for row in (row for row in batch if row.key not in judged):
+                job.refuse(row, f"not among the events that {to} subscribes to")
+            wanted = [it for it in found if it.row.key in keys and is_wanted(it)]
+            receipts = {
+                it.progress.receipt.id
+                for it in wanted
+                if it.progress.receipt and it.may_be_outstanding
+            }
+            wanted += (
+                it
+                for it in found
+                if it.may_be_outstanding
+                and it.progress.receipt
+                and it.progress.receipt.id in receipts
             )
-            keys, unsettled = (
-                {row.key for row in batch},
-                [it for it in findings if not it.is_settled],
-            )
-            work = {it.record.id for it in unsettled if it.record and it.row.key in keys}
-            rows = list(batch) if isinstance(chosen, list) else []
-            rows += (
-                finding.row
-                for finding in unsettled
-                if finding.row.key in keys or (finding.record and finding.record.id in work)
-            )
-            for row in sorted(rows, key=lambda it: it.entered_at):
+            for row in sorted((verdict.row for verdict in wanted), key=lambda it: it.entered_at):
                 if row.key not in taken:
                     taken.add(row.key)
                     yield row
 
     def act(confirmed: Snapshot) -> Iterator[Result]:
         for batch in batches(confirmed, BATCH_ENTRIES):
-            requests.dismiss(batch)
+            Requests(tracking, to).dismiss(batch)
             yield from (Result(row.ref) for row in batch)
 
-    job = Job(deployment, options, "dismiss", "dismissed", ("delivery", "deliveries"), f" for {to}")
-    return job.run(chosen, why_not, act, lambda rows: [_FORECAST], with_their_sessions)
+    noun = ("delivery", "deliveries")
+    job = Job(tracking.deployment, options, "dismiss", "dismissed", noun, f" for {to}")
+    return job.run(chosen, why_not, act, lambda: [_FORECAST], with_their_sessions)

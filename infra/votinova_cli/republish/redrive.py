@@ -12,12 +12,12 @@ from votinova_receiver import Event, NotAVotinovaEvent
 from votinova_receiver.bus.envelope import REPLAY_SOURCE_PREFIX, Entry, entry_for
 from votinova_receiver.consumer.event import unwrap
 from votinova_receiver.ledger.rows import Action
-from votinova_receiver.tracking.subscriptions import Rule
+from votinova_receiver.tracking.rules import Rule
 
 from ..deployed import failures, operator, subscriptions
 from ..deployed.deployment import Deployment, StackChoice, find
 from ..deployed.failures import LetterQueue
-from ..deployed.subscriptions import Consumers
+from ..deployed.tracking import Tracking
 from ..errors import UserError
 from ..options import RunOptions, examples
 from ..terminal import print_json, print_note
@@ -41,8 +41,8 @@ def redrive(
 
     A letter leaves the queue only once the bus has taken it.
     """
-    deployment = find(stack)
-    rule = subscriptions.require(deployment, name)
+    tracking = Tracking(deployment := find(stack))
+    rule = subscriptions.require(deployment, tracking.rules, name)
     found = failures.of(deployment, rule)
     size, replay = found.letters, ("replay", "--all", "--to", name, "--skip-done")
     instead = f"`{deployment.address.command(*replay)}`"
@@ -53,12 +53,10 @@ def redrive(
     noun = ("dead letter", "dead letters")
     job = Job(deployment, options, "redrive", "redriven", noun, f" to {name}")
     if job.approve(size):
-        send = partial(
-            _send, deployment, rule, Consumers(deployment), failures.sharing(deployment, rule)
-        )
+        send = partial(_send, tracking, rule, failures.sharing(deployment, rule, tracking.rules))
         job.follow(size, (it for queue in found.queues for it in _drain(deployment, queue, send)))
-        if (unseen := size - job.done - job.failed) > 0:
-            job.add(Result(f"{unseen:,} more", "SQS didn't hand them out; run this again shortly"))
+        if (missed := size - job.done - job.failed) > 0:
+            job.add(Result(f"{missed:,} more", "SQS didn't hand them out; run this again shortly"))
     elif options.as_json:
         print_json({"subscription": name, "dead_letters": size})
     return not job.failed
@@ -70,7 +68,8 @@ def _drain(
     sqs, url = deployment.aws.sqs, queue.url
     receive = partial(sqs.receive_message, QueueUrl=url, VisibilityTimeout=HIDDEN_SECONDS)
     left: dict[str, str] = {}  # SQS's handles for the letters that stay
-    # A consumer that still fails refills the queue, so the count is the end, not an empty queue.
+    # Stop after as many letters as there were at the start. A consumer that still fails refills the
+    # queue, which would then never be empty.
     remaining = queue.size
     try:
         while remaining > 0:
@@ -89,13 +88,9 @@ def _drain(
             sqs.change_message_visibility(QueueUrl=url, ReceiptHandle=handle, VisibilityTimeout=0)
 
 
-def _send(
-    deployment: Deployment,
-    rule: Rule,
-    consumers: Consumers,
-    others: list[Rule],
-    letter: "MessageTypeDef",
-) -> Result:
+def _send(tracking: Tracking, rule: Rule, others: list[Rule], letter: "MessageTypeDef") -> Result:
+    """`others` share the queue. A result without a failure has the letter deleted."""
+    deployment = tracking.deployment
     try:
         event, detail = _read_letter(letter["Body"])
     except (ValueError, RecursionError, NotAVotinovaEvent) as error:
@@ -113,17 +108,19 @@ def _send(
             whose = f"it may be {other.name}'s, which shares the queue, so it stays. Run `{replay}`"
             return Result(id, whose if rule.takes(entry) else _ANOTHERS)
     row = deployment.ledger.get(id)
-    requests = Requests(deployment, rule.name, consumers.tables(rule.name))
-    if row and requests.last(row).is_dismissal:
+    found = tracking.verdicts_if_readable(rule.name, [row]) if row else []
+    if any(verdict.is_dismissed for verdict in found):
         return Result(id, remark="it was dismissed, so its letter is dropped and not sent")
     if not rule.takes(entry):  # the subscriptions of one function share a queue
-        if row and consumers.have_settled(rule.name, row):
+        if found and all(verdict.progress.is_settled for verdict in found):
             return Result(id, remark="the function has done it since, so its letter is dropped")
         return Result(id, f"{_ANOTHERS}. If none takes it any longer, delete it in SQS")
     if row:
-        if redo := requests.last(row).id:  # it takes the letter's place, or both would act
+        # If a redo was asked for since, send that. The letter and the redo would otherwise both
+        # act.
+        if redo := max((verdict.request.redo for verdict in found), default=""):
             entry = entry_for(rule.name, row, event.endpoint, redo)
-        requests.ask([row])
+        Requests(tracking, rule.name).ask([row])
     errors = deployment.bus.put([entry])
     stop_if_locked_out(errors)
     if errors[0]:

@@ -1,32 +1,30 @@
 """`replay`: publishes rows again, to everyone or to one subscription."""
 
-import json
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
-from functools import cached_property, partial
+from functools import partial
 from typing import Annotated
 
 from typer import Option
 
-from votinova_receiver.bus import envelope
 from votinova_receiver.bus.publisher import BATCH_ENTRIES
 from votinova_receiver.errors import LedgerUnavailable
 from votinova_receiver.ledger.rows import Action, Row
-from votinova_receiver.tracking.subscriptions import Rule
 
 from .. import options as o
-from ..deliveries.advice import forecast
 from ..deployed import operator, subscriptions
-from ..deployed.deployment import Deployment, StackChoice, find
-from ..deployed.subscriptions import Consumers, batches
+from ..deployed.deployment import StackChoice, find
+from ..deployed.subscriptions import batches
+from ..deployed.tracking import Tracking
 from ..errors import UserError, explain
 from ..terminal import print_note
 from .bulk import Job, Result, Snapshot, stop_if_locked_out
+from .plans import Plan, ToAll, ToOne
 from .requests import Requests
 
 ROWS_A_REQUEST = 100
+_OVERDUE = Option("--overdue", help="Only what `status` reports, and a replay would finish.")
 
 
 @o.examples(
@@ -42,6 +40,7 @@ def replay(
     redo: Annotated[bool, Option("--redo", help="Do finished work again too.")] = False,
     replay_id: Annotated[o.Text, Option(metavar="ID", help="Finish an interrupted redo.")] = None,
     rows: o.RowChoice,
+    overdue: Annotated[bool, _OVERDUE] = False,
     state: o.InState = None,
     options: o.RunOptions,
     stack: StackChoice,
@@ -52,7 +51,7 @@ def replay(
     hasn't done: that fills a gap or a new consumer. With --to and --redo, it does the work again.
     Without --to, every rule gets them, and consumers drop what they have done.
     """
-    chosen, redo = rows.parse(state), redo or replay_id is not None
+    chosen, redo = rows.parse(state, overdue), redo or replay_id is not None
     if to is None and (redo or skip_done):
         raise UserError("Each of --skip-done, --redo and --replay-id goes with --to.")
     if to is not None and redo == skip_done:
@@ -60,97 +59,57 @@ def replay(
             "--to needs either --skip-done, to have only the missing work done, or --redo (or "
             "--replay-id), to have finished work done again too."
         )
+    if overdue and not skip_done:
+        raise UserError("--overdue goes with --to and --skip-done.")
     if replay_id == "":  # an unset shell variable must not start a new redo
         raise UserError("--replay-id can't be empty.")
     deployment = find(stack)
     deployment.require_bus()
-    rule = None if to is None else subscriptions.require(deployment, to)
+    tracking = Tracking(deployment)
+    rule = None if to is None else subscriptions.require(deployment, tracking.rules, to)
     replay_id = replay_id or (os.urandom(6).hex() if redo else None)
     if replay_id and not options.dry_run:
         print_note(f"If this is cut short, add --replay-id {replay_id} to finish it.", "dim")
 
-    sending = Replay(deployment, rule, replay_id, is_by_id=isinstance(chosen, list))
-    noun = ("delivery", "deliveries")
+    noun, is_by_id = ("delivery", "deliveries"), isinstance(chosen, list)
     job = Job(deployment, options, "replay", "replayed", noun, f" to {to or 'all rules'}")
-    foresee = partial(forecast, deployment, rule, replay_id)
-    return job.run(chosen, sending.why_not, sending.send, foresee)
+    planner = (
+        ToOne(tracking, job, is_by_id, rule, replay_id or "", overdue)
+        if rule
+        else ToAll(tracking, job, is_by_id)
+    )
+    send = partial(_send, tracking, planner.plan_of, replay_id)
+    return job.run(chosen, operator.why_not_replay, send, planner.forecast, planner.sift)
 
 
-@dataclass(frozen=True)
-class Replay:
-    deployment: Deployment
-    subscription: Rule | None  # None: every rule
-    id: str | None  # of the redo; with None, each row is sent as its subscription last got it
-    is_by_id: bool
+def _send(
+    tracking: Tracking, plan_of: Callable[[Row], Plan], new_redo: str | None, rows: Snapshot
+) -> Iterator[Result]:
+    deployment, by = tracking.deployment, tracking.deployment.caller
 
-    def why_not(self, row: Row) -> str | None:
-        deployment, to = self.deployment, self.subscription
-        if why := operator.why_not_replay(row):
-            return why
-        if to and not to.takes(self._entry(row)):
-            return f"not among the events that {to.name} subscribes to"
-        if not self.is_by_id and (names := " and ".join(self._dismissed_for(row))):
-            return f"dismissed for {names}; to send one all the same, give its id"
-        if to and self.id and not all(it.can_redo(row) for it in self._consumers.of(to.name)):
-            return "no receipt yet, so there is nothing to redo; use --skip-done"
-        is_old = operator.may_be_forgotten(deployment.ledger, row, deployment.now())
-        if is_old and not self.id and not self._is_remembered(row):
-            return "older than the retention, so consumers could act twice; use --to with --redo"
-        return None
-
-    def _dismissed_for(self, row: Row) -> list[str]:
-        """The subscriptions that would get the row, and were last told to leave it."""
-        entries = map(json.loads, row.history)
-        names = {entry["to"] for entry in entries if entry["action"] == Action.DISMISSED}
-        if names and self.subscription:
-            names = {self.subscription.name}
-        return sorted(name for name in names if self._requests(name).last(row).is_dismissal)
-
-    def _is_remembered(self, row: Row) -> bool:
-        """Receipts don't expire, but any other record of a delivery may."""
-        consumers = self._consumers.of(self.subscription.name) if self.subscription else []
-        return bool(consumers) and not any(it.had_earlier_release(row) for it in consumers)
-
-    @cached_property
-    def _consumers(self) -> Consumers:
-        return Consumers(self.deployment)
-
-    def _requests(self, subscription: str) -> Requests:
-        return Requests(self.deployment, subscription, self._consumers.tables(subscription))
-
-    def _undo_dismissals(self, rows: list[Row]) -> None:
-        """A replay to all rules reaches those that dismissed a row, so they owe it again."""
-        for row in rows:
-            for name in self._dismissed_for(row):
-                self._requests(name).ask([row])
-
-    def send(self, rows: Snapshot) -> Iterator[Result]:
-        record = partial(self._record, self.deployment.caller)
-        with ThreadPoolExecutor(BATCH_ENTRIES) as pool:
-            for asked in batches(rows, ROWS_A_REQUEST):
-                if self.subscription:
-                    self._requests(self.subscription.name).ask(asked, self.id)
-                else:
-                    self._undo_dismissals(asked)
-                for batch in batches(asked, BATCH_ENTRIES):
-                    errors = self.deployment.bus.put(map(self._entry, batch))
-                    stop_if_locked_out(errors)
-                    yield from pool.map(record, batch, errors)
-
-    def _entry(self, row: Row) -> envelope.Entry:
-        endpoint = self.deployment.manifest.endpoint
-        if to := self.subscription:
-            redo = self.id or self._requests(to.name).last(row).id or None
-            return envelope.entry_for(to.name, row, endpoint, redo)
-        return envelope.entry(row, endpoint)
-
-    def _record(self, by: str, row: Row, error: str | None) -> Result:
+    def record(row: Row, error: str | None) -> Result:
         if error:
             return Result(row.ref, f"EventBridge answered {error}")
-        ledger, now = self.deployment.ledger, self.deployment.now()
-        to = {"to": self.subscription.name} if self.subscription else {}
+        to = {"to": " and ".join(names)} if (names := plan_of(row).only_to) else {}
         try:
-            operator.add_to_history(ledger, row.delivery_id, Action.REPLAYED, by, now, **to)
+            now = deployment.now()
+            operator.add_to_history(
+                deployment.ledger, row.delivery_id, Action.REPLAYED, by, now, **to
+            )
         except LedgerUnavailable as failure:
             return Result(row.ref, f"replayed, but not recorded: {explain(failure)}")
         return Result(row.ref)
+
+    with ThreadPoolExecutor(BATCH_ENTRIES) as pool:
+        for asked in batches(rows, ROWS_A_REQUEST):
+            for name in sorted({name for row in asked for name in plan_of(row).asks}):
+                Requests(tracking, name).ask(
+                    [it for it in asked if name in plan_of(it).asks], new_redo
+                )
+            for batch in batches(asked, BATCH_ENTRIES):
+                endpoint = deployment.manifest.endpoint
+                sent = [(row, it) for row in batch for it in plan_of(row).entries(row, endpoint)]
+                errors = deployment.bus.put(entry for _, entry in sent)
+                stop_if_locked_out(errors)
+                failed = {row.key: it for (row, _), it in zip(sent, errors, strict=True) if it}
+                yield from pool.map(record, batch, (failed.get(row.key) for row in batch))

@@ -1,52 +1,58 @@
 """Notes on rows what a subscription is asked to do, so that the audit holds it to that."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 
 from votinova_receiver.bus.publisher import BATCH_ENTRIES
-from votinova_receiver.ledger.rows import Action, Request, Row
+from votinova_receiver.ledger.rows import Action, Row
+from votinova_receiver.ledger.schema import Key
 from votinova_receiver.times import millis
-from votinova_receiver.tracking.bookmarks import REQUEST_MS, announce
+from votinova_receiver.tracking.requests import BATCH_MS, announce
 
-from ..deployed.deployment import Deployment
 from ..deployed.operator import add_to_history
+from ..deployed.tracking import Tracking
 
 
 @dataclass(frozen=True)
 class Requests:
-    deployment: Deployment
+    tracking: Tracking
     to: str  # the subscription
-    tables: tuple[str, ...]  # those of its consumers
-
-    def last(self, row: Row) -> Request:
-        return row.request(self.to, self.tables)
 
     def ask(self, rows: Sequence[Row], redo: str | None = None) -> None:
         """Call it before the rows are sent. Whatever is lost or cut short then becomes overdue."""
-        if not (self.tables or redo):  # nothing could tell whether it was done
+        if not (self.tracking.tables(self.to) or redo):  # nothing could tell whether it was done
             return
-        at = self._announce(rows)
-        more = {"replay_id": redo} if redo else {}
-        self._note(rows, Action.REDO if redo else Action.REQUESTED, at, **more)
-        # The audit may by now have looked at these rows, and found no request on them yet.
-        if millis(self.deployment.now()) > at + REQUEST_MS:
+        found = self.tracking.verdicts_if_readable(self.to, rows)
+        owed = {verdict.row.key for verdict in found if verdict.is_outstanding}
+        at, more = self._announce(rows), {"replay_id": redo} if redo else {}
+        self._note(rows, Action.REDO if redo else Action.REQUESTED, at, owed, **more)
+        # If that was slow, the audit may have followed the batch to these rows before they had
+        # their requests. A second batch makes it look again.
+        if millis(self.tracking.deployment.now()) > at + BATCH_MS:
             self._announce(rows)
 
     def dismiss(self, rows: Sequence[Row]) -> None:
-        self._note(rows, Action.DISMISSED, millis(self.deployment.now()))
+        self._note(rows, Action.DISMISSED, millis(self.tracking.deployment.now()))
 
     def _announce(self, rows: Sequence[Row]) -> int:
-        at = millis(self.deployment.now())
-        if self.tables:
-            announce(self.deployment.ledger, rows, self.tables, at)
+        at = millis(self.tracking.deployment.now())
+        if self.tracking.tables(self.to):
+            announce(self.tracking.deployment.ledger, rows, self.tracking.tables(self.to), at)
         return at
 
-    def _note(self, rows: Sequence[Row], action: Action, at: int, **more: str) -> None:
-        ledger, by = self.deployment.ledger, self.deployment.caller
+    def _note(
+        self, rows: Sequence[Row], action: Action, at: int, owed: Collection[Key] = (), **more: str
+    ) -> None:
+        ledger, by = self.tracking.deployment.ledger, self.tracking.deployment.caller
 
         def note(row: Row) -> None:
-            fields = {"to": self.to, "tables": self.tables, **more}
+            fields: dict[str, object] = {
+                "to": self.to,
+                "tables": self.tracking.tables(self.to),
+                **more,
+            }
+            fields |= {"was_owed": True} if row.key in owed else {}
             add_to_history(ledger, row.delivery_id, action, by, at / 1000, **fields)
 
         with ThreadPoolExecutor(BATCH_ENTRIES) as pool:

@@ -16,7 +16,7 @@ from typer import Argument, Option
 from votinova_receiver.ledger.rows import Row, State
 from votinova_receiver.ledger.search import Selection, select
 from votinova_receiver.tracking.outcomes import Outcome
-from votinova_receiver.tracking.subscriptions import Rule
+from votinova_receiver.tracking.rules import Rule
 
 from .. import options as o
 from .. import terminal
@@ -25,14 +25,16 @@ from ..deliveries.export import when
 from ..deployed import failures
 from ..deployed.deployment import Deployment, StackChoice, find
 from ..deployed.subscriptions import batches
+from ..deployed.tracking import Tracking
 from ..errors import UserError
 from ..terminal import count, out, print_json, print_note, print_result, styled, text
 from .overview import Overview, Surveyor
 
 BATCH_SESSIONS = 100
 PAGE_ROWS = 1000
-# Reading the whole ledger takes fewer calls than a query for each session, if it has no more than
-# so many rows for each session that is listed, and so many in all.
+# A session's rows can come from a query for each session, or from one pass over the whole ledger.
+# That pass takes fewer calls, unless the ledger is large. So it is given up after this many rows
+# for each listed session, or this many in all.
 ROWS_A_SESSION, MOST_ROWS = 200, 100_000
 POLL_SECONDS = 2
 _EVENT_WIDTH, _CELL_WIDTH = len("10:40:00 question.results.finalized"), len(Outcome.NOT_TRACKED)
@@ -63,10 +65,14 @@ def list_sessions(
             print_json(summary)
             continue
         if shown == 1:
-            print_result("First, UTC       Last        State  Rows Outstanding Session", "bold")
+            print_result(
+                "First, UTC       Last        State  Rows Outstanding Missing Session", "bold"
+            )
         first, last = (summary[name][:16].replace("T", " ") for name in ("first_at", "last_at"))
         line = text(f"{first} {last[5:]} {session.state:<7}{summary['delivery_count']:>4} ")
-        line += text(f"{summary['outstanding']:>11} ", "red" if summary["outstanding"] else "green")
+        undone = f"{session.outstanding}{f' + {session.unknown}?' if session.unknown else ''}"
+        line += text(f"{undone:>11} ", "green" if undone == "0" else "red")
+        line += text(f"{session.never_came:>7} ", "yellow" if session.never_came else "dim")
         print_result(line + text(session.id) + text(" (test)" if summary["test"] else "", "dim"))
     if not shown:
         print_note("No sessions in that time.")
@@ -127,25 +133,25 @@ def show_session(
         while True:
             rows = _rows(deployment, id, period)
             [session] = (surveyor := Surveyor(deployment)).survey({id: rows})
-            untracked = (rule for rule in surveyor.rules if rule.name in session.untracked)
+            untracked = (rule for rule in surveyor.tracking.rules if rule.name in session.untracked)
             fault = _fault(session, wait, require or []) or _dead_letters(deployment, untracked)
             fault = surveyor.lost_rules() or fault
             if not fault or time.monotonic() >= deadline:
                 break
-            if live.is_started:  # the verdict first, since the screen's end cuts a long grid off
-                live.update(Group(_verdict(session, fault), *_grids(session)), refresh=True)
+            if live.is_started:  # the last line first, since the screen's end cuts a long grid off
+                live.update(Group(_last_line(session, fault), *_grids(session)), refresh=True)
             time.sleep(POLL_SECONDS)
         live.update("")  # or it would leave behind what doesn't fit the screen
     if as_json:
-        _print_json(deployment, session, fault)
+        _print_json(surveyor.tracking, session, fault)
         return not fault
     if session.own_rows:
         day = when(session.own_rows[0].received_at)[:10]
         print_result(f"Session {id}: {session.state}, {day}, UTC", "bold")
         out.print(*_grids(session), crop=False)
-    for sentence in _remarks(deployment, session):
+    for sentence in _remarks(surveyor.tracking, session):
         terminal.print_indented(sentence, 0)
-    print_result(_verdict(session, fault))
+    print_result(_last_line(session, fault))
     return not fault
 
 
@@ -160,7 +166,7 @@ def _rows(deployment: Deployment, id: str, period: Selection | None) -> list[Row
 def _grids(session: Overview) -> Iterator[Table]:
     """As many as it takes to fit the subscriptions on a screen of at least 80 columns."""
     room = max(out.width, 80) - _EVENT_WIDTH
-    all_names = {finding.request.to for finding in session.findings}
+    all_names = {verdict.subscription for verdict in session.verdicts}
     width = min(max([_CELL_WIDTH, *map(len, all_names)]), room - 2)
     for names in list(batches(sorted(all_names), room // (width + 2))) or [[""]]:
         events = Column(width=_EVENT_WIDTH, no_wrap=True)
@@ -175,7 +181,8 @@ def _grids(session: Overview) -> Iterator[Table]:
         yield grid
 
 
-def _remarks(deployment: Deployment, session: Overview) -> Iterator[str]:
+def _remarks(tracking: Tracking, session: Overview) -> Iterator[str]:
+    deployment = tracking.deployment
     for event_type in session.missing:
         yield f"Missing: {event_type}. Votinova's panel shows whether it was ever delivered."
     now = deployment.now()
@@ -185,11 +192,19 @@ def _remarks(deployment: Deployment, session: Overview) -> Iterator[str]:
         if row.state is not State.PUBLISHED:
             yield f"A delivery is {row.state}. To see why:"
             yield deployment.address.command("deliveries", "show", ids=[row.ref])
-    for name in sorted({each.request.to for each in session.findings if each.function}):
-        unsettled = [it for it in session.findings if it.request.to == name and not it.is_settled]
-        reasons = (each.why for each in unsettled if each.expired(now) or not each.awaited(now))
-        yield from (f"{name}: {each}" for each in list(dict.fromkeys(reasons))[:3])
-        yield from advice.fill(deployment, name, [each for each in unsettled if each.is_gap])
+    for name in tracking.tracked:
+        undone = [
+            it for it in session.verdicts if it.subscription == name and it.may_be_outstanding
+        ]
+        # A plain wait has had its sentence above.
+        unsaid = (it.progress for it in undone)
+        reasons = (
+            it.why
+            for it in unsaid
+            if not it.waits_for(now) or (it.receipt and it.receipt.expired(now))
+        )
+        yield from (f"{name}: {why}" for why in list(dict.fromkeys(reasons))[:3])
+        yield from advice.replays(tracking, undone)
 
 
 def _fault(session: Overview, wait: int | None, required: list[str]) -> str | None:
@@ -197,7 +212,12 @@ def _fault(session: Overview, wait: int | None, required: list[str]) -> str | No
         return f"The ledger has no delivery of the session {session.id}."
     if session.outstanding:
         return f"{session.outstanding:,} outstanding."
-    handlers = {finding.request.to for finding in session.findings if finding.row.session_id}
+    if session.unknown:
+        return f"{session.unknown:,} not done, and perhaps never sent: a subscription was changing."
+    if session.never_came:
+        return f"Nothing is outstanding, but {count(session.never_came, 'event')} never came."
+    sent = (it for it in session.verdicts if it.outcome is not Outcome.NOT_SENT)
+    handlers = {verdict.subscription for verdict in sent if verdict.row.session_id}
     for name in required:
         if name in session.untracked or name not in handlers:
             return f"{name} isn't known to have handled any of it."
@@ -207,7 +227,7 @@ def _fault(session: Overview, wait: int | None, required: list[str]) -> str | No
 
 
 def _dead_letters(deployment: Deployment, untracked: Iterable[Rule]) -> str | None:
-    """Without receipts, there is no telling whose they are."""
+    """A target without receipts has no outcomes, so any of its letters may be this session's."""
     for rule in untracked:
         if size := failures.of(deployment, rule).letters:
             found = f"{rule.name} has {count(size, 'dead letter')}, perhaps of this session."
@@ -215,7 +235,7 @@ def _dead_letters(deployment: Deployment, untracked: Iterable[Rule]) -> str | No
     return None
 
 
-def _verdict(session: Overview, fault: str | None) -> Text:
+def _last_line(session: Overview, fault: str | None) -> Text:
     if fault:
         return text(fault, "bold red")
     names = sorted(session.untracked)
@@ -223,7 +243,7 @@ def _verdict(session: Overview, fault: str | None) -> Text:
     return text(f"Nothing is outstanding.{unchecked}", "bold green")
 
 
-def _print_json(deployment: Deployment, session: Overview, fault: str | None) -> None:
+def _print_json(tracking: Tracking, session: Overview, fault: str | None) -> None:
     deliveries = [
         {"id": row.ref, "event_type": row.event_type, "state": row.state}
         | {"received_at": when(row.received_at)}
@@ -232,7 +252,7 @@ def _print_json(deployment: Deployment, session: Overview, fault: str | None) ->
     ]
     waits = [
         {"subscription": to, "handler": name, "types": types}
-        for (to, name), types in session.waits(deployment.now()).items()
+        for (to, name), types in session.waits(tracking.deployment.now()).items()
     ]
     more = {
         "deliveries": deliveries,
@@ -240,4 +260,4 @@ def _print_json(deployment: Deployment, session: Overview, fault: str | None) ->
         "waiting": waits,
         "problem": fault,
     }
-    print_json(session.summary() | more | {"remarks": list(_remarks(deployment, session))})
+    print_json(session.summary() | more | {"remarks": list(_remarks(tracking, session))})

@@ -7,15 +7,18 @@ from typing import Any
 
 from votinova_receiver.ledger.rows import Row, State
 from votinova_receiver.settings import DAY
-from votinova_receiver.tracking.outcomes import Finding, Outcome, sessions_to_act_on
-from votinova_receiver.tracking.subscriptions import Consumer, Rule
+from votinova_receiver.tracking.outcomes import Outcome
+from votinova_receiver.tracking.rules import BATCH_ROWS, Rule
+from votinova_receiver.tracking.verdicts import Verdict, sessions_not_begun
+from votinova_receiver.tracking.watches import Watch
 
 from ..deliveries.export import when
-from ..deployed import subscriptions
 from ..deployed.deployment import Deployment
-from ..deployed.subscriptions import Consumers
+from ..deployed.subscriptions import batches
+from ..deployed.tracking import Tracking, rule_is_gone
 
-# An event, and one that must have come before it. Counts prove nothing: a resend can add to them.
+# An event, and one that must have come before it. How many of each came proves nothing, since a
+# resend can add to that.
 _IMPLIES = {"session.resumed": "session.paused", "question.closed": "question.activated"}
 
 
@@ -26,16 +29,16 @@ class Overview:
     is_whole: bool  # it is too young for a row to have expired
     is_quiet: bool  # nothing has come for a day
     only: Rule | None = None  # the one subscription that is counted, if not all are
-    findings: list[Finding] = field(default_factory=list)
-    # The session handlers that have had none of their events, by subscription and name, and the
-    # types that they await. No delivery is outstanding for them, but the session is.
+    verdicts: list[Verdict] = field(default_factory=list)
+    # The session handlers that have had none of the events they await, with those events' types.
+    # They are keyed by the subscription and the handler's name.
     idle: dict[tuple[str, str], list[str]] = field(default_factory=dict)
 
     def cells(self, row: Row) -> dict[str, Outcome]:
         """For each subscription, the outcome of its least finished consumer."""
-        found = [it for it in self.findings if it.row.key == row.key]
-        found.sort(key=lambda it: (it.request.to, -it.outcome.rank))
-        return {it.request.to: it.outcome for it in found}
+        found = [it for it in self.verdicts if it.row.key == row.key]
+        found.sort(key=lambda it: (it.subscription, -it.outcome.rank))
+        return {it.subscription: it.outcome for it in found}
 
     @property
     def own_rows(self) -> list[Row]:
@@ -59,13 +62,14 @@ class Overview:
 
     @property
     def missing(self) -> list[str]:
+        """The types that must have been sent, going by those that came."""
         types = self.types
         implied = {it for each in types for it in (_IMPLIES.get(each), "session.started") if it}
         return sorted(implied - types.keys()) if self.is_whole else []
 
     @property
     def untracked(self) -> set[str]:
-        return {it.request.to for it in self.findings if it.outcome is Outcome.NOT_TRACKED}
+        return {it.subscription for it in self.verdicts if it.outcome is Outcome.NOT_TRACKED}
 
     @property
     def counted_rows(self) -> list[Row]:
@@ -73,22 +77,30 @@ class Overview:
 
     @property
     def outstanding(self) -> int:
-        undone = [finding for finding in self.findings if not finding.is_settled]
-        missing = self.missing
-        if self.only:  # it was asked for by name, so what isn't tracked must not pass for done
-            missing = [kind for kind in missing if self.only.could_take(kind, self.id)]
-        else:
-            undone = [finding for finding in undone if finding.outcome is not Outcome.NOT_TRACKED]
-        keys = {finding.row.key for finding in undone}
-        keys |= {row.key for row in self.counted_rows if row.state is not State.PUBLISHED}
-        return len(keys) + len(self.idle) + len(missing)
+        """The rows that a consumer owes and hasn't settled, or that aren't on the bus yet."""
+        keys = {verdict.row.key for verdict in self.verdicts if verdict.is_outstanding}
+        return len(
+            keys | {row.key for row in self.counted_rows if row.state is not State.PUBLISHED}
+        )
+
+    @property
+    def unknown(self) -> int:
+        """The unsettled rows that came while a subscription was changing."""
+        unsure = (it for it in self.verdicts if it.may_be_outstanding and not it.is_outstanding)
+        return len({verdict.row.key for verdict in unsure})
+
+    @property
+    def never_came(self) -> int:
+        """The types that are missing, or that an idle session handler awaits. They have no row."""
+        wanted = (it for it in self.missing if not self.only or self.only.could_take(it, self.id))
+        return len({*wanted, *(kind for types in self.idle.values() for kind in types)})
 
     def waits(self, now: float) -> dict[tuple[str, str], list[str]]:
         """By subscription and the name of the handler's records, the types that it lacks."""
         found = dict(self.idle)
-        for finding in self.findings:
-            if finding.record and (awaited := finding.awaited(now)):
-                found[finding.request.to, finding.record.name] = awaited
+        for verdict in self.verdicts:
+            if (receipt := verdict.progress.receipt) and (types := verdict.progress.waits_for(now)):
+                found[verdict.subscription, receipt.name] = types
         return found
 
     def summary(self) -> dict[str, Any]:
@@ -101,6 +113,8 @@ class Overview:
             "last_at": when(max(times)) if times else None,
             "delivery_count": sum(bool(row.session_id) for row in self.counted_rows),
             "outstanding": self.outstanding,
+            "unknown": self.unknown,
+            "never_came": self.never_came,
         }
 
 
@@ -108,26 +122,26 @@ class Surveyor:
     """Reads the subscriptions once, and the receipts of many sessions together."""
 
     def __init__(self, deployment: Deployment, only: str | None = None) -> None:
-        self._deployment, self._consumers = deployment, Consumers(deployment)
-        self._only = None if only is None else self._consumers.require_tracked(only)
-        self.rules = [self._only] if self._only else subscriptions.find(deployment)
+        self._deployment, self.tracking = deployment, Tracking(deployment)
+        self._only = None if only is None else self.tracking.require_tracked(only)
+        self._names = [self._only.name] if self._only else self.tracking.names
 
     def lost_rules(self) -> str | None:
-        """A warning, since what a deleted rule would have taken is in no count."""
-        gone = [] if self._only else self._consumers.without_a_rule(self.rules)
-        return subscriptions.rule_is_gone(" and ".join(gone)) if gone else None
+        gone = [] if self._only else self.tracking.without_a_rule()
+        return rule_is_gone(" and ".join(gone)) if gone else None
 
     def survey(self, sessions: Mapping[str, list[Row]]) -> list[Overview]:
+        """Each session must come with all of its rows."""
         found = {id: self._overview(id, rows) for id, rows in sessions.items()}
         session_of = {row.key: session for session in found.values() for row in session.rows}
-        rows = [row for session in found.values() for row in session.rows if row.is_for_consumers()]
-        for finding in self._consumers.all_findings(self.rules, rows):
-            if not finding.is_ignored:
-                session_of[finding.row.key].findings.append(finding)
-        for rule in self.rules:
-            for consumer in self._consumers.of(rule.name):
-                if consumer.own.after:
-                    self._add_idle_handler(rule, consumer, found)
+        for batch in batches((row for it in found.values() for row in it.rows), BATCH_ROWS):
+            for name in self._names:
+                for verdict in self.tracking.verdicts(name, batch, sessions.__getitem__):
+                    if verdict.outcome is not Outcome.IGNORED:
+                        session_of[verdict.row.key].verdicts.append(verdict)
+        for watch in (watch for name in self._names for watch in self.tracking.of(name)):
+            if watch.consumer.own.after:
+                self._add_idle_handler(watch, found)
         return list(found.values())
 
     def _overview(self, id: str, rows: list[Row]) -> Overview:
@@ -138,14 +152,20 @@ class Surveyor:
         is_whole = max(ages) < self._deployment.manifest.retention_days * DAY / 2
         return Overview(id, shown, is_whole, is_quiet=min(ages) > DAY, only=self._only)
 
-    def _add_idle_handler(self, rule: Rule, consumer: Consumer, found: dict[str, Overview]) -> None:
-        """Find the sessions that a session handler has had no event of, and is still to act on."""
-        last_rows = []
+    def _add_idle_handler(self, watch: Watch, found: dict[str, Overview]) -> None:
+        """Find the sessions of which a session handler has had none of the events it awaits."""
+        consumer, last_rows = watch.consumer, []
         for session in found.values():
             rows = list(filter(Row.is_for_consumers, session.own_rows))
-            has_begun = any(it.function == consumer.function for it in session.findings)
-            will_come = any(rule.could_take(kind, session.id) for kind in consumer.own.after)
-            if rows and not has_begun and (will_come or any(map(rule.matches, rows))):
+            has_begun = any(
+                it.function == consumer.declared.function
+                and it.row.event_type in consumer.own.after
+                for it in session.verdicts
+            )
+            will_come = watch.rule and any(
+                watch.rule.could_take(it, session.id) for it in consumer.own.after
+            )
+            if rows and not has_begun and (will_come or any(map(watch.takes_today, rows))):
                 last_rows.append(rows[-1])
-        for id in sessions_to_act_on(consumer, last_rows, self._deployment.now()):
-            found[id].idle[rule.name, consumer.own.name] = list(consumer.own.after)
+        for id in sessions_not_begun(watch, last_rows, self._deployment.now()):
+            found[id].idle[watch.name, consumer.own.name] = list(consumer.own.after)

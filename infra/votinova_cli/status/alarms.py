@@ -30,13 +30,13 @@ def states(survey: Survey) -> list[Line]:
 
 def _faults(survey: Survey) -> Iterator[Line]:
     missing = [name for name in survey.deployment.manifest.alarms if name not in survey.alarms]
-    for kind, expected in (
-        (DEAD_LETTERS_ALARM, {rule.name for rule in survey.subscriptions if rule.from_cdk}),
-        (OVERDUE_ALARM, {it.subscription for it in survey.consumers if it.declared.has_alarm}),
-    ):
-        missing += (f"{kind}/{name}" for name in sorted(expected - watched(survey, kind)))
+    from_cdk = {rule.name for rule in survey.subscriptions if rule.from_cdk}
+    missing += (f"{DEAD_LETTERS_ALARM}/{name}" for name in sorted(from_cdk - watched(survey)))
     for name in missing:
         yield problem(f"{name} is missing", RESTORE)
+    for name in sorted({*survey.tracked} - watched(survey, OVERDUE_ALARM)):
+        fix = f"Deploy its consumer's stack with this version. If you have: {RESTORE}"
+        yield problem(f"{OVERDUE_ALARM}/{name} is missing, so undone work raises no alarm", fix)
     for name, alarm in survey.alarms.items():
         is_firing = alarm["StateValue"] == "ALARM" and name != TEST_ALARM
         if is_firing and name == NOT_READY_ALARM and survey.is_recovering:

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from votinova_receiver.aws import AWS_ERRORS, error_code
 from votinova_receiver.errors import LedgerUnavailable, VotinovaError
-from votinova_receiver.tracking.subscriptions import Consumer, Rule
+from votinova_receiver.tracking.rules import Rule
 
 from ..deployed.deployment import Deployment
 from ..errors import explain, is_the_callers
@@ -32,8 +32,8 @@ class Line(NamedTuple):
     level: Level
     finding: str
     fix: str = ""  # a line of it that is only a command is printed so that it can be copied
-    caveat: str = ""  # for a note: a sentence that the verdict gives in place of "All is well"
-    name: str = ""  # by default, the one under which it is run
+    caveat: str = ""  # for a note: a sentence that ends the report, in place of "All is well"
+    name: str = ""  # of its check; by default, the one that `guarded` is given
 
 
 ok, note = partial(Line, Level.OK), partial(Line, Level.NOTE)
@@ -54,7 +54,7 @@ class Survey:
     since: int
     wait: int
     subscriptions: list[Rule] = field(default_factory=list)
-    consumers: list[Consumer] = field(default_factory=list)
+    tracked: list[str] = field(default_factory=list)  # the subscriptions that have a consumer
     secret_changed_at: float = 0
     is_recovering: bool = False  # the heartbeat is about to clear its alarm
     never_arrived: list[RefusedId] = field(default_factory=list)

@@ -1,4 +1,4 @@
-"""`status`: runs the checks and gives a verdict. To add a check, list it in `CHECKS`."""
+"""`status`: runs the checks and sums them up. To add a check, list it in `CHECKS`."""
 
 import time
 from collections import Counter
@@ -18,8 +18,8 @@ from . import alarms, consumers, receiver, subscriptions
 from .check import Level, Line, Survey, guarded
 from .probe import probe as run_probe
 
-# Each gives one `Line` of the report or several. They run in this order, which matters where one
-# leaves something in the `Survey` for another, as Bus does the subscriptions.
+# Each gives one `Line` of the report or several. The order matters, since some leave their findings
+# in the `Survey` for later ones: Bus lists the subscriptions there, which Consumer then uses.
 CHECKS: dict[str, Callable[[Survey], Line | Iterable[Line]]] = {
     "Secret": receiver.secret,
     "Heartbeat": receiver.heartbeat,

@@ -28,7 +28,7 @@ def probe(survey: Survey) -> Iterator[Line]:
         repeat = skipped("not sent, since the probe didn't get through", name="Repeat")
     yield from (sent, repeat)
 
-    has_audit = names.OVERDUE_ALARM in deployment.manifest.alarms
+    has_audit = names.AUDIT_ALARM in deployment.manifest.alarms
     summary = [names.SUMMARY_QUERY] if has_audit else []
     for title in (names.STORY_QUERY, names.TIMELINE_QUERY, names.REFUSALS_QUERY, *summary):
         to_find = delivery.id if title == names.STORY_QUERY and sent.level is Level.OK else None

@@ -93,7 +93,7 @@ def ledger(survey: Survey) -> Iterator[Line]:
 
 
 def log_groups(survey: Survey) -> Iterator[Line]:
-    """Nothing makes a deleted one again, and alarms read the metrics in three of them."""
+    """The alarms get their metrics from these, and a deleted one isn't made again by itself."""
     manifest, logs = survey.deployment.manifest, survey.deployment.aws.logs
     now = millis(survey.deployment.now())
     for name in manifest.log_groups or (manifest.receiver_log_group, manifest.event_log_group):

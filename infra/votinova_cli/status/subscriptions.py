@@ -9,7 +9,7 @@ from botocore.exceptions import ClientError
 from votinova_manifest.commands import TRY_A_REPLAY
 from votinova_receiver.aws import error_code
 from votinova_receiver.bus.envelope import selectors_of
-from votinova_receiver.tracking.subscriptions import Rule, all_rules, subscriptions_among
+from votinova_receiver.tracking.rules import Rule, all_rules, subscriptions_among
 
 from ..deployed import failures
 from ..deployed.deployment import Deployment

@@ -30,22 +30,23 @@ class Claim:
             if found.is_claimed(self.now):
                 raise InProgress(found)
             earlier = found.attempts if found.redo == self.attempt.redo else 0
-            return replace(self._over(found), attempts=earlier + 1)
+            return replace(self._carried_over(found), attempts=earlier + 1)
 
         return self._change(begin, check=True)
 
     def leave_note(self, note: str) -> Record:
-        """Say why the function wasn't called. That hides no finished work, claim or failure."""
+        """Store why the function wasn't called, unless the work is finished or running."""
         request = self.attempt.redo
 
         def write(found: Record) -> Record:
             if found.has_finished(request) or found.is_claimed(self.now):
                 return self._renewed(found)
-            new = replace(self._over(found), deadline=0, note=note)
+            new = replace(self._carried_over(found), deadline=0, note=note)
             is_open = found.redo or not found.finished
-            if is_open and (found.attempts or found.deadline):  # keep the failure in sight
+            if is_open and (found.attempts or found.deadline):  # an attempt failed; keep its error
                 new = replace(new, attempts=found.attempts or 1, error=found.error, at=found.at)
-            # A session that has never run needs no redo: its first run is the one that was asked.
+            # If the session has never run, its first run will also serve as this redo. Otherwise it
+            # would act twice: once when its last event comes, and once more for the redo.
             if note == WAITING and not found.finished:
                 new = replace(new, redone=_with(found.redone, request))
             return new
@@ -53,13 +54,15 @@ class Claim:
         return self._change(write, check=True)
 
     def settle(self, note: str) -> None:
-        """Finish a request that takes no work, with one write."""
+        """Record as finished, in one write, an event for which there is nothing to do."""
         request = self.attempt.redo
 
         def write(found: Record) -> Record:
             if found.has_finished(request):
                 return found
-            done = replace(self._over(found), finished=True, redone=_with(found.redone, request))
+            done = replace(
+                self._carried_over(found), finished=True, redone=_with(found.redone, request)
+            )
             return replace(done, redo="", deadline=0, note=note)
 
         self._change(write)
@@ -87,17 +90,18 @@ class Claim:
         self._change(give_up)
 
     def _renewed(self, found: Record) -> Record:
-        """A copy changes no outcome, but it saves the record of an earlier release from expiry."""
+        """The same record, but without an expiry, and with the latest times of the kept events."""
         kept = {kind: max(at, found.kept.get(kind, 0)) for kind, at in self.attempt.kept.items()}
         return replace(found, expires_at=NEVER, kept=kept)
 
-    def _over(self, found: Record) -> Record:
+    def _carried_over(self, found: Record) -> Record:
         """This attempt, with all that the record remembers of earlier ones."""
         new = replace(self.attempt, finished=found.finished, finished_at=found.finished_at)
         kept = self._renewed(found).kept
         return replace(new, redone=found.redone, left_open=found.left_open, kept=kept)
 
     def _change(self, change: Callable[[Record], Record], check: bool = False) -> Record:
+        """Apply a change to the record. If another writer got in first, apply it to theirs."""
         for _ in tries(self.attempt.id):
             found = in_force(self.stored, self.former, self.now)
             if found and check:

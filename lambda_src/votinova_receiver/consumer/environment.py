@@ -13,7 +13,8 @@ OWNER_VARIABLE = "VOTINOVA_CONSUMER"
 # The queues, by ARN and with commas, whose mappings read a returned list of failures.
 REPORTING_VARIABLE = "VOTINOVA_REPORTING_QUEUES"
 HANDLER_VARIABLE = "VOTINOVA_HANDLER"  # the own handler's name, from the synth or the user
-# Lambda's own handler setting is the last of these. A monitoring layer moves it to another.
+# `_HANDLER` is Lambda's own setting. A monitoring layer puts itself there, and keeps the name of
+# the user's handler in one of the others.
 _LAMBDAS_HANDLER_VARIABLES = (
     "DD_LAMBDA_HANDLER",
     "ORIG_HANDLER",

@@ -37,7 +37,7 @@ class Guard:
 
     @property
     def title(self) -> str | None:
-        """The subscription, or all that it could be, for the log."""
+        """For the log: the subscription, or all of the function's, as an event doesn't name one."""
         variables = Variables.read(os.environ)
         return (
             self.options.subscription or variables.subscriptions or variables.subscription or None
@@ -63,16 +63,18 @@ class Guard:
         if not too_old:
             return run(claim, call, [event], lambda: self.function(event, call.context))
         record = claim.leave_note(records.TOO_OLD)
-        # If an earlier attempt failed, no retry will now finish it, and a receipt must say so.
-        if record.left_open if record.has_finished(claim.attempt.redo) else record.attempts:
+        # If this is a step and an earlier attempt of it failed, no retry will finish it now. The
+        # handlers that called it must then not be recorded as done.
+        is_finished = record.has_finished(claim.attempt.redo)
+        if record.left_open if is_finished else record.attempts:
             call.leave_callers_open()
         return "too_old"
 
     def locate(self, call: Call) -> Place:
-        """Gather what `place` goes by, and note in the table which handler Lambda calls."""
+        """Find where this call's record goes. On the way, note in the table what Lambda calls."""
         options, variables, noted = self.options, Variables.read(os.environ), OwnHandler()
         if sandbox.active:
-            # One memory stands in for all the tables that would keep these apart.
+            # A sandbox has one store for all tables, so the table's name goes into the record's.
             table = options.table or getattr(call.context, "function_name", "")
             return Place(f"{table}/{options.subscription or ''}{options.suffix}")
         own = steps.own_guard(variables)  # None if Lambda calls a plain function
@@ -80,7 +82,8 @@ class Guard:
         if options.uses_own_table(variables):
             if not call.callers and own in (None, self):
                 self._note_handler(variables, is_own)
-            # Each handler caches the note. A step reads the own handler's, which is the newest.
+            # Each handler keeps a copy of `@own`. The own handler has just brought its copy up to
+            # date, so a step reads that one.
             reader = own if own and own.options.uses_own_table(variables) else self
             noted = reader._table.own_handler()
         received_at = millis(call.event.received_at.timestamp())
@@ -110,8 +113,9 @@ class Guard:
         )
         key = (sandbox.active, self.options.table, attempt.id)
         first, source = call.memory().setdefault(key, (self, call.source))
-        # Two handlers with one name meet here, and the second would skip its work. The exception
-        # is one function that is decorated anew for each record of a batch, and now has a copy.
+        # If another handler has used this record in this invocation, the two have the same name,
+        # and this one would wrongly skip its work. But code can also decorate one function anew
+        # for each record of a batch. If the batch then holds an event twice, that is no clash.
         is_same_function = first.function.name == self.function.name
         if first is not self and (not is_same_function or source == call.source):
             self._refuse_to_share(first, place)
@@ -128,10 +132,18 @@ class Guard:
                 'its own table, or its own name, as in @once(subscription="Second"). If this one '
                 f"replaces that, pass the name that it had: {place.name!r}."
             )
-        # `claim` catches two handlers with one name within one invocation. It can miss them if
-        # a session spans several, if there is no context, or if a step wrote the receipt's place.
-        missed = self.options.after or call.context is None or (place.role == RECEIPT != found.role)
-        other = steps.by_name.get(found.function, self) if found.finished and missed else self
+        # `claim` catches two handlers with one name only within one invocation. That isn't enough
+        # for a session, which spans several, or without a context, or if a step has written the
+        # record where the receipt belongs. In those cases, go by the function that the record
+        # names.
+        may_be_missed = (
+            self.options.after
+            or call.context is None
+            or (place.role == RECEIPT and found.role != RECEIPT)
+        )
+        other = (
+            steps.by_name.get(found.function, self) if found.finished and may_be_missed else self
+        )
         has_our_name = other.options.subscription == self.options.subscription
         if has_our_name and other.function.name != self.function.name:
             self._refuse_to_share(other, place)

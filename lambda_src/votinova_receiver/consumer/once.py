@@ -135,9 +135,10 @@ def _run_all(
 
 
 def _is_list_read(handler: object, records: list[Any]) -> bool:
-    """A list of failures that goes unread has the whole batch deleted.
+    """Whether Lambda will read a list of failed records, if `handler` returns one.
 
-    So the mapping must ask for one, and no code of the user's may stand between it and `handler`.
+    If it doesn't, it deletes the whole batch, failures included. It does only if the queue's
+    mapping asks for such a list, and if it calls `handler` directly, with no wrapper to drop it.
     """
     queues = os.environ.get(environment.REPORTING_VARIABLE, "").split(",")
     return steps.loaded(os.environ.get("_HANDLER", "")) is handler and all(

@@ -84,7 +84,8 @@ def _check(after: Sequence[str], new: Sequence[str]) -> tuple[str, ...]:
 
 def _handle(guard: Guard, call: Call) -> LogOutcome:
     place, event, id = guard.locate(call), call.event, usable_session_id(call.event.data)
-    call.leave_callers_open()  # they return whether or not the session has run
+    # A handler that calls this one returns even if the session only waits, so it is never done.
+    call.leave_callers_open()
     if event.type not in guard.options.after:
         if id:
             _advance(guard, call, place, id)
@@ -93,9 +94,10 @@ def _handle(guard: Guard, call: Call) -> LogOutcome:
         return "ignored"
     if id:
         return _advance(guard, call, place, id)
-    if place.role != RECEIPT:  # nothing reads its records, so only an error would be seen
+    if place.role != RECEIPT:  # no command reads a step's records, so only an error would show
         raise VotinovaError("This event is awaited, but has no session_id to tell whose it is.")
-    # No retry could succeed, so the receipt reports it, where an error would leave a dead letter.
+    # No retry could succeed, so raising would only leave a dead letter that no redrive can clear.
+    # The receipt reports the failure instead.
     guard.claim(place, event.delivery_id, call).leave_note(NO_SESSION)
     return "no_session"
 
@@ -109,7 +111,8 @@ def _advance(guard: Guard, call: Call, place: Place, id: str) -> LogOutcome:
     events = _gather(after, claim, event, id)
     if 0 < len(events) < len(after):
         claim.leave_note(WAITING)
-        # The last event may have come meanwhile, and run the session without this redo's id.
+        # If this is a redo, look again. The last event may have come meanwhile and run the session,
+        # and no further event would then set the redo off.
         events = _gather(after, claim, event, id) if request else events
     if not is_awaited or len(events) < len(after):
         return "waiting"
@@ -120,7 +123,9 @@ def _advance(guard: Guard, call: Call, place: Place, id: str) -> LogOutcome:
     except InProgress as error:
         match error.args:
             case [Record(id=claim.attempt.id, redo=claim.attempt.redo, trigger=other)]:
-                if other != event.delivery_id:  # should that attempt fail, its own event comes back
+                # Another event of the session is running it. If that attempt fails, Lambda retries
+                # that event, so this one needn't come back.
+                if other != event.delivery_id:
                     return "waiting"
         raise
 
@@ -145,7 +150,8 @@ def _gather(after: Sequence[str], claim: Claim, event: Event, id: str) -> dict[s
             body = stored.event if stored and is_alive else _freeze(event)
             new = Record(item_id, expiry, holder=claim.attempt.holder, event=body)
             stored = claim.store.swap(stored, new)
-    # The commands may not read what is kept, so the session's record says until when that is.
+    # The commands aren't allowed to read kept events, since those hold bodies. So the session's
+    # record says which types are kept, and until when.
     until = dict.fromkeys(after, 0) | {kind: it.expires_at for kind, it in kept.items()}
     claim.attempt = replace(claim.attempt, kept=until)
     return {kind: _thaw(it) for kind, it in kept.items()}

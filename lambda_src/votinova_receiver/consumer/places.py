@@ -1,6 +1,7 @@
 """Decides in which table and under which name a handler keeps its records. It has no effects.
 
-A handler's memory goes with that name, so a change here would make deployed functions act again.
+A handler finds its earlier records by that name, so a change here would make deployed functions
+act again.
 """
 
 from collections.abc import Sequence

@@ -16,16 +16,18 @@ from ..ledger.rows import Row
 KEY_ATTRIBUTE, TTL_ATTRIBUTE = "id", "expiration"
 OWN_ID = "@own"  # the item that holds the `OwnHandler`
 BODY_PREFIX = "@body#"  # the grants leave out the items whose ids start so
-# In its own table a function's records go under this name, which no subscription can have. An
-# event doesn't say which rule sent it, and subscriptions come and go.
+# In its own table, a function's records go under this name and not under a subscription's. An event
+# doesn't say which rule sent it, and a function must remember its work when its subscriptions
+# change.
 DEFAULT_NAME = "@function"
-SESSION_SUFFIX = "/session"  # so a Lambda can have one handler of each kind, and name neither
-NEVER = 32_503_680_000  # the year 3000. Earlier releases ignore a record that has no expiration.
-# The role of a record's writer. A guest is a step in a table that its function wasn't given.
+SESSION_SUFFIX = "/session"  # keeps the records of `once_per_session` apart from those of `once`
+NEVER = 32_503_680_000  # the year 3000, as the expiry of a record that is to stay
+# A record's `role` says who wrote it: the own handler, a step, or a handler in some other table
+# than the one that `subscribe` gave its function.
 RECEIPT, STEP, GUEST = "receipt", "step", "guest"
-# Why a record's function was left uncalled. The last is never stored: it marks a bad item by hand.
+# A record's `note` says why the user's function wasn't called.
 WAITING, TOO_OLD, IGNORED, NO_SESSION = "waiting", "too old", "ignored", "no session"
-BAD_STATUS = "bad status"
+BAD_STATUS = "bad status"  # never stored; it stands for a receipt by hand with an unknown status
 MOST_TRIES = 100  # to change one item; each try that fails means that another writer got through
 
 
@@ -48,7 +50,7 @@ def body_id(name: str, endpoint: str, session_id: str, event_type: str) -> str:
 class Record:
     """All that one handler knows of one delivery or session, so that each change is one write.
 
-    A request is the id of a redo, or "" for the delivery itself.
+    Where a method takes a `request`, that is the id of a redo, or "" for the delivery itself.
     """
 
     id: str
@@ -57,18 +59,19 @@ class Record:
     finished: bool = False  # an attempt has finished, though a redo may since have begun
     finished_at: int = 0  # epoch milliseconds: when the first attempt finished
     redone: tuple[str, ...] = ()  # the redos that count as done once it has finished
-    # It returned, but had called a session handler, or a step that failed and is now too old.
+    # The handler returned, but some of its work may be undone: it had called a session handler, or
+    # a step that failed and is now too old to be tried again.
     left_open: bool = False
     # In a session's record: until when each awaited type is kept, or 0 if it hasn't come.
     kept: Mapping[str, int] = field(default_factory=dict)
-    # These are about the latest attempt.
+    # The next ten are about the latest attempt.
     redo: str = ""  # the redo that it is for, until it finishes
     attempts: int = 0
     at: int = 0  # epoch milliseconds: when it began, failed or finished
-    deadline: int = 0  # likewise: when its invocation times out, or 0 once it has ended
-    holder: str = ""  # random, so that a claim can be told from any other
+    deadline: int = 0  # epoch milliseconds: when its invocation times out, or 0 once it has ended
+    holder: str = ""  # random, and different in each claim
     function: str = ""  # which function under `@once()` made it
-    owner: str = ""  # and in which Lambda
+    owner: str = ""  # which Lambda made it
     error: str = ""  # only the type, since a message may quote a body or a secret
     note: str = ""  # such as WAITING, if the function was left uncalled on purpose
     trigger: str = ""  # in a session's record: the delivery that began the attempt
@@ -79,6 +82,18 @@ class Record:
     @property
     def name(self) -> str:
         return self.id.rpartition("#")[0]
+
+    @property
+    def is_a_steps(self) -> bool:
+        """Whether a step wrote it, so that it says nothing of the function's other work."""
+        return self.role in (STEP, GUEST)
+
+    def lacking(self, now: float) -> list[str]:
+        """In a session's record: the awaited types that haven't come, or are no longer kept."""
+        return sorted(kind for kind, until in self.kept.items() if until < now)
+
+    def expired(self, now: float) -> list[str]:
+        return [kind for kind in self.lacking(now) if self.kept[kind]]
 
     def has_finished(self, request: str) -> bool:
         return self.finished and (not request or request in self.redone)
@@ -98,26 +113,28 @@ class OwnHandler:
     name: str = ""  # the name in its receipts' ids; empty if Lambda calls a plain function
     after: Sequence[str] = ()  # the types that it awaits, if it acts on sessions
     since: int = 0  # epoch milliseconds: since when its receipts are known, or 0 for always
-    first_at: int = 0  # likewise: the function's first event under a release that notes this
-    # From each `subscription=` that the own handler has had to the name in its ids; latest last.
+    first_at: int = 0  # epoch milliseconds: when this note was first written
+    # For each `subscription=` that the own handler has had, the name in its ids. The latest is
+    # last.
     names: Mapping[str, str] = field(default_factory=dict)
-    # Until this time, an earlier release may have used the table. It is 0 if none ever did.
+    # Until this time, an earlier release may have written to the table. It is 0 if none ever did.
     upgraded_at: int = 0
-    plain_function: str = ""  # without a name: what it was told that Lambda calls, if anything
+    plain_function: str = ""  # if `name` is empty: the function that Lambda calls, if that is known
 
     def with_handler(self, declared: str, after: Sequence[str], now: int) -> Self:
         """Record which handler Lambda now calls.
 
-        A renamed handler keeps the name that it had, or it would do everything again. One that
-        follows a plain function starts afresh, since the earlier names are now its steps'.
+        If the handler was only renamed, its records keep their old name, or it would do everything
+        again. But if Lambda called a plain function until now, the old records are those of that
+        function's steps, so the new handler starts with none.
         """
         others = {old: name for old, name in self.names.items() if old != declared}
         same_kind = [it for it in others.values() if it.endswith(SESSION_SUFFIX) == bool(after)]
         name = self.names.get(declared, same_kind[-1] if same_kind and self.name else declared)
         upgraded_at, since = min(self.upgraded_at, now), self.since
         if self.first_at and name != self.name:
-            # The receipts of the handler before still count, but a plain function left none, and
-            # an earlier release left none for what it ignored.
+            # The previous handler's receipts still count, back to the upgrade. If that was a plain
+            # function, it left none, so receipts begin now.
             since = max(since, upgraded_at) if self.name else now
         names = others | {declared: name}
         return type(self)(name, list(after), since, self.first_at or now, names, upgraded_at)
@@ -127,12 +144,18 @@ class OwnHandler:
         return type(self)("", [], self.since, first_at, self.names, upgraded_at, called)
 
     def without(self, declared: str) -> Self:
-        """Forget a name that a step has too, or the renamed handler would inherit its records."""
-        return replace(self, names={its: it for its, it in self.names.items() if its != declared})
+        """Forget a name that the own handler turned out to share with a step.
+
+        The user will give the handler a new name. It must not then keep this one, as a renamed
+        handler usually does, or it would go on taking the step's records for its own.
+        """
+        return replace(
+            self, names={old: name for old, name in self.names.items() if old != declared}
+        )
 
 
 def tries(id: str) -> Iterator[int]:
-    """For a loop that ends once it has stored an item."""
+    """Bounds a loop that tries to store an item. It raises if the loop never succeeds."""
     yield from range(MOST_TRIES)
     raise VotinovaError(f"The item {id} was changed by others {MOST_TRIES} times in a row.")
 

@@ -14,10 +14,8 @@ from typing import Any, Self
 from .environment import Variables
 from .event import Event
 
-GUARD_ATTRIBUTE = (
-    "_votinova_guard"  # on each handler; `functools.wraps` copies it to a decorator's wrapper
-)
-by_name: dict[str, Any] = {}  # each handler's guard, for a decorator that hides the mark
+GUARD_ATTRIBUTE = "_votinova_guard"  # `functools.wraps` copies it from a handler to its wrapper
+by_name: dict[str, Any] = {}  # each handler's guard, for a wrapper that doesn't copy that attribute
 # Not a context variable, since a handler may call a step in a thread.
 _running: dict["Call", list[Event]] = {}  # the handlers at work, and the events that each has
 _without_context = SimpleNamespace(event=None)
@@ -35,6 +33,7 @@ class Call:
 
     @classmethod
     def of(cls, source: Any, context: Any) -> Self:
+        """If a handler is at work on this delivery already, the new call is a step of that one."""
         event = source if isinstance(source, Event) else Event.parse(source)
         # The handlers at work on this delivery, and whether each has this very `Event` object.
         callers = {
@@ -46,9 +45,9 @@ class Call:
         if not callers:
             return cls(event, context, source)
         caller = max(callers, key=callers.__getitem__)
-        # The events of a session are the kept ones, which know nothing of a redo.
+        # A session's stored events lack `replay_id`, so take the caller's.
         event = replace(event, replay_id=caller.event.replay_id)
-        # Another invocation in this process may be at work on a copy, and has no part in this.
+        # Leave out the handlers of another invocation, which may be at work on a copy in a thread.
         same = [each for each in callers if each.context is caller.context]
         return cls(event, caller.context, caller.source, same)
 

@@ -1,7 +1,7 @@
 """A consumer's records in DynamoDB.
 
-They extend the format of Powertools' idempotency utility, which release 0.1.0 used. An attempt that
-failed is stored as a claim that has run out, so every release reads it as free.
+They extend the format of Powertools' idempotency utility. An attempt that failed is stored as a
+claim that has run out.
 """
 
 import json
@@ -23,7 +23,8 @@ if TYPE_CHECKING:
     from types_boto3_dynamodb import DynamoDBClient
 
 BATCH_KEYS = 100
-# An instance can outlive what it noted: an alias goes back to it, or its table is made again.
+# How long an instance trusts its copy of `@own`. That item can change under it: another version of
+# the function runs behind the same alias, or someone makes the table again.
 NOTE_SECONDS = 180
 # Many attempts, because a record that fails to say "done" can make the work run again.
 _TIMEOUTS = aws.Timeouts(connect=1, read=2, attempts=5)
@@ -34,7 +35,7 @@ _TEXTS = ("redo", "holder", "function", "owner", "error", "note", "trigger")
 _NUMBERS = ("attempts", "at", "finished_at")
 _JSON = ("kept", "own")
 
-# Every write that matters changes one of these three. Release 0.1.0 left out the last two.
+# Every write that matters changes one of these three. A receipt by hand lacks the last two.
 _UNCHANGED = (
     "#status = :status AND (#holder = :holder OR attribute_not_exists(#holder)) "
     "AND (#deadline = :deadline OR attribute_not_exists(#deadline))"
@@ -70,7 +71,7 @@ class TableStore:
 
     def own_handler(self) -> OwnHandler:
         note = self._note()
-        return legacy.own_handler(note) if note else OwnHandler()
+        return decode_note(note) if note else OwnHandler()
 
     def _note(self) -> Record | None:
         if (now := time.time()) >= self._noted_until:
@@ -78,23 +79,19 @@ class TableStore:
         return self._noted
 
     def amend(self, change: Callable[[OwnHandler], OwnHandler]) -> None:
+        """Change the item `@own`. If someone else got in first, start again from theirs."""
         for _ in tries(OWN_ID):
             note = self._note()  # read once, because another thread may write it meanwhile
-            old = legacy.own_handler(note) if note else OwnHandler()
-            if not note and self._may_have_records():
+            old = decode_note(note) if note else OwnHandler()
+            if not note and self._has_records():
                 old = OwnHandler(upgraded_at=LAST_DATE)
             if (new := change(old)) == old:
                 return
-            self._noted = self.swap(note, legacy.own_item(new, os.urandom(8).hex()))
+            self._noted = self.swap(note, encode_note(new, os.urandom(8).hex()))
 
-    def _may_have_records(self) -> bool:
+    def _has_records(self) -> bool:
         """Asked at a table's first event, so that a new one is never searched for old records."""
-        try:
-            return self._client.scan(TableName=self.name, Limit=1, ConsistentRead=True)["Count"] > 0
-        except ClientError as error:
-            if aws.error_code(error) != "AccessDeniedException":
-                raise
-            return True  # a policy that was written for an earlier release allows no scan
+        return self._client.scan(TableName=self.name, Limit=1, ConsistentRead=True)["Count"] > 0
 
     def get(self, id: str) -> Record | None:
         answer = self._client.get_item(TableName=self.name, Key=key(id), ConsistentRead=True)
@@ -126,7 +123,7 @@ class TableStore:
             # If the SDK retried a write that had succeeded, this is `new` itself.
             response: Any = error.response
             found = decode(response["Item"]) if response.get("Item") else None
-            if found == old:  # so the condition could never hold
+            if found == old:  # nobody changed it, so every further try would fail as well
                 raise VotinovaError(
                     f"The item {new.id} in {self.name} is no receipt that `once` can read. Give it "
                     f"the status {_DONE} if its work is done, and otherwise delete it."
@@ -134,7 +131,7 @@ class TableStore:
             return found
         return new
 
-    # Only the commands and the audit make the next two calls.
+    # Only the commands and the audit make the next two calls, so a consumer's role needs neither.
 
     def read(self, ids: Iterable[str]) -> dict[str, rows.Item]:
         found: dict[str, rows.Item] = {}
@@ -172,7 +169,7 @@ def encode(record: Record) -> rows.Item:
 
 
 def decode(item: rows.Item) -> Record:
-    if _DEADLINE not in item:  # from 0.1.0, or written by hand: its other attributes aren't ours
+    if _DEADLINE not in item:  # then it may be by hand, with attributes that mean something else
         published = (KEY_ATTRIBUTE, TTL_ATTRIBUTE, "status", "refused")
         is_timed = _YEAR_2001 <= rows.number(item, "finished_at") < LAST_DATE
         item = {
@@ -193,6 +190,18 @@ def decode(item: rows.Item) -> Record:
         deadline=rows.number(item, _DEADLINE),
         **plain | {name: json.loads(rows.text(item, name) or "{}") for name in _JSON},
     )
+
+
+def encode_note(own: OwnHandler, holder: str) -> Record:
+    """The item `@own`. Two fields stand beside the others, and `after` is an object."""
+    fields: dict[str, Any] = vars(own) | {"after": dict.fromkeys(own.after)}
+    upgraded_at, function = fields.pop("upgraded_at"), fields.pop("plain_function")
+    return Record(OWN_ID, holder=holder, own=fields, at=upgraded_at, function=function)
+
+
+def decode_note(note: Record) -> OwnHandler:
+    fields: dict[str, Any] = {**note.own, "after": list(note.own["after"])}
+    return OwnHandler(**fields, upgraded_at=legacy.upgraded_at(note), plain_function=note.function)
 
 
 def key(id: str) -> rows.Item:

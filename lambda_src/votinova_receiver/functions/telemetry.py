@@ -103,12 +103,12 @@ class Telemetry:
             sets.append(({"Events": 1}, {"type": kind}))
 
         level = "error" if status >= 500 else "warning" if "Failed" in totals else "info"
-        self._emit(level, "request", fields, *sets)
+        self.emit(level, "request", fields, *sets)
 
     def heartbeat(self, beat: Beat) -> None:
         metrics = {"Ready": int(beat.cause is None)}
         fields = {"cause": beat.cause, "error": beat.error}
-        self._emit("error" if beat.cause else "info", "heartbeat", fields, (metrics, {}))
+        self.emit("error" if beat.cause else "info", "heartbeat", fields, (metrics, {}))
 
     def publish(self, attempt: Attempt) -> None:
         row = attempt.row
@@ -121,7 +121,7 @@ class Telemetry:
             "attempts": row.attempts,
         }
         level = "warning" if attempt.error else "info"
-        self._emit(level, "publish", fields, (_published(attempt), {}))
+        self.emit(level, "publish", fields, (_published(attempt), {}))
 
     def sweep(self, pending: Backlog, held: Backlog, is_cut_off: bool, now: float) -> None:
         """`is_cut_off` says that the bus is gone, or that the event log's rule is gone or off."""
@@ -129,33 +129,9 @@ class Telemetry:
         gauges = {"Pending": pending.size, "OldestPending": round(age), "Held": held.size}
         if is_cut_off:
             gauges["BusMissing"] = 1
-        self._emit("error" if is_cut_off else "info", "sweep", {}, (gauges, {}))
+        self.emit("error" if is_cut_off else "info", "sweep", {}, (gauges, {}))
 
-    def outcome(self, fields: Fields, missed_deadline: bool) -> None:
-        fields = fields | {"overdue": int(missed_deadline)}
-        self._emit("warning" if missed_deadline else "info", "outcome", fields)
-
-    def overdue(
-        self, is_overdue: bool, subscription: str = "", oldest: Fields | None = None
-    ) -> None:
-        """Without a subscription, it speaks for all those that have no alarm of their own."""
-        dimensions = {"subscription": subscription} if subscription else {}
-        gauge = {"Overdue": int(is_overdue)}
-        self._emit(
-            "warning" if is_overdue else "info", "overdue", oldest or {}, (gauge, dimensions)
-        )
-
-    def unsubscribed(self, subscription: str) -> None:
-        """Takes it off the dashboard's list. It has no metric, since no work was done by that."""
-        self._emit("info", "overdue", {"subscription": subscription, "Overdue": 0})
-
-    def audit(self, state: str, error: str | None = None) -> None:
-        """The alarm takes each minute's minimum, which is 0 only if a run has finished in it."""
-        metrics = {"AuditBehind": int(state != "finished")}
-        level = "error" if error else "info"
-        self._emit(level, "audit", {"state": state, "error": error}, (metrics, {}))
-
-    def _emit(
+    def emit(
         self, level: str, message: str, fields: Fields, *sets: tuple[Fields, dict[str, str]]
     ) -> None:
         """Write one line that holds the fields and each set of metrics with its dimensions."""

@@ -4,17 +4,16 @@ Each field of `Row` is an attribute of that name. To add one, give it a default.
 would do harm by ignoring the field, raise FORMAT too: that release then leaves such rows alone.
 """
 
-import json
 import zlib
-from collections.abc import Collection, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, fields
 from enum import StrEnum
-from typing import Any, NamedTuple, Self, TypeVar
+from typing import Any, Self, TypeVar
 
 from ..errors import NewerFormat
 from ..protocol.contract import PROBE_TYPE, TEST_ID_PREFIX
 from ..protocol.routing import route
-from ..times import LAST_DATE, from_iso
+from ..times import LAST_DATE
 from .schema import PARTITION_KEY, SHARDS, SORT_KEY, Key, queue_name
 
 FORMAT = 1
@@ -51,16 +50,6 @@ class Action(StrEnum):
     # And these say that the bus has taken it.
     REPLAYED = "replayed"
     REDRIVEN = "redriven"
-
-
-class Request(NamedTuple):
-    """What a subscription was asked to do with a delivery. Its arrival is the first request."""
-
-    id: str  # of the latest redo so far, or empty
-    to: str  # the subscription
-    at: int
-    tables: tuple[str, ...] = ()  # those of its consumers at that time; 0.4.0 noted none
-    is_dismissal: bool = False
 
 
 @dataclass(frozen=True)
@@ -103,24 +92,6 @@ class Row:
     @property
     def shard(self) -> int:
         return zlib.crc32(self.key.pk.encode()) % SHARDS
-
-    def requests(self, to: str, tables: Collection[str] = ()) -> list[Request]:
-        """Those to a subscription, or to its consumers' tables under any name, oldest first."""
-        found = [Request("", to, self.entered_at)]
-        for entry in map(json.loads, self.history):
-            is_dismissal, noted = (
-                entry["action"] == Action.DISMISSED,
-                tuple(entry.get("tables", ())),
-            )
-            is_request = is_dismissal or entry["action"] == Action.REQUESTED or "replay_id" in entry
-            if is_request and (entry["to"] == to or any(table in tables for table in noted)):
-                id, at = entry.get("replay_id", found[-1].id), from_iso(entry["at"])
-                found.append(Request(id, entry["to"], at, noted, is_dismissal))
-        return found
-
-    def request(self, to: str, tables: Collection[str] = ()) -> Request:
-        """Only the last request counts, so a gap has one key to fill."""
-        return self.requests(to, tables)[-1]._replace(to=to)
 
     def is_test(self) -> bool:
         """Whether `send` or `simulate` made it up."""

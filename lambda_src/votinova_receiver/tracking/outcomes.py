@@ -1,23 +1,16 @@
-"""Decides what has become of a delivery in a consumer. The audit and every command ask `findings`.
+"""Says what a delivery's receipts mean: its outcome, the reason in words, and what would help.
 
-It goes by three things:
-
-- The delivery's row has the requests to the consumer: the delivery itself, and any replay, redo or
-  dismissal. Only the last one counts.
-- The consumer's table names its own handler, the one that Lambda calls. Only that handler's
-  record is a receipt, since only it knows when all the work has returned.
-- The receipt says how far the request has got.
+Whether the consumer owes the delivery at all is for `verdicts.py` to say.
 """
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
-from enum import StrEnum
+from enum import Enum, StrEnum, auto
+from typing import NamedTuple
 
-from ..consumer import legacy
 from ..consumer.records import BAD_STATUS, IGNORED, NO_SESSION, TOO_OLD, WAITING, Record
-from ..ledger.rows import Request, Row, State
+from ..ledger.rows import Row, State
 from ..times import LAST_DATE, iso
-from .subscriptions import Consumer
+from .consumers import Consumer
+from .receipts import Receipts
 
 _ADD_ONCE = 'put @once(subscription="A new name") on it, and leave its steps\' names alone'
 _LEFT_OPEN = (
@@ -26,13 +19,15 @@ _LEFT_OPEN = (
 )
 _IGNORED = "It acts on sessions, and doesn't await this type."
 _NO_SESSION = "It is awaited, but has no usable session_id, so no replay can finish it."
-_OTHER_KIND = "The function's earlier handler did it, so a copy will make today's handler act too."
+_OTHER_HANDLER = (
+    "The function's earlier handler did it, so a copy will make today's handler act too."
+)
 _NO_RECEIPTS = (
     "The function has no receipt at all, so a replay might repeat its work. Read its log: it may "
     "have had no event, fail before it writes a receipt, or not use its table. If it shouldn't "
     'write any, subscribe it with written_by="nobody", and if it writes them itself, with "hand".'
 )
-_UNKNOWN = "The function has no receipts from that time. A copy will act, even if earlier code did."
+UNKNOWN = "The function has no receipts from that time. A copy will act, even if earlier code did."
 _BEFORE_FIRST = (
     "It came before the function's first receipt. If code without `once` handled it, a copy will "
     "repeat that."
@@ -50,86 +45,90 @@ class Outcome(StrEnum):
     RUNNING = "running"
     WAITING = WAITING  # for another event of its session
     NOT_TRACKED = "not tracked"
+    NOT_SENT = "not sent"  # it came before the subscription took such deliveries
     DISMISSED = "dismissed"
     DONE = "done"
     TOO_OLD = TOO_OLD  # `max_age` dropped it, as the user wanted
+    IGNORED = IGNORED  # a session handler doesn't await its type
 
     @property
     def rank(self) -> int:
         return list(Outcome).index(self)
 
 
-@dataclass(frozen=True)
-class Finding:
-    """The outcome of one delivery in one consumer, with the reasons for it."""
+_SETTLED = {Outcome.DISMISSED, Outcome.DONE, Outcome.TOO_OLD, Outcome.IGNORED}
 
-    row: Row
-    request: Request
-    function: str = ""
-    outcome: Outcome = Outcome.NOT_TRACKED
-    why: str = ""
-    doubts: tuple[str, ...] = ()  # warnings for a user who is about to send it again
-    record: Record | None = None  # the receipt
-    kept: tuple[tuple[str, int], ...] = ()  # each awaited type, and until when its event is kept
-    done_ids: frozenset[str] = frozenset()  # the redos that are done, and "" for the delivery
-    first_done_at: int = 0  # when the delivery was first done, whatever a redo did since; or 0
-    is_gap: bool = False  # it is known not to be done, and sending it again would do it
-    is_unknown: bool = False  # there would be no receipt even if it were done
-    is_ignored: bool = False  # the function acts on sessions, and doesn't await this type
-    is_awaited: bool = False  # its session has begun without it, and waits for it
+
+class Remedy(Enum):
+    """What would settle a delivery."""
+
+    NONE = auto()  # it is settled
+    WAIT = auto()  # it is under way
+    REPLAY = auto()  # it is known not to be done, and a copy would do it
+    CHECK = auto()  # it may be done already, so a person must choose between the next and the last
+    DISMISS = auto()  # no copy would finish it
+
+
+class Progress(NamedTuple):
+    """How far a consumer has got with a delivery's last request."""
+
+    outcome: Outcome
+    why: str
+    remedy: Remedy = Remedy.NONE
+    receipt: Record | None = None
+    warnings: tuple[str, ...] = ()  # for a user who is about to send it again
 
     @property
     def is_settled(self) -> bool:
-        return self.is_ignored or self.outcome in (Outcome.DONE, Outcome.TOO_OLD, Outcome.DISMISSED)
+        return self.outcome in _SETTLED
 
     @property
     def has_failed(self) -> bool:
         """A retry that is under way doesn't undo the failure before it."""
-        is_retry = self.outcome is Outcome.RUNNING and self.record and self.record.attempts > 1
+        is_retry = self.outcome is Outcome.RUNNING and self.receipt and self.receipt.attempts > 1
         return self.outcome is Outcome.FAILED or bool(is_retry)
 
-    @property
-    def done_at(self) -> int:
-        """When it was first done, if it is done now and its receipt has a time. Otherwise 0."""
-        return self.first_done_at if self.outcome is Outcome.DONE else 0
-
-    @property
-    def delay_ms(self) -> int | None:
-        """From the ledger to its first receipt. A resend that came after that has none."""
-        return self.done_at - self.row.entered_at if self.done_at >= self.row.entered_at else None
-
-    def awaited(self, now: float) -> list[str]:
+    def waits_for(self, now: float) -> list[str]:
         """The types of event that its session still lacks."""
-        waits = self.outcome is Outcome.WAITING
-        return sorted({kind for kind, until in self.kept if waits and until < now})
-
-    def expired(self, now: float) -> list[str]:
-        """The types that came, but so long ago that the consumer no longer keeps them."""
-        return sorted({kind for kind, until in self.kept if 0 < until < now})
+        is_waiting = self.receipt and self.outcome is Outcome.WAITING
+        return self.receipt.lacking(now) if self.receipt and is_waiting else []
 
 
-def findings(consumer: Consumer, rows: Sequence[Row], now: float) -> list[Finding]:
-    """Pass a session's awaited rows together, since dismissing one ends the others' wait."""
-    records = consumer.read_records(rows)
-    judged = [_judge(consumer, row, records, now) for row in rows]
-    dismissals = {
-        (finding.row.session_id, finding.row.event_type): finding.request
-        for finding in judged
-        if finding.request.is_dismissal
-    }
-    return [_with_dismissal(finding, dismissals, now) for finding in judged]
+def progress_of(consumer: Consumer, row: Row, receipts: Receipts, now: float) -> Progress:
+    request, own = receipts.request, receipts.own
+    if not consumer.own.name:
+        return Progress(Outcome.NOT_TRACKED, why_untracked(consumer), Remedy.DISMISS)
+    if _is_ignored_without_a_receipt(consumer, row, request.at):
+        return Progress(Outcome.IGNORED, _IGNORED)
+    subject = f"The redo {request.redo}" if request.redo else "It"
+    if is_awaited(row, receipts, now):
+        remedy = Remedy.REPLAY if row.state is State.PUBLISHED else Remedy.WAIT
+        return Progress(Outcome.NO_RECORD, "Its session waits for it.", remedy)
+    if own and (progress := _by_receipt(own, request.redo, subject, now)):
+        if own.is_a_steps:  # a step can finish while the rest of the work fails
+            return _unknown()
+        is_only_redone = progress.outcome is Outcome.DONE and "" not in receipts.done
+        return progress._replace(warnings=(_ONLY_REDONE,)) if is_only_redone else progress
+    if receipts.other:
+        return _finished(receipts.other, subject)._replace(warnings=(_OTHER_HANDLER,))
+
+    if row.state is State.PENDING:
+        return Progress(Outcome.NO_RECORD, "It isn't on the bus yet.", Remedy.WAIT)
+    if not consumer.would_have_a_receipt(row, request.at, now):
+        return _unknown()
+    if not consumer.has_receipts:
+        return Progress(Outcome.NO_RECORD, _NO_RECEIPTS, Remedy.CHECK)
+    warnings = (_BEFORE_FIRST,) if request.at < consumer.own.first_at < LAST_DATE else ()
+    return Progress(Outcome.NO_RECORD, f"{subject} has no receipt.", Remedy.REPLAY, None, warnings)
 
 
-def sessions_to_act_on(consumer: Consumer, last_rows: Sequence[Row], now: float) -> list[str]:
-    """Which of some sessions, each given by its latest row, a session handler is still to do."""
-    records, undone = consumer.read_sessions(row.session_id for row in last_rows), []
-    for row in last_rows:
-        if record := records.get(row.session_id):
-            is_undone = not record.finished
-        else:
-            is_undone = _would_have_a_receipt(consumer, row, row.entered_at, now)
-        undone += [row.session_id] if is_undone else []
-    return undone
+def is_awaited(row: Row, receipts: Receipts, now: float) -> bool:
+    """Whether the row's session has begun in the consumer, and is held up by this very event."""
+    own, redo = receipts.own, receipts.request.redo
+    if not (own and own.note == WAITING and row.event_type in own.lacking(now)):
+        return False
+    # A session that has run once needs its events again only for a redo that is waiting.
+    return not own.finished or (not own.has_finished(redo) and _waits(own, redo, now))
 
 
 def why_untracked(consumer: Consumer) -> str:
@@ -145,175 +144,70 @@ def why_untracked(consumer: Consumer) -> str:
     )
 
 
-def _with_dismissal(
-    finding: Finding, dismissals: Mapping[tuple[str, str], Request], now: float
-) -> Finding:
-    if finding.is_settled:
-        return finding
-    ended = [kind for kind in finding.awaited(now) if (finding.row.session_id, kind) in dismissals]
-    if finding.request.is_dismissal:
-        why = f"It was dismissed at {_second(finding.request.at)}."
-    elif ended:
-        why = f"Its session waits for {' and '.join(ended)}, which was dismissed."
-    else:
-        return finding
-    return replace(finding, outcome=Outcome.DISMISSED, why=why, is_gap=False, is_unknown=False)
+def _is_ignored_without_a_receipt(consumer: Consumer, row: Row, asked_at: int) -> bool:
+    """A session handler writes a receipt for a type that it ignores, but hasn't always done so."""
+    own = consumer.own
+    if not own.after or row.event_type in own.after:
+        return False
+    is_early = consumer.earlier.left_no_receipt_if_ignored(own, row, asked_at)
+    return is_early or asked_at < consumer.receipts_since
 
 
-def _judge(consumer: Consumer, row: Row, records: Mapping[str, Record], now: float) -> Finding:
-    """What the receipts say of the row's last request."""
-    bare = Finding(row, consumer.request(row), consumer.function)
-    if not consumer.own.name:
-        return replace(bare, why=why_untracked(consumer))
-    if consumer.ignored_in_silence(row):
-        return replace(bare, why=_IGNORED, is_ignored=True)
-
-    finding = _by_record(_with_receipt(consumer, bare, records, now), now)
-    missing = replace(bare, outcome=Outcome.NO_RECORD, done_ids=finding.done_ids)
-    missing = replace(missing, first_done_at=finding.first_done_at)
-    if _is_awaited(finding, now):
-        why, is_gap = "Its session waits for it.", row.state is State.PUBLISHED
-        return replace(missing, why=why, is_gap=is_gap, is_awaited=True)
-    if not (receipt := finding.record) or finding.outcome is Outcome.NO_RECORD:
-        if other := _other_kinds_receipt(consumer, bare, records):
-            return _by_record(replace(bare, record=other, doubts=(_OTHER_KIND,)), now)
-        return _without_receipt(consumer, replace(missing, request=finding.request), now)
-    if consumer.may_be_a_steps(receipt):
-        return _unknown(replace(missing, first_done_at=0))
-    # A copy starts a session that has all its events, and retries a failure that has no note.
-    is_ready = finding.outcome is Outcome.WAITING and not finding.awaited(now)
-    return replace(finding, is_gap=is_ready or (finding.has_failed and not receipt.note))
-
-
-def _is_awaited(finding: Finding, now: float) -> bool:
-    """A session that has never run lacks the event even if the row's redo is news to it."""
-    record, kind = finding.record, finding.row.event_type
-    if record and record.note == WAITING and not record.finished:
-        return dict(finding.kept).get(kind, now) < now
-    return kind in finding.awaited(now)
-
-
-def _with_receipt(
-    consumer: Consumer, finding: Finding, records: Mapping[str, Record], now: float
-) -> Finding:
-    """Pick the record that speaks for the delivery, if there is one."""
-    row, own, request = finding.row, consumer.own, finding.request
-    first, *others = map(records.get, consumer.receipt_ids(row))
-    receipt = (first or others[-1]) if own.after and others else None
-    receipt = receipt or legacy.in_force(first, others, now)
-    is_done = receipt and receipt.finished and not receipt.left_open
-    done_ids = {"", *receipt.redone} if receipt and is_done else set()
-    first_done_at = receipt.finished_at if receipt and is_done else 0
-    # `once` keeps a redo in the delivery's receipt. By hand, a redo gets a receipt of its own.
-    for redo, id in consumer.redo_ids(row).items():
-        if (by_hand := records.get(id)) and by_hand.finished:
-            done_ids.add(redo)
-            if redo == request.id:
-                finding = replace(finding, doubts=() if receipt else (_ONLY_REDONE,))
-                receipt = replace(by_hand, redone=(redo,))
-    # The receipt may show an unfinished redo that the row lacks, since an earlier release sent it.
-    # That must not pass for done.
-    if receipt and not request.id and receipt.was_begun_by(row):
-        request = request._replace(id=receipt.redo)
-    # Today's handler may await other types than the one that wrote the receipt.
-    kept = (receipt.kept or legacy.kept(row)) if receipt else {}
-    awaited = tuple((kind, kept.get(kind, 0)) for kind in own.after)
-    return replace(
-        finding,
-        request=request,
-        record=receipt,
-        kept=awaited,
-        done_ids=frozenset(done_ids),
-        first_done_at=first_done_at,
-    )
-
-
-def _other_kinds_receipt(
-    consumer: Consumer, finding: Finding, records: Mapping[str, Record]
-) -> Record | None:
-    for record in filter(None, map(records.get, consumer.other_ids(finding.row))):
-        is_about_it = not record.kept or finding.row.event_type in record.kept
-        is_finished = is_about_it and record.has_finished(finding.request.id)
-        is_ours = record.name in consumer.own.names.values() or not record.role  # or by hand
-        if is_finished and is_ours and not consumer.may_be_a_steps(record):
-            return record
-    return None
-
-
-def _by_record(finding: Finding, now: float) -> Finding:
-    """What the finding's record, alone, says of its request."""
-    record, request, subject = finding.record, finding.request.id, _subject(finding)
-    if not record:
-        return replace(finding, outcome=Outcome.NO_RECORD)
-    if record.has_finished(request):
-        return _finished(finding, record)
-    if record.note == NO_SESSION:
-        return replace(finding, outcome=Outcome.FAILED, why=_NO_SESSION)
-    if record.note == BAD_STATUS:
-        why = f"The status of its receipt, the item {record.id}, must be COMPLETED."
-        return replace(finding, outcome=Outcome.FAILED, why=why)
-    # A record names only its latest redo. But if the session lacks an event that has expired,
-    # every redo waits, so it doesn't matter which.
-    is_named = request in ("", record.redo, *record.redone)
-    if record.note == WAITING and (is_named or finding.expired(now)):
-        finding = replace(finding, outcome=Outcome.WAITING)
-        why = f"{subject} waits for {' and '.join(finding.awaited(now)) or 'a replay'}."
-        if expired := " and ".join(finding.expired(now)):
+def _by_receipt(receipt: Record, redo: str, subject: str, now: float) -> Progress | None:
+    """None if the receipt says nothing of this request, as when a redo never arrived."""
+    if receipt.has_finished(redo):
+        return _finished(receipt, subject)
+    if receipt.note == NO_SESSION:
+        return Progress(Outcome.FAILED, _NO_SESSION, Remedy.DISMISS, receipt)
+    if receipt.note == BAD_STATUS:
+        why = f"The status of its receipt, the item {receipt.id}, must be COMPLETED."
+        return Progress(Outcome.FAILED, why, Remedy.DISMISS, receipt)
+    if _waits(receipt, redo, now):
+        if not (lacking := " and ".join(receipt.lacking(now))):
+            # It has all that it awaits, as after `after` was shortened. Any copy sets it off.
+            return Progress(
+                Outcome.WAITING, f"{subject} waits for a replay.", Remedy.REPLAY, receipt
+            )
+        why = f"{subject} waits for {lacking}."
+        if expired := " and ".join(receipt.expired(now)):
             why += f" {expired} came, but its kept copy has expired. {_RESEND}"
-        return replace(finding, why=why)
-    if request not in ("", record.redo):
-        return replace(finding, outcome=Outcome.NO_RECORD)
-    attempt = f"on attempt {record.attempts or 1}"
-    if record.is_claimed(now):
-        return replace(finding, outcome=Outcome.RUNNING, why=f"{subject} is {attempt}.")
-    if record.note and not record.attempts:
-        why = f"{subject} was dropped for `max_age`."
-        return replace(finding, outcome=Outcome.TOO_OLD, why=why)
-    failure = f"raised {record.error}" if record.error else "didn't end"
-    why = f"{subject} {failure} at {_second(record.deadline or record.at)}, {attempt}."
-    why += " It is now too old for `max_age`, so a copy is dropped." if record.note else ""
-    doubts = () if record.error else (_RAN_OUT,)
-    return replace(finding, outcome=Outcome.FAILED, why=why, doubts=doubts)
+        return Progress(Outcome.WAITING, why, Remedy.DISMISS, receipt)
+    if redo not in ("", receipt.redo):
+        return None
+    attempt = f"on attempt {receipt.attempts or 1}"
+    if receipt.is_claimed(now):
+        return Progress(Outcome.RUNNING, f"{subject} is {attempt}.", Remedy.WAIT, receipt)
+    if receipt.note and not receipt.attempts:
+        return Progress(Outcome.TOO_OLD, f"{subject} was dropped for `max_age`.", receipt=receipt)
+    failure = f"raised {receipt.error}" if receipt.error else "didn't end"
+    why = f"{subject} {failure} at {to_the_second(receipt.deadline or receipt.at)}, {attempt}."
+    if receipt.note:
+        why += " It is now too old for `max_age`, so a copy is dropped."
+    remedy = Remedy.DISMISS if receipt.note else Remedy.REPLAY
+    return Progress(Outcome.FAILED, why, remedy, receipt, () if receipt.error else (_RAN_OUT,))
 
 
-def _finished(finding: Finding, record: Record) -> Finding:
-    if record.left_open:
-        return replace(finding, outcome=Outcome.NOT_TRACKED, why=_LEFT_OPEN)
-    if record.note == IGNORED:
-        return replace(finding, outcome=Outcome.DONE, why=_IGNORED, is_ignored=True)
-    when = f" at {_second(at)}" if (at := record.at or record.finished_at) else ""
-    why = f"{_subject(finding)} was finished{when}."
-    first_done_at = finding.first_done_at if "" in finding.done_ids else record.finished_at
-    return replace(finding, outcome=Outcome.DONE, why=why, first_done_at=first_done_at)
+def _waits(receipt: Record, redo: str, now: float) -> bool:
+    """Whether this request has reached a session, which then waited for another event."""
+    # A receipt names only its latest redo. But once a kept event has expired, every redo waits, so
+    # then it doesn't matter which one it names.
+    is_named = redo in ("", receipt.redo, *receipt.redone)
+    return receipt.note == WAITING and (is_named or bool(receipt.expired(now)))
 
 
-def _without_receipt(consumer: Consumer, finding: Finding, now: float) -> Finding:
-    """It is a gap only if the consumer would have left a receipt, had it done the work."""
-    row, asked_at = finding.row, finding.request.at
-    if row.state is State.PENDING:
-        return replace(finding, why="It isn't on the bus yet.")
-    if not _would_have_a_receipt(consumer, row, asked_at, now):
-        return _unknown(finding)
-    if not consumer.has_receipts:
-        return replace(finding, why=_NO_RECEIPTS)
-    doubts = (_BEFORE_FIRST,) if asked_at < consumer.own.first_at < LAST_DATE else ()
-    return replace(finding, why=f"{_subject(finding)} has no receipt.", doubts=doubts, is_gap=True)
+def _finished(receipt: Record, subject: str) -> Progress:
+    if receipt.left_open:
+        return Progress(Outcome.NOT_TRACKED, _LEFT_OPEN, Remedy.DISMISS, receipt)
+    if receipt.note == IGNORED:
+        return Progress(Outcome.IGNORED, _IGNORED, receipt=receipt)
+    when = f" at {to_the_second(at)}" if (at := receipt.at or receipt.finished_at) else ""
+    return Progress(Outcome.DONE, f"{subject} was finished{when}.", receipt=receipt)
 
 
-def _would_have_a_receipt(consumer: Consumer, row: Row, asked_at: int, now: float) -> bool:
-    """Whether work that was asked for at this time would, once done, have a receipt today."""
-    may_have_expired = consumer.had_earlier_release(row) and asked_at / 1000 < now - legacy.MEMORY
-    return asked_at >= consumer.owes_since and not may_have_expired
-
-
-def _unknown(finding: Finding) -> Finding:
+def _unknown() -> Progress:
     why = "Whether it was done is unknown."
-    return replace(finding, why=why, doubts=(_UNKNOWN,), is_unknown=True)
+    return Progress(Outcome.NO_RECORD, why, Remedy.CHECK, warnings=(UNKNOWN,))
 
 
-def _subject(finding: Finding) -> str:
-    return f"The redo {finding.request.id}" if finding.request.id else "It"
-
-
-def _second(at: int) -> str:
+def to_the_second(at: int) -> str:
     return f"{iso(at)[:19]}Z"

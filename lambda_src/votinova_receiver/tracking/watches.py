@@ -1,131 +1,211 @@
-"""Pairs each consumer with its bookmark, and brings that up to date with what was deployed since.
+"""Puts each consumer together with its rule and its bookmarks, as they stand after the last deploy.
 
-The audit then stores the bookmark. `status` does the same in memory, so it needn't wait for that.
+The audit stores the bookmarks afterwards. A command only changes its own copies, and so reaches the
+same verdicts without waiting for the audit's next run.
+
+When a subscription is renamed, the new name gets a new bookmark, and the old one stays in the
+ledger with its mark. Undone work belongs to the consumer's table, so the table's newest
+subscription *inherits* that bookmark. The mark then keeps the new name's alarm on, until the rows
+behind it are settled.
 """
 
 import json
-from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, replace
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+from enum import IntEnum
 
-from ..ledger.rows import Row
-from .bookmarks import EARLIEST, REQUEST_MS, Batch, Bookmark, Span
-from .subscriptions import Consumer, Declared, Origin, Rule, would_take
+from ..ledger.rows import Row, State
+from ..times import millis
+from .bookmarks import EARLIEST, SETTLE_MS, Bookmark, Span
+from .consumers import Consumer, Declared
+from .requests import BATCH_MS, Batch, Request, requests_on
+from .rules import Origin, Rule, would_take
+
+
+class Took(IntEnum):
+    """Whether a rule took a row when it came."""
+
+    NO = 0
+    MAYBE = 1  # the rule was changing, and only one of its two patterns takes the row
+    ASSUMED = 2  # no audit noted its patterns then, but the first one that was noted takes the row
+    YES = 3
 
 
 @dataclass
 class Watch:
-    """One consumer under audit.
-
-    Undone work belongs to the table. If a subscription goes and its table stays in use, as after a
-    rename, its bookmark is worked off under the name of the table's newest subscription.
-    """
-
     consumer: Consumer
-    bookmark: Bookmark
     origin: Origin
-    name: str  # the subscription under which it is reported
-    rule: Rule | None  # that subscription's, unless it has been deleted
-    is_first: bool = False  # no audit has had a bookmark for its table
+    rules: list[Rule]  # all that feed the consumer's table today, with its own first
+    bookmark: Bookmark
+    is_new: bool  # no audit has stored a bookmark for its table
+    inherited: list[Bookmark] = field(default_factory=list)  # of the table's former subscriptions
+    of_other_tables: list[Bookmark] = field(default_factory=list)  # that its subscription once had
 
-    def takers(self, row: Row) -> list[bool]:
-        """For each pattern that the rule may have had when the row came, whether that takes it."""
-        spans = self.bookmark.spans_at(row.entered_at)
-        return [would_take(span.pattern, row, self.origin) for span in spans]
+    @property
+    def name(self) -> str:
+        return self.consumer.subscription
 
-    def took(self, row: Row) -> bool:
-        """Whether the rule is known to have taken the row when it came."""
-        takers = self.takers(row)
-        return bool(takers) and all(takers) and row.entered_at >= self.bookmark.spans[0].since
+    @property
+    def rule(self) -> Rule | None:
+        """None if someone has deleted it by hand."""
+        return self.rules[0] if self.rules and self.rules[0].name == self.name else None
 
-    def has_had_other_patterns(self, rule: Rule) -> bool:
-        patterns = {span.pattern for span in self.bookmark.spans} - {"", rule.pattern_text}
-        return self.name == rule.name and bool(patterns)
+    @property
+    def bookmarks(self) -> list[Bookmark]:
+        """Those that the audit still has work to do on."""
+        return [self.bookmark, *filter(_has_work_left, self.inherited)]
 
-    def notice_changes(self, now: int) -> None:
-        """Have the rows looked at again that a new handler or a longer deadline may change."""
-        bookmark, consumer = self.bookmark, self.consumer
-        consumer.has_shown_a_receipt |= bookmark.has_receipts
-        bookmark.until = min(bookmark.until, now - consumer.deadline_ms)
-        bookmark.requests_until = min(bookmark.requests_until, self.requests_due(now))
-        if self.is_first and self.rule and consumer.may_have_older_records:  # as from 0.3.0
-            bookmark.assume(self.rule.pattern_text)
-        own, declared = consumer.own, consumer.declared
-        handler = json.dumps([own.name, own.after, declared.written_by, bool(declared.deadline)])
-        if consumer.is_described and handler != bookmark.handler:
-            is_new_table = not bookmark.handler and not consumer.may_have_older_records
+    def takes_today(self, row: Row) -> bool:
+        return bool((rule := self.rule) and rule.matches(row))
+
+    def rule_for(self, row: Row) -> Rule | None:
+        """One through which a copy of the row would reach the consumer."""
+        return next((rule for rule in self.rules if rule.matches(row)), None)
+
+    def took(self, row: Row, now: float) -> Took:
+        """Under any name that the subscription has had."""
+        times = [row.entered_at]
+        if row.state is State.PENDING or row.attempts:  # it reaches the bus later than the ledger
+            times.append(row.published_at or millis(now))
+        bookmarks = (self.bookmark, *self.inherited)
+        return max(self._took(bookmark, row, at) for bookmark in bookmarks for at in times)
+
+    def _took(self, bookmark: Bookmark, row: Row, at: int) -> Took:
+        spans = bookmark.spans_at(at)
+        answers = [would_take(span.pattern, row, self.origin) for span in spans]
+        if at < bookmark.began_at or not any(answers):
+            return Took.NO
+        if not all(answers) or at < bookmark.spans[0].since:
+            return Took.MAYBE
+        return Took.ASSUMED if any(span.is_assumed for span in spans) else Took.YES
+
+    def knows_its_rule_at(self, at: int) -> bool:
+        """False if the rule may then have had a pattern that no bookmark of this table shows."""
+        if any(at >= bookmark.began_at for bookmark in self.of_other_tables):
+            return False
+        bookmarks = (self.bookmark, *self.inherited)
+        return all(at < it.began_at or at >= it.spans[0].since for it in bookmarks)
+
+    def was_subscribed(self, row: Row, now: float) -> bool:
+        """Whether the consumer was there, and wrote receipts, by the time that a row came."""
+        began_at = min(bookmark.began_at for bookmark in (self.bookmark, *self.inherited))
+        at = row.entered_at
+        return at >= began_at and self.consumer.would_have_a_receipt(row, at, now)
+
+    def requests(self, row: Row) -> list[Request]:
+        """Those to the subscription under any of its names, and to any other of the same table."""
+        return requests_on(row, self._names, [self.bookmark.table])
+
+    def is_asked(self, request: Request, row: Row) -> bool:
+        """Whether one of `requests` puts the row on this consumer.
+
+        It doesn't if it was for a table that the subscription no longer has. Nor does it if it went
+        through another subscription of the same function, unless this one takes the row too.
+        """
+        if not request.tables:
+            return request.at >= self.consumer.table_made_at
+        is_ours = request.to in self._names or self.takes_today(row)
+        return is_ours and self.bookmark.table in request.tables
+
+    @property
+    def _names(self) -> list[str]:
+        return [bookmark.subscription for bookmark in (self.bookmark, *self.inherited)]
+
+    def refresh(self, now: int) -> None:
+        """Rewind the audit if the deadline, the handler or the pattern has changed.
+
+        Each of those can change the verdict on a row that it has passed. This reads the consumer's
+        table, so it is apart from `open_watches`.
+        """
+        consumer, own, declared = self.consumer, self.consumer.own, self.consumer.declared
+        if self.is_new and self.rule and consumer.had_records_at_first:
+            self.bookmark.assume(self.rule.pattern_text)  # it was at work before any audit
+        settings = [own.name, own.after, declared.written_by, bool(declared.deadline)]
+        judged_by = json.dumps([*settings, self.rule and self.rule.pattern_text])
+        for bookmark in self.bookmarks:
+            consumer.has_shown_a_receipt |= bookmark.has_receipts
+            bookmark.until = min(bookmark.until, now - consumer.deadline_ms)
+            bookmark.requests_until = min(bookmark.requests_until, self.requests_due(now))
+        bookmark = self.bookmark
+        if consumer.is_handler_known and judged_by != bookmark.handler:
+            is_new_table = not bookmark.handler and not consumer.had_records_at_first
             start = consumer.table_made_at if is_new_table else EARLIEST
-            bookmark.handler, bookmark.look_back = handler, min(start, bookmark.look_back or start)
+            bookmark.handler, bookmark.look_back = (
+                judged_by,
+                min(start, bookmark.look_back or start),
+            )
 
     def requests_due(self, now: int) -> int:
         """The requests of a batch from before this time have all reached their deadline."""
-        return now - self.consumer.deadline_ms - REQUEST_MS
+        return now - self.consumer.deadline_ms - BATCH_MS
 
-    def unreached(self, batches: Iterable[Batch]) -> list[Batch]:
-        table, after = self.consumer.table.name, self.bookmark.requests_until
-        return [it for it in batches if it.at > after and (table in it.tables or not it.tables)]
+
+def new_batches(bookmark: Bookmark, batches: Iterable[Batch]) -> list[Batch]:
+    """Those for the bookmark's table that the audit hasn't got to."""
+    later = (batch for batch in batches if batch.at > bookmark.requests_until)
+    return [batch for batch in later if bookmark.table in batch.tables or not batch.tables]
 
 
 def open_watches(
-    declared: Declared,
-    rules: Iterable[Rule],
-    bookmarks: Mapping[tuple[str, str], Bookmark],
-    origin: Origin,
-    now: int,
+    declared: Declared, rules: Sequence[Rule], stored: Sequence[Bookmark], origin: Origin, now: int
 ) -> list[Watch]:
     """It makes no call, so no consumer's trouble can stop it."""
-    rule_of, watches = {rule.name: rule for rule in rules}, []
+    watches, by_key = [], {(it.subscription, it.table): it for it in stored}
     for consumer in declared.consumers:
-        rule = rule_of.get(consumer.subscription)
-        stored = bookmarks.get((consumer.subscription, consumer.table.name))
-        bookmark = _with_pattern(stored, consumer, rule, now)
-        is_first = all(table != consumer.table.name for _, table in bookmarks)
-        watches.append(Watch(consumer, bookmark, origin, consumer.subscription, rule, is_first))
-    heirs = {
-        it.table.name: it for it in sorted(declared.consumers, key=lambda it: it.subscribed_at)
+        name, table = consumer.subscription, consumer.table.name
+        feeding = [rule for rule in rules if rule.name in consumer.subscriptions]
+        feeding.sort(key=lambda rule: rule.name != name)
+        bookmark = by_key.get((name, table)) or _new_bookmark(consumer)
+        is_new = all(it.table != table for it in stored)
+        watches.append(watch := Watch(consumer, origin, feeding, bookmark, is_new))
+        _note_pattern(watch, now)
+
+    newest = {
+        it.bookmark.table: it for it in sorted(watches, key=lambda it: it.consumer.deployed_at)
     }
-    for (subscription, table), bookmark in gone(declared, bookmarks).items():
+    for bookmark in unsubscribed(declared, stored):
         bookmark.see("", now)
-        if (heir := heirs.get(table)) and _has_work_left(bookmark):
-            former, name = replace(heir, subscription=subscription), heir.subscription
-            rule = rule_of.get(name)
-            if rule and bookmark.look_back and not any(span.pattern for span in bookmark.spans):
-                bookmark.assume(rule.pattern_text)  # it was renamed as it was upgraded
-            bookmark.last_until(heir.subscribed_at)
-            watches.append(Watch(former, bookmark, origin, name, rule))
+        if successor := newest.get(bookmark.table):
+            if successor.rule and bookmark.spans[0].is_assumed:
+                bookmark.assume(successor.rule.pattern_text)
+            bookmark.extend_to(successor.consumer.deployed_at)
+            successor.inherited.append(bookmark)
+        for watch in watches:
+            if watch.name == bookmark.subscription:
+                watch.of_other_tables.append(bookmark)
     return watches
 
 
-def gone(
-    declared: Declared, bookmarks: Mapping[tuple[str, str], Bookmark]
-) -> dict[tuple[str, str], Bookmark]:
-    """The bookmarks whose consumers no stack declares any longer."""
+def unsubscribed(declared: Declared, stored: Iterable[Bookmark]) -> list[Bookmark]:
+    """The bookmarks of consumers that no stack declares any longer."""
     live = {(consumer.subscription, consumer.table.name) for consumer in declared.consumers}
-    kept = (key for key in bookmarks if key not in live and key[0] not in declared.malformed)
-    return {key: bookmarks[key] for key in kept}
+    gone = (it for it in stored if (it.subscription, it.table) not in live)
+    return [bookmark for bookmark in gone if bookmark.subscription not in declared.malformed]
 
 
 def _has_work_left(bookmark: Bookmark) -> bool:
+    """For the bookmark of a subscription that is gone. Its last span begins when that was seen."""
     has_passed_the_end = bookmark.requests_until > bookmark.spans[-1].since
     return bool(bookmark.mark or bookmark.rechecks or bookmark.look_back or not has_passed_the_end)
 
 
-def _with_pattern(
-    stored: Bookmark | None, consumer: Consumer, rule: Rule | None, now: int
-) -> Bookmark:
-    since = consumer.subscribed_at
-    bookmark = stored or Bookmark(until=since - 1, requests_until=since - REQUEST_MS)
-    if stored and not stored.spans:  # it is 0.4.0's, and the look back covers all older requests
-        bookmark.requests_until = now
-    if rule and not bookmark.spans:
-        # A stack of this release writes the parameter once its rule delivers.
-        is_earlier = stored or not consumer.declared.has_alarm
-        bookmark.spans.append(Span(now if is_earlier else since, now, rule.pattern_text))
-        if is_earlier:
-            bookmark.assume(rule.pattern_text, 0 if stored else since)
-    if rule:
-        bookmark.see(rule.pattern_text, now)
-    elif bookmark.spans:  # deleting a rule by hand ends no duty
-        bookmark.see(bookmark.spans[-1].pattern, now)
-    elif not stored:  # the rule is still to be made
-        bookmark.see("", now)
-    return bookmark
+def _new_bookmark(consumer: Consumer) -> Bookmark:
+    since = consumer.deployed_at
+    return Bookmark(
+        consumer.subscription,
+        consumer.table.name,
+        until=since - 1,
+        requests_until=since - BATCH_MS,
+        began_at=since - SETTLE_MS if consumer.is_unchanged else 0,
+    )
+
+
+def _note_pattern(watch: Watch, now: int) -> None:
+    bookmark, pattern = watch.bookmark, watch.rule.pattern_text if watch.rule else ""
+    if not bookmark.spans:
+        # A stack declares a consumer only once its rule delivers, so the pattern holds from then.
+        bookmark.spans.append(Span(watch.consumer.deployed_at, now, pattern))
+    if pattern and bookmark.spans[0].is_assumed:
+        bookmark.assume(pattern)
+    # If someone has deleted the rule by hand, the consumer goes on owing what that rule took.
+    bookmark.see(pattern or bookmark.spans[-1].pattern, now)

@@ -1,0 +1,99 @@
+"""How the commands get verdicts. They add no rule of their own to `tracking/verdicts.py`."""
+
+from collections.abc import Sequence
+from functools import cached_property
+
+from votinova_receiver.aws import AWS_ERRORS, error_code
+from votinova_receiver.errors import VotinovaError
+from votinova_receiver.ledger.rows import Row
+from votinova_receiver.times import millis
+from votinova_receiver.tracking.bookmarks import read_bookmarks
+from votinova_receiver.tracking.consumers import find_consumers
+from votinova_receiver.tracking.rules import Rule
+from votinova_receiver.tracking.verdicts import (
+    RowsOfSession,
+    Verdict,
+    in_ledger,
+    untracked,
+    verdicts,
+)
+from votinova_receiver.tracking.watches import Watch, open_watches
+
+from ..errors import UserError
+from . import subscriptions
+from .deployment import Deployment
+
+
+class Tracking:
+    """A receiver's subscriptions and consumers, read once for one command."""
+
+    def __init__(self, deployment: Deployment, rules: Sequence[Rule] | None = None) -> None:
+        self.deployment, aws, manifest = deployment, deployment.aws, deployment.manifest
+        self.rules = subscriptions.find(deployment) if rules is None else rules
+        self.declared = find_consumers(
+            aws.ssm, aws.dynamodb, manifest.consumers_path, manifest.endpoint
+        )
+        self.tracked = sorted({consumer.subscription for consumer in self.declared.consumers})
+        self.names = sorted({*self.tracked, *(rule.name for rule in self.rules)})
+
+    @cached_property
+    def watches(self) -> list[Watch]:
+        deployment, now = self.deployment, millis(self.deployment.now())
+        stored = read_bookmarks(deployment.ledger, now) if self.tracked else []
+        return open_watches(self.declared, self.rules, stored, deployment.origin, now)
+
+    def of(self, name: str) -> list[Watch]:
+        """One for each of the subscription's consumers."""
+        if error := self.declared.malformed.get(name):
+            raise error
+        return [watch for watch in self.watches if watch.name == name]
+
+    def tables(self, name: str) -> tuple[str, ...]:
+        return tuple(watch.consumer.table.name for watch in self.of(name))
+
+    def rule(self, name: str) -> Rule:
+        if name in self.without_a_rule():
+            raise UserError(rule_is_gone(name))
+        return subscriptions.named(self.rules, name)
+
+    def without_a_rule(self) -> list[str]:
+        """The subscriptions that still have a consumer, which now gets nothing."""
+        return sorted({*self.tracked} - {rule.name for rule in self.rules})
+
+    def require_tracked(self, name: str) -> Rule:
+        rule = self.rule(name)
+        if not self.of(name):
+            raise UserError(
+                f"What {name} has done isn't tracked. That takes a function with receipts: "
+                "use a ConsumerFunction or consumer_api=True in CDK, or subscription.json."
+            )
+        return rule
+
+    def verdicts(
+        self,
+        name: str,
+        rows: Sequence[Row],
+        rows_of_session: RowsOfSession | None = None,
+        with_their_sessions: bool = False,
+    ) -> list[Verdict]:
+        """For each of the rows that concerns the subscription, one for each of its consumers."""
+        if not (watches := self.of(name)):
+            return untracked(self.rule(name), rows, "Its target keeps no receipts.")
+        now, keys = self.deployment.now(), {row.key for row in rows}
+        rows_of_session = rows_of_session or in_ledger(self.deployment.ledger)
+        found = (it for watch in watches for it in verdicts(watch, rows, rows_of_session, now))
+        return [verdict for verdict in found if with_their_sessions or verdict.row.key in keys]
+
+    def verdicts_if_readable(self, name: str, rows: Sequence[Row]) -> list[Verdict]:
+        """For a command that must go on if a table can't be read: its rows are `not tracked`."""
+        try:
+            return self.verdicts(name, rows)
+        except (*AWS_ERRORS, VotinovaError) as error:
+            why = f"Its receipts can't be read ({error_code(error)}), so what is done is unknown."
+            tables = [it.table.name for it in self.declared.consumers if it.subscription == name]
+            rules = (rule for rule in self.rules if rule.name == name)
+            return [verdict for rule in rules for verdict in untracked(rule, rows, why, tables)]
+
+
+def rule_is_gone(subscription: str) -> str:
+    return f"The rule of {subscription} is gone, so its consumer gets nothing. Restore it."

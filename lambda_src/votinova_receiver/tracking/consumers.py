@@ -1,0 +1,142 @@
+"""Finds a receiver's consumers, and what each one's table says about its function."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import TYPE_CHECKING, NamedTuple
+
+from ..consumer.legacy import former_names
+from ..consumer.records import DEFAULT_NAME, OWN_ID, OwnHandler, Record, record_id, session_subject
+from ..consumer.table import Description, TableStore, decode, decode_note
+from ..errors import VotinovaError
+from ..ledger.rows import Item, Row
+from ..names import BY_HAND, ConsumerParameter, subscription_of
+from ..settings import DEFAULT_DEADLINE
+from ..times import millis
+from .legacy import WRITERS_ID, EarlierRecords, writers
+
+if TYPE_CHECKING:
+    from types_boto3_dynamodb import DynamoDBClient
+    from types_boto3_ssm import SSMClient
+
+
+@dataclass
+class Consumer:
+    """A function or role that has a table for receipts, behind one subscription."""
+
+    declared: ConsumerParameter
+    deployed_at: int  # when a deploy made or last changed `declared`
+    is_unchanged: bool  # no deploy has changed it, so that is when the subscription began
+    endpoint: str
+    table: TableStore
+    subscriptions: Sequence[str]  # all that feed this table
+    has_shown_a_receipt: bool = False
+
+    @property
+    def subscription(self) -> str:
+        return self.declared.subscription
+
+    @property
+    def deadline_ms(self) -> int:
+        return (self.declared.deadline or DEFAULT_DEADLINE) * 1000
+
+    @cached_property
+    def own(self) -> OwnHandler:
+        """The handler that Lambda calls. Only its records are receipts."""
+        note = self._notes.get(OWN_ID)
+        own = self.earlier.own_handler(decode_note(decode(note)) if note else None)
+        if self.declared.written_by == BY_HAND and own.name != DEFAULT_NAME:
+            # The table describes a Python handler, which this consumer has replaced.
+            return OwnHandler(DEFAULT_NAME, since=self.deployed_at, first_at=self.deployed_at)
+        return own
+
+    @property
+    def is_handler_known(self) -> bool:
+        """False until the function's first event. Until then, `own` is only the default."""
+        return bool(self._notes) or self.declared.written_by == BY_HAND
+
+    @property
+    def runs_once(self) -> bool:
+        """True from the function's first event on, if it uses `once` or `once_per_session`."""
+        return self.declared.written_by != BY_HAND and OWN_ID in self._notes
+
+    @property
+    def has_receipts(self) -> bool:
+        """Whether it is known to write any."""
+        if self._notes and self.declared.written_by != BY_HAND:
+            return self.runs_once
+        return self.has_shown_a_receipt or self._described.items > 0
+
+    @property
+    def table_made_at(self) -> int:
+        return self._described.created_at
+
+    @property
+    def receipts_since(self) -> int:
+        """From this time on, each delivery that it has finished has a receipt."""
+        return max(self.own.since, self.table_made_at)
+
+    @property
+    def had_records_at_first(self) -> bool:
+        """Whether `once` found the table in use already, as after an upgrade or a restore."""
+        return bool(self._notes and self.own.upgraded_at)
+
+    def would_have_a_receipt(self, row: Row, asked_at: int, now: float) -> bool:
+        """Whether work that was asked for at that time, if it was done, still has a receipt."""
+        is_forgotten = self.earlier.may_have_expired(self.own, row, asked_at, now)
+        return asked_at >= self.receipts_since and not is_forgotten
+
+    def session_record_id(self, row: Row) -> str:
+        """The id of the own handler's record for a row's session."""
+        return record_id(self.own.name, self.endpoint, session_subject(row.session_id))
+
+    def read(self, ids: Iterable[str]) -> dict[str, Record]:
+        return {id: decode(item) for id, item in self.table.read(ids).items()}
+
+    @cached_property
+    def earlier(self) -> EarlierRecords:
+        listed = writers(self._notes.get(WRITERS_ID, {}))
+        names = former_names(self.subscriptions, self.declared.function)
+        return EarlierRecords(listed, names, self.runs_once, self.deployed_at)
+
+    @cached_property
+    def _notes(self) -> dict[str, Item]:
+        """The items in which `once` describes the function's handlers."""
+        return self.table.read([OWN_ID, WRITERS_ID])
+
+    @cached_property
+    def _described(self) -> Description:
+        return self.table.describe()
+
+
+class Declared(NamedTuple):
+    consumers: list[Consumer]
+    malformed: dict[str, VotinovaError]  # by subscription, so that the others can go on
+
+
+def find_consumers(
+    ssm: "SSMClient", dynamodb: "DynamoDBClient", path: str, endpoint: str
+) -> Declared:
+    """Each consumer's stack declares it in a parameter below `path`."""
+    pages = ssm.get_paginator("get_parameters_by_path").paginate(Path=path, Recursive=True)
+    parameters = [each for page in (pages if path else ()) for each in page["Parameters"]]
+    found = Declared([], {})
+    latest = {}  # while a function moves, two stacks declare its table, and the later one counts
+    for stored in sorted(parameters, key=lambda it: it["LastModifiedDate"]):
+        try:
+            parameter = ConsumerParameter.parse(stored["Name"], stored["Value"])
+        except VotinovaError as error:
+            found.malformed[subscription_of(stored["Name"])] = error
+            continue
+        deployed_at = millis(stored["LastModifiedDate"].timestamp())
+        latest[parameter.subscription, parameter.table] = (
+            parameter,
+            deployed_at,
+            stored["Version"] == 1,
+        )
+    for (_, table), declaration in sorted(latest.items()):
+        sharing = [name for name, its_table in latest if its_table == table]
+        found.consumers.append(
+            Consumer(*declaration, endpoint, TableStore(dynamodb, table), sharing)
+        )
+    return found

@@ -1,0 +1,293 @@
+"""The one verdict on a delivery in a consumer. The audit and every command ask `verdicts`.
+
+A consumer *owes* a delivery if any of these holds (`_owed_since`):
+
+- its rule took the delivery when it came;
+- someone has asked for it since, with a replay or a redrive;
+- the delivery's session has begun in the consumer, and waits for it;
+- its rule takes the delivery today, and it has begun on it without finishing.
+
+An owed delivery is *overdue* once its deadline has passed, unless it is *settled*: done, too old,
+ignored or dismissed. The deadline counts from when the delivery became owed (`_due_at`).
+
+A delivery that is known to have come before the subscription took it is `not sent`.
+"""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from enum import Enum, auto
+from typing import NamedTuple
+
+from ..ledger.deliveries import Ledger
+from ..ledger.rows import Row
+from ..ledger.search import Selection, select
+from ..times import LAST_DATE, millis
+from .outcomes import Outcome, Progress, Remedy, is_awaited, progress_of, to_the_second
+from .receipts import Receipts, read_receipts
+from .requests import Request, requests_on
+from .rules import Rule
+from .watches import Took, Watch
+
+RowsOfSession = Callable[[str], Iterable[Row]]
+
+
+class Duty(Enum):
+    NOT_OWED = auto()
+    UNKNOWN = auto()  # it came while the rule was changing, so it may or may not have been sent
+    OWED = auto()  # or it was, until it was settled
+    OVERDUE = auto()
+
+
+@dataclass(frozen=True)
+class Verdict:
+    row: Row
+    subscription: str
+    function: str  # empty if the subscription's target keeps no receipts
+    request: Request  # the last one; its `to` is the subscription through which a copy would go
+    progress: Progress
+    duty: Duty = Duty.NOT_OWED
+    due_at: int = LAST_DATE  # its deadline
+    first_done_at: int = 0  # when the delivery itself was done, whatever a redo did since; or 0
+    has_a_record: bool = False  # of the delivery itself, finished or not
+
+    @property
+    def outcome(self) -> Outcome:
+        return self.progress.outcome
+
+    @property
+    def is_outstanding(self) -> bool:
+        """Owed and not settled, whether or not it is overdue yet."""
+        return self.duty in (Duty.OWED, Duty.OVERDUE) and not self.progress.is_settled
+
+    @property
+    def may_be_outstanding(self) -> bool:
+        return self.duty is not Duty.NOT_OWED and not self.progress.is_settled
+
+    @property
+    def is_problem(self) -> bool:
+        """Overdue, or failed before its deadline. The alarm waits for the deadline."""
+        return self.duty is Duty.OVERDUE or (self.duty is Duty.OWED and self.progress.has_failed)
+
+    @property
+    def is_dismissed(self) -> bool:
+        """Also true of a delivery that was dismissed although it is done."""
+        return self.request.is_dismissal or self.outcome is Outcome.DISMISSED
+
+    @property
+    def needs_no_copy(self) -> bool:
+        """Whether today's handler has finished with it, so that it would drop a copy."""
+        return self.progress.is_settled and not (self.is_dismissed or self.progress.warnings)
+
+    @property
+    def done_at(self) -> int:
+        """When it was first done, if it is done now and its receipt has a time. Otherwise 0."""
+        return self.first_done_at if self.outcome is Outcome.DONE else 0
+
+    @property
+    def delay_ms(self) -> int | None:
+        """From the ledger to its first receipt. A resend that came after that has none."""
+        return self.done_at - self.row.entered_at if self.done_at >= self.row.entered_at else None
+
+    @property
+    def missed_its_deadline(self) -> bool:
+        return self.duty is Duty.OVERDUE or self.done_at > self.due_at
+
+
+class _Facts(NamedTuple):
+    """All that is read about one row, before it is judged."""
+
+    row: Row
+    requests: list[Request]
+    receipts: Receipts
+    progress: Progress
+
+
+def verdicts(
+    watch: Watch, rows: Iterable[Row], rows_of_session: RowsOfSession, now: float
+) -> list[Verdict]:
+    """One for each of the rows that concerns this consumer, in no particular order.
+
+    A session handler does a session's awaited deliveries as one piece of work. So if that work is
+    unfinished, the session's other awaited rows are judged and returned too.
+    """
+    watch.refresh(millis(now))
+    awaited = watch.consumer.own.after
+    facts = _read(watch, rows, now)
+    known = {it.row.key for it in facts}
+    unfinished = {
+        it.row.session_id
+        for it in facts
+        if it.row.event_type in awaited and it.receipts.own and not it.progress.is_settled
+    }
+    others = (row for id in sorted(unfinished - {""}) for row in rows_of_session(id))
+    facts += _read(
+        watch, (it for it in others if it.event_type in awaited and it.key not in known), now
+    )
+
+    sessions = defaultdict[str, list[_Facts]](list)
+    for it in facts:
+        if it.row.event_type in awaited and it.row.session_id:
+            sessions[it.row.session_id].append(it)
+    judged = (
+        _judge(watch, it, sessions[it.row.session_id] if it.row.event_type in awaited else [], now)
+        for it in facts
+    )
+    return [verdict for verdict in judged if verdict]
+
+
+def untracked(
+    rule: Rule, rows: Iterable[Row], why: str, tables: Sequence[str] = ()
+) -> list[Verdict]:
+    """The verdicts of a subscription without receipts, for the rows that it takes."""
+    progress, name = Progress(Outcome.NOT_TRACKED, why), rule.name
+    taken = (row for row in rows if rule.matches(row) and row.is_for_consumers())
+    return [Verdict(row, name, "", requests_on(row, [name], tables)[-1], progress) for row in taken]
+
+
+def in_ledger(ledger: Ledger) -> RowsOfSession:
+    return lambda id: select(ledger, Selection(session_id=id))
+
+
+def sessions_not_begun(watch: Watch, last_rows: Sequence[Row], now: float) -> list[str]:
+    """Of some sessions, each given by its latest row, those that a session handler is still to do.
+
+    It is for sessions of which no awaited event has come, so that no row has a verdict.
+    """
+    consumer = watch.consumer
+    records = consumer.read(ids := [consumer.session_record_id(row) for row in last_rows])
+    return [
+        row.session_id
+        for row, id in zip(last_rows, ids, strict=True)
+        if (not records[id].finished if id in records else watch.was_subscribed(row, now))
+    ]
+
+
+def _read(watch: Watch, rows: Iterable[Row], now: float) -> list[_Facts]:
+    """It leaves out the rows that can't concern the consumer, so as not to read their receipts."""
+    consumer, asked = watch.consumer, []
+    for row in rows:
+        requests = watch.requests(row)
+        is_awaited_type = row.event_type in consumer.own.after
+        may_concern = watch.takes_today(row) or len(requests) > 1 or is_awaited_type
+        if (may_concern or watch.took(row, now)) and row.is_for_consumers():
+            asked.append((row, requests))
+    found = read_receipts(consumer, asked, now)
+    return [
+        _Facts(row, requests, receipts, progress_of(consumer, row, receipts, now))
+        for (row, requests), receipts in zip(asked, found, strict=True)
+    ]
+
+
+def _judge(watch: Watch, facts: _Facts, session: list[_Facts], now: float) -> Verdict | None:
+    """None if the row turns out not to concern this consumer."""
+    row, receipts, took = facts.row, facts.receipts, watch.took(facts.row, now)
+    owed_since = _owed_since(watch, facts, took, now)
+    progress = _within_its_session(facts, session, now)
+    due_at = _due_at(watch, facts, owed_since, session, now) if owed_since else LAST_DATE
+
+    if owed_since:
+        is_overdue = due_at <= millis(now) and not progress.is_settled
+        duty = Duty.OVERDUE if is_overdue else Duty.OWED
+    elif progress.is_settled or progress.receipt:
+        duty = Duty.NOT_OWED
+    elif took is Took.NO and watch.knows_its_rule_at(row.entered_at):
+        why = "It came before this consumer was subscribed to such deliveries."
+        duty, progress = Duty.NOT_OWED, progress._replace(outcome=Outcome.NOT_SENT, why=why)
+    else:
+        duty = Duty.UNKNOWN
+
+    was_asked = any(watch.is_asked(request, row) for request in facts.requests[1:])
+    if not (owed_since or was_asked or watch.takes_today(row)):
+        return None
+    request = receipts.request._replace(to=watch.name)
+    if progress.remedy is Remedy.REPLAY:
+        if rule := watch.rule_for(row):
+            request = request._replace(to=rule.name)
+        else:
+            why = "No rule of this consumer takes it now."
+            progress = progress._replace(remedy=Remedy.DISMISS, why=why)
+    done_at = receipts.first_done_at
+    if "" not in receipts.done and progress.outcome is Outcome.DONE and progress.receipt:
+        done_at = progress.receipt.finished_at
+    function = watch.consumer.declared.function
+    return Verdict(
+        row, watch.name, function, request, progress, duty, due_at, done_at, receipts.has_a_record
+    )
+
+
+def _owed_since(watch: Watch, facts: _Facts, took: Took, now: float) -> int:
+    """When the consumer came to owe the row, or 0 if it doesn't.
+
+    Of the requests since the row was last done or dismissed, the oldest counts. If the newest did,
+    replaying overdue work would switch the alarm off.
+    """
+    row, (_, *later), last = facts.row, facts.requests, facts.requests[-1]
+    oldest = None
+    for request in reversed(later):
+        was_done = request.redo != last.redo and request.redo in facts.receipts.done
+        if request.is_dismissal or was_done:
+            return oldest.at if oldest else 0
+        oldest = request if watch.is_asked(request, row) else oldest
+    if last.redo and "" in facts.receipts.done:  # only a redo is open
+        return oldest.at if oldest else 0
+
+    if is_awaited(row, facts.receipts, now) or _was_surely_sent(watch, facts, took):
+        return row.entered_at
+    if oldest:
+        # By now the receipt may stem from that request, so the request says if it was owed before.
+        return row.entered_at if oldest.was_owed else oldest.at
+    return row.entered_at if _is_owed_by_its_receipt(watch, facts, took) else 0
+
+
+def _was_surely_sent(watch: Watch, facts: _Facts, took: Took) -> bool:
+    # A table that was made again under its old name has lost the receipts from before that.
+    is_unknown = facts.progress.remedy is Remedy.CHECK
+    return took is Took.YES and not (
+        is_unknown and facts.row.entered_at < watch.consumer.table_made_at
+    )
+
+
+def _is_owed_by_its_receipt(watch: Watch, facts: _Facts, took: Took) -> bool:
+    """For a row that the rule isn't known to have taken, and that no one has asked for."""
+    progress = facts.progress
+    if took is Took.ASSUMED:  # the pattern is a guess, so it takes proof that the work isn't done
+        return progress.outcome is not Outcome.NOT_TRACKED and progress.remedy is not Remedy.CHECK
+    if took is Took.MAYBE:  # a receipt shows that it was sent after all
+        return bool(progress.receipt)
+    has_begun = progress.outcome in (Outcome.FAILED, Outcome.RUNNING, Outcome.WAITING)
+    return has_begun and watch.takes_today(facts.row)
+
+
+def _due_at(watch: Watch, facts: _Facts, owed_since: int, session: list[_Facts], now: float) -> int:
+    """The deadline. Unless the subscription chose one, a session may take its time to end."""
+    consumer, row, progress = watch.consumer, facts.row, facts.progress
+    does_waiting_count = consumer.declared.deadline and not row.is_test()
+    if progress.receipt and progress.outcome is not Outcome.NOT_TRACKED and not does_waiting_count:
+        # The clock starts when the last awaited type comes. Of each type, the first row counts.
+        newest_first = sorted((it.row for it in session), key=lambda it: -it.entered_at)
+        came = {it.event_type: it.entered_at for it in newest_first}
+        never_came = set(progress.waits_for(now)) - came.keys() - set(progress.receipt.expired(now))
+        is_done_by_another = progress.is_settled and not progress.receipt.was_begun_by(row)
+        if never_came or is_done_by_another:
+            return LAST_DATE
+        if not progress.is_settled:
+            owed_since = max([owed_since, *came.values()])
+    return owed_since + consumer.deadline_ms
+
+
+def _within_its_session(facts: _Facts, session: list[_Facts], now: float) -> Progress:
+    """Add what the receipt doesn't know: dismissals, and which awaited events the ledger has."""
+    progress, request = facts.progress, facts.receipts.request
+    if progress.is_settled:
+        return progress
+    lacking = [it for it in session if it.row.event_type in progress.waits_for(now)]
+    if request.is_dismissal:
+        why = f"It was dismissed at {to_the_second(request.at)}."
+    elif ended := sorted({it.row.event_type for it in lacking if it.receipts.request.is_dismissal}):
+        why = f"Its session waits for {' and '.join(ended)}, which was dismissed."
+    elif any(it.progress.outcome is Outcome.NO_RECORD for it in lacking):
+        return progress._replace(remedy=Remedy.WAIT)  # whatever sends that row finishes this one
+    else:
+        return progress
+    return progress._replace(outcome=Outcome.DISMISSED, why=why, remedy=Remedy.NONE)

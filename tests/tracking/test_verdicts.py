@@ -1,0 +1,278 @@
+"""The alarm and every command give the same verdict, in the cases that could part them."""
+
+import json
+
+import pytest
+
+from tests.support.handlers import PLAIN, WHOLE
+from tests.support.moves import DISMISS, follow_the_advice, is_overdue, lose, play
+from tests.support.rig import DAY
+from tests.support.world import AFTER
+
+ENDED, REPORT = AFTER
+
+
+def not_done(world):
+    return world.cli("deliveries", "list", "--not-done-by", "Work", "--json").column("id")
+
+
+def session(world, *words):
+    return world.cli("sessions", "show", "s1", "--json", *words)
+
+
+def counts(world):
+    [listed] = (
+        it for it in world.cli("sessions", "list", "--json").json if it["session_id"] == "s1"
+    )
+    return {name: listed[name] for name in ("outstanding", "unknown", "never_came") if listed[name]}
+
+
+def change_the_rule(world, *events):
+    world.subscribe(*events)
+    world.minutes()
+
+
+def test_a_lost_delivery_is_still_shown_after_the_rule_is_narrowed(running):
+    lose(running, "a")
+    running.minutes()
+    change_the_rule(running, REPORT)
+    assert is_overdue(running)
+    assert running.shown("a")["overdue"]
+    assert not_done(running) == ["a"]
+
+
+def test_an_awaited_type_that_the_rule_omits_is_shown_too(sessions):
+    change_the_rule(sessions, "session.*")
+    play(sessions, *AFTER)
+    sessions.wait(900)
+    assert sessions.minutes()
+    assert sessions.shown(REPORT)["overdue"]
+    assert REPORT in not_done(sessions)
+
+
+@pytest.mark.parametrize("how", ["widened", "added later"])
+def test_what_came_before_the_subscription_took_it_is_not_sent(running, how):
+    change_the_rule(running, "question.*")
+    play(running, *AFTER)
+    running.minutes()
+    if how == "added later":
+        del running.consumers["Work"]
+        running.name = "Later"
+        running.subscribe("*")
+        running.give_table("later")
+    change_the_rule(running, "*")
+    running.post("live", session="other", wait=1000)
+    assert running.outcome(REPORT) == "not sent"
+    assert not is_overdue(running)
+    assert session(running).code == 0
+    assert session(running, "--require", running.name).code == 1
+    assert REPORT in running.cli("deliveries", "list", "--not-done-by", running.name).out
+    running.replay("--skip-done", "--session", "s1")
+    assert running.outcome(REPORT) == "done"
+
+
+@pytest.mark.parametrize("has_seen_it", [False, True])
+def test_a_smoke_test_just_after_a_deploy_doesnt_pass_on_a_lost_event(running, has_seen_it):
+    change_the_rule(running, "session.*")
+    running.subscribe("*")
+    if has_seen_it:
+        running.sweep()
+    play(running, ENDED)
+    lose(running, "report", REPORT, wait=1)
+    assert running.outcome("report") == "no record"
+    assert counts(running) == {"unknown": 1}
+    assert session(running).code == 1
+
+
+def test_a_consumer_that_was_changed_before_any_audit_has_no_known_beginning(world):
+    lose(world, "a")
+    world.subscribe("*", deadline=600)
+    assert world.outcome("a") == "no record"
+
+
+def test_a_plain_handler_fails_its_session_as_it_does_status(world):
+    world.deploy(PLAIN)
+    play(world, *AFTER)
+    world.wait(900)
+    assert is_overdue(world)
+    assert session(world).code == 1
+
+
+def test_a_redrive_drops_the_letter_of_a_row_whose_wait_was_dismissed(sessions):
+    sessions.post("ended", ENDED)
+    sessions.letters["m"] = json.dumps(sessions.sent[-1])
+    lose(sessions, "report", REPORT)
+    sessions.cli(*DISMISS, "report", "--yes")
+    change_the_rule(sessions, REPORT)
+    assert sessions.cli("redrive", "Work", "--yes").code == 0
+    assert not sessions.letters
+
+
+@pytest.mark.parametrize(
+    ("came", "never_came"), [(AFTER, 1), (["session.started"], 2)], ids=["start", "awaited"]
+)
+def test_an_event_that_never_came_is_counted_apart(sessions, came, never_came):
+    for kind in came:
+        sessions.post(kind, kind)
+    assert counts(sessions) == {"never_came": never_came}
+    assert session(sessions).code == 1
+    assert not is_overdue(sessions)
+
+
+@pytest.mark.parametrize("fault", ["raises", "is lost"])
+def test_a_plain_replay_makes_each_consumer_that_takes_a_row_owe_it(running, fault):
+    change_the_rule(running, "session.*")
+    running.post("a", REPORT, wait=2000)
+    running.minutes()
+    change_the_rule(running, "*")
+    running.broken, running.losing = {"own"}, fault == "is lost"
+    running.cli("replay", "--all", "--yes")
+    running.wait(900)
+    running.broken, running.losing = set(), 0
+    running.letters.clear()
+    assert is_overdue(running)
+    follow_the_advice(running)
+
+
+@pytest.mark.parametrize("fault", ["raises", "is lost"])
+def test_a_row_that_is_pending_while_the_rule_is_widened_is_owed(running, fault):
+    change_the_rule(running, "session.*")
+    route, running.rig.bus.on_entry = running.rig.bus.on_entry, lambda entry: "InternalFailure"
+    running.post("a", REPORT, wait=900)
+    running.minutes()
+    change_the_rule(running, "*")
+    running.minutes(6)
+    running.broken, running.losing, running.rig.bus.on_entry = {"own"}, fault == "is lost", route
+    running.minutes(10)
+    assert running.shown("a")["overdue"]
+    assert is_overdue(running)
+
+
+def test_a_failure_that_todays_rule_takes_is_owed_whoever_sent_it(running):
+    change_the_rule(running, "session.*")
+    running.subscribe(REPORT, name="Other")
+    running.give_table("receipts", "Other")
+    running.name, running.broken = "Other", {"own"}
+    running.post("a", REPORT, wait=1000)
+    running.minutes()
+    running.name = "Work"
+    change_the_rule(running, "*")
+    assert len(running.firing()) == 2
+
+
+def test_replaying_what_only_a_failure_made_owed_doesnt_switch_the_alarm_off(running):
+    change_the_rule(running, "session.*")
+    running.subscribe("*")
+    running.broken = {"own"}
+    running.post("a", REPORT, wait=1000)
+    assert running.minutes()
+    running.replay("--skip-done", "a")
+    assert running.minutes(2)
+
+
+def test_overdue_takes_only_what_status_reports(running):
+    change_the_rule(running, "session.*")
+    running.post("unsent", REPORT)
+    lose(running, "lost")
+    change_the_rule(running, "*")
+    lose(running, "recent", wait=1)
+    assert running.replay("--skip-done", "--overdue", "--dry-run", "--json").column("id") == [
+        "lost"
+    ]
+    assert running.cli(*DISMISS, "--overdue", "--dry-run", "--json").column("id") == []
+
+
+# Each of these guards a line of the audit that no story above depends on.
+
+
+def hide_from_the_index(world, name):
+    """Returns the function that lets the index catch up."""
+    table, key = world.rig.table, (f"id#{name}", "delivery")
+    item = table.items[key]
+    table.store(key, None)
+    return lambda: table.store(key, item)
+
+
+def ask_in_vain(world, name):
+    world.losing = 1
+    world.replay("--redo", name, wait=0)
+
+
+@pytest.fixture
+def hurried(running):
+    """The deadline is shorter than the time for which the audit distrusts the ledger's index."""
+    running.subscribe("*", deadline=60)
+    running.minutes(7)
+    return running
+
+
+def test_a_request_that_the_index_shows_late_gets_a_second_look(hurried):
+    ask_in_vain(hurried, "first")
+    catch_up = hide_from_the_index(hurried, "first")
+    assert not hurried.minutes(3)
+    catch_up()
+    assert hurried.minutes(4)
+
+
+def test_status_reads_the_rows_that_await_a_second_look(hurried):
+    ask_in_vain(hurried, "first")
+    catch_up = hide_from_the_index(hurried, "first")
+    hurried.minutes(3)
+    catch_up()
+    assert hurried.status().code == 1
+
+
+def test_merging_two_second_looks_keeps_the_older(hurried, monkeypatch):
+    monkeypatch.setattr("votinova_receiver.tracking.audit.MOST_RECHECKS", 2)
+    lose(hurried, "late", wait=1)
+    hurried.post("prompt")
+    catch_up = hide_from_the_index(hurried, "late")
+    hurried.minutes(2)
+    hurried.post("next")
+    assert not hurried.minutes(2)
+    catch_up()
+    assert hurried.minutes(6)
+
+
+def test_a_request_is_owed_only_by_the_tables_that_it_was_for(running):
+    change_the_rule(running, "session.*")
+    running.post("a", wait=1000)
+    running.minutes()
+    ask_in_vain(running, "a")
+    running.wait(100)
+    running.subscribe("*", name="Second")
+    running.give_table("second", "Second")
+    history = running.rig.table.items["id#a", "delivery"]["history"]["L"]
+    history[0]["S"] = history[0]["S"].replace('"to": "Work"', '"to": "Second"')
+    [shown] = running.cli("deliveries", "show", "a", "--json").column("subscriptions")
+    assert {it["subscription"]: it["outstanding"] for it in shown} == {
+        "Second": False,
+        "Work": True,
+    }
+
+
+def patterns_kept(world):
+    return world.rig.table.items["audit", "Work/receipts"]["state"]["S"].count("detail")
+
+
+def test_an_old_pattern_is_kept_while_a_row_of_its_time_is_overdue_and_no_longer(running):
+    lose(running, "a")
+    running.minutes()
+    change_the_rule(running, REPORT)
+    running.wait(days=30, seconds=DAY / 2)
+    assert is_overdue(running)
+    kept = patterns_kept(running)
+    follow_the_advice(running)
+    assert patterns_kept(running) < kept
+
+
+def test_a_session_handler_that_came_later_has_nothing_to_wait_for(running):
+    play(running, *AFTER)
+    running.minutes()
+    del running.consumers["Work"]
+    running.name = "Later"
+    running.subscribe("*")
+    running.give_table("later")
+    running.deploy(WHOLE)
+    running.post("live", session="other")
+    assert counts(running) == {}
