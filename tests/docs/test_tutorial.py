@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shlex
 import subprocess
 import sys
@@ -36,7 +37,7 @@ def test_write_run_break_mend_test_and_subscribe(tmp_path):
         server.expect("KeyError: 'title'")
         change_the_last_line(mended)
         server.expect("(?s)is ready.* done ")
-    assert server.err.count("is ready") == 2
+    assert len(re.findall(r'is ready(?!")', server.err)) == 2  # a traceback quotes the line too
 
     (tmp_path / "test_reports.py").write_text(test)
     (tmp_path / "app.py").write_text(app)
