@@ -69,7 +69,9 @@ def test_what_the_docs_bundle_into_an_image_runs_on_the_runtimes_boto3(tmp_path)
     subprocess.run([sys.executable, "-m", *words], cwd=tmp_path, check=True)
     bundle = tmp_path / words[words.index("--target") + 1]
     assert f"COPY {bundle.name}/ " in blocks("docs/consumers.md", "dockerfile")[0]
-    assert [it.name for it in bundle.iterdir() if not it.name.startswith(("votinova_", "bin"))] == []
+    assert [
+        it.name for it in bundle.iterdir() if not it.name.startswith(("votinova_", "bin"))
+    ] == []
     for name in ("boto3", "botocore", "dateutil", "jmespath", "s3transfer", "tzdata", "urllib3"):
         (bundle / name).symlink_to(Path(botocore.__file__).parent.with_name(name))
     code = (

@@ -247,6 +247,11 @@ def test_status_reports_a_tracked_subscription_that_has_no_alarm(cli, work):
     assert "WorkOverdue/Work is missing" in problems(cli("status", "--json"))["Alarm"]["finding"]
 
 
+def test_status_calls_no_rule_gone_that_it_couldnt_list(cli, work, break_call):
+    break_call("ListRules", error("ThrottlingException"))
+    assert cli("status").code == 2
+
+
 def test_status_shows_where(cli, work):
     findings = [each["finding"] for each in cli("status", "--json").json[0]["checks"]]
     assert 'Work: session.* where {"session_id": ["s1"]}; no dead letters' in findings

@@ -116,7 +116,7 @@ def _equip_function(function: lambda_.Function, table: dynamodb.ITable, subscrip
         Annotations.of(function).add_warning_v2("votinova:oldPython", message)
     Aspects.of(function).add(_AtSynth(_handler_of(function)))
     function.add_environment(environment.TABLE_VARIABLE, table.table_name)
-    function.add_environment(environment.OWNER_VARIABLE, table.table_name)
+    function.add_environment(environment.OWN_TABLE_VARIABLE, table.table_name)
     function.add_environment(environment.SUBSCRIPTION_VARIABLE, subscription)
 
 

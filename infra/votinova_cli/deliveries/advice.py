@@ -19,10 +19,12 @@ MOST_IDS = 20  # with more ids than this, a command takes --overdue if that give
 IDS_A_COMMAND = 200
 
 
-def replays(tracking: Tracking, found: Iterable[Verdict], are_all: bool = False) -> Iterator[str]:
+def replays(
+    tracking: Tracking, found: Iterable[Verdict], may_use_overdue: bool = False
+) -> Iterator[str]:
     """Warnings and commands for those of one consumer's verdicts that a copy would settle.
 
-    `are_all` says that these are all that `status` reports of it.
+    `may_use_overdue` says that these are the very rows that the option --overdue would take.
     """
     gaps = [it for it in found if it.may_be_outstanding and it.progress.remedy is Remedy.REPLAY]
     if gaps:
@@ -36,17 +38,17 @@ def replays(tracking: Tracking, found: Iterable[Verdict], are_all: bool = False)
         have_failed = all(gap.progress.has_failed for gap in through_it)
         if have_failed and _letters(tracking, to) >= len(failed):
             yield tracking.deployment.address.command("redrive", ids=[to])
-            yield "If the letters prove to be others, ask again once they are gone."
+            yield "The dead letters may be of other deliveries, so check again afterwards."
         else:
             words, is_own = ["replay", "--to", to, "--skip-done"], to == gaps[0].subscription
-            yield from with_rows(tracking.deployment, words, through_it, are_all and is_own)
+            yield from with_rows(tracking.deployment, words, through_it, may_use_overdue and is_own)
 
 
 def with_rows(
-    deployment: Deployment, words: list[str], chosen: list[Verdict], are_all: bool
+    deployment: Deployment, words: list[str], chosen: list[Verdict], may_use_overdue: bool
 ) -> Iterator[str]:
     times = {verdict.row.ref: verdict.row.entered_at for verdict in chosen}
-    if len(times) > MOST_IDS and are_all:
+    if len(times) > MOST_IDS and may_use_overdue:
         yield deployment.address.command(*words, "--overdue", "--since", when(min(times.values())))
     else:
         for ids in batches(sorted(times, key=times.__getitem__), IDS_A_COMMAND):

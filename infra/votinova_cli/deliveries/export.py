@@ -29,11 +29,12 @@ _MONTH = "(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*+"
 _NOT_TEXT = re.compile(rf"(?i)(?=.*\d)([\d\s.,:/%$€£¥()+-]|e|[ap]m|{_MONTH})+|true|false|#.*|'.*")
 _ADDRESS = re.compile(r"\d+(\.\d+){3}")
 # Where a formula could begin. Some locales split cells at semicolons, whatever the quotes.
-# The sign is optional so that a long run of blanks is read once, not again from each line break.
+# The pattern also matches blanks that no sign follows. Otherwise it would try a long run of line
+# breaks again from each of them, which takes quadratic time.
 _FORMULA = re.compile(r"""(^|[;\t\r\n])[\s"]*+([-=+@\uff0b\uff0d\uff1d\uff20])?""")
 
 
-class Progress(NamedTuple):
+class Columns(NamedTuple):
     """The fields that `--to` adds to a row."""
 
     outcome: str
@@ -41,7 +42,7 @@ class Progress(NamedTuple):
     delay_ms: int | None = None
 
 
-ProgressOf = Callable[[Row], Progress] | None
+ColumnsOf = Callable[[Row], Columns] | None
 
 
 def when(milliseconds: int) -> str:
@@ -78,8 +79,8 @@ def print_row(row: Row, endpoint: str, **more: Any) -> None:
     print(f'{json.dumps(describe(row, endpoint) | more)[:-1]}, "data": {data}}}', flush=True)
 
 
-def write_csv(rows: Iterable[Row], endpoint: str, path: str, progress_of: ProgressOf) -> int:
-    """Return the number of rows. A run that fails leaves an earlier file as it was."""
+def write_csv(rows: Iterable[Row], endpoint: str, path: str, progress_of: ColumnsOf) -> int:
+    """Return the number of rows. The file is replaced only once all rows have been read."""
     if path == "-":
         with open(sys.stdout.fileno(), "w", encoding="utf-8-sig", newline="", closefd=False) as out:
             return _write(rows, endpoint, out, progress_of)
@@ -95,7 +96,7 @@ def write_csv(rows: Iterable[Row], endpoint: str, path: str, progress_of: Progre
     return written
 
 
-def _write(rows: Iterable[Row], endpoint: str, file: IO[str], progress_of: ProgressOf) -> int:
+def _write(rows: Iterable[Row], endpoint: str, file: IO[str], progress_of: ColumnsOf) -> int:
     writer = csv.writer(file)
     columns = (*_COLUMNS, *(_PROGRESS_COLUMNS if progress_of else ()), "body")
     writer.writerow(columns)

@@ -19,7 +19,7 @@ from ..deployed.subscriptions import batches
 from ..deployed.tracking import Tracking
 from ..errors import UserError
 from ..terminal import count, out, print_note, print_result, styled, text
-from .export import Progress, print_row, when, write_csv
+from .export import Columns, print_row, when, write_csv
 from .progress import Figures, not_done
 
 _TYPE_WIDTH = max(map(len, CATALOGUE))
@@ -124,7 +124,7 @@ class Listing:
         print_result(line + text(f" {row.ref}"))
 
 
-def _columns(progress: Progress, day: str) -> Text:
+def _columns(progress: Columns, day: str) -> Text:
     """The time at which it was done has its date, unless that is the day on which it came."""
     done_at = progress.done_at or ""
     shown = f"at {done_at[11:19]}" if done_at.startswith(day) else done_at[5:16].replace("T", " ")

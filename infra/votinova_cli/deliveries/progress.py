@@ -13,7 +13,7 @@ from votinova_receiver.tracking.verdicts import Verdict
 from ..deployed.subscriptions import batches
 from ..deployed.tracking import Tracking
 from ..terminal import count, print_note
-from .export import Progress, when
+from .export import Columns, when
 
 
 class Figures:
@@ -21,7 +21,7 @@ class Figures:
 
     def __init__(self, tracking: Tracking, name: str) -> None:
         self._tracking, self._rule = tracking, tracking.rule(name)
-        self._unlisted: dict[tuple[str, str], Progress] = {}  # by the row's key
+        self._unlisted: dict[tuple[str, str], Columns] = {}  # by the row's key
         self._outcomes: Counter[str] = Counter()
         self._delays: list[int] = []
         self._tests = 0
@@ -37,11 +37,11 @@ class Figures:
             self._unlisted |= {verdict.row.key: _progress(verdict) for verdict in found}
             for row in batch:
                 if row.state is State.HELD and self._rule.matches(row):
-                    self._unlisted[row.key] = Progress(row.state)
+                    self._unlisted[row.key] = Columns(row.state)
                 if row.key in self._unlisted:
                     yield row
 
-    def add(self, row: Row) -> Progress:
+    def add(self, row: Row) -> Columns:
         """Count a row of `taken` as it is listed."""
         progress = self._unlisted.pop(row.key)
         if row.is_test():
@@ -64,13 +64,13 @@ class Figures:
             yield f"Left out of these figures: {count(self._tests, 'test')}."
 
 
-def _progress(verdict: Verdict) -> Progress:
+def _progress(verdict: Verdict) -> Columns:
     done_at = when(verdict.done_at) if verdict.done_at else None
-    return Progress(verdict.outcome, done_at, verdict.delay_ms)
+    return Columns(verdict.outcome, done_at, verdict.delay_ms)
 
 
 def not_done(tracking: Tracking, names: list[str], rows: Iterable[Row]) -> Iterator[Row]:
-    """The rows that some consumer of these subscriptions hasn't settled, whether or not it owes."""
+    """The rows that some consumer of these subscriptions hasn't settled, `not sent` included."""
     rules, warned = [tracking.require_tracked(name) for name in names], set[str]()
     for batch in batches(rows, BATCH_KEYS):
         found = [verdict for rule in rules for verdict in tracking.verdicts(rule.name, batch)]

@@ -32,7 +32,7 @@ _WHY_HELD = {
 }
 _DUTIES = {
     Duty.OVERDUE: " It is overdue.",
-    Duty.UNKNOWN: " The subscription was changing then, so it may never have been sent.",
+    Duty.UNKNOWN: " It may never have been sent, since the subscription has changed.",
 }
 
 
@@ -96,7 +96,7 @@ def _describe(tracking: Tracking, verdict: Verdict) -> dict[str, Any]:
         detail += f" The delivery was first done at {to_the_second(verdict.first_done_at)}."
     detail += _DUTIES.get(verdict.duty, "")
     outcome, at = progress.outcome, receipt and (receipt.at or receipt.finished_at)
-    if outcome is Outcome.IGNORED:  # here the detail says so, and the word is the handler's own
+    if outcome is Outcome.IGNORED:  # this command's documented words for it; `detail` explains
         outcome = Outcome.DONE if receipt else Outcome.NOT_TRACKED
     endpoint, delivery_id = deployment.manifest.endpoint, verdict.row.delivery_id
     return {

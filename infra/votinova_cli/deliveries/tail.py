@@ -139,7 +139,8 @@ class Follower:
                 pass
 
     def poll(self) -> Iterator[Row]:
-        # Fixing the ends first keeps a slow consumer from running ahead of a shard already read.
+        # Decide first where this poll ends. The index has several partitions, and while a slow
+        # handler runs, one that has been read already can get rows older than those still to come.
         complete = self._complete_until()
         if (last := newest(self._ledger)) is None:
             return

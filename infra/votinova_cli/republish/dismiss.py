@@ -24,7 +24,7 @@ _FORECAST = (
     "That consumer will no longer owe them, under any of its subscriptions. A session that has "
     "begun is dismissed as a whole. To undo this, replay a delivery by its id."
 )
-_OVERDUE = Option("--overdue", help="Only what `status` reports, and no replay is sure to finish.")
+_OVERDUE = Option("--overdue", help="Only failed or overdue work that a replay may not finish.")
 
 
 @examples("deliveries dismiss --to Summary --session s1", "deliveries dismiss --to Lms ID")
@@ -55,7 +55,7 @@ def dismiss(
         return isinstance(chosen, list) or verdict.may_be_outstanding
 
     def with_their_sessions(selected: Iterable[Row]) -> Iterator[Row]:
-        """A session's rows share one receipt. Any that was left could still set the work off."""
+        """A session's rows share one receipt. A row that stayed could still set it off."""
         taken = set[Key]()
         for batch in batches(selected, BATCH_ROWS):
             found = tracking.verdicts(to, batch, with_their_sessions=True)

@@ -67,7 +67,8 @@ class ToAll:
             elif spared and not others:
                 self.job.refuse(row, _DISMISSED.format(" and ".join(sorted(spared))))
             else:
-                # No event can reach all rules but one, so then each of the others gets its own.
+                # An event goes to all rules or to one. So to spare a subscription, each of the
+                # others gets a copy of its own.
                 only_to = tuple(sorted(others)) if spared else ()
                 asks = others & {it.subscription for it in found if not it.needs_no_copy}
                 if asks or only_to:
@@ -93,7 +94,7 @@ class ToOne:
     rule: Rule
     redo: str  # the id of a new redo; if empty, each row is sent as it was last asked for
     only_overdue: bool
-    _open_redos: dict[Key, str] = field(default_factory=dict)
+    _last_redos: dict[Key, str] = field(default_factory=dict)
     _sent: int = 0
     _acting: int = 0
     _warnings: Counter[str] = field(default_factory=Counter)
@@ -108,13 +109,13 @@ class ToOne:
                 self.job.refuse(row, why)
                 continue
             if not self.redo and (redo := max(verdict.request.redo for verdict in found)):
-                self._open_redos[row.key] = redo
+                self._last_redos[row.key] = redo
             self._count(found)
             yield row
 
     def plan_of(self, row: Row) -> Plan:
         to = (self.rule.name,)
-        return Plan(to, to, self.redo or self._open_redos.get(row.key, ""))
+        return Plan(to, to, self.redo or self._last_redos.get(row.key, ""))
 
     def _why_not(self, row: Row, found: list[Verdict]) -> str | None:
         deployment, name = self.tracking.deployment, self.rule.name
@@ -130,7 +131,7 @@ class ToOne:
             if any(it.function in by_hand and not it.has_a_record for it in found):
                 return "no receipt yet, so there is nothing to redo; use --skip-done"
             return None
-        # Receipts don't expire, but any other memory of a delivery may.
+        # Receipts don't expire. But a target without them may forget old ids, and act again.
         if not may_be_forgotten(deployment.ledger, row, deployment.now()):
             return None
         is_remembered = consumers and not any(
@@ -150,7 +151,8 @@ class ToOne:
                     progress.receipt.expired(now) if progress.receipt and self.redo else ()
                 )
             )
-            self._why_untracked = "" if verdict.function else progress.why
+            if not verdict.function:
+                self._why_untracked = progress.why
 
     def _will_act(self, verdict: Verdict) -> bool:
         if self.redo:

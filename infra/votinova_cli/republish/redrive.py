@@ -3,6 +3,7 @@
 import json
 import re
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from functools import partial
 from typing import TYPE_CHECKING, Annotated
 
@@ -11,6 +12,7 @@ from typer import Argument
 from votinova_receiver import Event, NotAVotinovaEvent
 from votinova_receiver.bus.envelope import REPLAY_SOURCE_PREFIX, Entry, entry_for
 from votinova_receiver.consumer.event import unwrap
+from votinova_receiver.errors import LedgerUnavailable
 from votinova_receiver.ledger.rows import Action
 from votinova_receiver.tracking.rules import Rule
 
@@ -126,7 +128,8 @@ def _send(tracking: Tracking, rule: Rule, others: list[Rule], letter: "MessageTy
     if errors[0]:
         return Result(id, f"EventBridge answered {errors[0]}; it stays queued")
     by, now = deployment.caller, deployment.now()
-    operator.add_to_history(deployment.ledger, id, Action.REDRIVEN, by, now, to=rule.name)
+    with suppress(LedgerUnavailable):  # it has been sent, so its letter must go all the same
+        operator.add_to_history(deployment.ledger, id, Action.REDRIVEN, by, now, to=rule.name)
     return Result(id)
 
 
@@ -134,7 +137,8 @@ def _read_letter(letter: str) -> tuple[Event, str]:
     """The event, and its detail as text: parsing and writing that would change its numbers."""
     fields = unwrap(_fields_as_text(letter), _fields_as_text)
     event = Event.parse({name: json.loads(value) for name, value in fields.items()})
-    # A wrapper's escapes can leave half a surrogate pair, which JSON spells the same way.
+    # Unwrapping can turn the escape of half a surrogate pair into that character, which UTF-8
+    # can't encode. `backslashreplace` turns it back into the same escape.
     return event, fields["detail"].encode(errors="backslashreplace").decode()
 
 

@@ -24,7 +24,7 @@ from .plans import Plan, ToAll, ToOne
 from .requests import Requests
 
 ROWS_A_REQUEST = 100
-_OVERDUE = Option("--overdue", help="Only what `status` reports, and a replay would finish.")
+_OVERDUE = Option("--overdue", help="Only failed or overdue work that a replay finishes.")
 
 
 @o.examples(

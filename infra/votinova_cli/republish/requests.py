@@ -8,7 +8,7 @@ from votinova_receiver.bus.publisher import BATCH_ENTRIES
 from votinova_receiver.ledger.rows import Action, Row
 from votinova_receiver.ledger.schema import Key
 from votinova_receiver.times import millis
-from votinova_receiver.tracking.requests import BATCH_MS, announce
+from votinova_receiver.tracking.requests import ANNOUNCE_MS, announce
 
 from ..deployed.operator import add_to_history
 from ..deployed.tracking import Tracking
@@ -27,9 +27,9 @@ class Requests:
         owed = {verdict.row.key for verdict in found if verdict.is_outstanding}
         at, more = self._announce(rows), {"replay_id": redo} if redo else {}
         self._note(rows, Action.REDO if redo else Action.REQUESTED, at, owed, **more)
-        # If that was slow, the audit may have followed the batch to these rows before they had
-        # their requests. A second batch makes it look again.
-        if millis(self.tracking.deployment.now()) > at + BATCH_MS:
+        # If that was slow, the audit may have followed the announcement to these rows before they
+        # had their requests. A second one makes it look again.
+        if millis(self.tracking.deployment.now()) > at + ANNOUNCE_MS:
             self._announce(rows)
 
     def dismiss(self, rows: Sequence[Row]) -> None:

@@ -122,7 +122,7 @@ def show_session(
 ) -> bool:
     """Show a session's deliveries against the subscriptions.
 
-    Exits 1 if something is outstanding, the session is unknown, or --wait runs out.
+    Exits 1, and says why, unless every consumer is known to have done its part.
     """
     if not id:
         raise UserError("The session's id can't be empty.")
@@ -156,7 +156,7 @@ def show_session(
 
 
 def _rows(deployment: Deployment, id: str, period: Selection | None) -> list[Row]:
-    """A session's rows, and those of the period that belong to none, such as an import's."""
+    """A session's rows, and the rows of the period that have no session."""
     rows = list(select(deployment.ledger, Selection(session_id=id)))
     if rows and period:
         rows += (row for row in select(deployment.ledger, period) if not row.session_id)
@@ -213,7 +213,7 @@ def _fault(session: Overview, wait: int | None, required: list[str]) -> str | No
     if session.outstanding:
         return f"{session.outstanding:,} outstanding."
     if session.unknown:
-        return f"{session.unknown:,} not done, and perhaps never sent: a subscription was changing."
+        return f"{session.unknown:,} not done, and perhaps never sent, as a subscription changed."
     if session.never_came:
         return f"Nothing is outstanding, but {count(session.never_came, 'event')} never came."
     sent = (it for it in session.verdicts if it.outcome is not Outcome.NOT_SENT)

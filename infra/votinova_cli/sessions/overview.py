@@ -26,7 +26,7 @@ _IMPLIES = {"session.resumed": "session.paused", "question.closed": "question.ac
 class Overview:
     id: str
     rows: list[Row]  # oldest first; `--since` adds some that belong to no session
-    is_whole: bool  # it is too young for a row to have expired
+    is_whole: bool  # the session is so recent that none of its rows can have expired
     is_quiet: bool  # nothing has come for a day
     only: Rule | None = None  # the one subscription that is counted, if not all are
     verdicts: list[Verdict] = field(default_factory=list)

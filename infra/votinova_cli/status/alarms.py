@@ -18,7 +18,7 @@ _UNHEARD = "Alarms reach no one."
 _REASON = "A test of the alarms, from the command line"
 
 
-def watched(survey: Survey, kind: str = DEAD_LETTERS_ALARM) -> set[str]:
+def with_alarm(survey: Survey, kind: str = DEAD_LETTERS_ALARM) -> set[str]:
     """The subscriptions that have an alarm of this kind."""
     return {name.split("/")[1] for name in survey.alarms if name.startswith(f"{kind}/")}
 
@@ -31,10 +31,10 @@ def states(survey: Survey) -> list[Line]:
 def _faults(survey: Survey) -> Iterator[Line]:
     missing = [name for name in survey.deployment.manifest.alarms if name not in survey.alarms]
     from_cdk = {rule.name for rule in survey.subscriptions if rule.from_cdk}
-    missing += (f"{DEAD_LETTERS_ALARM}/{name}" for name in sorted(from_cdk - watched(survey)))
+    missing += (f"{DEAD_LETTERS_ALARM}/{name}" for name in sorted(from_cdk - with_alarm(survey)))
     for name in missing:
         yield problem(f"{name} is missing", RESTORE)
-    for name in sorted({*survey.tracked} - watched(survey, OVERDUE_ALARM)):
+    for name in sorted({*survey.tracked} - with_alarm(survey, OVERDUE_ALARM)):
         fix = f"Deploy its consumer's stack with this version. If you have: {RESTORE}"
         yield problem(f"{OVERDUE_ALARM}/{name} is missing, so undone work raises no alarm", fix)
     for name, alarm in survey.alarms.items():
@@ -63,7 +63,7 @@ def topic(survey: Survey) -> Line:
     return note("no one is subscribed", "Deploy with an alarm e-mail: docs/deploying.md.", _UNHEARD)
 
 
-def ring(survey: Survey) -> Line:
+def send_a_test(survey: Survey) -> Line:
     """Only the alarm that exists for this is touched, so no real one is cleared or hidden."""
     if not (alarm := survey.alarms.get(TEST_ALARM)):
         return skipped("the stack has no alarm for this", "Deploy this version.")

@@ -63,7 +63,7 @@ def status(
         checks["Probe"] = run_probe
     if test_alarm:
         terminal.confirm("Everyone on the alarm topic will get a real notification. Go ahead?", yes)
-        checks["Test alarm"] = alarms.ring
+        checks["Test alarm"] = alarms.send_a_test
 
     found = [it for name, check in checks.items() for it in guarded(name, partial(check, survey))]
     levels = Counter(check.level for check in found)

@@ -1,4 +1,4 @@
-"""What each tracked consumer has failed on or is overdue with, however long ago that came."""
+"""What each tracked consumer has failed on or is overdue with, however old the delivery is."""
 
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
@@ -12,10 +12,10 @@ from votinova_receiver.ledger.search import Selection, select
 from votinova_receiver.protocol.contract import selects
 from votinova_receiver.times import LAST_DATE, millis
 from votinova_receiver.tracking.outcomes import Outcome, Remedy, to_the_second, why_untracked
-from votinova_receiver.tracking.requests import Batch, read_batches
+from votinova_receiver.tracking.requests import Announcement, read_announcements
 from votinova_receiver.tracking.rules import BATCH_ROWS
 from votinova_receiver.tracking.verdicts import Verdict, in_ledger, verdicts
-from votinova_receiver.tracking.watches import Watch, new_batches
+from votinova_receiver.tracking.watches import Watch, new_announcements
 
 from ..deliveries import advice
 from ..deployed.subscriptions import batches
@@ -29,7 +29,10 @@ Period = tuple[int, int]  # the times of its first and last row
 
 def outcomes(survey: Survey) -> Iterator[Line]:
     """It reads the ledger once for all consumers. An error ends only its own consumer's check."""
-    tracking, ledger = Tracking(survey.deployment, survey.subscriptions), survey.deployment.ledger
+    tracking, ledger = (
+        Tracking(survey.deployment, survey.subscriptions or None),
+        survey.deployment.ledger,
+    )
     survey.tracked += tracking.tracked
     for name, error in tracking.declared.malformed.items():
         yield problem(f"{name}: its consumer can't be audited", str(error))
@@ -38,7 +41,7 @@ def outcomes(survey: Survey) -> Iterator[Line]:
     for check in checks:
         check.attempt(partial(check.watch.refresh, millis(survey.deployment.now())))
     bookmarks = (bookmark for watch in tracking.watches for bookmark in watch.bookmarks)
-    requests = read_batches(ledger, min(bookmark.requests_until for bookmark in bookmarks))
+    requests = read_announcements(ledger, min(bookmark.requests_until for bookmark in bookmarks))
     periods = _joined(period for check in checks for period in check.choose_periods(requests))
     with progress("Reading receipts", None) as advance:
         for first, last in periods:
@@ -72,14 +75,14 @@ class _Check:
 
         self.errors = self.errors or guarded("Consumer", run, self.title)
 
-    def choose_periods(self, requests: list[Batch]) -> list[Period]:
-        """All rows that the audit hasn't found to be in order: its own work list, in effect."""
+    def choose_periods(self, requests: list[Announcement]) -> list[Period]:
+        """The periods that can hold a problem: from the mark on, and what is still unaudited."""
         found = []
         for bookmark in [] if self.errors else self.watch.bookmarks:
             starts = filter(None, [bookmark.mark, bookmark.look_back, bookmark.until + 1])
             found.append((min(starts), LAST_DATE))
             found += ((recheck.first, recheck.last) for recheck in bookmark.rechecks)
-            found += ((batch.first, batch.last) for batch in new_batches(bookmark, requests))
+            found += ((it.first, it.last) for it in new_announcements(bookmark, requests))
         self._periods = _joined(found)
         return self._periods
 
@@ -109,17 +112,19 @@ class _Check:
             yield problem(f"its rule is gone, with {len(undone):,} undone so far", "\n".join(fix))
             return
         if gaps := [it for it in undone if it.progress.remedy is Remedy.REPLAY]:
-            yield self._problem(gaps, advice.replays(self._tracking, gaps, are_all=True))
+            yield self._problem(gaps, advice.replays(self._tracking, gaps, may_use_overdue=True))
         if stuck := [it for it in undone if it.progress.remedy in (Remedy.CHECK, Remedy.DISMISS)]:
             yield self._problem(stuck, self._dismissal(stuck))
         # A row that only waits for another one of its session needs no line beside that one's.
         named, now = {it.row.session_id for it in (*gaps, *stuck)}, self._deployment.now()
-        passing = [it for it in undone if it.progress.remedy is Remedy.WAIT]
-        passing = [
-            it for it in passing if not (it.progress.waits_for(now) and it.row.session_id in named)
+        under_way = [it for it in undone if it.progress.remedy is Remedy.WAIT]
+        under_way = [
+            it
+            for it in under_way
+            if not (it.progress.waits_for(now) and it.row.session_id in named)
         ]
-        if passing:
-            yield self._problem(passing, ["That may end by itself, so check again shortly."])
+        if under_way:
+            yield self._problem(under_way, ["That may end by itself, so check again shortly."])
 
     def _dismissal(self, stuck: list[Verdict]) -> Iterator[str]:
         address, name = self._deployment.address, self.watch.name

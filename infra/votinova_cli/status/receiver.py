@@ -104,7 +104,10 @@ def log_groups(survey: Survey) -> Iterator[Line]:
 
 
 def refusals(survey: Survey) -> Line:
-    """Finds the ids that were refused and aren't in the ledger. Anyone can put one on this list."""
+    """Finds the ids that were refused and aren't in the ledger.
+
+    A forger's request is refused too, so these are a problem only while no 200 has followed.
+    """
     deployment, group = survey.deployment, survey.deployment.manifest.receiver_log_group
     missing: dict[str, RefusedId] = {}
     arrived: set[str] = set()

@@ -15,7 +15,7 @@ from ..deployed import failures
 from ..deployed.deployment import Deployment
 from ..deployed.subscriptions import connection_fault
 from ..terminal import count
-from .alarms import watched
+from .alarms import with_alarm
 from .check import Line, Survey, guarded, note, ok, problem
 
 _CATCH_FAILURES = (
@@ -57,9 +57,9 @@ def _catch_up(deployment: Deployment) -> str:
 
 def _without_a_rule(survey: Survey) -> Iterator[Line]:
     """A subscription whose rule was deleted still has its alarm."""
-    for name in sorted(watched(survey) - {each.name for each in survey.subscriptions}):
+    for name in sorted(with_alarm(survey) - {each.name for each in survey.subscriptions}):
         yield problem(f"{name}: its rule is gone", f"Restore it, {_catch_up(survey.deployment)}")
-    if not survey.subscriptions and not watched(survey):
+    if not survey.subscriptions and not with_alarm(survey):
         yield note("none yet", "See docs/subscribing.md.")
 
 

@@ -22,7 +22,7 @@ class Claim:
     stored: Record | None = None  # the record as it was last seen
 
     def take(self) -> Record:
-        """Claim the record, and return it. If it has finished this request, this is a copy."""
+        """Claim the record and return it. A record that shows the work done isn't claimed."""
 
         def begin(found: Record) -> Record:
             if found.has_finished(self.attempt.redo):

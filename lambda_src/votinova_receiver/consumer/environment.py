@@ -9,7 +9,7 @@ RETENTION_VARIABLE = "VOTINOVA_RETENTION_DAYS"  # it bounds how long a session's
 # All the function's subscriptions, with commas. It is set only if the table is the function's own.
 SUBSCRIPTIONS_VARIABLE = "VOTINOVA_SUBSCRIPTIONS"
 # The name of the function's own table. It identifies the Lambda, even after that has moved.
-OWNER_VARIABLE = "VOTINOVA_CONSUMER"
+OWN_TABLE_VARIABLE = "VOTINOVA_CONSUMER"
 # The queues, by ARN and with commas, whose mappings read a returned list of failures.
 REPORTING_VARIABLE = "VOTINOVA_REPORTING_QUEUES"
 HANDLER_VARIABLE = "VOTINOVA_HANDLER"  # the own handler's name, from the synth or the user
@@ -39,7 +39,7 @@ class Variables(NamedTuple):
         handlers = map(environ.get, (HANDLER_VARIABLE, *_LAMBDAS_HANDLER_VARIABLES))
         return cls(
             table=environ.get(TABLE_VARIABLE, ""),
-            own_table=environ.get(OWNER_VARIABLE, ""),
+            own_table=environ.get(OWN_TABLE_VARIABLE, ""),
             subscription=environ.get(SUBSCRIPTION_VARIABLE, ""),
             subscriptions=environ.get(SUBSCRIPTIONS_VARIABLE, ""),
             function=environ.get("AWS_LAMBDA_FUNCTION_NAME", ""),

@@ -49,7 +49,7 @@ class Event:
     @property
     def idempotency_key(self) -> str:
         """64 hex digits that all copies of this event share. `replay --redo` gives a new one."""
-        # Worked out, so that an event from before this field has the same one.
+        # Computed and not read from the event, so that one without that field gets the same key.
         return idempotency_key(self.endpoint, self.delivery_id, self.replay_id)
 
     @property

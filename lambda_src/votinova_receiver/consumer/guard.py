@@ -66,7 +66,8 @@ class Guard:
         # If this is a step and an earlier attempt of it failed, no retry will finish it now. The
         # handlers that called it must then not be recorded as done.
         is_finished = record.has_finished(claim.attempt.redo)
-        if record.left_open if is_finished else record.attempts:
+        is_undone = record.left_open if is_finished else record.attempts > 0
+        if is_undone:
             call.leave_callers_open()
         return "too_old"
 
@@ -132,10 +133,10 @@ class Guard:
                 'its own table, or its own name, as in @once(subscription="Second"). If this one '
                 f"replaces that, pass the name that it had: {place.name!r}."
             )
-        # `claim` catches two handlers with one name only within one invocation. That isn't enough
-        # for a session, which spans several, or without a context, or if a step has written the
-        # record where the receipt belongs. In those cases, go by the function that the record
-        # names.
+        # `claim` catches two handlers with one name only if both run in one invocation. It misses
+        # them in a session, which spans several invocations, and in a call without a context. It
+        # also misses a step that wrote where the receipt belongs. For those three cases, compare
+        # the function that the record names.
         may_be_missed = (
             self.options.after
             or call.context is None

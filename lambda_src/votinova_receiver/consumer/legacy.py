@@ -10,7 +10,7 @@ from .records import DEFAULT_NAME, STEP, OwnHandler, Record, Store, record_id
 
 
 def upgraded_at(note: Record) -> int:
-    """0.4.0 gave `after` as a list. A table with such a note hasn't had an event since."""
+    """0.4.0 gave `after` as a list. With such a note, no later release has run there yet."""
     return LAST_DATE if isinstance(note.own["after"], list) else note.at
 
 
@@ -42,8 +42,9 @@ def in_force(own: Record | None, former: Iterable[Record | None], now: float) ->
 
 
 def has_redone(store: Store, names: Sequence[str], event: Event, now: float) -> bool:
-    """Whether a redo has a finished record of its own, as by hand and up to 0.2.0.
+    """Whether a redo is done, going by a separate record for that redo.
 
+    Releases up to 0.2.0 wrote such records, and so does code that writes receipts by hand.
     `names` starts with the handler's name of today.
     """
     ids = (record_id(it, event.endpoint, event.delivery_id, event.replay_id or "") for it in names)

@@ -98,7 +98,7 @@ def make_handler(function: Any, guard: Guard, handle: Callable[[Call], LogOutcom
         if not (failed := _run_all(records, guard, handle, context)):
             return None
         # If all failed, raising is the same to the queue, and it counts among Lambda's errors.
-        must_raise = len(failed) == len(records) or not _is_list_read(handler, records)
+        must_raise = len(failed) == len(records) or not _will_lambda_read_failures(handler, records)
         # An error tracker hears only of what is raised or goes through `logging`.
         for _, error in failed[1:] if must_raise else failed:
             logging.getLogger(__name__).error("A record of the batch failed", exc_info=error)
@@ -134,7 +134,7 @@ def _run_all(
     return failed
 
 
-def _is_list_read(handler: object, records: list[Any]) -> bool:
+def _will_lambda_read_failures(handler: object, records: list[Any]) -> bool:
     """Whether Lambda will read a list of failed records, if `handler` returns one.
 
     If it doesn't, it deletes the whole batch, failures included. It does only if the queue's

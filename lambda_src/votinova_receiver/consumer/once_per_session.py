@@ -26,7 +26,8 @@ from .user_function import UserFunction
 if TYPE_CHECKING:
     from types_boto3_dynamodb import DynamoDBClient
 
-# Beyond the retention: a row's spare day, the lag of its deletion, and a day of retries on the bus.
+# An event is kept this much longer than the retention, so that it outlasts its row. The ledger
+# keeps a row a day longer, DynamoDB deletes it some days late, and the bus retries for a day.
 SPARE_DAYS = 7
 RENEW_SECONDS = 3600  # so that a burst of events doesn't write a kept one again and again
 
@@ -84,7 +85,8 @@ def _check(after: Sequence[str], new: Sequence[str]) -> tuple[str, ...]:
 
 def _handle(guard: Guard, call: Call) -> LogOutcome:
     place, event, id = guard.locate(call), call.event, usable_session_id(call.event.data)
-    # A handler that calls this one returns even if the session only waits, so it is never done.
+    # If another handler has called this one, its receipt must not say "done": it returns whether
+    # or not the session has run.
     call.leave_callers_open()
     if event.type not in guard.options.after:
         if id:

@@ -65,8 +65,8 @@ def place(
     if not options.uses_own_table(variables):
         return Place(name, GUEST, owner)
     name = noted.names.get(name, name)
-    # If this step used to be the own handler, today's own handler has inherited its records.
-    # That one drops all that was done before, so the step can start afresh and repeat nothing.
+    # If this step used to be the own handler, today's own handler has taken over its records, and
+    # skips every delivery that is done there. So the step gets a new name, and repeats nothing.
     if name == noted.name and own and own.subscription != options.subscription:
         name += "/step"
     is_older = legacy.is_older(noted, name, received_at)

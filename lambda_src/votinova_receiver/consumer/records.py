@@ -15,7 +15,7 @@ from ..ledger.rows import Row
 
 KEY_ATTRIBUTE, TTL_ATTRIBUTE = "id", "expiration"
 OWN_ID = "@own"  # the item that holds the `OwnHandler`
-BODY_PREFIX = "@body#"  # the grants leave out the items whose ids start so
+BODY_PREFIX = "@body#"  # these items hold bodies, so IAM denies them to the commands
 # In its own table, a function's records go under this name and not under a subscription's. An event
 # doesn't say which rule sent it, and a function must remember its work when its subscriptions
 # change.
@@ -62,7 +62,8 @@ class Record:
     # The handler returned, but some of its work may be undone: it had called a session handler, or
     # a step that failed and is now too old to be tried again.
     left_open: bool = False
-    # In a session's record: until when each awaited type is kept, or 0 if it hasn't come.
+    # In a session's record: until which epoch second each awaited type's event is kept, or 0 if it
+    # hasn't come.
     kept: Mapping[str, int] = field(default_factory=dict)
     # The next ten are about the latest attempt.
     redo: str = ""  # the redo that it is for, until it finishes
@@ -84,8 +85,8 @@ class Record:
         return self.id.rpartition("#")[0]
 
     @property
-    def is_a_steps(self) -> bool:
-        """Whether a step wrote it, so that it says nothing of the function's other work."""
+    def is_from_a_step(self) -> bool:
+        """Whether a step or a guest wrote it, so that it may cover only part of the work."""
         return self.role in (STEP, GUEST)
 
     def lacking(self, now: float) -> list[str]:
@@ -146,8 +147,8 @@ class OwnHandler:
     def without(self, declared: str) -> Self:
         """Forget a name that the own handler turned out to share with a step.
 
-        The user will give the handler a new name. It must not then keep this one, as a renamed
-        handler usually does, or it would go on taking the step's records for its own.
+        The user will now rename the handler. A renamed handler usually keeps the name of its
+        records, and here it would then go on taking the step's records for its own.
         """
         return replace(
             self, names={old: name for old, name in self.names.items() if old != declared}

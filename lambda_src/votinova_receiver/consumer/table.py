@@ -90,7 +90,10 @@ class TableStore:
             self._noted = self.swap(note, encode_note(new, os.urandom(8).hex()))
 
     def _has_records(self) -> bool:
-        """Asked at a table's first event, so that a new one is never searched for old records."""
+        """If the table is empty at its first event, no earlier release can have written there.
+
+        `@own` remembers that, which spares each later event the reads under former names.
+        """
         return self._client.scan(TableName=self.name, Limit=1, ConsistentRead=True)["Count"] > 0
 
     def get(self, id: str) -> Record | None:
@@ -193,7 +196,11 @@ def decode(item: rows.Item) -> Record:
 
 
 def encode_note(own: OwnHandler, holder: str) -> Record:
-    """The item `@own`. Two fields stand beside the others, and `after` is an object."""
+    """The item `@own`, in its released format.
+
+    `upgraded_at` and `plain_function` go into the attributes `at` and `function`. The other fields
+    are one JSON object, in which `after` is an object too.
+    """
     fields: dict[str, Any] = vars(own) | {"after": dict.fromkeys(own.after)}
     upgraded_at, function = fields.pop("upgraded_at"), fields.pop("plain_function")
     return Record(OWN_ID, holder=holder, own=fields, at=upgraded_at, function=function)

@@ -30,7 +30,7 @@ class Key(NamedTuple):
 
 RESUME_KEY = Key("sweeper", "bookmark")  # where the last sweep ran out of time
 AUDIT_PARTITION = "audit"  # the audit's bookmark for each consumer
-REQUESTS_PARTITION = "redo"  # an item for each batch of rows that an operator has asked for
+REQUESTS_PARTITION = "redo"  # the announcements of rows that an operator has asked for
 HEARTBEAT_PUT_KEY = Key("heartbeat", "put")  # each heartbeat writes these two; nothing reads them
 HEARTBEAT_UPDATE_KEY = Key("heartbeat", "update")
 

@@ -8,19 +8,22 @@ To keep it true without reading the whole ledger, each run makes four passes ove
    reached the bus late, and those that the ledger's index may not have shown yet.
 3. `_raise_mark` moves the mark forward, past the rows that have been settled since. If none is left
    overdue, it removes the mark.
-4. `_look_back` judges all older rows again, once after a change of the handler or the pattern.
+4. `_look_back` judges all older rows again, after a change of the handler, the pattern or
+   another setting that verdicts depend on.
 
-Passes 1, 2 and 4 move the mark back when they find an older overdue row. A bookmark is stored after
-its lines are logged, so a crash can repeat a line, but loses none.
+Any pass moves the mark back if it finds an older overdue row. A bookmark is stored after its lines
+are logged, so a crash can repeat a line, but loses none.
 """
 
 import sys
 import traceback
 from collections import defaultdict, deque
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from typing import Any
 
 from .. import aws
+from ..errors import LedgerUnavailable
 from ..functions.sweeper import RESERVE_MS
 from ..functions.wiring import Wiring
 from ..ledger.deliveries import Ledger
@@ -31,10 +34,10 @@ from .bookmarks import Bookmark, Recheck, read_bookmarks, save_bookmark
 from .consumers import find_consumers
 from .log import AuditLog
 from .outcomes import Outcome
-from .requests import Batch, read_batches
+from .requests import Announcement, read_announcements
 from .rules import BATCH_ROWS, Origin, all_rules, subscriptions_among
 from .verdicts import Duty, Verdict, in_ledger, verdicts
-from .watches import Watch, new_batches, open_watches, unsubscribed
+from .watches import Watch, new_announcements, open_watches, unsubscribed
 
 # The ledger's indexes trail its table, usually by under a second. With a short deadline, the audit
 # reads a row sooner than this after it was written. It then reads that row once more.
@@ -66,7 +69,7 @@ class Audit:
             return
         self.log.run("started")  # so that a run which Lambda cuts short isn't silent
         for bookmark in unsubscribed(declared, stored):
-            if bookmark.see("", now):
+            if bookmark.note_pattern("", now):
                 self.log.unsubscribed(bookmark.subscription)
                 save_bookmark(self.ledger, bookmark, self.clock())
         region, account = context.invoked_function_arn.split(":")[3:5]
@@ -90,9 +93,9 @@ class Audit:
         A table that times out uses up much of a run, so those that failed last time go last.
         """
         after = min((audit.bookmark.requests_until for audit in audits), default=now)
-        batches = read_batches(self.ledger, after) if audits else []
+        announced = read_announcements(self.ledger, after) if audits else []
         audits = sorted(audits, key=lambda it: (it.bookmark.failed_at, it.bookmark.requests_until))
-        turns = deque((audit, audit.steps(batches)) for audit in audits)
+        turns = deque((audit, audit.steps(announced)) for audit in audits)
         while turns and context.get_remaining_time_in_millis() > RESERVE_MS:
             audit, steps = turn = turns.popleft()
             try:
@@ -102,7 +105,8 @@ class Audit:
             except Exception:
                 self.log.run("failed", f"{audit.watch.name}: {traceback.format_exc()}")
                 audit.is_up_to_date = False
-                audit.save(failed_at=now)
+                with suppress(LedgerUnavailable):  # the other consumers must still be reported
+                    audit.save(failed_at=now)
 
     def _report(self, audits: "list[_Passes]", malformed: Iterable[str]) -> None:
         """An alarm keeps its state until it hears otherwise, so say 0 only when that is known."""
@@ -122,10 +126,10 @@ class _Passes:
         self.watch, self.bookmark = watch, bookmark
         self.is_up_to_date = False
 
-    def steps(self, batches: list[Batch]) -> Iterator[bool]:
+    def steps(self, announced: list[Announcement]) -> Iterator[bool]:
         self.watch.refresh(self._now)
         yield from self._new_rows()
-        yield from self._rechecks(batches)
+        yield from self._rechecks(announced)
         yield from self._raise_mark()
         self.is_up_to_date = True  # the last pass can take many runs, and delays no new alarm
         yield from self._look_back()
@@ -150,14 +154,15 @@ class _Passes:
             yield True
 
     def _gets_a_line(self, verdict: Verdict) -> bool:
-        # After a rename, two bookmarks pass the same rows. The new one logs those from then on.
+        # Around a rename, the old bookmark and the new one read the same rows. So that each row
+        # gets one line, the old one leaves out the rows that came after the rename.
         if (
             self.bookmark is not self.watch.bookmark
             and verdict.row.entered_at >= self.watch.bookmark.spans[0].since
         ):
             return False
-        is_its = verdict.duty in (Duty.OWED, Duty.OVERDUE) or verdict.progress.receipt
-        return bool(is_its) or verdict.outcome is Outcome.DISMISSED
+        was_sent = verdict.duty in (Duty.OWED, Duty.OVERDUE) or verdict.progress.receipt
+        return bool(was_sent) or verdict.outcome is Outcome.DISMISSED
 
     def _log_earlier_rows_of_sessions(self, found: list[Verdict]) -> None:
         """When a slow event finishes a session, its rows that were logged as waiting are done."""
@@ -171,17 +176,18 @@ class _Passes:
                     )
                     self._log_those_done_late(self._judge(select(self._ledger, earlier)))
 
-    def _rechecks(self, batches: list[Batch]) -> Iterator[bool]:
-        """Turn each batch of requests into a recheck when its deadline has passed, and do those."""
+    def _rechecks(self, announced: list[Announcement]) -> Iterator[bool]:
+        """Make a recheck of each announcement whose requests are due, and do all that are due."""
         bookmark, due = self.bookmark, self.watch.requests_due(self._now)
         yield from self._do_rechecks()
-        for batch in new_batches(bookmark, (it for it in batches if it.at <= due)):
-            # `requests_until` is a time, so it can't be stored between two batches of that time.
-            if len(bookmark.rechecks) >= MOST_RECHECKS and batch.at > bookmark.requests_until:
+        for new in new_announcements(bookmark, (it for it in announced if it.at <= due)):
+            # Make room first. That stores the bookmark, so it must not happen between two
+            # announcements of the same millisecond: the second would never be read again.
+            if len(bookmark.rechecks) >= MOST_RECHECKS and new.at > bookmark.requests_until:
                 yield from self._do_rechecks()
-            bookmark.rechecks.append(Recheck(batch.first, batch.last))
-            self._recheck_later(batch.first, batch.last, due_at=batch.at + INDEX_LAG_MS)
-            bookmark.requests_until = batch.at
+            bookmark.rechecks.append(Recheck(new.first, new.last))
+            self._recheck_later(new.first, new.last, due_at=new.at + INDEX_LAG_MS)
+            bookmark.requests_until = new.at
         bookmark.requests_until = due
         yield from self._do_rechecks()
 
@@ -265,7 +271,7 @@ class _Passes:
         for batch in _batches(select(self._ledger, Selection(first, last)), BATCH_ROWS):
             end = batch[-1].entered_at
             # A row that reaches the bus late meets the pattern of that time, and a consumer gets it
-            # only then. So it is judged at each run, until a deadline after it was published.
+            # only then. So it is judged at each run, until the consumer has had its time for it.
             recently = self._now - self.watch.consumer.deadline_ms
             late = [
                 row

@@ -26,7 +26,7 @@ class Span(NamedTuple):
     since: int  # when the pattern was surely at work
     until: int  # when the audit last saw it
     pattern: str  # as JSON; empty while the subscription is gone
-    is_assumed: bool = False  # no audit noted the patterns then, so this is just the next one
+    is_assumed: bool = False  # no audit ran then, so the pattern is the first that one saw later
 
 
 class Recheck(NamedTuple):
@@ -47,14 +47,14 @@ class Bookmark:
     marked_session: str = ""
     began_at: int = 0  # the subscription sent this consumer nothing before this time; 0 if unknown
     spans: list[Span] = field(default_factory=list)  # the rule's patterns, oldest first
-    requests_until: int = 0  # each batch of requests up to this time has been made a recheck
+    requests_until: int = 0  # each announcement up to this time has been made a recheck
     rechecks: list[Recheck] = field(default_factory=list)
-    handler: str = ""  # the handler and the settings by which the rows were judged
+    handler: str = ""  # as JSON: the handler and the settings by which the rows were judged
     look_back: int = 0  # the rows from this time on were judged by other settings; or 0
     has_receipts: bool = False  # the audit has seen one
     failed_at: int = 0  # when its audit failed, if the last one did
 
-    def see(self, pattern: str, now: int) -> bool:
+    def note_pattern(self, pattern: str, now: int) -> bool:
         """Note the rule's pattern, or "" if the subscription is gone. Return whether it is new."""
         if (
             (last := self.spans and self.spans[-1])
@@ -85,7 +85,7 @@ class Bookmark:
             self.spans[-2] = earlier[-1]._replace(until=renamed_at)
 
     def spans_at(self, at: int) -> list[Span]:
-        """The one that was in force then. Between two it gives both, as the change has no date."""
+        """The span that holds this time. Between two, give both: the rule may have had either."""
         return [
             span
             for before, span, after in zip(

@@ -26,7 +26,7 @@ class Consumer:
 
     declared: ConsumerParameter
     deployed_at: int  # when a deploy made or last changed `declared`
-    is_unchanged: bool  # no deploy has changed it, so that is when the subscription began
+    is_unchanged: bool  # no deploy has changed `declared`, so the consumer began at `deployed_at`
     endpoint: str
     table: TableStore
     subscriptions: Sequence[str]  # all that feed this table
@@ -46,7 +46,8 @@ class Consumer:
         note = self._notes.get(OWN_ID)
         own = self.earlier.own_handler(decode_note(decode(note)) if note else None)
         if self.declared.written_by == BY_HAND and own.name != DEFAULT_NAME:
-            # The table describes a Python handler, which this consumer has replaced.
+            # The consumer writes its receipts by hand now, so the table's description of a `once`
+            # handler is left over from the code that it had before.
             return OwnHandler(DEFAULT_NAME, since=self.deployed_at, first_at=self.deployed_at)
         return own
 

@@ -1,4 +1,4 @@
-"""Turns what earlier releases stored into today's terms, so that no rule of tracking names one.
+"""Turns what earlier releases stored into today's terms, so that no other file needs to know them.
 
 `consumer/legacy.py` does the same for what `once` itself has to read.
 """
@@ -81,7 +81,8 @@ class EarlierRecords:
         return self.former_names if legacy.is_older(own, own.name, row.received_at) else ()
 
     def translated(self, own: OwnHandler, row: Row, record: Record) -> Record:
-        # Their records have an expiry, which one by hand lacks, but no role.
+        # A record of 0.3.0 has no role, like a receipt by hand, but unlike that it has an expiry.
+        # If the function had other handlers too, it may be a step's.
         if not record.role and record.expires_at and self.listed.keys() - {own.name}:
             record = replace(record, role=STEP)
         # 0.3.0 gave each waiting delivery a record of its own, which shows only that this one came.

@@ -15,7 +15,7 @@ class AuditLog:
     telemetry: Telemetry
 
     def run(self, state: str, error: str | None = None) -> None:
-        """The alarm takes each minute's minimum, which is 0 only if a run has finished in it."""
+        """AuditBehind takes each minute's minimum, which is 0 only if a run has finished in it."""
         metrics, level = {"AuditBehind": int(state != "finished")}, "error" if error else "info"
         self.telemetry.emit(level, "audit", {"state": state, "error": error}, (metrics, {}))
 

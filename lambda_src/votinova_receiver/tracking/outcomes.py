@@ -11,6 +11,7 @@ from ..ledger.rows import Row, State
 from ..times import LAST_DATE, iso
 from .consumers import Consumer
 from .receipts import Receipts
+from .requests import NO_REDO
 
 _ADD_ONCE = 'put @once(subscription="A new name") on it, and leave its steps\' names alone'
 _LEFT_OPEN = (
@@ -65,7 +66,7 @@ class Remedy(Enum):
     NONE = auto()  # it is settled
     WAIT = auto()  # it is under way
     REPLAY = auto()  # it is known not to be done, and a copy would do it
-    CHECK = auto()  # it may be done already, so a person must choose between the next and the last
+    CHECK = auto()  # it may be done already, so a person must choose a replay or a dismissal
     DISMISS = auto()  # no copy would finish it
 
 
@@ -105,9 +106,9 @@ def progress_of(consumer: Consumer, row: Row, receipts: Receipts, now: float) ->
         remedy = Remedy.REPLAY if row.state is State.PUBLISHED else Remedy.WAIT
         return Progress(Outcome.NO_RECORD, "Its session waits for it.", remedy)
     if own and (progress := _by_receipt(own, request.redo, subject, now)):
-        if own.is_a_steps:  # a step can finish while the rest of the work fails
+        if own.is_from_a_step:  # a step can finish while the rest of the work fails
             return _unknown()
-        is_only_redone = progress.outcome is Outcome.DONE and "" not in receipts.done
+        is_only_redone = progress.outcome is Outcome.DONE and NO_REDO not in receipts.done
         return progress._replace(warnings=(_ONLY_REDONE,)) if is_only_redone else progress
     if receipts.other:
         return _finished(receipts.other, subject)._replace(warnings=(_OTHER_HANDLER,))
@@ -172,7 +173,7 @@ def _by_receipt(receipt: Record, redo: str, subject: str, now: float) -> Progres
         if expired := " and ".join(receipt.expired(now)):
             why += f" {expired} came, but its kept copy has expired. {_RESEND}"
         return Progress(Outcome.WAITING, why, Remedy.DISMISS, receipt)
-    if redo not in ("", receipt.redo):
+    if redo not in (NO_REDO, receipt.redo):
         return None
     attempt = f"on attempt {receipt.attempts or 1}"
     if receipt.is_claimed(now):
@@ -189,9 +190,9 @@ def _by_receipt(receipt: Record, redo: str, subject: str, now: float) -> Progres
 
 def _waits(receipt: Record, redo: str, now: float) -> bool:
     """Whether this request has reached a session, which then waited for another event."""
-    # A receipt names only its latest redo. But once a kept event has expired, every redo waits, so
-    # then it doesn't matter which one it names.
-    is_named = redo in ("", receipt.redo, *receipt.redone)
+    # The receipt names only the latest redo that arrived, so an earlier one can't be seen there.
+    # But if a kept event has expired, no redo can run the session, and the earlier one waits too.
+    is_named = redo in (NO_REDO, receipt.redo, *receipt.redone)
     return receipt.note == WAITING and (is_named or bool(receipt.expired(now)))
 
 

@@ -15,7 +15,7 @@ from ..consumer.records import (
 )
 from ..ledger.rows import Row
 from .consumers import Consumer
-from .requests import Request
+from .requests import NO_REDO, Request
 
 
 class Receipts(NamedTuple):
@@ -24,7 +24,7 @@ class Receipts(NamedTuple):
     request: Request  # the last one
     own: Record | None = None  # from today's handler; a session's deliveries share one
     other: Record | None = None  # from a handler that the function had before, if that finished it
-    done: frozenset[str] = frozenset()  # the redos that are done, and "" for the delivery itself
+    done: frozenset[str] = frozenset()  # the redos that are done, and NO_REDO if the delivery is
     first_done_at: int = 0  # when the delivery itself was done, whatever a redo did since; or 0
     has_a_record: bool = False  # today's handler has one for the delivery itself
 
@@ -82,8 +82,8 @@ def _own_record(
         return None
     if not own.after:
         return consumer.earlier.translated(own, row, record)
-    # A session's record counts even from when its handler was a step. That record was never about
-    # a part of the work: it says whether the session has run.
+    # If today's session handler used to be a step, the records that it wrote then say just as
+    # well whether a session has run. So they count as receipts.
     record = consumer.earlier.translated(own, row, replace(record, role=record.role and RECEIPT))
     # Today's handler may await other types than the one that wrote the record.
     return replace(record, kept={kind: record.kept.get(kind, 0) for kind in own.after})
@@ -97,14 +97,14 @@ def _gather(
     records: Mapping[str, Record],
 ) -> Receipts:
     request, done, first_done_at, has_a_record = requests[-1], set[str](), 0, bool(own)
-    if own and own.finished and not (own.left_open or own.is_a_steps):
-        done, first_done_at = {"", *own.redone}, own.finished_at
+    if own and own.finished and not (own.left_open or own.is_from_a_step):
+        done, first_done_at = {NO_REDO, *own.redone}, own.finished_at
     for redo, id in _redo_ids(consumer, row, requests).items():
         if (by_hand := records.get(id)) and by_hand.finished:
             done.add(redo)
             own = replace(by_hand, redone=(redo,)) if redo == request.redo else own
-    # Receipts outlast rows, so one can show an unfinished redo that the row doesn't. Judging only
-    # the delivery itself would then say "done".
+    # The receipt can show an unfinished redo that the row's history lacks: the row expired, and
+    # Votinova then sent the same id again. Judging only the delivery itself would say "done".
     if own and own.redo and not request.redo and own.was_begun_by(row):
         request = request._replace(redo=own.redo)
     is_finished = own and own.has_finished(request.redo)
@@ -118,7 +118,7 @@ def _other_record(
     for record in filter(None, map(records.get, _other_ids(consumer, row))):
         is_about_it = not record.kept or row.event_type in record.kept
         was_own_or_by_hand = record.name in consumer.own.names.values() or not record.role
-        is_a_receipt = not consumer.earlier.translated(consumer.own, row, record).is_a_steps
+        is_a_receipt = not consumer.earlier.translated(consumer.own, row, record).is_from_a_step
         if is_about_it and was_own_or_by_hand and is_a_receipt and record.has_finished(redo):
             return record
     return None

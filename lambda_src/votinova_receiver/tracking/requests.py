@@ -2,7 +2,7 @@
 
 A delivery's arrival is its first request. Each replay, redo or dismissal adds one to the history on
 its row. The ledger's indexes sort rows by when they came, so they can't show which rows have a new
-request. A command therefore also stores a small item, a `Batch`, that says where those rows are.
+request. A command therefore also stores an `Announcement`, which says where those rows are.
 """
 
 import json
@@ -16,22 +16,23 @@ from ..ledger.schema import REQUESTS_PARTITION, Key
 from ..ledger.table import Query, update
 from ..times import from_iso, iso
 
-BATCH_MS = 60_000  # once a command has stored a batch, it has this long to note it on the rows
+ANNOUNCE_MS = 60_000  # after an announcement, a command has this long to write the requests
+NO_REDO = ""  # where a redo's id belongs, this stands for the delivery itself
 _HOUR_MS = 3_600_000
 
 
 class Request(NamedTuple):
-    redo: str  # the id of the latest redo so far, or empty if there has been none
+    redo: str  # the id of the latest redo so far, or NO_REDO
     to: str  # the subscription
     at: int
-    tables: tuple[str, ...] = ()  # those of that subscription's consumers then, if any were noted
+    tables: tuple[str, ...] = ()  # the tables that the subscription's consumers had at that time
     is_dismissal: bool = False
     was_owed: bool = False  # the row was owed and unsettled already, when this request was made
 
 
 def requests_on(row: Row, names: Sequence[str], tables: Collection[str]) -> list[Request]:
     """The requests to any of these subscriptions or tables, oldest first. The last one counts."""
-    found = [Request("", names[0], row.entered_at)]
+    found = [Request(NO_REDO, names[0], row.entered_at)]
     for entry in map(json.loads, row.history):
         is_dismissal, noted = entry["action"] == Action.DISMISSED, tuple(entry.get("tables", ()))
         is_request = is_dismissal or entry["action"] == Action.REQUESTED or "replay_id" in entry
@@ -41,7 +42,7 @@ def requests_on(row: Row, names: Sequence[str], tables: Collection[str]) -> list
     return found
 
 
-class Batch(NamedTuple):
+class Announcement(NamedTuple):
     """Says that at the time `at`, some rows between two times got a request."""
 
     at: int
@@ -51,7 +52,7 @@ class Batch(NamedTuple):
 
 
 def announce(ledger: Ledger, rows: Sequence[Row], tables: tuple[str, ...], at: int) -> None:
-    """Store a batch for each hour of rows, since the audit reads all between a batch's ends."""
+    """Store one for each hour of rows, since the audit reads every row between its two times."""
     for _, hour in groupby(sorted(row.entered_at for row in rows), lambda it: it // _HOUR_MS):
         times = list(hour)
         key = Key(REQUESTS_PARTITION, f"{iso(at)} {times[0]} {times[-1]} {tables[0]}")
@@ -63,12 +64,12 @@ def announce(ledger: Ledger, rows: Sequence[Row], tables: tuple[str, ...], at: i
         ledger.table.update(update(key, change, condition="", tables=tables, expiry=expiry, **ends))
 
 
-def read_batches(ledger: Ledger, after: int) -> list[Batch]:
+def read_announcements(ledger: Ledger, after: int) -> list[Announcement]:
     values = {"pk": REQUESTS_PARTITION, "sk": iso(max(after + 1, 0))}
     found = []
     for page in ledger.table.pages(Query(None, "#pk = :pk AND #sk >= :sk", values)):
         for item in page:
             at = from_iso(key_of(item).sk.split()[0])
             last = number(item, "newest") or at
-            found.append(Batch(at, number(item, "oldest"), last, texts(item, "tables")))
+            found.append(Announcement(at, number(item, "oldest"), last, texts(item, "tables")))
     return found

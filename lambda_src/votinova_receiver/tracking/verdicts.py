@@ -7,10 +7,14 @@ A consumer *owes* a delivery if any of these holds (`_owed_since`):
 - the delivery's session has begun in the consumer, and waits for it;
 - its rule takes the delivery today, and it has begun on it without finishing.
 
-An owed delivery is *overdue* once its deadline has passed, unless it is *settled*: done, too old,
-ignored or dismissed. The deadline counts from when the delivery became owed (`_due_at`).
+A dismissal ends that, until the next request.
 
-A delivery that is known to have come before the subscription took it is `not sent`.
+An owed delivery is *overdue* once its deadline has passed, unless it is *settled*: done, too old,
+ignored or dismissed. The time allowed counts from when the delivery became owed. For a session
+handler it counts from the session's last awaited event, unless the subscription has chosen a
+deadline of its own (`_due_at`).
+
+A delivery is `not sent` if it is known to have come before the subscription took its type.
 """
 
 from collections import defaultdict
@@ -25,7 +29,7 @@ from ..ledger.search import Selection, select
 from ..times import LAST_DATE, millis
 from .outcomes import Outcome, Progress, Remedy, is_awaited, progress_of, to_the_second
 from .receipts import Receipts, read_receipts
-from .requests import Request, requests_on
+from .requests import NO_REDO, Request, requests_on
 from .rules import Rule
 from .watches import Took, Watch
 
@@ -34,8 +38,8 @@ RowsOfSession = Callable[[str], Iterable[Row]]
 
 class Duty(Enum):
     NOT_OWED = auto()
-    UNKNOWN = auto()  # it came while the rule was changing, so it may or may not have been sent
-    OWED = auto()  # or it was, until it was settled
+    UNKNOWN = auto()  # it may have been sent or not, as when it came while the rule was changing
+    OWED = auto()  # it stays so when the work is done
     OVERDUE = auto()
 
 
@@ -86,7 +90,7 @@ class Verdict:
 
     @property
     def delay_ms(self) -> int | None:
-        """From the ledger to its first receipt. A resend that came after that has none."""
+        """From the row's time until it was done. None if its session was done before it came."""
         return self.done_at - self.row.entered_at if self.done_at >= self.row.entered_at else None
 
     @property
@@ -150,9 +154,10 @@ def in_ledger(ledger: Ledger) -> RowsOfSession:
 
 
 def sessions_not_begun(watch: Watch, last_rows: Sequence[Row], now: float) -> list[str]:
-    """Of some sessions, each given by its latest row, those that a session handler is still to do.
+    """The ids of those sessions that a session handler has yet to act on.
 
-    It is for sessions of which no awaited event has come, so that no row has a verdict.
+    `last_rows` has each session's latest row. This is for sessions of which no awaited event has
+    come, so that there is no row to give a verdict on.
     """
     consumer = watch.consumer
     records = consumer.read(ids := [consumer.session_record_id(row) for row in last_rows])
@@ -208,7 +213,7 @@ def _judge(watch: Watch, facts: _Facts, session: list[_Facts], now: float) -> Ve
             why = "No rule of this consumer takes it now."
             progress = progress._replace(remedy=Remedy.DISMISS, why=why)
     done_at = receipts.first_done_at
-    if "" not in receipts.done and progress.outcome is Outcome.DONE and progress.receipt:
+    if NO_REDO not in receipts.done and progress.outcome is Outcome.DONE and progress.receipt:
         done_at = progress.receipt.finished_at
     function = watch.consumer.declared.function
     return Verdict(
@@ -219,8 +224,8 @@ def _judge(watch: Watch, facts: _Facts, session: list[_Facts], now: float) -> Ve
 def _owed_since(watch: Watch, facts: _Facts, took: Took, now: float) -> int:
     """When the consumer came to owe the row, or 0 if it doesn't.
 
-    Of the requests since the row was last done or dismissed, the oldest counts. If the newest did,
-    replaying overdue work would switch the alarm off.
+    Of the requests since the row was last done or dismissed, the oldest counts. Counting from the
+    newest would restart the deadline, so replaying overdue work would switch the alarm off.
     """
     row, (_, *later), last = facts.row, facts.requests, facts.requests[-1]
     oldest = None
@@ -229,13 +234,14 @@ def _owed_since(watch: Watch, facts: _Facts, took: Took, now: float) -> int:
         if request.is_dismissal or was_done:
             return oldest.at if oldest else 0
         oldest = request if watch.is_asked(request, row) else oldest
-    if last.redo and "" in facts.receipts.done:  # only a redo is open
+    if last.redo and NO_REDO in facts.receipts.done:  # only a redo is open
         return oldest.at if oldest else 0
 
     if is_awaited(row, facts.receipts, now) or _was_surely_sent(watch, facts, took):
         return row.entered_at
     if oldest:
-        # By now the receipt may stem from that request, so the request says if it was owed before.
+        # A receipt no longer shows that the row was sent when it came, since this request may have
+        # caused it. So the command that made the request has noted whether the row was owed then.
         return row.entered_at if oldest.was_owed else oldest.at
     return row.entered_at if _is_owed_by_its_receipt(watch, facts, took) else 0
 
@@ -260,7 +266,11 @@ def _is_owed_by_its_receipt(watch: Watch, facts: _Facts, took: Took) -> bool:
 
 
 def _due_at(watch: Watch, facts: _Facts, owed_since: int, session: list[_Facts], now: float) -> int:
-    """The deadline. Unless the subscription chose one, a session may take its time to end."""
+    """The time at which the row becomes overdue, or LAST_DATE if there is none.
+
+    By default, a session may wait any time for its last event. If the subscription has chosen a
+    deadline, that wait counts, except in a test: nobody will send a made-up session's report.
+    """
     consumer, row, progress = watch.consumer, facts.row, facts.progress
     does_waiting_count = consumer.declared.deadline and not row.is_test()
     if progress.receipt and progress.outcome is not Outcome.NOT_TRACKED and not does_waiting_count:

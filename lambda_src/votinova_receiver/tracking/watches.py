@@ -18,7 +18,7 @@ from ..ledger.rows import Row, State
 from ..times import millis
 from .bookmarks import EARLIEST, SETTLE_MS, Bookmark, Span
 from .consumers import Consumer, Declared
-from .requests import BATCH_MS, Batch, Request, requests_on
+from .requests import ANNOUNCE_MS, Announcement, Request, requests_on
 from .rules import Origin, Rule, would_take
 
 
@@ -37,7 +37,7 @@ class Watch:
     origin: Origin
     rules: list[Rule]  # all that feed the consumer's table today, with its own first
     bookmark: Bookmark
-    is_new: bool  # no audit has stored a bookmark for its table
+    is_new: bool  # the audit has never stored a bookmark for the consumer's table
     inherited: list[Bookmark] = field(default_factory=list)  # of the table's former subscriptions
     of_other_tables: list[Bookmark] = field(default_factory=list)  # that its subscription once had
 
@@ -52,18 +52,18 @@ class Watch:
 
     @property
     def bookmarks(self) -> list[Bookmark]:
-        """Those that the audit still has work to do on."""
+        """The bookmarks that the audit still has work to do on."""
         return [self.bookmark, *filter(_has_work_left, self.inherited)]
 
     def takes_today(self, row: Row) -> bool:
         return bool((rule := self.rule) and rule.matches(row))
 
     def rule_for(self, row: Row) -> Rule | None:
-        """One through which a copy of the row would reach the consumer."""
+        """A rule through which a copy of the row would reach the consumer."""
         return next((rule for rule in self.rules if rule.matches(row)), None)
 
     def took(self, row: Row, now: float) -> Took:
-        """Under any name that the subscription has had."""
+        """Whether the rule took the row, under any name that the subscription has had."""
         times = [row.entered_at]
         if row.state is State.PENDING or row.attempts:  # it reaches the bus later than the ledger
             times.append(row.published_at or millis(now))
@@ -93,7 +93,7 @@ class Watch:
         return at >= began_at and self.consumer.would_have_a_receipt(row, at, now)
 
     def requests(self, row: Row) -> list[Request]:
-        """Those to the subscription under any of its names, and to any other of the same table."""
+        """The row's requests to this subscription, and to any other that has fed its table."""
         return requests_on(row, self._names, [self.bookmark.table])
 
     def is_asked(self, request: Request, row: Row) -> bool:
@@ -114,8 +114,8 @@ class Watch:
     def refresh(self, now: int) -> None:
         """Rewind the audit if the deadline, the handler or the pattern has changed.
 
-        Each of those can change the verdict on a row that it has passed. This reads the consumer's
-        table, so it is apart from `open_watches`.
+        Each of those can change the verdict on a row that the audit has passed. This reads the
+        consumer's table, so it is apart from `open_watches`.
         """
         consumer, own, declared = self.consumer, self.consumer.own, self.consumer.declared
         if self.is_new and self.rule and consumer.had_records_at_first:
@@ -136,20 +136,20 @@ class Watch:
             )
 
     def requests_due(self, now: int) -> int:
-        """The requests of a batch from before this time have all reached their deadline."""
-        return now - self.consumer.deadline_ms - BATCH_MS
+        """The requests that were announced before this time have all reached their deadline."""
+        return now - self.consumer.deadline_ms - ANNOUNCE_MS
 
 
-def new_batches(bookmark: Bookmark, batches: Iterable[Batch]) -> list[Batch]:
-    """Those for the bookmark's table that the audit hasn't got to."""
-    later = (batch for batch in batches if batch.at > bookmark.requests_until)
-    return [batch for batch in later if bookmark.table in batch.tables or not batch.tables]
+def new_announcements(bookmark: Bookmark, announced: Iterable[Announcement]) -> list[Announcement]:
+    """The announcements for the bookmark's table that the audit hasn't got to."""
+    later = (it for it in announced if it.at > bookmark.requests_until)
+    return [it for it in later if bookmark.table in it.tables or not it.tables]
 
 
 def open_watches(
     declared: Declared, rules: Sequence[Rule], stored: Sequence[Bookmark], origin: Origin, now: int
 ) -> list[Watch]:
-    """It makes no call, so no consumer's trouble can stop it."""
+    """Make a watch for each consumer. This calls no service, so no broken table can stop it."""
     watches, by_key = [], {(it.subscription, it.table): it for it in stored}
     for consumer in declared.consumers:
         name, table = consumer.subscription, consumer.table.name
@@ -164,7 +164,7 @@ def open_watches(
         it.bookmark.table: it for it in sorted(watches, key=lambda it: it.consumer.deployed_at)
     }
     for bookmark in unsubscribed(declared, stored):
-        bookmark.see("", now)
+        bookmark.note_pattern("", now)
         if successor := newest.get(bookmark.table):
             if successor.rule and bookmark.spans[0].is_assumed:
                 bookmark.assume(successor.rule.pattern_text)
@@ -184,7 +184,8 @@ def unsubscribed(declared: Declared, stored: Iterable[Bookmark]) -> list[Bookmar
 
 
 def _has_work_left(bookmark: Bookmark) -> bool:
-    """For the bookmark of a subscription that is gone. Its last span begins when that was seen."""
+    """Whether the audit must still go over an inherited bookmark."""
+    # Its last span is the empty one, which began when the audit saw that the subscription was gone.
     has_passed_the_end = bookmark.requests_until > bookmark.spans[-1].since
     return bool(bookmark.mark or bookmark.rechecks or bookmark.look_back or not has_passed_the_end)
 
@@ -195,7 +196,7 @@ def _new_bookmark(consumer: Consumer) -> Bookmark:
         consumer.subscription,
         consumer.table.name,
         until=since - 1,
-        requests_until=since - BATCH_MS,
+        requests_until=since - ANNOUNCE_MS,
         began_at=since - SETTLE_MS if consumer.is_unchanged else 0,
     )
 
@@ -208,4 +209,4 @@ def _note_pattern(watch: Watch, now: int) -> None:
     if pattern and bookmark.spans[0].is_assumed:
         bookmark.assume(pattern)
     # If someone has deleted the rule by hand, the consumer goes on owing what that rule took.
-    bookmark.see(pattern or bookmark.spans[-1].pattern, now)
+    bookmark.note_pattern(pattern or bookmark.spans[-1].pattern, now)
