@@ -139,4 +139,5 @@ def test_only_the_ledger_the_audit_and_the_operator_read_and_write_its_table():
     assert {path.name for path in users if path.parent.name != "ledger"} == {
         "bookmarks.py",
         "operator.py",
+        "requests.py",
     }

@@ -108,6 +108,7 @@ class World:
         name = name or self.name
         settings = {"pattern": envelope.subscription_pattern("local", name, events)}
         old = self.consumers.setdefault(name, {"table": None, "deadline": None})
+        old.setdefault("queue_made_at", self.clock.now)
         if old["deadline"] != deadline:  # only that changes its parameter
             settings |= {"deadline": deadline, "at": self.clock.now}
             settings["version"] = 2 if old["table"] else 1
@@ -382,7 +383,7 @@ class Aws:
 
     def _list_targets_by_rule(self, Rule, **_):
         letters = (
-            {"DeadLetterConfig": {"Arn": "arn:aws:sqs:us-east-1:123456789012:letters"}}
+            {"DeadLetterConfig": {"Arn": f"arn:aws:sqs:us-east-1:123456789012:{Rule}"}}
             if Rule != "log"
             else {}
         )
@@ -408,11 +409,14 @@ class Aws:
         found = (self.world.tables[name].items.get((key["id"]["S"],)) for key in asked["Keys"])
         return {"Responses": {name: list(filter(None, found))}}
 
-    def _get_queue_url(self, **_):
-        return {"QueueUrl": "letters"}
+    def _get_queue_url(self, QueueName, **_):
+        return {"QueueUrl": QueueName}
 
-    def _get_queue_attributes(self, **_):
-        return {"Attributes": {"ApproximateNumberOfMessages": len(self.world.letters)}}
+    def _get_queue_attributes(self, QueueUrl, **_):
+        counts = {"ApproximateNumberOfMessages": len(self.world.letters)}
+        counts["ApproximateNumberOfMessagesNotVisible"] = 0
+        made_at = int(self.world.consumers[QueueUrl].get("queue_made_at", 0))
+        return {"Attributes": counts | {"CreatedTimestamp": made_at}}
 
     def _receive_message(self, MaxNumberOfMessages, **_):
         ids = [id for id in self.world.letters if id not in self.hidden][:MaxNumberOfMessages]

@@ -205,7 +205,7 @@ def test_replay_says_what_will_happen_before_it_asks(cli, work):
     def prompt(*words):
         return cli("replay", "--all", "--to", *words, "--dry-run").err
 
-    assert "Would replay 2 deliveries to Work.\nOutstanding: 1 of 2." in prompt(
+    assert "Would replay 2 deliveries to Work.\nNot done yet: 1 of 2." in prompt(
         "Work", "--skip-done"
     )
     assert "For " not in prompt("Work", "--skip-done")

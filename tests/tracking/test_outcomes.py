@@ -134,7 +134,7 @@ def test_naming_the_handler_repeats_nothing(world):
     world.post("a")
     world.deploy(ONE.replace("()", "(subscription='Lms')", 1))
     world.post("b")
-    assert "Outstanding: 0 of 2" in world.replay("--skip-done", "--all").err
+    assert "Not done yet: 0 of 2" in world.replay("--skip-done", "--all").err
     # A layer that hides the handler loses the tracking, but not the memory.
     world.deploy(world.source + "\ndef layer(*it): handler(*it)", _HANDLER="worker.layer")
     world.replay("--skip-done", "--all")

@@ -84,7 +84,7 @@ def test_a_new_consumers_lost_backfill_is_counted_and_overdue(running):
     running.post("live")
     assert not is_overdue(running)
     running.losing = 1
-    assert "Outstanding: 15 of 16" in running.replay("--skip-done", "--all", wait=900).err
+    assert "Not done yet: 15 of 16" in running.replay("--skip-done", "--all", wait=900).err
     running.losing = 0
     assert is_overdue(running)
     follow_the_advice(running)

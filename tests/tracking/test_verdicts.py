@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from tests.support.handlers import PLAIN, WHOLE
+from tests.support.handlers import ONE, PLAIN, WHOLE
 from tests.support.moves import DISMISS, follow_the_advice, is_overdue, lose, play
 from tests.support.rig import DAY
 from tests.support.world import AFTER
@@ -276,3 +276,80 @@ def test_a_session_handler_that_came_later_has_nothing_to_wait_for(running):
     running.deploy(WHOLE)
     running.post("live", session="other")
     assert counts(running) == {}
+
+
+def test_what_a_function_got_before_it_was_tracked_isnt_called_not_sent(running):
+    running.consumers.clear()
+    running.name = "Later"
+    running.subscribe("*")
+    running.deploy(PLAIN)
+    running.minutes()
+    play(running, *AFTER)
+    running.minutes(10)
+    running.give_table("later")
+    running.deploy(ONE)
+    running.post("live", session="s9")
+    assert not running.minutes()
+    assert (running.outcome(AFTER[0]), running.outcome("first")) == ("no record", "not sent")
+    assert running.cli("sessions", "show", "s1").code == 1
+
+
+def test_a_rename_that_comes_before_any_audit_leaves_doubt(world):
+    world.deploy(ONE)
+    world.post("first", session="s0")
+    lose(world, "a")
+    world.wait(300)
+    world.rename("New")
+    world.minutes()
+    assert world.outcome("a") == "no record"
+
+
+def test_between_two_patterns_the_rule_may_have_had_a_third(running):
+    change_the_rule(running, "question.*")
+    running.subscribe("*")
+    lose(running, "a")
+    change_the_rule(running, "report.*")
+    change_the_rule(running, "*")
+    assert running.outcome("a") == "no record"
+
+
+def test_an_older_row_is_owed_from_when_its_session_begins(running):
+    running.consumers.clear()
+    play(running, AFTER[0])
+    running.wait(1800)
+    running.name = "Later"
+    running.subscribe(*AFTER)
+    running.give_table("later")
+    running.deploy(WHOLE)
+    running.minutes(5)
+    running.post(AFTER[1], AFTER[1])
+    for minutes, expected in ((6, False), (12, True)):
+        assert running.minutes(minutes) == running.shown(AFTER[0])["overdue"] == expected
+
+
+def test_an_event_that_a_session_handler_didnt_get_has_come_all_the_same(sessions):
+    change_the_rule(sessions, "session.started")
+    play(sessions, *AFTER)
+    done = sessions.cli("sessions", "show", "s1", "--json")
+    assert (done.code, done.json[0]["never_came"]) == (1, 0)
+
+
+def test_redrive_says_that_the_rule_no_longer_takes_its_own_letter(running):
+    running.broken = {"own"}
+    running.post("a", wait=1000)
+    running.minutes()
+    running.subscribe("report.ready")
+    assert "no longer takes it" in running.cli("redrive", "--yes", "Work").err
+    assert len(running.letters) == 1
+
+
+def test_overdue_follows_a_type_to_another_subscription_of_the_function(running):
+    running.subscribe("session.*", name="Two")
+    running.give_table("receipts", "Two")
+    change_the_rule(running, "question.*")
+    running.post("a", wait=1000)  # a World delivers nothing through a second subscription
+    running.minutes()
+    running.subscribe("report.*", name="Two")
+    running.subscribe("*")
+    running.replay("--skip-done", "--overdue")
+    assert ("own", "a") in running.done()

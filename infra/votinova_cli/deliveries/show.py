@@ -96,7 +96,8 @@ def _describe(tracking: Tracking, verdict: Verdict) -> dict[str, Any]:
         detail += f" The delivery was first done at {to_the_second(verdict.first_done_at)}."
     detail += _DUTIES.get(verdict.duty, "")
     outcome, at = progress.outcome, receipt and (receipt.at or receipt.finished_at)
-    if outcome is Outcome.IGNORED:  # this command's documented words for it; `detail` explains
+    # Programs that read this know no `ignored`. Only a receipt shows that the handler saw the row.
+    if outcome is Outcome.IGNORED:
         outcome = Outcome.DONE if receipt else Outcome.NOT_TRACKED
     endpoint, delivery_id = deployment.manifest.endpoint, verdict.row.delivery_id
     return {

@@ -139,8 +139,8 @@ class Follower:
                 pass
 
     def poll(self) -> Iterator[Row]:
-        # Decide first where this poll ends. The index has several partitions, and while a slow
-        # handler runs, one that has been read already can get rows older than those still to come.
+        # The index has several partitions, and one that has been read can still gain an older row.
+        # So the cursor may only go as far as the index was complete before this poll began.
         complete = self._complete_until()
         if (last := newest(self._ledger)) is None:
             return

@@ -1,12 +1,14 @@
 """Where a subscription's failures go: those of its rule's targets, and those of a function."""
 
 from collections.abc import Iterable
+from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from botocore.exceptions import ClientError
 
 from votinova_receiver.aws import error_code
+from votinova_receiver.times import millis
 from votinova_receiver.tracking.rules import Rule
 
 from .deployment import Deployment
@@ -17,6 +19,7 @@ QUEUE_IS_GONE = ("QueueDoesNotExist", "AWS.SimpleQueueService.NonExistentQueue")
 class LetterQueue(NamedTuple):
     url: str
     size: int
+    made_at: int
 
 
 class _Destination(NamedTuple):
@@ -53,6 +56,17 @@ def of(deployment: Deployment, rule: Rule) -> Failures:
                     raise
                 found.unread.append(whose)
     return found
+
+
+def rule_made_at(deployment: Deployment, rule: Rule) -> int:
+    """A time before which the rule sent nothing, or 0 if none is known.
+
+    EventBridge doesn't say when a rule was made. But it can't be older than its dead-letter queue.
+    """
+    with suppress(ClientError):
+        arns = (it.get("DeadLetterConfig", {}).get("Arn") for it in deployment.targets(rule.rule))
+        return min((_queue(deployment, arn).made_at if arn else 0 for arn in arns), default=0)
+    return 0
 
 
 def sharing(deployment: Deployment, rule: Rule, rules: Iterable[Rule]) -> list[Rule]:
@@ -107,8 +121,6 @@ def _queue(deployment: Deployment, arn: str) -> LetterQueue:
     *_, account, name = arn.split(":")
     sqs = deployment.aws.sqs
     url = sqs.get_queue_url(QueueName=name, QueueOwnerAWSAccountId=account)["QueueUrl"]
-    counts = sqs.get_queue_attributes(
-        QueueUrl=url,
-        AttributeNames=["ApproximateNumberOfMessages", "ApproximateNumberOfMessagesNotVisible"],
-    )["Attributes"]
-    return LetterQueue(url, sum(map(int, counts.values())))
+    found = sqs.get_queue_attributes(QueueUrl=url, AttributeNames=["All"])["Attributes"]
+    counts = found["ApproximateNumberOfMessages"], found["ApproximateNumberOfMessagesNotVisible"]
+    return LetterQueue(url, sum(map(int, counts)), millis(float(found["CreatedTimestamp"])))

@@ -1,7 +1,7 @@
 """How the commands get verdicts. They add no rule of their own to `tracking/verdicts.py`."""
 
 from collections.abc import Sequence
-from functools import cached_property
+from functools import cache, cached_property, partial
 
 from votinova_receiver.aws import AWS_ERRORS, error_code
 from votinova_receiver.errors import VotinovaError
@@ -20,7 +20,7 @@ from votinova_receiver.tracking.verdicts import (
 from votinova_receiver.tracking.watches import Watch, open_watches
 
 from ..errors import UserError
-from . import subscriptions
+from . import failures, subscriptions
 from .deployment import Deployment
 
 
@@ -40,7 +40,11 @@ class Tracking:
     def watches(self) -> list[Watch]:
         deployment, now = self.deployment, millis(self.deployment.now())
         stored = read_bookmarks(deployment.ledger, now) if self.tracked else []
-        return open_watches(self.declared, self.rules, stored, deployment.origin, now)
+        watches = open_watches(self.declared, self.rules, stored, deployment.origin, now)
+        for watch in watches:
+            if watch.rule:
+                watch.rule_made_at = cache(partial(failures.rule_made_at, deployment, watch.rule))
+        return watches
 
     def of(self, name: str) -> list[Watch]:
         """One for each of the subscription's consumers."""

@@ -55,7 +55,7 @@ def dismiss(
         return isinstance(chosen, list) or verdict.may_be_outstanding
 
     def with_their_sessions(selected: Iterable[Row]) -> Iterator[Row]:
-        """A session's rows share one receipt. A row that stayed could still set it off."""
+        """A replay of any row that wasn't dismissed could still run its session's handler."""
         taken = set[Key]()
         for batch in batches(selected, BATCH_ROWS):
             found = tracking.verdicts(to, batch, with_their_sessions=True)

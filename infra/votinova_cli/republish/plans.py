@@ -101,8 +101,15 @@ class ToOne:
     _why_untracked: str = ""
 
     def sift(self, rows: Iterable[Row]) -> Iterator[Row]:
-        for row, found in _judged(self.tracking, [self.rule.name], rows):
-            is_gap = any(it.is_problem and it.progress.remedy is Remedy.REPLAY for it in found)
+        name = self.rule.name
+        # If a type has moved here from another subscription of the function, that one still owes
+        # its older rows, but only this one's rule can deliver them.
+        sharing = {it for watch in self.tracking.of(name) for it in watch.consumer.subscriptions}
+        names = sorted({name, *sharing}) if self.only_overdue else [name]
+        for row, of_all in _judged(self.tracking, names, rows):
+            found = [verdict for verdict in of_all if verdict.subscription == name]
+            problems = (it for it in of_all if it.is_problem and it.request.to == name)
+            is_gap = any(verdict.progress.remedy is Remedy.REPLAY for verdict in problems)
             if self.only_overdue and not is_gap:
                 continue
             if why := self._why_not(row, found):
@@ -126,12 +133,13 @@ class ToOne:
             return _DISMISSED.format(name)
         consumers = [watch.consumer for watch in self.tracking.of(name)]
         if self.redo:
-            # By hand, a redo's receipt doesn't stop a later copy of the delivery itself.
-            by_hand = {it.declared.function for it in consumers if not it.runs_once}
+            # Code that writes its own receipts stores a redo's apart from the delivery's. If it
+            # hasn't done the delivery, it would act on the redo, and again on a later plain copy.
+            by_hand = {it.declared.function for it in consumers if not it.uses_once}
             if any(it.function in by_hand and not it.has_a_record for it in found):
                 return "no receipt yet, so there is nothing to redo; use --skip-done"
             return None
-        # Receipts don't expire. But a target without them may forget old ids, and act again.
+        # A target whose records expire, or that keeps none, may have forgotten so old an id.
         if not may_be_forgotten(deployment.ledger, row, deployment.now()):
             return None
         is_remembered = consumers and not any(
@@ -172,7 +180,7 @@ class ToOne:
             yield f"Done already, and will act again: {share}."
         else:
             drops = "" if self._warnings else " The consumer drops what it has done."
-            yield f"Outstanding: {share}.{drops}"
+            yield f"Not done yet: {share}.{drops}"
         yield from counted(self._warnings)
         if any(":sns:" in it["Arn"] for it in self.tracking.deployment.targets(self.rule.rule)):
             yield "The target is a topic, so its other subscribers get copies too."

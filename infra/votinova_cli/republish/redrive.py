@@ -116,6 +116,8 @@ def _send(tracking: Tracking, rule: Rule, others: list[Rule], letter: "MessageTy
     if not rule.takes(entry):  # the subscriptions of one function share a queue
         if found and all(verdict.progress.is_settled for verdict in found):
             return Result(id, remark="the function has done it since, so its letter is dropped")
+        if found:
+            return Result(id, f"{rule.name} no longer takes it; widen its rule, or dismiss it")
         return Result(id, f"{_ANOTHERS}. If none takes it any longer, delete it in SQS")
     if row:
         # If a redo was asked for since, send that. The letter and the redo would otherwise both

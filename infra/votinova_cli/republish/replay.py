@@ -49,7 +49,7 @@ def replay(
 
     With --to and --skip-done, one subscription gets them, and its consumer does only what it
     hasn't done: that fills a gap or a new consumer. With --to and --redo, it does the work again.
-    Without --to, every rule gets them, and consumers drop what they have done.
+    Without --to, every rule gets them, except a subscription for which one was dismissed.
     """
     chosen, redo = rows.parse(state, overdue), redo or replay_id is not None
     if to is None and (redo or skip_done):

@@ -216,6 +216,8 @@ def _fault(session: Overview, wait: int | None, required: list[str]) -> str | No
         return f"{session.unknown:,} not done, and perhaps never sent, as a subscription changed."
     if session.never_came:
         return f"Nothing is outstanding, but {count(session.never_came, 'event')} never came."
+    for name, _ in session.idle:
+        return f"What {name} awaits has come, but its rule doesn't take that."
     sent = (it for it in session.verdicts if it.outcome is not Outcome.NOT_SENT)
     handlers = {verdict.subscription for verdict in sent if verdict.row.session_id}
     for name in required:

@@ -17,8 +17,8 @@ from ..deployed.deployment import Deployment
 from ..deployed.subscriptions import batches
 from ..deployed.tracking import Tracking, rule_is_gone
 
-# An event, and one that must have come before it. How many of each came proves nothing, since a
-# resend can add to that.
+# An event, and one that must have come before it. Only a type that never came counts as missing,
+# since a resend can make the numbers of the two differ.
 _IMPLIES = {"session.resumed": "session.paused", "question.closed": "question.activated"}
 
 
@@ -85,7 +85,7 @@ class Overview:
 
     @property
     def unknown(self) -> int:
-        """The unsettled rows that came while a subscription was changing."""
+        """The unsettled rows of which it isn't known whether a consumer was sent them."""
         unsure = (it for it in self.verdicts if it.may_be_outstanding and not it.is_outstanding)
         return len({verdict.row.key for verdict in unsure})
 
@@ -93,7 +93,8 @@ class Overview:
     def never_came(self) -> int:
         """The types that are missing, or that an idle session handler awaits. They have no row."""
         wanted = (it for it in self.missing if not self.only or self.only.could_take(it, self.id))
-        return len({*wanted, *(kind for types in self.idle.values() for kind in types)})
+        awaited = {kind for types in self.idle.values() for kind in types}
+        return len({*wanted, *awaited} - self.types.keys())
 
     def waits(self, now: float) -> dict[tuple[str, str], list[str]]:
         """By subscription and the name of the handler's records, the types that it lacks."""

@@ -31,7 +31,7 @@ class Line(NamedTuple):
 
     level: Level
     finding: str
-    fix: str = ""  # a line of it that is only a command is printed so that it can be copied
+    fix: str = ""  # a command in it is printed unbroken, so that it can be copied
     caveat: str = ""  # for a note: a sentence that ends the report, in place of "All is well"
     name: str = ""  # of its check; by default, the one that `guarded` is given
 

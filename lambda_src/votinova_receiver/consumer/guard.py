@@ -133,10 +133,9 @@ class Guard:
                 'its own table, or its own name, as in @once(subscription="Second"). If this one '
                 f"replaces that, pass the name that it had: {place.name!r}."
             )
-        # `claim` catches two handlers with one name only if both run in one invocation. It misses
-        # them in a session, which spans several invocations, and in a call without a context. It
-        # also misses a step that wrote where the receipt belongs. For those three cases, compare
-        # the function that the record names.
+        # Within one invocation, `self.claim` notices if two handlers have the same name. It can't
+        # if (1) they share a session, which spans invocations, (2) the call has no context, or (3)
+        # a step wrote where the receipt belongs. Then compare the function that the record names.
         may_be_missed = (
             self.options.after
             or call.context is None

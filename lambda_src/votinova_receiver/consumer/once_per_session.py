@@ -96,7 +96,7 @@ def _handle(guard: Guard, call: Call) -> LogOutcome:
         return "ignored"
     if id:
         return _advance(guard, call, place, id)
-    if place.role != RECEIPT:  # no command reads a step's records, so only an error would show
+    if place.role != RECEIPT:  # commands don't report on steps, so only an error would show
         raise VotinovaError("This event is awaited, but has no session_id to tell whose it is.")
     # No retry could succeed, so raising would only leave a dead letter that no redrive can clear.
     # The receipt reports the failure instead.

@@ -65,8 +65,9 @@ def place(
     if not options.uses_own_table(variables):
         return Place(name, GUEST, owner)
     name = noted.names.get(name, name)
-    # If this step used to be the own handler, today's own handler has taken over its records, and
-    # skips every delivery that is done there. So the step gets a new name, and repeats nothing.
+    # If this step used to be the own handler, today's own handler has taken over its records, so
+    # the step needs a new name. That repeats no work, because the own handler skips every delivery
+    # that is done in those records, and so never calls the step for it.
     if name == noted.name and own and own.subscription != options.subscription:
         name += "/step"
     is_older = legacy.is_older(noted, name, received_at)

@@ -115,8 +115,8 @@ class OwnHandler:
     after: Sequence[str] = ()  # the types that it awaits, if it acts on sessions
     since: int = 0  # epoch milliseconds: since when its receipts are known, or 0 for always
     first_at: int = 0  # epoch milliseconds: when this note was first written
-    # For each `subscription=` that the own handler has had, the name in its ids. The latest is
-    # last.
+    # Each name that the own handler's decorator has given it, oldest first, with the name under
+    # which its records were then stored.
     names: Mapping[str, str] = field(default_factory=dict)
     # Until this time, an earlier release may have written to the table. It is 0 if none ever did.
     upgraded_at: int = 0
@@ -147,8 +147,8 @@ class OwnHandler:
     def without(self, declared: str) -> Self:
         """Forget a name that the own handler turned out to share with a step.
 
-        The user will now rename the handler. A renamed handler usually keeps the name of its
-        records, and here it would then go on taking the step's records for its own.
+        `guard.py` raises an error that tells the user to rename the handler. `with_handler` would
+        then keep the old name for its records, and so mistake the step's records for receipts.
         """
         return replace(
             self, names={old: name for old, name in self.names.items() if old != declared}

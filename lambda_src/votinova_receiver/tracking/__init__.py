@@ -12,7 +12,7 @@ Start with `verdicts.py`, which says when a delivery is owed and when it is over
   a new id (a *redo*) (`requests.py`).
 - An *outcome*, such as `done`, is what the receipt says of the last request (`outcomes.py`).
 - A *bookmark* is all that the audit remembers of a consumer. That includes its *mark*: the time of
-  its oldest overdue delivery (`bookmarks.py`).
+  its oldest delivery that may be overdue (`bookmarks.py`).
 - A *watch* is a consumer together with its rule and its bookmarks (`watches.py`).
 
 A row's time is its `entered_at`. A time that is an `int` is in epoch milliseconds, and one that is

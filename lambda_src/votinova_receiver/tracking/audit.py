@@ -1,14 +1,14 @@
 """The audit. After each sweep, it brings each consumer's mark up to date, and tells the alarm.
 
-The mark is the time of the consumer's oldest overdue row, and WorkOverdue is on while there is one.
-To keep it true without reading the whole ledger, each run makes four passes over a bookmark:
+The mark is the time of the consumer's oldest row that may be overdue. WorkOverdue is on while there
+is one. To keep it true without reading the whole ledger, each run makes four passes:
 
 1. `_new_rows` judges each row as it reaches its deadline, and logs its outcome.
 2. `_rechecks` judges some older rows again: those that someone has asked for since, those that
    reached the bus late, and those that the ledger's index may not have shown yet.
-3. `_raise_mark` moves the mark forward, past the rows that have been settled since. If none is left
-   overdue, it removes the mark.
-4. `_look_back` judges all older rows again, after a change of the handler, the pattern or
+3. `_advance_mark` moves the mark forward, past the rows that have been settled since. If none is
+   left overdue, it removes the mark.
+4. `_look_back` judges the rows before the mark again, after a change of the handler, the pattern or
    another setting that verdicts depend on.
 
 Any pass moves the mark back if it finds an older overdue row. A bookmark is stored after its lines
@@ -130,7 +130,7 @@ class _Passes:
         self.watch.refresh(self._now)
         yield from self._new_rows()
         yield from self._rechecks(announced)
-        yield from self._raise_mark()
+        yield from self._advance_mark()
         self.is_up_to_date = True  # the last pass can take many runs, and delays no new alarm
         yield from self._look_back()
         self.bookmark.forget_spans(self._now - self._ledger.retention * 1000)
@@ -148,7 +148,7 @@ class _Passes:
                 if is_new and self._gets_a_line(verdict):
                     self._log.outcome(verdict)
             self._log_earlier_rows_of_sessions(found)
-            self._lower_mark(found)
+            self._pull_mark_back(found)
             self._recheck_later(bookmark.until + 1, last, due_at=last + INDEX_LAG_MS)
             bookmark.until = last
             yield True
@@ -200,7 +200,7 @@ class _Passes:
                 yield True
             rechecks.remove(recheck)
 
-    def _raise_mark(self) -> Iterator[bool]:
+    def _advance_mark(self) -> Iterator[bool]:
         bookmark = self.bookmark
         if not (start := bookmark.mark):
             return
@@ -209,7 +209,7 @@ class _Passes:
         marked = self._ledger.get(bookmark.marked_id) if bookmark.marked_id else None
         found = self._judge([marked] if marked and marked.entered_at == start else [])
         if (oldest := _oldest_overdue(found)) and oldest.entered_at <= start:
-            self._lower_mark(found)
+            self._pull_mark_back(found)
             return
         for last, found in self._read(start, bookmark.until):
             oldest = _oldest_overdue(found)
@@ -235,7 +235,7 @@ class _Passes:
     def _search_before_mark(self, first: int, last: int, with_lines: bool = False) -> Iterator[int]:
         """Move the mark back to the oldest overdue row between two times. Yield how far it has got.
 
-        It skips the rows from the mark on, since `_raise_mark` will come to those.
+        It skips the rows from the mark on, since `_advance_mark` will come to those.
         """
         mark = self.bookmark.mark
         for end, found in self._read(first, min(last, mark - 1) if mark else last):
@@ -244,7 +244,7 @@ class _Passes:
                 was_dismissed = any(it.is_dismissal for it in self.watch.requests(verdict.row)[:-1])
                 if verdict.duty is Duty.OVERDUE or was_dismissed:
                     self._log.outcome(verdict)
-            if self._lower_mark(found):
+            if self._pull_mark_back(found):
                 return
             yield end + 1
 
@@ -259,7 +259,7 @@ class _Passes:
             new = Recheck(min(first, old.first), max(last, old.last), max(due_at, old.due_at))
         rechecks.append(new)
 
-    def _lower_mark(self, found: list[Verdict]) -> bool:
+    def _pull_mark_back(self, found: list[Verdict]) -> bool:
         """Return whether any of these is overdue."""
         oldest, mark = _oldest_overdue(found), self.bookmark.mark
         if oldest and (not mark or oldest.entered_at < mark):

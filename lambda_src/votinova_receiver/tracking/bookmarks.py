@@ -23,7 +23,7 @@ EARLIEST = 1  # a time before every row; in a bookmark, 0 means "none"
 class Span(NamedTuple):
     """A time in which a subscription's rule had one pattern."""
 
-    since: int  # when the pattern was surely at work
+    since: int  # when the pattern was surely at work; in a new span, that is still to come
     until: int  # when the audit last saw it
     pattern: str  # as JSON; empty while the subscription is gone
     is_assumed: bool = False  # no audit ran then, so the pattern is the first that one saw later
@@ -49,7 +49,7 @@ class Bookmark:
     spans: list[Span] = field(default_factory=list)  # the rule's patterns, oldest first
     requests_until: int = 0  # each announcement up to this time has been made a recheck
     rechecks: list[Recheck] = field(default_factory=list)
-    handler: str = ""  # as JSON: the handler and the settings by which the rows were judged
+    judged_by: str = ""  # as JSON: the handler and the settings by which the rows were judged
     look_back: int = 0  # the rows from this time on were judged by other settings; or 0
     has_receipts: bool = False  # the audit has seen one
     failed_at: int = 0  # when its audit failed, if the last one did

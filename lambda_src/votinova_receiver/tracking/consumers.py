@@ -42,7 +42,7 @@ class Consumer:
 
     @cached_property
     def own(self) -> OwnHandler:
-        """The handler that Lambda calls. Only its records are receipts."""
+        """The handler that Lambda calls. The records under its name are the receipts."""
         note = self._notes.get(OWN_ID)
         own = self.earlier.own_handler(decode_note(decode(note)) if note else None)
         if self.declared.written_by == BY_HAND and own.name != DEFAULT_NAME:
@@ -57,7 +57,7 @@ class Consumer:
         return bool(self._notes) or self.declared.written_by == BY_HAND
 
     @property
-    def runs_once(self) -> bool:
+    def uses_once(self) -> bool:
         """True from the function's first event on, if it uses `once` or `once_per_session`."""
         return self.declared.written_by != BY_HAND and OWN_ID in self._notes
 
@@ -65,7 +65,7 @@ class Consumer:
     def has_receipts(self) -> bool:
         """Whether it is known to write any."""
         if self._notes and self.declared.written_by != BY_HAND:
-            return self.runs_once
+            return self.uses_once
         return self.has_shown_a_receipt or self._described.items > 0
 
     @property
@@ -98,7 +98,7 @@ class Consumer:
     def earlier(self) -> EarlierRecords:
         listed = writers(self._notes.get(WRITERS_ID, {}))
         names = former_names(self.subscriptions, self.declared.function)
-        return EarlierRecords(listed, names, self.runs_once, self.deployed_at)
+        return EarlierRecords(listed, names, self.uses_once, self.deployed_at)
 
     @cached_property
     def _notes(self) -> dict[str, Item]:

@@ -1,4 +1,4 @@
-"""Turns what earlier releases stored into today's terms, so that no other file needs to know them.
+"""Turns what earlier releases stored into today's terms, so that no rule has to name a release.
 
 `consumer/legacy.py` does the same for what `once` itself has to read.
 """
@@ -49,7 +49,10 @@ def bookmark_fields(item: Item, now: int) -> dict[str, Any]:
         }
     fields: dict[str, Any] = json.loads(text(item, "state"))
     # 0.5.0 didn't note when a subscription began. That was a little before its first pattern.
-    return {"began_at": fields["spans"][0][0] - 120_000} | fields
+    return {
+        "began_at": fields["spans"][0][0] - 120_000,
+        "judged_by": fields.get("handler"),
+    } | fields
 
 
 @dataclass(frozen=True)

@@ -63,7 +63,7 @@ _SETTLED = {Outcome.DISMISSED, Outcome.DONE, Outcome.TOO_OLD, Outcome.IGNORED}
 class Remedy(Enum):
     """What would settle a delivery."""
 
-    NONE = auto()  # it is settled
+    NONE = auto()  # it is settled, or its target keeps no receipts
     WAIT = auto()  # it is under way
     REPLAY = auto()  # it is known not to be done, and a copy would do it
     CHECK = auto()  # it may be done already, so a person must choose a replay or a dismissal
@@ -102,7 +102,7 @@ def progress_of(consumer: Consumer, row: Row, receipts: Receipts, now: float) ->
     if _is_ignored_without_a_receipt(consumer, row, request.at):
         return Progress(Outcome.IGNORED, _IGNORED)
     subject = f"The redo {request.redo}" if request.redo else "It"
-    if is_awaited(row, receipts, now):
+    if holds_up_its_session(row, receipts, now):
         remedy = Remedy.REPLAY if row.state is State.PUBLISHED else Remedy.WAIT
         return Progress(Outcome.NO_RECORD, "Its session waits for it.", remedy)
     if own and (progress := _by_receipt(own, request.redo, subject, now)):
@@ -123,7 +123,7 @@ def progress_of(consumer: Consumer, row: Row, receipts: Receipts, now: float) ->
     return Progress(Outcome.NO_RECORD, f"{subject} has no receipt.", Remedy.REPLAY, None, warnings)
 
 
-def is_awaited(row: Row, receipts: Receipts, now: float) -> bool:
+def holds_up_its_session(row: Row, receipts: Receipts, now: float) -> bool:
     """Whether the row's session has begun in the consumer, and is held up by this very event."""
     own, redo = receipts.own, receipts.request.redo
     if not (own and own.note == WAITING and row.event_type in own.lacking(now)):
@@ -190,9 +190,9 @@ def _by_receipt(receipt: Record, redo: str, subject: str, now: float) -> Progres
 
 def _waits(receipt: Record, redo: str, now: float) -> bool:
     """Whether this request has reached a session, which then waited for another event."""
-    # The receipt names only the latest redo that arrived, so an earlier one can't be seen there.
-    # But if a kept event has expired, no redo can run the session, and the earlier one waits too.
     is_named = redo in (NO_REDO, receipt.redo, *receipt.redone)
+    # Of several unfinished redos, the receipt names only the latest. If a kept event has expired,
+    # no redo can run the session, so those that it doesn't name are waiting as well.
     return receipt.note == WAITING and (is_named or bool(receipt.expired(now)))
 
 

@@ -7,7 +7,8 @@ A consumer *owes* a delivery if any of these holds (`_owed_since`):
 - the delivery's session has begun in the consumer, and waits for it;
 - its rule takes the delivery today, and it has begun on it without finishing.
 
-A dismissal ends that, until the next request.
+A dismissal ends that, until the next request. If it isn't known what the rule took, as while it
+was changing, the receipts decide (`_is_owed_by_its_progress`).
 
 An owed delivery is *overdue* once its deadline has passed, unless it is *settled*: done, too old,
 ignored or dismissed. The time allowed counts from when the delivery became owed. For a session
@@ -27,7 +28,7 @@ from ..ledger.deliveries import Ledger
 from ..ledger.rows import Row
 from ..ledger.search import Selection, select
 from ..times import LAST_DATE, millis
-from .outcomes import Outcome, Progress, Remedy, is_awaited, progress_of, to_the_second
+from .outcomes import Outcome, Progress, Remedy, holds_up_its_session, progress_of, to_the_second
 from .receipts import Receipts, read_receipts
 from .requests import NO_REDO, Request, requests_on
 from .rules import Rule
@@ -39,7 +40,7 @@ RowsOfSession = Callable[[str], Iterable[Row]]
 class Duty(Enum):
     NOT_OWED = auto()
     UNKNOWN = auto()  # it may have been sent or not, as when it came while the rule was changing
-    OWED = auto()  # it stays so when the work is done
+    OWED = auto()  # and either settled, or not yet at its deadline
     OVERDUE = auto()
 
 
@@ -102,6 +103,7 @@ class _Facts(NamedTuple):
     """All that is read about one row, before it is judged."""
 
     row: Row
+    took: Took
     requests: list[Request]
     receipts: Receipts
     progress: Progress
@@ -170,24 +172,24 @@ def sessions_not_begun(watch: Watch, last_rows: Sequence[Row], now: float) -> li
 
 def _read(watch: Watch, rows: Iterable[Row], now: float) -> list[_Facts]:
     """It leaves out the rows that can't concern the consumer, so as not to read their receipts."""
-    consumer, asked = watch.consumer, []
+    consumer, chosen = watch.consumer, []
     for row in rows:
-        requests = watch.requests(row)
+        requests, took = watch.requests(row), watch.took(row, now)
         is_awaited_type = row.event_type in consumer.own.after
-        may_concern = watch.takes_today(row) or len(requests) > 1 or is_awaited_type
-        if (may_concern or watch.took(row, now)) and row.is_for_consumers():
-            asked.append((row, requests))
-    found = read_receipts(consumer, asked, now)
+        may_concern = took or watch.takes_today(row) or len(requests) > 1 or is_awaited_type
+        if may_concern and row.is_for_consumers():
+            chosen.append((row, took, requests))
+    found = read_receipts(consumer, [(row, requests) for row, _, requests in chosen], now)
     return [
-        _Facts(row, requests, receipts, progress_of(consumer, row, receipts, now))
-        for (row, requests), receipts in zip(asked, found, strict=True)
+        _Facts(row, took, requests, receipts, progress_of(consumer, row, receipts, now))
+        for (row, took, requests), receipts in zip(chosen, found, strict=True)
     ]
 
 
 def _judge(watch: Watch, facts: _Facts, session: list[_Facts], now: float) -> Verdict | None:
     """None if the row turns out not to concern this consumer."""
-    row, receipts, took = facts.row, facts.receipts, watch.took(facts.row, now)
-    owed_since = _owed_since(watch, facts, took, now)
+    row, receipts = facts.row, facts.receipts
+    owed_since = _owed_since(watch, facts, session, now)
     progress = _within_its_session(facts, session, now)
     due_at = _due_at(watch, facts, owed_since, session, now) if owed_since else LAST_DATE
 
@@ -196,7 +198,7 @@ def _judge(watch: Watch, facts: _Facts, session: list[_Facts], now: float) -> Ve
         duty = Duty.OVERDUE if is_overdue else Duty.OWED
     elif progress.is_settled or progress.receipt:
         duty = Duty.NOT_OWED
-    elif took is Took.NO and watch.knows_its_rule_at(row.entered_at):
+    elif facts.took is Took.NO and watch.knows_its_rule_at(row.entered_at):
         why = "It came before this consumer was subscribed to such deliveries."
         duty, progress = Duty.NOT_OWED, progress._replace(outcome=Outcome.NOT_SENT, why=why)
     else:
@@ -221,7 +223,7 @@ def _judge(watch: Watch, facts: _Facts, session: list[_Facts], now: float) -> Ve
     )
 
 
-def _owed_since(watch: Watch, facts: _Facts, took: Took, now: float) -> int:
+def _owed_since(watch: Watch, facts: _Facts, session: list[_Facts], now: float) -> int:
     """When the consumer came to owe the row, or 0 if it doesn't.
 
     Of the requests since the row was last done or dismissed, the oldest counts. Counting from the
@@ -237,27 +239,32 @@ def _owed_since(watch: Watch, facts: _Facts, took: Took, now: float) -> int:
     if last.redo and NO_REDO in facts.receipts.done:  # only a redo is open
         return oldest.at if oldest else 0
 
-    if is_awaited(row, facts.receipts, now) or _was_surely_sent(watch, facts, took):
+    if _was_surely_sent(watch, facts):
         return row.entered_at
+    if holds_up_its_session(row, facts.receipts, now):
+        # It was never sent, so it is owed from when another row began the session.
+        others = (it for it in session if not holds_up_its_session(it.row, it.receipts, now))
+        times = [_owed_since(watch, it, [], now) for it in others] + [oldest.at if oldest else 0]
+        return max(row.entered_at, min(filter(None, times), default=0))
     if oldest:
-        # A receipt no longer shows that the row was sent when it came, since this request may have
-        # caused it. So the command that made the request has noted whether the row was owed then.
+        # The request's copy may have caused the receipt, so a receipt is no proof that the row was
+        # owed before the request. The command that made the request has noted whether it was.
         return row.entered_at if oldest.was_owed else oldest.at
-    return row.entered_at if _is_owed_by_its_receipt(watch, facts, took) else 0
+    return row.entered_at if _is_owed_by_its_progress(watch, facts) else 0
 
 
-def _was_surely_sent(watch: Watch, facts: _Facts, took: Took) -> bool:
+def _was_surely_sent(watch: Watch, facts: _Facts) -> bool:
     # A table that was made again under its old name has lost the receipts from before that.
     is_unknown = facts.progress.remedy is Remedy.CHECK
-    return took is Took.YES and not (
+    return facts.took is Took.YES and not (
         is_unknown and facts.row.entered_at < watch.consumer.table_made_at
     )
 
 
-def _is_owed_by_its_receipt(watch: Watch, facts: _Facts, took: Took) -> bool:
+def _is_owed_by_its_progress(watch: Watch, facts: _Facts) -> bool:
     """For a row that the rule isn't known to have taken, and that no one has asked for."""
-    progress = facts.progress
-    if took is Took.ASSUMED:  # the pattern is a guess, so it takes proof that the work isn't done
+    progress, took = facts.progress, facts.took
+    if took is Took.ASSUMED:  # the pattern is a guess, so the work must be known to be undone
         return progress.outcome is not Outcome.NOT_TRACKED and progress.remedy is not Remedy.CHECK
     if took is Took.MAYBE:  # a receipt shows that it was sent after all
         return bool(progress.receipt)

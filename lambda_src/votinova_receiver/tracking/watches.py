@@ -10,7 +10,7 @@ behind it are settled.
 """
 
 import json
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from enum import IntEnum
 
@@ -39,7 +39,9 @@ class Watch:
     bookmark: Bookmark
     is_new: bool  # the audit has never stored a bookmark for the consumer's table
     inherited: list[Bookmark] = field(default_factory=list)  # of the table's former subscriptions
-    of_other_tables: list[Bookmark] = field(default_factory=list)  # that its subscription once had
+    of_other_tables: list[Bookmark] = field(default_factory=list)  # from before a change of table
+    # When its rule was made, at the earliest; 0 if unknown. Only `not sent` depends on it.
+    rule_made_at: Callable[[], int] = lambda: 0
 
     @property
     def name(self) -> str:
@@ -80,11 +82,14 @@ class Watch:
         return Took.ASSUMED if any(span.is_assumed for span in spans) else Took.YES
 
     def knows_its_rule_at(self, at: int) -> bool:
-        """False if the rule may then have had a pattern that no bookmark of this table shows."""
+        """False if the consumer may then have had a pattern that no bookmark of its table shows."""
         if any(at >= bookmark.began_at for bookmark in self.of_other_tables):
             return False
-        bookmarks = (self.bookmark, *self.inherited)
-        return all(at < it.began_at or at >= it.spans[0].since for it in bookmarks)
+        for it in (self.bookmark, *self.inherited):
+            if it.began_at <= at < it.spans[0].since or len(it.spans_at(at)) > 1:
+                return False
+        # Until it had a table, the function may have been subscribed without being tracked.
+        return at >= self.consumer.table_made_at or at < self.rule_made_at()
 
     def was_subscribed(self, row: Row, now: float) -> bool:
         """Whether the consumer was there, and wrote receipts, by the time that a row came."""
@@ -118,6 +123,8 @@ class Watch:
         consumer's table, so it is apart from `open_watches`.
         """
         consumer, own, declared = self.consumer, self.consumer.own, self.consumer.declared
+        if self.is_new:  # the table may have had another subscription, which no audit saw
+            self.bookmark.began_at = min(self.bookmark.began_at, consumer.table_made_at)
         if self.is_new and self.rule and consumer.had_records_at_first:
             self.bookmark.assume(self.rule.pattern_text)  # it was at work before any audit
         settings = [own.name, own.after, declared.written_by, bool(declared.deadline)]
@@ -127,16 +134,16 @@ class Watch:
             bookmark.until = min(bookmark.until, now - consumer.deadline_ms)
             bookmark.requests_until = min(bookmark.requests_until, self.requests_due(now))
         bookmark = self.bookmark
-        if consumer.is_handler_known and judged_by != bookmark.handler:
-            is_new_table = not bookmark.handler and not consumer.had_records_at_first
+        if consumer.is_handler_known and judged_by != bookmark.judged_by:
+            is_new_table = not bookmark.judged_by and not consumer.had_records_at_first
             start = consumer.table_made_at if is_new_table else EARLIEST
-            bookmark.handler, bookmark.look_back = (
+            bookmark.judged_by, bookmark.look_back = (
                 judged_by,
                 min(start, bookmark.look_back or start),
             )
 
     def requests_due(self, now: int) -> int:
-        """The requests that were announced before this time have all reached their deadline."""
+        """The time of the latest announcement whose requests would all be due by now."""
         return now - self.consumer.deadline_ms - ANNOUNCE_MS
 
 
