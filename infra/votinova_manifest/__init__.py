@@ -18,6 +18,9 @@ STORY_QUERY, TIMELINE_QUERY = "Story of a delivery", "Timeline of a session"
 REFUSALS_QUERY, SUMMARY_QUERY = "Refusals by reason", "Summary by subscription"
 OUTPUT_DESCRIPTION = "Resources of a Votinova receiver, for the votinova-receiver command"
 DEFAULT_STACK = "VotinovaReceiver"
+# Filters for the access log. BROKEN leaves out a 5xx that the function chose, and so has counted.
+THROTTLED = '$.status = "429"'
+BROKEN = '($.status = "5*") && (($.function_status != "5*") || ($.integration_status = "5*"))'
 
 
 def subscription_alarm(kind: str, subscription: str, suffix: str) -> str:

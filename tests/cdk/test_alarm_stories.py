@@ -3,6 +3,7 @@
 import functools
 import re
 import shlex
+from contextlib import contextmanager
 from typing import NamedTuple
 
 import pytest
@@ -74,6 +75,8 @@ FAULTS = [
     Fault("DeliveriesFailing", "secret", 1),
     Fault("DeliveriesFailing", "ledger", 1),
     Fault("DeliveriesFailing", "throttle", 1),
+    Fault("DeliveriesFailing", "crash", 1),
+    *(Fault("RequestsFailed", fault, 3) for fault in ("secret", "ledger", "throttle", "crash")),
     Fault("ReceiverNotReady", "ledger", 4),
     Fault("ReceiverNotReady", "schedule", 10),
     Fault("DeliveryStuck", "publishing", 7),
@@ -127,7 +130,7 @@ def test_it_fires_each_time_and_says_ok_only_when_the_fault_has_ended(fault, mis
                 assert all(story.play(night)) or not sends_ok, (kind, "it cleared in the night")
                 story.faults = set()
                 fault.repair(story)
-                assert not story.play(45, every=1)[-1], (kind, "it didn't clear")
+                assert not story.play(65, every=1)[-1], (kind, "it didn't clear")
                 assert [state for _, state in mails] == ["ALARM", "OK"][: 1 + sends_ok]
 
 
@@ -185,12 +188,65 @@ def test_a_fault_that_meets_few_events_is_mailed_once(alarm, fault, minutes):
         assert story.world.cloudwatch.mails == [(name, "ALARM")]
 
 
-def test_a_failed_test_request_hides_no_later_outage():
-    with told(*stack_of("construct")) as story:
-        story.faults = {"secret"}
-        story.deliver("test-1")
-        assert not story.play(3)[-1]
-        assert story.play(1, every=1)[-1]
+@contextmanager
+def with_the_alarms_on_requests(kind):
+    with told(*stack_of(kind)) as story:
+        names = ("/DeliveriesFailing", "/RequestsFailed")
+        story.alarms = [it for it in story.alarms if it["AlarmName"].endswith(names)]
+        story.play(5, every=1)
+        yield story
+
+
+def mailed(story):
+    return {name.split("/")[1] for name, state in story.world.cloudwatch.mails if state == "ALARM"}
+
+
+def fail(story, fault, id=None):
+    story.faults = {fault}
+    story.deliver(id)
+    story.faults = set()
+
+
+@pytest.mark.parametrize("kind", STACKS[:2])
+@pytest.mark.parametrize("fault", ["secret", "ledger"])
+def test_failed_test_requests_raise_neither_alarm_and_hide_no_outage(kind, fault):
+    with with_the_alarms_on_requests(kind) as story:
+        for number in range(5):
+            fail(story, fault, f"test-{number}")
+        assert not any(story.play(3))
+        fail(story, fault)
+        assert story.play(1)[-1]
+
+
+@pytest.mark.parametrize("kind", STACKS[:2])
+@pytest.mark.parametrize("minute_ends", [False, True])
+def test_a_burst_that_pauses_the_endpoint_raises_both(kind, minute_ends):
+    """Ten requests are under way while fifteen are throttled, so their 200s come last."""
+    with with_the_alarms_on_requests(kind) as story:
+        world = story.world
+        world.wait(57.5 if minute_ends else 10)
+        began = world.clock.now
+        for _ in range(15):
+            fail(story, "throttle")
+        world.wait(1.5)
+        for _ in range(10):
+            story.deliver(took=world.clock.now - began + 0.1)
+        world.wait(60 - (world.clock.now - began + (57.5 if minute_ends else 10)) % 60)
+        assert all("DeliveriesFailing" in str(firing) for firing in story.play(NIGHT))
+        assert mailed(story) == {"DeliveriesFailing", "RequestsFailed"}
+
+
+@pytest.mark.parametrize("kind", STACKS[:2])
+@pytest.mark.parametrize("fault", ["ledger", "crash", "throttle"])
+@pytest.mark.parametrize(("failures", "is_heard"), [(1, False), (2, False), (3, True), (8, True)])
+def test_a_delivery_that_keeps_failing_amid_others_is_heard(kind, fault, failures, is_heard):
+    with with_the_alarms_on_requests(kind) as story:
+        for _ in range(failures):
+            fail(story, fault, "unlucky")
+            story.play(6, every=1)
+        story.play(70, every=1)
+        assert mailed(story) == ({"RequestsFailed"} if is_heard else set())
+        assert "OK" not in {state for name, state in story.world.cloudwatch.mails if "Req" in name}
 
 
 def test_the_subscriptions_commands_find_a_stack_whose_name_ends_like_the_receivers():

@@ -7,7 +7,15 @@ from collections import defaultdict
 import pytest
 
 from tests.support.rig import body_of
-from tests.support.synth import EVERY_SETTING, default_stack, flat, only, resources, template
+from tests.support.synth import (
+    EVERY_SETTING,
+    default_stack,
+    flat,
+    only,
+    own_stack,
+    resources,
+    template,
+)
 from tests.support.world import running
 from votinova_receiver.functions.telemetry import NAMESPACE
 from votinova_receiver.protocol.contract import CATALOGUE
@@ -273,3 +281,12 @@ def test_lambdas_trace_goes_on_to_the_bus(rig, monkeypatch):
     rig.receiver = rig.wiring.receiver()
     rig.post()
     assert [each.headers["X-Amzn-Trace-Id"] for each in sent] == [trace]
+
+
+def test_no_widget_has_more_alarms_than_cloudwatch_takes():
+    stack, receiver = own_stack()
+    receiver._parts.alarms.names.extend(f"Alarm{number}" for number in range(120))
+    body = flat(only(template(stack), "CloudWatch::Dashboard")["DashboardBody"])
+    widgets = [it for it in json.loads(body)["widgets"] if it["type"] == "alarm"]
+    sizes = [len(widget["properties"]["alarms"]) for widget in widgets]
+    assert sizes == [100, 20 + len(receiver.alarms)]

@@ -1,4 +1,6 @@
+import json
 import re
+import time
 
 import pytest
 
@@ -60,6 +62,7 @@ def test_it_lists_the_refused_ids_that_never_arrived(cli, deployed):
     for name in ("lost", "lost", "retried", "test-mine", "[red]also-lost"):
         deployed.post(name, secret="whsec_rotated")
     deployed.post("junk", signature=None)
+    deployed.now += 1
     deployed.post("retried", body_of("report.ready"))
     deployed.ship_logs()
     assert [it["id"] for it in cli("status", "--json").json[0]["refusals"]] == [
@@ -189,7 +192,39 @@ def test_the_last_line_says_if_alarms_reach_no_one(cli, deployed):
 
 def test_the_last_line_says_if_a_delivery_never_arrived(cli, deployed):
     deployed.post("lost", secret="whsec_rotated")
+    deployed.now += 1
     deployed.post("later")
     deployed.ship_logs()
     done = cli("status")
     assert (done.code, done.out.endswith(f" 1 delivery never arrived. {LOOKED}")) == (0, True)
+
+
+def test_it_reports_the_gateways_own_errors(cli, deployed, break_call):
+    def log(status, ago):
+        line = {
+            "timestamp": int(time.time() - ago) * 1000,
+            "message": json.dumps({"status": status}),
+        }
+        deployed.logs.put_log_events(logGroupName="x/access", logStreamName="all", logEvents=[line])
+
+    def gateway():
+        checks = cli("status", "--stack", "Logged", "--json").json[0]["checks"]
+        return next(check for check in checks if check["name"] == "Gateway")
+
+    deployed.logs.create_log_group(logGroupName="x/access")
+    deployed.logs.create_log_stream(logGroupName="x/access", logStreamName="all")
+    deployed.make_stack("Logged", "local", log_groups=["receiver", "x/access"])
+    assert gateway()["level"] == "ok"
+    deployed.now = time.time() - 70  # it began before the burst, though it is logged after it
+    deployed.post("under-way")
+    for status, ago in (("200", 65), ("429", 60), ("429", 59), ("500", 50)):
+        log(status, ago)
+    deployed.ship_logs()
+    assert gateway()["level"] == "problem"
+    assert "429 to 2 requests and 500 to 1 request, from 20" in gateway()["finding"]
+    deployed.now = time.time()
+    deployed.post("later")
+    deployed.ship_logs()
+    assert (gateway()["level"], "panel" in gateway()["fix"]) == ("note", True)
+    break_call("FilterLogEvents", error("AccessDeniedException"))
+    assert gateway()["level"] == "skipped"

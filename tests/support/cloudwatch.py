@@ -45,6 +45,7 @@ class CloudWatch:
 
     def log(self, line, at):
         """Take the metrics that a log line embeds."""
+        at = line["_aws"]["Timestamp"] / 1000 if line["message"] == "request" else at
         for directive in line.get("_aws", {}).get("CloudWatchMetrics", ()):
             for names in directive["Dimensions"]:
                 for metric in directive["Metrics"]:
@@ -106,6 +107,8 @@ class CloudWatch:
             case ast.Call(ast.Name("SUM"), [ast.List(terms)]):
                 real = [it for it in (self._math(term, named) for term in terms) if it is not None]
                 return sum(real) if real else None
+            case ast.Call(ast.Name("FILL"), [series, ast.Constant(0)]):
+                return self._math(series, named) or 0
             case ast.Call(ast.Name("IF"), [condition, then, *otherwise]):
                 holds = self._math(condition, named)
                 chosen = [] if holds is None else [then] if holds else otherwise

@@ -3,6 +3,7 @@
 import json
 import re
 from contextlib import contextmanager
+from fnmatch import fnmatch
 
 from tests.support import memory_aws
 from tests.support.rig import SECRET, body_of, request
@@ -12,6 +13,16 @@ from votinova_receiver.functions.wiring import Wiring
 from votinova_receiver.settings import HEARTBEAT_EVENT
 
 SUCCEEDED = "SuccessfulInvocationAttempts"
+
+
+def matches(pattern, line):
+    """For a metric filter that compares the texts of a JSON line."""
+
+    def compare(term):
+        return str(fnmatch(line[term[1]], term[3]) == (term[2] == "="))
+
+    truths = re.sub(r'\$\.(\w+) (!?=) "(.*?)"', compare, pattern).strip("{} ")
+    return eval(truths.replace("&&", "and").replace("||", "or"))
 
 
 class Story:
@@ -100,7 +111,8 @@ class Story:
             for _, name, value, at, _ in (it for it in due if (it[1], it[4]) == wanted):
                 self.world.cloudwatch.put(metric["Namespace"], name, dimensions, value, at)
 
-    def deliver(self, id=None, **more):
+    def deliver(self, id=None, took=0, **more):
+        """`took`: for how many seconds the request has been under way."""
         self.count += 1
         self.world.wait(0.1)
         more = {"body": body_of("session.paused", n=self.count)} | more
@@ -109,17 +121,22 @@ class Story:
         if "throttle" in self.faults:
             return self.gateway(429)
         event = request(id or f"d{self.count}", timestamp=int(self.world.clock.now), **more)
-        return self.gateway(self._receiver(event)["statusCode"])
+        event["requestContext"]["timeEpoch"] = int((self.world.clock.now - took) * 1000)
+        if "crash" in self.faults:
+            return self.gateway(500)
+        status = self._receiver(event)["statusCode"]
+        return self.gateway(status, function_status=str(status))
 
-    def gateway(self, status, unit=1000):
+    def gateway(self, status, unit=1000, function_status="-"):
         now = self.world.clock.now
-        line = {"$.epoch": int(now * unit), "1": 1}
+        line = {"epoch": int(now * unit), "status": str(status), "integration_status": "200"}
+        line["function_status"] = function_status
         for each in self._filters:
-            wanted = re.findall(r'\$\.status = "(.*?)"', each["FilterPattern"])
-            if any(re.fullmatch(pattern.replace("*", ".*"), str(status)) for pattern in wanted):
+            if matches(each["FilterPattern"], line):
                 [metric] = each["MetricTransformations"]
                 names = metric["MetricNamespace"], metric["MetricName"], {"endpoint": "local"}
-                self.world.cloudwatch.put(*names, line[metric["MetricValue"]], now)
+                value = line.get(metric["MetricValue"].removeprefix("$."), 1)
+                self.world.cloudwatch.put(*names, value, now)
 
     def play(self, minutes, every=0):
         """With a delivery every so many minutes. Return the alarms that were on in each."""

@@ -178,6 +178,18 @@ def make_alarms(
         "and resend what never arrived. This stays on until a delivery gets a 200.",
         missing=Missing.IGNORE,
     )
+    failed, throttled = metrics.own("Failed"), metrics.own("Throttled")
+    add(
+        "RequestsFailed",
+        # Without FILL, CloudWatch would fall back on the hour before, and raise the alarm again.
+        math("FILL(SUM([failed, throttled]), 0)", "failed", 60, failed=failed, throttled=throttled),
+        "Three of Votinova's requests got no 200 within an hour, whatever others got. A delivery "
+        "that fails 8 times has to be resent, and ten failures in a row pause the endpoint. Run "
+        f"{run('status')}, and check the endpoint in Votinova's panel. No e-mail says when this "
+        "ends.",
+        threshold=3,
+        sends_ok=False,
+    )
     add(
         manifest.NOT_READY_ALARM,
         metrics.own("Ready", "Maximum"),
@@ -316,7 +328,7 @@ def watch_overdue(
         manifest.OVERDUE_ALARM,
         metric(NAMESPACE, "Overdue", "Maximum", None, endpoint=endpoint, subscription=name),
         f"The consumer of the subscription {name} hasn't done a delivery by its deadline. Nothing "
-        f"is lost while the ledger keeps it. Run {alarms.address.quoted('status')} for the "
+        f"is lost: the ledger keeps it. Run {alarms.address.quoted('status')} for the "
         "deliveries, and the command that ends this. It stays on until they are done or dismissed.",
         missing=Missing.IGNORE,
         name=manifest.subscription_alarm(manifest.OVERDUE_ALARM, name, suffix),

@@ -108,9 +108,13 @@ class _AlarmStatus:
             self._stack.format_arn(service="cloudwatch", resource=f"alarm:{name}")
             for name in self._names
         ]
-        # The widget has room for only a few. In this order, those that are firing come first.
-        properties = {"title": "Alarms", "alarms": arns, "sortBy": "stateUpdatedTimestamp"}
-        return [{"type": "alarm", "properties": properties, **self._place}]
+        # A widget has room for only a few. In this order, those that are firing come first.
+        shared = {"title": "Alarms", "sortBy": "stateUpdatedTimestamp"}
+        # It takes at most 100 alarms. CloudWatch moves widgets apart that are given the same place.
+        parts = (arns[start : start + 100] for start in range(0, len(arns), 100))
+        return [
+            {"type": "alarm", "properties": shared | {"alarms": it}, **self._place} for it in parts
+        ]
 
 
 class ReceiverDashboard:

@@ -15,6 +15,7 @@ from aws_cdk import aws_route53_targets as route53_targets
 from aws_cdk.aws_cloudwatch import Unit
 from constructs import Construct
 
+from votinova_manifest import BROKEN, THROTTLED
 from votinova_receiver.functions.telemetry import NAMESPACE
 from votinova_receiver.settings import ROUTE_PATH
 
@@ -82,6 +83,7 @@ def make_api(
         "latency_ms": "$context.responseLatency",
         "error": "$context.error.responseType",
         "integration_status": "$context.integration.integrationStatus",
+        "function_status": "$context.integration.status",
         "endpoint": endpoint,
     }
     cfn_stage = cast(apigw.CfnStage, stage.node.default_child)
@@ -90,14 +92,14 @@ def make_api(
     )
     # The function can't report a request that never reached it, or that it died on. The API's
     # own 4xx metric is no help: it mixes 429 with a scanner's junk.
-    for name, value, statuses in (
-        ("Throttled", "1", ["429"]),
-        ("Failing", "$.epoch", ["429", "5*"]),
+    for name, value, pattern in (
+        ("Throttled", "1", THROTTLED),
+        ("Failed", "1", BROKEN),
+        ("Failing", "$.epoch", f"({THROTTLED}) || ({BROKEN})"),
     ):
-        patterns = (logs.FilterPattern.string_value("$.status", "=", each) for each in statuses)
         access_log.add_metric_filter(
             name,
-            filter_pattern=logs.FilterPattern.any(*patterns),
+            filter_pattern=logs.FilterPattern.literal(f"{{ {pattern} }}"),
             metric_namespace=NAMESPACE,
             metric_name=name,
             metric_value=value,

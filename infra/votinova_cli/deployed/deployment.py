@@ -143,10 +143,12 @@ class Deployment:
             self._targets[rule] = found["Targets"]
         return self._targets[rule]
 
-    def log_lines(self, group: str, term: str, since: int) -> Iterator[tuple[int, dict[str, Any]]]:
-        """The JSON lines that hold a term, each with its time."""
+    def log_lines(
+        self, group: str, pattern: str, since: int
+    ) -> Iterator[tuple[int, dict[str, Any]]]:
+        """The JSON lines that match a filter pattern, such as one word, each with its time."""
         pages = self.aws.logs.get_paginator("filter_log_events").paginate(
-            logGroupName=group, filterPattern=f'"{term}"', startTime=max(since, 0)
+            logGroupName=group, filterPattern=pattern, startTime=max(since, 0)
         )
         for entry in (entry for page in pages for entry in page["events"]):
             with suppress(ValueError):  # Lambda's own lines aren't JSON

@@ -29,6 +29,7 @@ CHECKS: dict[str, Callable[[Survey], Line | Iterable[Line]]] = {
     "Consumer": consumers.outcomes,
     "Alarms": alarms.states,
     "Alarm topic": alarms.topic,
+    "Gateway": receiver.gateway,
     "Refused": receiver.refusals,
 }
 _PROBE = "Send a signed probe, which no subscriber sees, and run the saved queries."

@@ -50,7 +50,7 @@ def _post(deployment: Deployment, delivery: Delivery, expected: str) -> Line:
 def _find_on_bus(deployment: Deployment, id: str, wait: int) -> Line:
     started = time.monotonic()
     group, since = deployment.manifest.event_log_group, millis(deployment.now() - LOOK_BACK)
-    while not any(id in str(line) for line in deployment.log_lines(group, id, since)):
+    while not any(id in str(line) for line in deployment.log_lines(group, f'"{id}"', since)):
         if time.monotonic() - started >= wait:
             return _why_not_logged(deployment, id, wait)
         time.sleep(1)

@@ -1,15 +1,16 @@
 """The receiver itself: its secret, heartbeat, ledger and logs, and what it refused."""
 
+from collections import Counter
 from collections.abc import Iterator
 
 from botocore.exceptions import ClientError
 
-from votinova_manifest import NOT_READY_ALARM
+from votinova_manifest import BROKEN, NOT_READY_ALARM, THROTTLED
 from votinova_receiver.aws import error_code
 from votinova_receiver.ledger.rows import State
 from votinova_receiver.protocol.contract import TEST_ID_PREFIX
 from votinova_receiver.settings import STUCK_SECONDS
-from votinova_receiver.times import millis
+from votinova_receiver.times import LAST_DATE, iso, millis
 
 from ..deployed import operator
 from ..terminal import count, duration
@@ -103,6 +104,32 @@ def log_groups(survey: Survey) -> Iterator[Line]:
             yield problem(f"{name} is gone", RESTORE)
 
 
+def gateway(survey: Survey) -> Line:
+    """The requests that API Gateway failed itself. Its log doesn't have their deliveries' ids."""
+    deployment = survey.deployment
+    if not (groups := [it for it in deployment.manifest.log_groups if it.endswith("/access")]):
+        return note("this stack doesn't name its access log", "Deploy this version.")
+    lines = deployment.log_lines(groups[0], f"{{ ({THROTTLED}) || ({BROKEN}) }}", survey.since)
+    found = [(at, line["status"]) for at, line in lines if line["status"].startswith(("429", "5"))]
+    if not found:
+        return ok("no 429 or 5xx of its own")
+    counts = Counter(status for _, status in found)
+    (first, _), (last, _) = min(found), max(found)
+    answers = (f"{status} to {count(number, 'request')}" for status, number in counts.items())
+    finding = f"it answered {' and '.join(answers)}, from {iso(first)[:19]}Z to {iso(last)[:19]}Z"
+    fix = "Resend what failed then from Votinova's panel. See RequestsFailed in docs/runbook.md."
+    if _has_delivered_since(survey, last):
+        return note(finding, fix, f"The gateway failed {count(len(found), 'request')}.")
+    return problem(f"{finding}, and none got a 200 since", f"The endpoint may be paused. {fix}")
+
+
+def _has_delivered_since(survey: Survey, at: int) -> bool:
+    """By when each request started, since those that were under way prove nothing."""
+    group = survey.deployment.manifest.receiver_log_group
+    lines = (line for _, line in survey.deployment.log_lines(group, "Delivered", at + 1))
+    return any("Delivered" in line and -line.get("Failing", -LAST_DATE) >= at for line in lines)
+
+
 def refusals(survey: Survey) -> Line:
     """Finds the ids that were refused and aren't in the ledger.
 
@@ -119,7 +146,7 @@ def refusals(survey: Survey) -> Line:
         if name and name not in missing and operator.under_id(deployment.ledger, name):
             arrived.add(name)
             continue
-        refusal = RefusedId(name, at, line["reason"])
+        refusal = RefusedId(name, line.get("Failing", at), line["reason"])
         latest = refusal if not latest or at >= latest.at else latest
         if name:
             missing[name] = refusal
@@ -133,8 +160,7 @@ def refusals(survey: Survey) -> Line:
     fix = "Once the cause is fixed, resend the ids below from Votinova's panel." if missing else ""
     if len(missing) == MOST_REFUSED_IDS:  # the log wasn't read to its end, so don't say all is well
         return problem(f"the first {finding}; a later --since shows more", fix)
-    since_then = deployment.log_lines(group, "Delivered", latest.at + 1)
-    if any("Delivered" in line for _, line in since_then):
+    if _has_delivered_since(survey, latest.at):
         return note(finding, fix, f"{finding}." if missing else "")
     finding += f", and none got a 200 since the last refusal ({latest.reason})"
     return problem(finding, f"See DeliveriesFailing in docs/runbook.md. {fix}".strip())

@@ -75,6 +75,7 @@ class HttpRequest(NamedTuple):
     event_header: str = ""
     source_ip: str = ""
     request_id: str | None = None
+    started_at: int = 0  # when it reached the gateway, in epoch milliseconds
 
     @classmethod
     def from_event(cls, event: Mapping[str, Any]) -> Self:
@@ -92,6 +93,7 @@ class HttpRequest(NamedTuple):
             event_header=headers.get(EVENT_HEADER.lower(), "")[:MAX_TYPE_LENGTH],
             source_ip=context.get("http", {}).get("sourceIp", ""),
             request_id=context.get("requestId"),
+            started_at=context.get("timeEpoch", 0),
         )
 
 

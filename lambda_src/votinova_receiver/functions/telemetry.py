@@ -92,18 +92,21 @@ class Telemetry:
         # Our own test requests say nothing of Votinova's: they are signed with the stored secret,
         # which may be wrong, or with any other. So they neither raise nor clear the alarm.
         is_real = not str(request.delivery_id).startswith(TEST_ID_PREFIX)
-        # Failing is the answer's time, negative for a 200, so an alarm can tell which came last.
-        if status == 200 and is_real:
-            totals |= {"Delivered": 1, "Failing": -millis(ended)}
-        elif status != 200 and (status >= 500 or request.well_formed):
-            totals |= {"Failed": 1} | ({"Failing": millis(ended)} if is_real else {})
+        # Failing is the request's time, negative for a 200, so an alarm can tell which came last.
+        # It is dated by its start, like those that the gateway refuses. On a tie, the failure wins.
+        at = request.started_at or millis(started)
+        has_failed = status != 200 and (status >= 500 or request.well_formed)
+        if is_real and status == 200:
+            totals |= {"Delivered": 1, "Failing": 1 - at}
+        elif is_real and has_failed:
+            totals |= {"Failed": 1, "Failing": at}
         sets = [(totals, {}), ({"Requests": 1}, {"outcome": str(outcome)})]
         if row and outcome is Status.ACCEPTED and row.event_type != PROBE_TYPE:
             kind = row.event_type if row.event_type in CATALOGUE else OTHER_TYPE
             sets.append(({"Events": 1}, {"type": kind}))
 
-        level = "error" if status >= 500 else "warning" if "Failed" in totals else "info"
-        self.emit(level, "request", fields, *sets)
+        level = "error" if status >= 500 else "warning" if has_failed else "info"
+        self.emit(level, "request", fields, *sets, at=at)
 
     def heartbeat(self, beat: Beat) -> None:
         metrics = {"Ready": int(beat.cause is None)}
@@ -132,9 +135,17 @@ class Telemetry:
         self.emit("error" if is_cut_off else "info", "sweep", {}, (gauges, {}))
 
     def emit(
-        self, level: str, message: str, fields: Fields, *sets: tuple[Fields, dict[str, str]]
+        self,
+        level: str,
+        message: str,
+        fields: Fields,
+        *sets: tuple[Fields, dict[str, str]],
+        at: int = 0,
     ) -> None:
-        """Write one line that holds the fields and each set of metrics with its dimensions."""
+        """Write one line that holds the fields and each set of metrics with its dimensions.
+
+        `at` dates the metrics, if they are not to count for now.
+        """
         line: Fields = fields | {"endpoint": self.endpoint}
         directives: list[Fields] = []
         for values, dimensions in sets:
@@ -146,7 +157,7 @@ class Telemetry:
             }
             line |= _FORMAT.serialize_metric_set(metrics, {"endpoint": self.endpoint} | dimensions)
             directives += line["_aws"]["CloudWatchMetrics"]
-            line["_aws"]["CloudWatchMetrics"] = directives
+            line["_aws"] |= {"CloudWatchMetrics": directives} | ({"Timestamp": at} if at else {})
         getattr(self.logger, level)(message, extra=line)
 
 
