@@ -4,9 +4,11 @@ import functools
 import inspect
 import io
 import os
+import re
 import sys
 from collections.abc import Iterator
 from dataclasses import is_dataclass
+from itertools import pairwise
 from pkgutil import resolve_name
 from typing import Annotated, Any, cast
 
@@ -104,10 +106,17 @@ def _top(version: Annotated[bool, _VERSION] = False) -> None:
     """Receive Votinova's webhooks on AWS: try it locally, then operate your deployed stack."""
 
 
-class _NoRepeats(TyperCommand):
-    """Typer would keep the last value of an option, and drop the others without a word."""
+class _Strict(TyperCommand):
+    """Typer would keep only an option's last value, and take even another option for a value."""
 
     def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        params: list[Any] = self.params
+        need_a_value = {
+            name for it in params if not getattr(it, "is_flag", True) for name in it.opts
+        }
+        for word, following in pairwise(args[: args.index("--") + 1] if "--" in args else args):
+            if word in need_a_value and re.match(r"-[^\d]", following):
+                ctx.fail(f"{word} needs a value. If that is {following}, write {word}={following}.")
         given: list[Any] = self.make_parser(ctx).parse_args(list(args))[2]
         for option in given:
             if given.count(option) > 1 and not option.multiple and not option.is_flag:
@@ -128,7 +137,7 @@ def _add(app: typer.Typer, name: str, location: str) -> None:
     run.__annotations__ = {each.name: each.annotation for each in options}
     # \b stops the help formatter from joining the lines.
     lines = ["\b", "Examples:", *(f"  {COMMAND} {each}" for each in function.examples)]
-    app.command(name, cls=_NoRepeats, epilog="\n".join(lines))(run)
+    app.command(name, cls=_Strict, epilog="\n".join(lines))(run)
 
 
 def _options(function: Any) -> Iterator[inspect.Parameter]:

@@ -103,3 +103,17 @@ def test_version(cli):
     project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
     assert cli("--version").out == f"votinova-receiver {project['version']}\n"
     assert f"## {project['version']}\n" in (ROOT / "CHANGELOG.md").read_text()
+
+
+@pytest.mark.parametrize(
+    "words",
+    [
+        "replay --to A --yes --all --replay-id --dry-run",
+        "deliveries dismiss --all --to -y",
+        "status --stack --json",
+        "send session.ended --id --",
+    ],
+)
+def test_no_option_takes_another_for_its_value(cli, words):
+    done = cli(*words.split())
+    assert (done.code, "needs a value" in done.err) == (2, True)
