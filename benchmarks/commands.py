@@ -5,6 +5,7 @@ AWS is the tests' in-memory one, so the times leave out the network and botocore
 
 import argparse
 import time
+import tracemalloc
 from importlib import import_module
 from typing import Any
 
@@ -22,7 +23,7 @@ PATTERNS = (
     ["session.ended", "report.ready"],
     ["report.ready"],
 )
-ROWS_A_SESSION, DAYS = 40, 3
+ROWS_A_SESSION, DAYS = 40, 29
 COMMANDS = (
     "status",
     "deliveries show d7",
@@ -34,6 +35,7 @@ COMMANDS = (
     "sessions list --to Sub1",
     "sessions show s1",
     "replay --since 1h --to Sub1 --skip-done --dry-run",
+    "replay --all --to Sub1 --skip-done --yes",
 )
 
 
@@ -63,6 +65,31 @@ def fill(world: Any, rows: int, subscriptions: int) -> None:
     world.sweep()
 
 
+def get_stuck(world: Any) -> None:
+    """Add a consumer that has been subscribed to everything all along, and has done none of it."""
+    now = world.clock.now
+    world.clock.now -= DAYS * 86_400 + 3600
+    world.subscribe("*", name="Stuck")
+    world.give_table("stuck", "Stuck", written_by="hand")
+    world.tables["stuck"].items = {("earlier",): {"id": {"S": "earlier"}}}
+    world.clock.now = now
+    world.sweep()
+
+
+def measure(world: Any, command: str, remark: str = "") -> None:
+    world.calls.clear()
+    started = time.process_time()
+    code = world.cli(*command.split()).code
+    seconds, calls = time.process_time() - started, world.calls.total()
+    writes = world.calls["update_item"] + world.calls["put_events"]
+    if command == "status":  # a second run, since tracing memory slows it down
+        tracemalloc.start()
+        world.cli(command)
+        remark += f" ({tracemalloc.get_traced_memory()[1] / 1e6:.0f} MB at its peak)"
+        tracemalloc.stop()
+    print(f"{calls:>7,} calls {writes:>3} writes {seconds:>7.2f} s  exit {code}  {command}{remark}")
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--rows", type=int, default=120_000)
@@ -72,11 +99,12 @@ def main() -> None:
         fill(world, options.rows, options.subscriptions)
         world.cli("--version")  # the imports
         for command in COMMANDS:
-            world.calls.clear()
-            started = time.process_time()
-            code = world.cli(*command.split()).code
-            seconds = time.process_time() - started
-            print(f"{world.calls.total():>7,} calls {seconds:>7.2f} s  exit {code}  {command}")
+            measure(world, command)
+        world.calls.clear()
+        world.sweep()
+        print(f"{world.calls.total():>7,} calls  a sweep")
+        get_stuck(world)
+        measure(world, "status", ", with one consumer stuck for a month")
 
 
 if __name__ == "__main__":

@@ -3,6 +3,7 @@
 import json
 import re
 import sys
+import textwrap
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 
@@ -74,9 +75,11 @@ def print_indented(line: str, indent: int, style: str = "") -> None:
     if line.startswith(COMMAND):
         print_result(f"  {line}", style)
         return
-    for part in text(line.strip(), style).wrap(out, out.width - indent):
-        part.rstrip()
-        print_result(text(" " * indent) + part)
+    # `text` has spelled out any no-break space, so the only ones are those that bind a command.
+    bound = re.sub(f"`{COMMAND} [^`]*`", lambda it: it[0].replace(" ", "\xa0"), text(line).plain)
+    width = max(out.width - indent, 20)
+    for part in textwrap.wrap(bound, width, break_long_words=False, break_on_hyphens=False):
+        print_result(" " * indent + part.replace("\xa0", " "), style)
 
 
 def confirm(question: str, yes: bool) -> None:

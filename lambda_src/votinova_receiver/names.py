@@ -26,6 +26,7 @@ class ConsumerParameter(NamedTuple):
     function: str
     deadline: int = 0  # in seconds, if the subscription gave one
     written_by: str = BY_ONCE
+    log_group: str = ""  # if it is known
 
     def name(self, receiver: str, suffix: str) -> str:
         return f"{consumers_path(receiver)}/{self.subscription}/{suffix}"

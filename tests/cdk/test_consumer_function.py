@@ -69,8 +69,12 @@ def test_it_takes_a_plain_functions_place_and_keeps_all_its_resources():
     before = subscribed(lambda stack: function(stack, "Lms"), consumer_api=True)
     after = subscribed(one_line)
     assert before["Resources"].keys() < after["Resources"].keys()
-    for kind in ("DynamoDB::Table", "SQS::Queue", "SSM::Parameter"):
+    for kind in ("DynamoDB::Table", "SQS::Queue"):
         assert resources(before, kind) == resources(after, kind)
+    [old], [new] = (resources(it, "SSM::Parameter").values() for it in (before, after))
+    assert old["Name"] == new["Name"]
+    [group] = resources(after, "Logs::LogGroup").keys() - before["Resources"].keys()
+    assert group in str(new["Value"])
 
 
 def image(stack, **more):

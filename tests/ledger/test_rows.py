@@ -8,7 +8,7 @@ from tests.support.rig import BODY, body_of, ids
 from votinova_cli.deployed import operator
 from votinova_receiver.errors import NewerFormat
 from votinova_receiver.ledger.rows import FORMAT, HoldReason, Row, State
-from votinova_receiver.ledger.schema import held_key
+from votinova_receiver.ledger.schema import delivery_key, held_key
 
 FULL = Row(
     held_key("d1", BODY),
@@ -62,7 +62,9 @@ def test_a_row_of_a_newer_format_is_neither_read_nor_changed(rig):
     with pytest.raises(NewerFormat):
         rig.rows()
     with pytest.raises(NewerFormat):
-        operator.add_to_history(rig.ledger, "newer", operator.Action.REDRIVEN, "someone", rig.now)
+        operator.add_to_history(
+            rig.ledger, Row(delivery_key("newer")), operator.Action.REDRIVEN, "someone", rig.now
+        )
     assert item in rig.items()
 
 

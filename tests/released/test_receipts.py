@@ -86,7 +86,7 @@ def test_a_half_arrived_session_is_waiting(world):
 
 
 def test_a_record_that_may_have_expired_is_no_gap_and_a_copy_keeps_one_for_good(world):
-    world.replay("--skip-done", "done")
+    world.follow([["replay", "done"]])
     for _ in range(2):  # a resend keeps a row for longer
         world.wait(days=20)
         assert [world.post(name) for name in ("done", "failed")] == ["duplicate"] * 2

@@ -11,7 +11,7 @@ def shown_now(world, oracle):
     found = {}
     for name in oracle.visible():
         [entries] = world.cli("deliveries", "show", name, "--json").column("subscriptions")
-        for entry in entries:
+        for entry in (it for it in entries if it["subscription"] == world.name):
             is_ignored = "doesn't await this type" in entry["detail"]
             found[name] = entry | ({"progress": "ignored"} if is_ignored else {})
     return found
@@ -77,8 +77,9 @@ def check(world, oracle, types):
     assert listed(*fill, "--overdue").keys() == problems & advised
 
     for name, is_sent in redriven(world).items():
-        if name in takes:
-            assert is_sent == (name not in dismissed), ("redrive", name, shown[name])
+        # If its receipt is deleted, only the effects can show whether a redrive was right.
+        if name in takes and oracle.table_at(oracle.last_ask(name).at) not in oracle.deleted_tables:
+            assert is_sent == (name in unsettled - dismissed), ("redrive", name, shown[name])
     return overdue
 
 

@@ -89,5 +89,5 @@ class Operator:
         for row, error in zip(rows, errors, strict=True):
             if not error:
                 operator.add_to_history(
-                    self.ledger, row.delivery_id, operator.Action.REPLAYED, "operator", self.now()
+                    self.ledger, row, operator.Action.REPLAYED, "operator", self.now()
                 )

@@ -33,6 +33,22 @@ class Oracle:
         self.layouts, self.layout = {}, None  # each source that was deployed, and the latest
         self.deadline, self.seen = 0, []  # when a sweep ran, and the types that the rule then took
         self.redos = defaultdict(set)  # each delivery's, even from before its row expired
+        self.new_tables, self.deleted_tables = [], set()  # when it got each; their numbers
+        self.asked_of_table = set()  # what a person, and not the advice, sent to a new table
+        self.in_doubt = set()  # the requests whose receipts were deleted before anyone could judge
+
+    def table_at(self, at):
+        return sum(when <= at for when in self.new_tables)
+
+    def last_ask(self, name):
+        return next(ask for ask in reversed(self.asks[name]) if ask.kind != "dismissed")
+
+    def lose_the_receipts(self):
+        """Doubt begins at the oldest row that is overdue, or that was asked for only lately."""
+        lately = self.world.clock.now - 1500
+        unsure = (it for it in self.visible() if self.may(it) or self.last_ask(it).at > lately)
+        start = min((self.rows[name].at for name in unsure), default=float("inf"))
+        self.in_doubt |= {(it, self.last_ask(it)) for it in self.rows if self.rows[it].at >= start}
 
     def visible(self):
         items = self.world.rig.table.items
@@ -53,7 +69,10 @@ class Oracle:
 
     def effects(self, step, name):
         subject = self.rows[name].session if step in AWAITS else name
-        return [it for it in self.world.effects if (it.step, it.subject) == (step, subject)]
+        found = (it for it in self.world.effects if (it.step, it.subject) == (step, subject))
+        # Whoever asks a new table for a delivery wants it done there.
+        table = self.table_at(self.last_ask(name).at)
+        return [it for it in found if self.table_at(it.at) >= table]
 
     def invocations(self, *names):
         return [it for it in self.world.invocations if it.event.delivery_id in names]
@@ -107,12 +126,15 @@ class Oracle:
             for it in self.invocations(*self.awaited(name))
             if self.layouts[it.source] is SESSIONS
         ]
+        if (name, self.last_ask(name)) in self.in_doubt:
+            return False
         if self.has_another_redo_open(name) or not all(
             it.is_tracked for it in layouts[:1] or [self.layout]
         ):
             return False
         if self.rows[name].type in AFTER and in_session:
-            is_last = not any(it is not SESSIONS for it in layouts) or self.layout is SESSIONS
+            last_to_run = self.layouts[self.world.invocations[-1].source]
+            is_last = all(it is SESSIONS for it in layouts) or last_to_run is SESSIONS
             return is_last and self.has_done("whole", name, redo, surely=True)
         if not layouts:
             return False
@@ -159,6 +181,12 @@ class Oracle:
 
     def must(self, name):
         since = self.clock(name, all(self.takers(name)), lambda redo: self.is_undone(name, redo))
+        table, effects = self.table_at(self.last_ask(name).at), self.world.effects
+        done = (it for it in effects if it.subject == name and it.is_done)
+        if since and any(self.table_at(it.at) < table for it in done):  # it was asked for anew
+            since = max(
+                since, min(it.at for it in self.asks[name] if self.table_at(it.at) == table)
+            )
         if not self.is_past(since, 0.1):
             return False
         if not any(layout.is_tracked for layout in self.layouts.values()):
@@ -213,8 +241,8 @@ class Oracle:
             for earlier in done[:position]:
                 is_same = (earlier.step, earlier.subject) == (effect.step, effect.subject)
                 is_repeat = effect.request in ("", earlier.request) and earlier.at < effect.at
-                assert not (is_same and is_repeat and earlier.is_recorded), (
-                    "twice",
-                    earlier,
-                    effect,
-                )
+                if is_same and self.table_at(earlier.at) < (table := self.table_at(effect.at)):
+                    later = range(self.table_at(earlier.at) + 1, table + 1)
+                    is_repeat &= not {(effect.subject, it) for it in later} & self.asked_of_table
+                is_twice = is_same and is_repeat and earlier.is_recorded
+                assert not is_twice, ("twice", earlier, effect)

@@ -5,14 +5,19 @@ are never false, that all commands agree, that nothing acts twice unasked, and t
 advice ends the alarm.
 """
 
+import json
+import re
 from collections import Counter
 from contextlib import suppress
+from unittest.mock import patch
 
 from tests.simulation import agreement
 from tests.simulation.consumers import CURED, LAYOUTS, MAX_AGE
 from tests.simulation.oracle import SESSIONS, Ask, Delivery, Oracle
 from tests.support.rig import DAY
 from tests.support.world import AFTER, CutShort, running
+from votinova_cli.deployed import operator
+from votinova_receiver.tracking import requests
 
 TYPES = ["session.started", "question.closed", *AFTER]
 PATTERNS = [TYPES, ["session.started", *AFTER], ["question.closed", *AFTER]]
@@ -22,11 +27,13 @@ DEADLINES = (0, 0, 60, 100, 1000)
 class Episode:
     def __init__(self, world):
         self.world, self.rng, self.counts, self.oracle = world, world.rng, Counter(), Oracle(world)
-        self.kind = self.rng.choice([*LAYOUTS, "sessions", "either kind"])
+        self.kind = self.rng.choice(
+            [*LAYOUTS, "sessions", "either kind", "new tables", "new tables"]
+        )
         self.types, self.oracle.deadline = self.rng.choice(PATTERNS), self.rng.choice(DEADLINES)
-        self.removed = None
+        self.removed, self.dismissed_for_other = None, set()
         world.subscribe(*self.types, deadline=self.oracle.deadline)
-        self.deploy(LAYOUTS.get(self.kind, SESSIONS))
+        self.deploy(LAYOUTS.get(self.kind.replace("new tables", "one handler"), SESSIONS))
         self.sweep()
 
     def deploy(self, layout, name=""):
@@ -40,6 +47,7 @@ class Episode:
         to_come = rng.sample(to_come, rng.randint(6, 8))
         moves = {self.resend: 2, self.redo: 3, self.backfill: 1, self.dismiss: 1, self.change: 3}
         moves |= {self.look: 3, self.break_: 1, self.mend: 1, self.troubled_sweep: 1}
+        moves |= {self.replay_to_all: 1, self.new_table: 2 * (self.kind == "new tables")}
         end = world.clock.now + 40 * DAY
         while to_come or world.clock.now < end:
             world.faults = world.faults or rng.choice((0.01, 0.03, 0.06))
@@ -67,6 +75,8 @@ class Episode:
                 [Ask("", now, "came")],
             )
             self.counts["deliveries"] += 1
+            self.dismissed_for_other.discard(name)
+            self.oracle.asked_of_table.add((name, len(self.oracle.new_tables)))
             if self.rng.random() < 0.5:
                 self.sweep()
 
@@ -76,10 +86,10 @@ class Episode:
             self.world.wait(40)
             self.post(self.rng.choice((name, f"d{len(rows)}")), *rows[name][:2])
 
-    def command(self, *words, cut_short=False):
+    def command(self, *words, cut_short=False, is_advice=False):
         """Run it, and note what was asked, by what it sent or wrote."""
         world, oracle = self.world, self.oracle
-        before, sent = {name: self.history(name) for name in oracle.visible()}, len(world.sent)
+        before, sent = {name: self.last_entry(name) for name in oracle.visible()}, len(world.sent)
         if cut_short:
             self.counts["commands cut short"] += 1
             self.stop_at(
@@ -90,25 +100,32 @@ class Episode:
                 world.letters.clear()
         world.before_call = lambda operation: None
         events = {it["detail"]["metadata"]["delivery_id"]: it for it in world.sent[sent:]}
-        changed = [name for name in before if name in events or self.history(name) != before[name]]
+        changed = [
+            name for name in before if name in events or self.last_entry(name) != before[name]
+        ]
+        is_to_all = words[0] == "replay" and "--to" not in words
+        changed = [name for name in changed if name in events or not is_to_all]
+        named_redo = re.search(r"--replay-id[ =](\S+)", " ".join(words))
         for name in changed:
             is_by_id, kind = name in words, "dismissed" if "dismiss" in words else "asked"
             assert is_by_id or not oracle.is_dismissed(name), ("a dismissal was ignored", words)
-            redo = (
-                words[words.index("--replay-id") + 1]
-                if "--replay-id" in words
-                else oracle.redo(name)
-            )
+            redo = named_redo[1] if named_redo else oracle.redo(name)
             # A letter can outlast the row on which its redo was noted.
             allowed = {redo, *(oracle.redos[name] if "redrive" in words and not redo else ())}
-            if name in events:
+            if not is_advice:
+                oracle.asked_of_table.add((name, len(oracle.new_tables)))
+            if name in events and not is_to_all:
                 assert events[name]["detail"]["metadata"].get("replay_id", "") in allowed, words
+            if is_to_all and redo and not oracle.is_dismissed(name):
+                continue  # a plain copy is no request for the redo
             oracle.asks[name].append(Ask(redo, world.clock.now, kind))
             oracle.redos[name] |= {redo} - {""}
         return changed
 
-    def history(self, name):
-        return self.world.rig.table.items[f"id#{name}", "delivery"].get("history")
+    def last_entry(self, name):
+        return self.world.rig.table.items[f"id#{name}", "delivery"].get("history", {"L": []})["L"][
+            -1:
+        ]
 
     def stop_at(self, wanted, after, then=None):
         calls = iter(range(after))
@@ -138,6 +155,52 @@ class Episode:
         self.command("replay", "--to", self.world.name, "--skip-done", *rows, cut_short=is_cut)
         self.world.wait(self.rng.choice((0, 600)))
 
+    def replay_to_all(self):
+        """A second subscription is there meanwhile, with dismissals of its own."""
+        world, oracle, entries = self.world, self.oracle, []
+        self.counts["replays to all rules"] += 1
+        if self.rng.random() < 0.5:
+            self.command("replay", *self.some_rows())
+            return
+        world.subscribe("*", name="Other")
+        world.give_table("other", "Other")
+        world.cli("deliveries", "dismiss", "--to", "Other", "--yes", *(spared := self.some_rows()))
+        recent = [it for it in oracle.visible() if oracle.rows[it].at > world.clock.now - 29 * DAY]
+        wanted = [it for it in recent if oracle.rows[it].type in self.types]
+        dismissed = {
+            it
+            for it, shown in agreement.shown_now(world, oracle).items()
+            if shown["progress"] == "dismissed"
+        }
+        dismissed |= set(filter(oracle.is_dismissed, recent))
+        with patch.object(
+            world.rig.bus, "on_entry", lambda it: entries.append(it) or world._route(it)
+        ):
+            sent = self.command("replay", "--since", "29d")
+        assert set(sent) == set(wanted) - dismissed, ("one's dismissal spared the other", sent)
+        to_other = (it for it in entries if it["Source"] in ("votinova", "votinova.replay.Other"))
+        got = {json.loads(it["Detail"])["metadata"]["delivery_id"] for it in to_other}
+        assert got == set(recent) - self.dismissed_for_other - set(spared), ("Other got", got)
+        self.dismissed_for_other |= set(spared)
+        del world.consumers["Other"]
+
+    def new_table(self):
+        world, oracle = self.world, self.oracle
+        world.wait(1000)  # an event that is still on its way would act in both
+        self.sweep()
+        world.wait(self.rng.choice((0, 600)))
+        self.sweep()
+        old, oracle.new_tables = world.table, [*oracle.new_tables, world.clock.now]
+        if self.rng.random() < 0.5:
+            oracle.lose_the_receipts()
+            oracle.deleted_tables.add(len(oracle.new_tables) - 1)
+            del world.tables[old]
+        self.counts["new tables"] += 1
+        world.give_table(f"table{len(oracle.new_tables)}")
+        world.consumers[world.name]["version"] = 2
+        oracle.seen.append((world.clock.now, []))  # as after a rename
+        self.sweep()
+
     def dismiss(self):
         rows = self.rng.choice((["--session", "s1"], self.some_rows()))
         self.counts["dismissals"] += len(
@@ -164,6 +227,7 @@ class Episode:
             self.sweep()
         elif what == "existence":
             self.removed = world.consumers.pop(world.name)
+            self.left_undone = set(filter(oracle.may, oracle.visible()))
             self.sweep()
         elif world.wait(1000) or self.kind == "dispatcher":
             self.deploy(CURED)
@@ -177,11 +241,22 @@ class Episode:
         self.world.consumers[self.world.name] = self.removed | {"at": self.world.clock.now}
         self.removed = None
         self.sweep()
+        # No one renews the rows of a subscription that is gone. If it returns, their loss is told.
+        for name in re.findall(r"(\S+) was overdue, and has left", self.world.status().said):
+            assert name in self.left_undone
+            self.world.cli("deliveries", "dismiss", "--to", self.world.name, "--yes", name)
+            self.sweep()
 
     def pass_days(self):
         self.world.wait(days=self.rng.choice((1, 5, 12, 20, 36)))
         self.sweep()
+        overdue = set(filter(self.oracle.must, [] if self.removed else self.oracle.visible()))
         self.world.expire(self.rng.choice((0, 2 * DAY)))
+        old = self.world.clock.now - 32 * DAY
+        self.counts["overdue rows past the retention"] += sum(
+            self.oracle.rows[it].at < old for it in overdue
+        )
+        assert overdue <= set(self.oracle.visible()), ("undone work has expired", overdue)
 
     # The audit.
 
@@ -251,11 +326,12 @@ class Episode:
             self.follow(world.status().advice)
 
     def follow(self, advice):
+        had_reason = set(filter(self.has_reason, self.oracle.visible()))
         for words in advice:
-            changed = self.command(*words)
+            changed = self.command(*words, is_advice=True)
             for name in changed if "dismiss" in words else ():
                 self.counts["dismissals on advice"] += 1
-                assert self.has_reason(name), (
+                assert name in had_reason or self.has_reason(name), (
                     "a replay would have done",
                     name,
                     self.world.lines[-2:],
@@ -268,7 +344,11 @@ class Episode:
         layouts, effects = oracle.layouts.values(), self.world.effects
         if not all(it.is_tracked and not it.with_max_age for it in layouts):
             return True
-        if row.type not in self.types or not any(it.has_returned for it in self.world.invocations):
+        if (name, oracle.last_ask(name)) in oracle.in_doubt:
+            return True
+        table = oracle.table_at(oracle.last_ask(name).at)
+        calls = (it for it in self.world.invocations if oracle.table_at(it.at) == table)
+        if row.type not in self.types or not any(it.has_returned for it in calls):
             return True
         # Its session lacks an event that has never come, or that may have expired.
         fresh = [it for it in oracle.awaited(name) if it in oracle.visible()]
@@ -294,7 +374,11 @@ class Episode:
 
 
 def run(seed):
-    with running(seed) as world:
+    with (
+        running(seed) as world,
+        patch.object(requests, "NEWEST_ENTRIES", 2),  # so that histories are cut all the time
+        patch.object(operator, "NEWEST_ENTRIES", 2),
+    ):
         episode = Episode(world)
         episode.play()
     return episode.counts + Counter({"episodes": 1, "effects": len(world.done())})

@@ -13,7 +13,7 @@ import sys
 import time
 from collections import Counter
 from contextlib import ExitStack, contextmanager, redirect_stderr, redirect_stdout, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import UTC, datetime, timedelta
 from types import ModuleType, SimpleNamespace
 from unittest.mock import patch
@@ -83,7 +83,7 @@ class Invocation(SimpleNamespace):
 class World:
     def __init__(self, seed=0):
         self.rng, self.clock = random.Random(seed), Scheduler(float(TIMESTAMP))
-        self.rig = MemoryRig()
+        self.rig, self.settings = MemoryRig(), SETTINGS
         self.rig.bus.on_entry = self._route
         self.tables, self.created, self.consumers = {}, {}, {}
         self.log_rule_state = "ENABLED"
@@ -128,6 +128,10 @@ class World:
         self.table = self.table if name not in (None, self.name) else table
         self._module = None
 
+    def keep_rows_for(self, days):
+        self.settings = replace(SETTINGS, retention_days=days)
+        self.rig.receiver.ledger.retention = days * DAY
+
     def deploy(self, source, **environment):
         """The source calls `act(step, event or session)` for each effect."""
         self.source, self.environment, self._module = source, environment, None
@@ -157,7 +161,7 @@ class World:
         """Return the audit's lines."""
         self.rig.now, start = self.clock.now, len(self.lines)
         self.logs.on_line = self._log
-        wiring = Wiring(SETTINGS, Aws(self), self.logger, lambda: self.clock.now)
+        wiring = Wiring(self.settings, Aws(self), self.logger, lambda: self.clock.now)
         arn = "arn:aws:lambda:us-east-1:123456789012:function:sweeper"
         context = Invocation(deadline=self.clock.now + 45, invoked_function_arn=arn)
         wiring.sweeper(Audit)(None, context)
@@ -365,7 +369,8 @@ class Aws:
         manifest = dict.fromkeys(("endpoint", "url", "bus", "table", "secret_arn"), "local")
         manifest |= dict.fromkeys(("receiver_log_group", "event_log_group", "alarm_topic_arn"), "")
         manifest |= {"event_log_rule": "log", "alarm_prefix": "", "alarms": []}
-        manifest |= {"retention_days": 30, "consumers_path": "/consumers"}
+        manifest |= {"consumers_path": "/consumers"}
+        manifest["retention_days"] = self.world.settings.retention_days
         output = {"Description": OUTPUT_DESCRIPTION, "OutputValue": json.dumps(manifest)}
         stack = {"StackId": "a:b:c:d:123456789012", "StackName": StackName, "Outputs": [output]}
         return {"Stacks": [stack | {"CreationTime": _date(TIMESTAMP)}]}
@@ -400,14 +405,20 @@ class Aws:
         return {"Parameters": found}
 
     def _describe_table(self, TableName):
+        self._require(TableName)
         return {"Table": {"CreationDateTime": _date(self.world.created[TableName])}}
 
     def _batch_get_item(self, RequestItems):
         [(name, asked)] = RequestItems.items()
+        self._require(name)
         assert len(asked["Keys"]) <= 100
         assert not any(key["id"]["S"].startswith("@body#") for key in asked["Keys"])  # as granted
         found = (self.world.tables[name].items.get((key["id"]["S"],)) for key in asked["Keys"])
         return {"Responses": {name: list(filter(None, found))}}
+
+    def _require(self, table):
+        if table not in self.world.tables:
+            raise memory_aws.error("ResourceNotFoundException")
 
     def _get_queue_url(self, QueueName, **_):
         return {"QueueUrl": QueueName}

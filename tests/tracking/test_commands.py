@@ -205,9 +205,7 @@ def test_replay_says_what_will_happen_before_it_asks(cli, work):
     def prompt(*words):
         return cli("replay", "--all", "--to", *words, "--dry-run").err
 
-    assert "Would replay 2 deliveries to Work.\nNot done yet: 1 of 2." in prompt(
-        "Work", "--skip-done"
-    )
+    assert "Would replay 1 delivery to Work." in prompt("Work", "--skip-done")
     assert "For " not in prompt("Work", "--skip-done")
     assert "will act again: 1 of 2" in prompt("Work", "--redo")
     assert "3 may be done twice: this target keeps no receipts" in prompt("Queue", "--skip-done")
@@ -225,9 +223,9 @@ def test_skip_done_fills_the_gap_and_nothing_acts_twice(cli, work, capsys):
     assert not_done(cli) == ["b"]
     work.broken.clear()
     done = cli("replay", "--all", "--to", "Work", "--skip-done", "--yes")
-    assert done.out == "Replayed 2 deliveries to Work.\n"
+    assert done.out == "Replayed 1 delivery to Work.\n"
     sent = work.take_events(work.queue)
-    assert (ids(sent), sent[0]["detail"]) == (["a", "b"], work.first[0]["detail"])
+    assert (ids(sent), sent[0]["detail"]) == (["b"], work.first[1]["detail"])
     call_as_own(work.handler, "idempotency", *sent)
     capsys.readouterr()
     assert (work.acted, not_done(cli)) == (["a", "b"], [])

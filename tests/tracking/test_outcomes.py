@@ -80,7 +80,7 @@ def test_a_function_that_dies_on_import_owes_its_receipts(world):
     world.wait(1000)
     world.letters.clear()
     assert world.status().advice == [[*DISMISS, "session.started", *AFTER]]
-    assert "If you know that one never ran" in world.status().said
+    assert "Only if it is meant to do them" in world.status().said
 
 
 def test_a_redo_that_never_arrives_isnt_done_and_skip_done_finishes_it(world):
@@ -134,10 +134,10 @@ def test_naming_the_handler_repeats_nothing(world):
     world.post("a")
     world.deploy(ONE.replace("()", "(subscription='Lms')", 1))
     world.post("b")
-    assert "Not done yet: 0 of 2" in world.replay("--skip-done", "--all").err
+    assert "2 rows: done already" in world.replay("--skip-done", "--all").err
     # A layer that hides the handler loses the tracking, but not the memory.
     world.deploy(world.source + "\ndef layer(*it): handler(*it)", _HANDLER="worker.layer")
-    world.replay("--skip-done", "--all")
+    world.follow([["replay", "--all"]])
     assert (world.done(), world.outcome("a")) == ([("own", "a"), ("own", "b")], "not tracked")
 
 
@@ -182,9 +182,10 @@ def test_without_its_old_table_earlier_deliveries_are_unknown(world):
     world.letters.clear()
     world.sweep()
     world.give_table("new")
+    del world.tables["receipts"]
     assert "unknown" in world.shown("a")["detail"]
-    assert not world.status().advice
-    assert "will act, even if earlier code did" in world.replay("--skip-done", "a").err
+    assert world.status().advice == [[*DISMISS, "a"]]
+    assert "will act, even if it was done" in world.replay("--skip-done", "a").err
 
 
 @pytest.mark.parametrize(("day", "prefix"), [(20, "again-"), (36, "")])
@@ -226,8 +227,8 @@ def test_a_redo_after_a_kept_event_has_expired_isnt_done(world, lag):
     assert "session.ended has expired" in world.replay("--redo", "report.ready", wait=1000).err
     shown, status = world.shown("report.ready"), world.status()
     assert (len(world.done()), shown["progress"], session(world).code) == (1, "waiting", 1)
-    assert ("has expired" in shown["detail"], status.advice) == (True, [[*DISMISS, "report.ready"]])
-    world.replay("--redo", "--session", "s1")
+    assert "has expired" in shown["detail"]
+    world.follow(status.advice)
     assert (len(world.done()), session(world).code) == (2, 0)
 
 

@@ -84,7 +84,10 @@ def test_a_new_consumers_lost_backfill_is_counted_and_overdue(running):
     running.post("live")
     assert not is_overdue(running)
     running.losing = 1
-    assert "Not done yet: 15 of 16" in running.replay("--skip-done", "--all", wait=900).err
+    assert (
+        "For 15 of them: The receipt is in the consumer's former"
+        in running.replay("--skip-done", "--all", wait=900).err
+    )
     running.losing = 0
     assert is_overdue(running)
     follow_the_advice(running)
@@ -259,16 +262,6 @@ def test_a_held_row_is_owed_by_no_one(running):
     assert not running.minutes()
 
 
-def test_an_undone_row_expires_like_any_other(running):
-    lose(running, "a")
-    running.minutes()
-    running.wait(days=30)
-    assert running.minutes()
-    running.wait(days=2)
-    running.expire()
-    assert not is_overdue(running)
-
-
 def test_a_row_that_the_index_shows_late_isnt_skipped(running):
     running.subscribe("*", deadline=60)
     running.minutes(6)
@@ -423,7 +416,7 @@ def test_a_replay_of_a_range_leaves_it_out_and_one_by_id_asks_again(running, to)
     running.cli(*DISMISS, "a", "--yes")
     running.sent, running.losing = [], 1
     assert "dismissed for Work" in running.cli("replay", "--all", "--yes", *to).err
-    assert ids(running.sent) == ["first"]
+    assert ids(running.sent) == ([] if to else ["first"])
     running.cli("replay", "a", "--yes", *to)
     assert not is_overdue(running)
     running.wait(900)
@@ -527,7 +520,7 @@ def test_six_tables_that_time_out_hold_up_no_other(running, monkeypatch):
 
 
 def test_rows_of_one_millisecond_arent_parted_by_a_run_that_ends(running, monkeypatch):
-    monkeypatch.setattr("votinova_receiver.tracking.audit.BATCH_ROWS", 1)
+    monkeypatch.setattr("votinova_receiver.tracking.rules.BATCH_ROWS", 1)
     running.rig.now = running.clock.now
     for name in "abcdef":
         running.rig.receiver(request(name, body_of(REPORT, n=name), int(running.clock.now)))

@@ -108,7 +108,7 @@ def make_template() -> Json:
     grant = iam.Policy(stack, "Grant", policy_name=f"{_RECEIVER}-{_NAME}", roles=[role])
     allow(grant, TABLE_ACTIONS, table_arn)
     declared = ConsumerParameter(_NAME, table.table_name, Fn.ref("Function"), _DEADLINE)
-    declared = declared._replace(written_by=_WRITER)
+    declared = declared._replace(written_by=_WRITER, log_group=groups[-1])
     name = declared.name(_RECEIVER, "template")
     parameter = ssm.StringParameter(
         stack, "Consumer", parameter_name=name, string_value=declared.value()

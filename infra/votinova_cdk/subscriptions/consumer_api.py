@@ -167,8 +167,8 @@ def declare(subscription: Any, parts: Parts, consumer: Any, deadline: int, writt
     suffix = home.node.addr[-8:] + subscription.node.addr[-8:]
     name = consumer.function_name if isinstance(consumer, lambda_.Function) else consumer.role_name
     table = subscription.idempotency_table.table_name
-    parameter = ConsumerParameter(subscription.name, table, name, deadline)
-    parameter = parameter._replace(written_by=written_by)
+    log_group = _log_group(consumer) if isinstance(consumer, lambda_.Function) else ""
+    parameter = ConsumerParameter(subscription.name, table, name, deadline, written_by, log_group)
     declared = ssm.StringParameter(
         home,
         f"VotinovaConsumer-{subscription.node.addr[-8:]}",
@@ -181,12 +181,15 @@ def declare(subscription: Any, parts: Parts, consumer: Any, deadline: int, writt
         declared.node.add_dependency(subscription.rule.node.default_child)
 
 
-def save_story_of(subscription: Any, parts: Parts, function: lambda_.Function) -> None:
+def _log_group(function: lambda_.Function) -> str:
     # Not `function.log_group`, which would add a custom resource to make that group.
     logging = cast(lambda_.CfnFunction, function.node.default_child).logging_config
-    group = getattr(logging, "log_group", None) or f"/aws/lambda/{function.function_name}"
+    return getattr(logging, "log_group", None) or f"/aws/lambda/{function.function_name}"
+
+
+def save_story_of(subscription: Any, parts: Parts, function: lambda_.Function) -> None:
     # The story takes in the receiver's own logs only if that makes no new tie between the stacks.
-    stack, names = Stack.of(function), [f"/aws/events/{parts.name}", group]
+    stack, names = Stack.of(function), [f"/aws/events/{parts.name}", _log_group(function)]
     used = [parts.alarms.topic, *([parts.bus] if Stack.of(subscription) is stack else [])]
     is_tied = any(Resource.is_owned_resource(it) and Stack.of(it) is parts.stack for it in used)
     if stack is parts.stack or is_tied:

@@ -3,63 +3,91 @@
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
+from dataclasses import dataclass
 
 from votinova_receiver.aws import AWS_ERRORS
-from votinova_receiver.tracking.outcomes import Remedy
+from votinova_receiver.tracking.outcomes import Outcome, Remedy
 from votinova_receiver.tracking.verdicts import Verdict
 
 from ..deployed import failures
-from ..deployed.deployment import Deployment
-from ..deployed.subscriptions import batches
 from ..deployed.tracking import Tracking
 from ..errors import UserError
 from .export import when
 
-MOST_IDS = 20  # with more ids than this, a command takes --overdue if that gives the same rows
-IDS_A_COMMAND = 200
+MOST_IDS = 20  # with more rows than this, a command takes a filter in place of their ids
+_FIXED = "Once the cause is fixed, run:"
+_DISMISSAL = (
+    "the work is done by hand or isn't needed, dismiss it. That ends the alarm, but stops no "
+    "handler: a retry, or an event that a session still awaits, makes it act."
+)
 
 
-def replays(
-    tracking: Tracking, found: Iterable[Verdict], may_use_overdue: bool = False
-) -> Iterator[str]:
-    """Warnings and commands for those of one consumer's verdicts that a copy would settle.
+@dataclass(frozen=True)
+class Advice:
+    """Each method takes verdicts, oldest first, and gives lines: each a sentence or a command."""
 
-    `may_use_overdue` says that these are the very rows that the option --overdue would take.
-    """
-    gaps = [it for it in found if it.may_be_outstanding and it.progress.remedy is Remedy.REPLAY]
-    if gaps:
+    tracking: Tracking
+    # The verdicts are all of one consumer's problems that have their remedy. So --overdue would
+    # take the same rows, and can stand for a long list of ids.
+    may_use_overdue: bool = False
+    is_partial: bool = False  # there may be later problems, which the commands must cover too
+
+    def replay(self, gaps: list[Verdict]) -> Iterator[str]:
+        """For work that is known not to be done, and that a copy would do."""
         yield from counted(warning for gap in gaps for warning in gap.progress.warnings)
-        yield "Once the cause is fixed, run:"
-    for to in sorted({gap.request.to for gap in gaps}):
-        through_it = [gap for gap in gaps if gap.request.to == to]
-        # Failures become dead letters. A replay would do their work, but leave the letters and
-        # their alarm. The rows of a session share one receipt, and leave one letter.
-        failed = {gap.progress.receipt.id for gap in through_it if gap.progress.receipt}
-        have_failed = all(gap.progress.has_failed for gap in through_it)
-        if have_failed and _letters(tracking, to) >= len(failed):
-            yield tracking.deployment.address.command("redrive", ids=[to])
-            yield "The dead letters may be of other deliveries, so check again afterwards."
-        else:
-            words, is_own = ["replay", "--to", to, "--skip-done"], to == gaps[0].subscription
-            yield from with_rows(tracking.deployment, words, through_it, may_use_overdue and is_own)
+        yield _FIXED
+        for to in sorted({gap.request.to for gap in gaps}):
+            through_it = [gap for gap in gaps if gap.request.to == to]
+            # Failures become dead letters. A replay would do their work, but leave the letters and
+            # their alarm. The rows of a session share one receipt, and leave one letter.
+            failed = {gap.progress.receipt.id for gap in through_it if gap.progress.receipt}
+            have_failed = all(gap.progress.has_failed for gap in through_it)
+            if have_failed and not self.is_partial and self._letters(to) >= len(failed):
+                yield self.tracking.deployment.address.command("redrive", ids=[to])
+                yield "The dead letters may be of other deliveries, so check again afterwards."
+            else:
+                yield self._command(through_it, "replay", "--to", to, "--skip-done")
 
+    def redo_sessions(self, waiting: list[Verdict]) -> Iterator[str]:
+        yield "The ledger still has what has expired, so send the redo to the whole session:"
+        for id, request in {it.row.session_id: it.request for it in waiting}.items():
+            words = "--to", request.to, f"--replay-id={request.redo}", f"--session={id}"
+            yield self.tracking.deployment.address.command("replay", *words)
 
-def with_rows(
-    deployment: Deployment, words: list[str], chosen: list[Verdict], may_use_overdue: bool
-) -> Iterator[str]:
-    times = {verdict.row.ref: verdict.row.entered_at for verdict in chosen}
-    if len(times) > MOST_IDS and may_use_overdue:
-        yield deployment.address.command(*words, "--overdue", "--since", when(min(times.values())))
-    else:
-        for ids in batches(sorted(times, key=times.__getitem__), IDS_A_COMMAND):
-            yield deployment.address.command(*words, ids=ids)
+    def dismissal_instead(self, undone: list[Verdict]) -> Iterator[str]:
+        """After a command that does the work. --overdue would dismiss other rows than these."""
+        if not self._are_many(undone):
+            yield f"Only if {_DISMISSAL}"
+            yield self._command(undone, "deliveries", "dismiss", "--to", undone[0].subscription)
 
+    def choice(self, stuck: list[Verdict]) -> Iterator[str]:
+        """For work that may be done already, or that no copy would finish."""
+        name = stuck[0].subscription
+        if any(verdict.outcome is Outcome.WAITING for verdict in stuck):
+            yield "Look for the missing event in Votinova's panel, and resend it from there."
+        if unsure := [verdict for verdict in stuck if verdict.progress.remedy is Remedy.CHECK]:
+            yield "Only if it is meant to do them and hasn't, fix the cause and then run:"
+            period = ["--since", when(unsure[0].row.entered_at)]
+            period += [] if self.is_partial else ["--until", when(unsure[-1].row.entered_at)]
+            yield self._command(unsure, "replay", "--to", name, "--skip-done", many=period)
+        yield f"If {_DISMISSAL}"
+        yield self._command(stuck, "deliveries", "dismiss", "--to", name)
 
-def _letters(tracking: Tracking, to: str) -> int:
-    """A queue that can't be read counts as empty, since `status` reports that apart."""
-    with suppress(*AWS_ERRORS, UserError):
-        return failures.of(tracking.deployment, tracking.rule(to)).letters
-    return 0
+    def _command(self, chosen: list[Verdict], *words: str, many: list[str] | None = None) -> str:
+        address = self.tracking.deployment.address
+        if not self._are_many(chosen):
+            return address.command(*words, ids=list({it.row.ref: None for it in chosen}))
+        overdue = ["--overdue", "--since", when(chosen[0].row.entered_at)]
+        return address.command(*words, *(many or overdue))
+
+    def _are_many(self, chosen: list[Verdict]) -> bool:
+        return self.is_partial or (self.may_use_overdue and len(chosen) > MOST_IDS)
+
+    def _letters(self, to: str) -> int:
+        """A queue that can't be read counts as empty, since `status` reports that apart."""
+        with suppress(*AWS_ERRORS, UserError):
+            return failures.of(self.tracking.deployment, self.tracking.rule(to)).letters
+        return 0
 
 
 def counted(sentences: Iterable[str]) -> Iterator[str]:

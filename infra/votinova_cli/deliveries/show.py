@@ -10,7 +10,7 @@ from typer import Argument
 
 from votinova_receiver.bus.envelope import idempotency_key
 from votinova_receiver.ledger.rows import HoldReason, Row, State
-from votinova_receiver.tracking.outcomes import Outcome, to_the_second
+from votinova_receiver.tracking.outcomes import Outcome, Remedy, to_the_second
 from votinova_receiver.tracking.verdicts import Duty, Verdict
 
 from .. import options as o
@@ -20,7 +20,7 @@ from ..deployed.deployment import Deployment, StackChoice, find
 from ..deployed.tracking import Tracking
 from ..errors import UserError, explain
 from ..terminal import print_indented, print_result, styled, text
-from . import advice
+from .advice import Advice
 from .export import print_row, when
 
 _WHY_HELD = {
@@ -59,6 +59,10 @@ def show_delivery(
         print_result(text(f"{row.ref}  ", "bold") + styled(row.state))
         facts = (fact for fact in _facts(deployment, row) if fact[1])
         terminal.print_grid([text(label, "dim"), text(value)] for label, value in facts)
+        if row.state is State.HELD:
+            for verb in ("discard",) if operator.why_not_release(row) else ("release", "discard"):
+                print_result(f"To {verb}", "dim")
+                print_indented(deployment.address.command("deliveries", verb, ids=[row.ref]), 0)
         if handled is not None:
             print_result("Subscriptions" if handled else "No subscription matches it.", "dim")
         for outcome in handled or ():
@@ -100,6 +104,7 @@ def _describe(tracking: Tracking, verdict: Verdict) -> dict[str, Any]:
     if outcome is Outcome.IGNORED:
         outcome = Outcome.DONE if receipt else Outcome.NOT_TRACKED
     endpoint, delivery_id = deployment.manifest.endpoint, verdict.row.delivery_id
+    is_gap = verdict.may_be_outstanding and progress.remedy is Remedy.REPLAY
     return {
         "subscription": name,
         "progress": outcome,
@@ -112,7 +117,7 @@ def _describe(tracking: Tracking, verdict: Verdict) -> dict[str, Any]:
         "attempts": receipt.attempts if receipt else 0,
         "error": (receipt and receipt.error) or None,
         "detail": detail,
-        "advice": [*advice.replays(tracking, [verdict])] or progress.warnings,
+        "advice": list(Advice(tracking).replay([verdict])) if is_gap else progress.warnings,
     }
 
 
@@ -141,7 +146,3 @@ def _facts(deployment: Deployment, row: Row) -> Iterator[tuple[str, str]]:
         yield entry["action"].capitalize(), f"{entry['at']}{target} by {entry['by']}"
     if row.expires_at:
         yield "Expires", when(row.expires_at * 1000)
-    if row.state is State.HELD:
-        verbs = ("release", "discard") if not operator.why_not_release(row) else ("discard",)
-        for verb in verbs:
-            yield f"To {verb}", deployment.address.command("deliveries", verb, ids=[row.ref])

@@ -14,6 +14,7 @@ from votinova_receiver.ledger.search import Selection, select
 from votinova_receiver.ledger.table import Insert, Query, Update, update_row
 from votinova_receiver.protocol.contract import PROBE_TYPE
 from votinova_receiver.times import iso, millis
+from votinova_receiver.tracking.requests import NEWEST_ENTRIES, shortened
 
 _IS_HELD = "#state = :held"
 _ADD_TO_HISTORY = "#history = list_append(if_not_exists(#history, :none), :entry)"
@@ -74,10 +75,14 @@ def release(ledger: Ledger, row: Row, by: str, now: float) -> Row | None:
 
 
 def add_to_history(
-    ledger: Ledger, delivery_id: str, action: Action, by: str, now: float, **more: Any
+    ledger: Ledger, row: Row, action: Action, by: str, now: float, **more: Any
 ) -> None:
     """Add to a delivery's history, unless its row has expired."""
-    key, change = delivery_key(delivery_id), f"SET {_ADD_TO_HISTORY}"
+    if len(row.history) > 2 * NEWEST_ENTRIES:  # DynamoDB limits an item to 400 KB
+        old, new, is_unchanged = row.history, shortened(row.history), "#history = :old"
+        change = "SET #history = :new"
+        ledger.table.update(update_row(row.key, change, condition=is_unchanged, old=old, new=new))
+    key, change = row.key, f"SET {_ADD_TO_HISTORY}"
     entry, exists = (_entry(action, by, now, **more),), "attribute_exists(#pk)"
     ledger.table.update(update_row(key, change, condition=exists, none=(), entry=entry))
 

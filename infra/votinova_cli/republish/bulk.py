@@ -24,6 +24,7 @@ class Result(NamedTuple):
     id: str
     failure: str | None = None
     remark: str | None = None
+    is_dropped: bool = False  # a dead letter that was deleted without being sent
 
 
 @dataclass
@@ -51,6 +52,7 @@ class Job:
     destination: str = ""  # " to Sessions"
     done: int = 0
     failed: int = 0
+    dropped: int = 0
     left_out: Counter[str] = field(default_factory=Counter)  # by the reason
     _is_by_id: bool = False
 
@@ -121,21 +123,23 @@ class Job:
                     self.add(result)
                     advance(1)
         finally:  # how far it got matters most when it was cut short
-            ending = f"; {self.failed:,} failed." if self.failed else "."
-            summary = f"{self.past.capitalize()} {self._amount(self.done)}{ending}"
+            others = {"dropped": self.dropped, "failed": self.failed}
+            ending = "".join(f"; {number:,} {word}" for word, number in others.items() if number)
+            summary = f"{self.past.capitalize()} {self._amount(self.done)}{ending}."
             write = print_note if self.options.as_json else print_result
             write(summary, "red" if self.failed else "green")
 
     def add(self, result: Result) -> None:
         self.failed += bool(result.failure)
-        self.done += not result.failure
+        self.dropped += result.is_dropped
+        self.done += not (result.failure or result.is_dropped)
         if self.options.as_json:
-            word = "failed" if result.failure else self.past
+            word = "failed" if result.failure else "dropped" if result.is_dropped else self.past
             print_json({"id": result.id, "result": word, "why": result.failure or result.remark})
         elif result.failure:
             print_note(f"Failed: {result.id}: {result.failure}", "red")
         elif result.remark:
-            print_note(f"{result.id}: {result.remark}")
+            print_note(f"{'Dropped: ' * result.is_dropped}{result.id}: {result.remark}")
 
     def _named(self, names: list[str], why_not: WhyNot) -> Iterable[Row]:
         """Several rows can share an id, since held ones stand beside the delivery."""

@@ -8,6 +8,7 @@ from typer import Option
 from votinova_receiver.bus.publisher import BATCH_ENTRIES
 from votinova_receiver.ledger.rows import Row
 from votinova_receiver.ledger.schema import Key
+from votinova_receiver.tracking.bookmarks import Bookmark, dismiss_mark
 from votinova_receiver.tracking.outcomes import Remedy
 from votinova_receiver.tracking.rules import BATCH_ROWS
 from votinova_receiver.tracking.verdicts import Verdict
@@ -22,7 +23,8 @@ from .requests import Requests
 
 _FORECAST = (
     "That consumer will no longer owe them, under any of its subscriptions. A session that has "
-    "begun is dismissed as a whole. To undo this, replay a delivery by its id."
+    "begun is dismissed as a whole. No handler is stopped: a retry, or an event that a session "
+    "still awaits, makes it act. To undo this, replay a delivery by its id."
 )
 _OVERDUE = Option("--overdue", help="Only failed or overdue work that a replay may not finish.")
 
@@ -87,4 +89,17 @@ def dismiss(
 
     noun = ("delivery", "deliveries")
     job = Job(tracking.deployment, options, "dismiss", "dismissed", noun, f" for {to}")
+    if isinstance(chosen, list) and (lost := _marks_without_a_row(tracking, to, chosen)):
+        if job.approve(len(lost), ["The ledger no longer has it, so this can't be undone."]):
+            for bookmark in lost:
+                dismiss_mark(tracking.deployment.ledger, bookmark)
+            job.follow(len(lost), (Result(bookmark.marked_id) for bookmark in lost))
+        chosen = [id for id in chosen if all(bookmark.marked_id != id for bookmark in lost)]
+        if not chosen:
+            return True
     return job.run(chosen, why_not, act, lambda: [_FORECAST], with_their_sessions)
+
+
+def _marks_without_a_row(tracking: Tracking, to: str, ids: list[str]) -> list[Bookmark]:
+    named = (it for watch in tracking.of(to) for it in watch.bookmarks if it.marked_id in ids)
+    return [bookmark for bookmark in named if bookmark.has_lost_its_row(tracking.deployment.ledger)]

@@ -9,7 +9,7 @@ from votinova_receiver.bus import envelope
 from votinova_receiver.consumer.table import BATCH_KEYS
 from votinova_receiver.ledger.rows import Row
 from votinova_receiver.ledger.schema import Key
-from votinova_receiver.tracking.outcomes import Outcome, Remedy
+from votinova_receiver.tracking.outcomes import Remedy
 from votinova_receiver.tracking.rules import Rule
 from votinova_receiver.tracking.verdicts import Verdict
 
@@ -70,7 +70,9 @@ class ToAll:
                 # An event goes to all rules or to one. So to spare a subscription, each of the
                 # others gets a copy of its own.
                 only_to = tuple(sorted(others)) if spared else ()
-                asks = others & {it.subscription for it in found if not it.needs_no_copy}
+                # This sends the delivery itself, which can't do a redo, so it asks for none.
+                acting = (it for it in found if it.is_dismissed or not it.request.redo)
+                asks = others & {it.subscription for it in acting if not it.needs_no_copy}
                 if asks or only_to:
                     self._plans[row.key] = Plan(tuple(asks), only_to)
                 yield row
@@ -115,6 +117,9 @@ class ToOne:
             if why := self._why_not(row, found):
                 self.job.refuse(row, why)
                 continue
+            if not self.redo and all(verdict.needs_no_copy for verdict in found):
+                self.job.left_out["done already"] += 1  # which is no failure, even for an id
+                continue
             if not self.redo and (redo := max(verdict.request.redo for verdict in found)):
                 self._last_redos[row.key] = redo
             self._count(found)
@@ -149,7 +154,7 @@ class ToOne:
 
     def _count(self, found: list[Verdict]) -> None:
         self._sent += 1
-        self._acting += any(map(self._will_act, found))
+        self._acting += any(map(self._will_act_again, found))
         for verdict in found:
             progress, now = verdict.progress, self.tracking.deployment.now()
             self._warnings.update(progress.warnings)
@@ -162,11 +167,9 @@ class ToOne:
             if not verdict.function:
                 self._why_untracked = progress.why
 
-    def _will_act(self, verdict: Verdict) -> bool:
-        if self.redo:
-            receipt = verdict.progress.receipt
-            return bool(receipt and receipt.finished and self.redo not in receipt.redone)
-        return verdict.outcome is Outcome.DISMISSED or not verdict.progress.is_settled
+    def _will_act_again(self, verdict: Verdict) -> bool:
+        receipt = verdict.progress.receipt
+        return bool(receipt and receipt.finished and self.redo not in receipt.redone)
 
     def forecast(self) -> Iterator[str]:
         watches, share = self.tracking.of(self.rule.name), f"{self._acting:,} of {self._sent:,}"
@@ -178,9 +181,6 @@ class ToOne:
             yield "Lambda calls a plain function there, so work outside `once` may be done twice."
         elif self.redo:
             yield f"Done already, and will act again: {share}."
-        else:
-            drops = "" if self._warnings else " The consumer drops what it has done."
-            yield f"Not done yet: {share}.{drops}"
         yield from counted(self._warnings)
         if any(":sns:" in it["Arn"] for it in self.tracking.deployment.targets(self.rule.rule)):
             yield "The target is a topic, so its other subscribers get copies too."

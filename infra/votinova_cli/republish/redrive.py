@@ -2,6 +2,7 @@
 
 import json
 import re
+import signal
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from functools import partial
@@ -14,6 +15,7 @@ from votinova_receiver.bus.envelope import REPLAY_SOURCE_PREFIX, Entry, entry_fo
 from votinova_receiver.consumer.event import unwrap
 from votinova_receiver.errors import LedgerUnavailable
 from votinova_receiver.ledger.rows import Action
+from votinova_receiver.tracking.outcomes import FORMER_TABLE_IS_GONE
 from votinova_receiver.tracking.rules import Rule
 
 from ..deployed import failures, operator, subscriptions
@@ -43,6 +45,8 @@ def redrive(
 
     A letter leaves the queue only once the bus has taken it.
     """
+    # As on Ctrl-C, the letters that it holds must go back, or they would stay hidden for minutes.
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
     tracking = Tracking(deployment := find(stack))
     rule = subscriptions.require(deployment, tracking.rules, name)
     found = failures.of(deployment, rule)
@@ -57,7 +61,7 @@ def redrive(
     if job.approve(size):
         send = partial(_send, tracking, rule, failures.sharing(deployment, rule, tracking.rules))
         job.follow(size, (it for queue in found.queues for it in _drain(deployment, queue, send)))
-        if (missed := size - job.done - job.failed) > 0:
+        if (missed := size - job.done - job.failed - job.dropped) > 0:
             job.add(Result(f"{missed:,} more", "SQS didn't hand them out; run this again shortly"))
     elif options.as_json:
         print_json({"subscription": name, "dead_letters": size})
@@ -112,10 +116,13 @@ def _send(tracking: Tracking, rule: Rule, others: list[Rule], letter: "MessageTy
     row = deployment.ledger.get(id)
     found = tracking.verdicts_if_readable(rule.name, [row]) if row else []
     if any(verdict.is_dismissed for verdict in found):
-        return Result(id, remark="it was dismissed, so its letter is dropped and not sent")
+        return Result(id, remark="it was dismissed, so it isn't sent", is_dropped=True)
+    if found and all(verdict.progress.is_settled for verdict in found):
+        return Result(id, remark="the function has done it since", is_dropped=True)
+    if any(FORMER_TABLE_IS_GONE in verdict.progress.warnings for verdict in found):
+        why = "the consumer's former table is gone, and it may have been done since"
+        return Result(id, f"{why}. If not, replay it by its id; if so, delete it in SQS")
     if not rule.takes(entry):  # the subscriptions of one function share a queue
-        if found and all(verdict.progress.is_settled for verdict in found):
-            return Result(id, remark="the function has done it since, so its letter is dropped")
         if found:
             return Result(id, f"{rule.name} no longer takes it; widen its rule, or dismiss it")
         return Result(id, f"{_ANOTHERS}. If none takes it any longer, delete it in SQS")
@@ -131,7 +138,8 @@ def _send(tracking: Tracking, rule: Rule, others: list[Rule], letter: "MessageTy
         return Result(id, f"EventBridge answered {errors[0]}; it stays queued")
     by, now = deployment.caller, deployment.now()
     with suppress(LedgerUnavailable):  # it has been sent, so its letter must go all the same
-        operator.add_to_history(deployment.ledger, id, Action.REDRIVEN, by, now, to=rule.name)
+        if row:
+            operator.add_to_history(deployment.ledger, row, Action.REDRIVEN, by, now, to=rule.name)
     return Result(id)
 
 

@@ -93,9 +93,7 @@ def _send(
         to = {"to": " and ".join(names)} if (names := plan_of(row).only_to) else {}
         try:
             now = deployment.now()
-            operator.add_to_history(
-                deployment.ledger, row.delivery_id, Action.REPLAYED, by, now, **to
-            )
+            operator.add_to_history(deployment.ledger, row, Action.REPLAYED, by, now, **to)
         except LedgerUnavailable as failure:
             return Result(row.ref, f"replayed, but not recorded: {explain(failure)}")
         return Result(row.ref)

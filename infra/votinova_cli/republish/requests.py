@@ -1,6 +1,6 @@
 """Notes on rows what a subscription is asked to do, so that the audit holds it to that."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 
@@ -24,7 +24,8 @@ class Requests:
         if not (self.tracking.tables(self.to) or redo):  # nothing could tell whether it was done
             return
         found = self.tracking.verdicts_if_readable(self.to, rows)
-        owed = {verdict.row.key for verdict in found if verdict.is_outstanding}
+        owed = {verdict.row.key: False for verdict in found if verdict.function}
+        owed |= {verdict.row.key: True for verdict in found if verdict.is_outstanding}
         at, more = self._announce(rows), {"replay_id": redo} if redo else {}
         self._note(rows, Action.REDO if redo else Action.REQUESTED, at, owed, **more)
         # If that was slow, the audit may have followed the announcement to these rows before they
@@ -33,7 +34,7 @@ class Requests:
             self._announce(rows)
 
     def dismiss(self, rows: Sequence[Row]) -> None:
-        self._note(rows, Action.DISMISSED, millis(self.tracking.deployment.now()))
+        self._note(rows, Action.DISMISSED, millis(self.tracking.deployment.now()), {})
 
     def _announce(self, rows: Sequence[Row]) -> int:
         at = millis(self.tracking.deployment.now())
@@ -42,7 +43,7 @@ class Requests:
         return at
 
     def _note(
-        self, rows: Sequence[Row], action: Action, at: int, owed: Collection[Key] = (), **more: str
+        self, rows: Sequence[Row], action: Action, at: int, owed: Mapping[Key, bool], **more: str
     ) -> None:
         ledger, by = self.tracking.deployment.ledger, self.tracking.deployment.caller
 
@@ -52,8 +53,10 @@ class Requests:
                 "tables": self.tracking.tables(self.to),
                 **more,
             }
-            fields |= {"was_owed": True} if row.key in owed else {}
-            add_to_history(ledger, row.delivery_id, action, by, at / 1000, **fields)
+            fields |= {"was_owed": owed[row.key]} if row.key in owed else {}
+            if action is not Action.DISMISSED:  # or it could expire before it is overdue
+                ledger.renew(row, at / 1000)
+            add_to_history(ledger, row, action, by, at / 1000, **fields)
 
         with ThreadPoolExecutor(BATCH_ENTRIES) as pool:
             list(pool.map(note, rows))

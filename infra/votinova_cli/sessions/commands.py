@@ -15,12 +15,12 @@ from typer import Argument, Option
 
 from votinova_receiver.ledger.rows import Row, State
 from votinova_receiver.ledger.search import Selection, select
-from votinova_receiver.tracking.outcomes import Outcome
+from votinova_receiver.tracking.outcomes import Outcome, Remedy
 from votinova_receiver.tracking.rules import Rule
 
 from .. import options as o
 from .. import terminal
-from ..deliveries import advice
+from ..deliveries.advice import Advice
 from ..deliveries.export import when
 from ..deployed import failures
 from ..deployed.deployment import Deployment, StackChoice, find
@@ -204,7 +204,10 @@ def _remarks(tracking: Tracking, session: Overview) -> Iterator[str]:
             if not it.waits_for(now) or (it.receipt and it.receipt.expired(now))
         )
         yield from (f"{name}: {why}" for why in list(dict.fromkeys(reasons))[:3])
-        yield from advice.replays(tracking, undone)
+        if gaps := [it for it in undone if it.progress.remedy is Remedy.REPLAY]:
+            yield from Advice(tracking).replay(gaps)
+        if redos := [it for it in undone if it.progress.remedy is Remedy.REDO_SESSION]:
+            yield from Advice(tracking).redo_sessions(redos)
 
 
 def _fault(session: Overview, wait: int | None, required: list[str]) -> str | None:

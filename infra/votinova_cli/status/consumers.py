@@ -13,17 +13,22 @@ from votinova_receiver.protocol.contract import selects
 from votinova_receiver.times import LAST_DATE, millis
 from votinova_receiver.tracking.outcomes import Outcome, Remedy, to_the_second, why_untracked
 from votinova_receiver.tracking.requests import Announcement, read_announcements
-from votinova_receiver.tracking.rules import BATCH_ROWS
+from votinova_receiver.tracking.rules import batches_by_time
 from votinova_receiver.tracking.verdicts import Verdict, in_ledger, verdicts
 from votinova_receiver.tracking.watches import Watch, new_announcements
 
-from ..deliveries import advice
-from ..deployed.subscriptions import batches
+from ..deliveries.advice import Advice
 from ..deployed.tracking import Tracking
 from ..terminal import duration, progress, text
 from .check import RESTORE, Line, Survey, guarded, note, ok, problem
 
 NAMED_ROWS = 3
+# Once a consumer has a problem, reading on only refines a count. So it stops at either of these.
+MOST_PROBLEMS, MOST_ROWS = 500, 5000
+_WHY_NO_RECORD = (
+    "Most often, the function crashes on import, is throttled, or can't reach its table. The rule "
+    "may also have been off."
+)
 Period = tuple[int, int]  # the times of its first and last row
 
 
@@ -42,13 +47,20 @@ def outcomes(survey: Survey) -> Iterator[Line]:
         check.attempt(partial(check.watch.refresh, millis(survey.deployment.now())))
     bookmarks = (bookmark for watch in tracking.watches for bookmark in watch.bookmarks)
     requests = read_announcements(ledger, min(bookmark.requests_until for bookmark in bookmarks))
-    periods = _joined(period for check in checks for period in check.choose_periods(requests))
+    for check in checks:
+        check.choose_periods(requests)
     with progress("Reading receipts", None) as advance:
-        for first, last in periods:
-            for batch in batches(select(ledger, Selection(first, last)), BATCH_ROWS):
+        start = 0
+        while wanted := [it for it in _joined(checks) if it[1] >= start]:
+            first, last = wanted[0]
+            selection, start = Selection(max(first, start), last), last + 1
+            for batch in batches_by_time(select(ledger, selection)):
                 for check in checks:
                     check.attempt(partial(check.add, batch))
                 advance(len(batch))
+                if wanted[0] not in _joined(checks):  # a check has stopped, so choose anew
+                    start = batch[-1].entered_at + 1
+                    break
     for check in checks:
         yield from check.errors or guarded("Consumer", check.lines, check.title)
 
@@ -62,7 +74,8 @@ class _Check:
         function = watch.consumer.declared.function
         self.title = f"{watch.name} in {function}" if is_one_of_several else watch.name
         self.errors: list[Line] = []
-        self._periods: list[Period] = []
+        self.periods: list[Period] = []  # those that it still wants to be read
+        self._rows_since_a_problem, self._is_partial = 0, False
         self._problems: dict[Key, Verdict] = {}
         self._why_untracked = ""
 
@@ -75,7 +88,7 @@ class _Check:
 
         self.errors = self.errors or guarded("Consumer", run, self.title)
 
-    def choose_periods(self, requests: list[Announcement]) -> list[Period]:
+    def choose_periods(self, requests: list[Announcement]) -> None:
         """The periods that can hold a problem: from the mark on, and what is still unaudited."""
         found = []
         for bookmark in [] if self.errors else self.watch.bookmarks:
@@ -83,11 +96,15 @@ class _Check:
             found.append((min(starts), LAST_DATE))
             found += ((recheck.first, recheck.last) for recheck in bookmark.rechecks)
             found += ((it.first, it.last) for it in new_announcements(bookmark, requests))
-        self._periods = _joined(found)
-        return self._periods
+        self.periods = _merged(found)
 
     def add(self, batch: list[Row]) -> None:
-        rows = (row for row in batch if any(a <= row.entered_at <= z for a, z in self._periods))
+        rows = [row for row in batch if any(a <= row.entered_at <= z for a, z in self.periods)]
+        has_enough = len(self._problems) >= MOST_PROBLEMS or self._rows_since_a_problem >= MOST_ROWS
+        if rows and has_enough:
+            self.periods, self._is_partial = [], True
+            return
+        self._rows_since_a_problem += len(rows) if self._problems else 0
         of_session, now = in_ledger(self._deployment.ledger), self._deployment.now()
         for verdict in verdicts(self.watch, rows, of_session, now):
             if verdict.is_problem:
@@ -97,7 +114,10 @@ class _Check:
                 self._why_untracked = verdict.progress.why
 
     def lines(self) -> Iterator[Line]:
-        found, consumer = [*self._undone_work(), *self._never_sent()], self.watch.consumer
+        found, consumer = (
+            [*self._lost_rows(), *self._undone_work(), *self._never_sent()],
+            self.watch.consumer,
+        )
         if not found and (self._why_untracked or not consumer.own.name):
             why = self._why_untracked or why_untracked(consumer)
             found.append(note("not tracked", why, f"Not checked: {self.title} is not tracked."))
@@ -111,10 +131,14 @@ class _Check:
             fix = [*_oldest(undone), f"Restore it, and check again. {RESTORE}"]
             yield problem(f"its rule is gone, with {len(undone):,} undone so far", "\n".join(fix))
             return
+        advice = Advice(self._tracking, may_use_overdue=True, is_partial=self._is_partial)
         if gaps := [it for it in undone if it.progress.remedy is Remedy.REPLAY]:
-            yield self._problem(gaps, advice.replays(self._tracking, gaps, may_use_overdue=True))
+            yield self._problem(gaps, [*advice.replay(gaps), *advice.dismissal_instead(gaps)])
+        if redos := [it for it in undone if it.progress.remedy is Remedy.REDO_SESSION]:
+            fix = [*advice.redo_sessions(redos), *advice.dismissal_instead(redos)]
+            yield self._problem(redos, fix)
         if stuck := [it for it in undone if it.progress.remedy in (Remedy.CHECK, Remedy.DISMISS)]:
-            yield self._problem(stuck, self._dismissal(stuck))
+            yield self._problem(stuck, advice.choice(stuck))
         # A row that only waits for another one of its session needs no line beside that one's.
         named, now = {it.row.session_id for it in (*gaps, *stuck)}, self._deployment.now()
         under_way = [it for it in undone if it.progress.remedy is Remedy.WAIT]
@@ -126,29 +150,41 @@ class _Check:
         if under_way:
             yield self._problem(under_way, ["That may end by itself, so check again shortly."])
 
-    def _dismissal(self, stuck: list[Verdict]) -> Iterator[str]:
-        address, name = self._deployment.address, self.watch.name
-        if any(verdict.progress.remedy is Remedy.CHECK for verdict in stuck):
-            replay = address.command("replay", "--to", name, "--skip-done", ids=[stuck[0].row.ref])
-            yield f"If you know that one never ran, replay it, as in `{replay}`."
-        yield "If the work is done by hand or isn't needed, run:"
-        yield from advice.with_rows(
-            self._deployment, ["deliveries", "dismiss", "--to", name], stuck, True
-        )
+    def _lost_rows(self) -> Iterator[Line]:
+        words = "deliveries", "dismiss", "--to", self.watch.name
+        for bookmark in self.watch.bookmarks:
+            if bookmark.has_lost_its_row(self._deployment.ledger):
+                fix = (
+                    f"Later ones may be gone too. Resend them from Votinova's panel, from "
+                    f"{to_the_second(bookmark.mark)} on. If that can't be done, dismiss this one:\n"
+                )
+                fix += self._deployment.address.command(*words, ids=[bookmark.marked_id])
+                yield problem(f"{bookmark.marked_id} was overdue, and has left the ledger", fix)
 
     def _problem(self, undone: list[Verdict], fix: Iterable[str]) -> Line:
         deadline = duration(self.watch.consumer.deadline_ms / 1000)
         failed = [it.progress.receipt for it in undone if it.progress.has_failed]
         errors = Counter((receipt and receipt.error) or "no error recorded" for receipt in failed)
         causes = ", ".join(error for error, _ in errors.most_common(3))
-        parts = [f"failed on {len(failed):,} ({causes})"] if failed else []
+        least = "at least " * self._is_partial
+        parts = [f"failed on {least}{len(failed):,} ({causes})"] if failed else []
         others = Counter(it.outcome for it in undone if not it.progress.has_failed)
         for outcome, number in others.items():
             is_missing = outcome is Outcome.NO_RECORD
-            amount = f"no record of {number:,}" if is_missing else f"{number:,} {outcome}"
+            amount = (
+                f"no record of {least}{number:,}" if is_missing else f"{least}{number:,} {outcome}"
+            )
             parts.append(f"{amount} after over {deadline}")
         unexplained = (it.progress for it in undone if it.progress.remedy is not Remedy.REPLAY)
         reasons = list(dict.fromkeys(it.why for it in unexplained))[:NAMED_ROWS]
+        if any(
+            it.outcome is Outcome.NO_RECORD and it.progress.remedy is Remedy.REPLAY for it in undone
+        ):
+            reasons.append(_WHY_NO_RECORD)
+        if failed:
+            reasons.append("The handler has raised an error, timed out or crashed.")
+        group = self.watch.consumer.declared.log_group
+        reasons.append(f"Read the log group {group}." if group else "Read the consumer's log.")
         return problem("; ".join(parts), "\n".join([*_oldest(undone), *reasons, *fix]))
 
     def _never_sent(self) -> Iterator[Line]:
@@ -169,7 +205,11 @@ def _oldest(undone: list[Verdict]) -> Iterator[str]:
         yield f"and {len(undone) - NAMED_ROWS:,} more"
 
 
-def _joined(periods: Iterable[Period]) -> list[Period]:
+def _joined(checks: list[_Check]) -> list[Period]:
+    return _merged(period for check in checks for period in check.periods)
+
+
+def _merged(periods: Iterable[Period]) -> list[Period]:
     found: list[Period] = []
     for first, last in sorted(periods):
         if found and first <= found[-1][1] + 1:

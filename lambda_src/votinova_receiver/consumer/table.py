@@ -60,6 +60,9 @@ class TableStore:
         self._noted: Record | None = None
         self._noted_until = 0.0
 
+    def named(self, name: str) -> "TableStore":
+        return TableStore(self._client, name)
+
     def connect(self) -> None:
         """Make a first call, which costs many times the CPU of any later one."""
         # No retries: without a route to DynamoDB they would use up Lambda's init phase.

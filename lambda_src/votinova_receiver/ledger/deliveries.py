@@ -36,6 +36,8 @@ _LEASE_IS_OVER = "NOT #lease_until > :now"  # unlike <=, this also holds for a r
 _LEASE_IS_MINE = "#holder = :me"  # the SDK retried a lease that had succeeded
 _NOT_SEEN_EARLIER = "attribute_not_exists(#bound_at) OR #bound_at >= :recently"
 
+RENEW_WITHIN = 4 * 86_400  # seconds; well over the longest deadline and the time between renewals
+
 
 class Status(StrEnum):
     ACCEPTED = "accepted"
@@ -80,6 +82,14 @@ class Ledger:
     def expiry(self, since: float) -> int:
         """The spare day covers timestamps that run ahead and clocks that disagree."""
         return int(since) + self.retention + DAY
+
+    def renew(self, row: Row, now: float) -> None:
+        """Put off the expiry of a row that is about to expire."""
+        if 0 < row.expires_at < now + RENEW_WITHIN:
+            later, change = int(now) + 2 * RENEW_WITHIN, "SET #expires_at = :later"
+            # The condition also keeps this from making an item, if the row has just been deleted.
+            condition = "#expires_at < :later"
+            self.table.update(update_row(row.key, change, condition=condition, later=later))
 
     def get(self, delivery_id: str) -> Row | None:
         item = self.table.get(delivery_key(delivery_id))

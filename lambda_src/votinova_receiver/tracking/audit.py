@@ -1,7 +1,7 @@
 """The audit. After each sweep, it brings each consumer's mark up to date, and tells the alarm.
 
 The mark is the time of the consumer's oldest row that may be overdue. WorkOverdue is on while there
-is one. To keep it true without reading the whole ledger, each run makes four passes:
+is one. To keep it true without reading the whole ledger, each run makes five passes:
 
 1. `_new_rows` judges each row as it reaches its deadline, and logs its outcome.
 2. `_rechecks` judges some older rows again: those that someone has asked for since, those that
@@ -10,6 +10,7 @@ is one. To keep it true without reading the whole ledger, each run makes four pa
    left overdue, it removes the mark.
 4. `_look_back` judges the rows before the mark again, after a change of the handler, the pattern or
    another setting that verdicts depend on.
+5. `_renew` puts off the expiry of the overdue rows once a day, so that they can still be replayed.
 
 Any pass moves the mark back if it finds an older overdue row. A bookmark is stored after its lines
 are logged, so a crash can repeat a line, but loses none.
@@ -29,13 +30,14 @@ from ..functions.wiring import Wiring
 from ..ledger.deliveries import Ledger
 from ..ledger.rows import Row, State
 from ..ledger.search import Selection, select
+from ..settings import DAY
 from ..times import millis
 from .bookmarks import Bookmark, Recheck, read_bookmarks, save_bookmark
 from .consumers import find_consumers
 from .log import AuditLog
 from .outcomes import Outcome
 from .requests import Announcement, read_announcements
-from .rules import BATCH_ROWS, Origin, all_rules, subscriptions_among
+from .rules import Origin, all_rules, batches_by_time, subscriptions_among
 from .verdicts import Duty, Verdict, in_ledger, verdicts
 from .watches import Watch, new_announcements, open_watches, unsubscribed
 
@@ -84,6 +86,8 @@ class Audit:
         audits = [_Passes(self, watch, it, now) for watch in watches for it in watch.bookmarks]
         self._take_turns(audits, now, context)
         self._report(audits, declared.malformed)
+        for bookmark in (bookmark for watch in watches for bookmark in watch.links):
+            save_bookmark(self.ledger, bookmark, self.clock())  # so that it doesn't expire
         is_finished = all(audit.is_up_to_date for audit in audits) and not faults
         self.log.run("finished" if is_finished else "behind")
 
@@ -113,8 +117,9 @@ class Audit:
         marked = defaultdict[str, list[Bookmark]](list)
         for audit in audits:
             marked[audit.watch.name] += [audit.bookmark] if audit.bookmark.mark else []
+        unknown = {*malformed, *(it.watch.name for it in audits if not it.has_judged_all)}
         for name, bookmarks in marked.items():
-            if bookmarks or name not in malformed:
+            if bookmarks or name not in unknown:
                 self.log.overdue(name, min(bookmarks, key=lambda it: it.mark, default=None))
 
 
@@ -124,15 +129,17 @@ class _Passes:
     def __init__(self, audit: Audit, watch: Watch, bookmark: Bookmark, now: int) -> None:
         self._ledger, self._clock, self._log, self._now = audit.ledger, audit.clock, audit.log, now
         self.watch, self.bookmark = watch, bookmark
-        self.is_up_to_date = False
+        self.is_up_to_date = self.has_judged_all = False
 
     def steps(self, announced: list[Announcement]) -> Iterator[bool]:
         self.watch.refresh(self._now)
         yield from self._new_rows()
+        self.is_up_to_date = True  # the other passes can take many runs, and hold up no new row
         yield from self._rechecks(announced)
         yield from self._advance_mark()
-        self.is_up_to_date = True  # the last pass can take many runs, and delays no new alarm
         yield from self._look_back()
+        self.has_judged_all = True
+        yield from self._renew()
         self.bookmark.forget_spans(self._now - self._ledger.retention * 1000)
 
     def save(self, failed_at: int) -> None:
@@ -207,6 +214,8 @@ class _Passes:
         # While the marked row is still overdue, the mark can't move forward. Reading that one row
         # therefore spares reading the whole backlog of a consumer that is stuck.
         marked = self._ledger.get(bookmark.marked_id) if bookmark.marked_id else None
+        if not marked and bookmark.has_lost_its_row(self._ledger):
+            return  # nothing shows that its work was done, so only a dismissal moves the mark
         found = self._judge([marked] if marked and marked.entered_at == start else [])
         if (oldest := _oldest_overdue(found)) and oldest.entered_at <= start:
             self._pull_mark_back(found)
@@ -231,6 +240,24 @@ class _Passes:
                 bookmark.look_back = resume_at
                 yield True
             bookmark.look_back = 0
+
+    def _renew(self) -> Iterator[bool]:
+        """A session's other awaited rows are renewed too, since its handler needs them all."""
+        bookmark, awaited = self.bookmark, self.watch.consumer.own.after
+        if bookmark.mark and self._now >= bookmark.renew_at:
+            bookmark.renew_at, bookmark.renew_from = self._now + DAY * 1000, bookmark.mark
+        if not (start := bookmark.renew_from):
+            return
+        for batch in batches_by_time(select(self._ledger, Selection(start, bookmark.until))):
+            found = self._judge(batch)
+            overdue = {it.row.key: it.row for it in found if it.duty is Duty.OVERDUE}
+            sessions = {row.session_id for row in overdue.values() if row.event_type in awaited}
+            for row in (verdict.row for verdict in found):
+                if row.key in overdue or (row.event_type in awaited and row.session_id in sessions):
+                    self._ledger.renew(row, self._clock())
+            bookmark.renew_from = batch[-1].entered_at + 1
+            yield True
+        bookmark.renew_from = 0
 
     def _search_before_mark(self, first: int, last: int, with_lines: bool = False) -> Iterator[int]:
         """Move the mark back to the oldest overdue row between two times. Yield how far it has got.
@@ -264,11 +291,12 @@ class _Passes:
         oldest, mark = _oldest_overdue(found), self.bookmark.mark
         if oldest and (not mark or oldest.entered_at < mark):
             self.bookmark.move_mark(oldest.entered_at, oldest)
+            self.bookmark.renew_at = 0  # these rows may expire soon
         return bool(oldest)
 
     def _read(self, first: int, last: int) -> Iterator[tuple[int, list[Verdict]]]:
         """For each batch of rows between two times: the time of its last row, and the verdicts."""
-        for batch in _batches(select(self._ledger, Selection(first, last)), BATCH_ROWS):
+        for batch in batches_by_time(select(self._ledger, Selection(first, last))):
             end = batch[-1].entered_at
             # A row that reaches the bus late meets the pattern of that time, and a consumer gets it
             # only then. So it is judged at each run, until the consumer has had its time for it.
@@ -298,15 +326,3 @@ class _Passes:
 def _oldest_overdue(found: Iterable[Verdict]) -> Row | None:
     overdue = (verdict.row for verdict in found if verdict.duty is Duty.OVERDUE)
     return min(overdue, key=lambda row: row.entered_at, default=None)
-
-
-def _batches(rows: Iterable[Row], size: int) -> Iterator[list[Row]]:
-    """Rows of the same millisecond stay together, since a bookmark can't point between them."""
-    batch: list[Row] = []
-    for row in rows:
-        if len(batch) >= size and row.entered_at != batch[-1].entered_at:
-            yield batch
-            batch = []
-        batch.append(row)
-    if batch:
-        yield batch

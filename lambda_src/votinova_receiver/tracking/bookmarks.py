@@ -10,7 +10,7 @@ from itertools import chain
 from typing import NamedTuple
 
 from ..ledger.deliveries import Ledger
-from ..ledger.rows import Row, key_of
+from ..ledger.rows import Row, key_of, number
 from ..ledger.schema import AUDIT_PARTITION, Key
 from ..ledger.table import Query, update
 from .legacy import bookmark_fields
@@ -53,6 +53,9 @@ class Bookmark:
     look_back: int = 0  # the rows from this time on were judged by other settings; or 0
     has_receipts: bool = False  # the audit has seen one
     failed_at: int = 0  # when its audit failed, if the last one did
+    renew_at: int = 0  # when the expiry of its overdue rows is next put off
+    renew_from: int = 0  # the time of the row at which an unfinished renewal goes on; or 0
+    dismissed_mark: int = 0  # a mark whose row was gone, and that someone has dismissed
 
     def note_pattern(self, pattern: str, now: int) -> bool:
         """Note the rule's pattern, or "" if the subscription is gone. Return whether it is new."""
@@ -99,6 +102,21 @@ class Bookmark:
         while len(self.spans) > 1 and self.spans[1].since < min(before, self.mark or before):
             del self.spans[0]
 
+    def was_in_use(self, at: int) -> bool:
+        return at >= self.spans[0].since and any(span.pattern for span in self.spans_at(at))
+
+    def has_cleared(self, row: Row, asked_at: int) -> bool:
+        """Whether the audit has judged the row since it was asked for, and found it not overdue."""
+        at = row.entered_at
+        is_judged = at <= self.until and (asked_at == at or asked_at <= self.requests_until)
+        is_open = 0 < self.mark <= at or any(it.first <= at <= it.last for it in self.rechecks)
+        return is_judged and not is_open
+
+    def has_lost_its_row(self, ledger: Ledger) -> bool:
+        """Whether the marked row is gone, as when the sweeper was off for too long to renew it."""
+        is_marked = self.marked_id and self.mark != self.dismissed_mark
+        return bool(is_marked and not ledger.get(self.marked_id))
+
     def move_mark(self, at: int, row: Row | None = None) -> None:
         self.mark = at
         self.marked_id, self.marked_session = (row.delivery_id, row.session_id) if row else ("", "")
@@ -112,11 +130,20 @@ def read_bookmarks(ledger: Ledger, now: int) -> list[Bookmark]:
         stored["subscription"], _, stored["table"] = key_of(item).sk.partition("/")
         stored["spans"] = [Span(*span) for span in stored["spans"]]
         stored["rechecks"] = [Recheck(*recheck) for recheck in stored.get("rechecks", ())]
+        stored["dismissed_mark"] = number(item, "dismissed_mark")
         found.append(Bookmark(**stored))
     return found
 
 
 def save_bookmark(ledger: Ledger, bookmark: Bookmark, now: float) -> None:
-    key = Key(AUDIT_PARTITION, f"{bookmark.subscription}/{bookmark.table}")
     change, state = "SET #state = :state, #expires_at = :expiry", json.dumps(vars(bookmark))
-    ledger.table.update(update(key, change, state=state, expiry=ledger.expiry(now)))
+    ledger.table.update(update(_key(bookmark), change, state=state, expiry=ledger.expiry(now)))
+
+
+def dismiss_mark(ledger: Ledger, bookmark: Bookmark) -> None:
+    """This has an attribute of its own, since the audit overwrites the rest every minute."""
+    ledger.table.update(update(_key(bookmark), "SET #dismissed_mark = :mark", mark=bookmark.mark))
+
+
+def _key(bookmark: Bookmark) -> Key:
+    return Key(AUDIT_PARTITION, f"{bookmark.subscription}/{bookmark.table}")

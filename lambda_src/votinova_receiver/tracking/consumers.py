@@ -1,7 +1,7 @@
 """Finds a receiver's consumers, and what each one's table says about its function."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -31,6 +31,8 @@ class Consumer:
     table: TableStore
     subscriptions: Sequence[str]  # all that feed this table
     has_shown_a_receipt: bool = False
+    is_unreadable: bool = False  # for a former table, which has usually been deleted
+    _with_table: "dict[str, Consumer]" = field(default_factory=dict)
 
     @property
     def subscription(self) -> str:
@@ -86,6 +88,14 @@ class Consumer:
         """Whether work that was asked for at that time, if it was done, still has a receipt."""
         is_forgotten = self.earlier.may_have_expired(self.own, row, asked_at, now)
         return asked_at >= self.receipts_since and not is_forgotten
+
+    def with_table(self, name: str) -> "Consumer":
+        """For reading a table that it had before."""
+        if name not in self._with_table:
+            self._with_table[name] = replace(
+                self, table=self.table.named(name), has_shown_a_receipt=False
+            )
+        return self._with_table[name]
 
     def session_record_id(self, row: Row) -> str:
         """The id of the own handler's record for a row's session."""

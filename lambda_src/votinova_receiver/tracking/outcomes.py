@@ -11,7 +11,7 @@ from ..ledger.rows import Row, State
 from ..times import LAST_DATE, iso
 from .consumers import Consumer
 from .receipts import Receipts
-from .requests import NO_REDO
+from .requests import NO_REDO, Request
 
 _ADD_ONCE = 'put @once(subscription="A new name") on it, and leave its steps\' names alone'
 _LEFT_OPEN = (
@@ -24,17 +24,17 @@ _OTHER_HANDLER = (
     "The function's earlier handler did it, so a copy will make today's handler act too."
 )
 _NO_RECEIPTS = (
-    "The function has no receipt at all, so a replay might repeat its work. Read its log: it may "
-    "have had no event, fail before it writes a receipt, or not use its table. If it shouldn't "
-    'write any, subscribe it with written_by="nobody", and if it writes them itself, with "hand".'
+    "The function has no receipt at all. It may crash before it can write one, as on import. But "
+    "if it has run without `once`, or without its table, a copy will repeat its work."
 )
-UNKNOWN = "The function has no receipts from that time. A copy will act, even if earlier code did."
+FORMER_TABLE = "The receipt is in the consumer's former table, so a copy will make it act again."
+FORMER_TABLE_IS_GONE = "A copy will act, even if it was done before the consumer got a new table."
+_UNKNOWN = "The function has no receipts from that time. A copy will act, even if earlier code did."
 _BEFORE_FIRST = (
     "It came before the function's first receipt. If code without `once` handled it, a copy will "
     "repeat that."
 )
 _ONLY_REDONE = "Only its redo has a receipt, so a replay to all rules would act again."
-_RESEND = "If the ledger still has that event, a redo of the whole session runs the handler."
 _RAN_OUT = "An attempt timed out or crashed, so the work may have finished. Read the log first."
 
 
@@ -67,6 +67,7 @@ class Remedy(Enum):
     WAIT = auto()  # it is under way
     REPLAY = auto()  # it is known not to be done, and a copy would do it
     CHECK = auto()  # it may be done already, so a person must choose a replay or a dismissal
+    REDO_SESSION = auto()  # its redo can finish only if the session's other events get it too
     DISMISS = auto()  # no copy would finish it
 
 
@@ -105,9 +106,9 @@ def progress_of(consumer: Consumer, row: Row, receipts: Receipts, now: float) ->
     if holds_up_its_session(row, receipts, now):
         remedy = Remedy.REPLAY if row.state is State.PUBLISHED else Remedy.WAIT
         return Progress(Outcome.NO_RECORD, "Its session waits for it.", remedy)
-    if own and (progress := _by_receipt(own, request.redo, subject, now)):
+    if own and (progress := _by_receipt(own, request, subject, now)):
         if own.is_from_a_step:  # a step can finish while the rest of the work fails
-            return _unknown()
+            return unknown()
         is_only_redone = progress.outcome is Outcome.DONE and NO_REDO not in receipts.done
         return progress._replace(warnings=(_ONLY_REDONE,)) if is_only_redone else progress
     if receipts.other:
@@ -116,7 +117,7 @@ def progress_of(consumer: Consumer, row: Row, receipts: Receipts, now: float) ->
     if row.state is State.PENDING:
         return Progress(Outcome.NO_RECORD, "It isn't on the bus yet.", Remedy.WAIT)
     if not consumer.would_have_a_receipt(row, request.at, now):
-        return _unknown()
+        return unknown()
     if not consumer.has_receipts:
         return Progress(Outcome.NO_RECORD, _NO_RECEIPTS, Remedy.CHECK)
     warnings = (_BEFORE_FIRST,) if request.at < consumer.own.first_at < LAST_DATE else ()
@@ -154,9 +155,9 @@ def _is_ignored_without_a_receipt(consumer: Consumer, row: Row, asked_at: int) -
     return is_early or asked_at < consumer.receipts_since
 
 
-def _by_receipt(receipt: Record, redo: str, subject: str, now: float) -> Progress | None:
+def _by_receipt(receipt: Record, request: Request, subject: str, now: float) -> Progress | None:
     """None if the receipt says nothing of this request, as when a redo never arrived."""
-    if receipt.has_finished(redo):
+    if receipt.has_finished(redo := request.redo):
         return _finished(receipt, subject)
     if receipt.note == NO_SESSION:
         return Progress(Outcome.FAILED, _NO_SESSION, Remedy.DISMISS, receipt)
@@ -171,9 +172,11 @@ def _by_receipt(receipt: Record, redo: str, subject: str, now: float) -> Progres
             )
         why = f"{subject} waits for {lacking}."
         if expired := " and ".join(receipt.expired(now)):
-            why += f" {expired} came, but its kept copy has expired. {_RESEND}"
+            why += f" {expired} came, but its kept copy has expired."
         return Progress(Outcome.WAITING, why, Remedy.DISMISS, receipt)
-    if redo not in (NO_REDO, receipt.redo):
+    # If a later copy of the delivery was too old, so is its redo.
+    is_too_old_since = receipt.note == TOO_OLD and not receipt.attempts and receipt.at > request.at
+    if redo not in (NO_REDO, receipt.redo, *receipt.redone) and not is_too_old_since:
         return None
     attempt = f"on attempt {receipt.attempts or 1}"
     if receipt.is_claimed(now):
@@ -205,9 +208,9 @@ def _finished(receipt: Record, subject: str) -> Progress:
     return Progress(Outcome.DONE, f"{subject} was finished{when}.", receipt=receipt)
 
 
-def _unknown() -> Progress:
+def unknown(warning: str = _UNKNOWN) -> Progress:
     why = "Whether it was done is unknown."
-    return Progress(Outcome.NO_RECORD, why, Remedy.CHECK, warnings=(UNKNOWN,))
+    return Progress(Outcome.NO_RECORD, why, Remedy.CHECK, warnings=(warning,))
 
 
 def to_the_second(at: int) -> str:

@@ -18,6 +18,7 @@ from ..times import from_iso, iso
 
 ANNOUNCE_MS = 60_000  # after an announcement, a command has this long to write the requests
 NO_REDO = ""  # where a redo's id belongs, this stands for the delivery itself
+NEWEST_ENTRIES = 20
 _HOUR_MS = 3_600_000
 
 
@@ -27,7 +28,7 @@ class Request(NamedTuple):
     at: int
     tables: tuple[str, ...] = ()  # the tables that the subscription's consumers had at that time
     is_dismissal: bool = False
-    was_owed: bool = False  # the row was owed and unsettled already, when this request was made
+    was_owed: bool | None = None  # whether the row was outstanding already, if that was known
 
 
 def requests_on(row: Row, names: Sequence[str], tables: Collection[str]) -> list[Request]:
@@ -38,8 +39,23 @@ def requests_on(row: Row, names: Sequence[str], tables: Collection[str]) -> list
         is_request = is_dismissal or entry["action"] == Action.REQUESTED or "replay_id" in entry
         if is_request and (entry["to"] in names or any(table in tables for table in noted)):
             redo, at = entry.get("replay_id", found[-1].redo), from_iso(entry["at"])
-            found.append(Request(redo, entry["to"], at, noted, is_dismissal, "was_owed" in entry))
+            found.append(Request(redo, entry["to"], at, noted, is_dismissal, entry.get("was_owed")))
     return found
+
+
+def shortened(history: Sequence[str]) -> tuple[str, ...]:
+    """A row's history with only its newest entries, and the older ones that a verdict can need."""
+    kept: dict[object, int] = {}
+    for position, entry in enumerate(map(json.loads, history)):
+        action, whom = entry["action"], str([entry.get("to"), entry.get("tables")])
+        kept[action, whom, "replay_id" in entry] = position  # the last of its kind
+        if action in (Action.REQUESTED, Action.REDO):
+            # The deadline counts from the request that made the row owed, or else from its arrival.
+            kept.setdefault(whom, position)
+            if not entry.get("was_owed"):
+                kept[whom] = position
+    newest = range(len(history))[-NEWEST_ENTRIES:]
+    return tuple(history[position] for position in sorted({*kept.values(), *newest}))
 
 
 class Announcement(NamedTuple):

@@ -75,6 +75,18 @@ def _leaves_of_entry(sent: Entry, origin: Origin) -> Leaves:
     return leaves_of(as_delivered(sent, origin.account, origin.region))
 
 
+def batches_by_time(rows: Iterable[Row]) -> Iterator[list[Row]]:
+    """Rows of the same millisecond stay together, since reading can't resume between them."""
+    batch: list[Row] = []
+    for row in rows:
+        if len(batch) >= BATCH_ROWS and row.entered_at != batch[-1].entered_at:
+            yield batch
+            batch = []
+        batch.append(row)
+    if batch:
+        yield batch
+
+
 def all_rules(events: "EventBridgeClient", bus: str) -> "list[RuleTypeDef]":
     pages = events.get_paginator("list_rules").paginate(EventBusName=bus)
     return [rule for page in pages for rule in page["Rules"]]

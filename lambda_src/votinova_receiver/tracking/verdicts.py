@@ -28,13 +28,27 @@ from ..ledger.deliveries import Ledger
 from ..ledger.rows import Row
 from ..ledger.search import Selection, select
 from ..times import LAST_DATE, millis
-from .outcomes import Outcome, Progress, Remedy, holds_up_its_session, progress_of, to_the_second
-from .receipts import Receipts, read_receipts
+from .outcomes import (
+    FORMER_TABLE,
+    FORMER_TABLE_IS_GONE,
+    Outcome,
+    Progress,
+    Remedy,
+    holds_up_its_session,
+    progress_of,
+    to_the_second,
+    unknown,
+)
+from .receipts import Receipts, read_receipts, receipts_if_any
 from .requests import NO_REDO, Request, requests_on
 from .rules import Rule
 from .watches import Took, Watch
 
 RowsOfSession = Callable[[str], Iterable[Row]]
+_MAY_NOT_HAVE_TAKEN = (
+    "It has no receipt, and came before the audit knew the rule's pattern. If the subscription was "
+    "added or widened after it came, it was never sent."
+)
 
 
 class Duty(Enum):
@@ -180,10 +194,38 @@ def _read(watch: Watch, rows: Iterable[Row], now: float) -> list[_Facts]:
         if may_concern and row.is_for_consumers():
             chosen.append((row, took, requests))
     found = read_receipts(consumer, [(row, requests) for row, _, requests in chosen], now)
-    return [
+    facts = [
         _Facts(row, took, requests, receipts, progress_of(consumer, row, receipts, now))
         for (row, took, requests), receipts in zip(chosen, found, strict=True)
     ]
+    return _with_former_tables(watch, facts, now) if watch.inherited else facts
+
+
+def _with_former_tables(watch: Watch, facts: list[_Facts], now: float) -> list[_Facts]:
+    """Work that was last asked of a former table is judged by that one, if it can still be read."""
+    found, by_table = {it.row.key: it for it in facts}, defaultdict[str, list[_Facts]](list)
+    for it in facts:
+        if (
+            it.progress.receipt
+            or it.progress.is_settled
+            or holds_up_its_session(it.row, it.receipts, now)
+        ):
+            continue
+        asked = next(request for request in reversed(it.requests) if not request.is_dismissal)
+        bookmarks = watch.bookmarks_of(asked, it.row)
+        table = bookmarks[0].table if bookmarks else watch.bookmark.table
+        if table != watch.bookmark.table and watch.predates_its_table(asked):
+            by_table[table].append(it)
+            found[it.row.key] = it._replace(progress=unknown(FORMER_TABLE_IS_GONE))
+    for table, old in by_table.items():
+        former = watch.consumer.with_table(table)
+        read = receipts_if_any(former, [(it.row, it.requests) for it in old], now)
+        for it, receipts in zip(old, read, strict=False):
+            progress = progress_of(former, it.row, receipts, now)
+            if progress.is_settled:
+                progress = progress._replace(warnings=(FORMER_TABLE,))
+            found[it.row.key] = it._replace(receipts=receipts, progress=progress)
+    return list(found.values())
 
 
 def _judge(watch: Watch, facts: _Facts, session: list[_Facts], now: float) -> Verdict | None:
@@ -208,12 +250,15 @@ def _judge(watch: Watch, facts: _Facts, session: list[_Facts], now: float) -> Ve
     if not (owed_since or was_asked or watch.takes_today(row)):
         return None
     request = receipts.request._replace(to=watch.name)
-    if progress.remedy is Remedy.REPLAY:
+    if progress.remedy in (Remedy.REPLAY, Remedy.REDO_SESSION):
         if rule := watch.rule_for(row):
             request = request._replace(to=rule.name)
         else:
             why = "No rule of this consumer takes it now."
             progress = progress._replace(remedy=Remedy.DISMISS, why=why)
+    is_a_guess = facts.took is Took.ASSUMED and not (was_asked or receipts.own)
+    if is_a_guess and progress.remedy is Remedy.REPLAY:
+        progress = progress._replace(remedy=Remedy.CHECK, why=_MAY_NOT_HAVE_TAKEN)
     done_at = receipts.first_done_at
     if NO_REDO not in receipts.done and progress.outcome is Outcome.DONE and progress.receipt:
         done_at = progress.receipt.finished_at
@@ -229,17 +274,20 @@ def _owed_since(watch: Watch, facts: _Facts, session: list[_Facts], now: float) 
     Of the requests since the row was last done or dismissed, the oldest counts. Counting from the
     newest would restart the deadline, so replaying overdue work would switch the alarm off.
     """
-    row, (_, *later), last = facts.row, facts.requests, facts.requests[-1]
+    row, (arrival, *later), last = facts.row, facts.requests, facts.requests[-1]
     oldest = None
     for request in reversed(later):
         was_done = request.redo != last.redo and request.redo in facts.receipts.done
         if request.is_dismissal or was_done:
             return oldest.at if oldest else 0
-        oldest = request if watch.is_asked(request, row) else oldest
+        if watch.is_asked(request, row) and not watch.was_cleared_before_its_table(request, row):
+            oldest = request
+            if request.was_owed is False:
+                return request.at
     if last.redo and NO_REDO in facts.receipts.done:  # only a redo is open
         return oldest.at if oldest else 0
 
-    if _was_surely_sent(watch, facts):
+    if facts.took is Took.YES and not watch.was_cleared_before_its_table(arrival, row):
         return row.entered_at
     if holds_up_its_session(row, facts.receipts, now):
         # It was never sent, so it is owed from when another row began the session.
@@ -251,14 +299,6 @@ def _owed_since(watch: Watch, facts: _Facts, session: list[_Facts], now: float) 
         # owed before the request. The command that made the request has noted whether it was.
         return row.entered_at if oldest.was_owed else oldest.at
     return row.entered_at if _is_owed_by_its_progress(watch, facts) else 0
-
-
-def _was_surely_sent(watch: Watch, facts: _Facts) -> bool:
-    # A table that was made again under its old name has lost the receipts from before that.
-    is_unknown = facts.progress.remedy is Remedy.CHECK
-    return facts.took is Took.YES and not (
-        is_unknown and facts.row.entered_at < watch.consumer.table_made_at
-    )
 
 
 def _is_owed_by_its_progress(watch: Watch, facts: _Facts) -> bool:
@@ -298,13 +338,16 @@ def _within_its_session(facts: _Facts, session: list[_Facts], now: float) -> Pro
     progress, request = facts.progress, facts.receipts.request
     if progress.is_settled:
         return progress
-    lacking = [it for it in session if it.row.event_type in progress.waits_for(now)]
+    awaited = progress.waits_for(now)
+    lacking = [it for it in session if it.row.event_type in awaited]
     if request.is_dismissal:
         why = f"It was dismissed at {to_the_second(request.at)}."
     elif ended := sorted({it.row.event_type for it in lacking if it.receipts.request.is_dismissal}):
         why = f"Its session waits for {' and '.join(ended)}, which was dismissed."
     elif any(it.progress.outcome is Outcome.NO_RECORD for it in lacking):
         return progress._replace(remedy=Remedy.WAIT)  # whatever sends that row finishes this one
+    elif request.redo and lacking and {it.row.event_type for it in lacking} == set(awaited):
+        return progress._replace(remedy=Remedy.REDO_SESSION)  # their kept copies have expired
     else:
         return progress
     return progress._replace(outcome=Outcome.DISMISSED, why=why, remedy=Remedy.NONE)

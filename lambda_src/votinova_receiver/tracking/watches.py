@@ -3,10 +3,10 @@
 The audit stores the bookmarks afterwards. A command only changes its own copies, and so reaches the
 same verdicts without waiting for the audit's next run.
 
-When a subscription is renamed, the new name gets a new bookmark, and the old one stays in the
-ledger with its mark. Undone work belongs to the consumer's table, so the table's newest
-subscription *inherits* that bookmark. The mark then keeps the new name's alarm on, until the rows
-behind it are settled.
+When a subscription is renamed, or its function gets a new table, the consumer gets a new bookmark.
+The old one stays in the ledger with its mark, and the newest consumer that has either its name or
+its table *inherits* it. The mark then keeps that consumer's alarm on, until the rows behind it are
+settled.
 """
 
 import json
@@ -38,8 +38,7 @@ class Watch:
     rules: list[Rule]  # all that feed the consumer's table today, with its own first
     bookmark: Bookmark
     is_new: bool  # the audit has never stored a bookmark for the consumer's table
-    inherited: list[Bookmark] = field(default_factory=list)  # of the table's former subscriptions
-    of_other_tables: list[Bookmark] = field(default_factory=list)  # from before a change of table
+    inherited: list[Bookmark] = field(default_factory=list)  # of its former names and tables
     # When its rule was made, at the earliest; 0 if unknown. Only `not sent` depends on it.
     rule_made_at: Callable[[], int] = lambda: 0
 
@@ -53,9 +52,19 @@ class Watch:
         return self.rules[0] if self.rules and self.rules[0].name == self.name else None
 
     @property
+    def lineage(self) -> list[Bookmark]:
+        return [self.bookmark, *self.inherited]
+
+    @property
     def bookmarks(self) -> list[Bookmark]:
         """The bookmarks that the audit still has work to do on."""
         return [self.bookmark, *filter(_has_work_left, self.inherited)]
+
+    @property
+    def links(self) -> list[Bookmark]:
+        """Those that have no work left, but are still needed to judge the rows that are overdue."""
+        finished = [bookmark for bookmark in self.inherited if not _has_work_left(bookmark)]
+        return finished if self.bookmark.mark or finished != self.inherited else []
 
     def takes_today(self, row: Row) -> bool:
         return bool((rule := self.rule) and rule.matches(row))
@@ -69,8 +78,7 @@ class Watch:
         times = [row.entered_at]
         if row.state is State.PENDING or row.attempts:  # it reaches the bus later than the ledger
             times.append(row.published_at or millis(now))
-        bookmarks = (self.bookmark, *self.inherited)
-        return max(self._took(bookmark, row, at) for bookmark in bookmarks for at in times)
+        return max(self._took(bookmark, row, at) for bookmark in self.lineage for at in times)
 
     def _took(self, bookmark: Bookmark, row: Row, at: int) -> Took:
         spans = bookmark.spans_at(at)
@@ -82,10 +90,8 @@ class Watch:
         return Took.ASSUMED if any(span.is_assumed for span in spans) else Took.YES
 
     def knows_its_rule_at(self, at: int) -> bool:
-        """False if the consumer may then have had a pattern that no bookmark of its table shows."""
-        if any(at >= bookmark.began_at for bookmark in self.of_other_tables):
-            return False
-        for it in (self.bookmark, *self.inherited):
+        """False if the consumer may then have had a pattern that none of its bookmarks shows."""
+        for it in self.lineage:
             if it.began_at <= at < it.spans[0].since or len(it.spans_at(at)) > 1:
                 return False
         # Until it had a table, the function may have been subscribed without being tracked.
@@ -93,28 +99,46 @@ class Watch:
 
     def was_subscribed(self, row: Row, now: float) -> bool:
         """Whether the consumer was there, and wrote receipts, by the time that a row came."""
-        began_at = min(bookmark.began_at for bookmark in (self.bookmark, *self.inherited))
+        began_at = min(bookmark.began_at for bookmark in self.lineage)
         at = row.entered_at
         return at >= began_at and self.consumer.would_have_a_receipt(row, at, now)
 
     def requests(self, row: Row) -> list[Request]:
-        """The row's requests to this subscription, and to any other that has fed its table."""
-        return requests_on(row, self._names, [self.bookmark.table])
+        """The row's requests to this consumer, under any name or table that it has had."""
+        return requests_on(row, self._names, [bookmark.table for bookmark in self.lineage])
 
     def is_asked(self, request: Request, row: Row) -> bool:
         """Whether one of `requests` puts the row on this consumer.
 
-        It doesn't if it was for a table that the subscription no longer has. Nor does it if it went
-        through another subscription of the same function, unless this one takes the row too.
+        It doesn't if it was only for another consumer's table. Nor does it if it went through
+        another subscription of the same function, unless this one takes the row too.
         """
         if not request.tables:
             return request.at >= self.consumer.table_made_at
         is_ours = request.to in self._names or self.takes_today(row)
-        return is_ours and self.bookmark.table in request.tables
+        return is_ours and any(bookmark.table in request.tables for bookmark in self.lineage)
+
+    def bookmarks_of(self, request: Request, row: Row) -> list[Bookmark]:
+        """Those under which the row came, or under which it was asked for. The surest is first."""
+        if request.tables:
+            return [it for it in self.lineage if it.table in request.tables]
+        took = [(self._took(it, row, request.at), it) for it in self.lineage]
+        return [it for answer, it in sorted(took, key=lambda pair: -pair[0]) if answer]
+
+    def predates_its_table(self, request: Request) -> bool:
+        """Also true if the table has been deleted since, and made again under its name."""
+        same_table = (it for it in self.lineage if it.table == self.bookmark.table)
+        return request.at < max(self.consumer.table_made_at, min(map(_first_seen, same_table)))
+
+    def was_cleared_before_its_table(self, request: Request, row: Row) -> bool:
+        """Today's table has no receipt for such work, but the audit once saw that none is owed."""
+        found = [it for it in self.bookmarks_of(request, row) if it.was_in_use(request.at)]
+        is_cleared = found and all(bookmark.has_cleared(row, request.at) for bookmark in found)
+        return bool(is_cleared) and self.predates_its_table(request)
 
     @property
     def _names(self) -> list[str]:
-        return [bookmark.subscription for bookmark in (self.bookmark, *self.inherited)]
+        return [bookmark.subscription for bookmark in self.lineage]
 
     def refresh(self, now: int) -> None:
         """Rewind the audit if the deadline, the handler or the pattern has changed.
@@ -167,20 +191,31 @@ def open_watches(
         watches.append(watch := Watch(consumer, origin, feeding, bookmark, is_new))
         _note_pattern(watch, now)
 
-    newest = {
-        it.bookmark.table: it for it in sorted(watches, key=lambda it: it.consumer.deployed_at)
-    }
-    for bookmark in unsubscribed(declared, stored):
+    for bookmark in (gone := unsubscribed(declared, stored)):
         bookmark.note_pattern("", now)
-        if successor := newest.get(bookmark.table):
-            if successor.rule and bookmark.spans[0].is_assumed:
-                bookmark.assume(successor.rule.pattern_text)
-            bookmark.extend_to(successor.consumer.deployed_at)
-            successor.inherited.append(bookmark)
-        for watch in watches:
-            if watch.name == bookmark.subscription:
-                watch.of_other_tables.append(bookmark)
+    # The latest first, so that a consumer that has changed twice inherits from both changes.
+    for bookmark in sorted(gone, key=lambda it: -it.spans[-1].since):
+        if heir := _heir(bookmark, watches):
+            if heir.rule and bookmark.spans[0].is_assumed:
+                bookmark.assume(heir.rule.pattern_text)
+            bookmark.extend_to(heir.consumer.deployed_at)
+            heir.inherited.append(bookmark)
     return watches
+
+
+def _heir(gone: Bookmark, watches: list[Watch]) -> Watch | None:
+    related = (
+        watch
+        for watch in watches
+        if any(
+            gone.table == it.table or gone.subscription == it.subscription for it in watch.lineage
+        )
+    )
+    return max(related, key=lambda watch: _first_seen(watch.bookmark), default=None)
+
+
+def _first_seen(bookmark: Bookmark) -> int:
+    return bookmark.spans[0].since
 
 
 def unsubscribed(declared: Declared, stored: Iterable[Bookmark]) -> list[Bookmark]:

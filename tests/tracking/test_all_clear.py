@@ -1,0 +1,308 @@
+"""Only a receipt or a dismissal ends the alarm."""
+
+import json
+import signal
+
+import pytest
+
+from tests.support.handlers import ONE
+from tests.support.moves import DISMISS, follow_the_advice, is_overdue, lose, play
+from tests.support.rig import DAY
+from tests.support.world import AFTER
+from votinova_cli.status import consumers
+from votinova_receiver.tracking import rules
+
+
+def live_through(world, days):
+    for _ in range(days):
+        world.wait(days=1)
+        world.sweep()
+        world.expire()
+
+
+def has_row(world, name):
+    return (f"id#{name}", "delivery") in world.rig.table.items
+
+
+def oks(world):
+    return [name for name, state in world.cloudwatch.mails if state == "OK"]
+
+
+@pytest.fixture(params=[7, 30])
+def retention(request, running):
+    running.keep_rows_for(request.param)
+    return request.param
+
+
+def test_undone_work_outlasts_three_retentions_and_then_expires_once_it_is_done(running, retention):
+    lose(running, "a")
+    running.post("fine")
+    lose(running, "b")
+    assert is_overdue(running)
+    running.cloudwatch.mails.clear()
+    live_through(running, 3 * retention + 1)
+    assert is_overdue(running)
+    assert (oks(running), has_row(running, "fine")) == ([], False)
+    follow_the_advice(running)
+    assert running.done()[-2:] == [("own", "a"), ("own", "b")]
+    live_through(running, 9)
+    assert not any([has_row(running, "a"), has_row(running, "b"), is_overdue(running)])
+
+
+@pytest.mark.parametrize("lost", AFTER)
+def test_so_do_the_events_of_a_session(sessions, retention, lost):
+    for kind in AFTER:
+        (lose if kind == lost else type(sessions).post)(sessions, kind, kind)
+    sessions.wait(1000)
+    live_through(sessions, 3 * retention + 20)
+    assert is_overdue(sessions)
+    follow_the_advice(sessions)
+    assert sessions.done().count(("whole", "s1")) == 1
+
+
+def test_and_those_that_a_lost_redo_needs(sessions, retention):
+    play(sessions, *AFTER)
+    sessions.losing = 1
+    sessions.replay("--redo", AFTER[1], wait=1000)
+    sessions.losing = 0
+    live_through(sessions, 3 * retention + 20)
+    for _ in range(2):  # the redo arrives, and then finds that a kept event has expired
+        assert is_overdue(sessions)
+        sessions.follow(sessions.status().advice)
+    assert not is_overdue(sessions)
+    assert sessions.done().count(("whole", "s1")) == 2
+
+
+def test_a_request_for_a_row_that_is_about_to_expire_keeps_it(running):
+    running.post("a")
+    live_through(running, 29)
+    running.wait(DAY - 300)
+    running.losing = 1
+    running.replay("--redo", "a", wait=600)
+    running.expire()
+    running.wait(600)
+    assert is_overdue(running)
+
+
+def test_a_marked_row_that_is_gone_all_the_same_takes_a_dismissal(running):
+    lose(running, "a")
+    assert is_overdue(running)
+    running.rig.table.store(("id#a", "delivery"), None)
+    assert is_overdue(running)
+    assert running.status().advice == [[*DISMISS, "a"]]
+    running.cli(*DISMISS, "--dry-run", "a")
+    assert is_overdue(running)
+    follow_the_advice(running)
+
+
+def new_table(world, name, delete):
+    old = world.table
+    world.give_table(name)
+    world.consumers[world.name]["version"] = 2
+    if delete:
+        del world.tables[old]
+    world.post(f"first-of-{name}", session="s0")
+
+
+@pytest.mark.parametrize("also", ["", "rename", "another table"])
+@pytest.mark.parametrize("delete", [False, True])
+def test_a_new_table_inherits_undone_work(running, delete, also):
+    running.post("fine")
+    lose(running, "a")
+    assert is_overdue(running)
+    running.cloudwatch.mails.clear()
+    new_table(running, "new", delete)
+    running.minutes(20)
+    if also:
+        running.rename("Other") if also == "rename" else new_table(running, "newer", False)
+    live_through(running, 40)
+    assert is_overdue(running)
+    assert not oks(running)
+    said = running.status().said
+    assert ("Only if it is meant to" in said) == delete, said
+    running.replay("--skip-done", "a")
+    assert not is_overdue(running)
+    assert [name for _, name in running.done() if name in ("a", "fine")] == ["fine", "a"]
+
+
+@pytest.mark.parametrize("delete", [False, True])
+def test_a_new_table_owes_nothing_that_the_old_one_was_seen_to_do(running, delete):
+    running.post("a")
+    running.replay("--redo", "a")
+    running.minutes(25)
+    new_table(running, "new", delete)
+    running.minutes(20)
+    running.subscribe("session.*")  # which makes the audit look back
+    assert not is_overdue(running)
+    assert running.outcome("a") == ("no record" if delete else "done")
+    running.losing = 1
+    running.replay("--skip-done", "a")
+    assert not is_overdue(running)
+    running.wait(1000)
+    assert is_overdue(running)
+
+
+@pytest.mark.parametrize("delete", [False, True])
+def test_what_came_just_before_a_new_table_is_judged_by_the_old_one_or_in_doubt(running, delete):
+    running.minutes(20)
+    running.post("a")
+    new_table(running, "new", delete)
+    running.minutes(20)
+    assert is_overdue(running) == delete
+
+
+def test_a_table_that_is_made_again_under_its_name_keeps_its_undone_work(running):
+    lose(running, "a")
+    assert is_overdue(running)
+    del running.tables["receipts"]
+    new_table(running, "receipts", False)
+    assert is_overdue(running)
+    follow_the_advice(running)
+
+
+def test_a_lost_replay_of_a_dismissed_delivery_is_owed_after_a_rename(running):
+    lose(running, "a")
+    running.cli(*DISMISS, "--yes", "a")
+    running.minutes()
+    running.rename("New")
+    running.minutes()
+    running.losing = 1
+    running.cli("replay", "--yes", "a")
+    running.wait(1000)
+    assert is_overdue(running)
+
+
+def test_the_audit_says_nothing_while_it_looks_back_and_isnt_behind(running, monkeypatch):
+    monkeypatch.setattr(rules, "BATCH_ROWS", 1)
+    for number in range(40):
+        running.post(f"d{number}")
+    running.minutes(25)
+    running.subscribe("session.*")
+    running.seconds_a_call, start = 1, len(running.lines)
+    assert running.sweep()[-1]["state"] == "finished"
+    assert not [line for line in running.lines[start:] if "Overdue" in line]
+    running.seconds_a_call = 0
+    running.minutes(1)
+    assert [line["Overdue"] for line in running.lines[start:] if "Overdue" in line][-1] == 0
+
+
+def test_a_long_backfill_doesnt_put_the_audit_behind(running, monkeypatch):
+    monkeypatch.setattr(rules, "BATCH_ROWS", 1)
+    running.subscribe("report.*")
+    running.minutes()
+    for number in range(60):
+        running.post(f"d{number}")
+    running.minutes()
+    running.subscribe("*")
+    running.minutes(20)
+    running.replay("--skip-done", "--all", wait=1000)
+    running.seconds_a_call = 1
+    assert running.sweep()[-1]["state"] == "finished"
+
+
+def test_skip_done_writes_and_sends_nothing_for_what_is_done(running):
+    running.post("a")
+    running.calls.clear()
+    for rows in ("--all", "a"):
+        assert running.replay("--skip-done", rows).code == 0
+    assert running.calls["update_item"] == running.calls["put_events"] == 0
+
+
+@pytest.mark.parametrize("how", [("--skip-done",), ("--redo",)])
+def test_a_history_stays_short_and_keeps_its_verdict(running, how):
+    running.post("a")
+    running.losing = 1
+    running.replay("--replay-id", "r1", "a", wait=1000)
+    for _ in range(100):
+        running.replay(*how, "a", wait=0)
+    history = running.rig.table.items["id#a", "delivery"]["history"]["L"]
+    assert len(history) <= 45
+    assert json.loads(history[0]["S"])["replay_id"] == "r1"
+    assert is_overdue(running)
+    running.losing = 0
+    follow_the_advice(running)
+    assert running.done().count(("own", "a")) == 2
+
+
+def test_status_stops_counting_and_its_advice_still_ends_it(running, monkeypatch):
+    monkeypatch.setattr(rules, "BATCH_ROWS", 2)
+    monkeypatch.setattr(consumers, "MOST_PROBLEMS", 4)
+    for number in range(12):
+        lose(running, f"d{number}", wait=1)
+    running.wait(1000)
+    assert "no record of at least " in running.status().said
+    follow_the_advice(running)
+    assert len(running.done()) == 13
+
+
+def test_a_function_that_crashes_on_import_is_given_its_log_a_replay_and_then_a_dismissal(world):
+    world.consumers["Work"]["log_group"] = "/aws/lambda/worker"
+    world.deploy("raise ImportError")
+    for name in "abcd":
+        world.post(name)
+    world.wait(1000)
+    [check] = (
+        it for it in world.cli("status", "--json").json[0]["checks"] if "Work: no" in it["finding"]
+    )
+    parts = ("/aws/lambda/worker", "--skip-done a b c d ", "stops no handler", "dismiss --to Work")
+    positions = [check["fix"].index(part) for part in parts]
+    assert positions == sorted(positions)
+    assert "nobody" not in check["fix"]
+    world.deploy(ONE)
+    world.cli("redrive", "--yes", "Work")
+    assert not is_overdue(world)
+
+
+def test_a_session_that_waits_is_sent_to_the_panel_first(sessions):
+    sessions.subscribe("*", deadline=60)
+    play(sessions, AFTER[0])
+    sessions.wait(100)
+    said = sessions.status().said
+    assert (
+        said.index("Votinova's panel") < said.index("stops no handler") < said.index("dismiss --to")
+    )
+
+
+def test_a_dropped_letter_is_counted_apart(running):
+    running.broken = {"own"}
+    running.post("a")
+    running.post("b", wait=1000)
+    running.cli(*DISMISS, "--yes", "a")
+    assert "Redriven 1 dead letter to Work; 1 dropped." in running.cli("redrive", "-y", "Work").out
+
+
+def test_no_command_is_broken_across_lines(running):
+    running.broken = {"own"}
+    running.post("a", wait=1000)
+    lines = running.cli("status").out.splitlines()
+    commands = [line for line in lines if "votinova-receiver" in line]
+    assert len(commands) >= 3
+    assert all("--account 123456789012" in line for line in commands)
+
+
+def test_sigterm_makes_redrive_hand_its_letters_back(running):
+    def terminate(operation):
+        seen.append(operation)
+        if operation == "put_events":
+            signal.raise_signal(signal.SIGTERM)
+
+    running.broken, seen = {"own"}, []
+    running.post("a")
+    running.post("b", wait=1000)
+    running.before_call = terminate
+    signal.signal(signal.SIGTERM, signal.SIG_IGN)
+    assert running.cli("redrive", "-y", "Work").code == 130
+    assert seen.count("change_message_visibility") == 2
+
+
+@pytest.mark.parametrize("delete", [False, True])
+def test_a_redrive_doesnt_repeat_in_a_new_table_what_the_old_one_has_done(running, delete):
+    running.broken = {"own"}
+    running.post("a", wait=1000)
+    running.broken = set()
+    running.replay("--skip-done", "a")
+    running.minutes()
+    new_table(running, "new", delete)
+    assert ("1 failed" if delete else "1 dropped") in running.cli("redrive", "-y", "Work").out
+    running.wait(5)
+    assert running.done().count(("own", "a")) == 1
