@@ -12,8 +12,10 @@ from typer import Argument, Option
 from votinova_receiver.ledger.rows import State
 from votinova_receiver.ledger.search import Selection
 from votinova_receiver.protocol.contract import SELECTORS, nearest
+from votinova_receiver.settings import DAY
 from votinova_receiver.times import LAST_DATE, millis
 
+from .deployed.deployment import Deployment
 from .errors import UserError
 from .terminal import print_note
 
@@ -127,3 +129,9 @@ def decode(raw: bytes, what: str) -> str:
         return raw.decode("utf-8-sig")
     except UnicodeDecodeError as error:
         raise UserError(f"{what} is not UTF-8 (byte {error.start}). Save it as UTF-8.") from None
+
+
+def warn_if_it_outlasts_the_ledger(period: Selection, deployment: Deployment) -> None:
+    days = deployment.manifest.retention_days
+    if period.since and period.since < millis(deployment.now() - days * DAY):
+        print_note(f"The ledger keeps {days} days, so most older deliveries are missing.", "yellow")

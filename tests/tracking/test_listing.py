@@ -56,7 +56,8 @@ def test_the_table_ends_with_figures_that_leave_tests_out(week):
     assert f"{delays[2]:,} ms" in done.out
     assert done.err.splitlines() == [
         "Work, of 4 listed: 3 done, 1 failed.",
-        f"Delay: median {delays[1]:,} ms, longest {delays[2]:,} ms.",
+        "  2 missed the deadline.",
+        f"  Delay: median {delays[1]:,} ms, longest {delays[2]:,} ms.",
         "Left out of these figures: 1 test.",
     ]
 

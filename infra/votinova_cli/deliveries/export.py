@@ -23,7 +23,7 @@ _COLUMNS = (
     *("id", "delivery_id", "state", "reason", "error", "event_type", "session_id", "received_at"),
     *("published_at", "source_ip", "secret_version", "idempotency_key"),
 )
-_PROGRESS_COLUMNS = ("outcome", "done_at", "delay_ms", "test")
+_PROGRESS_COLUMNS = ("outcome", "done_at", "delay_ms", "test", "subscription", "attempts", "late")
 _MONTH = "(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*+"
 # What a spreadsheet would turn into a number, a date, a truth value or an error.
 _NOT_TEXT = re.compile(rf"(?i)(?=.*\d)([\d\s.,:/%$€£¥()+-]|e|[ap]m|{_MONTH})+|true|false|#.*|'.*")
@@ -37,12 +37,15 @@ _FORMULA = re.compile(r"""(^|[;\t\r\n])[\s"]*+([-=+@\uff0b\uff0d\uff1d\uff20])?"
 class Columns(NamedTuple):
     """The fields that `--to` adds to a row."""
 
+    subscription: str
     outcome: str
     done_at: str | None = None
     delay_ms: int | None = None
+    attempts: int | None = None  # None, here as in the others, if it isn't known
+    late: bool | None = None
 
 
-ColumnsOf = Callable[[Row], Columns] | None
+ColumnsOf = Callable[[Row], list[Columns]] | None  # gives one for each subscription
 
 
 def when(milliseconds: int) -> str:
@@ -102,9 +105,10 @@ def _write(rows: Iterable[Row], endpoint: str, file: IO[str], progress_of: Colum
     writer.writerow(columns)
     written = 0
     for row in rows:
-        fields = describe(row, endpoint) | (progress_of(row)._asdict() if progress_of else {})
-        writer.writerow(cell for name in columns for cell in _cells(fields[name]))
-        written += 1
+        for more in [it._asdict() for it in progress_of(row)] if progress_of else [{}]:
+            fields = describe(row, endpoint) | more
+            writer.writerow(cell for name in columns for cell in _cells(fields[name]))
+            written += 1
     return written
 
 

@@ -24,7 +24,7 @@ from .progress import Figures, not_done
 
 _TYPE_WIDTH = max(map(len, CATALOGUE))
 _NARROWEST, _SESSION_WIDTH = 15, 24
-_TO = Option(metavar="SUBSCRIPTION", help="Only what this one takes, with its outcome and delay.")
+_TO = Option(metavar="SUBSCRIPTION", help="Only what this one takes, with its outcome. Repeatable.")
 _NOT_DONE = Option(metavar="SUBSCRIPTION", help="Only what this one hasn't finished. Repeatable.")
 
 
@@ -32,13 +32,13 @@ _NOT_DONE = Option(metavar="SUBSCRIPTION", help="Only what this one hasn't finis
     "deliveries list --since 2h --event 'question.*'",
     "deliveries list --state held",
     "deliveries list --not-done-by Sessions",
-    "deliveries list --since 1w --to Sessions --csv week.csv",
+    "deliveries list --since 1w --to Sessions --to Reports --csv week.csv",
 )
 def list_deliveries(
     *,
     filters: o.Filters,
     state: o.InState = None,
-    to: Annotated[o.Text, _TO] = None,
+    to: Annotated[o.Texts, _TO] = None,
     not_done_by: Annotated[o.Texts, _NOT_DONE] = None,
     limit: o.Limit = None,
     as_json: o.Json = False,
@@ -48,12 +48,13 @@ def list_deliveries(
     """List deliveries, newest first."""
     if as_json and csv is not None:
         raise UserError("Pass --json or --csv, not both.")
-    if csv is not None and (not csv or csv.startswith("--")):
+    if csv == "":
         raise UserError("--csv needs the name of a file, or - for standard output.")
     if not_done_by and state not in (None, State.PUBLISHED):
         raise UserError("--not-done-by lists published deliveries, so leave --state out.")
     selection = filters.selection(State.PUBLISHED if not_done_by else state)
     deployment = find(stack)
+    o.warn_if_it_outlasts_the_ledger(selection, deployment)
     if limit is None:
         is_a_period = to and filters.since  # the closing figures should then cover all of it
         limit = 0 if as_json or csv or is_a_period else o.DEFAULT_LIMIT
@@ -61,7 +62,7 @@ def list_deliveries(
     rows = select(deployment.ledger, selection, newest_first=True, page=page)
     if not_done_by:
         rows = not_done(Tracking(deployment), not_done_by, rows)
-    figures = None if to is None else Figures(Tracking(deployment), to)
+    figures = Figures(Tracking(deployment), to) if to else None
     if figures:
         rows = figures.taken(rows)
 
@@ -98,7 +99,12 @@ class Listing:
         return shown
 
     def show(self, row: Row) -> None:
-        progress = self._figures.add(row) if self._figures else None
+        if not self._figures:
+            self._show(row, None)
+        for progress in self._figures.add(row) if self._figures else ():
+            self._show(row, progress)
+
+    def _show(self, row: Row, progress: Columns | None) -> None:
         if self._as_json:
             print_row(row, self._endpoint, **(progress._asdict() if progress else {}))
             return
@@ -108,9 +114,10 @@ class Listing:
             self._day = day
             print_result(f"{day}, UTC", "bold")
         event = text(": ".join(filter(None, [row.reason, row.event_type])))
-        start = text(f"{clock[:8]} ") + (
-            _columns(progress, day) if progress else styled(row.state or "", 10)
-        )
+        start = text(f"{clock[:8]} ")
+        if progress and self._figures and len(names := self._figures.names) > 1:
+            start += text(f"{progress.subscription:<{max(map(len, names))}} ")
+        start += _columns(progress, day) if progress else styled(row.state or "", 10)
         room = out.width - start.cell_len - 1 - self._id_width if out.is_terminal else sys.maxsize
         width = max(_NARROWEST, min(room, _TYPE_WIDTH))
         event.truncate(width, overflow="ellipsis" if out.is_terminal else "ignore")
@@ -129,4 +136,6 @@ def _columns(progress: Columns, day: str) -> Text:
     done_at = progress.done_at or ""
     shown = f"at {done_at[11:19]}" if done_at.startswith(day) else done_at[5:16].replace("T", " ")
     delay = "" if progress.delay_ms is None else f"{progress.delay_ms:,} ms"
-    return styled(progress.outcome, 12) + text(f"{shown:<11} {delay:>14} ")
+    return styled(progress.outcome, 12) + text(
+        f"{shown:<11} {delay:>14} ", "red" if progress.late else ""
+    )

@@ -1,11 +1,12 @@
 """What subscriptions have made of listed deliveries: `--to` and `--not-done-by`."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
 from statistics import median
 
 from votinova_receiver.consumer.table import BATCH_KEYS
 from votinova_receiver.ledger.rows import Row, State
+from votinova_receiver.ledger.schema import Key
 from votinova_receiver.times import LAST_DATE
 from votinova_receiver.tracking.outcomes import Outcome, Remedy
 from votinova_receiver.tracking.verdicts import Verdict
@@ -17,56 +18,68 @@ from .export import Columns, when
 
 
 class Figures:
-    """Finds one subscription's outcome for each row, and sums up those that were listed."""
+    """Finds some subscriptions' outcomes for each row, and sums up those that were listed."""
 
-    def __init__(self, tracking: Tracking, name: str) -> None:
-        self._tracking, self._rule = tracking, tracking.rule(name)
-        self._unlisted: dict[tuple[str, str], Columns] = {}  # by the row's key
-        self._outcomes: Counter[str] = Counter()
-        self._delays: list[int] = []
+    def __init__(self, tracking: Tracking, names: list[str]) -> None:
+        self._tracking = tracking
+        self._rules = [tracking.rule(name) for name in dict.fromkeys(names)]
+        self.names = [rule.name for rule in self._rules]
+        self._unlisted = defaultdict[Key, dict[str, Columns]](dict)  # by row and subscription
+        self._listed: dict[str, list[Columns]] = {name: [] for name in self.names}
         self._tests = 0
 
     def taken(self, rows: Iterable[Row]) -> Iterator[Row]:
-        """The rows that concern the subscription, or would if they weren't held."""
+        """The rows that concern a subscription, or would if they weren't held."""
         warned: set[str] = set()
         for batch in batches(rows, BATCH_KEYS):
-            found = self._tracking.verdicts(self._rule.name, batch)
-            _warn_of_unknowns(found, warned)
-            # Of several consumers, the least finished counts, or else the one that finished last.
-            found.sort(key=lambda it: (-it.outcome.rank, it.done_at or LAST_DATE))
-            self._unlisted |= {verdict.row.key: _progress(verdict) for verdict in found}
-            for row in batch:
-                if row.state is State.HELD and self._rule.matches(row):
-                    self._unlisted[row.key] = Columns(row.state)
-                if row.key in self._unlisted:
-                    yield row
+            for rule in self._rules:
+                found = self._tracking.verdicts(rule.name, batch)
+                _warn_of_unknowns(found, warned)
+                # Of several consumers, the least finished counts, or else the one that was last.
+                found.sort(key=lambda it: (-it.outcome.rank, it.done_at or LAST_DATE))
+                for verdict in found:
+                    self._unlisted[verdict.row.key][rule.name] = _columns(verdict)
+                for row in batch:
+                    if row.state is State.HELD and rule.matches(row):
+                        self._unlisted[row.key][rule.name] = Columns(rule.name, row.state)
+            yield from (row for row in batch if row.key in self._unlisted)
 
-    def add(self, row: Row) -> Columns:
+    def add(self, row: Row) -> list[Columns]:
         """Count a row of `taken` as it is listed."""
-        progress = self._unlisted.pop(row.key)
-        if row.is_test():
-            self._tests += 1
-        else:
-            self._outcomes[progress.outcome] += 1
-            self._delays += [] if progress.delay_ms is None else [progress.delay_ms]
-        return progress
+        found = list(self._unlisted.pop(row.key).values())
+        self._tests += row.is_test()
+        for columns in [] if row.is_test() else found:
+            self._listed[columns.subscription].append(columns)
+        return found
 
     def summary(self) -> Iterator[str]:
-        outcomes, delays = self._outcomes, self._delays
-        if outcomes:
+        for name, listed in self._listed.items():
+            outcomes = Counter(columns.outcome for columns in listed)
+            delays = [columns.delay_ms for columns in listed if columns.delay_ms is not None]
             counts = ", ".join(f"{size:,} {outcome}" for outcome, size in outcomes.most_common())
-            yield f"{self._rule.name}, of {outcomes.total():,} listed: {counts}."
-        if delays:
-            yield f"Delay: median {median(delays):,.0f} ms, longest {max(delays):,} ms."
-        if untimed := outcomes[Outcome.DONE] - len(delays):
-            yield f"No delay is known for {untimed:,} of those that are done."
+            yield f"{name}, of {len(listed):,} listed: {counts}." if listed else f"{name}: none."
+            if late := sum(bool(columns.late) for columns in listed):
+                yield f"  {late:,} missed the deadline."
+            if delays:
+                yield f"  Delay: median {median(delays):,.0f} ms, longest {max(delays):,} ms."
+            if untimed := outcomes[Outcome.DONE] - len(delays):
+                yield f"  No delay is known for {untimed:,} of those that are done."
         if self._tests:
             yield f"Left out of these figures: {count(self._tests, 'test')}."
 
 
-def _progress(verdict: Verdict) -> Columns:
-    done_at = when(verdict.done_at) if verdict.done_at else None
-    return Columns(verdict.outcome, done_at, verdict.delay_ms)
+def _columns(verdict: Verdict) -> Columns:
+    receipt, outcome = verdict.progress.receipt, verdict.outcome
+    is_unknown = outcome is Outcome.NOT_TRACKED or (outcome is Outcome.DONE and not verdict.done_at)
+    return Columns(
+        verdict.subscription,
+        outcome,
+        when(verdict.done_at) if verdict.done_at else None,
+        verdict.delay_ms,
+        attempts=(receipt and receipt.attempts)
+        or (None if is_unknown or outcome is Outcome.DONE else 0),
+        late=verdict.missed_its_deadline or (None if is_unknown else False),
+    )
 
 
 def not_done(tracking: Tracking, names: list[str], rows: Iterable[Row]) -> Iterator[Row]:

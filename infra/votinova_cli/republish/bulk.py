@@ -14,7 +14,7 @@ from ..deliveries.listing import Listing
 from ..deployed.deployment import Deployment
 from ..deployed.operator import named
 from ..errors import UserError, explain_code
-from ..options import RunOptions
+from ..options import RunOptions, warn_if_it_outlasts_the_ledger
 from ..terminal import confirm, count, print_json, print_note, print_result, progress
 
 WhyNot = Callable[[Row], str | None]  # says why a command can't act on a row
@@ -96,6 +96,7 @@ class Job:
             self.left_out[why] += 1
 
     def _selected(self, selection: Selection, why_not: WhyNot) -> Iterator[Row]:
+        warn_if_it_outlasts_the_ledger(selection, self.deployment)
         for row in select(self.deployment.ledger, selection):
             if why := why_not(row):
                 self.refuse(row, why)

@@ -85,6 +85,7 @@ def _sessions(
 ) -> Iterator[Overview]:
     """The sessions with a row in the period, each with all of its rows."""
     surveyor, ledger, latest = Surveyor(deployment, to), deployment.ledger, dict[str, Row]()
+    o.warn_if_it_outlasts_the_ledger(period, deployment)
     if warning := surveyor.lost_rules():
         print_note(warning, "bold red")
     for row in select(ledger, period, newest_first=True, page=PAGE_ROWS):

@@ -66,7 +66,7 @@ class Verdict:
     request: Request  # the last one; its `to` is the subscription through which a copy would go
     progress: Progress
     duty: Duty = Duty.NOT_OWED
-    due_at: int = LAST_DATE  # its deadline
+    missed_its_deadline: bool = False  # it is overdue, or was when it was first done or dismissed
     first_done_at: int = 0  # when the delivery itself was done, whatever a redo did since; or 0
     has_a_record: bool = False  # of the delivery itself, finished or not
 
@@ -107,10 +107,6 @@ class Verdict:
     def delay_ms(self) -> int | None:
         """From the row's time until it was done. None if its session was done before it came."""
         return self.done_at - self.row.entered_at if self.done_at >= self.row.entered_at else None
-
-    @property
-    def missed_its_deadline(self) -> bool:
-        return self.duty is Duty.OVERDUE or self.done_at > self.due_at
 
 
 class _Facts(NamedTuple):
@@ -262,10 +258,24 @@ def _judge(watch: Watch, facts: _Facts, session: list[_Facts], now: float) -> Ve
     done_at = receipts.first_done_at
     if NO_REDO not in receipts.done and progress.outcome is Outcome.DONE and progress.receipt:
         done_at = progress.receipt.finished_at
+    is_late = duty is Duty.OVERDUE or _ended_late(watch, facts, session, done_at, now)
     function = watch.consumer.declared.function
     return Verdict(
-        row, watch.name, function, request, progress, duty, due_at, done_at, receipts.has_a_record
+        row, watch.name, function, request, progress, duty, is_late, done_at, receipts.has_a_record
     )
+
+
+def _ended_late(
+    watch: Watch, facts: _Facts, session: list[_Facts], done_at: int, now: float
+) -> bool:
+    """By the delivery's first deadline, whatever was asked of it after a redo or a dismissal."""
+    dismissed_at = (request.at for request in facts.requests if request.is_dismissal)
+    ended_at = min(filter(None, [done_at, *dismissed_at]), default=0)
+    if ended_at <= facts.row.entered_at + watch.consumer.deadline_ms:
+        return False
+    first = facts._replace(requests=[it for it in facts.requests if it.at < ended_at])
+    owed_since = _owed_since(watch, first, session, now)
+    return bool(owed_since) and ended_at > _due_at(watch, first, owed_since, session, now)
 
 
 def _owed_since(watch: Watch, facts: _Facts, session: list[_Facts], now: float) -> int:
