@@ -37,7 +37,7 @@ Resources:
   Reports:
     Type: AWS::Serverless::Function
     Properties:
-      Runtime: nodejs22.x
+      Runtime: nodejs24.x
       CodeUri: src
       Handler: index.handler
       Timeout: 30

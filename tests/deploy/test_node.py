@@ -48,7 +48,7 @@ def make_function(account, folder, variables):
     iam.put_role_policy(RoleName="reports", PolicyName="own", PolicyDocument=own)
     account.client("lambda").create_function(
         FunctionName="reports",
-        Runtime="nodejs22.x",
+        Runtime="nodejs24.x",
         Handler="index.handler",
         Timeout=30,
         Role=role["Role"]["Arn"],
