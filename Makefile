@@ -14,7 +14,7 @@ export CDK_DISABLE_CLI_TELEMETRY := true
 # Container images often set this. Each process that a test starts would compile the source again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo template test quick lint soak bench
+.PHONY: demo template test quick lint soak bench try-bench
 
 demo: .venv/.base
 	@$(BIN)/votinova-receiver demo
@@ -40,6 +40,13 @@ soak: .venv/.dev
 bench: .venv/.dev .venv-bench/.done
 	$(BIN)/python -m benchmarks .venv-bench/bin/python $(OPTIONS)
 	.venv-bench/bin/python -m benchmarks.zips
+
+# Each benchmark once, at a tiny size and on any Python, only to show that it still runs.
+try-bench: .venv/.dev
+	$(BIN)/python -m benchmarks $(BIN)/python --rounds 1
+	$(BIN)/python -m benchmarks.zips --rounds 1 --functions 2
+	$(BIN)/python -m benchmarks.commands --rows 200 --subscriptions 2
+	$(BIN)/python -m benchmarks.dev --deliveries 10 --reloads 2
 
 # The pinned versions, without the CDK: the demo needs no Node.
 .venv/.base: pyproject.toml requirements.txt

@@ -1,5 +1,6 @@
 """`python -m benchmarks.dev`: the memory and speed of `dev`, over deliveries and over reloads."""
 
+import argparse
 import re
 import subprocess
 import sys
@@ -13,22 +14,25 @@ import psutil
 from votinova_cli.sending.http import SECRET
 from votinova_cli.sending.votinova import Recipient, make_delivery
 
-DELIVERIES, RELOADS = (200, 2000), (1, 50)
 CONSUMER = Path(__file__).with_name("consumer.py").read_text()
 
 
 def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--deliveries", type=int, default=2000)
+    parser.add_argument("--reloads", type=int, default=50)
+    options = parser.parse_args()
     with tempfile.TemporaryDirectory() as work, tempfile.NamedTemporaryFile() as log:
         (handler := Path(work, "consumer.py")).write_text(CONSUMER)
         command = [str(Path(sys.executable).with_name("votinova-receiver")), "dev", "--port", "0"]
         with subprocess.Popen([*command, "--handler", f"{handler}:handler"], stderr=log) as dev:
             try:
-                measure(psutil.Process(dev.pid), handler, Path(log.name))
+                measure(psutil.Process(dev.pid), handler, Path(log.name), **vars(options))
             finally:
                 dev.kill()
 
 
-def measure(dev: psutil.Process, handler: Path, log: Path) -> None:
+def measure(dev: psutil.Process, handler: Path, log: Path, deliveries: int, reloads: int) -> None:
     def wait_for(pattern: str) -> str:
         deadline = time.monotonic() + 120
         while not (found := re.search(pattern, log.read_text()[-5000:])):
@@ -46,21 +50,21 @@ def measure(dev: psutil.Process, handler: Path, log: Path) -> None:
         return f"{sum(each.memory_info().rss for each in processes) / 2**20:.0f} MiB"
 
     url, times = wait_for(r"http://\S+"), []
-    for number in range(1, DELIVERIES[-1] + 1):
+    for number in range(1, deliveries + 1):
         times.append(send(f"s{number}"))
-        if number in DELIVERIES:
+        if number in (deliveries // 10, deliveries):
             wait_for(f"report.ready s{number}\n")
             print(
                 f"{number:,} deliveries: {memory()}, {median(times[-100:]) * 1000:.0f} ms to answer"
             )
     times = []
-    for number in range(1, RELOADS[-1] + 1):
+    for number in range(1, reloads + 1):
         saved_at = time.time()
         handler.write_text(CONSUMER.replace("print(", f"print('edit {number}', "))
         send("reloaded")
         wait_for(f"edit {number} report.ready")
         times.append(time.time() - saved_at)
-        if number in RELOADS:
+        if number in (1, reloads):
             print(f"{number} reloads: {memory()}")
     print(f"From a save to its first event: {median(times):.2f} s, at most {max(times):.2f}")
 
