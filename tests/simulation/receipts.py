@@ -173,11 +173,20 @@ class Episode:
             if shown["progress"] == "dismissed"
         }
         dismissed |= set(filter(oracle.is_dismissed, recent))
+        earlier = (
+            it for it in recent if oracle.table_at(oracle.last_ask(it).at) < len(oracle.new_tables)
+        )
+        shown = agreement.shown_now(world, oracle)
+        done_before = {
+            it
+            for it in earlier
+            if it in shown and shown[it]["advice"] and shown[it]["progress"] == "done"
+        }
         with patch.object(
             world.rig.bus, "on_entry", lambda it: entries.append(it) or world._route(it)
         ):
             sent = self.command("replay", "--since", "29d")
-        assert set(sent) == set(wanted) - dismissed, ("one's dismissal spared the other", sent)
+        assert set(sent) == set(wanted) - dismissed - done_before, ("it was spared", sent)
         to_other = (it for it in entries if it["Source"] in ("votinova", "votinova.replay.Other"))
         got = {json.loads(it["Detail"])["metadata"]["delivery_id"] for it in to_other}
         assert got == set(recent) - self.dismissed_for_other - set(spared), ("Other got", got)

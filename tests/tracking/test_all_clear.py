@@ -136,10 +136,10 @@ def test_a_new_table_owes_nothing_that_the_old_one_was_seen_to_do(running, delet
     assert not is_overdue(running)
     assert running.outcome("a") == ("no record" if delete else "done")
     running.losing = 1
-    running.replay("--skip-done", "a")
+    running.replay("--skip-done", "a")  # which sends only what isn't known to be done
     assert not is_overdue(running)
     running.wait(1000)
-    assert is_overdue(running)
+    assert is_overdue(running) == delete
 
 
 @pytest.mark.parametrize("delete", [False, True])
@@ -306,3 +306,49 @@ def test_a_redrive_doesnt_repeat_in_a_new_table_what_the_old_one_has_done(runnin
     assert ("1 failed" if delete else "1 dropped") in running.cli("redrive", "-y", "Work").out
     running.wait(5)
     assert running.done().count(("own", "a")) == 1
+
+
+def test_rows_are_kept_while_the_consumers_table_cant_be_read(running):
+    table = running.tables.pop("receipts")
+    lose(running, "a")
+    live_through(running, 40)
+    running.tables["receipts"] = table
+    assert is_overdue(running)
+    follow_the_advice(running)
+    assert ("own", "a") in running.done()
+
+
+def test_work_that_no_consumer_inherits_is_reported_until_it_is_dismissed(running):
+    lose(running, "a")
+    assert is_overdue(running)
+    running.rename("New")
+    new_table(running, "new", delete=False)
+    live_through(running, 40)
+    assert (running.status().code, running.status().advice) == (1, [[*DISMISS, "a"]])
+    follow_the_advice(running)
+
+
+def test_what_was_done_in_another_table_stays_done_after_a_rollback(running):
+    running.minutes(20)
+    new_table(running, "new", delete=False)
+    running.minutes(2)
+    running.post("a")
+    running.minutes(20)
+    running.give_table("receipts")
+    running.minutes(20)
+    assert not is_overdue(running)
+    for to in (["--to", "Work", "--skip-done"], []):
+        running.follow([["replay", "--all", *to]])
+    assert running.done().count(("own", "a")) == 1
+
+
+def test_a_repeat_that_begins_a_finished_session_anew_is_advised_no_plain_replay(sessions):
+    play(sessions, *AFTER)
+    sessions.minutes(20)
+    new_table(sessions, "new", delete=False)
+    sessions.minutes(2)
+    sessions.post("again", AFTER[1], wait=1000)
+    assert is_overdue(sessions)
+    assert "a copy will make it act again" in sessions.status().said
+    follow_the_advice(sessions)
+    assert sessions.done().count(("whole", "s1")) == 1

@@ -80,14 +80,13 @@ def test_a_lost_redo_is_overdue_at_its_own_deadline(world, source):
 def test_a_new_consumers_lost_backfill_is_counted_and_overdue(running):
     for number in range(14):
         running.post(f"d{number}")
+    running.minutes(20)
     running.give_table("new")
+    del running.tables["receipts"]
     running.post("live")
     assert not is_overdue(running)
     running.losing = 1
-    assert (
-        "For 15 of them: The receipt is in the consumer's former"
-        in running.replay("--skip-done", "--all", wait=900).err
-    )
+    assert "For 15 of them: A copy will act" in running.replay("--skip-done", "--all", wait=900).err
     running.losing = 0
     assert is_overdue(running)
     follow_the_advice(running)

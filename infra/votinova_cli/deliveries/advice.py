@@ -66,6 +66,7 @@ class Advice:
         if any(verdict.outcome is Outcome.WAITING for verdict in stuck):
             yield "Look for the missing event in Votinova's panel, and resend it from there."
         if unsure := [verdict for verdict in stuck if verdict.progress.remedy is Remedy.CHECK]:
+            yield from counted(warning for it in unsure for warning in it.progress.warnings)
             yield "Only if it is meant to do them and hasn't, fix the cause and then run:"
             period = ["--since", when(unsure[0].row.entered_at)]
             period += [] if self.is_partial else ["--until", when(unsure[-1].row.entered_at)]

@@ -7,7 +7,7 @@ from votinova_receiver.aws import AWS_ERRORS, error_code
 from votinova_receiver.errors import VotinovaError
 from votinova_receiver.ledger.rows import Row
 from votinova_receiver.times import millis
-from votinova_receiver.tracking.bookmarks import read_bookmarks
+from votinova_receiver.tracking.bookmarks import Bookmark, read_bookmarks
 from votinova_receiver.tracking.consumers import find_consumers
 from votinova_receiver.tracking.rules import Rule
 from votinova_receiver.tracking.verdicts import (
@@ -17,7 +17,7 @@ from votinova_receiver.tracking.verdicts import (
     untracked,
     verdicts,
 )
-from votinova_receiver.tracking.watches import Watch, open_watches
+from votinova_receiver.tracking.watches import Watch, left_undone, open_watches
 
 from ..errors import UserError
 from . import failures, subscriptions
@@ -37,9 +37,16 @@ class Tracking:
         self.names = sorted({*self.tracked, *(rule.name for rule in self.rules)})
 
     @cached_property
+    def _stored(self) -> list[Bookmark]:
+        return read_bookmarks(self.deployment.ledger, millis(self.deployment.now()))
+
+    def left_undone(self) -> list[Bookmark]:
+        return left_undone(self.declared, self._stored, self.watches)
+
+    @cached_property
     def watches(self) -> list[Watch]:
         deployment, now = self.deployment, millis(self.deployment.now())
-        stored = read_bookmarks(deployment.ledger, now) if self.tracked else []
+        stored = self._stored if self.tracked else []
         watches = open_watches(self.declared, self.rules, stored, deployment.origin, now)
         for watch in watches:
             if watch.rule:

@@ -44,7 +44,8 @@ def dismiss(
     takes only what is outstanding.
     """
     chosen, tracking = rows.parse(has_another_filter=overdue), Tracking(find(stack))
-    if not tracking.of(to):
+    lost = _marks_to_dismiss(tracking, to, chosen) if isinstance(chosen, list) else []
+    if not (tracking.of(to) or lost):
         tracked = ", ".join(tracking.tracked) or "none"
         raise UserError(f"No subscription {to} keeps receipts. These do: {tracked}.")
 
@@ -89,8 +90,8 @@ def dismiss(
 
     noun = ("delivery", "deliveries")
     job = Job(tracking.deployment, options, "dismiss", "dismissed", noun, f" for {to}")
-    if isinstance(chosen, list) and (lost := _marks_without_a_row(tracking, to, chosen)):
-        if job.approve(len(lost), ["The ledger no longer has it, so this can't be undone."]):
+    if isinstance(chosen, list) and lost:
+        if job.approve(len(lost), ["This covers the later deliveries that are lost with it."]):
             for bookmark in lost:
                 dismiss_mark(tracking.deployment.ledger, bookmark)
             job.follow(len(lost), (Result(bookmark.marked_id) for bookmark in lost))
@@ -100,6 +101,10 @@ def dismiss(
     return job.run(chosen, why_not, act, lambda: [_FORECAST], with_their_sessions)
 
 
-def _marks_without_a_row(tracking: Tracking, to: str, ids: list[str]) -> list[Bookmark]:
+def _marks_to_dismiss(tracking: Tracking, to: str, ids: list[str]) -> list[Bookmark]:
+    """The marks that the audit can't move, since their row or their consumer is gone."""
     named = (it for watch in tracking.of(to) for it in watch.bookmarks if it.marked_id in ids)
-    return [bookmark for bookmark in named if bookmark.has_lost_its_row(tracking.deployment.ledger)]
+    found = [it for it in named if it.has_lost_its_row(tracking.deployment.ledger)]
+    return found + [
+        it for it in tracking.left_undone() if it.subscription == to and it.marked_id in ids
+    ]

@@ -53,19 +53,20 @@ class ToAll:
     job: Job
     is_by_id: bool
     _plans: dict[Key, Plan] = field(default_factory=dict)  # only those that aren't the default
+    _warnings: Counter[str] = field(default_factory=Counter)
 
     def sift(self, rows: Iterable[Row]) -> Iterator[Row]:
         tracking, deployment = self.tracking, self.tracking.deployment
         for row, found in _judged(tracking, tracking.tracked, rows):
             dismissed = {it.subscription for it in found if it.is_dismissed and not self.is_by_id}
-            takes = {
-                rule.name for rule in tracking.rules if (found or dismissed) and rule.matches(row)
-            }
-            others, spared = takes - dismissed, takes & dismissed
+            done = {it.subscription for it in found if it.is_done_in_a_former_table}
+            takes = {rule.name for rule in tracking.rules if found and rule.matches(row)}
+            others, spared = takes - dismissed - done, takes & (dismissed | done)
             if may_be_forgotten(deployment.ledger, row, deployment.now()):
                 self.job.refuse(row, _TOO_OLD)
             elif spared and not others:
-                self.job.refuse(row, _DISMISSED.format(" and ".join(sorted(spared))))
+                why = _DISMISSED if spared & dismissed else "done by {} under its former table"
+                self.job.refuse(row, why.format(" and ".join(sorted(spared))))
             else:
                 # An event goes to all rules or to one. So to spare a subscription, each of the
                 # others gets a copy of its own.
@@ -73,6 +74,8 @@ class ToAll:
                 # This sends the delivery itself, which can't do a redo, so it asks for none.
                 acting = (it for it in found if it.is_dismissed or not it.request.redo)
                 asks = others & {it.subscription for it in acting if not it.needs_no_copy}
+                sent = (verdict for verdict in found if verdict.subscription in others)
+                self._warnings.update(it for verdict in sent for it in verdict.progress.warnings)
                 if asks or only_to:
                     self._plans[row.key] = Plan(tuple(asks), only_to)
                 yield row
@@ -82,7 +85,8 @@ class ToAll:
 
     def forecast(self) -> Iterator[str]:
         yield "A consumer acts on each, unless it deduplicates and has had it before."
-        spared = "It is dismissed for a subscription, so it goes to each of the others alone."
+        yield from counted(self._warnings)
+        spared = "One subscription needn't get it, so it goes to each of the others alone."
         yield from counted(spared for plan in self._plans.values() if plan.only_to)
 
 

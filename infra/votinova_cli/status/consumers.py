@@ -11,6 +11,7 @@ from votinova_receiver.ledger.schema import Key
 from votinova_receiver.ledger.search import Selection, select
 from votinova_receiver.protocol.contract import selects
 from votinova_receiver.times import LAST_DATE, millis
+from votinova_receiver.tracking.bookmarks import Bookmark
 from votinova_receiver.tracking.outcomes import Outcome, Remedy, to_the_second, why_untracked
 from votinova_receiver.tracking.requests import Announcement, read_announcements
 from votinova_receiver.tracking.rules import batches_by_time
@@ -18,6 +19,7 @@ from votinova_receiver.tracking.verdicts import Verdict, in_ledger, verdicts
 from votinova_receiver.tracking.watches import Watch, new_announcements
 
 from ..deliveries.advice import Advice
+from ..deployed.deployment import Deployment
 from ..deployed.tracking import Tracking
 from ..terminal import duration, progress, text
 from .check import RESTORE, Line, Survey, guarded, note, ok, problem
@@ -41,6 +43,10 @@ def outcomes(survey: Survey) -> Iterator[Line]:
     survey.tracked += tracking.tracked
     for name, error in tracking.declared.malformed.items():
         yield problem(f"{name}: its consumer can't be audited", str(error))
+    for gone in tracking.left_undone():
+        cure = "If a subscription has taken its place, replay to that one what it hasn't done"
+        finding = f"{gone.subscription}: a consumer is gone, and left overdue work"
+        yield problem(finding, _dismissal_of_mark(survey.deployment, gone, cure))
     if not (checks := [_Check(tracking, watch) for watch in tracking.watches]):
         return
     for check in checks:
@@ -151,14 +157,10 @@ class _Check:
             yield self._problem(under_way, ["That may end by itself, so check again shortly."])
 
     def _lost_rows(self) -> Iterator[Line]:
-        words = "deliveries", "dismiss", "--to", self.watch.name
+        cure = "Later ones may be gone too. Resend from Votinova's panel what isn't done"
         for bookmark in self.watch.bookmarks:
             if bookmark.has_lost_its_row(self._deployment.ledger):
-                fix = (
-                    f"Later ones may be gone too. Resend them from Votinova's panel, from "
-                    f"{to_the_second(bookmark.mark)} on. If that can't be done, dismiss this one:\n"
-                )
-                fix += self._deployment.address.command(*words, ids=[bookmark.marked_id])
+                fix = _dismissal_of_mark(self._deployment, bookmark, cure, self.watch.name)
                 yield problem(f"{bookmark.marked_id} was overdue, and has left the ledger", fix)
 
     def _problem(self, undone: list[Verdict], fix: Iterable[str]) -> Line:
@@ -194,6 +196,13 @@ class _Check:
         if never and self.watch.rule:
             fix = "Add that to the subscription's events, deploy, and check again."
             yield problem(f"a handler awaits {', '.join(never)}, which it is never sent", fix)
+
+
+def _dismissal_of_mark(deployment: Deployment, bookmark: Bookmark, cure: str, to: str = "") -> str:
+    words = "deliveries", "dismiss", "--to", to or bookmark.subscription
+    command = deployment.address.command(*words, ids=[bookmark.marked_id])
+    since = to_the_second(bookmark.mark)
+    return f"{cure}, from {since} on. Then end this, for all those deliveries, with:\n{command}"
 
 
 def _oldest(undone: list[Verdict]) -> Iterator[str]:

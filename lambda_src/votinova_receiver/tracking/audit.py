@@ -19,7 +19,7 @@ are logged, so a crash can repeat a line, but loses none.
 import sys
 import traceback
 from collections import defaultdict, deque
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from typing import Any
 
@@ -39,7 +39,7 @@ from .outcomes import Outcome
 from .requests import Announcement, read_announcements
 from .rules import Origin, all_rules, batches_by_time, subscriptions_among
 from .verdicts import Duty, Verdict, in_ledger, verdicts
-from .watches import Watch, new_announcements, open_watches, unsubscribed
+from .watches import Watch, left_undone, new_announcements, open_watches, unsubscribed
 
 # The ledger's indexes trail its table, usually by under a second. With a short deadline, the audit
 # reads a row sooner than this after it was written. It then reads that row once more.
@@ -86,7 +86,8 @@ class Audit:
         audits = [_Passes(self, watch, it, now) for watch in watches for it in watch.bookmarks]
         self._take_turns(audits, now, context)
         self._report(audits, declared.malformed)
-        for bookmark in (bookmark for watch in watches for bookmark in watch.links):
+        links = [bookmark for watch in watches for bookmark in watch.links]
+        for bookmark in (*links, *left_undone(declared, stored, watches)):
             save_bookmark(self.ledger, bookmark, self.clock())  # so that it doesn't expire
         is_finished = all(audit.is_up_to_date for audit in audits) and not faults
         self.log.run("finished" if is_finished else "behind")
@@ -132,14 +133,18 @@ class _Passes:
         self.is_up_to_date = self.has_judged_all = False
 
     def steps(self, announced: list[Announcement]) -> Iterator[bool]:
-        self.watch.refresh(self._now)
-        yield from self._new_rows()
-        self.is_up_to_date = True  # the other passes can take many runs, and hold up no new row
-        yield from self._rechecks(announced)
-        yield from self._advance_mark()
-        yield from self._look_back()
-        self.has_judged_all = True
-        yield from self._renew()
+        try:
+            self.watch.refresh(self._now)
+            yield from self._new_rows()
+            self.is_up_to_date = True  # the other passes can take many runs, and hold up no new row
+            yield from self._rechecks(announced)
+            yield from self._advance_mark()
+            yield from self._look_back()
+            self.has_judged_all = True
+        except Exception:  # as when its table can't be read: any of these rows may be overdue
+            yield from self._renew(self.bookmark.mark or self.bookmark.until + 1, self._taken)
+            raise
+        yield from self._renew(self.bookmark.mark, self._overdue)
         self.bookmark.forget_spans(self._now - self._ledger.retention * 1000)
 
     def save(self, failed_at: int) -> None:
@@ -241,23 +246,32 @@ class _Passes:
                 yield True
             bookmark.look_back = 0
 
-    def _renew(self) -> Iterator[bool]:
-        """A session's other awaited rows are renewed too, since its handler needs them all."""
-        bookmark, awaited = self.bookmark, self.watch.consumer.own.after
-        if bookmark.mark and self._now >= bookmark.renew_at:
-            bookmark.renew_at, bookmark.renew_from = self._now + DAY * 1000, bookmark.mark
-        if not (start := bookmark.renew_from):
-            return
-        for batch in batches_by_time(select(self._ledger, Selection(start, bookmark.until))):
-            found = self._judge(batch)
-            overdue = {it.row.key: it.row for it in found if it.duty is Duty.OVERDUE}
-            sessions = {row.session_id for row in overdue.values() if row.event_type in awaited}
-            for row in (verdict.row for verdict in found):
-                if row.key in overdue or (row.event_type in awaited and row.session_id in sessions):
+    def _renew(self, first: int, choose: Callable[[list[Row]], list[Row]]) -> Iterator[bool]:
+        """Renew the chosen rows from the time `first` on, unless that is 0."""
+        bookmark = self.bookmark
+        if first and self._now >= bookmark.renew_at:
+            bookmark.renew_at, bookmark.renew_from = self._now + DAY * 1000, first
+        if bookmark.renew_from:
+            for batch in batches_by_time(select(self._ledger, Selection(bookmark.renew_from))):
+                for row in choose(batch):
                     self._ledger.renew(row, self._clock())
-            bookmark.renew_from = batch[-1].entered_at + 1
-            yield True
-        bookmark.renew_from = 0
+                bookmark.renew_from = batch[-1].entered_at + 1
+                yield True
+            bookmark.renew_from = 0
+
+    def _overdue(self, rows: list[Row]) -> list[Row]:
+        """With the other awaited rows of their sessions, since the handler needs them all."""
+        found, awaited = self._judge(rows), self.watch.consumer.own.after
+        overdue = [verdict.row for verdict in found if verdict.duty is Duty.OVERDUE]
+        sessions = {row.session_id for row in overdue if row.event_type in awaited}
+        others = (it.row for it in found if it.duty is not Duty.OVERDUE)
+        return overdue + [
+            it for it in others if it.event_type in awaited and it.session_id in sessions
+        ]
+
+    def _taken(self, rows: list[Row]) -> list[Row]:
+        watch, now = self.watch, self._clock()
+        return [row for row in rows if watch.took(row, now) or len(watch.requests(row)) > 1]
 
     def _search_before_mark(self, first: int, last: int, with_lines: bool = False) -> Iterator[int]:
         """Move the mark back to the oldest overdue row between two times. Yield how far it has got.

@@ -95,8 +95,13 @@ class Verdict:
 
     @property
     def needs_no_copy(self) -> bool:
-        """Whether today's handler has finished with it, so that it would drop a copy."""
-        return self.progress.is_settled and not (self.is_dismissed or self.progress.warnings)
+        """Whether today's handler has finished with it, in this table or a former one."""
+        is_done = self.progress.is_settled and not self.is_dismissed
+        return is_done and (self.is_done_in_a_former_table or not self.progress.warnings)
+
+    @property
+    def is_done_in_a_former_table(self) -> bool:
+        return self.progress.is_settled and FORMER_TABLE in self.progress.warnings
 
     @property
     def done_at(self) -> int:
@@ -200,18 +205,11 @@ def _read(watch: Watch, rows: Iterable[Row], now: float) -> list[_Facts]:
 def _with_former_tables(watch: Watch, facts: list[_Facts], now: float) -> list[_Facts]:
     """Work that was last asked of a former table is judged by that one, if it can still be read."""
     found, by_table = {it.row.key: it for it in facts}, defaultdict[str, list[_Facts]](list)
-    for it in facts:
-        if (
-            it.progress.receipt
-            or it.progress.is_settled
-            or holds_up_its_session(it.row, it.receipts, now)
-        ):
-            continue
+    for it in (it for it in facts if not (it.progress.receipt or it.progress.is_settled)):
         asked = next(request for request in reversed(it.requests) if not request.is_dismissal)
         bookmarks = watch.bookmarks_of(asked, it.row)
-        table = bookmarks[0].table if bookmarks else watch.bookmark.table
-        if table != watch.bookmark.table and watch.predates_its_table(asked):
-            by_table[table].append(it)
+        if bookmarks and bookmarks[0].table != watch.bookmark.table:
+            by_table[bookmarks[0].table].append(it)
             found[it.row.key] = it._replace(progress=unknown(FORMER_TABLE_IS_GONE))
     for table, old in by_table.items():
         former = watch.consumer.with_table(table)
@@ -220,6 +218,11 @@ def _with_former_tables(watch: Watch, facts: list[_Facts], now: float) -> list[_
             progress = progress_of(former, it.row, receipts, now)
             if progress.is_settled:
                 progress = progress._replace(warnings=(FORMER_TABLE,))
+            if holds_up_its_session(it.row, it.receipts, now):
+                # If the former table has run that session, a repeat has begun it anew in today's.
+                again = it.progress._replace(remedy=Remedy.CHECK, warnings=(FORMER_TABLE,))
+                has_run = progress.is_settled and former.own.after
+                receipts, progress = it.receipts, again if has_run else it.progress
             found[it.row.key] = it._replace(receipts=receipts, progress=progress)
     return list(found.values())
 

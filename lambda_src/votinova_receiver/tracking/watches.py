@@ -125,16 +125,15 @@ class Watch:
         took = [(self._took(it, row, request.at), it) for it in self.lineage]
         return [it for answer, it in sorted(took, key=lambda pair: -pair[0]) if answer]
 
-    def predates_its_table(self, request: Request) -> bool:
-        """Also true if the table has been deleted since, and made again under its name."""
-        same_table = (it for it in self.lineage if it.table == self.bookmark.table)
-        return request.at < max(self.consumer.table_made_at, min(map(_first_seen, same_table)))
-
     def was_cleared_before_its_table(self, request: Request, row: Row) -> bool:
-        """Today's table has no receipt for such work, but the audit once saw that none is owed."""
+        """Today's table has no receipt for such work, but the audit once saw that none is owed.
+
+        That goes too for a table that has been deleted since, and made again under its name.
+        """
         found = [it for it in self.bookmarks_of(request, row) if it.was_in_use(request.at)]
-        is_cleared = found and all(bookmark.has_cleared(row, request.at) for bookmark in found)
-        return bool(is_cleared) and self.predates_its_table(request)
+        if not (found and all(bookmark.has_cleared(row, request.at) for bookmark in found)):
+            return False
+        return found[0].table != self.bookmark.table or request.at < self.consumer.table_made_at
 
     @property
     def _names(self) -> list[str]:
@@ -211,11 +210,16 @@ def _heir(gone: Bookmark, watches: list[Watch]) -> Watch | None:
             gone.table == it.table or gone.subscription == it.subscription for it in watch.lineage
         )
     )
-    return max(related, key=lambda watch: _first_seen(watch.bookmark), default=None)
+    return max(related, key=lambda watch: watch.bookmark.spans[0].since, default=None)
 
 
-def _first_seen(bookmark: Bookmark) -> int:
-    return bookmark.spans[0].since
+def left_undone(
+    declared: Declared, stored: Iterable[Bookmark], watches: list[Watch]
+) -> list[Bookmark]:
+    """The bookmarks with a mark that no consumer inherits, and that no one has dismissed."""
+    inherited = [bookmark for watch in watches for bookmark in watch.inherited]
+    gone = (bookmark for bookmark in unsubscribed(declared, stored) if bookmark not in inherited)
+    return [it for it in gone if it.marked_id and it.mark != it.dismissed_mark]
 
 
 def unsubscribed(declared: Declared, stored: Iterable[Bookmark]) -> list[Bookmark]:
