@@ -1,4 +1,4 @@
-"""The README's consumer."""
+"""A bare consumer."""
 
 from votinova_receiver import Event, once
 

@@ -1,4 +1,4 @@
-"""Copies a session handler's memory to a new table: see "Split a function" in docs/runbook.md."""
+"""Copies a session handler's memory to a table: see "Split a function" in docs/consumers.md."""
 
 import argparse
 import time

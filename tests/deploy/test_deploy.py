@@ -321,10 +321,12 @@ def test_a_new_stack_adopts_them_and_no_name_collides(life):
 
 
 def test_the_documented_smoke_test_passes_on_a_staging_stack(life):
-    text = section("docs/deploying.md", "A staging stack")
+    text = section("docs/tracking.md", "A smoke test")
     [stack], [script] = (re.findall(rf"(?s)```{it}\n(.*?)```", text) for it in ("python", "sh"))
     (source := life.account.work / "src").mkdir()
-    [handler] = (each for each in blocks("README.md", "python") if "@once_per_session" in each)
+    [handler] = (
+        each for each in blocks("docs/consumers.md", "python") if "@once_per_session" in each
+    )
     (source / "summary.py").write_text(handler)
     app = f"from aws_cdk import App\napp = App()\n{stack}\napp.synth()"
     (life.account.work / "app.py").write_text(app.replace('"src/', f'"{source}/'))

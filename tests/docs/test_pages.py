@@ -50,7 +50,7 @@ def test_its_python_runs_and_synthesises(page, tmp_path, monkeypatch):
     stack.receiver = receiver
     monkeypatch.chdir(tmp_path)
     (tmp_path / "src").mkdir()
-    write(dict.fromkeys(re.findall(r'"(src/[\w/]+\.py):', read(page)), "handler = print"))
+    write(dict.fromkeys(re.findall(r'"(src/[\w/]+\.py):', read(page)), "handler = summary = print"))
     write({"pyproject.toml": pyproject("acme")})
     names = {
         "stack": stack,
@@ -63,17 +63,18 @@ def test_its_python_runs_and_synthesises(page, tmp_path, monkeypatch):
         "support_role": role(stack, "Support"),
         "on_call_role": role(stack, "OnCall"),
     }
-    before = len(stack.node.find_all())
+    before = len(stack.node.root.node.find_all())
     for code in blocks(page, "python"):
         exec(code, names)
-    assert names["receiver"] is not receiver or len(stack.node.find_all()) > before
+    assert names["receiver"] is not receiver or len(stack.node.root.node.find_all()) > before
     assert template(names["receiver"].node.scope)["Resources"]
 
 
-def test_the_readme_starts_with_three_steps_that_need_no_receipts():
-    first_steps = read("README.md").partition("## Write a consumer")[0]
-    assert re.findall(r"(?m)^## (.*)", first_steps) == ["Deploy", "Subscribe", "Look in CloudWatch"]
-    assert "receipt" not in first_steps
+@pytest.mark.parametrize("page", ["README", "docs/deploying", "docs/subscribing", "docs/runbook"])
+def test_the_receivers_pages_need_no_term_of_the_upper_storeys(page):
+    prose = re.sub(r"\[[^]]*\]\([^)]*\)", "", read(f"{page}.md"))  # a link may lead up there
+    terms = r"receipt|\bmarks?\b|own handler|\bowe[sd]?\b|\baudit\b|\btracked\b|\boverdue\b|`once"
+    assert re.findall(terms, prose) == []
 
 
 def kept_by_a_destroy(stack):
@@ -81,12 +82,14 @@ def kept_by_a_destroy(stack):
     return [id for id, resource in found if resource.get("DeletionPolicy", "Delete") != "Delete"]
 
 
-@pytest.mark.parametrize("recipe", ["A staging stack", "Tearing it down"])
-def test_after_these_recipes_a_destroy_keeps_nothing(recipe, tmp_path, monkeypatch):
+@pytest.mark.parametrize(
+    ("page", "recipe"), [("tracking", "A smoke test"), ("deploying", "Tearing it down")]
+)
+def test_after_these_recipes_a_destroy_keeps_nothing(page, recipe, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     (tmp_path / "src").mkdir()
-    (tmp_path / "src/summary.py").write_text("handler = print")
-    text = section("docs/deploying.md", recipe)
+    (tmp_path / "src/summary.py").write_text("handler = summary = print")
+    text = section(f"docs/{page}.md", recipe)
     if code := re.search(r"(?s)```python\n(.*?)```", text):
         exec(code[1], names := {"app": App()})
         stack = names["staging"]
@@ -135,7 +138,8 @@ def test_every_setting_answer_and_alarm_is_documented():
     key = kms.Key(receiver.node.scope, "Key")
     receiver = VotinovaReceiver(receiver.node.scope, "All", silence_hours=1, encryption_key=key)
     sections = re.findall(r"(?m)^### (.*)", section("docs/runbook.md", "Alarms"))
-    assert sections == [*receiver.alarms, "DeadLetters", "ConsumerFailing", "WorkOverdue"]
+    alarms = {*receiver.alarms, "DeadLetters", "ConsumerFailing", "WorkOverdue"}
+    assert {name for heading in sections for name in heading.split(" and ")} == alarms
 
 
 @pytest.mark.parametrize(("grant", "policies"), [("grant_read", 1), ("grant_operate", 2)])
@@ -193,3 +197,12 @@ def test_every_page_that_the_code_names_exists():
     named = {page for path in files for page in re.findall(r"docs/[\w-]+\.md", path.read_text())}
     assert named
     assert [page for page in named if not (ROOT / page).exists()] == []
+
+
+def test_every_section_that_a_message_points_to_exists():
+    files = [path for top in ("lambda_src", "infra") for path in (ROOT / top).rglob("*.py")]
+    pointer = r"[Ss]ee '?([A-Z][\w ]+?)'? in (docs/[\w-]+\.md)"
+    named = {found for path in files for found in re.findall(pointer, path.read_text())}
+    assert len(named) >= 5
+    named.add(("Split a function", "docs/runbook.md"))  # where the messages of 0.5.0 point
+    assert [it for it in named if f"# {it[0]}\n" not in read(it[1])] == []

@@ -16,7 +16,7 @@ from .requests import NO_REDO, Request
 _ADD_ONCE = 'put @once(subscription="A new name") on it, and leave its steps\' names alone'
 _LEFT_OPEN = (
     "The handler returned, but called a session handler, or a step that failed and is now too old. "
-    "Give that one a function of its own: see 'Split a function' in docs/runbook.md."
+    "Give that one a function of its own: see 'Split a function' in docs/consumers.md."
 )
 _IGNORED = "It acts on sessions, and doesn't await this type."
 _NO_SESSION = "It is awaited, but has no usable session_id, so no replay can finish it."
