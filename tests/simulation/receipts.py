@@ -110,8 +110,8 @@ class Episode:
             is_by_id, kind = name in words, "dismissed" if "dismiss" in words else "asked"
             assert is_by_id or not oracle.is_dismissed(name), ("a dismissal was ignored", words)
             redo = named_redo[1] if named_redo else oracle.redo(name)
-            # A letter can outlast the row on which its redo was noted.
-            allowed = {redo, *(oracle.redos[name] if "redrive" in words and not redo else ())}
+            # A letter or a receipt can outlast the row on which its redo was noted.
+            allowed = {redo, *(oracle.redos[name] if not redo else ())}
             if not is_advice:
                 oracle.asked_of_table.add((name, len(oracle.new_tables)))
             if name in events and not is_to_all:

@@ -353,3 +353,14 @@ def test_overdue_follows_a_type_to_another_subscription_of_the_function(running)
     running.subscribe("*")
     running.replay("--skip-done", "--overdue")
     assert ("own", "a") in running.done()
+
+
+@pytest.mark.parametrize(
+    "more", [{"data": {"session_id": ["s1"]}}, {"metadata": {"delivery_id": ["a"]}}]
+)
+def test_a_pattern_that_asks_more_than_the_type_is_held_against_each_row(running, more):
+    running.consumers["Work"]["pattern"]["detail"] |= more
+    running.minutes()
+    lose(running, "a", session="s1")
+    lose(running, "b", session="s2")
+    assert not_done(running) == ["a"]

@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from types_boto3_events.type_defs import RuleTypeDef
 
 BATCH_ROWS = 500  # how many rows are judged for every consumer, before the next ones are read
+_SAME_FOR_A_TYPE = {"source", "detail-type", "metadata", "endpoint"}
 
 
 class Origin(NamedTuple):
@@ -57,8 +58,21 @@ class Rule:
 
 def would_take(pattern: str, row: Row, origin: Origin) -> bool:
     """Whether a pattern, given as JSON, matches a row's event. An empty one matches nothing."""
-    leaves = _leaves_of_row(row, origin) if pattern else None
-    return leaves is not None and _parsed(pattern).accepts(leaves)
+    if not pattern:
+        return False
+    if (takes_its_type := _takes_type(pattern, row.event_type, origin)) is not None:
+        return takes_its_type and _is_intact(row)
+    return _is_intact(row) and _parsed(pattern).accepts(_leaves_of_row(row, origin))
+
+
+@lru_cache(maxsize=10_000)
+def _takes_type(pattern: str, event_type: str, origin: Origin) -> bool | None:
+    """Most patterns ask only what all rows of a type have in common. None if this one asks more."""
+    asked = json.loads(pattern)
+    detail = asked.pop("detail", {})
+    more = {*asked, *detail, *detail.get("metadata", ())} - _SAME_FOR_A_TYPE
+    typical = Entry(SOURCE, event_type, json.dumps({"metadata": {"endpoint": origin.endpoint}}))
+    return None if more else _parsed(pattern).accepts(_leaves_of_entry(typical, origin))
 
 
 @lru_cache(maxsize=300)  # as many as a bus has rules
@@ -67,8 +81,11 @@ def _parsed(pattern: str) -> Pattern:
 
 
 @lru_cache(maxsize=2 * BATCH_ROWS)  # so that a batch is parsed once, and not once for each rule
-def _leaves_of_row(row: Row, origin: Origin) -> Leaves | None:
-    return _leaves_of_entry(entry(row, origin.endpoint), origin) if row.is_intact() else None
+def _leaves_of_row(row: Row, origin: Origin) -> Leaves:
+    return _leaves_of_entry(entry(row, origin.endpoint), origin)
+
+
+_is_intact = lru_cache(maxsize=2 * BATCH_ROWS)(Row.is_intact)
 
 
 def _leaves_of_entry(sent: Entry, origin: Origin) -> Leaves:
