@@ -75,7 +75,7 @@ def test_and_those_that_a_lost_redo_needs(sessions, retention):
 
 def test_a_request_for_a_row_that_is_about_to_expire_keeps_it(running):
     running.post("a")
-    live_through(running, 29)
+    live_through(running, 30)
     running.wait(DAY - 300)
     running.losing = 1
     running.replay("--redo", "a", wait=600)

@@ -57,14 +57,14 @@ def outcomes(survey: Survey) -> Iterator[Line]:
         check.choose_periods(requests)
     with progress("Reading receipts", None) as advance:
         start = 0
-        while wanted := [it for it in _joined(checks) if it[1] >= start]:
+        while wanted := [it for it in _wanted_periods(checks) if it[1] >= start]:
             first, last = wanted[0]
             selection, start = Selection(max(first, start), last), last + 1
             for batch in batches_by_time(select(ledger, selection)):
                 for check in checks:
                     check.attempt(partial(check.add, batch))
                 advance(len(batch))
-                if wanted[0] not in _joined(checks):  # a check has stopped, so choose anew
+                if wanted[0] not in _wanted_periods(checks):  # a check has stopped, so choose anew
                     start = batch[-1].entered_at + 1
                     break
     for check in checks:
@@ -120,10 +120,8 @@ class _Check:
                 self._why_untracked = verdict.progress.why
 
     def lines(self) -> Iterator[Line]:
-        found, consumer = (
-            [*self._lost_rows(), *self._undone_work(), *self._never_sent()],
-            self.watch.consumer,
-        )
+        found = [*self._lost_rows(), *self._undone_work(), *self._never_sent()]
+        consumer = self.watch.consumer
         if not found and (self._why_untracked or not consumer.own.name):
             why = self._why_untracked or why_untracked(consumer)
             found.append(note("not tracked", why, f"Not checked: {self.title} is not tracked."))
@@ -172,11 +170,11 @@ class _Check:
         parts = [f"failed on {least}{len(failed):,} ({causes})"] if failed else []
         others = Counter(it.outcome for it in undone if not it.progress.has_failed)
         for outcome, number in others.items():
-            is_missing = outcome is Outcome.NO_RECORD
-            amount = (
-                f"no record of {least}{number:,}" if is_missing else f"{least}{number:,} {outcome}"
+            amount = f"{least}{number:,}"
+            what = (
+                f"no record of {amount}" if outcome is Outcome.NO_RECORD else f"{amount} {outcome}"
             )
-            parts.append(f"{amount} after over {deadline}")
+            parts.append(f"{what} after over {deadline}")
         unexplained = (it.progress for it in undone if it.progress.remedy is not Remedy.REPLAY)
         reasons = list(dict.fromkeys(it.why for it in unexplained))[:NAMED_ROWS]
         if any(
@@ -214,7 +212,7 @@ def _oldest(undone: list[Verdict]) -> Iterator[str]:
         yield f"and {len(undone) - NAMED_ROWS:,} more"
 
 
-def _joined(checks: list[_Check]) -> list[Period]:
+def _wanted_periods(checks: list[_Check]) -> list[Period]:
     return _merged(period for check in checks for period in check.periods)
 
 

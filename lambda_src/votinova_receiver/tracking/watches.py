@@ -160,10 +160,8 @@ class Watch:
         if consumer.is_handler_known and judged_by != bookmark.judged_by:
             is_new_table = not bookmark.judged_by and not consumer.had_records_at_first
             start = consumer.table_made_at if is_new_table else EARLIEST
-            bookmark.judged_by, bookmark.look_back = (
-                judged_by,
-                min(start, bookmark.look_back or start),
-            )
+            bookmark.judged_by = judged_by
+            bookmark.look_back = min(start, bookmark.look_back or start)
 
     def requests_due(self, now: int) -> int:
         """The time of the latest announcement whose requests would all be due by now."""
