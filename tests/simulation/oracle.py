@@ -133,8 +133,9 @@ class Oracle:
         ):
             return False
         if self.rows[name].type in AFTER and in_session:
-            last_to_run = self.layouts[self.world.invocations[-1].source]
-            is_last = all(it is SESSIONS for it in layouts) or last_to_run is SESSIONS
+            last = self.world.invocations[-1]
+            has_run_last = self.layouts[last.source] is SESSIONS and last.has_returned
+            is_last = all(it is SESSIONS for it in layouts) or has_run_last
             return is_last and self.has_done("whole", name, redo, surely=True)
         if not layouts:
             return False

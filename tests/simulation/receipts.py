@@ -236,7 +236,14 @@ class Episode:
             self.sweep()
         elif what == "existence":
             self.removed = world.consumers.pop(world.name)
-            self.left_undone = set(filter(oracle.may, oracle.visible()))
+            # Of what was settled after the last sweep, no one can know any longer.
+            swept_at = oracle.seen[-1][0]
+            self.left_undone = {
+                name
+                for name in oracle.visible()
+                if oracle.may(name)
+                or any(it.at > swept_at for it in (*oracle.asks[name], *oracle.invocations(name)))
+            }
             self.sweep()
         elif world.wait(1000) or self.kind == "dispatcher":
             self.deploy(CURED)

@@ -364,3 +364,23 @@ def test_a_pattern_that_asks_more_than_the_type_is_held_against_each_row(running
     lose(running, "a", session="s1")
     lose(running, "b", session="s2")
     assert not_done(running) == ["a"]
+
+
+def test_a_row_that_was_never_sent_isnt_owed_for_a_session_that_is_dismissed(sessions):
+    change_the_rule(sessions, AFTER[1])
+    play(sessions, AFTER[0])
+    sessions.minutes(20)
+    sessions.post(AFTER[1], AFTER[1], wait=0)
+    sessions.cli(*DISMISS, "--yes", AFTER[1])
+    sessions.wait(5)
+    assert sessions.cli("sessions", "list", "--json").json[0]["outstanding"] == 0
+
+
+def test_a_lost_redo_of_a_row_that_was_only_waiting_has_its_whole_deadline(sessions):
+    play(sessions, AFTER[0])
+    sessions.wait(5000)
+    sessions.losing = 1
+    sessions.replay("--redo", AFTER[0])
+    assert not is_overdue(sessions)
+    sessions.wait(1000)
+    assert is_overdue(sessions)

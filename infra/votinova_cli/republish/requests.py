@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from votinova_receiver.bus.publisher import BATCH_ENTRIES
 from votinova_receiver.ledger.rows import Action, Row
 from votinova_receiver.ledger.schema import Key
-from votinova_receiver.times import millis
+from votinova_receiver.times import LAST_DATE, millis
 from votinova_receiver.tracking.requests import ANNOUNCE_MS, announce
 
 from ..deployed.operator import add_to_history
@@ -25,7 +25,7 @@ class Requests:
             return
         found = self.tracking.verdicts_if_readable(self.to, rows)
         owed = {verdict.row.key: False for verdict in found if verdict.function}
-        owed |= {verdict.row.key: True for verdict in found if verdict.is_outstanding}
+        owed |= {it.row.key: True for it in found if it.is_outstanding and it.due_at < LAST_DATE}
         at, more = self._announce(rows), {"replay_id": redo} if redo else {}
         self._note(rows, Action.REDO if redo else Action.REQUESTED, at, owed, **more)
         # If that was slow, the audit may have followed the announcement to these rows before they

@@ -28,7 +28,7 @@ class Request(NamedTuple):
     at: int
     tables: tuple[str, ...] = ()  # the tables that the subscription's consumers had at that time
     is_dismissal: bool = False
-    was_owed: bool | None = None  # whether the row was outstanding already, if that was known
+    was_owed: bool | None = None  # whether the row's clock was running already, if that was known
 
 
 def requests_on(row: Row, names: Sequence[str], tables: Collection[str]) -> list[Request]:

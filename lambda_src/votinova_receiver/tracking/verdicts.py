@@ -66,6 +66,7 @@ class Verdict:
     request: Request  # the last one; its `to` is the subscription through which a copy would go
     progress: Progress
     duty: Duty = Duty.NOT_OWED
+    due_at: int = LAST_DATE  # its deadline; a session that may still wait has none
     missed_its_deadline: bool = False  # it is overdue, or was when it was first done or dismissed
     first_done_at: int = 0  # when the delivery itself was done, whatever a redo did since; or 0
     has_a_record: bool = False  # of the delivery itself, finished or not
@@ -262,10 +263,8 @@ def _judge(watch: Watch, facts: _Facts, session: list[_Facts], now: float) -> Ve
     if NO_REDO not in receipts.done and progress.outcome is Outcome.DONE and progress.receipt:
         done_at = progress.receipt.finished_at
     is_late = duty is Duty.OVERDUE or _ended_late(watch, facts, session, done_at, now)
-    function = watch.consumer.declared.function
-    return Verdict(
-        row, watch.name, function, request, progress, duty, is_late, done_at, receipts.has_a_record
-    )
+    whose = row, watch.name, watch.consumer.declared.function
+    return Verdict(*whose, request, progress, duty, due_at, is_late, done_at, receipts.has_a_record)
 
 
 def _ended_late(
@@ -304,7 +303,9 @@ def _owed_since(watch: Watch, facts: _Facts, session: list[_Facts], now: float) 
         return row.entered_at
     if holds_up_its_session(row, facts.receipts, now):
         # It was never sent, so it is owed from when another row began the session.
-        others = (it for it in session if not holds_up_its_session(it.row, it.receipts, now))
+        others = [it for it in session if not holds_up_its_session(it.row, it.receipts, now)]
+        if others and not oldest and all(it.requests[-1].is_dismissal for it in others):
+            return 0
         times = [_owed_since(watch, it, [], now) for it in others] + [oldest.at if oldest else 0]
         return max(row.entered_at, min(filter(None, times), default=0))
     if oldest:
