@@ -379,3 +379,9 @@ def test_its_bytecode_is_valid_after_an_edit_and_whatever_the_file_times():
         done = subprocess.run(command, cwd=zip, capture_output=True, text=True)
         assert done.stdout == f"{word}\n"
         assert done.stderr.count(f"# code object from '{zip}/__pycache__/") == 2
+
+
+def test_the_colours_that_cdk_turns_on_dont_get_into_the_caches_path(monkeypatch, tmp_path):
+    monkeypatch.setenv("FORCE_COLOR", "1")
+    monkeypatch.setenv("UV_CACHE_DIR", str(tmp_path / "cache"))
+    assert packages.bytecode_cache.__wrapped__().parent == tmp_path / "cache"

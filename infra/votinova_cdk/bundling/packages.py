@@ -153,7 +153,9 @@ class Installer:
 @functools.cache
 def bytecode_cache() -> Path:
     """Within uv's own cache, so that whatever keeps or cleans that one does the same for this."""
-    folder = subprocess.check_output([find_uv_bin(), "cache", "dir", "--no-config"], text=True)
+    folder = subprocess.check_output(
+        [find_uv_bin(), "cache", "dir", "--no-config", "--color=never"], text=True
+    )
     return Path(folder.strip(), "votinova-bytecode").absolute()
 
 
