@@ -86,8 +86,10 @@ class Audit:
         audits = [_Passes(self, watch, it, now) for watch in watches for it in watch.bookmarks]
         self._take_turns(audits, now, context)
         self._report(audits, declared.malformed)
-        links = [bookmark for watch in watches for bookmark in watch.links]
-        for bookmark in (*links, *left_undone(declared, stored, watches)):
+        kept = [bookmark for watch in watches for bookmark in watch.links]
+        if left_undone(declared, stored, watches):  # any of these may link it to a later consumer
+            kept = unsubscribed(declared, stored)
+        for bookmark in kept:
             save_bookmark(self.ledger, bookmark, self.clock())  # so that it doesn't expire
         is_finished = all(audit.is_up_to_date for audit in audits) and not faults
         self.log.run("finished" if is_finished else "behind")
