@@ -58,7 +58,7 @@ def test_the_table_ends_with_figures_that_leave_tests_out(week):
         "Work, of 4 listed: 3 done, 1 failed.",
         "  2 missed the deadline.",
         f"  Delay: median {delays[1]:,} ms, longest {delays[2]:,} ms.",
-        "Left out of these figures: 1 test.",
+        "Tests aren't counted: 1 listed.",
     ]
 
 

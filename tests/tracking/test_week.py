@@ -44,7 +44,9 @@ def test_the_sheet_and_its_counts_are_by_subscription(week, tmp_path):
     ]
     assert "Work, of 2 listed: 2 done.\n  1 missed the deadline." in done.err
     assert "Queue, of 1 listed: 1 not tracked." in done.err
-    assert " Queue not tracked " in week.cli(*both).out
+    assert week.cli(*both, "--json").err.splitlines() == done.err.splitlines()[1:]
+    table = week.cli(*both).out
+    assert (" Queue not tracked " in table, table.count(" late ")) == (True, 1)
 
 
 def test_a_redo_or_a_dismissal_doesnt_make_it_punctual(week):

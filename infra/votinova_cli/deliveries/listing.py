@@ -31,7 +31,7 @@ _NOT_DONE = Option(metavar="SUBSCRIPTION", help="Only what this one hasn't finis
 @o.examples(
     "deliveries list --since 2h --event 'question.*'",
     "deliveries list --state held",
-    "deliveries list --not-done-by Sessions",
+    "deliveries list --not-done-by Reports",
     "deliveries list --since 1w --to Sessions --to Reports --csv week.csv",
 )
 def list_deliveries(
@@ -73,7 +73,7 @@ def list_deliveries(
         shown = Listing(as_json, endpoint, figures).show_all(wanted)
     if csv and csv != "-":
         print_note(f"Wrote {count(shown, 'row')} to {csv}.")
-    for line in figures.summary() if figures and not as_json else ():
+    for line in figures.summary() if figures else ():
         print_note(line, "bold")
     if not shown:
         print_note("No deliveries match.")
@@ -136,6 +136,5 @@ def _columns(progress: Columns, day: str) -> Text:
     done_at = progress.done_at or ""
     shown = f"at {done_at[11:19]}" if done_at.startswith(day) else done_at[5:16].replace("T", " ")
     delay = "" if progress.delay_ms is None else f"{progress.delay_ms:,} ms"
-    return styled(progress.outcome, 12) + text(
-        f"{shown:<11} {delay:>14} ", "red" if progress.late else ""
-    )
+    late = text("late " if progress.late else " " * 5, "red")
+    return styled(progress.outcome, 12) + late + text(f"{shown:<11} {delay:>14} ")

@@ -13,7 +13,7 @@ from votinova_receiver.tracking.verdicts import Verdict
 
 from ..deployed.subscriptions import batches
 from ..deployed.tracking import Tracking
-from ..terminal import count, print_note
+from ..terminal import print_note
 from .export import Columns, when
 
 
@@ -57,7 +57,10 @@ class Figures:
             outcomes = Counter(columns.outcome for columns in listed)
             delays = [columns.delay_ms for columns in listed if columns.delay_ms is not None]
             counts = ", ".join(f"{size:,} {outcome}" for outcome, size in outcomes.most_common())
-            yield f"{name}, of {len(listed):,} listed: {counts}." if listed else f"{name}: none."
+            if listed:
+                yield f"{name}, of {len(listed):,} listed: {counts}."
+            elif not self._tests:
+                yield f"{name}: none."
             if late := sum(bool(columns.late) for columns in listed):
                 yield f"  {late:,} missed the deadline."
             if delays:
@@ -65,7 +68,7 @@ class Figures:
             if untimed := outcomes[Outcome.DONE] - len(delays):
                 yield f"  No delay is known for {untimed:,} of those that are done."
         if self._tests:
-            yield f"Left out of these figures: {count(self._tests, 'test')}."
+            yield f"Tests aren't counted: {self._tests:,} listed."
 
 
 def _columns(verdict: Verdict) -> Columns:

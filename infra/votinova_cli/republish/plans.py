@@ -86,7 +86,7 @@ class ToAll:
     def forecast(self) -> Iterator[str]:
         yield "A consumer acts on each, unless it deduplicates and has had it before."
         yield from counted(self._warnings)
-        spared = "One subscription needn't get it, so it goes to each of the others alone."
+        spared = "It skips a subscription that has it dismissed, or done under a former table."
         yield from counted(spared for plan in self._plans.values() if plan.only_to)
 
 

@@ -15,7 +15,7 @@ from votinova_receiver.tracking.bookmarks import Bookmark
 from votinova_receiver.tracking.outcomes import Outcome, Remedy, to_the_second, why_untracked
 from votinova_receiver.tracking.requests import Announcement, read_announcements
 from votinova_receiver.tracking.rules import batches_by_time
-from votinova_receiver.tracking.verdicts import Verdict, in_ledger, verdicts
+from votinova_receiver.tracking.verdicts import Duty, Verdict, in_ledger, verdicts
 from votinova_receiver.tracking.watches import Watch, new_announcements
 
 from ..deliveries.advice import Advice
@@ -168,6 +168,8 @@ class _Check:
         causes = ", ".join(error for error, _ in errors.most_common(3))
         least = "at least " * self._is_partial
         parts = [f"failed on {least}{len(failed):,} ({causes})"] if failed else []
+        if overdue := sum(it.progress.has_failed and it.duty is Duty.OVERDUE for it in undone):
+            parts[0] += f", {overdue:,} of them overdue"
         others = Counter(it.outcome for it in undone if not it.progress.has_failed)
         for outcome, number in others.items():
             amount = f"{least}{number:,}"
