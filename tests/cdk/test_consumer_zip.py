@@ -183,6 +183,13 @@ def test_a_member_of_a_workspace_gets_only_its_own_packages_from_the_workspaces_
     assert installed(zip_of(requirements="libs/prices/pyproject.toml")) == ["prices-1", "units-1"]
 
 
+def test_the_workspaces_own_inputs_stay_out_of_a_members_zip():
+    uv_project()
+    uv("lock")
+    found = files_in(zip_of(root=".", requirements="libs/prices/pyproject.toml"))
+    assert not {"pyproject.toml", "uv.lock"} & found.keys()
+
+
 def test_a_lock_that_is_behind_its_pyproject_is_refused():
     uv_project()
     uv("lock")
@@ -381,7 +388,5 @@ def test_its_bytecode_is_valid_after_an_edit_and_whatever_the_file_times():
         assert done.stderr.count(f"# code object from '{zip}/__pycache__/") == 2
 
 
-def test_the_colours_that_cdk_turns_on_dont_get_into_the_caches_path(monkeypatch, tmp_path):
-    monkeypatch.setenv("FORCE_COLOR", "1")
-    monkeypatch.setenv("UV_CACHE_DIR", str(tmp_path / "cache"))
+def test_the_colours_that_cdk_turns_on_dont_get_into_the_caches_path(tmp_path):
     assert packages.bytecode_cache.__wrapped__().parent == tmp_path / "cache"

@@ -41,6 +41,7 @@ def project(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path / "one")
     monkeypatch.setenv("UV_CACHE_DIR", str(tmp_path / "cache"))
     monkeypatch.setenv("UV_DEFAULT_INDEX", "http://127.0.0.1:9")
+    monkeypatch.setenv("FORCE_COLOR", "1")  # as under the CDK's command line
     write({"src/lms.py": "def handler(event, context): pass"})
 
 

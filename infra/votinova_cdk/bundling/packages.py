@@ -31,6 +31,7 @@ _INCLUDE = re.compile(
 )
 # The first lines of a script, in the two forms in which uv makes them start this machine's Python.
 _THIS_PYTHON = re.compile(rb"\A#!(/bin/sh\n'''exec' .*\n' '''|/.*python[\d.]*)\n")
+_PLAIN = "--color=never"  # the CDK turns colours on, and uv would put them around a path
 
 
 class Installer:
@@ -139,7 +140,7 @@ class Installer:
 
     def _uv(self, *words: str, may_fail: bool = False) -> "subprocess.CompletedProcess[str]":
         quiet = [] if words[0] == "workspace" else ["--quiet"]
-        command, folder = [find_uv_bin(), *words, *quiet], self._requirements.parent
+        command, folder = [find_uv_bin(), *words, *quiet, _PLAIN], self._requirements.parent
         shell = {name: value for name, value in os.environ.items() if name not in _OVERRULED}
         done = subprocess.run(command, cwd=folder, env=shell, capture_output=True, encoding="utf-8")
         require(
@@ -154,7 +155,7 @@ class Installer:
 def bytecode_cache() -> Path:
     """Within uv's own cache, so that whatever keeps or cleans that one does the same for this."""
     folder = subprocess.check_output(
-        [find_uv_bin(), "cache", "dir", "--no-config", "--color=never"], text=True
+        [find_uv_bin(), "cache", "dir", "--no-config", _PLAIN], text=True
     )
     return Path(folder.strip(), "votinova-bytecode").absolute()
 
