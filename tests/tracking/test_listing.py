@@ -206,4 +206,4 @@ def test_work_that_was_done_on_another_day_shows_that_day(world):
     world.post("a")
     world.replay("--skip-done", "late")
     day = listed(world)["late"]["done_at"][5:10]
-    assert f"done        {day} " in world.cli("deliveries", "list", "--to", "Work").out
+    assert f"done        late {day} " in world.cli("deliveries", "list", "--to", "Work").out
