@@ -147,7 +147,10 @@ class _Passes:
             yield from self._renew(self.bookmark.mark or self.bookmark.until + 1, self._taken)
             raise
         yield from self._renew(self.bookmark.mark, self._overdue)
-        self.bookmark.forget_spans(self._now - self._ledger.retention * 1000)
+        if (
+            self.bookmark is self.watch.bookmark
+        ):  # an inherited one gains no spans, and expires whole
+            self.bookmark.forget_spans(self._now - self._ledger.retention * 1000)
 
     def save(self, failed_at: int) -> None:
         self.bookmark.failed_at = failed_at
