@@ -130,7 +130,8 @@ def test_it_fires_each_time_and_says_ok_only_when_the_fault_has_ended(fault, mis
                 assert all(story.play(night)) or not sends_ok, (kind, "it cleared in the night")
                 story.faults = set()
                 fault.repair(story)
-                assert not story.play(65, every=1)[-1], (kind, "it didn't clear")
+                minutes = 65 if fault.alarm == "RequestsFailed" else 45
+                assert not story.play(minutes, every=1)[-1], (kind, "it didn't clear")
                 assert [state for _, state in mails] == ["ALARM", "OK"][: 1 + sends_ok]
 
 

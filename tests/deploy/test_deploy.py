@@ -245,7 +245,7 @@ def test_the_one_delivery_that_a_consumer_failed_on_is_found_and_made_up_for(lif
     [advice] = commands(life.command("Reader", "status").stdout)
     assert life.command("Operator", *advice, "--yes").returncode == 0
     wait_for(lambda: "broken" in life.consumer_log("done"))
-    life.command("Operator", "replay", "--since", since, "--to", "Sessions", "--skip-done", "--yes")
+    life.command("Operator", "replay", "--since", since, "--yes")
     wait_for(lambda: {"fine", "also-fine"} <= {*life.consumer_log("repeat")})
     assert not_done() == []
     assert sorted(life.consumer_log("done")) == ["also-fine", "broken", "fine", "pause"]

@@ -32,7 +32,7 @@ _NOT_DONE = Option(metavar="SUBSCRIPTION", help="Only what this one hasn't finis
     "deliveries list --since 2h --event 'question.*'",
     "deliveries list --state held",
     "deliveries list --not-done-by Reports",
-    "deliveries list --since 1w --to Sessions --to Reports --csv week.csv",
+    "deliveries list --since 1w --to Lms --to Crm --csv w.csv",
 )
 def list_deliveries(
     *,
