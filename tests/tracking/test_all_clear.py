@@ -352,3 +352,16 @@ def test_a_repeat_that_begins_a_finished_session_anew_is_advised_no_plain_replay
     assert "a copy will make it act again" in sessions.status().said
     follow_the_advice(sessions)
     assert sessions.done().count(("whole", "s1")) == 1
+
+
+def test_nor_does_it_when_the_letter_has_outlasted_its_row(running):
+    running.broken = {"own"}
+    running.post("a", wait=1000)
+    running.broken = set()
+    running.replay("--skip-done", "a")
+    running.minutes()
+    new_table(running, "new", delete=False)
+    running.rig.table.store(("id#a", "delivery"), None)
+    assert "its row has expired" in running.cli("redrive", "-y", "Work").err
+    running.wait(5)
+    assert running.done().count(("own", "a")) == 1

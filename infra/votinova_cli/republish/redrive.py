@@ -119,6 +119,9 @@ def _send(tracking: Tracking, rule: Rule, others: list[Rule], letter: "MessageTy
         return Result(id, remark="it was dismissed, so it isn't sent", is_dropped=True)
     if found and all(verdict.progress.is_settled for verdict in found):
         return Result(id, remark="the function has done it since", is_dropped=True)
+    if not row and _has_had_another_table(tracking, rule.name):
+        why = "its row has expired, and it may have been done under the consumer's former table"
+        return Result(id, f"{why}. If not, resend it from Votinova's panel; then delete it in SQS")
     if any(FORMER_TABLE_IS_GONE in verdict.progress.warnings for verdict in found):
         why = "the consumer's former table is gone, and it may have been done since"
         return Result(id, f"{why}. If not, replay it by its id; if so, delete it in SQS")
@@ -141,6 +144,11 @@ def _send(tracking: Tracking, rule: Rule, others: list[Rule], letter: "MessageTy
         if row:
             operator.add_to_history(deployment.ledger, row, Action.REDRIVEN, by, now, to=rule.name)
     return Result(id)
+
+
+def _has_had_another_table(tracking: Tracking, name: str) -> bool:
+    watches = (watch for watch in tracking.watches if watch.name == name)
+    return any(old.table != watch.bookmark.table for watch in watches for old in watch.inherited)
 
 
 def _read_letter(letter: str) -> tuple[Event, str]:
