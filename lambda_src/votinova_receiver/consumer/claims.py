@@ -53,7 +53,7 @@ class Claim:
 
         return self._change(write, check=True)
 
-    def settle(self, note: str) -> None:
+    def finish_without_a_call(self, note: str) -> None:
         """Record as finished, in one write, an event for which there is nothing to do."""
         request = self.attempt.redo
 

@@ -92,7 +92,7 @@ def _handle(guard: Guard, call: Call) -> LogOutcome:
         if id:
             _advance(guard, call, place, id)
         if place.role == RECEIPT:  # or a lost event would look just like an ignored one
-            guard.claim(place, event.delivery_id, call).settle(IGNORED)
+            guard.claim(place, event.delivery_id, call).finish_without_a_call(IGNORED)
         return "ignored"
     if id:
         return _advance(guard, call, place, id)
