@@ -53,6 +53,11 @@ def check(world, oracle, types):
     assert bool(reported) == bool(problems), ("status", reported, shown)
     named = {name for it in reported for name in re.findall(r"Z (d\d+),", it["fix"])}
     assert named <= problems, ("status", named, shown)
+    if not any(it["caveat"] or it["level"] == "problem" for it in status):
+        lost = {
+            it for it in unsettled - outstanding if oracle.was_sent(it) and oracle.is_undone(it)
+        }
+        assert not lost, ("all is well, though these were sent", lost, shown)
 
     for summary in world.cli("sessions", "list", "--json").json:
         rows = {name for name in shown if oracle.rows[name].session == summary["session_id"]}

@@ -236,14 +236,6 @@ class Episode:
             self.sweep()
         elif what == "existence":
             self.removed = world.consumers.pop(world.name)
-            # Of what was settled after the last sweep, no one can know any longer.
-            swept_at = oracle.seen[-1][0]
-            self.left_undone = {
-                name
-                for name in oracle.visible()
-                if oracle.may(name)
-                or any(it.at > swept_at for it in (*oracle.asks[name], *oracle.invocations(name)))
-            }
             self.sweep()
         elif world.wait(1000) or self.kind == "dispatcher":
             self.deploy(CURED)
@@ -257,11 +249,7 @@ class Episode:
         self.world.consumers[self.world.name] = self.removed | {"at": self.world.clock.now}
         self.removed = None
         self.sweep()
-        # No one renews the rows of a subscription that is gone. If it returns, their loss is told.
-        for name in re.findall(r"(\S+) was overdue, and has left", self.world.status().said):
-            assert name in self.left_undone
-            self.world.cli("deliveries", "dismiss", "--to", self.world.name, "--yes", name)
-            self.sweep()
+        assert "has left the ledger" not in self.world.status().said
 
     def pass_days(self):
         self.world.wait(days=self.rng.choice((1, 5, 12, 20, 36)))

@@ -324,8 +324,66 @@ def test_work_that_no_consumer_inherits_is_reported_until_it_is_dismissed(runnin
     running.rename("New")
     new_table(running, "new", delete=False)
     live_through(running, 40)
-    assert (running.status().code, running.status().advice) == (1, [[*DISMISS, "a"]])
+    assert running.status().code == 1
+    assert running.status().advice == [[*DISMISS, "a"]]
     follow_the_advice(running)
+
+
+def test_and_its_rows_are_kept_until_then(running):
+    running.subscribe("session.*")
+    live_through(running, 35)  # so that its first pattern is forgotten
+    lose(running, "a")
+    running.post("never-taken", "report.ready")
+    lose(running, "b")
+    assert is_overdue(running)
+    running.rename("New")
+    new_table(running, "new", delete=False)
+    running.minutes()
+    running.post("later")
+    live_through(running, 100)
+    assert not has_row(running, "never-taken")
+    assert not has_row(running, "later")
+    running.replay("--skip-done", "a", "b")
+    assert running.done()[-2:] == [("own", "a"), ("own", "b")]
+    follow_the_advice(running)
+    live_through(running, 9)
+    assert not has_row(running, "a")
+
+
+def test_a_deadline_that_is_chosen_later_counts_a_wait_from_before_a_request(sessions):
+    play(sessions, AFTER[0])
+    sessions.minutes(20)
+    sessions.replay("--redo", AFTER[0])
+    assert not is_overdue(sessions)
+    sessions.subscribe("*", deadline=1000)
+    assert is_overdue(sessions)
+
+
+def test_without_one_a_lost_request_for_a_waiting_session_has_the_usual_time(sessions):
+    play(sessions, AFTER[0])
+    sessions.minutes(20)
+    sessions.losing = 1
+    sessions.replay("--redo", AFTER[0])
+    assert not is_overdue(sessions)
+    sessions.wait(1000)
+    assert is_overdue(sessions)
+
+
+def test_status_isnt_all_well_while_a_wider_rule_may_have_lost_a_delivery(running):
+    running.subscribe("report.*")
+    running.minutes()
+    running.post("before", wait=100)
+    running.sweep()
+    running.subscribe("*")
+    lose(running, "a", wait=0)
+    running.post("fine")
+    running.minutes(30)
+    assert not is_overdue(running)
+    assert "may never have been sent" in running.cli("status").out.splitlines()[-1]
+    assert running.status().advice == [["replay", "--to", "Work", "--skip-done", "a"]]
+    follow_the_advice(running)
+    assert ("own", "a") in running.done()
+    assert "never have been sent" not in running.cli("status").out
 
 
 def test_what_was_done_in_another_table_stays_done_after_a_rollback(running):

@@ -15,7 +15,6 @@ from ..errors import UserError
 from .export import when
 
 MOST_IDS = 20  # with more rows than this, a command takes a filter in place of their ids
-_FIXED = "Once the cause is fixed, run:"
 _DISMISSAL = (
     "the work is done by hand or isn't needed, dismiss it. That ends the alarm, but stops no "
     "handler: a retry, or an event that a session still awaits, makes it act."
@@ -35,7 +34,7 @@ class Advice:
     def replay(self, gaps: list[Verdict]) -> Iterator[str]:
         """For work that is known not to be done, and that a copy would do."""
         yield from counted(warning for gap in gaps for warning in gap.progress.warnings)
-        yield _FIXED
+        yield "Once the cause is fixed, run:"
         for to in sorted({gap.request.to for gap in gaps}):
             through_it = [gap for gap in gaps if gap.request.to == to]
             # Failures become dead letters. A replay would do their work, but leave the letters and
@@ -46,7 +45,7 @@ class Advice:
                 yield self.tracking.deployment.address.command("redrive", ids=[to])
                 yield "The dead letters may be of other deliveries, so check again afterwards."
             else:
-                yield self._command(through_it, "replay", "--to", to, "--skip-done")
+                yield self.command(through_it, "replay", "--to", to, "--skip-done")
 
     def redo_sessions(self, waiting: list[Verdict]) -> Iterator[str]:
         yield "The ledger still has what has expired, so send the redo to the whole session:"
@@ -58,7 +57,7 @@ class Advice:
         """After a command that does the work. --overdue would dismiss other rows than these."""
         if not self._are_many(undone):
             yield f"Only if {_DISMISSAL}"
-            yield self._command(undone, "deliveries", "dismiss", "--to", undone[0].subscription)
+            yield self.command(undone, "deliveries", "dismiss", "--to", undone[0].subscription)
 
     def choice(self, stuck: list[Verdict]) -> Iterator[str]:
         """For work that may be done already, or that no copy would finish."""
@@ -70,11 +69,11 @@ class Advice:
             yield "Only if it is meant to do them and hasn't, fix the cause and then run:"
             period = ["--since", when(unsure[0].row.entered_at)]
             period += [] if self.is_partial else ["--until", when(unsure[-1].row.entered_at)]
-            yield self._command(unsure, "replay", "--to", name, "--skip-done", many=period)
+            yield self.command(unsure, "replay", "--to", name, "--skip-done", many=period)
         yield f"If {_DISMISSAL}"
-        yield self._command(stuck, "deliveries", "dismiss", "--to", name)
+        yield self.command(stuck, "deliveries", "dismiss", "--to", name)
 
-    def _command(self, chosen: list[Verdict], *words: str, many: list[str] | None = None) -> str:
+    def command(self, chosen: list[Verdict], *words: str, many: list[str] | None = None) -> str:
         address = self.tracking.deployment.address
         if not self._are_many(chosen):
             return address.command(*words, ids=list({it.row.ref: None for it in chosen}))

@@ -9,7 +9,6 @@ from votinova_receiver.bus.publisher import BATCH_ENTRIES
 from votinova_receiver.ledger.rows import Row
 from votinova_receiver.ledger.schema import Key
 from votinova_receiver.tracking.bookmarks import Bookmark, dismiss_mark
-from votinova_receiver.tracking.outcomes import Remedy
 from votinova_receiver.tracking.rules import BATCH_ROWS
 from votinova_receiver.tracking.verdicts import Verdict
 
@@ -54,7 +53,7 @@ def dismiss(
 
     def is_wanted(verdict: Verdict) -> bool:
         if overdue:
-            return verdict.is_problem and verdict.progress.remedy in (Remedy.CHECK, Remedy.DISMISS)
+            return verdict.needs_a_decision
         return isinstance(chosen, list) or verdict.may_be_outstanding
 
     def with_their_sessions(selected: Iterable[Row]) -> Iterator[Row]:
@@ -91,7 +90,7 @@ def dismiss(
     noun = ("delivery", "deliveries")
     job = Job(tracking.deployment, options, "dismiss", "dismissed", noun, f" for {to}")
     if isinstance(chosen, list) and lost:
-        if job.approve(len(lost), ["This covers the later deliveries that are lost with it."]):
+        if job.approve(len(lost), ["This covers the later deliveries that were left undone too."]):
             for bookmark in lost:
                 dismiss_mark(tracking.deployment.ledger, bookmark)
             job.follow(len(lost), (Result(bookmark.marked_id) for bookmark in lost))

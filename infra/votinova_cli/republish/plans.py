@@ -9,7 +9,6 @@ from votinova_receiver.bus import envelope
 from votinova_receiver.consumer.table import BATCH_KEYS
 from votinova_receiver.ledger.rows import Row
 from votinova_receiver.ledger.schema import Key
-from votinova_receiver.tracking.outcomes import Remedy
 from votinova_receiver.tracking.rules import Rule
 from votinova_receiver.tracking.verdicts import Verdict
 
@@ -114,8 +113,7 @@ class ToOne:
         names = sorted({name, *sharing}) if self.only_overdue else [name]
         for row, of_all in _judged(self.tracking, names, rows):
             found = [verdict for verdict in of_all if verdict.subscription == name]
-            problems = (it for it in of_all if it.is_problem and it.request.to == name)
-            is_gap = any(verdict.progress.remedy is Remedy.REPLAY for verdict in problems)
+            is_gap = any(it.needs_a_replay and it.request.to == name for it in of_all)
             if self.only_overdue and not is_gap:
                 continue
             if why := self._why_not(row, found):

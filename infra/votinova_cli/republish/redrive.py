@@ -14,9 +14,10 @@ from votinova_receiver import Event, NotAVotinovaEvent
 from votinova_receiver.bus.envelope import REPLAY_SOURCE_PREFIX, Entry, entry_for
 from votinova_receiver.consumer.event import unwrap
 from votinova_receiver.errors import LedgerUnavailable
-from votinova_receiver.ledger.rows import Action
+from votinova_receiver.ledger.rows import Action, Row
 from votinova_receiver.tracking.outcomes import FORMER_TABLE_IS_GONE
 from votinova_receiver.tracking.rules import Rule
+from votinova_receiver.tracking.verdicts import Verdict
 
 from ..deployed import failures, operator, subscriptions
 from ..deployed.deployment import Deployment, StackChoice, find
@@ -119,12 +120,10 @@ def _send(tracking: Tracking, rule: Rule, others: list[Rule], letter: "MessageTy
         return Result(id, remark="it was dismissed, so it isn't sent", is_dropped=True)
     if found and all(verdict.progress.is_settled for verdict in found):
         return Result(id, remark="the function has done it since", is_dropped=True)
-    if not row and _has_had_another_table(tracking, rule.name):
-        why = "its row has expired, and it may have been done under the consumer's former table"
-        return Result(id, f"{why}. If not, resend it from Votinova's panel; then delete it in SQS")
-    if any(FORMER_TABLE_IS_GONE in verdict.progress.warnings for verdict in found):
-        why = "the consumer's former table is gone, and it may have been done since"
-        return Result(id, f"{why}. If not, replay it by its id; if so, delete it in SQS")
+    if _may_be_done_in_a_former_table(tracking, rule.name, row, found):
+        why = "it may have been done under the consumer's former table"
+        cure = "replay it by its id" if row else "its row has expired, so resend it from the panel"
+        return Result(id, f"{why}. If not, {cure}; then delete it in SQS")
     if not rule.takes(entry):  # the subscriptions of one function share a queue
         if found:
             return Result(id, f"{rule.name} no longer takes it; widen its rule, or dismiss it")
@@ -146,7 +145,12 @@ def _send(tracking: Tracking, rule: Rule, others: list[Rule], letter: "MessageTy
     return Result(id)
 
 
-def _has_had_another_table(tracking: Tracking, name: str) -> bool:
+def _may_be_done_in_a_former_table(
+    tracking: Tracking, name: str, row: Row | None, found: list[Verdict]
+) -> bool:
+    """Nothing can tell any longer if that table is gone, or if the row is."""
+    if row:
+        return any(FORMER_TABLE_IS_GONE in verdict.progress.warnings for verdict in found)
     watches = (watch for watch in tracking.watches if watch.name == name)
     return any(old.table != watch.bookmark.table for watch in watches for old in watch.inherited)
 

@@ -9,6 +9,7 @@ from votinova_receiver.ledger.rows import Action, Row
 from votinova_receiver.ledger.schema import Key
 from votinova_receiver.times import LAST_DATE, millis
 from votinova_receiver.tracking.requests import ANNOUNCE_MS, announce
+from votinova_receiver.tracking.verdicts import Verdict
 
 from ..deployed.operator import add_to_history
 from ..deployed.tracking import Tracking
@@ -24,10 +25,11 @@ class Requests:
         if not (self.tracking.tables(self.to) or redo):  # nothing could tell whether it was done
             return
         found = self.tracking.verdicts_if_readable(self.to, rows)
-        owed = {verdict.row.key: False for verdict in found if verdict.function}
-        owed |= {it.row.key: True for it in found if it.is_outstanding and it.due_at < LAST_DATE}
+        # Of several consumers, the one that is nearest to its deadline counts.
+        found.sort(key=lambda it: (it.is_outstanding, -it.due_at))
+        before = {it.row.key: _how_it_stands(it) for it in found if it.function}
         at, more = self._announce(rows), {"replay_id": redo} if redo else {}
-        self._note(rows, Action.REDO if redo else Action.REQUESTED, at, owed, **more)
+        self._note(rows, Action.REDO if redo else Action.REQUESTED, at, before, **more)
         # If that was slow, the audit may have followed the announcement to these rows before they
         # had their requests. A second one makes it look again.
         if millis(self.tracking.deployment.now()) > at + ANNOUNCE_MS:
@@ -43,20 +45,28 @@ class Requests:
         return at
 
     def _note(
-        self, rows: Sequence[Row], action: Action, at: int, owed: Mapping[Key, bool], **more: str
+        self,
+        rows: Sequence[Row],
+        action: Action,
+        at: int,
+        before: Mapping[Key, dict[str, bool]],
+        **more: str,
     ) -> None:
         ledger, by = self.tracking.deployment.ledger, self.tracking.deployment.caller
+        tables = self.tracking.tables(self.to)
 
         def note(row: Row) -> None:
-            fields: dict[str, object] = {
-                "to": self.to,
-                "tables": self.tracking.tables(self.to),
-                **more,
-            }
-            fields |= {"was_owed": owed[row.key]} if row.key in owed else {}
+            fields = {"to": self.to, "tables": tables, **more, **before.get(row.key, {})}
             if action is not Action.DISMISSED:  # or it could expire before it is overdue
                 ledger.renew(row, at / 1000)
             add_to_history(ledger, row, action, by, at / 1000, **fields)
 
         with ThreadPoolExecutor(BATCH_ENTRIES) as pool:
             list(pool.map(note, rows))
+
+
+def _how_it_stands(verdict: Verdict) -> dict[str, bool]:
+    """Once the request's copy has changed the receipt, that can't show when the clock began."""
+    if verdict.is_outstanding and verdict.due_at == LAST_DATE:
+        return {"was_owed": True, "was_waiting": True}
+    return {"was_owed": verdict.is_outstanding}

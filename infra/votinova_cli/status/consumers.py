@@ -18,10 +18,10 @@ from votinova_receiver.tracking.rules import batches_by_time
 from votinova_receiver.tracking.verdicts import Duty, Verdict, in_ledger, verdicts
 from votinova_receiver.tracking.watches import Watch, new_announcements
 
-from ..deliveries.advice import Advice
+from ..deliveries.advice import Advice, counted
 from ..deployed.deployment import Deployment
 from ..deployed.tracking import Tracking
-from ..terminal import duration, progress, text
+from ..terminal import count, duration, progress, text
 from .check import RESTORE, Line, Survey, guarded, note, ok, problem
 
 NAMED_ROWS = 3
@@ -30,6 +30,14 @@ MOST_PROBLEMS, MOST_ROWS = 500, 5000
 _WHY_NO_RECORD = (
     "Most often, the function crashes on import, is throttled, or can't reach its table. The rule "
     "may also have been off."
+)
+_IF_REPLACED = (
+    "The sweeper's `outcome` lines name those deliveries. If another subscription has taken this "
+    "one's place, replay them to that. The ledger keeps them"
+)
+_MAY_NOT_BE_SENT = (
+    "They came while its rule was changing, so the rule may have passed them over, or they may "
+    "have got lost. To have them done, run:"
 )
 Period = tuple[int, int]  # the times of its first and last row
 
@@ -44,9 +52,8 @@ def outcomes(survey: Survey) -> Iterator[Line]:
     for name, error in tracking.declared.malformed.items():
         yield problem(f"{name}: its consumer can't be audited", str(error))
     for gone in tracking.left_undone():
-        cure = "If a subscription has taken its place, replay to that one what it hasn't done"
         finding = f"{gone.subscription}: a consumer is gone, and left overdue work"
-        yield problem(finding, _dismissal_of_mark(survey.deployment, gone, cure))
+        yield problem(finding, _dismissal_of_mark(survey.deployment, gone, _IF_REPLACED))
     if not (checks := [_Check(tracking, watch) for watch in tracking.watches]):
         return
     for check in checks:
@@ -83,6 +90,7 @@ class _Check:
         self.periods: list[Period] = []  # those that it still wants to be read
         self._rows_since_a_problem, self._is_partial = 0, False
         self._problems: dict[Key, Verdict] = {}
+        self._unknown: list[Verdict] = []  # those that came while the rule was changing
         self._why_untracked = ""
 
     def attempt(self, step: Callable[[], None]) -> None:
@@ -95,8 +103,8 @@ class _Check:
         self.errors = self.errors or guarded("Consumer", run, self.title)
 
     def choose_periods(self, requests: list[Announcement]) -> None:
-        """The periods that can hold a problem: from the mark on, and what is still unaudited."""
-        found = []
+        """From the mark on, what is still unaudited, and the times when the rule was changing."""
+        found = [] if self.errors else self.watch.changes_of_pattern()
         for bookmark in [] if self.errors else self.watch.bookmarks:
             starts = filter(None, [bookmark.mark, bookmark.look_back, bookmark.until + 1])
             found.append((min(starts), LAST_DATE))
@@ -105,19 +113,22 @@ class _Check:
         self.periods = _merged(found)
 
     def add(self, batch: list[Row]) -> None:
-        rows = [row for row in batch if any(a <= row.entered_at <= z for a, z in self.periods)]
+        rows = [row for row in batch if _is_within(self.periods, row)]
         has_enough = len(self._problems) >= MOST_PROBLEMS or self._rows_since_a_problem >= MOST_ROWS
         if rows and has_enough:
             self.periods, self._is_partial = [], True
             return
         self._rows_since_a_problem += len(rows) if self._problems else 0
         of_session, now = in_ledger(self._deployment.ledger), self._deployment.now()
+        changes = self.watch.changes_of_pattern()
         for verdict in verdicts(self.watch, rows, of_session, now):
             if verdict.is_problem:
                 lean = replace(verdict, row=replace(verdict.row, body=b""))  # to save memory
                 self._problems[verdict.row.key] = lean
             elif verdict.outcome is Outcome.NOT_TRACKED:
                 self._why_untracked = verdict.progress.why
+            elif verdict.duty is Duty.UNKNOWN and len(self._unknown) < MOST_PROBLEMS:
+                self._unknown += [verdict] if _is_within(changes, verdict.row) else []
 
     def lines(self) -> Iterator[Line]:
         found = [*self._lost_rows(), *self._undone_work(), *self._never_sent()]
@@ -125,6 +136,7 @@ class _Check:
         if not found and (self._why_untracked or not consumer.own.name):
             why = self._why_untracked or why_untracked(consumer)
             found.append(note("not tracked", why, f"Not checked: {self.title} is not tracked."))
+        found += self._maybe_sent()
         for line in found or [ok("nothing failed or overdue")]:
             yield line._replace(finding=f"{self.title}: {line.finding}")
 
@@ -136,12 +148,12 @@ class _Check:
             yield problem(f"its rule is gone, with {len(undone):,} undone so far", "\n".join(fix))
             return
         advice = Advice(self._tracking, may_use_overdue=True, is_partial=self._is_partial)
-        if gaps := [it for it in undone if it.progress.remedy is Remedy.REPLAY]:
+        if gaps := [it for it in undone if it.needs_a_replay]:
             yield self._problem(gaps, [*advice.replay(gaps), *advice.dismissal_instead(gaps)])
         if redos := [it for it in undone if it.progress.remedy is Remedy.REDO_SESSION]:
             fix = [*advice.redo_sessions(redos), *advice.dismissal_instead(redos)]
             yield self._problem(redos, fix)
-        if stuck := [it for it in undone if it.progress.remedy in (Remedy.CHECK, Remedy.DISMISS)]:
+        if stuck := [it for it in undone if it.needs_a_decision]:
             yield self._problem(stuck, advice.choice(stuck))
         # A row that only waits for another one of its session needs no line beside that one's.
         named, now = {it.row.session_id for it in (*gaps, *stuck)}, self._deployment.now()
@@ -153,6 +165,16 @@ class _Check:
         ]
         if under_way:
             yield self._problem(under_way, ["That may end by itself, so check again shortly."])
+
+    def _maybe_sent(self) -> Iterator[Line]:
+        """It is no problem, or each wider rule would raise the alarm. But nor is it all well."""
+        if unknown := sorted(self._unknown, key=lambda it: it.row.entered_at):
+            advice, amount = Advice(self._tracking), count(len(unknown), "delivery", "deliveries")
+            replay = advice.command(unknown, "replay", "--to", self.watch.name, "--skip-done")
+            warnings = counted(warning for it in unknown for warning in it.progress.warnings)
+            fix = [*warnings, _MAY_NOT_BE_SENT, replay, *advice.dismissal_instead(unknown)]
+            caveat = f"{self.title} hasn't done {amount} that it may never have been sent."
+            yield note(f"no record of {amount} that it may not owe", "\n".join(fix), caveat)
 
     def _lost_rows(self) -> Iterator[Line]:
         cure = "Later ones may be gone too. Resend from Votinova's panel what isn't done"
@@ -177,11 +199,9 @@ class _Check:
                 f"no record of {amount}" if outcome is Outcome.NO_RECORD else f"{amount} {outcome}"
             )
             parts.append(f"{what} after over {deadline}")
-        unexplained = (it.progress for it in undone if it.progress.remedy is not Remedy.REPLAY)
+        unexplained = (it.progress for it in undone if not it.needs_a_replay)
         reasons = list(dict.fromkeys(it.why for it in unexplained))[:NAMED_ROWS]
-        if any(
-            it.outcome is Outcome.NO_RECORD and it.progress.remedy is Remedy.REPLAY for it in undone
-        ):
+        if any(it.outcome is Outcome.NO_RECORD and it.needs_a_replay for it in undone):
             reasons.append(_WHY_NO_RECORD)
         if failed:
             reasons.append("The handler has raised an error, timed out or crashed.")
@@ -212,6 +232,10 @@ def _oldest(undone: list[Verdict]) -> Iterator[str]:
         yield text(f"{to_the_second(row.entered_at)} {row.ref}, {row.event_type}{session}").plain
     if len(undone) > NAMED_ROWS:
         yield f"and {len(undone) - NAMED_ROWS:,} more"
+
+
+def _is_within(periods: list[Period], row: Row) -> bool:
+    return any(first <= row.entered_at <= last for first, last in periods)
 
 
 def _wanted_periods(checks: list[_Check]) -> list[Period]:

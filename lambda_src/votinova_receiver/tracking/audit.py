@@ -10,7 +10,7 @@ is one. To keep it true without reading the whole ledger, each run makes five pa
    left overdue, it removes the mark.
 4. `_look_back` judges the rows before the mark again, after a change of the handler, the pattern or
    another setting that verdicts depend on.
-5. `_renew` puts off the expiry of the overdue rows once a day, so that they can still be replayed.
+5. `renew` puts off the expiry of the overdue rows once a day, so that they can still be replayed.
 
 Any pass moves the mark back if it finds an older overdue row. A bookmark is stored after its lines
 are logged, so a crash can repeat a line, but loses none.
@@ -19,7 +19,7 @@ are logged, so a crash can repeat a line, but loses none.
 import sys
 import traceback
 from collections import defaultdict, deque
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from typing import Any
 
@@ -30,12 +30,12 @@ from ..functions.wiring import Wiring
 from ..ledger.deliveries import Ledger
 from ..ledger.rows import Row, State
 from ..ledger.search import Selection, select
-from ..settings import DAY
 from ..times import millis
 from .bookmarks import Bookmark, Recheck, read_bookmarks, save_bookmark
 from .consumers import find_consumers
 from .log import AuditLog
 from .outcomes import Outcome
+from .renewal import renew, renew_what_was_left
 from .requests import Announcement, read_announcements
 from .rules import Origin, all_rules, batches_by_time, subscriptions_among
 from .verdicts import Duty, Verdict, in_ledger, verdicts
@@ -87,8 +87,11 @@ class Audit:
         self._take_turns(audits, now, context)
         self._report(audits, declared.malformed)
         kept = [bookmark for watch in watches for bookmark in watch.links]
-        if left_undone(declared, stored, watches):  # any of these may link it to a later consumer
-            kept = unsubscribed(declared, stored)
+        for gone in left_undone(declared, stored, watches):
+            kept = unsubscribed(declared, stored)  # any of these may link it to a later consumer
+            batches = renew_what_was_left(self.ledger, gone, now, origin)
+            while context.get_remaining_time_in_millis() > RESERVE_MS and next(batches, False):
+                pass
         for bookmark in kept:
             save_bookmark(self.ledger, bookmark, self.clock())  # so that it doesn't expire
         is_finished = all(audit.is_up_to_date for audit in audits) and not faults
@@ -135,8 +138,9 @@ class _Passes:
         self.is_up_to_date = self.has_judged_all = False
 
     def steps(self, announced: list[Announcement]) -> Iterator[bool]:
+        ledger, bookmark, now = self._ledger, self.bookmark, self._now
         try:
-            self.watch.refresh(self._now)
+            self.watch.refresh(now)
             yield from self._new_rows()
             self.is_up_to_date = True  # the other passes can take many runs, and hold up no new row
             yield from self._rechecks(announced)
@@ -144,13 +148,13 @@ class _Passes:
             yield from self._look_back()
             self.has_judged_all = True
         except Exception:  # as when its table can't be read: any of these rows may be overdue
-            yield from self._renew(self.bookmark.mark or self.bookmark.until + 1, self._taken)
+            yield from renew(
+                ledger, bookmark, now, self._taken, bookmark.mark or bookmark.until + 1
+            )
             raise
-        yield from self._renew(self.bookmark.mark, self._overdue)
-        if (
-            self.bookmark is self.watch.bookmark
-        ):  # an inherited one gains no spans, and expires whole
-            self.bookmark.forget_spans(self._now - self._ledger.retention * 1000)
+        yield from renew(ledger, bookmark, now, self._overdue, bookmark.mark)
+        if bookmark is self.watch.bookmark:  # an inherited one gains no spans, and expires whole
+            bookmark.forget_spans(now - ledger.retention * 1000)
 
     def save(self, failed_at: int) -> None:
         self.bookmark.failed_at = failed_at
@@ -250,19 +254,6 @@ class _Passes:
                 bookmark.look_back = resume_at
                 yield True
             bookmark.look_back = 0
-
-    def _renew(self, first: int, choose: Callable[[list[Row]], list[Row]]) -> Iterator[bool]:
-        """Renew the chosen rows from the time `first` on, unless that is 0."""
-        bookmark = self.bookmark
-        if first and self._now >= bookmark.renew_at:
-            bookmark.renew_at, bookmark.renew_from = self._now + DAY * 1000, first
-        if bookmark.renew_from:
-            for batch in batches_by_time(select(self._ledger, Selection(bookmark.renew_from))):
-                for row in choose(batch):
-                    self._ledger.renew(row, self._clock())
-                bookmark.renew_from = batch[-1].entered_at + 1
-                yield True
-            bookmark.renew_from = 0
 
     def _overdue(self, rows: list[Row]) -> list[Row]:
         """With the other awaited rows of their sessions, since the handler needs them all."""

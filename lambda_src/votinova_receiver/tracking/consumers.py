@@ -5,6 +5,9 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import TYPE_CHECKING, NamedTuple
 
+from botocore.exceptions import ClientError
+
+from ..aws import error_code
 from ..consumer.legacy import former_names
 from ..consumer.records import DEFAULT_NAME, OWN_ID, OwnHandler, Record, record_id, session_subject
 from ..consumer.table import Description, TableStore, decode, decode_note
@@ -31,8 +34,7 @@ class Consumer:
     table: TableStore
     subscriptions: Sequence[str]  # all that feed this table
     has_shown_a_receipt: bool = False
-    is_unreadable: bool = False  # for a former table, which has usually been deleted
-    _with_table: "dict[str, Consumer]" = field(default_factory=dict)
+    _former: "dict[str, Consumer | None]" = field(default_factory=dict)
 
     @property
     def subscription(self) -> str:
@@ -89,13 +91,13 @@ class Consumer:
         is_forgotten = self.earlier.may_have_expired(self.own, row, asked_at, now)
         return asked_at >= self.receipts_since and not is_forgotten
 
-    def with_table(self, name: str) -> "Consumer":
-        """For reading a table that it had before."""
-        if name not in self._with_table:
-            self._with_table[name] = replace(
-                self, table=self.table.named(name), has_shown_a_receipt=False
-            )
-        return self._with_table[name]
+    def with_former_table(self, name: str) -> "Consumer | None":
+        """For reading a table that it had before. None if that is gone, or the right to read it."""
+        if name not in self._former:
+            table = self.table.named(name)
+            former = replace(self, table=table, has_shown_a_receipt=False)
+            self._former[name] = former if _is_readable(table) else None
+        return self._former[name]
 
     def session_record_id(self, row: Row) -> str:
         """The id of the own handler's record for a row's session."""
@@ -118,6 +120,16 @@ class Consumer:
     @cached_property
     def _described(self) -> Description:
         return self.table.describe()
+
+
+def _is_readable(table: TableStore) -> bool:
+    try:
+        table.read([OWN_ID])
+    except ClientError as error:
+        if error_code(error) not in ("ResourceNotFoundException", "AccessDeniedException"):
+            raise
+        return False
+    return True
 
 
 class Declared(NamedTuple):

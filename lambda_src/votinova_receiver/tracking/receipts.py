@@ -4,9 +4,6 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
-from botocore.exceptions import ClientError
-
-from ..aws import error_code
 from ..consumer.legacy import in_force
 from ..consumer.records import (
     DEFAULT_NAME,
@@ -48,19 +45,6 @@ def read_receipts(
         _gather(consumer, row, requests, _own_record(consumer, row, ids, records, now), records)
         for (row, requests), ids in zip(asked, own_ids, strict=True)
     ]
-
-
-def receipts_if_any(
-    former: Consumer, asked: Sequence[tuple[Row, list[Request]]], now: float
-) -> list[Receipts]:
-    """From a former table. There are none if a deploy has deleted it, or the right to read it."""
-    try:
-        return [] if former.is_unreadable else read_receipts(former, asked, now)
-    except ClientError as error:
-        if error_code(error) not in ("ResourceNotFoundException", "AccessDeniedException"):
-            raise
-        former.is_unreadable = True
-        return []
 
 
 def _own_ids(consumer: Consumer, row: Row) -> list[str]:

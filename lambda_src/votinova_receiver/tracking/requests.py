@@ -28,7 +28,8 @@ class Request(NamedTuple):
     at: int
     tables: tuple[str, ...] = ()  # the tables that the subscription's consumers had at that time
     is_dismissal: bool = False
-    was_owed: bool | None = None  # whether the row's clock was running already, if that was known
+    was_owed: bool | None = None  # whether the row was outstanding already, if that was known
+    was_waiting: bool = False  # it was, but only waited for an event, and so had no deadline
 
 
 def requests_on(row: Row, names: Sequence[str], tables: Collection[str]) -> list[Request]:
@@ -39,7 +40,8 @@ def requests_on(row: Row, names: Sequence[str], tables: Collection[str]) -> list
         is_request = is_dismissal or entry["action"] == Action.REQUESTED or "replay_id" in entry
         if is_request and (entry["to"] in names or any(table in tables for table in noted)):
             redo, at = entry.get("replay_id", found[-1].redo), from_iso(entry["at"])
-            found.append(Request(redo, entry["to"], at, noted, is_dismissal, entry.get("was_owed")))
+            before = entry.get("was_owed"), entry.get("was_waiting", False)
+            found.append(Request(redo, entry["to"], at, noted, is_dismissal, *before))
     return found
 
 
@@ -48,7 +50,8 @@ def shortened(history: Sequence[str]) -> tuple[str, ...]:
     kept: dict[object, int] = {}
     for position, entry in enumerate(map(json.loads, history)):
         action, whom = entry["action"], str([entry.get("to"), entry.get("tables")])
-        kept[action, whom, "replay_id" in entry] = position  # the last of its kind
+        kind = action, whom, "replay_id" in entry, "was_waiting" in entry
+        kept[kind] = position  # the last of its kind
         if action in (Action.REQUESTED, Action.REDO):
             # The deadline counts from the request that made the row owed, or else from its arrival.
             kept.setdefault(whom, position)

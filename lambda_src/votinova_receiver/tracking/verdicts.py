@@ -39,7 +39,7 @@ from .outcomes import (
     to_the_second,
     unknown,
 )
-from .receipts import Receipts, read_receipts, receipts_if_any
+from .receipts import Receipts, read_receipts
 from .requests import NO_REDO, Request, requests_on
 from .rules import Rule
 from .watches import Took, Watch
@@ -88,6 +88,16 @@ class Verdict:
     def is_problem(self) -> bool:
         """Overdue, or failed before its deadline. The alarm waits for the deadline."""
         return self.duty is Duty.OVERDUE or (self.duty is Duty.OWED and self.progress.has_failed)
+
+    @property
+    def needs_a_replay(self) -> bool:
+        """What `replay --overdue` takes."""
+        return self.is_problem and self.progress.remedy is Remedy.REPLAY
+
+    @property
+    def needs_a_decision(self) -> bool:
+        """What `dismiss --overdue` takes: a copy wouldn't finish it, or might repeat its work."""
+        return self.is_problem and self.progress.remedy in (Remedy.CHECK, Remedy.DISMISS)
 
     @property
     def is_dismissed(self) -> bool:
@@ -213,9 +223,10 @@ def _with_former_tables(watch: Watch, facts: list[_Facts], now: float) -> list[_
             by_table[bookmarks[0].table].append(it)
             found[it.row.key] = it._replace(progress=unknown(FORMER_TABLE_IS_GONE))
     for table, old in by_table.items():
-        former = watch.consumer.with_table(table)
-        read = receipts_if_any(former, [(it.row, it.requests) for it in old], now)
-        for it, receipts in zip(old, read, strict=False):
+        if not (former := watch.consumer.with_former_table(table)):
+            continue
+        read = read_receipts(former, [(it.row, it.requests) for it in old], now)
+        for it, receipts in zip(old, read, strict=True):
             progress = progress_of(former, it.row, receipts, now)
             if progress.is_settled:
                 progress = progress._replace(warnings=(FORMER_TABLE,))
@@ -294,7 +305,8 @@ def _owed_since(watch: Watch, facts: _Facts, session: list[_Facts], now: float) 
             return oldest.at if oldest else 0
         if watch.is_asked(request, row) and not watch.was_cleared_before_its_table(request, row):
             oldest = request
-            if request.was_owed is False:
+            had_no_deadline = request.was_waiting and not _does_waiting_count(watch, row)
+            if request.was_owed is False or had_no_deadline:
                 return request.at
     if last.redo and NO_REDO in facts.receipts.done:  # only a redo is open
         return oldest.at if oldest else 0
@@ -327,14 +339,10 @@ def _is_owed_by_its_progress(watch: Watch, facts: _Facts) -> bool:
 
 
 def _due_at(watch: Watch, facts: _Facts, owed_since: int, session: list[_Facts], now: float) -> int:
-    """The time at which the row becomes overdue, or LAST_DATE if there is none.
-
-    By default, a session may wait any time for its last event. If the subscription has chosen a
-    deadline, that wait counts, except in a test: nobody will send a made-up session's report.
-    """
-    consumer, row, progress = watch.consumer, facts.row, facts.progress
-    does_waiting_count = consumer.declared.deadline and not row.is_test()
-    if progress.receipt and progress.outcome is not Outcome.NOT_TRACKED and not does_waiting_count:
+    """The time at which the row becomes overdue, or LAST_DATE if there is none."""
+    row, progress = facts.row, facts.progress
+    may_wait = progress.outcome is not Outcome.NOT_TRACKED and not _does_waiting_count(watch, row)
+    if progress.receipt and may_wait:
         # The clock starts when the last awaited type comes. Of each type, the first row counts.
         newest_first = sorted((it.row for it in session), key=lambda it: -it.entered_at)
         came = {it.event_type: it.entered_at for it in newest_first}
@@ -344,7 +352,16 @@ def _due_at(watch: Watch, facts: _Facts, owed_since: int, session: list[_Facts],
             return LAST_DATE
         if not progress.is_settled:
             owed_since = max([owed_since, *came.values()])
-    return owed_since + consumer.deadline_ms
+    return owed_since + watch.consumer.deadline_ms
+
+
+def _does_waiting_count(watch: Watch, row: Row) -> bool:
+    """By default, a session may wait any time for its last event.
+
+    If the subscription has chosen a deadline, that wait counts, except in a test: nobody will send
+    a made-up session's report.
+    """
+    return bool(watch.consumer.declared.deadline) and not row.is_test()
 
 
 def _within_its_session(facts: _Facts, session: list[_Facts], now: float) -> Progress:

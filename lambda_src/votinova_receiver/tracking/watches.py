@@ -13,6 +13,7 @@ import json
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from enum import IntEnum
+from itertools import pairwise
 
 from ..ledger.rows import Row, State
 from ..times import millis
@@ -96,6 +97,11 @@ class Watch:
                 return False
         # Until it had a table, the function may have been subscribed without being tracked.
         return at >= self.consumer.table_made_at or at < self.rule_made_at()
+
+    def changes_of_pattern(self) -> list[tuple[int, int]]:
+        """The first and last time of each period in which the rule may have begun to take more."""
+        pairs = (pair for bookmark in self.lineage for pair in pairwise(bookmark.spans))
+        return [(old.until + 1, new.since - 1) for old, new in pairs if new.pattern]
 
     def was_subscribed(self, row: Row, now: float) -> bool:
         """Whether the consumer was there, and wrote receipts, by the time that a row came."""
