@@ -369,6 +369,30 @@ def test_without_one_a_lost_request_for_a_waiting_session_has_the_usual_time(ses
     assert is_overdue(sessions)
 
 
+def test_and_so_has_one_that_comes_just_after_the_sessions_last_event(sessions):
+    play(sessions, AFTER[0])
+    sessions.minutes(20)
+    sessions.broken = {"whole"}
+    sessions.post(AFTER[1], AFTER[1])
+    sessions.losing = 1
+    sessions.replay("--redo", AFTER[0])
+    assert not sessions.shown(AFTER[0])["overdue"]
+    sessions.wait(900)
+    assert sessions.shown(AFTER[0])["overdue"]
+
+
+def test_what_came_while_a_rule_was_changing_stays_done_in_its_former_table(running):
+    running.subscribe("report.*")
+    running.minutes()
+    running.subscribe("*")
+    running.post("a")
+    running.minutes(20)
+    new_table(running, "new", delete=False)
+    running.minutes()
+    running.replay("--skip-done", "--all")
+    assert running.done().count(("own", "a")) == 1
+
+
 def test_status_isnt_all_well_while_a_wider_rule_may_have_lost_a_delivery(running):
     running.subscribe("report.*")
     running.minutes()

@@ -31,10 +31,10 @@ class Advice:
     may_use_overdue: bool = False
     is_partial: bool = False  # there may be later problems, which the commands must cover too
 
-    def replay(self, gaps: list[Verdict]) -> Iterator[str]:
+    def replay(self, gaps: list[Verdict], lead: str = "Once the cause is fixed") -> Iterator[str]:
         """For work that is known not to be done, and that a copy would do."""
         yield from counted(warning for gap in gaps for warning in gap.progress.warnings)
-        yield "Once the cause is fixed, run:"
+        yield f"{lead}, run:"
         for to in sorted({gap.request.to for gap in gaps}):
             through_it = [gap for gap in gaps if gap.request.to == to]
             # Failures become dead letters. A replay would do their work, but leave the letters and
@@ -45,7 +45,7 @@ class Advice:
                 yield self.tracking.deployment.address.command("redrive", ids=[to])
                 yield "The dead letters may be of other deliveries, so check again afterwards."
             else:
-                yield self.command(through_it, "replay", "--to", to, "--skip-done")
+                yield self._command(through_it, "replay", "--to", to, "--skip-done")
 
     def redo_sessions(self, waiting: list[Verdict]) -> Iterator[str]:
         yield "The ledger still has what has expired, so send the redo to the whole session:"
@@ -57,7 +57,7 @@ class Advice:
         """After a command that does the work. --overdue would dismiss other rows than these."""
         if not self._are_many(undone):
             yield f"Only if {_DISMISSAL}"
-            yield self.command(undone, "deliveries", "dismiss", "--to", undone[0].subscription)
+            yield self._command(undone, "deliveries", "dismiss", "--to", undone[0].subscription)
 
     def choice(self, stuck: list[Verdict]) -> Iterator[str]:
         """For work that may be done already, or that no copy would finish."""
@@ -69,11 +69,11 @@ class Advice:
             yield "Only if it is meant to do them and hasn't, fix the cause and then run:"
             period = ["--since", when(unsure[0].row.entered_at)]
             period += [] if self.is_partial else ["--until", when(unsure[-1].row.entered_at)]
-            yield self.command(unsure, "replay", "--to", name, "--skip-done", many=period)
+            yield self._command(unsure, "replay", "--to", name, "--skip-done", many=period)
         yield f"If {_DISMISSAL}"
-        yield self.command(stuck, "deliveries", "dismiss", "--to", name)
+        yield self._command(stuck, "deliveries", "dismiss", "--to", name)
 
-    def command(self, chosen: list[Verdict], *words: str, many: list[str] | None = None) -> str:
+    def _command(self, chosen: list[Verdict], *words: str, many: list[str] | None = None) -> str:
         address = self.tracking.deployment.address
         if not self._are_many(chosen):
             return address.command(*words, ids=list({it.row.ref: None for it in chosen}))

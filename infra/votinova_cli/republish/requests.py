@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from votinova_receiver.bus.publisher import BATCH_ENTRIES
 from votinova_receiver.ledger.rows import Action, Row
 from votinova_receiver.ledger.schema import Key
-from votinova_receiver.times import LAST_DATE, millis
+from votinova_receiver.times import millis
 from votinova_receiver.tracking.requests import ANNOUNCE_MS, announce
 from votinova_receiver.tracking.verdicts import Verdict
 
@@ -26,9 +26,9 @@ class Requests:
             return
         found = self.tracking.verdicts_if_readable(self.to, rows)
         # Of several consumers, the one that is nearest to its deadline counts.
-        found.sort(key=lambda it: (it.is_outstanding, -it.due_at))
-        before = {it.row.key: _how_it_stands(it) for it in found if it.function}
+        found.sort(key=lambda it: (it.is_outstanding, -it.clock_at))
         at, more = self._announce(rows), {"replay_id": redo} if redo else {}
+        before = {it.row.key: _how_it_stands(it, at) for it in found if it.function}
         self._note(rows, Action.REDO if redo else Action.REQUESTED, at, before, **more)
         # If that was slow, the audit may have followed the announcement to these rows before they
         # had their requests. A second one makes it look again.
@@ -49,7 +49,7 @@ class Requests:
         rows: Sequence[Row],
         action: Action,
         at: int,
-        before: Mapping[Key, dict[str, bool]],
+        before: Mapping[Key, dict[str, int]],
         **more: str,
     ) -> None:
         ledger, by = self.tracking.deployment.ledger, self.tracking.deployment.caller
@@ -65,8 +65,8 @@ class Requests:
             list(pool.map(note, rows))
 
 
-def _how_it_stands(verdict: Verdict) -> dict[str, bool]:
+def _how_it_stands(verdict: Verdict, at: int) -> dict[str, int]:
     """Once the request's copy has changed the receipt, that can't show when the clock began."""
-    if verdict.is_outstanding and verdict.due_at == LAST_DATE:
-        return {"was_owed": True, "was_waiting": True}
-    return {"was_owed": verdict.is_outstanding}
+    if not verdict.is_outstanding:
+        return {"was_owed": False}
+    return {"was_owed": True, "clock_at": min(verdict.clock_at, at)}

@@ -16,9 +16,9 @@ from votinova_receiver.tracking.outcomes import Outcome, Remedy, to_the_second, 
 from votinova_receiver.tracking.requests import Announcement, read_announcements
 from votinova_receiver.tracking.rules import batches_by_time
 from votinova_receiver.tracking.verdicts import Duty, Verdict, in_ledger, verdicts
-from votinova_receiver.tracking.watches import Watch, new_announcements
+from votinova_receiver.tracking.watches import Took, Watch, new_announcements
 
-from ..deliveries.advice import Advice, counted
+from ..deliveries.advice import Advice
 from ..deployed.deployment import Deployment
 from ..deployed.tracking import Tracking
 from ..terminal import count, duration, progress, text
@@ -37,7 +37,7 @@ _IF_REPLACED = (
 )
 _MAY_NOT_BE_SENT = (
     "They came while its rule was changing, so the rule may have passed them over, or they may "
-    "have got lost. To have them done, run:"
+    "have got lost."
 )
 Period = tuple[int, int]  # the times of its first and last row
 
@@ -128,7 +128,9 @@ class _Check:
             elif verdict.outcome is Outcome.NOT_TRACKED:
                 self._why_untracked = verdict.progress.why
             elif verdict.duty is Duty.UNKNOWN and len(self._unknown) < MOST_PROBLEMS:
-                self._unknown += [verdict] if _is_within(changes, verdict.row) else []
+                is_in_a_change = _is_within(changes, verdict.row)
+                if is_in_a_change and self.watch.took(verdict.row, now) is Took.MAYBE:
+                    self._unknown.append(verdict)
 
     def lines(self) -> Iterator[Line]:
         found = [*self._lost_rows(), *self._undone_work(), *self._never_sent()]
@@ -168,13 +170,16 @@ class _Check:
 
     def _maybe_sent(self) -> Iterator[Line]:
         """It is no problem, or each wider rule would raise the alarm. But nor is it all well."""
-        if unknown := sorted(self._unknown, key=lambda it: it.row.entered_at):
-            advice, amount = Advice(self._tracking), count(len(unknown), "delivery", "deliveries")
-            replay = advice.command(unknown, "replay", "--to", self.watch.name, "--skip-done")
-            warnings = counted(warning for it in unknown for warning in it.progress.warnings)
-            fix = [*warnings, _MAY_NOT_BE_SENT, replay, *advice.dismissal_instead(unknown)]
-            caveat = f"{self.title} hasn't done {amount} that it may never have been sent."
-            yield note(f"no record of {amount} that it may not owe", "\n".join(fix), caveat)
+        unknown = sorted(self._unknown, key=lambda it: it.row.entered_at)
+        advice, fix = Advice(self._tracking), list[str]()
+        if gaps := [it for it in unknown if it.progress.remedy is Remedy.REPLAY]:
+            fix += [*advice.replay(gaps, "To have them done"), *advice.dismissal_instead(gaps)]
+        if unsure := [it for it in unknown if it.progress.remedy is Remedy.CHECK]:
+            fix += advice.choice(unsure)
+        if unknown:
+            amount = count(len(unknown), "delivery", "deliveries")
+            finding = f"no record of {amount} that it may never have been sent"
+            yield note(finding, "\n".join([_MAY_NOT_BE_SENT, *fix]), f"{self.title} has {finding}.")
 
     def _lost_rows(self) -> Iterator[Line]:
         cure = "Later ones may be gone too. Resend from Votinova's panel what isn't done"

@@ -29,7 +29,8 @@ class Request(NamedTuple):
     tables: tuple[str, ...] = ()  # the tables that the subscription's consumers had at that time
     is_dismissal: bool = False
     was_owed: bool | None = None  # whether the row was outstanding already, if that was known
-    was_waiting: bool = False  # it was, but only waited for an event, and so had no deadline
+    # If it was, when its clock had started. While its session still waited, the request's own time.
+    clock_at: int = 0
 
 
 def requests_on(row: Row, names: Sequence[str], tables: Collection[str]) -> list[Request]:
@@ -40,7 +41,7 @@ def requests_on(row: Row, names: Sequence[str], tables: Collection[str]) -> list
         is_request = is_dismissal or entry["action"] == Action.REQUESTED or "replay_id" in entry
         if is_request and (entry["to"] in names or any(table in tables for table in noted)):
             redo, at = entry.get("replay_id", found[-1].redo), from_iso(entry["at"])
-            before = entry.get("was_owed"), entry.get("was_waiting", False)
+            before = entry.get("was_owed"), entry.get("clock_at", 0)
             found.append(Request(redo, entry["to"], at, noted, is_dismissal, *before))
     return found
 
@@ -50,8 +51,7 @@ def shortened(history: Sequence[str]) -> tuple[str, ...]:
     kept: dict[object, int] = {}
     for position, entry in enumerate(map(json.loads, history)):
         action, whom = entry["action"], str([entry.get("to"), entry.get("tables")])
-        kind = action, whom, "replay_id" in entry, "was_waiting" in entry
-        kept[kind] = position  # the last of its kind
+        kept[action, whom, "replay_id" in entry] = position  # the last of its kind
         if action in (Action.REQUESTED, Action.REDO):
             # The deadline counts from the request that made the row owed, or else from its arrival.
             kept.setdefault(whom, position)

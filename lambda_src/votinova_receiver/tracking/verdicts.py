@@ -13,7 +13,7 @@ was changing, the receipts decide (`_is_owed_by_its_progress`).
 An owed delivery is *overdue* once its deadline has passed, unless it is *settled*: done, too old,
 ignored or dismissed. The time allowed counts from when the delivery became owed. For a session
 handler it counts from the session's last awaited event, unless the subscription has chosen a
-deadline of its own (`_due_at`).
+deadline of its own (`_clock_at`).
 
 A delivery is `not sent` if it is known to have come before the subscription took its type.
 """
@@ -66,7 +66,7 @@ class Verdict:
     request: Request  # the last one; its `to` is the subscription through which a copy would go
     progress: Progress
     duty: Duty = Duty.NOT_OWED
-    due_at: int = LAST_DATE  # its deadline; a session that may still wait has none
+    clock_at: int = LAST_DATE  # its deadline counts from then; not yet, while its session may wait
     missed_its_deadline: bool = False  # it is overdue, or was when it was first done or dismissed
     first_done_at: int = 0  # when the delivery itself was done, whatever a redo did since; or 0
     has_a_record: bool = False  # of the delivery itself, finished or not
@@ -244,10 +244,12 @@ def _judge(watch: Watch, facts: _Facts, session: list[_Facts], now: float) -> Ve
     row, receipts = facts.row, facts.receipts
     owed_since = _owed_since(watch, facts, session, now)
     progress = _within_its_session(facts, session, now)
-    due_at = _due_at(watch, facts, owed_since, session, now) if owed_since else LAST_DATE
+    clock_at = _clock_at(watch, facts, owed_since, session, now) if owed_since else LAST_DATE
 
     if owed_since:
-        is_overdue = due_at <= millis(now) and not progress.is_settled
+        is_overdue = (
+            clock_at + watch.consumer.deadline_ms <= millis(now) and not progress.is_settled
+        )
         duty = Duty.OVERDUE if is_overdue else Duty.OWED
     elif progress.is_settled or progress.receipt:
         duty = Duty.NOT_OWED
@@ -275,7 +277,9 @@ def _judge(watch: Watch, facts: _Facts, session: list[_Facts], now: float) -> Ve
         done_at = progress.receipt.finished_at
     is_late = duty is Duty.OVERDUE or _ended_late(watch, facts, session, done_at, now)
     whose = row, watch.name, watch.consumer.declared.function
-    return Verdict(*whose, request, progress, duty, due_at, is_late, done_at, receipts.has_a_record)
+    return Verdict(
+        *whose, request, progress, duty, clock_at, is_late, done_at, receipts.has_a_record
+    )
 
 
 def _ended_late(
@@ -284,11 +288,12 @@ def _ended_late(
     """By the delivery's first deadline, whatever was asked of it after a redo or a dismissal."""
     dismissed_at = (request.at for request in facts.requests if request.is_dismissal)
     ended_at = min(filter(None, [done_at, *dismissed_at]), default=0)
-    if ended_at <= facts.row.entered_at + watch.consumer.deadline_ms:
+    started_by = ended_at - watch.consumer.deadline_ms  # a clock that was running then has run out
+    if facts.row.entered_at >= started_by:
         return False
     first = facts._replace(requests=[it for it in facts.requests if it.at < ended_at])
     owed_since = _owed_since(watch, first, session, now)
-    return bool(owed_since) and ended_at > _due_at(watch, first, owed_since, session, now)
+    return bool(owed_since) and _clock_at(watch, first, owed_since, session, now) < started_by
 
 
 def _owed_since(watch: Watch, facts: _Facts, session: list[_Facts], now: float) -> int:
@@ -305,8 +310,7 @@ def _owed_since(watch: Watch, facts: _Facts, session: list[_Facts], now: float) 
             return oldest.at if oldest else 0
         if watch.is_asked(request, row) and not watch.was_cleared_before_its_table(request, row):
             oldest = request
-            had_no_deadline = request.was_waiting and not _does_waiting_count(watch, row)
-            if request.was_owed is False or had_no_deadline:
+            if request.was_owed is False:
                 return request.at
     if last.redo and NO_REDO in facts.receipts.done:  # only a redo is open
         return oldest.at if oldest else 0
@@ -338,11 +342,18 @@ def _is_owed_by_its_progress(watch: Watch, facts: _Facts) -> bool:
     return has_begun and watch.takes_today(facts.row)
 
 
-def _due_at(watch: Watch, facts: _Facts, owed_since: int, session: list[_Facts], now: float) -> int:
-    """The time at which the row becomes overdue, or LAST_DATE if there is none."""
+def _clock_at(
+    watch: Watch, facts: _Facts, owed_since: int, session: list[_Facts], now: float
+) -> int:
+    """The time from which the row's deadline counts, or LAST_DATE while it may wait.
+
+    By default, a session may wait any time for its last event. If the subscription has chosen a
+    deadline, that wait counts, except in a test: nobody will send a made-up session's report.
+    """
     row, progress = facts.row, facts.progress
-    may_wait = progress.outcome is not Outcome.NOT_TRACKED and not _does_waiting_count(watch, row)
-    if progress.receipt and may_wait:
+    if watch.consumer.declared.deadline and not row.is_test():
+        return owed_since
+    if progress.receipt and progress.outcome is not Outcome.NOT_TRACKED:
         # The clock starts when the last awaited type comes. Of each type, the first row counts.
         newest_first = sorted((it.row for it in session), key=lambda it: -it.entered_at)
         came = {it.event_type: it.entered_at for it in newest_first}
@@ -352,16 +363,8 @@ def _due_at(watch: Watch, facts: _Facts, owed_since: int, session: list[_Facts],
             return LAST_DATE
         if not progress.is_settled:
             owed_since = max([owed_since, *came.values()])
-    return owed_since + watch.consumer.deadline_ms
-
-
-def _does_waiting_count(watch: Watch, row: Row) -> bool:
-    """By default, a session may wait any time for its last event.
-
-    If the subscription has chosen a deadline, that wait counts, except in a test: nobody will send
-    a made-up session's report.
-    """
-    return bool(watch.consumer.declared.deadline) and not row.is_test()
+    # If a redo gets lost, no receipt shows that the row had waited. The request has noted it.
+    return max(owed_since, *(request.clock_at for request in facts.requests))
 
 
 def _within_its_session(facts: _Facts, session: list[_Facts], now: float) -> Progress:

@@ -129,7 +129,8 @@ class Watch:
         if request.tables:
             return [it for it in self.lineage if it.table in request.tables]
         took = [(self._took(it, row, request.at), it) for it in self.lineage]
-        return [it for answer, it in sorted(took, key=lambda pair: -pair[0]) if answer]
+        took.sort(key=lambda pair: (-pair[0], not pair[1].was_in_use(request.at)))
+        return [bookmark for answer, bookmark in took if answer]
 
     def was_cleared_before_its_table(self, request: Request, row: Row) -> bool:
         """Today's table has no receipt for such work, but the audit once saw that none is owed.
