@@ -99,9 +99,9 @@ class Watch:
         return at >= self.consumer.table_made_at or at < self.rule_made_at()
 
     def changes_of_pattern(self) -> list[tuple[int, int]]:
-        """The first and last time of each period in which the rule may have begun to take more."""
+        """The first and last time of each period between two patterns that the audit saw."""
         pairs = (pair for bookmark in self.lineage for pair in pairwise(bookmark.spans))
-        return [(old.until + 1, new.since - 1) for old, new in pairs if new.pattern]
+        return [(old.until + 1, new.since - 1) for old, new in pairs]
 
     def was_subscribed(self, row: Row, now: float) -> bool:
         """Whether the consumer was there, and wrote receipts, by the time that a row came."""
