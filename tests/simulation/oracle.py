@@ -5,6 +5,7 @@ between an effect and its receipt, or a lost event between two patterns that the
 """
 
 from collections import defaultdict
+from itertools import pairwise
 from typing import NamedTuple
 
 from tests.simulation.consumers import AWAITS, LAYOUTS, MAX_AGE
@@ -203,6 +204,9 @@ class Oracle:
         visible = [it for it in self.awaited(name) if it in self.visible()]
         if any(map(self.is_dismissed, visible)):  # that ends the wait
             return False
+        pairs = (pair for it in visible for pair in pairwise(self.asks[it]))
+        if not all(self.is_past(new.at, 0.1) for old, new in pairs if old.kind == "dismissed"):
+            return False  # the wait had ended, and has only just begun again
         came = [
             min((self.rows[it].at for it in visible if self.rows[it].type == kind), default=None)
             for kind in AFTER

@@ -351,6 +351,8 @@ class Episode:
         if (name, oracle.last_ask(name)) in oracle.in_doubt:
             return True
         table = oracle.table_at(oracle.last_ask(name).at)
+        if table in oracle.deleted_tables and not all(oracle.takers(name)):
+            return True  # it wasn't known to be owed, so no audit has vouched for its receipt
         calls = (it for it in self.world.invocations if oracle.table_at(it.at) == table)
         if row.type not in self.types or not any(it.has_returned for it in calls):
             return True

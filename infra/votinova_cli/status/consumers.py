@@ -16,7 +16,7 @@ from votinova_receiver.tracking.outcomes import Outcome, Remedy, to_the_second, 
 from votinova_receiver.tracking.requests import Announcement, read_announcements
 from votinova_receiver.tracking.rules import batches_by_time
 from votinova_receiver.tracking.verdicts import Duty, Verdict, in_ledger, verdicts
-from votinova_receiver.tracking.watches import Took, Watch, new_announcements
+from votinova_receiver.tracking.watches import Watch, new_announcements
 
 from ..deliveries.advice import Advice
 from ..deployed.deployment import Deployment
@@ -113,24 +113,21 @@ class _Check:
         self.periods = _merged(found)
 
     def add(self, batch: list[Row]) -> None:
-        rows = [row for row in batch if _is_within(self.periods, row)]
+        rows = [row for row in batch if any(a <= row.entered_at <= z for a, z in self.periods)]
         has_enough = len(self._problems) >= MOST_PROBLEMS or self._rows_since_a_problem >= MOST_ROWS
         if rows and has_enough:
             self.periods, self._is_partial = [], True
             return
         self._rows_since_a_problem += len(rows) if self._problems else 0
         of_session, now = in_ledger(self._deployment.ledger), self._deployment.now()
-        changes = self.watch.changes_of_pattern()
         for verdict in verdicts(self.watch, rows, of_session, now):
             if verdict.is_problem:
                 lean = replace(verdict, row=replace(verdict.row, body=b""))  # to save memory
                 self._problems[verdict.row.key] = lean
             elif verdict.outcome is Outcome.NOT_TRACKED:
                 self._why_untracked = verdict.progress.why
-            elif verdict.duty is Duty.UNKNOWN and len(self._unknown) < MOST_PROBLEMS:
-                is_in_a_change = _is_within(changes, verdict.row)
-                if is_in_a_change and self.watch.took(verdict.row, now) is Took.MAYBE:
-                    self._unknown.append(verdict)
+            elif verdict.duty is Duty.UNKNOWN and self.watch.came_during_a_change(verdict.row, now):
+                self._unknown += [verdict] if len(self._unknown) < MOST_PROBLEMS else []
 
     def lines(self) -> Iterator[Line]:
         found = [*self._lost_rows(), *self._undone_work(), *self._never_sent()]
@@ -237,10 +234,6 @@ def _oldest(undone: list[Verdict]) -> Iterator[str]:
         yield text(f"{to_the_second(row.entered_at)} {row.ref}, {row.event_type}{session}").plain
     if len(undone) > NAMED_ROWS:
         yield f"and {len(undone) - NAMED_ROWS:,} more"
-
-
-def _is_within(periods: list[Period], row: Row) -> bool:
-    return any(first <= row.entered_at <= last for first, last in periods)
 
 
 def _wanted_periods(checks: list[_Check]) -> list[Period]:

@@ -103,6 +103,13 @@ class Watch:
         pairs = (pair for bookmark in self.lineage for pair in pairwise(bookmark.spans))
         return [(old.until + 1, new.since - 1) for old, new in pairs]
 
+    def came_during_a_change(self, row: Row, now: float) -> bool:
+        """Whether only one of the two patterns takes it, and no one has asked for it since."""
+        at = row.entered_at
+        changing = (bookmark for bookmark in self.lineage if len(bookmark.spans_at(at)) > 1)
+        is_unsure = any(self._took(bookmark, row, at) is Took.MAYBE for bookmark in changing)
+        return is_unsure and self.took(row, now) is Took.MAYBE and len(self.requests(row)) == 1
+
     def was_subscribed(self, row: Row, now: float) -> bool:
         """Whether the consumer was there, and wrote receipts, by the time that a row came."""
         began_at = min(bookmark.began_at for bookmark in self.lineage)
