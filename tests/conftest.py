@@ -1,8 +1,10 @@
+import functools
 import gc
 import os
 from unittest.mock import patch
 
 import pytest
+from botocore.hooks import EventAliaser
 from botocore.loaders import create_loader
 
 from tests.support.rig import Rig
@@ -22,15 +24,24 @@ os.environ.update(
     JSII_SILENCE_WARNING_END_OF_LIFE_NODE_VERSION="20",
 )
 
-# These take longest, and much of that is waiting, in which other files can run.
-FIRST = ("deploy/test_deploy.py", "synth", "deploy/test_audit.py", "deploy/test_node.py")
-SYNTHESISING = ("cdk/", "docs/", "released/", "deploy/test_template.py", "examples/test_archive.py")
+# A file's tests run in one worker. The CDK starts slowly, so the files that need it share two.
+GROUPS = {
+    "alarms": (
+        "cdk/test_alarm_stories.py",
+        "simulation/test_outcomes.py",
+        "released/",
+        *(f"tracking/test_{it}.py" for it in ("all_clear", "listing", "outcomes", "overdue")),
+        "tracking/test_verdicts.py",
+    ),
+    "synth": ("cdk/", "docs/", "deploy/test_template.py", "examples/test_archive.py"),
+}
+# These take longest. Much of a deploy test is waiting, in which other files can run.
+FIRST = ("deploy/test_deploy.py", "synth", "alarms", "deploy/test_audit.py", "deploy/test_node.py")
 
 
 def group_of(item):
-    """A file's tests run in one worker. So do all that synthesise, since the CDK starts slowly."""
     name = item.nodeid.partition("::")[0].removeprefix("tests/")
-    return "synth" if name.startswith(SYNTHESISING) else name
+    return next((group for group, files in GROUPS.items() if name.startswith(files)), name)
 
 
 @pytest.hookimpl(tryfirst=True)
@@ -54,4 +65,13 @@ def one_loader_for_all_sessions():
     """Each botocore session would read the same service models again, for 0.3 s a test."""
     loader = create_loader()
     with patch("botocore.session.create_loader", lambda *path: loader):
+        yield
+
+
+@pytest.fixture(scope="session", autouse=True)
+def one_table_of_aliases_for_all_sessions():
+    """Each session and client would work out the same names of botocore's events again."""
+    aliaser = EventAliaser(None)
+    alias = functools.cache(aliaser._alias_event_name)
+    with patch.object(EventAliaser, "_alias_event_name", staticmethod(alias)):
         yield

@@ -38,15 +38,7 @@ def test_the_wheel_works_outside_the_checkout(tmp_path):
     (tmp_path / "app.py").write_text(OTHER_APP)
     run(sys.executable, "-m", "venv", "--without-pip", "venv")
     scripts = tmp_path / "venv" / "bin"
-    install = (
-        sys.executable,
-        "-m",
-        "pip",
-        "--python=venv",
-        "install",
-        "--no-compile",
-        "-cpins.txt",
-    )
+    install = sys.executable, "-m", "uv", "pip", "install", "--python=venv", "-cpins.txt"
 
     run(*install, wheel)
     without_node = os.environ | {"PATH": str(scripts)}

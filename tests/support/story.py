@@ -11,6 +11,7 @@ from tests.support.synth import resources
 from tests.support.world import SETTINGS, running
 from votinova_receiver.functions.wiring import Wiring
 from votinova_receiver.settings import HEARTBEAT_EVENT
+from votinova_receiver.tracking.audit import Audit
 
 SUCCEEDED = "SuccessfulInvocationAttempts"
 
@@ -141,6 +142,10 @@ class Story:
     def play(self, minutes, every=0):
         """With a delivery every so many minutes. Return the alarms that were on in each."""
         world, states = self.world, []
+        # The audit is most of a minute's work, and only two alarms read what it logs.
+        needs_audit = any(
+            re.search("WorkOverdue|AuditBehind", it["AlarmName"]) for it in self.alarms
+        )
         for minute in range(minutes):
             end = world.clock.now + 60
             if every and minute % every == 0:
@@ -150,7 +155,7 @@ class Story:
             world.log_rule_state = "DISABLED" if "log rule" in self.faults else "ENABLED"
             if "schedule" not in self.faults:
                 self._receiver(dict(HEARTBEAT_EVENT))
-                world.sweep()
+                world.sweep(Audit if needs_audit else None)
             self.aws("ApproximateNumberOfMessagesVisible", self.letters)
             world.wait(end - world.clock.now)
             self._show_aws_metrics()

@@ -157,14 +157,14 @@ class World:
                 if ttl and int(ttl["N"]) + lag < self.clock.now:
                     table.store(key, None)
 
-    def sweep(self):
+    def sweep(self, audit=Audit):
         """Return the audit's lines."""
         self.rig.now, start = self.clock.now, len(self.lines)
         self.logs.on_line = self._log
         wiring = Wiring(self.settings, Aws(self), self.logger, lambda: self.clock.now)
         arn = "arn:aws:lambda:us-east-1:123456789012:function:sweeper"
         context = Invocation(deadline=self.clock.now + 45, invoked_function_arn=arn)
-        wiring.sweeper(Audit)(None, context)
+        wiring.sweeper(audit)(None, context)
         return [each for each in self.lines[start:] if each["message"] in ("audit", "outcome")]
 
     def _log(self, line):
