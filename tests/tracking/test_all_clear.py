@@ -151,6 +151,19 @@ def test_what_came_just_before_a_new_table_is_judged_by_the_old_one_or_in_doubt(
     assert is_overdue(running) == delete
 
 
+def test_a_new_table_owes_nothing_that_was_done_long_after_it_came(running):
+    lose(running, "a")
+    running.losing = 1
+    running.replay("--skip-done", "a")
+    running.losing = 0
+    running.subscribe("session.*")
+    live_through(running, 35)
+    running.replay("--skip-done", "a")
+    running.minutes(20)  # the audit now forgets the pattern under which it was first asked for
+    new_table(running, "new", delete=True)
+    assert not is_overdue(running)
+
+
 def test_a_table_that_is_made_again_under_its_name_keeps_its_undone_work(running):
     lose(running, "a")
     assert is_overdue(running)

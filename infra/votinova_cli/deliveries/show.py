@@ -32,7 +32,7 @@ _WHY_HELD = {
 }
 _DUTIES = {
     Duty.OVERDUE: " It is overdue.",
-    Duty.UNKNOWN: " It may never have been sent, since the subscription has changed.",
+    Duty.UNKNOWN: " Whether it is owed is unknown, since its rule or its table has changed.",
 }
 
 

@@ -303,19 +303,22 @@ def _owed_since(watch: Watch, facts: _Facts, session: list[_Facts], now: float) 
     newest would restart the deadline, so replaying overdue work would switch the alarm off.
     """
     row, (arrival, *later), last = facts.row, facts.requests, facts.requests[-1]
-    oldest = None
+    oldest, counts_from_arrival = None, facts.took is Took.YES
     for request in reversed(later):
         was_done = request.redo != last.redo and request.redo in facts.receipts.done
         if request.is_dismissal or was_done:
             return oldest.at if oldest else 0
-        if watch.is_asked(request, row) and not watch.was_cleared_before_its_table(request, row):
+        if watch.is_asked(request, row):
+            if watch.was_cleared_before_its_table(request, row):  # and so was all before it
+                counts_from_arrival = False
+                break
             oldest = request
             if request.was_owed is False:
                 return request.at
     if last.redo and NO_REDO in facts.receipts.done:  # only a redo is open
         return oldest.at if oldest else 0
 
-    if facts.took is Took.YES and not watch.was_cleared_before_its_table(arrival, row):
+    if counts_from_arrival and not watch.was_cleared_before_its_table(arrival, row):
         return row.entered_at
     if holds_up_its_session(row, facts.receipts, now):
         # It was never sent, so it is owed from when another row began the session.
