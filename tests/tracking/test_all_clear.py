@@ -161,7 +161,7 @@ def test_a_new_table_owes_nothing_that_was_done_long_after_it_came(running):
     running.replay("--skip-done", "a")
     running.minutes(20)  # the audit now forgets the pattern under which it was first asked for
     new_table(running, "new", delete=True)
-    assert not is_overdue(running)
+    assert not running.shown("a")["overdue"]
 
 
 def test_a_table_that_is_made_again_under_its_name_keeps_its_undone_work(running):
