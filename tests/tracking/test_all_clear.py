@@ -416,11 +416,11 @@ def test_status_isnt_all_well_while_a_wider_rule_may_have_lost_a_delivery(runnin
     running.post("fine")
     running.minutes(30)
     assert not is_overdue(running)
-    assert "may never have been sent" in running.cli("status").out.splitlines()[-1]
+    assert "Work may have missed 1 delivery." in running.cli("status").out.splitlines()[-1]
     assert running.status().advice == [["replay", "--to", "Work", "--skip-done", "a"]]
     follow_the_advice(running)
     assert ("own", "a") in running.done()
-    assert "never have been sent" not in running.cli("status").out
+    assert "may have missed" not in running.cli("status").out
 
 
 def test_what_was_done_in_another_table_stays_done_after_a_rollback(running):

@@ -32,12 +32,12 @@ _WHY_NO_RECORD = (
     "may also have been off."
 )
 _IF_REPLACED = (
-    "The sweeper's `outcome` lines name those deliveries. If another subscription has taken this "
-    "one's place, replay them to that. The ledger keeps them"
+    "If another subscription has taken its place, replay to that one the deliveries that the "
+    "sweeper's `outcome` lines show as overdue"
 )
 _MAY_NOT_BE_SENT = (
-    "They came while its rule was changing, so the rule may have passed them over, or they may "
-    "have got lost."
+    "It has no receipt for deliveries that came while its rule was changing. The rule may have "
+    "passed them over, or they may have got lost."
 )
 Period = tuple[int, int]  # the times of its first and last row
 
@@ -174,9 +174,8 @@ class _Check:
         if unsure := [it for it in unknown if it.progress.remedy is Remedy.CHECK]:
             fix += advice.choice(unsure)
         if unknown:
-            amount = count(len(unknown), "delivery", "deliveries")
-            finding = f"no record of {amount} that it may never have been sent"
-            yield note(finding, "\n".join([_MAY_NOT_BE_SENT, *fix]), f"{self.title} has {finding}.")
+            finding = f"may have missed {count(len(unknown), 'delivery', 'deliveries')}"
+            yield note(finding, "\n".join([_MAY_NOT_BE_SENT, *fix]), f"{self.title} {finding}.")
 
     def _lost_rows(self) -> Iterator[Line]:
         cure = "Later ones may be gone too. Resend from Votinova's panel what isn't done"
