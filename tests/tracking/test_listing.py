@@ -53,11 +53,14 @@ def test_the_table_ends_with_figures_that_leave_tests_out(week):
     week.replay("--skip-done", "lost")
     delays = sorted(listed(week)[name]["delay_ms"] for name in ("a", "b", "lost"))
     done = week.cli("deliveries", "list", "--to", "Work")
-    assert f"{delays[2]:,} ms" in done.out
+    headings, *lines = done.out.splitlines()[1:]
+    [lost] = (line for line in lines if line.endswith(" lost"))
+    assert lost[: headings.index(" done")].split()[1:] == ["done", "late", "1"]
+    assert lost[: headings.index(" event")].endswith(" 33 minutes")
     assert done.err.splitlines() == [
         "Work, of 4 listed: 3 done, 1 failed.",
         "  2 missed the deadline.",
-        f"  Delay: median {delays[1]:,} ms, longest {delays[2]:,} ms.",
+        f"  Delay: median {delays[1]:,} ms, longest 33 minutes.",
         "Tests aren't counted: 1 listed.",
     ]
 
@@ -206,4 +209,4 @@ def test_work_that_was_done_on_another_day_shows_that_day(world):
     world.post("a")
     world.replay("--skip-done", "late")
     day = listed(world)["late"]["done_at"][5:10]
-    assert f"done        late {day} " in world.cli("deliveries", "list", "--to", "Work").out
+    assert f"done        late   1 {day} " in world.cli("deliveries", "list", "--to", "Work").out

@@ -20,10 +20,11 @@ from ..deployed.tracking import Tracking
 from ..errors import UserError
 from ..terminal import count, out, print_note, print_result, styled, text
 from .export import Columns, print_row, when, write_csv
-from .progress import Figures, not_done
+from .progress import Figures, as_delay, not_done
 
 _TYPE_WIDTH = max(map(len, CATALOGUE))
 _NARROWEST, _SESSION_WIDTH = 15, 24
+_HEADINGS = f"{'outcome':<12}{'attempts':>8} {'done':<11} {'delay':>11} event"
 _TO = Option(metavar="SUBSCRIPTION", help="Only what this one takes, with its outcome. Repeatable.")
 _NOT_DONE = Option(metavar="SUBSCRIPTION", help="Only what this one hasn't finished. Repeatable.")
 
@@ -88,6 +89,8 @@ class Listing:
         self._as_json, self._endpoint, self._figures = as_json, endpoint, figures
         self._day = self._session = ""
         self._id_width = 0
+        names = figures.names if figures else []
+        self._name_width = max(map(len, names)) + 1 if len(names) > 1 else 0
 
     def show_all(self, rows: Iterable[Row]) -> int:
         shown = 0
@@ -113,10 +116,12 @@ class Listing:
         if day != self._day:
             self._day = day
             print_result(f"{day}, UTC", "bold")
+            if progress:
+                print_result(f"{'came':<9}{'':<{self._name_width}}{_HEADINGS}", "dim")
         event = text(": ".join(filter(None, [row.reason, row.event_type])))
         start = text(f"{clock[:8]} ")
-        if progress and self._figures and len(names := self._figures.names) > 1:
-            start += text(f"{progress.subscription:<{max(map(len, names))}} ")
+        if progress and self._name_width:
+            start += text(progress.subscription.ljust(self._name_width))
         start += _columns(progress, day) if progress else styled(row.state or "", 10)
         room = out.width - start.cell_len - 1 - self._id_width if out.is_terminal else sys.maxsize
         width = max(_NARROWEST, min(room, _TYPE_WIDTH))
@@ -135,6 +140,7 @@ def _columns(progress: Columns, day: str) -> Text:
     """The time at which it was done has its date, unless that is the day on which it came."""
     done_at = progress.done_at or ""
     shown = f"at {done_at[11:19]}" if done_at.startswith(day) else done_at[5:16].replace("T", " ")
-    delay = "" if progress.delay_ms is None else f"{progress.delay_ms:,} ms"
+    delay = "" if progress.delay_ms is None else as_delay(progress.delay_ms)
     late = text("late " if progress.late else " " * 5, "red")
-    return styled(progress.outcome, 12) + late + text(f"{shown:<11} {delay:>14} ")
+    tries = "?" if progress.attempts is None else progress.attempts
+    return styled(progress.outcome, 12) + late + text(f"{tries:>3} {shown:<11} {delay:>11} ")

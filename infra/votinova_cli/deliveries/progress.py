@@ -13,7 +13,7 @@ from votinova_receiver.tracking.verdicts import Verdict
 
 from ..deployed.subscriptions import batches
 from ..deployed.tracking import Tracking
-from ..terminal import print_note
+from ..terminal import duration, print_note
 from .export import Columns, when
 
 
@@ -64,11 +64,15 @@ class Figures:
             if late := sum(bool(columns.late) for columns in listed):
                 yield f"  {late:,} missed the deadline."
             if delays:
-                yield f"  Delay: median {median(delays):,.0f} ms, longest {max(delays):,} ms."
+                yield f"  Delay: median {as_delay(median(delays))}, longest {as_delay(max(delays))}."
             if untimed := outcomes[Outcome.DONE] - len(delays):
                 yield f"  No delay is known for {untimed:,} of those that are done."
         if self._tests:
             yield f"Tests aren't counted: {self._tests:,} listed."
+
+
+def as_delay(ms: float) -> str:
+    return f"{ms:,.0f} ms" if ms < 10_000 else duration(ms / 1000)
 
 
 def _columns(verdict: Verdict) -> Columns:
