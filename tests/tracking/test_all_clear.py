@@ -73,6 +73,18 @@ def test_and_those_that_a_lost_redo_needs(sessions, retention):
     assert sessions.done().count(("whole", "s1")) == 2
 
 
+def test_a_dismissal_lasts_as_long_as_the_rows_that_wait_for_it(sessions):
+    sessions.subscribe("*", deadline=60)
+    lose(sessions, "lost", AFTER[0])
+    sessions.cli(*DISMISS, "--yes", "lost")
+    live_through(sessions, 10)
+    sessions.post("waits", AFTER[1], wait=100)
+    live_through(sessions, 30)
+    assert sessions.outcome("waits") == "dismissed"
+    live_through(sessions, 10)
+    assert not has_row(sessions, "lost")
+
+
 def test_a_request_for_a_row_that_is_about_to_expire_keeps_it(running):
     running.post("a")
     live_through(running, 30)

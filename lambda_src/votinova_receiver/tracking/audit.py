@@ -35,7 +35,7 @@ from .bookmarks import Bookmark, Recheck, read_bookmarks, save_bookmark
 from .consumers import find_consumers
 from .log import AuditLog
 from .outcomes import Outcome
-from .renewal import renew, renew_what_was_left
+from .renewal import renew, renew_dismissals, renew_what_was_left
 from .requests import Announcement, read_announcements
 from .rules import Origin, all_rules, batches_by_time, subscriptions_among
 from .verdicts import Duty, Verdict, in_ledger, verdicts
@@ -321,7 +321,9 @@ class _Passes:
             yield end, [it for it in self._judge(batch) if it.row.entered_at <= end]
 
     def _judge(self, rows: Iterable[Row]) -> list[Verdict]:
-        return verdicts(self.watch, rows, in_ledger(self._ledger), self._clock())
+        found = verdicts(self.watch, rows, in_ledger(self._ledger), self._clock())
+        renew_dismissals(self._ledger, found)
+        return found
 
     def _log_those_done_late(self, found: list[Verdict]) -> None:
         """Their line at the deadline said that they weren't done, so they get a second one."""

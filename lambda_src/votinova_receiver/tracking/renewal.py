@@ -11,7 +11,9 @@ from ..ledger.search import Selection, select
 from ..settings import DAY
 from ..times import LAST_DATE, millis
 from .bookmarks import Bookmark
+from .outcomes import Outcome
 from .rules import Origin, batches_by_time, would_take
+from .verdicts import Verdict
 
 Choose = Callable[[list[Row]], list[Row]]
 
@@ -46,3 +48,12 @@ def renew_what_was_left(ledger: Ledger, gone: Bookmark, now: int, origin: Origin
 
     removed_at = gone.spans[-1].since
     return renew(ledger, gone, now, taken, gone.mark, removed_at)
+
+
+def renew_dismissals(ledger: Ledger, found: list[Verdict]) -> None:
+    """A row that waits for a dismissed one counts as dismissed too, so that one must outlast it."""
+    dismissed = [verdict for verdict in found if verdict.outcome is Outcome.DISMISSED]
+    for waiting in (it.row for it in dismissed if not it.request.is_dismissal):
+        for it in dismissed:
+            if it.request.is_dismissal and it.row.session_id == waiting.session_id:
+                ledger.renew(it.row, waiting.expires_at)
