@@ -1,4 +1,4 @@
-"""Follows "Split a function" in docs/runbook.md."""
+"""Follows "Split a function" in docs/consumers.md."""
 
 import pytest
 
