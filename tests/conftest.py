@@ -31,7 +31,7 @@ GROUPS = {
         "simulation/test_outcomes.py",
         "released/",
         *(f"tracking/test_{it}.py" for it in ("all_clear", "listing", "outcomes", "overdue")),
-        "tracking/test_verdicts.py",
+        *(f"tracking/test_{it}.py" for it in ("removal", "verdicts", "week")),
     ),
     "synth": ("cdk/", "docs/", "deploy/test_template.py", "examples/test_archive.py"),
 }

@@ -3,6 +3,8 @@
 import re
 from unittest.mock import patch
 
+from tests.support.rig import DAY
+
 SETTLED = ("done", "too old", "dismissed", "ignored")
 
 
@@ -57,6 +59,7 @@ def check(world, oracle, types):
         lost = {
             it for it in unsettled - outstanding if oracle.was_sent(it) and oracle.is_undone(it)
         }
+        lost = {it for it in lost if oracle.rows[it].at > world.clock.now - 30 * DAY}
         assert not lost, ("all is well, though these were sent", lost, shown)
 
     for summary in world.cli("sessions", "list", "--json").json:

@@ -25,3 +25,23 @@ def follow_the_advice(world):
     [command] = world.status().advice
     world.follow([command])
     assert not is_overdue(world)
+
+
+def live_through(world, days):
+    for _ in range(days):
+        world.wait(days=1)
+        world.sweep()
+        world.expire()
+
+
+def has_row(world, name):
+    return (f"id#{name}", "delivery") in world.rig.table.items
+
+
+def new_table(world, name, delete):
+    old = world.table
+    world.give_table(name)
+    world.consumers[world.name]["version"] = 2
+    if delete:
+        del world.tables[old]
+    world.post(f"first-of-{name}", session="s0")

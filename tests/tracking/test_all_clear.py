@@ -6,22 +6,20 @@ import signal
 import pytest
 
 from tests.support.handlers import ONE
-from tests.support.moves import DISMISS, follow_the_advice, is_overdue, lose, play
+from tests.support.moves import (
+    DISMISS,
+    follow_the_advice,
+    has_row,
+    is_overdue,
+    live_through,
+    lose,
+    new_table,
+    play,
+)
 from tests.support.rig import DAY
 from tests.support.world import AFTER
 from votinova_cli.status import consumers
 from votinova_receiver.tracking import rules
-
-
-def live_through(world, days):
-    for _ in range(days):
-        world.wait(days=1)
-        world.sweep()
-        world.expire()
-
-
-def has_row(world, name):
-    return (f"id#{name}", "delivery") in world.rig.table.items
 
 
 def oks(world):
@@ -107,15 +105,6 @@ def test_a_marked_row_that_is_gone_all_the_same_takes_a_dismissal(running):
     follow_the_advice(running)
 
 
-def new_table(world, name, delete):
-    old = world.table
-    world.give_table(name)
-    world.consumers[world.name]["version"] = 2
-    if delete:
-        del world.tables[old]
-    world.post(f"first-of-{name}", session="s0")
-
-
 @pytest.mark.parametrize("also", ["", "rename", "another table"])
 @pytest.mark.parametrize("delete", [False, True])
 def test_a_new_table_inherits_undone_work(running, delete, also):
@@ -172,6 +161,17 @@ def test_a_new_table_owes_nothing_that_was_done_long_after_it_came(running):
     live_through(running, 35)
     running.replay("--skip-done", "a")
     running.minutes(20)  # the audit now forgets the pattern under which it was first asked for
+    new_table(running, "new", delete=True)
+    assert not running.shown("a")["overdue"]
+
+
+def test_nor_a_redo_whose_row_has_outlasted_the_retention(running):
+    running.post("a")
+    running.replay("--redo", "a")
+    running.subscribe("session.*")
+    live_through(running, 20)
+    running.post("a")  # a resend, which is signed anew
+    live_through(running, 20)
     new_table(running, "new", delete=True)
     assert not running.shown("a")["overdue"]
 
@@ -341,38 +341,6 @@ def test_rows_are_kept_while_the_consumers_table_cant_be_read(running):
     assert is_overdue(running)
     follow_the_advice(running)
     assert ("own", "a") in running.done()
-
-
-def test_work_that_no_consumer_inherits_is_reported_until_it_is_dismissed(running):
-    lose(running, "a")
-    assert is_overdue(running)
-    running.rename("New")
-    new_table(running, "new", delete=False)
-    live_through(running, 40)
-    assert running.status().code == 1
-    assert running.status().advice == [[*DISMISS, "a"]]
-    follow_the_advice(running)
-
-
-def test_and_its_rows_are_kept_until_then(running):
-    running.subscribe("session.*")
-    live_through(running, 35)  # so that its first pattern is forgotten
-    lose(running, "a")
-    running.post("never-taken", "report.ready")
-    lose(running, "b")
-    assert is_overdue(running)
-    running.rename("New")
-    new_table(running, "new", delete=False)
-    running.minutes()
-    running.post("later")
-    live_through(running, 100)
-    assert not has_row(running, "never-taken")
-    assert not has_row(running, "later")
-    running.replay("--skip-done", "a", "b")
-    assert running.done()[-2:] == [("own", "a"), ("own", "b")]
-    follow_the_advice(running)
-    live_through(running, 9)
-    assert not has_row(running, "a")
 
 
 def test_a_deadline_that_is_chosen_later_counts_a_wait_from_before_a_request(sessions):

@@ -4,8 +4,10 @@ import csv
 
 import pytest
 
-from tests.support.moves import DISMISS, lose, play
+from tests.support.handlers import BY_HAND, FRESH
+from tests.support.moves import DISMISS, lose, new_table, play
 from tests.support.world import AFTER
+from votinova_cli import terminal
 
 
 def lines(world, *more):
@@ -13,6 +15,10 @@ def lines(world, *more):
     return {
         (it["id"], it["subscription"]): (it["outcome"], it["attempts"], it["late"]) for it in found
     }
+
+
+def late(world):
+    return {name for (name, _), (*_, is_late) in lines(world).items() if is_late}
 
 
 @pytest.fixture
@@ -55,15 +61,75 @@ def test_a_redo_or_a_dismissal_doesnt_make_it_punctual(week):
     week.cli(*DISMISS, "--yes", "early")
     lose(week, "overdue")
     week.cli(*DISMISS, "--yes", "overdue")
-    late = {name for (name, _), (*_, is_late) in lines(week).items() if is_late}
-    assert late == {"a", "overdue"}
+    assert late(week) == {"a", "overdue"}
 
 
 def test_a_wait_for_a_sessions_report_isnt_late(sessions):
     play(sessions, AFTER[0])
     sessions.wait(5000)
     sessions.post(AFTER[1], AFTER[1])
-    assert not any(late for *_, late in lines(sessions).values())
+    assert not late(sessions)
+    sessions.replay("--redo", "--session", "s1")
+    assert not late(sessions)
+
+
+@pytest.mark.parametrize(
+    "end",
+    [
+        lambda it: it.replay("--skip-done", "--overdue"),
+        lambda it: it.post("resent", AFTER[1]),
+        lambda it: it.cli(*DISMISS, "--yes", AFTER[1]),
+    ],
+    ids=["replay", "resend", "dismissal"],
+)
+def test_all_of_an_overdue_session_stays_late(sessions, end):
+    play(sessions, AFTER[0])
+    lose(sessions, AFTER[1], AFTER[1])
+    end(sessions)
+    assert not sessions.minutes()
+    assert late(sessions) == {*AFTER}
+
+
+@pytest.mark.parametrize("deadline", [60, 3600])
+def test_a_new_deadline_doesnt_change_what_was_late(running, deadline):
+    for name, wait in (("fast", 300), ("slow", 1000)):
+        lose(running, name, wait=wait)
+        running.cli(*DISMISS, "--yes", name)
+    running.minutes()
+    running.subscribe("*", deadline=deadline)
+    assert late(running) == {"slow"}
+
+
+def test_nor_does_a_new_table(running):
+    lose(running, "a")
+    assert running.minutes()
+    new_table(running, "new", delete=False)
+    running.cli(*DISMISS, "--yes", "a")
+    assert not running.minutes()
+    assert late(running) == {"a"}
+
+
+def test_overdue_work_that_is_then_too_old_stays_late(running):
+    running.deploy(FRESH)
+    lose(running, "a")
+    running.replay("--skip-done", "a")
+    assert lines(running)["a", "Work"] == ("too old", 0, True)
+
+
+def test_the_attempts_of_code_that_writes_by_hand_are_unknown(world):
+    world.give_table("receipts", written_by="hand")
+    world.deploy(BY_HAND)
+    world.post("first")
+    world.broken = {"own"}
+    world.post("a", wait=1000)
+    assert lines(world)["a", "Work"] == ("no record", None, True)
+
+
+def test_the_table_fits_a_narrow_terminal(running, monkeypatch):
+    running.post("test-4f1c2a9b7d03")
+    for name, value in (("_force_terminal", True), ("_width", 80), ("_color_system", None)):
+        monkeypatch.setattr(terminal.out, name, value)
+    assert max(map(len, running.cli("deliveries", "list", "--to", "Work").out.splitlines())) <= 80
 
 
 @pytest.mark.parametrize("command", ["deliveries list", "sessions list", "replay --dry-run"])

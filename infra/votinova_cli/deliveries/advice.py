@@ -16,7 +16,7 @@ from .export import when
 
 MOST_IDS = 20  # with more rows than this, a command takes a filter in place of their ids
 _DISMISSAL = (
-    "the work is done by hand or isn't needed, dismiss it. That ends the alarm, but stops no "
+    "the work is done by hand or isn't needed, dismiss it. That ends any alarm, but stops no "
     "handler: a retry, or an event that a session still awaits, makes it act."
 )
 

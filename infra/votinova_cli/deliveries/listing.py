@@ -24,7 +24,7 @@ from .progress import Figures, as_delay, not_done
 
 _TYPE_WIDTH = max(map(len, CATALOGUE))
 _NARROWEST, _SESSION_WIDTH = 15, 24
-_HEADINGS = f"{'outcome':<12}{'attempts':>8} {'done':<11} {'delay':>11} event"
+_WIDE = 100  # a narrower terminal has no room for the time at which a delivery was done
 _TO = Option(metavar="SUBSCRIPTION", help="Only what this one takes, with its outcome. Repeatable.")
 _NOT_DONE = Option(metavar="SUBSCRIPTION", help="Only what this one hasn't finished. Repeatable.")
 
@@ -117,7 +117,9 @@ class Listing:
             self._day = day
             print_result(f"{day}, UTC", "bold")
             if progress:
-                print_result(f"{'came':<9}{'':<{self._name_width}}{_HEADINGS}", "dim")
+                to = "to".ljust(self._name_width) if self._name_width else ""
+                headings = _figures("attempts", "done", "delay")
+                print_result(f"{'came':<9}{to}{'outcome':<12}{headings}event", "dim")
         event = text(": ".join(filter(None, [row.reason, row.event_type])))
         start = text(f"{clock[:8]} ")
         if progress and self._name_width:
@@ -143,4 +145,9 @@ def _columns(progress: Columns, day: str) -> Text:
     delay = "" if progress.delay_ms is None else as_delay(progress.delay_ms)
     late = text("late " if progress.late else " " * 5, "red")
     tries = "?" if progress.attempts is None else progress.attempts
-    return styled(progress.outcome, 12) + late + text(f"{tries:>3} {shown:<11} {delay:>11} ")
+    return styled(progress.outcome, 12) + late + text(_figures(f"{tries:>3}", shown, delay))
+
+
+def _figures(attempts: str, done_at: str, delay: str) -> str:
+    is_wide = out.width >= _WIDE or not out.is_terminal
+    return f"{attempts} {f'{done_at:<11} ' * is_wide}{delay:>11} "

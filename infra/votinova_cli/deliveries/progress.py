@@ -2,14 +2,17 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
+from functools import cache
 from statistics import median
 
 from votinova_receiver.consumer.table import BATCH_KEYS
 from votinova_receiver.ledger.rows import Row, State
 from votinova_receiver.ledger.schema import Key
+from votinova_receiver.names import BY_HAND
 from votinova_receiver.times import LAST_DATE
+from votinova_receiver.tracking.lateness import was_late
 from votinova_receiver.tracking.outcomes import Outcome, Remedy
-from votinova_receiver.tracking.verdicts import Verdict
+from votinova_receiver.tracking.verdicts import RowsOfSession, Verdict, in_ledger
 
 from ..deployed.subscriptions import batches
 from ..deployed.tracking import Tracking
@@ -32,17 +35,34 @@ class Figures:
         """The rows that concern a subscription, or would if they weren't held."""
         warned: set[str] = set()
         for batch in batches(rows, BATCH_KEYS):
+            # Several rows and subscriptions can ask for the same session.
+            of_session = cache(lambda id: list(in_ledger(self._tracking.deployment.ledger)(id)))
             for rule in self._rules:
-                found = self._tracking.verdicts(rule.name, batch)
+                found = self._tracking.verdicts(rule.name, batch, of_session)
                 _warn_of_unknowns(found, warned)
                 # Of several consumers, the least finished counts, or else the one that was last.
                 found.sort(key=lambda it: (-it.outcome.rank, it.done_at or LAST_DATE))
                 for verdict in found:
-                    self._unlisted[verdict.row.key][rule.name] = _columns(verdict)
+                    self._unlisted[verdict.row.key][rule.name] = self._columns(verdict, of_session)
                 for row in batch:
                     if row.state is State.HELD and rule.matches(row):
                         self._unlisted[row.key][rule.name] = Columns(rule.name, row.state)
             yield from (row for row in batch if row.key in self._unlisted)
+
+    def _columns(self, verdict: Verdict, of_session: RowsOfSession) -> Columns:
+        watch, receipt = self._tracking.watch_of(verdict), verdict.progress.receipt
+        # Only `once` counts attempts. It has made none if it has left no sign of one.
+        is_counted = watch and watch.consumer.declared.written_by != BY_HAND
+        may_have_run = verdict.outcome in (Outcome.DONE, Outcome.NOT_TRACKED) or not is_counted
+        is_unknown = may_have_run or verdict.progress.remedy is Remedy.CHECK
+        return Columns(
+            verdict.subscription,
+            verdict.outcome,
+            when(verdict.done_at) if verdict.done_at else None,
+            verdict.delay_ms,
+            attempts=(receipt and receipt.attempts) or (None if is_unknown else 0),
+            late=was_late(watch, verdict, of_session) if watch else None,
+        )
 
     def add(self, row: Row) -> list[Columns]:
         """Count a row of `taken` as it is listed."""
@@ -64,7 +84,8 @@ class Figures:
             if late := sum(bool(columns.late) for columns in listed):
                 yield f"  {late:,} missed the deadline."
             if delays:
-                yield f"  Delay: median {as_delay(median(delays))}, longest {as_delay(max(delays))}."
+                usual, longest = as_delay(median(delays)), as_delay(max(delays))
+                yield f"  Delay: median {usual}, longest {longest}."
             if untimed := outcomes[Outcome.DONE] - len(delays):
                 yield f"  No delay is known for {untimed:,} of those that are done."
         if self._tests:
@@ -73,20 +94,6 @@ class Figures:
 
 def as_delay(ms: float) -> str:
     return f"{ms:,.0f} ms" if ms < 10_000 else duration(ms / 1000)
-
-
-def _columns(verdict: Verdict) -> Columns:
-    receipt, outcome = verdict.progress.receipt, verdict.outcome
-    is_unknown = outcome is Outcome.NOT_TRACKED or (outcome is Outcome.DONE and not verdict.done_at)
-    return Columns(
-        verdict.subscription,
-        outcome,
-        when(verdict.done_at) if verdict.done_at else None,
-        verdict.delay_ms,
-        attempts=(receipt and receipt.attempts)
-        or (None if is_unknown or outcome is Outcome.DONE else 0),
-        late=verdict.missed_its_deadline or (None if is_unknown else False),
-    )
 
 
 def not_done(tracking: Tracking, names: list[str], rows: Iterable[Row]) -> Iterator[Row]:

@@ -95,6 +95,13 @@ class Tracking:
         found = (it for watch in watches for it in verdicts(watch, rows, rows_of_session, now))
         return [verdict for verdict in found if with_their_sessions or verdict.row.key in keys]
 
+    def watch_of(self, verdict: Verdict) -> Watch | None:
+        """None if the subscription's target keeps no receipts."""
+        watches = self.of(verdict.subscription)
+        return next(
+            (it for it in watches if it.consumer.declared.function == verdict.function), None
+        )
+
     def verdicts_if_readable(self, name: str, rows: Sequence[Row]) -> list[Verdict]:
         """For a command that must go on if a table can't be read: its rows are `not tracked`."""
         try:

@@ -8,7 +8,9 @@ from typer import Option
 from votinova_receiver.bus.publisher import BATCH_ENTRIES
 from votinova_receiver.ledger.rows import Row
 from votinova_receiver.ledger.schema import Key
+from votinova_receiver.ledger.search import Selection, select
 from votinova_receiver.tracking.bookmarks import Bookmark, dismiss_mark
+from votinova_receiver.tracking.renewal import left_by
 from votinova_receiver.tracking.rules import BATCH_ROWS
 from votinova_receiver.tracking.verdicts import Verdict
 
@@ -46,7 +48,8 @@ def dismiss(
     lost = _marks_to_dismiss(tracking, to, chosen) if isinstance(chosen, list) else []
     if not (tracking.of(to) or lost):
         tracked = ", ".join(tracking.tracked) or "none"
-        raise UserError(f"No subscription {to} keeps receipts. These do: {tracked}.")
+        gone = " For one that is gone, `status` gives the command." * bool(tracking.left_undone())
+        raise UserError(f"No subscription {to} keeps receipts. These do: {tracked}.{gone}")
 
     def why_not(row: Row) -> str | None:
         return None if row.is_for_consumers() else f"{row.state}, so no consumer owes it"
@@ -92,10 +95,10 @@ def dismiss(
     if isinstance(chosen, list) and lost:
         if job.approve(len(lost), ["This covers the later deliveries that were left undone too."]):
             for bookmark in lost:
-                dismiss_mark(tracking.deployment.ledger, bookmark)
+                _dismiss_with_its_rows(tracking, bookmark)
             job.follow(len(lost), (Result(bookmark.marked_id) for bookmark in lost))
         chosen = [id for id in chosen if all(bookmark.marked_id != id for bookmark in lost)]
-        if not chosen:
+        if not (chosen and tracking.of(to)):
             return True
     return job.run(chosen, why_not, act, lambda: [_FORECAST], with_their_sessions)
 
@@ -107,3 +110,15 @@ def _marks_to_dismiss(tracking: Tracking, to: str, ids: list[str]) -> list[Bookm
     return found + [
         it for it in tracking.left_undone() if it.subscription == to and it.marked_id in ids
     ]
+
+
+def _dismiss_with_its_rows(tracking: Tracking, bookmark: Bookmark) -> None:
+    """A removed consumer's rows each get a dismissal, or it would owe them again on its return."""
+    ledger, origin = tracking.deployment.ledger, tracking.deployment.origin
+    if bookmark in tracking.left_undone():
+        rows = select(ledger, Selection(bookmark.mark, bookmark.ended_at))
+        for batch in batches(rows, BATCH_ROWS):
+            Requests(tracking, bookmark.subscription).dismiss(
+                left_by(ledger, bookmark, origin, batch)
+            )
+    dismiss_mark(ledger, bookmark)

@@ -31,10 +31,6 @@ _WHY_NO_RECORD = (
     "Most often, the function crashes on import, is throttled, or can't reach its table. The rule "
     "may also have been off."
 )
-_IF_REPLACED = (
-    "If another subscription has taken its place, replay to that one the deliveries that the "
-    "sweeper's `outcome` lines show as overdue"
-)
 _MAY_NOT_BE_SENT = (
     "It has no receipt for deliveries that came while its rule was changing. The rule may have "
     "passed them over, or they may have got lost."
@@ -52,8 +48,7 @@ def outcomes(survey: Survey) -> Iterator[Line]:
     for name, error in tracking.declared.malformed.items():
         yield problem(f"{name}: its consumer can't be audited", str(error))
     for gone in tracking.left_undone():
-        finding = f"{gone.subscription}: a consumer is gone, and left overdue work"
-        yield problem(finding, _dismissal_of_mark(survey.deployment, gone, _IF_REPLACED))
+        yield _left_undone(survey.deployment, gone)
     if not (checks := [_Check(tracking, watch) for watch in tracking.watches]):
         return
     for check in checks:
@@ -178,10 +173,13 @@ class _Check:
             yield note(finding, "\n".join([_MAY_NOT_BE_SENT, *fix]), f"{self.title} {finding}.")
 
     def _lost_rows(self) -> Iterator[Line]:
-        cure = "Later ones may be gone too. Resend from Votinova's panel what isn't done"
         for bookmark in self.watch.bookmarks:
             if bookmark.has_lost_its_row(self._deployment.ledger):
-                fix = _dismissal_of_mark(self._deployment, bookmark, cure, self.watch.name)
+                since = to_the_second(bookmark.mark)
+                fix = (
+                    "Later ones may be gone too. Resend from Votinova's panel what isn't done, "
+                    f"from {since} on. Then end this, for all of them, with:\n"
+                ) + _dismissal_of_mark(self._deployment, self.watch.name, bookmark)
                 yield problem(f"{bookmark.marked_id} was overdue, and has left the ledger", fix)
 
     def _problem(self, undone: list[Verdict], fix: Iterable[str]) -> Line:
@@ -219,11 +217,19 @@ class _Check:
             yield problem(f"a handler awaits {', '.join(never)}, which it is never sent", fix)
 
 
-def _dismissal_of_mark(deployment: Deployment, bookmark: Bookmark, cure: str, to: str = "") -> str:
-    words = "deliveries", "dismiss", "--to", to or bookmark.subscription
-    command = deployment.address.command(*words, ids=[bookmark.marked_id])
-    since = to_the_second(bookmark.mark)
-    return f"{cure}, from {since} on. Then end this, for all those deliveries, with:\n{command}"
+def _left_undone(deployment: Deployment, gone: Bookmark) -> Line:
+    name = gone.subscription
+    fix = (
+        f"Any delivery that it took from {to_the_second(gone.mark)} on may be undone. If another "
+        f"subscription has taken its place, give that one the name {name} or the table "
+        f"{gone.table}, and deploy. `status` can then say what is undone, and how to finish it. "
+        "If the work isn't needed, dismiss all of it:\n"
+    ) + _dismissal_of_mark(deployment, name, gone)
+    return problem(f"{name}: a consumer is gone, and left overdue work", fix)
+
+
+def _dismissal_of_mark(deployment: Deployment, to: str, bookmark: Bookmark) -> str:
+    return deployment.address.command("deliveries", "dismiss", "--to", to, ids=[bookmark.marked_id])
 
 
 def _oldest(undone: list[Verdict]) -> Iterator[str]:

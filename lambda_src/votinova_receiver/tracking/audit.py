@@ -33,6 +33,7 @@ from ..ledger.search import Selection, select
 from ..times import millis
 from .bookmarks import Bookmark, Recheck, read_bookmarks, save_bookmark
 from .consumers import find_consumers
+from .lateness import was_late
 from .log import AuditLog
 from .outcomes import Outcome
 from .renewal import renew, renew_dismissals, renew_what_was_left
@@ -154,7 +155,7 @@ class _Passes:
             raise
         yield from renew(ledger, bookmark, now, self._overdue, bookmark.mark)
         if bookmark is self.watch.bookmark:  # an inherited one gains no spans, and expires whole
-            bookmark.forget_spans(now - ledger.retention * 1000)
+            bookmark.forget(now - ledger.retention * 1000)
 
     def save(self, failed_at: int) -> None:
         self.bookmark.failed_at = failed_at
@@ -167,7 +168,7 @@ class _Passes:
             for verdict in found:
                 is_new = verdict.row.entered_at > bookmark.until
                 if is_new and self._gets_a_line(verdict):
-                    self._log.outcome(verdict)
+                    self._log_outcome(verdict)
             self._log_earlier_rows_of_sessions(found)
             self._pull_mark_back(found)
             self._recheck_later(bookmark.until + 1, last, due_at=last + INDEX_LAG_MS)
@@ -240,7 +241,7 @@ class _Passes:
             passed = [it for it in found if bookmark.mark <= it.row.entered_at < end]
             self._log_those_done_late(passed)
             for verdict in (it for it in passed if it.outcome is Outcome.DISMISSED):
-                self._log.outcome(verdict)
+                self._log_outcome(verdict)
             bookmark.move_mark(end, oldest)
             if oldest:
                 return
@@ -280,7 +281,7 @@ class _Passes:
                 # The row's last line may say "done" or "dismissed", which a request has outdated.
                 was_dismissed = any(it.is_dismissal for it in self.watch.requests(verdict.row)[:-1])
                 if verdict.duty is Duty.OVERDUE or was_dismissed:
-                    self._log.outcome(verdict)
+                    self._log_outcome(verdict)
             if self._pull_mark_back(found):
                 return
             yield end + 1
@@ -325,6 +326,9 @@ class _Passes:
         renew_dismissals(self._ledger, found)
         return found
 
+    def _log_outcome(self, verdict: Verdict) -> None:
+        self._log.outcome(verdict, bool(was_late(self.watch, verdict, in_ledger(self._ledger))))
+
     def _log_those_done_late(self, found: list[Verdict]) -> None:
         """Their line at the deadline said that they weren't done, so they get a second one."""
         for verdict in found:
@@ -332,7 +336,7 @@ class _Passes:
                 verdict.duty is Duty.OWED
                 and (verdict.delay_ms or 0) > self.watch.consumer.deadline_ms
             ):
-                self._log.outcome(verdict)
+                self._log_outcome(verdict)
 
 
 def _oldest_overdue(found: Iterable[Verdict]) -> Row | None:

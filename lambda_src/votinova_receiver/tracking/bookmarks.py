@@ -47,6 +47,8 @@ class Bookmark:
     marked_session: str = ""
     began_at: int = 0  # the subscription sent this consumer nothing before this time; 0 if unknown
     spans: list[Span] = field(default_factory=list)  # the rule's patterns, oldest first
+    # From which time on the subscription has chosen which deadline, in seconds; 0 is the default.
+    deadlines: list[list[int]] = field(default_factory=list)
     requests_until: int = 0  # each announcement up to this time has been made a recheck
     rechecks: list[Recheck] = field(default_factory=list)
     judged_by: str = ""  # as JSON: the handler and the settings by which the rows were judged
@@ -56,6 +58,11 @@ class Bookmark:
     renew_at: int = 0  # when the expiry of its overdue rows is next put off
     renew_from: int = 0  # the time of the row at which an unfinished renewal goes on; or 0
     dismissed_mark: int = 0  # a mark whose row was gone, and that someone has dismissed
+
+    @property
+    def ended_at(self) -> int:
+        """For a subscription that is gone. Its last span is the empty one, which began then."""
+        return self.spans[-1].since
 
     def note_pattern(self, pattern: str, now: int) -> bool:
         """Note the rule's pattern, or "" if the subscription is gone. Return whether it is new."""
@@ -68,6 +75,10 @@ class Bookmark:
             return False
         self.spans.append(Span(now + SETTLE_MS, now, pattern))
         return True
+
+    def note_deadline(self, seconds: int, since: int) -> None:
+        if not self.deadlines or self.deadlines[-1][1] != seconds:
+            self.deadlines.append([since, seconds])
 
     def assume(self, pattern: str) -> None:
         """Take the rule to have had this pattern, for the time before the audit first saw it."""
@@ -97,10 +108,12 @@ class Bookmark:
             if not (before and at <= before.until) and not (after and at >= after.since)
         ]
 
-    def forget_spans(self, before: int) -> None:
-        """Drop those that ended before a time, unless an overdue row is older still."""
+    def forget(self, before: int) -> None:
+        """Drop the patterns and deadlines that ended before a time, and before the mark."""
         while len(self.spans) > 1 and self.spans[1].since < min(before, self.mark or before):
             del self.spans[0]
+        while len(self.deadlines) > 1 and self.deadlines[1][0] < min(before, self.mark or before):
+            del self.deadlines[0]
 
     def was_in_use(self, at: int) -> bool:
         return at >= self.spans[0].since and any(span.pattern for span in self.spans_at(at))

@@ -19,10 +19,10 @@ class AuditLog:
         metrics, level = {"AuditBehind": int(state != "finished")}, "error" if error else "info"
         self.telemetry.emit(level, "audit", {"state": state, "error": error}, (metrics, {}))
 
-    def outcome(self, verdict: Verdict) -> None:
+    def outcome(self, verdict: Verdict, is_late: bool) -> None:
         if verdict.outcome is Outcome.IGNORED:
             return
-        row, receipt, is_late = verdict.row, verdict.progress.receipt, verdict.missed_its_deadline
+        row, receipt = verdict.row, verdict.progress.receipt
         fields = {
             "delivery_id": row.delivery_id,
             "session_id": row.session_id or None,

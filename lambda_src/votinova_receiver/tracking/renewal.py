@@ -3,10 +3,12 @@
 Nothing has to be undone afterwards: a row that is no longer chosen just expires a few days later.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
+from functools import partial
 
 from ..ledger.deliveries import Ledger
 from ..ledger.rows import Row
+from ..ledger.schema import Key
 from ..ledger.search import Selection, select
 from ..settings import DAY
 from ..times import LAST_DATE, millis
@@ -37,17 +39,25 @@ def renew(
 
 
 def renew_what_was_left(ledger: Ledger, gone: Bookmark, now: int, origin: Origin) -> Iterator[bool]:
-    """For a consumer that was removed while it had a mark.
+    """For a consumer that was removed while it had a mark."""
+    choose = partial(left_by, ledger, gone, origin)
+    return renew(ledger, gone, now, choose, gone.mark, gone.ended_at)
 
-    Its receipts can no longer be read. So any row that it took from its mark on may be undone.
+
+def left_by(ledger: Ledger, gone: Bookmark, origin: Origin, rows: list[Row]) -> list[Row]:
+    """Of the rows from a removed consumer's mark on, those that it may have left undone.
+
+    No one can read its receipts, so these are all that it took, with the rest of their sessions.
     """
+    patterns = {span.pattern for span in gone.spans}
 
-    def taken(rows: list[Row]) -> list[Row]:
-        patterns = {span.pattern for span in gone.spans}
-        return [row for row in rows if any(would_take(it, row, origin) for it in patterns)]
+    def taken(rows: Iterable[Row]) -> dict[Key, Row]:
+        return {it.key: it for it in rows if any(would_take(each, it, origin) for each in patterns)}
 
-    removed_at = gone.spans[-1].since
-    return renew(ledger, gone, now, taken, gone.mark, removed_at)
+    found = taken(rows)
+    for id in {row.session_id for row in found.values()} - {""}:
+        found |= taken(select(ledger, Selection(until=gone.mark - 1, session_id=id)))
+    return list(found.values())
 
 
 def renew_dismissals(ledger: Ledger, found: list[Verdict]) -> None:

@@ -67,7 +67,6 @@ class Verdict:
     progress: Progress
     duty: Duty = Duty.NOT_OWED
     clock_at: int = LAST_DATE  # its deadline counts from then; not yet, while its session may wait
-    missed_its_deadline: bool = False  # it is overdue, or was when it was first done or dismissed
     first_done_at: int = 0  # when the delivery itself was done, whatever a redo did since; or 0
     has_a_record: bool = False  # of the delivery itself, finished or not
 
@@ -275,25 +274,8 @@ def _judge(watch: Watch, facts: _Facts, session: list[_Facts], now: float) -> Ve
     done_at = receipts.first_done_at
     if NO_REDO not in receipts.done and progress.outcome is Outcome.DONE and progress.receipt:
         done_at = progress.receipt.finished_at
-    is_late = duty is Duty.OVERDUE or _ended_late(watch, facts, session, done_at, now)
     whose = row, watch.name, watch.consumer.declared.function
-    return Verdict(
-        *whose, request, progress, duty, clock_at, is_late, done_at, receipts.has_a_record
-    )
-
-
-def _ended_late(
-    watch: Watch, facts: _Facts, session: list[_Facts], done_at: int, now: float
-) -> bool:
-    """By the delivery's first deadline, whatever was asked of it after a redo or a dismissal."""
-    dismissed_at = (request.at for request in facts.requests if request.is_dismissal)
-    ended_at = min(filter(None, [done_at, *dismissed_at]), default=0)
-    started_by = ended_at - watch.consumer.deadline_ms  # a clock that was running then has run out
-    if facts.row.entered_at >= started_by:
-        return False
-    first = facts._replace(requests=[it for it in facts.requests if it.at < ended_at])
-    owed_since = _owed_since(watch, first, session, now)
-    return bool(owed_since) and _clock_at(watch, first, owed_since, session, now) < started_by
+    return Verdict(*whose, request, progress, duty, clock_at, done_at, receipts.has_a_record)
 
 
 def _owed_since(watch: Watch, facts: _Facts, session: list[_Facts], now: float) -> int:
@@ -361,11 +343,9 @@ def _clock_at(
         newest_first = sorted((it.row for it in session), key=lambda it: -it.entered_at)
         came = {it.event_type: it.entered_at for it in newest_first}
         never_came = set(progress.waits_for(now)) - came.keys() - set(progress.receipt.expired(now))
-        is_done_by_another = progress.is_settled and not progress.receipt.was_begun_by(row)
-        if never_came or is_done_by_another:
+        if never_came:
             return LAST_DATE
-        if not progress.is_settled:
-            owed_since = max([owed_since, *came.values()])
+        owed_since = max([owed_since, *came.values()])
     # If a redo gets lost, no receipt shows that the row had waited. The request has noted it.
     return max(owed_since, *(request.clock_at for request in facts.requests))
 

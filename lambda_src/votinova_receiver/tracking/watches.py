@@ -110,6 +110,11 @@ class Watch:
         is_unsure = any(self._took(bookmark, row, at) is Took.MAYBE for bookmark in changing)
         return is_unsure and self.took(row, now) is Took.MAYBE and len(self.requests(row)) == 1
 
+    def deadline_at(self, at: int) -> int:
+        """The deadline that was chosen at that time, in seconds, or 0 if none was."""
+        noted = sorted(pair for bookmark in self.lineage for pair in bookmark.deadlines)
+        return next((seconds for since, seconds in reversed(noted) if since <= at), noted[0][1])
+
     def was_subscribed(self, row: Row, now: float) -> bool:
         """Whether the consumer was there, and wrote receipts, by the time that a row came."""
         began_at = min(bookmark.began_at for bookmark in self.lineage)
@@ -144,7 +149,10 @@ class Watch:
 
         That goes too for a table that has been deleted since, and made again under its name.
         """
-        found = [it for it in self.bookmarks_of(request, row) if it.was_in_use(request.at)]
+        bookmarks = self.bookmarks_of(request, row)
+        found = [it for it in bookmarks if it.was_in_use(request.at)]
+        if request.tables and not found:  # so long ago that the spans of that time are forgotten
+            found = bookmarks
         if not (found and all(bookmark.has_cleared(row, request.at) for bookmark in found)):
             return False
         return found[0].table != self.bookmark.table or request.at < self.consumer.table_made_at
@@ -201,11 +209,12 @@ def open_watches(
         is_new = all(it.table != table for it in stored)
         watches.append(watch := Watch(consumer, origin, feeding, bookmark, is_new))
         _note_pattern(watch, now)
+        bookmark.note_deadline(consumer.declared.deadline, consumer.deployed_at)
 
     for bookmark in (gone := unsubscribed(declared, stored)):
         bookmark.note_pattern("", now)
     # The latest first, so that a consumer that has changed twice inherits from both changes.
-    for bookmark in sorted(gone, key=lambda it: -it.spans[-1].since):
+    for bookmark in sorted(gone, key=lambda it: -it.ended_at):
         if heir := _heir(bookmark, watches):
             if heir.rule and bookmark.spans[0].is_assumed:
                 bookmark.assume(heir.rule.pattern_text)
@@ -243,8 +252,7 @@ def unsubscribed(declared: Declared, stored: Iterable[Bookmark]) -> list[Bookmar
 
 def _has_work_left(bookmark: Bookmark) -> bool:
     """Whether the audit must still go over an inherited bookmark."""
-    # Its last span is the empty one, which began when the audit saw that the subscription was gone.
-    has_passed_the_end = bookmark.requests_until > bookmark.spans[-1].since
+    has_passed_the_end = bookmark.requests_until > bookmark.ended_at
     return bool(bookmark.mark or bookmark.rechecks or bookmark.look_back or not has_passed_the_end)
 
 
@@ -264,6 +272,10 @@ def _note_pattern(watch: Watch, now: int) -> None:
     if not bookmark.spans:
         # A stack declares a consumer only once its rule delivers, so the pattern holds from then.
         bookmark.spans.append(Span(watch.consumer.deployed_at, now, pattern))
+    if not (last := bookmark.spans[-1]).pattern and watch.consumer.is_unchanged:
+        # It is back after a removal. No audit notes that it stays away, but its parameter shows it.
+        absent_until = max(last.until, watch.consumer.deployed_at - SETTLE_MS)
+        bookmark.spans[-1] = last._replace(until=absent_until)
     if pattern and bookmark.spans[0].is_assumed:
         bookmark.assume(pattern)
     # If someone has deleted the rule by hand, the consumer goes on owing what that rule took.
