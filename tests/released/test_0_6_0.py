@@ -1,16 +1,14 @@
-"""What the commands and the audit make of a ledger and receipts that 0.6.0 wrote.
-
-Its consumer has had a table before `receipts`, which is deleted.
-"""
+"""What the commands and the audit make of a ledger and receipts that 0.6.0 wrote."""
 
 import pytest
 
-from tests.support.handlers import ONE
+from tests.support.handlers import ONE, WHOLE
 from tests.support.released import opened
 
 
 @pytest.fixture
 def world():
+    """Its consumer has had a table before `receipts`, which is deleted."""
     with opened("new table", ONE, "0_6_0") as opened_world:
         yield opened_world
 
@@ -40,3 +38,12 @@ def test_the_inherited_mark_stands_and_its_row_is_kept(world):
 def test_a_dismissed_mark_stays_dismissed(world):
     assert ("audit", "Removed/removed") in world.rig.table.items
     assert "is gone" not in world.status().said
+
+
+def test_an_earlier_deadline_and_a_requests_clock_still_count():
+    """The deadline was a minute, and is now the default. A waiting session's redo is lost."""
+    with opened("clocks", WHOLE, "clocks_0_6_0") as world:
+        listed = world.cli("deliveries", "list", "--to", "Work", "--json").json
+        assert [it["id"] for it in listed if it["late"]] == ["late"]
+        world.wait(900)
+        assert world.shown("waits")["overdue"]
