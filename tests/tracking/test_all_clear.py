@@ -352,6 +352,18 @@ def test_a_deadline_that_is_chosen_later_counts_a_wait_from_before_a_request(ses
     assert is_overdue(sessions)
 
 
+def test_without_one_a_session_may_wait_on_after_its_kept_event_has_expired(sessions):
+    sessions.subscribe("*", deadline=60)
+    play(sessions, AFTER[0])
+    live_through(sessions, 40)
+    sessions.subscribe("*")
+    assert not sessions.shown(AFTER[0])["overdue"]
+    sessions.post(AFTER[1], AFTER[1], wait=1000)
+    assert is_overdue(sessions)
+    follow_the_advice(sessions)
+    assert ("whole", "s1") in sessions.done()
+
+
 def test_without_one_a_lost_request_for_a_waiting_session_has_the_usual_time(sessions):
     play(sessions, AFTER[0])
     sessions.minutes(20)

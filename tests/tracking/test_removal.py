@@ -97,3 +97,16 @@ def test_what_came_while_it_was_away_was_not_sent(running):
         running.post("a", wait=1000)
     assert running.outcome("a") == "not sent"
     assert not running.status().advice
+
+
+def test_on_its_return_it_owes_what_it_was_asked_just_before_it_went(running):
+    running.post("redone")
+    lose(running, "a")
+    assert is_overdue(running)
+    running.losing = 1
+    running.replay("--redo", "redone")
+    running.losing = 0
+    with removed(running):
+        live_through(running, 40)
+    running.replay("--skip-done", "a")
+    assert is_overdue(running)

@@ -24,6 +24,7 @@ from dataclasses import dataclass
 from enum import Enum, auto
 from typing import NamedTuple
 
+from ..consumer.records import WAITING
 from ..ledger.deliveries import Ledger
 from ..ledger.rows import Row
 from ..ledger.search import Selection, select
@@ -335,15 +336,16 @@ def _clock_at(
     By default, a session may wait any time for its last event. If the subscription has chosen a
     deadline, that wait counts, except in a test: nobody will send a made-up session's report.
     """
-    row, progress = facts.row, facts.progress
+    row, progress, own = facts.row, facts.progress, facts.receipts.own
     if watch.consumer.declared.deadline and not row.is_test():
         return owed_since
-    if progress.receipt and progress.outcome is not Outcome.NOT_TRACKED:
+    expired = own.expired(now) if own else []
+    has_reached_it = progress.receipt or (own and not own.finished and row.event_type in expired)
+    if own and has_reached_it and progress.outcome is not Outcome.NOT_TRACKED:
         # The clock starts when the last awaited type comes. Of each type, the first row counts.
         newest_first = sorted((it.row for it in session), key=lambda it: -it.entered_at)
         came = {it.event_type: it.entered_at for it in newest_first}
-        never_came = set(progress.waits_for(now)) - came.keys() - set(progress.receipt.expired(now))
-        if never_came:
+        if own.note == WAITING and set(own.lacking(now)) - came.keys() - set(expired):
             return LAST_DATE
         owed_since = max([owed_since, *came.values()])
     # If a redo gets lost, no receipt shows that the row had waited. The request has noted it.

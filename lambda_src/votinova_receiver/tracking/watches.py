@@ -272,10 +272,11 @@ def _note_pattern(watch: Watch, now: int) -> None:
     if not bookmark.spans:
         # A stack declares a consumer only once its rule delivers, so the pattern holds from then.
         bookmark.spans.append(Span(watch.consumer.deployed_at, now, pattern))
-    if not (last := bookmark.spans[-1]).pattern and watch.consumer.is_unchanged:
-        # It is back after a removal. No audit notes that it stays away, but its parameter shows it.
-        absent_until = max(last.until, watch.consumer.deployed_at - SETTLE_MS)
-        bookmark.spans[-1] = last._replace(until=absent_until)
+    if pattern and not (last := bookmark.spans[-1]).pattern:  # it is back after a removal
+        bookmark.look_back = EARLIEST  # the announcements that it hadn't got to may have expired
+        if watch.consumer.is_unchanged:  # no audit notes that it stays away, but this shows it
+            absent_until = max(last.until, watch.consumer.deployed_at - SETTLE_MS)
+            bookmark.spans[-1] = last._replace(until=absent_until)
     if pattern and bookmark.spans[0].is_assumed:
         bookmark.assume(pattern)
     # If someone has deleted the rule by hand, the consumer goes on owing what that rule took.
