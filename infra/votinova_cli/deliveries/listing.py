@@ -149,5 +149,6 @@ def _columns(progress: Columns, day: str) -> Text:
 
 
 def _figures(attempts: str, done_at: str, delay: str) -> str:
-    is_wide = out.width >= _WIDE or not out.is_terminal
-    return f"{attempts} {f'{done_at:<11} ' * is_wide}{delay:>11} "
+    if out.is_terminal and out.width < _WIDE:
+        return f"{attempts} {delay:>11} "
+    return f"{attempts} {done_at:<11} {delay:>11} "

@@ -48,7 +48,7 @@ def dismiss(
     lost = _marks_to_dismiss(tracking, to, chosen) if isinstance(chosen, list) else []
     if not (tracking.of(to) or lost):
         tracked = ", ".join(tracking.tracked) or "none"
-        gone = " For one that is gone, `status` gives the command." * bool(tracking.left_undone())
+        gone = " For one that is gone, run what `status` gives." if tracking.left_undone() else ""
         raise UserError(f"No subscription {to} keeps receipts. These do: {tracked}.{gone}")
 
     def why_not(row: Row) -> str | None:
@@ -117,8 +117,7 @@ def _dismiss_with_its_rows(tracking: Tracking, bookmark: Bookmark) -> None:
     ledger, origin = tracking.deployment.ledger, tracking.deployment.origin
     if bookmark in tracking.left_undone():
         rows = select(ledger, Selection(bookmark.mark, bookmark.ended_at))
+        requests = Requests(tracking, bookmark.subscription)
         for batch in batches(rows, BATCH_ROWS):
-            Requests(tracking, bookmark.subscription).dismiss(
-                left_by(ledger, bookmark, origin, batch)
-            )
+            requests.dismiss(left_by(ledger, bookmark, origin, batch))
     dismiss_mark(ledger, bookmark)

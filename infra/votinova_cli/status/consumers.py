@@ -161,7 +161,7 @@ class _Check:
             yield self._problem(under_way, ["That may end by itself, so check again shortly."])
 
     def _maybe_sent(self) -> Iterator[Line]:
-        """It is no problem, or each wider rule would raise the alarm. But nor is it all well."""
+        """Only a note: most of these were never sent, so each wider rule would be a problem."""
         unknown = sorted(self._unknown, key=lambda it: it.row.entered_at)
         advice, fix = Advice(self._tracking), list[str]()
         if gaps := [it for it in unknown if it.progress.remedy is Remedy.REPLAY]:

@@ -149,9 +149,8 @@ class _Passes:
             yield from self._look_back()
             self.has_judged_all = True
         except Exception:  # as when its table can't be read: any of these rows may be overdue
-            yield from renew(
-                ledger, bookmark, now, self._taken, bookmark.mark or bookmark.until + 1
-            )
+            first = bookmark.mark or bookmark.until + 1
+            yield from renew(ledger, bookmark, now, self._taken, first)
             raise
         yield from renew(ledger, bookmark, now, self._overdue, bookmark.mark)
         if bookmark is self.watch.bookmark:  # an inherited one gains no spans, and expires whole

@@ -15,9 +15,8 @@ def was_late(watch: Watch, verdict: Verdict, rows_of_session: RowsOfSession) -> 
     """None if that isn't known."""
     row, requests = verdict.row, watch.requests(verdict.row)
     asked_while_owed = (it for it in requests if it.clock_at and not it.redo)
-    if verdict.duty is Duty.OVERDUE or any(
-        _is_past(watch, it.clock_at, it.at) for it in asked_while_owed
-    ):
+    was_overdue_then = any(_is_past(watch, it.clock_at, it.at) for it in asked_while_owed)
+    if verdict.duty is Duty.OVERDUE or was_overdue_then:
         return True
 
     ends = [*filter(None, [verdict.first_done_at]), *_dismissals(requests)]
@@ -52,11 +51,10 @@ def _dismissals(requests: list[Request]) -> list[int]:
 
 def _may_have_ended_late(watch: Watch, verdict: Verdict) -> bool:
     """For a delivery without a known time at which it was settled."""
-    progress = verdict.progress
-    if verdict.outcome in (Outcome.TOO_OLD, Outcome.IGNORED):  # a later copy can move that time
-        return bool(
-            progress.receipt and _is_past(watch, verdict.row.entered_at, progress.receipt.at)
-        )
+    progress, receipt = verdict.progress, verdict.progress.receipt
+    if verdict.outcome in (Outcome.TOO_OLD, Outcome.IGNORED):
+        # It ended by the receipt's time, and perhaps earlier: a later copy can move that time.
+        return bool(receipt and _is_past(watch, verdict.row.entered_at, receipt.at))
     is_unknown = verdict.outcome is Outcome.NOT_TRACKED or progress.remedy is Remedy.CHECK
     return is_unknown or verdict.outcome is Outcome.DONE
 
