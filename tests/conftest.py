@@ -36,7 +36,12 @@ GROUPS = {
     "synth": ("cdk/", "docs/", "deploy/test_template.py", "examples/test_archive.py"),
 }
 # These take longest. Much of a deploy test is waiting, in which other files can run.
-FIRST = ("deploy/test_deploy.py", "synth", "alarms", "deploy/test_audit.py", "deploy/test_node.py")
+FIRST = (
+    *("deploy/test_deploy.py", "synth", "alarms", "deploy/test_audit.py", "deploy/test_node.py"),
+    *("cli/test_reload.py", "functions/test_crashes.py", "tracking/test_commands.py"),
+    *("cli/test_surroundings.py", "functions/test_backlog.py", "simulation/test_episodes.py"),
+    *("tracking/test_sessions.py", "deploy/test_wheel.py", "cli/test_large_ledger.py"),
+)
 
 
 def group_of(item):

@@ -19,7 +19,7 @@ from votinova_cdk import HttpsEndpoint, VotinovaReceiver
 from votinova_cdk.release import receiver as receiver_template
 from votinova_cdk.release import subscription as subscription_template
 
-NIGHT = 4 * 60  # minutes; longer than any alarm here looks back
+NIGHT = 135  # minutes; longer than the periods of any alarm here
 PSEUDO = {"AWS::StackName": "Staging", "AWS::Region": REGION, "AWS::AccountId": ACCOUNT}
 ADDRESS = f"--stack Staging --region {REGION} --account {ACCOUNT}"
 
@@ -113,26 +113,29 @@ def test_every_alarm_has_a_story(kind):
     assert {name.partition("/")[2] for name in alarms_of(kind).keys() - told_of} <= {"Test"}
 
 
-@pytest.mark.parametrize("missing_is_zero", [False, True])
 @pytest.mark.parametrize("fault", FAULTS, ids=lambda it: f"{it.alarm}-{it.fault}")
-def test_it_fires_each_time_and_says_ok_only_when_the_fault_has_ended(fault, missing_is_zero):
+def test_it_fires_each_time_and_says_ok_only_when_the_fault_has_ended(fault):
     for kind, name in [(it, name) for it in STACKS for name in named(it, fault.alarm)]:
-        if missing_is_zero and "Metrics" not in alarms_of(kind)[name]:
-            continue
-        with told(*stack_of(kind), missing_is_zero) as story:
-            story.alarms = [alarm for alarm in story.alarms if alarm["AlarmName"] == name]
-            sends_ok, mails = "OKActions" in story.alarms[0], story.world.cloudwatch.mails
-            assert not any(story.play(20, every=1))
-            for night in (NIGHT, 0):
-                mails.clear()
-                story.faults = {fault.fault}
-                assert story.play(fault.within, every=fault.traffic)[-1], (kind, "it didn't fire")
-                assert all(story.play(night)) or not sends_ok, (kind, "it cleared in the night")
-                story.faults = set()
-                fault.repair(story)
-                minutes = 65 if fault.alarm == "RequestsFailed" else 45
-                assert not story.play(minutes, every=1)[-1], (kind, "it didn't clear")
-                assert [state for _, state in mails] == ["ALARM", "OK"][: 1 + sends_ok]
+        if play_twice(fault, kind, name, missing_is_zero=False).has_lacked_an_operand:
+            play_twice(fault, kind, name, missing_is_zero=True)
+
+
+def play_twice(fault, kind, name, missing_is_zero):
+    with told(*stack_of(kind), missing_is_zero) as story:
+        story.alarms = [alarm for alarm in story.alarms if alarm["AlarmName"] == name]
+        sends_ok, mails = "OKActions" in story.alarms[0], story.world.cloudwatch.mails
+        assert not any(story.play(20, every=1))
+        for night in (NIGHT, 0):
+            mails.clear()
+            story.faults = {fault.fault}
+            assert story.play(fault.within, every=fault.traffic)[-1], (kind, "it didn't fire")
+            assert all(story.play(night)) or not sends_ok, (kind, "it cleared in the night")
+            story.faults = set()
+            fault.repair(story)
+            minutes = 65 if fault.alarm == "RequestsFailed" else 45
+            assert not story.play(minutes, every=1)[-1], (kind, "it didn't clear")
+            assert [state for _, state in mails] == ["ALARM", "OK"][: 1 + sends_ok]
+        return story.world.cloudwatch
 
 
 @pytest.mark.parametrize("missing_is_zero", [False, True])

@@ -38,6 +38,7 @@ def identity(namespace, name, dimensions):
 class CloudWatch:
     def __init__(self, missing_is_zero=False):
         self.missing_is_zero = missing_is_zero
+        self.has_lacked_an_operand = False  # if it hasn't, that setting has made no difference
         self.points, self.states, self.mails = defaultdict(list), {}, []
 
     def put(self, namespace, name, dimensions, value, at):
@@ -120,10 +121,12 @@ class CloudWatch:
             ):
                 values = [self._math(left, named), self._math(right, named)]
                 has_scalar = any(isinstance(it, ast.Constant) for it in (left, right))
-                if None in values and (
-                    has_scalar or values == [None] * 2 or not self.missing_is_zero
-                ):
-                    return None
+                if None in values:
+                    if has_scalar or values == [None] * 2:
+                        return None
+                    self.has_lacked_an_operand = True
+                    if not self.missing_is_zero:
+                        return None
                 return OPERATORS[type(sign)](*(value or 0 for value in values))
         raise NotImplementedError(ast.unparse(node))
 

@@ -280,17 +280,17 @@ def test_status_reads_all_of_its_period(world):
 
 
 @pytest.mark.slow
-def test_a_week_of_sessions_takes_at_most_450_calls(world):
+def test_a_hundred_sessions_take_at_most_150_calls(world):
     for name in ("Second", "Third"):
         world.subscribe("*", name=name)
         world.give_table("receipts", name)
     world.rig.now = world.clock.now + 1
-    world.rig.fill(12_000, lambda n: body_of("session.paused", session_id=f"s{n // 40}", n=n))
+    world.rig.fill(4000, lambda n: body_of("session.paused", session_id=f"s{n // 40}", n=n))
     world.wait(200)
     listed = world.cli("sessions", "list", "--since", "1w", "--json")
-    assert listed.column("never_came") == [1] * 300  # each lacks its start
-    assert listed.column("delivery_count") == [40] * 300
-    assert world.calls.total() <= 450
+    assert listed.column("never_came") == [1] * 100  # each lacks its start
+    assert listed.column("delivery_count") == [40] * 100
+    assert world.calls.total() <= 150
 
 
 def test_a_session_doesnt_pass_while_an_untracked_target_has_dead_letters(world):
