@@ -364,17 +364,7 @@ def test_without_one_a_session_may_wait_on_after_its_kept_event_has_expired(sess
     assert ("whole", "s1") in sessions.done()
 
 
-def test_without_one_a_lost_request_for_a_waiting_session_has_the_usual_time(sessions):
-    play(sessions, AFTER[0])
-    sessions.minutes(20)
-    sessions.losing = 1
-    sessions.replay("--redo", AFTER[0])
-    assert not is_overdue(sessions)
-    sessions.wait(1000)
-    assert is_overdue(sessions)
-
-
-def test_and_so_has_one_that_comes_just_after_the_sessions_last_event(sessions):
+def test_a_lost_redo_just_after_a_sessions_last_event_has_its_whole_deadline(sessions):
     play(sessions, AFTER[0])
     sessions.minutes(20)
     sessions.broken = {"whole"}

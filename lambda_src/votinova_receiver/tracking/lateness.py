@@ -7,7 +7,7 @@ deadline that the subscription had at that time. A redo counts only while it is 
 from ..settings import DEFAULT_DEADLINE
 from .outcomes import Outcome, Remedy
 from .requests import Request
-from .verdicts import Duty, RowsOfSession, Verdict
+from .verdicts import Duty, RowsOfSession, Verdict, first_arrivals
 from .watches import Took, Watch
 
 
@@ -34,10 +34,10 @@ def was_late(watch: Watch, verdict: Verdict, rows_of_session: RowsOfSession) -> 
         return False
     if session and (row.is_test() or not watch.deadline_at(min(ends))):
         # By default, a session's time starts when the last of the awaited types first comes.
-        came = [[it.entered_at for it in session if it.event_type == kind] for kind in awaited]
-        if not all(came):  # it only waited, or else that row has expired
+        came = first_arrivals(session)
+        if set(awaited) - came.keys():  # it only waited, or else that row has expired
             return None if verdict.first_done_at else False
-        started_at = max(started_at, *map(min, came))
+        started_at = max(started_at, *came.values())
     return _is_past(watch, started_at, min(ends))
 
 

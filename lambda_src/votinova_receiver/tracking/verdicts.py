@@ -342,14 +342,18 @@ def _clock_at(
     expired = own.expired(now) if own else []
     has_reached_it = progress.receipt or (own and not own.finished and row.event_type in expired)
     if own and has_reached_it and progress.outcome is not Outcome.NOT_TRACKED:
-        # The clock starts when the last awaited type comes. Of each type, the first row counts.
-        newest_first = sorted((it.row for it in session), key=lambda it: -it.entered_at)
-        came = {it.event_type: it.entered_at for it in newest_first}
+        came = first_arrivals(it.row for it in session)  # the clock starts with the last of these
         if own.note == WAITING and set(own.lacking(now)) - came.keys() - set(expired):
             return LAST_DATE
         owed_since = max([owed_since, *came.values()])
     # If a redo gets lost, no receipt shows that the row had waited. The request has noted it.
     return max(owed_since, *(request.clock_at for request in facts.requests))
+
+
+def first_arrivals(rows: Iterable[Row]) -> dict[str, int]:
+    """For each type among a session's rows, when it first came."""
+    newest_first = sorted(rows, key=lambda row: -row.entered_at)
+    return {row.event_type: row.entered_at for row in newest_first}
 
 
 def _within_its_session(facts: _Facts, session: list[_Facts], now: float) -> Progress:
