@@ -110,3 +110,25 @@ def test_on_its_return_it_owes_what_it_was_asked_just_before_it_went(running):
         live_through(running, 40)
     running.replay("--skip-done", "a")
     assert is_overdue(running)
+
+
+def test_status_isnt_all_well_while_its_last_deliveries_were_never_audited(running):
+    running.minutes(20)
+    lose(running, "a", wait=300)
+    running.sweep()
+    running.rename("New")
+    running.give_table("new")
+    running.minutes(20)
+    assert "Work is gone, and may have left 1 delivery undone." in running.cli("status").out
+    running.give_table("receipts")
+    running.minutes(20)
+    follow_the_advice(running)
+    assert running.done().count(("own", "a")) == 1
+    assert "All is well" in running.cli("status").out
+
+
+def test_but_it_is_if_they_all_were(running):
+    running.minutes(20)
+    with removed(running):
+        running.post("later")
+        assert "All is well" in running.cli("status").out

@@ -17,7 +17,7 @@ from votinova_receiver.tracking.verdicts import (
     untracked,
     verdicts,
 )
-from votinova_receiver.tracking.watches import Watch, left_undone, open_watches
+from votinova_receiver.tracking.watches import Watch, left_undone, not_inherited, open_watches
 
 from ..errors import UserError
 from . import failures, subscriptions
@@ -41,7 +41,15 @@ class Tracking:
         return read_bookmarks(self.deployment.ledger, millis(self.deployment.now()))
 
     def left_undone(self) -> list[Bookmark]:
-        return left_undone(self.declared, self._stored, self.watches)
+        return left_undone(self.declared, self.removed, self.watches)
+
+    @cached_property
+    def removed(self) -> list[Bookmark]:
+        """The bookmarks of the consumers that are gone, and that no other has taken over."""
+        found = not_inherited(self.declared, self._stored, self.watches)
+        for bookmark in found:  # the audit may not have seen it go yet
+            bookmark.note_pattern("", millis(self.deployment.now()))
+        return found
 
     @cached_property
     def watches(self) -> list[Watch]:

@@ -14,7 +14,7 @@ from votinova_receiver.times import LAST_DATE, millis
 from votinova_receiver.tracking.bookmarks import Bookmark
 from votinova_receiver.tracking.outcomes import Outcome, Remedy, to_the_second, why_untracked
 from votinova_receiver.tracking.requests import Announcement, read_announcements
-from votinova_receiver.tracking.rules import batches_by_time
+from votinova_receiver.tracking.rules import batches_by_time, would_take
 from votinova_receiver.tracking.verdicts import Duty, Verdict, in_ledger, verdicts
 from votinova_receiver.tracking.watches import Watch, new_announcements
 
@@ -49,6 +49,8 @@ def outcomes(survey: Survey) -> Iterator[Line]:
         yield problem(f"{name}: its consumer can't be audited", str(error))
     for gone in tracking.left_undone():
         yield _left_undone(survey.deployment, gone)
+    for gone in (bookmark for bookmark in tracking.removed if not bookmark.mark):
+        yield from _left_unaudited(survey.deployment, gone)
     if not (checks := [_Check(tracking, watch) for watch in tracking.watches]):
         return
     for check in checks:
@@ -219,13 +221,34 @@ class _Check:
 
 def _left_undone(deployment: Deployment, gone: Bookmark) -> Line:
     name = gone.subscription
-    fix = (
-        f"Any delivery that it took from {to_the_second(gone.mark)} on may be undone. If another "
-        f"subscription has taken its place, give that one the name {name} or the table "
-        f"{gone.table}, and deploy. `status` can then say what is undone, and how to finish it. "
-        "If the work isn't needed, dismiss all of it:\n"
-    ) + _dismissal_of_mark(deployment, name, gone)
+    fix = f"{_how_to_find_out(gone, gone.mark)} If the work isn't needed, dismiss all of it:\n"
+    fix += _dismissal_of_mark(deployment, name, gone)
     return problem(f"{name}: a consumer is gone, and left overdue work", fix)
+
+
+def _left_unaudited(deployment: Deployment, gone: Bookmark) -> Iterator[Line]:
+    """It went before the deadline of its last deliveries, so no audit has read their receipts."""
+    times = [
+        row.entered_at
+        for row in select(deployment.ledger, Selection(gone.until + 1, gone.ended_at))
+        if row.is_for_consumers()
+        and any(
+            would_take(it.pattern, row, deployment.origin) for it in gone.spans_at(row.entered_at)
+        )
+    ]
+    if times:
+        amount = count(len(times), "delivery", "deliveries")
+        finding = f"{gone.subscription} is gone, and may have left {amount} undone"
+        yield note(finding, _how_to_find_out(gone, min(times)), f"{finding}.")
+
+
+def _how_to_find_out(gone: Bookmark, since: int) -> str:
+    return (
+        f"Any delivery that it took from {to_the_second(since)} on may be undone. If another "
+        f"subscription has taken its place, give that one the name {gone.subscription} or the "
+        f"table {gone.table}, and deploy. `status` can then say what is undone, and how to finish "
+        "it."
+    )
 
 
 def _dismissal_of_mark(deployment: Deployment, to: str, bookmark: Bookmark) -> str:

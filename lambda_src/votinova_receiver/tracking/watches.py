@@ -238,9 +238,15 @@ def left_undone(
     declared: Declared, stored: Iterable[Bookmark], watches: list[Watch]
 ) -> list[Bookmark]:
     """The bookmarks with a mark that no consumer inherits, and that no one has dismissed."""
-    inherited = [bookmark for watch in watches for bookmark in watch.inherited]
-    gone = (bookmark for bookmark in unsubscribed(declared, stored) if bookmark not in inherited)
+    gone = not_inherited(declared, stored, watches)
     return [it for it in gone if it.marked_id and it.mark != it.dismissed_mark]
+
+
+def not_inherited(
+    declared: Declared, stored: Iterable[Bookmark], watches: list[Watch]
+) -> list[Bookmark]:
+    inherited = [bookmark for watch in watches for bookmark in watch.inherited]
+    return [bookmark for bookmark in unsubscribed(declared, stored) if bookmark not in inherited]
 
 
 def unsubscribed(declared: Declared, stored: Iterable[Bookmark]) -> list[Bookmark]:
