@@ -5,11 +5,36 @@ import sys
 
 LARGEST_CODE = 262_144_000  # bytes of a function and its layers, unzipped
 IN_THE_LAYER = ("votinova_receiver", "aws_lambda_powertools", "typing_extensions")
-# The parts of Powertools that import a package which the layer lacks.
+# The parts of Powertools that import a module which the layer lacks.
 EXTRAS = {
-    "aws_lambda_powertools.utilities.parser": "pydantic",
-    "aws_lambda_powertools.utilities.validation": "fastjsonschema",
-    "aws_lambda_powertools.utilities.data_masking": "jsonpath_ng",
+    f"aws_lambda_powertools.{part}": module
+    for part, module in {
+        "event_handler.middlewares.openapi_validation": "pydantic",
+        "event_handler.middlewares.schema_validation": "fastjsonschema",
+        "event_handler.openapi.compat": "pydantic",
+        "event_handler.openapi.dependant": "pydantic",
+        "event_handler.openapi.encoders": "pydantic",
+        "event_handler.openapi.models": "pydantic",
+        "event_handler.openapi.params": "pydantic",
+        "event_handler.openapi.swagger_ui": "pydantic",
+        "utilities.auth.jwt.verifier": "jwt",
+        "utilities.data_masking": "jsonpath_ng",
+        "utilities.idempotency.persistence.cache": "redis",
+        "utilities.idempotency.persistence.redis": "redis",
+        "utilities.idempotency.serialization.pydantic": "pydantic",
+        "utilities.kafka.deserializer.avro": "avro",
+        "utilities.kafka.deserializer.protobuf": "google",
+        "utilities.kafka.serialization.pydantic": "pydantic",
+        "utilities.parser": "pydantic",
+        "utilities.validation": "fastjsonschema",
+    }.items()
+}
+# The Tracer imports the X-Ray SDK only when it is called.
+X_RAY_SDK = "aws_xray_sdk"
+TRACER_NAMES = {
+    "aws_lambda_powertools.Tracer",
+    "aws_lambda_powertools.tracing.Tracer",
+    "aws_lambda_powertools.tracing.tracer.Tracer",
 }
 _IN_THE_RUNTIME = """awslambdaric boto3 botocore dateutil jmespath pip s3transfer simplejson six
     snapshot_restore_py tzdata urllib3"""

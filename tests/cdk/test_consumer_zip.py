@@ -17,6 +17,7 @@ from tests.support.projects import (
     FROM_WHEELS,
     THIS_PYTHON,
     files_in,
+    installed,
     library,
     make_wheel,
     project,
@@ -29,6 +30,7 @@ from tests.support.projects import (
 from tests.support.synth import only, resources, template
 from votinova_cdk import ConfigurationError, ConsumerFunction
 from votinova_cdk.bundling import bundle, packages
+from votinova_cdk.bundling.uv import bytecode_cache
 from votinova_cdk.resources import asset
 
 WORKSPACE = """
@@ -45,10 +47,6 @@ sources = {prices = {workspace = true}}
 @pytest.fixture(autouse=True)
 def in_a_project(tmp_path, monkeypatch):
     project(tmp_path, monkeypatch)
-
-
-def installed(zip):
-    return sorted(path.stem for path in zip.glob("*.dist-info"))
 
 
 @pytest.mark.parametrize(
@@ -94,10 +92,11 @@ def test_the_projects_own_uv_settings_change_nothing():
 
 
 def test_only_code_goes_into_the_zip():
-    junk = [".env", ".git/HEAD", "__pycache__/a.pyc", "env/pyvenv.cfg", "env/lib/a.py"]
+    junk = [".env", "__pycache__/a.pyc", "env/pyvenv.cfg", "env/lib/a.py"]
     junk += ["cdk.out/a.json", "node_modules/a.js", "build/CACHEDIR.TAG", "out/old.json"]
     write({f"src/{name}": "" for name in [*junk, "bin/tool", "mail/letter.txt", "mail/.token"]})
     write({"shared/words.py": ""})
+    subprocess.run(["git", "init", "--quiet", "src"], check=True)
     Path("src/shared").symlink_to("../shared")
     found = files_in(zip_of(app=App(outdir=str(Path("src/out").absolute()))))
     assert found.keys() == {"lms.py", "bin/tool", "mail/letter.txt", "shared/words.py"}
@@ -128,6 +127,7 @@ def test_a_handler_in_a_package_has_the_top_that_dev_finds():
         ("src/gone.py:handler", "", {}, "there is no file .*gone.py"),
         ("src/lms.py", "", {}, "must name a file and a function"),
         ("src/lms.py:handlr", "", {}, "has no function handlr"),
+        ("src/renamed.py:handler", "", {}, "has no function handler"),
         ("src/relative.py:handler", "", {}, 'would hold all of .* pass root="."'),
         ("src/jobs/crm.py:handler", "driver", {}, "requirements.txt won't be installed"),
         ("src.lms:handler", "", {}, "needs its handler's file"),
@@ -146,6 +146,7 @@ def test_a_mistake_stops_the_synth(monkeypatch, entry, requirements, properties,
     monkeypatch.setenv("UV_HTTP_RETRIES", "0")
     write({"src/requirements.txt": requirements, "wheels/source-1.tar.gz": ""})
     write({"pyproject.toml": "[tool.poetry]"})
+    write({"src/renamed.py": 'def main(event, context):\n "Was handler."\n handler = 1'})
     write({"src/relative.py": "from .lms import handler", "src/jobs/crm.py": "handler = print"})
     with pytest.raises(ConfigurationError, match=cause):
         zip_of(entry, **properties)
@@ -357,11 +358,14 @@ def test_a_zip_that_is_too_large_is_refused_with_its_largest_parts():
         zip_of()
 
 
-def test_the_layer_counts_towards_the_limit_and_bytecode_never_passes_it(monkeypatch):
+def test_the_layer_counts_towards_the_limit_and_bytecode_leaves_20_mb_free(monkeypatch):
     write({"src/words.py": "WORD = 1"})
-    bare, whole = size_of(Path("src")), size_of(zip_of(runtime=THIS_PYTHON))
-    monkeypatch.setattr(bundle, "LARGEST_CODE", asset.size() + whole - 1)
+    bare = size_of(Path("src"))
+    whole = size_of(zip_of(runtime=THIS_PYTHON))
+    monkeypatch.setattr(bundle, "LARGEST_CODE", asset.size() + whole + 20 * 2**20 - 1)
     assert bare < size_of(zip_of(runtime=THIS_PYTHON)) < whole
+    monkeypatch.setattr(bundle, "LARGEST_CODE", asset.size() + bare + 20 * 10**6)
+    assert size_of(zip_of(runtime=THIS_PYTHON)) == bare
     monkeypatch.setattr(bundle, "LARGEST_CODE", asset.size() + bare - 1)
     with pytest.raises(RuntimeError, match="and Lambda takes"):
         zip_of(runtime=THIS_PYTHON)
@@ -389,4 +393,4 @@ def test_its_bytecode_is_valid_after_an_edit_and_whatever_the_file_times():
 
 
 def test_the_colours_that_cdk_turns_on_dont_get_into_the_caches_path(tmp_path):
-    assert packages.bytecode_cache.__wrapped__().parent == tmp_path / "cache"
+    assert bytecode_cache.__wrapped__().parent == tmp_path / "cache"

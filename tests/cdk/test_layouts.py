@@ -1,5 +1,6 @@
 """The synth's verdict on each layout, held against what a process like Lambda's makes of it."""
 
+import ast
 import sys
 from pathlib import Path
 
@@ -22,8 +23,9 @@ from tests.support.projects import (
 )
 from tests.support.synth import only, template, warnings
 from votinova_cdk import ConsumerFunction
+from votinova_cdk.resources import asset
+from votinova_cdk.subscriptions import consumer_function
 from votinova_manifest import lambda_python
-from votinova_manifest.consumer_zip import Zip
 
 pytestmark = pytest.mark.slow
 pytest.importorskip("awslambdaric")
@@ -81,11 +83,26 @@ STARTS = {
     "brought back in a local folder": layout(
         "import prices", GENERATED, exclude=["!src/prices/a_pb2.py"]
     ),
+    "a Tracer that is never made": layout("from aws_lambda_powertools import Tracer"),
+    "a name from globals()": layout(
+        "from acme import db", {"src/acme/__init__.py": "globals().update(db=1)"}
+    ),
+    "a name that a function sets": layout(
+        "from acme import db", {"src/acme/__init__.py": "def f():\n global db\n db = 1\nf()"}
+    ),
+    "a folder of data": layout("import letters", {"src/letters/a.txt": ""}),
+    "a package that hides a dependency's file": layout(
+        "from driver import mine", DRIVER | {"src/driver/__init__.py": "mine = 1"}
+    ),
     "a hyphen": layout("", file="src/my-job.py"),
     "a wrapper": layout("", {"src/wrap.py": "from lms import handler"}, handler="wrap.handler"),
 }
 STARTS_WITH_A_WARNING = {
     "a changed path": layout(f"{LIB_ON_THE_PATH}\nimport db", {"src/lib/db.py": ""}),
+    "a changed path, under another name": layout(
+        "from sys import path as p\np[:0] = [__file__[:-6] + 'lib']\nimport db",
+        {"src/lib/db.py": ""},
+    ),
     "a hidden module that it doesn't need": layout("", {"src/calendar.py": ""}),
     "ignored, but optional": layout("try: import a_pb2\nexcept ImportError: pass", IGNORED),
 }
@@ -129,6 +146,42 @@ REFUSED = {
         layout("from aws_lambda_powertools.utilities.parser import parse"),
         "imports pydantic",
     ),
+    "Powertools' Tracer": (
+        layout("from aws_lambda_powertools import Tracer\ntracer = Tracer()"),
+        r"add aws-lambda-powertools\[tracer\]",
+    ),
+    "Powertools' Tracer, under another name": (
+        layout("import aws_lambda_powertools as tools\ntracer = tools.Tracer()"),
+        "imports aws_xray_sdk",
+    ),
+    "missing, beside a harmless use of sys": (
+        layout("from sys import stderr, path\nprint(path) # sys.path.append\nimport gone"),
+        "imports gone",
+    ),
+    "a deleted package whose bytecode remains": (
+        layout("import gone", {"src/gone/__pycache__/__init__.cpython-313.pyc": ""}),
+        "imports gone",
+    ),
+    "a deleted subpackage whose bytecode remains": (
+        layout("from acme import gone", PACKAGE | {"src/acme/gone/__pycache__/a.pyc": ""}),
+        "imports acme.gone",
+    ),
+    "a deleted module that a docstring names": (
+        layout("from acme import gone", {"src/acme/__init__.py": "'See gone.'\nprint()"}),
+        "imports acme.gone",
+    ),
+    "a deleted module that its package imports": (
+        layout("import acme", {"src/acme/__init__.py": "from . import gone"}),
+        "imports acme.gone",
+    ),
+    "a module that a dependency's folder hides": (
+        layout("from utils import mine", DRIVER | {"src/utils.py": "mine = 1"}),
+        "utils/__init__.py from an installed package, in place of src/utils.py",
+    ),
+    "a folder that a dependency's module hides": (
+        layout("import driver.mine", DRIVER | {"src/driver/mine.py": ""}),
+        "driver.py from an installed package, in place of src/driver/mine.py",
+    ),
     "excluded": (layout("import db", {"src/db.py": ""}, exclude=["db.py"]), "it is excluded"),
     "email.py": (layout("", file="src/email.py", code=ONCE), "src/email.py would hide"),
     "calendar.py": (layout("", {"src/calendar.py": ""}, code=ONCE), "src/calendar.py would hide"),
@@ -150,7 +203,7 @@ def on_lambda(tmp_path_factory):
 @pytest.fixture(autouse=True)
 def in_a_project(tmp_path, monkeypatch):
     project(tmp_path, monkeypatch)
-    make_wheel("driver")
+    make_wheel("driver", more={"utils/__init__.py": ""})
 
 
 def stack_of(files, entry, properties):
@@ -174,7 +227,7 @@ def test_what_the_synth_refuses_wouldnt_work(name, on_lambda, monkeypatch):
     given, message = REFUSED[name]
     with pytest.raises(RuntimeError, match=message):
         stack_of(*given)
-    monkeypatch.setattr(Zip, "problems", lambda *_: [])
+    monkeypatch.setattr(consumer_function, "find_problems", lambda *_: [])
     assert failure(on_lambda, stack_of(*given))
 
 
@@ -203,10 +256,27 @@ def test_the_runtime_has_loaded_each_name_that_is_refused_for_a_handler(on_lambd
     assert on_lambda.failure(Path("src").absolute(), "lms.handler") is None
 
 
-@pytest.mark.parametrize(("part", "package"), lambda_python.EXTRAS.items())
-def test_each_listed_part_of_powertools_needs_its_package(on_lambda, part, package):
-    write({"src/lms.py": f"import {part}"})
-    assert f"No module named '{package}'" in on_lambda.failure(Path("src").absolute(), "lms.f")
+IMPORT_EACH = """
+import importlib
+failed = {}
+for module in MODULES:
+    try:
+        importlib.import_module(module)
+    except ModuleNotFoundError as error:
+        if not module.startswith(tuple(f"{package}." for package in failed)):
+            failed[module] = error.name
+raise SystemExit(repr(failed))
+"""
+
+
+def test_the_listed_parts_of_powertools_are_those_that_need_a_package(on_lambda):
+    files = (asset.folder() / "aws_lambda_powertools").rglob("*.py")
+    paths = (file.relative_to(asset.folder()).with_suffix("") for file in files)
+    modules = {".".join(path.parts).removesuffix(".__init__") for path in paths}
+    public = sorted(module for module in modules if "._" not in module)
+    write({"src/lms.py": f"MODULES = {public}\n{IMPORT_EACH}"})
+    printed = on_lambda.failure(Path("src").absolute(), "lms.f")
+    assert ast.literal_eval(printed.splitlines()[-1]) == lambda_python.EXTRAS
 
 
 def test_a_layer_that_is_added_later_or_a_pythonpath_may_supply_an_import():

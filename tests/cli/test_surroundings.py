@@ -158,6 +158,14 @@ def test_it_names_what_works_here_and_wouldnt_on_lambda(tmp_path):
     assert 'root="."' in outside
 
 
+def test_without_git_dev_warns_and_still_runs_the_handler(tmp_path, monkeypatch):
+    (tmp_path / ".gitignore").write_text("*.env")
+    (tmp_path / "main.py").write_text("handler = print")
+    monkeypatch.setenv("PATH", str(tmp_path))
+    with dev("--handler", "main.py:handler", cwd=tmp_path) as server:
+        assert "Install git" in server.expect("Loaded")
+
+
 def test_root_is_the_top_of_its_zip(tmp_path):
     (jobs := tmp_path / "src" / "acme" / "jobs").mkdir(parents=True)
     (jobs.parent / "db.py").touch()

@@ -67,23 +67,27 @@ def make_wheel(name, tag="py3-none-any", requires="", version="1", more=None):
             wheel.writestr(path, text)
 
 
-def pyproject(name, *dependencies, more=""):
-    head = f"[project]\nname = '{name}'\nversion = '1'\nrequires-python = '>=3.11'\n"
+def pyproject(name, *dependencies, more="", python=">=3.11"):
+    head = f"[project]\nname = '{name}'\nversion = '1'\nrequires-python = '{python}'\n"
     return f"{head}dependencies = {list(dependencies)}\n{more}"
 
 
-def library(folder, code="", *dependencies):
+def library(folder, code="", *dependencies, python=">=3.11"):
     """uv has this backend built in, so the build needs no index."""
     name = Path(folder).name
     backend = "[build-system]\nrequires = ['uv_build']\nbuild-backend = 'uv_build'\n"
     return {
-        f"{folder}/pyproject.toml": pyproject(name, *dependencies, more=backend),
+        f"{folder}/pyproject.toml": pyproject(name, *dependencies, more=backend, python=python),
         f"{folder}/src/{name}/__init__.py": code,
     }
 
 
 def uv(*words):
     subprocess.run([find_uv_bin(), *words, "--quiet"], check=True)
+
+
+def installed(zip):
+    return sorted(path.stem for path in zip.glob("*.dist-info"))
 
 
 def synthesise(entry=ENTRY, app=None, change=lambda function: None, **properties):

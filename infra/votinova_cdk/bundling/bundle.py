@@ -17,7 +17,12 @@ from votinova_manifest.lambda_python import LARGEST_CODE, Version
 
 from ..resources import asset
 from ..validation import require
-from .packages import Installer, bytecode_cache
+from .packages import Installer, Notice
+from .uv import bytecode_cache
+
+# An update gives the function its new layers while it still has its old code, and that mix must fit
+# Lambda's limit too. Bytecode leaves this much room, so that a layer can grow.
+ROOM_FOR_LARGER_LAYERS = 20 * 2**20
 
 
 class Bundle:
@@ -25,14 +30,17 @@ class Bundle:
 
     def __init__(
         self,
-        top: Path,
+        root: Path,
         requirements: Path | None,
         exclude: tuple[str, ...],
         python: Version,
         architecture: str,
         outdir: Path,
     ) -> None:
-        unwanted, packages, self.needs_the_layer = {outdir}, None, False
+        self.needs_the_layer = False
+        self.notices: list[Notice] = []
+        unwanted = {outdir}
+        packages = None
         if requirements:
             installer = Installer(requirements, python, architecture)
             packages = installer.install(exclude)
@@ -41,7 +49,8 @@ class Bundle:
             unwanted |= {folder / "build" for folder in installer.folders.values()}
             exclude = (*installer.wheels.values(), "*.egg-info", *exclude)
             self.needs_the_layer = installer.names_this_package
-        self.zip = Zip(Files(top, exclude, unwanted), python, packages)
+            self.notices = installer.notices
+        self.zip = Zip(Files(root, exclude, unwanted), python, packages)
         self._contents = dict(sorted(self.zip.contents().items()))
         self._sizes = Counter[str]()
         for name, path in self._contents.items():
@@ -57,25 +66,30 @@ class Bundle:
         require(
             total <= LARGEST_CODE,
             f"The code would have {total:,} bytes, and Lambda takes {LARGEST_CODE:,}. The largest "
-            f"parts of the zip of {self.zip.files.top} are {largest}. Drop a package, leave files "
+            f"parts of the zip of {self.zip.files.root} are {largest}. Drop a package, leave files "
             "out with exclude=, or use a container image.",
         )
         return LARGEST_CODE - total
 
-    def _assemble(self, room_for_bytecode: int) -> tuple[Path, str]:
+    def _assemble(self, free_bytes: int) -> tuple[Path, str]:
         """The hash covers the sources, since equal sources don't always give equal bytecode."""
-        room = room_for_bytecode if sys.version_info[:2] == self.zip.python else 0
-        folder, digest = asset.scratch(), hashlib.sha256()
+        can_compile = sys.version_info[:2] == self.zip.python
+        room = free_bytes - ROOM_FOR_LARGER_LAYERS if can_compile else 0
+        folder = asset.scratch()
+        digest = hashlib.sha256()
         for name, source in self._contents.items():
-            (target := folder / name).parent.mkdir(parents=True, exist_ok=True)
-            content, is_program = source.read_bytes(), os.access(source, os.X_OK)
+            target = folder / name
+            target.parent.mkdir(parents=True, exist_ok=True)
+            content = source.read_bytes()
+            is_program = os.access(source, os.X_OK)
             target.write_bytes(content)
             target.chmod(0o755 if is_program else 0o644)
             file_hash = hashlib.sha256(f"{name}:{is_program}:".encode() + content)
             digest.update(file_hash.digest())
             if room > 0 and name.endswith(".py"):
                 file_hash.update(MAGIC_NUMBER)
-                room -= (size := _add_bytecode(target, name, file_hash.hexdigest(), room))
+                size = _add_bytecode(target, name, file_hash.hexdigest(), room)
+                room -= size
                 digest.update(b"bytecode" if size else b"")
         asset.make_readable(folder)
         return folder, digest.hexdigest()

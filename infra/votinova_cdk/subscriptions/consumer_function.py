@@ -4,6 +4,7 @@ import functools
 import os
 import re
 from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 from tomllib import TOMLDecodeError
 from typing import Any, cast
@@ -24,9 +25,10 @@ from aws_cdk import aws_logs as logs
 from aws_cdk import aws_s3 as s3
 from constructs import Construct, IConstruct
 
-from votinova_manifest.consumer_zip import Surroundings
+from votinova_manifest.import_check import Surroundings, find_problems
 from votinova_manifest.lambda_python import IN_THE_LAYER
 from votinova_manifest.location import REQUIREMENTS, TIMEOUT, Location, absolute
+from votinova_manifest.syntax import parse
 from votinova_receiver import VotinovaError
 
 from ..bundling.bundle import Bundle
@@ -111,8 +113,17 @@ class ConsumerFunction(lambda_.Function):
         super().__init__(scope, id, code=_NotBundled(), **settings)
         self.own_handler = own_handler
         if bundle:
+            _report_lock_files(self, bundle)
             aspects = Aspects.of(cast(lambda_.CfnFunction, self.node.default_child))
             aspects.add(_AddCode(self, location, bundle), priority=_AFTER_OTHER_ASPECTS)
+
+
+def _report_lock_files(function: ConsumerFunction, bundle: Bundle) -> None:
+    for notice in bundle.notices:
+        if notice.is_warning:
+            Annotations.of(function).add_warning_v2("votinova:lockFile", notice.text)
+        else:
+            Annotations.of(function).add_info_v2("votinova:lockFile", notice.text)
 
 
 class _NotBundled(lambda_.Code):
@@ -147,7 +158,7 @@ class _AddCode:
             has_pythonpath="PYTHONPATH" in variables_of(defined),
             called_module=str(defined.handler).rpartition(".")[0].replace("/", "."),
         )
-        problems = bundle.zip.problems(self._location, around)
+        problems = find_problems(bundle.zip, self._location, around)
         certain = "".join(f"\n  {problem.text}" for problem in problems if problem.is_certain)
         require(not certain, f"{function.node.id} wouldn't work on Lambda:{certain}")
         for problem in problems:
@@ -172,11 +183,12 @@ def _locate(entry: str, root: str | os.PathLike[str] | None) -> Location:
     location = Location.parse(entry, root)
     if not location.file:
         raise ConfigurationError("It needs its handler's file, as in src/consumer.py:handler.")
-    source, top = location.file.read_text("utf-8", "replace"), location.root
-    require(
-        re.search(rf"\b{location.function}\b|import \*", source),
-        f"{location.file} has no function {location.function}.",
-    )
+    # The check of the imports reports a file that this Python can't parse.
+    is_defined = True
+    with suppress(SyntaxError, ValueError):
+        is_defined = parse(location.file).may_define(location.function)
+    require(is_defined, f"{location.file} has no function {location.function}.")
+    top = location.root
     require(
         root or top == location.folder or not location.start.is_relative_to(top),
         f"Its handler imports from its own package, so its zip would hold all of {top}. If that "

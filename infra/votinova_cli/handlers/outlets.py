@@ -14,10 +14,12 @@ from typing import Annotated, NamedTuple
 from rich.text import Text
 from typer import Option
 
-from votinova_manifest.consumer_zip import Surroundings, Zip
+from votinova_manifest.consumer_zip import Zip
 from votinova_manifest.ignoring import Files
+from votinova_manifest.import_check import Surroundings, find_problems
 from votinova_manifest.location import TIMEOUT, Location
 from votinova_receiver.bus import envelope
+from votinova_receiver.errors import VotinovaError
 
 from .. import options as o
 from ..errors import UserError
@@ -84,7 +86,12 @@ def warn_about_lambda(location: Location) -> None:
     Only the synth installs packages, so here each one of this environment counts as installed.
     """
     zip = Zip(Files(location.root), sys.version_info[:2])
-    for problem in zip.problems(location, Surroundings(find_spec)):
+    try:
+        problems = find_problems(zip, location, Surroundings(find_spec))
+    except VotinovaError as error:
+        print_note(f"Warning: The synth would stop here. {error}", "yellow")
+        return
+    for problem in problems:
         print_note(f"Warning: {problem.text}", "yellow")
 
 

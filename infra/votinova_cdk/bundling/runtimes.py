@@ -1,0 +1,43 @@
+"""Compares what a project asks of Python with the function's runtime."""
+
+from packaging.specifiers import InvalidSpecifier, SpecifierSet
+
+from votinova_manifest.lambda_python import Version
+
+from ..validation import ConfigurationError
+
+RUNTIMES: tuple[Version, ...] = ((3, 11), (3, 12), (3, 13), (3, 14))
+# Lambda keeps each runtime at a recent patch release. This number stands for the latest.
+LATEST_PATCH = 99
+
+
+def argument_for(python: Version) -> str:
+    return "runtime=lambda_.Runtime.PYTHON_{}_{}".format(*python)
+
+
+def require_supported(python: Version, requires_python: str, source: object) -> None:
+    """uv can't do this for us: it ignores upper bounds, and the project's own requirement."""
+    try:
+        allowed = SpecifierSet(requires_python)
+    except InvalidSpecifier:
+        message = f"{source} has requires-python = {requires_python!r}, which is no version range."
+        raise ConfigurationError(message) from None
+    if _allows(allowed, python):
+        return
+    fitting = [runtime for runtime in RUNTIMES if _allows(allowed, runtime)]
+    if fitting:
+        nearest = min(fitting, key=lambda runtime: abs(runtime[1] - python[1]))
+        fix = f"Pass {argument_for(nearest)}, or change requires-python."
+    else:
+        fix = "Change requires-python, or pass a runtime= of 3.11 or later that it allows."
+    major, minor = python
+    raise ConfigurationError(
+        f'{source} has requires-python = "{requires_python}", but the function runs Python '
+        f"{major}.{minor}. {fix}"
+    )
+
+
+def _allows(allowed: SpecifierSet, python: Version) -> bool:
+    """Only AWS knows the runtime's patch release, so any patch release will do."""
+    major, minor = python
+    return any(f"{major}.{minor}.{patch}" in allowed for patch in range(LATEST_PATCH + 1))

@@ -1,0 +1,211 @@
+"""Asks git which files it ignores, in a checkout or in a copy that has no `.git`."""
+
+import functools
+import os
+import re
+import shutil
+import subprocess
+import tempfile
+import weakref
+from collections.abc import Iterable
+from io import BufferedReader
+from pathlib import Path, PurePosixPath
+from typing import IO, cast
+
+from votinova_receiver.errors import VotinovaError
+
+# Git only warns when it can't read one of these files, and then continues without its rules.
+_UNREADABLE_RULES = re.compile(r"\.gitignore|info/exclude")
+_FIELDS_IN_AN_ANSWER = 4  # from `check-ignore`: file of rules, line, pattern and path
+
+
+class GitFailed(VotinovaError):
+    """Git is missing or has failed, so nobody knows which files it ignores."""
+
+    def __init__(self, folder: Path, cause: str) -> None:
+        super().__init__(
+            f"git is needed to keep the ignored files of {folder} out of the zip, but {cause}"
+        )
+
+
+class Git:
+    """What git ignores, for a zip of the folder `root`. Every path must have its links resolved."""
+
+    def __init__(self, root: Path) -> None:
+        self._root = root
+        self._work_trees_around = functools.cache(self._find_work_trees)
+        self._work_tree_for = functools.cache(self._choose_work_tree)
+
+    def ignores(self, path: Path) -> bool:
+        work_tree = self._work_tree_for(path.parent)
+        return work_tree is not None and work_tree.ignores(path)
+
+    def stop_ignoring(self, folder: Path) -> None:
+        """From now on, a file in the folder is ignored only if a pattern matches the file too."""
+        if work_tree := self._work_tree_for(folder.parent):
+            work_tree.stop_ignoring(folder)
+
+    def _choose_work_tree(self, folder: Path) -> "_WorkTree | None":
+        for work_tree in self._work_trees_around(folder):
+            if work_tree not in self._passed_over:
+                return work_tree
+        return None
+
+    @functools.cached_property
+    def _passed_over(self) -> list["_WorkTree"]:
+        """The work trees that ignore all of the root, as they would a build folder.
+
+        The user has named the root on purpose, so only the `.gitignore` files further in count.
+        """
+        passed_over = []
+        for work_tree in self._work_trees_around(self._root):
+            if not work_tree.ignores_all_of(self._root):
+                break
+            passed_over.append(work_tree)
+        return passed_over
+
+    def _find_work_trees(self, folder: Path) -> tuple["_WorkTree", ...]:
+        """The checkout that holds the folder, and then each `.gitignore` on the way down to it."""
+        if os.path.lexists(folder / ".git"):
+            return (_WorkTree(folder, is_checkout=True),)
+        # A `.gitignore` in the home folder is about the user's settings, not about a project.
+        if folder == Path.home().resolve() and folder not in (self._root, Path.cwd()):
+            return ()
+        outer = () if folder == folder.parent else self._work_trees_around(folder.parent)
+        if (folder / ".gitignore").is_file():
+            return (*outer, _WorkTree(folder, is_checkout=False))
+        return outer
+
+
+class _WorkTree:
+    """A checkout, or a folder of which only the `.gitignore` files count."""
+
+    def __init__(self, top: Path, is_checkout: bool) -> None:
+        self._top = top
+        self._is_checkout = is_checkout
+
+    def ignores(self, path: Path) -> bool:
+        return self._matches_a_pattern(path) and self._name(path) not in self._kept_anyway
+
+    def ignores_all_of(self, folder: Path) -> bool:
+        """Hidden files don't count, since a build folder often has a tracked `.gitkeep`."""
+        if not self._matches_a_pattern(folder / "any other name"):
+            return False
+        return all(self.ignores(path) for path in folder.glob("[!.]*"))
+
+    def stop_ignoring(self, folder: Path) -> None:
+        if not self._matches_a_pattern(folder):
+            return
+        # A pattern on the command line overrules those in files. Git looks into a folder only if
+        # none of the folders around it is ignored either.
+        name = self._name(folder)
+        escaped_name = re.sub(r"([^\w/])", r"\\\1", name)
+        patterns = [f"--exclude=!/{each}/" for each in _with_their_folders([escaped_name])]
+        files = self._list_files("--others", *patterns, "--", f":(literal){name}")
+        self._kept_anyway.update(_with_their_folders(files))
+
+    @functools.cached_property
+    def _kept_anyway(self) -> set[str]:
+        """Names that match a pattern and aren't ignored. Git never ignores a tracked file."""
+        return _with_their_folders(self._list_files("--cached", "--ignored"))
+
+    def _name(self, path: Path) -> str:
+        return path.relative_to(self._top).as_posix()
+
+    def _matches_a_pattern(self, path: Path) -> bool:
+        process, errors = self._checker
+        assert process.stdin
+        # Without the "./", git would read a leading colon as an instruction.
+        question = os.fsencode(f"./{self._name(path)}\0")
+        try:
+            os.write(process.stdin.fileno(), question)
+        except BrokenPipeError:
+            raise self._failure(_text_of(errors)) from None
+        answer = b""
+        while answer.count(b"\0") < _FIELDS_IN_AN_ANSWER:
+            chunk = cast(BufferedReader, process.stdout).read1()
+            if not chunk:
+                raise self._failure(_text_of(errors))
+            answer += chunk
+        if errors.tell() and _UNREADABLE_RULES.search(warnings := _text_of(errors)):
+            raise self._failure(warnings)
+        pattern = answer.split(b"\0")[2]
+        return bool(pattern) and not pattern.startswith(b"!")
+
+    @functools.cached_property
+    def _checker(self) -> tuple["subprocess.Popen[bytes]", IO[bytes]]:
+        """One process answers for every path, since starting git costs as much as 100 answers."""
+        errors = tempfile.TemporaryFile(buffering=0)  # noqa: SIM115 (it lasts as long as git runs)
+        # With the index, git would read all of it for each path. `_kept_anyway` reads it once.
+        options = ["--no-index", "--stdin", "-z", "--verbose", "--non-matching"]
+        process = self._start([*self._command, "check-ignore", *options], errors)
+        weakref.finalize(self, _stop, process, errors)
+        return process, errors
+
+    def _list_files(self, *options: str) -> list[str]:
+        output = self._run([*self._command, "ls-files", "-z", "--exclude-standard", *options])
+        return output.split("\0")
+
+    @functools.cached_property
+    def _command(self) -> list[str]:
+        """Git and its options.
+
+        Git refuses a repository of another user, as in a CI container, unless `--git-dir` names
+        it. That refusal guards against programs in the repository's settings. The only one that
+        our commands could start is the file system monitor, so we turn the monitor off.
+        """
+        command = ["git", "-c", "core.fsmonitor=", f"--work-tree={self._top}"]
+        if self._is_checkout:
+            return [*command, f"--git-dir={self._top / '.git'}"]
+        empty_repository = tempfile.mkdtemp(prefix="votinova-git-")
+        weakref.finalize(self, shutil.rmtree, empty_repository, ignore_errors=True)
+        self._run(["git", "init", "--quiet", "--bare", "--template=", empty_repository])
+        return [*command, f"--git-dir={empty_repository}", "-c", f"core.excludesFile={os.devnull}"]
+
+    def _run(self, command: list[str]) -> str:
+        process = self._start(command, subprocess.PIPE)
+        output, errors = map(os.fsdecode, process.communicate())
+        if process.returncode or _UNREADABLE_RULES.search(errors):
+            raise self._failure(errors)
+        return output
+
+    def _start(self, command: list[str], errors: IO[bytes] | int) -> "subprocess.Popen[bytes]":
+        # In a hook, variables such as GIT_INDEX_FILE would point git at another repository.
+        variables = {
+            name: value
+            for name, value in os.environ.items()
+            if not name.startswith("GIT_") or name.startswith("GIT_CONFIG_")
+        }
+        try:
+            return subprocess.Popen(
+                command,
+                cwd=self._top,
+                env=variables,
+                stdin=subprocess.PIPE,
+                stdout=subprocess.PIPE,
+                stderr=errors,
+            )
+        except OSError as error:
+            cause = f"it can't be started ({error.strerror}). Install git, and put it on the PATH."
+            raise GitFailed(self._top, cause) from None
+
+    def _failure(self, errors: str) -> GitFailed:
+        return GitFailed(self._top, f"it failed:\n{errors.strip()}")
+
+
+def _with_their_folders(names: Iterable[str]) -> set[str]:
+    paths = set()
+    for path in map(PurePosixPath, names):
+        paths.update([path, *path.parents])
+    return {str(path) for path in paths} - {"."}
+
+
+def _text_of(file: IO[bytes]) -> str:
+    file.seek(0)
+    return os.fsdecode(file.read())
+
+
+def _stop(process: "subprocess.Popen[bytes]", errors: IO[bytes]) -> None:
+    process.kill()
+    process.communicate()
+    errors.close()

@@ -1,0 +1,150 @@
+"""What a Python file imports, calls and defines, read from its syntax tree without running it."""
+
+import ast
+import warnings
+from collections.abc import Iterator
+from enum import IntEnum
+from functools import cached_property, lru_cache
+from pathlib import Path
+
+from .lambda_python import Version
+
+_IMPORT_SETTINGS = {"sys.path", "sys.meta_path", "sys.path_hooks", "sys.modules", "__path__"}
+_METHODS_THAT_ADD = {"append", "extend", "insert", "setdefault", "update"}
+# With these functions, a module can give itself names that its text doesn't show.
+_DEFINES_NAMES_AT_RUN_TIME = {"exec", "globals", "locals", "setattr", "vars"}
+_LEAVES = ast.Constant | ast.expr_context  # most nodes are of these kinds, and tell us nothing
+_IMPORTS = ast.Import | ast.ImportFrom
+_FUNCTIONS = ast.FunctionDef | ast.AsyncFunctionDef | ast.Lambda
+
+
+class When(IntEnum):
+    """When a statement runs. Each value is less certain than the one before."""
+
+    AT_START = 0
+    IN_A_FUNCTION = 1
+    MAYBE = 2  # under an `if`, a `try` or the like
+
+
+def parse(file: Path, python: Version | None = None) -> "Source":
+    """Raises SyntaxError or ValueError if this Python can't parse the file."""
+    return _parsed(file.read_bytes(), file.name == "__init__.py", python)
+
+
+class Source:
+    """One Python file."""
+
+    def __init__(self, code: bytes, is_package: bool, python: Version | None) -> None:
+        self._is_package = is_package
+        with warnings.catch_warnings(action="ignore"):
+            self._tree = ast.parse(code, feature_version=python)
+        self._nodes = _nodes_with_their_time(self._tree)
+
+    @cached_property
+    def imports(self) -> list[tuple[ast.Import | ast.ImportFrom, When]]:
+        return [(node, when) for node, when in self._nodes if isinstance(node, _IMPORTS)]
+
+    @cached_property
+    def calls(self) -> list[tuple[str, When]]:
+        """The full name of each function that the file calls, such as `sys.path.append`."""
+        return [
+            (self._full_name(node.func), when)
+            for node, when in self._nodes
+            if isinstance(node, ast.Call)
+        ]
+
+    @cached_property
+    def changes_the_import_path(self) -> bool:
+        """Whether Python may find modules in more places once this file has run."""
+        for name, _ in self.calls:
+            owner, _dot, method = name.rpartition(".")
+            if name == "site.addsitedir":
+                return True
+            if owner in _IMPORT_SETTINGS and method in _METHODS_THAT_ADD:
+                return True
+        for node, _ in self._nodes:
+            if _is_assigned(node) and self._full_name(node) in _IMPORT_SETTINGS:
+                return True
+        # setuptools installs an import hook that supplies `distutils`.
+        return any(name.split(".")[0] == "setuptools" for name in self._imported_names.values())
+
+    def may_define(self, name: str) -> bool:
+        """False only if the module certainly has no attribute of that name."""
+        defined = set(self._global_names(self._tree))
+        for node, _ in self._nodes:
+            if isinstance(node, ast.Global):
+                defined.update(node.names)
+            elif _is_assigned(node) and self._full_name(node) == "sys.modules":
+                return True  # the module may put another object in its own place
+        if defined & {name, "*", "__getattr__"}:
+            return True
+        return any(called in _DEFINES_NAMES_AT_RUN_TIME for called, _ in self.calls)
+
+    def _global_names(self, node: ast.AST) -> Iterator[str]:
+        for child in ast.iter_child_nodes(node):
+            if isinstance(child, ast.FunctionDef | ast.AsyncFunctionDef | ast.ClassDef):
+                yield child.name
+            elif isinstance(child, ast.Name) and _is_assigned(child):
+                yield child.id
+            elif isinstance(child, ast.alias):
+                yield child.asname or child.name.partition(".")[0]
+            elif not self._imports_own_submodules(child):
+                yield from self._global_names(child)
+
+    def _imports_own_submodules(self, node: ast.AST) -> bool:
+        """In `__init__.py`, `from . import db` is no proof that `db` exists."""
+        if not (self._is_package and isinstance(node, ast.ImportFrom)):
+            return False
+        is_renamed = any(alias.asname for alias in node.names)
+        return node.level == 1 and not node.module and not is_renamed
+
+    @cached_property
+    def _imported_names(self) -> dict[str, str]:
+        """For each name that an absolute import binds, the full name of what it stands for."""
+        full_names = {}
+        for node, _ in self.imports:
+            for alias in node.names:
+                if isinstance(node, ast.Import):
+                    full_names[alias.asname or alias.name] = alias.name
+                elif not node.level:
+                    full_names[alias.asname or alias.name] = f"{node.module}.{alias.name}"
+        return full_names
+
+    def _full_name(self, node: ast.AST) -> str:
+        if isinstance(node, ast.Name):
+            return self._imported_names.get(node.id, node.id)
+        if isinstance(node, ast.Attribute):
+            return f"{self._full_name(node.value)}.{node.attr}"
+        if isinstance(node, ast.Subscript):
+            return self._full_name(node.value)
+        return ""
+
+
+_parsed = lru_cache(maxsize=1000)(Source)  # functions often share their files
+
+
+def _is_assigned(node: ast.AST) -> bool:
+    return isinstance(getattr(node, "ctx", None), ast.Store)
+
+
+def _nodes_with_their_time(tree: ast.Module) -> list[tuple[ast.AST, When]]:
+    """In the file's order. It uses no recursion, since generated code can nest very deeply."""
+    nodes = []
+    stack: list[tuple[ast.AST, When]] = [(tree, When.AT_START)]
+    while stack:
+        node, when = stack.pop()
+        nodes.append((node, when))
+        children = [child for child in ast.iter_child_nodes(node) if not isinstance(child, _LEAVES)]
+        if children:
+            time_inside = max(when, _time_inside(node))
+            stack += [(child, time_inside) for child in reversed(children)]
+    return nodes
+
+
+def _time_inside(node: ast.AST) -> When:
+    if isinstance(node, _FUNCTIONS):
+        return When.IN_A_FUNCTION
+    if isinstance(node, ast.Module | ast.ClassDef):
+        return When.AT_START
+    is_conditional = hasattr(node, "body") or isinstance(node, ast.BoolOp)
+    return When.MAYBE if is_conditional else When.AT_START
