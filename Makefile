@@ -44,7 +44,7 @@ bench: .venv/.dev .venv-bench/.done
 # Each benchmark once, at a tiny size and on any Python, only to show that it still runs.
 try-bench: .venv/.dev
 	$(BIN)/python -m benchmarks $(BIN)/python --rounds 1
-	$(BIN)/python -m benchmarks.zips --rounds 1 --functions 2
+	$(BIN)/python -m benchmarks.zips --rounds 1 --functions 2 --ignored-files 10
 	$(BIN)/python -m benchmarks.commands --rows 200 --subscriptions 2
 	$(BIN)/python -m benchmarks.dev --deliveries 10 --reloads 2
 

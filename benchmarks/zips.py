@@ -39,6 +39,15 @@ def synthesise(project: Path, functions: int) -> float:
     return time.perf_counter() - started
 
 
+def add_ignored_folder(project: Path, files: int) -> None:
+    subprocess.run(["git", "init", "--quiet"], cwd=project, check=True)
+    (project / ".gitignore").write_text("data/\n")
+    folder = project / "src" / "data"
+    folder.mkdir()
+    for number in range(files):
+        (folder / f"{number}.csv").touch()
+
+
 def import_cpu(code: Path) -> float:
     return float(subprocess.check_output([sys.executable, "-BES", "-c", IMPORT], cwd=code))
 
@@ -47,6 +56,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--rounds", type=int, default=5)
     parser.add_argument("--functions", type=int, default=30)
+    parser.add_argument("--ignored-files", type=int, default=50_000)
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as work:
         (source := (project := Path(work)) / "src").mkdir()
@@ -57,6 +67,9 @@ def main() -> None:
         for functions in sorted({1, options.functions}):
             seconds = median(synthesise(project, functions) for _ in range(options.rounds))
             print(f"A warm synth of {functions} such functions: {seconds:.1f} s")
+        add_ignored_folder(project, options.ignored_files)
+        seconds = median(synthesise(project, 1) for _ in range(options.rounds))
+        print(f"One function beside {options.ignored_files:,} ignored files: {seconds:.1f} s")
         [code] = (file.parent for file in project.glob("cdk.out/asset.*/job.py"))
         bare = shutil.copytree(code, project / "bare", ignore=shutil.ignore_patterns("*.pyc"))
         rounds = [(import_cpu(code), import_cpu(bare)) for _ in range(4 * options.rounds)]
