@@ -28,6 +28,12 @@ class GitFailed(VotinovaError):
         )
 
 
+def is_checkout(folder: Path) -> bool:
+    """In a worktree or a submodule, `.git` is a file. Git passes over an empty `.git` folder."""
+    marker = folder / ".git"
+    return any(marker.iterdir()) if marker.is_dir() else os.path.lexists(marker)
+
+
 class Git:
     """What git ignores, for a zip of the folder `root`. Every path must have its links resolved."""
 
@@ -46,8 +52,9 @@ class Git:
             work_tree.stop_ignoring(folder)
 
     def _choose_work_tree(self, folder: Path) -> "_WorkTree | None":
+        passed_over = self._passed_over if folder.is_relative_to(self._root) else []
         for work_tree in self._work_trees_around(folder):
-            if work_tree not in self._passed_over:
+            if work_tree not in passed_over:
                 return work_tree
         return None
 
@@ -66,7 +73,7 @@ class Git:
 
     def _find_work_trees(self, folder: Path) -> tuple["_WorkTree", ...]:
         """The checkout that holds the folder, and then each `.gitignore` on the way down to it."""
-        if os.path.lexists(folder / ".git"):
+        if is_checkout(folder):
             return (_WorkTree(folder, is_checkout=True),)
         # A `.gitignore` in the home folder is about the user's settings, not about a project.
         if folder == Path.home().resolve() and folder not in (self._root, Path.cwd()):
@@ -190,7 +197,11 @@ class _WorkTree:
             raise GitFailed(self._top, cause) from None
 
     def _failure(self, errors: str) -> GitFailed:
-        return GitFailed(self._top, f"it failed:\n{errors.strip()}")
+        fix = (
+            "Mend what git names. Each .gitignore must be a readable file, and not a link. If the "
+            "folder is only a copy of a checkout, delete its .git."
+        )
+        return GitFailed(self._top, f"it failed:\n{errors.strip()}\n{fix}")
 
 
 def _with_their_folders(names: Iterable[str]) -> set[str]:

@@ -14,7 +14,7 @@ from . import lambda_python
 from .consumer_zip import Zip
 from .ignoring import BY_GIT, LeftOut
 from .location import REQUIREMENTS, Location
-from .syntax import When, parse
+from .syntax import Source, When, parse
 
 _USES_BOTO3 = {"boto3", "botocore", "votinova_receiver"}
 
@@ -164,9 +164,22 @@ class _Check:
         for node, time_in_file in source.imports:
             for statement in self._imports_of(node, file, module, max(when, time_in_file)):
                 self.follow(statement)
-        for called, time_in_file in source.calls:
-            if called in lambda_python.TRACER_NAMES:
-                self.follow(_Import(lambda_python.X_RAY_SDK, "", file, max(when, time_in_file)))
+        self._check_tracer(source, file, when)
+
+    def _check_tracer(self, source: Source, file: Path, when: When) -> None:
+        """Powertools' Tracer can be imported without the X-Ray SDK, but not called."""
+        names = lambda_python.TRACER_NAMES
+        sdk = lambda_python.X_RAY_SDK
+        if not source.mentions & names or self._zip.has_module(sdk) or self._is_supplied(sdk):
+            return
+        is_called = any(
+            name in names and max(when, time) < When.MAYBE for name, time in source.calls
+        )
+        text = (
+            f"{self._who(file)} uses Powertools' Tracer, which needs {sdk}, and that isn't in the "
+            "zip. Add aws-lambda-powertools[tracer] to your requirements."
+        )
+        self.other_problems.append(Problem(text, is_called and not self._around.has_other_layers))
 
     def _note_unreadable(self, file: Path, error: Exception, when: When) -> None:
         # An older Python than the function's may just not know the syntax.
@@ -271,8 +284,6 @@ class _Check:
             )
         if name != module:
             return "No file of the project or of a package has that name."
-        if name == lambda_python.X_RAY_SDK:
-            return "For Powertools' Tracer, add aws-lambda-powertools[tracer] to your requirements."
         return self._where_to_list_a_package()
 
     def _other_root_with(self, module: str) -> Path | None:

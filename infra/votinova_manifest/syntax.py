@@ -1,6 +1,7 @@
 """What a Python file imports, calls and defines, read from its syntax tree without running it."""
 
 import ast
+import re
 import warnings
 from collections.abc import Iterator
 from enum import IntEnum
@@ -9,10 +10,12 @@ from pathlib import Path
 
 from .lambda_python import Version
 
-_IMPORT_SETTINGS = {"sys.path", "sys.meta_path", "sys.path_hooks", "sys.modules", "__path__"}
-_METHODS_THAT_ADD = {"append", "extend", "insert", "setdefault", "update"}
-# With these functions, a module can give itself names that its text doesn't show.
-_DEFINES_NAMES_AT_RUN_TIME = {"exec", "globals", "locals", "setattr", "vars"}
+# setuptools counts because it installs an import hook that supplies `distutils`.
+_IMPORT_SETTINGS = re.compile(
+    r"(.*\.)?(sys\.(path|meta_path|path_hooks|modules|\*)|__path__|addsitedir)|setuptools(\..*)?"
+)
+# With these, a module can give itself names that its text doesn't show.
+_DEFINES_NAMES_AT_RUN_TIME = {"exec", "globals", "sys.modules", "enum.global_enum"}
 _LEAVES = ast.Constant | ast.expr_context  # most nodes are of these kinds, and tell us nothing
 _IMPORTS = ast.Import | ast.ImportFrom
 _FUNCTIONS = ast.FunctionDef | ast.AsyncFunctionDef | ast.Lambda
@@ -54,19 +57,16 @@ class Source:
         ]
 
     @cached_property
+    def mentions(self) -> set[str]:
+        """The full name of everything that the code imports or uses. Comments don't count."""
+        names = (node for node, _ in self._nodes if isinstance(node, ast.Name | ast.Attribute))
+        imported = (full_name for _, full_name in self._bindings())
+        return {*map(self._full_name, names), *imported}
+
+    @cached_property
     def changes_the_import_path(self) -> bool:
         """Whether Python may find modules in more places once this file has run."""
-        for name, _ in self.calls:
-            owner, _dot, method = name.rpartition(".")
-            if name == "site.addsitedir":
-                return True
-            if owner in _IMPORT_SETTINGS and method in _METHODS_THAT_ADD:
-                return True
-        for node, _ in self._nodes:
-            if _is_assigned(node) and self._full_name(node) in _IMPORT_SETTINGS:
-                return True
-        # setuptools installs an import hook that supplies `distutils`.
-        return any(name.split(".")[0] == "setuptools" for name in self._imported_names.values())
+        return any(map(_IMPORT_SETTINGS.fullmatch, self.mentions))
 
     def may_define(self, name: str) -> bool:
         """False only if the module certainly has no attribute of that name."""
@@ -74,17 +74,18 @@ class Source:
         for node, _ in self._nodes:
             if isinstance(node, ast.Global):
                 defined.update(node.names)
-            elif _is_assigned(node) and self._full_name(node) == "sys.modules":
-                return True  # the module may put another object in its own place
-        if defined & {name, "*", "__getattr__"}:
+        if defined & {name, "*", "__getattr__"} or self.mentions & _DEFINES_NAMES_AT_RUN_TIME:
             return True
-        return any(called in _DEFINES_NAMES_AT_RUN_TIME for called, _ in self.calls)
+        # Outside a function, these two are the same as `globals`.
+        return any(
+            call in (("locals", When.AT_START), ("vars", When.AT_START)) for call in self.calls
+        )
 
     def _global_names(self, node: ast.AST) -> Iterator[str]:
         for child in ast.iter_child_nodes(node):
             if isinstance(child, ast.FunctionDef | ast.AsyncFunctionDef | ast.ClassDef):
                 yield child.name
-            elif isinstance(child, ast.Name) and _is_assigned(child):
+            elif isinstance(child, ast.Name) and isinstance(child.ctx, ast.Store):
                 yield child.id
             elif isinstance(child, ast.alias):
                 yield child.asname or child.name.partition(".")[0]
@@ -98,33 +99,28 @@ class Source:
         is_renamed = any(alias.asname for alias in node.names)
         return node.level == 1 and not node.module and not is_renamed
 
-    @cached_property
-    def _imported_names(self) -> dict[str, str]:
-        """For each name that an absolute import binds, the full name of what it stands for."""
-        full_names = {}
+    def _bindings(self) -> Iterator[tuple[str, str]]:
+        """Each name that an absolute import binds, with the full name of what it stands for."""
         for node, _ in self.imports:
             for alias in node.names:
                 if isinstance(node, ast.Import):
-                    full_names[alias.asname or alias.name] = alias.name
+                    yield alias.asname or alias.name, alias.name
                 elif not node.level:
-                    full_names[alias.asname or alias.name] = f"{node.module}.{alias.name}"
-        return full_names
+                    yield alias.asname or alias.name, f"{node.module}.{alias.name}"
+
+    @cached_property
+    def _imported_names(self) -> dict[str, str]:
+        return dict(self._bindings())
 
     def _full_name(self, node: ast.AST) -> str:
         if isinstance(node, ast.Name):
             return self._imported_names.get(node.id, node.id)
         if isinstance(node, ast.Attribute):
             return f"{self._full_name(node.value)}.{node.attr}"
-        if isinstance(node, ast.Subscript):
-            return self._full_name(node.value)
         return ""
 
 
 _parsed = lru_cache(maxsize=1000)(Source)  # functions often share their files
-
-
-def _is_assigned(node: ast.AST) -> bool:
-    return isinstance(getattr(node, "ctx", None), ast.Store)
 
 
 def _nodes_with_their_time(tree: ast.Module) -> list[tuple[ast.AST, When]]:

@@ -146,7 +146,9 @@ def test_a_mistake_stops_the_synth(monkeypatch, entry, requirements, properties,
     monkeypatch.setenv("UV_HTTP_RETRIES", "0")
     write({"src/requirements.txt": requirements, "wheels/source-1.tar.gz": ""})
     write({"pyproject.toml": "[tool.poetry]"})
-    write({"src/renamed.py": 'def main(event, context):\n "Was handler."\n handler = 1'})
+    write(
+        {"src/renamed.py": 'def main(event, context):\n "Was handler."\n handler = vars(context)'}
+    )
     write({"src/relative.py": "from .lms import handler", "src/jobs/crm.py": "handler = print"})
     with pytest.raises(ConfigurationError, match=cause):
         zip_of(entry, **properties)

@@ -204,6 +204,18 @@ def test_a_link_brings_in_nothing_that_git_ignores_where_it_leads():
     assert kept(exclude=["!keys"]) == {"lms.py", "shared/db.py", "keys/key.json"}
 
 
+def test_a_link_out_of_an_ignored_root_brings_in_no_ignored_file():
+    write({".gitignore": "build/\nprivate/", "build/lms.py": "", "private/key.pem": ""})
+    Path("build/key.pem").symlink_to("../private/key.pem")
+    assert kept("build") == {"lms.py"}
+
+
+def test_an_empty_git_folder_is_no_checkout():
+    write({".gitignore": "*.env", "src/lms.py": "", "src/prod.env": ""})
+    Path("src/.git").mkdir()
+    assert kept() == {"lms.py"}
+
+
 def test_git_is_needed_only_if_there_are_rules(monkeypatch):
     touch("src/lms.py", "src/deep/prod.env")
     monkeypatch.setenv("PATH", "")

@@ -83,7 +83,10 @@ STARTS = {
     "brought back in a local folder": layout(
         "import prices", GENERATED, exclude=["!src/prices/a_pb2.py"]
     ),
-    "a Tracer that is never made": layout("from aws_lambda_powertools import Tracer"),
+    "a global enum": layout(
+        "from acme import RED",
+        {"src/acme/__init__.py": "import enum\n@enum.global_enum\nclass A(enum.Enum): RED = 1"},
+    ),
     "a name from globals()": layout(
         "from acme import db", {"src/acme/__init__.py": "globals().update(db=1)"}
     ),
@@ -103,6 +106,11 @@ STARTS_WITH_A_WARNING = {
         "from sys import path as p\np[:0] = [__file__[:-6] + 'lib']\nimport db",
         {"src/lib/db.py": ""},
     ),
+    "a changed path, through a variable": layout(
+        "import os\np = os.sys.path\np.append(__file__[:-6] + 'lib')\nimport db",
+        {"src/lib/db.py": ""},
+    ),
+    "a Tracer that is never called": layout("from aws_lambda_powertools import Tracer"),
     "a hidden module that it doesn't need": layout("", {"src/calendar.py": ""}),
     "ignored, but optional": layout("try: import a_pb2\nexcept ImportError: pass", IGNORED),
 }
@@ -148,14 +156,14 @@ REFUSED = {
     ),
     "Powertools' Tracer": (
         layout("from aws_lambda_powertools import Tracer\ntracer = Tracer()"),
-        r"add aws-lambda-powertools\[tracer\]",
+        r"Add aws-lambda-powertools\[tracer\]",
     ),
     "Powertools' Tracer, under another name": (
-        layout("import aws_lambda_powertools as tools\ntracer = tools.Tracer()"),
-        "imports aws_xray_sdk",
+        layout("import aws_lambda_powertools as tools\ndef make(): tools.Tracer()\nmake()"),
+        "needs aws_xray_sdk",
     ),
     "missing, beside a harmless use of sys": (
-        layout("from sys import stderr, path\nprint(path) # sys.path.append\nimport gone"),
+        layout("from sys import stderr # sys.path.append\nimport gone"),
         "imports gone",
     ),
     "a deleted package whose bytecode remains": (

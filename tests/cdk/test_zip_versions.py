@@ -138,12 +138,32 @@ def test_a_file_exported_from_a_lock_is_installed_with_a_reminder_and_no_warning
     assert "poetry.lock" in infos(stack)[0]
 
 
-@pytest.mark.parametrize("lock", ["src/poetry.lock", "poetry.lock", "uv.lock"])
+@pytest.mark.parametrize("lock", ["src/poetry.lock", "poetry.lock", "uv.lock", "../pdm.lock"])
 def test_unpinned_requirements_near_a_lock_get_a_warning(lock):
-    write({lock: "", "src/requirements.txt": FROM_WHEELS + "driver"})
+    write({lock: "", "src/requirements.txt": FROM_WHEELS + "driver==1.*"})
     [warning] = warnings(synthesise())
     assert lock in warning
     assert "driver" in warning
+
+
+def test_a_requirements_file_beside_an_unlocked_project_gets_a_warning():
+    write_project()
+    write({"requirements.txt": "driver==1"})
+    [warning] = warnings(synthesise(requirements="pyproject.toml"))
+    assert 'requirements="requirements.txt"' in warning
+
+
+def test_an_export_whose_markers_exclude_the_runtime_is_refused():
+    write({"poetry.lock": "", "requirements.txt": "driver==1 ; python_version < '3.13'"})
+    with pytest.raises(ConfigurationError, match="runtime="):
+        zip_of(requirements="requirements.txt")
+
+
+def test_a_stale_lock_is_refused_even_if_this_machine_lacks_the_projects_python():
+    write_project(">=3.99", is_locked=True)
+    write({"pyproject.toml": Path("pyproject.toml").read_text().replace("driver", "driver>1")})
+    with pytest.raises(ConfigurationError, match="the lock lacks driver>1"):
+        zip_of(requirements="pyproject.toml", runtime=runtime("3.99"))
 
 
 def test_a_second_lock_beside_uvs_gets_a_warning():

@@ -42,7 +42,7 @@ class Bundle:
         unwanted = {outdir}
         packages = None
         if requirements:
-            installer = Installer(requirements, python, architecture)
+            installer = Installer(requirements, root, python, architecture)
             packages = installer.install(exclude)
             unwanted |= {*installer.inputs, *installer.folders.values()}
             # setuptools leaves `build` and an egg-info in a project that it builds or inspects.

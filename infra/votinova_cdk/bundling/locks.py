@@ -3,9 +3,16 @@
 import os
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
+
+from packaging.requirements import Requirement
+from packaging.utils import canonicalize_name
+
+from votinova_manifest.git import is_checkout
 
 from ..validation import ConfigurationError
 
+THIS_PACKAGE = "votinova-receiver"
 UV_LOCK = "uv.lock"
 RYE_LOCK = "requirements.lock"  # it has the format of a requirements file
 _EXPORT_COMMANDS = {
@@ -29,11 +36,25 @@ def locks_in(folder: Path) -> list[Path]:
 
 
 def locks_in_and_above(folder: Path) -> Iterator[Path]:
-    """Up to the first folder that also holds the CDK app, which is taken for the project."""
-    for place in (folder, *folder.parents):
-        yield from locks_in(place)
-        if Path.cwd().is_relative_to(place):
-            return
+    """Up to the top of the checkout, and never in or above the home folder."""
+    yield from locks_in(folder)
+    if not (is_checkout(folder) or Path.home().is_relative_to(folder.parent)):
+        yield from locks_in_and_above(folder.parent)
+
+
+def disagreement(dependencies: list[str], locked: list[Any]) -> str | None:
+    """The first of a project's dependencies that the locked packages don't satisfy."""
+    for requirement in map(Requirement, dependencies):
+        name = canonicalize_name(requirement.name)
+        versions = [package.get("version") for package in locked if package["name"] == name]
+        if not versions and (requirement.marker or name == THIS_PACKAGE):
+            continue
+        # A local folder has no version in the lock.
+        if not any(
+            not version or requirement.specifier.contains(version, True) for version in versions
+        ):
+            return str(requirement)
+    return None
 
 
 def refusal(lock: Path) -> ConfigurationError:
@@ -47,7 +68,7 @@ def how_to_use(lock: Path) -> str:
     if lock.name == UV_LOCK:
         project = os.path.relpath(lock.with_name("pyproject.toml"))
         return f'To install the locked versions, pass requirements="{project}".'
-    if lock.name == RYE_LOCK:
+    if lock.name in (RYE_LOCK, "requirements.txt"):
         return f'To install the locked versions, pass requirements="{os.path.relpath(lock)}".'
     exported = os.path.relpath(lock.with_name("requirements.txt"))
     if command := _EXPORT_COMMANDS.get(lock.name):

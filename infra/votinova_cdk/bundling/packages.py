@@ -20,14 +20,14 @@ from ..resources.asset import scratch
 from ..validation import require
 from . import locks
 from .installed import judge_local_files, make_portable
+from .locks import THIS_PACKAGE
 from .runtimes import require_supported
 from .uv import Uv
 
-THIS_PACKAGE = "votinova-receiver"
 _INCLUDE = re.compile(
     r"""(?m)^\s*(?:-r|-c|--requirement|--constraint)[ =]*["']?(.*?)["']?\s*(?:\s#.*)?$"""
 )
-_PIN = re.compile(r"(?m)^\s*([\w.-]+)\s*(?:\[.*?\])?\s*(?:==|@)")
+_PIN = re.compile(r"(?m)^\s*([\w.-]+)\s*(?:\[.*?\])?\s*(?:@|==\s*[\w.+!]+(?![\w.+!*]))")
 
 
 class Notice(NamedTuple):
@@ -40,10 +40,11 @@ class Notice(NamedTuple):
 class Installer:
     """Reads what a requirements file or a `pyproject.toml` asks for, and installs that."""
 
-    def __init__(self, requirements: Path, python: Version, architecture: str) -> None:
+    def __init__(self, requirements: Path, root: Path, python: Version, architecture: str) -> None:
         self.inputs = {requirements}  # these files can hold the token for a private index
         self.notices: list[Notice] = []
         self._requirements = requirements
+        self._root = root
         self._python = python
         self._uv = Uv(requirements, python, architecture)
         self._work = scratch()
@@ -89,12 +90,6 @@ class Installer:
         shown_lock = os.path.relpath(uv_lock)
         check = self._uv.attempt("lock", "--check", "--no-python-downloads", "--quiet")
         require(check.returncode != 1, f"Run `uv lock` for {self._requirements}:\n{check.stderr}")
-        if check.returncode:  # as when this machine lacks the project's Python
-            text = (
-                f"The zip has the versions in {shown_lock}, but uv couldn't check that the lock "
-                f"is up to date: {check.stderr.strip()}"
-            )
-            self.notices.append(Notice(text, is_warning=False))
         options = ["--frozen", "--no-default-groups", "--no-emit-project", "--no-editable"]
         output = ["--format=pylock.toml", f"--output-file={self._pylock}"]
         self._uv.run("export", "--quiet", *options, "--prune", THIS_PACKAGE, *output)
@@ -104,7 +99,16 @@ class Installer:
         require_supported(self._python, listing.get("requires-python", ""), shown_lock)
         # uv would compare this line with the Python that runs the synth.
         self._pylock.write_text(re.sub(r"(?m)^requires-python = .*$", "", exported), "utf-8")
-        return list(listing.get("packages", []))
+        locked = list(listing.get("packages", []))
+        if check.returncode:  # uv can't tell, as when this machine lacks the project's Python
+            unmet = locks.disagreement(self._project.get("dependencies", []), locked)
+            require(not unmet, f"Run `uv lock` for {self._requirements}: the lock lacks {unmet}.")
+            text = (
+                f"The zip has the versions in {shown_lock}. They satisfy the project's own "
+                f"dependencies, but uv couldn't check the rest of the lock: {check.stderr.strip()}"
+            )
+            self.notices.append(Notice(text, is_warning=False))
+        return locked
 
     def _resolve(self) -> list[Any]:
         """List what the file names and, if it names local folders, what those need in turn."""
@@ -194,7 +198,16 @@ class Installer:
             return
         pinned = {*map(canonicalize_name, _PIN.findall(self._text)), *self.folders}
         unpinned = sorted(set(installed) - pinned)
-        for lock in sorted(set(locks.locks_in_and_above(folder)) - self.inputs):
+        require(
+            installed or not pinned - {THIS_PACKAGE} or not locks.locks_in(folder),
+            f"The markers in {self._requirements} leave out every package for the function's "
+            "Python. Pass a runtime= that the project allows, or change the project's "
+            "requires-python and export the file again.",
+        )
+        nearby = {*locks.locks_in_and_above(folder), *locks.locks_in(self._root)}
+        if self._project:  # pip-compile writes its lock under this name
+            nearby.update(folder.glob("requirements.txt"))
+        for lock in sorted(nearby - {self._requirements}):
             text = (
                 f"The packages come from {os.path.relpath(self._requirements)}, and the synth "
                 f"doesn't read {os.path.relpath(lock)}."

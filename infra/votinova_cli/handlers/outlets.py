@@ -89,7 +89,8 @@ def warn_about_lambda(location: Location) -> None:
     try:
         problems = find_problems(zip, location, Surroundings(find_spec))
     except VotinovaError as error:
-        print_note(f"Warning: The synth would stop here. {error}", "yellow")
+        for line in f"Warning: The synth would stop here. {error}".splitlines():
+            print_note(line, "yellow")
         return
     for problem in problems:
         print_note(f"Warning: {problem.text}", "yellow")
