@@ -46,7 +46,7 @@ SUMMARIES = {
     "status": "Say whether all is well, and what to do if not.",
     "tail": "Follow deliveries live.",
     "replay": "Publish deliveries again.",
-    "redrive": "Send a subscription's dead letters to it again.",
+    "redrive": "List a subscription's dead letters, or send them again.",
     "secret": "Store or rotate the signing secret.",
     "sessions": "See whole sessions, and what is outstanding.",
     "deliveries": "Search the ledger, dismiss work, and settle held rows.",

@@ -25,7 +25,10 @@ DEFAULT_LIMIT = 50
 _AGO = re.compile(r"([0-9]{1,6}) ?([smhdw])")
 _SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86_400, "w": 604_800}
 
-_LIMIT = "At most this many; 0 for all. Default: 50, or all as data or with --to and --since."
+_LIMIT = (
+    "The most rows to show; 0 for no limit. Default: 50. There is no limit with --json or --csv, or "
+    "if --since is given together with --to or --require."
+)
 
 Text = str | None
 Texts = list[str] | None

@@ -433,15 +433,18 @@ class Aws:
         ids = [id for id in self.world.letters if id not in self.hidden][:MaxNumberOfMessages]
         self.hidden.update(ids)
         letters = self.world.letters
-        return {
-            "Messages": [{"MessageId": it, "ReceiptHandle": it, "Body": letters[it]} for it in ids]
-        }
+        messages = [
+            {"MessageId": id, "ReceiptHandle": id, "Body": letters[id]}
+            | {"Attributes": {"SentTimestamp": int(self.world.lettered_at[id] * 1000)}}
+            for id in ids
+        ]
+        return {"Messages": messages}
 
     def _delete_message(self, ReceiptHandle, **_):
         del self.world.letters[ReceiptHandle]
 
-    def _change_message_visibility(self, **_):
-        pass
+    def _change_message_visibility_batch(self, Entries, **_):
+        self.hidden -= {entry["ReceiptHandle"] for entry in Entries}
 
 
 def _parameter(name, consumer):

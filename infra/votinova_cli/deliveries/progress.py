@@ -81,6 +81,12 @@ class Figures:
                 yield f"{name}, of {len(listed):,} listed: {counts}."
             elif not self._tests:
                 yield f"{name}: none."
+            if listed and not self._tracking.of(name):
+                listing = self._tracking.deployment.address.quoted(f"redrive {name} --dry-run")
+                yield (
+                    '  "not tracked" means that the receiver can\'t see what the target did. '
+                    f"To list the events that it failed on, run {listing}."
+                )
             if late := sum(bool(columns.late) for columns in listed):
                 yield f"  {late:,} missed the deadline."
             if delays:

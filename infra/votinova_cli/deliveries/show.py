@@ -95,7 +95,10 @@ def _describe(tracking: Tracking, verdict: Verdict) -> dict[str, Any]:
     elif name not in (*tracking.tracked, *tracking.declared.malformed):
         arns = ", ".join(each["Arn"] for each in deployment.targets(tracking.rule(name).rule))
         where = f"Look at {arns}" if arns else "Its rule has no target"
-        detail = f"{where}. For its dead letters, run {deployment.address.quoted('status')}."
+        detail = (
+            f"The receiver can't see what this target did with the event. {where}. If the target "
+            f"failed, {deployment.address.quoted(f'redrive {name} --dry-run')} shows the error."
+        )
     if redo and verdict.first_done_at:
         detail += f" The delivery was first done at {to_the_second(verdict.first_done_at)}."
     detail += _DUTIES.get(verdict.duty, "")

@@ -82,9 +82,11 @@ class Tracking:
     def require_tracked(self, name: str) -> Rule:
         rule = self.rule(name)
         if not self.of(name):
+            listing = self.deployment.address.quoted(f"redrive {name} --dry-run")
             raise UserError(
-                f"What {name} has done isn't tracked. That takes a function with receipts: "
-                "use a ConsumerFunction or consumer_api=True in CDK, or subscription.json."
+                f"The receiver can't see what {name} has done with its events. To list the events "
+                f"that it failed on, run {listing}. To have each delivery's result recorded, use a "
+                "ConsumerFunction or consumer_api=True in CDK, or subscription.json."
             )
         return rule
 
@@ -97,7 +99,7 @@ class Tracking:
     ) -> list[Verdict]:
         """For each of the rows that concerns the subscription, one for each of its consumers."""
         if not (watches := self.of(name)):
-            return untracked(self.rule(name), rows, "Its target keeps no receipts.")
+            return untracked(self.rule(name), rows, "The receiver can't see what its target did.")
         now, keys = self.deployment.now(), {row.key for row in rows}
         rows_of_session = rows_of_session or in_ledger(self.deployment.ledger)
         found = (it for watch in watches for it in verdicts(watch, rows, rows_of_session, now))

@@ -14,18 +14,22 @@ from votinova_receiver.tracking.renewal import left_by
 from votinova_receiver.tracking.rules import BATCH_ROWS
 from votinova_receiver.tracking.verdicts import Verdict
 
+from ..deployed.dead_letters import DeadLetters
 from ..deployed.deployment import StackChoice, find
+from ..deployed.operator import named
 from ..deployed.subscriptions import batches
 from ..deployed.tracking import Tracking
 from ..errors import UserError
 from ..options import RowChoice, RunOptions, examples
 from .bulk import Job, Result, Snapshot
+from .drop_letters import drop_chosen, drop_those_of
 from .requests import Requests
 
 _FORECAST = (
     "That consumer will no longer owe them, under any of its subscriptions. A session that has "
     "begun is dismissed as a whole. No handler is stopped: a retry, or an event that a session "
-    "still awaits, makes it act. To undo this, replay a delivery by its id."
+    "still awaits, makes it act. Their dead letters are deleted. To undo this, replay a "
+    "delivery by its id."
 )
 _OVERDUE = Option("--overdue", help="Only failed or overdue work that a replay may not finish.")
 
@@ -33,23 +37,38 @@ _OVERDUE = Option("--overdue", help="Only failed or overdue work that a replay m
 @examples("deliveries dismiss --to Summary --session s1", "deliveries dismiss --to Lms ID")
 def dismiss(
     *,
-    to: Annotated[str, Option(metavar="SUBSCRIPTION", help="The one that needn't do them.")],
+    to: Annotated[
+        str, Option(metavar="SUBSCRIPTION", help="The subscription that needn't do them.")
+    ],
     rows: RowChoice,
     overdue: Annotated[bool, _OVERDUE] = False,
     options: RunOptions,
     stack: StackChoice,
 ) -> bool:
-    """Stop expecting a consumer to do some deliveries.
+    """Give up on some deliveries for one subscription, and delete their dead letters.
 
-    It is for a report that will never come, or work that you have made good by hand. A filter
-    takes only what is outstanding.
+    Use it for work that isn't needed, or that you have done by hand. A dead letter that is no
+    Votinova event goes by the message id that `redrive NAME --dry-run` shows. For a
+    ConsumerFunction, the work also stops being expected. A filter takes only unfinished work.
     """
-    chosen, tracking = rows.parse(has_another_filter=overdue), Tracking(find(stack))
+    chosen = rows.parse(has_another_filter=overdue)
+    tracking = Tracking(find(stack))
     lost = _marks_to_dismiss(tracking, to, chosen) if isinstance(chosen, list) else []
     if not (tracking.of(to) or lost):
-        tracked = ", ".join(tracking.tracked) or "none"
-        gone = " For one that is gone, run what `status` gives." if tracking.left_undone() else ""
-        raise UserError(f"No subscription {to} keeps receipts. These do: {tracked}.{gone}")
+        return _dismiss_for_a_plain_target(tracking, to, chosen, overdue, options)
+    rules = [rule for rule in tracking.rules if rule.name == to]
+    queues = DeadLetters(tracking.deployment, rules[0], tracking.rules) if rules else None
+    went_well = True
+    if isinstance(chosen, list) and queues and queues.failures.letters and not lost:
+        # An id that isn't in the ledger can still name a dead letter.
+        unknown = [id for id in chosen if not named(tracking.deployment.ledger, id)]
+        if unknown:
+            went_well = drop_chosen(queues, unknown, options)
+            chosen = [id for id in chosen if id not in unknown]
+            if not chosen:
+                return went_well
+            queues = DeadLetters(tracking.deployment, rules[0], tracking.rules)
+    dismissed: set[str] = set()
 
     def why_not(row: Row) -> str | None:
         return None if row.is_for_consumers() else f"{row.state}, so no consumer owes it"
@@ -88,6 +107,7 @@ def dismiss(
     def act(confirmed: Snapshot) -> Iterator[Result]:
         for batch in batches(confirmed, BATCH_ENTRIES):
             Requests(tracking, to).dismiss(batch)
+            dismissed.update(row.delivery_id for row in batch)
             yield from (Result(row.ref) for row in batch)
 
     noun = ("delivery", "deliveries")
@@ -100,7 +120,25 @@ def dismiss(
         chosen = [id for id in chosen if all(bookmark.marked_id != id for bookmark in lost)]
         if not (chosen and tracking.of(to)):
             return True
-    return job.run(chosen, why_not, act, lambda: [_FORECAST], with_their_sessions)
+    went_well &= job.run(chosen, why_not, act, lambda: [_FORECAST], with_their_sessions)
+    if queues and dismissed:
+        went_well &= drop_those_of(queues, dismissed)
+    return went_well
+
+
+def _dismiss_for_a_plain_target(
+    tracking: Tracking, to: str, chosen: Selection | list[str], overdue: bool, options: RunOptions
+) -> bool:
+    """Nothing records what such a target has done, so only its dead letters can be dismissed."""
+    queues = DeadLetters(tracking.deployment, tracking.rule(to), tracking.rules)
+    if overdue:
+        raise UserError(
+            f"{to} has no deadline, so nothing is overdue. To dismiss its dead letters, give their "
+            "ids, a filter such as --since 2h, or --all."
+        )
+    if not queues.failures.queues:
+        raise UserError(f"{to} has no dead-letter queue that you can read, so nothing to dismiss.")
+    return drop_chosen(queues, chosen, options)
 
 
 def _marks_to_dismiss(tracking: Tracking, to: str, ids: list[str]) -> list[Bookmark]:

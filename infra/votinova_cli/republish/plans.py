@@ -83,7 +83,7 @@ class ToAll:
         return self._plans.get(row.key, Plan())
 
     def forecast(self) -> Iterator[str]:
-        yield "A consumer acts on each, unless it deduplicates and has had it before."
+        yield "Each target gets them again, and acts twice unless it drops duplicates itself."
         yield from counted(self._warnings)
         spared = "It skips a subscription that has it dismissed, or done under a former table."
         yield from counted(spared for plan in self._plans.values() if plan.only_to)
@@ -176,7 +176,7 @@ class ToOne:
     def forecast(self) -> Iterator[str]:
         watches, share = self.tracking.of(self.rule.name), f"{self._acting:,} of {self._sent:,}"
         if not watches:
-            yield f"{self._sent:,} may be done twice: this target keeps no receipts."
+            yield f"{self._sent:,} may be done twice: nothing shows what this target has done."
         elif self._why_untracked:
             yield self._why_untracked
         elif not all(watch.consumer.own.name for watch in watches):

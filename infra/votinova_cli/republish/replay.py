@@ -47,8 +47,9 @@ def replay(
 ) -> bool:
     """Publish deliveries again, oldest first.
 
-    With --to and --skip-done, one subscription gets them, and its consumer does only what it
-    hasn't done: that fills a gap or a new consumer. With --to and --redo, it does the work again.
+    With --to and --skip-done, one subscription gets them, to fill a gap or to backfill. A
+    ConsumerFunction then does only what it hasn't done, but a queue or a plain function gets every
+    one. With --to and --redo, a ConsumerFunction does finished work again too.
     Without --to, every rule gets them, except a subscription for which one was dismissed.
     """
     chosen, redo = rows.parse(state, overdue), redo or replay_id is not None

@@ -50,6 +50,8 @@ class Action(StrEnum):
     # And these say that the bus has taken it.
     REPLAYED = "replayed"
     REDRIVEN = "redriven"
+    # Its dead letter was deleted without being sent. That has no effect on later commands.
+    DROPPED = "dropped"
 
 
 @dataclass(frozen=True)

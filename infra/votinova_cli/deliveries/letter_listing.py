@@ -1,0 +1,66 @@
+"""Shows dead letters, as a table or as JSON."""
+
+from collections.abc import Sequence
+
+from ..deployed.dead_letters import DeadLetters
+from ..deployed.letter_format import DeadLetter
+from ..terminal import count, print_json, print_note, print_result, text
+from .export import when
+
+
+def show_letters(queues: DeadLetters, letters: Sequence[DeadLetter], as_json: bool) -> None:
+    if as_json:
+        for letter in letters:
+            print_json(_as_data(queues, letter))
+    elif letters:
+        _print_table(queues, letters)
+
+
+def warn_of_unseen(queues: DeadLetters, missed: int = 0) -> None:
+    """Say which failures a listing or a command couldn't cover."""
+    for whose in queues.failures.unread:
+        print_note(f"The failures of {whose} can't be read, so they are left out.", "yellow")
+    if missed:
+        print_note(not_handed_out(missed), "yellow")
+
+
+def not_handed_out(missed: int) -> str:
+    return (
+        f"SQS counts {count(missed, 'more dead letter')} than it handed out. Another command may "
+        "be reading the queue, or the count may be a minute old. Run this command again shortly."
+    )
+
+
+def _as_data(queues: DeadLetters, letter: DeadLetter) -> dict[str, str | None]:
+    event = letter.content.event if letter.content else None
+    return {
+        "id": letter.name,
+        "delivery_id": event.delivery_id if event else None,
+        "message_id": letter.message_id,
+        "event_type": event.type if event else None,
+        "failed_at": when(letter.failed_at),
+        "error": letter.error or None,
+        "stays_because": queues.why_not_its_own(letter),
+    }
+
+
+def _print_table(queues: DeadLetters, letters: Sequence[DeadLetter]) -> None:
+    """No cell is cut, so that an id can be copied and an error can be read whole."""
+    id_width = max(len(letter.name) for letter in letters)
+    type_width = max(len(_event_type(letter)) for letter in letters)
+
+    def line(time: str, id: str, event_type: str, error: str) -> str:
+        return f"{time:<20}  {id:<{max(id_width, 2)}}  {event_type:<{max(type_width, 4)}}  {error}"
+
+    print_result(line("failed at", "id", "type", "error"), "dim")
+    for letter in letters:
+        time = f"{when(letter.failed_at)[:19]}Z"
+        print_result(line(time, letter.name, _event_type(letter), letter.error or "unknown"))
+        if why := queues.why_not_its_own(letter):
+            print_result(
+                text(f"  Message {letter.message_id} stays in the queue: {why}.", "yellow")
+            )
+
+
+def _event_type(letter: DeadLetter) -> str:
+    return letter.content.event.type if letter.content else "-"

@@ -1,0 +1,142 @@
+"""Reads one dead letter, in whichever form EventBridge or Lambda wrote it."""
+
+import json
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+from votinova_receiver import Event, NotAVotinovaEvent
+from votinova_receiver.consumer.event import unwrap
+
+if TYPE_CHECKING:
+    from types_boto3_sqs.type_defs import MessageTypeDef
+
+_DECODER = json.JSONDecoder()
+_START_OF_VALUE = re.compile(r"[^\s,:]")
+
+
+@dataclass(frozen=True)
+class Content:
+    """The Votinova event in a dead letter."""
+
+    event: Event
+    source: str
+    detail: str  # kept as text, because parsing and writing it again would change its numbers
+
+
+@dataclass(frozen=True)
+class DeadLetter:
+    queue_url: str
+    message_id: str
+    failed_at: int  # when it was put in the queue, in epoch milliseconds
+    error: str  # empty if the dead letter doesn't say
+    rule: str  # the name of the rule that couldn't deliver it, if EventBridge wrote it
+    function: str  # the name of the function that failed on it, if Lambda says so
+    content: Content | None
+    why_no_content: str
+
+    @property
+    def name(self) -> str:
+        """What an operator calls it: its delivery id, or else its message id."""
+        return self.content.event.delivery_id if self.content else self.message_id
+
+
+def parse(queue_url: str, message: "MessageTypeDef") -> DeadLetter:
+    attributes = {
+        name: attribute.get("StringValue", "")
+        for name, attribute in message.get("MessageAttributes", {}).items()
+    }
+    invocation = _invocation_record(message["Body"])
+    function_arn = str(_object_at(invocation, "requestContext").get("functionArn", ""))
+    content = None
+    why_no_content = ""
+    try:
+        content = _content(message["Body"])
+    except (ValueError, RecursionError, NotAVotinovaEvent) as error:
+        why_no_content = str(error.__cause__ or error)
+    return DeadLetter(
+        queue_url=queue_url,
+        message_id=message["MessageId"],
+        failed_at=int(message["Attributes"]["SentTimestamp"]),
+        error=_error(attributes, invocation),
+        rule=attributes.get("RULE_ARN", "").rpartition("/")[2],
+        function=function_name(function_arn),
+        content=content,
+        why_no_content=why_no_content,
+    )
+
+
+def function_name(arn: str) -> str:
+    """Without any version or alias. Empty if the ARN is not a function's."""
+    return arn.partition(":function:")[2].partition(":")[0]
+
+
+def _error(attributes: Mapping[str, str], invocation: Mapping[str, Any]) -> str:
+    response = _object_at(invocation, "responsePayload")
+    ways_to_say_it = (
+        # A function's on-failure destination
+        (response.get("errorType"), response.get("errorMessage")),
+        # The same, for an event that was never run, such as one that was throttled for too long
+        (_object_at(invocation, "requestContext").get("condition"),),
+        # A rule's dead-letter queue
+        (attributes.get("ERROR_CODE"), attributes.get("ERROR_MESSAGE")),
+        # A function's own dead-letter queue. Its ErrorCode is only the Invoke call's HTTP status.
+        (attributes.get("ErrorMessage"),),
+    )
+    for parts in ways_to_say_it:
+        if any(parts):
+            return ": ".join(str(part) for part in parts if part)
+    return ""
+
+
+def _invocation_record(body: str) -> Mapping[str, Any]:
+    """The record that Lambda sends to an on-failure destination, or nothing if this isn't one."""
+    try:
+        record = json.loads(body)
+    except (ValueError, RecursionError):
+        return {}
+    return record if isinstance(record, dict) and "requestPayload" in record else {}
+
+
+def _object_at(record: Mapping[str, Any], name: str) -> Mapping[str, Any]:
+    value = record.get(name)
+    return value if isinstance(value, dict) else {}
+
+
+def _content(body: str) -> Content:
+    fields_as_text = unwrap(_fields_as_text(body), _fields_as_text)
+    fields = {name: json.loads(value) for name, value in fields_as_text.items()}
+    event = Event.parse(fields)
+    # Unwrapping can turn the escape of half a surrogate pair into that character, which UTF-8
+    # can't encode. `backslashreplace` turns the character back into the same escape.
+    detail = fields_as_text["detail"].encode(errors="backslashreplace").decode()
+    return Content(event, str(fields.get("source", "")), detail)
+
+
+def _fields_as_text(text: str) -> dict[str, str]:
+    """The fields of a JSON object, each still as JSON. A batch of one stands for its record."""
+    content = json.loads(text)
+    if isinstance(content, str):
+        return _fields_as_text(content)
+    if not isinstance(content, dict):
+        raise ValueError("it is not a JSON object")
+    parts = _parts(text)
+    fields = dict(zip(map(json.loads, parts[::2]), parts[1::2], strict=True))
+    if not isinstance(content.get("Records"), list):
+        return fields
+    records = _parts(fields["Records"])
+    if len(records) != 1:
+        raise ValueError(f"it is a batch of {len(records)}")
+    return _fields_as_text(records[0])
+
+
+def _parts(text: str) -> list[str]:
+    """The elements of a valid JSON array, or the names and values of an object in turn."""
+    inside = text.strip()[1:-1]
+    end = 0
+    parts = []
+    while value := _START_OF_VALUE.search(inside, end):
+        _, end = _DECODER.raw_decode(inside, value.start())
+        parts.append(inside[value.start() : end])
+    return parts

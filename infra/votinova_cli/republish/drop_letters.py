@@ -1,0 +1,136 @@
+"""The part of `deliveries dismiss` that deletes dead letters."""
+
+from collections.abc import Collection, Iterator, Sequence
+
+from votinova_receiver.ledger.rows import Action, Row
+from votinova_receiver.ledger.schema import delivery_key
+from votinova_receiver.ledger.search import Selection
+from votinova_receiver.times import millis
+
+from ..deliveries.letter_listing import not_handed_out, show_letters, warn_of_unseen
+from ..deployed.dead_letters import DeadLetters, Visit
+from ..deployed.letter_format import DeadLetter
+from ..deployed.operator import add_to_history
+from ..options import RunOptions
+from ..terminal import count, print_note
+from .bulk import Job, Result
+
+_FORECAST = (
+    "A deleted dead letter can't be redriven. You can still replay its delivery for as long as the "
+    "ledger has it."
+)
+
+
+def drop_chosen(queues: DeadLetters, chosen: Selection | list[str], options: RunOptions) -> bool:
+    """Delete the dead letters that ids or filters choose. Return whether nothing failed."""
+    noun = ("dead letter", "dead letters")
+    job = Job(queues.deployment, options, "dismiss", "dismissed", noun, f" of {queues.rule.name}")
+    # The queue is read twice, so that nothing stays hidden while the question awaits its answer.
+    in_queue, missed = queues.read_all()
+    warn_of_unseen(queues, missed)
+    if isinstance(chosen, list):
+        letters = _named(queues, in_queue, chosen, job)
+    else:
+        letters = _selected(queues, in_queue, chosen)
+    if options.dry_run:
+        show_letters(queues, letters, options.as_json)
+    if job.approve(len(letters), [_FORECAST]):
+        with queues.visit() as visit:
+            job.follow(len(letters), _delete(queues, visit, letters))
+    may_have_missed_some = missed and not isinstance(chosen, list)
+    return not (job.failed or may_have_missed_some)
+
+
+def drop_those_of(queues: DeadLetters, delivery_ids: Collection[str]) -> bool:
+    """Delete the dead letters of deliveries that were just dismissed. Return whether all went."""
+    deleted = 0
+    with queues.visit() as visit:
+        for letter in visit:
+            if letter.name in delivery_ids and not queues.why_not_its_own(letter):
+                visit.delete(letter)
+                deleted += 1
+    if deleted:
+        print_note(f"Deleted {count(deleted, 'dead letter')}.", "green")
+    warn_of_unseen(queues)
+    if visit.missed:
+        print_note(f"{not_handed_out(visit.missed)} Give it the deliveries' ids.", "red")
+    return not visit.missed
+
+
+def _named(
+    queues: DeadLetters, in_queue: Sequence[DeadLetter], ids: list[str], job: Job
+) -> list[DeadLetter]:
+    """A message id names exactly one dead letter, so that one is taken whoever it belongs to."""
+    wanted = set(ids)
+    why_not = dict.fromkeys(ids, f"{queues.rule.name} has no dead letter with this id")
+    letters = []
+    for letter in in_queue:
+        if letter.message_id in wanted:
+            letters.append(letter)
+        elif letter.name in wanted and (why := queues.why_not_its_own(letter)):
+            why_not[letter.name] = f"{why}. To delete it anyway, give the id {letter.message_id}"
+        elif letter.name in wanted:
+            letters.append(letter)
+    found = {id for letter in letters for id in (letter.name, letter.message_id)}
+    for id in ids:
+        if id not in found:
+            job.add(Result(id, why_not[id]))
+    return letters
+
+
+def _selected(
+    queues: DeadLetters, in_queue: Sequence[DeadLetter], selection: Selection
+) -> list[DeadLetter]:
+    own_letters = [letter for letter in in_queue if not queues.why_not_its_own(letter)]
+    if others := len(in_queue) - len(own_letters):
+        listing = queues.deployment.address.quoted(f"redrive {queues.rule.name} --dry-run")
+        print_note(
+            f"Leaving out {count(others, 'dead letter')} that can be deleted only by message id. "
+            f"To see why, run {listing}.",
+            "yellow",
+        )
+    return [letter for letter in own_letters if _is_selected(queues, letter, selection)]
+
+
+def _is_selected(queues: DeadLetters, letter: DeadLetter, selection: Selection) -> bool:
+    """The filters are about the delivery, as in every other command, and not about its failure."""
+    if selection == Selection():
+        return True
+    row = queues.deployment.ledger.get(letter.name) or _in_place_of_an_expired_row(letter)
+    is_in_period = selection.since <= row.entered_at <= selection.until
+    is_of_session = selection.session_id in (None, row.session_id)
+    return is_in_period and is_of_session and selection.matches(row)
+
+
+def _in_place_of_an_expired_row(letter: DeadLetter) -> Row:
+    assert letter.content, "only a Votinova event can belong to a subscription"
+    event = letter.content.event
+    return Row(
+        delivery_key(event.delivery_id),
+        event_type=event.type,
+        session_id=event.session_id or "",
+        entered_at=millis(event.received_at.timestamp()),
+    )
+
+
+def _delete(queues: DeadLetters, visit: Visit, letters: Sequence[DeadLetter]) -> Iterator[Result]:
+    """Only the confirmed messages go, although more may have come for the same deliveries."""
+    remaining = {letter.message_id: letter for letter in letters}
+    for letter in visit:
+        if remaining.pop(letter.message_id, None):
+            _note_on_its_row(queues, letter)
+            visit.delete(letter)
+            yield Result(letter.name)
+        if not remaining:
+            return
+    for letter in remaining.values():
+        yield Result(letter.name, "SQS didn't hand it out again. Run this command again shortly")
+
+
+def _note_on_its_row(queues: DeadLetters, letter: DeadLetter) -> None:
+    deployment = queues.deployment
+    row = None if queues.why_not_its_own(letter) else deployment.ledger.get(letter.name)
+    if row:
+        now = deployment.now()
+        name = queues.rule.name
+        add_to_history(deployment.ledger, row, Action.DROPPED, deployment.caller, now, to=name)
