@@ -17,9 +17,12 @@ HEAD = b"POST /webhooks/votinova HTTP/1.1\r\nHost: x\r\n"
 
 @pytest.fixture
 def connect(capfd):
-    bodies, threads = [], threading.active_count()
+    bodies = []
+    events = []
+    threads = threading.active_count()
 
     def invoke(event):
+        events.append(event)
         bodies.append(base64.b64decode(event["body"]))
         return {"statusCode": 200, "body": "{}"}
 
@@ -29,6 +32,7 @@ def connect(capfd):
             return socket.create_connection(("127.0.0.1", urlsplit(url).port), timeout=30)
 
         connect.bodies = bodies
+        connect.events = events
         yield connect
     wait_for(lambda: threading.active_count() <= threads)
     assert capfd.readouterr().err == ""
@@ -67,9 +71,27 @@ def test_a_client_that_hangs_up_leaves_no_traceback(connect):
         client.recv(100)
         client.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
     with connect() as client:
-        client.sendall(b"GET / HTTP/1.1\r\n\r\n")
-        assert client.recv(100).startswith(b"HTTP/1.1 404 ")
-    assert connect.bodies == []
+        client.sendall(HEAD + b"Content-Length: 4\r\n\r\nnext")
+        assert client.recv(100).startswith(b"HTTP/1.1 200 ")
+    assert connect.bodies == [b"next"]
+
+
+@pytest.mark.parametrize(
+    ("method", "path", "route"),
+    [
+        ("POST", "/webhooks/votinova", "POST /webhooks/votinova"),
+        ("POST", "/webhooks/votinova/", "$default"),
+        ("POST", "/", "$default"),
+        ("GET", "/webhooks/votinova", "$default"),
+    ],
+)
+def test_a_request_on_any_path_reaches_the_receiver(connect, method, path, route):
+    with connect() as client:
+        client.sendall(f"{method} {path} HTTP/1.1\r\nHost: x\r\n\r\n".encode())
+        assert client.recv(100).startswith(b"HTTP/1.1 200 ")
+    [event] = connect.events
+    assert (event["routeKey"], event["rawPath"]) == (route, path)
+    assert event["requestContext"]["http"]["method"] == method
 
 
 def test_single_writes_leave_the_same_ledger_as_motos_transactions():

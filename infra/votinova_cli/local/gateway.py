@@ -1,7 +1,6 @@
 """An HTTP server that invokes a handler as API Gateway's HTTP API does."""
 
 import base64
-import json
 import logging
 import socket
 import threading
@@ -22,16 +21,24 @@ MAX_PAYLOAD = 10 * 1024 * 1024
 Json = dict[str, Any]
 
 
-def to_event(headers: Iterable[tuple[str, str]], body: bytes, source_ip: str | None) -> Json:
+def to_event(
+    headers: Iterable[tuple[str, str]],
+    body: bytes,
+    source_ip: str | None,
+    method: str = "POST",
+    path: str = ROUTE_PATH,
+) -> Json:
+    """As in the deployed API, the route `$default` gets every request but the webhook's own."""
+    is_webhook_route = method == "POST" and path == ROUTE_PATH
     return {
         "version": "2.0",
-        "routeKey": f"POST {ROUTE_PATH}",
-        "rawPath": ROUTE_PATH,
+        "routeKey": f"POST {ROUTE_PATH}" if is_webhook_route else "$default",
+        "rawPath": path,
         "headers": {name.lower(): value for name, value in headers},
         "requestContext": {
             "requestId": str(uuid.uuid4()),
             "stage": "$default",
-            "http": {"method": "POST", "path": ROUTE_PATH, "sourceIp": source_ip},
+            "http": {"method": method, "path": path, "sourceIp": source_ip},
         },
         "body": base64.b64encode(body).decode(),
         "isBase64Encoded": True,
@@ -45,10 +52,9 @@ def serve(port: int, invoke: Callable[[Json], Json], host: str = http.HOST) -> I
     @Request.application
     def gateway(request: Request) -> Response:
         request.max_content_length = MAX_PAYLOAD
-        if (request.method, request.path) != ("POST", ROUTE_PATH):
-            message = f"Not Found. The only route is POST {ROUTE_PATH}."
-            return Response(json.dumps({"message": message}), 404, mimetype="application/json")
-        result = invoke(to_event(request.headers, request.get_data(), request.remote_addr))
+        body = request.get_data()
+        event = to_event(request.headers, body, request.remote_addr, request.method, request.path)
+        result = invoke(event)
         return Response(result["body"], result["statusCode"], mimetype="application/json")
 
     logging.getLogger("werkzeug").setLevel(logging.ERROR)  # the receiver's own line says more
