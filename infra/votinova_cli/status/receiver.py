@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterator
+from typing import Any
 
 from botocore.exceptions import ClientError
 
@@ -9,7 +10,7 @@ from votinova_manifest import BROKEN, NOT_READY_ALARM, THROTTLED
 from votinova_receiver.aws import error_code
 from votinova_receiver.ledger.rows import State
 from votinova_receiver.protocol.contract import TEST_ID_PREFIX
-from votinova_receiver.settings import STUCK_SECONDS
+from votinova_receiver.settings import ROUTE_PATH, STUCK_SECONDS
 from votinova_receiver.times import LAST_DATE, iso, millis
 
 from ..deployed import operator
@@ -19,6 +20,10 @@ from .check import RESTORE, Line, RefusedId, Survey, note, ok, problem
 LATE_SECONDS = 300
 MOST_REFUSED_IDS = 1000
 _BEAT_SECONDS = 5  # a beat's line is written up to this long after it read the secret
+_OTHER_PATHS = (
+    "They are most likely a scanner's. But if the URL in Votinova's panel lacks the path "
+    f"{ROUTE_PATH}, correct the URL, and resend what failed from the panel."
+)
 _CAUSES = {
     "no_secret": ("the secret holds no key", ""),
     "secret_unreadable": ("it can't read the secret", "Check its role, and the secret's key."),
@@ -104,17 +109,47 @@ def log_groups(survey: Survey) -> Iterator[Line]:
             yield problem(f"{name} is gone", RESTORE)
 
 
-def gateway(survey: Survey) -> Line:
+def gateway(survey: Survey) -> Iterator[Line]:
     """The requests that API Gateway failed itself. Its log doesn't have their deliveries' ids."""
     deployment = survey.deployment
-    if not (groups := [it for it in deployment.manifest.log_groups if it.endswith("/access")]):
-        return note("this stack doesn't name its access log", "Deploy this version.")
-    lines = deployment.log_lines(groups[0], f"{{ ({THROTTLED}) || ({BROKEN}) }}", survey.since)
-    found = [(at, line["status"]) for at, line in lines if line["status"].startswith(("429", "5"))]
-    if not found:
-        return ok("no 429 or 5xx of its own")
+    groups = [name for name in deployment.manifest.log_groups if name.endswith("/access")]
+    if not groups:
+        yield note("this stack doesn't name its access log", "Deploy this version.")
+        return
+    on_the_path: list[tuple[int, str]] = []
+    elsewhere = 0
+    for at, line in deployment.log_lines(
+        groups[0], f"{{ ({THROTTLED}) || ({BROKEN}) }}", survey.since
+    ):
+        if not line["status"].startswith(("429", "5")):
+            continue
+        if _is_on_another_path(line):
+            elsewhere += 1
+        else:
+            on_the_path.append((at, line["status"]))
+    if on_the_path:
+        yield _failed_requests(survey, on_the_path)
+    if elsewhere:
+        finding = f"it answered 429 or 5xx to {count(elsewhere, 'request')} on other paths"
+        yield note(finding, _OTHER_PATHS)
+    if not on_the_path and not elsewhere:
+        yield ok("no 429 or 5xx of its own")
+
+
+def _is_on_another_path(line: dict[str, Any]) -> bool:
+    """A request whose path is unknown may have been a delivery, so it counts as one.
+
+    Earlier versions didn't log the path, and API Gateway writes "-" for a value that it lacks.
+    """
+    path = line.get("path", "-")
+    return path != "-" and not path.startswith(ROUTE_PATH)
+
+
+def _failed_requests(survey: Survey, found: list[tuple[int, str]]) -> Line:
+    """`found` has each request's time and status."""
     counts = Counter(status for _, status in found)
-    (first, _), (last, _) = min(found), max(found)
+    first = min(at for at, _ in found)
+    last = max(at for at, _ in found)
     answers = (f"{status} to {count(number, 'request')}" for status, number in counts.items())
     finding = f"it answered {' and '.join(answers)}, from {iso(first)[:19]}Z to {iso(last)[:19]}Z"
     fix = "Resend what failed then from Votinova's panel. See RequestsFailed in docs/runbook.md."
