@@ -5,6 +5,7 @@ import time
 from collections.abc import Iterator
 from datetime import UTC, datetime
 from functools import partial
+from typing import TYPE_CHECKING
 
 from botocore.exceptions import ClientError
 
@@ -13,6 +14,9 @@ from votinova_receiver.aws import error_code
 
 from ..terminal import count
 from .check import RESTORE, Level, Line, Survey, note, ok, problem, skipped
+
+if TYPE_CHECKING:
+    from types_boto3_cloudwatch.type_defs import MetricAlarmTypeDef
 
 _UNHEARD = "Alarms reach no one."
 _REASON = "A test of the alarms, from the command line"
@@ -45,6 +49,19 @@ def _faults(survey: Survey) -> Iterator[Line]:
             yield problem(f"{name} is firing", alarm.get("AlarmDescription", ""))
         if not alarm.get("ActionsEnabled") or not alarm.get("AlarmActions"):
             yield problem(f"{name} tells no one", "Restore and enable its actions in CloudWatch.")
+        yield from _evaluation_faults(name, alarm)
+
+
+def _evaluation_faults(name: str, alarm: "MetricAlarmTypeDef") -> Iterator[Line]:
+    """An alarm that CloudWatch can't evaluate won't fire, so its silence proves nothing."""
+    state = alarm.get("EvaluationState")
+    if state == "EVALUATION_ERROR":
+        reason = alarm.get("StateReason") or "no reason"
+        fix = f"CloudWatch says: {reason}\nCorrect the alarm's settings in CloudWatch."
+        yield problem(f"{name} can't be evaluated, so it won't fire", fix)
+    elif state == "EVALUATION_FAILURE":
+        fix = "That is a temporary fault in CloudWatch. Check again in a few minutes."
+        yield skipped(f"{name} isn't being evaluated just now", fix)
 
 
 def topic(survey: Survey) -> Line:
