@@ -8,18 +8,27 @@ from typing import NamedTuple
 from botocore.exceptions import ClientError
 
 from votinova_receiver.aws import error_code
-from votinova_receiver.times import millis
 from votinova_receiver.tracking.rules import Rule
 
+from ..errors import UserError
 from .deployment import Deployment
+from .subscriptions import LetterQueue as LetterQueue
+from .subscriptions import NoQueue, look_up_queue
 
-QUEUE_IS_GONE = ("QueueDoesNotExist", "AWS.SimpleQueueService.NonExistentQueue")
+RESTORE_THE_QUEUE = "Restore it, or failures are dropped."
+ALLOW_READING = (
+    "Most likely, your role may not read the queue. Check --profile; the role needs the "
+    "receiver's grant_read (docs/permissions.md). If it has that, check that the queue still "
+    "exists, because SQS gives the same answer in both cases."
+)
 
 
-class LetterQueue(NamedTuple):
-    url: str
-    size: int
-    made_at: int
+class QueueIsGone(UserError):
+    """A subscription's dead-letter queue has been deleted."""
+
+
+class QueueIsUnreadable(UserError):
+    """The caller may not read a dead-letter queue that the receiver's grants cover."""
 
 
 class _Destination(NamedTuple):
@@ -41,7 +50,9 @@ class Failures:
 
 
 def of(deployment: Deployment, rule: Rule) -> Failures:
-    found, seen = Failures(), set[str]()
+    """Raises `QueueIsGone` or `QueueIsUnreadable`, so that neither passes for an empty queue."""
+    found = Failures()
+    seen = set[str]()
     for _, whose, arn, is_granted in _destinations(deployment, rule):
         if arn == "":
             found.dropped.append(whose)
@@ -49,13 +60,30 @@ def of(deployment: Deployment, rule: Rule) -> Failures:
             found.unread.append(whose)
         elif arn not in seen:
             seen.add(arn)
-            try:
-                found.queues.append(_queue(deployment, arn))
-            except ClientError as error:
-                if is_granted or error_code(error) in QUEUE_IS_GONE:
-                    raise
+            queue = look_up_queue(deployment, arn)
+            subject = f"The dead-letter queue of {rule.name}"
+            if isinstance(queue, LetterQueue):
+                found.queues.append(queue)
+            elif queue is NoQueue.GONE:
+                raise QueueIsGone(f"{subject} is gone. {RESTORE_THE_QUEUE}")
+            elif is_granted:
+                raise QueueIsUnreadable(f"{subject} can't be read. {ALLOW_READING}")
+            else:
                 found.unread.append(whose)
     return found
+
+
+def how_to_handle_letters(deployment: Deployment, name: str) -> list[str]:
+    """The advice for a subscription that has dead letters, one sentence for each command."""
+    address = deployment.address
+    listing = address.command("redrive", name, "--dry-run")
+    redrive = address.command("redrive", ids=[name])
+    dismissal = address.command("deliveries", "dismiss", "--to", name, "ID")
+    return [
+        f"To see each dead letter's id, type, time and error, run `{listing}`.",
+        f"To send them again once the cause is fixed, run `{redrive}`.",
+        f"To drop one instead, run `{dismissal}`.",
+    ]
 
 
 def rule_made_at(deployment: Deployment, rule: Rule) -> int:
@@ -64,8 +92,9 @@ def rule_made_at(deployment: Deployment, rule: Rule) -> int:
     EventBridge doesn't say when a rule was made. But it can't be older than its dead-letter queue.
     """
     with suppress(ClientError):
-        arns = (it.get("DeadLetterConfig", {}).get("Arn") for it in deployment.targets(rule.rule))
-        return min((_queue(deployment, arn).made_at if arn else 0 for arn in arns), default=0)
+        targets = deployment.targets(rule.rule)
+        arns = (target.get("DeadLetterConfig", {}).get("Arn") for target in targets)
+        return min((_queue_made_at(deployment, arn) if arn else 0 for arn in arns), default=0)
     return 0
 
 
@@ -117,10 +146,6 @@ def _on_failure(deployment: Deployment, function: str) -> str | None:
     return found.get("DeadLetterConfig", {}).get("TargetArn", "")
 
 
-def _queue(deployment: Deployment, arn: str) -> LetterQueue:
-    *_, account, name = arn.split(":")
-    sqs = deployment.aws.sqs
-    url = sqs.get_queue_url(QueueName=name, QueueOwnerAWSAccountId=account)["QueueUrl"]
-    found = sqs.get_queue_attributes(QueueUrl=url, AttributeNames=["All"])["Attributes"]
-    counts = found["ApproximateNumberOfMessages"], found["ApproximateNumberOfMessagesNotVisible"]
-    return LetterQueue(url, sum(map(int, counts)), millis(float(found["CreatedTimestamp"])))
+def _queue_made_at(deployment: Deployment, arn: str) -> int:
+    queue = look_up_queue(deployment, arn)
+    return queue.made_at if isinstance(queue, LetterQueue) else 0

@@ -2,12 +2,14 @@
 
 import json
 from collections.abc import Iterable, Iterator
+from enum import Enum, auto
 from itertools import islice
-from typing import TYPE_CHECKING, TypeVar
+from typing import TYPE_CHECKING, NamedTuple, TypeVar
 
 from botocore.exceptions import ClientError
 
 from votinova_receiver.aws import error_code
+from votinova_receiver.times import millis
 from votinova_receiver.tracking.rules import Rule, all_rules, subscriptions_among
 
 from ..errors import UserError
@@ -19,6 +21,8 @@ if TYPE_CHECKING:
 T = TypeVar("T")
 _WORKING = ("AUTHORIZED", "ACTIVE")  # a connection to a private API is ACTIVE
 _CHANGING = ("CREATING", "UPDATING", "AUTHORIZING")
+_NO_SUCH_QUEUE = ("QueueDoesNotExist", "AWS.SimpleQueueService.NonExistentQueue")
+_DENIED = ("AccessDenied", "AccessDeniedException")
 _CREDENTIALS = {
     "API_KEY": {"ApiKeyAuthParameters": {"ApiKeyName": "HEADER", "ApiKeyValue": "VALUE"}},
     "BASIC": {"BasicAuthParameters": {"Username": "USER", "Password": "PASSWORD"}},
@@ -30,6 +34,17 @@ _CREDENTIALS = {
         }
     },
 }
+
+
+class LetterQueue(NamedTuple):
+    url: str
+    size: int
+    made_at: int
+
+
+class NoQueue(Enum):
+    GONE = auto()
+    UNREADABLE = auto()
 
 
 def find(deployment: Deployment) -> list[Rule]:
@@ -91,6 +106,24 @@ def _how_to_authorise(deployment: Deployment, connection: "ConnectionTypeDef") -
         f"and run `aws events update-connection --region {deployment.region} --name "
         f"{connection['Name']} --authorization-type {kind} --auth-parameters file://auth.json`."
     )
+
+
+def look_up_queue(deployment: Deployment, arn: str) -> LetterQueue | NoQueue:
+    *_, account, name = arn.split(":")
+    sqs = deployment.aws.sqs
+    try:
+        url = sqs.get_queue_url(QueueName=name, QueueOwnerAWSAccountId=account)["QueueUrl"]
+        found = sqs.get_queue_attributes(QueueUrl=url, AttributeNames=["All"])["Attributes"]
+    except ClientError as error:
+        if error_code(error) in _DENIED:
+            return NoQueue.UNREADABLE
+        if error_code(error) not in _NO_SUCH_QUEUE:
+            raise
+        # SQS answers a denied GetQueueUrl as if the queue didn't exist. Only the message differs.
+        return NoQueue.UNREADABLE if "do not have access" in str(error) else NoQueue.GONE
+    visible = int(found["ApproximateNumberOfMessages"])
+    hidden = int(found["ApproximateNumberOfMessagesNotVisible"])
+    return LetterQueue(url, visible + hidden, millis(float(found["CreatedTimestamp"])))
 
 
 def batches(items: Iterable[T], size: int) -> Iterator[list[T]]:

@@ -4,10 +4,7 @@ import json
 from collections.abc import Iterator
 from functools import partial
 
-from botocore.exceptions import ClientError
-
 from votinova_manifest.commands import TRY_A_REPLAY
-from votinova_receiver.aws import error_code
 from votinova_receiver.bus.envelope import selectors_of
 from votinova_receiver.tracking.rules import Rule, all_rules, subscriptions_among
 
@@ -16,7 +13,7 @@ from ..deployed.deployment import Deployment
 from ..deployed.subscriptions import connection_fault
 from ..terminal import count
 from .alarms import with_alarm
-from .check import Line, Survey, guarded, note, ok, problem
+from .check import Line, Survey, guarded, note, ok, problem, skipped
 
 _CATCH_FAILURES = (
     "Give a target a dead-letter queue, and a function an on-failure destination too. `subscribe` "
@@ -82,12 +79,13 @@ def _delivers(deployment: Deployment, rule: Rule) -> Line:
         return problem(fault[0], f"{fault[1]} Then run `{redrive}`; EventBridge retries the rest.")
     try:
         found = failures.of(deployment, rule)
-    except ClientError as error:
-        if error_code(error) not in failures.QUEUE_IS_GONE:
-            raise
-        return problem("its dead-letter queue is gone", "Restore it, or failures are dropped.")
+    except failures.QueueIsGone:
+        return problem("its dead-letter queue is gone", failures.RESTORE_THE_QUEUE)
+    except failures.QueueIsUnreadable:
+        return skipped("its dead-letter queue can't be read", failures.ALLOW_READING)
     if size := found.letters:
-        return problem(count(size, "dead letter"), f"Fix the consumer, then run `{redrive}`.")
+        advice = failures.how_to_handle_letters(deployment, rule.name)
+        return problem(count(size, "dead letter"), "\n".join(advice))
     if whose := " and ".join(found.dropped):
         return problem(f"the failures of {whose} are dropped", _CATCH_FAILURES)
     if whose := " and ".join(found.unread):
