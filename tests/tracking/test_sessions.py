@@ -13,6 +13,7 @@ from tests.support.rig import body_of
 from votinova_cli import terminal
 from votinova_cli.deployed.deployment import Clients, StackChoice, find
 from votinova_cli.sessions import commands as sessions_module
+from votinova_cli.sessions.overview import Surveyor
 from votinova_receiver import once, once_per_session
 from votinova_receiver.ledger.search import Selection
 
@@ -60,14 +61,16 @@ def room(deployed, capsys):
 def test_a_whole_session_leaves_nothing_outstanding(cli, room):
     room.play("session.started", "question.results.finalized", *AFTER)
     done = cli("sessions", "show", "s1")
-    assert [line[9:].split() for line in done.out.splitlines()[1:-1]] == [
+    assert [line[9:].split() for line in done.out.splitlines()[1:6]] == [
         ["Queue", "Summary", "Work"],
         ["session.started", "-", "-", "done"],
         ["question.results.finalized", "not", "tracked", "-", "done"],
         ["session.ended", "-", "done", "done"],
         ["report.ready", "-", "done", "done"],
     ]
-    assert done.out.endswith("Nothing is outstanding. Not checked: Queue keeps no receipts.\n")
+    assert done.out.endswith(
+        "Nothing is outstanding. Not checked: whether Queue handled its events.\n"
+    )
     assert (done.code, cli("sessions", "show", "s2").code) == (0, 1)
 
 
@@ -206,7 +209,7 @@ def test_list_holds_only_a_bounded_part_of_a_large_ledger(deployed, monkeypatch)
         rig = MemoryRig(time.time() - 3600)
         rig.fill(size, lambda n: body_of("session.paused", session_id=f"s{n // 160}-{n % 4}", n=n))
         monkeypatch.setattr(Clients, "dynamodb", rig.table, raising=False)
-        sessions = sessions_module._sessions(find(StackChoice()), Selection(), None, 0)
+        sessions = sessions_module._sessions(Surveyor(find(StackChoice())), Selection(), 0)
         tracemalloc.start()
         assert sum(len(each.rows) for each in sessions) == size
         found = tracemalloc.get_traced_memory()[1]

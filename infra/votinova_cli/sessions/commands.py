@@ -2,8 +2,9 @@
 
 import time
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from contextlib import nullcontext
+from dataclasses import dataclass, field
 from itertools import islice
 from typing import Annotated
 
@@ -16,7 +17,6 @@ from typer import Argument, Option
 from votinova_receiver.ledger.rows import Row, State
 from votinova_receiver.ledger.search import Selection, select
 from votinova_receiver.tracking.outcomes import Outcome, Remedy
-from votinova_receiver.tracking.rules import Rule
 
 from .. import options as o
 from .. import terminal
@@ -29,6 +29,7 @@ from ..deployed.tracking import Tracking
 from ..errors import UserError
 from ..terminal import count, out, print_json, print_note, print_result, styled, text
 from .overview import Overview, Surveyor
+from .required import problem_in_listing, why_not_handled
 
 BATCH_SESSIONS = 100
 PAGE_ROWS = 1000
@@ -41,50 +42,101 @@ _EVENT_WIDTH, _CELL_WIDTH = len("10:40:00 question.results.finalized"), len(Outc
 _WAIT = Option(min=0, max=o.LARGEST, metavar="SECONDS", help="Wait for it to end with all done.")
 _TO = Option(metavar="SUBSCRIPTION", help="Count only this one.")
 _SINCE = Option(metavar="TIME", help="Also take the deliveries without a session from then on.")
-_REQUIRE = Option(metavar="SUBSCRIPTION", help="Fail if this one isn't tracked. Repeatable.")
+_REQUIRE = Option(
+    metavar="SUBSCRIPTION",
+    help="Fail unless this subscription is known to have handled the session. Repeatable.",
+)
+_REQUIRE_OF_EACH = Option(
+    metavar="SUBSCRIPTION",
+    help="Mark the sessions in which this subscription has failed, or which are over and which it "
+    "isn't known to have finished, and exit 1. With --since, there is no default limit. "
+    "Repeatable.",
+)
+_HEADING = "First, UTC       Last        State  Rows Outstanding Missing Session"
+_NOT_TRACKED = (
+    f'"{Outcome.NOT_TRACKED}" means that the receiver can\'t see whether the target handled the '
+    "event. Look in the target's own logs."
+)
 
 
-@o.examples("sessions list", "sessions list --since 1w --to Summary --json")
+@dataclass
+class _Conclusion:
+    """What `sessions show` says below its grid."""
+
+    fault: str | None = None  # why it exits 1
+    advice: list[str] = field(default_factory=list)
+    unread: list[str] = field(default_factory=list)  # a sentence for each unread place of failures
+
+
+@o.examples(
+    "sessions list",
+    "sessions list --since 1w --to Summary --json",
+    "sessions list --since 1d --require Export",
+)
 def list_sessions(
     *,
     since: o.Since = None,
     until: o.Until = None,
     to: Annotated[o.Text, _TO] = None,
+    require: Annotated[o.Texts, _REQUIRE_OF_EACH] = None,
     limit: o.Limit = None,
     as_json: o.Json = False,
     stack: StackChoice,
-) -> None:
+) -> bool:
     """List the sessions that had a delivery in a period, newest first."""
     period = o.Filters(since, until).selection()
+    required = require or []
     if limit is None:
-        limit = 0 if as_json or (to and since) else o.DEFAULT_LIMIT
-    sessions, shown = _sessions(find(stack), period, to, limit and limit + 1), 0
+        limit = 0 if as_json or (since and (to or required)) else o.DEFAULT_LIMIT
+    deployment = find(stack)
+    surveyor = Surveyor(deployment, to, required)
+    sessions = _sessions(surveyor, period, limit and limit + 1)
+    shown = 0
+    marked: list[str] = []
     for shown, session in enumerate(islice(sessions, limit or None), 1):
-        summary = session.summary()
+        problem = problem_in_listing(surveyor.tracking, session, required)
+        if problem:
+            marked.append(session.id)
         if as_json:
-            print_json(summary)
-            continue
-        if shown == 1:
-            print_result(
-                "First, UTC       Last        State  Rows Outstanding Missing Session", "bold"
-            )
-        first, last = (summary[name][:16].replace("T", " ") for name in ("first_at", "last_at"))
-        line = text(f"{first} {last[5:]} {session.state:<7}{summary['delivery_count']:>4} ")
-        undone = f"{session.outstanding}{f' + {session.unknown}?' if session.unknown else ''}"
-        line += text(f"{undone:>11} ", "green" if undone == "0" else "red")
-        line += text(f"{session.never_came:>7} ", "yellow" if session.never_came else "dim")
-        print_result(line + text(session.id) + text(" (test)" if summary["test"] else "", "dim"))
+            print_json(session.summary() | {"problem": problem})
+        else:
+            _print_listed(session, problem, is_first=shown == 1)
     if not shown:
         print_note("No sessions in that time.")
     elif next(sessions, None):
         print_note(f"Showing the newest {limit:,}. For all of them, pass --limit 0.", "dim")
+    if marked:
+        print_note(_about_the_marked(deployment, marked, required), "bold red")
+    return not marked
 
 
-def _sessions(
-    deployment: Deployment, period: Selection, to: str | None, limit: int
-) -> Iterator[Overview]:
+def _print_listed(session: Overview, problem: str | None, is_first: bool) -> None:
+    if is_first:
+        print_result(_HEADING, "bold")
+    summary = session.summary()
+    first = summary["first_at"][:16].replace("T", " ")
+    last = summary["last_at"][5:16].replace("T", " ")
+    line = text(f"{first} {last} {session.state:<7}{summary['delivery_count']:>4} ")
+    undone = f"{session.outstanding}{f' + {session.unknown}?' if session.unknown else ''}"
+    line += text(f"{undone:>11} ", "green" if undone == "0" else "red")
+    line += text(f"{session.never_came:>7} ", "yellow" if session.never_came else "dim")
+    print_result(line + text(session.id) + text(" (test)" if summary["test"] else "", "dim"))
+    if problem:
+        print_result(f"  Problem: {problem}", "red")
+
+
+def _about_the_marked(deployment: Deployment, ids: list[str], required: list[str]) -> str:
+    options = (word for name in required for word in ("--require", name))
+    command = deployment.address.command("sessions", "show", *options, ids=ids[:1])
+    amount = count(len(ids), "session has", "sessions have")
+    return f"{amount} a problem. To see the newest, run `{command}`."
+
+
+def _sessions(surveyor: Surveyor, period: Selection, limit: int) -> Iterator[Overview]:
     """The sessions with a row in the period, each with all of its rows."""
-    surveyor, ledger, latest = Surveyor(deployment, to), deployment.ledger, dict[str, Row]()
+    deployment = surveyor.tracking.deployment
+    ledger = deployment.ledger
+    latest: dict[str, Row] = {}
     o.warn_if_it_outlasts_the_ledger(period, deployment)
     if warning := surveyor.lost_rules():
         print_note(warning, "bold red")
@@ -123,37 +175,45 @@ def show_session(
 ) -> bool:
     """Show a session's deliveries against the subscriptions.
 
-    Exits 1, and says why, unless every consumer is known to have done its part.
+    Exits 1, and says why, if an event is missing or unfinished, or may be a dead letter.
     """
     if not id:
         raise UserError("The session's id can't be empty.")
     period = None if since is None else o.Filters(since).selection()
-    deployment, deadline = find(stack), time.monotonic() + (wait or 0)
+    required = require or []
+    deployment = find(stack)
+    deadline = time.monotonic() + (wait or 0)
     live = Live(console=out, transient=True, auto_refresh=False)
     with live if out.is_terminal and not as_json else nullcontext():
         while True:
             rows = _rows(deployment, id, period)
-            [session] = (surveyor := Surveyor(deployment)).survey({id: rows})
-            untracked = (rule for rule in surveyor.tracking.rules if rule.name in session.untracked)
-            fault = _fault(session, wait, require or []) or _dead_letters(deployment, untracked)
-            fault = surveyor.lost_rules() or fault
-            if not fault or time.monotonic() >= deadline:
+            surveyor = Surveyor(deployment, required=required)
+            [session] = surveyor.survey({id: rows})
+            fault = surveyor.lost_rules() or _fault(session, wait, required)
+            conclusion = _Conclusion(fault) if fault else _dead_letters(surveyor.tracking, session)
+            if not conclusion.fault or time.monotonic() >= deadline:
                 break
             if live.is_started:  # the last line first, since the screen's end cuts a long grid off
-                live.update(Group(_last_line(session, fault), *_grids(session)), refresh=True)
+                live.update(Group(_last_line(session, conclusion), *_grids(session)), refresh=True)
             time.sleep(POLL_SECONDS)
         live.update("")  # or it would leave behind what doesn't fit the screen
     if as_json:
-        _print_json(surveyor.tracking, session, fault)
-        return not fault
+        _print_json(surveyor.tracking, session, conclusion)
+    else:
+        _print_session(surveyor.tracking, session, conclusion)
+    return not conclusion.fault
+
+
+def _print_session(tracking: Tracking, session: Overview, conclusion: _Conclusion) -> None:
     if session.own_rows:
         day = when(session.own_rows[0].received_at)[:10]
-        print_result(f"Session {id}: {session.state}, {day}, UTC", "bold")
+        print_result(f"Session {session.id}: {session.state}, {day}, UTC", "bold")
         out.print(*_grids(session), crop=False)
-    for sentence in _remarks(surveyor.tracking, session):
+    if session.untracked:
+        terminal.print_indented(_NOT_TRACKED, 0, "dim")
+    for sentence in (*_remarks(tracking, session), *conclusion.advice):
         terminal.print_indented(sentence, 0)
-    print_result(_last_line(session, fault))
-    return not fault
+    print_result(_last_line(session, conclusion))
 
 
 def _rows(deployment: Deployment, id: str, period: Selection | None) -> list[Row]:
@@ -222,34 +282,43 @@ def _fault(session: Overview, wait: int | None, required: list[str]) -> str | No
         return f"Nothing is outstanding, but {count(session.never_came, 'event')} never came."
     for name, _ in session.idle:
         return f"What {name} awaits has come, but its rule doesn't take that."
-    sent = (it for it in session.verdicts if it.outcome is not Outcome.NOT_SENT)
-    handlers = {verdict.subscription for verdict in sent if verdict.row.session_id}
     for name in required:
-        if name in session.untracked or name not in handlers:
-            return f"{name} isn't known to have handled any of it."
+        if why := why_not_handled(session, name):
+            return why
     if wait is not None and session.state != "ended":
         return "Nothing is outstanding, but the session hasn't ended."
     return None
 
 
-def _dead_letters(deployment: Deployment, untracked: Iterable[Rule]) -> str | None:
+def _dead_letters(tracking: Tracking, session: Overview) -> _Conclusion:
     """A target without receipts has no outcomes, so any of its letters may be this session's."""
-    for rule in untracked:
-        if size := failures.of(deployment, rule).letters:
-            found = f"{rule.name} has {count(size, 'dead letter')}, perhaps of this session."
-            return f"{found} Fix it, then run {deployment.address.quoted('redrive', rule.name)}."
-    return None
+    unread: list[str] = []
+    for rule in tracking.rules:
+        if rule.name not in session.untracked:
+            continue
+        try:
+            found = failures.of(tracking.deployment, rule)
+        except (failures.QueueIsGone, failures.QueueIsUnreadable) as error:
+            return _Conclusion(str(error))
+        if size := found.letters:
+            fault = f"{rule.name} has {count(size, 'dead letter')}, perhaps of this session."
+            advice = failures.how_to_handle_letters(tracking.deployment, rule.name)
+            return _Conclusion(fault, advice)
+        unread += (f"The failures of {whose} can't be read." for whose in found.unread)
+    return _Conclusion(unread=unread)
 
 
-def _last_line(session: Overview, fault: str | None) -> Text:
-    if fault:
-        return text(fault, "bold red")
-    names = sorted(session.untracked)
-    unchecked = "".join(f" Not checked: {name} keeps no receipts." for name in names)
-    return text(f"Nothing is outstanding.{unchecked}", "bold green")
+def _last_line(session: Overview, conclusion: _Conclusion) -> Text:
+    if conclusion.fault:
+        return text(conclusion.fault, "bold red")
+    sentences = ["Nothing is outstanding."]
+    for name in sorted(session.untracked):
+        sentences.append(f"Not checked: whether {name} handled its events.")
+    sentences += conclusion.unread
+    return text(" ".join(sentences), "bold yellow" if conclusion.unread else "bold green")
 
 
-def _print_json(tracking: Tracking, session: Overview, fault: str | None) -> None:
+def _print_json(tracking: Tracking, session: Overview, conclusion: _Conclusion) -> None:
     deliveries = [
         {"id": row.ref, "event_type": row.event_type, "state": row.state}
         | {"received_at": when(row.received_at)}
@@ -264,6 +333,7 @@ def _print_json(tracking: Tracking, session: Overview, fault: str | None) -> Non
         "deliveries": deliveries,
         "missing": session.missing,
         "waiting": waits,
-        "problem": fault,
+        "problem": conclusion.fault,
+        "remarks": [*_remarks(tracking, session), *conclusion.advice, *conclusion.unread],
     }
-    print_json(session.summary() | more | {"remarks": list(_remarks(tracking, session))})
+    print_json(session.summary() | more)

@@ -1,7 +1,7 @@
 """Works out where sessions stand, from their rows and their consumers' receipts."""
 
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -14,7 +14,7 @@ from votinova_receiver.tracking.watches import Watch
 
 from ..deliveries.export import when
 from ..deployed.deployment import Deployment
-from ..deployed.subscriptions import batches
+from ..deployed.subscriptions import batches, named
 from ..deployed.tracking import Tracking, rule_is_gone
 
 # An event, and one that must have come before it. Only a type that never came counts as missing,
@@ -76,9 +76,16 @@ class Overview:
         return [row for row in self.rows if not self.only or self.only.matches(row)]
 
     @property
+    def counted_verdicts(self) -> list[Verdict]:
+        return [verdict for verdict in self.verdicts if self._is_counted(verdict.subscription)]
+
+    def _is_counted(self, subscription: str) -> bool:
+        return not self.only or subscription == self.only.name
+
+    @property
     def outstanding(self) -> int:
         """The rows that a consumer owes and hasn't settled, or that aren't on the bus yet."""
-        keys = {verdict.row.key for verdict in self.verdicts if verdict.is_outstanding}
+        keys = {verdict.row.key for verdict in self.counted_verdicts if verdict.is_outstanding}
         return len(
             keys | {row.key for row in self.counted_rows if row.state is not State.PUBLISHED}
         )
@@ -86,14 +93,15 @@ class Overview:
     @property
     def unknown(self) -> int:
         """The unsettled rows of which it isn't known whether a consumer was sent them."""
-        unsure = (it for it in self.verdicts if it.may_be_outstanding and not it.is_outstanding)
-        return len({verdict.row.key for verdict in unsure})
+        unsettled = (verdict for verdict in self.counted_verdicts if verdict.may_be_outstanding)
+        return len({verdict.row.key for verdict in unsettled if not verdict.is_outstanding})
 
     @property
     def never_came(self) -> int:
         """The types that are missing, or that an idle session handler awaits. They have no row."""
         wanted = (it for it in self.missing if not self.only or self.only.could_take(it, self.id))
-        awaited = {kind for types in self.idle.values() for kind in types}
+        idle = (types for (name, _), types in self.idle.items() if self._is_counted(name))
+        awaited = {kind for types in idle for kind in types}
         return len({*wanted, *awaited} - self.types.keys())
 
     def waits(self, now: float) -> dict[tuple[str, str], list[str]]:
@@ -122,10 +130,17 @@ class Overview:
 class Surveyor:
     """Reads the subscriptions once, and the receipts of many sessions together."""
 
-    def __init__(self, deployment: Deployment, only: str | None = None) -> None:
-        self._deployment, self.tracking = deployment, Tracking(deployment)
+    def __init__(
+        self, deployment: Deployment, only: str | None = None, required: Sequence[str] = ()
+    ) -> None:
+        """With `only`, one subscription is counted. The `required` ones are read all the same."""
+        self._deployment = deployment
+        self.tracking = Tracking(deployment)
+        for name in required:
+            if name not in self.tracking.names:
+                named(self.tracking.rules, name)  # raises the error that lists the known names
         self._only = None if only is None else self.tracking.require_tracked(only)
-        self._names = [self._only.name] if self._only else self.tracking.names
+        self._names = sorted({self._only.name, *required}) if self._only else self.tracking.names
 
     def lost_rules(self) -> str | None:
         gone = [] if self._only else self.tracking.without_a_rule()
