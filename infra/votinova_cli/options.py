@@ -26,8 +26,8 @@ _AGO = re.compile(r"([0-9]{1,6}) ?([smhdw])")
 _SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86_400, "w": 604_800}
 
 _LIMIT = (
-    "The most rows to show; 0 for no limit. Default: 50. There is no limit with --json or --csv, or "
-    "if --since is given together with --to or --require."
+    "The most rows to show; 0 for no limit. Default: 50. There is no limit with --json or --csv, "
+    "or if --since is given together with --to or --require."
 )
 
 Text = str | None

@@ -16,11 +16,13 @@ from votinova_receiver.tracking.verdicts import Verdict
 
 from ..deployed.dead_letters import DeadLetters
 from ..deployed.deployment import StackChoice, find
+from ..deployed.failures import QueueIsGone, QueueIsUnreadable
 from ..deployed.operator import named
 from ..deployed.subscriptions import batches
 from ..deployed.tracking import Tracking
 from ..errors import UserError
 from ..options import RowChoice, RunOptions, examples
+from ..terminal import print_note
 from .bulk import Job, Result, Snapshot
 from .drop_letters import drop_chosen, drop_those_of
 from .requests import Requests
@@ -56,8 +58,7 @@ def dismiss(
     lost = _marks_to_dismiss(tracking, to, chosen) if isinstance(chosen, list) else []
     if not (tracking.of(to) or lost):
         return _dismiss_for_a_plain_target(tracking, to, chosen, overdue, options)
-    rules = [rule for rule in tracking.rules if rule.name == to]
-    queues = DeadLetters(tracking.deployment, rules[0], tracking.rules) if rules else None
+    queues = _dead_letters_if_readable(tracking, to)
     went_well = True
     if isinstance(chosen, list) and queues and queues.failures.letters and not lost:
         # An id that isn't in the ledger can still name a dead letter.
@@ -67,7 +68,7 @@ def dismiss(
             chosen = [id for id in chosen if id not in unknown]
             if not chosen:
                 return went_well
-            queues = DeadLetters(tracking.deployment, rules[0], tracking.rules)
+            queues = _dead_letters_if_readable(tracking, to)
     dismissed: set[str] = set()
 
     def why_not(row: Row) -> str | None:
@@ -124,6 +125,17 @@ def dismiss(
     if queues and dismissed:
         went_well &= drop_those_of(queues, dismissed)
     return went_well
+
+
+def _dead_letters_if_readable(tracking: Tracking, to: str) -> DeadLetters | None:
+    """A consumer's work can be dismissed even if its rule or its queue is out of reach."""
+    if not any(rule.name == to for rule in tracking.rules):
+        return None
+    try:
+        return DeadLetters(tracking.deployment, tracking.rule(to), tracking.rules)
+    except (QueueIsGone, QueueIsUnreadable) as error:
+        print_note(f"No dead letters will be deleted. {error}", "yellow")
+        return None
 
 
 def _dismiss_for_a_plain_target(
