@@ -223,6 +223,17 @@ def test_failed_test_requests_raise_neither_alarm_and_hide_no_outage(kind, fault
 
 
 @pytest.mark.parametrize("kind", STACKS[:2])
+@pytest.mark.parametrize("status", [429, 500])
+def test_the_gateways_failures_count_on_the_webhooks_path_and_not_on_a_scanners(kind, status):
+    with with_the_alarms_on_requests(kind) as story:
+        for path in ("/", "/.env", "/wp-login.php"):
+            story.gateway(status, path=path)
+        assert not any(story.play(3))
+        story.gateway(status, path="/webhooks/votinova/")
+        assert story.play(1)[-1]
+
+
+@pytest.mark.parametrize("kind", STACKS[:2])
 @pytest.mark.parametrize("minute_ends", [False, True])
 def test_a_burst_that_pauses_the_endpoint_raises_both(kind, minute_ends):
     """Ten requests are under way while fifteen are throttled, so their 200s come last."""

@@ -45,9 +45,19 @@ def emitted(lines):
     return found
 
 
+def access_log_line(document):
+    text = only(document, "ApiGatewayV2::Stage")["AccessLogSettings"]["Format"]
+    return json.loads(text.replace("$context.requestTimeEpoch", "1785321600000"))
+
+
+def test_the_access_log_has_the_path_and_its_time_as_a_number(document):
+    line = access_log_line(document)
+    assert (line["path"], line["epoch"]) == ("$context.path", 1785321600000)
+
+
 def filtered(document, status):
     """The metrics that the access log's filters emit for one request."""
-    line = json.loads(only(document, "ApiGatewayV2::Stage")["AccessLogSettings"]["Format"])
+    line = access_log_line(document)
     assert line["status"] == "$context.status"
     found = set()
     for each in resources(document, "Logs::MetricFilter").values():

@@ -78,11 +78,21 @@ def test_functions_route_and_logs(default):
     for function in resources(default, "Lambda::Function").values():
         assert "ReservedConcurrentExecutions" not in function
         assert Settings.from_environment(function["Environment"]["Variables"]).retention_days == 30
-    assert only(default, "ApiGatewayV2::Route")["RouteKey"] == "POST /webhooks/votinova"
     throttle = only(default, "ApiGatewayV2::Stage")["DefaultRouteSettings"]
     assert throttle == {"ThrottlingRateLimit": 200, "ThrottlingBurstLimit": 500}
     groups = resources(default, "Logs::LogGroup").values()
     assert [group["RetentionInDays"] for group in groups] == [30] * 4
+
+
+def test_every_path_leads_to_the_receiver_which_the_gateway_may_invoke(default):
+    routes = resources(default, "ApiGatewayV2::Route").values()
+    [integration] = resources(default, "ApiGatewayV2::Integration")
+    assert {route["RouteKey"]: flat(route["Target"]) for route in routes} == {
+        "POST /webhooks/votinova": f"integrations/<{integration}>",
+        "$default": f"integrations/<{integration}>",
+    }
+    permissions = resources(default, "Lambda::Permission").values()
+    assert any(flat(each["SourceArn"]).endswith(f"<{API}>/*/*") for each in permissions)
 
 
 def test_each_role_allows_only_what_its_function_calls(default):

@@ -73,6 +73,28 @@ def test_refusals_touch_nothing(rig, changes, answer):
     assert set(rig.calls) <= {"GetSecretValue"}
 
 
+def sent_to(method, path, event):
+    event["requestContext"]["http"] |= {"method": method, "path": path}
+    return event | {"routeKey": "$default", "rawPath": path}
+
+
+@pytest.mark.parametrize("path", ["/", "/webhooks/votinova/", "/hooks"])
+def test_a_signed_post_is_accepted_on_any_path(rig, path):
+    assert rig.answer(sent_to("POST", path, request())) == ACCEPTED
+
+
+@pytest.mark.parametrize("method", ["GET", "HEAD", "OPTIONS", "POST", "PUT"])
+@pytest.mark.parametrize("body", [None, "a=1", "x" * (MAX_BODY_BYTES + 1)], ids=range(3))
+def test_a_scanners_junk_calls_nothing_and_feeds_no_alarm(rig, method, body):
+    junk = {"requestContext": {"http": {}}, "headers": {"user-agent": "scanner"}, "body": body}
+    assert rig.receive(sent_to(method, "/.env", junk))["statusCode"] in (401, 413)
+    assert rig.calls == []
+    [line] = rig.log
+    directives = line["_aws"]["CloudWatchMetrics"]
+    metrics = {metric["Name"] for directive in directives for metric in directive["Metrics"]}
+    assert metrics == {"Requests", "Latency"}  # which only the dashboard reads
+
+
 @pytest.mark.parametrize("timestamp", [TIMESTAMP + 300, TIMESTAMP - 30 * DAY])
 def test_the_edges_of_the_timestamp_window(rig, timestamp):
     assert rig.post("x" * 256, timestamp=timestamp) == ACCEPTED

@@ -10,7 +10,7 @@ from tests.support.rig import SECRET, body_of, request
 from tests.support.synth import resources
 from tests.support.world import SETTINGS, running
 from votinova_receiver.functions.wiring import Wiring
-from votinova_receiver.settings import HEARTBEAT_EVENT
+from votinova_receiver.settings import HEARTBEAT_EVENT, ROUTE_PATH
 from votinova_receiver.tracking.audit import Audit
 
 SUCCEEDED = "SuccessfulInvocationAttempts"
@@ -128,10 +128,11 @@ class Story:
         status = self._receiver(event)["statusCode"]
         return self.gateway(status, function_status=str(status))
 
-    def gateway(self, status, unit=1000, function_status="-"):
+    def gateway(self, status, unit=1000, function_status="-", path=ROUTE_PATH):
         now = self.world.clock.now
         line = {"epoch": int(now * unit), "status": str(status), "integration_status": "200"}
         line["function_status"] = function_status
+        line["path"] = path
         for each in self._filters:
             if matches(each["FilterPattern"], line):
                 [metric] = each["MetricTransformations"]

@@ -1,4 +1,4 @@
-"""The HTTP API: one throttled route, its access log, and an optional custom domain."""
+"""The HTTP API: its throttled routes, their access log, and an optional custom domain."""
 
 import json
 from dataclasses import dataclass
@@ -22,6 +22,8 @@ from votinova_receiver.settings import ROUTE_PATH
 from ..naming import plain_arn
 from ..policy import acknowledge_nag
 from ..validation import require, require_resource, require_text
+
+_EPOCH = "$context.requestTimeEpoch"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -65,20 +67,29 @@ def make_api(
     throttle: apigw.ThrottleSettings,
 ) -> tuple[apigw.HttpApi, apigw.HttpStage]:
     api = apigw.HttpApi(scope, "Api", api_name=endpoint, create_default_stage=False)
+    integration = integrations.HttpLambdaIntegration("Receiver", function)
     [route] = api.add_routes(
-        path=ROUTE_PATH,
-        methods=[apigw.HttpMethod.POST],
-        integration=integrations.HttpLambdaIntegration("Receiver", function),
+        path=ROUTE_PATH, methods=[apigw.HttpMethod.POST], integration=integration
     )
-    acknowledge_nag(route, "APIG4", "The function checks Votinova's signature of the body.")
+    # A URL that is registered with a trailing slash, or without its path, would otherwise get
+    # 404s, and ten of those pause the endpoint. This route comes second, because the integration
+    # takes its logical id from the first.
+    any_path = apigw.HttpRoute(
+        api, "AnyPath", http_api=api, route_key=apigw.HttpRouteKey.DEFAULT, integration=integration
+    )
+    for open_route in (route, any_path):
+        acknowledge_nag(
+            open_route, "APIG4", "The function checks Votinova's signature of the body."
+        )
     stage = api.add_stage("Stage", stage_name="$default", auto_deploy=True, throttle=throttle)
 
     line = {
         "request_id": "$context.requestId",
         "time": "$context.requestTime",
-        "epoch": "$context.requestTimeEpoch",
+        "epoch": _EPOCH,
         "source_ip": "$context.identity.sourceIp",
         "route": "$context.routeKey",
+        "path": "$context.path",
         "status": "$context.status",
         "latency_ms": "$context.responseLatency",
         "error": "$context.error.responseType",
@@ -86,12 +97,16 @@ def make_api(
         "function_status": "$context.integration.status",
         "endpoint": endpoint,
     }
+    # The time is a metric's value, and a metric filter may not read a number that is in quotes.
+    line_format = json.dumps(line).replace(f'"{_EPOCH}"', _EPOCH)
     cfn_stage = cast(apigw.CfnStage, stage.node.default_child)
     cfn_stage.access_log_settings = apigw.CfnStage.AccessLogSettingsProperty(
-        destination_arn=plain_arn(access_log), format=json.dumps(line)
+        destination_arn=plain_arn(access_log), format=line_format
     )
     # The function can't report a request that never reached it, or that it died on. The API's
-    # own 4xx metric is no help: it mixes 429 with a scanner's junk.
+    # own 4xx metric is no help: it mixes 429 with a scanner's junk. For the same reason, these
+    # filters leave out the other paths, where the gateway can't tell a scanner from Votinova.
+    on_our_path = f'$.path = "{ROUTE_PATH}*"'
     for name, value, pattern in (
         ("Throttled", "1", THROTTLED),
         ("Failed", "1", BROKEN),
@@ -99,7 +114,7 @@ def make_api(
     ):
         access_log.add_metric_filter(
             name,
-            filter_pattern=logs.FilterPattern.literal(f"{{ {pattern} }}"),
+            filter_pattern=logs.FilterPattern.literal(f"{{ ({on_our_path}) && ({pattern}) }}"),
             metric_namespace=NAMESPACE,
             metric_name=name,
             metric_value=value,
