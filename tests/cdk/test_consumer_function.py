@@ -1,14 +1,24 @@
 """A consumer in one line. test_consumer_zip.py and test_layouts.py have its zip."""
 
+import re
+
 import pytest
-from aws_cdk import App, Duration, Stack
+from aws_cdk import App, Duration, Stack, Validations
 from aws_cdk import aws_ecr as ecr
 from aws_cdk import aws_events_targets as cdk_targets
 from aws_cdk import aws_lambda as lambda_
 from aws_cdk import aws_logs as logs
+from cdk_nag import AwsSolutionsChecks
 
 from tests.support.projects import ENTRY, project, write
-from tests.support.synth import function, only, own_stack, resources, template
+from tests.support.synth import (
+    consumer_parameters,
+    function,
+    only,
+    own_stack,
+    resources,
+    template,
+)
 from votinova_cdk import ConfigurationError, ConsumerFunction
 
 
@@ -122,3 +132,23 @@ def test_a_written_by_that_comes_too_late_is_refused():
     subscription = receiver.subscribe("Lms", events=["*"], target=(lms := one_line(stack)))
     with pytest.raises(ConfigurationError, match="where you first add it"):
         subscription.add_consumer_api(lms, written_by="hand")
+
+
+def nag_findings(**properties):
+    stack, receiver = own_stack()
+    receiver.subscribe("Lms", events=["*"], target=one_line(stack, **properties))
+    app = stack.node.root
+    Validations.of(app).add_plugins(AwsSolutionsChecks(app))
+    try:
+        app.synth()
+    except RuntimeError as error:
+        return set(re.findall(r"AwsSolutions-(\w+)", str(error)))
+    return set()
+
+
+def test_with_its_defaults_it_passes_cdk_nag():
+    assert nag_findings() == set()
+
+
+def test_cdk_nag_still_reports_a_runtime_that_the_app_chose():
+    assert nag_findings(runtime=lambda_.Runtime.PYTHON_3_12) == {"L1"}

@@ -32,6 +32,7 @@ from votinova_manifest.syntax import parse
 from votinova_receiver import VotinovaError
 
 from ..bundling.bundle import Bundle
+from ..policy import acknowledge_nag
 from ..resources import asset
 from ..validation import ConfigurationError, require
 
@@ -112,10 +113,20 @@ class ConsumerFunction(lambda_.Function):
         settings.setdefault("handler", own_handler)
         super().__init__(scope, id, code=_NotBundled(), **settings)
         self.own_handler = own_handler
+        _acknowledge_defaults(self, given)
         if bundle:
             _report_lock_files(self, bundle)
             aspects = Aspects.of(cast(lambda_.CfnFunction, self.node.default_child))
             aspects.add(_AddCode(self, location, bundle), priority=_AFTER_OTHER_ASPECTS)
+
+
+def _acknowledge_defaults(function: ConsumerFunction, given: dict[str, Any]) -> None:
+    """cdk-nag still reports a role or a runtime that the app chose."""
+    if "role" not in given:
+        policy = "arn:<AWS::Partition>:iam::aws:policy/service-role/AWSLambdaBasicExecutionRole"
+        acknowledge_nag(function, f"IAM4[Policy::{policy}]", "It allows only writing logs.")
+    if "runtime" not in given:
+        acknowledge_nag(function, "L1", "The tested Python, which Lambda supports until June 2029.")
 
 
 def _report_lock_files(function: ConsumerFunction, bundle: Bundle) -> None:
