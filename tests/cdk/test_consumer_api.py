@@ -355,3 +355,17 @@ def test_a_subscription_that_owes_receipts_has_one_overdue_alarm_in_its_stack(wr
         subscription.add_consumer_api(function(other, name), written_by=written_by)
     names = [it["AlarmName"] for it in resources(template(other), "CloudWatch::Alarm").values()]
     assert sum(name.startswith("Shop-Polls/WorkOverdue/Work/") for name in names) == alarms
+
+
+@pytest.mark.parametrize("id", ["Worker", "W" * 240], ids=["short id", "long id"])
+def test_a_function_that_moves_and_keeps_its_id_gets_a_saved_query_of_another_name(id):
+    def query_name(home):
+        stack, receiver = own_stack()
+        consumers = Stack(stack.node.root, home, env=ENV)
+        receiver.subscribe("Work", events=["*"], target=function(consumers, id), consumer_api=True)
+        return only(template(consumers), "Logs::QueryDefinition")["Name"]
+
+    before = query_name("Old")
+    assert before.startswith("Shop-Polls/Story of a delivery to Work in W")
+    assert len(before) <= 255
+    assert before != query_name("New")

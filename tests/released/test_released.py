@@ -41,6 +41,11 @@ def without_the_receivers_own_work_overdue(identities):
     return {name: it for name, it in identities.items() if not re.search("/WorkOverdue'", str(it))}
 
 
+def without_the_names_of_consumers_queries(identities):
+    """A saved query holds no state, and CloudFormation renames it in place."""
+    return {name: each for name, each in identities.items() if "VotinovaStory" not in name}
+
+
 def without_exports(identities):
     """A stack that stands alone has none, since no other stack of its app could import them."""
     return {name: it for name, it in identities.items() if ":ExportsOutput" not in name}
@@ -155,6 +160,8 @@ def test_an_update_replaces_nothing_that_holds_state_and_drops_no_export(app, re
         is_alone = sum(map(Stack.is_stack, stacks[stack].node.root.node.children)) == 1
         then = without_the_logs_policy(without_exports(then) if is_alone else then)
         then = without_the_receivers_own_work_overdue(then)
+        assert then.keys() <= now[stack].keys()
+        then = without_the_names_of_consumers_queries(then)
         assert {name: now[stack].get(name) for name in then} == then
 
 

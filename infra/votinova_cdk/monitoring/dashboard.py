@@ -17,6 +17,7 @@ from votinova_receiver.functions.telemetry import OTHER_TYPE, Failure
 from votinova_receiver.ledger.deliveries import Status
 from votinova_receiver.protocol.contract import CATALOGUE
 
+from ..naming import shorten
 from ..resources.storage import LogGroups
 from .alarms import Metrics, dead_letters
 
@@ -209,7 +210,7 @@ def _table(title: str, group: logs.LogGroup, query: str, width: int = 24) -> clo
 
 def save_story(scope: Construct, id: str, folder: str, consumer: str, groups: list[str]) -> None:
     """A query of the consumer's stack, since only that can name the consumer's log group."""
-    name = f"{folder}/{STORY_QUERY} to {consumer}"[:255]
+    name = shorten(f"{folder}/{STORY_QUERY} to {consumer}", 255)
     logs.CfnQueryDefinition(scope, id, name=name, query_string=_WHOLE_STORY, log_group_names=groups)
 
 

@@ -195,7 +195,10 @@ def save_story_of(subscription: Any, parts: Parts, function: lambda_.Function) -
     if stack is parts.stack or is_tied:
         names[:0] = (each.log_group_name for each in (parts.logs.receiver, parts.logs.sweeper))
     scope, id = place_beside(function, f"VotinovaStory-{subscription.node.addr[-8:]}")
-    save_story(scope, id, parts.name, f"{subscription.name} in {function.node.id}", names)
+    # While a function moves, its old query and its new one both exist, and need different names.
+    suffix = subscription.node.addr[-4:] + function.node.addr[-4:]
+    consumer = f"{subscription.name} in {function.node.id} ({suffix})"
+    save_story(scope, id, parts.name, consumer, names)
 
 
 @jsii.implements(IAspect)
