@@ -12,6 +12,7 @@ from votinova_receiver.ledger.schema import Index
 from votinova_receiver.settings import HEARTBEAT_EVENT, SWEEP_INTERVAL, Settings
 
 from .grants import allow_reading_consumers
+from .keys import allow_own_key
 from .parts import Parts
 from .policy import acknowledge_nag, allow, allow_keys
 from .resources import asset
@@ -29,6 +30,7 @@ def make_receiver(
     allow(function, ["events:PutEvents"], parts.bus.event_bus_arn)
     allow_keys(function, parts.secret.encryption_key, actions=["kms:Decrypt"])
     allow_keys(function, parts.key, parts.table.encryption_key)
+    allow_own_key(function, parts.bus)
     return function
 
 
@@ -39,6 +41,7 @@ def make_sweeper(scope: Construct, settings: Settings, parts: Parts) -> lambda_.
     allow(function, ["dynamodb:GetItem", "dynamodb:UpdateItem"], parts.table.table_arn)
     allow(function, ["events:DescribeEventBus", "events:PutEvents"], parts.bus.event_bus_arn)
     allow_keys(function, parts.key, parts.table.encryption_key)
+    allow_own_key(function, parts.bus)
     assert function.role
     allow_reading_consumers(function.role, parts)
     allow(function, ["events:ListRules"], "*")

@@ -12,9 +12,10 @@ from votinova_receiver.consumer.records import BODY_PREFIX
 from votinova_receiver.ledger.schema import Index
 from votinova_receiver.names import consumers_path
 
+from .keys import allow_own_key
 from .naming import place_beside, top_stack
 from .parts import Parts
-from .policy import acknowledge_nag, allow, allow_keys, allow_own_key
+from .policy import acknowledge_nag, allow, allow_keys
 from .subscriptions.consumer_api import TABLE_ID
 from .validation import require
 
@@ -105,6 +106,7 @@ def _allow_operating(policy: iam.ManagedPolicy, parts: Parts) -> None:
     allow(policy, ["dynamodb:PutItem", "dynamodb:UpdateItem"], parts.table.table_arn)
     allow(policy, ["events:PutEvents"], parts.bus.event_bus_arn)
     allow_keys(policy, parts.key, parts.secret.encryption_key)
+    allow_own_key(policy, parts.bus)
     # The rest is for `status --probe` and `status --test-alarm`.
     groups = (parts.logs.receiver, parts.logs.sweeper, parts.logs.events)
     allow(policy, ["logs:StartQuery"], *(group.log_group_arn for group in groups))

@@ -11,8 +11,10 @@ from aws_cdk import aws_kms as kms
 from aws_cdk import aws_secretsmanager as secretsmanager
 from constructs import IConstruct
 
+from .keys import key_of
 from .monitoring.alarms import Alarms
 from .naming import top_stack
+from .policy import behind_alias
 from .resources.storage import LogGroups
 
 
@@ -55,6 +57,7 @@ class KeepExported:
         if all(top_stack(it) is top for it in everything if isinstance(it, Stack)):
             return
         keys = (parts.key, parts.table.encryption_key, parts.secret.encryption_key)
+        bus_key = key_of(parts.bus)
         nested = parts.stack.nested_stack_resource  # the alarms' commands need its name
         for value in (
             parts.endpoint,
@@ -67,6 +70,8 @@ class KeepExported:
             *(group.log_group_name for group in parts.logs),
             *self._more,
             *(key.key_arn for key in keys if key),
+            *(behind_alias(key).key_arn for key in keys if key),
+            *([bus_key.arn] if bus_key else []),
             *([nested.ref] if nested else []),
         ):
             if Token.is_unresolved(value):

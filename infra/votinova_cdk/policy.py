@@ -1,12 +1,9 @@
 """Exact IAM statements. CDK's `grant_*` methods allow more than is used, some with wildcards."""
 
 from collections.abc import Sequence
-from typing import Any
 
-from aws_cdk import Acknowledgment, Stack, Validations
-from aws_cdk import aws_events as events
+from aws_cdk import Acknowledgment, Validations
 from aws_cdk import aws_iam as iam
-from aws_cdk import aws_kinesisfirehose as firehose
 from aws_cdk import aws_kms as kms
 from constructs import IConstruct
 
@@ -21,22 +18,13 @@ def allow(grantee: iam.IGrantable, actions: Sequence[str], *arns: str) -> None:
 def allow_keys(
     grantee: iam.IGrantable, *keys: kms.IKey | None, actions: Sequence[str] = USE_KEY
 ) -> None:
-    if arns := list(dict.fromkeys(key.key_arn for key in keys if key)):
+    if arns := list(dict.fromkeys(behind_alias(key).key_arn for key in keys if key)):
         allow(grantee, actions, *arns)
 
 
-def allow_own_key(grantee: iam.IGrantable, resource: Any, actions: Sequence[str] = USE_KEY) -> None:
-    """A delivery stream or a bus doesn't tell its customer key, and CDK grants none for it."""
-    arn, defined = None, resource and (resource.node.default_child or resource)
-    if isinstance(defined, firehose.CfnDeliveryStream):
-        arn = getattr(defined.delivery_stream_encryption_configuration_input, "key_arn", None)
-    elif isinstance(defined, events.CfnEventBus):
-        arn = defined.kms_key_identifier
-    if arn:
-        stack = Stack.of(defined)
-        if "arn" not in str(stack.resolve(arn)).lower():  # a bus also takes a key's bare id
-            arn = stack.format_arn(service="kms", resource="key", resource_name=arn)
-        allow(grantee, actions, arn)
+def behind_alias(key: kms.IKey) -> kms.IKey:
+    """In an IAM policy, an alias's ARN doesn't stand for its key."""
+    return behind_alias(key.alias_target_key) if isinstance(key, kms.Alias) else key
 
 
 def acknowledge_nag(scope: IConstruct, rule: str, reason: str) -> None:

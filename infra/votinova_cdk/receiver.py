@@ -25,7 +25,9 @@ from votinova_receiver.names import consumers_path
 from votinova_receiver.settings import DEFAULT_RETENTION_DAYS, ROUTE_PATH, Settings
 
 from . import functions
+from .context import warn_of_ignored_context
 from .grants import Grant, allow_reading_table
+from .keys import check_given_bus
 from .monitoring.alarms import Alarms, Metrics, make_alarms, make_topic
 from .monitoring.dashboard import ReceiverDashboard, save_queries
 from .naming import path_name, place_beside
@@ -33,6 +35,7 @@ from .parts import KeepExported, Parts
 from .resources import storage
 from .resources.api import CustomDomain, make_api, make_domain, validate_domain
 from .resources.bus import make_bus
+from .resources.reservations import Reservations
 from .resources.storage import admit_services, make_log_groups
 from .subscriptions import targets
 from .subscriptions.filters import check_events, check_where
@@ -52,7 +55,8 @@ class VotinovaReceiver(Construct):
 
     Keep the construct's id and place: a rename gives a new URL, an empty ledger and an empty
     secret. A property that can't work raises `ConfigurationError`. Existing resources must be in
-    the stack's account and region.
+    the stack's account and region. No two receivers there can share a ledger, a secret or an
+    endpoint name.
 
     Args:
         scope: The stack or construct that holds the receiver.
@@ -86,7 +90,7 @@ class VotinovaReceiver(Construct):
     endpoint: str
     """This receiver's name in events and metrics."""
     api: apigw.HttpApi
-    """The HTTP API, with its one route."""
+    """The HTTP API, on which every path leads to the receiver."""
     domain: apigw.DomainName | None
     """The custom domain, if there is one."""
     bus: events.IEventBus
@@ -171,6 +175,18 @@ class VotinovaReceiver(Construct):
         )
         if domain is not None:
             validate_domain(self, domain)
+        optional = {
+            "table": table,
+            "secret": secret,
+            "endpoint": endpoint,
+            "bus": bus,
+            "alarm_email": alarm_email,
+            "alarm_topic": alarm_topic,
+            "silence_hours": silence_hours,
+            "encryption_key": encryption_key,
+            "domain": domain,
+        }
+        warn_of_ignored_context(self, optional)
 
         # These and the API keep their ids for good: a new one means lost data or a new URL.
         name, key, address = self.name, encryption_key, Address(Lazy.string(_AddressOptions(self)))
@@ -178,6 +194,7 @@ class VotinovaReceiver(Construct):
             admit_services(self, key)
         self.table = table or storage.make_table(self, key, removal_policy)
         self.secret = secret or storage.make_secret(self, key, removal_policy, address)
+        self._reservations = Reservations(self, self.endpoint, self.table, self.secret)
         groups = make_log_groups(self, name, log_retention, key)
         self.receiver_log_group, self.sweeper_log_group = groups.receiver, groups.sweeper
         self.access_log_group, self.event_log_group = groups.access, groups.events
@@ -200,6 +217,9 @@ class VotinovaReceiver(Construct):
         )
 
         invoked = self._build_functions(memory_size, provisioned_concurrency)
+        if bus:
+            receiver_role = cast(iam.IRole, self.receiver_function.role)
+            check_given_bus(self, [receiver_role, self._sweeper_role], bus)
         throttle = apigw.ThrottleSettings(rate_limit=throttle_rate, burst_limit=throttle_burst)
         self.api, stage = make_api(self, self.endpoint, invoked, groups.access, throttle)
         self.domain = make_domain(self, domain, self.api, stage) if domain else None
@@ -331,6 +351,7 @@ class VotinovaReceiver(Construct):
         # is pointed there, where its events would vanish without an error.
         for function in (self.receiver_function, self.sweeper_function):
             function.node.add_dependency(self.event_log_rule)
+            self._reservations.come_before(function)
 
         invoked: lambda_.IFunction = self.receiver_function
         if provisioned:

@@ -5,7 +5,17 @@ import re
 from collections.abc import Callable
 from typing import Any
 
-from aws_cdk import Aws, CfnCondition, CfnOutput, Fn, RemovalPolicy, SecretValue, Stack, Token
+from aws_cdk import (
+    Annotations,
+    Aws,
+    CfnCondition,
+    CfnOutput,
+    Fn,
+    RemovalPolicy,
+    SecretValue,
+    Stack,
+    Token,
+)
 from aws_cdk import aws_certificatemanager as acm
 from aws_cdk import aws_dynamodb as dynamodb
 from aws_cdk import aws_events as events
@@ -19,10 +29,11 @@ from constructs import Construct
 
 from votinova_receiver.protocol.contract import nearest
 
+from .context import IGNORED_CONTEXT, PREFIX, ContextReader
 from .receiver import VotinovaReceiver
 from .resources.api import CustomDomain
 from .subscriptions.targets import HttpsEndpoint
-from .validation import differ, require, require_text
+from .validation import are_apart, require, require_text
 
 _USUAL_CONSOLE = "console.aws.amazon.com"
 _CONSOLES = {
@@ -31,7 +42,6 @@ _CONSOLES = {
     "aws-eusc": "console.amazonaws-eusc.eu",
 }
 _PROPERTIES = inspect.signature(VotinovaReceiver.__init__).parameters.keys()
-PREFIX = "votinova:"
 _NUMBERS = {
     "silenceHours": "silence_hours",
     "retentionDays": "retention_days",
@@ -72,13 +82,6 @@ _RESOURCES: dict[str, tuple[str, str, str, Callable[[Construct, str, str], Any]]
 _DOMAIN = ("domainName", "certificateArn", "hostedZoneId", "hostedZoneName")
 _HTTPS = ("httpsUrl", "httpsEvents", "httpsSecretName")
 KEYS = ("stackName", "tracing", *_NUMBERS, *_TEXTS, *_CHOICES, *_RESOURCES, *_DOMAIN, *_HTTPS)
-# What no two stacks of one account and region can share, with the argument that overrides each.
-ONE_OF_A_KIND = {
-    "endpoint": "endpoint",
-    "tableName": "table",
-    "secretArn": "secret",
-    "domainName": "domain",
-}
 
 
 class ReceiverStack(Stack):
@@ -106,19 +109,16 @@ class ReceiverStack(Stack):
             "description": "Receives Votinova's webhooks and publishes them to EventBridge",
         }
         super().__init__(scope, id, **(defaults | of_stack))
-        self.receiver = receiver = VotinovaReceiver(
-            self, "Webhooks", **(_from_context(self, values) | ours)
-        )
-        self._exclusive = {  # what no other stack of the account and region may have too
-            (f"the name {self.stack_name}", ""),
-            (f"the endpoint {receiver.endpoint} on one bus", receiver.bus.event_bus_name),
-            *(
-                (PREFIX + key, values[key])
-                for key, argument in ONE_OF_A_KIND.items()
-                if key in values and argument not in ours
-            ),
-        }
+        self._exclusive = {f"the name {self.stack_name}"}  # the receiver checks its own resources
+        if "domainName" in values and "domain" not in ours:
+            self._exclusive.add(f"{PREFIX}domainName {values['domainName']}")
         self._refuse_a_collision()
+        receiver = VotinovaReceiver(self, "Webhooks", **(_from_context(self, values) | ours))
+        self.receiver = receiver
+        if read_context:
+            ContextReader(self, "ContextReader")
+        else:  # the keys are another stack's, so advice to pass them here would do harm
+            Annotations.of(receiver).acknowledge_warning(IGNORED_CONTEXT)
         if subscription := https_subscription(values):
             receiver.subscribe("Https", **subscription)
 
@@ -142,10 +142,9 @@ class ReceiverStack(Stack):
         """Context is the whole app's. Guessing which stack it means could hand one the other's."""
         for other in self.node.root.node.find_all():
             if isinstance(other, ReceiverStack) and other is not self:
-                apart = differ(other.account, self.account) or differ(other.region, self.region)
-                shared = sorted(what for what, _ in self._exclusive & other._exclusive)
+                shared = sorted(self._exclusive & other._exclusive)
                 require(
-                    apart or not shared,
+                    are_apart(other, self) or not shared,
                     f"The stacks {other.node.id} and {self.node.id} would share "
                     f"{' and '.join(shared)}. Give each its own as an argument, or pass "
                     "read_context=False to the one that the context isn't meant for.",

@@ -98,5 +98,10 @@ def differ(one: str, other: str) -> bool:
     return one != other and not Token.is_unresolved(one) and not Token.is_unresolved(other)
 
 
+def are_apart(one: Stack, other: Stack) -> bool:
+    """Whether two stacks are known, at synth, to go to different accounts or regions."""
+    return differ(one.account, other.account) or differ(one.region, other.region)
+
+
 def is_elsewhere(resource: IResource, stack: Stack) -> bool:
     return differ(resource.env.account, stack.account) or differ(resource.env.region, stack.region)

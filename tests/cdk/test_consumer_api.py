@@ -21,10 +21,12 @@ from aws_cdk import aws_stepfunctions as sfn
 from tests.support.synth import (
     ENV,
     allowed,
+    consumer_parameters,
     flat,
     function,
     granted,
     only,
+    only_consumer_parameter,
     own_stack,
     resources,
     rule_of,
@@ -54,7 +56,7 @@ def test_a_container_function_gets_all_but_the_layer():
     assert ("Layers" in consumer, resources(document, "Lambda::LayerVersion")) == (False, {})
     assert "VOTINOVA_IDEMPOTENCY_TABLE" in consumer["Environment"]["Variables"]
     assert "dynamodb:PutItem" in allowed(only(document, "IAM::Policy", "FunctionServiceRole"))
-    assert json.loads(flat(only(document, "SSM::Parameter")["Value"]))["written_by"] == "once"
+    assert json.loads(flat(only_consumer_parameter(document)["Value"]))["written_by"] == "once"
 
 
 def test_an_alias_gets_a_new_version_when_this_package_changes(monkeypatch):
@@ -199,7 +201,7 @@ def test_a_function_that_has_moved_takes_its_table_along_and_stays_tracked():
     assert (
         variables["VOTINOVA_IDEMPOTENCY_TABLE"] == variables["VOTINOVA_CONSUMER"] == "old-receipts"
     )
-    assert "old-receipts" in flat(only(document, "SSM::Parameter")["Value"])
+    assert "old-receipts" in flat(only_consumer_parameter(document)["Value"])
     assert len(resources(document, "DynamoDB::Table")) == 1
     for user in ("Before", "After"):
         assert "table/old-receipts" in str(granted(document, user)["dynamodb:BatchGetItem"])
@@ -248,7 +250,7 @@ def test_a_deadline_is_declared_with_the_receipts_and_needs_them():
     )
     assert "needs receipts" in str(work.node.validate())
     work.add_consumer_api(function(stack))
-    assert '"deadline": 1800' in flat(only(template(stack), "SSM::Parameter")["Value"])
+    assert '"deadline": 1800' in flat(only_consumer_parameter(template(stack))["Value"])
 
 
 def test_a_consumers_stack_has_its_story_and_lets_the_audit_read_a_table_of_its_own():
@@ -301,9 +303,7 @@ def test_a_function_in_any_runtime_and_a_role_get_a_table_and_no_layer():
     assert resources(document, "Lambda::LayerVersion") == {}
     assert "VOTINOVA_IDEMPOTENCY_TABLE" in str(only(document, "Lambda::Function", "Function"))
     [table] = allowed(only(document, "IAM::Policy", "Task"))["dynamodb:PutItem"]
-    declared = [
-        json.loads(flat(it["Value"])) for it in resources(document, "SSM::Parameter").values()
-    ]
+    declared = [json.loads(flat(it["Value"])) for it in consumer_parameters(document).values()]
     assert "VotinovaIdempotency" in table  # as the grants and the audit expect
     assert {"table": table, "function": "task"}.items() <= declared[-1].items()
     assert [it["written_by"] for it in declared] == ["hand", "hand"]
@@ -328,7 +328,7 @@ def test_a_function_that_could_run_once_can_say_that_it_doesnt():
     receiver.subscribe("A", events=["*"], target=target, consumer_api=True, written_by="hand")
     behind = receiver.subscribe("B", events=["*"], target=sqs.Queue(stack, "Queue"))
     behind.add_consumer_api(function(stack, "Worker"), written_by="hand")
-    declared = resources(template(stack), "SSM::Parameter").values()
+    declared = consumer_parameters(template(stack)).values()
     assert [json.loads(flat(it["Value"]))["written_by"] for it in declared] == ["hand", "hand"]
     for name, more in (
         ("C", {"written_by": "hand"}),
@@ -342,7 +342,7 @@ def test_a_consumer_is_declared_only_once_its_rule_delivers():
     stack, receiver = own_stack()
     receiver.subscribe("Work", events=["*"], target=function(stack), consumer_api=True)
     document = template(stack)
-    [parameter] = resources(document, "SSM::Parameter")
+    [parameter] = consumer_parameters(document)
     assert rule_of(document, "Work")[0] in document["Resources"][parameter]["DependsOn"]
 
 

@@ -68,7 +68,7 @@ def test_subscribing_it_gives_it_the_consumer_api(target):
     document = subscribed(lambda stack: target(one_line(stack)))
     assert only(document, "Lambda::Function", "Lms")["Layers"]
     assert "VOTINOVA_IDEMPOTENCY_TABLE" in variables(document)
-    assert resources(document, "SSM::Parameter")
+    assert consumer_parameters(document)
 
 
 def test_unless_the_app_declines_that():
@@ -81,7 +81,7 @@ def test_it_takes_a_plain_functions_place_and_keeps_all_its_resources():
     assert before["Resources"].keys() < after["Resources"].keys()
     for kind in ("DynamoDB::Table", "SQS::Queue"):
         assert resources(before, kind) == resources(after, kind)
-    [old], [new] = (resources(it, "SSM::Parameter").values() for it in (before, after))
+    [old], [new] = (consumer_parameters(it).values() for it in (before, after))
     assert old["Name"] == new["Name"]
     [group] = resources(after, "Logs::LogGroup").keys() - before["Resources"].keys()
     assert group in str(new["Value"])
@@ -122,7 +122,7 @@ def test_written_by_nobody_gives_the_layer_and_the_table_and_declares_nothing():
     document = subscribed(one_line, written_by="nobody")
     assert variables(document) == variables(subscribed(one_line))
     assert only(document, "Lambda::Function", "Lms")["Layers"]
-    assert not resources(document, "SSM::Parameter")
+    assert not consumer_parameters(document)
     with pytest.raises(ConfigurationError, match="leave deadline out"):
         subscribed(one_line, written_by="nobody", deadline=Duration.minutes(5))
 

@@ -296,7 +296,7 @@ def test_two_receivers_share_a_stack_and_a_bus():
     second = VotinovaReceiver(stack, "Staging", bus=first.bus, removal_policy=RemovalPolicy.DESTROY)
     assert (first.endpoint, second.endpoint) == ("Shop-Polls", "Shop-Staging")
     names = [
-        (each["Type"], flat(value))
+        (each["Type"], str(value))
         for each in template(stack)["Resources"].values()
         for key, value in each.get("Properties", {}).items()
         if key in ("Name", "AlarmName", "DashboardName", "PolicyName")
@@ -341,6 +341,7 @@ def test_the_stack_takes_the_constructs_properties_which_win_over_context():
         {
             flat(value)
             for each in document["Resources"].values()
+            if each["Type"] != "AWS::SSM::Parameter"  # named after each stack's own resources
             for key, value in each.get("Properties", {}).items()
             if key in ("Name", "AlarmName", "DashboardName") or "/aws/" in str(value)[:5]
         }
@@ -360,12 +361,12 @@ def test_two_stacks_never_share_what_context_names_for_one(key):
         ReceiverStack(app, "Staging", retention_days=7)
 
 
-def test_two_stacks_cant_have_one_name_or_one_endpoint_on_one_bus():
+def test_two_stacks_cant_have_one_name_or_one_endpoint():
     app = App(context={"votinova:busName": "shared"})
     ReceiverStack(app, "A", endpoint="e")
-    ReceiverStack(app, "Moved", endpoint="e", read_context=False)
-    with pytest.raises(ConfigurationError, match="the endpoint e on one bus"):
-        ReceiverStack(app, "B", endpoint="e")
+    ReceiverStack(app, "OnTheSameBus")
+    with pytest.raises(ConfigurationError, match="the endpoint name e"):
+        ReceiverStack(app, "B", endpoint="e", read_context=False)
     with pytest.raises(ConfigurationError, match="the name A"):
         ReceiverStack(app, "C", stack_name="A", read_context=False)
 

@@ -12,7 +12,7 @@ import pytest
 from tests.support.pages import read
 from tests.support.plain import evaluate
 from tests.support.rig import ROOT
-from tests.support.synth import flat, has_null, only, resources
+from tests.support.synth import EXISTING, flat, has_null, only, resources
 from votinova_cdk import template
 
 
@@ -34,7 +34,8 @@ def test_it_has_the_stacks_resources_and_outputs(plain, default):
 
 def test_it_fits_a_direct_upload_and_needs_no_bootstrap(dist, plain):
     text = (dist / "template.json").read_text()
-    assert (len(text) < 51_200, has_null(plain)) == (True, False)
+    assert len(text) < 51_200 - 1_000  # the limit, and room for a tool that adds to the template
+    assert not has_null(plain)
     assert not re.search(
         r"NameOfThisStack|StandIn|VotinovaReceiver-|cdk-|Bootstrap|Token\[|e\+289", text
     )
@@ -68,6 +69,8 @@ def test_a_name_stands_in_for_the_stacks_and_its_length_is_checked(plain):
     stack, longest = {"AWS::StackName": "StackSet-" + "x" * 60}, "L" * 46
     named = evaluate(plain, Name=longest, **stack)
     assert len(only(named, "Events::Rule", "WebhooksEventLog")["Name"]) == 64
+    for name in resources(named, "SSM::Parameter"):  # their values say which stack holds them
+        assert named["Resources"][name]["Properties"].pop("Value").startswith("StackSet")
     assert not re.search("(?<!--stack )StackSet", json.dumps(named["Resources"]))
     pattern = plain["Parameters"]["Name"]["AllowedPattern"]
     assert [bool(re.fullmatch(pattern, it)) for it in (longest, f"{longest}L")] == [True, False]
@@ -75,12 +78,12 @@ def test_a_name_stands_in_for_the_stacks_and_its_length_is_checked(plain):
 
 
 def test_it_adopts_the_ledger_and_the_secret_that_a_deleted_stack_left(plain):
-    adopted = evaluate(plain, TableName="kept-ledger", SecretArn="arn:kept")
+    adopted = evaluate(plain, TableName="kept-ledger", SecretArn=EXISTING["secretArn"])
     assert not re.search("WebhooksLedger|WebhooksSecret", json.dumps(adopted["Resources"]))
     variables = only(adopted, "Lambda::Function", "WebhooksReceiver")["Environment"]["Variables"]
     assert (variables["VOTINOVA_TABLE"], variables["VOTINOVA_SECRET_ARN"]) == (
         "kept-ledger",
-        "arn:kept",
+        EXISTING["secretArn"],
     )
 
 

@@ -5,6 +5,7 @@ import subprocess
 import time
 
 import pytest
+from botocore.exceptions import WaiterError
 
 from tests.support import emulator
 from tests.support.rig import COMMAND, SECRET, request
@@ -14,7 +15,7 @@ pytestmark = pytest.mark.slow
 LONGEST = "L" * 46
 
 
-def test_two_copies_take_deliveries_and_an_update_keeps_the_url_and_the_rows(tmp_path):
+def test_two_copies_take_deliveries_keep_them_on_an_update_and_share_with_no_third(tmp_path):
     def deploy(verb, name, key="first.zip", **more):
         account.client("s3").upload_file(tmp_path / "code.zip", "code", key)
         given = {"CodeBucket": "code", "CodeKey": key} | more
@@ -73,3 +74,28 @@ def test_two_copies_take_deliveries_and_an_update_keeps_the_url_and_the_rows(tmp
         checks = json.loads(command("status", "--json"))["checks"]
         troubled = {it["name"] for it in checks if it["level"] in ("problem", "skipped")}
         assert troubled <= {"Refused"}  # the forgery
+
+        for name, taken in (
+            ("ledger", {"TableName": updated["TableName"]}),
+            ("secret", {"SecretArn": updated["SecretArn"]}),
+        ):
+            with pytest.raises(WaiterError):
+                deploy("create", f"Staging-{name}", **taken)
+            history = account.client("cloudformation").describe_stack_events(
+                StackName=f"Staging-{name}"
+            )
+            failed = [
+                event["LogicalResourceId"]
+                for event in history["StackEvents"]
+                if event["ResourceStatus"] == "CREATE_FAILED"
+            ]
+            assert f"OneReceiverPer{name.title()}" in str(failed)
+        reservations = account.client("ssm").get_parameters_by_path(
+            Path="/votinova", Recursive=True
+        )
+        owners = sorted(parameter["Value"] for parameter in reservations["Parameters"])
+        assert owners == [LONGEST] * 3 + ["Polls"] * 3
+
+        root = updated["WebhookUrl"].removesuffix("webhooks/votinova")
+        for url in (updated["WebhookUrl"] + "/", root):
+            assert post({"WebhookUrl": url}) == (200, "duplicate")

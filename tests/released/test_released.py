@@ -15,7 +15,13 @@ from tests.support.consumers import records
 from tests.support.plain import evaluate
 from tests.support.released import frozen
 from tests.support.rig import DAY, DUPLICATE, HELD, TIMESTAMP, ids
-from tests.support.synth import consumer_environment, default_stack, flat, resources, template
+from tests.support.synth import (
+    consumer_environment,
+    consumer_parameters,
+    default_stack,
+    flat,
+    template,
+)
 from votinova_cdk.release import receiver, subscription
 from votinova_cli.deployed import operator
 from votinova_manifest import OUTPUT_DESCRIPTION, Manifest
@@ -184,6 +190,7 @@ def test_the_same_holds_for_both_templates_of_later_releases(name, module, app, 
     then, now = frozen(f"templates_{release}.json")[name], module.make_template()
     after = app_0_1_0.identities_in(evaluate(now, **then["given"]), app.STATEFUL)
     before = without_the_receivers_own_work_overdue(without_exports(then["identities"]))
+    before = evaluate({"Parameters": {}, "Outputs": before})["Outputs"]
     assert {name: after.get(name) for name in before} == before
     required = {name for name, each in now["Parameters"].items() if "Default" not in each}
     assert required <= set(then["parameters"]) <= now["Parameters"].keys()
@@ -194,7 +201,7 @@ def test_consumers_parameters_keep_their_names_and_lose_no_field(app, release):
     now = {
         each["Name"]: json.loads(flat(each["Value"]))
         for _, stack in list(app.stacks())
-        for each in resources(template(stack), "SSM::Parameter").values()
+        for each in consumer_parameters(template(stack)).values()
     }
     for then in frozen(f"consumer_parameters_{release}.json"):
         fields = json.loads(then["Value"])

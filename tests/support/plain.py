@@ -3,8 +3,12 @@
 import re
 
 
+def are_texts(parts):
+    return isinstance(parts, list) and all(isinstance(part, str) for part in parts)
+
+
 def evaluate(template, **given):
-    """Without its conditions, and with each reference to a resource as it was."""
+    """Without its conditions. References to resources stay, except in a metric's endpoint."""
     values = {name: it["Default"] for name, it in template["Parameters"].items() if "Default" in it}
     values |= given
 
@@ -23,11 +27,17 @@ def evaluate(template, **given):
                 return work_out(then if holds(name) else otherwise)
             case {"Ref": name} if name in values:
                 return values[name]
+            case {"Name": "endpoint", "Value": {"Ref": bus}} if bus in template["Resources"]:
+                return value | {"Value": work_out(template["Resources"][bus]["Properties"]["Name"])}
             case {"Fn::Sub": [str(text), dict(own)]}:
                 known = values | {name: work_out(it) for name, it in own.items()}
                 return re.sub(r"\${([\w:]+)}", lambda it: str(known.get(it[1], it[0])), text)
-            case {"Fn::Select": [0, {"Fn::Split": [separator, text]}]}:
-                return work_out(text).split(separator)[0]
+            case {"Fn::Split": [separator, text]} if isinstance(work_out(text), str):
+                return work_out(text).split(separator)
+            case {"Fn::Select": [index, parts]} if are_texts(work_out(parts)):
+                return work_out(parts)[index]
+            case {"Fn::Join": [glue, parts]} if are_texts(work_out(parts)):
+                return glue.join(work_out(parts))
             case {"Fn::Sub": str(text)}:
                 return work_out({"Fn::Sub": [text, {}]})
             case dict():

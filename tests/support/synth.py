@@ -108,6 +108,17 @@ def only(document, kind, starting=""):
     return found
 
 
+def consumer_parameters(document):
+    """The SSM parameters that declare consumers, without the receiver's reservations."""
+    parameters = resources(document, "SSM::Parameter").items()
+    return {name: each for name, each in parameters if "OneReceiverPer" not in name}
+
+
+def only_consumer_parameter(document):
+    [found] = consumer_parameters(document).values()
+    return found
+
+
 def flat(value):
     """A template's value as text, with each reference as <logical id>."""
     match value:

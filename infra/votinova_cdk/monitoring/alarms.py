@@ -20,6 +20,8 @@ from votinova_manifest.commands import TRY_A_REPLAY, Address
 from votinova_receiver.functions.telemetry import NAMESPACE
 from votinova_receiver.settings import STUCK_SECONDS
 
+from ..keys import admit_cloudwatch
+
 WARM_UP_MINUTES = 15  # it ends sooner once there is enough data
 LONGEST_TIMEOUT = 1800  # Lambda's, in seconds
 
@@ -99,6 +101,8 @@ def make_topic(
             conditions={"StringEquals": {"aws:SourceAccount": Stack.of(scope).account}},
         )
     )
+    if existing:
+        admit_cloudwatch(scope, existing)
     if email:
         protocol = sns.SubscriptionProtocol.EMAIL
         sns.Subscription(scope, "AlarmEmail", topic=topic, protocol=protocol, endpoint=email)

@@ -196,8 +196,9 @@ class ReceiverDashboard:
 
 def _graph(title: str, *left: cloudwatch.IMetric, **more: Any) -> cloudwatch.GraphWidget:
     axis = cloudwatch.YAxisProps(min=0, show_units=False)
+    right_axis = axis if "right" in more else None
     return cloudwatch.GraphWidget(
-        title=title, left=list(left), width=12, left_y_axis=axis, right_y_axis=axis, **more
+        title=title, left=list(left), width=12, left_y_axis=axis, right_y_axis=right_axis, **more
     )
 
 

@@ -77,6 +77,10 @@ def unless_given(template: Json, id: str, parameter: str, *references: tuple[Jso
     return cast(Json, _changed(template, change))
 
 
+def replace(template: Json, old: Json, new: Json) -> Json:
+    return cast(Json, _changed(template, lambda value: new if value == old else None))
+
+
 def swap(template: Any, stand_ins: Mapping[str, Any]) -> Any:
     """Replace each stand-in, wherever a string holds it, by a parameter or an expression."""
 

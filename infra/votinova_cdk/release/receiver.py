@@ -13,7 +13,17 @@ from votinova_receiver.settings import DEFAULT_RETENTION_DAYS
 from ..monitoring.alarms import Alarms, Metrics, watch_silence
 from ..stack import ReceiverStack
 from ..validation import EMAIL
-from .plain import BOUNDARY, Json, given_or, id_of, optional, swap, synthesise, unless_given
+from .plain import (
+    BOUNDARY,
+    Json,
+    given_or,
+    id_of,
+    optional,
+    replace,
+    swap,
+    synthesise,
+    unless_given,
+)
 
 _STAND_IN, _STACK = "NameOfThisStack", "StandInStack"
 _PARAMETERS: dict[str, Json] = {
@@ -89,6 +99,10 @@ def make_template() -> Json:
     arn = {"Fn::GetAtt": [ledger_id, "Arn"]}, {"Fn::Sub": kept}
     template = unless_given(template, ledger_id, "TableName", (table, None), arn)
     template = unless_given(template, secret_id, "SecretArn", (secret, None))
+    # The bus is named like the endpoint. A Ref to it is far shorter than the choice between Name
+    # and the stack's name, which every alarm would repeat, and a direct upload has a size limit.
+    dimension = {"Name": "endpoint", "Value": receiver.endpoint}
+    template = replace(template, dimension, dimension | {"Value": {"Ref": id_of(receiver.bus)}})
     # Resources take the parameter Name if it is given, but a command needs the stack's true name.
     template = json.loads(json.dumps(template).replace(f"--stack {_STAND_IN}", f"--stack {_STACK}"))
     chosen = given_or("Name", {"Ref": "AWS::StackName"})

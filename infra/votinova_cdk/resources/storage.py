@@ -13,6 +13,7 @@ from constructs import Construct
 from votinova_manifest.commands import Address
 from votinova_receiver.ledger import schema
 
+from ..keys import service_statement
 from ..policy import acknowledge_nag
 
 
@@ -114,23 +115,20 @@ def admit_services(scope: Construct, key: kms.IKey) -> None:
     # Conditions name the account and no resource, so the key can live in any stack.
     stack = Stack.of(scope)
     log_groups = f"arn:{stack.partition}:logs:{stack.region}:{stack.account}:log-group:*"
-    for_both = ["kms:GenerateDataKey*", "kms:DescribeKey"]
     statements = [
         iam.PolicyStatement(
             principals=[iam.ServicePrincipal(f"logs.{stack.region}.amazonaws.com")],
-            actions=["kms:Encrypt", "kms:Decrypt", "kms:ReEncrypt*", *for_both],
+            actions=[
+                "kms:Encrypt",
+                "kms:Decrypt",
+                "kms:ReEncrypt*",
+                "kms:GenerateDataKey*",
+                "kms:DescribeKey",
+            ],
             resources=["*"],
             conditions={"ArnLike": {"kms:EncryptionContext:aws:logs:arn": log_groups}},
         ),
-        iam.PolicyStatement(
-            principals=[
-                iam.ServicePrincipal("cloudwatch.amazonaws.com"),
-                iam.ServicePrincipal("events.amazonaws.com"),
-            ],
-            actions=["kms:Decrypt", *for_both],
-            resources=["*"],
-            conditions={"StringEqualsIfExists": {"aws:SourceAccount": stack.account}},
-        ),
+        service_statement(stack, "cloudwatch.amazonaws.com", "events.amazonaws.com"),
     ]
     added = [key.add_to_resource_policy(statement).statement_added for statement in statements]
     if not all(added):

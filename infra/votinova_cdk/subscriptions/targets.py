@@ -16,7 +16,8 @@ from constructs import Construct
 
 from votinova_receiver.bus import envelope
 
-from ..policy import allow, allow_keys, allow_own_key
+from ..keys import admit_eventbridge, allow_writing_role
+from ..policy import allow
 from ..validation import (
     ConfigurationError,
     differ,
@@ -165,8 +166,7 @@ def to_resource(scope: Construct, name: str, target: Any) -> TargetSetup:
     # An API destination has a second form of ARN, and a policy has to allow both.
     other_arn = getattr(target, "api_destination_arn_for_policy", None)
     allow(role, [_ACTIONS[kind]], *filter(None, [arn, other_arn]))
-    allow_keys(role, *(getattr(target, it, None) for it in ("encryption_master_key", "master_key")))
-    allow_own_key(role, target)
+    allow_writing_role(scope, role, target)
     is_fifo = kind == "queue" and target.fifo
     group = events.CfnRule.SqsParametersProperty(message_group_id=name) if is_fifo else None
     config = events.RuleTargetConfig(arn=arn, role=role, sqs_parameters=group)
@@ -194,7 +194,9 @@ def to_rule_target(rule: events.Rule, target: events.IRuleTarget) -> TargetSetup
             "Pass that stack as scope=.",
         )
     if config.role:
-        allow_own_key(config.role, resource)
+        allow_writing_role(rule, config.role, resource)
+    else:
+        admit_eventbridge(rule, resource)
     is_https = isinstance(target, cdk_targets.ApiDestination)
     return TargetSetup(config, resource, is_https, not isinstance(target, cdk_targets.EventBus))
 

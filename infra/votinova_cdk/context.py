@@ -1,0 +1,59 @@
+"""Warns of `votinova:` keys of CDK context that nothing reads. `ReceiverStack` is their reader."""
+
+from collections.abc import Mapping
+
+import jsii
+from aws_cdk import Annotations, Aspects, IAspect
+from constructs import Construct, IConstruct
+
+PREFIX = "votinova:"
+IGNORED_CONTEXT = "votinova:ignoredContext"
+# Only where the default is None can the construct tell that a property wasn't passed.
+KEY_OF_PROPERTY = {
+    "table": "tableName",
+    "secret": "secretArn",
+    "endpoint": "endpoint",
+    "bus": "busName",
+    "alarm_email": "alarmEmail",
+    "alarm_topic": "alarmTopicArn",
+    "silence_hours": "silenceHours",
+    "encryption_key": "kmsKeyArn",
+    "domain": "domainName",
+}
+
+
+class ContextReader(Construct):
+    """Marks a stack that reads the keys."""
+
+
+def warn_of_ignored_context(receiver: Construct, properties: Mapping[str, object]) -> None:
+    ignored = {
+        PREFIX + key: f"{name}="
+        for name, key in KEY_OF_PROPERTY.items()
+        if properties[name] is None and receiver.node.try_get_context(PREFIX + key) is not None
+    }
+    if ignored:
+        Aspects.of(receiver).add(_WarnUnlessRead(receiver, ignored))
+
+
+@jsii.implements(IAspect)
+class _WarnUnlessRead:
+    """At synth, since the app may yet add the stack that the keys are meant for."""
+
+    def __init__(self, receiver: Construct, ignored: dict[str, str]) -> None:
+        self._receiver = receiver
+        self._ignored = ignored
+
+    def visit(self, node: IConstruct) -> None:
+        if node is not self._receiver:
+            return
+        if any(
+            isinstance(construct, ContextReader) for construct in node.node.root.node.find_all()
+        ):
+            return
+        Annotations.of(node).add_warning_v2(
+            IGNORED_CONTEXT,
+            f"This receiver ignores {', '.join(self._ignored)} and uses its defaults, because only "
+            "ReceiverStack reads context. To use those values here, pass "
+            f"{', '.join(self._ignored.values())} to VotinovaReceiver. Then remove the keys.",
+        )

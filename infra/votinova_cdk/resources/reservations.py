@@ -1,0 +1,81 @@
+"""Keeps a second receiver from taking this one's ledger, secret or endpoint name.
+
+A synth sees only its own app. So each receiver also creates SSM parameters that are named after
+those three values, and CloudFormation refuses a second stack that would create one of them again.
+"""
+
+from typing import cast
+
+from aws_cdk import Aws, CfnResource, Fn, Stack, Token
+from aws_cdk import aws_dynamodb as dynamodb
+from aws_cdk import aws_lambda as lambda_
+from aws_cdk import aws_secretsmanager as secretsmanager
+from aws_cdk import aws_ssm as ssm
+from constructs import Construct
+
+from ..validation import are_apart, require
+
+_NOUNS = {"table": "ledger", "secret": "secret", "endpoint": "endpoint name"}
+
+
+class Reservations(Construct):
+    """The parameters' ids don't depend on their names, so any update of the same stack works."""
+
+    def __init__(
+        self,
+        receiver: Construct,
+        endpoint: str,
+        table: dynamodb.ITable,
+        secret: secretsmanager.ISecret,
+    ) -> None:
+        values = {"table": table.table_name, "secret": secret.secret_arn, "endpoint": endpoint}
+        # Aws.STACK_NAME is the same token in every stack, but has another value in each.
+        stack_name = Stack.of(receiver).stack_name
+        values = {name: value.replace(Aws.STACK_NAME, stack_name) for name, value in values.items()}
+        for other in receiver.node.root.node.find_all():
+            if isinstance(other, Reservations):
+                other._refuse_to_share(receiver, values)
+
+        super().__init__(receiver, "OneReceiverPer")
+        self._receiver = receiver
+        self._values = values
+        self._reserve("Ledger", "ledger", table.table_name)
+        self._reserve("Secret", "secret", _name_for_ssm(secret.secret_arn))
+        self._reserve("EndpointName", "endpoint-name", endpoint)
+
+    def come_before(self, function: lambda_.Function) -> None:
+        """Otherwise a second stack's sweeper could work on the ledger until its deploy fails."""
+        cast(CfnResource, function.node.default_child).node.add_dependency(self)
+
+    def _reserve(self, id: str, kind: str, value: str) -> None:
+        name = f"/votinova/one-receiver-per-{kind}/{value}"
+        ssm.CfnParameter(self, id, name=name, type="String", value=Aws.STACK_NAME)
+
+    def _refuse_to_share(self, newcomer: Construct, values: dict[str, str]) -> None:
+        if are_apart(Stack.of(self), Stack.of(newcomer)):
+            return
+        shared = [argument for argument, value in values.items() if value == self._values[argument]]
+        what = " and ".join(_describe(argument, values[argument]) for argument in shared)
+        arguments = " and ".join(f"{argument}=" for argument in shared)
+        require(
+            not shared,
+            f"The receivers {self._receiver.node.path} and {newcomer.node.path} would share "
+            f"{what}, so one could overwrite the other's data or hide its alarms. Give each its "
+            f"own {arguments}. If the value comes from context, pass read_context=False to the "
+            "ReceiverStack that it isn't meant for. If the stacks go to different accounts or "
+            "regions, say so with env=.",
+        )
+
+
+def _describe(argument: str, value: str) -> str:
+    noun = _NOUNS[argument]
+    return f"one {noun}" if Token.is_unresolved(value) else f"the {noun} {value}"
+
+
+def _name_for_ssm(secret_arn: str) -> str:
+    """The end of the ARN: the secret's name, and six random characters that make it unique."""
+    name = Fn.select(6, Fn.split(":", secret_arn))
+    # SSM refuses the last three in a name, and a slash if it is doubled or there are too many.
+    for character in "/+=@":
+        name = Fn.join("_", Fn.split(character, name))
+    return name
