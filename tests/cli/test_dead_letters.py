@@ -207,7 +207,6 @@ def test_dismissing_a_consumers_work_deletes_its_letter_and_no_other(world):
     world.post("a")
     world.post("b", wait=1000)
     world.letters["m1"] = "junk"
-    world.lettered_at["m1"] = world.clock.now
     assert world.cli("deliveries", "dismiss", "--to", "Work", "--yes", "a", "m1").code == 0
     assert world.cli("redrive", "Work", "--dry-run", "--json").column("id") == ["b"]
     assert (world.outcome("a"), world.outcome("b")) == ("dismissed", "failed")

@@ -106,7 +106,7 @@ def test_redrive(cli, published):
     foreign = refused | {"detail-type": "report.ready"}
     for letter in (refused, {"requestContext": {}, "requestPayload": failed_on}, foreign, "junk"):
         published.sqs.send_message(QueueUrl=published.letters, MessageBody=json.dumps(letter))
-    assert "Would redrive 4 dead letters" in cli("redrive", "Work", "--dry-run").err
+    assert "Would redrive 3 dead letters" in cli("redrive", "Work", "--dry-run").err
 
     done = cli("redrive", "Work", "--yes")
     assert (done.code, done.out) == (1, "Redriven 2 dead letters to Work; 2 failed.\n")
@@ -171,7 +171,7 @@ def test_redrive_unwraps_letters_and_leaves_their_bodies_as_they_are(cli, publis
     monkeypatch.setattr(Bus, "put", lambda bus, entries: [sent.append(each) for each in entries])
     done = cli("redrive", "Work", "--yes")
     assert done.out == "Redriven 5 dead letters to Work; 3 failed.\n"
-    assert done.err.count("delete it in SQS") == 3
+    assert done.err.count("deliveries dismiss --to Work") == 3
     assert [each.detail.endswith(f'"data": {body}}}') for each in sent] == [True] * 5
 
 

@@ -96,8 +96,9 @@ class Episode:
                 self.rng.choice(("put_events", "update_item")), after=self.rng.randint(0, 2)
             )
         with suppress(CutShort):
-            if "delete it in SQS" in world.cli(*words, "--yes").err:
-                world.letters.clear()
+            for line in world.cli(*words, "--yes").err.splitlines():
+                if "former table" in line and (stays := re.search(r" (m0\.\S+) ", line)):
+                    world.cli("deliveries", "dismiss", "--to", world.name, "--yes", stays[1])
         world.before_call = lambda operation: None
         events = {it["detail"]["metadata"]["delivery_id"]: it for it in world.sent[sent:]}
         changed = [

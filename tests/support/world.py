@@ -435,7 +435,7 @@ class Aws:
         letters = self.world.letters
         messages = [
             {"MessageId": id, "ReceiptHandle": id, "Body": letters[id]}
-            | {"Attributes": {"SentTimestamp": int(self.world.lettered_at[id] * 1000)}}
+            | {"Attributes": {"SentTimestamp": int(self.world.lettered_at.get(id, 0) * 1000)}}
             for id in ids
         ]
         return {"Messages": messages}

@@ -292,7 +292,8 @@ def test_a_dropped_letter_is_counted_apart(running):
     running.broken = {"own"}
     running.post("a")
     running.post("b", wait=1000)
-    running.cli(*DISMISS, "--yes", "a")
+    running.broken = set()
+    running.replay("--skip-done", "a")
     assert "Redriven 1 dead letter to Work; 1 dropped." in running.cli("redrive", "-y", "Work").out
 
 
@@ -317,7 +318,7 @@ def test_sigterm_makes_redrive_hand_its_letters_back(running):
     running.before_call = terminate
     signal.signal(signal.SIGTERM, signal.SIG_IGN)
     assert running.cli("redrive", "-y", "Work").code == 130
-    assert seen.count("change_message_visibility") == 2
+    assert seen[-1] == "change_message_visibility_batch"
 
 
 @pytest.mark.parametrize("delete", [False, True])

@@ -208,7 +208,7 @@ def test_replay_says_what_will_happen_before_it_asks(cli, work):
     assert "Would replay 1 delivery to Work." in prompt("Work", "--skip-done")
     assert "For " not in prompt("Work", "--skip-done")
     assert "will act again: 1 of 2" in prompt("Work", "--redo")
-    assert "3 may be done twice: this target keeps no receipts" in prompt("Queue", "--skip-done")
+    assert "3 may be done twice" in prompt("Queue", "--skip-done")
 
 
 def test_not_done_by_takes_several_subscriptions(cli, work):

@@ -326,7 +326,7 @@ def test_a_failed_session_is_dismissed_as_a_whole(sessions):
     sessions.wait(1000)
     sessions.broken = set()
     assert sessions.cli(*DISMISS, REPORT, "--yes", "--json").column("id") == AFTER
-    follow_the_advice(sessions)
+    assert not is_overdue(sessions)
     assert not sessions.done()
 
 
@@ -405,7 +405,7 @@ def test_a_dismissal_asks_first_says_who_and_takes_only_what_isnt_settled(runnin
 
 
 def test_a_dismissal_needs_a_tracked_subscription_and_a_row_of_its_own(running):
-    assert "These do: Work" in running.cli(*DISMISS[:-1], "Wrok", "first").err
+    assert "There is: Work" in running.cli(*DISMISS[:-1], "Wrok", "first").err
     assert "not in the ledger" in running.cli(*DISMISS, "none", "--yes").err
 
 
@@ -422,12 +422,11 @@ def test_a_replay_of_a_range_leaves_it_out_and_one_by_id_asks_again(running, to)
     assert is_overdue(running)
 
 
-def test_a_redrive_drops_the_letter_of_what_was_made_good_by_hand(running):
+def test_a_dismissal_deletes_the_letter_of_what_was_made_good_by_hand(running):
     running.broken = {"own"}
     running.post("a", wait=600)
     running.broken = set()
     running.cli(*DISMISS, "a", "--yes")
-    running.follow(running.status().advice)
     assert not running.letters
     assert running.done() == [("own", "first")]
 

@@ -339,7 +339,7 @@ def test_redrive_says_that_the_rule_no_longer_takes_its_own_letter(running):
     running.post("a", wait=1000)
     running.minutes()
     running.subscribe("report.ready")
-    assert "no longer takes it" in running.cli("redrive", "--yes", "Work").err
+    assert "no longer matches it" in running.cli("redrive", "--yes", "Work").err
     assert len(running.letters) == 1
 
 

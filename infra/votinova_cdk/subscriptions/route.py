@@ -113,7 +113,8 @@ class Route(Construct):
             "DeadLetters",
             dead_letters(letters.name),
             f"The subscription {name} has failed on events. Nothing is lost: they wait as dead "
-            "letters for 14 days, and then expire, which also clears this. Fix its target, then "
+            "letters for 14 days, and then expire, which also clears this alarm. To see each "
+            f"error, run {alarms.address.quoted('redrive --dry-run', name)}. Fix the target, then "
             f"run {alarms.address.quoted('redrive', name)}.",
             name=title,
         )

@@ -96,7 +96,7 @@ def _describe(tracking: Tracking, verdict: Verdict) -> dict[str, Any]:
         arns = ", ".join(each["Arn"] for each in deployment.targets(tracking.rule(name).rule))
         where = f"Look at {arns}" if arns else "Its rule has no target"
         detail = (
-            f"The receiver can't see what this target did with the event. {where}. If the target "
+            f"{where}. The receiver can't see what a target does with an event. If the target "
             f"failed, {deployment.address.quoted(f'redrive {name} --dry-run')} shows the error."
         )
     if redo and verdict.first_done_at:

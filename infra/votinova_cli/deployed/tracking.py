@@ -84,9 +84,10 @@ class Tracking:
         if not self.of(name):
             listing = self.deployment.address.quoted(f"redrive {name} --dry-run")
             raise UserError(
-                f"The receiver can't see what {name} has done with its events. To list the events "
-                f"that it failed on, run {listing}. To have each delivery's result recorded, use a "
-                "ConsumerFunction or consumer_api=True in CDK, or subscription.json."
+                f"The receiver can't see what {name} does with its events, so it isn't tracked. "
+                f"To list the events that it failed on, run {listing}. To have each delivery's "
+                "result recorded, use a ConsumerFunction or consumer_api=True in CDK, or "
+                "subscription.json."
             )
         return rule
 
