@@ -1,6 +1,6 @@
 """Warns of `votinova:` keys of CDK context that nothing reads. `ReceiverStack` is their reader."""
 
-from collections.abc import Mapping
+from collections.abc import Collection
 
 import jsii
 from aws_cdk import Annotations, Aspects, IAspect
@@ -8,7 +8,6 @@ from constructs import Construct, IConstruct
 
 PREFIX = "votinova:"
 IGNORED_CONTEXT = "votinova:ignoredContext"
-# Only where the default is None can the construct tell that a property wasn't passed.
 KEY_OF_PROPERTY = {
     "table": "tableName",
     "secret": "secretArn",
@@ -19,6 +18,14 @@ KEY_OF_PROPERTY = {
     "silence_hours": "silenceHours",
     "encryption_key": "kmsKeyArn",
     "domain": "domainName",
+    "retention_days": "retentionDays",
+    "throttle_rate": "throttleRate",
+    "throttle_burst": "throttleBurst",
+    "log_retention": "logRetention",
+    "memory_size": "memorySize",
+    "provisioned_concurrency": "provisionedConcurrency",
+    "removal_policy": "removalPolicy",
+    "tracing": "tracing",
 }
 
 
@@ -26,11 +33,11 @@ class ContextReader(Construct):
     """Marks a stack that reads the keys."""
 
 
-def warn_of_ignored_context(receiver: Construct, properties: Mapping[str, object]) -> None:
+def warn_of_ignored_context(receiver: Construct, left_at_default: Collection[str]) -> None:
     ignored = {
         PREFIX + key: f"{name}="
         for name, key in KEY_OF_PROPERTY.items()
-        if properties[name] is None and receiver.node.try_get_context(PREFIX + key) is not None
+        if name in left_at_default and receiver.node.try_get_context(PREFIX + key) is not None
     }
     if ignored:
         Aspects.of(receiver).add(_WarnUnlessRead(receiver, ignored))

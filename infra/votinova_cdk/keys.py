@@ -91,6 +91,7 @@ def allow_writing_role(scope: IConstruct, role: iam.IRole, target: Any) -> None:
     """Grant a subscription's role the key of its target, and warn if that may not be enough."""
     key = key_of(target)
     if key is None:
+        _warn_of_a_later_key(scope, target)
         return
     allow_own_key(role, target)
     writer = _Writer(scope, "The subscription's role", [role], target)
@@ -105,6 +106,8 @@ def allow_writing_role(scope: IConstruct, role: iam.IRole, target: Any) -> None:
 def check_given_bus(scope: IConstruct, roles: Sequence[iam.IRole], bus: events.IEventBus) -> None:
     """The functions have their grants. Warn if the key's policy may still refuse them."""
     key = key_of(bus)
+    if key is None:
+        _warn_of_a_later_key(scope, bus)
     if key is None or key.is_aws_managed:
         return
     writer = _Writer(scope, "The roles of the receiver and the sweeper", roles, bus)
@@ -112,6 +115,36 @@ def check_given_bus(scope: IConstruct, roles: Sequence[iam.IRole], bus: events.I
         writer.check_policy_at_synth(key)
     else:
         writer.warn("the key is imported, so CDK can't read or edit its policy")
+
+
+def bus_in_app(scope: IConstruct, arn: str) -> events.EventBus | None:
+    """The target for a bus in aws_events_targets tells only the ARN of its bus."""
+    constructs = scope.node.root.node.find_all()
+    buses = (construct for construct in constructs if isinstance(construct, events.EventBus))
+    return next((bus for bus in buses if bus.event_bus_arn == arn), None)
+
+
+def _warn_of_a_later_key(scope: IConstruct, resource: IConstruct | None) -> None:
+    if resource is not None:
+        Aspects.of(resource).add(_LaterKey(scope, resource), priority=AspectPriority.READONLY)
+
+
+@jsii.implements(IAspect)
+class _LaterKey:
+    """Notices a key that later code sets, such as an aspect that encrypts every topic."""
+
+    def __init__(self, scope: IConstruct, resource: IConstruct) -> None:
+        self._scope = scope
+        self._resource = resource
+
+    def visit(self, node: IConstruct) -> None:
+        if node is self._resource and key_of(node):
+            Annotations.of(self._scope).add_warning_v2(
+                _WARNING,
+                f"{node.node.path} got its key after it was passed to the receiver, so nothing "
+                "that writes to it was allowed to use that key. Set the key first. "
+                + _SEE_THE_DOCS,
+            )
 
 
 def _is_in_another_account(key: Key, stack: Stack) -> bool:
@@ -180,6 +213,7 @@ def _admit_service(
 ) -> None:
     key = key_of(resource)
     if key is None:
+        _warn_of_a_later_key(scope, resource)
         return
     require(
         not key.is_aws_managed,

@@ -175,7 +175,7 @@ class VotinovaReceiver(Construct):
         )
         if domain is not None:
             validate_domain(self, domain)
-        optional = {
+        given = {
             "table": table,
             "secret": secret,
             "endpoint": endpoint,
@@ -185,8 +185,17 @@ class VotinovaReceiver(Construct):
             "silence_hours": silence_hours,
             "encryption_key": encryption_key,
             "domain": domain,
+            "retention_days": retention_days,
+            "throttle_rate": throttle_rate,
+            "throttle_burst": throttle_burst,
+            "log_retention": log_retention,
+            "memory_size": memory_size,
+            "provisioned_concurrency": provisioned_concurrency,
+            "removal_policy": removal_policy,
+            "tracing": tracing,
         }
-        warn_of_ignored_context(self, optional)
+        defaults = VotinovaReceiver.__init__.__kwdefaults__ or {}
+        warn_of_ignored_context(self, [name for name in given if given[name] == defaults[name]])
 
         # These and the API keep their ids for good: a new one means lost data or a new URL.
         name, key, address = self.name, encryption_key, Address(Lazy.string(_AddressOptions(self)))

@@ -22,6 +22,13 @@ def test_the_warning_names_each_key_and_the_argument_to_pass():
     assert all(word in text for word in (*ADOPTION, "table=", "secret="))
 
 
+def test_an_ignored_retention_is_named_too():
+    stack = Stack(App(context={"votinova:retentionDays": 365}), "Shop", env=ENV)
+    VotinovaReceiver(stack, "Polls")
+    [text] = ignored(stack)
+    assert "retention_days=" in text
+
+
 def test_a_key_whose_argument_was_passed_isnt_named():
     stack = Stack(App(context=ADOPTION), "Shop", env=ENV)
     VotinovaReceiver(stack, "Polls", table=dynamodb.Table.from_table_name(stack, "Kept", "kept"))
@@ -41,10 +48,12 @@ def test_a_stack_that_declines_the_context_isnt_advised_to_take_productions_ledg
     assert ignored(ReceiverStack(App(context=ADOPTION), "Staging", read_context=False)) == []
 
 
-def test_every_property_that_is_none_by_default_has_its_key_checked():
+def test_every_property_has_its_key_checked():
     from votinova_cdk.context import KEY_OF_PROPERTY
     from votinova_cdk.stack import KEYS
 
     parameters = inspect.signature(VotinovaReceiver.__init__).parameters.values()
-    assert KEY_OF_PROPERTY.keys() == {each.name for each in parameters if each.default is None}
+    assert KEY_OF_PROPERTY.keys() == {
+        each.name for each in parameters if each.kind is each.KEYWORD_ONLY
+    }
     assert set(KEY_OF_PROPERTY.values()) <= set(KEYS)

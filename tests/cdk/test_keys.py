@@ -206,3 +206,18 @@ def test_an_alias_as_the_encryption_key_grants_the_key_behind_it(stack):
     VotinovaReceiver(stack, "Polls", encryption_key=KEYS["own alias"](stack))
     policy = allowed(only(template(stack), "IAM::Policy", "PollsReceiver"))
     assert policy["kms:GenerateDataKey"] == {own_key_arn(stack)}
+
+
+def test_a_bus_from_aws_events_targets_has_its_key_granted(stack):
+    bus = events.EventBus(stack, "Given", kms_key=kms.Key.from_key_arn(stack, "Key", KEY_ARN))
+    VotinovaReceiver(stack, "Polls").subscribe("Far", events=["*"], target=targets.EventBus(bus))
+    policies = (each for each in template(stack)["Resources"].values() if "IAM" in each["Type"])
+    assert KEY_ARN in str(list(policies))
+
+
+def test_a_key_that_is_set_after_the_receiver_is_built_gets_a_warning(stack):
+    topic = sns.Topic(stack, "Given")
+    VotinovaReceiver(stack, "Polls", alarm_topic=topic)
+    topic.node.default_child.kms_master_key_id = "alias/aws/sns"
+    [text] = key_warnings(stack)
+    assert "Set the key first" in text

@@ -84,7 +84,7 @@ def test_a_dry_run_gives_the_error_whoever_wrote_the_letter_and_leaves_it_visibl
         (junk, None, None),
     }
     assert done.column("failed_at") == sorted(done.column("failed_at"))
-    assert "Would redrive 4 dead letters" in done.err
+    assert "1 of them can't be sent" in done.err
     assert letters.visible() == messages
     assert letters.deployed.take_events(letters.deployed.work) == []
 
@@ -124,7 +124,7 @@ def test_dismiss_deletes_every_letter_of_a_delivery_and_no_other(cli, letters):
     assert done.out == "Dismissed 2 dead letters of Work; 1 failed.\n"
     assert "c: Work has no dead letter" in done.err
     assert letters.visible() == others
-    assert "Dropped" in cli("deliveries", "show", "b").out
+    assert "Dismissed" in cli("deliveries", "show", "b").out
 
 
 @pytest.mark.parametrize(
@@ -186,6 +186,7 @@ def test_letters_become_visible_again_when_a_delete_is_denied(cli, letters, brea
     messages = {letters.by_lambda(id) for id in "abc"}
     break_call("DeleteMessage", error("AccessDenied"))
     assert dismiss(cli, "--all").code == 2
+    assert letters.deployed.ledger.get("a").history == ()
     assert letters.visible() == messages
 
 
@@ -210,3 +211,29 @@ def test_dismissing_a_consumers_work_deletes_its_letter_and_no_other(world):
     assert world.cli("deliveries", "dismiss", "--to", "Work", "--yes", "a", "m1").code == 0
     assert world.cli("redrive", "Work", "--dry-run", "--json").column("id") == ["b"]
     assert (world.outcome("a"), world.outcome("b")) == ("dismissed", "failed")
+
+
+def test_a_delivery_with_several_letters_is_redriven_once(cli, letters):
+    letters.by_lambda("b")
+    letters.by_eventbridge("b")
+    assert cli("redrive", "Work", "--yes").out == "Redriven 1 dead letter to Work; 1 dropped.\n"
+    assert ids(letters.deployed.take_events(letters.deployed.work)) == ["b"]
+    assert letters.visible() == set()
+
+
+def test_a_count_that_is_too_low_hides_no_letter(cli, letters, answer_call):
+    for id in "abc":
+        letters.by_lambda(id)
+    names = ("ApproximateNumberOfMessages", "ApproximateNumberOfMessagesNotVisible")
+    attributes = dict.fromkeys((*names, "CreatedTimestamp"), "0")
+    answer_call["GetQueueAttributes"] = lambda **_: {"Attributes": attributes}
+    assert sorted(cli("redrive", "Work", "--dry-run", "--json").column("id")) == list("abc")
+
+
+def test_a_filter_deletes_a_consumers_letter_whose_work_is_done_since(world):
+    world.broken = {"own"}
+    world.post("a", wait=1000)
+    world.broken = set()
+    world.replay("--skip-done", "a")
+    assert world.cli("deliveries", "dismiss", "--to", "Work", "--yes", "--all").code == 0
+    assert (world.letters, world.outcome("a")) == ({}, "done")

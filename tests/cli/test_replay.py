@@ -1,4 +1,5 @@
 import json
+import re
 
 import pytest
 
@@ -103,10 +104,10 @@ def test_a_row_that_consumers_may_have_forgotten_needs_an_aim(cli, published):
 
 def test_redrive(cli, published):
     refused, failed_on = published.first
-    foreign = refused | {"detail-type": "report.ready"}
+    foreign = make_event("report.ready", endpoint="local")
     for letter in (refused, {"requestContext": {}, "requestPayload": failed_on}, foreign, "junk"):
         published.sqs.send_message(QueueUrl=published.letters, MessageBody=json.dumps(letter))
-    assert "Would redrive 3 dead letters" in cli("redrive", "Work", "--dry-run").err
+    assert "Would redrive 4 dead letters" in cli("redrive", "Work", "--dry-run").err
 
     done = cli("redrive", "Work", "--yes")
     assert (done.code, done.out) == (1, "Redriven 2 dead letters to Work; 2 failed.\n")
@@ -165,6 +166,8 @@ def test_redrive_unwraps_letters_and_leaves_their_bodies_as_they_are(cli, publis
         json.dumps({"requestPayload": {"Records": [{"Sns": {"Message": text}}]}}),
     ]
     unusable = [json.dumps({"Records": [{"body": text}] * 2}), '{"Message": 5}', "[" * 9000]
+    # Each gets a delivery id of its own, since a redrive sends a delivery only once.
+    wrapped = [re.sub(r'"c(\\*)"', rf'"c{n}\1"', letter) for n, letter in enumerate(wrapped)]
     for letter in (*unusable, *wrapped):
         published.sqs.send_message(QueueUrl=published.letters, MessageBody=letter)
     sent = []

@@ -28,7 +28,7 @@ def check(world, oracle, types):
     def listed(*words):
         done = world.cli(*words, "--json")
         assert done.code == 0, (words, done.err)
-        return {row["id"]: row.get("outcome") for row in done.json}
+        return {row["id"]: row.get("outcome") for row in done.json if "message_id" not in row}
 
     to, outcomes = ("--to", world.name), {name: it["progress"] for name, it in shown.items()}
     overdue, outstanding = those(lambda it: it["overdue"]), those(lambda it: it["outstanding"])

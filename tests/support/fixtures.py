@@ -11,7 +11,7 @@ from botocore.session import Session
 from tests.support.deployed import Deployed, Run
 from tests.support.handlers import ONE
 from tests.support.world import running
-from votinova_cli.deployed import deployment
+from votinova_cli.deployed import dead_letters, deployment
 from votinova_cli.deployed.deployment import Clients
 from votinova_cli.local import gateway
 from votinova_cli.local.cloud import emulated_aws
@@ -33,7 +33,8 @@ def cli(monkeypatch, capsys):
 
 
 @pytest.fixture
-def deployed():
+def deployed(monkeypatch):
+    monkeypatch.setattr(dead_letters, "WAIT_SECONDS", 0)
     with emulated_aws():
         rig = Deployed()
 

@@ -88,7 +88,10 @@ def store(work, name, delivery_id, **more):
 def test_show_lists_each_subscription_that_matches(cli, work):
     assert progress(cli, "a") == {"Work": "done", "Queue": "not tracked"}
     assert progress(cli, "c") == {"Queue": "not tracked"}
-    assert "Look at arn:aws:sqs:us-east-1:123456789012:Queue" in cli("deliveries", "show", "c").out
+    assert (
+        "The target is arn:aws:sqs:us-east-1:123456789012:Queue"
+        in cli("deliveries", "show", "c").out
+    )
 
 
 def test_a_pasted_command_does_nothing_in_another_account(cli, deployed):

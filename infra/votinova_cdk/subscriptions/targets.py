@@ -16,7 +16,7 @@ from constructs import Construct
 
 from votinova_receiver.bus import envelope
 
-from ..keys import admit_eventbridge, allow_writing_role
+from ..keys import admit_eventbridge, allow_writing_role, bus_in_app
 from ..policy import allow
 from ..validation import (
     ConfigurationError,
@@ -194,7 +194,8 @@ def to_rule_target(rule: events.Rule, target: events.IRuleTarget) -> TargetSetup
             "Pass that stack as scope=.",
         )
     if config.role:
-        allow_writing_role(rule, config.role, resource)
+        is_bus = isinstance(target, cdk_targets.EventBus)
+        allow_writing_role(rule, config.role, bus_in_app(rule, config.arn) if is_bus else resource)
     else:
         admit_eventbridge(rule, resource)
     is_https = isinstance(target, cdk_targets.ApiDestination)

@@ -7,6 +7,10 @@ from ..deployed.letter_format import DeadLetter
 from ..terminal import count, print_json, print_note, print_result, text
 from .export import when
 
+NOT_FOUND_AGAIN = "SQS didn't hand it out a second time. Run this command again shortly"
+_WIDEST_ID_COLUMN = 64
+_LONGEST_ERROR = 500
+
 
 def show_letters(queues: DeadLetters, letters: Sequence[DeadLetter], as_json: bool) -> None:
     if as_json:
@@ -21,10 +25,10 @@ def warn_of_unseen(queues: DeadLetters, missed: int = 0) -> None:
     for whose in queues.failures.unread:
         print_note(f"The failures of {whose} can't be read, so they are left out.", "yellow")
     if missed:
-        print_note(not_handed_out(missed), "yellow")
+        print_note(_not_handed_out(missed), "yellow")
 
 
-def not_handed_out(missed: int) -> str:
+def _not_handed_out(missed: int) -> str:
     return (
         f"SQS counts {count(missed, 'more dead letter')} than it handed out. Another command may "
         "be reading the queue, or the count may be a minute old. Run this command again shortly."
@@ -45,8 +49,8 @@ def _as_data(queues: DeadLetters, letter: DeadLetter) -> dict[str, str | None]:
 
 
 def _print_table(queues: DeadLetters, letters: Sequence[DeadLetter]) -> None:
-    """No cell is cut, so that an id can be copied and an error can be read whole."""
-    id_width = max(len(letter.name) for letter in letters)
+    """An id is never cut, so that it can be copied."""
+    id_width = min(max(len(letter.name) for letter in letters), _WIDEST_ID_COLUMN)
     type_width = max(len(_event_type(letter)) for letter in letters)
 
     def line(time: str, id: str, event_type: str, error: str) -> str:
@@ -55,7 +59,10 @@ def _print_table(queues: DeadLetters, letters: Sequence[DeadLetter]) -> None:
     print_result(line("failed at", "id", "type", "error"), "dim")
     for letter in letters:
         time = f"{when(letter.failed_at)[:19]}Z"
-        print_result(line(time, letter.name, _event_type(letter), letter.error or "unknown"))
+        error = letter.error or "unknown"
+        if len(error) > _LONGEST_ERROR:
+            error = f"{error[:_LONGEST_ERROR]}... (--json gives all of it)"
+        print_result(line(time, letter.name, _event_type(letter), error))
         if why := queues.why_not_its_own(letter):
             print_result(
                 text(f"  Message {letter.message_id} stays in the queue: {why}.", "yellow")

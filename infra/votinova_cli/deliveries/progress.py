@@ -81,7 +81,7 @@ class Figures:
                 yield f"{name}, of {len(listed):,} listed: {counts}."
             elif not self._tests:
                 yield f"{name}: none."
-            if listed and not self._tracking.of(name):
+            if (listed or self._tests) and not self._tracking.of(name):
                 listing = self._tracking.deployment.address.quoted(f"redrive {name} --dry-run")
                 yield (
                     '  "not tracked" means that the receiver can\'t see what the target did. '

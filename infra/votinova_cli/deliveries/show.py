@@ -9,7 +9,7 @@ from botocore.exceptions import ClientError
 from typer import Argument
 
 from votinova_receiver.bus.envelope import idempotency_key
-from votinova_receiver.ledger.rows import HoldReason, Row, State
+from votinova_receiver.ledger.rows import Action, HoldReason, Row, State
 from votinova_receiver.tracking.outcomes import Outcome, Remedy, to_the_second
 from votinova_receiver.tracking.verdicts import Duty, Verdict
 
@@ -94,7 +94,7 @@ def _describe(tracking: Tracking, verdict: Verdict) -> dict[str, Any]:
         detail = f"In the function {verdict.function}. {detail}"
     elif name not in (*tracking.tracked, *tracking.declared.malformed):
         arns = ", ".join(each["Arn"] for each in deployment.targets(tracking.rule(name).rule))
-        where = f"Look at {arns}" if arns else "Its rule has no target"
+        where = f"The target is {arns}" if arns else "Its rule has no target"
         detail = (
             f"{where}. The receiver can't see what a target does with an event. If the target "
             f"failed, {deployment.address.quoted(f'redrive {name} --dry-run')} shows the error."
@@ -124,6 +124,13 @@ def _describe(tracking: Tracking, verdict: Verdict) -> dict[str, Any]:
     }
 
 
+def _history_line(entry: dict[str, Any]) -> tuple[str, str]:
+    if entry["action"] == Action.DROPPED:
+        return "Dismissed", f"{entry['at']} by {entry['by']}: its dead letter for {entry['to']}"
+    target = f" to {entry['to']}" if "to" in entry else ""
+    return entry["action"].capitalize(), f"{entry['at']}{target} by {entry['by']}"
+
+
 def _facts(deployment: Deployment, row: Row) -> Iterator[tuple[str, str]]:
     ledger = deployment.ledger
     yield "Event", row.event_type
@@ -145,7 +152,6 @@ def _facts(deployment: Deployment, row: Row) -> Iterator[tuple[str, str]]:
         delay = max(0, row.published_at - row.received_at) / 1000
         yield "Published", f"{when(row.published_at)}, {delay:,.3f} s after it came"
     for entry in map(json.loads, row.history):
-        target = f" to {entry['to']}" if "to" in entry else ""
-        yield entry["action"].capitalize(), f"{entry['at']}{target} by {entry['by']}"
+        yield _history_line(entry)
     if row.expires_at:
         yield "Expires", when(row.expires_at * 1000)

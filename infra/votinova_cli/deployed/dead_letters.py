@@ -6,6 +6,7 @@ from contextlib import contextmanager
 from functools import cached_property
 
 from votinova_receiver.bus.envelope import REPLAY_SOURCE_PREFIX, Entry
+from votinova_receiver.times import millis
 from votinova_receiver.tracking.rules import Rule
 
 from . import failures
@@ -15,6 +16,7 @@ from .letter_format import Content, DeadLetter, function_name, parse
 from .subscriptions import batches
 
 HIDDEN_SECONDS = 300  # only matters if the command is killed before it can make them visible again
+WAIT_SECONDS = 1  # with no wait, SQS asks only some of its servers, and can wrongly answer "empty"
 _SQS_BATCH = 10
 
 
@@ -24,6 +26,7 @@ class Visit:
     def __init__(self, deployment: Deployment, queues: Sequence[LetterQueue]) -> None:
         self._sqs = deployment.aws.sqs
         self._queues = queues
+        self._started_at = millis(deployment.now())
         # For each queue, the receipt handles of the messages that we hide, by their message ids.
         self._hidden: dict[str, dict[str, str]] = {queue.url: {} for queue in queues}
         self.missed = 0  # messages that SQS counted but didn't hand out, known after the pass
@@ -31,6 +34,19 @@ class Visit:
     def __iter__(self) -> Iterator[DeadLetter]:
         for queue in self._queues:
             yield from self._read(queue)
+
+    def find_again(self, letters: Sequence[DeadLetter]) -> Iterator[tuple[DeadLetter, bool]]:
+        """Each dead letter of an earlier pass, and whether SQS has handed it out again.
+
+        A command reads the queue twice, so that nothing stays hidden while it asks its question.
+        """
+        remaining = {letter.message_id: letter for letter in letters}
+        for letter in self:
+            if remaining.pop(letter.message_id, None):
+                yield letter, True
+            if not remaining:
+                return
+        yield from ((letter, False) for letter in remaining.values())
 
     def delete(self, letter: DeadLetter) -> None:
         hidden = self._hidden[letter.queue_url]
@@ -49,28 +65,32 @@ class Visit:
                 )
 
     def _read(self, queue: LetterQueue) -> Iterator[DeadLetter]:
-        # Stop after as many messages as there were at the start. A target that still fails refills
-        # the queue, which would then never be empty.
+        """Until the queue is empty, since the count that SQS gives can be too low."""
         seen: set[str] = set()
-        while len(seen) < queue.size:
-            answer = self._sqs.receive_message(
-                QueueUrl=queue.url,
-                MaxNumberOfMessages=min(_SQS_BATCH, queue.size - len(seen)),
-                VisibilityTimeout=HIDDEN_SECONDS,
-                WaitTimeSeconds=2,
-                MessageAttributeNames=["All"],
-                MessageSystemAttributeNames=["SentTimestamp"],
-            )
-            messages = answer.get("Messages")
-            if not messages:
-                self.missed += queue.size - len(seen)
+        while letters := self._receive(queue.url):
+            for letter in letters:
+                if letter.message_id not in seen:
+                    seen.add(letter.message_id)
+                    yield letter
+            # A target that still fails refills the queue, which would then never be empty.
+            are_all_new = all(letter.failed_at > self._started_at for letter in letters)
+            if are_all_new and len(seen) >= queue.size:
                 return
-            for message in messages:
-                self._hidden[queue.url][message["MessageId"]] = message["ReceiptHandle"]
-            for message in messages:
-                if message["MessageId"] not in seen:
-                    seen.add(message["MessageId"])
-                    yield parse(queue.url, message)
+        self.missed += max(0, queue.size - len(seen))
+
+    def _receive(self, url: str) -> list[DeadLetter]:
+        answer = self._sqs.receive_message(
+            QueueUrl=url,
+            MaxNumberOfMessages=_SQS_BATCH,
+            VisibilityTimeout=HIDDEN_SECONDS,
+            WaitTimeSeconds=WAIT_SECONDS,
+            MessageAttributeNames=["All"],
+            MessageSystemAttributeNames=["SentTimestamp"],
+        )
+        messages = answer.get("Messages", [])
+        for message in messages:
+            self._hidden[url][message["MessageId"]] = message["ReceiptHandle"]
+        return [parse(url, message) for message in messages]
 
 
 class DeadLetters:
@@ -108,7 +128,7 @@ class DeadLetters:
             return f"it belongs to {letter.rule or letter.function}, which shares the queue"
         owners = self._possible_owners(letter, content)
         if self.rule not in owners:
-            return f"it belongs to {owners[0].name}, which shares the queue"
+            return f"it belongs to {owners[0].name}, which shares the queue, so redrive that one"
         for owner in owners:
             if owner in self._with_other_targets:
                 return f"it may belong to {owner.name}, which shares the queue"

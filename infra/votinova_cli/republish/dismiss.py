@@ -24,7 +24,7 @@ from ..errors import UserError
 from ..options import RowChoice, RunOptions, examples
 from ..terminal import print_note
 from .bulk import Job, Result, Snapshot
-from .drop_letters import drop_chosen, drop_those_of
+from .drop_letters import drop_after_a_dismissal, drop_chosen
 from .requests import Requests
 
 _FORECAST = (
@@ -61,8 +61,9 @@ def dismiss(
     queues = _dead_letters_if_readable(tracking, to)
     went_well = True
     if isinstance(chosen, list) and queues and queues.failures.letters and not lost:
-        # An id that isn't in the ledger can still name a dead letter.
-        unknown = [id for id in chosen if not named(tracking.deployment.ledger, id)]
+        # An id that names no work of this consumer can still name a dead letter.
+        ledger = tracking.deployment.ledger
+        unknown = [id for id in chosen if not tracking.verdicts(to, named(ledger, id))]
         if unknown:
             went_well = drop_chosen(queues, unknown, options)
             chosen = [id for id in chosen if id not in unknown]
@@ -103,12 +104,12 @@ def dismiss(
             for row in sorted((verdict.row for verdict in wanted), key=lambda it: it.entered_at):
                 if row.key not in taken:
                     taken.add(row.key)
+                    dismissed.add(row.delivery_id)
                     yield row
 
     def act(confirmed: Snapshot) -> Iterator[Result]:
         for batch in batches(confirmed, BATCH_ENTRIES):
             Requests(tracking, to).dismiss(batch)
-            dismissed.update(row.delivery_id for row in batch)
             yield from (Result(row.ref) for row in batch)
 
     noun = ("delivery", "deliveries")
@@ -122,8 +123,9 @@ def dismiss(
         if not (chosen and tracking.of(to)):
             return True
     went_well &= job.run(chosen, why_not, act, lambda: [_FORECAST], with_their_sessions)
-    if queues and dismissed:
-        went_well &= drop_those_of(queues, dismissed)
+    if queues:
+        filters = None if isinstance(chosen, list) or overdue else chosen
+        went_well &= drop_after_a_dismissal(queues, dismissed, filters, options)
     return went_well
 
 

@@ -7,7 +7,7 @@ from votinova_receiver.ledger.schema import delivery_key
 from votinova_receiver.ledger.search import Selection
 from votinova_receiver.times import millis
 
-from ..deliveries.letter_listing import not_handed_out, show_letters, warn_of_unseen
+from ..deliveries.letter_listing import NOT_FOUND_AGAIN, show_letters, warn_of_unseen
 from ..deployed.dead_letters import DeadLetters, Visit
 from ..deployed.letter_format import DeadLetter
 from ..deployed.operator import add_to_history
@@ -23,38 +23,54 @@ _FORECAST = (
 
 def drop_chosen(queues: DeadLetters, chosen: Selection | list[str], options: RunOptions) -> bool:
     """Delete the dead letters that ids or filters choose. Return whether nothing failed."""
-    noun = ("dead letter", "dead letters")
-    job = Job(queues.deployment, options, "dismiss", "dismissed", noun, f" of {queues.rule.name}")
-    # The queue is read twice, so that nothing stays hidden while the question awaits its answer.
+    job = _job(queues, options)
     in_queue, missed = queues.read_all()
     warn_of_unseen(queues, missed)
     if isinstance(chosen, list):
         letters = _named(queues, in_queue, chosen, job)
     else:
         letters = _selected(queues, in_queue, chosen)
-    if options.dry_run:
-        show_letters(queues, letters, options.as_json)
-    if job.approve(len(letters), [_FORECAST]):
-        with queues.visit() as visit:
-            job.follow(len(letters), _delete(queues, visit, letters))
-    may_have_missed_some = missed and not isinstance(chosen, list)
-    return not (job.failed or may_have_missed_some)
+    _ask_and_delete(queues, letters, job)
+    return not (job.failed or missed)
 
 
-def drop_those_of(queues: DeadLetters, delivery_ids: Collection[str]) -> bool:
-    """Delete the dead letters of deliveries that were just dismissed. Return whether all went."""
+def drop_after_a_dismissal(
+    queues: DeadLetters, dismissed: Collection[str], chosen: Selection | None, options: RunOptions
+) -> bool:
+    """Delete the dead letters of a consumer's dismissed deliveries. Return whether all went.
+
+    The filters can choose further dead letters, of work that is done since or has left the ledger.
+    No question has covered those yet, so this asks one.
+    """
     deleted = 0
+    others = []
     with queues.visit() as visit:
         for letter in visit:
-            if letter.name in delivery_ids and not queues.why_not_its_own(letter):
+            if letter.name not in dismissed or queues.why_not_its_own(letter):
+                others.append(letter)
+            elif not options.dry_run:
                 visit.delete(letter)
                 deleted += 1
     if deleted:
         print_note(f"Deleted {count(deleted, 'dead letter')}.", "green")
-    warn_of_unseen(queues)
-    if visit.missed:
-        print_note(f"{not_handed_out(visit.missed)} Give it the deliveries' ids.", "red")
-    return not visit.missed
+    warn_of_unseen(queues, visit.missed)
+    job = _job(queues, options)
+    if chosen and (letters := _selected(queues, others, chosen)):
+        _ask_and_delete(queues, letters, job)
+    return not (job.failed or visit.missed)
+
+
+def _job(queues: DeadLetters, options: RunOptions) -> Job:
+    noun = ("dead letter", "dead letters")
+    return Job(queues.deployment, options, "dismiss", "dismissed", noun, f" of {queues.rule.name}")
+
+
+def _ask_and_delete(queues: DeadLetters, letters: Sequence[DeadLetter], job: Job) -> None:
+    if job.options.dry_run:
+        show_letters(queues, letters, job.options.as_json)
+    if job.approve(len(letters), [_FORECAST]):
+        with queues.visit() as visit:
+            job.follow(len(letters), _delete(queues, visit, letters))
 
 
 def _named(
@@ -115,16 +131,13 @@ def _in_place_of_an_expired_row(letter: DeadLetter) -> Row:
 
 def _delete(queues: DeadLetters, visit: Visit, letters: Sequence[DeadLetter]) -> Iterator[Result]:
     """Only the confirmed messages go, although more may have come for the same deliveries."""
-    remaining = {letter.message_id: letter for letter in letters}
-    for letter in visit:
-        if remaining.pop(letter.message_id, None):
-            _note_on_its_row(queues, letter)
+    for letter, is_found in visit.find_again(letters):
+        if is_found:
             visit.delete(letter)
             yield Result(letter.name)
-        if not remaining:
-            return
-    for letter in remaining.values():
-        yield Result(letter.name, "SQS didn't hand it out again. Run this command again shortly")
+            _note_on_its_row(queues, letter)
+        else:
+            yield Result(letter.name, NOT_FOUND_AGAIN)
 
 
 def _note_on_its_row(queues: DeadLetters, letter: DeadLetter) -> None:

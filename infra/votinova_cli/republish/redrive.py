@@ -12,7 +12,7 @@ from votinova_receiver.ledger.rows import Action, Row
 from votinova_receiver.tracking.outcomes import FORMER_TABLE_IS_GONE
 from votinova_receiver.tracking.verdicts import Verdict
 
-from ..deliveries.letter_listing import not_handed_out, show_letters, warn_of_unseen
+from ..deliveries.letter_listing import NOT_FOUND_AGAIN, show_letters, warn_of_unseen
 from ..deployed import operator, subscriptions
 from ..deployed.dead_letters import DeadLetters, Visit, entry_of
 from ..deployed.deployment import StackChoice, find
@@ -50,37 +50,43 @@ def redrive(
         )
     noun = ("dead letter", "dead letters")
     job = Job(deployment, options, "redrive", "redriven", noun, f" to {name}")
-    if options.dry_run:
-        return _list(queues, job)
-    warn_of_unseen(queues)
-    if job.approve(queues.failures.letters):
-        with queues.visit() as visit:
-            job.follow(queues.failures.letters, _send_all(tracking, queues, visit))
-        if visit.missed:
-            print_note(not_handed_out(visit.missed), "red")
-            return False
-    return not job.failed
-
-
-def _list(queues: DeadLetters, job: Job) -> bool:
     letters, missed = queues.read_all()
-    show_letters(queues, letters, job.options.as_json)
-    own_letters = [letter for letter in letters if not queues.why_not_its_own(letter)]
-    if own_letters or not missed:
-        job.approve(len(own_letters))
+    if options.dry_run:
+        show_letters(queues, letters, options.as_json)
     warn_of_unseen(queues, missed)
-    if letters:
-        dismiss = job.deployment.address.quoted(f"deliveries dismiss --to {queues.rule.name} ID")
+    if missed and not letters:
+        return False
+    if job.approve(len(letters), _forecast(queues, letters)):
+        with queues.visit() as visit:
+            job.follow(len(letters), _send_all(tracking, queues, visit, letters))
+    elif letters:
+        dismiss = deployment.address.quoted(f"deliveries dismiss --to {name} ID")
         print_note(f"To delete a dead letter without sending it, run {dismiss}.", "dim")
-    return not missed
+    return not (job.failed or missed)
 
 
-def _send_all(tracking: Tracking, queues: DeadLetters, visit: Visit) -> Iterator[Result]:
-    for letter in visit:
-        result = _send(tracking, queues, letter)
+def _forecast(queues: DeadLetters, letters: list[DeadLetter]) -> Iterator[str]:
+    if staying := sum(bool(queues.why_not_its_own(letter)) for letter in letters):
+        yield f"{staying:,} of them can't be sent to {queues.rule.name}, and will stay queued."
+
+
+def _send_all(
+    tracking: Tracking, queues: DeadLetters, visit: Visit, letters: list[DeadLetter]
+) -> Iterator[Result]:
+    """A delivery that has failed several times has several dead letters, but is sent once."""
+    sent: set[str] = set()
+    for letter, is_found in visit.find_again(letters):
+        key = letter.content.event.idempotency_key if letter.content else ""
+        if not is_found:
+            result = Result(letter.name, NOT_FOUND_AGAIN)
+        elif key in sent and not queues.why_not_its_own(letter):
+            result = Result(letter.name, remark="a duplicate was just sent", is_dropped=True)
+        else:
+            result = _send(tracking, queues, letter)
+        yield result  # first, so that the count includes what was sent even if the delete fails
         if not result.failure:
+            sent.add(key)
             visit.delete(letter)
-        yield result
 
 
 def _send(tracking: Tracking, queues: DeadLetters, letter: DeadLetter) -> Result:
@@ -123,7 +129,7 @@ def _stays(queues: DeadLetters, letter: DeadLetter, why: str) -> Result:
     dismiss = queues.deployment.address.quoted(
         f"deliveries dismiss --to {queues.rule.name}", letter.message_id
     )
-    return Result(letter.name, f"{why}. The dead letter stays. To delete it, run {dismiss}")
+    return Result(letter.name, f"{why}. The dead letter stays. If nobody needs it, run {dismiss}")
 
 
 def _why_it_needs_no_sending(verdicts: list[Verdict]) -> str | None:

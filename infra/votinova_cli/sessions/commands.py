@@ -53,6 +53,7 @@ _REQUIRE_OF_EACH = Option(
     "Repeatable.",
 )
 _HEADING = "First, UTC       Last        State  Rows Outstanding Missing Session"
+_OUTSTANDING_OMITS = '"Outstanding" leaves out what queues and plain functions did with the events.'
 _NOT_TRACKED = (
     f'"{Outcome.NOT_TRACKED}" means that the receiver can\'t see whether the target handled the '
     "event. Look in the target's own logs."
@@ -105,6 +106,9 @@ def list_sessions(
         print_note("No sessions in that time.")
     elif next(sessions, None):
         print_note(f"Showing the newest {limit:,}. For all of them, pass --limit 0.", "dim")
+    if shown and not to and len(surveyor.tracking.tracked) < len(surveyor.tracking.names):
+        status = deployment.address.quoted("status")
+        print_note(f"{_OUTSTANDING_OMITS} For their dead letters, run {status}.", "dim")
     if marked:
         print_note(_about_the_marked(deployment, marked, required), "bold red")
     return not marked
