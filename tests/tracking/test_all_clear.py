@@ -19,7 +19,7 @@ from tests.support.moves import (
 from tests.support.rig import DAY
 from tests.support.world import AFTER
 from votinova_cli.status import consumers
-from votinova_receiver.tracking import rules
+from votinova_receiver.bus import rules
 
 
 def oks(world):

@@ -126,7 +126,7 @@ def test_a_minute_of_1000_deliveries_for_three_consumers_takes_under_100_calls(w
 
 
 def test_when_its_time_runs_out_it_says_so_and_goes_on_from_there(world, monkeypatch):
-    monkeypatch.setattr("votinova_receiver.tracking.rules.BATCH_ROWS", 2)
+    monkeypatch.setattr("votinova_receiver.bus.rules.BATCH_ROWS", 2)
     for number in range(20):
         world.post(f"d{number:02}", wait=1)
     world.wait(900)

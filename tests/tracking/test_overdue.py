@@ -518,7 +518,7 @@ def test_six_tables_that_time_out_hold_up_no_other(running, monkeypatch):
 
 
 def test_rows_of_one_millisecond_arent_parted_by_a_run_that_ends(running, monkeypatch):
-    monkeypatch.setattr("votinova_receiver.tracking.rules.BATCH_ROWS", 1)
+    monkeypatch.setattr("votinova_receiver.bus.rules.BATCH_ROWS", 1)
     running.rig.now = running.clock.now
     for name in "abcdef":
         running.rig.receiver(request(name, body_of(REPORT, n=name), int(running.clock.now)))

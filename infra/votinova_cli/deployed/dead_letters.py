@@ -6,8 +6,8 @@ from contextlib import contextmanager
 from functools import cached_property
 
 from votinova_receiver.bus.envelope import REPLAY_SOURCE_PREFIX, Entry
+from votinova_receiver.bus.rules import Rule
 from votinova_receiver.times import millis
-from votinova_receiver.tracking.rules import Rule
 
 from . import failures
 from .deployment import Deployment

@@ -22,11 +22,11 @@ from votinova_manifest import DEFAULT_STACK, OUTPUT_DESCRIPTION, Manifest
 from votinova_manifest.commands import Address
 from votinova_receiver.aws import error_code
 from votinova_receiver.bus.publisher import Bus
+from votinova_receiver.bus.rules import Origin
 from votinova_receiver.ledger.deliveries import Ledger
 from votinova_receiver.ledger.table import Table
 from votinova_receiver.settings import DAY
 from votinova_receiver.signing_keys import read_key
-from votinova_receiver.tracking.rules import Origin
 
 from ..errors import UserError
 

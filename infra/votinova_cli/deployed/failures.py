@@ -8,7 +8,7 @@ from typing import NamedTuple
 from botocore.exceptions import ClientError
 
 from votinova_receiver.aws import error_code
-from votinova_receiver.tracking.rules import Rule
+from votinova_receiver.bus.rules import Rule
 
 from ..errors import UserError
 from .deployment import Deployment

@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING, NamedTuple, TypeVar
 from botocore.exceptions import ClientError
 
 from votinova_receiver.aws import error_code
+from votinova_receiver.bus.rules import Rule, all_rules, subscriptions_among
 from votinova_receiver.times import millis
-from votinova_receiver.tracking.rules import Rule, all_rules, subscriptions_among
 
 from ..errors import UserError
 from .deployment import Deployment

@@ -4,12 +4,12 @@ from collections.abc import Sequence
 from functools import cache, cached_property, partial
 
 from votinova_receiver.aws import AWS_ERRORS, error_code
+from votinova_receiver.bus.rules import Rule
 from votinova_receiver.errors import VotinovaError
 from votinova_receiver.ledger.rows import Row
 from votinova_receiver.times import millis
 from votinova_receiver.tracking.bookmarks import Bookmark, read_bookmarks
 from votinova_receiver.tracking.consumers import find_consumers
-from votinova_receiver.tracking.rules import Rule
 from votinova_receiver.tracking.verdicts import (
     RowsOfSession,
     Verdict,

@@ -6,12 +6,12 @@ from typing import Annotated
 from typer import Option
 
 from votinova_receiver.bus.publisher import BATCH_ENTRIES
+from votinova_receiver.bus.rules import BATCH_ROWS
 from votinova_receiver.ledger.rows import Row
 from votinova_receiver.ledger.schema import Key
 from votinova_receiver.ledger.search import Selection, select
 from votinova_receiver.tracking.bookmarks import Bookmark, dismiss_mark
 from votinova_receiver.tracking.renewal import left_by
-from votinova_receiver.tracking.rules import BATCH_ROWS
 from votinova_receiver.tracking.verdicts import Verdict
 
 from ..deployed.dead_letters import DeadLetters

@@ -6,10 +6,10 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from votinova_receiver.bus import envelope
+from votinova_receiver.bus.rules import Rule
 from votinova_receiver.consumer.table import BATCH_KEYS
 from votinova_receiver.ledger.rows import Row
 from votinova_receiver.ledger.schema import Key
-from votinova_receiver.tracking.rules import Rule
 from votinova_receiver.tracking.verdicts import Verdict
 
 from ..deliveries.advice import counted

@@ -5,10 +5,10 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+from votinova_receiver.bus.rules import BATCH_ROWS, Rule
 from votinova_receiver.ledger.rows import Row, State
 from votinova_receiver.settings import DAY
 from votinova_receiver.tracking.outcomes import Outcome
-from votinova_receiver.tracking.rules import BATCH_ROWS, Rule
 from votinova_receiver.tracking.verdicts import Verdict, sessions_not_begun
 from votinova_receiver.tracking.watches import Watch
 

@@ -7,8 +7,8 @@ from functools import cached_property, partial
 from typing import TYPE_CHECKING, NamedTuple
 
 from votinova_receiver.aws import AWS_ERRORS, error_code
+from votinova_receiver.bus.rules import Rule
 from votinova_receiver.errors import LedgerUnavailable, VotinovaError
-from votinova_receiver.tracking.rules import Rule
 
 from ..deployed.deployment import Deployment
 from ..errors import explain, is_the_callers

@@ -6,6 +6,7 @@ from dataclasses import replace
 from functools import partial
 
 from votinova_receiver.bus.envelope import selectors_of
+from votinova_receiver.bus.rules import batches_by_time, would_take
 from votinova_receiver.ledger.rows import Row
 from votinova_receiver.ledger.schema import Key
 from votinova_receiver.ledger.search import Selection, select
@@ -14,7 +15,6 @@ from votinova_receiver.times import LAST_DATE, millis
 from votinova_receiver.tracking.bookmarks import Bookmark
 from votinova_receiver.tracking.outcomes import Outcome, Remedy, to_the_second, why_untracked
 from votinova_receiver.tracking.requests import Announcement, read_announcements
-from votinova_receiver.tracking.rules import batches_by_time, would_take
 from votinova_receiver.tracking.verdicts import Duty, Verdict, in_ledger, verdicts
 from votinova_receiver.tracking.watches import Watch, new_announcements
 

@@ -24,6 +24,7 @@ from contextlib import suppress
 from typing import Any
 
 from .. import aws
+from ..bus.rules import Origin, all_rules, batches_by_time, subscriptions_among
 from ..errors import LedgerUnavailable
 from ..functions.sweeper import RESERVE_MS
 from ..functions.wiring import Wiring
@@ -38,7 +39,6 @@ from .log import AuditLog
 from .outcomes import Outcome
 from .renewal import renew, renew_dismissals, renew_what_was_left
 from .requests import Announcement, read_announcements
-from .rules import Origin, all_rules, batches_by_time, subscriptions_among
 from .verdicts import Duty, Verdict, in_ledger, verdicts
 from .watches import Watch, left_undone, new_announcements, open_watches, unsubscribed
 

@@ -6,6 +6,7 @@ Nothing has to be undone afterwards: a row that is no longer chosen just expires
 from collections.abc import Callable, Iterable, Iterator
 from functools import partial
 
+from ..bus.rules import Origin, batches_by_time, would_take
 from ..ledger.deliveries import Ledger
 from ..ledger.rows import Row
 from ..ledger.schema import Key
@@ -14,7 +15,6 @@ from ..settings import DAY
 from ..times import LAST_DATE, millis
 from .bookmarks import Bookmark
 from .outcomes import Outcome
-from .rules import Origin, batches_by_time, would_take
 from .verdicts import Verdict
 
 Choose = Callable[[list[Row]], list[Row]]

@@ -24,6 +24,7 @@ from dataclasses import dataclass
 from enum import Enum, auto
 from typing import NamedTuple
 
+from ..bus.rules import Rule
 from ..consumer.records import WAITING
 from ..ledger.deliveries import Ledger
 from ..ledger.rows import Row
@@ -42,7 +43,6 @@ from .outcomes import (
 )
 from .receipts import Receipts, read_receipts
 from .requests import NO_REDO, Request, requests_on
-from .rules import Rule
 from .watches import Took, Watch
 
 RowsOfSession = Callable[[str], Iterable[Row]]

@@ -15,12 +15,12 @@ from dataclasses import dataclass, field
 from enum import IntEnum
 from itertools import pairwise
 
+from ..bus.rules import Origin, Rule, would_take
 from ..ledger.rows import Row, State
 from ..times import millis
 from .bookmarks import EARLIEST, SETTLE_MS, Bookmark, Span
 from .consumers import Consumer, Declared
 from .requests import ANNOUNCE_MS, Announcement, Request, requests_on
-from .rules import Origin, Rule, would_take
 
 
 class Took(IntEnum):

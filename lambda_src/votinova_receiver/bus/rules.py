@@ -6,10 +6,10 @@ from dataclasses import dataclass
 from functools import cached_property, lru_cache
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from ..bus.envelope import REPLAY_SOURCE_PREFIX, SOURCE, Entry, as_delivered, entry
-from ..bus.matching import Leaves, Pattern, leaves_of, matches, parse
 from ..ledger.rows import Row
 from ..names import CONNECTION, rule_description
+from .envelope import REPLAY_SOURCE_PREFIX, SOURCE, Entry, as_delivered, entry
+from .matching import Leaves, Pattern, leaves_of, matches, parse
 
 if TYPE_CHECKING:
     from types_boto3_events import EventBridgeClient
