@@ -312,8 +312,10 @@ def test_the_commands_of_a_consumers_stack_name_the_receivers_and_its_endpoint_i
     receiver.subscribe("Work", events=["*"], target=sqs.Queue(other, "Queue"))
     VotinovaReceiver(stack, "Training")
     [alarm] = resources(template(other), "CloudWatch::Alarm").values()
-    expected = f"votinova-receiver redrive Work {ADDRESS} --endpoint Staging-Polls"
-    assert commands_in(alarm["AlarmDescription"]) == [expected]
+    assert commands_in(alarm["AlarmDescription"]) == [
+        f"votinova-receiver redrive {words} {ADDRESS} --endpoint Staging-Polls"
+        for words in ("--dry-run Work", "Work")
+    ]
 
 
 def test_those_of_a_nested_receiver_name_the_nested_stack():
