@@ -45,7 +45,7 @@ bench: .venv/.dev .venv-bench/.done
 try-bench: .venv/.dev
 	$(BIN)/python -m benchmarks $(BIN)/python --rounds 1
 	$(BIN)/python -m benchmarks.zips --rounds 1 --functions 2 --ignored-files 10
-	$(BIN)/python -m benchmarks.commands --rows 200 --subscriptions 2
+	$(BIN)/python -m benchmarks.commands --rows 200 --subscriptions 2 --lost-a-minute 10
 	$(BIN)/python -m benchmarks.dev --deliveries 10 --reloads 2
 
 # The pinned versions, without the CDK: the demo needs no Node.

@@ -23,7 +23,9 @@ PATTERNS = (
     ["session.ended", "report.ready"],
     ["report.ready"],
 )
-ROWS_A_SESSION, DAYS = 40, 29
+ROWS_A_SESSION = 40
+DAYS = 29
+SECONDS_A_CALL = 0.01
 COMMANDS = (
     "status",
     "deliveries show d7",
@@ -39,8 +41,8 @@ COMMANDS = (
 )
 
 
-def fill(world: Any, rows: int, subscriptions: int) -> None:
-    """Every consumer has done all of it, and the audit has caught up."""
+def fill(world: Any, rows: int, subscriptions: int) -> dict[tuple[str], Any]:
+    """Every consumer has done all of it, and the audit has caught up. Return their receipts."""
     rig, envelope = (
         import_module(it) for it in ("tests.support.rig", "votinova_receiver.bus.envelope")
     )
@@ -63,6 +65,7 @@ def fill(world: Any, rows: int, subscriptions: int) -> None:
         world.tables[f"table{number}"].items = receipts
     world.clock.now += 3600
     world.sweep()
+    return receipts
 
 
 def get_stuck(world: Any) -> None:
@@ -73,7 +76,85 @@ def get_stuck(world: Any) -> None:
     world.give_table("stuck", "Stuck", written_by="hand")
     world.tables["stuck"].items = {("earlier",): {"id": {"S": "earlier"}}}
     world.clock.now = now
+    while world.sweep()[-1]["state"] != "finished":
+        world.wait(60)
+
+
+def post(world: Any, id: str) -> None:
+    """The bus takes it, and no consumer gets it."""
+    rig = import_module("tests.support.rig")
+    world.rig.now = world.clock.now
+    body = rig.body_of("question.closed", session_id=f"of-{id[:-2]}", n=id)
+    world.rig.receiver(rig.request(id, body, int(world.clock.now)))
+
+
+def add_consumer(world: Any, name: str) -> dict[tuple[str], Any]:
+    """Return the items of its table."""
+    world.subscribe("*", name=name)
+    world.give_table(name, name, written_by="hand")
+    items: dict[tuple[str], Any] = world.tables[name].items
+    items["earlier",] = {"id": {"S": "earlier"}}
+    return items
+
+
+def sweep_at(world: Any, at: float) -> tuple[str, int]:
+    """With 10 ms for each call. Return how the audit ended, and the sweep's calls."""
+    world.clock.now = at
+    world.calls.clear()
+    world.seconds_a_call = SECONDS_A_CALL
+    state = world.sweep()[-1]["state"]
+    world.seconds_a_call = 0
+    return state, world.calls.total()
+
+
+def idle_sweep(world: Any, consumers: int) -> None:
+    world.consumers.clear()
+    for number in range(consumers):
+        add_consumer(world, f"Sub{number}")
+    start = world.clock.now
+    calls = [sweep_at(world, start + 60 * minute)[1] for minute in range(1, 11)]
+    print(f"{calls[-1]:>7,} calls  an idle sweep with {consumers} consumer(s)")
+
+
+def outage(world: Any, a_minute: int) -> None:
+    """For twenty minutes, three consumers lose every delivery."""
+    world.consumers.clear()
+    world.rig.bus.on_entry = lambda entry: None
+    for number in range(3):
+        add_consumer(world, f"Sub{number}")
+    start = world.clock.now
+    sweeps = []
+    for minute in range(20):
+        for number in range(a_minute):
+            world.clock.now = start + 60 * (minute + number / a_minute)
+            post(world, f"d{minute}-{number:04}")
+        sweeps.append(sweep_at(world, start + 60 * (minute + 1)))
+    behind = sum(state != "finished" for state, _ in sweeps)
+    most = max(calls for _, calls in sweeps)
+    print(
+        f"{most:>7,} calls  the busiest of 20 sweeps, with {a_minute:,} lost deliveries a minute "
+        f"for each of 3 consumers; {behind} fell behind"
+    )
+
+
+def backfill(world: Any, rows: int) -> None:
+    """The worst case: every task is due at once, and a lost delivery is due just after them."""
+    receipts = fill(world, rows, subscriptions=0)
+    its_receipts = add_consumer(world, "New")
     world.sweep()
+    world.calls.clear()
+    world.cli("replay", "--all", "--to", "New", "--skip-done", "--yes")
+    print(f"{world.calls.total():>7,} calls  a backfill of {rows:,} rows")
+    world.clock.now += 1
+    post(world, "lost")
+    deadline = world.clock.now + 900
+    for minute in range(-14, 30):
+        if minute == 0:  # so no earlier run can have closed a task
+            its_receipts |= receipts
+        sweep_at(world, deadline + 60 * minute + 1)
+        if any(line.get("Overdue") for line in world.lines[-3:]):
+            break
+    print(f"{world.clock.now - deadline:>7.0f} s      from a deadline to the alarm's metric")
 
 
 def measure(world: Any, command: str, remark: str = "") -> None:
@@ -81,7 +162,9 @@ def measure(world: Any, command: str, remark: str = "") -> None:
     started = time.process_time()
     code = world.cli(*command.split()).code
     seconds, calls = time.process_time() - started, world.calls.total()
-    writes = world.calls["update_item"] + world.calls["put_events"]
+    writes = sum(
+        world.calls[call] for call in ("update_item", "transact_write_items", "put_events")
+    )
     if command == "status":  # a second run, since tracing memory slows it down
         tracemalloc.start()
         world.cli(command)
@@ -94,8 +177,10 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--rows", type=int, default=120_000)
     parser.add_argument("--subscriptions", type=int, default=30)
+    parser.add_argument("--lost-a-minute", type=int, default=1000)
     options = parser.parse_args()
-    with import_module("tests.support.world").running() as world:
+    running = import_module("tests.support.world").running
+    with running() as world:
         fill(world, options.rows, options.subscriptions)
         world.cli("--version")  # the imports
         for command in COMMANDS:
@@ -105,6 +190,13 @@ def main() -> None:
         print(f"{world.calls.total():>7,} calls  a sweep")
         get_stuck(world)
         measure(world, "status", ", with one consumer stuck for a month")
+    for consumers in (1, 10):
+        with running() as world:
+            idle_sweep(world, consumers)
+    with running() as world:
+        outage(world, options.lost_a_minute)
+    with running() as world:
+        backfill(world, options.rows)
 
 
 if __name__ == "__main__":

@@ -11,7 +11,7 @@ from votinova_receiver import settings as limits
 from votinova_receiver.ledger.schema import Index
 from votinova_receiver.settings import HEARTBEAT_EVENT, SWEEP_INTERVAL, Settings
 
-from .grants import allow_reading_consumers
+from .grants import allow_closing_tasks, allow_reading_consumers
 from .keys import allow_own_key
 from .parts import Parts
 from .policy import acknowledge_nag, allow, allow_keys
@@ -38,7 +38,9 @@ def make_sweeper(scope: Construct, settings: Settings, parts: Parts) -> lambda_.
     function = _function(scope, "Sweeper", settings, parts, limits.SWEEPER_TIMEOUT, SWEEPER_MEMORY)
     indexes = (f"{parts.table.table_arn}/index/{index}" for index in Index)
     allow(function, ["dynamodb:Query"], parts.table.table_arn, *indexes)
-    allow(function, ["dynamodb:GetItem", "dynamodb:UpdateItem"], parts.table.table_arn)
+    actions = ["dynamodb:BatchGetItem", "dynamodb:GetItem", "dynamodb:UpdateItem"]
+    allow(function, actions, parts.table.table_arn)
+    allow_closing_tasks(function, parts)
     allow(function, ["events:DescribeEventBus", "events:PutEvents"], parts.bus.event_bus_arn)
     allow_keys(function, parts.key, parts.table.encryption_key)
     allow_own_key(function, parts.bus)

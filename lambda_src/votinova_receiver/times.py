@@ -14,5 +14,9 @@ def iso(milliseconds: int) -> str:
     return f"{whole:%Y-%m-%dT%H:%M:%S}.{milliseconds % 1000:03}Z"
 
 
+def to_the_second(milliseconds: int) -> str:
+    return f"{iso(milliseconds)[:19]}Z"
+
+
 def from_iso(text: str) -> int:
     return millis(datetime.fromisoformat(text).timestamp())

@@ -45,12 +45,11 @@ def test_the_upgrade_finds_the_failure_and_the_lost_redo_that_its_audit_had_pass
         world.letters.clear()
         assert world.status().advice[0][-3:] == ["--skip-done", "redo-lost", "failed"]
         assert world.minutes()
-        assert [it["delivery_id"] for it in world.audited] == ["waiting"]
 
 
-def test_the_audit_goes_on_from_its_bookmark():
+def test_the_conversion_logs_no_delivery_again():
     with opened("once", STEPS) as world:
-        assert [it["delivery_id"] for it in world.sweep() if "overdue" in it] == ["waiting"]
+        assert world.audited == []
 
 
 def test_receipts_by_hand_still_count():

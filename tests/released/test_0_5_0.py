@@ -23,8 +23,8 @@ def test_each_outcome_is_what_it_was(world):
 
 
 def test_the_audit_keeps_its_alarm_on_and_logs_no_delivery_again(world):
-    assert [line for line in world.sweep() if "overdue" in line] == []
     assert world.minutes()
+    assert world.audited == []
 
 
 def test_only_the_waiting_session_still_acts(world):
@@ -37,6 +37,6 @@ def test_its_mark_still_stands_and_every_command_reports_it(world):
     [stored] = (item for (pk, _), item in world.rig.table.items.items() if pk == "audit")
     marked = json.loads(stored["state"]["S"])["marked_id"]
     world.minutes()
-    assert [line["delivery_id"] for line in world.lines if line.get("Overdue")] == [marked] * 3
+    assert [line["delivery_id"] for line in world.lines if line.get("Overdue")] == [marked] * 4
     assert world.shown(marked)["overdue"]
     assert f" {marked}, " in world.status().said

@@ -25,6 +25,7 @@ def world():
             store(it, name, item)
         it.losing = 0
         it.give_table("receipts")  # the upgrade
+        it.wait(60)
         yield it
 
 
@@ -40,6 +41,7 @@ def store(world, delivery_id, item, name="@function", **more):
 
 
 def outcomes(world):
+    world.sweep()
     return [world.outcome(name) for name in ("done", "failed")]
 
 
@@ -53,6 +55,7 @@ def test_the_records_of_a_lone_handler_are_receipts(world):
 
 def test_beside_another_handlers_they_are_unknown(world):
     list_writers(world, "@function", "Second")
+    world.sweep()
     for _ in range(2):
         status = world.status()
         assert (outcomes(world), status.code, status.advice) == (["no record"] * 2, 0, [])
@@ -62,11 +65,13 @@ def test_beside_another_handlers_they_are_unknown(world):
 
 def test_so_is_one_that_a_second_handler_was_refused(world):
     store(world, "done", DONE, refused={"S": "reports.second"})
+    world.sweep()
     assert "unknown" in world.shown("done")["detail"]
 
 
 def test_a_redo_that_failed_before_the_upgrade_is_finished_under_its_own_id(world):
     store(world, "done", DONE, redo={"S": "r2"}, error={"S": "KeyError"})
+    world.sweep()
     assert world.outcome("done") == "failed"
     world.follow(world.status().advice)
     assert sorted((it.subject, it.request) for it in world.effects) == [
@@ -81,17 +86,20 @@ def test_a_half_arrived_session_is_waiting(world):
     world.losing = 1
     world.post("ended", "session.ended")
     store(world, "ended", WAITING, "@function/session")
+    world.sweep()
     assert "waits for report.ready" in world.shown("ended")["detail"]
     assert world.status().code == 0
 
 
 def test_a_record_that_may_have_expired_is_no_gap_and_a_copy_keeps_one_for_good(world):
+    world.sweep()
     world.follow([["replay", "done"]])
     for _ in range(2):  # a resend keeps a row for longer
         world.wait(days=20)
         assert [world.post(name) for name in ("done", "failed")] == ["duplicate"] * 2
     world.expire()
-    assert (outcomes(world), world.status().advice) == (["done", "no record"], [])
+    assert outcomes(world) == ["done", "no record"]
+    assert [words[1] for words in world.status().advice] == ["dismiss"]
     assert "could act twice" in world.replay("--skip-done", "failed").err
 
 
@@ -100,6 +108,7 @@ def test_after_the_upgrade_a_receipt_is_owed_but_no_replay_is_advised_before_the
     world, writers
 ):
     list_writers(world, *writers)
+    world.sweep()
     world.losing = 1
     world.post("lost", wait=1000)
     assert ("no record of 1" in world.status().said, world.shown("lost")["advice"]) == (True, [])
@@ -117,6 +126,7 @@ def test_the_list_of_0_3_0_excuses_nothing_that_came_after_the_upgrade(writer):
         list_writers(world, "@function/session", **{"after:@function/session": after})
         world.deploy(BY_HAND)
         world.give_table("receipts", written_by=writer)
+        world.sweep()
         world.losing = 1
         world.post("lost", "question.closed", wait=1000)
         assert (world.outcome("lost"), world.status().code) == ("no record", 1)

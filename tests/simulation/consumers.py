@@ -73,6 +73,8 @@ LAYOUTS = {
         is_tracked=False,
     ),
 }
+# What "sessions" becomes once its handler stops waiting for the report.
+SHORTER = Layout(LAYOUTS["sessions"].source.replace("AFTER", "AFTER[:1]"), ("whole",))
 # What a dispatcher becomes, once its user has followed the advice.
 CURED = Layout(
     STEPS.replace("NAMED", "")

@@ -1,6 +1,6 @@
 """What must be overdue and what may be, going by what was sent, invoked and done.
 
-It reads no receipt and no bookmark. `must` and `may` differ where no one could know: a crash
+It reads no receipt and no task. `must` and `may` differ where no one could know: a crash
 between an effect and its receipt, or a lost event between two patterns that the audit saw.
 """
 
@@ -8,7 +8,7 @@ from collections import defaultdict
 from itertools import pairwise
 from typing import NamedTuple
 
-from tests.simulation.consumers import AWAITS, LAYOUTS, MAX_AGE
+from tests.simulation.consumers import AWAITS, LAYOUTS, MAX_AGE, SHORTER
 from tests.support.rig import DAY
 from tests.support.world import AFTER
 from votinova_receiver.times import iso, millis
@@ -106,13 +106,22 @@ class Oracle:
     def undone(self, name, layout, redo):
         kind = self.rows[name].type
         steps = [step for step in layout.steps if kind in AWAITS.get(step, [kind])]
-        if not steps and not self.invocations(name):
+        arrived = self.invocations(name)
+        if layout is SHORTER and kind not in AFTER[:1]:
+            steps = []
+            arrived += self.kept_alike(name)
+        if not steps and not arrived:
             return ["being ignored"]
         return [
             step
             for step in steps
             if not (self.has_done(step, name, redo) or self.was_dropped(step, name, layout))
         ]
+
+    def kept_alike(self, name):
+        """A session keeps one event of a type, which then stands for all events of that type."""
+        alike = [it for it in self.awaited(name) if self.rows[it].type == self.rows[name].type]
+        return [it for it in self.invocations(*alike) if self.layouts[it.source] is SESSIONS]
 
     def is_undone(self, name, redo=None):
         """Under each handler that the function has had."""
@@ -125,7 +134,7 @@ class Oracle:
         in_session = [
             it
             for it in self.invocations(*self.awaited(name))
-            if self.layouts[it.source] is SESSIONS
+            if self.layouts[it.source] in (SESSIONS, SHORTER)
         ]
         if (name, self.last_ask(name)) in self.in_doubt:
             return False
@@ -133,6 +142,11 @@ class Oracle:
             it.is_tracked for it in layouts[:1] or [self.layout]
         ):
             return False
+        if self.layout is SHORTER and self.rows[name].type in AFTER:
+            # An event that is no longer awaited is finished only if it has reached the handler.
+            same = (it for it in calls if (it.event.replay_id or "") == redo)
+            has_arrived = self.rows[name].type == AFTER[0] or any(it.has_returned for it in same)
+            return has_arrived and self.has_done("whole", name, redo, surely=True)
         if self.rows[name].type in AFTER and in_session:
             last = self.world.invocations[-1]
             has_run_last = self.layouts[last.source] is SESSIONS and last.has_returned
@@ -145,7 +159,7 @@ class Oracle:
     def has_finished(self, name, layout, redo):
         calls = [it for it in self.invocations(name) if self.layouts[it.source] is layout]
         same = [it for it in calls if (it.event.replay_id or "") == redo]
-        if layout is SESSIONS:  # it ignores the type
+        if layout in (SESSIONS, SHORTER):  # it ignores the type
             return any(it.has_returned for it in same)
         is_smooth = all(it.has_returned for it in calls)
         if layout.with_max_age == ("own",) and same and is_smooth and not self.effects("own", name):
@@ -215,7 +229,8 @@ class Oracle:
 
     def may(self, name):
         in_session = any(
-            self.layouts[it.source] is SESSIONS for it in self.invocations(*self.awaited(name))
+            self.layouts[it.source] in (SESSIONS, SHORTER)
+            for it in self.invocations(*self.awaited(name))
         )
         is_owed = any(self.takers(name)) or (in_session and self.rows[name].type in AFTER)
         since = self.clock(name, is_owed, lambda redo: self.may_be_open(name, redo))

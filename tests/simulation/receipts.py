@@ -12,12 +12,13 @@ from contextlib import suppress
 from unittest.mock import patch
 
 from tests.simulation import agreement
-from tests.simulation.consumers import CURED, LAYOUTS, MAX_AGE
+from tests.simulation.consumers import CURED, LAYOUTS, MAX_AGE, SHORTER
 from tests.simulation.oracle import SESSIONS, Ask, Delivery, Oracle
+from tests.support.consumers import commands
 from tests.support.rig import DAY
 from tests.support.world import AFTER, CutShort, running
-from votinova_cli.deployed import operator
-from votinova_receiver.tracking import requests
+from votinova_receiver.ledger import history
+from votinova_receiver.tracking import checking, tracker
 
 TYPES = ["session.started", "question.closed", *AFTER]
 PATTERNS = [TYPES, ["session.started", *AFTER], ["question.closed", *AFTER]]
@@ -28,7 +29,7 @@ class Episode:
     def __init__(self, world):
         self.world, self.rng, self.counts, self.oracle = world, world.rng, Counter(), Oracle(world)
         self.kind = self.rng.choice(
-            [*LAYOUTS, "sessions", "either kind", "new tables", "new tables"]
+            [*LAYOUTS, "sessions", "either kind", "shorter after", "new tables", "new tables"]
         )
         self.types, self.oracle.deadline = self.rng.choice(PATTERNS), self.rng.choice(DEADLINES)
         self.removed, self.dismissed_for_other = None, set()
@@ -55,7 +56,8 @@ class Episode:
             if to_come and rng.random() < 0.5:
                 self.post(f"d{len(self.oracle.rows)}", *to_come.pop())
             elif self.removed:
-                rng.choice((self.add_again, self.add_again, self.pass_days))()
+                moves_without_it = (self.pass_days, self.look_while_removed)
+                rng.choice((self.add_again, self.add_again, *moves_without_it))()
             else:
                 weights = moves | {self.pass_days: 1 if to_come else 4}
                 rng.choices(list(weights), list(weights.values()))[0]()
@@ -93,7 +95,8 @@ class Episode:
         if cut_short:
             self.counts["commands cut short"] += 1
             self.stop_at(
-                self.rng.choice(("put_events", "update_item")), after=self.rng.randint(0, 2)
+                self.rng.choice(("put_events", "update_item", "transact_write_items")),
+                after=self.rng.randint(0, 2),
             )
         with suppress(CutShort):
             for line in world.cli(*words, "--yes").err.splitlines():
@@ -124,9 +127,9 @@ class Episode:
         return changed
 
     def last_entry(self, name):
-        return self.world.rig.table.items[f"id#{name}", "delivery"].get("history", {"L": []})["L"][
-            -1:
-        ]
+        """Deleting a dead letter is noted too, but asks nothing of the consumer."""
+        entries = self.world.rig.receiver.ledger.get(name).history
+        return [entry for entry in entries if json.loads(entry)["action"] != "dropped"][-1:]
 
     def stop_at(self, wanted, after, then=None):
         calls = iter(range(after))
@@ -192,7 +195,10 @@ class Episode:
         got = {json.loads(it["Detail"])["metadata"]["delivery_id"] for it in to_other}
         assert got == set(recent) - self.dismissed_for_other - set(spared), ("Other got", got)
         self.dismissed_for_other |= set(spared)
+        # A World delivers to one subscription, so Other has done nothing. Leave no trace of it.
         del world.consumers["Other"]
+        for key in [key for key in world.rig.table.items if "Other/other" in "".join(key)]:
+            world.rig.table.store(key, None)
 
     def new_table(self):
         world, oracle = self.world, self.oracle
@@ -236,10 +242,15 @@ class Episode:
             world.rename("Work" if world.name != "Work" else "Renamed")
             self.sweep()
         elif what == "existence":
+            self.overdue_at_removal = set(filter(oracle.must, oracle.visible()))
             self.removed = world.consumers.pop(world.name)
             self.sweep()
+            self.look_while_removed()
         elif world.wait(1000) or self.kind == "dispatcher":
             self.deploy(CURED)
+        elif self.kind == "shorter after":
+            self.sweep()
+            self.deploy(SHORTER)
         elif self.kind == "either kind":
             self.deploy(LAYOUTS["one handler"] if oracle.layout is SESSIONS else SESSIONS)
         else:
@@ -301,9 +312,9 @@ class Episode:
             must &= set(filter(oracle.must, oracle.visible()))
             may |= set(filter(oracle.may, oracle.visible()))
         overdue = {name for name, it in agreement.shown_now(world, oracle).items() if it["overdue"]}
-        has_mark = [it["Overdue"] for it in world.lines[-3:] if it["message"] == "overdue"][-1]
-        assert has_mark or not overdue & shown_overdue, ("the audit misses", overdue)
-        assert overdue or not has_mark, ("only the audit finds it overdue", world.lines[-2])
+        says_overdue = [it["Overdue"] for it in world.lines[-3:] if it["message"] == "overdue"][-1]
+        assert says_overdue or not overdue & shown_overdue, ("the audit misses", overdue)
+        assert overdue or not says_overdue, ("only the audit finds it overdue", world.lines[-2])
         world.wait(59)
         is_on = bool(world.firing())
         self.counts[
@@ -329,6 +340,24 @@ class Episode:
         self.watch_the_alarm(agreement.check(world, oracle, self.types))
         if self.rng.random() < 0.3:
             self.follow(world.status().advice)
+
+    def look_while_removed(self):
+        world, oracle = self.world, self.oracle
+        self.counts["looks while it is removed"] += 1
+        listed = {"problem": set(), "note": set(), "ok": set()}
+        for check in world.cli("status", "--json").json[0]["checks"]:
+            if check["name"] == "Consumer":
+                listed[check["level"]] |= {id for it in commands(check["fix"]) for id in it[4:]}
+        for name in oracle.visible():
+            is_listed = name in listed["problem"] | listed["note"]
+            assert not (is_listed and oracle.is_surely_done(name)), ("it is done", name, listed)
+            session = oracle.awaited(name) if SESSIONS in oracle.layouts.values() else []
+            is_open = oracle.is_undone(name) and not any(map(oracle.is_dismissed, [name, *session]))
+            is_recent = oracle.rows[name].at > world.clock.now - 30 * DAY
+            if is_open and is_recent and oracle.was_sent(name):
+                assert is_listed, ("it was left behind in silence", name, listed)
+            if is_open and name in self.overdue_at_removal and oracle.must(name):
+                assert name in listed["problem"], ("it was overdue", name, listed)
 
     def follow(self, advice):
         had_reason = set(filter(self.has_reason, self.oracle.visible()))
@@ -383,8 +412,10 @@ class Episode:
 def run(seed):
     with (
         running(seed) as world,
-        patch.object(requests, "NEWEST_ENTRIES", 2),  # so that histories are cut all the time
-        patch.object(operator, "NEWEST_ENTRIES", 2),
+        patch.object(history, "NEWEST_ENTRIES", 2),  # so that histories are cut all the time
+        # Every other seed treats its few tasks as a long list, with a round in each run.
+        patch.multiple(checking, SHORT_LIST=checking.SHORT_LIST * (seed % 2), ROUND_MS=0),
+        patch.object(tracker, "_FEW_TASKS", tracker._FEW_TASKS * (seed % 2)),
     ):
         episode = Episode(world)
         episode.play()

@@ -88,6 +88,7 @@ class DynamoDB:
         self._keys, self._clock, self._lag = keys, clock, lag
         self._unindexed = deque()
         self._indexes = defaultdict(list)
+        self._sort_keys = defaultdict(list)  # of each partition, in order
 
     def _key(self, item):
         return tuple(item[name]["S"] for name in self._keys)
@@ -96,6 +97,10 @@ class DynamoDB:
         old = self.items.pop(key, None)
         if new:
             self.items[key] = new
+        if len(key) == 2 and bool(old) != bool(new):
+            sort_keys = self._sort_keys[key[0]]
+            at = bisect.bisect_left(sort_keys, key[1])
+            sort_keys[at : at + bool(old)] = [key[1]] if new else []
         self._unindexed.append((self._clock() + self._lag(), key, old, new))
         self._catch_up()
         self.on_write(old, new)
@@ -126,6 +131,13 @@ class DynamoDB:
         item = self.items.get(self._key(Key))
         return {"Item": item} if item else {}
 
+    def batch_get_item(self, RequestItems):
+        self.calls["batch_get_item"] += 1
+        [(name, asked)] = RequestItems.items()
+        keys = [self._key(key) for key in asked["Keys"]]
+        assert len(set(keys)) == len(keys) <= 100
+        return {"Responses": {name: [self.items[key] for key in keys if key in self.items]}}
+
     def scan(self, Limit, **_):
         self.calls["scan"] += 1
         return {"Count": min(Limit, len(self.items))}
@@ -148,16 +160,29 @@ class DynamoDB:
 
     def transact_write_items(self, TransactItems):
         self.calls["transact"] += 1
-        plans = [self._plan(request) for each in TransactItems for request in each.values()]
-        if any(new is None for _, _, new in plans):
-            reasons = [
-                {"Code": "None"} if new else {"Code": "ConditionalCheckFailed", "Item": old}
-                for _, old, new in plans
-            ]
+        writes = [(kind, request) for each in TransactItems for kind, request in each.items()]
+        keys = [self._key(request.get("Item") or request["Key"]) for _, request in writes]
+        assert len(set(keys)) == len(keys) <= 100
+        olds = [self.items.get(key, {}) for key in keys]
+        reasons = [
+            {"Code": "None"}
+            if _holds(request, old)
+            else {"Code": "ConditionalCheckFailed", "Item": old}
+            for (_, request), old in zip(writes, olds, strict=True)
+        ]
+        if any(reason["Code"] != "None" for reason in reasons):
             raise error("TransactionCanceledException", CancellationReasons=reasons)
-        for key, _, new in plans:
-            self.store(key, new)
+        for key, (kind, request) in zip(keys, writes, strict=True):
+            self.store(key, None if kind == "Delete" else self._plan(request)[2])
         return {}
+
+    def _query_the_table(self, partition, after, limit):
+        """`after` is a sort key, which the page starts behind."""
+        sort_keys = self._sort_keys[partition]
+        start = bisect.bisect_right(sort_keys, after)
+        page = sort_keys[start : start + limit]
+        answer = {"Items": [self.items[partition, sort_key] for sort_key in page]}
+        return answer | ({"LastEvaluatedKey": page[-1]} if len(page) == limit else {})
 
     def query(self, ScanIndexForward, IndexName=None, Limit=None, **request):
         Limit = Limit or self.rows_a_megabyte
@@ -168,8 +193,8 @@ class DynamoDB:
             _plain(values[name]) for name in re.findall(r":\w+", request["KeyConditionExpression"])
         )
         if not IndexName:
-            found = sorted(key for key in self.items if key[0] == partition)
-            return {"Items": [self.items[key] for key in found if key[1] >= "".join(bounds)]}
+            after = request.get("ExclusiveStartKey") or "".join(bounds)
+            return self._query_the_table(partition, after, Limit)
         entries = self._indexes[IndexName, partition]
         low, high = bounds or (0, float("inf"))
         start = bisect.bisect_left(entries, low, key=lambda entry: entry[0][0])

@@ -38,6 +38,10 @@ def has_row(world, name):
     return (f"id#{name}", "delivery") in world.rig.table.items
 
 
+def open_tasks(world):
+    return {sk for pk, sk in world.rig.table.items if pk.startswith("task#")}
+
+
 def new_table(world, name, delete):
     old = world.table
     world.give_table(name)

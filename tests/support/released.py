@@ -14,6 +14,14 @@ def frozen(name):
 
 @contextmanager
 def opened(name, source, release="0_4_0"):
+    """After the first sweep of this version."""
+    with unconverted(name, source, release) as world:
+        assert world.sweep()[-1]["state"] == "finished"
+        yield world
+
+
+@contextmanager
+def unconverted(name, source, release):
     then = frozen(f"tables_{release}.json")[name]
     with running() as world:
         world.give_table("receipts", written_by=then["written_by"])

@@ -410,6 +410,8 @@ class Aws:
 
     def _batch_get_item(self, RequestItems):
         [(name, asked)] = RequestItems.items()
+        if name == SETTINGS.table:
+            return self.world.rig.table.batch_get_item(RequestItems)
         self._require(name)
         assert len(asked["Keys"]) <= 100
         assert not any(key["id"]["S"].startswith("@body#") for key in asked["Keys"])  # as granted

@@ -1,11 +1,10 @@
 """Only a receipt or a dismissal ends the alarm."""
 
-import json
 import signal
 
 import pytest
 
-from tests.support.handlers import ONE
+from tests.support.handlers import ONE, WHOLE
 from tests.support.moves import (
     DISMISS,
     follow_the_advice,
@@ -94,7 +93,7 @@ def test_a_request_for_a_row_that_is_about_to_expire_keeps_it(running):
     assert is_overdue(running)
 
 
-def test_a_marked_row_that_is_gone_all_the_same_takes_a_dismissal(running):
+def test_an_overdue_row_that_is_gone_all_the_same_takes_a_dismissal(running):
     lose(running, "a")
     assert is_overdue(running)
     running.rig.table.store(("id#a", "delivery"), None)
@@ -133,7 +132,7 @@ def test_a_new_table_owes_nothing_that_the_old_one_was_seen_to_do(running, delet
     running.minutes(25)
     new_table(running, "new", delete)
     running.minutes(20)
-    running.subscribe("session.*")  # which makes the audit look back
+    running.subscribe("session.*")
     assert not is_overdue(running)
     assert running.outcome("a") == ("no record" if delete else "done")
     running.losing = 1
@@ -197,18 +196,16 @@ def test_a_lost_replay_of_a_dismissed_delivery_is_owed_after_a_rename(running):
     assert is_overdue(running)
 
 
-def test_the_audit_says_nothing_while_it_looks_back_and_isnt_behind(running, monkeypatch):
-    monkeypatch.setattr(rules, "BATCH_ROWS", 1)
+def test_a_deploy_doesnt_make_the_audit_read_the_ledger_again(running):
     for number in range(40):
         running.post(f"d{number}")
-    running.minutes(25)
-    running.subscribe("session.*")
-    running.seconds_a_call, start = 1, len(running.lines)
-    assert running.sweep()[-1]["state"] == "finished"
-    assert not [line for line in running.lines[start:] if "Overdue" in line]
-    running.seconds_a_call = 0
-    running.minutes(1)
-    assert [line["Overdue"] for line in running.lines[start:] if "Overdue" in line][-1] == 0
+    running.minutes(7)
+    running.subscribe("session.*", deadline=600)
+    running.deploy(WHOLE)
+    running.post("sets-off-the-new-handler")
+    running.rig.table.read = 0
+    assert not running.minutes(7)
+    assert running.rig.table.read <= 2
 
 
 def test_a_long_backfill_doesnt_put_the_audit_behind(running, monkeypatch):
@@ -230,7 +227,7 @@ def test_skip_done_writes_and_sends_nothing_for_what_is_done(running):
     running.calls.clear()
     for rows in ("--all", "a"):
         assert running.replay("--skip-done", rows).code == 0
-    assert running.calls["update_item"] == running.calls["put_events"] == 0
+    assert running.calls["transact_write_items"] == running.calls["put_events"] == 0
 
 
 @pytest.mark.parametrize("how", [("--skip-done",), ("--redo",)])
@@ -242,7 +239,6 @@ def test_a_history_stays_short_and_keeps_its_verdict(running, how):
         running.replay(*how, "a", wait=0)
     history = running.rig.table.items["id#a", "delivery"]["history"]["L"]
     assert len(history) <= 45
-    assert json.loads(history[0]["S"])["replay_id"] == "r1"
     assert is_overdue(running)
     running.losing = 0
     follow_the_advice(running)
@@ -427,7 +423,7 @@ def test_a_repeat_that_begins_a_finished_session_anew_is_advised_no_plain_replay
     sessions.minutes(2)
     sessions.post("again", AFTER[1], wait=1000)
     assert is_overdue(sessions)
-    assert "a copy will make it act again" in sessions.status().said
+    assert "a replay will make it act again" in sessions.status().said
     follow_the_advice(sessions)
     assert sessions.done().count(("whole", "s1")) == 1
 

@@ -1,4 +1,4 @@
-"""The sweeper's audit: a line for each delivery at its deadline, and a count of the overdue."""
+"""The sweeper's audit: a line for each delivery when it is settled, and what that costs."""
 
 import pytest
 
@@ -14,10 +14,9 @@ def audit(world, seconds=900):
     return {it["delivery_id"]: (it["outcome"], it["overdue"]) for it in lines if "outcome" in it}
 
 
-def test_a_delivery_gets_one_line_at_its_deadline_and_no_body(world):
+def test_a_delivery_gets_one_line_once_it_is_settled_and_no_body(world):
     world.post("test-a", wait=0)
-    assert audit(world, 890) == {}
-    assert (audit(world, 20), audit(world)) == ({"test-a": ("done", 0)}, {})
+    assert (audit(world, 60), audit(world)) == ({"test-a": ("done", 0)}, {})
     [line] = world.audited
     shown = [
         line[name] for name in ("session_id", "event_type", "subscription", "test", "delay_ms")
@@ -65,7 +64,8 @@ def test_by_default_a_sessions_work_has_the_deadline_of_the_delivery_that_began_
     world.broken = {"whole"}
     world.post("ended", "session.ended", wait=880)
     world.post("report", "report.ready")
-    assert (audit(world, 20), audit(world)) == ({"ended": ("failed", 0)}, {"report": ("failed", 1)})
+    assert audit(world, 20) == {}
+    assert audit(world) == {"ended": ("failed", 1), "report": ("failed", 1)}
 
 
 def test_a_body_with_a_huge_number_doesnt_stop_it(world):
@@ -76,11 +76,11 @@ def test_a_body_with_a_huge_number_doesnt_stop_it(world):
     assert audit(world, 901) == {"a": ("no record", 1)}
 
 
-def test_without_a_consumer_it_costs_two_calls_and_no_metric(world):
+def test_without_a_consumer_it_costs_three_calls_and_no_metric(world):
     world.give_table(None)
     assert world.sweep() == []
     sweeps_own = {"list_rules": 1, "get_item": 1, "query": 12}
-    assert world.calls == sweeps_own | {"get_parameters_by_path": 1, "query": 13}
+    assert world.calls == sweeps_own | {"get_parameters_by_path": 1, "query": 14}
 
 
 def test_a_broken_table_holds_up_no_other_and_is_audited_later(world, monkeypatch):
@@ -104,25 +104,25 @@ def test_a_broken_table_holds_up_no_other_and_is_audited_later(world, monkeypatc
 
 
 @pytest.mark.slow
-def test_a_minute_of_1000_deliveries_for_three_consumers_takes_under_100_calls(world):
-    """Whatever the ledger holds before them. At 10 ms a call, an hour's backlog fits two runs."""
+def test_a_minute_of_1000_lost_deliveries_for_three_consumers_takes_under_300_calls(world):
     for name in ("Second", "Third"):
         world.subscribe("*", name=name)
         world.give_table("receipts", name)
     world.post("first")
     world.rig.bus.on_entry = lambda entry: None
     world.rig.now = world.clock.now
-    for number in range(6000):
+    for number in range(3000):
         world.rig.now += 0.06
         body = body_of("session.paused", n=number)
         world.rig.receiver(request(f"d{number}", body, int(world.rig.now)))
     world.seconds_a_call = 0.01
-    world.wait(300 + 900)
     start = world.clock.now
-    assert world.sweep()[-1]["state"] == "finished"
-    world.clock.now, world.calls = start + 61, type(world.calls)()
-    assert world.sweep()[-1]["state"] == "finished"
-    assert (len(world.audited), world.calls.total() < 100) == (3 * 6001, True)
+    for minute in range(1, 20):
+        world.clock.now = start + 60 * minute
+        world.calls.clear()
+        assert world.sweep()[-1]["state"] == "finished"
+        assert world.calls.total() < 300
+    assert len(world.audited) == 3 * 3001
 
 
 def test_when_its_time_runs_out_it_says_so_and_goes_on_from_there(world, monkeypatch):

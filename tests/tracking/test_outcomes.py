@@ -185,7 +185,7 @@ def test_without_its_old_table_earlier_deliveries_are_unknown(world):
     del world.tables["receipts"]
     assert "unknown" in world.shown("a")["detail"]
     assert world.status().advice == [[*DISMISS, "a"]]
-    assert "will act, even if it was done" in world.replay("--skip-done", "a").err
+    assert "will act, even if the work was done" in world.replay("--skip-done", "a").err
 
 
 @pytest.mark.parametrize(("day", "prefix"), [(20, "again-"), (36, "")])

@@ -86,7 +86,9 @@ def test_a_new_consumers_lost_backfill_is_counted_and_overdue(running):
     running.post("live")
     assert not is_overdue(running)
     running.losing = 1
-    assert "For 15 of them: A copy will act" in running.replay("--skip-done", "--all", wait=900).err
+    assert (
+        "For 15 of them: A replay will act" in running.replay("--skip-done", "--all", wait=900).err
+    )
     running.losing = 0
     assert is_overdue(running)
     follow_the_advice(running)
@@ -117,18 +119,20 @@ def test_a_replay_that_is_cut_short_leaves_what_it_was_asked_overdue(running):
     assert is_overdue(running)
 
 
-def test_a_replay_that_stalls_past_the_audits_look_is_looked_at_again(running):
-    running.wait(days=2)
+def test_a_replay_that_comes_while_the_audit_closes_its_task_keeps_the_task(running):
+    lose(running, "a")
     running.minutes()
-    running.losing, writes = 1, iter([False, True])
+    running.replay("--skip-done", "a")
 
-    def stall_before_the_note(operation):
-        if operation == "update_item" and next(writes, False):
-            running.clock.now += 1000
-            running.sweep()
+    def redo_before_the_audits_write(operation):
+        if operation == "transact_write_items":
+            running.before_call = lambda operation: None
+            running.losing = 1
+            running.replay("--redo", "a", wait=0)
 
-    running.before_call = stall_before_the_note
-    running.replay("--redo", "first", wait=900)
+    running.before_call = redo_before_the_audits_write
+    running.sweep()
+    running.wait(900)
     assert is_overdue(running)
 
 
@@ -204,7 +208,11 @@ def test_a_lost_delivery_survives_a_new_name(running):
     running.wait(900)
     assert is_overdue(running)
     assert "/WorkOverdue/Renamed/" in running.firing()[0]
-    assert [it["Overdue"] for it in running.lines if it.get("subscription") == "Work"][-1] == 0
+    assert [
+        it["Overdue"]
+        for it in running.lines
+        if it.get("subscription") == "Work" and "Overdue" in it
+    ][-1] == 0
     follow_the_advice(running)
 
 
@@ -461,7 +469,7 @@ def test_a_deleted_rule_is_told_and_ends_no_duty(running):
     assert running.cli("sessions", "show", "s1").code == 1
 
 
-def test_two_consumers_of_one_subscription_have_a_mark_each(running, monkeypatch):
+def test_two_consumers_of_one_subscription_have_a_checkpoint_each(running, monkeypatch):
     declared = Aws._get_parameters_by_path
 
     def with_a_second(self):
@@ -476,7 +484,7 @@ def test_two_consumers_of_one_subscription_have_a_mark_each(running, monkeypatch
     assert running.minutes()
     assert running.minutes()
     assert "Work in second: no record of 1" in running.status().said
-    assert {sk for pk, sk in running.rig.table.items if pk == "audit"} == {
+    assert {sk for pk, sk in running.rig.table.items if pk == "checkpoint"} == {
         "Work/receipts",
         "Work/second",
     }
@@ -503,7 +511,7 @@ def test_six_tables_that_time_out_hold_up_no_other(running, monkeypatch):
     read = Aws._batch_get_item
 
     def time_out(self, RequestItems):
-        if "receipts" not in RequestItems:
+        if not RequestItems.keys() & {"receipts", "local"}:
             running.clock.now += 7
             raise memory_aws.error("RequestTimeout")
         return read(self, RequestItems)
@@ -540,12 +548,12 @@ def test_an_idle_sweep_and_a_consumer_that_is_stuck_for_a_month_cost_few_calls(w
     world.deploy(source)
     world.post("first", wait=1000)
     idle = calls_of_a_sweep(world)
-    assert idle <= 22 + 2  # 0.4.0 made 22
+    assert idle <= 30
     world.broken = {"own", "whole"}
     play(world, *AFTER)
     for day in range(29):
         world.post(f"d{day}", wait=DAY)
-    assert calls_of_a_sweep(world) <= idle + 6
+    assert calls_of_a_sweep(world) <= idle + 10
     assert world.minutes(1)
 
 

@@ -98,6 +98,7 @@ def test_a_session_handler_on_0_4_0_owes_nothing_for_what_it_ignores(world):
     as_0_4_0_notes_it(world)
     world.losing = 1
     world.post("silent", wait=1000)
+    world.sweep()
     assert world.status().code == 0
     world.losing = 0
     world.post("upgraded")

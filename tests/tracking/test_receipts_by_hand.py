@@ -120,6 +120,7 @@ def test_redrive_keeps_a_letter_that_may_be_another_targets(cli, deployed):
 def test_the_note_of_a_python_handler_doesnt_speak_for_its_successor(world, before):
     world.deploy(before)
     world.post("ended", "session.ended"), world.post("ready", "report.ready")
+    world.minutes()
     world.deploy(BY_HAND)
     world.give_table("receipts", written_by="hand")
     world.post("new", "report.ready", "s2")

@@ -15,6 +15,7 @@ from tests.support.moves import (
     play,
 )
 from tests.support.world import AFTER
+from votinova_receiver.tracking import checking
 
 
 def replace_it(world):
@@ -44,7 +45,7 @@ def test_what_it_left_is_reported_and_kept_until_it_is_dismissed(running):
     live_through(running, 100)
     assert [it for it in ("a", "b", "never-taken", "later") if has_row(running, it)] == ["a", "b"]
     assert running.status().code == 1
-    assert running.status().advice == [[*DISMISS, "a"]]
+    assert running.status().advice == [[*DISMISS, "a", "b"]]
     follow_the_advice(running)
     live_through(running, 9)
     assert not has_row(running, "a")
@@ -57,6 +58,7 @@ def test_its_old_name_or_table_lets_a_successor_do_just_what_is_undone(running, 
     assert is_overdue(running)
     running.replay("--skip-done", "done")
     lose(running, "not-yet-due", wait=5)
+    running.sweep()
     replace_it(running)
     live_through(running, 40)
     assert "give that one the name Work or the table receipts" in running.status().said
@@ -119,7 +121,7 @@ def test_status_isnt_all_well_while_its_last_deliveries_were_never_audited(runni
     running.rename("New")
     running.give_table("new")
     running.minutes(20)
-    assert "Work is gone, and may have left 1 delivery undone." in running.cli("status").out
+    assert "Work was removed, and may have left 1 delivery undone." in running.cli("status").out
     running.give_table("receipts")
     running.minutes(20)
     follow_the_advice(running)
@@ -127,8 +129,115 @@ def test_status_isnt_all_well_while_its_last_deliveries_were_never_audited(runni
     assert "All is well" in running.cli("status").out
 
 
-def test_but_it_is_if_they_all_were(running):
+def test_all_is_well_after_the_removal_of_a_consumer_that_owed_nothing(running):
     running.minutes(20)
     with removed(running):
         running.post("later")
         assert "All is well" in running.cli("status").out
+
+
+def remove(world, with_its_table=False):
+    del world.consumers["Work"]
+    if with_its_table:
+        del world.tables["receipts"]
+    world.minutes()
+
+
+@pytest.mark.parametrize("with_its_table", [False, True])
+@pytest.mark.parametrize("how", ["--redo", "--skip-done"])
+def test_a_replay_that_fails_just_before_a_removal_is_listed(running, how, with_its_table):
+    running.subscribe("session.*")
+    running.minutes()
+    running.post("a", "session.paused" if how == "--redo" else "report.ready")
+    running.minutes()
+    running.subscribe("*")
+    running.minutes(20)
+    running.broken = {"own"}
+    running.replay(how, "a", wait=200)
+    running.sweep()
+    remove(running, with_its_table)
+    status = running.status()
+    assert (status.code, status.advice) == (1, [[*DISMISS, "a"]])
+    running.follow(status.advice)
+    assert "All is well" in running.cli("status").out
+
+
+def test_a_replay_to_a_consumer_that_no_audit_ever_saw_is_listed(world):
+    lose(world, "a")
+    world.losing = 1
+    world.replay("--skip-done", "a")
+    remove(world, with_its_table=True)
+    assert world.status().advice == [[*DISMISS, "a"]]
+
+
+def test_what_a_sweep_had_no_time_for_is_listed_after_a_removal(running, monkeypatch):
+    monkeypatch.setattr("votinova_receiver.bus.rules.BATCH_ROWS", 2)
+    names = [f"d{number:02}" for number in range(20)]
+    for name in names:
+        lose(running, name, wait=1)
+    running.wait(1000)
+    running.seconds_a_call = 1
+    assert running.sweep()[-1]["state"] == "behind"
+    running.seconds_a_call = 0
+    del running.consumers["Work"]
+    assert (running.status().code, running.status().advice) == (1, [[*DISMISS, *names]])
+
+
+def test_failures_before_a_new_name_and_table_are_a_problem_and_their_rows_stay(running):
+    running.broken = {"own"}
+    for name in "abc":
+        running.post(name, wait=200)
+    running.broken = set()
+    running.letters.clear()
+    replace_it(running)
+    live_through(running, 40)
+    assert (running.status().code, running.status().advice) == (1, [[*DISMISS, "a", "b", "c"]])
+    assert all(has_row(running, name) for name in "abc")
+
+
+@pytest.mark.parametrize("with_its_table", [False, True])
+def test_a_healthy_consumer_that_is_removed_soon_after_a_delivery_leaves_no_note(
+    running, with_its_table
+):
+    running.post("a", wait=120 if with_its_table else 1)
+    running.sweep()
+    remove(running, with_its_table)
+    assert "All is well" in running.cli("status").out
+
+
+@pytest.mark.parametrize("delete", [False, True])
+def test_a_session_whose_report_came_while_its_handler_was_away_is_overdue(sessions, delete):
+    sessions.post("ended", AFTER[0])
+    sessions.minutes()
+    consumer = sessions.consumers["Work"]
+    remove(sessions, with_its_table=delete)
+    sessions.post("report", AFTER[1], wait=1000)
+    sessions.sweep()
+    sessions.consumers["Work"] = consumer
+    sessions.give_table("new")
+    assert is_overdue(sessions)
+    if delete:  # whether it has run is then unknown, so the replay is the user's decision
+        sessions.replay("--skip-done", "ended", wait=1000)
+    sessions.follow(sessions.status().advice)
+    assert not is_overdue(sessions)
+    assert sessions.done() == [("whole", "s1")]
+
+
+def test_a_removed_consumers_checkpoint_expires_only_after_its_last_task(running):
+    lose(running, "a")
+    remove(running)
+    live_through(running, 70)
+    running.follow(running.status().advice)
+    live_through(running, 35)
+    assert not [key for key in running.rig.table.items if "Work/receipts" in "".join(key)]
+
+
+def test_a_long_list_of_tasks_moves_to_a_renamed_consumer(running, monkeypatch):
+    monkeypatch.setattr(checking, "SHORT_LIST", 2)
+    for number in range(5):
+        lose(running, f"d{number}", wait=1)
+    running.minutes()
+    running.rename("New")
+    running.minutes(60)
+    assert {pk for pk, _ in running.rig.table.items if "task#" in pk} == {"task#New/receipts"}
+    follow_the_advice(running)

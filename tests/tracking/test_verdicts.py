@@ -5,8 +5,7 @@ import json
 import pytest
 
 from tests.support.handlers import ONE, PLAIN, WHOLE
-from tests.support.moves import DISMISS, follow_the_advice, is_overdue, lose, play
-from tests.support.rig import DAY
+from tests.support.moves import DISMISS, follow_the_advice, is_overdue, live_through, lose, play
 from tests.support.world import AFTER
 
 ENDED, REPORT = AFTER
@@ -148,7 +147,7 @@ def test_a_row_that_is_pending_while_the_rule_is_widened_is_owed(running, fault)
     assert is_overdue(running)
 
 
-def test_a_failure_that_todays_rule_takes_is_owed_whoever_sent_it(running):
+def test_a_failure_is_owed_only_by_the_subscription_that_was_sent_it(running):
     change_the_rule(running, "session.*")
     running.subscribe(REPORT, name="Other")
     running.give_table("receipts", "Other")
@@ -157,7 +156,7 @@ def test_a_failure_that_todays_rule_takes_is_owed_whoever_sent_it(running):
     running.minutes()
     running.name = "Work"
     change_the_rule(running, "*")
-    assert len(running.firing()) == 2
+    assert [name.split("/")[2] for name in running.firing()] == ["Other"]
 
 
 def test_replaying_what_only_a_failure_made_owed_doesnt_switch_the_alarm_off(running):
@@ -206,24 +205,15 @@ def hurried(running):
     return running
 
 
-def test_a_request_that_the_index_shows_late_gets_a_second_look(hurried):
+def test_a_row_that_the_index_shows_as_it_was_before_a_replay_closes_no_task(hurried):
+    table = hurried.rig.table
+    table._lag, table._clock = lambda: 10_000, lambda: hurried.clock.now
     ask_in_vain(hurried, "first")
-    catch_up = hide_from_the_index(hurried, "first")
-    assert not hurried.minutes(3)
-    catch_up()
-    assert hurried.minutes(4)
+    assert hurried.minutes(3)
+    assert not_done(hurried) == ["first"]
 
 
-def test_status_reads_the_rows_that_await_a_second_look(hurried):
-    ask_in_vain(hurried, "first")
-    catch_up = hide_from_the_index(hurried, "first")
-    hurried.minutes(3)
-    catch_up()
-    assert hurried.status().code == 1
-
-
-def test_merging_two_second_looks_keeps_the_older(hurried, monkeypatch):
-    monkeypatch.setattr("votinova_receiver.tracking.audit.MOST_RECHECKS", 2)
+def test_a_row_that_the_index_shows_late_gets_its_task_at_the_second_reading(hurried):
     lose(hurried, "late", wait=1)
     hurried.post("prompt")
     catch_up = hide_from_the_index(hurried, "late")
@@ -231,7 +221,7 @@ def test_merging_two_second_looks_keeps_the_older(hurried, monkeypatch):
     hurried.post("next")
     assert not hurried.minutes(2)
     catch_up()
-    assert hurried.minutes(6)
+    assert hurried.minutes(4)
 
 
 def test_a_request_is_owed_only_by_the_tables_that_it_was_for(running):
@@ -252,18 +242,17 @@ def test_a_request_is_owed_only_by_the_tables_that_it_was_for(running):
 
 
 def patterns_kept(world):
-    return world.rig.table.items["audit", "Work/receipts"]["state"]["S"].count("detail")
+    return world.rig.table.items["checkpoint", "Work/receipts"]["state"]["S"].count("detail")
 
 
-def test_an_old_pattern_is_kept_while_a_row_of_its_time_is_overdue_and_no_longer(running):
+def test_an_old_pattern_is_forgotten_after_the_retention_and_its_overdue_work_is_not(running):
     lose(running, "a")
     running.minutes()
     change_the_rule(running, REPORT)
-    running.wait(days=30, seconds=DAY / 2)
-    assert is_overdue(running)
     kept = patterns_kept(running)
-    follow_the_advice(running)
+    live_through(running, 33)
     assert patterns_kept(running) < kept
+    assert is_overdue(running)
 
 
 def test_a_session_handler_that_came_later_has_nothing_to_wait_for(running):

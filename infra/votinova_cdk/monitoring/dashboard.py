@@ -44,7 +44,8 @@ filter message = 'request' and status >= 400
 | stats count(*) as requests, latest(source_ip) as last_ip by reason, well_formed
 | sort requests desc"""
 
-# A delivery gets a second line if it is done late, and a crash of the sweeper can repeat one.
+# A delivery gets a line when it is settled, and earlier lines if it waits or is overdue. A crash of
+# the sweeper can also repeat a line. So each query first reduces them to one for each delivery.
 _EACH_DELIVERY = """\
 | stats latest(outcome) as last_outcome, latest(session_id) as session, max(overdue) as was_late,
 max(delay_ms) as delay, max(handed_over) as was_published by subscription, `function`, delivery_id

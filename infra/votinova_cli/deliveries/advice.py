@@ -6,13 +6,11 @@ from contextlib import suppress
 from dataclasses import dataclass
 
 from votinova_receiver.aws import AWS_ERRORS
-from votinova_receiver.tracking.outcomes import Outcome, Remedy
-from votinova_receiver.tracking.verdicts import Verdict
+from votinova_receiver.tracking import Outcome, Remedy, Verdict
 
 from ..deployed import failures
 from ..deployed.tracking import Tracking
 from ..errors import UserError
-from .export import when
 
 MOST_IDS = 20  # with more rows than this, a command takes a filter in place of their ids
 _DISMISSAL = (
@@ -35,8 +33,8 @@ class Advice:
         """For work that is known not to be done, and that a copy would do."""
         yield from counted(warning for gap in gaps for warning in gap.progress.warnings)
         yield f"{lead}, run:"
-        for to in sorted({gap.request.to for gap in gaps}):
-            through_it = [gap for gap in gaps if gap.request.to == to]
+        for to in sorted({gap.replay_to for gap in gaps}):
+            through_it = [gap for gap in gaps if gap.replay_to == to]
             # Failures become dead letters. A replay would do their work, but leave the letters and
             # their alarm. The rows of a session share one receipt, and leave one letter.
             failed = {gap.progress.receipt.id for gap in through_it if gap.progress.receipt}
@@ -49,8 +47,8 @@ class Advice:
 
     def redo_sessions(self, waiting: list[Verdict]) -> Iterator[str]:
         yield "The ledger still has what has expired, so send the redo to the whole session:"
-        for id, request in {it.row.session_id: it.request for it in waiting}.items():
-            words = "--to", request.to, f"--replay-id={request.redo}", f"--session={id}"
+        for id, verdict in {verdict.row.session_id: verdict for verdict in waiting}.items():
+            words = "--to", verdict.replay_to, f"--replay-id={verdict.redo}", f"--session={id}"
             yield self.tracking.deployment.address.command("replay", *words)
 
     def dismissal_instead(self, undone: list[Verdict]) -> Iterator[str]:
@@ -67,18 +65,19 @@ class Advice:
         if unsure := [verdict for verdict in stuck if verdict.progress.remedy is Remedy.CHECK]:
             yield from counted(warning for it in unsure for warning in it.progress.warnings)
             yield "Only if it is meant to do them and hasn't, fix the cause and then run:"
-            period = ["--since", when(unsure[0].row.entered_at)]
-            period += [] if self.is_partial else ["--until", when(unsure[-1].row.entered_at)]
-            yield self._command(unsure, "replay", "--to", name, "--skip-done", many=period)
+            # No filter can tell these from finished work whose receipts are gone, so give ids.
+            yield self._by_id(unsure, "replay", "--to", name, "--skip-done")
         yield f"If {_DISMISSAL}"
         yield self._command(stuck, "deliveries", "dismiss", "--to", name)
 
-    def _command(self, chosen: list[Verdict], *words: str, many: list[str] | None = None) -> str:
-        address = self.tracking.deployment.address
-        if not self._are_many(chosen):
-            return address.command(*words, ids=list({it.row.ref: None for it in chosen}))
-        overdue = ["--overdue", "--since", when(chosen[0].row.entered_at)]
-        return address.command(*words, *(many or overdue))
+    def _command(self, chosen: list[Verdict], *words: str) -> str:
+        if self._are_many(chosen):
+            return self.tracking.deployment.address.command(*words, "--overdue")
+        return self._by_id(chosen, *words)
+
+    def _by_id(self, chosen: list[Verdict], *words: str) -> str:
+        ids = dict.fromkeys(verdict.row.ref for verdict in chosen)
+        return self.tracking.deployment.address.command(*words, ids=list(ids))
 
     def _are_many(self, chosen: list[Verdict]) -> bool:
         return self.is_partial or (self.may_use_overdue and len(chosen) > MOST_IDS)

@@ -8,11 +8,10 @@ from statistics import median
 from votinova_receiver.consumer.table import BATCH_KEYS
 from votinova_receiver.ledger.rows import Row, State
 from votinova_receiver.ledger.schema import Key
+from votinova_receiver.ledger.search import Selection, select
 from votinova_receiver.names import BY_HAND
 from votinova_receiver.times import LAST_DATE
-from votinova_receiver.tracking.lateness import was_late
-from votinova_receiver.tracking.outcomes import Outcome, Remedy
-from votinova_receiver.tracking.verdicts import RowsOfSession, Verdict, in_ledger
+from votinova_receiver.tracking import Outcome, Remedy, Verdict
 
 from ..deployed.subscriptions import batches
 from ..deployed.tracking import Tracking
@@ -33,26 +32,30 @@ class Figures:
 
     def taken(self, rows: Iterable[Row]) -> Iterator[Row]:
         """The rows that concern a subscription, or would if they weren't held."""
+        ledger = self._tracking.deployment.ledger
         warned: set[str] = set()
         for batch in batches(rows, BATCH_KEYS):
             # Several rows and subscriptions can ask for the same session.
-            of_session = cache(lambda id: list(in_ledger(self._tracking.deployment.ledger)(id)))
+            of_session = cache(lambda id: list(select(ledger, Selection(session_id=id))))
             for rule in self._rules:
                 found = self._tracking.verdicts(rule.name, batch, of_session)
                 _warn_of_unknowns(found, warned)
                 # Of several consumers, the least finished counts, or else the one that was last.
                 found.sort(key=lambda it: (-it.outcome.rank, it.done_at or LAST_DATE))
                 for verdict in found:
-                    self._unlisted[verdict.row.key][rule.name] = self._columns(verdict, of_session)
+                    self._unlisted[verdict.row.key][rule.name] = self._columns(verdict)
                 for row in batch:
                     if row.state is State.HELD and rule.matches(row):
                         self._unlisted[row.key][rule.name] = Columns(rule.name, row.state)
             yield from (row for row in batch if row.key in self._unlisted)
 
-    def _columns(self, verdict: Verdict, of_session: RowsOfSession) -> Columns:
-        watch, receipt = self._tracking.watch_of(verdict), verdict.progress.receipt
+    def _columns(self, verdict: Verdict) -> Columns:
+        receipt = verdict.progress.receipt
+        declared = (watch.consumer.declared for watch in self._tracking.of(verdict.subscription))
         # Only `once` counts attempts. It has made none if it has left no sign of one.
-        is_counted = watch and watch.consumer.declared.written_by != BY_HAND
+        is_counted = any(
+            each.function == verdict.function and each.written_by != BY_HAND for each in declared
+        )
         may_have_run = verdict.outcome in (Outcome.DONE, Outcome.NOT_TRACKED) or not is_counted
         is_unknown = may_have_run or verdict.progress.remedy is Remedy.CHECK
         return Columns(
@@ -61,7 +64,7 @@ class Figures:
             when(verdict.done_at) if verdict.done_at else None,
             verdict.delay_ms,
             attempts=(receipt and receipt.attempts) or (None if is_unknown else 0),
-            late=was_late(watch, verdict, of_session) if watch else None,
+            late=verdict.late,
         )
 
     def add(self, row: Row) -> list[Columns]:

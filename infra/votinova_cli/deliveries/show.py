@@ -10,8 +10,8 @@ from typer import Argument
 
 from votinova_receiver.bus.envelope import idempotency_key
 from votinova_receiver.ledger.rows import Action, HoldReason, Row, State
-from votinova_receiver.tracking.outcomes import Outcome, Remedy, to_the_second
-from votinova_receiver.tracking.verdicts import Duty, Verdict
+from votinova_receiver.times import to_the_second
+from votinova_receiver.tracking import NotYetConverted, Outcome, Remedy, Verdict
 
 from .. import options as o
 from .. import terminal
@@ -29,10 +29,6 @@ _WHY_HELD = {
     HoldReason.CONFLICT: "Its id already belongs to a delivery with another body.",
     HoldReason.UNROUTABLE: "Its body is not a JSON object with a usable event.",
     HoldReason.REJECTED: "EventBridge can't take it.",
-}
-_DUTIES = {
-    Duty.OVERDUE: " It is overdue.",
-    Duty.UNKNOWN: " Whether it is owed is unknown, since its rule or its table has changed.",
 }
 
 
@@ -83,16 +79,33 @@ def _outcomes(deployment: Deployment, row: Row) -> list[dict[str, Any]] | None:
     except ClientError as error:  # the row itself matters most when the bus is gone
         terminal.print_note(f"Can't list the subscriptions: {explain(error)}", "yellow")
         return None
-    found = (it for name in tracking.names for it in tracking.verdicts_if_readable(name, [row]))
-    return [_describe(tracking, verdict) for verdict in found]
+    verdicts = (verdict for name in tracking.names for verdict in _verdicts(tracking, name, row))
+    return [_describe(tracking, verdict) for verdict in verdicts]
+
+
+def _verdicts(tracking: Tracking, name: str, row: Row) -> list[Verdict]:
+    try:
+        return tracking.verdicts_if_readable(name, [row])
+    except NotYetConverted as error:
+        return tracking.unknown_verdicts(name, [row], str(error))
+
+
+def _whether_it_is_owed(verdict: Verdict) -> str:
+    if verdict.is_overdue:
+        return " It is overdue."
+    if verdict.is_uncertain:
+        return " It came while the rule was changing, so it may never have been sent."
+    if verdict.may_be_outstanding and not (verdict.is_outstanding or verdict.is_table_unread):
+        return " It isn't owed: it was settled earlier, or isn't known to have been sent."
+    return ""
 
 
 def _describe(tracking: Tracking, verdict: Verdict) -> dict[str, Any]:
     deployment, name, progress = tracking.deployment, verdict.subscription, verdict.progress
-    receipt, redo, detail = progress.receipt, verdict.request.redo, progress.why
+    receipt, redo, detail = progress.receipt, verdict.redo, progress.why
     if verdict.function:
         detail = f"In the function {verdict.function}. {detail}"
-    elif name not in (*tracking.tracked, *tracking.declared.malformed):
+    elif name not in (*tracking.tracked, *tracking.tracker.malformed):
         arns = ", ".join(each["Arn"] for each in deployment.targets(tracking.rule(name).rule))
         where = f"The target is {arns}" if arns else "Its rule has no target"
         detail = (
@@ -101,7 +114,7 @@ def _describe(tracking: Tracking, verdict: Verdict) -> dict[str, Any]:
         )
     if redo and verdict.first_done_at:
         detail += f" The delivery was first done at {to_the_second(verdict.first_done_at)}."
-    detail += _DUTIES.get(verdict.duty, "")
+    detail += _whether_it_is_owed(verdict)
     outcome, at = progress.outcome, receipt and (receipt.at or receipt.finished_at)
     # Programs that read this know no `ignored`. Only a receipt shows that the handler saw the row.
     if outcome is Outcome.IGNORED:
@@ -112,7 +125,7 @@ def _describe(tracking: Tracking, verdict: Verdict) -> dict[str, Any]:
         "subscription": name,
         "progress": outcome,
         "outstanding": verdict.is_outstanding,
-        "overdue": verdict.duty is Duty.OVERDUE,
+        "overdue": verdict.is_overdue,
         "function": verdict.function or None,
         "idempotency_key": idempotency_key(endpoint, delivery_id, redo or None),
         "at": when(at) if at else None,

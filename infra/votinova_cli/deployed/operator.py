@@ -1,23 +1,19 @@
 """What only an operator does with the ledger: looking rows up, and changing them."""
 
-import json
 from dataclasses import replace
 from itertools import chain
 from typing import Any
 
 from votinova_receiver.errors import VotinovaError
-from votinova_receiver.ledger import schema
+from votinova_receiver.ledger import history, schema
 from votinova_receiver.ledger.deliveries import Ledger, leased
 from votinova_receiver.ledger.rows import Action, HoldReason, Row, State, number, text
 from votinova_receiver.ledger.schema import delivery_key
 from votinova_receiver.ledger.search import Selection, select
 from votinova_receiver.ledger.table import Insert, Query, Update, update_row
 from votinova_receiver.protocol.contract import PROBE_TYPE
-from votinova_receiver.times import iso, millis
-from votinova_receiver.tracking.requests import NEWEST_ENTRIES, shortened
 
 _IS_HELD = "#state = :held"
-_ADD_TO_HISTORY = "#history = list_append(if_not_exists(#history, :none), :entry)"
 
 
 class NoLongerHeld(VotinovaError):
@@ -57,10 +53,10 @@ def release(ledger: Ledger, row: Row, by: str, now: float) -> Row | None:
     if row.reason is HoldReason.REJECTED:
         return _reopen(ledger, row, by, now)
     end_hold = _end_hold(ledger, row, Action.RELEASED, by, now)
-    history = (_entry(Action.RELEASED, by, now),)
+    entries = (history.entry(Action.RELEASED, by, now),)
     # Consumers may remember a conflict's id even after its first row has expired.
     for name in (row.ref,) if row.reason is HoldReason.CONFLICT else (row.delivery_id, row.ref):
-        fresh = leased(replace(row, key=delivery_key(name), reason=None, history=history), now)
+        fresh = leased(replace(row, key=delivery_key(name), reason=None, history=entries), now)
         failed = ledger.table.transact(
             held=end_hold, fresh=Insert(fresh), binding=ledger.bind(fresh, now)
         )
@@ -78,13 +74,9 @@ def add_to_history(
     ledger: Ledger, row: Row, action: Action, by: str, now: float, **more: Any
 ) -> None:
     """Add to a delivery's history, unless its row has expired."""
-    if len(row.history) > 2 * NEWEST_ENTRIES:  # DynamoDB limits an item to 400 KB
-        old, new, is_unchanged = row.history, shortened(row.history), "#history = :old"
-        change = "SET #history = :new"
-        ledger.table.update(update_row(row.key, change, condition=is_unchanged, old=old, new=new))
-    key, change = row.key, f"SET {_ADD_TO_HISTORY}"
-    entry, exists = (_entry(action, by, now, **more),), "attribute_exists(#pk)"
-    ledger.table.update(update_row(key, change, condition=exists, none=(), entry=entry))
+    if shortening := history.shorten(row):
+        ledger.table.update(shortening)
+    ledger.table.update(history.append(row, history.entry(action, by, now, **more)))
 
 
 def _reopen(ledger: Ledger, row: Row, by: str, now: float) -> Row:
@@ -93,7 +85,7 @@ def _reopen(ledger: Ledger, row: Row, by: str, now: float) -> Row:
     reopen = update_row(
         row.key,
         "SET #state = :pending, #queue = :queue, #entered_at = :now, #holder = :me, "
-        f"#lease_until = :until, {_ADD_TO_HISTORY} REMOVE #reason, #error",
+        f"#lease_until = :until, {history.APPEND} REMOVE #reason, #error",
         condition=_IS_HELD,
         pending=State.PENDING,
         held=State.HELD,
@@ -102,7 +94,7 @@ def _reopen(ledger: Ledger, row: Row, by: str, now: float) -> Row:
         me=fresh.holder,
         until=fresh.lease_until,
         none=(),
-        entry=(_entry(Action.RELEASED, by, now),),
+        entry=(history.entry(Action.RELEASED, by, now),),
     )
     if (item := ledger.table.update(reopen, read_back=True)) is None:
         raise NoLongerHeld("it is no longer held")
@@ -112,18 +104,14 @@ def _reopen(ledger: Ledger, row: Row, by: str, now: float) -> Row:
 def _end_hold(ledger: Ledger, row: Row, action: Action, by: str, now: float) -> Update:
     return update_row(
         row.key,
-        f"SET #state = :state, #expires_at = :expiry, {_ADD_TO_HISTORY} REMOVE #queue",
+        f"SET #state = :state, #expires_at = :expiry, {history.APPEND} REMOVE #queue",
         condition=_IS_HELD,
         state=State.RELEASED if action is Action.RELEASED else State.DISCARDED,
         held=State.HELD,
         expiry=ledger.expiry(now),
         none=(),
-        entry=(_entry(action, by, now),),
+        entry=(history.entry(action, by, now),),
     )
-
-
-def _entry(action: Action, by: str, now: float, **more: Any) -> str:
-    return json.dumps({"action": action, "by": by, "at": iso(millis(now))} | more)
 
 
 def newest(ledger: Ledger) -> Row | None:

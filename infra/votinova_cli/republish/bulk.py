@@ -63,21 +63,31 @@ class Job:
         act: Callable[[Snapshot], Iterable[Result]],
         forecast: Callable[[], Iterable[str]] = tuple,
         sift: Callable[[Iterable[Row]], Iterable[Row]] = iter,
+        candidates: Iterable[Row] | None = None,
     ) -> bool:
         """Collect the rows, oldest first, ask, and act. Return whether nothing failed.
 
         `why_not` goes by a row alone. `sift` gets the rows that pass it, and can read more to
-        decide which are taken.
+        decide which are taken. With `candidates`, filters choose among those and not the ledger.
         """
         self._is_by_id = isinstance(chosen, list)
         found = (
             self._named(chosen, why_not)
             if isinstance(chosen, list)
-            else self._selected(chosen, why_not)
+            else self._selected(chosen, why_not, candidates)
         )
+        return self.run_on(sift(found), act, forecast)
+
+    def run_on(
+        self,
+        chosen: Iterable[Row],
+        act: Callable[[Snapshot], Iterable[Result]],
+        forecast: Callable[[], Iterable[str]],
+    ) -> bool:
+        """Ask, and act on exactly these rows. Return whether nothing failed."""
         with tempfile.TemporaryFile() as file:
             rows = Snapshot(file)
-            for row in sift(found):
+            for row in chosen:
                 pickle.dump(row, file)
                 rows.size += 1
             if self.options.dry_run:
@@ -95,9 +105,13 @@ class Job:
         else:
             self.left_out[why] += 1
 
-    def _selected(self, selection: Selection, why_not: WhyNot) -> Iterator[Row]:
-        warn_if_it_outlasts_the_ledger(selection, self.deployment)
-        for row in select(self.deployment.ledger, selection):
+    def _selected(
+        self, selection: Selection, why_not: WhyNot, candidates: Iterable[Row] | None
+    ) -> Iterator[Row]:
+        if candidates is None:
+            warn_if_it_outlasts_the_ledger(selection, self.deployment)
+            candidates = select(self.deployment.ledger, selection)
+        for row in filter(selection.includes, candidates):
             if why := why_not(row):
                 self.refuse(row, why)
             else:

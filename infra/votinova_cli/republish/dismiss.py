@@ -5,14 +5,10 @@ from typing import Annotated
 
 from typer import Option
 
-from votinova_receiver.bus.publisher import BATCH_ENTRIES
 from votinova_receiver.bus.rules import BATCH_ROWS
 from votinova_receiver.ledger.rows import Row
-from votinova_receiver.ledger.schema import Key
 from votinova_receiver.ledger.search import Selection, select
-from votinova_receiver.tracking.bookmarks import Bookmark, dismiss_mark
-from votinova_receiver.tracking.renewal import left_by
-from votinova_receiver.tracking.verdicts import Verdict
+from votinova_receiver.tracking import Verdict, Watch
 
 from ..deployed.dead_letters import DeadLetters
 from ..deployed.deployment import StackChoice, find
@@ -25,23 +21,26 @@ from ..options import RowChoice, RunOptions, examples
 from ..terminal import print_note
 from .bulk import Job, Result, Snapshot
 from .drop_letters import drop_after_a_dismissal, drop_chosen
-from .requests import Requests
 
+ROWS_A_WRITE = 100
 _FORECAST = (
     "That consumer will no longer owe them, under any of its subscriptions. A session that has "
     "begun is dismissed as a whole. No handler is stopped: a retry, or an event that a session "
     "still awaits, makes it act. Their dead letters are deleted. To undo this, replay a "
     "delivery by its id."
 )
-_OVERDUE = Option("--overdue", help="Only failed or overdue work that a replay may not finish.")
+_TO = Option(metavar="SUBSCRIPTION", help="The subscription that needn't do them.")
+_OVERDUE = Option(
+    "--overdue",
+    help="For a ConsumerFunction: only the failed or overdue work that `status` says needs your "
+    "decision.",
+)
 
 
 @examples("deliveries dismiss --to Summary --session s1", "deliveries dismiss --to Lms ID")
 def dismiss(
     *,
-    to: Annotated[
-        str, Option(metavar="SUBSCRIPTION", help="The subscription that needn't do them.")
-    ],
+    to: Annotated[str, _TO],
     rows: RowChoice,
     overdue: Annotated[bool, _OVERDUE] = False,
     options: RunOptions,
@@ -49,95 +48,17 @@ def dismiss(
 ) -> bool:
     """Give up on some deliveries for one subscription, and delete their dead letters.
 
-    Use it for work that isn't needed, or that you have done by hand. A dead letter that is no
-    Votinova event goes by the message id that `redrive NAME --dry-run` shows. For a
-    ConsumerFunction, the work also stops being expected. A filter takes only unfinished work.
+    Use it for work that isn't needed, or that you have done by hand. `redrive NAME --dry-run` lists
+    the dead letters with their ids. If the target is a ConsumerFunction, the deliveries also stop
+    counting as unfinished, which ends its alarm WorkOverdue.
     """
     chosen = rows.parse(has_another_filter=overdue)
     tracking = Tracking(find(stack))
-    lost = _marks_to_dismiss(tracking, to, chosen) if isinstance(chosen, list) else []
-    if not (tracking.of(to) or lost):
+    watches = tracking.of(to) + tracking.tracker.removed(to)
+    if not watches:
         return _dismiss_for_a_plain_target(tracking, to, chosen, overdue, options)
-    queues = _dead_letters_if_readable(tracking, to)
-    went_well = True
-    if isinstance(chosen, list) and queues and queues.failures.letters and not lost:
-        # An id that names no work of this consumer can still name a dead letter.
-        ledger = tracking.deployment.ledger
-        unknown = [id for id in chosen if not tracking.verdicts(to, named(ledger, id))]
-        if unknown:
-            went_well = drop_chosen(queues, unknown, options)
-            chosen = [id for id in chosen if id not in unknown]
-            if not chosen:
-                return went_well
-            queues = _dead_letters_if_readable(tracking, to)
-    dismissed: set[str] = set()
-
-    def why_not(row: Row) -> str | None:
-        return None if row.is_for_consumers() else f"{row.state}, so no consumer owes it"
-
-    def is_wanted(verdict: Verdict) -> bool:
-        if overdue:
-            return verdict.needs_a_decision
-        return isinstance(chosen, list) or verdict.may_be_outstanding
-
-    def with_their_sessions(selected: Iterable[Row]) -> Iterator[Row]:
-        """A replay of any row that wasn't dismissed could still run its session's handler."""
-        taken = set[Key]()
-        for batch in batches(selected, BATCH_ROWS):
-            found = tracking.verdicts(to, batch, with_their_sessions=True)
-            keys, judged = {row.key for row in batch}, {verdict.row.key for verdict in found}
-            for row in (row for row in batch if row.key not in judged):
-                job.refuse(row, f"not among the events that {to} subscribes to")
-            wanted = [it for it in found if it.row.key in keys and is_wanted(it)]
-            receipts = {
-                it.progress.receipt.id
-                for it in wanted
-                if it.progress.receipt and it.may_be_outstanding
-            }
-            wanted += (
-                it
-                for it in found
-                if it.may_be_outstanding
-                and it.progress.receipt
-                and it.progress.receipt.id in receipts
-            )
-            for row in sorted((verdict.row for verdict in wanted), key=lambda it: it.entered_at):
-                if row.key not in taken:
-                    taken.add(row.key)
-                    dismissed.add(row.delivery_id)
-                    yield row
-
-    def act(confirmed: Snapshot) -> Iterator[Result]:
-        for batch in batches(confirmed, BATCH_ENTRIES):
-            Requests(tracking, to).dismiss(batch)
-            yield from (Result(row.ref) for row in batch)
-
-    noun = ("delivery", "deliveries")
-    job = Job(tracking.deployment, options, "dismiss", "dismissed", noun, f" for {to}")
-    if isinstance(chosen, list) and lost:
-        if job.approve(len(lost), ["This covers the later deliveries that were left undone too."]):
-            for bookmark in lost:
-                _dismiss_with_its_rows(tracking, bookmark)
-            job.follow(len(lost), (Result(bookmark.marked_id) for bookmark in lost))
-        chosen = [id for id in chosen if all(bookmark.marked_id != id for bookmark in lost)]
-        if not (chosen and tracking.of(to)):
-            return True
-    went_well &= job.run(chosen, why_not, act, lambda: [_FORECAST], with_their_sessions)
-    if queues:
-        filters = None if isinstance(chosen, list) or overdue else chosen
-        went_well &= drop_after_a_dismissal(queues, dismissed, filters, options)
-    return went_well
-
-
-def _dead_letters_if_readable(tracking: Tracking, to: str) -> DeadLetters | None:
-    """A consumer's work can be dismissed even if its rule or its queue is out of reach."""
-    if not any(rule.name == to for rule in tracking.rules):
-        return None
-    try:
-        return DeadLetters(tracking.deployment, tracking.rule(to), tracking.rules)
-    except (QueueIsGone, QueueIsUnreadable) as error:
-        print_note(f"No dead letters will be deleted. {error}", "yellow")
-        return None
+    dismissal = _Dismissal(tracking, watches, overdue, options)
+    return dismissal.by_id(chosen) if isinstance(chosen, list) else dismissal.by_filter(chosen)
 
 
 def _dismiss_for_a_plain_target(
@@ -155,21 +76,127 @@ def _dismiss_for_a_plain_target(
     return drop_chosen(queues, chosen, options)
 
 
-def _marks_to_dismiss(tracking: Tracking, to: str, ids: list[str]) -> list[Bookmark]:
-    """The marks that the audit can't move, since their row or their consumer is gone."""
-    named = (it for watch in tracking.of(to) for it in watch.bookmarks if it.marked_id in ids)
-    found = [it for it in named if it.has_lost_its_row(tracking.deployment.ledger)]
-    return found + [
-        it for it in tracking.left_undone() if it.subscription == to and it.marked_id in ids
-    ]
+class _Dismissal:
+    """Dismisses the work of one subscription's consumers, and then deletes its dead letters."""
 
+    def __init__(
+        self, tracking: Tracking, watches: list[Watch], only_overdue: bool, options: RunOptions
+    ) -> None:
+        self._tracking = tracking
+        self._watches = watches
+        self._name = watches[0].name
+        self._only_overdue = only_overdue
+        self._options = options
+        noun = ("delivery", "deliveries")
+        destination = f" for {self._name}"
+        self._job = Job(tracking.deployment, options, "dismiss", "dismissed", noun, destination)
+        self._is_by_id = False
+        self._taken_ids: set[str] = set()
 
-def _dismiss_with_its_rows(tracking: Tracking, bookmark: Bookmark) -> None:
-    """A removed consumer's rows each get a dismissal, or it would owe them again on its return."""
-    ledger, origin = tracking.deployment.ledger, tracking.deployment.origin
-    if bookmark in tracking.left_undone():
-        rows = select(ledger, Selection(bookmark.mark, bookmark.ended_at))
-        requests = Requests(tracking, bookmark.subscription)
+    def by_id(self, ids: list[str]) -> bool:
+        self._is_by_id = True
+        ledger = self._tracking.deployment.ledger
+        # Work can outlive its row, so an id that the ledger lacks may still be owed.
+        rows = {id: named(ledger, id) or [Row.with_id(id)] for id in ids}
+        verdicts = self._verdicts([row for found in rows.values() for row in found])
+        owed = {verdict.row.key: verdict.row for verdict in verdicts}
+        chosen = [owed[row.key] for found in rows.values() for row in found if row.key in owed]
+        others = [id for id in ids if not any(row.key in owed for row in rows[id])]
+
+        went_well = True
+        queues = self._dead_letters()
+        if others and queues and queues.failures.letters:  # each can still name a dead letter
+            went_well = drop_chosen(queues, others, self._options)
+            if not chosen:
+                return went_well
+            queues = self._dead_letters()
+        else:
+            for id in others:
+                self._job.add(Result(id, self._why_not(rows[id][-1])))
+        return self._run(sorted(chosen, key=_arrival), queues, None) and went_well
+
+    def by_filter(self, selection: Selection) -> bool:
+        filters = None if self._only_overdue else selection
+        return self._run(self._selected(selection), self._dead_letters(), filters)
+
+    def _run(
+        self, rows: Iterable[Row], queues: DeadLetters | None, filters: Selection | None
+    ) -> bool:
+        went_well = self._job.run_on(
+            self._with_their_sessions(rows), self._act, lambda: [_FORECAST]
+        )
+        if queues:
+            went_well &= drop_after_a_dismissal(queues, self._taken_ids, filters, self._options)
+        return went_well
+
+    def _selected(self, selection: Selection) -> Iterator[Row]:
+        """The rows that have tasks. Without --overdue, other rows may be unfinished as well."""
+        tracker = self._tracking.tracker
+        work = (each for watch in self._watches for each in tracker.open_work(watch, True))
+        rows = sorted((each.row for each in work if selection.includes(each.row)), key=_arrival)
+        if self._only_overdue or all(watch.is_removed for watch in self._watches):
+            yield from rows
+            return
+        yield from (row for row in rows if not row.state)  # these have left the ledger
+        yield from filter(Row.is_for_consumers, select(self._tracking.deployment.ledger, selection))
+
+    def _with_their_sessions(self, rows: Iterable[Row]) -> Iterator[Row]:
+        """A replay of any row that wasn't dismissed could still run its session's handler."""
         for batch in batches(rows, BATCH_ROWS):
-            requests.dismiss(left_by(ledger, bookmark, origin, batch))
-    dismiss_mark(ledger, bookmark)
+            verdicts = self._verdicts(batch)
+            keys = {row.key for row in batch}
+            wanted = [each for each in verdicts if each.row.key in keys and self._is_wanted(each)]
+            receipts = set(map(_receipt_of_open_work, wanted)) - {None}
+            wanted += (each for each in verdicts if _receipt_of_open_work(each) in receipts)
+            for row in sorted((verdict.row for verdict in wanted), key=_arrival):
+                if row.delivery_id not in self._taken_ids:
+                    self._taken_ids.add(row.delivery_id)
+                    yield row
+
+    def _is_wanted(self, verdict: Verdict) -> bool:
+        if self._only_overdue:
+            return verdict.needs_a_decision
+        if verdict.is_table_unread and not self._is_by_id:  # a row without a task may be done
+            return verdict.is_outstanding or verdict.is_uncertain
+        return self._is_by_id or verdict.may_be_outstanding
+
+    def _act(self, confirmed: Snapshot) -> Iterator[Result]:
+        for batch in batches(confirmed, ROWS_A_WRITE):
+            self._tracking.tracker.dismiss(self._name, batch, self._tracking.deployment.caller)
+            yield from (Result(row.ref) for row in batch)
+
+    def _verdicts(self, rows: list[Row]) -> list[Verdict]:
+        tracker = self._tracking.tracker
+        return [
+            verdict
+            for watch in self._watches
+            for verdict in tracker.verdicts(watch, rows, even_if_unreadable=True)
+        ]
+
+    def _why_not(self, row: Row) -> str:
+        if not row.state:
+            return "not in the ledger"
+        if not row.is_for_consumers():
+            return f"{row.state}, so no consumer owes it"
+        return f"not among the events that {self._name} subscribes to"
+
+    def _dead_letters(self) -> DeadLetters | None:
+        """A consumer's work can be dismissed even if its rule or its queue is out of reach."""
+        tracking = self._tracking
+        if not any(rule.name == self._name for rule in tracking.rules):
+            return None
+        try:
+            return DeadLetters(tracking.deployment, tracking.rule(self._name), tracking.rules)
+        except (QueueIsGone, QueueIsUnreadable) as error:
+            print_note(f"No dead letters will be deleted. {error}", "yellow")
+            return None
+
+
+def _receipt_of_open_work(verdict: Verdict) -> str | None:
+    """The id of the receipt, which all awaited rows of a session share."""
+    receipt = verdict.progress.receipt
+    return receipt.id if receipt and verdict.may_be_outstanding else None
+
+
+def _arrival(row: Row) -> int:
+    return row.entered_at

@@ -113,9 +113,7 @@ def _is_selected(queues: DeadLetters, letter: DeadLetter, selection: Selection) 
     if selection == Selection():
         return True
     row = queues.deployment.ledger.get(letter.name) or _in_place_of_an_expired_row(letter)
-    is_in_period = selection.since <= row.entered_at <= selection.until
-    is_of_session = selection.session_id in (None, row.session_id)
-    return is_in_period and is_of_session and selection.matches(row)
+    return selection.includes(row)
 
 
 def _in_place_of_an_expired_row(letter: DeadLetter) -> Row:

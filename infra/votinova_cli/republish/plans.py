@@ -10,7 +10,7 @@ from votinova_receiver.bus.rules import Rule
 from votinova_receiver.consumer.table import BATCH_KEYS
 from votinova_receiver.ledger.rows import Row
 from votinova_receiver.ledger.schema import Key
-from votinova_receiver.tracking.verdicts import Verdict
+from votinova_receiver.tracking import Verdict
 
 from ..deliveries.advice import counted
 from ..deployed.operator import may_be_forgotten
@@ -44,6 +44,20 @@ def _judged(
         yield from ((row, found[row.key]) for row in batch)
 
 
+def rows_that_need_a_replay(tracking: Tracking, name: str) -> list[Row]:
+    """What `--overdue` chooses from, oldest first."""
+    # If a type has moved here from another subscription of the function, that subscription still
+    # owes its older rows, but only this subscription's rule can deliver them.
+    sharing = {other for watch in tracking.of(name) for other in watch.consumer.subscriptions}
+    rows = {
+        verdict.row.key: verdict.row
+        for watch in (watch for other in sorted(sharing) for watch in tracking.of(other))
+        for verdict in tracking.tracker.open_work(watch)
+        if verdict.needs_a_replay and verdict.replay_to == name
+    }
+    return sorted(rows.values(), key=lambda row: row.entered_at)
+
+
 @dataclass
 class ToAll:
     """A replay without --to. Each tracked consumer that will act on a row is asked for it."""
@@ -71,8 +85,8 @@ class ToAll:
                 # others gets a copy of its own.
                 only_to = tuple(sorted(others)) if spared else ()
                 # This sends the delivery itself, which can't do a redo, so it asks for none.
-                acting = (it for it in found if it.is_dismissed or not it.request.redo)
-                asks = others & {it.subscription for it in acting if not it.needs_no_copy}
+                acting = (it for it in found if it.is_dismissed or not it.redo)
+                asks = others & {it.subscription for it in acting if not it.needs_no_replay}
                 sent = (verdict for verdict in found if verdict.subscription in others)
                 self._warnings.update(it for verdict in sent for it in verdict.progress.warnings)
                 if asks or only_to:
@@ -98,7 +112,6 @@ class ToOne:
     is_by_id: bool
     rule: Rule
     redo: str  # the id of a new redo; if empty, each row is sent as it was last asked for
-    only_overdue: bool
     _last_redos: dict[Key, str] = field(default_factory=dict)
     _sent: int = 0
     _acting: int = 0
@@ -107,22 +120,14 @@ class ToOne:
 
     def sift(self, rows: Iterable[Row]) -> Iterator[Row]:
         name = self.rule.name
-        # If a type has moved here from another subscription of the function, that one still owes
-        # its older rows, but only this one's rule can deliver them.
-        sharing = {it for watch in self.tracking.of(name) for it in watch.consumer.subscriptions}
-        names = sorted({name, *sharing}) if self.only_overdue else [name]
-        for row, of_all in _judged(self.tracking, names, rows):
-            found = [verdict for verdict in of_all if verdict.subscription == name]
-            is_gap = any(it.needs_a_replay and it.request.to == name for it in of_all)
-            if self.only_overdue and not is_gap:
-                continue
+        for row, found in _judged(self.tracking, [name], rows):
             if why := self._why_not(row, found):
                 self.job.refuse(row, why)
                 continue
-            if not self.redo and all(verdict.needs_no_copy for verdict in found):
+            if not self.redo and all(verdict.needs_no_replay for verdict in found):
                 self.job.left_out["done already"] += 1  # which is no failure, even for an id
                 continue
-            if not self.redo and (redo := max(verdict.request.redo for verdict in found)):
+            if not self.redo and (redo := max(verdict.redo for verdict in found)):
                 self._last_redos[row.key] = redo
             self._count(found)
             yield row
@@ -149,9 +154,7 @@ class ToOne:
         # A target whose records expire, or that keeps none, may have forgotten so old an id.
         if not may_be_forgotten(deployment.ledger, row, deployment.now()):
             return None
-        is_remembered = consumers and not any(
-            it.earlier.may_expire(it.own, row) for it in consumers
-        )
+        is_remembered = consumers and not any(each.may_forget(row) for each in consumers)
         return None if is_remembered else _TOO_OLD
 
     def _count(self, found: list[Verdict]) -> None:
@@ -166,7 +169,7 @@ class ToOne:
                     progress.receipt.expired(now) if progress.receipt and self.redo else ()
                 )
             )
-            if not verdict.function:
+            if verdict.is_table_unread or not verdict.function:
                 self._why_untracked = progress.why
 
     def _will_act_again(self, verdict: Verdict) -> bool:

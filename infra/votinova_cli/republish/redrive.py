@@ -9,8 +9,7 @@ from typer import Argument
 from votinova_receiver.bus.envelope import entry_for
 from votinova_receiver.errors import LedgerUnavailable
 from votinova_receiver.ledger.rows import Action, Row
-from votinova_receiver.tracking.outcomes import FORMER_TABLE_IS_GONE
-from votinova_receiver.tracking.verdicts import Verdict
+from votinova_receiver.tracking import Verdict
 
 from ..deliveries.letter_listing import NOT_FOUND_AGAIN, show_letters, warn_of_unseen
 from ..deployed import operator, subscriptions
@@ -22,7 +21,6 @@ from ..errors import UserError
 from ..options import RunOptions, examples
 from ..terminal import print_note
 from .bulk import Job, Result, stop_if_locked_out
-from .requests import Requests
 
 
 @examples("redrive Sessions --dry-run", "redrive Sessions --yes")
@@ -109,9 +107,9 @@ def _send(tracking: Tracking, queues: DeadLetters, letter: DeadLetter) -> Result
         return _stays(queues, letter, f"the rule of {rule.name} no longer matches it")
     if row:
         # If a redo was started since, send that redo. Otherwise the consumer would act on both.
-        if redo := max((verdict.request.redo for verdict in verdicts), default=""):
+        if redo := max((verdict.redo for verdict in verdicts), default=""):
             entry = entry_for(rule.name, row, deployment.manifest.endpoint, redo)
-        Requests(tracking, rule.name).ask([row])
+        tracking.tracker.note_replay(rule.name, [row], deployment.caller)
     [error] = deployment.bus.put([entry])
     stop_if_locked_out([error])
     if error:
@@ -145,6 +143,5 @@ def _may_be_done_in_a_former_table(
 ) -> bool:
     """Nothing can tell any longer if that table is gone, or if the row is."""
     if row:
-        return any(FORMER_TABLE_IS_GONE in verdict.progress.warnings for verdict in found)
-    watches = (watch for watch in tracking.watches if watch.name == name)
-    return any(old.table != watch.bookmark.table for watch in watches for old in watch.inherited)
+        return any(verdict.may_be_done_in_a_deleted_table for verdict in found)
+    return any(watch.former_tables for watch in tracking.of(name))

@@ -20,8 +20,7 @@ from ..deployed.tracking import Tracking
 from ..errors import UserError, explain
 from ..terminal import print_note
 from .bulk import Job, Result, Snapshot, stop_if_locked_out
-from .plans import Plan, ToAll, ToOne
-from .requests import Requests
+from .plans import Plan, ToAll, ToOne, rows_that_need_a_replay
 
 ROWS_A_REQUEST = 100
 _OVERDUE = Option("--overdue", help="Only failed or overdue work that a replay finishes.")
@@ -75,12 +74,14 @@ def replay(
     noun, is_by_id = ("delivery", "deliveries"), isinstance(chosen, list)
     job = Job(deployment, options, "replay", "replayed", noun, f" to {to or 'all rules'}")
     planner = (
-        ToOne(tracking, job, is_by_id, rule, replay_id or "", overdue)
+        ToOne(tracking, job, is_by_id, rule, replay_id or "")
         if rule
         else ToAll(tracking, job, is_by_id)
     )
     send = partial(_send, tracking, planner.plan_of, replay_id)
-    return job.run(chosen, operator.why_not_replay, send, planner.forecast, planner.sift)
+    candidates = rows_that_need_a_replay(tracking, to) if to and overdue else None
+    why_not = operator.why_not_replay
+    return job.run(chosen, why_not, send, planner.forecast, planner.sift, candidates)
 
 
 def _send(
@@ -102,9 +103,8 @@ def _send(
     with ThreadPoolExecutor(BATCH_ENTRIES) as pool:
         for asked in batches(rows, ROWS_A_REQUEST):
             for name in sorted({name for row in asked for name in plan_of(row).asks}):
-                Requests(tracking, name).ask(
-                    [it for it in asked if name in plan_of(it).asks], new_redo
-                )
+                its_rows = [row for row in asked if name in plan_of(row).asks]
+                tracking.tracker.note_replay(name, its_rows, by, new_redo)
             for batch in batches(asked, BATCH_ENTRIES):
                 endpoint = deployment.manifest.endpoint
                 sent = [(row, it) for row in batch for it in plan_of(row).entries(row, endpoint)]

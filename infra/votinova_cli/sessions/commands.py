@@ -16,7 +16,7 @@ from typer import Argument, Option
 
 from votinova_receiver.ledger.rows import Row, State
 from votinova_receiver.ledger.search import Selection, select
-from votinova_receiver.tracking.outcomes import Outcome, Remedy
+from votinova_receiver.tracking import Outcome, Remedy
 
 from .. import options as o
 from .. import terminal

@@ -8,9 +8,7 @@ from typing import Any
 from votinova_receiver.bus.rules import BATCH_ROWS, Rule
 from votinova_receiver.ledger.rows import Row, State
 from votinova_receiver.settings import DAY
-from votinova_receiver.tracking.outcomes import Outcome
-from votinova_receiver.tracking.verdicts import Verdict, sessions_not_begun
-from votinova_receiver.tracking.watches import Watch
+from votinova_receiver.tracking import Outcome, Verdict, Watch
 
 from ..deliveries.export import when
 from ..deployed.deployment import Deployment
@@ -181,7 +179,7 @@ class Surveyor:
             will_come = watch.rule and any(
                 watch.rule.could_take(it, session.id) for it in consumer.own.after
             )
-            if rows and not has_begun and (will_come or any(map(watch.takes_today, rows))):
+            if rows and not has_begun and (will_come or any(map(watch.matches_today, rows))):
                 last_rows.append(rows[-1])
-        for id in sessions_not_begun(watch, last_rows, self._deployment.now()):
+        for id in self.tracking.tracker.sessions_not_begun(watch, last_rows):
             found[id].idle[watch.name, consumer.own.name] = list(consumer.own.after)

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 
 from votinova_receiver.bus.rules import Rule
 from votinova_receiver.ledger.rows import State
-from votinova_receiver.tracking.outcomes import Outcome
+from votinova_receiver.tracking import Outcome
 
 from ..deployed.tracking import Tracking, rule_is_gone
 from ..terminal import count

@@ -37,11 +37,11 @@ class Wiring:
         telemetry, retention = self.telemetry(), self.settings.retention
         return Receiver(keyring, publisher.ledger, publisher, telemetry, self.clock, retention)
 
-    def sweeper(self, make_audit: "Callable[[Wiring, Ledger], Audit] | None" = None) -> Sweeper:
+    def sweeper(self, make_audit: "Callable[[Wiring], Audit] | None" = None) -> Sweeper:
         """The caller passes the audit, so that the way to the bus needs nothing of tracking."""
         publisher, telemetry = self._publisher(aws.PUBLISH_LATER), self.telemetry()
         ledger, bus, log_rule = publisher.ledger, publisher.bus, self.settings.event_log_rule
-        audit = make_audit(self, ledger) if make_audit else None
+        audit = make_audit(self) if make_audit else None
         return Sweeper(ledger, bus, publisher, telemetry, self.clock, audit, log_rule)
 
     def _publisher(self, timeouts: aws.Timeouts) -> Publisher:

@@ -6,7 +6,7 @@ caller the only publisher of a pending row, until a set time.
 """
 
 import os
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from enum import StrEnum
 from typing import NamedTuple
@@ -26,7 +26,7 @@ from .schema import (
     queue_name,
     queue_names,
 )
-from .table import Insert, Query, Table, Touch, Update, update, update_row
+from .table import MOST_ITEMS, Insert, Query, Table, Touch, Update, Write, update, update_row
 
 # Two real deliveries can have the same body and timestamp. They may arrive this far apart.
 IDENTICAL_SECONDS = 30
@@ -37,6 +37,8 @@ _LEASE_IS_MINE = "#holder = :me"  # the SDK retried a lease that had succeeded
 _NOT_SEEN_EARLIER = "attribute_not_exists(#bound_at) OR #bound_at >= :recently"
 
 RENEW_WITHIN = 4 * 86_400  # seconds; well over the longest deadline and the time between renewals
+_TRANSACTION_BYTES = 4_000_000
+_BYTES_BESIDE_BODY_AND_HISTORY = 4_000
 
 
 class Status(StrEnum):
@@ -83,17 +85,31 @@ class Ledger:
         """The spare day covers timestamps that run ahead and clocks that disagree."""
         return int(since) + self.retention + DAY
 
-    def renew(self, row: Row, now: float) -> None:
-        """Put off the expiry of a row that is about to expire."""
-        if 0 < row.expires_at < now + RENEW_WITHIN:
-            later, change = int(now) + 2 * RENEW_WITHIN, "SET #expires_at = :later"
-            # The condition also keeps this from making an item, if the row has just been deleted.
-            condition = "#expires_at < :later"
-            self.table.update(update_row(row.key, change, condition=condition, later=later))
+    def renewal(self, row: Row, now: float) -> Update | None:
+        """The write that puts off a row's expiry. None unless the row is about to expire."""
+        if not 0 < row.expires_at < now + RENEW_WITHIN:
+            return None
+        # The condition also keeps this from making an item, if the row has just been deleted.
+        return update_row(
+            row.key,
+            "SET #expires_at = :later",
+            condition="#expires_at < :later",
+            later=int(now) + 2 * RENEW_WITHIN,
+        )
 
     def get(self, delivery_id: str) -> Row | None:
         item = self.table.get(delivery_key(delivery_id))
         return Row.decode(item) if item else None
+
+    def get_many(self, delivery_ids: Iterable[str]) -> dict[str, Row]:
+        rows = map(Row.decode, self.table.get_many(map(delivery_key, delivery_ids)))
+        return {row.delivery_id: row for row in rows}
+
+    def write_to_rows(self, groups: Iterable[Sequence[Write]], rows: Iterable[Row]) -> None:
+        """`Table.write_groups` for writes to these rows. A transaction's items may total 4 MB."""
+        sizes = (len(row.body) + sum(map(len, row.history)) for row in rows)
+        largest = max(sizes, default=0) + _BYTES_BESIDE_BODY_AND_HISTORY
+        self.table.write_groups(groups, min(MOST_ITEMS, _TRANSACTION_BYTES // largest))
 
     def record(self, row: Row, now: float) -> Decision:
         """Store an authentic delivery, or find out why it must not be published."""

@@ -14,9 +14,10 @@ from ..errors import NewerFormat
 from ..protocol.contract import PROBE_TYPE, TEST_ID_PREFIX
 from ..protocol.routing import route
 from ..times import LAST_DATE
-from .schema import PARTITION_KEY, SHARDS, SORT_KEY, Key, queue_name
+from .schema import PARTITION_KEY, SHARDS, SORT_KEY, Key, delivery_key, queue_name
 
 FORMAT = 1
+LATENESS_UNKNOWN = "?"  # before a name in `late_tables`, if an earlier release didn't record enough
 
 Item = dict[str, Any]  # in DynamoDB's wire format
 Value = str | int | bytes | tuple[str, ...]
@@ -80,6 +81,12 @@ class Row:
     published_at: int = 0
     expires_at: int = 0
     history: tuple[str, ...] = ()  # one JSON object for each action of an operator
+    late_tables: tuple[str, ...] = ()  # the tables of the consumers that missed their deadline
+
+    @classmethod
+    def with_id(cls, delivery_id: str) -> Self:
+        """Stands for a delivery of which only the id is known."""
+        return cls(delivery_key(delivery_id))
 
     @property
     def delivery_id(self) -> str:

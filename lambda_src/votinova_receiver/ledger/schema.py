@@ -12,7 +12,7 @@ SHARDS = 4
 
 
 class Index(StrEnum):
-    OPEN = "open"  # pending and held rows
+    OPEN = "open"  # pending and held rows, and tasks
     BY_TIME = "by_time"
     BY_SESSION = "by_session"
 
@@ -29,8 +29,9 @@ class Key(NamedTuple):
 
 
 RESUME_KEY = Key("sweeper", "bookmark")  # where the last sweep ran out of time
-AUDIT_PARTITION = "audit"  # the audit's bookmark for each consumer
-REQUESTS_PARTITION = "redo"  # the announcements of rows that an operator has asked for
+CHECKPOINT_PARTITION = "checkpoint"  # what the audit remembers of each consumer
+TASK_PREFIX = "task#"  # of the partitions that hold tasks; only these items may be deleted
+BOOKMARK_PARTITION = "audit"  # what the audit of releases up to 0.6.0 remembered
 HEARTBEAT_PUT_KEY = Key("heartbeat", "put")  # each heartbeat writes these two; nothing reads them
 HEARTBEAT_UPDATE_KEY = Key("heartbeat", "update")
 

@@ -20,7 +20,13 @@ class Selection:
     session_id: str | None = None
     secret_version: str | None = None
 
+    def includes(self, row: Row) -> bool:
+        """For a row that didn't come from `select`."""
+        is_in_period = self.since <= row.entered_at <= self.until
+        return is_in_period and self.session_id in (None, row.session_id) and self.matches(row)
+
     def matches(self, row: Row) -> bool:
+        """The conditions that no index can apply."""
         return (
             self.state in (None, row.state)
             and self.secret_version in (None, row.secret_version)

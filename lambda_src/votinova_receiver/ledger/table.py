@@ -7,7 +7,7 @@ import heapq
 import random
 import re
 import time
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import partial
 from itertools import chain
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
@@ -22,6 +22,7 @@ from .schema import INDEX_PARTITION_KEYS, INDEX_SORT_KEY, Index, Key
 if TYPE_CHECKING:
     from types_boto3_dynamodb import DynamoDBClient
     from types_boto3_dynamodb.type_defs import (
+        DeleteTypeDef,
         PutTypeDef,
         QueryInputTypeDef,
         TransactWriteItemTypeDef,
@@ -31,6 +32,7 @@ if TYPE_CHECKING:
 _NAME = re.compile(r"#\w+")
 T = TypeVar("T")
 PAGE_ROWS = 250
+MOST_ITEMS = 100  # in one BatchGetItem, and in one transaction
 # Writes that meet a transaction on the same item are refused, and botocore doesn't retry them.
 # Simultaneous copies of a delivery do just that, and all of them deserve a 200.
 _CONFLICT_WAITS = (0.02, 0.04, 0.08, 0.16, 0.32, 0.64)
@@ -90,6 +92,24 @@ def update_row(key: Key, change: str, *, condition: str, **values: Value) -> Upd
     return Update(key, change, condition, values | {"format": FORMAT})
 
 
+class Delete(NamedTuple):
+    key: Key
+    condition: str
+    values: Mapping[str, Value]
+
+    def request(self, table: str) -> "DeleteTypeDef":
+        return {
+            "TableName": table,
+            "Key": self.key.encode(),
+            "ConditionExpression": self.condition,
+            "ExpressionAttributeNames": _names(self.condition),
+            "ExpressionAttributeValues": _values(self.values),
+        }
+
+
+Write = Update | Delete
+
+
 class Query(NamedTuple):
     on: Index | None  # None reads the table itself, and consistently
     match: str
@@ -146,6 +166,20 @@ class Table:
         read = partial(self._client.get_item, TableName=self._name, ConsistentRead=True)
         return self._call(lambda: read(Key=key.encode())).get("Item")
 
+    def get_many(self, keys: Iterable[Key]) -> Iterator[Item]:
+        """The items that exist, read consistently, in no particular order."""
+        unread = [key.encode() for key in dict.fromkeys(keys)]
+        wait = 0.05
+        while unread:
+            asked: Any = {self._name: {"Keys": unread[:MOST_ITEMS], "ConsistentRead": True}}
+            del unread[:MOST_ITEMS]
+            answer: Any = self._call(partial(self._client.batch_get_item, RequestItems=asked))
+            yield from answer["Responses"].get(self._name, ())
+            if unprocessed := answer.get("UnprocessedKeys", {}).get(self._name):
+                unread += unprocessed["Keys"]
+                wait = min(wait * 2, 2)
+                self._sleep(wait)
+
     def update(self, write: Update, *, read_back: bool = False) -> Item | None:
         """Return None if the condition failed. Otherwise the item, which is empty unless read."""
         change = partial(self._client.update_item, **write.request(self._name))
@@ -156,14 +190,9 @@ class Table:
             return None
         return answer.get("Attributes", {})
 
-    def transact(self, **writes: Insert | Touch | Update) -> dict[str, Item]:
+    def transact(self, **writes: Insert | Touch | Update | Delete) -> dict[str, Item]:
         """Apply all writes or none. Return, by name, the items on which a condition failed."""
-        items: list[TransactWriteItemTypeDef] = [
-            {"Put": write.request(self._name)}
-            if not isinstance(write, Update)
-            else {"Update": write.request(self._name)}
-            for write in writes.values()
-        ]
+        items = [self._in_a_transaction(write) for write in writes.values()]
         try:
             self._call(lambda: self._client.transact_write_items(TransactItems=items))
         except _ConditionFailed as failure:
@@ -173,6 +202,39 @@ class Table:
                 require_known_format(item)
             return failed
         return {}
+
+    def _in_a_transaction(self, write: Insert | Touch | Write) -> "TransactWriteItemTypeDef":
+        if isinstance(write, Update):
+            return {"Update": write.request(self._name)}
+        if isinstance(write, Delete):
+            return {"Delete": write.request(self._name)}
+        return {"Put": write.request(self._name)}
+
+    def write_groups(self, groups: Iterable[Sequence[Write]], most: int = MOST_ITEMS) -> None:
+        """Apply each group whole, unless one of its conditions fails. Many share a transaction."""
+        batch: list[Sequence[Write]] = []
+        keys: set[Key] = set()
+        for group in filter(None, groups):
+            its_keys = {write.key for write in group}
+            if (
+                len(keys) + len(its_keys) > most or keys & its_keys
+            ):  # an item can be in it only once
+                self._write_those_that_can(batch)
+                batch = []
+                keys = set()
+            batch.append(group)
+            keys |= its_keys
+        self._write_those_that_can(batch)
+
+    def _write_those_that_can(self, groups: list[Sequence[Write]]) -> None:
+        """One failed condition cancels a whole transaction, so try again without its group."""
+        while groups:
+            failed = self.transact(**{str(write.key): write for group in groups for write in group})
+            if not failed:
+                return
+            groups = [
+                group for group in groups if not any(str(write.key) in failed for write in group)
+            ]
 
     def pages(self, query: Query) -> Iterator[list[Item]]:
         request = query.request(self._name)

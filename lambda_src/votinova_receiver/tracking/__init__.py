@@ -1,20 +1,32 @@
-"""Compares the ledger with consumers' receipts, for the sweeper's audit and for the commands.
+"""Finds the work that consumers haven't finished, for the alarm WorkOverdue and for the commands.
 
-Start with `verdicts.py`, which says when a delivery is owed and when it is overdue. Then read
-`audit.py`, which keeps the alarm WorkOverdue true to that. The terms are:
+A *consumer* is a function behind one subscription. It writes a *receipt* in a table of its own for
+each delivery that it works on. A *task* is an item in the ledger for one delivery that one consumer
+hasn't finished. The *audit* runs in the sweeper each minute, and keeps the tasks up to date.
 
-- A *consumer* is a function with a table of its own, behind one subscription (`consumers.py`).
-- A *receipt* is the item in that table which says how far it got with a delivery (`receipts.py`).
-- The *own handler* is the function that Lambda calls. Only it writes receipts; any other `once`
-  function is a *step*. Code without `once` can write a receipt itself, which we call *by hand*.
-- A *session handler* (`once_per_session`) acts when the types that it *awaits* have all come.
-- A *request* asks a consumer to do a delivery, to leave it (a *dismissal*), or to do it again under
-  a new id (a *redo*) (`requests.py`).
-- An *outcome*, such as `done`, is what the receipt says of the last request (`outcomes.py`).
-- A *bookmark* is all that the audit remembers of a consumer. That includes its *mark*: the time of
-  its oldest delivery that may be overdue (`bookmarks.py`).
-- A *watch* is a consumer together with its rule and its bookmarks (`watches.py`).
+- **A task is opened** by the audit for each new row that the consumer's rule matched, unless the
+  receipt already shows the work finished. `replay` and `redrive` open a task before they publish.
+- **A task is closed** when its work is *settled*: done, too old, ignored or dismissed. Closing
+  deletes the task.
+- **A task is overdue** once its deadline has passed. WorkOverdue is on while there is such a task.
+- **After a rename or a new table**, the consumer that has the old name or the old table takes over
+  the tasks. Work that the former table shows as done stays done.
+- **After a removal**, the tasks stay until they are done or dismissed, and `status` lists them.
 
-A row's time is its `entered_at`. A time that is an `int` is in epoch milliseconds, and one that is
-a `float` comes straight from the clock, in seconds.
+Read the modules in this order:
+
+1. `tasks.py`: what a task holds, and its stages.
+2. `verdicts.py`: what should become of a task, given its row and its receipt.
+3. `audit.py`: when the audit asks for verdicts. `recording.py` stores them.
+4. `watches.py`: renames, new tables and removals.
+
+The command line imports only the names below. A time that is an `int` is in epoch milliseconds, and
+a time that is a `float` is in epoch seconds.
 """
+
+from .outcomes import Outcome, Remedy
+from .tracker import NotYetConverted, Tracker
+from .verdicts import RowsOfSession, Verdict
+from .watches import Watch
+
+__all__ = ["NotYetConverted", "Outcome", "Remedy", "RowsOfSession", "Tracker", "Verdict", "Watch"]

@@ -16,7 +16,7 @@ from ..ledger.rows import Item, Row
 from ..names import BY_HAND, ConsumerParameter, subscription_of
 from ..settings import DEFAULT_DEADLINE
 from ..times import millis
-from .legacy import WRITERS_ID, EarlierRecords, writers
+from .earlier_records import WRITERS_ID, EarlierRecords, writers
 
 if TYPE_CHECKING:
     from types_boto3_dynamodb import DynamoDBClient
@@ -65,12 +65,11 @@ class Consumer:
         """True from the function's first event on, if it uses `once` or `once_per_session`."""
         return self.declared.written_by != BY_HAND and OWN_ID in self._notes
 
-    @property
-    def has_receipts(self) -> bool:
+    def has_receipts(self, has_just_shown_one: bool) -> bool:
         """Whether it is known to write any."""
         if self._notes and self.declared.written_by != BY_HAND:
             return self.uses_once
-        return self.has_shown_a_receipt or self._described.items > 0
+        return has_just_shown_one or self.has_shown_a_receipt or self._described.items > 0
 
     @property
     def table_made_at(self) -> int:
@@ -91,13 +90,30 @@ class Consumer:
         is_forgotten = self.earlier.may_have_expired(self.own, row, asked_at, now)
         return asked_at >= self.receipts_since and not is_forgotten
 
+    def require_readable(self) -> None:
+        _ = self._notes
+
+    @cached_property
+    def is_readable(self) -> bool:
+        """False if its table is gone, or the right to read that table."""
+        try:
+            self.require_readable()
+        except ClientError as error:
+            if error_code(error) not in ("ResourceNotFoundException", "AccessDeniedException"):
+                raise
+            return False
+        return True
+
     def with_former_table(self, name: str) -> "Consumer | None":
         """For reading a table that it had before. None if that is gone, or the right to read it."""
         if name not in self._former:
-            table = self.table.named(name)
-            former = replace(self, table=table, has_shown_a_receipt=False)
-            self._former[name] = former if _is_readable(table) else None
+            former = replace(self, table=self.table.named(name), has_shown_a_receipt=False)
+            self._former[name] = former if former.is_readable else None
         return self._former[name]
+
+    def may_forget(self, row: Row) -> bool:
+        """Whether the row may have been handled by an early release, whose records expire."""
+        return self.earlier.may_expire(self.own, row)
 
     def session_record_id(self, row: Row) -> str:
         """The id of the own handler's record for a row's session."""
@@ -122,19 +138,19 @@ class Consumer:
         return self.table.describe()
 
 
-def _is_readable(table: TableStore) -> bool:
-    try:
-        table.read([OWN_ID])
-    except ClientError as error:
-        if error_code(error) not in ("ResourceNotFoundException", "AccessDeniedException"):
-            raise
-        return False
-    return True
-
-
 class Declared(NamedTuple):
+    """The consumers that the deployed stacks declare."""
+
     consumers: list[Consumer]
     malformed: dict[str, VotinovaError]  # by subscription, so that the others can go on
+    endpoint: str
+    dynamodb: "DynamoDBClient"
+
+    def make_consumer(self, parameter: ConsumerParameter, deployed_at: int) -> Consumer:
+        """For a consumer whose parameter can no longer be read."""
+        table = TableStore(self.dynamodb, parameter.table)
+        subscriptions = [parameter.subscription]
+        return Consumer(parameter, deployed_at, False, self.endpoint, table, subscriptions)
 
 
 def find_consumers(
@@ -143,23 +159,18 @@ def find_consumers(
     """Each consumer's stack declares it in a parameter below `path`."""
     pages = ssm.get_paginator("get_parameters_by_path").paginate(Path=path, Recursive=True)
     parameters = [each for page in (pages if path else ()) for each in page["Parameters"]]
-    found = Declared([], {})
+    found = Declared([], {}, endpoint, dynamodb)
     latest = {}  # while a function moves, two stacks declare its table, and the later one counts
-    for stored in sorted(parameters, key=lambda it: it["LastModifiedDate"]):
+    for stored in sorted(parameters, key=lambda each: each["LastModifiedDate"]):
         try:
             parameter = ConsumerParameter.parse(stored["Name"], stored["Value"])
         except VotinovaError as error:
             found.malformed[subscription_of(stored["Name"])] = error
             continue
-        deployed_at = millis(stored["LastModifiedDate"].timestamp())
-        latest[parameter.subscription, parameter.table] = (
-            parameter,
-            deployed_at,
-            stored["Version"] == 1,
-        )
-    for (_, table), declaration in sorted(latest.items()):
-        sharing = [name for name, its_table in latest if its_table == table]
-        found.consumers.append(
-            Consumer(*declaration, endpoint, TableStore(dynamodb, table), sharing)
-        )
+        consumer = found.make_consumer(parameter, millis(stored["LastModifiedDate"].timestamp()))
+        consumer.is_unchanged = stored["Version"] == 1
+        latest[parameter.subscription, parameter.table] = consumer
+    for (_, table), consumer in sorted(latest.items()):
+        consumer.subscriptions = [name for name, its_table in latest if its_table == table]
+        found.consumers.append(consumer)
     return found

@@ -1,107 +1,361 @@
-"""Turns what earlier releases stored into today's terms, so that no rule has to name a release.
+"""Converts the *bookmarks* of releases 0.4.0 to 0.6.0 into checkpoints and tasks.
 
-`consumer/legacy.py` does the same for what `once` itself has to read.
+A bookmark held a *mark*, which was the time of the oldest row that might be overdue, and other
+periods that its audit still had in doubt. The conversion reads the ledger once. It opens a task for
+each unsettled row that was in doubt or whose session waits, and notes which rows were late.
+
+Bookmarks are never changed, so 0.6.0 finds them as it left them if a deploy is rolled back. If it
+then changes a bookmark, the next upgrade converts that bookmark again. Bookmarks expire by their
+TTL.
 """
 
+import hashlib
 import json
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
+from functools import partial
+from itertools import chain, takewhile
 from typing import Any, NamedTuple
 
-from ..consumer import legacy
-from ..consumer.records import DEFAULT_NAME, NEVER, STEP, OwnHandler, Record
-from ..ledger.rows import Item, Row, number, text, texts
-from ..settings import DAY
-from ..times import LAST_DATE
+from ..aws import AWS_ERRORS
+from ..bus.rules import batches_by_time, would_take
+from ..ledger.deliveries import Ledger
+from ..ledger.rows import LATENESS_UNKNOWN, Action, Item, Row, key_of, number, text
+from ..ledger.schema import BOOKMARK_PARTITION, Key
+from ..ledger.search import Selection, select
+from ..ledger.table import Query
+from ..names import ConsumerParameter
+from ..settings import DEFAULT_DEADLINE
+from ..times import LAST_DATE, from_iso, millis
+from . import tasks
+from .checkpoints import Checkpoint, Conversion
+from .instructions import all_instructions
+from .outcomes import Outcome, Remedy
+from .patterns import NO_RULE, Span
+from .tasks import Stage, Task
+from .verdicts import Judge, Verdict, first_arrivals, in_ledger
+from .watches import Watch
 
-# Up to 0.3.0, records expired. They lasted at least the shortest retention, and a week more.
-_SHORTEST_MEMORY = 14 * DAY
-
-
-WRITERS_ID = "@handlers"  # the item in which 0.3.0 listed a table's handlers
-
-
-class Writer(NamedTuple):
-    """A handler that 0.3.0 listed in its table. The list doesn't say which one Lambda calls."""
-
-    since: int  # epoch milliseconds: its first event
-    after: tuple[str, ...]
-
-
-def writers(item: Item) -> dict[str, Writer]:
-    names = (each.removeprefix("since:") for each in item if each.startswith("since:"))
-    return {
-        name: Writer(number(item, f"since:{name}"), texts(item, f"after:{name}")) for name in names
-    }
-
-
-def bookmark_fields(item: Item, now: int) -> dict[str, Any]:
-    """The fields of a `Bookmark`, whichever release stored it."""
-    if "state" not in item:
-        # 0.4.0 stored only how far it had read. So look back at all rows, whatever was asked of
-        # them, and assume that the rule has always had today's pattern.
-        spans = [(0, now, "", True)]
-        return {
-            "until": number(item, "until"),
-            "look_back": 1,
-            "requests_until": now,
-            "spans": spans,
-        }
-    fields: dict[str, Any] = json.loads(text(item, "state"))
-    # 0.5.0 didn't note when a subscription began. That was a little before its first pattern.
-    return {
-        "began_at": fields["spans"][0][0] - 120_000,
-        "judged_by": fields.get("handler"),
-    } | fields
+_NOT_BEGUN = -1  # as a conversion's `read_until`
+_OVERLAP_MS = 30_000  # rows this new may be missing from the index, so the usual reading gets them
 
 
 @dataclass(frozen=True)
-class EarlierRecords:
-    """What releases up to 0.4.0 may have left in one consumer's table."""
+class Bookmark:
+    """The defaults describe a consumer that no audit has seen, so all of its rows are in doubt."""
 
-    listed: Mapping[str, Writer]  # the handlers that 0.3.0 listed there
-    former_names: Sequence[str]  # under which 0.1.0 kept records
-    has_a_note: bool  # a later release has noted the own handler since
-    deployed_at: int  # from this time on, the function has had a later release
+    digest: str = ""
+    spans: Sequence[Span] = (Span(0, 0, NO_RULE),)
+    # No audit saw the rule before this time. Its pattern is taken to be the first that one saw.
+    assumed_until: int = LAST_DATE
+    assumed_pattern: str = ""
+    logged_until: int = 0  # each row up to this time has had its `outcome` line
+    replays_until: int = 0  # each replay up to this time has been looked at
+    in_doubt: Sequence[tuple[int, int]] = ((0, LAST_DATE),)  # periods, by the rows' times
+    mark: int = 0
+    marked_id: str = ""
+    marked_session: str = ""
+    is_mark_dismissed: bool = False
+    deadlines: Sequence[tuple[int, int]] = ()  # from which time, and how many seconds; 0 is default
+    has_receipts: bool = False
 
-    def own_handler(self, own: OwnHandler | None) -> OwnHandler:
-        """Complete the table's note with the time since when the own handler has left receipts.
 
-        If 0.3.0 listed just one handler, that was the own handler, and its records are receipts.
-        With several, there is no telling which one Lambda called, so receipts begin at the upgrade.
-        """
-        lone = next(iter(self.listed)) if len(self.listed) == 1 else ""
-        if own is None:  # no event has come since the upgrade
-            after = self.listed[lone].after if lone else ()
-            own = OwnHandler(lone or DEFAULT_NAME, after, first_at=LAST_DATE, upgraded_at=LAST_DATE)
-        if not self.listed or own.since:
-            return own
-        earlier = self.listed[lone].since if lone and lone == own.name else LAST_DATE
-        return replace(own, since=min(earlier, own.first_at, self.deployed_at))
+Bookmarks = dict[str, Bookmark]  # by the key that their checkpoints get
 
-    def names(self, own: OwnHandler, row: Row) -> Sequence[str]:
-        """The other names under which the row may have a record."""
-        return self.former_names if legacy.is_older(own, own.name, row.received_at) else ()
 
-    def translated(self, own: OwnHandler, row: Row, record: Record) -> Record:
-        # A record of 0.3.0 has no role, like a receipt by hand, but unlike that it has an expiry.
-        # If the function had other handlers too, it may be a step's.
-        if not record.role and record.expires_at and self.listed.keys() - {own.name}:
-            record = replace(record, role=STEP)
-        # 0.3.0 gave each waiting delivery a record of its own, which shows only that this one came.
-        return (
-            record
-            if record.kept or not own.after
-            else replace(record, kept={row.event_type: NEVER})
+class Batch(NamedTuple):
+    verdicts: list[Verdict]
+    never_logged: list[Verdict]
+    new_rows: set[Key]
+    mark_as_converted: Callable[[], None]
+
+
+def read_bookmarks(ledger: Ledger) -> Bookmarks:
+    pages = ledger.table.pages(Query(None, "#pk = :pk", {"pk": BOOKMARK_PARTITION}))
+    return {key_of(item).sk: _decode(item) for item in chain.from_iterable(pages)}
+
+
+def with_bookmarks(stored: list[Checkpoint], bookmarks: Bookmarks, now: int) -> list[Checkpoint]:
+    """The stored checkpoints, and one for each bookmark that has yet to be converted."""
+    checkpoints = {checkpoint.key: checkpoint for checkpoint in stored}
+    for key, bookmark in bookmarks.items():
+        checkpoint = checkpoints.get(key)
+        if checkpoint and checkpoint.conversion and checkpoint.conversion.source == bookmark.digest:
+            continue
+        if not checkpoint:
+            subscription, _, table = key.partition("/")
+            deadline = bookmark.deadlines[-1][1] if bookmark.deadlines else 0
+            declared = ConsumerParameter(subscription, table, "unknown", deadline)
+            checkpoint = Checkpoint(declared, [], 0, has_receipts=bookmark.has_receipts)
+        checkpoints[key] = replace(checkpoint, spans=list(bookmark.spans))
+        _plan_conversion(checkpoints[key], bookmark.digest, now)
+    return list(checkpoints.values())
+
+
+def include_older_tables(watches: Sequence[Watch], now: int) -> None:
+    """Releases up to 0.3.0 had no audit. Their consumers show by the records in their tables."""
+    for watch in watches:
+        if watch.is_new and not watch.inherited:
+            with suppress(*AWS_ERRORS):
+                if watch.consumer.had_records_at_first:
+                    first_span = Span(0, 0, NO_RULE)
+                    watch.checkpoint.spans = [first_span, *watch.checkpoint.spans[1:]]
+                    _plan_conversion(watch.checkpoint, "", now)
+
+
+def has_begun(watch: Watch) -> bool:
+    conversions = filter(None, (checkpoint.conversion for checkpoint in watch.checkpoints))
+    return all(conversion.read_until != _NOT_BEGUN for conversion in conversions)
+
+
+def convert(judge: Judge, bookmarks: Bookmarks) -> Iterator[Batch]:
+    """Go on from where the last run stopped. The caller stores each batch, and then marks it."""
+    watch = judge.watch
+    converting = [checkpoint for checkpoint in watch.checkpoints if checkpoint.is_converting]
+    conversions = [checkpoint.conversion for checkpoint in converting if checkpoint.conversion]
+    old = [(each, bookmarks.get(each.key, Bookmark())) for each in converting]
+    first = min(conversion.read_until for conversion in conversions) + 1
+    last = max(conversion.last for conversion in conversions)
+    converter = _Converter(judge, old, last)
+    if first == 0:
+        yield Batch(converter.lost_rows(), [], set(), partial(_advance, converting, 0))
+    for rows in batches_by_time(select(judge.ledger, Selection(first, last))):
+        verdicts = converter.verdicts(rows)
+        never_logged = [each for each in verdicts if converter.was_never_logged(each.row)]
+        mark = partial(_advance, converting, min(rows[-1].entered_at, last - 1))
+        yield Batch(verdicts, never_logged, {row.key for row in rows}, mark)
+    yield Batch([], [], set(), partial(_advance, converting, last))
+
+
+def _plan_conversion(checkpoint: Checkpoint, digest: str, now: int) -> None:
+    checkpoint.read_until = now - _OVERLAP_MS
+    checkpoint.to_read_again = []
+    checkpoint.conversion = Conversion(digest, _NOT_BEGUN, checkpoint.read_until)
+
+
+def _advance(checkpoints: Sequence[Checkpoint], read_until: int) -> None:
+    for checkpoint in checkpoints:
+        assert checkpoint.conversion
+        checkpoint.conversion = checkpoint.conversion._replace(read_until=read_until)
+
+
+class _Proposal(NamedTuple):
+    """The task that a row gets, if its work turns out to be unsettled."""
+
+    task: Task
+    bookmark: Bookmark
+    is_in_doubt: bool
+    is_assumed: bool
+
+
+class _Converter:
+    def __init__(self, judge: Judge, old: list[tuple[Checkpoint, Bookmark]], last: int) -> None:
+        self._judge = judge
+        self._watch = judge.watch
+        self._old = old
+        self._last = last
+
+    def lost_rows(self) -> list[Verdict]:
+        """A marked row that has left the ledger is still overdue, until it is dismissed."""
+        ledger = self._judge.ledger
+        ids = []
+        for checkpoint, bookmark in self._old:
+            is_marked = bookmark.marked_id and not bookmark.is_mark_dismissed
+            if is_marked and not ledger.get(bookmark.marked_id):
+                task = Task(
+                    delivery_id=bookmark.marked_id,
+                    session_id=bookmark.marked_session,
+                    event_type="",
+                    entered_at=bookmark.mark,
+                    table=checkpoint.declared.table,
+                    stage=Stage.OVERDUE,
+                    owed_since=bookmark.mark,
+                    deadline_from=bookmark.mark,
+                )
+                ledger.table.update(tasks.write(checkpoint.key, task))
+                ids.append(bookmark.marked_id)
+        return self._judge.of_tasks(ids)
+
+    def verdicts(self, rows: list[Row]) -> list[Verdict]:
+        def task_to_open(row: Row) -> Task | None:
+            proposal = self._propose(row)
+            return proposal.task if proposal else None
+
+        judge = replace(self._judge, task_to_open=task_to_open)
+        return [self._corrected(verdict) for verdict in judge.of_rows(rows)]
+
+    def was_never_logged(self, row: Row) -> bool:
+        proposal = self._propose(row)
+        return bool(proposal and row.entered_at > proposal.bookmark.logged_until)
+
+    def _corrected(self, verdict: Verdict) -> Verdict:
+        """Drop the task of a row that the earlier audit had cleared, and work out its lateness."""
+        proposal = self._propose(verdict.row)
+        if not proposal or verdict.stored:
+            return verdict
+        was_late = self._was_late(verdict, proposal)
+        table = self._watch.consumer.table.name
+        note = {True: table, None: LATENESS_UNKNOWN + table, False: ""}[was_late]
+        return replace(
+            verdict,
+            task=verdict.task if self._is_still_owed(verdict, proposal) else None,
+            late=verdict.is_overdue or was_late,
+            late_note="" if note in verdict.row.late_tables else note,
         )
 
-    def left_no_receipt_if_ignored(self, own: OwnHandler, row: Row, asked_at: int) -> bool:
-        """Up to 0.4.0, a session handler wrote nothing for a type that it doesn't await."""
-        return asked_at < own.upgraded_at and (self.has_a_note or row.entered_at < self.deployed_at)
+    def _is_still_owed(self, verdict: Verdict, proposal: _Proposal) -> bool:
+        progress = verdict.progress
+        if proposal.is_assumed:  # the pattern is a guess, so the work must be known to be undone
+            return (
+                progress.outcome is not Outcome.NOT_TRACKED and progress.remedy is not Remedy.CHECK
+            )
+        if verdict.is_uncertain:  # 0.6.0 reported these only after the rule's first pattern
+            patterns_since = (span.since for span in proposal.bookmark.spans if span.pattern)
+            return verdict.row.entered_at > min(patterns_since, default=LAST_DATE)
+        # The earlier audit passed over a session that was waiting, without having cleared it.
+        is_of_an_open_session = progress.receipt or self._judge.is_awaited(verdict.row)
+        return proposal.is_in_doubt or bool(is_of_an_open_session and verdict.has_a_record)
 
-    def may_expire(self, own: OwnHandler, row: Row) -> bool:
-        """Whether the row may have been handled by a release whose records expire."""
-        return bool(self.listed) and row.entered_at < own.first_at
+    def _propose(self, row: Row) -> _Proposal | None:
+        if row.entered_at > self._last:
+            return None
+        proposals = filter(None, (self._propose_under(*each, row) for each in self._old))
+        return max(
+            proposals,
+            key=lambda each: (each.task.stage is not Stage.UNCERTAIN, each.task.replayed_at),
+            default=None,
+        )
 
-    def may_have_expired(self, own: OwnHandler, row: Row, asked_at: int, now: float) -> bool:
-        return self.may_expire(own, row) and asked_at / 1000 < now - _SHORTEST_MEMORY
+    def _propose_under(
+        self, checkpoint: Checkpoint, bookmark: Bookmark, row: Row
+    ) -> _Proposal | None:
+        declared = checkpoint.declared
+        task = self._watch.task_by_pattern(row, millis(self._judge.now), [checkpoint])
+        is_assumed = row.entered_at <= bookmark.assumed_until
+        if is_assumed:
+            rule = self._watch.rule
+            pattern = bookmark.assumed_pattern or (rule.pattern_text if rule else NO_RULE)
+            is_matched = would_take(pattern, row, self._watch.origin)
+            task = Task.new(row, declared.table, row.entered_at) if is_matched else None
+        instructions = list(all_instructions(row, [declared.subscription], [declared.table]))
+        task = _after_replays(task, instructions, row, declared.table)
+        if not task:
+            return None
+        if (
+            0 < bookmark.mark <= row.entered_at <= bookmark.logged_until
+            and task.stage is Stage.OPEN
+        ):
+            task = replace(task, stage=Stage.OVERDUE)  # which stands if its table can't be read
+        periods = bookmark.in_doubt
+        if bookmark.is_mark_dismissed and checkpoint.spans[-1].pattern == NO_RULE:
+            periods = ()  # dismissing a removed consumer's mark covered all that it had left
+        is_in_doubt = any(first <= row.entered_at <= last for first, last in periods)
+        is_in_doubt |= task.replayed_at > bookmark.replays_until
+        return _Proposal(task, bookmark, is_in_doubt, is_assumed and not instructions)
+
+    def _was_late(self, verdict: Verdict, proposal: _Proposal) -> bool | None:
+        """Whether the first run missed the deadline that the subscription had at that time."""
+        row = verdict.row
+        instructions = list(all_instructions(row, self._watch.names, self._watch.tables))
+        if self._was_replayed_while_overdue(instructions):
+            return True
+        dismissals = (each for each in instructions if each["action"] == Action.DISMISSED)
+        ends = [from_iso(each["at"]) for each in dismissals]
+        ends += filter(None, [verdict.first_done_at, verdict.progress.dismissed_at])
+        if not ends:
+            # It was dropped or ignored by the receipt's time, but a duplicate can move that time.
+            receipt = verdict.progress.receipt
+            was_dropped = verdict.outcome in (Outcome.TOO_OLD, Outcome.IGNORED)
+            dropped_by = receipt.at if receipt and was_dropped else 0
+            return None if self._is_past(row.entered_at, dropped_by) else False
+        ended_at = min(ends)
+        started_at = self._first_owed_at(verdict, proposal, instructions)
+        if not self._is_past(started_at, ended_at):
+            return False
+        waiting_counted = self._deadline_at(ended_at) and not row.is_test()
+        if waiting_counted or not (self._judge.is_awaited(row) and verdict.has_a_record):
+            return True
+        session = in_ledger(self._judge.ledger)(row.session_id)
+        arrivals = first_arrivals(filter(self._judge.is_awaited, session))
+        if set(self._watch.awaited) - set(arrivals):  # it only waited, or else a row has expired
+            return None if verdict.first_done_at else False
+        return self._is_past(max(started_at, *arrivals.values()), ended_at)
+
+    def _was_replayed_while_overdue(self, instructions: list[dict[str, Any]]) -> bool:
+        before_any_redo = takewhile(lambda entry: "replay_id" not in entry, instructions)
+        return any(
+            self._is_past(entry["clock_at"], from_iso(entry["at"]))
+            for entry in before_any_redo
+            if "clock_at" in entry
+        )
+
+    def _is_past(self, started_at: int, at: int) -> bool:
+        return at - started_at > (self._deadline_at(at) or DEFAULT_DEADLINE) * 1000
+
+    def _deadline_at(self, at: int) -> int:
+        """The deadline that was chosen at that time, in seconds, or 0 if none was."""
+        deadlines = sorted(pair for _, bookmark in self._old for pair in bookmark.deadlines)
+        deadlines = deadlines or [(0, self._watch.consumer.declared.deadline)]
+        in_force = (seconds for since, seconds in reversed(deadlines) if since <= at)
+        return next(in_force, deadlines[0][1])
+
+    def _first_owed_at(
+        self, verdict: Verdict, proposal: _Proposal, instructions: list[dict[str, Any]]
+    ) -> int:
+        row = verdict.row
+        by_pattern = self._watch.task_by_pattern(row, millis(self._judge.now))
+        if by_pattern and by_pattern.stage is Stage.OPEN:
+            return row.entered_at
+        replays = [each for each in instructions if each["action"] != Action.DISMISSED]
+        if replays and not replays[0].get("was_owed"):
+            return from_iso(replays[0]["at"])
+        was_sent = verdict.has_a_record or proposal.task.stage is not Stage.UNCERTAIN
+        return row.entered_at if was_sent else LAST_DATE
+
+
+def _after_replays(
+    task: Task | None, instructions: list[dict[str, Any]], row: Row, table: str
+) -> Task | None:
+    """Do to the task what each replay would do today. 0.6.0 noted whether the row was owed."""
+    is_owed = bool(task and task.stage is Stage.OPEN)
+    for entry in instructions:
+        at = from_iso(entry["at"])
+        if entry["action"] == Action.DISMISSED:
+            is_owed = False
+            continue
+        if not entry.get("was_owed", is_owed and "replay_id" not in entry):
+            task = Task.new(row, table, at)
+        elif not (task and task.stage is Stage.OPEN):
+            task = Task.new(row, table, row.entered_at)
+        deadline_from = max(task.deadline_from, entry.get("clock_at", 0))
+        task = replace(task, deadline_from=deadline_from, replayed_at=at)
+        is_owed = True
+    return task
+
+
+def _decode(item: Item) -> Bookmark:
+    digest = hashlib.sha256(json.dumps(item, sort_keys=True).encode()).hexdigest()[:16]
+    if "state" not in item:  # 0.4.0 stored only how far it had read
+        return Bookmark(digest, logged_until=number(item, "until"))
+    state = json.loads(text(item, "state"))
+    assumed = [Span(*span[:3]) for span in state["spans"] if span[3]]
+    seen = [Span(*span[:3]) for span in state["spans"] if not span[3]]
+    # 0.5.0 didn't note when a subscription began. That was a little before its first pattern.
+    began_at = 0 if assumed else state.get("began_at", seen[0].since - 120_000)
+    starts = filter(None, [state["mark"], state["look_back"], state["until"] + 1])
+    return Bookmark(
+        digest=digest,
+        spans=[Span(0, began_at, NO_RULE), *seen],
+        assumed_until=assumed[0].until if assumed else -1,
+        assumed_pattern=assumed[0].pattern if assumed else "",
+        logged_until=state["until"],
+        replays_until=state["requests_until"],
+        in_doubt=[(min(starts), LAST_DATE), *((each[0], each[1]) for each in state["rechecks"])],
+        mark=state["mark"],
+        marked_id=state["marked_id"],
+        marked_session=state["marked_session"],
+        is_mark_dismissed=0 < state["mark"] == number(item, "dismissed_mark"),
+        deadlines=[(since, seconds) for since, seconds in state.get("deadlines", ())],
+        has_receipts=state["has_receipts"],
+    )

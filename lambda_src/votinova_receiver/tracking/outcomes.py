@@ -8,34 +8,47 @@ from typing import NamedTuple
 
 from ..consumer.records import BAD_STATUS, IGNORED, NO_SESSION, TOO_OLD, WAITING, Record
 from ..ledger.rows import Row, State
-from ..times import LAST_DATE, iso
+from ..times import LAST_DATE, to_the_second
 from .consumers import Consumer
+from .instructions import NO_REDO, Instruction
 from .receipts import Receipts
-from .requests import NO_REDO, Request
 
 _ADD_ONCE = 'put @once(subscription="A new name") on it, and leave its steps\' names alone'
 _LEFT_OPEN = (
     "The handler returned, but called a session handler, or a step that failed and is now too old. "
     "Give that one a function of its own: see 'Split a function' in docs/consumers.md."
 )
-_IGNORED = "It acts on sessions, and doesn't await this type."
+IGNORED_TYPE = "The handler acts on whole sessions, and doesn't await this type."
 _NO_SESSION = "It is awaited, but has no usable session_id, so no replay can finish it."
-_OTHER_HANDLER = (
-    "The function's earlier handler did it, so a copy will make today's handler act too."
-)
 _NO_RECEIPTS = (
     "The function has no receipt at all. It may crash before it can write one, as on import. But "
-    "if it has run without `once`, or without its table, a copy will repeat its work."
+    "if it has run without `once`, or without its table, a replay will repeat its work."
 )
-FORMER_TABLE = "The receipt is in the consumer's former table, so a copy will make it act again."
-FORMER_TABLE_IS_GONE = "A copy will act, even if it was done before the consumer got a new table."
-_UNKNOWN = "The function has no receipts from that time. A copy will act, even if earlier code did."
-_BEFORE_FIRST = (
-    "It came before the function's first receipt. If code without `once` handled it, a copy will "
-    "repeat that."
-)
-_ONLY_REDONE = "Only its redo has a receipt, so a replay to all rules would act again."
-_RAN_OUT = "An attempt timed out or crashed, so the work may have finished. Read the log first."
+
+
+class Risk(Enum):
+    """Why a replay might repeat work. Each value is the warning for a user who is about to."""
+
+    DONE_BY_EARLIER_HANDLER = (
+        "The function's earlier handler did it, so a replay will make today's handler act too."
+    )
+    DONE_IN_FORMER_TABLE = (
+        "The receipt is in the consumer's former table, so a replay will make it act again."
+    )
+    FORMER_TABLE_IS_GONE = (
+        "A replay will act, even if the work was done before the consumer got a new table."
+    )
+    NO_RECEIPTS_THEN = (
+        "The function has no receipts from that time. A replay will act, even if earlier code did."
+    )
+    BEFORE_FIRST_RECEIPT = (
+        "It came before the function's first receipt. If code without `once` handled it, a replay "
+        "will repeat that work."
+    )
+    ONLY_REDONE = "Only its redo has a receipt, so a replay to all rules would act again."
+    MAY_HAVE_FINISHED = (
+        "An attempt timed out or crashed, so the work may have finished. Read the log first."
+    )
 
 
 class Outcome(StrEnum):
@@ -65,6 +78,7 @@ class Remedy(Enum):
 
     NONE = auto()  # it is settled, or its target keeps no receipts
     WAIT = auto()  # it is under way
+    JUST_SENT = auto()  # it was replayed a moment ago, and the function hasn't got to it yet
     REPLAY = auto()  # it is known not to be done, and a copy would do it
     CHECK = auto()  # it may be done already, so a person must choose a replay or a dismissal
     REDO_SESSION = auto()  # its redo can finish only if the session's other events get it too
@@ -72,13 +86,19 @@ class Remedy(Enum):
 
 
 class Progress(NamedTuple):
-    """How far a consumer has got with a delivery's last request."""
+    """How far a consumer has got with a delivery, or with its latest redo."""
 
     outcome: Outcome
     why: str
     remedy: Remedy = Remedy.NONE
     receipt: Record | None = None
-    warnings: tuple[str, ...] = ()  # for a user who is about to send it again
+    risk: Risk | None = None
+    dismissed_at: int = 0
+    is_dismissed_with_its_session: bool = False  # it waits for an event that was dismissed
+
+    @property
+    def warnings(self) -> list[str]:
+        return [self.risk.value] if self.risk else []
 
     @property
     def is_settled(self) -> bool:
@@ -97,36 +117,38 @@ class Progress(NamedTuple):
 
 
 def progress_of(consumer: Consumer, row: Row, receipts: Receipts, now: float) -> Progress:
-    request, own = receipts.request, receipts.own
+    instruction = receipts.instruction
+    own = receipts.own
     if not consumer.own.name:
         return Progress(Outcome.NOT_TRACKED, why_untracked(consumer), Remedy.DISMISS)
-    if _is_ignored_without_a_receipt(consumer, row, request.at):
-        return Progress(Outcome.IGNORED, _IGNORED)
-    subject = f"The redo {request.redo}" if request.redo else "It"
+    if _is_ignored_without_a_receipt(consumer, row, instruction.at):
+        return Progress(Outcome.IGNORED, IGNORED_TYPE)
+    subject = f"The redo {instruction.redo}" if instruction.redo else "It"
     if holds_up_its_session(row, receipts, now):
         remedy = Remedy.REPLAY if row.state is State.PUBLISHED else Remedy.WAIT
         return Progress(Outcome.NO_RECORD, "Its session waits for it.", remedy)
-    if own and (progress := _by_receipt(own, request, subject, now)):
+    if own and (progress := _by_receipt(own, instruction, subject, now)):
         if own.is_from_a_step:  # a step can finish while the rest of the work fails
             return unknown()
-        is_only_redone = progress.outcome is Outcome.DONE and NO_REDO not in receipts.done
-        return progress._replace(warnings=(_ONLY_REDONE,)) if is_only_redone else progress
+        is_only_redone = progress.outcome is Outcome.DONE and not receipts.is_first_run_done
+        return progress._replace(risk=Risk.ONLY_REDONE) if is_only_redone else progress
     if receipts.other:
-        return _finished(receipts.other, subject)._replace(warnings=(_OTHER_HANDLER,))
+        return _finished(receipts.other, subject)._replace(risk=Risk.DONE_BY_EARLIER_HANDLER)
 
     if row.state is State.PENDING:
         return Progress(Outcome.NO_RECORD, "It isn't on the bus yet.", Remedy.WAIT)
-    if not consumer.would_have_a_receipt(row, request.at, now):
+    if not consumer.would_have_a_receipt(row, instruction.at, now):
         return unknown()
-    if not consumer.has_receipts:
+    if not consumer.has_receipts(receipts.table_has_any):
         return Progress(Outcome.NO_RECORD, _NO_RECEIPTS, Remedy.CHECK)
-    warnings = (_BEFORE_FIRST,) if request.at < consumer.own.first_at < LAST_DATE else ()
-    return Progress(Outcome.NO_RECORD, f"{subject} has no receipt.", Remedy.REPLAY, None, warnings)
+    is_early = instruction.at < consumer.own.first_at < LAST_DATE
+    risk = Risk.BEFORE_FIRST_RECEIPT if is_early else None
+    return Progress(Outcome.NO_RECORD, f"{subject} has no receipt.", Remedy.REPLAY, risk=risk)
 
 
 def holds_up_its_session(row: Row, receipts: Receipts, now: float) -> bool:
     """Whether the row's session has begun in the consumer, and is held up by this very event."""
-    own, redo = receipts.own, receipts.request.redo
+    own, redo = receipts.own, receipts.instruction.redo
     if not (own and own.note == WAITING and row.event_type in own.lacking(now)):
         return False
     # A session that has run once needs its events again only for a redo that is waiting.
@@ -155,9 +177,11 @@ def _is_ignored_without_a_receipt(consumer: Consumer, row: Row, asked_at: int) -
     return is_early or asked_at < consumer.receipts_since
 
 
-def _by_receipt(receipt: Record, request: Request, subject: str, now: float) -> Progress | None:
+def _by_receipt(
+    receipt: Record, instruction: Instruction, subject: str, now: float
+) -> Progress | None:
     """None if the receipt says nothing of this request, as when a redo never arrived."""
-    if receipt.has_finished(redo := request.redo):
+    if receipt.has_finished(redo := instruction.redo):
         return _finished(receipt, subject)
     if receipt.note == NO_SESSION:
         return Progress(Outcome.FAILED, _NO_SESSION, Remedy.DISMISS, receipt)
@@ -175,7 +199,9 @@ def _by_receipt(receipt: Record, request: Request, subject: str, now: float) -> 
             why += f" {expired} came, but its kept copy has expired."
         return Progress(Outcome.WAITING, why, Remedy.DISMISS, receipt)
     # If a later copy of the delivery was too old, so is its redo.
-    is_too_old_since = receipt.note == TOO_OLD and not receipt.attempts and receipt.at > request.at
+    is_too_old_since = (
+        receipt.note == TOO_OLD and not receipt.attempts and receipt.at > instruction.at
+    )
     if redo not in (NO_REDO, receipt.redo, *receipt.redone) and not is_too_old_since:
         return None
     attempt = f"on attempt {receipt.attempts or 1}"
@@ -188,7 +214,8 @@ def _by_receipt(receipt: Record, request: Request, subject: str, now: float) -> 
     if receipt.note:
         why += " It is now too old for `max_age`, so a copy is dropped."
     remedy = Remedy.DISMISS if receipt.note else Remedy.REPLAY
-    return Progress(Outcome.FAILED, why, remedy, receipt, () if receipt.error else (_RAN_OUT,))
+    risk = None if receipt.error else Risk.MAY_HAVE_FINISHED
+    return Progress(Outcome.FAILED, why, remedy, receipt, risk)
 
 
 def _waits(receipt: Record, redo: str, now: float) -> bool:
@@ -203,15 +230,11 @@ def _finished(receipt: Record, subject: str) -> Progress:
     if receipt.left_open:
         return Progress(Outcome.NOT_TRACKED, _LEFT_OPEN, Remedy.DISMISS, receipt)
     if receipt.note == IGNORED:
-        return Progress(Outcome.IGNORED, _IGNORED, receipt=receipt)
+        return Progress(Outcome.IGNORED, IGNORED_TYPE, receipt=receipt)
     when = f" at {to_the_second(at)}" if (at := receipt.at or receipt.finished_at) else ""
     return Progress(Outcome.DONE, f"{subject} was finished{when}.", receipt=receipt)
 
 
-def unknown(warning: str = _UNKNOWN) -> Progress:
+def unknown(risk: Risk = Risk.NO_RECEIPTS_THEN) -> Progress:
     why = "Whether it was done is unknown."
-    return Progress(Outcome.NO_RECORD, why, Remedy.CHECK, warnings=(warning,))
-
-
-def to_the_second(at: int) -> str:
-    return f"{iso(at)[:19]}Z"
+    return Progress(Outcome.NO_RECORD, why, Remedy.CHECK, risk=risk)

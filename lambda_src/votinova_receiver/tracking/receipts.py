@@ -15,35 +15,41 @@ from ..consumer.records import (
 )
 from ..ledger.rows import Row
 from .consumers import Consumer
-from .requests import NO_REDO, Request
+from .instructions import NO_REDO, Instruction
 
 
 class Receipts(NamedTuple):
     """What a table holds about one delivery."""
 
-    request: Request  # the last one
+    instruction: Instruction
     own: Record | None = None  # from today's handler; a session's deliveries share one
     other: Record | None = None  # from a handler that the function had before, if that finished it
-    done: frozenset[str] = frozenset()  # the redos that are done, and NO_REDO if the delivery is
-    first_done_at: int = 0  # when the delivery itself was done, whatever a redo did since; or 0
+    is_first_run_done: bool = False  # the delivery itself is done, whatever a redo did since
+    first_done_at: int = 0  # when that was, or 0 if the receipt doesn't say
     has_a_record: bool = False  # today's handler has one for the delivery itself
+    was_awaited: bool = False  # its session's record shows that an event of this type was kept
+    table_has_any: bool = False  # the same read found a record of some delivery
 
 
 def read_receipts(
-    consumer: Consumer, asked: Sequence[tuple[Row, list[Request]]], now: float
+    consumer: Consumer, asked: Sequence[tuple[Row, Instruction]], now: float
 ) -> list[Receipts]:
     """Read each receipt's usual id. Try the other ids only if that one doesn't show it finished."""
+    if not asked:
+        return []
     own_ids = [_own_ids(consumer, row) for row, _ in asked]
-    redo_ids = [id for row, requests in asked for id in _redo_ids(consumer, row, requests).values()]
-    records, more = consumer.read([*(ids[0] for ids in own_ids), *redo_ids]), []
-    consumer.has_shown_a_receipt |= bool(records)
-    for (row, requests), (usual, *rare) in zip(asked, own_ids, strict=True):
-        if not (usual in records and records[usual].has_finished(requests[-1].redo)):
+    redo_ids = [_redo_id(consumer, row, last.redo) for row, last in asked if last.redo]
+    records = consumer.read([*(ids[0] for ids in own_ids), *redo_ids])
+    more = []
+    for (row, last), (usual, *rare) in zip(asked, own_ids, strict=True):
+        if not (usual in records and records[usual].has_finished(last.redo)):
             more += rare + _other_ids(consumer, row)
+            if consumer.own.after and row.session_id and row.event_type not in consumer.own.after:
+                more.append(consumer.session_record_id(row))
     records |= consumer.read(more)
     return [
-        _gather(consumer, row, requests, _own_record(consumer, row, ids, records, now), records)
-        for (row, requests), ids in zip(asked, own_ids, strict=True)
+        _gather(consumer, row, last, _own_record(consumer, row, ids, records, now), records)
+        for (row, last), ids in zip(asked, own_ids, strict=True)
     ]
 
 
@@ -67,10 +73,9 @@ def _other_ids(consumer: Consumer, row: Row) -> list[str]:
     return ids + [record_id(name, consumer.endpoint, subject) for name in of_sessions]
 
 
-def _redo_ids(consumer: Consumer, row: Row, requests: list[Request]) -> dict[str, str]:
-    """Code that writes by hand gives each redo a receipt of its own. `once` doesn't."""
-    redos = (request.redo for request in requests if request.redo)
-    return {it: record_id(DEFAULT_NAME, consumer.endpoint, row.delivery_id, it) for it in redos}
+def _redo_id(consumer: Consumer, row: Row, redo: str) -> str:
+    """Code that writes its own receipts gives each redo a separate receipt. `once` doesn't."""
+    return record_id(DEFAULT_NAME, consumer.endpoint, row.delivery_id, redo)
 
 
 def _own_record(
@@ -92,24 +97,39 @@ def _own_record(
 def _gather(
     consumer: Consumer,
     row: Row,
-    requests: list[Request],
+    last: Instruction,
     own: Record | None,
     records: Mapping[str, Record],
 ) -> Receipts:
-    request, done, first_done_at, has_a_record = requests[-1], set[str](), 0, bool(own)
-    if own and own.finished and not (own.left_open or own.is_from_a_step):
-        done, first_done_at = {NO_REDO, *own.redone}, own.finished_at
-    for redo, id in _redo_ids(consumer, row, requests).items():
-        if (by_hand := records.get(id)) and by_hand.finished:
-            done.add(redo)
-            own = replace(by_hand, redone=(redo,)) if redo == request.redo else own
+    is_first_run_done = bool(own and own.finished and not (own.left_open or own.is_from_a_step))
+    first_done_at = own.finished_at if own and is_first_run_done else 0
+    has_a_record = bool(own)
+    redo_record = records.get(_redo_id(consumer, row, last.redo)) if last.redo else None
+    if redo_record and redo_record.finished:
+        own = replace(redo_record, redone=(last.redo,))
     # The receipt can show an unfinished redo that the row's history lacks: the row expired, and
     # Votinova then sent the same id again. Judging only the delivery itself would say "done".
-    if own and own.redo and not request.redo and own.was_begun_by(row):
-        request = request._replace(redo=own.redo)
-    is_finished = own and own.has_finished(request.redo)
-    other = None if is_finished else _other_record(consumer, row, requests[-1].redo, records)
-    return Receipts(request, own, other, frozenset(done), first_done_at, has_a_record)
+    instruction = last
+    if own and own.redo and not last.redo and own.was_begun_by(row):
+        instruction = last._replace(redo=own.redo)
+    is_finished = own and own.has_finished(instruction.redo)
+    return Receipts(
+        instruction=instruction,
+        own=own,
+        other=None if is_finished else _other_record(consumer, row, last.redo, records),
+        is_first_run_done=is_first_run_done,
+        first_done_at=first_done_at,
+        has_a_record=has_a_record,
+        was_awaited=not own and _was_kept(consumer, row, last.redo, records),
+        table_has_any=bool(records),
+    )
+
+
+def _was_kept(consumer: Consumer, row: Row, redo: str, records: Mapping[str, Record]) -> bool:
+    session = records.get(consumer.session_record_id(row))
+    if not (session and session.kept.get(row.event_type) and session.at >= row.entered_at):
+        return False
+    return redo in (NO_REDO, session.redo, *session.redone)
 
 
 def _other_record(

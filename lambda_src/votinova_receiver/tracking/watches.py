@@ -1,46 +1,46 @@
-"""Puts each consumer together with its rule and its bookmarks, as they stand after the last deploy.
+"""Puts each consumer together with its rule and its checkpoint, as they stand after a deploy.
 
-The audit stores the bookmarks afterwards. A command only changes its own copies, and so reaches the
-same verdicts without waiting for the audit's next run.
+A checkpoint and its tasks are stored under a subscription's name and a table's name. A deploy that
+changes either of those leaves the old checkpoint without a consumer:
 
-When a subscription is renamed, or its function gets a new table, the consumer gets a new bookmark.
-The old one stays in the ledger with its mark, and the newest consumer that has either its name or
-its table *inherits* it. The mark then keeps that consumer's alarm on, until the rows behind it are
-settled.
+- If a consumer has the old name or the old table, it *inherits* the old checkpoint. It then owes
+  those tasks too, and the audit moves each of them over when it next checks it.
+- Otherwise the old consumer was *removed*. Its tasks stay and are still checked, but their
+  deadlines stop.
+
+Nothing here is stored. So a command gets the same watches as the audit's next run will.
 """
 
-import json
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass, field
-from enum import IntEnum
-from itertools import pairwise
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+from functools import cached_property
 
-from ..bus.rules import Origin, Rule, would_take
+from ..aws import AWS_ERRORS
+from ..bus.rules import Origin, Rule
 from ..ledger.rows import Row, State
-from ..times import millis
-from .bookmarks import EARLIEST, SETTLE_MS, Bookmark, Span
+from ..times import LAST_DATE
+from . import patterns
+from .checkpoints import Checkpoint, key_for
 from .consumers import Consumer, Declared
-from .requests import ANNOUNCE_MS, Announcement, Request, requests_on
-
-
-class Took(IntEnum):
-    """Whether a rule took a row when it came."""
-
-    NO = 0
-    MAYBE = 1  # the rule was changing, and only one of its two patterns takes the row
-    ASSUMED = 2  # no audit noted its patterns then, but the first one that was noted takes the row
-    YES = 3
+from .instructions import Instruction, last_instruction
+from .outcomes import why_untracked
+from .patterns import NO_RULE, SETTLE_MS, Match, Span
+from .tasks import Stage, Task
 
 
 @dataclass
 class Watch:
+    """One consumer, with all that is needed to judge its work."""
+
     consumer: Consumer
     origin: Origin
-    rules: list[Rule]  # all that feed the consumer's table today, with its own first
-    bookmark: Bookmark
-    is_new: bool  # the audit has never stored a bookmark for the consumer's table
-    inherited: list[Bookmark] = field(default_factory=list)  # of its former names and tables
-    # When its rule was made, at the earliest; 0 if unknown. Only `not sent` depends on it.
+    rules: list[Rule]  # the rules of all subscriptions of its function, with its own rule first
+    checkpoint: Checkpoint
+    is_new: bool = False  # no checkpoint is stored for it yet
+    is_removed: bool = False
+    inherited: list[Checkpoint] = field(default_factory=list)
+    # The earliest time at which its rule can have been made, or 0. Only `not sent` depends on it.
     rule_made_at: Callable[[], int] = lambda: 0
 
     @property
@@ -49,241 +49,199 @@ class Watch:
 
     @property
     def rule(self) -> Rule | None:
-        """None if someone has deleted it by hand."""
+        """None if the consumer was removed, or if someone has deleted the rule by hand."""
         return self.rules[0] if self.rules and self.rules[0].name == self.name else None
 
     @property
-    def lineage(self) -> list[Bookmark]:
-        return [self.bookmark, *self.inherited]
+    def checkpoints(self) -> list[Checkpoint]:
+        return [self.checkpoint, *self.inherited]
 
     @property
-    def bookmarks(self) -> list[Bookmark]:
-        """The bookmarks that the audit still has work to do on."""
-        return [self.bookmark, *filter(_has_work_left, self.inherited)]
+    def names(self) -> list[str]:
+        return [self.name, *self.checkpoint.former_names]
 
     @property
-    def links(self) -> list[Bookmark]:
-        """Those that have no work left, but are still needed to judge the rows that are overdue."""
-        finished = [bookmark for bookmark in self.inherited if not _has_work_left(bookmark)]
-        return finished if self.bookmark.mark or finished != self.inherited else []
+    def tables(self) -> list[str]:
+        return [self.consumer.table.name, *self.checkpoint.former_tables]
 
-    def takes_today(self, row: Row) -> bool:
-        return bool((rule := self.rule) and rule.matches(row))
+    @property
+    def former_tables(self) -> list[str]:
+        return self.checkpoint.former_tables
+
+    @property
+    def removed_at(self) -> int:
+        return self.checkpoint.spans[-1].since if self.is_removed else LAST_DATE
+
+    @property
+    def read_until(self) -> int:
+        return min(checkpoint.read_until for checkpoint in self.checkpoints)
+
+    @property
+    def is_converting(self) -> bool:
+        return any(checkpoint.is_converting for checkpoint in self.checkpoints)
+
+    @cached_property
+    def awaited(self) -> Sequence[str]:
+        """The types that its session handler awaits. A new table shows them only after an event."""
+        formers = map(self.consumer.with_former_table, reversed(self.former_tables))
+        if not self.consumer.is_handler_known and (former := next(filter(None, formers), None)):
+            return former.own.after
+        return self.consumer.own.after
+
+    @property
+    def why_untracked(self) -> str:
+        """Empty unless `once` has found that Lambda calls a handler which leaves no receipts."""
+        return "" if self.consumer.own.name else why_untracked(self.consumer)
+
+    def matches_today(self, row: Row) -> bool:
+        return bool(self.rule and self.rule.matches(row))
 
     def rule_for(self, row: Row) -> Rule | None:
-        """A rule through which a copy of the row would reach the consumer."""
+        """A rule through which a replay of the row would reach the function."""
         return next((rule for rule in self.rules if rule.matches(row)), None)
 
-    def took(self, row: Row, now: float) -> Took:
-        """Whether the rule took the row, under any name that the subscription has had."""
+    def last_instruction(self, row: Row) -> Instruction:
+        return last_instruction(row, self.names, self.tables)
+
+    def task_to_open(self, row: Row, now: int) -> Task | None:
+        """The task for a row that the audit has yet to read. None if the rule didn't match it."""
+        unread = [each for each in self.checkpoints if row.entered_at > each.read_until]
+        return self.task_by_pattern(row, now, unread)
+
+    def task_by_pattern(
+        self, row: Row, now: int, among: Sequence[Checkpoint] | None = None
+    ) -> Task | None:
+        """The task that the rule's pattern calls for, whether or not the work is done."""
+        checkpoints = self.checkpoints if among is None else among
+        if not checkpoints:
+            return None
+        matches = [self._match(checkpoint, row, now) for checkpoint in checkpoints]
+        best = max(matches)
+        # A pending row will meet the pattern of a later time, so the audit must come back to it.
+        may_match_later = row.state is State.PENDING and not self.is_removed
+        if best is Match.NO and not may_match_later:
+            return None
+        table = checkpoints[matches.index(best)].declared.table
+        stage = Stage.OPEN if best is Match.YES else Stage.UNCERTAIN
+        return Task.new(row, table, row.entered_at, stage)
+
+    def _match(self, checkpoint: Checkpoint, row: Row, now: int) -> Match:
         times = [row.entered_at]
         if row.state is State.PENDING or row.attempts:  # it reaches the bus later than the ledger
-            times.append(row.published_at or millis(now))
-        return max(self._took(bookmark, row, at) for bookmark in self.lineage for at in times)
-
-    def _took(self, bookmark: Bookmark, row: Row, at: int) -> Took:
-        spans = bookmark.spans_at(at)
-        answers = [would_take(span.pattern, row, self.origin) for span in spans]
-        if at < bookmark.began_at or not any(answers):
-            return Took.NO
-        if not all(answers) or at < bookmark.spans[0].since:
-            return Took.MAYBE
-        return Took.ASSUMED if any(span.is_assumed for span in spans) else Took.YES
+            times.append(row.published_at or now)
+        return max(patterns.match(checkpoint.spans, row, at, self.origin) for at in times)
 
     def knows_its_rule_at(self, at: int) -> bool:
-        """False if the consumer may then have had a pattern that none of its bookmarks shows."""
-        for it in self.lineage:
-            if it.began_at <= at < it.spans[0].since or len(it.spans_at(at)) > 1:
-                return False
+        if not all(patterns.is_known_at(each.spans, at) for each in self.checkpoints):
+            return False
         # Until it had a table, the function may have been subscribed without being tracked.
         return at >= self.consumer.table_made_at or at < self.rule_made_at()
 
-    def changes_of_pattern(self) -> list[tuple[int, int]]:
-        """The first and last time of each period between two patterns that the audit saw."""
-        pairs = (pair for bookmark in self.lineage for pair in pairwise(bookmark.spans))
-        return [(old.until + 1, new.since - 1) for old, new in pairs]
-
-    def came_during_a_change(self, row: Row, now: float) -> bool:
-        """Whether only one of the two patterns takes it, and no one has asked for it since."""
-        at = row.entered_at
-        changing = (bookmark for bookmark in self.lineage if len(bookmark.spans_at(at)) > 1)
-        is_unsure = any(self._took(bookmark, row, at) is Took.MAYBE for bookmark in changing)
-        return is_unsure and self.took(row, now) is Took.MAYBE and len(self.requests(row)) == 1
-
-    def deadline_at(self, at: int) -> int:
-        """The deadline that was chosen at that time, in seconds, or 0 if none was."""
-        noted = sorted(pair for bookmark in self.lineage for pair in bookmark.deadlines)
-        return next((seconds for since, seconds in reversed(noted) if since <= at), noted[0][1])
-
     def was_subscribed(self, row: Row, now: float) -> bool:
         """Whether the consumer was there, and wrote receipts, by the time that a row came."""
-        began_at = min(bookmark.began_at for bookmark in self.lineage)
+        first_spans = [checkpoint.spans[0] for checkpoint in self.checkpoints]
         at = row.entered_at
-        return at >= began_at and self.consumer.would_have_a_receipt(row, at, now)
-
-    def requests(self, row: Row) -> list[Request]:
-        """The row's requests to this consumer, under any name or table that it has had."""
-        return requests_on(row, self._names, [bookmark.table for bookmark in self.lineage])
-
-    def is_asked(self, request: Request, row: Row) -> bool:
-        """Whether one of `requests` puts the row on this consumer.
-
-        It doesn't if it was only for another consumer's table. Nor does it if it went through
-        another subscription of the same function, unless this one takes the row too.
-        """
-        if not request.tables:
-            return request.at >= self.consumer.table_made_at
-        is_ours = request.to in self._names or self.takes_today(row)
-        return is_ours and any(bookmark.table in request.tables for bookmark in self.lineage)
-
-    def bookmarks_of(self, request: Request, row: Row) -> list[Bookmark]:
-        """Those under which the row came, or under which it was asked for. The surest is first."""
-        if request.tables:
-            return [it for it in self.lineage if it.table in request.tables]
-        took = [(self._took(it, row, request.at), it) for it in self.lineage]
-        took.sort(key=lambda pair: (-pair[0], not pair[1].was_in_use(request.at)))
-        return [bookmark for answer, bookmark in took if answer]
-
-    def was_cleared_before_its_table(self, request: Request, row: Row) -> bool:
-        """Today's table has no receipt for such work, but the audit once saw that none is owed.
-
-        That goes too for a table that has been deleted since, and made again under its name.
-        """
-        bookmarks = self.bookmarks_of(request, row)
-        found = [it for it in bookmarks if it.was_in_use(request.at)]
-        if request.tables and not found:  # so long ago that the spans of that time are forgotten
-            found = bookmarks
-        if not (found and all(bookmark.has_cleared(row, request.at) for bookmark in found)):
-            return False
-        return found[0].table != self.bookmark.table or request.at < self.consumer.table_made_at
-
-    @property
-    def _names(self) -> list[str]:
-        return [bookmark.subscription for bookmark in self.lineage]
-
-    def refresh(self, now: int) -> None:
-        """Rewind the audit if the deadline, the handler or the pattern has changed.
-
-        Each of those can change the verdict on a row that the audit has passed. This reads the
-        consumer's table, so it is apart from `open_watches`.
-        """
-        consumer, own, declared = self.consumer, self.consumer.own, self.consumer.declared
-        if self.is_new:  # the table may have had another subscription, which no audit saw
-            self.bookmark.began_at = min(self.bookmark.began_at, consumer.table_made_at)
-        if self.is_new and self.rule and consumer.had_records_at_first:
-            self.bookmark.assume(self.rule.pattern_text)  # it was at work before any audit
-        settings = [own.name, own.after, declared.written_by, bool(declared.deadline)]
-        judged_by = json.dumps([*settings, self.rule and self.rule.pattern_text])
-        for bookmark in self.bookmarks:
-            consumer.has_shown_a_receipt |= bookmark.has_receipts
-            bookmark.until = min(bookmark.until, now - consumer.deadline_ms)
-            bookmark.requests_until = min(bookmark.requests_until, self.requests_due(now))
-        bookmark = self.bookmark
-        if consumer.is_handler_known and judged_by != bookmark.judged_by:
-            is_new_table = not bookmark.judged_by and not consumer.had_records_at_first
-            start = consumer.table_made_at if is_new_table else EARLIEST
-            bookmark.judged_by = judged_by
-            bookmark.look_back = min(start, bookmark.look_back or start)
-
-    def requests_due(self, now: int) -> int:
-        """The time of the latest announcement whose requests would all be due by now."""
-        return now - self.consumer.deadline_ms - ANNOUNCE_MS
-
-
-def new_announcements(bookmark: Bookmark, announced: Iterable[Announcement]) -> list[Announcement]:
-    """The announcements for the bookmark's table that the audit hasn't got to."""
-    later = (it for it in announced if it.at > bookmark.requests_until)
-    return [it for it in later if bookmark.table in it.tables or not it.tables]
+        was_absent = all(span.pattern == NO_RULE and at <= span.until for span in first_spans)
+        return not was_absent and self.consumer.would_have_a_receipt(row, at, now)
 
 
 def open_watches(
-    declared: Declared, rules: Sequence[Rule], stored: Sequence[Bookmark], origin: Origin, now: int
+    declared: Declared,
+    rules: Sequence[Rule],
+    stored: Sequence[Checkpoint],
+    origin: Origin,
+    now: int,
 ) -> list[Watch]:
-    """Make a watch for each consumer. This calls no service, so no broken table can stop it."""
-    watches, by_key = [], {(it.subscription, it.table): it for it in stored}
-    for consumer in declared.consumers:
-        name, table = consumer.subscription, consumer.table.name
-        feeding = [rule for rule in rules if rule.name in consumer.subscriptions]
-        feeding.sort(key=lambda rule: rule.name != name)
-        bookmark = by_key.get((name, table)) or _new_bookmark(consumer)
-        is_new = all(it.table != table for it in stored)
-        watches.append(watch := Watch(consumer, origin, feeding, bookmark, is_new))
-        _note_pattern(watch, now)
-        bookmark.note_deadline(consumer.declared.deadline, consumer.deployed_at)
+    """A watch for each consumer, and for each removed consumer that has no heir."""
+    left_over = {checkpoint.key: checkpoint for checkpoint in stored}
+    watches = []
+    for consumer in _consumers(declared, stored):
+        before = left_over.pop(key_for(consumer.declared), None)
+        checkpoint = replace(before) if before else _new_checkpoint(consumer, stored)
+        own_rules = [rule for rule in rules if rule.name in consumer.subscriptions]
+        own_rules.sort(key=lambda rule: rule.name != consumer.subscription)
+        consumer = replace(consumer, has_shown_a_receipt=checkpoint.has_receipts)
+        watch = Watch(consumer, origin, own_rules, checkpoint, is_new=not before)
+        _bring_up_to_date(watch, now)
+        watches.append(watch)
 
-    for bookmark in (gone := unsubscribed(declared, stored)):
-        bookmark.note_pattern("", now)
+    gone = [
+        replace(checkpoint, spans=patterns.after_seeing(checkpoint.spans, NO_RULE, now))
+        for checkpoint in left_over.values()
+    ]
+    removed = []
     # The latest first, so that a consumer that has changed twice inherits from both changes.
-    for bookmark in sorted(gone, key=lambda it: -it.ended_at):
-        if heir := _heir(bookmark, watches):
-            if heir.rule and bookmark.spans[0].is_assumed:
-                bookmark.assume(heir.rule.pattern_text)
-            bookmark.extend_to(heir.consumer.deployed_at)
-            heir.inherited.append(bookmark)
-    return watches
+    for checkpoint in sorted(gone, key=lambda each: -each.spans[-1].since):
+        if heir := _heir(checkpoint, watches):
+            _inherit(heir, checkpoint)
+        else:
+            consumer = _as_last_declared(declared, checkpoint)
+            removed.append(Watch(consumer, origin, [], checkpoint, is_removed=True))
+    return watches + removed
 
 
-def _heir(gone: Bookmark, watches: list[Watch]) -> Watch | None:
+def _consumers(declared: Declared, stored: Iterable[Checkpoint]) -> list[Consumer]:
+    """A consumer whose parameter is malformed is still there, so it mustn't count as removed."""
+    keys = {key_for(consumer.declared) for consumer in declared.consumers}
+    malformed = [
+        _as_last_declared(declared, checkpoint)
+        for checkpoint in stored
+        if checkpoint.declared.subscription in declared.malformed and checkpoint.key not in keys
+    ]
+    return declared.consumers + malformed
+
+
+def _as_last_declared(declared: Declared, checkpoint: Checkpoint) -> Consumer:
+    began_at = next((span.since for span in checkpoint.spans if span.pattern), 0)
+    consumer = declared.make_consumer(checkpoint.declared, began_at)
+    return replace(consumer, has_shown_a_receipt=checkpoint.has_receipts)
+
+
+def _new_checkpoint(consumer: Consumer, stored: Iterable[Checkpoint]) -> Checkpoint:
+    # The rule can deliver a little before the stack declares its consumer.
+    start = consumer.deployed_at - SETTLE_MS
+    absent_until = start if consumer.is_unchanged else 0
+    if all(checkpoint.declared.table != consumer.table.name for checkpoint in stored):
+        with suppress(*AWS_ERRORS):  # the table may have had a subscription that no audit saw
+            absent_until = min(absent_until, consumer.table_made_at)
+    return Checkpoint(consumer.declared, [Span(0, absent_until, NO_RULE)], read_until=start)
+
+
+def _bring_up_to_date(watch: Watch, now: int) -> None:
+    checkpoint = watch.checkpoint
+    consumer = watch.consumer
+    if checkpoint.declared != consumer.declared:  # a new deadline can change the stage of any task
+        checkpoint.declared = consumer.declared
+        checkpoint.next_round_at = 0
+        checkpoint.round_after_id = ""
+    # If someone has deleted the rule by hand, the consumer goes on owing what that rule matched.
+    pattern = watch.rule.pattern_text if watch.rule else checkpoint.spans[-1].pattern
+    *earlier, last = checkpoint.spans
+    if earlier and last.pattern == NO_RULE and consumer.is_unchanged:
+        # It is back after a removal. Its new parameter shows how long it was away.
+        absent_until = max(last.until, consumer.deployed_at - SETTLE_MS)
+        checkpoint.spans = [*earlier, last._replace(until=absent_until)]
+    checkpoint.spans = patterns.after_seeing(checkpoint.spans, pattern, now, consumer.deployed_at)
+
+
+def _heir(gone: Checkpoint, watches: list[Watch]) -> Watch | None:
+    """Of the consumers that have, or have had, its name or its table, the last to be deployed."""
     related = (
         watch
         for watch in watches
-        if any(
-            gone.table == it.table or gone.subscription == it.subscription for it in watch.lineage
-        )
+        if gone.declared.subscription in watch.names or gone.declared.table in watch.tables
     )
-    return max(related, key=lambda watch: watch.bookmark.spans[0].since, default=None)
+    return max(related, key=lambda watch: watch.consumer.deployed_at, default=None)
 
 
-def left_undone(
-    declared: Declared, stored: Iterable[Bookmark], watches: list[Watch]
-) -> list[Bookmark]:
-    """The bookmarks with a mark that no consumer inherits, and that no one has dismissed."""
-    gone = not_inherited(declared, stored, watches)
-    return [it for it in gone if it.marked_id and it.mark != it.dismissed_mark]
-
-
-def not_inherited(
-    declared: Declared, stored: Iterable[Bookmark], watches: list[Watch]
-) -> list[Bookmark]:
-    inherited = [bookmark for watch in watches for bookmark in watch.inherited]
-    return [bookmark for bookmark in unsubscribed(declared, stored) if bookmark not in inherited]
-
-
-def unsubscribed(declared: Declared, stored: Iterable[Bookmark]) -> list[Bookmark]:
-    """The bookmarks of consumers that no stack declares any longer."""
-    live = {(consumer.subscription, consumer.table.name) for consumer in declared.consumers}
-    gone = (it for it in stored if (it.subscription, it.table) not in live)
-    return [bookmark for bookmark in gone if bookmark.subscription not in declared.malformed]
-
-
-def _has_work_left(bookmark: Bookmark) -> bool:
-    """Whether the audit must still go over an inherited bookmark."""
-    has_passed_the_end = bookmark.requests_until > bookmark.ended_at
-    return bool(bookmark.mark or bookmark.rechecks or bookmark.look_back or not has_passed_the_end)
-
-
-def _new_bookmark(consumer: Consumer) -> Bookmark:
-    since = consumer.deployed_at
-    return Bookmark(
-        consumer.subscription,
-        consumer.table.name,
-        until=since - 1,
-        requests_until=since - ANNOUNCE_MS,
-        began_at=since - SETTLE_MS if consumer.is_unchanged else 0,
-    )
-
-
-def _note_pattern(watch: Watch, now: int) -> None:
-    bookmark, pattern = watch.bookmark, watch.rule.pattern_text if watch.rule else ""
-    if not bookmark.spans:
-        # A stack declares a consumer only once its rule delivers, so the pattern holds from then.
-        bookmark.spans.append(Span(watch.consumer.deployed_at, now, pattern))
-    if pattern and not (last := bookmark.spans[-1]).pattern:  # it is back after a removal
-        bookmark.look_back = EARLIEST  # the announcements that it hadn't got to may have expired
-        if watch.consumer.is_unchanged:  # no audit notes that it stays away, but this shows it
-            absent_until = max(last.until, watch.consumer.deployed_at - SETTLE_MS)
-            bookmark.spans[-1] = last._replace(until=absent_until)
-    if pattern and bookmark.spans[0].is_assumed:
-        bookmark.assume(pattern)
-    # If someone has deleted the rule by hand, the consumer goes on owing what that rule took.
-    bookmark.note_pattern(pattern or bookmark.spans[-1].pattern, now)
+def _inherit(heir: Watch, gone: Checkpoint) -> None:
+    """The heir notes the former names and tables itself, since the old checkpoint will expire."""
+    own = heir.checkpoint
+    names = [*own.former_names, *gone.former_names, gone.declared.subscription]
+    tables = [*own.former_tables, *gone.former_tables, gone.declared.table]
+    own.former_names = [name for name in dict.fromkeys(names) if name != heir.name]
+    own.former_tables = [table for table in dict.fromkeys(tables) if table != own.declared.table]
+    if heir.is_new:  # reading a row again could reopen a task that was closed
+        own.read_until = max(own.read_until, min(gone.read_until, heir.consumer.deployed_at - 1))
+    gone.spans = patterns.extended_to(gone.spans, heir.consumer.deployed_at)
+    heir.inherited.append(gone)

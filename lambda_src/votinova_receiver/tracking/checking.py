@@ -1,0 +1,213 @@
+"""One run of the audit for one consumer: which of its tasks are checked, and when."""
+
+import traceback
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
+from itertools import islice
+
+from ..aws import AWS_ERRORS
+from ..ledger.deliveries import Ledger
+from ..ledger.rows import Row
+from ..ledger.schema import Key
+from ..settings import DAY
+from ..times import LAST_DATE, millis
+from . import checkpoints, legacy, patterns, recording, tasks
+from .checkpoints import Checkpoint, Window
+from .log import AuditLog
+from .tasks import BATCH_TASKS, Stage
+from .verdicts import Judge, Verdict
+from .watches import Watch
+
+SHORT_LIST = 50  # a list of up to this many tasks is checked whole in each run
+ROUND_MS = 3_000_000  # a longer list is gone through this often, so each task within the hour
+
+
+class ConsumerAudit:
+    def __init__(
+        self, ledger: Ledger, watch: Watch, log: AuditLog, clock: Callable[[], float], run_at: int
+    ) -> None:
+        self._ledger = ledger
+        self._log = log
+        self._clock = clock
+        self._run_at = run_at
+        self.watch = watch
+        self.overdue: dict[Key, Row] = {}  # the overdue deliveries that this run has met
+        self.has_read_new_rows = False
+        self._has_checked_due_tasks = False
+        self._has_checked_overdue_tasks = False
+        self._has_failed = False
+        self._is_table_unreadable = False
+        self._without_tasks: set[str] = set()  # the keys of such checkpoints
+
+    @property
+    def is_up_to_date(self) -> bool:
+        """Whether the audit has found everything that has become overdue."""
+        has_looked = self.has_read_new_rows and (self._has_checked_due_tasks or self.overdue)
+        return bool(has_looked) and not (self._has_failed or self.watch.is_converting)
+
+    @property
+    def has_seen_all(self) -> bool:
+        """Whether the consumer is known to have nothing overdue, if `overdue` is empty."""
+        return self.is_up_to_date and self._has_checked_overdue_tasks
+
+    # Opening, which `opening.py` calls.
+
+    def open_tasks(self, rows: Sequence[Row], window: Window, read_again: bool) -> None:
+        if window.first > self.watch.read_until + 1:  # an earlier window has failed
+            return
+        with self._failure_ends_only_this_step():
+            new_rows = [row for row in rows if self.watch.task_to_open(row, self._run_at)]
+            self._record(lambda judge: judge.of_rows(new_rows), new_rows)
+            for checkpoint in self.watch.checkpoints:
+                checkpoint.read_until = max(checkpoint.read_until, window.last)
+            if read_again:
+                self.watch.checkpoint.to_read_again = [*self.watch.checkpoint.to_read_again, window]
+
+    def open_tasks_again(self, rows: Sequence[Row], window: Window) -> None:
+        with self._failure_ends_only_this_step():
+            by_pattern = {row.key: self.watch.task_by_pattern(row, self._run_at) for row in rows}
+            matched = [row for row in rows if by_pattern[row.key]]
+
+            def judge_as_new(judge: Judge) -> list[Verdict]:
+                return replace(judge, task_to_open=lambda row: by_pattern.get(row.key)).of_rows(
+                    matched
+                )
+
+            self._record(judge_as_new, matched)
+            for checkpoint in self.watch.checkpoints:
+                remaining = (other for other in checkpoint.to_read_again if other != window)
+                checkpoint.to_read_again = list(remaining)
+
+    # Checking.
+
+    def steps(self, bookmarks: legacy.Bookmarks) -> Iterator[None]:
+        """Yields after each batch of tasks."""
+        with self._failure_ends_only_this_step():
+            if self.watch.is_converting:
+                yield from self._convert(bookmarks)
+            long_lists = [each for each in self.watch.checkpoints if not self._check_if_short(each)]
+            for checkpoint in long_lists:
+                yield from self._check_due_tasks(checkpoint)
+            self._has_checked_due_tasks = True
+            for checkpoint in long_lists:
+                yield from self._check_oldest_overdue_tasks(checkpoint)
+            self._has_checked_overdue_tasks = True
+            for checkpoint in long_lists:
+                yield from self._go_round(checkpoint)
+
+    def _check_if_short(self, checkpoint: Checkpoint) -> bool:
+        stored = tasks.all_of(self._ledger, checkpoint.key)
+        ids = [each.task.delivery_id for each in islice(stored, SHORT_LIST + 1)]
+        if not ids:
+            self._without_tasks.add(checkpoint.key)
+        elif len(ids) <= SHORT_LIST:
+            self._check(ids)
+        return len(ids) <= SHORT_LIST
+
+    def _check_due_tasks(self, checkpoint: Checkpoint) -> Iterator[None]:
+        if self.watch.is_removed:  # its deadlines have stopped
+            return
+        started_by = self._run_at - self.watch.consumer.deadline_ms
+        ids = tasks.ids_in_stage(self._ledger, checkpoint.key, Stage.OPEN, started_by)
+        while not self._is_table_unreadable and (batch := list(islice(ids, BATCH_TASKS))):
+            self._check(batch)
+            yield
+
+    def _check_oldest_overdue_tasks(self, checkpoint: Checkpoint) -> Iterator[None]:
+        """One task that is still overdue settles the alarm, so the rest can wait for the round."""
+        ids = tasks.ids_in_stage(self._ledger, checkpoint.key, Stage.OVERDUE, LAST_DATE)
+        size = 1
+        while batch := list(islice(ids, size)):
+            if any(verdict.is_overdue for verdict in self._check(batch)):
+                return
+            size = BATCH_TASKS
+            yield
+
+    def _go_round(self, checkpoint: Checkpoint) -> Iterator[None]:
+        """Check every task, which closes those that are done, and renews the rows of the others."""
+        if not checkpoint.round_after_id:
+            if self._run_at < checkpoint.next_round_at:
+                return
+            checkpoint.next_round_at = self._run_at + ROUND_MS
+        stored = tasks.all_of(self._ledger, checkpoint.key, checkpoint.round_after_id)
+        ids = (each.task.delivery_id for each in stored)
+        while batch := list(islice(ids, BATCH_TASKS)):
+            self._check(batch)
+            checkpoint.round_after_id = batch[-1]
+            yield
+        checkpoint.round_after_id = ""
+
+    def _check(self, delivery_ids: list[str]) -> list[Verdict]:
+        return self._record(lambda judge: judge.of_tasks(delivery_ids))
+
+    def _convert(self, bookmarks: legacy.Bookmarks) -> Iterator[None]:
+        self.save()  # so that the commands can say that the conversion has begun
+        # For a live consumer, wait until its table can be read, or sessions would be missed.
+        if self.watch.is_removed and not self.watch.consumer.is_readable:
+            self._is_table_unreadable = True
+        elif not self.watch.is_removed:
+            self.watch.consumer.require_readable()
+        for batch in legacy.convert(self._judge(), bookmarks):
+            recording.log_outcomes(self._log, batch.never_logged, batch.new_rows)
+            self._store(self._judge(), batch.verdicts)
+            batch.mark_as_converted()
+            self.save()
+            yield
+
+    # Recording.
+
+    def _record(
+        self, get_verdicts: Callable[[Judge], list[Verdict]], new_rows: Iterable[Row] = ()
+    ) -> list[Verdict]:
+        """If the table can't be read, the tasks are opened and their rows renewed all the same."""
+        judge = self._judge()
+        try:
+            verdicts = get_verdicts(judge)
+        except AWS_ERRORS:  # the ledger's errors have another type
+            self._is_table_unreadable = True
+            if not (self.watch.is_removed and not self.watch.consumer.is_readable):
+                self._fail()
+            judge = self._judge()
+            verdicts = get_verdicts(judge)
+        recording.log_outcomes(self._log, verdicts, {row.key for row in new_rows})
+        self._store(judge, verdicts)
+        return verdicts
+
+    def _store(self, judge: Judge, verdicts: Sequence[Verdict]) -> None:
+        recording.store(judge, verdicts)
+        for verdict in verdicts:
+            self.overdue.pop(verdict.row.key, None)
+            if verdict.is_overdue:
+                self.overdue[verdict.row.key] = replace(verdict.row, body=b"")
+            if verdict.progress.receipt and not verdict.is_done_in_a_former_table:
+                self.watch.checkpoint.has_receipts = True
+
+    def _judge(self) -> Judge:
+        why = "Its table can't be read." if self._is_table_unreadable else ""
+        return Judge(self._ledger, self.watch, self._clock(), why)
+
+    def save(self) -> None:
+        watch = self.watch
+        if self._has_failed or self._has_checked_due_tasks:
+            watch.checkpoint.failed_at = self._run_at if self._has_failed else 0
+        oldest_row_at = self._run_at - millis(self._ledger.retention + DAY)
+        with self._failure_ends_only_this_step():
+            for checkpoint in watch.checkpoints:
+                needed_from = min(oldest_row_at, checkpoint.read_until)
+                if not watch.is_converting:
+                    checkpoint.spans = patterns.without_those_before(checkpoint.spans, needed_from)
+                is_gone = watch.is_removed or checkpoint is not watch.checkpoint
+                may_expire = is_gone and checkpoint.key in self._without_tasks
+                checkpoints.save(self._ledger, checkpoint, self._run_at, may_expire)
+
+    @contextmanager
+    def _failure_ends_only_this_step(self) -> Iterator[None]:
+        try:
+            yield
+        except Exception:
+            self._fail()
+
+    def _fail(self) -> None:
+        self._has_failed = True
+        self._log.run("failed", f"{self.watch.name}: {traceback.format_exc()}")

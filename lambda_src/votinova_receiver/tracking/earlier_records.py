@@ -1,0 +1,86 @@
+"""Reads what releases up to 0.4.0 left in a consumer's table, in today's terms.
+
+`consumer/legacy.py` does the same for what `once` itself has to read.
+"""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+from ..consumer import legacy
+from ..consumer.records import DEFAULT_NAME, NEVER, STEP, OwnHandler, Record
+from ..ledger.rows import Item, Row, number, texts
+from ..settings import DAY
+from ..times import LAST_DATE
+
+# Up to 0.3.0, records expired. They lasted at least the shortest retention, and a week more.
+_SHORTEST_MEMORY = 14 * DAY
+
+
+WRITERS_ID = "@handlers"  # the item in which 0.3.0 listed a table's handlers
+
+
+class Writer(NamedTuple):
+    """A handler that 0.3.0 listed in its table. The list doesn't say which one Lambda calls."""
+
+    since: int  # epoch milliseconds: its first event
+    after: tuple[str, ...]
+
+
+def writers(item: Item) -> dict[str, Writer]:
+    names = (each.removeprefix("since:") for each in item if each.startswith("since:"))
+    return {
+        name: Writer(number(item, f"since:{name}"), texts(item, f"after:{name}")) for name in names
+    }
+
+
+@dataclass(frozen=True)
+class EarlierRecords:
+    """What releases up to 0.4.0 may have left in one consumer's table."""
+
+    listed: Mapping[str, Writer]  # the handlers that 0.3.0 listed there
+    former_names: Sequence[str]  # under which 0.1.0 kept records
+    has_a_note: bool  # a later release has noted the own handler since
+    deployed_at: int  # from this time on, the function has had a later release
+
+    def own_handler(self, own: OwnHandler | None) -> OwnHandler:
+        """Complete the table's note with the time since when the own handler has left receipts.
+
+        If 0.3.0 listed just one handler, that was the own handler, and its records are receipts.
+        With several, there is no telling which one Lambda called, so receipts begin at the upgrade.
+        """
+        lone = next(iter(self.listed)) if len(self.listed) == 1 else ""
+        if own is None:  # no event has come since the upgrade
+            after = self.listed[lone].after if lone else ()
+            own = OwnHandler(lone or DEFAULT_NAME, after, first_at=LAST_DATE, upgraded_at=LAST_DATE)
+        if not self.listed or own.since:
+            return own
+        earlier = self.listed[lone].since if lone and lone == own.name else LAST_DATE
+        return replace(own, since=min(earlier, own.first_at, self.deployed_at))
+
+    def names(self, own: OwnHandler, row: Row) -> Sequence[str]:
+        """The other names under which the row may have a record."""
+        return self.former_names if legacy.is_older(own, own.name, row.received_at) else ()
+
+    def translated(self, own: OwnHandler, row: Row, record: Record) -> Record:
+        # A record of 0.3.0 has no role, like a receipt by hand, but unlike that it has an expiry.
+        # If the function had other handlers too, it may be a step's.
+        if not record.role and record.expires_at and self.listed.keys() - {own.name}:
+            record = replace(record, role=STEP)
+        # 0.3.0 gave each waiting delivery a record of its own, which shows only that this one came.
+        return (
+            record
+            if record.kept or not own.after
+            else replace(record, kept={row.event_type: NEVER})
+        )
+
+    def left_no_receipt_if_ignored(self, own: OwnHandler, row: Row, asked_at: int) -> bool:
+        """Up to 0.4.0, a session handler wrote nothing for a type that it doesn't await."""
+        return asked_at < own.upgraded_at and (self.has_a_note or row.entered_at < self.deployed_at)
+
+    def may_expire(self, own: OwnHandler, row: Row) -> bool:
+        """Whether the row may have been handled by a release whose records expire."""
+        return bool(self.listed) and row.entered_at < own.first_at
+
+    def may_have_expired(self, own: OwnHandler, row: Row, asked_at: int, now: float) -> bool:
+        return self.may_expire(own, row) and asked_at / 1000 < now - _SHORTEST_MEMORY

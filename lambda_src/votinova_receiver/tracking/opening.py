@@ -1,0 +1,64 @@
+"""The audit's reading of new rows, in which it opens a task for each row that isn't settled yet."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from functools import cache
+
+from ..bus.rules import batches_by_time
+from ..ledger.deliveries import Ledger
+from ..ledger.rows import Row
+from ..ledger.search import Selection, select
+from .checking import ConsumerAudit
+from .checkpoints import Window
+
+# Rows younger than this are left to the next run, so that prompt work never needs a task.
+HEAD_START_MS = 30_000
+# The ledger's index trails its table, usually by under a second. To be safe, each period is read
+# once more after this time.
+INDEX_LAG_MS = 300_000
+
+
+def open_tasks(ledger: Ledger, audits: Sequence[ConsumerAudit], now: int) -> Iterator[None]:
+    """Yields after each step. Consumers that have read equally far share one reading."""
+    by_position = defaultdict[int, list[ConsumerAudit]](list)
+    for audit in audits:
+        by_position[audit.watch.read_until].append(audit)
+    # The furthest first, so that a consumer which is far behind holds up no other.
+    for read_until, group in sorted(by_position.items(), reverse=True):
+        for window, rows in _windows(ledger, read_until + 1, now - HEAD_START_MS):
+            for audit in group:
+                audit.open_tasks(rows, window, read_again=window.last + INDEX_LAG_MS > now)
+                yield
+        for audit in group:
+            audit.has_read_new_rows = True
+    yield from _read_again(ledger, audits, now)
+
+
+def _windows(ledger: Ledger, first: int, last: int) -> Iterator[tuple[Window, list[Row]]]:
+    """The rows between two times, in batches whose windows cover the whole period."""
+    if first > last:
+        return
+    batches = batches_by_time(select(ledger, Selection(first, last)))
+    batch = next(batches, [])
+    for following in batches:
+        yield Window(first, batch[-1].entered_at, len(batch)), batch
+        first = batch[-1].entered_at + 1
+        batch = following
+    yield Window(first, last, len(batch)), batch
+
+
+def _read_again(ledger: Ledger, audits: Sequence[ConsumerAudit], now: int) -> Iterator[None]:
+    """Judge a window's rows again only if it has gained a row, or closed tasks could reopen."""
+
+    @cache
+    def rows_between(first: int, last: int) -> list[Row]:
+        return list(select(ledger, Selection(first, last)))
+
+    for audit in audits:
+        windows = {window for each in audit.watch.checkpoints for window in each.to_read_again}
+        due = sorted(window for window in windows if window.last + INDEX_LAG_MS <= now)
+        for window in due:
+            all_rows = rows_between(due[0].first, max(each.last for each in due))
+            rows = [row for row in all_rows if window.first <= row.entered_at <= window.last]
+            audit.open_tasks_again(rows if len(rows) > window.rows else [], window)
+            yield

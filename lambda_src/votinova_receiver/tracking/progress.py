@@ -1,0 +1,128 @@
+"""Finds how far a consumer has got with some deliveries, in today's table and in its former ones.
+
+This also adds what no receipt can know: dismissals, and which events of a session the ledger has.
+"""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from ..ledger.rows import Row
+from ..times import to_the_second
+from .consumers import Consumer
+from .instructions import Instruction
+from .outcomes import (
+    Outcome,
+    Progress,
+    Remedy,
+    Risk,
+    holds_up_its_session,
+    progress_of,
+    unknown,
+)
+from .receipts import Receipts, read_receipts
+from .watches import Watch
+
+
+class Question(NamedTuple):
+    row: Row
+    instruction: Instruction
+    table: str  # the table that the work was sent to, or "" if it isn't known to have been sent
+
+
+class Reading(NamedTuple):
+    row: Row
+    receipts: Receipts
+    progress: Progress
+
+
+def read_progress(watch: Watch, questions: Sequence[Question], now: float) -> list[Reading]:
+    """One reading for each question, in the same order."""
+    todays = _read(watch.consumer, questions, now)
+    readings = list(todays)
+    for table in watch.former_tables:
+        positions = [
+            position
+            for position, today in enumerate(todays)
+            if not (today.progress.receipt or readings[position].progress.is_settled)
+        ]
+        former = watch.consumer.with_former_table(table) if positions else None
+        earlier = _read(former, [questions[each] for each in positions], now) if former else []
+        for index, position in enumerate(positions):
+            was_sent_there = questions[position].table == table
+            if former:
+                better = _by_former_table(todays[position], earlier[index], was_sent_there, now)
+                readings[position] = better or readings[position]
+            elif was_sent_there:
+                gone = unknown(Risk.FORMER_TABLE_IS_GONE)
+                readings[position] = todays[position]._replace(progress=gone)
+    return readings
+
+
+def without_receipts(questions: Sequence[Question], why: str) -> list[Reading]:
+    progress = Progress(Outcome.NOT_TRACKED, why, Remedy.DISMISS)
+    return [Reading(each.row, Receipts(each.instruction), progress) for each in questions]
+
+
+def _read(consumer: Consumer, questions: Sequence[Question], now: float) -> list[Reading]:
+    found = read_receipts(consumer, [(each.row, each.instruction) for each in questions], now)
+    return [
+        Reading(question.row, receipts, progress_of(consumer, question.row, receipts, now))
+        for question, receipts in zip(questions, found, strict=True)
+    ]
+
+
+def _by_former_table(
+    today: Reading, earlier: Reading, was_sent_there: bool, now: float
+) -> Reading | None:
+    """None if the former table adds nothing to what today's table says."""
+    row = today.row
+    progress = earlier.progress
+    if holds_up_its_session(row, today.receipts, now):
+        # If the former table has run this session, then a duplicate has begun it anew.
+        has_run = progress.is_settled and progress.receipt and progress.receipt.kept
+        again = today.progress._replace(remedy=Remedy.CHECK, risk=Risk.DONE_IN_FORMER_TABLE)
+        return today._replace(progress=again) if has_run else None
+    if progress.is_settled:
+        # Around a deploy, either table may get the work. A receipt that is older than the row
+        # is about an earlier delivery with the same id or session.
+        is_about_this_row = progress.receipt and progress.receipt.finished_at >= row.entered_at
+        done = earlier._replace(progress=progress._replace(risk=Risk.DONE_IN_FORMER_TABLE))
+        return done if was_sent_there or is_about_this_row else None
+    if progress.outcome is Outcome.WAITING and was_sent_there:
+        why = f"{progress.why} It is kept in the former table, so today's table needs it again."
+        return earlier._replace(progress=progress._replace(why=why, remedy=Remedy.REPLAY))
+    return earlier if was_sent_there or holds_up_its_session(row, earlier.receipts, now) else None
+
+
+def with_its_session(reading: Reading, session: Sequence[Reading], now: float) -> Progress:
+    """`session` has the awaited rows of the row's session, or nothing if the row isn't awaited."""
+    progress = reading.progress
+    instruction = reading.receipts.instruction
+    if progress.is_settled:
+        return progress
+    if instruction.is_dismissal:
+        why = f"It was dismissed at {to_the_second(instruction.at)}."
+        return _dismissed(progress, why, instruction.at)
+
+    awaited = progress.waits_for(now)
+    lacking = [other for other in session if other.row.event_type in awaited]
+    if dismissed := [other for other in lacking if other.receipts.instruction.is_dismissal]:
+        types = " and ".join(sorted({other.row.event_type for other in dismissed}))
+        at = min(other.receipts.instruction.at for other in dismissed)
+        why = f"Its session waits for {types}, which was dismissed."
+        return _dismissed(progress, why, at)._replace(is_dismissed_with_its_session=True)
+    if progress.remedy is Remedy.REPLAY:
+        return progress
+    if any(other.progress.outcome is Outcome.NO_RECORD for other in lacking):
+        # Another event of the session is missing. Replaying that event also finishes this one.
+        return progress._replace(remedy=Remedy.WAIT)
+    if instruction.redo and awaited and {other.row.event_type for other in lacking} == set(awaited):
+        # The consumer's stored events have expired, but the ledger still has them all.
+        return progress._replace(remedy=Remedy.REDO_SESSION)
+    return progress
+
+
+def _dismissed(progress: Progress, why: str, at: int) -> Progress:
+    return progress._replace(
+        outcome=Outcome.DISMISSED, why=why, remedy=Remedy.NONE, dismissed_at=at
+    )

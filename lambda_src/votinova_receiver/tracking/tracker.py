@@ -1,0 +1,282 @@
+"""All that the command line asks of tracking. Only `note_replay` and `dismiss` change anything."""
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import replace
+from functools import cache, cached_property, partial
+from itertools import chain, islice
+from typing import TYPE_CHECKING
+
+from ..aws import AWS_ERRORS, error_code
+from ..bus.rules import Origin, Rule, batches_by_time
+from ..errors import VotinovaError
+from ..ledger import history
+from ..ledger.deliveries import Ledger
+from ..ledger.rows import Action, Row
+from ..ledger.schema import Key
+from ..ledger.search import Selection, select
+from ..ledger.table import Write
+from ..times import LAST_DATE, millis
+from . import checkpoints, legacy, tasks
+from .consumers import find_consumers
+from .outcomes import Outcome
+from .recording import note_lateness
+from .tasks import BATCH_TASKS, Stage, StoredTask, Task
+from .verdicts import Judge, RowsOfSession, Verdict, of_a_plain_target
+from .watches import Watch, open_watches
+
+if TYPE_CHECKING:
+    from types_boto3_dynamodb import DynamoDBClient
+    from types_boto3_ssm import SSMClient
+
+_FEW_TASKS = 500  # up to this many are read at once, which spares a lookup for each batch of rows
+
+
+class NotYetConverted(VotinovaError):
+    """What an earlier release stored for a consumer has yet to be turned into tasks."""
+
+
+class Tracker:
+    """A receiver's consumers, read once for one command."""
+
+    def __init__(
+        self,
+        *,
+        ledger: Ledger,
+        ssm: "SSMClient",
+        dynamodb: "DynamoDBClient",
+        consumers_path: str,
+        origin: Origin,
+        rules: Sequence[Rule],
+        clock: Callable[[], float],
+        rule_made_at: Callable[[Rule], int],
+    ) -> None:
+        self._ledger = ledger
+        self._origin = origin
+        self._rules = rules
+        self._clock = clock
+        self._rule_made_at = rule_made_at
+        self._declared = find_consumers(ssm, dynamodb, consumers_path, origin.endpoint)
+        self._few_tasks: dict[str, dict[str, StoredTask] | None] = {}
+        self.tracked = sorted({consumer.subscription for consumer in self._declared.consumers})
+        self.malformed = self._declared.malformed
+
+    # Consumers.
+
+    @cached_property
+    def watches(self) -> list[Watch]:
+        """One for each consumer, including those that were removed."""
+        now = millis(self._clock())
+        bookmarks = legacy.read_bookmarks(self._ledger)
+        stored = legacy.with_bookmarks(checkpoints.read_checkpoints(self._ledger), bookmarks, now)
+        watches = open_watches(self._declared, self._rules, stored, self._origin, now)
+        legacy.include_older_tables(watches, now)
+        for watch in watches:
+            if watch.rule:
+                watch.rule_made_at = cache(partial(self._rule_made_at, watch.rule))
+        return [watch for watch in watches if watch.name not in self.malformed]
+
+    def of(self, name: str) -> list[Watch]:
+        """The subscription's consumers. A plain target has none."""
+        if error := self.malformed.get(name):
+            raise error
+        if name not in self.tracked:
+            return []
+        return [watch for watch in self.watches if watch.name == name and not watch.is_removed]
+
+    def removed(self, name: str) -> list[Watch]:
+        return [watch for watch in self.watches if watch.name == name and watch.is_removed]
+
+    # Verdicts.
+
+    def verdicts(
+        self,
+        watch: Watch,
+        rows: Sequence[Row],
+        rows_of_session: RowsOfSession | None = None,
+        even_if_unreadable: bool = False,
+    ) -> list[Verdict]:
+        """For the rows that concern the consumer, and the other rows of unfinished sessions."""
+        judge = replace(self._judge(watch), rows_of_session=rows_of_session)
+        verdicts = _judged(judge, lambda judge: judge.of_rows(rows), even_if_unreadable)
+        return [verdict for verdict in verdicts if verdict.is_shown]
+
+    @staticmethod
+    def plain_verdicts(rule: Rule, rows: Iterable[Row], why: str) -> list[Verdict]:
+        return of_a_plain_target(rule, rows, why)
+
+    def open_work(self, watch: Watch, even_if_unreadable: bool = False) -> Iterator[Verdict]:
+        """The verdict on each delivery that has a task or is about to get one, overdue first."""
+        seen: set[Key] = set()
+        for get_verdicts in self._batches_of_open_work(watch):
+            for verdict in _judged(self._judge(watch), get_verdicts, even_if_unreadable):
+                if verdict.task and verdict.is_shown and verdict.row.key not in seen:
+                    seen.add(verdict.row.key)
+                    yield verdict
+
+    def sessions_not_begun(self, watch: Watch, last_rows: Sequence[Row]) -> list[str]:
+        """The ids of those sessions that a session handler has yet to act on.
+
+        `last_rows` has each session's latest row. This is for sessions of which no awaited event
+        has come, so that there is no row to give a verdict on.
+        """
+        ids = [watch.consumer.session_record_id(row) for row in last_rows]
+        records = watch.consumer.read(ids)
+        now = self._clock()
+        return [
+            row.session_id
+            for row, id in zip(last_rows, ids, strict=True)
+            if (not records[id].finished if id in records else watch.was_subscribed(row, now))
+        ]
+
+    def _batches_of_open_work(self, watch: Watch) -> Iterator[Callable[[Judge], list[Verdict]]]:
+        ids = _without_repeats(self._task_ids(watch))
+        while batch := list(islice(ids, BATCH_TASKS)):
+            yield partial(Judge.of_tasks, delivery_ids=batch)
+        now = millis(self._clock())
+        for rows in self._unread_rows(watch.read_until):
+            yield partial(Judge.of_rows, rows=[row for row in rows if watch.task_to_open(row, now)])
+
+    def _task_ids(self, watch: Watch) -> Iterator[str]:
+        for checkpoint in watch.checkpoints:
+            few = self._tasks_if_few(checkpoint.key)
+            if few is None:
+                yield from tasks.ids_in_stage(
+                    self._ledger, checkpoint.key, Stage.OVERDUE, LAST_DATE
+                )
+                yield from (
+                    each.task.delivery_id for each in tasks.all_of(self._ledger, checkpoint.key)
+                )
+            else:
+                in_order = sorted(few.values(), key=lambda each: each.task.deadline_from)
+                yield from (each.task.delivery_id for each in in_order)
+
+    def _unread_rows(self, read_until: int) -> Iterator[list[Row]]:
+        """Consumers have usually read equally far, so the first batch is kept for the others."""
+        first_batch, is_all = self._first_unread_batch(read_until)
+        yield first_batch
+        if not is_all:
+            yield from batches_by_time(
+                select(self._ledger, Selection(first_batch[-1].entered_at + 1))
+            )
+
+    @cached_property
+    def _first_unread_batch(self) -> Callable[[int], tuple[list[Row], bool]]:
+        @cache
+        def read(read_until: int) -> tuple[list[Row], bool]:
+            batches = batches_by_time(select(self._ledger, Selection(read_until + 1)))
+            return next(batches, []), next(batches, None) is None
+
+        return read
+
+    def _judge(self, watch: Watch) -> Judge:
+        if watch.is_converting:
+            raise NotYetConverted(_why_not_converted(watch))
+        find_tasks = partial(self._find_tasks, watch)
+        return Judge(self._ledger, watch, self._clock(), find_tasks=find_tasks)
+
+    def _find_tasks(self, watch: Watch, delivery_ids: list[str]) -> Iterator[StoredTask]:
+        for checkpoint in watch.checkpoints if delivery_ids else ():
+            few = self._tasks_if_few(checkpoint.key)
+            if few is None:
+                yield from tasks.find(self._ledger, [checkpoint.key], delivery_ids)
+            else:
+                yield from (few[id] for id in delivery_ids if id in few)
+
+    def _tasks_if_few(self, owner: str) -> dict[str, StoredTask] | None:
+        if owner not in self._few_tasks:
+            stored = tasks.all_of(self._ledger, owner, page=_FEW_TASKS + 1)
+            found = {each.task.delivery_id: each for each in islice(stored, _FEW_TASKS + 1)}
+            self._few_tasks[owner] = found if len(found) <= _FEW_TASKS else None
+        return self._few_tasks[owner]
+
+    # Changes.
+
+    def note_replay(self, name: str, rows: Sequence[Row], by: str, redo: str | None = None) -> None:
+        """Call this before the rows are published. Whatever is lost then becomes overdue."""
+        watches = self.of(name)
+        if not (watches or redo):  # nothing could tell whether a plain target did the work
+            return
+        now = self._clock()
+        fields = {"to": name, "tables": _tables(watches)} | ({"replay_id": redo} if redo else {})
+        entry = history.entry(Action.REDO if redo else Action.REQUESTED, by, now, **fields)
+        before = [history.shorten(row) for row in rows]
+        before += (self._ledger.renewal(row, now) for row in rows)
+        together: dict[Key, list[Write]] = {row.key: [history.append(row, entry)] for row in rows}
+        for watch in watches:
+            found = self.verdicts(watch, rows, even_if_unreadable=True)
+            verdicts = {verdict.row.key: verdict for verdict in found}
+            checkpoints.save_if_missing(self._ledger, watch.checkpoint)
+            for row in rows:
+                verdict = verdicts.get(row.key)
+                task = _task_after_a_replay(watch, row, verdict, millis(now), bool(redo))
+                together[row.key].append(tasks.write(watch.checkpoint.key, task))
+                if verdict and verdict.late_note:  # the audit won't see the old task close
+                    before.append(note_lateness(verdict))
+        self._ledger.write_to_rows([[write] for write in before if write], rows)
+        self._ledger.write_to_rows(list(together.values()), rows)
+
+    def dismiss(self, name: str, rows: Sequence[Row], by: str) -> None:
+        """Note the dismissal on the rows. The audit then closes their tasks, and logs that."""
+        watches = self.of(name) + self.removed(name)
+        entry = history.entry(Action.DISMISSED, by, self._clock(), to=name, tables=_tables(watches))
+        in_ledger = [row for row in rows if row.state]
+        shortenings = filter(None, map(history.shorten, in_ledger))
+        writes = chain(shortenings, (history.append(row, entry) for row in in_ledger))
+        self._ledger.write_to_rows([[write] for write in writes], in_ledger)
+        # A task that has outlived its row has nowhere to note a dismissal, so it is closed here.
+        lost_ids = [row.delivery_id for row in rows if not row.state]
+        owners = [checkpoint.key for watch in watches for checkpoint in watch.checkpoints]
+        lost = tasks.find(self._ledger, owners, lost_ids)
+        self._ledger.table.write_groups([[tasks.delete_if_unchanged(stored)] for stored in lost])
+
+
+def _judged(
+    judge: Judge, get_verdicts: Callable[[Judge], list[Verdict]], even_if_unreadable: bool
+) -> list[Verdict]:
+    try:
+        return get_verdicts(judge)
+    except AWS_ERRORS as error:  # the ledger's errors have another type
+        if not even_if_unreadable:
+            raise
+        why = f"Its receipts can't be read ({error_code(error)}), so what is done is unknown."
+        return get_verdicts(replace(judge, why_no_receipts=why))
+
+
+def _task_after_a_replay(
+    watch: Watch, row: Row, verdict: Verdict | None, now: int, is_redo: bool
+) -> Task:
+    """Unfinished work keeps its deadline. Otherwise a replay would switch the alarm off."""
+    table = watch.consumer.table.name
+    if not (verdict and verdict.task and verdict.is_outstanding):
+        return replace(Task.new(row, table, now), replayed_at=now)
+    task = replace(verdict.task, table=table, replayed_at=now)
+    if task.stage is Stage.WAITING:  # if the replay is lost, its deadline counts from now
+        task = replace(task, stage=Stage.OPEN, deadline_from=now)
+    if is_redo and task.last_outcome is Outcome.WAITING:
+        task = replace(task, last_outcome=Outcome.NO_RECORD)
+    return task
+
+
+def _tables(watches: Sequence[Watch]) -> list[str]:
+    return [watch.consumer.table.name for watch in watches]
+
+
+def _without_repeats(ids: Iterable[str]) -> Iterator[str]:
+    seen: set[str] = set()
+    for id in ids:
+        if id not in seen:
+            seen.add(id)
+            yield id
+
+
+def _why_not_converted(watch: Watch) -> str:
+    if legacy.has_begun(watch):
+        return (
+            f"The audit is still converting what an earlier release stored for {watch.name}. Try "
+            "again in a few minutes. If that persists, read the sweeper's `audit` log lines."
+        )
+    return (
+        f"An earlier release has stored the state of {watch.name}, and this version can't read it "
+        "yet. Deploy the receiver with this version first. Its audit converts that state, and "
+        "begins within a minute."
+    )
