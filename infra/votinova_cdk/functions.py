@@ -8,10 +8,10 @@ from aws_cdk import aws_lambda as lambda_
 from constructs import Construct
 
 from votinova_receiver import settings as limits
-from votinova_receiver.ledger.schema import Index
+from votinova_receiver.ledger.schema import TASK_PREFIX, Index
 from votinova_receiver.settings import HEARTBEAT_EVENT, SWEEP_INTERVAL, Settings
 
-from .grants import allow_closing_tasks, allow_reading_consumers
+from .grants import allow_reading_consumers
 from .keys import allow_own_key
 from .parts import Parts
 from .policy import acknowledge_nag, allow, allow_keys
@@ -40,7 +40,7 @@ def make_sweeper(scope: Construct, settings: Settings, parts: Parts) -> lambda_.
     allow(function, ["dynamodb:Query"], parts.table.table_arn, *indexes)
     actions = ["dynamodb:BatchGetItem", "dynamodb:GetItem", "dynamodb:UpdateItem"]
     allow(function, actions, parts.table.table_arn)
-    allow_closing_tasks(function, parts)
+    _allow_closing_tasks(function, parts)
     allow(function, ["events:DescribeEventBus", "events:PutEvents"], parts.bus.event_bus_arn)
     allow_keys(function, parts.key, parts.table.encryption_key)
     allow_own_key(function, parts.bus)
@@ -49,6 +49,15 @@ def make_sweeper(scope: Construct, settings: Settings, parts: Parts) -> lambda_.
     allow(function, ["events:ListRules"], "*")
     acknowledge_nag(function.role, "IAM5[Resource::*]", "ListRules names no resource.")
     return function
+
+
+def _allow_closing_tasks(grantee: iam.IGrantable, parts: Parts) -> None:
+    """Only tasks may be deleted, so that no role can delete a delivery."""
+    only_tasks = {"ForAllValues:StringLike": {"dynamodb:LeadingKeys": [f"{TASK_PREFIX}*"]}}
+    statement = iam.PolicyStatement(
+        actions=["dynamodb:DeleteItem"], resources=[parts.table.table_arn], conditions=only_tasks
+    )
+    grantee.grant_principal.add_to_principal_policy(statement)
 
 
 def make_schedule(

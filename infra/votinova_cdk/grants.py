@@ -9,7 +9,7 @@ from constructs import IConstruct
 
 from votinova_manifest import TEST_ALARM
 from votinova_receiver.consumer.records import BODY_PREFIX
-from votinova_receiver.ledger.schema import TASK_PREFIX, Index
+from votinova_receiver.ledger.schema import Index
 from votinova_receiver.names import consumers_path
 
 from .keys import allow_own_key
@@ -82,8 +82,8 @@ def _allow_looking(policy: iam.ManagedPolicy, parts: Parts) -> None:
     stacks = _wildcard(policy, stack, "cloudformation", f"stack/{name}/*", "AWS chooses its id.")
     allow(policy, ["cloudformation:DescribeStacks"], stacks)
     indexes = [f"{table.table_arn}/index/{index}" for index in Index]
-    allow(policy, ["dynamodb:GetItem", "dynamodb:Query"], table.table_arn, *indexes)
-    allow(policy, ["dynamodb:BatchGetItem"], table.table_arn)
+    reading = ["dynamodb:BatchGetItem", "dynamodb:GetItem", "dynamodb:Query"]
+    allow(policy, reading, table.table_arn, *indexes)
     allow(policy, ["secretsmanager:DescribeSecret"], parts.secret.secret_arn)
     allow(policy, ["events:DescribeEventBus"], bus.event_bus_arn)
     allow(policy, ["sns:ListSubscriptionsByTopic"], parts.alarms.topic.topic_arn)
@@ -105,7 +105,6 @@ def _allow_operating(policy: iam.ManagedPolicy, parts: Parts) -> None:
     verbs = ("GetSecretValue", "PutSecretValue", "UpdateSecretVersionStage")
     allow(policy, [f"secretsmanager:{verb}" for verb in verbs], parts.secret.secret_arn)
     allow(policy, ["dynamodb:PutItem", "dynamodb:UpdateItem"], parts.table.table_arn)
-    allow_closing_tasks(policy, parts)
     allow(policy, ["events:PutEvents"], parts.bus.event_bus_arn)
     allow_keys(policy, parts.key, parts.secret.encryption_key)
     allow_own_key(policy, parts.bus)
@@ -116,15 +115,6 @@ def _allow_operating(policy: iam.ManagedPolicy, parts: Parts) -> None:
     name = f"alarm:{parts.alarms.prefix}{TEST_ALARM}"
     alarm = parts.stack.format_arn(service="cloudwatch", resource=name)
     allow(policy, ["cloudwatch:DescribeAlarmHistory", "cloudwatch:SetAlarmState"], alarm)
-
-
-def allow_closing_tasks(grantee: iam.IGrantable, parts: Parts) -> None:
-    """Only tasks may be deleted, so that no role can delete a delivery."""
-    only_tasks = {"ForAllValues:StringLike": {"dynamodb:LeadingKeys": [f"{TASK_PREFIX}*"]}}
-    statement = iam.PolicyStatement(
-        actions=["dynamodb:DeleteItem"], resources=[parts.table.table_arn], conditions=only_tasks
-    )
-    grantee.grant_principal.add_to_principal_policy(statement)
 
 
 def allow_reading_consumers(policy: iam.ManagedPolicy | iam.IRole, parts: Parts) -> None:

@@ -95,6 +95,15 @@ def test_every_path_leads_to_the_receiver_which_the_gateway_may_invoke(default):
     assert any(flat(each["SourceArn"]).endswith(f"<{API}>/*/*") for each in permissions)
 
 
+def test_the_sweeper_may_delete_nothing_but_tasks(default):
+    policy = only(default, "IAM::Policy", "WebhooksSweeperRole")
+    statements = policy["PolicyDocument"]["Statement"]
+    [deleting] = (each for each in statements if "dynamodb:DeleteItem" in each["Action"])
+    assert deleting["Condition"] == {
+        "ForAllValues:StringLike": {"dynamodb:LeadingKeys": ["task#*"]}
+    }
+
+
 def test_each_role_allows_only_what_its_function_calls(default):
     receiver, sweeper = (
         {
@@ -122,7 +131,8 @@ def test_each_role_allows_only_what_its_function_calls(default):
             f"<{TABLE}>",
             *(f"<{TABLE}>/index/{it}" for it in ("open", "by_time", "by_session")),
         },
-        "dynamodb:BatchGetItem": receipts,
+        "dynamodb:BatchGetItem": receipts | table,
+        "dynamodb:DeleteItem": table,
         "dynamodb:DescribeTable": receipts,
         "ssm:GetParametersByPath": {
             arn("ssm", "parameter/votinova/VotinovaReceiver-Webhooks/consumers")

@@ -30,6 +30,7 @@ FULL = Row(
     published_at=6,
     expires_at=253_402_300_799_001,
     history=("{}", "[]"),
+    late_tables=("receipts",),
 )
 
 

@@ -2,31 +2,37 @@
 
 A *consumer* is a function behind one subscription. It writes a *receipt* in a table of its own for
 each delivery that it works on. A *task* is an item in the ledger for one delivery that one consumer
-hasn't finished. The *audit* runs in the sweeper each minute, and keeps the tasks up to date.
+hasn't finished. The *audit* runs in the sweeper each minute, and keeps the tasks up to date. It
+remembers each consumer in a *checkpoint*, under which that consumer's tasks are stored.
 
 - **A task is opened** by the audit for each new row that the consumer's rule matched, unless the
   receipt already shows the work finished. `replay` and `redrive` open a task before they publish.
-- **A task is closed** when its work is *settled*: done, too old, ignored or dismissed. Closing
-  deletes the task.
-- **A task is overdue** once its deadline has passed. WorkOverdue is on while there is such a task.
-- **After a rename or a new table**, the consumer that has the old name or the old table takes over
-  the tasks. Work that the former table shows as done stays done.
-- **After a removal**, the tasks stay until they are done or dismissed, and `status` lists them.
+  If the rule was changing when the row came, the task is *uncertain*, and raises no alarm.
+- **A task is closed**, which deletes it, when its work is *settled*: done, dropped for its age,
+  ignored by the handler, or dismissed by an operator.
+- **A task is overdue** once its deadline has passed, and WorkOverdue is then on. A *session
+  handler* acts once all the events that it *awaits* for one live session have come. By default,
+  the deadline of those events starts only with the last of them.
+- **A renamed subscription** still has its table, and **a consumer with a new table** still has its
+  name. Either way it takes over the tasks. Work that a former table shows as done stays done.
+- **A removed consumer** has no alarm, and its deadlines stop. Its tasks stay until they are
+  settled, and `status` lists them.
 
 Read the modules in this order:
 
 1. `tasks.py`: what a task holds, and its stages.
-2. `verdicts.py`: what should become of a task, given its row and its receipt.
-3. `audit.py`: when the audit asks for verdicts. `recording.py` stores them.
+2. `judge.py`: what should become of a task, given its row and its receipt.
+3. `audit.py`: when the audit asks the judge. `recording.py` stores the judge's verdicts.
 4. `watches.py`: renames, new tables and removals.
 
 The command line imports only the names below. A time that is an `int` is in epoch milliseconds, and
 a time that is a `float` is in epoch seconds.
 """
 
+from .cases import RowsOfSession
 from .outcomes import Outcome, Remedy
 from .tracker import NotYetConverted, Tracker
-from .verdicts import RowsOfSession, Verdict
+from .verdicts import Verdict
 from .watches import Watch
 
 __all__ = ["NotYetConverted", "Outcome", "Remedy", "RowsOfSession", "Tracker", "Verdict", "Watch"]

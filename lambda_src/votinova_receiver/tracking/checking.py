@@ -14,9 +14,10 @@ from ..settings import DAY
 from ..times import LAST_DATE, millis
 from . import checkpoints, legacy, patterns, recording, tasks
 from .checkpoints import Checkpoint, Window
+from .judge import Judge
 from .log import AuditLog
 from .tasks import BATCH_TASKS, Stage
-from .verdicts import Judge, Verdict
+from .verdicts import Verdict
 from .watches import Watch
 
 SHORT_LIST = 50  # a list of up to this many tasks is checked whole in each run

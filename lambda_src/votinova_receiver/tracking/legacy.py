@@ -29,12 +29,14 @@ from ..names import ConsumerParameter
 from ..settings import DEFAULT_DEADLINE
 from ..times import LAST_DATE, from_iso, millis
 from . import tasks
+from .cases import in_ledger
 from .checkpoints import Checkpoint, Conversion
 from .instructions import all_instructions
+from .judge import Judge, first_arrivals
 from .outcomes import Outcome, Remedy
 from .patterns import NO_RULE, Span
 from .tasks import Stage, Task
-from .verdicts import Judge, Verdict, first_arrivals, in_ledger
+from .verdicts import Verdict
 from .watches import Watch
 
 _NOT_BEGUN = -1  # as a conversion's `read_until`
@@ -201,7 +203,7 @@ class _Converter:
             verdict,
             task=verdict.task if self._is_still_owed(verdict, proposal) else None,
             late=verdict.is_overdue or was_late,
-            late_note="" if note in verdict.row.late_tables else note,
+            late_table="" if note in verdict.row.late_tables else note,
         )
 
     def _is_still_owed(self, verdict: Verdict, proposal: _Proposal) -> bool:

@@ -48,7 +48,7 @@ def _windows(ledger: Ledger, first: int, last: int) -> Iterator[tuple[Window, li
 
 
 def _read_again(ledger: Ledger, audits: Sequence[ConsumerAudit], now: int) -> Iterator[None]:
-    """Judge a window's rows again only if it has gained a row, or closed tasks could reopen."""
+    """Judge a window again only if it has gained a row, since that can reopen closed tasks."""
 
     @cache
     def rows_between(first: int, last: int) -> list[Row]:

@@ -1,6 +1,6 @@
 """Says what a delivery's receipts mean: its outcome, the reason in words, and what would help.
 
-Whether the consumer owes the delivery at all is for `verdicts.py` to say.
+Whether the consumer owes the delivery at all is for `judge.py` to say.
 """
 
 from enum import Enum, StrEnum, auto
@@ -114,6 +114,13 @@ class Progress(NamedTuple):
         """The types of event that its session still lacks."""
         is_waiting = self.receipt and self.outcome is Outcome.WAITING
         return self.receipt.lacking(now) if self.receipt and is_waiting else []
+
+
+ROW_IS_GONE = Progress(
+    Outcome.NO_RECORD,
+    "Its row has left the ledger, so it can't be replayed. Resend it from Votinova's panel.",
+    Remedy.DISMISS,
+)
 
 
 def progress_of(consumer: Consumer, row: Row, receipts: Receipts, now: float) -> Progress:

@@ -11,7 +11,7 @@ from ..bus.rules import Origin, would_take
 from ..ledger.rows import Row
 
 # A new or changed rule takes a moment to match, and CloudFormation adds its target some 30 s later.
-SETTLE_MS = 60_000
+RULE_DELAY_MS = 60_000
 NO_RULE = ""  # the pattern before a subscription is made, and after it is removed
 
 
@@ -50,7 +50,7 @@ def after_seeing(spans: Sequence[Span], pattern: str, now: int, deployed_at: int
     elif last.pattern == NO_RULE and deployed_at > last.until:
         since = deployed_at  # a stack declares a consumer only once its rule delivers
     else:
-        since = now + SETTLE_MS
+        since = now + RULE_DELAY_MS
     return [*spans, Span(since, now, pattern)]
 
 

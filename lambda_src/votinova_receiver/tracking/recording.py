@@ -6,10 +6,11 @@ from ..ledger.deliveries import Ledger
 from ..ledger.schema import Key
 from ..ledger.table import Update, Write, update_row
 from . import tasks
+from .judge import Judge
 from .log import AuditLog
 from .outcomes import Outcome
 from .tasks import Stage
-from .verdicts import Judge, Verdict
+from .verdicts import Verdict
 
 
 def log_outcomes(log: AuditLog, verdicts: Sequence[Verdict], new_rows: Container[Key]) -> None:
@@ -22,7 +23,7 @@ def log_outcomes(log: AuditLog, verdicts: Sequence[Verdict], new_rows: Container
 def store(judge: Judge, verdicts: Sequence[Verdict]) -> None:
     """The rows come first, because nothing looks at a row again once its task is closed."""
     ledger = judge.ledger
-    notes = [note_lateness(verdict) for verdict in verdicts if verdict.late_note]
+    notes = [note_lateness(verdict) for verdict in verdicts if verdict.late_table]
     row_writes = [*notes, *_renewals(judge, verdicts), *_outlast_their_sessions(ledger, verdicts)]
     ledger.write_to_rows([[write] for write in row_writes], [each.row for each in verdicts])
     owner = judge.watch.checkpoint.key
@@ -35,7 +36,7 @@ def note_lateness(verdict: Verdict) -> Update:
         "SET #late_tables = list_append(if_not_exists(#late_tables, :none), :table)",
         condition="attribute_exists(#pk)",
         none=(),
-        table=(verdict.late_note,),
+        table=(verdict.late_table,),
     )
 
 

@@ -20,7 +20,8 @@ class Stage(StrEnum):
     OPEN = "open"  # the deadline is running
     OVERDUE = "overdue"  # the deadline has passed
     WAITING = "waiting"  # its session waits for an event, and no deadline runs meanwhile
-    UNCERTAIN = "uncertain"  # the rule was changing, so the delivery may never have been sent
+    # The delivery may never have been sent: the rule was changing, or the row is still pending.
+    UNCERTAIN = "uncertain"
 
 
 @dataclass(frozen=True)
@@ -33,9 +34,10 @@ class Task:
     table: str  # the consumer's table at the time when the work was sent
     stage: Stage
     owed_since: int  # when the delivery came, or was replayed
-    deadline_from: int  # the same, unless the task has since waited for its session
+    deadline_from: int  # `owed_since`, or later if the deadline waited for the session's last event
     last_outcome: Outcome = Outcome.NO_RECORD  # kept in case the consumer's table is deleted
-    replayed_at: int = 0  # makes each replay change the task, so that an earlier check can't win
+    # The audit closes a task only if the task is unchanged. This field makes each replay change it.
+    replayed_at: int = 0
 
     @classmethod
     def new(cls, row: Row, table: str, since: int, stage: Stage = Stage.OPEN) -> Self:
@@ -68,8 +70,9 @@ class StoredTask(NamedTuple):
 def write(owner: str, task: Task) -> Update:
     """Store a task, whatever is there.
 
-    A task also appears in the ledger's index of open rows, in a partition for its owner and stage.
-    That index sorts by `entered_at`, so the attribute holds the start of the task's deadline.
+    To find the tasks that are due, the audit borrows the index in which the sweeper finds pending
+    rows. That index is keyed by the item's `queue` and `entered_at`. So a task's item has its owner
+    and stage in `queue`, and the start of its deadline in `entered_at`.
     """
     return update(
         _key(owner, task.delivery_id),

@@ -17,11 +17,14 @@ from ..ledger.search import Selection, select
 from ..ledger.table import Write
 from ..times import LAST_DATE, millis
 from . import checkpoints, legacy, tasks
+from .cases import RowsOfSession
 from .consumers import find_consumers
+from .explaining import verdicts_of_a_plain_target
+from .judge import Judge
 from .outcomes import Outcome
 from .recording import note_lateness
 from .tasks import BATCH_TASKS, Stage, StoredTask, Task
-from .verdicts import Judge, RowsOfSession, Verdict, of_a_plain_target
+from .verdicts import Verdict
 from .watches import Watch, open_watches
 
 if TYPE_CHECKING:
@@ -102,7 +105,7 @@ class Tracker:
 
     @staticmethod
     def plain_verdicts(rule: Rule, rows: Iterable[Row], why: str) -> list[Verdict]:
-        return of_a_plain_target(rule, rows, why)
+        return verdicts_of_a_plain_target(rule, rows, why)
 
     def open_work(self, watch: Watch, even_if_unreadable: bool = False) -> Iterator[Verdict]:
         """The verdict on each delivery that has a task or is about to get one, overdue first."""
@@ -210,7 +213,7 @@ class Tracker:
                 verdict = verdicts.get(row.key)
                 task = _task_after_a_replay(watch, row, verdict, millis(now), bool(redo))
                 together[row.key].append(tasks.write(watch.checkpoint.key, task))
-                if verdict and verdict.late_note:  # the audit won't see the old task close
+                if verdict and verdict.late_table:  # the audit won't see the old task close
                     before.append(note_lateness(verdict))
         self._ledger.write_to_rows([[write] for write in before if write], rows)
         self._ledger.write_to_rows(list(together.values()), rows)
@@ -223,11 +226,14 @@ class Tracker:
         shortenings = filter(None, map(history.shorten, in_ledger))
         writes = chain(shortenings, (history.append(row, entry) for row in in_ledger))
         self._ledger.write_to_rows([[write] for write in writes], in_ledger)
-        # A task that has outlived its row has nowhere to note a dismissal, so it is closed here.
+        # A task that has outlived its row has nowhere to note a dismissal. It is made uncertain
+        # instead, since an uncertain task ends with its row.
         lost_ids = [row.delivery_id for row in rows if not row.state]
         owners = [checkpoint.key for watch in watches for checkpoint in watch.checkpoints]
-        lost = tasks.find(self._ledger, owners, lost_ids)
-        self._ledger.table.write_groups([[tasks.delete_if_unchanged(stored)] for stored in lost])
+        self._ledger.table.write_groups(
+            [tasks.write(stored.owner, replace(stored.task, stage=Stage.UNCERTAIN))]
+            for stored in tasks.find(self._ledger, owners, lost_ids)
+        )
 
 
 def _judged(

@@ -8,7 +8,7 @@ changes either of those leaves the old checkpoint without a consumer:
 - Otherwise the old consumer was *removed*. Its tasks stay and are still checked, but their
   deadlines stop.
 
-Nothing here is stored. So a command gets the same watches as the audit's next run will.
+This module writes nothing to AWS. So a command gets the same watches as the audit's next run will.
 """
 
 from collections.abc import Callable, Iterable, Sequence
@@ -25,7 +25,7 @@ from .checkpoints import Checkpoint, key_for
 from .consumers import Consumer, Declared
 from .instructions import Instruction, last_instruction
 from .outcomes import why_untracked
-from .patterns import NO_RULE, SETTLE_MS, Match, Span
+from .patterns import NO_RULE, RULE_DELAY_MS, Match, Span
 from .tasks import Stage, Task
 
 
@@ -199,7 +199,8 @@ def _as_last_declared(declared: Declared, checkpoint: Checkpoint) -> Consumer:
 
 def _new_checkpoint(consumer: Consumer, stored: Iterable[Checkpoint]) -> Checkpoint:
     # The rule can deliver a little before the stack declares its consumer.
-    start = consumer.deployed_at - SETTLE_MS
+    start = consumer.deployed_at - RULE_DELAY_MS
+    # If a deploy has changed its parameter, the consumer has been there for an unknown time.
     absent_until = start if consumer.is_unchanged else 0
     if all(checkpoint.declared.table != consumer.table.name for checkpoint in stored):
         with suppress(*AWS_ERRORS):  # the table may have had a subscription that no audit saw
@@ -219,7 +220,7 @@ def _bring_up_to_date(watch: Watch, now: int) -> None:
     *earlier, last = checkpoint.spans
     if earlier and last.pattern == NO_RULE and consumer.is_unchanged:
         # It is back after a removal. Its new parameter shows how long it was away.
-        absent_until = max(last.until, consumer.deployed_at - SETTLE_MS)
+        absent_until = max(last.until, consumer.deployed_at - RULE_DELAY_MS)
         checkpoint.spans = [*earlier, last._replace(until=absent_until)]
     checkpoint.spans = patterns.after_seeing(checkpoint.spans, pattern, now, consumer.deployed_at)
 
@@ -241,7 +242,10 @@ def _inherit(heir: Watch, gone: Checkpoint) -> None:
     tables = [*own.former_tables, *gone.former_tables, gone.declared.table]
     own.former_names = [name for name in dict.fromkeys(names) if name != heir.name]
     own.former_tables = [table for table in dict.fromkeys(tables) if table != own.declared.table]
-    if heir.is_new:  # reading a row again could reopen a task that was closed
-        own.read_until = max(own.read_until, min(gone.read_until, heir.consumer.deployed_at - 1))
+    if heir.is_new:
+        # Skip the rows from before the deploy that were read under the old checkpoint. Reading
+        # them again could reopen a task that was closed.
+        already_read = min(gone.read_until, heir.consumer.deployed_at - 1)
+        own.read_until = max(own.read_until, already_read)
     gone.spans = patterns.extended_to(gone.spans, heir.consumer.deployed_at)
     heir.inherited.append(gone)

@@ -1,0 +1,161 @@
+"""Reads all that is needed to judge some rows for one consumer: tasks, history and receipts."""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from ..ledger.deliveries import Ledger
+from ..ledger.rows import Row
+from ..ledger.schema import delivery_key
+from ..ledger.search import Selection, select
+from ..times import millis
+from . import tasks
+from .progress import Question, Reading, read_progress, without_receipts
+from .tasks import Stage, StoredTask, Task
+from .watches import Watch
+
+RowsOfSession = Callable[[str], Iterable[Row]]
+
+
+class Case(NamedTuple):
+    """One row, before it is judged."""
+
+    reading: Reading
+    task: Task | None  # the stored task, or the task that the audit is about to open
+    stored: tuple[StoredTask, ...]
+    by_pattern: Task | None  # the task that the rule's pattern alone would call for
+
+    @property
+    def row(self) -> Row:
+        return self.reading.row
+
+    @property
+    def was_sent(self) -> bool:
+        """Whether the row is known to have been sent to this subscription."""
+        return self.reading.receipts.instruction.was_replayed or self._is_firm(self.by_pattern)
+
+    @property
+    def has_a_firm_task(self) -> bool:
+        return self._is_firm(self.task)
+
+    def _is_firm(self, task: Task | None) -> bool:
+        """An uncertain task becomes firm once a receipt shows that its delivery was sent."""
+        has_a_receipt = bool(self.reading.progress.receipt)
+        return bool(task and (task.stage is not Stage.UNCERTAIN or has_a_receipt))
+
+
+class Leftover(NamedTuple):
+    """A stored task whose row has left the ledger, or no longer concerns the consumer."""
+
+    stored: tuple[StoredTask, ...]
+    has_a_row: bool
+
+
+@dataclass(frozen=True)
+class CaseReader:
+    ledger: Ledger
+    watch: Watch
+    now: float
+    why_no_receipts: str = ""  # if this is set, the consumer's table isn't read
+    # A command passes the next two, to spare reads.
+    find_tasks: Callable[[list[str]], Iterable[StoredTask]] | None = None
+    rows_of_session: RowsOfSession | None = None
+    # By default, only a row that the audit has yet to read gets a new task from its pattern.
+    task_to_open: Callable[[Row], Task | None] | None = None
+
+    def read_cases(self, rows: Sequence[Row]) -> tuple[list[Case], list[Leftover]]:
+        """The cases of these rows, and of the other awaited rows of their unfinished sessions."""
+        cases, leftovers = self._read(rows)
+        more_cases, more_leftovers = self._read(self._rest_of_their_sessions(cases))
+        return cases + more_cases, leftovers + more_leftovers
+
+    def is_awaited(self, row: Row) -> bool:
+        """Whether the consumer's session handler awaits the row."""
+        if self.why_no_receipts or not row.session_id:
+            return False
+        return row.event_type in self.watch.awaited
+
+    def _read(self, rows: Sequence[Row]) -> tuple[list[Case], list[Leftover]]:
+        stored = self._stored_tasks(rows)
+        # A replay writes its task and its row together. The index may still show the row as it
+        # was before, so a row that has a task is read again, after the task.
+        current = self.ledger.get_many(stored)
+        rows = [row for row in rows if row.delivery_id not in stored] + list(current.values())
+        questions = []
+        facts = []
+        for row in filter(Row.is_for_consumers, rows):
+            by_pattern = self.watch.task_by_pattern(row, millis(self.now))
+            its_stored = stored.get(row.delivery_id, ())
+            task = self._task_so_far(row, its_stored, by_pattern)
+            if question := self._question(row, task, by_pattern):
+                questions.append(question)
+                facts.append((task, its_stored, by_pattern))
+        readings = self._read_progress(questions)
+        cases = [Case(reading, *rest) for reading, rest in zip(readings, facts, strict=True)]
+        judged = {case.row.delivery_id for case in cases}
+        leftovers = [Leftover(stored[id], id in current) for id in stored if id not in judged]
+        return cases, leftovers
+
+    def _read_progress(self, questions: list[Question]) -> list[Reading]:
+        if self.why_no_receipts:
+            return without_receipts(questions, self.why_no_receipts)
+        return read_progress(self.watch, questions, self.now)
+
+    def _stored_tasks(self, rows: Sequence[Row]) -> dict[str, tuple[StoredTask, ...]]:
+        """By delivery id. A delivery can have a task under each checkpoint of the consumer."""
+        owners = [checkpoint.key for checkpoint in self.watch.checkpoints]
+        ids = [row.delivery_id for row in rows if row.key == delivery_key(row.delivery_id)]
+        found = self.find_tasks(ids) if self.find_tasks else tasks.find(self.ledger, owners, ids)
+        by_id = defaultdict[str, tuple[StoredTask, ...]](tuple)
+        # The first of them counts. Uncertain tasks go last, and inherited tasks after the own task.
+        for stored in sorted(
+            found, key=lambda each: (each.task.stage is Stage.UNCERTAIN, owners.index(each.owner))
+        ):
+            by_id[stored.task.delivery_id] += (stored,)
+        return dict(by_id)
+
+    def _task_so_far(
+        self, row: Row, stored: Sequence[StoredTask], by_pattern: Task | None
+    ) -> Task | None:
+        if not stored:
+            if self.task_to_open:
+                return self.task_to_open(row)
+            return by_pattern and self.watch.task_to_open(row, millis(self.now))
+        task = stored[0].task
+        # The row is newer than its task if it was released, or if it expired and came again.
+        is_outdated = task.entered_at != row.entered_at and task.stage is not Stage.OVERDUE
+        # An uncertain task follows the pattern, since a pending row may have been published since.
+        return by_pattern if is_outdated or task.stage is Stage.UNCERTAIN else task
+
+    def _question(self, row: Row, task: Task | None, by_pattern: Task | None) -> Question | None:
+        """None if the row can't concern the consumer, which spares reading its receipts."""
+        instruction = self.watch.last_instruction(row)
+        if task:
+            return Question(row, instruction, task.table)
+        for table in self.watch.tables:
+            if table in instruction.tables:
+                return Question(row, instruction, table)
+        if by_pattern:
+            return Question(row, instruction, by_pattern.table)
+        may_concern = instruction.was_replayed or self.watch.matches_today(row)
+        return Question(row, instruction, "") if may_concern or self.is_awaited(row) else None
+
+    def _rest_of_their_sessions(self, cases: list[Case]) -> list[Row]:
+        unfinished = {
+            case.row.session_id
+            for case in cases
+            if self.is_awaited(case.row) and (case.task or _has_begun_its_session(case))
+        }
+        rows_of = self.rows_of_session or in_ledger(self.ledger)
+        known = {case.row.key for case in cases}
+        rows = (row for session_id in sorted(unfinished) for row in rows_of(session_id))
+        return [row for row in rows if self.is_awaited(row) and row.key not in known]
+
+
+def _has_begun_its_session(case: Case) -> bool:
+    return bool(case.reading.receipts.own) and not case.reading.progress.is_settled
+
+
+def in_ledger(ledger: Ledger) -> RowsOfSession:
+    return lambda session_id: select(ledger, Selection(session_id=session_id))

@@ -1,0 +1,158 @@
+"""Adds to a judge's decision what reports need: whether the work was late, and what would help."""
+
+from collections.abc import Iterable
+
+from ..bus.rules import Rule
+from ..ledger.rows import LATENESS_UNKNOWN, Row, State
+from ..times import millis, to_the_second
+from .cases import Case, CaseReader
+from .instructions import last_instruction
+from .outcomes import ROW_IS_GONE, Outcome, Progress, Remedy
+from .progress import Reading
+from .tasks import Stage, StoredTask, Task
+from .verdicts import Verdict
+from .watches import Watch
+
+JUST_SENT_MS = 120_000  # for this long after a replay, no further replay is advised
+_NOT_SENT = "It came before this consumer was subscribed to such deliveries."
+
+
+def make_verdict(
+    reader: CaseReader,
+    case: Case,
+    session: list[Case],
+    progress: Progress,
+    task: Task | None,
+    remaining: Task | None,
+    deadline: int,
+) -> Verdict:
+    """`task` is the task that the delivery had, and `remaining` is what is left of that task."""
+    watch = reader.watch
+    receipts = case.reading.receipts
+    first_done_at = _first_done_at(case.reading)
+    ended_late = bool(task and _ended_late(task, deadline, progress, first_done_at))
+    is_noted = any(table in case.row.late_tables for table in watch.tables)
+    is_overdue = bool(remaining and remaining.stage is Stage.OVERDUE)
+    if not task and _was_never_sent(reader, case, progress):
+        progress = progress._replace(outcome=Outcome.NOT_SENT, why=_NOT_SENT)
+    rule = watch.rule_for(case.row)
+    is_late = ended_late or is_noted or is_overdue
+    return Verdict(
+        row=case.row,
+        subscription=watch.name,
+        function=watch.consumer.declared.function,
+        progress=_with_its_remedy(progress, case, session, rule, reader.now),
+        redo=receipts.instruction.redo,
+        is_dismissed=receipts.instruction.is_dismissal or bool(progress.dismissed_at),
+        replay_to=rule.name if rule else watch.name,
+        task=remaining,
+        stored=case.stored,
+        is_shown=_concerns(watch, case, task),
+        is_table_unread=bool(reader.why_no_receipts),
+        first_done_at=first_done_at,
+        has_a_record=receipts.has_a_record,
+        late=is_late or _if_not_known_to_be_late(watch, case.row, progress, first_done_at),
+        late_table=watch.consumer.table.name if ended_late and not is_noted else "",
+    )
+
+
+def verdict_without_a_row(
+    watch: Watch, stored: tuple[StoredTask, ...], remaining: Task | None
+) -> Verdict:
+    return Verdict(
+        row=stored[0].task.in_place_of_its_row(),
+        subscription=watch.name,
+        function=watch.consumer.declared.function,
+        progress=ROW_IS_GONE,
+        replay_to=watch.name,
+        task=remaining,
+        stored=stored,
+        is_shown=bool(remaining),
+    )
+
+
+def verdicts_of_a_plain_target(rule: Rule, rows: Iterable[Row], why: str) -> list[Verdict]:
+    """For a subscription that keeps no receipts, on the rows that its rule matches."""
+    verdicts = []
+    for row in rows:
+        if rule.matches(row) and row.is_for_consumers():
+            instruction = last_instruction(row, [rule.name], ())
+            verdicts.append(
+                Verdict(
+                    row=row,
+                    subscription=rule.name,
+                    function="",
+                    progress=Progress(Outcome.NOT_TRACKED, why),
+                    redo=instruction.redo,
+                    is_dismissed=instruction.is_dismissal,
+                    replay_to=rule.name,
+                )
+            )
+    return verdicts
+
+
+def _concerns(watch: Watch, case: Case, task: Task | None) -> bool:
+    if case.was_sent or watch.matches_today(case.row):
+        return True
+    # Every pending row has an uncertain task, even if no pattern has matched it so far.
+    is_merely_pending = task and task.stage is Stage.UNCERTAIN and case.row.state is State.PENDING
+    return bool(task) and not is_merely_pending
+
+
+def _first_done_at(reading: Reading) -> int:
+    progress = reading.progress
+    if not reading.receipts.is_first_run_done and progress.outcome is Outcome.DONE:
+        return progress.receipt.finished_at if progress.receipt else 0
+    return reading.receipts.first_done_at
+
+
+def _ended_late(task: Task, deadline: int, progress: Progress, first_done_at: int) -> bool:
+    """Whether the work was first settled after its deadline. So a late redo doesn't count."""
+    if not progress.is_settled or task.stage is Stage.UNCERTAIN:
+        return False
+    receipt_at = progress.receipt.at if progress.receipt else 0
+    settled_at = first_done_at or progress.dismissed_at or receipt_at
+    if not settled_at:  # a receipt that the user's own code has written needn't have a time
+        return task.stage is Stage.OVERDUE
+    return settled_at > deadline
+
+
+def _if_not_known_to_be_late(
+    watch: Watch, row: Row, progress: Progress, first_done_at: int
+) -> bool | None:
+    """False if the work has been on time so far, and None if nothing can show that."""
+    if any(LATENESS_UNKNOWN + table in row.late_tables for table in watch.tables):
+        return None
+    if first_done_at:
+        return False
+    has_no_time = progress.outcome in (Outcome.DONE, Outcome.NOT_TRACKED)
+    return None if has_no_time or progress.remedy is Remedy.CHECK else False
+
+
+def _was_never_sent(reader: CaseReader, case: Case, progress: Progress) -> bool:
+    if case.was_sent or case.by_pattern or reader.why_no_receipts:
+        return False
+    if progress.is_settled or progress.receipt:
+        return False
+    return reader.watch.knows_its_rule_at(case.row.entered_at)
+
+
+def _with_its_remedy(
+    progress: Progress, case: Case, session: list[Case], rule: Rule | None, now: float
+) -> Progress:
+    """A replay is no remedy if no rule would deliver it, or if a replay has only just been sent."""
+    if progress.remedy in (Remedy.REPLAY, Remedy.REDO_SESSION) and not rule:
+        why = "No rule of this consumer matches it now."
+        return progress._replace(remedy=Remedy.DISMISS, why=why)
+    if progress.remedy not in (Remedy.REPLAY, Remedy.CHECK):
+        return progress
+    # The rows of a session share one receipt, so a replay of any of those rows serves them all.
+    sharing = [other for other in session if progress.receipt and other.reading.progress.receipt]
+    instructions = (each.reading.receipts.instruction for each in [case, *sharing])
+    replay = max(instructions, key=lambda instruction: instruction.sent_at)
+    was_just_sent = replay.was_replayed and replay.sent_at > millis(now) - JUST_SENT_MS
+    has_been_tried = progress.receipt and progress.receipt.at >= replay.at
+    if was_just_sent and not has_been_tried:
+        why = f"It was just sent again, at {to_the_second(replay.sent_at)}."
+        return progress._replace(remedy=Remedy.JUST_SENT, why=why)
+    return progress

@@ -1,0 +1,149 @@
+"""Decides what becomes of a delivery's task. `Judge._judge` has the steps, in order.
+
+The audit and every command get their verdicts here, so they agree. A judge only reads.
+"""
+
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
+
+from ..consumer.records import WAITING
+from ..ledger.rows import Row
+from ..times import LAST_DATE, millis
+from .cases import Case, CaseReader, Leftover
+from .explaining import make_verdict, verdict_without_a_row
+from .outcomes import IGNORED_TYPE, ROW_IS_GONE, Outcome, Progress, holds_up_its_session
+from .progress import with_its_session
+from .tasks import Stage, Task
+from .verdicts import Verdict
+
+NOT_YET = LAST_DATE  # as the start of a deadline, while the task's session may go on waiting
+
+
+@dataclass(frozen=True)
+class Judge(CaseReader):
+    """Gives one consumer's verdicts at one moment."""
+
+    def of_tasks(self, delivery_ids: Iterable[str]) -> list[Verdict]:
+        return self.of_rows([Row.with_id(id) for id in dict.fromkeys(delivery_ids)])
+
+    def of_rows(self, rows: Sequence[Row]) -> list[Verdict]:
+        """The verdicts on these rows, in no particular order.
+
+        A session handler does a session's awaited deliveries as one piece of work. So if that work
+        is unfinished, the session's other awaited rows are judged and returned too.
+        """
+        cases, leftovers = self.read_cases(rows)
+        sessions = defaultdict[str, list[Case]](list)
+        for case in cases:
+            if self.is_awaited(case.row):
+                sessions[case.row.session_id].append(case)
+        verdicts = [
+            self._judge(case, sessions[case.row.session_id] if self.is_awaited(case.row) else [])
+            for case in cases
+        ]
+        return verdicts + [self._judge_leftover(leftover) for leftover in leftovers]
+
+    def _judge(self, case: Case, session: list[Case]) -> Verdict:
+        """`session` has the awaited rows of the row's session, if the row is one of them."""
+        progress = self._progress(case, session)
+        task = self._task(case, progress, session)
+        deadline_from = self._deadline_from(case, task, session) if task else NOT_YET
+        if not task or progress.is_settled:
+            remaining = None  # the task closes
+        else:
+            remaining = self._in_its_stage(task, deadline_from, progress)
+        deadline = deadline_from + self.watch.consumer.deadline_ms
+        return make_verdict(self, case, session, progress, task, remaining, deadline)
+
+    def _judge_leftover(self, leftover: Leftover) -> Verdict:
+        """Work that is owed outlives its row. Any other task ends when its row does."""
+        task = leftover.stored[0].task
+        remaining = None
+        if not leftover.has_a_row and task.stage in (Stage.OPEN, Stage.OVERDUE):
+            remaining = self._in_its_stage(task, task.deadline_from, ROW_IS_GONE)
+        return verdict_without_a_row(self.watch, leftover.stored, remaining)
+
+    def _task(self, case: Case, progress: Progress, session: list[Case]) -> Task | None:
+        """The task that the delivery has, before its progress closes or advances it."""
+        task = case.task
+        if task and case.has_a_firm_task:
+            return replace(task, stage=Stage.OPEN) if task.stage is Stage.UNCERTAIN else task
+        if progress.is_settled:
+            return task
+        return self._task_for_its_session(case, session) or task
+
+    def _task_for_its_session(self, case: Case, session: list[Case]) -> Task | None:
+        """While a consumer owes one row of a session, it owes each row that the session needs."""
+        is_needed = holds_up_its_session(case.row, case.reading.receipts, self.now)
+        shares_the_receipt = case.was_sent and case.reading.progress.receipt
+        if not (is_needed or shares_the_receipt):
+            return None
+        owed_since = [
+            other.task.owed_since
+            for other in session
+            if other.task and other.has_a_firm_task
+            if not self._progress(other, session).is_settled
+        ]
+        if not owed_since:
+            return None
+        since = max(case.row.entered_at, min(owed_since))
+        return Task.new(case.row, self.watch.consumer.table.name, since)
+
+    def _in_its_stage(self, task: Task, deadline_from: int, progress: Progress) -> Task:
+        """For unsettled work. Without receipts nothing is known, so the stage stays."""
+        if self.why_no_receipts or task.stage is Stage.UNCERTAIN:
+            return task
+        outcome = Outcome.FAILED if progress.has_failed else progress.outcome
+        if deadline_from == NOT_YET:
+            return replace(task, stage=Stage.WAITING, last_outcome=outcome)
+        deadline = deadline_from + self.watch.consumer.deadline_ms
+        has_passed = deadline <= min(millis(self.now), self.watch.removed_at)
+        stage = Stage.OVERDUE if has_passed else Stage.OPEN
+        return replace(task, stage=stage, deadline_from=deadline_from, last_outcome=outcome)
+
+    def _deadline_from(self, case: Case, task: Task, session: list[Case]) -> int:
+        """When the task's deadline starts. For a session, that is when its last event has come."""
+        # A subscription that chooses a deadline wants to hear of an event that never comes. That
+        # doesn't go for the sessions that `send` makes up, since nobody will complete those.
+        if self.watch.consumer.declared.deadline and not case.row.is_test():
+            return task.owed_since
+        progress = case.reading.progress
+        receipt = case.reading.receipts.own
+        if not (session and receipt) or progress.outcome is Outcome.NOT_TRACKED:
+            return task.deadline_from
+        expired = receipt.expired(self.now)
+        was_kept = not receipt.finished and case.row.event_type in expired
+        if not (progress.receipt or was_kept):  # the row never reached the handler
+            return task.deadline_from
+        arrivals = first_arrivals(other.row for other in session)
+        still_to_come = set(receipt.lacking(self.now)) - set(arrivals) - set(expired)
+        if receipt.note == WAITING and still_to_come:
+            return NOT_YET
+        return max(task.deadline_from, *arrivals.values())
+
+    def _progress(self, case: Case, session: list[Case]) -> Progress:
+        progress = with_its_session(case.reading, [other.reading for other in session], self.now)
+        if progress.outcome is Outcome.NO_RECORD and self._is_no_longer_awaited(case):
+            return Progress(Outcome.IGNORED, IGNORED_TYPE)
+        return progress
+
+    def _is_no_longer_awaited(self, case: Case) -> bool:
+        """Whether the session handler got the row, and has since stopped awaiting its type.
+
+        The awaited rows of a session share one receipt. A row that is no longer awaited has no
+        receipt of its own, so it would look lost.
+        """
+        awaited = self.watch.consumer.own.after
+        if not awaited or case.row.event_type in awaited:
+            return False
+        if not case.task:
+            return case.was_sent
+        had_a_receipt = case.task.last_outcome in (Outcome.WAITING, Outcome.RUNNING, Outcome.FAILED)
+        return had_a_receipt or case.reading.receipts.was_awaited
+
+
+def first_arrivals(rows: Iterable[Row]) -> dict[str, int]:
+    """For each type among a session's rows, when it first came."""
+    newest_first = sorted(rows, key=lambda row: -row.entered_at)
+    return {row.event_type: row.entered_at for row in newest_first}
