@@ -168,3 +168,61 @@ def test_a_consumer_whose_table_cant_be_read_has_its_tasks_listed_and_dismissed(
     running.follow(running.status().advice)
     running.minutes()
     assert open_tasks(running) == set()
+
+
+def split_off_another_function(world):
+    """Other shared the function of Work, and gets its own. A World delivers only to Work."""
+    world.subscribe("*", name="Other")
+    world.give_table("receipts", "Other")
+    world.minutes()
+    world.give_table("its-own", "Other")
+    world.minutes(10)
+
+
+def test_a_former_table_that_another_function_still_uses_finishes_no_later_work(running):
+    split_off_another_function(running)
+    running.post("a", wait=1000)
+    running.minutes()
+    assert [name.split("/")[2] for name in running.firing()] == ["Other"]
+
+
+def test_a_dismissal_for_the_function_that_kept_the_table_leaves_the_other_owing(running):
+    split_off_another_function(running)
+    lose(running, "a")
+    running.cli(*DISMISS, "--yes", "a")
+    running.minutes()
+    assert [name.split("/")[2] for name in running.firing()] == ["Other"]
+
+
+def test_a_removed_consumers_work_isnt_inherited_through_a_table_that_was_left_earlier(running):
+    split_off_another_function(running)
+    lose(running, "a")
+    running.minutes()
+    del running.consumers["Work"]
+    running.minutes()
+    assert "Work was removed" in running.status().said
+
+
+@pytest.mark.usefixtures("long_lists")
+def test_in_a_long_list_a_session_is_overdue_on_time_for_an_event_that_was_never_sent(sessions):
+    sessions.subscribe(ENDED)
+    sessions.minutes()
+    for session in ("s1", "s2"):
+        sessions.post(f"ended-{session}", ENDED, session)
+    sessions.minutes()
+    sessions.post("report", REPORT, "s1")
+    assert sessions.minutes(18)
+
+
+@pytest.mark.parametrize(("old", "new", "was_late"), [(7200, 600, False), (600, 7200, True)])
+def test_lateness_goes_by_the_deadline_that_held_when_the_work_was_done(
+    running, old, new, was_late
+):
+    running.subscribe("*", deadline=old)
+    lose(running, "a", wait=1200)
+    running.sweep()
+    running.replay("--skip-done", "a")
+    running.subscribe("*", deadline=new)
+    running.minutes()
+    [listed, _] = running.cli("deliveries", "list", "--to", "Work", "--json").json
+    assert listed["late"] is was_late

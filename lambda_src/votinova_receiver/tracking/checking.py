@@ -59,7 +59,15 @@ class ConsumerAudit:
             return
         with self._failure_ends_only_this_step():
             new_rows = [row for row in rows if self.watch.task_to_open(row, self._run_at)]
-            self._record(lambda judge: judge.of_rows(new_rows), new_rows)
+
+            def judge_with_awaited_rows(judge: Judge) -> list[Verdict]:
+                """A waiting session may need a row that the rule didn't match."""
+                matched = {row.key for row in new_rows}
+                return judge.of_rows(
+                    [row for row in rows if row.key in matched or judge.is_awaited(row)]
+                )
+
+            self._record(judge_with_awaited_rows, new_rows)
             for checkpoint in self.watch.checkpoints:
                 checkpoint.read_until = max(checkpoint.read_until, window.last)
             if read_again:

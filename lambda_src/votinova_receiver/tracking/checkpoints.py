@@ -35,8 +35,8 @@ class Checkpoint:
     spans: list[Span]  # the patterns that its rule has had
     read_until: int  # each row up to this time has a task, or needs none
     to_read_again: list[Window] = field(default_factory=list)  # because the index can lag
-    former_names: list[str] = field(default_factory=list)
-    former_tables: list[str] = field(default_factory=list)
+    # The keys of the checkpoints that it has inherited, each with the time when it left that key.
+    former: dict[str, int] = field(default_factory=dict)
     # A long list of tasks is gone through once an hour, which can take several runs.
     next_round_at: int = 0
     round_after_id: str = ""

@@ -8,7 +8,6 @@ from ..times import millis, to_the_second
 from .cases import Case, CaseReader
 from .instructions import last_instruction
 from .outcomes import ROW_IS_GONE, Outcome, Progress, Remedy
-from .progress import Reading
 from .tasks import Stage, StoredTask, Task
 from .verdicts import Verdict
 from .watches import Watch
@@ -29,9 +28,9 @@ def make_verdict(
     """`task` is the task that the delivery had, and `remaining` is what is left of that task."""
     watch = reader.watch
     receipts = case.reading.receipts
-    first_done_at = _first_done_at(case.reading)
-    ended_late = bool(task and _ended_late(task, deadline, progress, first_done_at))
-    is_noted = any(table in case.row.late_tables for table in watch.tables)
+    first_done_at = case.reading.first_done_at
+    ended_late = bool(task and _ended_late(task, deadline, progress, case))
+    is_noted = any(table in case.row.late_tables for table in watch.tables_since(case.row))
     is_overdue = bool(remaining and remaining.stage is Stage.OVERDUE)
     if not task and _was_never_sent(reader, case, progress):
         progress = progress._replace(outcome=Outcome.NOT_SENT, why=_NOT_SENT)
@@ -76,7 +75,7 @@ def verdicts_of_a_plain_target(rule: Rule, rows: Iterable[Row], why: str) -> lis
     verdicts = []
     for row in rows:
         if rule.matches(row) and row.is_for_consumers():
-            instruction = last_instruction(row, [rule.name], ())
+            instruction = last_instruction(row, [rule.name], {})
             verdicts.append(
                 Verdict(
                     row=row,
@@ -99,19 +98,11 @@ def _concerns(watch: Watch, case: Case, task: Task | None) -> bool:
     return bool(task) and not is_merely_pending
 
 
-def _first_done_at(reading: Reading) -> int:
-    progress = reading.progress
-    if not reading.receipts.is_first_run_done and progress.outcome is Outcome.DONE:
-        return progress.receipt.finished_at if progress.receipt else 0
-    return reading.receipts.first_done_at
-
-
-def _ended_late(task: Task, deadline: int, progress: Progress, first_done_at: int) -> bool:
+def _ended_late(task: Task, deadline: int, progress: Progress, case: Case) -> bool:
     """Whether the work was first settled after its deadline. So a late redo doesn't count."""
     if not progress.is_settled or task.stage is Stage.UNCERTAIN:
         return False
-    receipt_at = progress.receipt.at if progress.receipt else 0
-    settled_at = first_done_at or progress.dismissed_at or receipt_at
+    settled_at = case.reading.settled_at(progress)
     if not settled_at:  # a receipt that the user's own code has written needn't have a time
         return task.stage is Stage.OVERDUE
     return settled_at > deadline
@@ -121,7 +112,7 @@ def _if_not_known_to_be_late(
     watch: Watch, row: Row, progress: Progress, first_done_at: int
 ) -> bool | None:
     """False if the work has been on time so far, and None if nothing can show that."""
-    if any(LATENESS_UNKNOWN + table in row.late_tables for table in watch.tables):
+    if any(LATENESS_UNKNOWN + table in row.late_tables for table in watch.tables_since(row)):
         return None
     if first_done_at:
         return False

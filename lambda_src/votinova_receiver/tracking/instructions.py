@@ -1,7 +1,7 @@
 """Reads from a row's history what a consumer was last told: to do it, to redo it or to leave it."""
 
 import json
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from ..ledger.rows import Action, Row
@@ -19,8 +19,8 @@ class Instruction(NamedTuple):
     sent_at: int = 0  # when the bus took that replay; 0 if it hasn't
 
 
-def last_instruction(row: Row, names: Collection[str], tables: Collection[str]) -> Instruction:
-    """`names` and `tables` are all those that the consumer has had."""
+def last_instruction(row: Row, names: Sequence[str], tables: Mapping[str, int]) -> Instruction:
+    """`names` and `tables` are all those that the consumer has had, as a `Watch` gives them."""
     last = Instruction(row.entered_at)
     for entry in map(json.loads, row.history):
         at = from_iso(entry["at"])
@@ -32,7 +32,7 @@ def last_instruction(row: Row, names: Collection[str], tables: Collection[str]) 
 
 
 def all_instructions(
-    row: Row, names: Collection[str], tables: Collection[str]
+    row: Row, names: Sequence[str], tables: Mapping[str, int]
 ) -> Iterator[dict[str, Any]]:
     """The entries of the row's history that replay or dismiss it for a consumer, oldest first."""
     for entry in map(json.loads, row.history):
@@ -51,11 +51,13 @@ def _is_instruction(entry: dict[str, Any]) -> bool:
     return entry["action"] in (Action.DISMISSED, Action.REQUESTED) or "replay_id" in entry
 
 
-def _is_for(entry: dict[str, Any], names: Collection[str], tables: Collection[str]) -> bool:
+def _is_for(entry: dict[str, Any], names: Sequence[str], tables: Mapping[str, int]) -> bool:
     """A table says more than a name, since all subscriptions of a function share its work."""
-    if tables and entry.get("tables"):
-        return any(table in tables for table in entry["tables"])
-    return entry["to"] in names
+    if not (tables and entry.get("tables")):
+        return entry["to"] in names
+    had_until = max(tables.get(table, 0) for table in entry["tables"])
+    # A command that began before a deploy still names the former table.
+    return from_iso(entry["at"]) <= had_until or (had_until > 0 and entry["to"] == names[0])
 
 
 def _went_to(entry: dict[str, Any], names: Collection[str]) -> bool:

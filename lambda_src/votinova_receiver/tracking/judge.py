@@ -9,6 +9,7 @@ from dataclasses import dataclass, replace
 
 from ..consumer.records import WAITING
 from ..ledger.rows import Row
+from ..settings import DEFAULT_DEADLINE
 from ..times import LAST_DATE, millis
 from .cases import Case, CaseReader, Leftover
 from .explaining import make_verdict, verdict_without_a_row
@@ -48,12 +49,13 @@ class Judge(CaseReader):
         """`session` has the awaited rows of the row's session, if the row is one of them."""
         progress = self._progress(case, session)
         task = self._task(case, progress, session)
-        deadline_from = self._deadline_from(case, task, session) if task else NOT_YET
+        chosen = self._chosen_deadline(case, progress)
+        deadline_from = self._deadline_from(case, task, session, chosen) if task else NOT_YET
         if not task or progress.is_settled:
             remaining = None  # the task closes
         else:
             remaining = self._in_its_stage(task, deadline_from, progress)
-        deadline = deadline_from + self.watch.consumer.deadline_ms
+        deadline = deadline_from + millis(chosen or DEFAULT_DEADLINE)
         return make_verdict(self, case, session, progress, task, remaining, deadline)
 
     def _judge_leftover(self, leftover: Leftover) -> Verdict:
@@ -95,18 +97,29 @@ class Judge(CaseReader):
         if self.why_no_receipts or task.stage is Stage.UNCERTAIN:
             return task
         outcome = Outcome.FAILED if progress.has_failed else progress.outcome
+        chosen = self.watch.consumer.declared.deadline
+        task = replace(task, last_outcome=outcome, chosen_deadline=chosen)
         if deadline_from == NOT_YET:
-            return replace(task, stage=Stage.WAITING, last_outcome=outcome)
+            return replace(task, stage=Stage.WAITING)
         deadline = deadline_from + self.watch.consumer.deadline_ms
         has_passed = deadline <= min(millis(self.now), self.watch.removed_at)
         stage = Stage.OVERDUE if has_passed else Stage.OPEN
-        return replace(task, stage=stage, deadline_from=deadline_from, last_outcome=outcome)
+        return replace(task, stage=stage, deadline_from=deadline_from)
 
-    def _deadline_from(self, case: Case, task: Task, session: list[Case]) -> int:
+    def _chosen_deadline(self, case: Case, progress: Progress) -> int:
+        """In seconds; 0 is the default. A deploy doesn't change it for work that was settled."""
+        consumer = self.watch.consumer
+        earlier = case.task.chosen_deadline if case.task else None
+        was_settled = (
+            progress.is_settled and case.reading.settled_at(progress) < consumer.deployed_at
+        )
+        return earlier if was_settled and earlier is not None else consumer.declared.deadline
+
+    def _deadline_from(self, case: Case, task: Task, session: list[Case], chosen: int) -> int:
         """When the task's deadline starts. For a session, that is when its last event has come."""
         # A subscription that chooses a deadline wants to hear of an event that never comes. That
         # doesn't go for the sessions that `send` makes up, since nobody will complete those.
-        if self.watch.consumer.declared.deadline and not case.row.is_test():
+        if chosen and not case.row.is_test():
             return task.owed_since
         progress = case.reading.progress
         receipt = case.reading.receipts.own

@@ -90,7 +90,7 @@ def with_bookmarks(stored: list[Checkpoint], bookmarks: Bookmarks, now: int) -> 
             deadline = bookmark.deadlines[-1][1] if bookmark.deadlines else 0
             declared = ConsumerParameter(subscription, table, "unknown", deadline)
             checkpoint = Checkpoint(declared, [], 0, has_receipts=bookmark.has_receipts)
-        checkpoints[key] = replace(checkpoint, spans=list(bookmark.spans))
+        checkpoints[key] = replace(checkpoint, spans=_continued(checkpoint.spans, bookmark.spans))
         _plan_conversion(checkpoints[key], bookmark.digest, now)
     return list(checkpoints.values())
 
@@ -128,6 +128,20 @@ def convert(judge: Judge, bookmarks: Bookmarks) -> Iterator[Batch]:
         mark = partial(_advance, converting, min(rows[-1].entered_at, last - 1))
         yield Batch(verdicts, never_logged, {row.key for row in rows}, mark)
     yield Batch([], [], set(), partial(_advance, converting, last))
+
+
+def _continued(spans: Sequence[Span], of_a_bookmark: Sequence[Span]) -> list[Span]:
+    """After a rollback, the bookmark knows only the time since then better than the checkpoint."""
+    if not spans:
+        return list(of_a_bookmark)
+    *merged, last = spans
+    for span in (span for span in of_a_bookmark if span.until > spans[-1].until):
+        if span.pattern == last.pattern:
+            last = last._replace(until=span.until)
+        else:
+            merged.append(last)
+            last = span._replace(since=max(span.since, last.until + 1))
+    return [*merged, last]
 
 
 def _plan_conversion(checkpoint: Checkpoint, digest: str, now: int) -> None:
@@ -240,7 +254,9 @@ class _Converter:
             pattern = bookmark.assumed_pattern or (rule.pattern_text if rule else NO_RULE)
             is_matched = would_take(pattern, row, self._watch.origin)
             task = Task.new(row, declared.table, row.entered_at) if is_matched else None
-        instructions = list(all_instructions(row, [declared.subscription], [declared.table]))
+        instructions = list(
+            all_instructions(row, [declared.subscription], {declared.table: LAST_DATE})
+        )
         task = _after_replays(task, instructions, row, declared.table)
         if not task:
             return None

@@ -34,6 +34,18 @@ class Reading(NamedTuple):
     receipts: Receipts
     progress: Progress
 
+    @property
+    def first_done_at(self) -> int:
+        """When the delivery was first done, by whichever handler; 0 if that is unknown."""
+        if not self.receipts.is_first_run_done and self.progress.outcome is Outcome.DONE:
+            return self.progress.receipt.finished_at if self.progress.receipt else 0
+        return self.receipts.first_done_at
+
+    def settled_at(self, progress: Progress) -> int:
+        """When it was first settled, or 0 if that is unknown. `progress` includes dismissals."""
+        receipt_at = progress.receipt.at if progress.receipt else 0
+        return self.first_done_at or progress.dismissed_at or receipt_at
+
 
 def read_progress(watch: Watch, questions: Sequence[Question], now: float) -> list[Reading]:
     """One reading for each question, in the same order."""
@@ -44,6 +56,7 @@ def read_progress(watch: Watch, questions: Sequence[Question], now: float) -> li
             position
             for position, today in enumerate(todays)
             if not (today.progress.receipt or readings[position].progress.is_settled)
+            if table == questions[position].table or table in watch.tables_since(today.row)
         ]
         former = watch.consumer.with_former_table(table) if positions else None
         earlier = _read(former, [questions[each] for each in positions], now) if former else []
@@ -83,8 +96,8 @@ def _by_former_table(
         again = today.progress._replace(remedy=Remedy.CHECK, risk=Risk.DONE_IN_FORMER_TABLE)
         return today._replace(progress=again) if has_run else None
     if progress.is_settled:
-        # Around a deploy, either table may get the work. A receipt that is older than the row
-        # is about an earlier delivery with the same id or session.
+        # A receipt that is older than the row is about an earlier delivery with the same id, or
+        # an earlier event of the same session.
         is_about_this_row = progress.receipt and progress.receipt.finished_at >= row.entered_at
         done = earlier._replace(progress=progress._replace(risk=Risk.DONE_IN_FORMER_TABLE))
         return done if was_sent_there or is_about_this_row else None

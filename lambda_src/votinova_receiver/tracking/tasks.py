@@ -36,6 +36,8 @@ class Task:
     owed_since: int  # when the delivery came, or was replayed
     deadline_from: int  # `owed_since`, or later if the deadline waited for the session's last event
     last_outcome: Outcome = Outcome.NO_RECORD  # kept in case the consumer's table is deleted
+    # The subscription's `deadline` at the last check, in seconds. 0 is the default deadline.
+    chosen_deadline: int | None = None
     # The audit closes a task only if the task is unchanged. This field makes each replay change it.
     replayed_at: int = 0
 

@@ -254,7 +254,8 @@ def _task_after_a_replay(
     """Unfinished work keeps its deadline. Otherwise a replay would switch the alarm off."""
     table = watch.consumer.table.name
     if not (verdict and verdict.task and verdict.is_outstanding):
-        return replace(Task.new(row, table, now), replayed_at=now)
+        chosen = watch.consumer.declared.deadline
+        return replace(Task.new(row, table, now), chosen_deadline=chosen, replayed_at=now)
     task = replace(verdict.task, table=table, replayed_at=now)
     if task.stage is Stage.WAITING:  # if the replay is lost, its deadline counts from now
         task = replace(task, stage=Stage.OPEN, deadline_from=now)

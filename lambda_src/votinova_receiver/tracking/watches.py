@@ -58,15 +58,28 @@ class Watch:
 
     @property
     def names(self) -> list[str]:
-        return [self.name, *self.checkpoint.former_names]
+        """All that its subscription has had, with today's first."""
+        return [self.name, *(key.partition("/")[0] for key in self.checkpoint.former)]
 
-    @property
-    def tables(self) -> list[str]:
-        return [self.consumer.table.name, *self.checkpoint.former_tables]
+    @cached_property
+    def tables(self) -> dict[str, int]:
+        """All that it has had, with today's first, and until when it had each.
+
+        Another function can go on using a former table. So that table says nothing of later times.
+        """
+        tables = {self.consumer.table.name: LAST_DATE}
+        for key, left_at in self.checkpoint.former.items():
+            table = key.partition("/")[2]
+            tables[table] = max(left_at, tables.get(table, 0))
+        return tables
 
     @property
     def former_tables(self) -> list[str]:
-        return self.checkpoint.former_tables
+        return list(self.tables)[1:]
+
+    def tables_since(self, row: Row) -> list[str]:
+        """The tables that it has had since the row came."""
+        return [table for table, until in self.tables.items() if row.entered_at <= until]
 
     @property
     def removed_at(self) -> int:
@@ -226,22 +239,28 @@ def _bring_up_to_date(watch: Watch, now: int) -> None:
 
 
 def _heir(gone: Checkpoint, watches: list[Watch]) -> Watch | None:
-    """Of the consumers that have, or have had, its name or its table, the last to be deployed."""
-    related = (
-        watch
-        for watch in watches
-        if gone.declared.subscription in watch.names or gone.declared.table in watch.tables
-    )
+    """Of the consumers that have its name or its table, the last to be deployed."""
+
+    def is_related(watch: Watch) -> bool:
+        return gone.key in watch.checkpoint.former or any(
+            gone.declared.subscription == checkpoint.declared.subscription
+            or gone.declared.table == checkpoint.declared.table
+            for checkpoint in watch.checkpoints
+        )
+
+    related = filter(is_related, watches)
     return max(related, key=lambda watch: watch.consumer.deployed_at, default=None)
 
 
 def _inherit(heir: Watch, gone: Checkpoint) -> None:
-    """The heir notes the former names and tables itself, since the old checkpoint will expire."""
+    """The heir notes the former keys itself, since the old checkpoints will expire."""
     own = heir.checkpoint
-    names = [*own.former_names, *gone.former_names, gone.declared.subscription]
-    tables = [*own.former_tables, *gone.former_tables, gone.declared.table]
-    own.former_names = [name for name in dict.fromkeys(names) if name != heir.name]
-    own.former_tables = [table for table in dict.fromkeys(tables) if table != own.declared.table]
+    last_seen_at = max((span.until for span in gone.spans if span.pattern), default=0)
+    left_at = own.former.get(gone.key, -1)
+    if left_at < last_seen_at:  # it has been in use since the heir last noted a time for it
+        left_at = max(last_seen_at, heir.consumer.deployed_at)
+    former = gone.former | own.former | {gone.key: left_at}
+    own.former = {key: at for key, at in former.items() if key != own.key}
     if heir.is_new:
         # Skip the rows from before the deploy that were read under the old checkpoint. Reading
         # them again could reopen a task that was closed.
