@@ -193,14 +193,14 @@ def test_the_key_statements_are_what_the_construct_adds():
 
 
 def test_every_page_that_the_code_names_exists():
-    files = [path for top in ("lambda_src", "infra") for path in (ROOT / top).rglob("*.py")]
+    files = [path for top in ("lambda_src", "infra", "cli") for path in (ROOT / top).rglob("*.py")]
     named = {page for path in files for page in re.findall(r"docs/[\w-]+\.md", path.read_text())}
     assert named
     assert [page for page in named if not (ROOT / page).exists()] == []
 
 
 def test_every_section_that_a_message_points_to_exists():
-    files = [path for top in ("lambda_src", "infra") for path in (ROOT / top).rglob("*.py")]
+    files = [path for top in ("lambda_src", "infra", "cli") for path in (ROOT / top).rglob("*.py")]
     pointer = r"[Ss]ee '?([A-Z][\w ]+?)'? in (docs/[\w-]+\.md)"
     named = {found for path in files for found in re.findall(pointer, path.read_text())}
     assert len(named) >= 5

@@ -134,7 +134,9 @@ def test_ttls_are_epoch_seconds_and_outlast_the_accepted_timestamps(rig):
 
 
 def test_only_the_ledger_the_audit_and_the_operator_read_and_write_its_table():
-    sources = (path for top in ("lambda_src", "infra") for path in (ROOT / top).rglob("*.py"))
+    sources = (
+        path for top in ("lambda_src", "infra", "cli") for path in (ROOT / top).rglob("*.py")
+    )
     users = [path for path in sources if "ledger.table." in path.read_text()]
     outside = [path for path in users if path.parent.name not in ("ledger", "tracking")]
     assert [path.name for path in outside] == ["operator.py"]
