@@ -25,7 +25,7 @@ COMMANDS = {
     "send": "sending.send:send",
     "simulate": "sending.send:simulate",
     "status": "status.command:status",
-    "tail": "deliveries.tail:tail",
+    "tail": "tail:tail",
     "replay": "republish.replay:replay",
     "redrive": "republish.redrive:redrive",
     "secret set": "secret:set_secret",

@@ -2,7 +2,7 @@ import types
 
 import pytest
 
-from votinova_cli.deliveries import tail
+from votinova_cli import tail
 
 
 @pytest.fixture

@@ -8,7 +8,7 @@ import sys
 import pytest
 
 from tests.support.processes import run
-from votinova_cli.handlers.runner import Runner, Surroundings
+from votinova_cli.local.user_code.runner import Runner, Surroundings
 from votinova_manifest.location import Location
 from votinova_receiver.functions.sweeper import Sweeper
 

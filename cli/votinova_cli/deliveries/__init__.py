@@ -1,1 +1,1 @@
-"""`deliveries list`, `deliveries show` and `tail`."""
+"""The `deliveries` commands."""

@@ -21,12 +21,12 @@ from votinova_receiver.signing_keys import parse_secret
 
 from .. import options as o
 from ..errors import UserError
-from ..handlers.outlets import OutletChoice, UrlOutlet, event_line
 from ..sending import http
 from ..terminal import on_one_line, print_note, print_result
 from . import gateway
 from .cloud import Cloud, Json, LeanSession, emulated_aws
 from .reloader import Reloader
+from .user_code.outlets import OutletChoice, UrlOutlet, event_line
 
 IDLE_SECONDS = 0.05
 

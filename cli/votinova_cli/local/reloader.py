@@ -12,10 +12,10 @@ from pathlib import Path
 from votinova_manifest.location import Location, NoSuchHandler
 
 from ..errors import UserError
-from ..handlers.outlets import run_and_show, show_event, show_failure, warn_about_lambda
-from ..handlers.runner import Runner, Surroundings
 from ..terminal import count, print_note
 from .cloud import OFFLINE, Cloud
+from .user_code.outlets import run_and_show, show_event, show_failure, warn_about_lambda
+from .user_code.runner import Runner, Surroundings
 
 # These would send the handler's calls past the emulator.
 _ELSEWHERE = ("AWS_ENDPOINT_URL", "AWS_IGNORE_CONFIGURED_", "AWS_USE_FIPS_", "AWS_USE_DUALSTACK_")

@@ -21,10 +21,10 @@ from votinova_manifest.location import TIMEOUT, Location
 from votinova_receiver.bus import envelope
 from votinova_receiver.errors import VotinovaError
 
-from .. import options as o
-from ..errors import UserError
-from ..sending import http
-from ..terminal import print_note, styled, text
+from ... import options as o
+from ...errors import UserError
+from ...sending import http
+from ...terminal import print_note, styled, text
 from .child import Ending
 from .runner import Runner
 

@@ -19,14 +19,14 @@ from votinova_receiver.ledger.search import Selection, select
 from votinova_receiver.settings import RECEIVER_LEASE
 from votinova_receiver.times import millis
 
-from .. import options as o
-from ..deployed.deployment import Deployment, StackChoice, find
-from ..deployed.operator import newest
-from ..errors import UserError
-from ..handlers.outlets import OutletChoice, UrlOutlet, run_and_show, show_failure
-from ..handlers.runner import Runner, Surroundings
-from ..terminal import confirm, count, print_note
-from .listing import Listing
+from . import options as o
+from .deliveries.listing import Listing
+from .deployed.deployment import Deployment, StackChoice, find
+from .deployed.operator import newest
+from .errors import UserError
+from .local.user_code.outlets import OutletChoice, UrlOutlet, run_and_show, show_failure
+from .local.user_code.runner import Runner, Surroundings
+from .terminal import confirm, count, print_note
 
 POLL_SECONDS = 1
 # A row carries the time when its request began, so it can show up behind newer ones.

@@ -19,7 +19,7 @@ from votinova_manifest.location import TIMEOUT, Location
 from votinova_receiver.consumer.records import Record
 from votinova_receiver.consumer.sandbox import Sandbox
 
-from ..terminal import keyboard_restorer
+from ...terminal import keyboard_restorer
 from . import child
 from .child import Ending
 from .loader import environment
