@@ -26,16 +26,16 @@ COMMANDS = {
     "simulate": "sending.send:simulate",
     "status": "status.command:status",
     "tail": "tail:tail",
-    "replay": "republish.replay:replay",
-    "redrive": "republish.redrive:redrive",
+    "replay": "replay.replay:replay",
+    "redrive": "replay.redrive:redrive",
     "secret set": "secret:set_secret",
     "sessions list": "sessions.commands:list_sessions",
     "sessions show": "sessions.commands:show_session",
     "deliveries list": "deliveries.listing:list_deliveries",
     "deliveries show": "deliveries.show:show_delivery",
-    "deliveries dismiss": "republish.dismiss:dismiss",
-    "deliveries release": "republish.held:release",
-    "deliveries discard": "republish.held:discard",
+    "deliveries dismiss": "deliveries.dismiss:dismiss",
+    "deliveries release": "deliveries.held:release",
+    "deliveries discard": "deliveries.held:discard",
 }
 # The top of the help has a line for each first word. They stand here, so it loads no command.
 SUMMARIES = {

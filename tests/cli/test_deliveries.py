@@ -2,7 +2,7 @@ import pytest
 
 from tests.support.memory_aws import error
 from tests.support.rig import body_of, ids
-from votinova_cli.republish import bulk
+from votinova_cli.deliveries import bulk
 from votinova_receiver.times import iso, millis
 
 CALLER = "arn:aws:sts::123456789012:user/moto"

@@ -6,11 +6,11 @@ from botocore.exceptions import EndpointConnectionError
 
 from tests.support.memory_rig import MemoryRig
 from tests.support.rig import body_of
+from votinova_cli.deliveries import held
+from votinova_cli.deliveries.bulk import Job
 from votinova_cli.deployed.deployment import StackChoice
 from votinova_cli.local import gateway
 from votinova_cli.options import RowChoice, RunOptions
-from votinova_cli.republish import held
-from votinova_cli.republish.bulk import Job
 
 
 def test_it_shows_each_new_row_once_even_one_that_shows_up_late(cli, deployed, between_polls):

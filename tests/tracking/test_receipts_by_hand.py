@@ -10,7 +10,7 @@ from tests.support.deployed import checks
 from tests.support.handlers import BY_HAND, ONE, WHOLE
 from tests.support.memory_aws import error
 from tests.support.rig import body_of
-from votinova_cli.republish.plans import ToOne
+from votinova_cli.replay.plans import ToOne
 
 
 def test_one_item_is_a_receipt_and_a_redo_has_its_own(world):

@@ -13,13 +13,13 @@ from votinova_receiver.errors import LedgerUnavailable
 from votinova_receiver.ledger.rows import Action, Row
 
 from .. import options as o
+from ..deliveries.bulk import Job, Result, Snapshot, stop_if_locked_out
 from ..deployed import operator, subscriptions
 from ..deployed.deployment import StackChoice, find
 from ..deployed.subscriptions import batches
 from ..deployed.tracking import Tracking
 from ..errors import UserError, explain
 from ..terminal import print_note
-from .bulk import Job, Result, Snapshot, stop_if_locked_out
 from .plans import Plan, ToAll, ToOne, rows_that_need_a_replay
 
 ROWS_A_REQUEST = 100

@@ -11,6 +11,7 @@ from votinova_receiver.errors import LedgerUnavailable
 from votinova_receiver.ledger.rows import Action, Row
 from votinova_receiver.tracking import Verdict
 
+from ..deliveries.bulk import Job, Result, stop_if_locked_out
 from ..deliveries.letter_listing import NOT_FOUND_AGAIN, show_letters, warn_of_unseen
 from ..deployed import operator, subscriptions
 from ..deployed.dead_letters import DeadLetters, Visit, entry_of
@@ -20,7 +21,6 @@ from ..deployed.tracking import Tracking
 from ..errors import UserError
 from ..options import RunOptions, examples
 from ..terminal import print_note
-from .bulk import Job, Result, stop_if_locked_out
 
 
 @examples("redrive Sessions --dry-run", "redrive Sessions --yes")

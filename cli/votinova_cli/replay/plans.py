@@ -13,10 +13,10 @@ from votinova_receiver.ledger.schema import Key
 from votinova_receiver.tracking import Verdict
 
 from ..deliveries.advice import counted
+from ..deliveries.bulk import Job
 from ..deployed.operator import may_be_forgotten
 from ..deployed.subscriptions import batches
 from ..deployed.tracking import Tracking
-from .bulk import Job
 
 _TOO_OLD = "older than the retention, so consumers could act twice; use --to with --redo"
 _DISMISSED = "dismissed for {}; to send one all the same, give its id"

@@ -7,13 +7,13 @@ from votinova_receiver.ledger.schema import delivery_key
 from votinova_receiver.ledger.search import Selection
 from votinova_receiver.times import millis
 
-from ..deliveries.letter_listing import NOT_FOUND_AGAIN, show_letters, warn_of_unseen
 from ..deployed.dead_letters import DeadLetters, Visit
 from ..deployed.letter_format import DeadLetter
 from ..deployed.operator import add_to_history
 from ..options import RunOptions
 from ..terminal import count, print_note
 from .bulk import Job, Result
+from .letter_listing import NOT_FOUND_AGAIN, show_letters, warn_of_unseen
 
 _FORECAST = (
     "A deleted dead letter can't be redriven. You can still replay its delivery for as long as the "

@@ -10,12 +10,12 @@ from typing import IO, NamedTuple
 from votinova_receiver.ledger.rows import Row
 from votinova_receiver.ledger.search import Selection, select
 
-from ..deliveries.listing import Listing
 from ..deployed.deployment import Deployment
 from ..deployed.operator import named
 from ..errors import UserError, explain_code
 from ..options import RunOptions, warn_if_it_outlasts_the_ledger
 from ..terminal import confirm, count, print_json, print_note, print_result, progress
+from .listing import Listing
 
 WhyNot = Callable[[Row], str | None]  # says why a command can't act on a row
 

@@ -1,1 +1,0 @@
-"""`replay`, `redrive`, `dismiss`, `release` and `discard`, and how they confirm and report."""
