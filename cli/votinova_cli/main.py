@@ -15,7 +15,7 @@ from typing import Annotated, Any, cast
 import typer
 from typer.core import TyperCommand
 
-from votinova_manifest.commands import COMMAND
+from votinova_shared.commands import COMMAND
 
 # A command is a function. Its parameters are the options, and its docstring is the help. It returns
 # False for exit code 1, or another exit code.

@@ -12,7 +12,7 @@ from rich.progress import MofNCompleteColumn, Progress
 from rich.table import Table
 from rich.text import Text
 
-from votinova_manifest.commands import COMMAND
+from votinova_shared.commands import COMMAND
 
 from .errors import UserError
 

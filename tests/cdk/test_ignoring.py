@@ -8,8 +8,8 @@ from pathlib import Path
 
 import pytest
 
-from votinova_manifest.ignoring import Files
 from votinova_receiver import VotinovaError
+from votinova_shared.zips.ignoring import Files
 
 PATTERNS = ["*.env", "*.py", "?.py", "[ab].env", "c*", "a", "a/", "/a", "*/", "a/*", "a/**"]
 PATTERNS += ["**/b", "b/a.env", "b/*.env", "a/**/c.py", "/root/b", "root/*/c.py", "[[:lower:]].py"]

@@ -25,7 +25,7 @@ from tests.support.synth import only, template, warnings
 from votinova_cdk import ConsumerFunction
 from votinova_cdk.resources import asset
 from votinova_cdk.subscriptions import consumer_function
-from votinova_manifest import lambda_python
+from votinova_shared.zips import lambda_python
 
 pytestmark = pytest.mark.slow
 pytest.importorskip("awslambdaric")

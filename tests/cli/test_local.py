@@ -9,8 +9,8 @@ import pytest
 
 from tests.support.processes import run
 from votinova_cli.local.user_code.runner import Runner, Surroundings
-from votinova_manifest.location import Location
 from votinova_receiver.functions.sweeper import Sweeper
+from votinova_shared.zips.location import Location
 
 
 @pytest.mark.slow

@@ -12,7 +12,7 @@ import pytest
 
 from tests.support.processes import dev, run
 from tests.support.rig import COMMAND
-from votinova_manifest.location import Location
+from votinova_shared.zips.location import Location
 
 pytestmark = pytest.mark.slow
 

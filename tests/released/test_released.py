@@ -24,9 +24,9 @@ from tests.support.synth import (
 )
 from votinova_cdk.release import receiver, subscription
 from votinova_cli.deployed import operator
-from votinova_manifest import OUTPUT_DESCRIPTION, Manifest
 from votinova_receiver import once, once_per_session
 from votinova_receiver.testing import make_context, make_event
+from votinova_shared.manifest import OUTPUT_DESCRIPTION, Manifest
 
 WRITTEN_AT = {
     "once_records_1.json": 1_798_702_626,

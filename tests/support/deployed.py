@@ -5,9 +5,9 @@ import time
 from typing import NamedTuple
 
 from tests.support.rig import Rig
-from votinova_manifest import DEAD_LETTERS_ALARM, OUTPUT_DESCRIPTION, subscription_alarm
 from votinova_receiver import names
 from votinova_receiver.bus import envelope
+from votinova_shared.manifest import DEAD_LETTERS_ALARM, OUTPUT_DESCRIPTION, subscription_alarm
 
 
 class Run(NamedTuple):

@@ -35,7 +35,6 @@ from votinova_cli.local.cloud import LogLines
 from votinova_cli.main import make_app
 from votinova_cli.status import command
 from votinova_cli.status.check import Survey
-from votinova_manifest import OUTPUT_DESCRIPTION
 from votinova_receiver import Event, Session, VotinovaError, names, once, once_per_session
 from votinova_receiver.bus import envelope
 from votinova_receiver.bus.envelope import Entry, as_delivered
@@ -46,6 +45,7 @@ from votinova_receiver.functions.telemetry import make_logger
 from votinova_receiver.functions.wiring import Wiring
 from votinova_receiver.settings import Settings
 from votinova_receiver.tracking.audit import Audit
+from votinova_shared.manifest import OUTPUT_DESCRIPTION
 
 AFTER = ["session.ended", "report.ready"]
 TIMEOUT = 30

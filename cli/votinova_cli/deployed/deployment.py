@@ -18,8 +18,6 @@ from botocore.session import Session
 from botocore.utils import JSONFileCache
 from typer import Option
 
-from votinova_manifest import DEFAULT_STACK, OUTPUT_DESCRIPTION, Manifest
-from votinova_manifest.commands import Address
 from votinova_receiver.aws import error_code
 from votinova_receiver.bus.publisher import Bus
 from votinova_receiver.bus.rules import Origin
@@ -27,6 +25,8 @@ from votinova_receiver.ledger.deliveries import Ledger
 from votinova_receiver.ledger.table import Table
 from votinova_receiver.settings import DAY
 from votinova_receiver.signing_keys import read_key
+from votinova_shared.commands import Address
+from votinova_shared.manifest import DEFAULT_STACK, OUTPUT_DESCRIPTION, Manifest
 
 from ..errors import UserError
 

@@ -14,10 +14,10 @@ from typing import Annotated
 
 from typer import Option
 
-from votinova_manifest.commands import Address
 from votinova_receiver.bus.envelope import Entry, as_delivered_text
 from votinova_receiver.protocol.contract import SELECTORS, selects
 from votinova_receiver.signing_keys import parse_secret
+from votinova_shared.commands import Address
 
 from .. import options as o
 from ..errors import UserError

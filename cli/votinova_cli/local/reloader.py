@@ -9,7 +9,7 @@ from contextlib import suppress
 from itertools import islice
 from pathlib import Path
 
-from votinova_manifest.location import Location, NoSuchHandler
+from votinova_shared.zips.location import Location, NoSuchHandler
 
 from ..errors import UserError
 from ..terminal import count, print_note

@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING
 
 from botocore.exceptions import ClientError
 
-from votinova_manifest import DEAD_LETTERS_ALARM, NOT_READY_ALARM, OVERDUE_ALARM, TEST_ALARM
 from votinova_receiver.aws import error_code
+from votinova_shared.manifest import DEAD_LETTERS_ALARM, NOT_READY_ALARM, OVERDUE_ALARM, TEST_ALARM
 
 from ..terminal import count
 from .check import RESTORE, Level, Line, Survey, note, ok, problem, skipped

@@ -4,10 +4,10 @@ import time
 from collections.abc import Iterator
 from functools import partial
 
-import votinova_manifest as names
 from votinova_receiver.ledger.rows import State
 from votinova_receiver.protocol.contract import PROBE_TYPE
 from votinova_receiver.times import millis
+from votinova_shared import manifest as names
 
 from ..deployed.deployment import Deployment
 from ..errors import UserError

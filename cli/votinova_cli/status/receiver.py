@@ -6,12 +6,12 @@ from typing import Any
 
 from botocore.exceptions import ClientError
 
-from votinova_manifest import BROKEN, NOT_READY_ALARM, THROTTLED
 from votinova_receiver.aws import error_code
 from votinova_receiver.ledger.rows import State
 from votinova_receiver.protocol.contract import TEST_ID_PREFIX
 from votinova_receiver.settings import ROUTE_PATH, STUCK_SECONDS
 from votinova_receiver.times import LAST_DATE, iso, millis
+from votinova_shared.manifest import BROKEN, NOT_READY_ALARM, THROTTLED
 
 from ..deployed import operator
 from ..terminal import count, duration

@@ -4,9 +4,9 @@ import json
 from collections.abc import Iterator
 from functools import partial
 
-from votinova_manifest.commands import TRY_A_REPLAY
 from votinova_receiver.bus.envelope import selectors_of
 from votinova_receiver.bus.rules import Rule, all_rules, subscriptions_among
+from votinova_shared.commands import TRY_A_REPLAY
 
 from ..deployed import failures
 from ..deployed.deployment import Deployment

@@ -11,9 +11,9 @@ from contextlib import suppress
 from importlib.util import MAGIC_NUMBER
 from pathlib import Path
 
-from votinova_manifest.consumer_zip import Zip
-from votinova_manifest.ignoring import Files
-from votinova_manifest.lambda_python import LARGEST_CODE, Version
+from votinova_shared.zips.consumer_zip import Zip
+from votinova_shared.zips.ignoring import Files
+from votinova_shared.zips.lambda_python import LARGEST_CODE, Version
 
 from ..resources import asset
 from ..validation import require

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping
 from importlib.metadata import Distribution
 from pathlib import Path
 
-from votinova_manifest.ignoring import Files, LeftOut
+from votinova_shared.zips.ignoring import Files, LeftOut
 
 # The first lines of a script, in the two forms in which uv makes them start this machine's Python.
 _THIS_PYTHON = re.compile(rb"\A#!(/bin/sh\n'''exec' .*\n' '''|/.*python[\d.]*)\n")

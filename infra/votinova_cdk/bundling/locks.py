@@ -8,7 +8,7 @@ from typing import Any
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
-from votinova_manifest.git import is_checkout
+from votinova_shared.zips.git import is_checkout
 
 from ..validation import ConfigurationError
 

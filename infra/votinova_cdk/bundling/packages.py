@@ -12,9 +12,9 @@ from urllib.parse import unquote
 
 from packaging.utils import canonicalize_name
 
-from votinova_manifest.consumer_zip import Packages
-from votinova_manifest.ignoring import Files, LeftOut
-from votinova_manifest.lambda_python import Version
+from votinova_shared.zips.consumer_zip import Packages
+from votinova_shared.zips.ignoring import Files, LeftOut
+from votinova_shared.zips.lambda_python import Version
 
 from ..resources.asset import scratch
 from ..validation import require

@@ -2,7 +2,7 @@
 
 from packaging.specifiers import InvalidSpecifier, SpecifierSet
 
-from votinova_manifest.lambda_python import Version
+from votinova_shared.zips.lambda_python import Version
 
 from ..validation import ConfigurationError
 

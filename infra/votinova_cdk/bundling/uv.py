@@ -9,7 +9,7 @@ from pathlib import Path
 
 from uv import find_uv_bin
 
-from votinova_manifest.lambda_python import Version
+from votinova_shared.zips.lambda_python import Version
 
 from ..validation import ConfigurationError
 from .runtimes import LATEST_PATCH, RUNTIMES, argument_for

@@ -15,10 +15,10 @@ from aws_cdk.aws_cloudwatch import ComparisonOperator as Comparison
 from aws_cdk.aws_cloudwatch import TreatMissingData as Missing
 from constructs import Construct
 
-import votinova_manifest as manifest
-from votinova_manifest.commands import TRY_A_REPLAY, Address
 from votinova_receiver.functions.telemetry import NAMESPACE
 from votinova_receiver.settings import STUCK_SECONDS
+from votinova_shared import manifest
+from votinova_shared.commands import TRY_A_REPLAY, Address
 
 from ..keys import admit_cloudwatch
 

@@ -12,10 +12,10 @@ from aws_cdk import aws_cloudwatch as cloudwatch
 from aws_cdk import aws_logs as logs
 from constructs import Construct
 
-from votinova_manifest import REFUSALS_QUERY, STORY_QUERY, SUMMARY_QUERY, TIMELINE_QUERY
 from votinova_receiver.functions.telemetry import OTHER_TYPE, Failure
 from votinova_receiver.ledger.deliveries import Status
 from votinova_receiver.protocol.contract import CATALOGUE
+from votinova_shared.manifest import REFUSALS_QUERY, STORY_QUERY, SUMMARY_QUERY, TIMELINE_QUERY
 
 from ..naming import shorten
 from ..resources.storage import LogGroups

@@ -6,9 +6,9 @@ from typing import cast
 from aws_cdk import App, CliCredentialsStackSynthesizer, Fn, Token
 from aws_cdk import aws_lambda as lambda_
 
-from votinova_manifest import DEFAULT_STACK
-from votinova_manifest.commands import Address
 from votinova_receiver.settings import DEFAULT_RETENTION_DAYS
+from votinova_shared.commands import Address
+from votinova_shared.manifest import DEFAULT_STACK
 
 from ..monitoring.alarms import Alarms, Metrics, watch_silence
 from ..stack import ReceiverStack

@@ -11,10 +11,10 @@ from aws_cdk import aws_sns as sns
 from aws_cdk import aws_ssm as ssm
 from constructs import Construct
 
-from votinova_manifest.commands import Address
 from votinova_receiver.bus.envelope import subscription_pattern
 from votinova_receiver.names import BY_HAND, BY_ONCE, ConsumerParameter
 from votinova_receiver.protocol.contract import CATALOGUE
+from votinova_shared.commands import Address
 
 from ..monitoring.alarms import Alarms, watch_overdue
 from ..monitoring.dashboard import save_story

@@ -15,9 +15,9 @@ from aws_cdk import aws_route53_targets as route53_targets
 from aws_cdk.aws_cloudwatch import Unit
 from constructs import Construct
 
-from votinova_manifest import BROKEN, THROTTLED
 from votinova_receiver.functions.telemetry import NAMESPACE
 from votinova_receiver.settings import ROUTE_PATH
+from votinova_shared.manifest import BROKEN, THROTTLED
 
 from ..naming import plain_arn
 from ..policy import acknowledge_nag

@@ -22,7 +22,7 @@ from aws_cdk import Stack, Stage
 from aws_cdk import aws_lambda as lambda_
 from constructs import Construct
 
-from votinova_manifest.lambda_python import IN_THE_LAYER
+from votinova_shared.zips.lambda_python import IN_THE_LAYER
 
 RUNTIME = lambda_.Runtime.PYTHON_3_13
 _RUNTIME_TAG = "cpython-313"

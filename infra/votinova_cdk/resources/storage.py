@@ -10,8 +10,8 @@ from aws_cdk import aws_logs as logs
 from aws_cdk import aws_secretsmanager as secretsmanager
 from constructs import Construct
 
-from votinova_manifest.commands import Address
 from votinova_receiver.ledger import schema
+from votinova_shared.commands import Address
 
 from ..keys import service_statement
 from ..policy import acknowledge_nag

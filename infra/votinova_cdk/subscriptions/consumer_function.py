@@ -25,11 +25,11 @@ from aws_cdk import aws_logs as logs
 from aws_cdk import aws_s3 as s3
 from constructs import Construct, IConstruct
 
-from votinova_manifest.import_check import Surroundings, find_problems
-from votinova_manifest.lambda_python import IN_THE_LAYER
-from votinova_manifest.location import REQUIREMENTS, TIMEOUT, Location, absolute
-from votinova_manifest.syntax import parse
 from votinova_receiver import VotinovaError
+from votinova_shared.zips.import_check import Surroundings, find_problems
+from votinova_shared.zips.lambda_python import IN_THE_LAYER
+from votinova_shared.zips.location import REQUIREMENTS, TIMEOUT, Location, absolute
+from votinova_shared.zips.syntax import parse
 
 from ..bundling.bundle import Bundle
 from ..policy import acknowledge_nag

@@ -10,8 +10,8 @@ from aws_cdk import aws_kms as kms
 from aws_cdk import aws_sqs as sqs
 from constructs import Construct
 
-from votinova_manifest import DEAD_LETTERS_ALARM, subscription_alarm
 from votinova_receiver import names
+from votinova_shared.manifest import DEAD_LETTERS_ALARM, subscription_alarm
 
 from ..monitoring.alarms import Alarms, dead_letters, watch_backend
 from ..parts import BusParts

@@ -21,9 +21,9 @@ from typing import Any, NamedTuple
 
 import votinova_cli
 import votinova_receiver
-from votinova_manifest.location import NoSuchHandler
 from votinova_receiver.consumer import sandbox
 from votinova_receiver.testing import make_context
+from votinova_shared.zips.location import NoSuchHandler
 
 from .loader import load
 from .offline import act_as, send_aws_calls_to

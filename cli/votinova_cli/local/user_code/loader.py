@@ -10,8 +10,8 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-from votinova_manifest.location import Location, NoSuchHandler
 from votinova_receiver.testing import make_context
+from votinova_shared.zips.location import Location, NoSuchHandler
 
 DEAD_END = "127.0.0.1:9"
 # Each could make the handler someone other than `dev` or `tail` means it to be.

@@ -14,12 +14,12 @@ from typing import Annotated, NamedTuple
 from rich.text import Text
 from typer import Option
 
-from votinova_manifest.consumer_zip import Zip
-from votinova_manifest.ignoring import Files
-from votinova_manifest.import_check import Surroundings, find_problems
-from votinova_manifest.location import TIMEOUT, Location
 from votinova_receiver.bus import envelope
 from votinova_receiver.errors import VotinovaError
+from votinova_shared.zips.consumer_zip import Zip
+from votinova_shared.zips.ignoring import Files
+from votinova_shared.zips.import_check import Surroundings, find_problems
+from votinova_shared.zips.location import TIMEOUT, Location
 
 from ... import options as o
 from ...errors import UserError

@@ -15,9 +15,9 @@ from typing import Any, Self
 
 import psutil
 
-from votinova_manifest.location import TIMEOUT, Location
 from votinova_receiver.consumer.records import Record
 from votinova_receiver.consumer.sandbox import Sandbox
+from votinova_shared.zips.location import TIMEOUT, Location
 
 from ...terminal import keyboard_restorer
 from . import child

@@ -1,0 +1,1 @@
+"""What both the construct and the command line need. It imports neither of them."""
