@@ -20,7 +20,7 @@ demo: .venv/.base
 	@$(BIN)/votinova-receiver demo
 
 template: .venv/.cdk
-	$(BIN)/python -m votinova_cdk.template dist
+	$(BIN)/python -m votinova_cdk.plain_templates.build dist
 
 test: .venv/.dev .venv-ministack/.done node_modules/.done
 	$(BIN)/pytest $(PARALLEL)

@@ -16,8 +16,8 @@ from tests.support.story import told
 from tests.support.synth import ACCOUNT, ENV, REGION, flat, function, resources, template
 from tests.support.targets import AUTHORIZATION, URL
 from votinova_cdk import HttpsEndpoint, VotinovaReceiver
-from votinova_cdk.release import receiver as receiver_template
-from votinova_cdk.release import subscription as subscription_template
+from votinova_cdk.plain_templates import receiver as receiver_template
+from votinova_cdk.plain_templates import subscription as subscription_template
 
 NIGHT = 135  # minutes; longer than the periods of any alarm here
 PSEUDO = {"AWS::StackName": "Staging", "AWS::Region": REGION, "AWS::AccountId": ACCOUNT}

@@ -13,12 +13,12 @@ from tests.support.pages import read
 from tests.support.plain import evaluate
 from tests.support.rig import ROOT
 from tests.support.synth import EXISTING, flat, has_null, only, resources
-from votinova_cdk import template
+from votinova_cdk.plain_templates import build
 
 
 @pytest.fixture(scope="module")
 def dist(tmp_path_factory):
-    template.write(folder := tmp_path_factory.mktemp("dist"))
+    build.write(folder := tmp_path_factory.mktemp("dist"))
     return folder
 
 

@@ -76,7 +76,12 @@ def test_a_node_function_acts_once_is_tracked_and_can_be_made_good(tmp_path):
             FunctionName="reports", Environment=changed
         )
 
-    make = [sys.executable, "-m", "votinova_cdk.template", tmp_path]  # as `make template` does
+    make = [
+        sys.executable,
+        "-m",
+        "votinova_cdk.plain_templates.build",
+        tmp_path,
+    ]  # as `make template` does
     subprocess.run(make, env=os.environ | UNVALIDATED, check=True)
     with emulator.running(tmp_path) as account:
         dynamodb = account.client("dynamodb")

@@ -9,7 +9,7 @@ from botocore.exceptions import WaiterError
 
 from tests.support import emulator
 from tests.support.rig import COMMAND, SECRET, request
-from votinova_cdk import template
+from votinova_cdk.plain_templates import build
 
 pytestmark = pytest.mark.slow
 LONGEST = "L" * 46
@@ -43,7 +43,7 @@ def test_two_copies_take_deliveries_keep_them_on_an_update_and_share_with_no_thi
         assert done.stdout, done.stderr
         return done.stdout
 
-    template.write(tmp_path)
+    build.write(tmp_path)
     with emulator.running(tmp_path) as account:
         account.client("s3").create_bucket(Bucket="code")
         copies = [deploy("create", "Polls"), deploy("create", LONGEST, AlarmEmail="a@example.com")]

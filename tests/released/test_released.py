@@ -22,7 +22,7 @@ from tests.support.synth import (
     flat,
     template,
 )
-from votinova_cdk.release import receiver, subscription
+from votinova_cdk.plain_templates import receiver, subscription
 from votinova_cli.deployed import operator
 from votinova_receiver import once, once_per_session
 from votinova_receiver.testing import make_context, make_event

@@ -1,6 +1,6 @@
 """Writes the files of a release: two plain templates, the functions' zip, and the event's types.
 
-Usage, in a clone: python -m votinova_cdk.template FOLDER
+Usage, in a clone: python -m votinova_cdk.plain_templates.build FOLDER
 """
 
 import json
@@ -11,11 +11,11 @@ from zipfile import ZIP_DEFLATED, ZipFile, ZipInfo
 
 from votinova_receiver.protocol.contract import CATALOGUE
 
-from .release import receiver, subscription
-from .release.plain import Json
-from .resources import asset
+from ..resources import asset
+from . import receiver, subscription
+from .plain import Json
 
-_SCHEMA = Path(__file__).parents[2] / "docs" / "event.schema.json"
+_SCHEMA = Path(__file__).parents[3] / "docs" / "event.schema.json"
 _SIMPLE = {"string": "string", "integer": "number", "array": "unknown[]"}
 _OF_TYPES = ("detail-type", "event")
 
