@@ -8,8 +8,8 @@ from aws_cdk import aws_iam as iam
 from constructs import IConstruct
 
 from votinova_receiver.consumer.records import BODY_PREFIX
+from votinova_receiver.declaration import consumers_path
 from votinova_receiver.ledger.schema import Index
-from votinova_receiver.names import consumers_path
 from votinova_shared.manifest import TEST_ALARM
 
 from .keys import allow_own_key

@@ -19,7 +19,7 @@ from aws_cdk import aws_sns as sns
 from constructs import Construct
 
 from votinova_receiver.bus.envelope import subscription_pattern
-from votinova_receiver.names import consumers_path
+from votinova_receiver.declaration import consumers_path
 from votinova_receiver.settings import DEFAULT_RETENTION_DAYS, ROUTE_PATH, Settings
 from votinova_shared.commands import Address
 from votinova_shared.manifest import OUTPUT_DESCRIPTION, Manifest

@@ -11,7 +11,7 @@ from tests.support.plain import evaluate
 from tests.support.synth import ENV, EXISTING, FLAGS, default_stack, own_stack, resources, template
 from votinova_cdk import ConfigurationError, ReceiverStack, VotinovaReceiver
 from votinova_cdk.plain_templates.receiver import make_template
-from votinova_receiver.names import consumers_path
+from votinova_receiver.declaration import consumers_path
 
 SECRET_ARN = EXISTING["secretArn"]
 RESERVED = {

@@ -6,7 +6,7 @@ import pytest
 
 from tests.support.deployed import checks, problems
 from tests.support.memory_aws import error
-from votinova_receiver.names import CONNECTION
+from votinova_receiver.declaration import CONNECTION
 
 
 @pytest.fixture

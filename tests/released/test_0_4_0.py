@@ -2,7 +2,7 @@
 
 from tests.support.handlers import BY_HAND
 from tests.support.released import frozen, opened
-from votinova_receiver.names import ConsumerParameter
+from votinova_receiver.declaration import ConsumerParameter
 
 # The handler that wrote the fixture. It had been renamed from `Reports` by then.
 STEPS = """

@@ -5,7 +5,7 @@ import time
 from typing import NamedTuple
 
 from tests.support.rig import Rig
-from votinova_receiver import names
+from votinova_receiver import declaration
 from votinova_receiver.bus import envelope
 from votinova_shared.manifest import DEAD_LETTERS_ALARM, OUTPUT_DESCRIPTION, subscription_alarm
 
@@ -66,7 +66,7 @@ class Deployed(Rig):
             "alarm_topic_arn": self.topic,
             "alarm_prefix": "local/",
             "alarms": ["DeliveriesFailing"],
-            "consumers_path": names.consumers_path("local"),
+            "consumers_path": declaration.consumers_path("local"),
         }
         manifest.pop(without, None)
         outputs = {
@@ -107,7 +107,7 @@ class Deployed(Rig):
             Name=name,
             EventBusName="local",
             EventPattern=json.dumps(pattern),
-            Description="Mine" if by_hand else names.rule_description(name, "local"),
+            Description="Mine" if by_hand else declaration.rule_description(name, "local"),
         )
         self.add_alarm(subscription_alarm(DEAD_LETTERS_ALARM, name, "abc123"))
         letters = self.sqs.create_queue(QueueName=f"{name}-letters")["QueueUrl"]
@@ -119,7 +119,7 @@ class Deployed(Rig):
     def add_consumer(self, subscription, table="idempotency"):
         """Announce a function as `add_consumer_api` does."""
         self.add_alarm(subscription_alarm("WorkOverdue", subscription, "abc123"))
-        parameter = names.ConsumerParameter(subscription, table, f"{table}-worker")
+        parameter = declaration.ConsumerParameter(subscription, table, f"{table}-worker")
         self.session.create_client("ssm").put_parameter(
             Name=parameter.name("local", table), Value=parameter.value(), Type="String"
         )

@@ -35,7 +35,7 @@ from votinova_cli.local.cloud import LogLines
 from votinova_cli.main import make_app
 from votinova_cli.status import command
 from votinova_cli.status.check import Survey
-from votinova_receiver import Event, Session, VotinovaError, names, once, once_per_session
+from votinova_receiver import Event, Session, VotinovaError, declaration, once, once_per_session
 from votinova_receiver.bus import envelope
 from votinova_receiver.bus.envelope import Entry, as_delivered
 from votinova_receiver.bus.matching import matches
@@ -450,7 +450,7 @@ class Aws:
 
 
 def _parameter(name, consumer):
-    declared = names.ConsumerParameter(name, consumer["table"], f"{name}-function")
+    declared = declaration.ConsumerParameter(name, consumer["table"], f"{name}-function")
     given = {field: consumer[field] for field in declared._fields if field in consumer}
     return declared._replace(**given).value()
 

@@ -6,10 +6,10 @@ from functools import cache
 from statistics import median
 
 from votinova_receiver.consumer.table import BATCH_KEYS
+from votinova_receiver.declaration import BY_HAND
 from votinova_receiver.ledger.rows import Row, State
 from votinova_receiver.ledger.schema import Key
 from votinova_receiver.ledger.search import Selection, select
-from votinova_receiver.names import BY_HAND
 from votinova_receiver.times import LAST_DATE
 from votinova_receiver.tracking import Outcome, Remedy, Verdict
 

@@ -12,7 +12,7 @@ from aws_cdk import aws_ssm as ssm
 from constructs import Construct
 
 from votinova_receiver.bus.envelope import subscription_pattern
-from votinova_receiver.names import BY_HAND, BY_ONCE, ConsumerParameter
+from votinova_receiver.declaration import BY_HAND, BY_ONCE, ConsumerParameter
 from votinova_receiver.protocol.contract import CATALOGUE
 from votinova_shared.commands import Address
 

@@ -19,7 +19,7 @@ from aws_cdk import aws_ssm as ssm
 from constructs import Construct, IConstruct
 
 from votinova_receiver.consumer import environment, records
-from votinova_receiver.names import BY_HAND, BY_NOBODY, BY_ONCE, ConsumerParameter
+from votinova_receiver.declaration import BY_HAND, BY_NOBODY, BY_ONCE, ConsumerParameter
 
 from ..monitoring.dashboard import save_story
 from ..naming import place_beside

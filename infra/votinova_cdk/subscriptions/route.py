@@ -10,7 +10,7 @@ from aws_cdk import aws_kms as kms
 from aws_cdk import aws_sqs as sqs
 from constructs import Construct
 
-from votinova_receiver import names
+from votinova_receiver import declaration
 from votinova_shared.manifest import DEAD_LETTERS_ALARM, subscription_alarm
 
 from ..monitoring.alarms import Alarms, dead_letters, watch_backend
@@ -57,7 +57,7 @@ class Route(Construct):
     ) -> None:
         super().__init__(scope, id)
         self.name = name
-        description = names.rule_description(name, parts.endpoint)
+        description = declaration.rule_description(name, parts.endpoint)
         self.rule = make_rule(self, "Rule", parts.bus, pattern, description=description)
         Aspects.of(self.rule).add(FinalPattern())
         if isinstance(target, targets.HttpsEndpoint):
@@ -69,7 +69,7 @@ class Route(Construct):
         self.role = setup.config.role
         if connection := getattr(setup.resource, "connection", None):
             cfn_rule = cast(events.CfnRule, self.rule.node.default_child)
-            cfn_rule.description = description + names.CONNECTION + connection.connection_name
+            cfn_rule.description = description + declaration.CONNECTION + connection.connection_name
         self._target = setup.resource
 
         self._catches_errors = hasattr(setup.resource, "function_arn") and catch_function_errors

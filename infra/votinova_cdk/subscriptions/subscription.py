@@ -11,7 +11,7 @@ from aws_cdk import aws_iam as iam
 from aws_cdk import aws_lambda as lambda_
 from constructs import Construct, IValidation
 
-from votinova_receiver import names
+from votinova_receiver import declaration
 
 from ..monitoring.alarms import watch_function, watch_overdue
 from ..parts import Parts
@@ -101,7 +101,7 @@ class Subscription(Route):
             written_by in (None, writer),
             f"{self.name} already has that consumer. Pass written_by where you first add it.",
         )
-        is_audited = writer != names.BY_NOBODY
+        is_audited = writer != declaration.BY_NOBODY
         require(is_audited or not self._deadline, 'With written_by="nobody", leave deadline out.')
         # The audit and the grants cover only tables that this package named, under this receiver's
         # key. The app may have chosen the table, or another receiver may have made it.

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from functools import cached_property, lru_cache
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+from ..declaration import CONNECTION, rule_description
 from ..ledger.rows import Row
-from ..names import CONNECTION, rule_description
 from .envelope import REPLAY_SOURCE_PREFIX, SOURCE, Entry, as_delivered, entry
 from .matching import Leaves, Pattern, leaves_of, matches, parse
 

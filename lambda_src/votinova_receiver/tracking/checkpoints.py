@@ -5,11 +5,11 @@ from dataclasses import dataclass, field
 from itertools import chain
 from typing import NamedTuple
 
+from ..declaration import ConsumerParameter
 from ..ledger.deliveries import Ledger
 from ..ledger.rows import Item, text
 from ..ledger.schema import CHECKPOINT_PARTITION, Key
 from ..ledger.table import Query, update
-from ..names import ConsumerParameter
 from .patterns import Span
 
 

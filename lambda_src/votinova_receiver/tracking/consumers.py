@@ -11,9 +11,9 @@ from ..aws import error_code
 from ..consumer.legacy import former_names
 from ..consumer.records import DEFAULT_NAME, OWN_ID, OwnHandler, Record, record_id, session_subject
 from ..consumer.table import Description, TableStore, decode, decode_note
+from ..declaration import BY_HAND, ConsumerParameter, subscription_of
 from ..errors import VotinovaError
 from ..ledger.rows import Item, Row
-from ..names import BY_HAND, ConsumerParameter, subscription_of
 from ..settings import DEFAULT_DEADLINE
 from ..times import millis
 from .earlier_records import WRITERS_ID, EarlierRecords, writers

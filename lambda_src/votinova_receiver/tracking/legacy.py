@@ -20,12 +20,12 @@ from typing import Any, NamedTuple
 
 from ..aws import AWS_ERRORS
 from ..bus.rules import batches_by_time, would_take
+from ..declaration import ConsumerParameter
 from ..ledger.deliveries import Ledger
 from ..ledger.rows import LATENESS_UNKNOWN, Action, Item, Row, key_of, number, text
 from ..ledger.schema import BOOKMARK_PARTITION, Key
 from ..ledger.search import Selection, select
 from ..ledger.table import Query
-from ..names import ConsumerParameter
 from ..settings import DEFAULT_DEADLINE
 from ..times import LAST_DATE, from_iso, millis
 from . import tasks
