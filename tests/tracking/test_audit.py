@@ -8,7 +8,7 @@ from tests.support.rig import body_of, request
 from tests.support.world import Aws
 
 
-def audit(world, seconds=900):
+def audited_outcomes(world, seconds=900):
     world.wait(seconds)
     lines = world.sweep()
     return {it["delivery_id"]: (it["outcome"], it["overdue"]) for it in lines if "outcome" in it}
@@ -16,7 +16,7 @@ def audit(world, seconds=900):
 
 def test_a_delivery_gets_one_line_once_it_is_settled_and_no_body(world):
     world.post("test-a", wait=0)
-    assert (audit(world, 60), audit(world)) == ({"test-a": ("done", 0)}, {})
+    assert (audited_outcomes(world, 60), audited_outcomes(world)) == ({"test-a": ("done", 0)}, {})
     [line] = world.audited
     shown = [
         line[name] for name in ("session_id", "event_type", "subscription", "test", "delay_ms")
@@ -29,7 +29,7 @@ def test_work_that_was_done_late_is_counted_although_the_audit_comes_later(world
     world.broken = {"own"}
     world.post("a", wait=90)
     world.broken = set()
-    assert audit(world, 3600) == {"a": ("done", 1)}
+    assert audited_outcomes(world, 3600) == {"a": ("done", 1)}
     assert world.audited[0]["delay_ms"] == 180_000
 
 
@@ -39,7 +39,7 @@ def test_waiting_is_overdue_only_under_a_declared_deadline(world, deadline):
     world.deploy(WHOLE)
     world.post("ended", "session.ended", wait=1700)
     assert world.status().code == 0
-    assert audit(world, 200) == {"ended": ("waiting", bool(deadline))}
+    assert audited_outcomes(world, 200) == {"ended": ("waiting", bool(deadline))}
     assert world.status().code == bool(deadline)
 
 
@@ -48,7 +48,7 @@ def test_what_a_plain_function_did_is_overdue(world, deadline):
     world.subscribe("*", deadline=deadline)
     world.deploy(PLAIN)
     world.post("a")
-    assert audit(world) == {"a": ("not tracked", 1)}
+    assert audited_outcomes(world) == {"a": ("not tracked", 1)}
 
 
 def test_a_redo_for_another_subscription_hides_no_miss(world):
@@ -56,7 +56,7 @@ def test_a_redo_for_another_subscription_hides_no_miss(world):
     world.losing = 1
     world.post("a")
     world.cli("replay", "a", "--to", "Other", "--redo", "--yes")
-    assert audit(world) == {"a": ("no record", 1)}
+    assert audited_outcomes(world) == {"a": ("no record", 1)}
 
 
 def test_by_default_a_sessions_work_has_the_deadline_of_the_delivery_that_began_it(world):
@@ -64,8 +64,8 @@ def test_by_default_a_sessions_work_has_the_deadline_of_the_delivery_that_began_
     world.broken = {"whole"}
     world.post("ended", "session.ended", wait=880)
     world.post("report", "report.ready")
-    assert audit(world, 20) == {}
-    assert audit(world) == {"ended": ("failed", 1), "report": ("failed", 1)}
+    assert audited_outcomes(world, 20) == {}
+    assert audited_outcomes(world) == {"ended": ("failed", 1), "report": ("failed", 1)}
 
 
 def test_a_body_with_a_huge_number_doesnt_stop_it(world):
@@ -73,7 +73,7 @@ def test_a_body_with_a_huge_number_doesnt_stop_it(world):
     world.losing, world.rig.now = 1, world.clock.now
     world.rig.bus.on_entry = lambda entry: None
     world.rig.receiver(request("a", body, int(world.clock.now)))
-    assert audit(world, 901) == {"a": ("no record", 1)}
+    assert audited_outcomes(world, 901) == {"a": ("no record", 1)}
 
 
 def test_without_a_consumer_it_costs_three_calls_and_no_metric(world):

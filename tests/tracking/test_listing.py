@@ -10,7 +10,7 @@ from tests.support.rig import request
 from votinova_receiver.times import iso, millis
 
 SESSIONS = "@once_per_session(after=AFTER)\ndef handler(session): act('own', session)"
-WHOLE = ("session.started", "session.ended", "report.ready")
+WHOLE_SESSION = ("session.started", "session.ended", "report.ready")
 NOW = """{"N": str(int(__import__("time").time() * 1000))}"""
 
 
@@ -104,7 +104,7 @@ def test_a_redo_leaves_the_first_time_in_sight(world, by_hand, is_lost):
     assert f"first done at {first[:19]}Z" in shown["detail"]
 
 
-def sessions(world, *words):
+def listed_sessions(world, *words):
     return {it["session_id"]: it for it in world.cli("sessions", "list", "--json", *words).json}
 
 
@@ -112,12 +112,12 @@ def test_sessions_can_be_counted_for_one_subscription_alone(world):
     world.subscribe("report.ready", name="Other")
     world.give_table("other", "Other")
     world.subscribe("session.*")
-    for kind in WHOLE:
+    for kind in WHOLE_SESSION:
         world.post(kind, kind)
-    assert sessions(world)["s1"]["outstanding"] == 1
-    assert sessions(world, "--to", "Work")["s1"]["outstanding"] == 0
-    assert sessions(world, "--to", "Other")["s1"]["outstanding"] == 1
-    assert sessions(world, "--to", "Other")["s1"]["delivery_count"] == 1
+    assert listed_sessions(world)["s1"]["outstanding"] == 1
+    assert listed_sessions(world, "--to", "Work")["s1"]["outstanding"] == 0
+    assert listed_sessions(world, "--to", "Other")["s1"]["outstanding"] == 1
+    assert listed_sessions(world, "--to", "Other")["s1"]["delivery_count"] == 1
 
 
 def test_a_subscription_without_receipts_is_not_counted_as_done(world):
@@ -129,13 +129,13 @@ def test_a_subscription_without_receipts_is_not_counted_as_done(world):
 
 def test_a_session_that_never_ends_is_told_apart_after_a_quiet_day(world):
     world.post("a", "session.started", wait=23 * 3600)
-    assert sessions(world)["s1"]["state"] == "live"
+    assert listed_sessions(world)["s1"]["state"] == "live"
     world.wait(2 * 3600)
-    assert sessions(world)["s1"]["state"] == "quiet"
+    assert listed_sessions(world)["s1"]["state"] == "quiet"
 
 
 def test_a_test_session_is_marked(week):
-    assert [name for name, it in sessions(week).items() if it["test"]] == ["of-test-c"]
+    assert [name for name, it in listed_sessions(week).items() if it["test"]] == ["of-test-c"]
     assert "of-test-c (test)" in week.cli("sessions", "list").out
 
 
@@ -145,7 +145,7 @@ def test_a_smoke_test_can_take_in_what_has_no_session(world):
     world.rig.receiver(request("import", body, int(world.clock.now)))
     world.wait(1000)
     world.broken = set()
-    for kind in WHOLE:
+    for kind in WHOLE_SESSION:
         world.post(kind, kind)
     assert world.cli("sessions", "show", "s1", "--since", "60s").code == 0
     assert world.cli("sessions", "show", "s1", "--since", "1h").code == 1
@@ -159,7 +159,7 @@ def test_a_session_handler_that_never_ran_has_done_nothing(world):
 
 def test_a_resend_after_a_session_was_done_has_no_delay(world):
     world.deploy(SESSIONS)
-    for kind in WHOLE:
+    for kind in WHOLE_SESSION:
         world.post(kind, kind, wait=100)
     world.post("again", "report.ready")
     assert listed(world)["again"]["delay_ms"] is None
@@ -186,7 +186,7 @@ def test_a_narrower_pattern_hides_no_undone_work(world):
         "a": "done",
         "lost": "no record",
     }
-    assert sessions(world, "--to", "Work")["s1"]["outstanding"] == 1
+    assert listed_sessions(world, "--to", "Work")["s1"]["outstanding"] == 1
 
 
 @pytest.mark.parametrize("command", ["sessions list", "deliveries list --to Work"])
@@ -199,7 +199,7 @@ def test_a_deleted_rule_is_named(world, command):
 def test_what_has_no_session_never_helps_a_session_to_pass(world):
     world.subscribe("presentation.*")
     world.post("import", "presentation.import.completed", session=None)
-    for kind in WHOLE:
+    for kind in WHOLE_SESSION:
         world.post(kind, kind)
     assert world.cli("sessions", "show", "s1", "--since", "1h", "--require", "Work").code == 1
 

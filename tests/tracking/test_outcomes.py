@@ -9,7 +9,7 @@ from tests.support.rig import DAY, body_of
 from tests.support.world import AFTER
 
 
-def session(world, name="s1"):
+def show_session(world, name="s1"):
     return world.cli("sessions", "show", name)
 
 
@@ -74,7 +74,7 @@ def test_the_cure_for_a_plain_function_repeats_nothing(world):
 def test_a_function_that_dies_on_import_owes_its_receipts(world):
     world.deploy("raise ImportError")
     play(world, *AFTER)
-    shown = session(world)
+    shown = show_session(world)
     assert (world.outcome("report.ready"), shown.code, commands(shown.out)) == ("no record", 1, [])
     assert "no receipt at all" in " ".join(shown.out.split())
     world.wait(1000)
@@ -116,7 +116,7 @@ def test_the_advice_redoes_only_what_was_asked_for(world):
     world.broken, world.sent = set(), []
     world.follow(world.status().advice)
     assert {it["detail-type"] for it in world.sent} == {"report.ready"}
-    assert (len(world.done()), session(world).code) == (2, 0)
+    assert (len(world.done()), show_session(world).code) == (2, 0)
 
 
 def test_a_dead_letter_goes_out_under_the_key_of_a_later_redo(world):
@@ -146,7 +146,7 @@ def test_naming_the_handler_leaves_a_half_arrived_session_whole(world):
     play(world, "session.ended")
     world.deploy(WHOLE.replace("AFTER", "AFTER, subscription='Lms'"))
     world.post("report", "report.ready")
-    assert (world.done(), session(world).code) == ([("whole", "s1")], 0)
+    assert (world.done(), show_session(world).code) == ([("whole", "s1")], 0)
 
 
 @pytest.mark.parametrize(
@@ -198,7 +198,7 @@ def test_a_resend_weeks_later_is_done_and_repeats_nothing(world, day, prefix):
     world.wait(days=38 - day)
     world.expire()
     assert {world.outcome(prefix + each) for each in AFTER} == {"done"}
-    assert (world.status().code, session(world).code) == (0, 0)
+    assert (world.status().code, show_session(world).code) == (0, 0)
     world.replay("--skip-done", "--all")
     assert len(world.done()) == 1
 
@@ -226,10 +226,10 @@ def test_a_redo_after_a_kept_event_has_expired_isnt_done(world, lag):
     world.expire(lag)
     assert "session.ended has expired" in world.replay("--redo", "report.ready", wait=1000).err
     shown, status = world.shown("report.ready"), world.status()
-    assert (len(world.done()), shown["progress"], session(world).code) == (1, "waiting", 1)
+    assert (len(world.done()), shown["progress"], show_session(world).code) == (1, "waiting", 1)
     assert "has expired" in shown["detail"]
     world.follow(status.advice)
-    assert (len(world.done()), session(world).code) == (2, 0)
+    assert (len(world.done()), show_session(world).code) == (2, 0)
 
 
 def test_a_redo_of_a_session_that_hasnt_run_is_served_by_its_first_run(world):
@@ -238,7 +238,7 @@ def test_a_redo_of_a_session_that_hasnt_run_is_served_by_its_first_run(world):
     world.replay("--redo", "session.ended")
     world.post("report", "report.ready")
     world.replay("--skip-done", "--all")
-    assert (len(world.done()), session(world).code) == (1, 0)
+    assert (len(world.done()), show_session(world).code) == (1, 0)
 
 
 def test_a_session_whose_first_row_has_expired_gets_no_advice_to_resend_it(world):
@@ -246,7 +246,7 @@ def test_a_session_whose_first_row_has_expired_gets_no_advice_to_resend_it(world
     world.wait(days=2)
     world.post("ended", "session.ended", wait=30 * DAY)
     world.expire()
-    assert (session(world).code, "Missing" in session(world).out) == (0, False)
+    assert (show_session(world).code, "Missing" in show_session(world).out) == (0, False)
 
 
 def test_a_shorter_retention_shortens_no_memory(world):
@@ -297,16 +297,16 @@ def test_a_session_doesnt_pass_while_an_untracked_target_has_dead_letters(world)
     world.give_table(None)
     world.losing = 1
     play(world, *AFTER)
-    assert session(world).code == 0
+    assert show_session(world).code == 0
     world.letters["m1"] = "{}"
-    shown = session(world)
+    shown = show_session(world)
     assert (shown.code, "Work has 1 dead letter" in shown.out) == (1, True)
 
 
 def test_a_running_retry_hides_no_failure_and_finishes_no_session(world):
     world.fatal = {"own"}
     play(world)
-    assert (world.outcome("session.started"), session(world).code) == ("running", 1)
+    assert (world.outcome("session.started"), show_session(world).code) == ("running", 1)
     assert world.status().code == 0
     world.wait(60)
     assert (world.outcome("session.started"), world.status().code) == ("running", 1)
@@ -317,7 +317,7 @@ def test_a_waiting_session_is_no_problem_and_says_what_it_lacks(world):
     play(world, "session.ended")
     world.wait(1000)
     assert world.status().code == 0
-    assert "Work waits for report.ready." in session(world).out
+    assert "Work waits for report.ready." in show_session(world).out
 
 
 @pytest.mark.parametrize(("old", "new"), [("subscription='Mail'", ""), ("", "subscription='New'")])

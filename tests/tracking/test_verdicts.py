@@ -15,11 +15,11 @@ def not_done(world):
     return world.cli("deliveries", "list", "--not-done-by", "Work", "--json").column("id")
 
 
-def session(world, *words):
+def session_as_json(world, *words):
     return world.cli("sessions", "show", "s1", "--json", *words)
 
 
-def counts(world):
+def session_counts(world):
     [listed] = (
         it for it in world.cli("sessions", "list", "--json").json if it["session_id"] == "s1"
     )
@@ -63,8 +63,8 @@ def test_what_came_before_the_subscription_took_it_is_not_sent(running, how):
     running.post("live", session="other", wait=1000)
     assert running.outcome(REPORT) == "not sent"
     assert not is_overdue(running)
-    assert session(running).code == 0
-    assert session(running, "--require", running.name).code == 1
+    assert session_as_json(running).code == 0
+    assert session_as_json(running, "--require", running.name).code == 1
     assert REPORT in running.cli("deliveries", "list", "--not-done-by", running.name).out
     running.replay("--skip-done", "--session", "s1")
     assert running.outcome(REPORT) == "done"
@@ -79,8 +79,8 @@ def test_a_smoke_test_just_after_a_deploy_doesnt_pass_on_a_lost_event(running, h
     play(running, ENDED)
     lose(running, "report", REPORT, wait=1)
     assert running.outcome("report") == "no record"
-    assert counts(running) == {"unknown": 1}
-    assert session(running).code == 1
+    assert session_counts(running) == {"unknown": 1}
+    assert session_as_json(running).code == 1
 
 
 def test_a_consumer_that_was_changed_before_any_audit_has_no_known_beginning(world):
@@ -94,7 +94,7 @@ def test_a_plain_handler_fails_its_session_as_it_does_status(world):
     play(world, *AFTER)
     world.wait(900)
     assert is_overdue(world)
-    assert session(world).code == 1
+    assert session_as_json(world).code == 1
 
 
 def test_a_redrive_drops_the_letter_of_a_row_whose_wait_was_dismissed(sessions):
@@ -113,8 +113,8 @@ def test_a_redrive_drops_the_letter_of_a_row_whose_wait_was_dismissed(sessions):
 def test_an_event_that_never_came_is_counted_apart(sessions, came, never_came):
     for kind in came:
         sessions.post(kind, kind)
-    assert counts(sessions) == {"never_came": never_came}
-    assert session(sessions).code == 1
+    assert session_counts(sessions) == {"never_came": never_came}
+    assert session_as_json(sessions).code == 1
     assert not is_overdue(sessions)
 
 
@@ -264,7 +264,7 @@ def test_a_session_handler_that_came_later_has_nothing_to_wait_for(running):
     running.give_table("later")
     running.deploy(WHOLE)
     running.post("live", session="other")
-    assert counts(running) == {}
+    assert session_counts(running) == {}
 
 
 def test_what_a_function_got_before_it_was_tracked_isnt_called_not_sent(running):

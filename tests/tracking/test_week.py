@@ -10,7 +10,7 @@ from tests.support.world import AFTER
 from votinova_cli import terminal
 
 
-def lines(world, *more):
+def listed_outcomes(world, *more):
     found = world.cli("deliveries", "list", "--to", "Work", *more, "--json").json
     return {
         (it["id"], it["subscription"]): (it["outcome"], it["attempts"], it["late"]) for it in found
@@ -18,11 +18,11 @@ def lines(world, *more):
 
 
 def late(world):
-    return {name for (name, _), (*_, is_late) in lines(world).items() if is_late}
+    return {name for (name, _), (*_, is_late) in listed_outcomes(world).items() if is_late}
 
 
 @pytest.fixture
-def week(running):
+def late_work(running):
     running.subscribe("report.*", name="Queue")
     running.broken = {"own"}
     running.post("a", "report.ready", wait=1000)
@@ -31,17 +31,17 @@ def week(running):
     return running
 
 
-def test_each_delivery_has_a_line_for_each_subscription(week):
-    assert lines(week, "--to", "Queue", "--to", "Work") == {
+def test_each_delivery_has_a_line_for_each_subscription(late_work):
+    assert listed_outcomes(late_work, "--to", "Queue", "--to", "Work") == {
         ("a", "Work"): ("done", 4, True),
         ("a", "Queue"): ("not tracked", None, None),
         ("first", "Work"): ("done", 1, False),
     }
 
 
-def test_the_sheet_and_its_counts_are_by_subscription(week, tmp_path):
+def test_the_sheet_and_its_counts_are_by_subscription(late_work, tmp_path):
     both = "deliveries", "list", "--since", "1w", "--to", "Work", "--to", "Queue"
-    done = week.cli(*both, "--csv", str(tmp_path / "week.csv"))
+    done = late_work.cli(*both, "--csv", str(tmp_path / "week.csv"))
     sheet = csv.DictReader((tmp_path / "week.csv").read_text("utf-8-sig").splitlines())
     assert [(it["subscription"], it["attempts"], it["late"]) for it in sheet] == [
         ("Work", "4", "True"),
@@ -50,18 +50,18 @@ def test_the_sheet_and_its_counts_are_by_subscription(week, tmp_path):
     ]
     assert "Work, of 2 listed: 2 done.\n  1 missed the deadline." in done.err
     assert "Queue, of 1 listed: 1 not tracked." in done.err
-    assert week.cli(*both, "--json").err.splitlines() == done.err.splitlines()[1:]
-    table = week.cli(*both).out
+    assert late_work.cli(*both, "--json").err.splitlines() == done.err.splitlines()[1:]
+    table = late_work.cli(*both).out
     assert (" Queue not tracked " in table, table.count(" late ")) == (True, 1)
 
 
-def test_a_redo_or_a_dismissal_doesnt_make_it_punctual(week):
-    week.replay("--redo", "a")
-    lose(week, "early", wait=5)
-    week.cli(*DISMISS, "--yes", "early")
-    lose(week, "overdue")
-    week.cli(*DISMISS, "--yes", "overdue")
-    assert late(week) == {"a", "overdue"}
+def test_a_redo_or_a_dismissal_doesnt_make_it_punctual(late_work):
+    late_work.replay("--redo", "a")
+    lose(late_work, "early", wait=5)
+    late_work.cli(*DISMISS, "--yes", "early")
+    lose(late_work, "overdue")
+    late_work.cli(*DISMISS, "--yes", "overdue")
+    assert late(late_work) == {"a", "overdue"}
 
 
 def test_a_wait_for_a_sessions_report_isnt_late(sessions):
@@ -113,7 +113,7 @@ def test_overdue_work_that_is_then_too_old_stays_late(running):
     running.deploy(FRESH)
     lose(running, "a")
     running.replay("--skip-done", "a")
-    assert lines(running)["a", "Work"] == ("too old", 0, True)
+    assert listed_outcomes(running)["a", "Work"] == ("too old", 0, True)
 
 
 def test_the_attempts_of_code_that_writes_by_hand_are_unknown(world):
@@ -122,7 +122,7 @@ def test_the_attempts_of_code_that_writes_by_hand_are_unknown(world):
     world.post("first")
     world.broken = {"own"}
     world.post("a", wait=1000)
-    assert lines(world)["a", "Work"] == ("no record", None, True)
+    assert listed_outcomes(world)["a", "Work"] == ("no record", None, True)
 
 
 def test_the_table_fits_a_narrow_terminal(running, monkeypatch):
