@@ -30,22 +30,26 @@ GROUPS = {
         "cdk/test_alarm_stories.py",
         "simulation/test_outcomes.py",
         "released/",
-        *(f"tracking/test_{it}.py" for it in ("all_clear", "listing", "outcomes", "overdue")),
-        *(f"tracking/test_{it}.py" for it in ("removal", "verdicts", "week")),
+        "tracking/",
     ),
     "synth": ("cdk/", "docs/", "deploy/test_template.py", "examples/test_archive.py"),
 }
+# These run on moto and don't need the CDK, so they stay out of their folder's group.
+UNGROUPED = ("tracking/test_deployed_",)
 # These take longest. Much of a deploy test is waiting, in which other files can run.
 FIRST = (
     *("deploy/test_deploy.py", "synth", "alarms", "deploy/test_audit.py", "deploy/test_node.py"),
-    *("cli/test_reload.py", "functions/test_crashes.py", "tracking/test_commands.py"),
+    *("cli/test_reload.py", "functions/test_crashes.py", "tracking/test_deployed_commands.py"),
     *("cli/test_surroundings.py", "functions/test_backlog.py", "simulation/test_episodes.py"),
-    *("tracking/test_sessions.py", "deploy/test_wheel.py", "cli/test_large_ledger.py"),
+    *("tracking/test_deployed_sessions.py", "deploy/test_wheel.py"),
+    "cli/test_large_ledger.py",
 )
 
 
 def group_of(item):
     name = item.nodeid.partition("::")[0].removeprefix("tests/")
+    if name.startswith(UNGROUPED):
+        return name
     return next((group for group, files in GROUPS.items() if name.startswith(files)), name)
 
 

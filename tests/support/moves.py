@@ -1,5 +1,8 @@
 """What happens in a `World` again and again."""
 
+from tests.support.world import AFTER
+
+ENDED, REPORT = AFTER
 DISMISS = ["deliveries", "dismiss", "--to", "Work"]
 
 
@@ -49,3 +52,58 @@ def new_table(world, name, delete):
     if delete:
         del world.tables[old]
     world.post(f"first-of-{name}", session="s0")
+
+
+def oks(world):
+    return [name for name, state in world.cloudwatch.mails if state == "OK"]
+
+
+def audited_outcomes(world, seconds=900):
+    world.wait(seconds)
+    lines = world.sweep()
+    return {it["delivery_id"]: (it["outcome"], it["overdue"]) for it in lines if "outcome" in it}
+
+
+def show_session(world, name="s1"):
+    return world.cli("sessions", "show", name)
+
+
+def split_off_another_function(world):
+    """Other shared the function of Work, and gets its own. A World delivers only to Work."""
+    world.subscribe("*", name="Other")
+    world.give_table("receipts", "Other")
+    world.minutes()
+    world.give_table("its-own", "Other")
+    world.minutes(10)
+
+
+def not_done(world):
+    return world.cli("deliveries", "list", "--not-done-by", "Work", "--json").column("id")
+
+
+def session_as_json(world, *words):
+    return world.cli("sessions", "show", "s1", "--json", *words)
+
+
+def session_counts(world):
+    [listed] = (
+        it for it in world.cli("sessions", "list", "--json").json if it["session_id"] == "s1"
+    )
+    return {name: listed[name] for name in ("outstanding", "unknown", "never_came") if listed[name]}
+
+
+def change_the_rule(world, *events):
+    world.subscribe(*events)
+    world.minutes()
+
+
+def ask_in_vain(world, name):
+    world.losing = 1
+    world.replay("--redo", name, wait=0)
+
+
+def listed_outcomes(world, *more):
+    found = world.cli("deliveries", "list", "--to", "Work", *more, "--json").json
+    return {
+        (it["id"], it["subscription"]): (it["outcome"], it["attempts"], it["late"]) for it in found
+    }

@@ -1,5 +1,3 @@
-"""A consumer that is removed, or that gets a new name and a new table at once."""
-
 from contextlib import contextmanager
 
 import pytest
@@ -13,9 +11,10 @@ from tests.support.moves import (
     lose,
     new_table,
     play,
+    split_off_another_function,
 )
+from tests.support.rig import DAY
 from tests.support.world import AFTER
-from votinova_receiver.tracking import checking
 
 
 def replace_it(world):
@@ -31,6 +30,25 @@ def removed(world):
     yield
     world.consumers["Work"] = old | {"at": world.clock.now}
     world.minutes(20)
+
+
+def remove(world, with_its_table=False):
+    del world.consumers["Work"]
+    if with_its_table:
+        del world.tables["receipts"]
+    world.minutes()
+
+
+def test_a_subscription_that_comes_back_owes_its_old_work_and_nothing_from_meanwhile(running):
+    lose(running, "before")
+    running.minutes()
+    removed = running.consumers.pop("Work")
+    assert not running.minutes()
+    running.post("meanwhile", wait=DAY)
+    running.sweep()
+    running.consumers["Work"] = removed
+    assert is_overdue(running)
+    assert running.status().advice[0][-2:] == ["--skip-done", "before"]
 
 
 def test_what_it_left_is_reported_and_kept_until_it_is_dismissed(running):
@@ -136,13 +154,6 @@ def test_all_is_well_after_the_removal_of_a_consumer_that_owed_nothing(running):
         assert "All is well" in running.cli("status").out
 
 
-def remove(world, with_its_table=False):
-    del world.consumers["Work"]
-    if with_its_table:
-        del world.tables["receipts"]
-    world.minutes()
-
-
 @pytest.mark.parametrize("with_its_table", [False, True])
 @pytest.mark.parametrize("how", ["--redo", "--skip-done"])
 def test_a_replay_that_fails_just_before_a_removal_is_listed(running, how, with_its_table):
@@ -232,12 +243,10 @@ def test_a_removed_consumers_checkpoint_expires_only_after_its_last_task(running
     assert not [key for key in running.rig.table.items if "Work/receipts" in "".join(key)]
 
 
-def test_a_long_list_of_tasks_moves_to_a_renamed_consumer(running, monkeypatch):
-    monkeypatch.setattr(checking, "SHORT_LIST", 2)
-    for number in range(5):
-        lose(running, f"d{number}", wait=1)
+def test_a_removed_consumers_work_isnt_inherited_through_a_table_that_was_left_earlier(running):
+    split_off_another_function(running)
+    lose(running, "a")
     running.minutes()
-    running.rename("New")
-    running.minutes(60)
-    assert {pk for pk, _ in running.rig.table.items if "task#" in pk} == {"task#New/receipts"}
-    follow_the_advice(running)
+    del running.consumers["Work"]
+    running.minutes()
+    assert "Work was removed" in running.status().said

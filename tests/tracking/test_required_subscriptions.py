@@ -1,5 +1,3 @@
-"""`--require`, in `sessions list` and in `sessions show`."""
-
 import pytest
 
 from tests.support.rig import DAY

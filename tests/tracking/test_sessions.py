@@ -1,220 +1,241 @@
-import time
-import tracemalloc
-from contextlib import suppress
-from types import SimpleNamespace
+import json
 
 import pytest
-from botocore.client import BaseClient
 
-from tests.support.consumers import call_as_own, commands
-from tests.support.deployed import checks, problems
-from tests.support.memory_rig import MemoryRig
-from tests.support.rig import body_of
-from votinova_cli import terminal
-from votinova_cli.deployed.deployment import Clients, StackChoice, find
-from votinova_cli.sessions import commands as sessions_module
-from votinova_cli.sessions.overview import Surveyor
-from votinova_receiver import once, once_per_session
-from votinova_receiver.ledger.search import Selection
-
-AFTER = ["session.ended", "report.ready"]
-
-
-@pytest.fixture
-def room(deployed, capsys):
-    """Work has `once`, Summary has `once_per_session`, and Queue isn't tracked."""
-
-    def summarise(session):
-        assert not deployed.broken
-        deployed.summaries.append(session.id)
-
-    deployed.broken, deployed.summaries, feeds = False, [], {}
-    for name, events, decorate, function in (
-        ("Work", ["*"], once(), id),
-        (
-            "Summary",
-            ["session.*", "report.*"],
-            once_per_session(after=AFTER),
-            summarise,
-        ),
-    ):
-        deployed.equip_consumer(name)
-        deployed.add_consumer(name, name)
-        feeds[deployed.add_subscription(name, *events)[0]] = decorate(function), name
-    deployed.add_subscription("Queue", "question.*")
-
-    def play(*types, session="s1", consume=True):
-        deployed.now = max(deployed.now, time.time())
-        for each in types:
-            deployed.now -= 0.99
-            deployed.post(f"{session}-{len(deployed.log)}", body_of(each, session_id=session))
-        for queue, (handler, table) in feeds.items() if consume else ():
-            for event in deployed.take_events(queue):
-                with suppress(AssertionError):
-                    call_as_own(handler, table, event)
-        capsys.readouterr()
-
-    deployed.play = play
-    return deployed
+from tests.support.handlers import WHOLE
+from tests.support.moves import (
+    ENDED,
+    REPORT,
+    change_the_rule,
+    follow_the_advice,
+    is_overdue,
+    lose,
+    play,
+    session_as_json,
+    session_counts,
+    show_session,
+)
+from tests.support.rig import body_of, request
+from tests.support.world import AFTER
 
 
-def test_a_whole_session_leaves_nothing_outstanding(cli, room):
-    room.play("session.started", "question.results.finalized", *AFTER)
-    done = cli("sessions", "show", "s1")
-    assert [line[9:].split() for line in done.out.splitlines()[1:6]] == [
-        ["Queue", "Summary", "Work"],
-        ["session.started", "-", "-", "done"],
-        ["question.results.finalized", "not", "tracked", "-", "done"],
-        ["session.ended", "-", "done", "done"],
-        ["report.ready", "-", "done", "done"],
-    ]
-    assert done.out.endswith(
-        "Nothing is outstanding. Not checked: whether Queue handled its events.\n"
-    )
-    assert (done.code, cli("sessions", "show", "s2").code) == (0, 1)
+def as_0_4_0_notes_it(world):
+    item = world.tables["receipts"].items["@own",]
+    own = json.loads(item["own"]["S"])
+    item["own"] = {"S": json.dumps(own | {"after": sorted(AFTER)})}
 
 
-def test_it_says_what_is_awaited_missing_pending_and_held(cli, room):
-    room.play("session.ended", "session.resumed")
-    with room.failing("PutEvents"):
-        room.play("question.activated")
-    room.post(room.rows()[0].delivery_id, body_of("session.started", session_id="s1"))
-    done = cli("sessions", "show", "s1", "--json")
-    [it] = done.json
-    assert done.code == 1
-    assert it.items() >= {"state": "ended", "outstanding": 3, "never_came": 2}.items()
-    assert it["missing"] == ["session.paused", "session.started"]
-    assert [(each["subscription"], each["types"]) for each in it["waiting"]] == [
-        ("Summary", ["report.ready"])
-    ]
-    assert [each["state"] for each in it["deliveries"]][2:] == ["pending", "held"]
-    assert "Summary waits for report.ready." in cli("sessions", "show", "s1").out
+def test_a_redo_of_a_session_that_hasnt_run_is_served_by_its_first_run(world):
+    world.deploy(WHOLE)
+    play(world, "session.ended")
+    world.replay("--redo", "session.ended")
+    world.post("report", "report.ready")
+    world.replay("--skip-done", "--all")
+    assert (len(world.done()), show_session(world).code) == (1, 0)
 
 
-def test_a_failed_summary_is_made_up_for_by_the_printed_advice_and_redone_once(cli, room):
-    room.broken = True
-    room.play("session.started", *AFTER)
-    shown = cli("sessions", "show", "s1")
-    assert (shown.code, "raised AssertionError" in " ".join(shown.out.split())) == (1, True)
-    assert "Summary: failed" in problems(cli("status", "--json"))["Consumer"]["finding"]
-    room.broken = False
-    [advice] = commands(shown.out)
-    for words in (advice, ["replay", "--session", "s1", "--to", "Summary", "--redo"]):
-        cli(*words, "--yes")
-        room.play()
-        assert cli("sessions", "show", "s1").code == 0
-    assert room.summaries == ["s1", "s1"]
+def test_a_waiting_session_is_no_problem_and_says_what_it_lacks(world):
+    world.deploy(WHOLE)
+    play(world, "session.ended")
+    world.wait(1000)
+    assert world.status().code == 0
+    assert "Work waits for report.ready." in show_session(world).out
 
 
-def test_status_says_if_an_awaited_type_is_never_sent(cli, room):
-    room.play("session.ended")
-    assert [level for level, _ in checks(cli("status", "--json"), "Consumer")] == ["ok", "ok"]
-    room.add_subscription("Summary", "session.*")
-    assert "awaits report.ready" in problems(cli("status", "--json"))["Consumer"]["finding"]
+def test_a_session_handler_that_is_deployed_between_two_events_is_sent_the_first(running):
+    running.post("ended", ENDED)
+    running.give_table("new")
+    running.deploy(WHOLE)
+    running.post("other", wait=2000)
+    assert not is_overdue(running)
+    running.post("report", REPORT, wait=900)
+    assert is_overdue(running)
+    follow_the_advice(running)
+    assert running.done()[-1] == ("whole", "s1")
 
 
-def test_a_session_that_a_subscription_filters_out_isnt_awaited(cli, room):
-    room.play("session.ended")
-    room.add_subscription("Summary", *AFTER, session_id=["s1", "s3"])
-    for session, code in (("s2", 0), ("s3", 1)):
-        room.play("session.started", session=session)
-        assert cli("sessions", "show", session).code == code
+def test_so_is_one_that_now_awaits_one_more_type(sessions):
+    play(sessions, ENDED)
+    sessions.wait(2000)
+    sessions.minutes()
+    sessions.deploy(WHOLE.replace("AFTER", "[*AFTER, 'session.started']"))
+    sessions.post("report", REPORT, wait=900)
+    assert is_overdue(sessions)
+    follow_the_advice(sessions)
+    assert sessions.done() == [("whole", "s1")]
 
 
-@pytest.fixture
-def between_polls(monkeypatch):
-    def install(*steps):
-        left = list(steps)
-        clock = SimpleNamespace(sleep=lambda _: left.pop(0)(), monotonic=lambda: -len(left))
-        monkeypatch.setattr(sessions_module, "time", clock)
-        return str(len(steps))
-
-    return install
+def test_a_session_that_a_shorter_list_makes_ready_is_overdue(sessions):
+    sessions.post("ended", ENDED, wait=2000)
+    assert not is_overdue(sessions)
+    sessions.deploy(WHOLE.replace("AFTER", "['session.ended']"))
+    sessions.post("other", session="other")
+    assert is_overdue(sessions)
+    follow_the_advice(sessions)
 
 
-def test_wait_lasts_until_it_has_ended_and_nothing_is_outstanding(cli, room, between_polls):
-    # The first step is what a new stack looks like: its functions haven't had an event yet.
-    wait = between_polls(
-        lambda: room.play("session.started", *AFTER, consume=False), room.play, pytest.fail
-    )
-    assert (cli("sessions", "show", "s1", "--wait", wait).code, room.summaries) == (0, ["s1"])
-    wait = between_polls(lambda: room.play("session.started", session="s2"), room.play)
-    assert cli("sessions", "show", "s2", "--wait", wait).code == 1
+def test_a_failed_session_is_overdue_whichever_delivery_began_it(sessions):
+    sessions.broken = {"whole"}
+    sessions.post("ended", ENDED, wait=2000)
+    assert not sessions.minutes()
+    sessions.post("report", REPORT, wait=300)
+    sessions.replay("--skip-done", "ended", wait=200)
+    assert not sessions.minutes()  # its clock started at the report
+    sessions.wait(220)
+    assert is_overdue(sessions)
 
 
-def test_require_fails_a_target_that_isnt_tracked(cli, room):
-    room.play("session.started", *AFTER, consume=False)
-    assert cli("sessions", "show", "s1").code == 1
-    room.play("question.activated")
-    assert cli("sessions", "show", "s1", "--require", "Summary").code == 0
-    assert cli("sessions", "show", "s1", "--require", "Queue").code == 1
+def test_an_event_that_another_subscription_of_the_function_takes_is_replayed_there(sessions):
+    sessions.post("ended", ENDED)
+    sessions.subscribe(REPORT)
+    sessions.subscribe(ENDED, name="Ends")
+    sessions.give_table("receipts", "Ends")
+    sessions.minutes()
+    sessions.cli("replay", "ended", "--to", "Ends", "--skip-done", "--yes")
+    lose(sessions, "report", REPORT)
+    assert {tuple(words[:3]) for words in sessions.status().advice} == {("replay", "--to", "Work")}
 
 
-def test_a_handler_that_is_never_sent_what_it_awaits_is_outstanding(cli, room):
-    room.add_subscription("Summary", "session.started")
-    room.play("session.started", *AFTER)
-    assert "Summary waits for report.ready and session.ended." in cli("sessions", "show", "s1").out
+def test_a_sessions_first_event_gets_its_done_line_when_a_slow_report_comes(sessions):
+    sessions.post("ended", ENDED, wait=1200)
+    sessions.sweep()
+    sessions.post("report", REPORT, wait=900)
+    sessions.sweep()
+    lines = [it["outcome"] for it in sessions.audited if it["delivery_id"] == "ended"]
+    assert lines == ["waiting", "done"]
 
 
-def test_many_subscriptions_still_fit_80_columns(cli, room):
-    for name in ("A" * 64, *(f"Subscription{number}" for number in range(5))):
-        room.add_subscription(name, "*")
-    room.play("session.started", "x" * 128)
-    shown = cli("sessions", "show", "s1").out
-    assert (max(map(len, shown.splitlines())) <= 80, "Subscription4" in shown) == (True, True)
+def test_a_lost_event_doesnt_read_as_waiting(sessions):
+    sessions.post("ended", ENDED)
+    lose(sessions, "report", REPORT)
+    assert sessions.outcome("report") == "no record"
+    assert is_overdue(sessions)
 
 
-@pytest.mark.parametrize("width", [36, 80])
-def test_no_screen_breaks_a_name_or_an_outcome(cli, room, monkeypatch, width):
-    room.add_subscription("NotificationsEmail", "*")
-    room.play("session.started", "question.results.finalized")
-    monkeypatch.setattr(terminal.out, "_width", width)
-    lines = cli("sessions", "show", "s1").out.splitlines()
-    assert lines[1].split() == ["NotificationsEmail", "Queue"]
-    assert lines[3].split()[1:] == ["question.results.finalized", *["not", "tracked"] * 2]
+def test_a_session_whose_lost_event_was_also_redone_is_replayed_and_not_dismissed(sessions):
+    lose(sessions, "ended", ENDED)
+    sessions.losing = 1
+    sessions.replay("--redo", "ended")
+    sessions.losing = 0
+    sessions.post("report", REPORT, wait=1000)
+    follow_the_advice(sessions)
 
 
-def test_list_gives_each_session_whole(cli, room):
-    room.play("session.started", "session.paused", session="s2")
-    room.play("session.started", *AFTER)
-    room.play("session.resumed", "session.paused", "session.started", session="s3")
-    listed = cli("sessions", "list", "--json").json
-    assert [
-        (it["session_id"], it["state"], it["delivery_count"], it["never_came"]) for it in listed
-    ] == [
-        ("s3", "live", 3, 2),
-        ("s1", "ended", 3, 0),
-        ("s2", "paused", 2, 2),
-    ]
-    assert cli("sessions", "list", "--since", listed[0]["last_at"], "--json").json == listed[:1]
-    done = cli("sessions", "list", "--limit", "1")
-    assert (done.out.splitlines()[1].endswith(" s3"), "--limit 0" in done.err) == (True, True)
-    assert " s2 " in cli("deliveries", "list").out
+def test_a_session_is_sent_an_event_that_the_earlier_kind_of_handler_redid(running):
+    running.post("ended", ENDED)
+    running.replay("--redo", "ended")
+    running.deploy(WHOLE)
+    running.post("report", REPORT, wait=1000)
+    follow_the_advice(running)
+    assert running.done()[-1] == ("whole", "s1")
 
 
-@pytest.mark.slow
-def test_a_session_of_100_deliveries_takes_at_most_30_calls(cli, room, monkeypatch):
-    room.play("session.started", *["question.activated"] * 97, *AFTER)
-    calls, real = [], BaseClient._make_api_call
-    monkeypatch.setattr(BaseClient, "_make_api_call", lambda *it: calls.append(1) or real(*it))
-    assert (cli("sessions", "show", "s1").code, len(calls) <= 30) == (0, True)
+def test_a_lost_event_that_a_session_handler_would_ignore_is_a_gap_that_the_advice_fills(world):
+    world.deploy(WHOLE)
+    world.post("first")
+    world.losing = 1
+    world.post("lost", wait=1000)
+    world.losing = 0
+    assert world.status().code == 1
+    world.follow(world.status().advice)
+    assert world.status().code == 0
 
 
-@pytest.mark.slow
-def test_list_holds_only_a_bounded_part_of_a_large_ledger(deployed, monkeypatch):
-    for name, value in (("MOST_ROWS", 100), ("PAGE_ROWS", 200), ("BATCH_SESSIONS", 20)):
-        monkeypatch.setattr(sessions_module, name, value)
+def test_a_session_handler_on_0_4_0_owes_nothing_for_what_it_ignores(world):
+    world.deploy(WHOLE)
+    world.post("first")
+    as_0_4_0_notes_it(world)
+    world.losing = 1
+    world.post("silent", wait=1000)
+    world.sweep()
+    assert world.status().code == 0
+    world.losing = 0
+    world.post("upgraded")
+    world.losing = 1
+    world.post("lost", wait=1000)
+    assert [words[-2:] for words in world.status().advice] == [["--skip-done", "lost"]]
 
-    def peak(size):
-        rig = MemoryRig(time.time() - 3600)
-        rig.fill(size, lambda n: body_of("session.paused", session_id=f"s{n // 160}-{n % 4}", n=n))
-        monkeypatch.setattr(Clients, "dynamodb", rig.table, raising=False)
-        sessions = sessions_module._sessions(Surveyor(find(StackChoice())), Selection(), 0)
-        tracemalloc.start()
-        assert sum(len(each.rows) for each in sessions) == size
-        found = tracemalloc.get_traced_memory()[1]
-        tracemalloc.stop()
-        return found
 
-    peak(160)  # the first run also loads botocore's models
-    assert peak(6000) < 1.3 * peak(2000)
+def test_an_awaited_event_without_a_session_is_reported_and_gets_advice_that_ends(world):
+    world.deploy(WHOLE)
+    world.rig.now = world.clock.now
+    world.rig.receiver(request("a", body_of("report.ready", session_id=7), int(world.clock.now)))
+    world.wait(1000)
+    assert world.outcome("a") == "failed"
+    assert "no usable session_id" in world.status().said
+    assert not world.letters
+    world.follow(world.status().advice)
+    assert world.status().code == 0
+
+
+@pytest.mark.parametrize("deadline", [0, 3600])
+@pytest.mark.parametrize("kept", [ENDED, REPORT])
+def test_a_shorter_list_of_awaited_types_makes_no_finished_work_overdue(sessions, kept, deadline):
+    sessions.subscribe("*", deadline=deadline)
+    for number in range(25):
+        for kind in AFTER:
+            sessions.post(f"{kind}{number}", kind, f"s{number}")
+    dropped = REPORT if kept == ENDED else ENDED
+    sessions.post("waits", dropped, "unfinished")
+    sessions.minutes()
+    sessions.deploy(WHOLE.replace("AFTER", repr([kept])))
+    sessions.post("finishes", kept, "unfinished")
+    sessions.wait(4000)
+    assert not is_overdue(sessions)
+    assert not sessions.cli("deliveries", "list", "--not-done-by", "Work", "--json").json
+    assert len(sessions.done()) == 26
+
+
+@pytest.mark.usefixtures("long_lists")
+def test_in_a_long_list_a_session_is_overdue_on_time_for_an_event_that_was_never_sent(sessions):
+    sessions.subscribe(ENDED)
+    sessions.minutes()
+    for session in ("s1", "s2"):
+        sessions.post(f"ended-{session}", ENDED, session)
+    sessions.minutes()
+    sessions.post("report", REPORT, "s1")
+    assert sessions.minutes(18)
+
+
+@pytest.mark.parametrize(
+    ("came", "never_came"), [(AFTER, 1), (["session.started"], 2)], ids=["start", "awaited"]
+)
+def test_an_event_that_never_came_is_counted_apart(sessions, came, never_came):
+    for kind in came:
+        sessions.post(kind, kind)
+    assert session_counts(sessions) == {"never_came": never_came}
+    assert session_as_json(sessions).code == 1
+    assert not is_overdue(sessions)
+
+
+def test_a_session_handler_that_came_later_has_nothing_to_wait_for(running):
+    play(running, *AFTER)
+    running.minutes()
+    del running.consumers["Work"]
+    running.name = "Later"
+    running.subscribe("*")
+    running.give_table("later")
+    running.deploy(WHOLE)
+    running.post("live", session="other")
+    assert session_counts(running) == {}
+
+
+def test_an_older_row_is_owed_from_when_its_session_begins(running):
+    running.consumers.clear()
+    play(running, AFTER[0])
+    running.wait(1800)
+    running.name = "Later"
+    running.subscribe(*AFTER)
+    running.give_table("later")
+    running.deploy(WHOLE)
+    running.minutes(5)
+    running.post(AFTER[1], AFTER[1])
+    for minutes, expected in ((6, False), (12, True)):
+        assert running.minutes(minutes) == running.shown(AFTER[0])["overdue"] == expected
+
+
+def test_an_event_that_a_session_handler_didnt_get_has_come_all_the_same(sessions):
+    change_the_rule(sessions, "session.started")
+    play(sessions, *AFTER)
+    done = sessions.cli("sessions", "show", "s1", "--json")
+    assert (done.code, done.json[0]["never_came"]) == (1, 0)

@@ -1,17 +1,14 @@
-"""Did every session reach a consumer last week, and how fast?"""
-
 import csv
 
 import pytest
 
-from tests.support.handlers import BY_HAND
-from tests.support.moves import lose
-from tests.support.rig import request
+from tests.support.moves import listed_outcomes, lose
+from tests.support.rig import body_of, request
+from votinova_cli import terminal
 from votinova_receiver.times import iso, millis
 
 SESSIONS = "@once_per_session(after=AFTER)\ndef handler(session): act('own', session)"
 WHOLE_SESSION = ("session.started", "session.ended", "report.ready")
-NOW = """{"N": str(int(__import__("time").time() * 1000))}"""
 
 
 @pytest.fixture
@@ -30,6 +27,10 @@ def week(world):
 def listed(world, *words):
     rows = world.cli("deliveries", "list", "--to", "Work", "--json", *words).json
     return {row["id"]: row for row in rows}
+
+
+def listed_sessions(world, *words):
+    return {it["session_id"]: it for it in world.cli("sessions", "list", "--json", *words).json}
 
 
 def test_it_lists_what_a_subscription_takes_with_each_outcome(week):
@@ -86,26 +87,6 @@ def test_a_held_delivery_is_not_missing_from_the_answer(world):
     world.post("a")
     world.post("a", session="another body")
     assert sorted(row["outcome"] for row in listed(world).values()) == ["done", "held"]
-
-
-@pytest.mark.parametrize("by_hand", [False, True])
-@pytest.mark.parametrize("is_lost", [False, True])
-def test_a_redo_leaves_the_first_time_in_sight(world, by_hand, is_lost):
-    if by_hand:
-        world.give_table("receipts", written_by="hand")
-        world.deploy(BY_HAND.replace('"status"', f'"finished_at": {NOW}, "status"'))
-    world.post("a", wait=3600)
-    first = world.shown("a")["done_at"]
-    world.losing = is_lost
-    world.replay("--redo", "a")
-    shown = world.shown("a")
-    assert shown["progress"] == ("no record" if is_lost else "done")
-    assert shown["done_at"] == first
-    assert f"first done at {first[:19]}Z" in shown["detail"]
-
-
-def listed_sessions(world, *words):
-    return {it["session_id"]: it for it in world.cli("sessions", "list", "--json", *words).json}
 
 
 def test_sessions_can_be_counted_for_one_subscription_alone(world):
@@ -210,3 +191,54 @@ def test_work_that_was_done_on_another_day_shows_that_day(world):
     world.replay("--skip-done", "late")
     day = listed(world)["late"]["done_at"][5:10]
     assert f"done        late   1 {day} " in world.cli("deliveries", "list", "--to", "Work").out
+
+
+@pytest.mark.slow
+def test_a_hundred_sessions_take_at_most_150_calls(world):
+    for name in ("Second", "Third"):
+        world.subscribe("*", name=name)
+        world.give_table("receipts", name)
+    world.rig.now = world.clock.now + 1
+    world.rig.fill(4000, lambda n: body_of("session.paused", session_id=f"s{n // 40}", n=n))
+    world.wait(200)
+    listed = world.cli("sessions", "list", "--since", "1w", "--json")
+    assert listed.column("never_came") == [1] * 100  # each lacks its start
+    assert listed.column("delivery_count") == [40] * 100
+    assert world.calls.total() <= 150
+
+
+def test_each_delivery_has_a_line_for_each_subscription(late_work):
+    assert listed_outcomes(late_work, "--to", "Queue", "--to", "Work") == {
+        ("a", "Work"): ("done", 4, True),
+        ("a", "Queue"): ("not tracked", None, None),
+        ("first", "Work"): ("done", 1, False),
+    }
+
+
+def test_the_sheet_and_its_counts_are_by_subscription(late_work, tmp_path):
+    both = "deliveries", "list", "--since", "1w", "--to", "Work", "--to", "Queue"
+    done = late_work.cli(*both, "--csv", str(tmp_path / "week.csv"))
+    sheet = csv.DictReader((tmp_path / "week.csv").read_text("utf-8-sig").splitlines())
+    assert [(it["subscription"], it["attempts"], it["late"]) for it in sheet] == [
+        ("Work", "4", "True"),
+        ("Queue", "", ""),
+        ("Work", "1", "False"),
+    ]
+    assert "Work, of 2 listed: 2 done.\n  1 missed the deadline." in done.err
+    assert "Queue, of 1 listed: 1 not tracked." in done.err
+    assert late_work.cli(*both, "--json").err.splitlines() == done.err.splitlines()[1:]
+    table = late_work.cli(*both).out
+    assert (" Queue not tracked " in table, table.count(" late ")) == (True, 1)
+
+
+def test_the_table_fits_a_narrow_terminal(running, monkeypatch):
+    running.post("test-4f1c2a9b7d03")
+    for name, value in (("_force_terminal", True), ("_width", 80), ("_color_system", None)):
+        monkeypatch.setattr(terminal.out, name, value)
+    assert max(map(len, running.cli("deliveries", "list", "--to", "Work").out.splitlines())) <= 80
+
+
+@pytest.mark.parametrize("command", ["deliveries list", "sessions list", "replay --dry-run"])
+def test_a_period_that_outlasts_the_ledger_is_said_to(running, command):
+    assert "keeps 30 days" in running.cli(*command.split(), "--since", "12w").err
+    assert "keeps" not in running.cli(*command.split(), "--since", "4w").err

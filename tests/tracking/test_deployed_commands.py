@@ -1,5 +1,3 @@
-"""Whether a consumer has handled a delivery: `show`, `--not-done-by`, `status` and `replay`."""
-
 import functools
 import re
 import time

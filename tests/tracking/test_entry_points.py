@@ -1,0 +1,242 @@
+import json
+import sys
+
+import pytest
+
+from tests.support.handlers import BY_HAND, ONE, OWN, PLAIN, STEPS, WHOLE, WITH_SUMMARY
+from tests.support.moves import (
+    audited_outcomes,
+    follow_the_advice,
+    is_overdue,
+    play,
+    session_as_json,
+)
+from tests.support.world import AFTER
+
+OUTER = "@once(subscription='Outer')\ndef outer(event): summary(event)\n"
+CALLERS = {
+    "directly": WITH_SUMMARY,
+    "through a step": STEPS + OUTER + "@once()\ndef handler(event): outer(event)",
+    "in another table": WITH_SUMMARY.replace('"Summary"', '"Summary", table="other"'),
+    "from a session handler": STEPS
+    + WHOLE.replace(
+        "act('whole', session)",
+        "act('whole', session); [summary(it) for it in session.events.values()]",
+    ),
+}
+
+
+@pytest.mark.parametrize("deadline", [0, 60])
+def test_what_a_plain_function_did_is_overdue(world, deadline):
+    world.subscribe("*", deadline=deadline)
+    world.deploy(PLAIN)
+    world.post("a")
+    assert audited_outcomes(world) == {"a": ("not tracked", 1)}
+
+
+@pytest.mark.parametrize("how", ["broken", "fatal"])
+def test_a_plain_function_is_never_done(world, how):
+    world.deploy(PLAIN.replace("; bill", "; act('between', Event.parse(payload)); bill"))
+    setattr(world, how, {"between"})
+    play(world, *AFTER)
+    shown = world.shown("session.ended")
+    assert (shown["progress"], '@once(subscription="A new name")' in shown["detail"]) == (
+        "not tracked",
+        True,
+    )
+    assert world.cli("sessions", "show", "s1", "--require", "Work").code == 1
+
+
+@pytest.mark.parametrize("how", ["broken", "fatal"])
+def test_under_an_own_handler_it_fails_and_the_retry_finishes_each_step_once(world, how):
+    world.deploy(OWN.replace("; bill", "; act('between', event); bill"))
+    setattr(world, how, {"between"})
+    world.post("a", wait=45)
+    assert (world.outcome("a"), world.done()) == ("failed", [("mail", "a")])
+    setattr(world, how, set())
+    world.wait(600)
+    assert [step for step, _ in world.done()] == ["mail", "between", "bill"]
+    assert world.outcome("a") == "done"
+
+
+def test_a_step_that_is_imported_late_hides_nothing(world):
+    late = "once(subscription='Late')(lambda it: act('late', it))(event)"
+    world.deploy(OWN.replace("; bill(event)", f"; {late}"))
+    world.broken = {"late"}
+    world.post("a", wait=70)
+    assert (world.done(), world.outcome("a")) == ([("mail", "a")], "failed")
+
+
+def test_the_cure_for_a_plain_function_repeats_nothing(world):
+    world.deploy(PLAIN.replace('subscription="Mail"', ""))
+    world.broken = {"bill"}
+    world.post("a", wait=600)
+    world.broken = set()
+    cured = OWN.replace('subscription="Mail"', "")
+    world.deploy(cured)  # without a new name, it meets its step
+    world.post("b")
+    world.follow([["redrive", "Work"]])
+    assert (world.outcome("b"), world.done()) == ("failed", [("mail", "a")])
+    world.deploy(cured.replace("@once()\ndef handler", "@once(subscription='New')\ndef handler"))
+    world.wait(600)
+    assert sorted(world.done()) == [(step, name) for step in ("bill", "mail") for name in "ab"]
+    assert [world.outcome(name) for name in "ab"] == ["done", "done"]
+
+
+@pytest.mark.parametrize(
+    ("source", "environment"),
+    [
+        ("def hide(it): return lambda *given: it(*given)\n@hide\n" + ONE, {}),
+        ("handler = once()(lambda event: act('own', event))", {}),
+        (ONE, {"_HANDLER": "layer.handler", "DD_LAMBDA_HANDLER": "worker.handler"}),
+        (ONE, {"_HANDLER": "layer.handler", "VOTINOVA_HANDLER": "worker.handler"}),
+    ],
+)
+def test_the_own_handler_is_found_behind_a_decorator_or_a_layer(world, source, environment):
+    world.deploy(source, **environment)
+    world.post("a")
+    shown = world.shown("a")
+    assert (shown["progress"], shown["function"]) == ("done", "Work-function")
+    assert shown["at"][:19] in shown["detail"]
+
+
+def test_an_event_whose_type_moves_to_another_handler_finishes(world):
+    both = "@once()\ndef notify(e): act('notify', e)\n@once()\ndef archive(e): act('archive', e)\n"
+    world.deploy(both + "def handler(*it): notify(*it)")
+    world.broken = {"notify"}
+    world.post("a", wait=600)
+    world.deploy(both + "def handler(*it): archive(*it)")
+    world.follow([["redrive", "Work"]])
+    assert world.done() == [("archive", "a")]
+
+
+@pytest.mark.parametrize(("old", "new"), [("subscription='Mail'", ""), ("", "subscription='New'")])
+def test_an_own_handler_can_become_a_step(world, old, new):
+    world.deploy(f"@once({old})\ndef handler(event): act('mail', event)")
+    world.post("a")
+    step = f"@once({old})\ndef mail(event): act('mail', event)\n"
+    world.deploy(step + f"@once({new})\ndef handler(event): mail(event)")
+    world.post("b")
+    world.replay("--skip-done", "--all")
+    assert (world.done(), world.status().code) == ([("mail", "a"), ("mail", "b")], 0)
+
+
+def test_naming_the_table_that_it_was_given_keeps_a_handler_tracked(world):
+    world.deploy(ONE.replace("()", "(table='receipts', subscription='Lms')", 1))
+    world.post("a")
+    assert world.outcome("a") == "done"
+
+
+def test_a_plain_function_is_overdue_and_the_advice_repeats_nothing(world):
+    world.deploy(PLAIN)
+    world.post("a", wait=900)
+    assert is_overdue(world)
+    assert "@once" in world.status().said
+    follow_the_advice(world)
+    assert len(world.done()) == 2
+
+
+@pytest.mark.parametrize("how", CALLERS)
+def test_a_function_that_calls_a_session_handler_runs_and_is_told_the_cure(world, how):
+    world.give_table("other")
+    world.give_table("receipts")
+    world.deploy(CALLERS[how])
+    play(world, *AFTER)
+    assert world.done().count(("summary", "s1")) == 1
+    assert not world.letters
+    assert world.outcome("report.ready") == "not tracked"
+    assert "a function of its own" in world.status().said
+    assert "All is well" not in world.cli("status").out
+    assert not any("steps" in item for item in world.tables["receipts"].items.values())
+
+
+def test_a_finished_step_still_tells_that_it_called_a_session_handler(world):
+    world.deploy(CALLERS["through a step"] + "; bill(event)")
+    world.broken = {"bill"}
+    world.post("ended", "session.ended")
+    world.broken = set()
+    world.wait(600)
+    assert world.outcome("ended") == "not tracked"
+
+
+def test_a_step_that_failed_and_is_then_too_old_leaves_its_handler_not_tracked(world):
+    world.deploy(OWN.replace('"Mail"', '"Mail", max_age=timedelta(minutes=2)'))
+    world.broken = {"mail"}
+    world.post("a", wait=600)
+    assert world.done() == [("bill", "a")]
+    assert world.outcome("a") == "not tracked"
+
+
+def test_a_redo_by_a_handler_that_leaves_nothing_open_is_done(world):
+    world.deploy(WITH_SUMMARY)
+    world.post("a")
+    world.deploy(ONE)
+    world.replay("--redo", "a")
+    assert world.outcome("a") == "done"
+
+
+@pytest.mark.parametrize("source", [BY_HAND, "raise ImportError"], ids=["by hand", "dies"])
+def test_what_a_replaced_session_handler_used_to_ignore_isnt_settled(world, source):
+    world.deploy(WHOLE)
+    world.post("ignored", "question.closed")
+    world.deploy(source)
+    world.losing = source == BY_HAND
+    world.post("lost", "question.closed", wait=1000)
+    assert world.outcome("ignored") == "done"
+    assert world.outcome("lost") == "no record"
+    assert "no record of 1" in world.status().said
+
+
+@pytest.mark.parametrize(("first", "second"), [(ONE, WHOLE), (WHOLE, ONE)], ids=["once", "session"])
+def test_an_alias_can_go_back_to_a_warm_instance_of_the_other_kind(world, first, second):
+    world.deploy(first)
+    world.post("a")
+    warm = world._module
+    world.deploy(second)
+    world.post("b")
+    world._module = sys.modules["worker"] = warm
+    world.post("c", wait=0.1)
+    world.losing = 1
+    world.post("lost", wait=200)
+    assert [world.outcome(name) for name in "abc"] == ["done"] * 3
+    world.losing = 0
+    world.post("d", wait=1000)
+    noted = json.loads(world.tables["receipts"].items["@own",]["own"]["S"])
+    assert bool(noted["after"]) == (first == WHOLE)
+    assert [words[-2:] for words in world.status().advice] == [["--skip-done", "lost"]]
+
+
+@pytest.mark.parametrize(
+    ("environment", "cure"),
+    [
+        ({"_HANDLER": ""}, "Nothing says which handler Lambda calls"),
+        ({"_HANDLER": "layer.wrap"}, "Lambda calls layer.wrap there"),
+    ],
+)
+def test_a_hidden_handler_gets_the_cure_that_fits(world, environment, cure):
+    world.deploy(ONE, **environment)
+    world.post("a")
+    assert cure in world.status().said
+
+
+def test_sentrys_layer_doesnt_hide_a_handler_in_a_folder(world):
+    world.deploy(ONE, _HANDLER="sentry.handler", VOTINOVA_HANDLER="src/worker.handler")
+    world.post("a")
+    assert world.outcome("a") == "done"
+
+
+def test_a_wrapper_that_hands_the_own_handler_an_event_makes_it_a_step(world):
+    wrapper = "\ndef wrap(raw, context): handler(it := Event.parse(raw), context); act('rest', it)"
+    world.deploy(ONE + wrapper, VOTINOVA_HANDLER="worker.handler")
+    world.entry = "wrap"
+    world.broken = {"rest"}
+    world.post("a")
+    assert world.outcome("a") == "not tracked"
+
+
+def test_a_plain_handler_fails_its_session_as_it_does_status(world):
+    world.deploy(PLAIN)
+    play(world, *AFTER)
+    world.wait(900)
+    assert is_overdue(world)
+    assert session_as_json(world).code == 1
