@@ -1,3 +1,5 @@
+"""How many AWS calls, reads and writes the audit makes."""
+
 import pytest
 
 from tests.support.handlers import ONE, WHOLE
@@ -40,7 +42,7 @@ def test_a_long_backfill_doesnt_put_the_audit_behind(running, monkeypatch):
     assert running.sweep()[-1]["state"] == "finished"
 
 
-def test_without_a_consumer_it_costs_three_calls_and_no_metric(world):
+def test_without_a_consumer_the_audit_makes_three_calls_and_emits_no_metric(world):
     world.give_table(None)
     assert world.sweep() == []
     sweeps_own = {"list_rules": 1, "get_item": 1, "query": 12}

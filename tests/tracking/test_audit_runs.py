@@ -1,3 +1,5 @@
+"""Each run of the audit logs settled deliveries, keeps its tasks and survives faults."""
+
 import json
 
 import pytest
@@ -33,7 +35,7 @@ def hurried(running):
     return running
 
 
-def test_a_delivery_gets_one_line_once_it_is_settled_and_no_body(world):
+def test_a_settled_delivery_is_logged_once_with_its_details_and_no_metric(world):
     world.post("test-a", wait=0)
     assert (audited_outcomes(world, 60), audited_outcomes(world)) == ({"test-a": ("done", 0)}, {})
     [line] = world.audited
@@ -43,7 +45,7 @@ def test_a_delivery_gets_one_line_once_it_is_settled_and_no_body(world):
     assert (shown, "_aws" in line) == (["s1", "session.paused", "Work", True, 0], False)
 
 
-def test_a_body_with_a_huge_number_doesnt_stop_it(world):
+def test_a_body_with_a_huge_number_doesnt_stop_the_audit(world):
     body = b'{"event":"report.ready","n":' + b"9" * 5000 + b"}"
     world.losing, world.rig.now = 1, world.clock.now
     world.rig.bus.on_entry = lambda entry: None
@@ -51,7 +53,7 @@ def test_a_body_with_a_huge_number_doesnt_stop_it(world):
     assert audited_outcomes(world, 901) == {"a": ("no record", 1)}
 
 
-def test_a_broken_table_holds_up_no_other_and_is_audited_later(world, monkeypatch):
+def test_an_unreadable_table_delays_no_other_consumer_and_is_audited_later(world, monkeypatch):
     world.subscribe("*", name="Broken")
     world.give_table("broken", "Broken")
     world.post("a", wait=901)
@@ -71,7 +73,9 @@ def test_a_broken_table_holds_up_no_other_and_is_audited_later(world, monkeypatc
     assert [it["subscription"] for it in world.audited] == ["Work", "Broken"]
 
 
-def test_when_its_time_runs_out_it_says_so_and_goes_on_from_there(world, monkeypatch):
+def test_an_audit_that_runs_out_of_time_reports_being_behind_and_resumes_where_it_stopped(
+    world, monkeypatch
+):
     monkeypatch.setattr("votinova_receiver.bus.rules.BATCH_ROWS", 2)
     for number in range(20):
         world.post(f"d{number:02}", wait=1)
@@ -99,7 +103,7 @@ def test_a_replay_that_comes_while_the_audit_closes_its_task_keeps_the_task(runn
     assert is_overdue(running)
 
 
-def test_a_held_row_is_owed_by_no_one(running):
+def test_no_consumer_owes_a_held_delivery(running):
     running.rig.now = running.clock.now
     answer = running.rig.receiver(request("first", body_of(REPORT), int(running.clock.now)))
     assert "held" in answer["body"]
@@ -143,7 +147,7 @@ def test_two_consumers_of_one_subscription_have_a_checkpoint_each(running, monke
 
 
 @pytest.mark.parametrize("value", ["{", "[]", '{"table": 7, "function": "f"}'])
-def test_a_malformed_parameter_holds_up_no_other_and_clears_no_alarm(running, value):
+def test_a_malformed_parameter_delays_no_other_consumer_and_clears_no_alarm(running, value):
     running.subscribe("*", name="Bad")
     running.give_table("bad", "Bad")
     running.post("a", wait=900)
@@ -156,7 +160,7 @@ def test_a_malformed_parameter_holds_up_no_other_and_clears_no_alarm(running, va
     assert "/consumers/Bad/1 is malformed" in running.status().said
 
 
-def test_six_tables_that_time_out_hold_up_no_other(running, monkeypatch):
+def test_six_tables_that_time_out_delay_no_other_consumer(running, monkeypatch):
     for number in range(6):
         running.subscribe("*", name=f"Slow{number}")
         running.give_table(f"slow{number}", f"Slow{number}")
@@ -177,7 +181,9 @@ def test_six_tables_that_time_out_hold_up_no_other(running, monkeypatch):
     assert [it["delivery_id"] for it in running.audited if it["overdue"]] == ["a"]
 
 
-def test_rows_of_one_millisecond_arent_parted_by_a_run_that_ends(running, monkeypatch):
+def test_rows_of_the_same_millisecond_are_each_audited_once_when_runs_end_early(
+    running, monkeypatch
+):
     monkeypatch.setattr("votinova_receiver.bus.rules.BATCH_ROWS", 1)
     running.rig.now = running.clock.now
     for name in "abcdef":
@@ -199,7 +205,7 @@ def test_a_done_task_behind_an_older_overdue_task_is_closed_within_the_hour(runn
 
 
 @pytest.mark.usefixtures("long_lists")
-def test_a_long_list_is_overdue_on_time_and_clears_as_soon_as_it_is_done(running):
+def test_a_long_list_of_tasks_is_overdue_on_time_and_clears_as_soon_as_the_work_is_done(running):
     for name in "abc":
         lose(running, name, wait=1)
     assert not running.minutes(14)
@@ -207,7 +213,7 @@ def test_a_long_list_is_overdue_on_time_and_clears_as_soon_as_it_is_done(running
     follow_the_advice(running)
 
 
-def test_a_row_that_the_index_shows_as_it_was_before_a_replay_closes_no_task(hurried):
+def test_a_stale_row_in_the_index_doesnt_close_the_task_of_a_replay(hurried):
     table = hurried.rig.table
     table._lag, table._clock = lambda: 10_000, lambda: hurried.clock.now
     ask_in_vain(hurried, "first")

@@ -1,3 +1,5 @@
+"""Consumers whose own code writes the receipts, without `once`."""
+
 from unittest.mock import patch
 
 import pytest
@@ -8,7 +10,7 @@ from votinova_cli.replay.plans import ToOne
 from votinova_receiver.bus.envelope import idempotency_key
 
 
-def test_a_receipt_by_hand_with_another_status_is_named(world):
+def test_a_custom_receipt_with_an_unknown_status_is_named_by_its_id(world):
     world.post("first")
     id = f"@function#{idempotency_key('local', 'a', None)}"
     world.tables["receipts"].put_item(Item={"id": {"S": id}, "status": {"S": "completed"}})
@@ -18,7 +20,7 @@ def test_a_receipt_by_hand_with_another_status_is_named(world):
     assert not world.shown("a")["advice"]
 
 
-def test_one_item_is_a_receipt_and_a_redo_has_its_own(world):
+def test_one_item_is_a_receipt_and_a_redo_needs_a_receipt_of_its_own(world):
     world.deploy(BY_HAND)
     world.post("a")
     world.losing = 1
@@ -35,7 +37,7 @@ def test_one_item_is_a_receipt_and_a_redo_has_its_own(world):
 
 
 @pytest.mark.parametrize("before", [WHOLE, ONE.replace("once()", "once(subscription='Mine')")])
-def test_the_note_of_a_python_handler_doesnt_speak_for_its_successor(world, before):
+def test_custom_receipts_are_judged_without_regard_to_an_earlier_python_handler(world, before):
     world.deploy(before)
     world.post("ended", "session.ended"), world.post("ready", "report.ready")
     world.minutes()
@@ -58,7 +60,7 @@ def test_a_receipt_may_have_attributes_of_its_own(world, extra):
     assert (world.outcome("a"), world.status().code) == ("done", 0)
 
 
-def test_show_warns_where_only_a_redo_has_a_receipt(world):
+def test_deliveries_show_warns_when_only_a_redo_has_a_receipt(world):
     world.deploy(BY_HAND)
     world.losing = 1
     world.post("a")
@@ -71,7 +73,9 @@ def test_show_warns_where_only_a_redo_has_a_receipt(world):
 
 
 @pytest.mark.parametrize("writer", ["hand", "once"])
-def test_what_has_no_receipt_by_hand_isnt_redone_so_a_later_copy_cant_act_again(world, writer):
+def test_a_delivery_without_a_custom_receipt_isnt_redone_so_a_duplicate_cant_act_again(
+    world, writer
+):
     world.deploy(BY_HAND)
     world.give_table("receipts", written_by=writer)
     world.post("done")
@@ -84,7 +88,7 @@ def test_what_has_no_receipt_by_hand_isnt_redone_so_a_later_copy_cant_act_again(
     assert sorted(name for _, name in world.done()) == ["done", "done", "lost"]
 
 
-def test_the_attempts_of_code_that_writes_by_hand_are_unknown(world):
+def test_the_number_of_attempts_is_unknown_with_custom_receipts(world):
     world.give_table("receipts", written_by="hand")
     world.deploy(BY_HAND)
     world.post("first")

@@ -1,3 +1,5 @@
+"""What `redrive` does with a tracked consumer's dead letters, and when `status` advises it."""
+
 import json
 import signal
 
@@ -18,7 +20,7 @@ from tests.support.moves import (
 from tests.support.world import AFTER
 
 
-def test_a_dropped_letter_is_counted_apart(running):
+def test_redrive_counts_dropped_dead_letters_separately(running):
     running.broken = {"own"}
     running.post("a")
     running.post("b", wait=1000)
@@ -27,7 +29,7 @@ def test_a_dropped_letter_is_counted_apart(running):
     assert "Redriven 1 dead letter to Work; 1 dropped." in running.cli("redrive", "-y", "Work").out
 
 
-def test_sigterm_makes_redrive_hand_its_letters_back(running):
+def test_sigterm_makes_redrive_return_its_dead_letters_to_the_queue(running):
     def terminate(operation):
         seen.append(operation)
         if operation == "put_events":
@@ -43,7 +45,7 @@ def test_sigterm_makes_redrive_hand_its_letters_back(running):
 
 
 @pytest.mark.parametrize("delete", [False, True])
-def test_a_redrive_doesnt_repeat_in_a_new_table_what_the_old_one_has_done(running, delete):
+def test_redrive_doesnt_repeat_in_a_new_table_the_work_done_in_the_old_table(running, delete):
     running.broken = {"own"}
     running.post("a", wait=1000)
     running.broken = set()
@@ -55,7 +57,7 @@ def test_a_redrive_doesnt_repeat_in_a_new_table_what_the_old_one_has_done(runnin
     assert running.done().count(("own", "a")) == 1
 
 
-def test_nor_does_it_when_the_letter_has_outlasted_its_row(running):
+def test_redrive_doesnt_repeat_work_in_a_new_table_when_the_dead_letters_row_has_expired(running):
     running.broken = {"own"}
     running.post("a", wait=1000)
     running.broken = set()
@@ -68,7 +70,7 @@ def test_nor_does_it_when_the_letter_has_outlasted_its_row(running):
     assert running.done().count(("own", "a")) == 1
 
 
-def test_a_dead_letter_goes_out_under_the_key_of_a_later_redo(world):
+def test_a_dead_letter_is_redriven_with_the_idempotency_key_of_a_later_redo(world):
     world.broken = {"own"}
     world.post("a", wait=600)
     world.give_table(None)  # as for a backend
@@ -89,7 +91,7 @@ def test_a_session_doesnt_pass_while_an_untracked_target_has_dead_letters(world)
     assert (shown.code, "Work has 1 dead letter" in shown.out) == (1, True)
 
 
-def test_one_dead_letter_has_one_cure(running):
+def test_the_only_advice_for_a_delivery_with_a_dead_letter_is_a_redrive(running):
     running.broken = {"own"}
     running.post("a", wait=1000)
     running.broken = set()
@@ -97,7 +99,7 @@ def test_one_dead_letter_has_one_cure(running):
     follow_the_advice(running)
 
 
-def test_a_redrive_drops_a_letter_that_the_rule_no_longer_takes_once_it_is_done(running):
+def test_redrive_drops_a_dead_letter_that_the_rule_no_longer_matches_once_the_work_is_done(running):
     running.broken = {"own"}
     running.post("a", wait=600)
     running.broken = set()
@@ -109,7 +111,7 @@ def test_a_redrive_drops_a_letter_that_the_rule_no_longer_takes_once_it_is_done(
     follow_the_advice(running)
 
 
-def test_a_letter_that_is_no_event_hides_no_replay(running):
+def test_a_dead_letter_that_is_not_an_event_doesnt_hide_the_advice_to_replay(running):
     running.letters["junk"] = "{}"
     lose(running, "a")
     running.follow(running.status().advice)
@@ -126,7 +128,7 @@ def test_status_says_that_redriven_deliveries_were_just_sent_again(running):
     assert not is_overdue(running)
 
 
-def test_a_redrive_that_fails_again_isnt_called_just_sent(running):
+def test_status_doesnt_call_a_redriven_delivery_just_sent_once_the_retry_has_failed(running):
     running.broken = {"own"}
     running.post("a", wait=1000)
     running.cli("redrive", "Work", "--yes")
@@ -142,7 +144,7 @@ def test_the_advice_is_a_replay_if_the_dead_letters_dont_cover_the_failures(runn
     assert ["replay", "--to", "Work", "--skip-done", "a", "b"] in running.status().advice
 
 
-def test_a_redrive_drops_the_letter_of_a_row_whose_wait_was_dismissed(sessions):
+def test_redrive_drops_the_dead_letter_of_a_row_whose_wait_was_dismissed(sessions):
     sessions.post("ended", ENDED)
     sessions.letters["m"] = json.dumps(sessions.sent[-1])
     lose(sessions, "report", REPORT)
@@ -152,7 +154,7 @@ def test_a_redrive_drops_the_letter_of_a_row_whose_wait_was_dismissed(sessions):
     assert not sessions.letters
 
 
-def test_redrive_says_that_the_rule_no_longer_takes_its_own_letter(running):
+def test_redrive_keeps_and_reports_a_dead_letter_that_the_rule_no_longer_matches(running):
     running.broken = {"own"}
     running.post("a", wait=1000)
     running.minutes()

@@ -1,3 +1,5 @@
+"""When undone work becomes overdue and raises the alarm."""
+
 import pytest
 
 from tests.support.handlers import BY_HAND, ONE, WHOLE
@@ -14,7 +16,7 @@ from tests.support.rig import DAY
 from tests.support.world import AFTER
 
 
-def test_a_deadline_that_is_chosen_later_counts_a_wait_from_before_a_request(sessions):
+def test_a_replay_doesnt_restart_a_sessions_wait_under_a_deadline_that_is_declared_later(sessions):
     play(sessions, AFTER[0])
     sessions.minutes(20)
     sessions.replay("--redo", AFTER[0])
@@ -36,7 +38,7 @@ def test_a_lost_redo_just_after_a_sessions_last_event_has_its_whole_deadline(ses
 
 
 @pytest.mark.parametrize("deadline", [0, 1800])
-def test_waiting_is_overdue_only_under_a_declared_deadline(world, deadline):
+def test_a_waiting_session_is_overdue_only_under_a_declared_deadline(world, deadline):
     world.subscribe("session.ended", "report.ready", deadline=deadline)
     world.deploy(WHOLE)
     world.post("ended", "session.ended", wait=1700)
@@ -45,7 +47,7 @@ def test_waiting_is_overdue_only_under_a_declared_deadline(world, deadline):
     assert world.status().code == bool(deadline)
 
 
-def test_by_default_a_sessions_work_has_the_deadline_of_the_delivery_that_began_it(world):
+def test_by_default_a_sessions_deadline_runs_from_the_delivery_that_started_its_handler(world):
     world.deploy(WHOLE)
     world.broken = {"whole"}
     world.post("ended", "session.ended", wait=880)
@@ -99,7 +101,7 @@ def test_a_backlog_is_audited_although_a_deploy_changed_the_deadline_meanwhile(r
     assert is_overdue(running)
 
 
-def test_a_longer_deadline_clears_the_alarm_until_that_has_passed_too(running):
+def test_a_longer_deadline_clears_the_alarm_until_the_new_deadline_passes(running):
     lose(running, "a")
     assert is_overdue(running)
     running.subscribe("*", deadline=3600)
@@ -108,7 +110,7 @@ def test_a_longer_deadline_clears_the_alarm_until_that_has_passed_too(running):
     assert is_overdue(running)
 
 
-def test_running_past_the_deadline_is_overdue(running):
+def test_work_that_is_still_running_past_the_deadline_is_overdue(running):
     running.post("a")
     [claim] = (
         it
@@ -121,21 +123,21 @@ def test_running_past_the_deadline_is_overdue(running):
     assert is_overdue(running)
 
 
-def test_a_pending_row_is_overdue_but_no_gap(running):
+def test_a_pending_delivery_becomes_overdue_and_no_replay_is_advised(running):
     running.rig.bus.on_entry = lambda entry: "InternalFailure"
     running.post("a", wait=900)
     assert running.minutes()
     assert not running.status().advice
 
 
-def test_choosing_a_deadline_makes_an_earlier_wait_count(sessions):
+def test_declaring_a_deadline_makes_a_session_that_was_already_waiting_overdue(sessions):
     sessions.post("ended", ENDED, wait=DAY)
     assert not is_overdue(sessions)
     sessions.subscribe("*", deadline=1800)
     assert is_overdue(sessions)
 
 
-def test_a_consumer_that_was_changed_before_any_audit_has_no_known_beginning(world):
+def test_a_deadline_change_before_the_first_audit_leaves_a_lost_delivery_as_no_record(world):
     lose(world, "a")
     world.subscribe("*", deadline=600)
     assert world.outcome("a") == "no record"

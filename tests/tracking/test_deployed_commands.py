@@ -1,3 +1,5 @@
+"""On moto: what `deliveries`, `status` and `replay` say about a consumer's work."""
+
 import functools
 import re
 import time
@@ -83,7 +85,7 @@ def store(work, name, delivery_id, **more):
     work.dynamodb.put_item(TableName="idempotency", Item=encode(record))
 
 
-def test_show_lists_each_subscription_that_matches(cli, work):
+def test_deliveries_show_lists_each_subscription_that_matches(cli, work):
     assert progress(cli, "a") == {"Work": "done", "Queue": "not tracked"}
     assert progress(cli, "c") == {"Queue": "not tracked"}
     assert (
@@ -101,7 +103,7 @@ def test_a_pasted_command_does_nothing_in_another_account(cli, deployed):
     assert deployed.take_events() == []
 
 
-def test_a_failure_shows_with_its_cause_and_is_a_problem_until_it_is_done(cli, work):
+def test_a_failure_is_shown_with_its_cause_and_is_a_problem_until_the_work_is_done(cli, work):
     work.consume(work.first[1])
     assert progress(cli, "b")["Work"] == "failed"
     shown = cli("deliveries", "show", "b").out
@@ -114,7 +116,7 @@ def test_a_failure_shows_with_its_cause_and_is_a_problem_until_it_is_done(cli, w
     assert (work.acted, cli("status").code) == (["a", "b"], 0)
 
 
-def test_too_old_is_no_gap_and_hides_no_done(cli, work):
+def test_too_old_is_not_undone_work_and_replaces_neither_done_nor_failed(cli, work):
     late = [*work.first, *post_now(work, "d")]
     work.consume(*late, handler=once(max_age=timedelta(0))(work.acted.append))
     assert [progress(cli, name)["Work"] for name in "abd"] == ["done", "failed", "too old"]
@@ -138,14 +140,14 @@ def test_a_fix_that_renames_the_handler_clears_the_failure_and_repeats_nothing(
     assert cli("status").code == 0
 
 
-def test_a_delivery_is_done_only_once_every_consumer_has_done_it(cli, work):
+def test_a_delivery_is_done_only_once_every_consumer_has_done_the_work(cli, work):
     work.equip_consumer("second")
     work.add_consumer("Work", "second")
     work.consume(work.first[1], handler=once()(lambda event: None))
     assert not_done(cli) == ["b", "a"]
 
 
-def test_a_failed_redo_shows_with_the_way_to_finish_it(cli, work):
+def test_a_failed_redo_is_shown_with_the_command_that_finishes_the_redo(cli, work):
     work.broken.add("a")
     cli("replay", "a", "--to", "Work", "--redo", "--yes")
     work.consume()
@@ -158,14 +160,16 @@ def test_a_failed_redo_shows_with_the_way_to_finish_it(cli, work):
     assert (work.acted, progress(cli, "a")["Work"]) == (["a", "a"], "done")
 
 
-def test_a_claim_that_ran_out_may_have_finished(cli, work):
+def test_an_expired_claim_is_shown_as_a_failure_whose_work_may_have_finished(cli, work):
     store(work, "@function", "b", deadline=int(time.time() * 1000) - 5000)
     shown = cli("deliveries", "show", "b").out
     assert ("Work: failed" in shown, "may have finished" in " ".join(shown.split())) == (True, True)
     assert "Read the log first" in problems(cli("status", "--json"))["Consumer"]["fix"]
 
 
-def test_status_reports_what_is_long_overdue_but_not_what_came_before(cli, work, an_hour_on):
+def test_status_reports_overdue_deliveries_except_those_from_before_the_consumer_existed(
+    cli, work, an_hour_on
+):
     work.broken.clear()
     work.consume(work.first[1])
     work.now -= 600
@@ -180,7 +184,9 @@ def test_status_reports_what_is_long_overdue_but_not_what_came_before(cli, work,
     assert not commands(cli("deliveries", "show", "before").out)
 
 
-def test_it_never_guesses_done(cli, work, break_call):
+def test_a_delivery_is_done_only_with_a_readable_finished_receipt_from_the_entry_point(
+    cli, work, break_call
+):
     now = int(time.time() * 1000)
     work.dynamodb.delete_item(TableName="idempotency", Key={"id": {"S": "@own"}})  # as in 0.1.0
     for name, more, shown in (
@@ -202,7 +208,7 @@ def test_it_never_guesses_done(cli, work, break_call):
     assert cli("deliveries", "show", "a", "--json").column("subscriptions") == [None]
 
 
-def test_replay_says_what_will_happen_before_it_asks(cli, work):
+def test_a_dry_run_of_replay_says_what_the_consumer_will_do(cli, work):
     def prompt(*words):
         return cli("replay", "--all", "--to", *words, "--dry-run").err
 
@@ -212,7 +218,7 @@ def test_replay_says_what_will_happen_before_it_asks(cli, work):
     assert "3 may be done twice" in prompt("Queue", "--skip-done")
 
 
-def test_not_done_by_takes_several_subscriptions(cli, work):
+def test_not_done_by_accepts_several_subscriptions(cli, work):
     work.equip_consumer("second")
     work.add_consumer("Reports", "second")
     work.post("report", body_of("report.ready"))
@@ -246,12 +252,12 @@ def test_status_reports_a_tracked_subscription_that_has_no_alarm(cli, work):
     assert "WorkOverdue/Work is missing" in problems(cli("status", "--json"))["Alarm"]["finding"]
 
 
-def test_status_calls_no_rule_gone_that_it_couldnt_list(cli, work, break_call):
+def test_status_exits_with_2_when_the_rules_cant_be_listed(cli, work, break_call):
     break_call("ListRules", error("ThrottlingException"))
     assert cli("status").code == 2
 
 
-def test_status_shows_where(cli, work):
+def test_status_shows_a_subscriptions_where_filter(cli, work):
     findings = [each["finding"] for each in cli("status", "--json").json[0]["checks"]]
     assert 'Work: session.* where {"session_id": ["s1"]}; no dead letters' in findings
 
@@ -274,7 +280,7 @@ def test_status_shows_where(cli, work):
         ("replay --all --to Work --skip-done --replay-id r", "--to needs either"),
     ],
 )
-def test_bad_requests(cli, work, arguments, cause):
+def test_bad_arguments_exit_with_2_and_name_the_cause(cli, work, arguments, cause):
     done = cli(*arguments.split())
     assert (done.code, cause in done.err) == (2, True)
 

@@ -1,3 +1,5 @@
+"""On moto: what `sessions show` and `sessions list` say about a session."""
+
 import time
 import tracemalloc
 from contextlib import suppress
@@ -85,7 +87,7 @@ def test_a_whole_session_leaves_nothing_outstanding(cli, room):
     assert (done.code, cli("sessions", "show", "s2").code) == (0, 1)
 
 
-def test_it_says_what_is_awaited_missing_pending_and_held(cli, room):
+def test_sessions_show_says_what_is_awaited_missing_pending_and_held(cli, room):
     room.play("session.ended", "session.resumed")
     with room.failing("PutEvents"):
         room.play("question.activated")
@@ -102,7 +104,9 @@ def test_it_says_what_is_awaited_missing_pending_and_held(cli, room):
     assert "Summary waits for report.ready." in cli("sessions", "show", "s1").out
 
 
-def test_a_failed_summary_is_made_up_for_by_the_printed_advice_and_redone_once(cli, room):
+def test_a_failed_session_is_finished_by_the_advice_and_a_redo_runs_the_handler_once_more(
+    cli, room
+):
     room.broken = True
     room.play("session.started", *AFTER)
     shown = cli("sessions", "show", "s1")
@@ -132,7 +136,9 @@ def test_a_session_that_a_subscription_filters_out_isnt_awaited(cli, room):
         assert cli("sessions", "show", session).code == code
 
 
-def test_wait_lasts_until_it_has_ended_and_nothing_is_outstanding(cli, room, between_polls):
+def test_wait_lasts_until_the_session_has_ended_and_nothing_is_outstanding(
+    cli, room, between_polls
+):
     # The first step is what a new stack looks like: its functions haven't had an event yet.
     wait = between_polls(
         lambda: room.play("session.started", *AFTER, consume=False), room.play, pytest.fail
@@ -150,7 +156,7 @@ def test_require_fails_a_target_that_isnt_tracked(cli, room):
     assert cli("sessions", "show", "s1", "--require", "Queue").code == 1
 
 
-def test_a_handler_that_is_never_sent_what_it_awaits_is_outstanding(cli, room):
+def test_a_session_handler_waits_for_awaited_types_that_its_rule_doesnt_match(cli, room):
     room.add_subscription("Summary", "session.started")
     room.play("session.started", *AFTER)
     assert "Summary waits for report.ready and session.ended." in cli("sessions", "show", "s1").out
@@ -174,7 +180,7 @@ def test_no_screen_breaks_a_name_or_an_outcome(cli, room, monkeypatch, width):
     assert lines[3].split()[1:] == ["question.results.finalized", *["not", "tracked"] * 2]
 
 
-def test_list_gives_each_session_whole(cli, room):
+def test_sessions_list_summarises_all_of_each_sessions_deliveries(cli, room):
     room.play("session.started", "session.paused", session="s2")
     room.play("session.started", *AFTER)
     room.play("session.resumed", "session.paused", "session.started", session="s3")
@@ -193,7 +199,7 @@ def test_list_gives_each_session_whole(cli, room):
 
 
 @pytest.mark.slow
-def test_a_session_of_100_deliveries_takes_at_most_30_calls(cli, room, monkeypatch):
+def test_showing_a_session_of_100_deliveries_takes_at_most_30_calls(cli, room, monkeypatch):
     room.play("session.started", *["question.activated"] * 97, *AFTER)
     calls, real = [], BaseClient._make_api_call
     monkeypatch.setattr(BaseClient, "_make_api_call", lambda *it: calls.append(1) or real(*it))
@@ -201,7 +207,7 @@ def test_a_session_of_100_deliveries_takes_at_most_30_calls(cli, room, monkeypat
 
 
 @pytest.mark.slow
-def test_list_holds_only_a_bounded_part_of_a_large_ledger(deployed, monkeypatch):
+def test_sessions_list_holds_only_a_bounded_part_of_a_large_ledger_in_memory(deployed, monkeypatch):
     for name, value in (("MOST_ROWS", 100), ("PAGE_ROWS", 200), ("BATCH_SESSIONS", 20)):
         monkeypatch.setattr(sessions_module, name, value)
 

@@ -1,3 +1,5 @@
+"""On moto: untracked targets, and rules that were created without the construct."""
+
 import csv
 import json
 
@@ -26,7 +28,7 @@ def on_failure(arn):
     return lambda **_: {"DestinationConfig": {"OnFailure": {"Destination": arn}}}
 
 
-def test_list_and_show_give_the_key_that_a_backend_gets(cli, deployed, tmp_path):
+def test_list_and_show_give_the_idempotency_key_that_a_backend_gets(cli, deployed, tmp_path):
     queue, _ = deployed.add_subscription("Work", "*")
     deployed.post("a")
     cli("replay", "a", "--to", "Work", "--redo", "--yes")
@@ -40,7 +42,7 @@ def test_list_and_show_give_the_key_that_a_backend_gets(cli, deployed, tmp_path)
     assert shown["subscriptions"][0]["idempotency_key"] == redo
 
 
-def test_status_reports_what_has_nowhere_to_put_its_failures(cli, by_hand, break_call):
+def test_status_reports_a_target_whose_failures_are_dropped(cli, by_hand, break_call):
     def check():
         [found] = checks(cli("status", "--json"), "Subscription")
         return found
@@ -52,7 +54,7 @@ def test_status_reports_what_has_nowhere_to_put_its_failures(cli, by_hand, break
     assert check() == ("problem", "Work: *; the failures of the target worker are dropped")
 
 
-def test_status_and_redrive_read_a_functions_own_queue(cli, deployed, by_hand, answer_call):
+def test_status_and_redrive_read_a_functions_on_failure_queue(cli, deployed, by_hand, answer_call):
     deployed.post("a")
     queue = deployed.sqs.create_queue(QueueName="failures")["QueueUrl"]
     letter = json.dumps({"requestPayload": deployed.take_events()[0]})
@@ -69,7 +71,7 @@ def test_advice_to_track_a_target_names_the_template_too(cli, by_hand):
     assert "subscription.json" in cli("deliveries", "list", "--not-done-by", "Work").err
 
 
-def test_failures_that_werent_read_arent_called_none(cli, by_hand, answer_call, break_call):
+def test_unreadable_failures_arent_reported_as_no_failures(cli, by_hand, answer_call, break_call):
     answer_call["GetFunctionEventInvokeConfig"] = on_failure("arn:aws:s3:::failures")
     assert checks(cli("status", "--json"), "Subscription") == [
         ("note", "Work: *; the failures of the function worker can't be read")
@@ -80,7 +82,7 @@ def test_failures_that_werent_read_arent_called_none(cli, by_hand, answer_call, 
     assert cli("redrive", "Work", "--yes").code == 2
 
 
-def test_redrive_keeps_a_letter_that_may_be_another_targets(cli, deployed):
+def test_redrive_keeps_a_dead_letter_that_may_belong_to_another_target(cli, deployed):
     mail, letters = deployed.add_subscription("Mail", "*", by_hand=True)
     deployed.add_subscription("Bill", "report.ready", by_hand=True)
     arn = "arn:aws:sqs:us-east-1:123456789012:"

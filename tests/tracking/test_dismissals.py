@@ -1,3 +1,5 @@
+"""What `deliveries dismiss` settles, and what a dismissal leaves owed."""
+
 import pytest
 
 from tests.support.moves import (
@@ -33,7 +35,7 @@ def test_dismissing_a_lost_event_ends_its_sessions_wait(sessions):
     assert not is_overdue(sessions)
 
 
-def test_a_report_that_never_comes_is_named_and_dismissed(sessions):
+def test_a_session_whose_report_never_comes_is_named_and_can_be_dismissed(sessions):
     sessions.subscribe("*", deadline=1800)
     play(sessions, ENDED)
     sessions.post("test-ended", ENDED, "a test", wait=5 * DAY)
@@ -44,7 +46,7 @@ def test_a_report_that_never_comes_is_named_and_dismissed(sessions):
     assert sessions.cli("sessions", "show", "s1").code == 0
 
 
-def test_a_dismissal_asks_first_says_who_and_takes_only_what_isnt_settled(running, monkeypatch):
+def test_dismiss_asks_first_records_the_operator_and_skips_settled_deliveries(running, monkeypatch):
     lose(running, "a")
     monkeypatch.setattr("sys.stdin.readline", lambda: "n", raising=False)
     assert running.cli(*DISMISS, "--all").code == 2
@@ -57,13 +59,13 @@ def test_a_dismissal_asks_first_says_who_and_takes_only_what_isnt_settled(runnin
     assert not running.cli("deliveries", "list", "--not-done-by", "Work", "--json").json
 
 
-def test_a_dismissal_needs_a_tracked_subscription_and_a_row_of_its_own(running):
+def test_dismiss_refuses_an_unknown_subscription_or_delivery(running):
     assert "There is: Work" in running.cli(*DISMISS[:-1], "Wrok", "first").err
     assert "not in the ledger" in running.cli(*DISMISS, "none", "--yes").err
 
 
 @pytest.mark.parametrize("to", [["--to", "Work", "--skip-done"], []])
-def test_a_replay_of_a_range_leaves_it_out_and_one_by_id_asks_again(running, to):
+def test_a_dismissed_delivery_is_owed_again_after_a_replay_by_id_and_not_by_range(running, to):
     lose(running, "a")
     running.cli(*DISMISS, "a", "--yes")
     running.sent, running.losing = [], 1
@@ -75,7 +77,7 @@ def test_a_replay_of_a_range_leaves_it_out_and_one_by_id_asks_again(running, to)
     assert is_overdue(running)
 
 
-def test_a_dismissal_deletes_the_letter_of_what_was_made_good_by_hand(running):
+def test_a_dismissal_deletes_the_deliverys_dead_letter_without_running_the_handler(running):
     running.broken = {"own"}
     running.post("a", wait=600)
     running.broken = set()

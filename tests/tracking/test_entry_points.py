@@ -1,3 +1,5 @@
+"""A function is tracked through its entry point. Other decorated handlers are its steps."""
+
 import json
 import sys
 
@@ -27,7 +29,9 @@ CALLERS = {
 
 
 @pytest.mark.parametrize("deadline", [0, 60])
-def test_what_a_plain_function_did_is_overdue(world, deadline):
+def test_a_delivery_to_an_undecorated_entry_point_is_audited_as_not_tracked_and_overdue(
+    world, deadline
+):
     world.subscribe("*", deadline=deadline)
     world.deploy(PLAIN)
     world.post("a")
@@ -35,7 +39,7 @@ def test_what_a_plain_function_did_is_overdue(world, deadline):
 
 
 @pytest.mark.parametrize("how", ["broken", "fatal"])
-def test_a_plain_function_is_never_done(world, how):
+def test_a_delivery_to_an_undecorated_entry_point_is_never_done(world, how):
     world.deploy(PLAIN.replace("; bill", "; act('between', Event.parse(payload)); bill"))
     setattr(world, how, {"between"})
     play(world, *AFTER)
@@ -48,7 +52,7 @@ def test_a_plain_function_is_never_done(world, how):
 
 
 @pytest.mark.parametrize("how", ["broken", "fatal"])
-def test_under_an_own_handler_it_fails_and_the_retry_finishes_each_step_once(world, how):
+def test_a_failure_between_steps_fails_the_delivery_and_the_retry_runs_each_step_once(world, how):
     world.deploy(OWN.replace("; bill", "; act('between', event); bill"))
     setattr(world, how, {"between"})
     world.post("a", wait=45)
@@ -59,7 +63,7 @@ def test_under_an_own_handler_it_fails_and_the_retry_finishes_each_step_once(wor
     assert world.outcome("a") == "done"
 
 
-def test_a_step_that_is_imported_late_hides_nothing(world):
+def test_a_failure_in_a_step_that_is_imported_late_fails_the_delivery(world):
     late = "once(subscription='Late')(lambda it: act('late', it))(event)"
     world.deploy(OWN.replace("; bill(event)", f"; {late}"))
     world.broken = {"late"}
@@ -67,7 +71,7 @@ def test_a_step_that_is_imported_late_hides_nothing(world):
     assert (world.done(), world.outcome("a")) == ([("mail", "a")], "failed")
 
 
-def test_the_cure_for_a_plain_function_repeats_nothing(world):
+def test_decorating_an_entry_point_repeats_none_of_its_steps(world):
     world.deploy(PLAIN.replace('subscription="Mail"', ""))
     world.broken = {"bill"}
     world.post("a", wait=600)
@@ -92,7 +96,7 @@ def test_the_cure_for_a_plain_function_repeats_nothing(world):
         (ONE, {"_HANDLER": "layer.handler", "VOTINOVA_HANDLER": "worker.handler"}),
     ],
 )
-def test_the_own_handler_is_found_behind_a_decorator_or_a_layer(world, source, environment):
+def test_the_entry_point_is_found_behind_a_decorator_or_a_layer(world, source, environment):
     world.deploy(source, **environment)
     world.post("a")
     shown = world.shown("a")
@@ -100,7 +104,7 @@ def test_the_own_handler_is_found_behind_a_decorator_or_a_layer(world, source, e
     assert shown["at"][:19] in shown["detail"]
 
 
-def test_an_event_whose_type_moves_to_another_handler_finishes(world):
+def test_a_failed_event_is_finished_by_the_handler_that_its_type_has_moved_to(world):
     both = "@once()\ndef notify(e): act('notify', e)\n@once()\ndef archive(e): act('archive', e)\n"
     world.deploy(both + "def handler(*it): notify(*it)")
     world.broken = {"notify"}
@@ -111,7 +115,7 @@ def test_an_event_whose_type_moves_to_another_handler_finishes(world):
 
 
 @pytest.mark.parametrize(("old", "new"), [("subscription='Mail'", ""), ("", "subscription='New'")])
-def test_an_own_handler_can_become_a_step(world, old, new):
+def test_an_entry_point_can_become_a_step_without_repeating_work(world, old, new):
     world.deploy(f"@once({old})\ndef handler(event): act('mail', event)")
     world.post("a")
     step = f"@once({old})\ndef mail(event): act('mail', event)\n"
@@ -121,13 +125,13 @@ def test_an_own_handler_can_become_a_step(world, old, new):
     assert (world.done(), world.status().code) == ([("mail", "a"), ("mail", "b")], 0)
 
 
-def test_naming_the_table_that_it_was_given_keeps_a_handler_tracked(world):
+def test_a_handler_that_names_its_default_table_stays_tracked(world):
     world.deploy(ONE.replace("()", "(table='receipts', subscription='Lms')", 1))
     world.post("a")
     assert world.outcome("a") == "done"
 
 
-def test_a_plain_function_is_overdue_and_the_advice_repeats_nothing(world):
+def test_an_undecorated_entry_point_is_overdue_and_the_advice_repeats_nothing(world):
     world.deploy(PLAIN)
     world.post("a", wait=900)
     assert is_overdue(world)
@@ -137,7 +141,7 @@ def test_a_plain_function_is_overdue_and_the_advice_repeats_nothing(world):
 
 
 @pytest.mark.parametrize("how", CALLERS)
-def test_a_function_that_calls_a_session_handler_runs_and_is_told_the_cure(world, how):
+def test_a_function_that_calls_a_session_handler_runs_and_is_advised_to_split(world, how):
     world.give_table("other")
     world.give_table("receipts")
     world.deploy(CALLERS[how])
@@ -150,7 +154,7 @@ def test_a_function_that_calls_a_session_handler_runs_and_is_told_the_cure(world
     assert not any("steps" in item for item in world.tables["receipts"].items.values())
 
 
-def test_a_finished_step_still_tells_that_it_called_a_session_handler(world):
+def test_a_finished_step_that_called_a_session_handler_leaves_the_retry_not_tracked(world):
     world.deploy(CALLERS["through a step"] + "; bill(event)")
     world.broken = {"bill"}
     world.post("ended", "session.ended")
@@ -167,7 +171,7 @@ def test_a_step_that_failed_and_is_then_too_old_leaves_its_handler_not_tracked(w
     assert world.outcome("a") == "not tracked"
 
 
-def test_a_redo_by_a_handler_that_leaves_nothing_open_is_done(world):
+def test_a_redo_is_done_once_the_entry_point_no_longer_calls_a_session_handler(world):
     world.deploy(WITH_SUMMARY)
     world.post("a")
     world.deploy(ONE)
@@ -176,7 +180,9 @@ def test_a_redo_by_a_handler_that_leaves_nothing_open_is_done(world):
 
 
 @pytest.mark.parametrize("source", [BY_HAND, "raise ImportError"], ids=["by hand", "dies"])
-def test_what_a_replaced_session_handler_used_to_ignore_isnt_settled(world, source):
+def test_a_replaced_session_handlers_successor_owes_the_types_that_used_to_be_ignored(
+    world, source
+):
     world.deploy(WHOLE)
     world.post("ignored", "question.closed")
     world.deploy(source)
@@ -188,7 +194,9 @@ def test_what_a_replaced_session_handler_used_to_ignore_isnt_settled(world, sour
 
 
 @pytest.mark.parametrize(("first", "second"), [(ONE, WHOLE), (WHOLE, ONE)], ids=["once", "session"])
-def test_an_alias_can_go_back_to_a_warm_instance_of_the_other_kind(world, first, second):
+def test_an_alias_can_go_back_to_a_warm_execution_environment_of_the_other_kind_of_handler(
+    world, first, second
+):
     world.deploy(first)
     world.post("a")
     warm = world._module
@@ -213,7 +221,7 @@ def test_an_alias_can_go_back_to_a_warm_instance_of_the_other_kind(world, first,
         ({"_HANDLER": "layer.wrap"}, "Lambda calls layer.wrap there"),
     ],
 )
-def test_a_hidden_handler_gets_the_cure_that_fits(world, environment, cure):
+def test_status_says_why_the_entry_point_wasnt_found(world, environment, cure):
     world.deploy(ONE, **environment)
     world.post("a")
     assert cure in world.status().said
@@ -225,7 +233,7 @@ def test_sentrys_layer_doesnt_hide_a_handler_in_a_folder(world):
     assert world.outcome("a") == "done"
 
 
-def test_a_wrapper_that_hands_the_own_handler_an_event_makes_it_a_step(world):
+def test_an_entry_point_becomes_a_step_when_a_wrapper_passes_in_a_parsed_event(world):
     wrapper = "\ndef wrap(raw, context): handler(it := Event.parse(raw), context); act('rest', it)"
     world.deploy(ONE + wrapper, VOTINOVA_HANDLER="worker.handler")
     world.entry = "wrap"
@@ -234,7 +242,7 @@ def test_a_wrapper_that_hands_the_own_handler_an_event_makes_it_a_step(world):
     assert world.outcome("a") == "not tracked"
 
 
-def test_a_plain_handler_fails_its_session_as_it_does_status(world):
+def test_an_undecorated_entry_point_fails_both_status_and_sessions_show(world):
     world.deploy(PLAIN)
     play(world, *AFTER)
     world.wait(900)

@@ -1,3 +1,5 @@
+"""Rows, receipts and stored events are kept while work is undone, and expire afterwards."""
+
 import pytest
 
 from tests.support.handlers import ONE, WHOLE
@@ -28,7 +30,9 @@ def patterns_kept(world):
     return world.rig.table.items["checkpoint", "Work/receipts"]["state"]["S"].count("detail")
 
 
-def test_undone_work_outlasts_three_retentions_and_then_expires_once_it_is_done(running, retention):
+def test_undone_work_outlasts_three_retentions_and_expires_once_the_work_is_done(
+    running, retention
+):
     lose(running, "a")
     running.post("fine")
     lose(running, "b")
@@ -44,7 +48,7 @@ def test_undone_work_outlasts_three_retentions_and_then_expires_once_it_is_done(
 
 
 @pytest.mark.parametrize("lost", AFTER)
-def test_so_do_the_events_of_a_session(sessions, retention, lost):
+def test_an_unfinished_sessions_events_outlast_three_retentions(sessions, retention, lost):
     for kind in AFTER:
         (lose if kind == lost else type(sessions).post)(sessions, kind, kind)
     sessions.wait(1000)
@@ -54,7 +58,7 @@ def test_so_do_the_events_of_a_session(sessions, retention, lost):
     assert sessions.done().count(("whole", "s1")) == 1
 
 
-def test_and_those_that_a_lost_redo_needs(sessions, retention):
+def test_the_events_that_a_lost_redo_needs_outlast_three_retentions(sessions, retention):
     play(sessions, *AFTER)
     sessions.losing = 1
     sessions.replay("--redo", AFTER[1], wait=1000)
@@ -67,7 +71,7 @@ def test_and_those_that_a_lost_redo_needs(sessions, retention):
     assert sessions.done().count(("whole", "s1")) == 2
 
 
-def test_a_dismissal_lasts_as_long_as_the_rows_that_wait_for_it(sessions):
+def test_a_dismissed_row_is_kept_while_other_rows_wait_for_its_event(sessions):
     sessions.subscribe("*", deadline=60)
     lose(sessions, "lost", AFTER[0])
     sessions.cli(*DISMISS, "--yes", "lost")
@@ -79,7 +83,7 @@ def test_a_dismissal_lasts_as_long_as_the_rows_that_wait_for_it(sessions):
     assert not has_row(sessions, "lost")
 
 
-def test_a_request_for_a_row_that_is_about_to_expire_keeps_it(running):
+def test_a_replay_keeps_a_row_that_is_about_to_expire(running):
     running.post("a")
     live_through(running, 30)
     running.wait(DAY - 300)
@@ -90,7 +94,7 @@ def test_a_request_for_a_row_that_is_about_to_expire_keeps_it(running):
     assert is_overdue(running)
 
 
-def test_an_overdue_row_that_is_gone_all_the_same_takes_a_dismissal(running):
+def test_an_overdue_delivery_whose_row_is_gone_needs_a_dismissal(running):
     lose(running, "a")
     assert is_overdue(running)
     running.rig.table.store(("id#a", "delivery"), None)
@@ -111,7 +115,7 @@ def test_rows_are_kept_while_the_consumers_table_cant_be_read(running):
     assert ("own", "a") in running.done()
 
 
-def test_without_one_a_session_may_wait_on_after_its_kept_event_has_expired(sessions):
+def test_without_a_deadline_a_session_may_still_wait_after_its_stored_event_has_expired(sessions):
     sessions.subscribe("*", deadline=60)
     play(sessions, AFTER[0])
     live_through(sessions, 40)
@@ -139,7 +143,7 @@ def test_a_resend_weeks_later_is_done_and_repeats_nothing(world, day, prefix):
 
 
 @pytest.mark.parametrize("between", [[], ["question.closed"]])
-def test_each_event_of_a_session_renews_the_kept_ones(world, between):
+def test_each_event_of_a_session_renews_the_sessions_stored_events(world, between):
     world.deploy(WHOLE)
     world.broken = {"whole"}
     world.post("ended", "session.ended")
@@ -154,7 +158,7 @@ def test_each_event_of_a_session_renews_the_kept_ones(world, between):
 
 
 @pytest.mark.parametrize("lag", [0, 9 * DAY], ids=["deleted", "still there"])
-def test_a_redo_after_a_kept_event_has_expired_isnt_done(world, lag):
+def test_a_redo_of_a_session_waits_if_a_stored_event_has_expired(world, lag):
     world.deploy(WHOLE, VOTINOVA_RETENTION_DAYS="7")
     play(world, *AFTER)
     world.wait(days=15)
@@ -167,7 +171,7 @@ def test_a_redo_after_a_kept_event_has_expired_isnt_done(world, lag):
     assert (len(world.done()), show_session(world).code) == (2, 0)
 
 
-def test_a_session_whose_first_row_has_expired_gets_no_advice_to_resend_it(world):
+def test_a_sessions_expired_first_row_isnt_reported_as_missing(world):
     play(world)
     world.wait(days=2)
     world.post("ended", "session.ended", wait=30 * DAY)
@@ -175,7 +179,7 @@ def test_a_session_whose_first_row_has_expired_gets_no_advice_to_resend_it(world
     assert (show_session(world).code, "Missing" in show_session(world).out) == (0, False)
 
 
-def test_a_shorter_retention_shortens_no_memory(world):
+def test_a_receipt_written_under_a_short_retention_still_prevents_a_repeat_later(world):
     world.deploy(ONE, VOTINOVA_RETENTION_DAYS="7")
     world.post("a", wait=20 * DAY)
     world.expire()
@@ -185,7 +189,7 @@ def test_a_shorter_retention_shortens_no_memory(world):
     assert len(world.done()) == 1
 
 
-def test_two_redos_of_a_session_that_cant_run_get_no_endless_advice(world):
+def test_the_advice_is_a_dismissal_for_two_redos_of_a_session_whose_events_have_expired(world):
     world.deploy(WHOLE)
     play(world, *AFTER)
     world.wait(days=40)

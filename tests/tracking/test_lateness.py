@@ -1,3 +1,5 @@
+"""Work that missed its deadline is recorded as late, and stays late."""
+
 import pytest
 
 from tests.support.handlers import FRESH
@@ -18,7 +20,7 @@ def test_work_that_was_done_late_is_counted_although_the_audit_comes_later(world
     assert world.audited[0]["delay_ms"] == 180_000
 
 
-def test_work_that_is_done_late_gets_a_second_line_with_its_delay(running):
+def test_work_that_is_done_late_is_logged_a_second_time_with_its_delay(running):
     lose(running, "a", wait=3000)
     running.post("b", wait=900)
     running.minutes()
@@ -42,7 +44,7 @@ def test_lateness_goes_by_the_deadline_that_held_when_the_work_was_done(
     assert listed["late"] is was_late
 
 
-def test_a_redo_or_a_dismissal_doesnt_make_it_punctual(late_work):
+def test_a_late_delivery_stays_late_after_a_redo_or_a_dismissal(late_work):
     late_work.replay("--redo", "a")
     lose(late_work, "early", wait=5)
     late_work.cli(*DISMISS, "--yes", "early")
@@ -87,7 +89,7 @@ def test_a_new_deadline_doesnt_change_what_was_late(running, deadline):
     assert late(running) == {"slow"}
 
 
-def test_nor_does_a_new_table(running):
+def test_a_late_delivery_stays_late_after_a_new_table(running):
     lose(running, "a")
     assert running.minutes()
     new_table(running, "new", delete=False)

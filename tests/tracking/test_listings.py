@@ -1,3 +1,5 @@
+"""The outcomes, delays and figures in `deliveries list --to` and `sessions list`."""
+
 import csv
 
 import pytest
@@ -33,13 +35,13 @@ def listed_sessions(world, *words):
     return {it["session_id"]: it for it in world.cli("sessions", "list", "--json", *words).json}
 
 
-def test_it_lists_what_a_subscription_takes_with_each_outcome(week):
+def test_deliveries_list_gives_the_outcome_of_each_delivery_that_a_subscription_matches(week):
     outcomes = {name: row["outcome"] for name, row in listed(week).items()}
     done = dict.fromkeys(("a", "b", "test-c"), "done")
     assert outcomes == done | {"lost": "no record", "failed": "failed"}
 
 
-def test_the_delay_is_until_the_work_was_first_done(week):
+def test_the_listed_delay_ends_when_the_work_was_first_done(week):
     week.replay("--skip-done", "lost")
     [effect] = (it for it in week.effects if it.subject == "lost")
     week.wait(500)
@@ -50,7 +52,7 @@ def test_the_delay_is_until_the_work_was_first_done(week):
     assert listed(week)["failed"]["delay_ms"] is None
 
 
-def test_the_table_ends_with_figures_that_leave_tests_out(week):
+def test_a_listing_ends_with_figures_that_leave_test_deliveries_out(week):
     week.replay("--skip-done", "lost")
     delays = sorted(listed(week)[name]["delay_ms"] for name in ("a", "b", "lost"))
     done = week.cli("deliveries", "list", "--to", "Work")
@@ -66,7 +68,7 @@ def test_the_table_ends_with_figures_that_leave_tests_out(week):
     ]
 
 
-def test_the_figures_cover_a_whole_period_but_never_more_than_is_listed(world):
+def test_the_figures_cover_a_whole_period_unless_a_limit_shortens_the_listing(world):
     for number in range(60):
         world.post(f"d{number}", session=f"s{number}")
     command = ("deliveries", "list", "--to", "Work")
@@ -83,7 +85,7 @@ def test_a_spreadsheet_gets_the_delay_as_a_number(week, tmp_path):
     assert [name for name in rows if rows[name]["test"] == "True"] == ["test-c"]
 
 
-def test_a_held_delivery_is_not_missing_from_the_answer(world):
+def test_a_held_delivery_is_listed_for_a_subscription(world):
     world.post("a")
     world.post("a", session="another body")
     assert sorted(row["outcome"] for row in listed(world).values()) == ["done", "held"]
@@ -108,19 +110,19 @@ def test_a_subscription_without_receipts_is_not_counted_as_done(world):
     assert listed(world)["a"]["outcome"] == "not tracked"
 
 
-def test_a_session_that_never_ends_is_told_apart_after_a_quiet_day(world):
+def test_a_session_that_never_ends_is_listed_as_quiet_after_a_day(world):
     world.post("a", "session.started", wait=23 * 3600)
     assert listed_sessions(world)["s1"]["state"] == "live"
     world.wait(2 * 3600)
     assert listed_sessions(world)["s1"]["state"] == "quiet"
 
 
-def test_a_test_session_is_marked(week):
+def test_a_test_session_is_labelled_as_a_test(week):
     assert [name for name, it in listed_sessions(week).items() if it["test"]] == ["of-test-c"]
     assert "of-test-c (test)" in week.cli("sessions", "list").out
 
 
-def test_a_smoke_test_can_take_in_what_has_no_session(world):
+def test_sessions_show_with_since_also_checks_deliveries_that_have_no_session(world):
     world.broken = {"own"}
     body = b'{"event":"presentation.import.failed"}'
     world.rig.receiver(request("import", body, int(world.clock.now)))
@@ -132,7 +134,7 @@ def test_a_smoke_test_can_take_in_what_has_no_session(world):
     assert world.cli("sessions", "show", "s1", "--since", "1h").code == 1
 
 
-def test_a_session_handler_that_never_ran_has_done_nothing(world):
+def test_an_event_that_a_session_handler_doesnt_await_is_listed_as_ignored(world):
     world.deploy(SESSIONS)
     world.post("a", "session.started")
     assert listed(world)["a"]["outcome"] == "ignored"
@@ -146,7 +148,7 @@ def test_a_resend_after_a_session_was_done_has_no_delay(world):
     assert listed(world)["again"]["delay_ms"] is None
 
 
-def test_a_dismissal_ends_a_sessions_wait_whatever_is_listed_with_it(world):
+def test_a_dismissal_ends_a_sessions_wait_even_if_the_dismissed_row_is_not_listed(world):
     world.deploy(SESSIONS)
     world.post("ended", "session.ended")
     lose(world, "report", "report.ready")
@@ -155,7 +157,7 @@ def test_a_dismissal_ends_a_sessions_wait_whatever_is_listed_with_it(world):
     assert world.outcome("ended") == "dismissed"
 
 
-def test_a_narrower_pattern_hides_no_undone_work(world):
+def test_a_narrowed_rule_hides_no_undone_work_from_a_listing(world):
     world.post("a", "session.started")
     world.minutes()
     lose(world, "lost", "report.ready")
@@ -171,13 +173,13 @@ def test_a_narrower_pattern_hides_no_undone_work(world):
 
 
 @pytest.mark.parametrize("command", ["sessions list", "deliveries list --to Work"])
-def test_a_deleted_rule_is_named(world, command):
+def test_a_listing_names_a_subscription_whose_rule_was_deleted(world, command):
     world.post("a")
     world.consumers["Work"]["pattern"] = None
     assert "The rule of Work is gone" in world.cli(*command.split()).err
 
 
-def test_what_has_no_session_never_helps_a_session_to_pass(world):
+def test_a_delivery_without_a_session_never_satisfies_require(world):
     world.subscribe("presentation.*")
     world.post("import", "presentation.import.completed", session=None)
     for kind in WHOLE_SESSION:
@@ -194,7 +196,7 @@ def test_work_that_was_done_on_another_day_shows_that_day(world):
 
 
 @pytest.mark.slow
-def test_a_hundred_sessions_take_at_most_150_calls(world):
+def test_listing_a_hundred_sessions_takes_at_most_150_calls(world):
     for name in ("Second", "Third"):
         world.subscribe("*", name=name)
         world.give_table("receipts", name)
@@ -215,7 +217,7 @@ def test_each_delivery_has_a_line_for_each_subscription(late_work):
     }
 
 
-def test_the_sheet_and_its_counts_are_by_subscription(late_work, tmp_path):
+def test_the_csv_file_and_the_figures_are_given_for_each_subscription(late_work, tmp_path):
     both = "deliveries", "list", "--since", "1w", "--to", "Work", "--to", "Queue"
     done = late_work.cli(*both, "--csv", str(tmp_path / "week.csv"))
     sheet = csv.DictReader((tmp_path / "week.csv").read_text("utf-8-sig").splitlines())
@@ -231,7 +233,7 @@ def test_the_sheet_and_its_counts_are_by_subscription(late_work, tmp_path):
     assert (" Queue not tracked " in table, table.count(" late ")) == (True, 1)
 
 
-def test_the_table_fits_a_narrow_terminal(running, monkeypatch):
+def test_a_subscriptions_listing_fits_a_narrow_terminal(running, monkeypatch):
     running.post("test-4f1c2a9b7d03")
     for name, value in (("_force_terminal", True), ("_width", 80), ("_color_system", None)):
         monkeypatch.setattr(terminal.out, name, value)
@@ -239,6 +241,6 @@ def test_the_table_fits_a_narrow_terminal(running, monkeypatch):
 
 
 @pytest.mark.parametrize("command", ["deliveries list", "sessions list", "replay --dry-run"])
-def test_a_period_that_outlasts_the_ledger_is_said_to(running, command):
+def test_a_command_warns_when_since_reaches_back_beyond_the_retention(running, command):
     assert "keeps 30 days" in running.cli(*command.split(), "--since", "12w").err
     assert "keeps" not in running.cli(*command.split(), "--since", "4w").err

@@ -1,3 +1,5 @@
+"""What a consumer owes after its table is replaced, deleted or restored."""
+
 import pytest
 
 from tests.support.handlers import ONE, PLAIN, WHOLE
@@ -37,7 +39,7 @@ def test_a_new_table_inherits_undone_work(running, delete, also):
 
 
 @pytest.mark.parametrize("delete", [False, True])
-def test_a_new_table_owes_nothing_that_the_old_one_was_seen_to_do(running, delete):
+def test_a_new_table_owes_nothing_that_the_audit_saw_done_in_the_old_table(running, delete):
     running.post("a")
     running.replay("--redo", "a")
     running.minutes(25)
@@ -54,7 +56,9 @@ def test_a_new_table_owes_nothing_that_the_old_one_was_seen_to_do(running, delet
 
 
 @pytest.mark.parametrize("delete", [False, True])
-def test_what_came_just_before_a_new_table_is_judged_by_the_old_one_or_in_doubt(running, delete):
+def test_a_delivery_just_before_a_new_table_is_overdue_only_if_the_old_table_is_deleted(
+    running, delete
+):
     running.minutes(20)
     running.post("a")
     new_table(running, "new", delete)
@@ -62,7 +66,7 @@ def test_what_came_just_before_a_new_table_is_judged_by_the_old_one_or_in_doubt(
     assert is_overdue(running) == delete
 
 
-def test_a_new_table_owes_nothing_that_was_done_long_after_it_came(running):
+def test_a_new_table_doesnt_owe_a_delivery_that_was_done_long_after_arriving(running):
     lose(running, "a")
     running.losing = 1
     running.replay("--skip-done", "a")
@@ -75,7 +79,7 @@ def test_a_new_table_owes_nothing_that_was_done_long_after_it_came(running):
     assert not running.shown("a")["overdue"]
 
 
-def test_nor_a_redo_whose_row_has_outlasted_the_retention(running):
+def test_a_new_table_doesnt_owe_a_finished_redo_whose_row_outlasted_the_retention(running):
     running.post("a")
     running.replay("--redo", "a")
     running.subscribe("session.*")
@@ -86,7 +90,7 @@ def test_nor_a_redo_whose_row_has_outlasted_the_retention(running):
     assert not running.shown("a")["overdue"]
 
 
-def test_a_table_that_is_made_again_under_its_name_keeps_its_undone_work(running):
+def test_a_table_that_is_recreated_under_the_same_name_keeps_its_undone_work(running):
     lose(running, "a")
     assert is_overdue(running)
     del running.tables["receipts"]
@@ -95,7 +99,7 @@ def test_a_table_that_is_made_again_under_its_name_keeps_its_undone_work(running
     follow_the_advice(running)
 
 
-def test_what_came_while_a_rule_was_changing_stays_done_in_its_former_table(running):
+def test_a_delivery_done_during_a_rule_change_stays_done_after_a_new_table(running):
     running.subscribe("report.*")
     running.minutes()
     running.subscribe("*")
@@ -121,7 +125,7 @@ def test_what_was_done_in_another_table_stays_done_after_a_rollback(running):
     assert running.done().count(("own", "a")) == 1
 
 
-def test_a_repeat_that_begins_a_finished_session_anew_is_advised_no_plain_replay(sessions):
+def test_the_advice_doesnt_rerun_a_finished_session_that_a_resend_reopens_in_a_new_table(sessions):
     play(sessions, *AFTER)
     sessions.minutes(20)
     new_table(sessions, "new", delete=False)
@@ -133,7 +137,7 @@ def test_a_repeat_that_begins_a_finished_session_anew_is_advised_no_plain_replay
     assert sessions.done().count(("whole", "s1")) == 1
 
 
-def test_without_its_old_table_earlier_deliveries_are_unknown(world):
+def test_earlier_deliveries_are_unknown_once_the_old_table_is_deleted(world):
     world.broken = {"own"}
     world.post("a", wait=1000)
     world.letters.clear()
@@ -145,7 +149,7 @@ def test_without_its_old_table_earlier_deliveries_are_unknown(world):
     assert "will act, even if the work was done" in world.replay("--skip-done", "a").err
 
 
-def test_a_table_that_was_restored_under_another_name_goes_on(world):
+def test_a_session_continues_in_a_table_that_was_restored_under_another_name(world):
     world.deploy(WHOLE)
     play(world, "session.ended")
     world.give_table("restored")
@@ -171,7 +175,7 @@ def test_a_new_consumers_lost_backfill_is_counted_and_overdue(running):
     follow_the_advice(running)
 
 
-def test_a_warm_instance_notes_itself_in_a_table_that_was_made_again(world):
+def test_a_warm_execution_environment_records_its_entry_point_in_a_recreated_table(world):
     world.deploy(WHOLE)
     world.post("first", wait=200)
     world.tables["receipts"].items.clear()
@@ -218,7 +222,7 @@ def test_a_dismissal_for_the_function_that_kept_the_table_leaves_the_other_owing
     assert [name.split("/")[2] for name in running.firing()] == ["Other"]
 
 
-def test_what_a_function_got_before_it_was_tracked_isnt_called_not_sent(running):
+def test_a_delivery_from_before_a_function_had_a_table_is_no_record_rather_than_not_sent(running):
     running.consumers.clear()
     running.name = "Later"
     running.subscribe("*")

@@ -1,3 +1,5 @@
+"""What happens to the undone work of a consumer that is removed, replaced or restored."""
+
 from contextlib import contextmanager
 
 import pytest
@@ -39,7 +41,7 @@ def remove(world, with_its_table=False):
     world.minutes()
 
 
-def test_a_subscription_that_comes_back_owes_its_old_work_and_nothing_from_meanwhile(running):
+def test_a_restored_subscription_owes_its_old_work_and_nothing_from_its_absence(running):
     lose(running, "before")
     running.minutes()
     removed = running.consumers.pop("Work")
@@ -51,7 +53,7 @@ def test_a_subscription_that_comes_back_owes_its_old_work_and_nothing_from_meanw
     assert running.status().advice[0][-2:] == ["--skip-done", "before"]
 
 
-def test_what_it_left_is_reported_and_kept_until_it_is_dismissed(running):
+def test_a_removed_consumers_undone_work_is_reported_and_kept_until_dismissed(running):
     running.subscribe("session.*")
     live_through(running, 35)  # so that its first pattern is forgotten
     lose(running, "a")
@@ -70,7 +72,7 @@ def test_what_it_left_is_reported_and_kept_until_it_is_dismissed(running):
 
 
 @pytest.mark.parametrize("link", ["name", "table"])
-def test_its_old_name_or_table_lets_a_successor_do_just_what_is_undone(running, link):
+def test_a_successor_with_the_old_name_or_table_does_only_the_undone_work(running, link):
     lose(running, "a")
     lose(running, "done")
     assert is_overdue(running)
@@ -88,7 +90,7 @@ def test_its_old_name_or_table_lets_a_successor_do_just_what_is_undone(running, 
     assert done == ["a", "done", "first", "first-of-new", "not-yet-due"]
 
 
-def test_a_dismissal_holds_when_it_returns_and_hides_no_later_work(running):
+def test_a_dismissal_holds_when_a_removed_consumer_returns_and_hides_no_later_work(running):
     lose(running, "a")
     lose(running, "b")
     assert is_overdue(running)
@@ -101,7 +103,7 @@ def test_a_dismissal_holds_when_it_returns_and_hides_no_later_work(running):
         assert running.status().advice == [[*DISMISS, "c"]]
 
 
-def test_the_earlier_events_of_its_sessions_are_kept_too(sessions):
+def test_the_earlier_events_of_a_removed_consumers_unfinished_sessions_are_kept(sessions):
     play(sessions, AFTER[0])
     lose(sessions, "a", session="s2")
     assert is_overdue(sessions)
@@ -112,14 +114,14 @@ def test_the_earlier_events_of_its_sessions_are_kept_too(sessions):
     assert ("whole", "s1") in sessions.done()
 
 
-def test_what_came_while_it_was_away_was_not_sent(running):
+def test_a_delivery_that_came_while_a_consumer_was_removed_is_shown_as_not_sent(running):
     with removed(running):
         running.post("a", wait=1000)
     assert running.outcome("a") == "not sent"
     assert not running.status().advice
 
 
-def test_on_its_return_it_owes_what_it_was_asked_just_before_it_went(running):
+def test_a_restored_consumer_owes_a_redo_from_just_before_its_removal(running):
     running.post("redone")
     lose(running, "a")
     assert is_overdue(running)
@@ -132,7 +134,7 @@ def test_on_its_return_it_owes_what_it_was_asked_just_before_it_went(running):
     assert is_overdue(running)
 
 
-def test_status_isnt_all_well_while_its_last_deliveries_were_never_audited(running):
+def test_status_warns_when_a_removed_consumers_last_deliveries_were_never_audited(running):
     running.minutes(20)
     lose(running, "a", wait=300)
     running.sweep()
@@ -173,7 +175,7 @@ def test_a_replay_that_fails_just_before_a_removal_is_listed(running, how, with_
     assert "All is well" in running.cli("status").out
 
 
-def test_a_replay_to_a_consumer_that_no_audit_ever_saw_is_listed(world):
+def test_a_replay_to_a_removed_consumer_that_no_audit_ever_saw_is_listed(world):
     lose(world, "a")
     world.losing = 1
     world.replay("--skip-done", "a")
@@ -207,7 +209,7 @@ def test_failures_before_a_new_name_and_table_are_a_problem_and_their_rows_stay(
 
 
 @pytest.mark.parametrize("with_its_table", [False, True])
-def test_a_healthy_consumer_that_is_removed_soon_after_a_delivery_leaves_no_note(
+def test_a_healthy_consumer_that_is_removed_soon_after_a_delivery_leaves_status_all_well(
     running, with_its_table
 ):
     running.post("a", wait=120 if with_its_table else 1)

@@ -1,3 +1,5 @@
+"""Renaming a subscription or a handler loses no undone work and repeats no finished work."""
+
 import json
 
 import pytest
@@ -30,7 +32,7 @@ def test_naming_the_handler_repeats_nothing(world):
     assert (world.done(), world.outcome("a")) == ([("own", "a"), ("own", "b")], "not tracked")
 
 
-def test_naming_the_handler_leaves_a_half_arrived_session_whole(world):
+def test_naming_a_session_handler_keeps_the_events_that_have_already_arrived(world):
     world.deploy(WHOLE)
     play(world, "session.ended")
     world.deploy(WHOLE.replace("AFTER", "AFTER, subscription='Lms'"))
@@ -39,7 +41,7 @@ def test_naming_the_handler_leaves_a_half_arrived_session_whole(world):
 
 
 @pytest.mark.parametrize("has_seen_it", [True, False])
-def test_a_lost_redo_survives_a_new_name(running, has_seen_it):
+def test_a_lost_redo_is_still_overdue_after_a_rename(running, has_seen_it):
     running.losing = 1
     running.replay("--redo", "first", wait=1000)
     running.losing = 0
@@ -51,7 +53,7 @@ def test_a_lost_redo_survives_a_new_name(running, has_seen_it):
     assert len(running.done()) == 2
 
 
-def test_a_lost_delivery_survives_a_new_name(running):
+def test_a_lost_delivery_raises_the_new_names_alarm_after_a_rename(running):
     lose(running, "a", wait=60)
     running.rename("Renamed")
     running.wait(900)
@@ -66,7 +68,7 @@ def test_a_lost_delivery_survives_a_new_name(running):
 
 
 @pytest.mark.parametrize("earlier", ["renamed with the upgrade", "never audited"])
-def test_the_upgrade_finds_a_gap_without_a_bookmark_of_that_name(world, earlier):
+def test_a_consumer_renamed_in_an_upgrade_from_0_4_0_still_owes_its_lost_delivery(world, earlier):
     world.post("first")
     lose(world, "a")
     note = world.tables["receipts"].items["@own",]
@@ -89,7 +91,7 @@ def test_a_long_list_of_tasks_moves_to_a_renamed_consumer(running, monkeypatch):
     follow_the_advice(running)
 
 
-def test_a_rename_that_comes_before_any_audit_leaves_doubt(world):
+def test_a_rename_before_the_first_audit_leaves_a_lost_delivery_as_no_record(world):
     world.deploy(ONE)
     world.post("first", session="s0")
     lose(world, "a")

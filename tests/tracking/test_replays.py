@@ -1,3 +1,5 @@
+"""What a replay or a redo sends, and which consumers then owe the work."""
+
 import pytest
 
 from tests.support.handlers import BY_HAND, FRESH, ONE, WHOLE
@@ -27,7 +29,9 @@ def test_skip_done_writes_and_sends_nothing_for_what_is_done(running):
 
 
 @pytest.mark.parametrize("how", [("--skip-done",), ("--redo",)])
-def test_a_history_stays_short_and_keeps_its_verdict(running, how):
+def test_a_rows_history_stays_short_after_many_replays_and_a_lost_replay_stays_overdue(
+    running, how
+):
     running.post("a")
     running.losing = 1
     running.replay("--replay-id", "r1", "a", wait=1000)
@@ -41,7 +45,7 @@ def test_a_history_stays_short_and_keeps_its_verdict(running, how):
     assert running.done().count(("own", "a")) == 2
 
 
-def test_a_redo_for_another_subscription_hides_no_miss(world):
+def test_a_redo_for_another_subscription_hides_no_lost_delivery(world):
     world.subscribe("*", name="Other")
     world.losing = 1
     world.post("a")
@@ -51,7 +55,9 @@ def test_a_redo_for_another_subscription_hides_no_miss(world):
 
 @pytest.mark.parametrize("by_hand", [False, True])
 @pytest.mark.parametrize("is_lost", [False, True])
-def test_a_redo_leaves_the_first_time_in_sight(world, by_hand, is_lost):
+def test_deliveries_show_still_gives_the_first_completion_time_after_a_redo(
+    world, by_hand, is_lost
+):
     if by_hand:
         world.give_table("receipts", written_by="hand")
         world.deploy(BY_HAND.replace('"status"', f'"finished_at": {NOW}, "status"'))
@@ -65,7 +71,7 @@ def test_a_redo_leaves_the_first_time_in_sight(world, by_hand, is_lost):
     assert f"first done at {first[:19]}Z" in shown["detail"]
 
 
-def test_a_redo_that_never_arrives_isnt_done_and_skip_done_finishes_it(world):
+def test_a_lost_redo_isnt_done_until_skip_done_sends_the_redo_again(world):
     world.post("a")
     world.losing = 1
     world.replay("--redo", "a", wait=1000)
@@ -84,13 +90,13 @@ def test_a_redo_that_fails_and_is_then_too_old_isnt_done(world):
     assert (world.outcome("a"), world.status().advice) == ("failed", [[*DISMISS, "a"]])
 
 
-def test_a_redo_is_noted_before_it_is_sent(world):
+def test_a_redo_is_recorded_before_its_event_is_published(world):
     world.post("a")
     world.rig.bus.on_entry = lambda entry: "InternalFailure"
     assert (world.replay("--redo", "a").code, world.outcome("a")) == (1, "no record")
 
 
-def test_the_advice_redoes_only_what_was_asked_for(world):
+def test_the_advice_for_a_failed_redo_sends_only_the_redone_event(world):
     world.deploy(WHOLE)
     play(world, *AFTER)
     world.broken = {"whole"}
@@ -112,7 +118,7 @@ def test_a_failed_redo_shows_under_each_of_the_functions_subscriptions(world):
 
 
 @pytest.mark.parametrize("how", ["--skip-done", "--redo"])
-def test_asking_again_doesnt_switch_the_alarm_off(running, how):
+def test_replaying_an_overdue_delivery_doesnt_switch_the_alarm_off(running, how):
     lose(running, "a")
     running.minutes()
     running.losing = 1
@@ -121,7 +127,7 @@ def test_asking_again_doesnt_switch_the_alarm_off(running, how):
     assert is_overdue(running)
 
 
-def test_a_replay_that_is_cut_short_leaves_what_it_was_asked_overdue(running):
+def test_an_interrupted_replay_leaves_its_deliveries_overdue(running):
     running.wait(days=2)
     running.minutes()
 
@@ -136,14 +142,14 @@ def test_a_replay_that_is_cut_short_leaves_what_it_was_asked_overdue(running):
     assert is_overdue(running)
 
 
-def test_a_copy_of_what_the_other_kind_of_handler_did_comes_with_a_warning(world):
+def test_replay_warns_about_a_delivery_that_the_other_kind_of_handler_has_done(world):
     world.post("a", "session.ended")
     world.deploy(WHOLE)
     world.post("b")
     assert "today's handler act too" in world.replay("--skip-done", "a", "--dry-run").err
 
 
-def test_a_function_that_has_run_once_redoes_what_it_lost(world):
+def test_a_function_that_uses_once_can_redo_a_lost_delivery_and_acts_only_once(world):
     world.deploy(ONE)
     world.post("done")
     world.losing = 1
@@ -156,7 +162,7 @@ def test_a_function_that_has_run_once_redoes_what_it_lost(world):
 
 
 @pytest.mark.parametrize("fault", ["raises", "is lost"])
-def test_a_plain_replay_makes_each_consumer_that_takes_a_row_owe_it(running, fault):
+def test_a_replay_to_all_subscriptions_is_owed_by_each_consumer_whose_rule_matches(running, fault):
     change_the_rule(running, "session.*")
     running.post("a", REPORT, wait=2000)
     running.minutes()
@@ -170,7 +176,7 @@ def test_a_plain_replay_makes_each_consumer_that_takes_a_row_owe_it(running, fau
     follow_the_advice(running)
 
 
-def test_overdue_takes_only_what_status_reports(running):
+def test_the_overdue_option_selects_only_what_status_reports(running):
     change_the_rule(running, "session.*")
     running.post("unsent", REPORT)
     lose(running, "lost")
@@ -182,7 +188,7 @@ def test_overdue_takes_only_what_status_reports(running):
     assert running.cli(*DISMISS, "--overdue", "--dry-run", "--json").column("id") == []
 
 
-def test_a_request_is_owed_only_by_the_tables_that_it_was_for(running):
+def test_a_replay_is_owed_only_by_the_tables_that_were_its_targets(running):
     change_the_rule(running, "session.*")
     running.post("a", wait=1000)
     running.minutes()

@@ -1,3 +1,5 @@
+"""Which sessions have a problem under `--require`, in `sessions list` and `sessions show`."""
+
 import pytest
 
 from tests.support.rig import DAY
@@ -10,8 +12,8 @@ def play(world, *event_types, session="s1"):
         world.post(f"{session}-{event_type}", event_type, session)
 
 
-def marked(world, *words, require=REQUIRE):
-    """The problem of each marked session. It checks that the exit code and `show` agree."""
+def session_problems(world, *words, require=REQUIRE):
+    """Each session's problem, if any. Also checks that the exit code and `show` agree."""
     listed = world.cli("sessions", "list", "--json", *require, *words)
     problems = {each["session_id"]: each["problem"] for each in listed.json if each["problem"]}
     assert listed.code == bool(problems)
@@ -31,10 +33,12 @@ def reports(world):
 
 
 @pytest.mark.parametrize("words", [(), ("--to", "Work")])
-def test_an_ended_session_without_its_report_is_marked_until_the_report_comes(reports, words):
-    assert marked(reports, *words) == {"s2": "Work isn't known to have handled any of it."}
+def test_an_ended_session_has_a_problem_until_its_report_comes(reports, words):
+    assert session_problems(reports, *words) == {
+        "s2": "Work isn't known to have handled any of it."
+    }
     play(reports, "report.ready", session="s2")
-    assert marked(reports, *words) == {}
+    assert session_problems(reports, *words) == {}
     assert reports.cli("sessions", "show", "s2", *REQUIRE).code == 0
 
 
@@ -49,14 +53,14 @@ def test_the_table_gives_the_problem_under_its_session_and_the_next_command(repo
     assert done.code == 1
 
 
-def test_nothing_is_marked_without_require(reports):
+def test_no_session_has_a_problem_without_require(reports):
     done = reports.cli("sessions", "list", "--json")
     assert (done.code, done.column("problem")) == (0, [None, None])
 
 
 def test_only_the_listed_sessions_decide_the_exit_code(reports):
     play(reports, "report.ready", session="s3")
-    assert marked(reports, "--limit", "1") == {}
+    assert session_problems(reports, "--limit", "1") == {}
 
 
 def test_a_period_is_checked_whole_despite_the_default_limit(reports, monkeypatch):
@@ -65,67 +69,67 @@ def test_a_period_is_checked_whole_despite_the_default_limit(reports, monkeypatc
     assert reports.cli("sessions", "list", "--since", "1d", *REQUIRE).code == 1
 
 
-def test_a_session_that_never_ends_is_marked_once_it_is_quiet(world):
+def test_a_session_that_never_ends_has_a_problem_after_a_quiet_day(world):
     world.subscribe("report.ready")
     play(world, "session.started")
-    assert marked(world) == {}
+    assert session_problems(world) == {}
     world.wait(DAY + 60)
-    assert marked(world).keys() == {"s1"}
+    assert session_problems(world).keys() == {"s1"}
 
 
-def test_work_under_way_marks_a_session_only_once_the_session_is_over(running):
+def test_outstanding_work_is_a_problem_only_once_the_session_is_over(running):
     running.losing = 1
     play(running, "session.started")
-    assert marked(running) == {}
+    assert session_problems(running) == {}
     play(running, "session.ended")
-    assert marked(running) == {"s1": "Work has 2 deliveries outstanding."}
+    assert session_problems(running) == {"s1": "Work has 2 deliveries outstanding."}
 
 
-def test_failed_work_marks_a_live_session(running):
+def test_failed_work_is_a_problem_even_in_a_live_session(running):
     running.broken = {"own"}
     play(running, "session.started")
-    assert marked(running) == {"s1": "Work has 1 delivery failed or overdue."}
+    assert session_problems(running) == {"s1": "Work has 1 delivery failed or overdue."}
 
 
-def test_a_session_handler_that_waits_for_the_report_marks_the_session(sessions):
+def test_a_session_has_a_problem_while_its_handler_waits_for_the_report(sessions):
     play(sessions, "session.started", "session.ended")
-    assert marked(sessions).keys() == {"s1"}
+    assert session_problems(sessions).keys() == {"s1"}
     play(sessions, "report.ready")
-    assert marked(sessions) == {}
+    assert session_problems(sessions) == {}
 
 
-def test_an_event_that_the_subscription_takes_and_that_never_came_marks_the_session(running):
+def test_a_session_has_a_problem_if_an_event_that_the_subscription_matches_never_came(running):
     play(running, "session.ended")
-    assert marked(running) == {"s1": "Work lacks session.started."}
+    assert session_problems(running) == {"s1": "Work lacks session.started."}
 
 
 def test_a_plain_target_is_never_known_to_have_handled_a_session(world):
     world.give_table(None)
     play(world, "session.started", "session.ended")
-    assert "can't see" in marked(world)["s1"]
+    assert "can't see" in session_problems(world)["s1"]
 
 
-def test_to_chooses_what_is_counted_and_require_what_is_marked(world):
+def test_the_to_option_chooses_what_is_counted_and_require_chooses_what_is_a_problem(world):
     world.subscribe("report.ready", name="Other")  # it has no function, so it does nothing
     world.give_table("other", "Other")
     world.subscribe("session.*")
     play(world, "session.started", "session.ended", "report.ready")
-    assert marked(world) == marked(world, "--to", "Other") == {}
+    assert session_problems(world) == session_problems(world, "--to", "Other") == {}
     both = (*REQUIRE, "--require", "Other")
-    assert marked(world, "--to", "Work", require=both) == {
+    assert session_problems(world, "--to", "Work", require=both) == {
         "s1": "Other has 1 delivery outstanding."
     }
     listed = world.cli("sessions", "list", "--json", "--to", "Work", *both)
     assert listed.column("outstanding") == [0]
 
 
-def test_a_required_subscription_whose_rule_is_gone_marks_every_session(running):
+def test_every_session_has_a_problem_if_a_required_subscriptions_rule_is_gone(running):
     running.consumers["Work"]["pattern"] = None
-    assert "rule of Work is gone" in marked(running)["other"]
+    assert "rule of Work is gone" in session_problems(running)["other"]
 
 
 @pytest.mark.parametrize("command", [("list",), ("show", "s1")])
-def test_an_unknown_name_is_an_error_that_gives_the_known_ones(world, command):
+def test_requiring_an_unknown_subscription_is_an_error_that_lists_the_known_names(world, command):
     done = world.cli("sessions", *command, "--require", "Wrok")
     assert (done.code, done.err) == (2, "No subscription Wrok. There is: Work.\n")
 

@@ -1,3 +1,5 @@
+"""What a consumer owes after its rule is widened, narrowed or deleted."""
+
 import pytest
 
 from tests.support.moves import (
@@ -17,7 +19,7 @@ from tests.support.rig import DAY
 from tests.support.world import AFTER
 
 
-def test_status_isnt_all_well_while_a_wider_rule_may_have_lost_a_delivery(running):
+def test_status_warns_that_a_widened_rule_may_have_lost_a_delivery(running):
     running.subscribe("report.*")
     running.minutes()
     running.post("before", wait=100)
@@ -45,7 +47,7 @@ def test_a_gap_is_still_reported_after_the_subscription_gains_a_type(world):
     assert (status.code, "no record of 3" in status.said) == (1, True)
 
 
-def test_a_change_of_pattern_forgets_nothing_under_a_deadline_of_a_day(running):
+def test_a_rule_change_forgets_no_lost_delivery_under_a_deadline_of_a_day(running):
     running.subscribe("session.*", deadline=DAY)
     running.minutes()
     lose(running, "a")
@@ -57,7 +59,7 @@ def test_a_change_of_pattern_forgets_nothing_under_a_deadline_of_a_day(running):
     assert running.status().advice == [[*DISMISS, "a"]]  # today's rule would drop a replay
 
 
-def test_a_wider_rule_owes_nothing_from_before_it_matched(running):
+def test_a_widened_rule_owes_nothing_from_before_the_audit_saw_the_change(running):
     running.subscribe("session.*")
     running.minutes()
     running.post("before", REPORT, wait=1)
@@ -67,7 +69,7 @@ def test_a_wider_rule_owes_nothing_from_before_it_matched(running):
     assert not is_overdue(running)
 
 
-def test_between_two_patterns_a_failure_counts(running):
+def test_a_failure_just_after_a_rule_is_widened_raises_the_alarm(running):
     running.subscribe("session.*")
     running.minutes()
     running.subscribe("*")
@@ -76,7 +78,7 @@ def test_between_two_patterns_a_failure_counts(running):
     assert running.minutes()
 
 
-def test_a_rule_that_comes_after_its_parameter_owes_nothing_until_it_has_a_target(world):
+def test_a_consumer_owes_nothing_while_its_rule_is_still_being_created(world):
     pattern, world.consumers["Work"]["pattern"] = world.consumers["Work"]["pattern"], None
     world.sweep()
     world.consumers["Work"]["pattern"] = pattern
@@ -86,7 +88,7 @@ def test_a_rule_that_comes_after_its_parameter_owes_nothing_until_it_has_a_targe
     assert not is_overdue(world)
 
 
-def test_a_deleted_rule_is_told_and_ends_no_duty(running):
+def test_a_deleted_rule_is_reported_and_its_consumer_still_owes_new_deliveries(running):
     running.consumers["Work"]["pattern"] = None
     running.post("a", "session.started", wait=900)
     assert "The rule of Work is gone." in [it.get("error") for it in running.sweep()]
@@ -114,7 +116,7 @@ def test_a_lost_delivery_is_still_shown_after_the_rule_is_narrowed(running):
     assert not_done(running) == ["a"]
 
 
-def test_an_awaited_type_that_the_rule_omits_is_shown_too(sessions):
+def test_an_awaited_event_that_the_rule_doesnt_match_is_shown_as_overdue(sessions):
     change_the_rule(sessions, "session.*")
     play(sessions, *AFTER)
     sessions.wait(900)
@@ -124,7 +126,9 @@ def test_an_awaited_type_that_the_rule_omits_is_shown_too(sessions):
 
 
 @pytest.mark.parametrize("how", ["widened", "added later"])
-def test_what_came_before_the_subscription_took_it_is_not_sent(running, how):
+def test_a_delivery_from_before_the_subscription_matched_its_type_is_shown_as_not_sent(
+    running, how
+):
     change_the_rule(running, "question.*")
     play(running, *AFTER)
     running.minutes()
@@ -171,7 +175,7 @@ def test_a_row_that_is_pending_while_the_rule_is_widened_is_owed(running, fault)
     assert is_overdue(running)
 
 
-def test_a_failure_is_owed_only_by_the_subscription_that_was_sent_it(running):
+def test_a_failure_is_owed_only_by_the_subscription_that_was_sent_the_delivery(running):
     change_the_rule(running, "session.*")
     running.subscribe(REPORT, name="Other")
     running.give_table("receipts", "Other")
@@ -183,7 +187,7 @@ def test_a_failure_is_owed_only_by_the_subscription_that_was_sent_it(running):
     assert [name.split("/")[2] for name in running.firing()] == ["Other"]
 
 
-def test_replaying_what_only_a_failure_made_owed_doesnt_switch_the_alarm_off(running):
+def test_replaying_a_failure_from_just_after_a_rule_change_doesnt_switch_the_alarm_off(running):
     change_the_rule(running, "session.*")
     running.subscribe("*")
     running.broken = {"own"}
@@ -193,7 +197,7 @@ def test_replaying_what_only_a_failure_made_owed_doesnt_switch_the_alarm_off(run
     assert running.minutes(2)
 
 
-def test_between_two_patterns_the_rule_may_have_had_a_third(running):
+def test_a_delivery_lost_under_a_pattern_that_no_audit_saw_is_shown_as_no_record(running):
     change_the_rule(running, "question.*")
     running.subscribe("*")
     lose(running, "a")
@@ -202,7 +206,7 @@ def test_between_two_patterns_the_rule_may_have_had_a_third(running):
     assert running.outcome("a") == "no record"
 
 
-def test_overdue_follows_a_type_to_another_subscription_of_the_function(running):
+def test_replay_overdue_follows_a_type_to_another_subscription_of_the_function(running):
     running.subscribe("session.*", name="Two")
     running.give_table("receipts", "Two")
     change_the_rule(running, "question.*")
@@ -217,7 +221,7 @@ def test_overdue_follows_a_type_to_another_subscription_of_the_function(running)
 @pytest.mark.parametrize(
     "more", [{"data": {"session_id": ["s1"]}}, {"metadata": {"delivery_id": ["a"]}}]
 )
-def test_a_pattern_that_asks_more_than_the_type_is_held_against_each_row(running, more):
+def test_a_pattern_that_filters_on_more_than_the_type_is_matched_against_each_row(running, more):
     running.consumers["Work"]["pattern"]["detail"] |= more
     running.minutes()
     lose(running, "a", session="s1")

@@ -1,3 +1,5 @@
+"""When a session handler is waiting, done or overdue, and which events the advice sends."""
+
 import json
 
 import pytest
@@ -34,7 +36,7 @@ def test_a_redo_of_a_session_that_hasnt_run_is_served_by_its_first_run(world):
     assert (len(world.done()), show_session(world).code) == (1, 0)
 
 
-def test_a_waiting_session_is_no_problem_and_says_what_it_lacks(world):
+def test_a_waiting_session_is_no_problem_and_its_missing_event_is_named(world):
     world.deploy(WHOLE)
     play(world, "session.ended")
     world.wait(1000)
@@ -42,7 +44,7 @@ def test_a_waiting_session_is_no_problem_and_says_what_it_lacks(world):
     assert "Work waits for report.ready." in show_session(world).out
 
 
-def test_a_session_handler_that_is_deployed_between_two_events_is_sent_the_first(running):
+def test_the_advice_sends_a_new_session_handler_the_event_from_before_its_deploy(running):
     running.post("ended", ENDED)
     running.give_table("new")
     running.deploy(WHOLE)
@@ -54,7 +56,7 @@ def test_a_session_handler_that_is_deployed_between_two_events_is_sent_the_first
     assert running.done()[-1] == ("whole", "s1")
 
 
-def test_so_is_one_that_now_awaits_one_more_type(sessions):
+def test_the_advice_sends_a_session_handler_an_earlier_event_of_a_newly_awaited_type(sessions):
     play(sessions, ENDED)
     sessions.wait(2000)
     sessions.minutes()
@@ -65,7 +67,7 @@ def test_so_is_one_that_now_awaits_one_more_type(sessions):
     assert sessions.done() == [("whole", "s1")]
 
 
-def test_a_session_that_a_shorter_list_makes_ready_is_overdue(sessions):
+def test_a_session_made_ready_by_a_shorter_list_of_awaited_types_is_overdue(sessions):
     sessions.post("ended", ENDED, wait=2000)
     assert not is_overdue(sessions)
     sessions.deploy(WHOLE.replace("AFTER", "['session.ended']"))
@@ -74,7 +76,7 @@ def test_a_session_that_a_shorter_list_makes_ready_is_overdue(sessions):
     follow_the_advice(sessions)
 
 
-def test_a_failed_session_is_overdue_whichever_delivery_began_it(sessions):
+def test_a_failed_session_is_overdue_whichever_delivery_started_its_handler(sessions):
     sessions.broken = {"whole"}
     sessions.post("ended", ENDED, wait=2000)
     assert not sessions.minutes()
@@ -85,7 +87,7 @@ def test_a_failed_session_is_overdue_whichever_delivery_began_it(sessions):
     assert is_overdue(sessions)
 
 
-def test_an_event_that_another_subscription_of_the_function_takes_is_replayed_there(sessions):
+def test_a_sessions_lost_event_is_replayed_only_to_the_subscription_that_matches(sessions):
     sessions.post("ended", ENDED)
     sessions.subscribe(REPORT)
     sessions.subscribe(ENDED, name="Ends")
@@ -96,7 +98,7 @@ def test_an_event_that_another_subscription_of_the_function_takes_is_replayed_th
     assert {tuple(words[:3]) for words in sessions.status().advice} == {("replay", "--to", "Work")}
 
 
-def test_a_sessions_first_event_gets_its_done_line_when_a_slow_report_comes(sessions):
+def test_a_sessions_first_event_is_logged_as_done_when_a_slow_report_comes(sessions):
     sessions.post("ended", ENDED, wait=1200)
     sessions.sweep()
     sessions.post("report", REPORT, wait=900)
@@ -105,7 +107,7 @@ def test_a_sessions_first_event_gets_its_done_line_when_a_slow_report_comes(sess
     assert lines == ["waiting", "done"]
 
 
-def test_a_lost_event_doesnt_read_as_waiting(sessions):
+def test_a_sessions_lost_event_is_shown_as_no_record_rather_than_waiting(sessions):
     sessions.post("ended", ENDED)
     lose(sessions, "report", REPORT)
     assert sessions.outcome("report") == "no record"
@@ -121,7 +123,7 @@ def test_a_session_whose_lost_event_was_also_redone_is_replayed_and_not_dismisse
     follow_the_advice(sessions)
 
 
-def test_a_session_is_sent_an_event_that_the_earlier_kind_of_handler_redid(running):
+def test_the_advice_sends_a_session_handler_an_event_that_its_predecessor_redid(running):
     running.post("ended", ENDED)
     running.replay("--redo", "ended")
     running.deploy(WHOLE)
@@ -130,7 +132,7 @@ def test_a_session_is_sent_an_event_that_the_earlier_kind_of_handler_redid(runni
     assert running.done()[-1] == ("whole", "s1")
 
 
-def test_a_lost_event_that_a_session_handler_would_ignore_is_a_gap_that_the_advice_fills(world):
+def test_a_lost_event_of_a_type_that_isnt_awaited_is_a_gap_that_the_advice_fills(world):
     world.deploy(WHOLE)
     world.post("first")
     world.losing = 1
@@ -141,7 +143,7 @@ def test_a_lost_event_that_a_session_handler_would_ignore_is_a_gap_that_the_advi
     assert world.status().code == 0
 
 
-def test_a_session_handler_on_0_4_0_owes_nothing_for_what_it_ignores(world):
+def test_a_session_handler_on_0_4_0_owes_nothing_for_the_types_that_arent_awaited(world):
     world.deploy(WHOLE)
     world.post("first")
     as_0_4_0_notes_it(world)
@@ -156,7 +158,7 @@ def test_a_session_handler_on_0_4_0_owes_nothing_for_what_it_ignores(world):
     assert [words[-2:] for words in world.status().advice] == [["--skip-done", "lost"]]
 
 
-def test_an_awaited_event_without_a_session_is_reported_and_gets_advice_that_ends(world):
+def test_an_awaited_event_without_a_session_id_fails_and_the_advice_clears_the_problem(world):
     world.deploy(WHOLE)
     world.rig.now = world.clock.now
     world.rig.receiver(request("a", body_of("report.ready", session_id=7), int(world.clock.now)))
@@ -187,7 +189,7 @@ def test_a_shorter_list_of_awaited_types_makes_no_finished_work_overdue(sessions
 
 
 @pytest.mark.usefixtures("long_lists")
-def test_in_a_long_list_a_session_is_overdue_on_time_for_an_event_that_was_never_sent(sessions):
+def test_in_a_long_list_of_tasks_a_session_is_overdue_on_time_for_an_event_never_sent(sessions):
     sessions.subscribe(ENDED)
     sessions.minutes()
     for session in ("s1", "s2"):
@@ -200,7 +202,9 @@ def test_in_a_long_list_a_session_is_overdue_on_time_for_an_event_that_was_never
 @pytest.mark.parametrize(
     ("came", "never_came"), [(AFTER, 1), (["session.started"], 2)], ids=["start", "awaited"]
 )
-def test_an_event_that_never_came_is_counted_apart(sessions, came, never_came):
+def test_an_event_that_never_came_is_counted_separately_from_outstanding_work(
+    sessions, came, never_came
+):
     for kind in came:
         sessions.post(kind, kind)
     assert session_counts(sessions) == {"never_came": never_came}
@@ -208,7 +212,7 @@ def test_an_event_that_never_came_is_counted_apart(sessions, came, never_came):
     assert not is_overdue(sessions)
 
 
-def test_a_session_handler_that_came_later_has_nothing_to_wait_for(running):
+def test_a_session_handler_owes_nothing_for_a_session_that_ended_before_its_deploy(running):
     play(running, *AFTER)
     running.minutes()
     del running.consumers["Work"]
@@ -220,7 +224,7 @@ def test_a_session_handler_that_came_later_has_nothing_to_wait_for(running):
     assert session_counts(running) == {}
 
 
-def test_an_older_row_is_owed_from_when_its_session_begins(running):
+def test_an_event_from_before_a_session_handler_existed_is_owed_from_the_next_event(running):
     running.consumers.clear()
     play(running, AFTER[0])
     running.wait(1800)
@@ -234,7 +238,7 @@ def test_an_older_row_is_owed_from_when_its_session_begins(running):
         assert running.minutes(minutes) == running.shown(AFTER[0])["overdue"] == expected
 
 
-def test_an_event_that_a_session_handler_didnt_get_has_come_all_the_same(sessions):
+def test_an_event_that_a_session_handler_wasnt_sent_isnt_counted_as_never_came(sessions):
     change_the_rule(sessions, "session.started")
     play(sessions, *AFTER)
     done = sessions.cli("sessions", "show", "s1", "--json")

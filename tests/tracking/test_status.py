@@ -1,3 +1,5 @@
+"""What `status` reports about a consumer's work, and the commands that it advises."""
+
 from tests.support.consumers import commands
 from tests.support.handlers import FRESH, ONE
 from tests.support.moves import (
@@ -15,7 +17,9 @@ from votinova_cli.status import consumers
 from votinova_receiver.bus import rules
 
 
-def test_status_stops_counting_and_its_advice_still_ends_it(running, monkeypatch):
+def test_status_stops_counting_at_a_limit_and_its_advice_still_finishes_every_delivery(
+    running, monkeypatch
+):
     monkeypatch.setattr(rules, "BATCH_ROWS", 2)
     monkeypatch.setattr(consumers, "MOST_PROBLEMS", 4)
     for number in range(12):
@@ -26,7 +30,7 @@ def test_status_stops_counting_and_its_advice_still_ends_it(running, monkeypatch
     assert len(running.done()) == 13
 
 
-def test_a_function_that_crashes_on_import_is_given_its_log_a_replay_and_then_a_dismissal(world):
+def test_the_advice_for_a_crash_on_import_is_the_log_then_a_replay_then_a_dismissal(world):
     world.consumers["Work"]["log_group"] = "/aws/lambda/worker"
     world.deploy("raise ImportError")
     for name in "abcd":
@@ -44,7 +48,7 @@ def test_a_function_that_crashes_on_import_is_given_its_log_a_replay_and_then_a_
     assert not is_overdue(world)
 
 
-def test_a_session_that_waits_is_sent_to_the_panel_first(sessions):
+def test_the_advice_for_a_waiting_session_names_votinovas_panel_before_a_dismissal(sessions):
     sessions.subscribe("*", deadline=60)
     play(sessions, AFTER[0])
     sessions.wait(100)
@@ -54,7 +58,7 @@ def test_a_session_that_waits_is_sent_to_the_panel_first(sessions):
     )
 
 
-def test_no_command_is_broken_across_lines(running):
+def test_status_breaks_no_command_across_lines(running):
     running.broken = {"own"}
     running.post("a", wait=1000)
     lines = running.cli("status").out.splitlines()
@@ -63,7 +67,7 @@ def test_no_command_is_broken_across_lines(running):
     assert all("--account 123456789012" in line for line in commands)
 
 
-def test_a_failure_stays_one_when_its_last_retry_is_too_old(world):
+def test_a_failed_delivery_stays_failed_when_its_last_retry_is_too_old(world):
     world.deploy(FRESH)
     world.broken = {"own"}
     world.post("a", wait=600)
@@ -72,7 +76,7 @@ def test_a_failure_stays_one_when_its_last_retry_is_too_old(world):
     assert "too old" in status.said
 
 
-def test_a_function_that_dies_on_import_owes_its_receipts(world):
+def test_a_function_that_crashes_on_import_owes_its_receipts(world):
     world.deploy("raise ImportError")
     play(world, *AFTER)
     shown = show_session(world)
@@ -84,7 +88,7 @@ def test_a_function_that_dies_on_import_owes_its_receipts(world):
     assert "Only if it is meant to do them" in world.status().said
 
 
-def test_status_reads_all_of_its_period(world):
+def test_status_finds_a_failure_behind_thousands_of_newer_rows(world):
     world.subscribe("report.ready")
     world.broken = {"own"}
     world.post("old", "report.ready")
@@ -123,7 +127,7 @@ def test_after_five_days_of_failure_one_command_does_each_delivery_once(running)
     )
 
 
-def test_the_advice_names_no_span_that_holds_what_was_never_meant_for_it(running):
+def test_the_advice_replays_nothing_that_the_rule_didnt_match_at_the_time(running):
     running.subscribe("session.*")
     running.minutes()
     for number in range(25):
@@ -141,7 +145,7 @@ def test_a_sessions_id_cant_pass_for_a_command(running):
     assert [words[-1] for words in running.status().advice] == ["a"]
 
 
-def test_getting_verdicts_changes_nothing(running):
+def test_status_and_the_other_reading_commands_change_nothing_in_the_ledger(running):
     lose(running, "a")
     running.rename("New")
     before = dict(running.rig.table.items)
