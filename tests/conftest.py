@@ -53,11 +53,16 @@ def group_of(item):
     return next((group for group, files in GROUPS.items() if name.startswith(files)), name)
 
 
+def rank_of(item):
+    group = group_of(item)
+    return FIRST.index(group) if group in FIRST else len(FIRST)
+
+
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
     for item in items:
         item.add_marker(pytest.mark.xdist_group(group_of(item)))
-    items.sort(key=lambda it: FIRST.index(name) if (name := group_of(it)) in FIRST else len(FIRST))
+    items.sort(key=rank_of)
     # By default, much of the time goes on collections that walk all of the CDK and moto.
     gc.freeze()
     gc.set_threshold(20_000)

@@ -1,9 +1,17 @@
-"""What happens in a `World` again and again."""
+"""Steps and checks that many tests of a `World` share."""
+
+import re
 
 from tests.support.world import AFTER
 
 ENDED, REPORT = AFTER
 DISMISS = ["deliveries", "dismiss", "--to", "Work"]
+
+
+def says(text, *facts):
+    """Whether the text has these words in this order, however its lines are wrapped."""
+    patterns = (rf"(?<!\w){re.escape(fact)}(?!\w)" for fact in facts)
+    return bool(re.search(".*".join(patterns), " ".join(text.split())))
 
 
 def play(world, *types, prefix=""):
@@ -61,7 +69,11 @@ def oks(world):
 def audited_outcomes(world, seconds=900):
     world.wait(seconds)
     lines = world.sweep()
-    return {it["delivery_id"]: (it["outcome"], it["overdue"]) for it in lines if "outcome" in it}
+    return {
+        line["delivery_id"]: (line["outcome"], line["overdue"])
+        for line in lines
+        if "outcome" in line
+    }
 
 
 def show_session(world, name="s1"):
@@ -87,7 +99,9 @@ def session_as_json(world, *words):
 
 def session_counts(world):
     [listed] = (
-        it for it in world.cli("sessions", "list", "--json").json if it["session_id"] == "s1"
+        session
+        for session in world.cli("sessions", "list", "--json").json
+        if session["session_id"] == "s1"
     )
     return {name: listed[name] for name in ("outstanding", "unknown", "never_came") if listed[name]}
 
@@ -105,5 +119,6 @@ def ask_in_vain(world, name):
 def listed_outcomes(world, *more):
     found = world.cli("deliveries", "list", "--to", "Work", *more, "--json").json
     return {
-        (it["id"], it["subscription"]): (it["outcome"], it["attempts"], it["late"]) for it in found
+        (row["id"], row["subscription"]): (row["outcome"], row["attempts"], row["late"])
+        for row in found
     }

@@ -67,10 +67,10 @@ def test_an_unreadable_table_delays_no_other_consumer_and_is_audited_later(world
     with monkeypatch.context() as patched:
         patched.setattr(Aws, "_batch_get_item", deny)
         lines = world.sweep()
-    assert {it["AuditBehind"] for it in lines if "state" in it} == {1}
-    assert any("AccessDenied" in it.get("error", "") for it in lines)
+    assert {line["AuditBehind"] for line in lines if "state" in line} == {1}
+    assert any("AccessDenied" in line.get("error", "") for line in lines)
     assert world.sweep()[-1]["AuditBehind"] == 0
-    assert [it["subscription"] for it in world.audited] == ["Work", "Broken"]
+    assert [line["subscription"] for line in world.audited] == ["Work", "Broken"]
 
 
 def test_an_audit_that_runs_out_of_time_reports_being_behind_and_resumes_where_it_stopped(
@@ -83,7 +83,9 @@ def test_an_audit_that_runs_out_of_time_reports_being_behind_and_resumes_where_i
     world.seconds_a_call = 1
     states = [world.sweep()[-1]["state"] for _ in range(4)]
     assert (states[0], states[-1]) == ("behind", "finished")
-    assert [it["delivery_id"] for it in world.audited] == [f"d{number:02}" for number in range(20)]
+    assert [line["delivery_id"] for line in world.audited] == [
+        f"d{number:02}" for number in range(20)
+    ]
 
 
 def test_a_replay_that_comes_while_the_audit_closes_its_task_keeps_the_task(running):
@@ -178,7 +180,7 @@ def test_six_tables_that_time_out_delay_no_other_consumer(running, monkeypatch):
     for _ in range(3):
         running.wait(60)
         running.sweep()
-    assert [it["delivery_id"] for it in running.audited if it["overdue"]] == ["a"]
+    assert [line["delivery_id"] for line in running.audited if line["overdue"]] == ["a"]
 
 
 def test_rows_of_the_same_millisecond_are_each_audited_once_when_runs_end_early(
@@ -191,7 +193,7 @@ def test_rows_of_the_same_millisecond_are_each_audited_once_when_runs_end_early(
     running.wait(900)
     running.seconds_a_call = 1.5
     running.minutes(6)
-    assert sorted(it["delivery_id"] for it in running.audited[1:]) == list("abcdef")
+    assert sorted(line["delivery_id"] for line in running.audited[1:]) == list("abcdef")
 
 
 @pytest.mark.usefixtures("long_lists")

@@ -27,7 +27,9 @@ def test_one_item_is_a_receipt_and_a_redo_needs_a_receipt_of_its_own(world):
     world.post("lost")
     world.replay("--redo", "a", wait=1000)
     assert [world.outcome(name) for name in ("a", "lost")] == ["no record"] * 2
-    assert [(it["delivery_id"], it["overdue"]) for it in world.sweep() if "overdue" in it] == [
+    assert [
+        (line["delivery_id"], line["overdue"]) for line in world.sweep() if "overdue" in line
+    ] == [
         ("a", 1),
         ("lost", 1),
     ]

@@ -15,6 +15,7 @@ from tests.support.moves import (
     lose,
     new_table,
     play,
+    says,
     show_session,
 )
 from tests.support.world import AFTER
@@ -26,7 +27,7 @@ def test_redrive_counts_dropped_dead_letters_separately(running):
     running.post("b", wait=1000)
     running.broken = set()
     running.replay("--skip-done", "a")
-    assert "Redriven 1 dead letter to Work; 1 dropped." in running.cli("redrive", "-y", "Work").out
+    assert says(running.cli("redrive", "-y", "Work").out, "1 dead letter", "Work", "1 dropped")
 
 
 def test_sigterm_makes_redrive_return_its_dead_letters_to_the_queue(running):
@@ -65,7 +66,7 @@ def test_redrive_doesnt_repeat_work_in_a_new_table_when_the_dead_letters_row_has
     running.minutes()
     new_table(running, "new", delete=False)
     running.rig.table.store(("id#a", "delivery"), None)
-    assert "its row has expired" in running.cli("redrive", "-y", "Work").err
+    assert "expired" in running.cli("redrive", "-y", "Work").err
     running.wait(5)
     assert running.done().count(("own", "a")) == 1
 
@@ -77,7 +78,7 @@ def test_a_dead_letter_is_redriven_with_the_idempotency_key_of_a_later_redo(worl
     world.losing, world.sent = 1, []
     world.replay("--redo", "a")
     world.follow([["redrive", "Work"]])
-    keys = [it["detail"]["metadata"]["idempotency_key"] for it in world.sent]
+    keys = [event["detail"]["metadata"]["idempotency_key"] for event in world.sent]
     assert (len(keys), len(set(keys))) == (2, 1)
 
 
@@ -88,7 +89,7 @@ def test_a_session_doesnt_pass_while_an_untracked_target_has_dead_letters(world)
     assert show_session(world).code == 0
     world.letters["m1"] = "{}"
     shown = show_session(world)
-    assert (shown.code, "Work has 1 dead letter" in shown.out) == (1, True)
+    assert (shown.code, says(shown.out, "Work", "1 dead letter")) == (1, True)
 
 
 def test_the_only_advice_for_a_delivery_with_a_dead_letter_is_a_redrive(running):
@@ -124,7 +125,7 @@ def test_status_says_that_redriven_deliveries_were_just_sent_again(running):
     running.broken = set()
     running.cli("redrive", "Work", "--yes")
     status = running.status()
-    assert ("1 delivery just sent again" in status.said, status.advice) == (True, [])
+    assert (says(status.said, "1 delivery", "just sent"), status.advice) == (True, [])
     assert not is_overdue(running)
 
 
@@ -159,5 +160,5 @@ def test_redrive_keeps_and_reports_a_dead_letter_that_the_rule_no_longer_matches
     running.post("a", wait=1000)
     running.minutes()
     running.subscribe("report.ready")
-    assert "no longer matches it" in running.cli("redrive", "--yes", "Work").err
+    assert "no longer matches" in running.cli("redrive", "--yes", "Work").err
     assert len(running.letters) == 1

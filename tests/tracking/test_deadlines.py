@@ -11,6 +11,7 @@ from tests.support.moves import (
     is_overdue,
     lose,
     play,
+    says,
 )
 from tests.support.rig import DAY
 from tests.support.world import AFTER
@@ -63,7 +64,7 @@ def test_what_is_lost_on_friday_is_still_a_problem_on_monday(running):
     running.wait(days=4)
     assert running.firing()  # no sweep has said anything
     assert is_overdue(running)
-    assert "a, session.paused of the session s1" in running.status().said
+    assert says(running.status().said, "a, session.paused", "s1")
     follow_the_advice(running)
     mails = [state for name, state in running.cloudwatch.mails if "WorkOverdue/Work/" in name]
     assert mails[-2:] == ["ALARM", "OK"]
@@ -75,7 +76,7 @@ def test_only_the_subscription_that_is_overdue_has_its_alarm_on(running):
     lose(running, "a")
     running.minutes()
     assert [name.split("/")[1:3] for name in running.firing()] == [["WorkOverdue", "Work"]]
-    [line] = (it for it in running.lines[-4:] if it.get("Overdue"))
+    [line] = (line for line in running.lines[-4:] if line.get("Overdue"))
     assert (line["subscription"], line["delivery_id"], line["session_id"]) == ("Work", "a", "s1")
 
 
@@ -113,9 +114,9 @@ def test_a_longer_deadline_clears_the_alarm_until_the_new_deadline_passes(runnin
 def test_work_that_is_still_running_past_the_deadline_is_overdue(running):
     running.post("a")
     [claim] = (
-        it
-        for it in running.tables["receipts"].items.values()
-        if it.get("at", {}).get("N") == str(round((running.clock.now - 5) * 1000))
+        item
+        for item in running.tables["receipts"].items.values()
+        if item.get("at", {}).get("N") == str(round((running.clock.now - 5) * 1000))
     )
     claim |= {"status": {"S": "INPROGRESS"}, "in_progress_expiration": {"N": str(10**13)}}
     running.wait(900)

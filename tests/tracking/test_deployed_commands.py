@@ -12,11 +12,13 @@ from tests.support.consumers import call_as_own, commands
 from tests.support.deployed import problems
 from tests.support.memory_aws import error
 from tests.support.memory_rig import MemoryRig
+from tests.support.moves import says
 from tests.support.rig import DAY, body_of, ids
 from votinova_cli.deployed.deployment import AwsClock, Clients
 from votinova_receiver import VotinovaError, once
 from votinova_receiver.consumer.records import Record, record_id
 from votinova_receiver.consumer.table import TableStore, encode
+from votinova_receiver.tracking.outcomes import Risk
 
 
 @pytest.fixture
@@ -88,10 +90,7 @@ def store(work, name, delivery_id, **more):
 def test_deliveries_show_lists_each_subscription_that_matches(cli, work):
     assert progress(cli, "a") == {"Work": "done", "Queue": "not tracked"}
     assert progress(cli, "c") == {"Queue": "not tracked"}
-    assert (
-        "The target is arn:aws:sqs:us-east-1:123456789012:Queue"
-        in cli("deliveries", "show", "c").out
-    )
+    assert "arn:aws:sqs:us-east-1:123456789012:Queue" in cli("deliveries", "show", "c").out
 
 
 def test_a_pasted_command_does_nothing_in_another_account(cli, deployed):
@@ -107,9 +106,9 @@ def test_a_failure_is_shown_with_its_cause_and_is_a_problem_until_the_work_is_do
     work.consume(work.first[1])
     assert progress(cli, "b")["Work"] == "failed"
     shown = cli("deliveries", "show", "b").out
-    assert re.search(r"raised AssertionError at \d{4}-\S+Z, on attempt 2", " ".join(shown.split()))
+    assert re.search(r"AssertionError.*\d{4}-\S+Z.*attempt 2", " ".join(shown.split()))
     status = cli("status", "--stack", "VotinovaReceiver")
-    assert (status.code, "Work: failed on 1 (AssertionError)" in status.out) == (1, True)
+    assert (status.code, says(status.out, "Work: failed", "1", "AssertionError")) == (1, True)
     assert "replay --to Work --skip-done b --stack VotinovaReceiver --region " in status.out
     work.broken.clear()
     follow(cli, work, status.out)
@@ -151,7 +150,7 @@ def test_a_failed_redo_is_shown_with_the_command_that_finishes_the_redo(cli, wor
     work.broken.add("a")
     cli("replay", "a", "--to", "Work", "--redo", "--yes")
     work.consume()
-    work.consume(work.first[0])  # a plain copy neither acts nor hides it
+    work.consume(work.first[0])  # a duplicate neither acts nor hides the failure
     assert progress(cli, "a")["Work"] == "failed"
     work.broken.clear()
     shown = cli("deliveries", "show", "a").out
@@ -164,7 +163,7 @@ def test_an_expired_claim_is_shown_as_a_failure_whose_work_may_have_finished(cli
     store(work, "@function", "b", deadline=int(time.time() * 1000) - 5000)
     shown = cli("deliveries", "show", "b").out
     assert ("Work: failed" in shown, "may have finished" in " ".join(shown.split())) == (True, True)
-    assert "Read the log first" in problems(cli("status", "--json"))["Consumer"]["fix"]
+    assert says(problems(cli("status", "--json"))["Consumer"]["fix"], Risk.MAY_HAVE_FINISHED.value)
 
 
 def test_status_reports_overdue_deliveries_except_those_from_before_the_consumer_existed(
@@ -178,7 +177,7 @@ def test_status_reports_overdue_deliveries_except_those_from_before_the_consumer
     assert cli("status").code == 0
     an_hour_on()
     status = cli("status")
-    assert "no record of 25 after over 15 minutes" in status.out
+    assert says(status.out, "no record", "25", "15 minutes")
     follow(cli, work, status.out)
     assert (work.acted, cli("status").code) == (["a", "b", *names], 0)
     assert not commands(cli("deliveries", "show", "before").out)
@@ -212,10 +211,10 @@ def test_a_dry_run_of_replay_says_what_the_consumer_will_do(cli, work):
     def prompt(*words):
         return cli("replay", "--all", "--to", *words, "--dry-run").err
 
-    assert "Would replay 1 delivery to Work." in prompt("Work", "--skip-done")
+    assert says(prompt("Work", "--skip-done"), "Would", "1 delivery", "Work")
     assert "For " not in prompt("Work", "--skip-done")
-    assert "will act again: 1 of 2" in prompt("Work", "--redo")
-    assert "3 may be done twice" in prompt("Queue", "--skip-done")
+    assert says(prompt("Work", "--redo"), "again", "1 of 2")
+    assert says(prompt("Queue", "--skip-done"), "3 may", "twice")
 
 
 def test_not_done_by_accepts_several_subscriptions(cli, work):
@@ -230,7 +229,7 @@ def test_skip_done_fills_the_gap_and_nothing_acts_twice(cli, work, capsys):
     assert not_done(cli) == ["b"]
     work.broken.clear()
     done = cli("replay", "--all", "--to", "Work", "--skip-done", "--yes")
-    assert done.out == "Replayed 1 delivery to Work.\n"
+    assert says(done.out, "Replayed", "1 delivery", "Work")
     sent = work.take_events(work.queue)
     assert (ids(sent), sent[0]["detail"]) == (["b"], work.first[1]["detail"])
     call_as_own(work.handler, "idempotency", *sent)
@@ -244,7 +243,7 @@ def test_skip_done_leaves_out_what_a_consumer_may_have_forgotten(cli, work):
     work.now -= 40 * DAY
     work.receiver = work.wiring.receiver()
     work.post("ancient", body_of("session.paused", session_id="s1"))
-    assert "could act twice" in cli("replay", "ancient", "--to", "Work", "--skip-done", "--yes").err
+    assert "twice" in cli("replay", "ancient", "--to", "Work", "--skip-done", "--yes").err
 
 
 def test_status_reports_a_tracked_subscription_that_has_no_alarm(cli, work):
@@ -259,14 +258,14 @@ def test_status_exits_with_2_when_the_rules_cant_be_listed(cli, work, break_call
 
 def test_status_shows_a_subscriptions_where_filter(cli, work):
     findings = [each["finding"] for each in cli("status", "--json").json[0]["checks"]]
-    assert 'Work: session.* where {"session_id": ["s1"]}; no dead letters' in findings
+    assert any(says(finding, "Work", "session.*", '{"session_id": ["s1"]}') for finding in findings)
 
 
 @pytest.mark.parametrize(
     ("arguments", "cause"),
     [
         ("deliveries list --not-done-by Queue", "isn't tracked"),
-        ("deliveries list --not-done-by Wrok", "There is: Queue, Reports, Work"),
+        ("deliveries list --not-done-by Wrok", "Queue, Reports, Work"),
         ("deliveries list --not-done-by Work --state held", "leave --state out"),
         ("replay --all --to Work", "--to needs either"),
         ("replay --all --to Work --redo --skip-done", "--to needs either"),

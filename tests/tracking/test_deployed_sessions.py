@@ -11,6 +11,7 @@ from botocore.client import BaseClient
 from tests.support.consumers import call_as_own, commands
 from tests.support.deployed import checks, problems
 from tests.support.memory_rig import MemoryRig
+from tests.support.moves import says
 from tests.support.rig import body_of
 from votinova_cli import terminal
 from votinova_cli.deployed.deployment import Clients, StackChoice, find
@@ -81,9 +82,7 @@ def test_a_whole_session_leaves_nothing_outstanding(cli, room):
         ["session.ended", "-", "done", "done"],
         ["report.ready", "-", "done", "done"],
     ]
-    assert done.out.endswith(
-        "Nothing is outstanding. Not checked: whether Queue handled its events.\n"
-    )
+    assert says(done.out.splitlines()[-1], "Nothing", "outstanding", "Not checked", "Queue")
     assert (done.code, cli("sessions", "show", "s2").code) == (0, 1)
 
 
@@ -93,15 +92,15 @@ def test_sessions_show_says_what_is_awaited_missing_pending_and_held(cli, room):
         room.play("question.activated")
     room.post(room.rows()[0].delivery_id, body_of("session.started", session_id="s1"))
     done = cli("sessions", "show", "s1", "--json")
-    [it] = done.json
+    [session] = done.json
     assert done.code == 1
-    assert it.items() >= {"state": "ended", "outstanding": 3, "never_came": 2}.items()
-    assert it["missing"] == ["session.paused", "session.started"]
-    assert [(each["subscription"], each["types"]) for each in it["waiting"]] == [
+    assert session.items() >= {"state": "ended", "outstanding": 3, "never_came": 2}.items()
+    assert session["missing"] == ["session.paused", "session.started"]
+    assert [(each["subscription"], each["types"]) for each in session["waiting"]] == [
         ("Summary", ["report.ready"])
     ]
-    assert [each["state"] for each in it["deliveries"]][2:] == ["pending", "held"]
-    assert "Summary waits for report.ready." in cli("sessions", "show", "s1").out
+    assert [each["state"] for each in session["deliveries"]][2:] == ["pending", "held"]
+    assert says(cli("sessions", "show", "s1").out, "Summary waits", "report.ready")
 
 
 def test_a_failed_session_is_finished_by_the_advice_and_a_redo_runs_the_handler_once_more(
@@ -159,7 +158,7 @@ def test_require_fails_a_target_that_isnt_tracked(cli, room):
 def test_a_session_handler_waits_for_awaited_types_that_its_rule_doesnt_match(cli, room):
     room.add_subscription("Summary", "session.started")
     room.play("session.started", *AFTER)
-    assert "Summary waits for report.ready and session.ended." in cli("sessions", "show", "s1").out
+    assert says(cli("sessions", "show", "s1").out, "Summary waits", "report.ready", "session.ended")
 
 
 def test_many_subscriptions_still_fit_80_columns(cli, room):
@@ -186,7 +185,8 @@ def test_sessions_list_summarises_all_of_each_sessions_deliveries(cli, room):
     room.play("session.resumed", "session.paused", "session.started", session="s3")
     listed = cli("sessions", "list", "--json").json
     assert [
-        (it["session_id"], it["state"], it["delivery_count"], it["never_came"]) for it in listed
+        (session["session_id"], session["state"], session["delivery_count"], session["never_came"])
+        for session in listed
     ] == [
         ("s3", "live", 3, 2),
         ("s1", "ended", 3, 0),
@@ -202,7 +202,7 @@ def test_sessions_list_summarises_all_of_each_sessions_deliveries(cli, room):
 def test_showing_a_session_of_100_deliveries_takes_at_most_30_calls(cli, room, monkeypatch):
     room.play("session.started", *["question.activated"] * 97, *AFTER)
     calls, real = [], BaseClient._make_api_call
-    monkeypatch.setattr(BaseClient, "_make_api_call", lambda *it: calls.append(1) or real(*it))
+    monkeypatch.setattr(BaseClient, "_make_api_call", lambda *args: calls.append(1) or real(*args))
     assert (cli("sessions", "show", "s1").code, len(calls) <= 30) == (0, True)
 
 

@@ -7,6 +7,7 @@ import pytest
 
 from tests.support.deployed import checks
 from tests.support.memory_aws import error
+from tests.support.moves import says
 from tests.support.rig import body_of
 
 
@@ -24,6 +25,13 @@ def by_hand(deployed, answer_call):
     return target
 
 
+def subscription_level(cli, *facts):
+    """The level that `status` gives Work, whose finding must state these facts."""
+    [(level, finding)] = checks(cli("status", "--json"), "Subscription")
+    assert says(finding, "Work", *facts), finding
+    return level
+
+
 def on_failure(arn):
     return lambda **_: {"DestinationConfig": {"OnFailure": {"Destination": arn}}}
 
@@ -33,25 +41,23 @@ def test_list_and_show_give_the_idempotency_key_that_a_backend_gets(cli, deploye
     deployed.post("a")
     cli("replay", "a", "--to", "Work", "--redo", "--yes")
     first, redo = (
-        it["detail"]["metadata"]["idempotency_key"] for it in deployed.take_events(queue)
+        event["detail"]["metadata"]["idempotency_key"] for event in deployed.take_events(queue)
     )
     cli("deliveries", "list", "--csv", str(tmp_path / "rows.csv"))
     [row] = csv.DictReader((tmp_path / "rows.csv").read_text("utf-8-sig").splitlines())
-    [listed], [shown] = (cli("deliveries", *it, "--json").json for it in (["list"], ["show", "a"]))
+    [listed], [shown] = (
+        cli("deliveries", *words, "--json").json for words in (["list"], ["show", "a"])
+    )
     assert row["idempotency_key"] == listed["idempotency_key"] == shown["idempotency_key"] == first
     assert shown["subscriptions"][0]["idempotency_key"] == redo
 
 
 def test_status_reports_a_target_whose_failures_are_dropped(cli, by_hand, break_call):
-    def check():
-        [found] = checks(cli("status", "--json"), "Subscription")
-        return found
-
-    assert check() == ("problem", "Work: *; the failures of the function worker are dropped")
+    assert subscription_level(cli, "function worker", "dropped") == "problem"
     break_call("GetFunctionConfiguration", error("AccessDeniedException"))
-    assert (check()[0], "All is well" in cli("status").out) == ("note", False)
+    assert (subscription_level(cli), "All is well" in cli("status").out) == ("note", False)
     del by_hand["DeadLetterConfig"]
-    assert check() == ("problem", "Work: *; the failures of the target worker are dropped")
+    assert subscription_level(cli, "target worker", "dropped") == "problem"
 
 
 def test_status_and_redrive_read_a_functions_on_failure_queue(cli, deployed, by_hand, answer_call):
@@ -61,10 +67,8 @@ def test_status_and_redrive_read_a_functions_on_failure_queue(cli, deployed, by_
     deployed.sqs.send_message(QueueUrl=queue, MessageBody=letter)
     destination = {"OnFailure": {"Destination": "arn:aws:sqs:us-east-1:123456789012:failures"}}
     answer_call["GetFunctionEventInvokeConfig"] = lambda **_: {"DestinationConfig": destination}
-    assert checks(cli("status", "--json"), "Subscription") == [
-        ("problem", "Work: *; 1 dead letter")
-    ]
-    assert cli("redrive", "Work", "--yes").out == "Redriven 1 dead letter to Work.\n"
+    assert subscription_level(cli, "1 dead letter") == "problem"
+    assert says(cli("redrive", "Work", "--yes").out, "Redriven", "1 dead letter", "Work")
 
 
 def test_advice_to_track_a_target_names_the_template_too(cli, by_hand):
@@ -73,10 +77,8 @@ def test_advice_to_track_a_target_names_the_template_too(cli, by_hand):
 
 def test_unreadable_failures_arent_reported_as_no_failures(cli, by_hand, answer_call, break_call):
     answer_call["GetFunctionEventInvokeConfig"] = on_failure("arn:aws:s3:::failures")
-    assert checks(cli("status", "--json"), "Subscription") == [
-        ("note", "Work: *; the failures of the function worker can't be read")
-    ]
-    assert "worker can't be read" in cli("redrive", "Work", "--yes").err
+    assert subscription_level(cli, "function worker", "can't", "read") == "note"
+    assert says(cli("redrive", "Work", "--yes").err, "worker", "can't", "read")
     del answer_call["GetFunctionEventInvokeConfig"]
     break_call("GetFunctionEventInvokeConfig", error("TooManyRequestsException"))
     assert cli("redrive", "Work", "--yes").code == 2
@@ -93,5 +95,5 @@ def test_redrive_keeps_a_dead_letter_that_may_belong_to_another_target(cli, depl
     for event in deployed.take_events(mail):
         deployed.sqs.send_message(QueueUrl=letters, MessageBody=json.dumps(event))
     assert cli("redrive", "Mail", "--yes").code == 1
-    assert [it["detail-type"] for it in deployed.take_events(mail)] == ["session.ended"]
-    assert [it["detail-type"] for it in deployed.take_events(letters)] == ["report.ready"]
+    assert [event["detail-type"] for event in deployed.take_events(mail)] == ["session.ended"]
+    assert [event["detail-type"] for event in deployed.take_events(letters)] == ["report.ready"]

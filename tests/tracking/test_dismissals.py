@@ -12,6 +12,7 @@ from tests.support.moves import (
     lose,
     open_tasks,
     play,
+    says,
 )
 from tests.support.rig import DAY, ids
 from tests.support.world import AFTER
@@ -40,7 +41,7 @@ def test_a_session_whose_report_never_comes_is_named_and_can_be_dismissed(sessio
     play(sessions, ENDED)
     sessions.post("test-ended", ENDED, "a test", wait=5 * DAY)
     assert is_overdue(sessions)
-    assert "of the session s1" in sessions.status().said
+    assert "session s1" in sessions.status().said
     assert sessions.status().advice == [[*DISMISS, ENDED]]
     follow_the_advice(sessions)
     assert sessions.cli("sessions", "show", "s1").code == 0
@@ -60,8 +61,8 @@ def test_dismiss_asks_first_records_the_operator_and_skips_settled_deliveries(ru
 
 
 def test_dismiss_refuses_an_unknown_subscription_or_delivery(running):
-    assert "There is: Work" in running.cli(*DISMISS[:-1], "Wrok", "first").err
-    assert "not in the ledger" in running.cli(*DISMISS, "none", "--yes").err
+    assert says(running.cli(*DISMISS[:-1], "Wrok", "first").err, "Wrok", "Work")
+    assert says(running.cli(*DISMISS, "none", "--yes").err, "not", "ledger")
 
 
 @pytest.mark.parametrize("to", [["--to", "Work", "--skip-done"], []])

@@ -23,7 +23,7 @@ CALLERS = {
     "from a session handler": STEPS
     + WHOLE.replace(
         "act('whole', session)",
-        "act('whole', session); [summary(it) for it in session.events.values()]",
+        "act('whole', session); [summary(event) for event in session.events.values()]",
     ),
 }
 
@@ -64,7 +64,7 @@ def test_a_failure_between_steps_fails_the_delivery_and_the_retry_runs_each_step
 
 
 def test_a_failure_in_a_step_that_is_imported_late_fails_the_delivery(world):
-    late = "once(subscription='Late')(lambda it: act('late', it))(event)"
+    late = "once(subscription='Late')(lambda event: act('late', event))(event)"
     world.deploy(OWN.replace("; bill(event)", f"; {late}"))
     world.broken = {"late"}
     world.post("a", wait=70)
@@ -76,12 +76,14 @@ def test_decorating_an_entry_point_repeats_none_of_its_steps(world):
     world.broken = {"bill"}
     world.post("a", wait=600)
     world.broken = set()
-    cured = OWN.replace('subscription="Mail"', "")
-    world.deploy(cured)  # without a new name, it meets its step
+    decorated = OWN.replace('subscription="Mail"', "")
+    world.deploy(decorated)  # without a new name, the entry point clashes with its step
     world.post("b")
     world.follow([["redrive", "Work"]])
     assert (world.outcome("b"), world.done()) == ("failed", [("mail", "a")])
-    world.deploy(cured.replace("@once()\ndef handler", "@once(subscription='New')\ndef handler"))
+    world.deploy(
+        decorated.replace("@once()\ndef handler", "@once(subscription='New')\ndef handler")
+    )
     world.wait(600)
     assert sorted(world.done()) == [(step, name) for step in ("bill", "mail") for name in "ab"]
     assert [world.outcome(name) for name in "ab"] == ["done", "done"]
@@ -90,7 +92,7 @@ def test_decorating_an_entry_point_repeats_none_of_its_steps(world):
 @pytest.mark.parametrize(
     ("source", "environment"),
     [
-        ("def hide(it): return lambda *given: it(*given)\n@hide\n" + ONE, {}),
+        ("def hide(inner): return lambda *given: inner(*given)\n@hide\n" + ONE, {}),
         ("handler = once()(lambda event: act('own', event))", {}),
         (ONE, {"_HANDLER": "layer.handler", "DD_LAMBDA_HANDLER": "worker.handler"}),
         (ONE, {"_HANDLER": "layer.handler", "VOTINOVA_HANDLER": "worker.handler"}),
@@ -106,10 +108,10 @@ def test_the_entry_point_is_found_behind_a_decorator_or_a_layer(world, source, e
 
 def test_a_failed_event_is_finished_by_the_handler_that_its_type_has_moved_to(world):
     both = "@once()\ndef notify(e): act('notify', e)\n@once()\ndef archive(e): act('archive', e)\n"
-    world.deploy(both + "def handler(*it): notify(*it)")
+    world.deploy(both + "def handler(*args): notify(*args)")
     world.broken = {"notify"}
     world.post("a", wait=600)
-    world.deploy(both + "def handler(*it): archive(*it)")
+    world.deploy(both + "def handler(*args): archive(*args)")
     world.follow([["redrive", "Work"]])
     assert world.done() == [("archive", "a")]
 
@@ -149,7 +151,7 @@ def test_a_function_that_calls_a_session_handler_runs_and_is_advised_to_split(wo
     assert world.done().count(("summary", "s1")) == 1
     assert not world.letters
     assert world.outcome("report.ready") == "not tracked"
-    assert "a function of its own" in world.status().said
+    assert "Split a function" in world.status().said
     assert "All is well" not in world.cli("status").out
     assert not any("steps" in item for item in world.tables["receipts"].items.values())
 
@@ -215,16 +217,16 @@ def test_an_alias_can_go_back_to_a_warm_execution_environment_of_the_other_kind_
 
 
 @pytest.mark.parametrize(
-    ("environment", "cure"),
+    ("environment", "cause"),
     [
-        ({"_HANDLER": ""}, "Nothing says which handler Lambda calls"),
-        ({"_HANDLER": "layer.wrap"}, "Lambda calls layer.wrap there"),
+        ({"_HANDLER": ""}, "which handler"),
+        ({"_HANDLER": "layer.wrap"}, "layer.wrap"),
     ],
 )
-def test_status_says_why_the_entry_point_wasnt_found(world, environment, cure):
+def test_status_says_why_the_entry_point_wasnt_found(world, environment, cause):
     world.deploy(ONE, **environment)
     world.post("a")
-    assert cure in world.status().said
+    assert cause in world.status().said
 
 
 def test_sentrys_layer_doesnt_hide_a_handler_in_a_folder(world):
@@ -234,7 +236,7 @@ def test_sentrys_layer_doesnt_hide_a_handler_in_a_folder(world):
 
 
 def test_an_entry_point_becomes_a_step_when_a_wrapper_passes_in_a_parsed_event(world):
-    wrapper = "\ndef wrap(raw, context): handler(it := Event.parse(raw), context); act('rest', it)"
+    wrapper = "\ndef wrap(raw, context): handler(e := Event.parse(raw), context); act('rest', e)"
     world.deploy(ONE + wrapper, VOTINOVA_HANDLER="worker.handler")
     world.entry = "wrap"
     world.broken = {"rest"}

@@ -26,7 +26,9 @@ def test_work_that_is_done_late_is_logged_a_second_time_with_its_delay(running):
     running.minutes()
     running.replay("--skip-done", "a")
     running.minutes()
-    lines = [(it["delivery_id"], it["outcome"], it.get("delay_ms")) for it in running.audited[1:]]
+    lines = [
+        (line["delivery_id"], line["outcome"], line.get("delay_ms")) for line in running.audited[1:]
+    ]
     assert lines == [("a", "no record", None), ("b", "done", 0), ("a", "done", 4_080_010)]
 
 
@@ -65,9 +67,9 @@ def test_a_wait_for_a_sessions_report_isnt_late(sessions):
 @pytest.mark.parametrize(
     "end",
     [
-        lambda it: it.replay("--skip-done", "--overdue"),
-        lambda it: it.post("resent", AFTER[1]),
-        lambda it: it.cli(*DISMISS, "--yes", AFTER[1]),
+        lambda world: world.replay("--skip-done", "--overdue"),
+        lambda world: world.post("resent", AFTER[1]),
+        lambda world: world.cli(*DISMISS, "--yes", AFTER[1]),
     ],
     ids=["replay", "resend", "dismissal"],
 )

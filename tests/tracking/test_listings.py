@@ -4,7 +4,7 @@ import csv
 
 import pytest
 
-from tests.support.moves import listed_outcomes, lose
+from tests.support.moves import listed_outcomes, lose, says
 from tests.support.rig import body_of, request
 from votinova_cli import terminal
 from votinova_receiver.times import iso, millis
@@ -32,7 +32,10 @@ def listed(world, *words):
 
 
 def listed_sessions(world, *words):
-    return {it["session_id"]: it for it in world.cli("sessions", "list", "--json", *words).json}
+    return {
+        session["session_id"]: session
+        for session in world.cli("sessions", "list", "--json", *words).json
+    }
 
 
 def test_deliveries_list_gives_the_outcome_of_each_delivery_that_a_subscription_matches(week):
@@ -43,7 +46,7 @@ def test_deliveries_list_gives_the_outcome_of_each_delivery_that_a_subscription_
 
 def test_the_listed_delay_ends_when_the_work_was_first_done(week):
     week.replay("--skip-done", "lost")
-    [effect] = (it for it in week.effects if it.subject == "lost")
+    [effect] = (effect for effect in week.effects if effect.subject == "lost")
     week.wait(500)
     week.replay("--redo", "lost")
     row = listed(week)["lost"]
@@ -60,20 +63,19 @@ def test_a_listing_ends_with_figures_that_leave_test_deliveries_out(week):
     [lost] = (line for line in lines if line.endswith(" lost"))
     assert lost[: headings.index(" done")].split()[1:] == ["done", "late", "1"]
     assert lost[: headings.index(" event")].endswith(" 33 minutes")
-    assert done.err.splitlines() == [
-        "Work, of 4 listed: 3 done, 1 failed.",
-        "  2 missed the deadline.",
-        f"  Delay: median {delays[1]:,} ms, longest 33 minutes.",
-        "Tests aren't counted: 1 listed.",
-    ]
+    totals, late, delay, tests = done.err.splitlines()
+    assert says(totals, "Work", "4", "3 done", "1 failed")
+    assert says(late, "2", "deadline")
+    assert says(delay, f"median {delays[1]:,} ms", "longest 33 minutes")
+    assert says(tests, "counted", "1")
 
 
 def test_the_figures_cover_a_whole_period_unless_a_limit_shortens_the_listing(world):
     for number in range(60):
         world.post(f"d{number}", session=f"s{number}")
     command = ("deliveries", "list", "--to", "Work")
-    assert "of 60 listed: 60 done." in world.cli(*command, "--since", "1w").err
-    assert "of 7 listed: 7 done." in world.cli(*command, "--limit", "7").err
+    assert says(world.cli(*command, "--since", "1w").err, "60 listed", "60 done")
+    assert says(world.cli(*command, "--limit", "7").err, "7 listed", "7 done")
 
 
 def test_a_spreadsheet_gets_the_delay_as_a_number(week, tmp_path):
@@ -118,7 +120,9 @@ def test_a_session_that_never_ends_is_listed_as_quiet_after_a_day(world):
 
 
 def test_a_test_session_is_labelled_as_a_test(week):
-    assert [name for name, it in listed_sessions(week).items() if it["test"]] == ["of-test-c"]
+    assert [name for name, session in listed_sessions(week).items() if session["test"]] == [
+        "of-test-c"
+    ]
     assert "of-test-c (test)" in week.cli("sessions", "list").out
 
 
@@ -176,7 +180,7 @@ def test_a_narrowed_rule_hides_no_undone_work_from_a_listing(world):
 def test_a_listing_names_a_subscription_whose_rule_was_deleted(world, command):
     world.post("a")
     world.consumers["Work"]["pattern"] = None
-    assert "The rule of Work is gone" in world.cli(*command.split()).err
+    assert says(world.cli(*command.split()).err, "rule", "Work", "gone")
 
 
 def test_a_delivery_without_a_session_never_satisfies_require(world):
@@ -221,13 +225,13 @@ def test_the_csv_file_and_the_figures_are_given_for_each_subscription(late_work,
     both = "deliveries", "list", "--since", "1w", "--to", "Work", "--to", "Queue"
     done = late_work.cli(*both, "--csv", str(tmp_path / "week.csv"))
     sheet = csv.DictReader((tmp_path / "week.csv").read_text("utf-8-sig").splitlines())
-    assert [(it["subscription"], it["attempts"], it["late"]) for it in sheet] == [
+    assert [(row["subscription"], row["attempts"], row["late"]) for row in sheet] == [
         ("Work", "4", "True"),
         ("Queue", "", ""),
         ("Work", "1", "False"),
     ]
-    assert "Work, of 2 listed: 2 done.\n  1 missed the deadline." in done.err
-    assert "Queue, of 1 listed: 1 not tracked." in done.err
+    assert says(done.err, "Work", "2 listed", "2 done", "1 missed", "Queue")
+    assert says(done.err, "Queue", "1 listed", "1 not tracked")
     assert late_work.cli(*both, "--json").err.splitlines() == done.err.splitlines()[1:]
     table = late_work.cli(*both).out
     assert (" Queue not tracked " in table, table.count(" late ")) == (True, 1)

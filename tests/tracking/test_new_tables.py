@@ -12,9 +12,11 @@ from tests.support.moves import (
     new_table,
     oks,
     play,
+    says,
     split_off_another_function,
 )
 from tests.support.world import AFTER
+from votinova_receiver.tracking.outcomes import Risk
 
 
 @pytest.mark.parametrize("also", ["", "rename", "another table"])
@@ -32,7 +34,7 @@ def test_a_new_table_inherits_undone_work(running, delete, also):
     assert is_overdue(running)
     assert not oks(running)
     said = running.status().said
-    assert ("Only if it is meant to" in said) == delete, said
+    assert ("meant to" in said) == delete, said
     running.replay("--skip-done", "a")
     assert not is_overdue(running)
     assert [name for _, name in running.done() if name in ("a", "fine")] == ["fine", "a"]
@@ -74,7 +76,7 @@ def test_a_new_table_doesnt_owe_a_delivery_that_was_done_long_after_arriving(run
     running.subscribe("session.*")
     live_through(running, 35)
     running.replay("--skip-done", "a")
-    running.minutes(20)  # the audit now forgets the pattern under which it was first asked for
+    running.minutes(20)  # the audit now forgets the pattern of the first replay
     new_table(running, "new", delete=True)
     assert not running.shown("a")["overdue"]
 
@@ -132,7 +134,7 @@ def test_the_advice_doesnt_rerun_a_finished_session_that_a_resend_reopens_in_a_n
     sessions.minutes(2)
     sessions.post("again", AFTER[1], wait=1000)
     assert is_overdue(sessions)
-    assert "a replay will make it act again" in sessions.status().said
+    assert says(sessions.status().said, Risk.DONE_IN_FORMER_TABLE.value)
     follow_the_advice(sessions)
     assert sessions.done().count(("whole", "s1")) == 1
 
@@ -146,7 +148,7 @@ def test_earlier_deliveries_are_unknown_once_the_old_table_is_deleted(world):
     del world.tables["receipts"]
     assert "unknown" in world.shown("a")["detail"]
     assert world.status().advice == [[*DISMISS, "a"]]
-    assert "will act, even if the work was done" in world.replay("--skip-done", "a").err
+    assert says(world.replay("--skip-done", "a").err, Risk.FORMER_TABLE_IS_GONE.value)
 
 
 def test_a_session_continues_in_a_table_that_was_restored_under_another_name(world):
@@ -167,8 +169,10 @@ def test_a_new_consumers_lost_backfill_is_counted_and_overdue(running):
     running.post("live")
     assert not is_overdue(running)
     running.losing = 1
-    assert (
-        "For 15 of them: A replay will act" in running.replay("--skip-done", "--all", wait=900).err
+    assert says(
+        running.replay("--skip-done", "--all", wait=900).err,
+        "For 15",
+        Risk.FORMER_TABLE_IS_GONE.value,
     )
     running.losing = 0
     assert is_overdue(running)

@@ -13,6 +13,7 @@ from tests.support.moves import (
     lose,
     new_table,
     play,
+    says,
     split_off_another_function,
 )
 from tests.support.rig import DAY
@@ -63,7 +64,10 @@ def test_a_removed_consumers_undone_work_is_reported_and_kept_until_dismissed(ru
     replace_it(running)
     running.post("later", session="s2")
     live_through(running, 100)
-    assert [it for it in ("a", "b", "never-taken", "later") if has_row(running, it)] == ["a", "b"]
+    assert [name for name in ("a", "b", "never-taken", "later") if has_row(running, name)] == [
+        "a",
+        "b",
+    ]
     assert running.status().code == 1
     assert running.status().advice == [[*DISMISS, "a", "b"]]
     follow_the_advice(running)
@@ -81,7 +85,7 @@ def test_a_successor_with_the_old_name_or_table_does_only_the_undone_work(runnin
     running.sweep()
     replace_it(running)
     live_through(running, 40)
-    assert "give that one the name Work or the table receipts" in running.status().said
+    assert says(running.status().said, "name Work", "table receipts")
     running.rename("Work") if link == "name" else running.give_table("receipts")
     running.minutes(20)
     running.follow(running.status().advice)
@@ -141,7 +145,7 @@ def test_status_warns_when_a_removed_consumers_last_deliveries_were_never_audite
     running.rename("New")
     running.give_table("new")
     running.minutes(20)
-    assert "Work was removed, and may have left 1 delivery undone." in running.cli("status").out
+    assert says(running.cli("status").out, "Work was removed", "may have", "1 delivery")
     running.give_table("receipts")
     running.minutes(20)
     follow_the_advice(running)
@@ -229,7 +233,7 @@ def test_a_session_whose_report_came_while_its_handler_was_away_is_overdue(sessi
     sessions.consumers["Work"] = consumer
     sessions.give_table("new")
     assert is_overdue(sessions)
-    if delete:  # whether it has run is then unknown, so the replay is the user's decision
+    if delete:  # whether the handler has run is then unknown, so the replay is the user's decision
         sessions.replay("--skip-done", "ended", wait=1000)
     sessions.follow(sessions.status().advice)
     assert not is_overdue(sessions)

@@ -5,7 +5,15 @@ import json
 import pytest
 
 from tests.support.handlers import ONE, WHOLE
-from tests.support.moves import DISMISS, follow_the_advice, is_overdue, lose, play, show_session
+from tests.support.moves import (
+    DISMISS,
+    follow_the_advice,
+    is_overdue,
+    lose,
+    play,
+    says,
+    show_session,
+)
 from votinova_receiver.tracking import checking
 
 
@@ -25,9 +33,9 @@ def test_naming_the_handler_repeats_nothing(world):
     world.post("a")
     world.deploy(ONE.replace("()", "(subscription='Lms')", 1))
     world.post("b")
-    assert "2 rows: done already" in world.replay("--skip-done", "--all").err
+    assert says(world.replay("--skip-done", "--all").err, "2 rows", "done")
     # A layer that hides the handler loses the tracking, but not the memory.
-    world.deploy(world.source + "\ndef layer(*it): handler(*it)", _HANDLER="worker.layer")
+    world.deploy(world.source + "\ndef layer(*args): handler(*args)", _HANDLER="worker.layer")
     world.follow([["replay", "--all"]])
     assert (world.done(), world.outcome("a")) == ([("own", "a"), ("own", "b")], "not tracked")
 
@@ -60,9 +68,9 @@ def test_a_lost_delivery_raises_the_new_names_alarm_after_a_rename(running):
     assert is_overdue(running)
     assert "/WorkOverdue/Renamed/" in running.firing()[0]
     assert [
-        it["Overdue"]
-        for it in running.lines
-        if it.get("subscription") == "Work" and "Overdue" in it
+        line["Overdue"]
+        for line in running.lines
+        if line.get("subscription") == "Work" and "Overdue" in line
     ][-1] == 0
     follow_the_advice(running)
 

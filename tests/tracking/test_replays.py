@@ -13,9 +13,11 @@ from tests.support.moves import (
     is_overdue,
     lose,
     play,
+    says,
     show_session,
 )
 from tests.support.world import AFTER, CutShort
+from votinova_receiver.tracking.outcomes import Risk
 
 NOW = """{"N": str(int(__import__("time").time() * 1000))}"""
 
@@ -103,7 +105,7 @@ def test_the_advice_for_a_failed_redo_sends_only_the_redone_event(world):
     world.replay("--redo", "report.ready", wait=600)
     world.broken, world.sent = set(), []
     world.follow(world.status().advice)
-    assert {it["detail-type"] for it in world.sent} == {"report.ready"}
+    assert {event["detail-type"] for event in world.sent} == {"report.ready"}
     assert (len(world.done()), show_session(world).code) == (2, 0)
 
 
@@ -146,7 +148,9 @@ def test_replay_warns_about_a_delivery_that_the_other_kind_of_handler_has_done(w
     world.post("a", "session.ended")
     world.deploy(WHOLE)
     world.post("b")
-    assert "today's handler act too" in world.replay("--skip-done", "a", "--dry-run").err
+    assert says(
+        world.replay("--skip-done", "a", "--dry-run").err, Risk.DONE_BY_EARLIER_HANDLER.value
+    )
 
 
 def test_a_function_that_uses_once_can_redo_a_lost_delivery_and_acts_only_once(world):
@@ -199,7 +203,7 @@ def test_a_replay_is_owed_only_by_the_tables_that_were_its_targets(running):
     history = running.rig.table.items["id#a", "delivery"]["history"]["L"]
     history[0]["S"] = history[0]["S"].replace('"to": "Work"', '"to": "Second"')
     [shown] = running.cli("deliveries", "show", "a", "--json").column("subscriptions")
-    assert {it["subscription"]: it["outstanding"] for it in shown} == {
+    assert {entry["subscription"]: entry["outstanding"] for entry in shown} == {
         "Second": False,
         "Work": True,
     }

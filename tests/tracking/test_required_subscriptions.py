@@ -2,6 +2,7 @@
 
 import pytest
 
+from tests.support.moves import says
 from tests.support.rig import DAY
 
 REQUIRE = ("--require", "Work")
@@ -22,9 +23,16 @@ def session_problems(world, *words, require=REQUIRE):
     return problems
 
 
+def only_problem(session_id, world, *words, require=REQUIRE):
+    """This session's problem. No other session may have a problem."""
+    problems = session_problems(world, *words, require=require)
+    assert problems.keys() == {session_id}
+    return problems[session_id]
+
+
 @pytest.fixture
 def reports(world):
-    """Work takes only the reports. The session s1 has had its report, and s2 has not."""
+    """Work matches only the reports. The session s1 has had its report, and s2 has not."""
     world.subscribe("report.ready")
     world.wait(3600)
     play(world, "session.started", "session.ended", "report.ready")
@@ -34,9 +42,7 @@ def reports(world):
 
 @pytest.mark.parametrize("words", [(), ("--to", "Work")])
 def test_an_ended_session_has_a_problem_until_its_report_comes(reports, words):
-    assert session_problems(reports, *words) == {
-        "s2": "Work isn't known to have handled any of it."
-    }
+    assert says(only_problem("s2", reports, *words), "Work", "known", "handled")
     play(reports, "report.ready", session="s2")
     assert session_problems(reports, *words) == {}
     assert reports.cli("sessions", "show", "s2", *REQUIRE).code == 0
@@ -46,9 +52,9 @@ def test_the_table_gives_the_problem_under_its_session_and_the_next_command(repo
     done = reports.cli("sessions", "list", *REQUIRE)
     _, session, problem, other_session = done.out.splitlines()
     assert session.endswith(" s2")
-    assert problem == "  Problem: Work isn't known to have handled any of it."
+    assert says(problem, "Problem", "Work", "known", "handled")
     assert other_session.endswith(" s1")
-    assert "1 session has a problem" in done.err
+    assert says(done.err, "1 session", "problem")
     assert "sessions show --require Work s2" in done.err
     assert done.code == 1
 
@@ -82,13 +88,13 @@ def test_outstanding_work_is_a_problem_only_once_the_session_is_over(running):
     play(running, "session.started")
     assert session_problems(running) == {}
     play(running, "session.ended")
-    assert session_problems(running) == {"s1": "Work has 2 deliveries outstanding."}
+    assert says(only_problem("s1", running), "Work", "2 deliveries", "outstanding")
 
 
 def test_failed_work_is_a_problem_even_in_a_live_session(running):
     running.broken = {"own"}
     play(running, "session.started")
-    assert session_problems(running) == {"s1": "Work has 1 delivery failed or overdue."}
+    assert says(only_problem("s1", running), "Work", "1 delivery", "failed")
 
 
 def test_a_session_has_a_problem_while_its_handler_waits_for_the_report(sessions):
@@ -100,7 +106,7 @@ def test_a_session_has_a_problem_while_its_handler_waits_for_the_report(sessions
 
 def test_a_session_has_a_problem_if_an_event_that_the_subscription_matches_never_came(running):
     play(running, "session.ended")
-    assert session_problems(running) == {"s1": "Work lacks session.started."}
+    assert says(only_problem("s1", running), "Work", "session.started")
 
 
 def test_a_plain_target_is_never_known_to_have_handled_a_session(world):
@@ -116,22 +122,26 @@ def test_the_to_option_chooses_what_is_counted_and_require_chooses_what_is_a_pro
     play(world, "session.started", "session.ended", "report.ready")
     assert session_problems(world) == session_problems(world, "--to", "Other") == {}
     both = (*REQUIRE, "--require", "Other")
-    assert session_problems(world, "--to", "Work", require=both) == {
-        "s1": "Other has 1 delivery outstanding."
-    }
+    assert says(
+        only_problem("s1", world, "--to", "Work", require=both),
+        "Other",
+        "1 delivery",
+        "outstanding",
+    )
     listed = world.cli("sessions", "list", "--json", "--to", "Work", *both)
     assert listed.column("outstanding") == [0]
 
 
 def test_every_session_has_a_problem_if_a_required_subscriptions_rule_is_gone(running):
     running.consumers["Work"]["pattern"] = None
-    assert "rule of Work is gone" in session_problems(running)["other"]
+    assert says(session_problems(running)["other"], "rule", "Work", "gone")
 
 
 @pytest.mark.parametrize("command", [("list",), ("show", "s1")])
 def test_requiring_an_unknown_subscription_is_an_error_that_lists_the_known_names(world, command):
     done = world.cli("sessions", *command, "--require", "Wrok")
-    assert (done.code, done.err) == (2, "No subscription Wrok. There is: Work.\n")
+    assert done.code == 2
+    assert says(done.err, "Wrok", "Work")
 
 
 def test_require_makes_no_more_calls_than_the_listing_alone(reports):

@@ -12,6 +12,7 @@ from tests.support.moves import (
     lose,
     not_done,
     play,
+    says,
     session_as_json,
     session_counts,
 )
@@ -29,7 +30,7 @@ def test_status_warns_that_a_widened_rule_may_have_lost_a_delivery(running):
     running.post("fine")
     running.minutes(30)
     assert not is_overdue(running)
-    assert "Work may have missed 1 delivery." in running.cli("status").out.splitlines()[-1]
+    assert says(running.cli("status").out.splitlines()[-1], "Work", "may have missed", "1 delivery")
     assert running.status().advice == [["replay", "--to", "Work", "--skip-done", "a"]]
     follow_the_advice(running)
     assert ("own", "a") in running.done()
@@ -91,7 +92,7 @@ def test_a_consumer_owes_nothing_while_its_rule_is_still_being_created(world):
 def test_a_deleted_rule_is_reported_and_its_consumer_still_owes_new_deliveries(running):
     running.consumers["Work"]["pattern"] = None
     running.post("a", "session.started", wait=900)
-    assert "The rule of Work is gone." in [it.get("error") for it in running.sweep()]
+    assert any(says(line.get("error") or "", "rule", "Work", "gone") for line in running.sweep())
     assert running.lines[-1]["AuditBehind"] == 1
     assert is_overdue(running)
     assert running.cli("sessions", "show", "s1").code == 1

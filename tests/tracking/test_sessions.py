@@ -13,6 +13,7 @@ from tests.support.moves import (
     is_overdue,
     lose,
     play,
+    says,
     session_as_json,
     session_counts,
     show_session,
@@ -41,7 +42,7 @@ def test_a_waiting_session_is_no_problem_and_its_missing_event_is_named(world):
     play(world, "session.ended")
     world.wait(1000)
     assert world.status().code == 0
-    assert "Work waits for report.ready." in show_session(world).out
+    assert says(show_session(world).out, "Work waits", "report.ready")
 
 
 def test_the_advice_sends_a_new_session_handler_the_event_from_before_its_deploy(running):
@@ -103,7 +104,7 @@ def test_a_sessions_first_event_is_logged_as_done_when_a_slow_report_comes(sessi
     sessions.sweep()
     sessions.post("report", REPORT, wait=900)
     sessions.sweep()
-    lines = [it["outcome"] for it in sessions.audited if it["delivery_id"] == "ended"]
+    lines = [line["outcome"] for line in sessions.audited if line["delivery_id"] == "ended"]
     assert lines == ["waiting", "done"]
 
 

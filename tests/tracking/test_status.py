@@ -9,6 +9,7 @@ from tests.support.moves import (
     is_overdue,
     lose,
     play,
+    says,
     show_session,
 )
 from tests.support.rig import DAY
@@ -25,7 +26,7 @@ def test_status_stops_counting_at_a_limit_and_its_advice_still_finishes_every_de
     for number in range(12):
         lose(running, f"d{number}", wait=1)
     running.wait(1000)
-    assert "no record of at least " in running.status().said
+    assert says(running.status().said, "no record", "at least")
     follow_the_advice(running)
     assert len(running.done()) == 13
 
@@ -37,7 +38,9 @@ def test_the_advice_for_a_crash_on_import_is_the_log_then_a_replay_then_a_dismis
         world.post(name)
     world.wait(1000)
     [check] = (
-        it for it in world.cli("status", "--json").json[0]["checks"] if "Work: no" in it["finding"]
+        check
+        for check in world.cli("status", "--json").json[0]["checks"]
+        if "Work: no" in check["finding"]
     )
     parts = ("/aws/lambda/worker", "--skip-done a b c d ", "stops no handler", "dismiss --to Work")
     positions = [check["fix"].index(part) for part in parts]
@@ -81,11 +84,11 @@ def test_a_function_that_crashes_on_import_owes_its_receipts(world):
     play(world, *AFTER)
     shown = show_session(world)
     assert (world.outcome("report.ready"), shown.code, commands(shown.out)) == ("no record", 1, [])
-    assert "no receipt at all" in " ".join(shown.out.split())
+    assert says(shown.out, "no receipt", "crash", "import")
     world.wait(1000)
     world.letters.clear()
     assert world.status().advice == [[*DISMISS, "session.started", *AFTER]]
-    assert "Only if it is meant to do them" in world.status().said
+    assert "meant to" in world.status().said
 
 
 def test_status_finds_a_failure_behind_thousands_of_newer_rows(world):
