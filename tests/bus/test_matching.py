@@ -43,13 +43,13 @@ EVENT = {
         ("inner", {"exists": False}, {"exists": True}),
     ],
 )
-def test_each_kind_of_matcher(field, fits, misses):
+def test_each_kind_of_matcher_matches_only_the_values_that_fit(field, fits, misses):
     assert matches({field: [fits]}, EVENT)
     assert matches({field: [misses, fits]}, EVENT)
     assert not matches({field: [misses]}, EVENT)
 
 
-def test_nesting_and_alternatives():
+def test_a_pattern_needs_all_of_its_nested_fields_and_any_one_of_its_alternatives():
     assert matches({"inner": {"id": ["s1"]}, "rooms": {"id": ["r2"]}, "inner.id": ["s1"]}, EVENT)
     assert not matches({"inner": {"id": ["s1"]}, "n": [6]}, EVENT)
     assert not matches({"text": {"id": ["s1"]}}, EVENT)
@@ -73,7 +73,7 @@ RED_LOST = {"options": [{"label": "red", "won": False}, {"label": "blue", "won":
         ({"by": [{"exists": False}]}, False),
     ],
 )
-def test_conditions_side_by_side_hold_in_one_element(wanted, fits):
+def test_sibling_conditions_must_hold_in_the_same_element_of_a_list(wanted, fits):
     assert matches({"options": wanted}, RED_LOST) == fits
 
 
@@ -83,7 +83,7 @@ def test_a_field_can_be_absent_from_the_element_that_an_earlier_one_picked():
     assert not matches({"options": {"label": ["blue"], "won": [{"exists": False}]}}, event)
 
 
-def test_lists_in_lists_and_lists_side_by_side():
+def test_nested_lists_match_by_element_and_many_long_lists_dont_hang_the_matcher():
     event = {"q": [{"id": 1, "o": [{"a": 1, "b": 2}]}, {"id": 2, "o": [{"a": 3}, {"b": 4}]}]}
     assert matches({"q": {"id": [1], "o": {"a": [1], "b": [2]}}}, event)
     assert not matches({"q": {"id": [2], "o": {"a": [1]}}}, event)
@@ -138,6 +138,6 @@ BAD_PATTERNS = [
     [*BAD_PATTERNS, *({"a": [each]} for each in BAD_MATCHERS)],
     ids=lambda it: str(it)[:60],
 )
-def test_what_the_engine_refuses_is_refused_with_its_place(pattern):
+def test_a_pattern_that_eventbridge_refuses_is_refused_with_the_arguments_name(pattern):
     with pytest.raises(VotinovaError, match=r"^where"):
         parse(pattern, "where")

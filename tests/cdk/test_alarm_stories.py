@@ -114,7 +114,7 @@ def test_every_alarm_has_a_story(kind):
 
 
 @pytest.mark.parametrize("fault", FAULTS, ids=lambda it: f"{it.alarm}-{it.fault}")
-def test_it_fires_each_time_and_says_ok_only_when_the_fault_has_ended(fault):
+def test_an_alarm_fires_each_time_and_says_ok_only_when_the_fault_has_ended(fault):
     for kind, name in [(it, name) for it in STACKS for name in named(it, fault.alarm)]:
         if play_twice(fault, kind, name, missing_is_zero=False).has_lacked_an_operand:
             play_twice(fault, kind, name, missing_is_zero=True)
@@ -140,7 +140,7 @@ def play_twice(fault, kind, name, missing_is_zero):
 
 @pytest.mark.parametrize("missing_is_zero", [False, True])
 @pytest.mark.parametrize("kind", STACKS)
-def test_none_fires_on_a_healthy_stack_that_is_new_idle_or_busy(kind, missing_is_zero):
+def test_no_alarm_fires_on_a_healthy_stack_that_is_new_idle_or_busy(kind, missing_is_zero):
     with told(*stack_of(kind), missing_is_zero) as story:
         story.faults = {"schedule"}  # its first run comes a minute or two after the deploy
         states = story.play(2)
@@ -213,7 +213,7 @@ def fail(story, fault, id=None):
 
 @pytest.mark.parametrize("kind", STACKS[:2])
 @pytest.mark.parametrize("fault", ["secret", "ledger"])
-def test_failed_test_requests_raise_neither_alarm_and_hide_no_outage(kind, fault):
+def test_failed_test_requests_raise_no_alarm_on_requests_and_hide_no_outage(kind, fault):
     with with_the_alarms_on_requests(kind) as story:
         for number in range(5):
             fail(story, fault, f"test-{number}")
@@ -235,7 +235,9 @@ def test_the_gateways_failures_count_on_the_webhooks_path_and_not_on_a_scanners(
 
 @pytest.mark.parametrize("kind", STACKS[:2])
 @pytest.mark.parametrize("minute_ends", [False, True])
-def test_a_burst_that_pauses_the_endpoint_raises_both(kind, minute_ends):
+def test_a_burst_that_pauses_the_endpoint_raises_deliveries_failing_and_requests_failed(
+    kind, minute_ends
+):
     """Ten requests are under way while fifteen are throttled, so their 200s come last."""
     with with_the_alarms_on_requests(kind) as story:
         world = story.world
@@ -254,7 +256,7 @@ def test_a_burst_that_pauses_the_endpoint_raises_both(kind, minute_ends):
 @pytest.mark.parametrize("kind", STACKS[:2])
 @pytest.mark.parametrize("fault", ["ledger", "crash", "throttle"])
 @pytest.mark.parametrize(("failures", "is_heard"), [(1, False), (2, False), (3, True), (8, True)])
-def test_a_delivery_that_keeps_failing_amid_others_is_heard(kind, fault, failures, is_heard):
+def test_a_delivery_that_keeps_failing_amid_others_raises_an_alarm(kind, fault, failures, is_heard):
     with with_the_alarms_on_requests(kind) as story:
         for _ in range(failures):
             fail(story, fault, "unlucky")
@@ -285,7 +287,7 @@ def commands_in(text):
 
 
 @pytest.mark.parametrize("kind", STACKS)
-def test_an_e_mail_says_what_is_lost_and_its_commands_go_to_its_own_stack(kind):
+def test_an_alarms_email_says_what_is_lost_and_its_commands_go_to_its_own_stack(kind):
     from typer.main import get_command
 
     from votinova_cli.main import make_app
@@ -318,7 +320,7 @@ def test_the_commands_of_a_consumers_stack_name_the_receivers_and_its_endpoint_i
     ]
 
 
-def test_those_of_a_nested_receiver_name_the_nested_stack():
+def test_the_alarm_commands_of_a_nested_receiver_name_the_nested_stack():
     nested = NestedStack(top := Stack(app := App(), "Top", env=ENV), "Inner")
     other, receiver = Stack(app, "Consumers", env=ENV), VotinovaReceiver(nested, "Polls")
     receiver.subscribe("Work", events=["*"], target=sqs.Queue(other, "Queue"))

@@ -26,7 +26,7 @@ def asset(tmp_path_factory):
     return synthesise(tmp_path_factory.mktemp("out"))
 
 
-def test_it_holds_only_our_package_and_its_pure_python_dependencies(asset):
+def test_the_asset_holds_only_our_package_and_its_pure_python_dependencies(asset):
     top = {path.name for path in asset.iterdir()} - {"__pycache__"}
     assert top == {"votinova_receiver", "aws_lambda_powertools", "typing_extensions.py"}
     files = [path for path in asset.rglob("*") if path.is_file()]

@@ -103,11 +103,11 @@ def templates_of():
 
 
 @pytest.mark.parametrize("name", APPS)
-def test_cdk_nag_passes(templates_of, name):
+def test_every_app_passes_cdk_nag(templates_of, name):
     assert templates_of(name)
 
 
-def test_cfn_lint_passes(templates_of):
+def test_every_apps_templates_pass_cfn_lint(templates_of):
     paths = [path for name in APPS for path in templates_of(name)]
     # W3005: CDK writes some DependsOn that a reference already implies.
     options = ["-r", ENV["region"], "-i", "W3005", "-f", "json", "--"]
@@ -118,7 +118,7 @@ def test_cfn_lint_passes(templates_of):
     assert [it for it in found if (it["Rule"]["Id"], it["Filename"]) not in allowed] == []
 
 
-def test_the_exceptions_dont_cover_the_users_own_findings():
+def test_the_constructs_cdk_nag_exceptions_dont_cover_the_users_own_findings():
     app = full_app()
     reader = app.node.find_child("Consumers").node.find_child("Reader")
     reader.add_to_policy(iam.PolicyStatement(actions=["s3:GetObject"], resources=["*"]))

@@ -46,7 +46,7 @@ def test_a_consumer_may_do_only_what_once_does():
     assert on_its_table == {"dynamodb:GetItem", "dynamodb:PutItem", "dynamodb:Scan"}
 
 
-def test_a_container_function_gets_all_but_the_layer():
+def test_a_container_function_gets_the_consumer_api_without_the_layer():
     stack, receiver = own_stack()
     image = lambda_.DockerImageCode.from_ecr(ecr.Repository.from_repository_name(stack, "R", "r"))
     target = lambda_.DockerImageFunction(stack, "Function", code=image)
@@ -253,7 +253,7 @@ def test_a_deadline_is_declared_with_the_receipts_and_needs_them():
     assert '"deadline": 1800' in flat(only_consumer_parameter(template(stack))["Value"])
 
 
-def test_a_consumers_stack_has_its_story_and_lets_the_audit_read_a_table_of_its_own():
+def test_a_consumers_stack_has_its_saved_query_and_lets_the_audit_read_a_table_of_its_own():
     stack, receiver = own_stack()
     other = Stack(stack.node.root, "Workers", env=ENV)
     table = dynamodb.Table(
@@ -277,7 +277,7 @@ def test_a_consumers_stack_has_its_story_and_lets_the_audit_read_a_table_of_its_
     ) == (True, True)
 
 
-def test_the_story_ties_no_stacks_that_werent_and_a_far_consumer_gets_no_deadline():
+def test_the_saved_query_adds_no_stack_dependency_and_another_regions_consumer_gets_no_deadline():
     own = Stack(App(), "App", env=ENV)
     given = {"bus": events.EventBus(own, "Bus"), "alarm_topic": sns.Topic(own, "Topic")}
     receiver = VotinovaReceiver(Stack(own.node.root, "Shop", env=ENV), "Polls", **given)
@@ -322,7 +322,7 @@ def test_services_that_share_a_role_dont_share_receipts():
     )
 
 
-def test_a_function_that_could_run_once_can_say_that_it_doesnt():
+def test_a_python_function_can_declare_that_its_own_code_writes_the_receipts():
     stack, receiver = own_stack()
     target = function(stack)
     receiver.subscribe("A", events=["*"], target=target, consumer_api=True, written_by="hand")

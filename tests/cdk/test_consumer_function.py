@@ -41,7 +41,7 @@ def variables(document):
     return only(document, "Lambda::Function", "Lms")["Environment"]["Variables"]
 
 
-def test_its_defaults():
+def test_a_consumer_function_has_defaults_for_its_runtime_size_timeout_and_logs():
     document = subscribed(one_line)
     defined = only(document, "Lambda::Function", "Lms")
     expected = {"Runtime": "python3.13", "Architectures": ["arm64"], "MemorySize": 512}
@@ -51,7 +51,7 @@ def test_its_defaults():
     assert log_group["DeletionPolicy"] == "Delete"
 
 
-def test_it_takes_the_properties_of_a_function():
+def test_a_consumer_function_takes_the_properties_of_a_function():
     stack = Stack(App(), "Shop")
     own = {"timeout": Duration.minutes(2), "log_group": logs.LogGroup(stack, "Own")}
     one_line(stack, environment={"A": "b"}, **own)
@@ -64,18 +64,18 @@ def test_it_takes_the_properties_of_a_function():
 @pytest.mark.parametrize(
     "target", [lambda it: it, lambda it: it.add_alias("live"), cdk_targets.LambdaFunction]
 )
-def test_subscribing_it_gives_it_the_consumer_api(target):
+def test_subscribing_a_consumer_function_gives_it_the_consumer_api(target):
     document = subscribed(lambda stack: target(one_line(stack)))
     assert only(document, "Lambda::Function", "Lms")["Layers"]
     assert "VOTINOVA_IDEMPOTENCY_TABLE" in variables(document)
     assert consumer_parameters(document)
 
 
-def test_unless_the_app_declines_that():
+def test_a_consumer_function_gets_no_layer_if_the_app_declines_the_consumer_api():
     assert not resources(subscribed(one_line, consumer_api=False), "Lambda::LayerVersion")
 
 
-def test_it_takes_a_plain_functions_place_and_keeps_all_its_resources():
+def test_a_consumer_function_that_replaces_a_plain_function_keeps_all_its_resources():
     before = subscribed(lambda stack: function(stack, "Lms"), consumer_api=True)
     after = subscribed(one_line)
     assert before["Resources"].keys() < after["Resources"].keys()
@@ -104,7 +104,7 @@ def image(stack, **more):
         (image, None),
     ],
 )
-def test_the_synth_names_the_handler_where_it_knows_it(make, name):
+def test_the_synth_names_the_handler_whenever_the_handler_is_known(make, name):
     write({"src/wrapper.py": "from lms import handler"})
     assert variables(subscribed(make, consumer_api=True)).get("VOTINOVA_HANDLER") == name
 
@@ -146,7 +146,7 @@ def nag_findings(**properties):
     return set()
 
 
-def test_with_its_defaults_it_passes_cdk_nag():
+def test_a_consumer_function_with_its_defaults_passes_cdk_nag():
     assert nag_findings() == set()
 
 

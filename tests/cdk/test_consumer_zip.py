@@ -57,14 +57,16 @@ def in_a_project(tmp_path, monkeypatch):
         ({"runtime": lambda_.Runtime.PYTHON_3_11}, "cp311-cp311-manylinux_2_17_aarch64"),
     ],
 )
-def test_it_installs_for_its_own_runtime_and_architecture(properties, tag):
+def test_packages_are_installed_for_the_functions_runtime_and_architecture(properties, tag):
     for each in (tag, "cp313-cp313-manylinux_2_39_aarch64", "cp311-cp311-manylinux_2_28_aarch64"):
         make_wheel("driver", each, 'Requires-Dist: windows; sys_platform == "win32"\n')
     write({"src/requirements.txt": FROM_WHEELS + "driver"})
     assert files_in(zip_of(**properties))["driver.py"].decode() == f"# {tag}"
 
 
-def test_another_checkout_gives_the_same_asset_and_any_change_another(tmp_path, monkeypatch):
+def test_another_checkout_gives_the_same_asset_and_any_change_gives_a_new_asset(
+    tmp_path, monkeypatch
+):
     for name in ("driver", "second"):
         make_wheel(name)
     write({"src/requirements.txt": FROM_WHEELS + "driver"})
@@ -110,7 +112,7 @@ def test_a_file_of_the_users_wins_and_leaves_uvs_cache_alone():
     assert files_in(zip_of())["driver.py"] == b"# py3-none-any"
 
 
-def test_a_handler_in_a_package_has_the_top_that_dev_finds():
+def test_a_handler_in_a_package_has_the_same_root_that_dev_finds():
     write({"src/shop/__init__.py": "", "src/shop/main.py": "from .words import f"})
     write({"src/shop/words.py": "f = print"})
     document = template(synthesise("src/shop/main.py:f"))
@@ -317,7 +319,7 @@ def test_a_bad_link_or_spelling_is_named(links, cause):
         zip_of()
 
 
-def test_without_bundling_it_needs_no_index_and_gives_no_zip_that_could_be_deployed():
+def test_without_bundling_the_synth_needs_no_index_and_gives_no_zip_that_could_be_deployed():
     write({"src/requirements.txt": "--index-url http://127.0.0.1:9\ndriver"})
     write({"src/lms.py": "from driver import handler"})
     stack = synthesise(app=App(context={"aws:cdk:bundling-stacks": []}))
@@ -381,7 +383,7 @@ def test_there_is_no_bytecode_beside_a_layer_of_unknown_size():
     assert not list(zip_of(runtime=THIS_PYTHON, change=add_layer).rglob("*.pyc"))
 
 
-def test_its_bytecode_is_valid_after_an_edit_and_whatever_the_file_times():
+def test_the_zips_bytecode_is_valid_after_an_edit_and_whatever_the_file_times():
     make_wheel("driver")
     write({"src/requirements.txt": FROM_WHEELS + "driver", "src/template.py": "{% if %}"})
     for word in ("one", "two"):

@@ -22,7 +22,7 @@ def test_the_warning_names_each_key_and_the_argument_to_pass():
     assert all(word in text for word in (*ADOPTION, "table=", "secret="))
 
 
-def test_an_ignored_retention_is_named_too():
+def test_the_warning_names_the_argument_for_an_ignored_retention():
     stack = Stack(App(context={"votinova:retentionDays": 365}), "Shop", env=ENV)
     VotinovaReceiver(stack, "Polls")
     [text] = ignored(stack)

@@ -86,7 +86,7 @@ def test_in_a_checkout_the_rules_outside_gitignore_files_count(rules):
     assert kept() == {"lms.py"}
 
 
-def test_a_tracked_file_goes_in_whatever_the_patterns():
+def test_a_tracked_file_goes_into_the_zip_whatever_the_patterns():
     write({".gitignore": "*.sql\ndata/"})
     touch("src/lms.py", "src/query.sql", "src/dump.sql", "src/data/rates.csv", "src/data/big.csv")
     git("init", "-q")
@@ -160,14 +160,16 @@ def test_a_file_name_is_never_read_as_a_pattern_or_an_option():
         ({".gitignore": "build/", "build/root/.gitignore": "*.env"}, True),
     ],
 )
-def test_which_rules_count_in_a_copy_without_git(files, is_left_out):
+def test_a_copy_without_git_follows_only_the_ignore_rules_that_apply_to_its_root(
+    files, is_left_out
+):
     touch("build/root/lms.py", "build/root/prod.env")
     write(files)
     assert kept("build/root") == ({"lms.py"} if is_left_out else {"lms.py", "prod.env"})
 
 
 @pytest.mark.parametrize("rules", ["build/", "build/root/*\n!.gitkeep"])
-def test_a_root_that_a_checkout_ignores_as_a_whole_goes_in(rules):
+def test_a_root_that_a_checkout_ignores_as_a_whole_goes_into_the_zip(rules):
     write({".gitignore": f"*.so\n{rules}"})
     touch("build/root/lms.py", "build/root/fast.so", "build/root/.gitkeep")
     commit_all()

@@ -224,14 +224,14 @@ def failure(on_lambda, stack):
 
 
 @pytest.mark.parametrize("name", [*STARTS, *STARTS_WITH_A_WARNING])
-def test_what_the_synth_accepts_starts(name, on_lambda):
+def test_a_layout_that_the_synth_accepts_starts_on_lambda(name, on_lambda):
     stack = stack_of(*(STARTS | STARTS_WITH_A_WARNING)[name])
     assert failure(on_lambda, stack) is None
     assert bool(warnings(stack)) == (name in STARTS_WITH_A_WARNING)
 
 
 @pytest.mark.parametrize("name", REFUSED)
-def test_what_the_synth_refuses_wouldnt_work(name, on_lambda, monkeypatch):
+def test_a_layout_that_the_synth_refuses_would_fail_on_lambda(name, on_lambda, monkeypatch):
     given, message = REFUSED[name]
     with pytest.raises(RuntimeError, match=message):
         stack_of(*given)
@@ -239,7 +239,7 @@ def test_what_the_synth_refuses_wouldnt_work(name, on_lambda, monkeypatch):
     assert failure(on_lambda, stack_of(*given))
 
 
-def test_each_name_that_is_refused_at_the_top_breaks_once(on_lambda):
+def test_each_module_name_that_is_refused_at_the_root_would_break_the_once_decorator(on_lambda):
     write({"src/lms.py": ONCE})
     harmless = []
     for name in lambda_python.loaded_later(sys.version_info[:2]):
@@ -251,7 +251,9 @@ def test_each_name_that_is_refused_at_the_top_breaks_once(on_lambda):
     assert set(harmless) <= set(sys.builtin_module_names)
 
 
-def test_no_other_name_of_the_standard_library_does(on_lambda):
+def test_a_standard_library_name_that_is_allowed_at_the_root_leaves_the_once_decorator_working(
+    on_lambda,
+):
     refused = lambda_python.loaded_later(sys.version_info[:2])
     names = [name for name in sys.stdlib_module_names if name not in refused and name[0] != "_"]
     write({"src/lms.py": ONCE} | {f"src/{name}.py": "" for name in names})
@@ -311,7 +313,7 @@ def test_the_standard_library_is_that_of_the_functions_python():
         synthesise()
 
 
-def test_the_check_runs_none_of_the_users_code():
+def test_the_import_check_runs_none_of_the_users_code():
     write(
         {
             "src/lms.py": f"import db\n{PLAIN}",

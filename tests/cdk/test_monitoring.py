@@ -243,7 +243,9 @@ def test_what_a_failing_customer_key_drops_raises_an_alarm():
     assert "replay" in flat(alarm["AlarmDescription"])
 
 
-def test_one_failed_beat_wakes_no_one_and_three_do(document, rig):
+def test_one_failed_heartbeat_raises_no_alarm_and_three_failed_heartbeats_raise_the_alarm(
+    document, rig
+):
     alarm = only(document, "CloudWatch::Alarm", "WebhooksReceiverNotReady")
     assert (alarm["ComparisonOperator"], alarm["Period"]) == ("LessThanThreshold", 60)
     assert alarm["TreatMissingData"] == "breaching"  # a function that can't start emits nothing
@@ -265,7 +267,7 @@ def test_one_failed_beat_wakes_no_one_and_three_do(document, rig):
     ("settings", "invoked"),
     [({}, "Lambda::Function"), ({"provisionedConcurrency": 1}, "Lambda::Alias")],
 )
-def test_the_schedule_beats_what_the_api_invokes(settings, invoked, rig):
+def test_the_heartbeat_goes_to_the_same_function_that_the_api_invokes(settings, invoked, rig):
     document = template(default_stack(**settings))
     _, beat = only(document, "Events::Rule", "WebhooksSweeperSchedule")["Targets"]
     assert flat(beat["Arn"]) in flat(only(document, "ApiGatewayV2::Integration")["IntegrationUri"])

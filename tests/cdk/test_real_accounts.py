@@ -63,7 +63,7 @@ def test_a_reader_sees_no_destination_and_only_the_targets_on_this_bus():
 
 
 @pytest.mark.parametrize("kind", list(FURTHER_KINDS)[:3])
-def test_so_a_rule_names_its_connection(kind):
+def test_the_description_of_an_https_rule_names_its_connection(kind):
     stack, receiver = own_stack()
     receiver.subscribe("Work", events=["*"], target=FURTHER_KINDS[kind](stack))
     document = template(stack)

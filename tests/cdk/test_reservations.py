@@ -100,7 +100,7 @@ SHARED = {
 
 
 @pytest.mark.parametrize("argument", SHARED)
-def test_two_receivers_of_one_app_cant_share_and_the_error_gives_the_fix(argument):
+def test_two_receivers_of_one_app_cant_share_a_reserved_name_and_the_error_gives_the_fix(argument):
     app = App()
     production = Stack(app, "Production", env=ENV)
     staging = NestedStack(Stack(app, "Staging"), "Inner")
@@ -111,7 +111,7 @@ def test_two_receivers_of_one_app_cant_share_and_the_error_gives_the_fix(argumen
 
 
 @pytest.mark.parametrize("argument", ["table", "secret"])
-def test_a_receiver_cant_take_what_another_one_creates(argument):
+def test_a_receiver_cant_use_the_ledger_or_secret_that_another_receiver_creates(argument):
     stack, first = own_stack()
     with pytest.raises(ConfigurationError, match=f"{argument}="):
         VotinovaReceiver(stack, "Second", **{argument: getattr(first, argument)})

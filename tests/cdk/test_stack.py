@@ -55,7 +55,7 @@ def test_a_first_deploy_that_fails_leaves_nothing(settings):
         assert kept["UpdateReplacePolicy"] == "Retain"
 
 
-def test_outputs(default):
+def test_the_stack_has_exactly_the_expected_outputs_and_the_webhooks_url(default):
     assert {name for name in default["Outputs"] if not re.search("Manifest|Exports", name)} == {
         *("WebhookUrl", "EventBusName", "EventBusArn", "SecretArn", "TableName"),
         *("DashboardUrl", "AlarmTopicArn", "ReceiverName"),
@@ -74,7 +74,7 @@ def test_the_table_is_the_one_that_local_mode_makes(default):
     assert table["PointInTimeRecoverySpecification"] == {"PointInTimeRecoveryEnabled": True}
 
 
-def test_functions_route_and_logs(default):
+def test_the_defaults_set_retention_and_throttling_and_reserve_no_concurrency(default):
     for function in resources(default, "Lambda::Function").values():
         assert "ReservedConcurrentExecutions" not in function
         assert Settings.from_environment(function["Environment"]["Variables"]).retention_days == 30

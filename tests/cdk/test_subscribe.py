@@ -201,7 +201,7 @@ def test_a_function_behind_a_fifo_queue_gets_the_consumer_api():
     assert only(document, "Lambda::Function", "Function")["Layers"]
 
 
-def test_mistakes_fail_at_synth():
+def test_a_mistake_in_a_subscription_fails_at_synth():
     stack, receiver = own_stack()
     queue = sqs.Queue(stack, "Queue")
     receiver.subscribe("Taken", events=["*"], target=queue)

@@ -35,7 +35,7 @@ KEY_HEADER = {"Idempotency-Key": "$.detail.metadata.idempotency_key"}
 
 @pytest.mark.parametrize("kind", FURTHER_KINDS)
 @pytest.mark.slow
-def test_every_kind_keeps_its_retries_dead_letters_and_alarm(kind):
+def test_every_kind_of_target_keeps_its_retries_dead_letters_and_alarm(kind):
     stack, receiver = own_stack()
     other = Stack(stack.node.root, "Consumers", env=ENV)
     made = receiver.subscribe("Work", events=["*"], target=FURTHER_KINDS[kind](other), scope=other)
@@ -84,7 +84,7 @@ def test_a_function_as_a_rule_target_gets_the_consumer_api_and_its_failures_caug
     assert rule_of(document, "Work")[1]["Targets"][0]["RetryPolicy"] == {"MaximumRetryAttempts": 3}
 
 
-def test_mistakes_fail_at_synth():
+def test_a_mistake_in_a_target_or_its_pattern_fails_at_synth():
     stack, receiver = own_stack()
     queue, plain = sqs.Queue(stack, "Queue"), SecretValue.unsafe_plain_text("hunter2")
     elsewhere = sqs.Queue(Stack(stack.node.root, "Other", env=ENV), "Queue")
@@ -128,7 +128,7 @@ def test_mistakes_fail_at_synth():
     assert receiver.subscribe("Token", events=["*"], **https(f"https://{host}/hook"))
 
 
-def test_where_keeps_other_sessions_out(rig):
+def test_a_where_pattern_keeps_other_sessions_out(rig):
     stack, receiver = own_stack(endpoint="local")
     where = {"session_id": ["s1", {"prefix": "room-"}], "note": [None, {"exists": False}]}
     receiver.subscribe("Work", events=["*"], where=where, target=sqs.Queue(stack, "Queue"))
@@ -165,7 +165,7 @@ def test_context_gives_an_https_subscription_without_the_token_in_the_template(t
         ({"httpsUrl": URL, "httpsSecretName": "s", "httpsEvents": []}, "at least one"),
     ],
 )
-def test_bad_context_for_an_https_subscription(settings, message):
+def test_bad_context_for_an_https_subscription_fails_at_synth(settings, message):
     with pytest.raises(ConfigurationError, match=message):
         default_stack(**settings)
 

@@ -27,12 +27,12 @@ def plain(dist):
     return json.loads((dist / "template.json").read_text())
 
 
-def test_it_has_the_stacks_resources_and_outputs(plain, default):
+def test_the_plain_template_has_the_stacks_resources_and_outputs(plain, default):
     assert evaluate(plain)["Resources"].keys() == default["Resources"].keys()
     assert plain["Outputs"].keys() == default["Outputs"].keys()
 
 
-def test_it_fits_a_direct_upload_and_needs_no_bootstrap(dist, plain):
+def test_the_plain_template_fits_a_direct_upload_and_needs_no_bootstrap(dist, plain):
     text = (dist / "template.json").read_text()
     assert len(text) < 51_200 - 1_000  # the limit, and room for a tool that adds to the template
     assert not has_null(plain)
@@ -41,7 +41,7 @@ def test_it_fits_a_direct_upload_and_needs_no_bootstrap(dist, plain):
     )
 
 
-def test_its_parameters_reach_their_resources_and_check_themselves(plain):
+def test_the_plain_templates_parameters_reach_their_resources_and_check_themselves(plain):
     optional = {name for name, each in plain["Parameters"].items() if "Default" in each}
     assert plain["Parameters"].keys() - optional == {"CodeBucket", "CodeKey"}
     assert optional == {
@@ -65,7 +65,7 @@ def test_its_parameters_reach_their_resources_and_check_themselves(plain):
     assert days == list(range(7, 3651))
 
 
-def test_a_name_stands_in_for_the_stacks_and_its_length_is_checked(plain):
+def test_the_name_parameter_replaces_the_stacks_name_and_its_length_is_checked(plain):
     stack, longest = {"AWS::StackName": "StackSet-" + "x" * 60}, "L" * 46
     named = evaluate(plain, Name=longest, **stack)
     assert len(only(named, "Events::Rule", "WebhooksEventLog")["Name"]) == 64
@@ -77,7 +77,7 @@ def test_a_name_stands_in_for_the_stacks_and_its_length_is_checked(plain):
     assert "can have 46 characters" in " ".join(read("docs/cloudformation.md").split())
 
 
-def test_it_adopts_the_ledger_and_the_secret_that_a_deleted_stack_left(plain):
+def test_the_plain_template_adopts_the_ledger_and_the_secret_that_a_deleted_stack_left(plain):
     adopted = evaluate(plain, TableName="kept-ledger", SecretArn=EXISTING["secretArn"])
     assert not re.search("WebhooksLedger|WebhooksSecret", json.dumps(adopted["Resources"]))
     variables = only(adopted, "Lambda::Function", "WebhooksReceiver")["Environment"]["Variables"]
@@ -139,7 +139,7 @@ export function handler(event: VotinovaEvent): string {
     assert done.returncode == 0, done.stdout + done.stderr
 
 
-def test_the_zip_has_the_handlers_and_on_their_python_their_bytecode(dist):
+def test_the_zip_has_the_handlers_and_has_bytecode_if_built_on_lambdas_python(dist):
     with ZipFile(dist / "code.zip") as archive:
         assert "votinova_receiver/receiver_function.py" in archive.namelist()
         assert all(each.external_attr >> 16 & 0o004 for each in archive.infolist())
@@ -148,7 +148,7 @@ def test_the_zip_has_the_handlers_and_on_their_python_their_bytecode(dist):
 
 
 @pytest.mark.slow
-def test_cfn_lint_passes(dist):
+def test_the_plain_templates_and_the_sam_example_pass_cfn_lint(dist):
     command = [
         Path(sys.executable).with_name("cfn-lint"),
         "-i",

@@ -48,13 +48,13 @@ def subscribe():
         ({"detail-type": ["session.ended"]}, "on the body alone"),
     ],
 )
-def test_what_would_fail_the_deploy_or_never_match_is_refused(subscribe, where, message):
+def test_a_pattern_that_would_fail_the_deploy_or_never_match_is_refused(subscribe, where, message):
     with pytest.raises(ConfigurationError) as caught:
         subscribe(where)
     assert message in str(caught.value)
 
 
-def test_what_can_match_is_taken(subscribe):
+def test_a_pattern_that_can_match_is_accepted(subscribe):
     assert subscribe({"event": [{"anything-but": "session.paused"}]})
     assert subscribe({"event": [{"anything-but": list(CATALOGUE)}]}, events=["*"])
     assert subscribe({"event": ["poll.made"]}, new_events=["poll.*"])

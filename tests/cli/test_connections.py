@@ -54,7 +54,7 @@ def test_a_deauthorised_connection_is_a_problem_and_nothing_is_sent_to_it(
     assert len(backend.take_events(backend.letters)) == 1
 
 
-def test_a_deleted_destination_is_a_problem_and_an_unreadable_one_hasnt_passed(
+def test_a_deleted_destination_is_a_problem_and_an_unreadable_destination_hasnt_passed(
     cli, backend, break_call
 ):
     backend.events.delete_api_destination(Name="backend")

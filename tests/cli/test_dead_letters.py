@@ -66,7 +66,9 @@ def dismiss(cli, *words):
     return cli("deliveries", "dismiss", "--to", "Work", "--yes", *words)
 
 
-def test_a_dry_run_gives_the_error_whoever_wrote_the_letter_and_leaves_it_visible(cli, letters):
+def test_a_dry_run_gives_the_error_whoever_wrote_the_dead_letter_and_leaves_it_visible(
+    cli, letters
+):
     messages = {
         letters.by_eventbridge("a"),
         letters.by_lambda("b"),
@@ -99,7 +101,7 @@ def test_an_error_stays_text_in_the_table(cli, letters):
     ]
 
 
-def test_a_disabled_rules_letters_can_be_listed_and_dismissed(cli, letters):
+def test_a_disabled_rules_dead_letters_can_be_listed_and_dismissed(cli, letters):
     letters.by_lambda("b")
     letters.deployed.events.disable_rule(Name="Work", EventBusName="local")
     assert cli("redrive", "Work", "--dry-run", "--json").column("id") == ["b"]
@@ -107,7 +109,7 @@ def test_a_disabled_rules_letters_can_be_listed_and_dismissed(cli, letters):
     assert letters.visible() == set()
 
 
-def test_a_listing_that_misses_letters_says_so_and_fails(cli, letters):
+def test_a_listing_that_misses_dead_letters_says_so_and_fails(cli, letters):
     letters.by_lambda("b")
     letters.deployed.sqs.receive_message(QueueUrl=letters.url, VisibilityTimeout=60)
     done = cli("redrive", "Work", "--dry-run")
@@ -116,7 +118,7 @@ def test_a_listing_that_misses_letters_says_so_and_fails(cli, letters):
     assert "no dead letters" not in done.err
 
 
-def test_dismiss_deletes_every_letter_of_a_delivery_and_no_other(cli, letters):
+def test_dismiss_deletes_every_dead_letter_of_a_delivery_and_no_other(cli, letters):
     letters.by_lambda("b")
     letters.by_eventbridge("b")
     others = {letters.by_lambda("a"), letters.put("junk")}
@@ -138,7 +140,9 @@ def test_dismiss_deletes_every_letter_of_a_delivery_and_no_other(cli, letters):
     ],
 )
 @pytest.mark.parametrize("has_expired", [False, True])
-def test_a_filter_takes_the_matching_letters_but_never_junk(cli, letters, words, left, has_expired):
+def test_a_filter_selects_the_matching_dead_letters_and_never_junk(
+    cli, letters, words, left, has_expired
+):
     messages = {id: letters.by_lambda(id) for id in "abc"}
     junk = letters.put("junk")
     if has_expired:
@@ -148,7 +152,7 @@ def test_a_filter_takes_the_matching_letters_but_never_junk(cli, letters, words,
     assert letters.visible() == {junk, *(messages[id] for id in left)}
 
 
-def test_junk_goes_by_its_message_id_and_only_after_a_yes(cli, letters):
+def test_junk_is_dismissed_by_its_message_id_and_only_after_a_yes(cli, letters):
     junk = letters.put("junk")
     assert f"dismiss --to Work {junk}" in cli("redrive", "Work", "--yes").err
     assert cli("deliveries", "dismiss", "--to", "Work", junk).code == 2
@@ -165,7 +169,7 @@ def test_a_dismissed_delivery_that_fails_again_can_be_redriven(cli, letters):
     assert ids(letters.deployed.take_events(letters.deployed.work)) == ["b"]
 
 
-def test_in_a_shared_queue_the_letters_of_other_rules_and_functions_stay(cli, deployed):
+def test_in_a_shared_queue_the_dead_letters_of_other_rules_and_functions_stay(cli, deployed):
     letters = failing(deployed, by_hand=True)
     deployed.add_subscription("Bill", "*", by_hand=True)
     shared = {"Arn": ARN.format("sqs", "Work-letters")}
@@ -182,7 +186,7 @@ def test_in_a_shared_queue_the_letters_of_other_rules_and_functions_stay(cli, de
     assert letters.visible() == others
 
 
-def test_letters_become_visible_again_when_a_delete_is_denied(cli, letters, break_call):
+def test_dead_letters_become_visible_again_when_a_delete_is_denied(cli, letters, break_call):
     messages = {letters.by_lambda(id) for id in "abc"}
     break_call("DeleteMessage", error("AccessDenied"))
     assert dismiss(cli, "--all").code == 2
@@ -203,7 +207,7 @@ def test_a_plain_target_is_never_told_of_receipts(cli, letters):
     assert all("redrive Work --dry-run" in " ".join(text.split()) for text in said[:3])
 
 
-def test_dismissing_a_consumers_work_deletes_its_letter_and_no_other(world):
+def test_dismissing_a_consumers_work_deletes_its_dead_letter_and_no_other(world):
     world.broken = {"own"}
     world.post("a")
     world.post("b", wait=1000)
@@ -213,7 +217,7 @@ def test_dismissing_a_consumers_work_deletes_its_letter_and_no_other(world):
     assert (world.outcome("a"), world.outcome("b")) == ("dismissed", "failed")
 
 
-def test_a_delivery_with_several_letters_is_redriven_once(cli, letters):
+def test_a_delivery_with_several_dead_letters_is_redriven_once(cli, letters):
     letters.by_lambda("b")
     letters.by_eventbridge("b")
     assert cli("redrive", "Work", "--yes").out == "Redriven 1 dead letter to Work; 1 dropped.\n"
@@ -221,7 +225,7 @@ def test_a_delivery_with_several_letters_is_redriven_once(cli, letters):
     assert letters.visible() == set()
 
 
-def test_a_count_that_is_too_low_hides_no_letter(cli, letters, answer_call):
+def test_a_count_that_is_too_low_hides_no_dead_letter(cli, letters, answer_call):
     for id in "abc":
         letters.by_lambda(id)
     names = ("ApproximateNumberOfMessages", "ApproximateNumberOfMessagesNotVisible")
@@ -230,7 +234,7 @@ def test_a_count_that_is_too_low_hides_no_letter(cli, letters, answer_call):
     assert sorted(cli("redrive", "Work", "--dry-run", "--json").column("id")) == list("abc")
 
 
-def test_a_filter_deletes_a_consumers_letter_whose_work_is_done_since(world):
+def test_a_filter_deletes_a_consumers_dead_letter_whose_work_is_done_since(world):
     world.broken = {"own"}
     world.post("a", wait=1000)
     world.broken = set()

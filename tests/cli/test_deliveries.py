@@ -12,7 +12,7 @@ def listed(cli, *filters):
     return cli("deliveries", "list", "--json", *filters).column("delivery_id")
 
 
-def test_filters(cli, deployed):
+def test_each_filter_lists_only_the_deliveries_that_match(cli, deployed):
     deployed.now -= 3 * 3600
     deployed.post("old", body_of("question.closed", session_id="a"))
     first_version = deployed.ledger.get("old").secret_version
@@ -53,7 +53,7 @@ def test_filters(cli, deployed):
         (["release", "x", "--since", "1h"], "not both"),
     ],
 )
-def test_bad_selections(cli, arguments, cause):
+def test_a_bad_selection_exits_2_and_names_its_cause(cli, arguments, cause):
     done = cli("deliveries", *arguments)
     assert done.code == 2
     assert cause in done.err
@@ -100,7 +100,7 @@ def held(deployed):
     return {row.reason: row.ref for row in deployed.rows("held")}
 
 
-def test_show_tells_the_story(cli, held):
+def test_show_gives_a_held_rows_reason_source_body_and_release_command(cli, held):
     story = cli("deliveries", "show", "twin").out
     for fact in ("replay.", "First id", "192.0.2.7", f"release '{held['replay']}'", '{"event":'):
         assert fact in story
@@ -172,7 +172,7 @@ def test_show_gives_a_pending_rows_last_error(cli, deployed):
     assert "AccessDeniedException" in cli("deliveries", "show", "d1").out
 
 
-def test_discard(cli, deployed, held):
+def test_discard_settles_only_held_rows_and_publishes_nothing(cli, deployed, held):
     assert cli("deliveries", "discard", "real", "--yes").out == "Discarded 1 held row.\n"
     assert deployed.ledger.get("real").state == "published"
     assert cli("deliveries", "discard", "--since", "1h", "--yes").out == "Discarded 3 held rows.\n"
@@ -201,7 +201,7 @@ def test_a_row_that_shows_up_after_the_count_is_left_alone(
 
 
 @pytest.mark.parametrize("verb", ["discard", "release"])
-def test_it_says_that_it_only_settles_held_rows(cli, deployed, verb):
+def test_release_and_discard_say_that_they_only_settle_held_rows(cli, deployed, verb):
     assert cli("deliveries", verb, "--state", "held", "--yes").code == 2
     deployed.post("a", body_of("session.ended", session_id="s"))
     assert f"no held rows to {verb}" in cli("deliveries", verb, "--session", "s").err

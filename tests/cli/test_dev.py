@@ -34,7 +34,9 @@ def source(tmp_path):
     return folder
 
 
-def test_edit_break_and_mend(tmp_path, source):
+def test_dev_keeps_events_while_the_handler_is_broken_and_runs_them_once_it_is_mended(
+    tmp_path, source
+):
     with dev(
         "--handler", "src/worker/main.py:handler", "--event", "report.*", cwd=tmp_path
     ) as server:
@@ -75,7 +77,7 @@ def test_the_records_of_once_survive_a_reload(tmp_path, source):
     assert server.err.count("saw test-a") == 1
 
 
-def test_a_handler_that_exits_writes_files_or_makes_its_table_on_import(tmp_path):
+def test_dev_copes_with_a_handler_that_exits_writes_files_or_makes_its_table_on_import(tmp_path):
     code = """\
 import boto3, pathlib, sys
 boto3.client("dynamodb").create_table(

@@ -16,7 +16,9 @@ def advice(run):
     return run.err
 
 
-def test_no_credentials_no_region_and_no_such_profile(cli, monkeypatch):
+def test_missing_credentials_a_missing_region_and_an_unknown_profile_each_get_advice(
+    cli, monkeypatch
+):
     assert "(nobody) could not be found" in advice(cli("status", "--profile", "nobody"))
     assert "eu central" in advice(cli("status", "--region", "eu central"))
     monkeypatch.delenv("AWS_ACCESS_KEY_ID")
@@ -26,14 +28,14 @@ def test_no_credentials_no_region_and_no_such_profile(cli, monkeypatch):
     assert "Pass --region" in advice(cli("status"))
 
 
-def test_a_wrong_region_or_stack(cli, deployed):
+def test_a_wrong_region_or_stack_is_named_in_the_advice(cli, deployed):
     assert "VotinovaReceiver in eu-west-1" in advice(cli("status", "--region", "eu-west-1"))
     assert "No stack named Other" in advice(cli("status", "--stack", "Other"))
     deployed.make_stack("Empty")
     assert "holds no receiver" in advice(cli("status", "--stack", "Empty"))
 
 
-def test_someone_elses_stack_with_two_receivers(cli, deployed):
+def test_a_stack_with_two_receivers_needs_the_endpoint_option(cli, deployed):
     deployed.make_stack("Shop", "local", "staging")
     assert "local, staging" in advice(cli("status", "--stack", "Shop"))
     assert cli("status", "--stack", "Shop", "--endpoint", "staging", "--json").column(
@@ -51,7 +53,9 @@ def test_someone_elses_stack_with_two_receivers(cli, deployed):
         ("Query", error("AccessDeniedException"), "grant_read"),
     ],
 )
-def test_aws_errors(cli, deployed, break_call, operation, failure, fix):
+def test_an_aws_error_becomes_advice_with_its_fix(
+    cli, deployed, break_call, operation, failure, fix
+):
     break_call(operation, failure)
     assert fix in advice(cli("deliveries", "list"))
 
@@ -77,13 +81,15 @@ def test_a_profile_made_by_aws_login_works(cli, deployed, tmp_path, monkeypatch)
 
 
 @pytest.mark.parametrize("expiry", ["2020-01-01T00:00:00Z", "not a date"])
-def test_exported_keys_that_have_expired(cli, monkeypatch, expiry):
+def test_expired_exported_keys_get_the_advice_to_sign_in_again(cli, monkeypatch, expiry):
     monkeypatch.setenv("AWS_CREDENTIAL_EXPIRATION", expiry)
     assert "Sign in again" in advice(cli("status"))
 
 
 @pytest.mark.parametrize("process", ["/nowhere/program", "echo not-json", "echo []"])
-def test_a_credential_process_that_fails(cli, tmp_path, monkeypatch, process):
+def test_a_failing_credential_process_gets_the_advice_to_sign_in_again(
+    cli, tmp_path, monkeypatch, process
+):
     (tmp_path / "config").write_text(f"[profile mine]\ncredential_process = {process}\n")
     monkeypatch.setenv("AWS_CONFIG_FILE", str(tmp_path / "config"))
     assert "Sign in again" in advice(cli("status", "--profile", "mine"))
@@ -99,7 +105,7 @@ def test_a_stack_of_the_first_release_works(cli, deployed):
     assert "SweeperNotRunning is missing" in cli("status", "--stack", "Released").out
 
 
-def test_version(cli):
+def test_the_printed_version_is_the_projects_and_is_in_the_changelog(cli):
     project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
     assert cli("--version").out == f"votinova-receiver {project['version']}\n"
     assert f"## {project['version']}\n" in (ROOT / "CHANGELOG.md").read_text()

@@ -66,7 +66,7 @@ def test_csv_needs_a_file_and_no_json(cli, arguments):
     assert (done.code, "--csv" in done.err) == (2, True)
 
 
-def test_it_writes_into_the_file_that_is_there(cli, deployed, tmp_path):
+def test_an_export_to_an_existing_file_keeps_its_link_and_permissions(cli, deployed, tmp_path):
     deployed.post()
     (path := tmp_path / "private.csv").touch(0o600)
     (link := tmp_path / "link.csv").symlink_to(path)

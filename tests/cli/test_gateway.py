@@ -49,7 +49,9 @@ def connect(capfd):
     ],
     ids=range(5),
 )
-def test_bodies(connect, rest, status, bodies):
+def test_the_gateway_passes_on_a_well_formed_body_and_refuses_a_malformed_body(
+    connect, rest, status, bodies
+):
     with connect() as client:
         client.sendall(HEAD + rest)
         client.shutdown(socket.SHUT_WR)

@@ -51,7 +51,7 @@ def test_a_short_list_costs_the_same_whatever_the_ledgers_size(cli, use):
 
 
 @pytest.mark.parametrize("command", ["deliveries list --json", "replay --all --yes --json"])
-def test_memory_stays_flat(use, monkeypatch, tmp_path, command):
+def test_a_commands_memory_stays_flat_as_the_ledger_grows(use, monkeypatch, tmp_path, command):
     def peak(count):
         rig = use(ledger(count))
         rig.bus.on_entry = rig.table.store = lambda *anything: (

@@ -74,7 +74,7 @@ def test_what_loads_only_once_in_a_process_loads_again(tmp_path):
         server.expect("says two")
 
 
-def test_a_missing_module_or_a_file_that_it_reads_is_picked_up_at_once(tmp_path):
+def test_a_missing_module_or_a_file_that_the_handler_reads_is_picked_up_at_once(tmp_path):
     code = "from lib import words\nwords.WORD = open('../word.txt').read()\n"
     write(tmp_path, src__job=code + SAYS, lib__other="")
     with dev("--handler", "src/job.py:handler", cwd=tmp_path) as server:
@@ -88,7 +88,7 @@ def test_a_missing_module_or_a_file_that_it_reads_is_picked_up_at_once(tmp_path)
         server.expect("says two")
 
 
-def test_a_sibling_wins_and_what_it_creates_on_import_is_made_again(tmp_path):
+def test_a_sibling_module_wins_and_what_the_handler_creates_on_import_survives_a_reload(tmp_path):
     code = "import boto3, words\nboto3.client('secretsmanager').create_secret(Name='mine')\n"
     write(tmp_path, src__job=code + SAYS, src__words="WORD = 'one'", words="WORD = 'far'")
     (tmp_path / "src" / "__init__.py").touch()
@@ -101,7 +101,7 @@ def test_a_sibling_wins_and_what_it_creates_on_import_is_made_again(tmp_path):
         server.expect("duplicate")
 
 
-def test_a_save_lets_a_slow_event_finish_and_its_own_writes_are_no_save(tmp_path):
+def test_a_save_lets_a_slow_event_finish_and_the_handlers_own_writes_cause_no_reload(tmp_path):
     slow = "open('made.py', 'w').close(); __import__('time').sleep(2)"
     write(tmp_path, job=ONCE.format(slow))
     with dev("--handler", "job.py:handler", cwd=tmp_path) as server:

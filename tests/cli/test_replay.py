@@ -26,7 +26,7 @@ def published(deployed):
     return deployed
 
 
-def test_a_plain_replay_fills_gaps_and_an_aimed_one_redoes(cli, published, capsys):
+def test_a_plain_replay_fills_gaps_and_a_redo_makes_one_consumer_act_again(cli, published, capsys):
     published.equip_consumer()
     acted = []
     handler = once()(lambda event: acted.append(event.delivery_id))
@@ -61,7 +61,7 @@ def test_a_plain_replay_fills_gaps_and_an_aimed_one_redoes(cli, published, capsy
     ] * 2
 
 
-def test_ids_go_oldest_first_and_each_failure_is_named(cli, published):
+def test_replay_sends_ids_oldest_first_and_names_each_failure(cli, published):
     done = cli("replay", "c", "held", "a", "nobody", "--yes")
     assert done.code == 1
     assert "Failed: held: held, and only" in done.err
@@ -77,7 +77,9 @@ def test_nothing_is_published_without_a_yes(cli, published):
     assert published.take_events(published.other) == []
 
 
-def test_it_refuses_to_publish_into_nothing(cli, published, break_call):
+def test_replay_refuses_an_unknown_subscription_a_disabled_rule_and_a_missing_bus(
+    cli, published, break_call
+):
     assert "There is: Other, Work" in cli("replay", "a", "--to", "Wrok", "--redo", "--yes").err
     published.events.disable_rule(Name="Work", EventBusName="local")
     assert "is disabled" in cli("replay", "a", "--to", "Work", "--redo", "--yes").err
@@ -85,7 +87,9 @@ def test_it_refuses_to_publish_into_nothing(cli, published, break_call):
     assert "is gone" in cli("replay", "a", "--yes").err
 
 
-def test_failures_of_the_bus(cli, published, break_call):
+def test_a_replay_that_the_bus_refuses_is_reported_as_failed_and_leaves_no_history(
+    cli, published, break_call
+):
     break_call("PutEvents", error("ThrottlingException"))
     done = cli("replay", "--all", "--yes", "--json")
     assert (done.code, done.column("result")) == (1, ["failed"] * 3)
@@ -94,7 +98,9 @@ def test_failures_of_the_bus(cli, published, break_call):
     assert "grant_operate" in cli("replay", "--all", "--yes").err.splitlines()[-1]
 
 
-def test_a_row_that_consumers_may_have_forgotten_needs_an_aim(cli, published):
+def test_a_row_that_consumers_may_have_forgotten_is_replayed_only_to_a_named_subscription(
+    cli, published
+):
     published.now -= 40 * DAY
     published.receiver = published.wiring.receiver()
     published.post("ancient")
@@ -102,7 +108,9 @@ def test_a_row_that_consumers_may_have_forgotten_needs_an_aim(cli, published):
     assert cli("replay", "ancient", "--to", "Work", "--redo", "--yes").code == 0
 
 
-def test_redrive(cli, published):
+def test_redrive_sends_dead_letters_to_their_subscription_alone_and_leaves_foreign_messages(
+    cli, published
+):
     refused, failed_on = published.first
     foreign = make_event("report.ready", endpoint="local")
     for letter in (refused, {"requestContext": {}, "requestPayload": failed_on}, foreign, "junk"):
@@ -120,7 +128,7 @@ def test_redrive(cli, published):
     assert "redriven" in published.ledger.get("a").history[0]
 
 
-def test_a_letter_stays_until_the_bus_has_it(cli, published, break_call):
+def test_a_dead_letter_stays_until_the_bus_has_it(cli, published, break_call):
     published.sqs.send_message(
         QueueUrl=published.letters, MessageBody=json.dumps(published.first[0])
     )
@@ -152,7 +160,9 @@ def test_what_a_rules_pattern_would_drop_isnt_counted_as_sent(cli, deployed):
     assert ids(deployed.take_events(queue)) == ["s1", "s1"]
 
 
-def test_redrive_unwraps_letters_and_leaves_their_bodies_as_they_are(cli, published, monkeypatch):
+def test_redrive_unwraps_dead_letters_and_leaves_their_bodies_as_they_are(
+    cli, published, monkeypatch
+):
     body = '{ "event":"session.ended", "big":1e400, "n":1.10, "s":"\\u00e9\\ud800"}'
     text = json.dumps(
         published.first[1] | {"detail": published.first[1]["detail"] | {"data": "BODY"}}
@@ -178,7 +188,7 @@ def test_redrive_unwraps_letters_and_leaves_their_bodies_as_they_are(cli, publis
     assert [each.detail.endswith(f'"data": {body}}}') for each in sent] == [True] * 5
 
 
-def test_a_letter_stays_if_its_conditions_hold_only_in_different_elements(cli, deployed):
+def test_a_dead_letter_stays_if_its_conditions_hold_only_in_different_elements(cli, deployed):
     _, letters = deployed.add_subscription("Won", "*", options={"label": ["red"], "won": [True]})
     options = [{"label": "red", "won": False}, {"label": "blue", "won": True}]
     letter = make_event("question.closed", endpoint="local", options=options)

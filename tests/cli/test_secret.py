@@ -24,7 +24,7 @@ def seconds_left(run):
     return until.timestamp() - 0.0005 - time.time()  # the output is rounded to a millisecond
 
 
-def test_the_same_value_twice_keeps_the_previous_one(cli, deployed):
+def test_setting_the_same_secret_twice_keeps_the_previous_secret(cli, deployed):
     first = cli("secret", "set", "--json", stdin=b"whsec_new")
     again = cli("secret", "set", stdin=b"\xef\xbb\xbfwhsec_new\r\n")
     assert 3500 < seconds_left(first) <= 3600
@@ -44,7 +44,9 @@ def test_a_terminal_gets_a_hidden_prompt(cli, deployed, monkeypatch):
 
 
 @pytest.mark.parametrize("together", [True, False])
-def test_revoking(cli, deployed, together):
+def test_revoking_the_previous_secret_makes_the_receiver_refuse_its_signatures(
+    cli, deployed, together
+):
     if not together:
         cli("secret", "set", stdin=b"whsec_new")
     done = cli("secret", "set", "--revoke-previous", "--json", stdin=b"whsec_new" * together)
@@ -78,7 +80,7 @@ def test_a_doubtful_value_stores_nothing(cli, deployed, given, cause):
     assert stages(deployed) == {"AWSCURRENT": SECRET}
 
 
-def test_force_stores_an_unusual_key_but_never_one_that_the_receiver_ignores(cli, deployed):
+def test_force_stores_an_unusual_key_and_never_a_key_that_the_receiver_ignores(cli, deployed):
     assert cli("secret", "set", "--force", stdin=b"whsec_").code == 2
     assert cli("secret", "set", "--force", stdin=b"whsec_a*b,c").code == 0
     assert stages(deployed)["AWSCURRENT"] == "whsec_a*b,c"

@@ -6,7 +6,7 @@ from votinova_cli.sending import http
 STACK = ("--stack", "VotinovaReceiver")
 
 
-def test_it_learns_url_and_secret_from_the_stack_and_asks_first(cli, deployed):
+def test_send_learns_url_and_secret_from_the_stack_and_asks_first(cli, deployed):
     for answer in (b"", b"n\n"):
         declined = cli("send", "session.ended", *STACK, stdin=answer)
         assert declined.code == 2
@@ -17,7 +17,7 @@ def test_it_learns_url_and_secret_from_the_stack_and_asks_first(cli, deployed):
     assert ids(deployed.take_events()) == ["test-real-id"]
 
 
-def test_without_options_it_goes_to_dev_if_that_runs(cli, deployed, monkeypatch):
+def test_without_options_send_goes_to_dev_if_dev_is_running(cli, deployed, monkeypatch):
     monkeypatch.setattr(http, "PORT", int(deployed.url.split(":")[2].partition("/")[0]))
     sent = cli("send", "report.ready", "--secret", SECRET, "--json")
     assert (sent.column("answer"), sent.err) == (["accepted"], "")
@@ -32,7 +32,7 @@ def test_without_options_it_goes_to_dev_if_that_runs(cli, deployed, monkeypatch)
         b'\xef\xbb\xbf{\r\n  "title": "\xc3\xa9",\r\n  "event": "x"\r\n}\r\n',
     ],
 )
-def test_data_from_a_file_as_people_save_it(cli, deployed, tmp_path, saved):
+def test_send_reads_data_from_a_file_however_an_editor_saved_it(cli, deployed, tmp_path, saved):
     (tmp_path / "body.json").write_bytes(saved)
     sent = cli("send", "x", "--data", f"@{tmp_path}/body.json", *STACK, "--yes")
     assert "not in Votinova's catalogue" in sent.err
@@ -61,7 +61,7 @@ def test_bad_input_names_its_cause(cli, tmp_path, monkeypatch, arguments, cause)
     assert cause in done.err
 
 
-def test_it_gives_the_id_as_stored_and_the_other_spelling_gets_a_hint(cli, deployed):
+def test_send_gives_the_id_as_stored_and_the_other_spelling_gets_a_hint(cli, deployed):
     sent = cli("send", "report.ready", "--id", "first", "--url", deployed.url, "--secret", SECRET)
     assert "report.ready  test-first" in sent.out
     assert "starts with test-" in cli("deliveries", "show", "first").err

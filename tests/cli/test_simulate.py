@@ -14,7 +14,7 @@ def at_full_speed(monkeypatch):
     monkeypatch.setattr(send, "PLAYING_SECONDS", 0)
 
 
-def test_by_default_one_session_with_each_delivery_once(cli, deployed):
+def test_by_default_simulate_plays_one_session_with_each_delivery_once(cli, deployed):
     done = cli("simulate", "--url", deployed.url, "--secret", SECRET)
     events = deployed.take_events()
     types = Counter(each["detail-type"] for each in events)
@@ -27,7 +27,7 @@ def test_by_default_one_session_with_each_delivery_once(cli, deployed):
     assert max(map(len, done.out.splitlines())) <= 80
 
 
-def test_chaos_repeats_and_reorders_but_publishes_each_delivery_once(cli, deployed):
+def test_chaos_repeats_and_reorders_and_each_delivery_is_still_published_once(cli, deployed):
     shape = ("--sessions", "2", "--questions", "1", "--seed", "1")
     done = cli("simulate", "--url", deployed.url, "--secret", SECRET, "--chaos", "--json", *shape)
     in_order = [attempt.delivery.id for attempt in plan(2, 1, False, 1)]
@@ -50,7 +50,7 @@ def test_chaos_keeps_to_votinovas_rules():
     assert {number for each in numbers.values() for number in each} == set(range(1, 9))
 
 
-def test_it_asks_before_real_subscribers_act(cli, deployed):
+def test_simulate_asks_before_real_subscribers_act(cli, deployed):
     declined = cli("simulate", "--stack", "VotinovaReceiver", stdin=b"n\n")
     assert (declined.code, deployed.rows()) == (2, [])
     assert "Real subscribers will act on 16 made-up deliveries" in declined.err
@@ -58,7 +58,7 @@ def test_it_asks_before_real_subscribers_act(cli, deployed):
     assert {row.delivery_id[:5] for row in deployed.rows()} == {"test-"}
 
 
-def test_it_stops_where_votinova_would_and_exits_1(cli, deployed):
+def test_simulate_stops_where_votinova_would_and_exits_1(cli, deployed):
     wrong = cli("simulate", "--url", deployed.url, "--secret", "whsec_wrong")
     assert (wrong.code, len(deployed.log)) == (1, 10)
     assert "16 of 16 deliveries didn't get their 200" in wrong.out
@@ -67,14 +67,14 @@ def test_it_stops_where_votinova_would_and_exits_1(cli, deployed):
     assert (closed.code, "Can't reach" in closed.out) == (1, True)
 
 
-def test_it_shows_what_something_other_than_the_receiver_answered(cli, monkeypatch):
+def test_simulate_shows_what_something_other_than_the_receiver_answered(cli, monkeypatch):
     monkeypatch.setattr(send.http, "post", lambda *_: (429, b'{"message":"Too Many Requests"}'))
     done = cli("simulate", "--url", "http://127.0.0.1:9/")
     assert (done.code, "Too Many Requests" in done.out) == (1, True)
     assert "isn't the receiver's" in done.out
 
 
-def test_it_shows_the_sessions_id_and_takes_one(cli, deployed):
+def test_simulate_shows_the_sessions_id_and_accepts_a_given_id(cli, deployed):
     done = cli("simulate", "--session", "smoke-1", "--questions", "0", "--yes", "--json")
     assert ("Session: smoke-1" in done.err, set(done.column("session_id"))) == (True, {"smoke-1"})
     assert {row.session_id for row in deployed.rows()} == {"", "smoke-1"}

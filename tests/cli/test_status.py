@@ -9,7 +9,7 @@ from tests.support.memory_aws import error
 from tests.support.rig import body_of
 
 
-def test_all_is_well_without_reading_the_secret(cli, deployed, break_call):
+def test_status_finds_a_healthy_stack_well_without_reading_the_secret(cli, deployed, break_call):
     deployed.add_subscription("Work", "session.*")
     deployed.now -= 3 * 3600  # far from the next whole unit, however slow the test is
     deployed.post()
@@ -45,7 +45,7 @@ def test_each_problem_comes_with_its_fix(cli, deployed):
     assert "redrive Work" in found["Subscription"]["fix"]
 
 
-def test_a_missing_bus(cli, deployed, break_call):
+def test_a_missing_bus_is_a_problem(cli, deployed, break_call):
     break_call("DescribeEventBus", error("ResourceNotFoundException"))
     assert "is gone" in problems(cli("status", "--json"))["Bus"]["finding"]
 
@@ -58,7 +58,7 @@ def test_a_dead_letter_queue_outside_the_grant_is_only_a_note(cli, deployed, bre
     assert "can't be read" in " ".join(done.out.split())
 
 
-def test_it_lists_the_refused_ids_that_never_arrived(cli, deployed):
+def test_status_lists_the_refused_ids_that_never_arrived(cli, deployed):
     for name in ("lost", "lost", "retried", "test-mine", "[red]also-lost"):
         deployed.post(name, secret="whsec_rotated")
     deployed.post("junk", signature=None)
@@ -72,7 +72,7 @@ def test_it_lists_the_refused_ids_that_never_arrived(cli, deployed):
     assert cli("status").code == 0
 
 
-def test_it_is_a_problem_when_votinovas_latest_deliveries_were_refused(cli, deployed):
+def test_status_reports_a_problem_when_votinovas_latest_deliveries_were_refused(cli, deployed):
     deployed.post("fine")
     deployed.post("[red]lost", secret="whsec_rotated")
     deployed.post("test-mine")
@@ -82,7 +82,7 @@ def test_it_is_a_problem_when_votinovas_latest_deliveries_were_refused(cli, depl
     assert re.search(r"\d{4}-\d\d-\d\dT\d\d:\d\d:\d\dZ +bad_signature +\[red\]lost\n", shown)
 
 
-def test_a_refusal_without_an_id_is_a_problem_too(cli, deployed):
+def test_a_refusal_without_an_id_is_a_problem(cli, deployed):
     deployed.post(None)
     deployed.ship_logs()
     assert "bad_delivery_id" in problems(cli("status", "--json"))["Refused"]["finding"]
@@ -199,7 +199,7 @@ def test_the_last_line_says_if_a_delivery_never_arrived(cli, deployed):
     assert (done.code, done.out.endswith(f" 1 delivery never arrived. {LOOKED}")) == (0, True)
 
 
-def test_it_reports_the_gateways_own_errors(cli, deployed, break_call):
+def test_status_reports_the_gateways_own_errors(cli, deployed, break_call):
     def log(status, ago):
         line = {
             "timestamp": int(time.time() - ago) * 1000,

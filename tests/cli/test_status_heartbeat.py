@@ -18,7 +18,7 @@ def fire(deployed):
     )
 
 
-def test_it_knows_a_blank_secret_without_reading_it(status, deployed, break_call):
+def test_status_learns_of_a_blank_secret_from_the_heartbeat(status, deployed, break_call):
     deployed.beat()
     deployed.rotate(" ")
     deployed.beat()
@@ -32,7 +32,7 @@ def test_it_knows_a_blank_secret_without_reading_it(status, deployed, break_call
     assert "secret set" in found["Heartbeat"]["fix"]
 
 
-def test_it_gives_the_cause_of_the_latest_beat(status, deployed):
+def test_status_gives_the_cause_of_the_latest_heartbeats_failure(status, deployed):
     with deployed.failing("TransactWriteItems", "AccessDeniedException"):
         deployed.beat()
     deployed.ship_logs(ago=30)
@@ -55,7 +55,7 @@ def test_right_after_secret_set_nothing_is_a_problem(cli, status, deployed):
     assert checks(done, "Alarm") == [("note", "ReceiverNotReady is about to clear")]
 
 
-def test_no_beat_is_a_problem_except_just_after_a_deploy(cli, status, monkeypatch):
+def test_a_missing_heartbeat_is_a_problem_except_just_after_a_deploy(cli, status, monkeypatch):
     assert checks(status(), "Heartbeat")[0][0] == "note"
     assert checks(cli("status", "--json"), "Heartbeat") == [("note", "this stack has none")]
     monkeypatch.setattr(receiver, "LATE_SECONDS", -5)

@@ -34,7 +34,7 @@ def probe(cli):
     return cli("status", "--probe", "--wait", "0", "--json")
 
 
-def test_a_probe_reaches_the_bus_once_but_no_subscriber_or_listing(cli, deployed, aws):
+def test_a_probe_reaches_the_bus_once_and_reaches_no_subscriber_or_listing(cli, deployed, aws):
     queue, _ = deployed.add_subscription("Work", "*")
     done = probe(cli)
     assert done.code == 0
@@ -46,7 +46,7 @@ def test_a_probe_reaches_the_bus_once_but_no_subscriber_or_listing(cli, deployed
     assert deployed.take_events(queue) == deployed.rows() == []
 
 
-def test_a_probe_that_doesnt_reach_the_bus(cli, deployed, aws):
+def test_a_probe_that_doesnt_reach_the_bus_is_a_problem(cli, deployed, aws):
     with deployed.failing("PutEvents"):
         done = probe(cli)
     assert "not on the bus" in problems(done)["Probe"]["finding"]

@@ -29,7 +29,7 @@ def outcome(tmp_path, source, events=1, **shell):
     return json.loads(printed.partition("saw ")[2].splitlines()[0])
 
 
-def test_it_has_lambdas_folder_variables_time_zone_and_encoding(tmp_path):
+def test_the_handler_has_lambdas_folder_variables_time_zone_and_encoding(tmp_path):
     for folder, name, content in (("src", "letter.txt", "Grüße"), ("lib", "shared.py", "")):
         (tmp_path / folder).mkdir()
         (tmp_path / folder / name).write_text(content, encoding="utf-8")
@@ -70,7 +70,7 @@ def handler(event, context):
     assert outcome(tmp_path, source, **shell) == ["reports", "local"]
 
 
-def test_a_program_that_it_starts_gets_the_dead_end(tmp_path):
+def test_a_program_that_the_handler_starts_gets_a_closed_port_as_its_aws_endpoint(tmp_path):
     source = """
 def handler(event, context):
     code = "import os; print(os.environ.get('AWS_ENDPOINT_URL'))"
@@ -80,7 +80,7 @@ def handler(event, context):
     assert outcome(tmp_path, source, AWS_ENDPOINT_URL="http://127.0.0.1:1") == "http://127.0.0.1:9"
 
 
-def test_its_forks_may_open_files_and_exit(tmp_path):
+def test_the_handlers_forks_may_open_files_and_exit(tmp_path):
     source = """
 def handler(event, context):
     forks = []
@@ -109,7 +109,7 @@ def test_dev_ends_quietly_when_its_reader_leaves():
 
 
 @pytest.mark.parametrize("words", ["demo", "--version", "--help"])
-def test_so_does_any_other_command(words):
+def test_every_command_ends_quietly_when_its_reader_leaves(words):
     reading, writing = os.pipe()
     os.close(reading)
     done = subprocess.run([COMMAND, words], stdout=writing, stderr=subprocess.PIPE, text=True)
@@ -127,7 +127,7 @@ def test_so_does_any_other_command(words):
         ("shop.main:f", "", "src"),
     ],
 )
-def test_the_top_of_its_zip(tmp_path, monkeypatch, spec, source, root):
+def test_dev_finds_the_root_of_the_handlers_zip(tmp_path, monkeypatch, spec, source, root):
     (package := tmp_path / "src" / "shop").mkdir(parents=True)
     (package / "__init__.py").touch()
     (package / "main.py").write_text(source)
@@ -136,7 +136,9 @@ def test_the_top_of_its_zip(tmp_path, monkeypatch, spec, source, root):
 
 
 @pytest.mark.parametrize(("options", "seconds"), [((), 30), (("--timeout", "3"), 3)])
-def test_it_has_the_timeout_of_a_consumer_function_or_the_one_given(tmp_path, options, seconds):
+def test_the_handler_has_a_consumer_functions_timeout_unless_another_is_given(
+    tmp_path, options, seconds
+):
     source = "def handler(event, context): print('left', context.get_remaining_time_in_millis())"
     (tmp_path / "main.py").write_text(source)
     with dev("--handler", "main.py:handler", *options, cwd=tmp_path) as server:
@@ -145,7 +147,7 @@ def test_it_has_the_timeout_of_a_consumer_function_or_the_one_given(tmp_path, op
     assert seconds - 2 < left / 1000 <= seconds
 
 
-def test_it_names_what_works_here_and_wouldnt_on_lambda(tmp_path):
+def test_dev_names_what_works_locally_and_would_fail_on_lambda(tmp_path):
     (source := tmp_path / "src").mkdir()
     for file in (tmp_path / "outside.py", source / "calendar.py", source / "made.py"):
         file.touch()
@@ -166,7 +168,7 @@ def test_without_git_dev_warns_and_still_runs_the_handler(tmp_path, monkeypatch)
         assert "Install git" in server.expect("Loaded")
 
 
-def test_root_is_the_top_of_its_zip(tmp_path):
+def test_the_root_option_sets_the_root_of_the_handlers_zip(tmp_path):
     (jobs := tmp_path / "src" / "acme" / "jobs").mkdir(parents=True)
     (jobs.parent / "db.py").touch()
     (jobs / "lms.py").write_text("import acme.db, os\nf = lambda *_: print(__name__, os.getcwd())")
@@ -176,7 +178,7 @@ def test_root_is_the_top_of_its_zip(tmp_path):
     assert "Warning" not in server.err
 
 
-def test_it_says_where_to_install_a_package_that_this_machine_lacks(tmp_path):
+def test_dev_says_where_to_install_a_package_that_this_machine_lacks(tmp_path):
     (tmp_path / "main.py").write_text("import not_installed")
     with dev("--handler", "main.py:handler", cwd=tmp_path) as server:
         server.expect(f"packages come from {re.escape(sys.prefix)}")
@@ -184,6 +186,6 @@ def test_it_says_where_to_install_a_package_that_this_machine_lacks(tmp_path):
 
 @pytest.mark.skipif(sys.platform != "linux", reason="only Linux has all of 127.0.0.0/8")
 @pytest.mark.parametrize(("options", "is_open"), [((), False), (("--host", "127.0.0.2"), True)])
-def test_it_listens_on_another_address_only_if_asked(options, is_open):
+def test_dev_listens_on_another_address_only_if_asked(options, is_open):
     with dev(*options) as server, socket.socket() as connection:
         assert (connection.connect_ex(("127.0.0.2", urlsplit(server.url).port)) == 0) == is_open

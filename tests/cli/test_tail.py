@@ -13,7 +13,7 @@ from votinova_cli.local import gateway
 from votinova_cli.options import RowChoice, RunOptions
 
 
-def test_it_shows_each_new_row_once_even_one_that_shows_up_late(cli, deployed, between_polls):
+def test_tail_shows_each_new_row_once_even_if_the_row_shows_up_late(cli, deployed, between_polls):
     def straggler():
         deployed.now -= 15
         deployed.post("straggler")
@@ -27,7 +27,9 @@ def test_it_shows_each_new_row_once_even_one_that_shows_up_late(cli, deployed, b
     assert (done.code, done.column("delivery_id")) == (0, ["a", "straggler", "b"])
 
 
-def test_it_catches_up_feeds_a_handler_and_creates_nothing(cli, deployed, between_polls, tmp_path):
+def test_tail_catches_up_feeds_a_handler_and_creates_nothing(
+    cli, deployed, between_polls, tmp_path
+):
     (log := tmp_path / "acted").touch()
     (tmp_path / "mine.py").write_text(
         "import os\nfrom votinova_receiver import once\n"
@@ -56,7 +58,7 @@ def test_it_catches_up_feeds_a_handler_and_creates_nothing(cli, deployed, betwee
     assert len(deployed.events.list_rules(EventBusName="local")["Rules"]) == 1
 
 
-def test_it_forwards_and_rides_out_a_network_failure(cli, deployed, between_polls, break_call):
+def test_tail_forwards_and_rides_out_a_network_failure(cli, deployed, between_polls, break_call):
     def go_offline():
         deployed.post("meanwhile")
         break_call("Query", EndpointConnectionError(endpoint_url="x"))

@@ -60,7 +60,7 @@ def test_only_the_bad_record_comes_back_if_the_mapping_reads_the_list(handler):
     ("name", "value"),
     [("VOTINOVA_REPORTING_QUEUES", "another"), ("_HANDLER", "shop.main.outer"), ("_HANDLER", "")],
 )
-def test_no_list_is_returned_that_might_go_unread(handler, monkeypatch, name, value):
+def test_no_list_of_failures_is_returned_that_might_go_unread(handler, monkeypatch, name, value):
     monkeypatch.setenv(name, value)
     with pytest.raises(AssertionError):
         handler(batch("a", "bad"), make_context())
@@ -84,6 +84,6 @@ def test_each_failure_is_raised_or_goes_through_logging(handler, queue, logged):
     assert [line.exc_info[0] for line in tracker.buffer] == [AssertionError] * logged
 
 
-def test_under_powertools_batch_processor_it_says_what_to_do(handler):
+def test_under_powertools_batch_processor_once_says_what_to_do(handler):
     with pytest.raises(BatchProcessingError, match="have Lambda call it directly"):
         process_partial_response(batch("a"), handler, BatchProcessor(EventType.SQS))

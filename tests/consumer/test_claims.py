@@ -24,7 +24,7 @@ def later(monkeypatch):
     return lambda seconds: monkeypatch.setattr(time, "time", lambda: real() + seconds)
 
 
-def test_a_usual_event_costs_two_calls_and_a_copy_one(rig, acted, monkeypatch):
+def test_a_usual_event_costs_two_calls_and_a_duplicate_costs_one_call(rig, acted, monkeypatch):
     monkeypatch.setenv("VOTINOVA_SUBSCRIPTIONS", "Work")
     monkeypatch.setenv("AWS_LAMBDA_FUNCTION_NAME", "consumer")
     call(once(client=rig.dynamodb)(acted.append), make_event("the first ever"))
@@ -69,7 +69,7 @@ def test_a_failure_after_its_claim_ran_out_leaves_the_next_holders_alone(rig, ac
         call(handler, payload)
 
 
-def test_when_only_the_write_of_done_fails_it_logs_that_and_returns(rig, acted, capsys):
+def test_if_only_the_write_of_done_fails_once_logs_the_failure_and_returns(rig, acted, capsys):
     def fail_once_acted(when, operation):
         if acted and when == "before":
             raise error("InternalFailure")
@@ -90,7 +90,7 @@ def test_a_record_holds_an_errors_type_and_never_its_message(rig, acted):
     assert (record["error"], "private" in str(record)) == ({"S": "KeyError"}, False)
 
 
-def test_a_redo_and_a_plain_copy_never_run_side_by_side(acted):
+def test_a_redo_and_a_plain_duplicate_never_run_side_by_side(acted):
     def work(event):
         acted.append(event.replay_id)
         with pytest.raises(VotinovaError, match="in progress"):
@@ -142,7 +142,7 @@ def test_without_a_context_a_claim_outlasts_lambdas_longest_timeout(acted, later
     handler(payload, None)
 
 
-def test_an_item_by_hand_with_another_status_is_named_and_left_alone(rig, acted):
+def test_an_item_that_your_own_code_wrote_with_another_status_is_named_and_left_alone(rig, acted):
     event = make_event("x")
     id = f"local#{event['detail']['metadata']['idempotency_key']}"
     item = {"id": {"S": id}, "status": {"S": "completed"}}

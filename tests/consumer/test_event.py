@@ -34,7 +34,7 @@ def test_a_published_event_parses_from_every_wrapping(rig):
 
 
 @pytest.mark.parametrize("record", [{}, {"body": "hello"}, {"body": "[]"}, {"detail": {}}])
-def test_anything_else_is_a_clear_error(record):
+def test_parsing_anything_other_than_a_votinova_event_raises_a_clear_error(record):
     with pytest.raises(NotAVotinovaEvent, match="Not an event from votinova-receiver"):
         Event.parse(record)
 
@@ -73,7 +73,7 @@ def test_a_bare_list_of_records_is_a_batch(acted):
     assert [event.type for event in acted] == ["a", "b"]
 
 
-def test_an_event_without_the_key_parses_and_has_the_same_one():
+def test_an_event_without_an_idempotency_key_parses_and_derives_the_same_key():
     event = make_event("x", delivery_id="a")
     key = event["detail"]["metadata"].pop("idempotency_key")
     assert Event.parse(event).idempotency_key == key

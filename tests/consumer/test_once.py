@@ -17,7 +17,7 @@ from votinova_receiver.consumer.table import default_client
 from votinova_receiver.testing import make_event, make_sqs_batch
 
 
-def test_once_for_each_subscription_endpoint_delivery_and_replay(acted):
+def test_a_handler_acts_once_for_each_subscription_endpoint_delivery_and_replay(acted):
     events = [
         make_event("x", delivery_id="a"),
         make_event("x", delivery_id="b"),
@@ -30,7 +30,7 @@ def test_once_for_each_subscription_endpoint_delivery_and_replay(acted):
     assert acted == [Event.parse(event) for event in events] * 2
 
 
-def test_its_records_dont_expire(rig, acted):
+def test_the_records_of_once_dont_expire(rig, acted):
     call(once()(acted.append), make_event("x"))
     [mark] = records(rig)
     assert int(mark["expiration"]["N"]) > time.time() + 100 * 365 * DAY
@@ -53,7 +53,7 @@ def test_a_failure_in_a_batch_retries_only_what_failed(acted):
     assert acted == ["a", "c", "b"]
 
 
-def test_old_news_is_dropped(acted):
+def test_an_event_older_than_max_age_is_dropped(acted):
     late_retry = make_event("x")
     late_retry["detail"]["metadata"]["timestamp"] -= 120
     slow_bus = make_event("x", received_at=datetime.now(UTC) - timedelta(minutes=2))
@@ -61,7 +61,7 @@ def test_old_news_is_dropped(acted):
     assert [event.type for event in acted] == ["new"]
 
 
-def test_without_its_table_it_fails_rather_than_act_twice():
+def test_without_its_table_once_fails_rather_than_act_twice():
     acted = []
     with pytest.raises(VotinovaError, match="consumer_api=True"):
         call(once()(acted.append), make_event("x"))
@@ -85,7 +85,7 @@ def test_a_handler_may_take_the_name_of_one_of_the_functions_subscriptions(acted
     assert acted == ["B", "default"]
 
 
-def test_a_finished_aimed_replay_also_counts_as_the_plain_one(acted):
+def test_a_finished_redo_also_counts_as_the_plain_delivery(acted):
     aimed, plain = (make_event("x", delivery_id="a", replay_id=each) for each in ("r1", None))
     with pytest.raises(ZeroDivisionError):
         call(once()(lambda event: 1 / 0), make_event("x", delivery_id="b", replay_id="r1"))
@@ -136,13 +136,15 @@ def test_each_event_gets_one_log_line(acted, capsys):
     assert "private words" not in str(logged)
 
 
-def test_a_claims_answer_is_lost_and_the_sdk_retries(rig, acted):
+def test_the_handler_acts_once_when_the_sdk_retries_a_claim_whose_answer_was_lost(rig, acted):
     sent = rig.resend_once("PutItem")
     call(once(client=rig.session.create_client("dynamodb"))(acted.append), make_event("x"))
     assert (sent[:2], len(acted)) == ([1, 2], 1)
 
 
-def test_in_lambda_it_sets_itself_up_on_import_and_elsewhere_calls_nothing(rig, acted, monkeypatch):
+def test_in_lambda_once_sets_itself_up_on_import_and_elsewhere_calls_nothing(
+    rig, acted, monkeypatch
+):
     rig.calls.clear()
     once(client=rig.dynamodb)(acted.append)
     assert rig.calls == []

@@ -17,7 +17,7 @@ def of(event_type, session_id="s1", **more):
 
 
 @pytest.mark.parametrize("order", list(itertools.permutations([*AFTER, "session.started"])))
-def test_it_runs_once_when_all_have_come_whatever_repeats(acted, order):
+def test_a_session_handler_runs_once_when_all_its_events_have_come_whatever_repeats(acted, order):
     handler = once_per_session(after=AFTER)(acted.append)
     for number, event_type in enumerate(order):
         assert len(acted) == (set(AFTER) <= set(order[:number]))
@@ -48,7 +48,7 @@ def test_a_retry_gets_the_same_session_and_a_redo_runs_once_more(acted):
     assert redone.events == failed.events
 
 
-def test_the_other_event_needs_no_retry_while_it_runs_but_a_copy_does(acted, capsys):
+def test_while_a_session_handler_runs_only_a_duplicate_of_its_trigger_needs_a_retry(acted, capsys):
     @once_per_session(after=AFTER)
     def handler(session):
         acted.append(session)
@@ -62,7 +62,7 @@ def test_the_other_event_needs_no_retry_while_it_runs_but_a_copy_does(acted, cap
     assert (len(acted), outcomes) == (1, ["waiting", "ignored", "waiting", "failed", "done"])
 
 
-def test_mistakes_are_named(acted):
+def test_a_bad_after_list_and_a_missing_session_id_are_named_in_the_error(acted):
     for after, message in (
         (["report.redy"], "Did you mean 'report.ready'"),
         (["session.*"], "Did you mean 'session"),
@@ -75,7 +75,7 @@ def test_mistakes_are_named(acted):
         call(once_per_session(new_events=["poll.made"])(acted.append), make_event("poll.made"))
 
 
-def test_the_largest_body_is_kept_and_only_it_expires(rig, acted):
+def test_the_largest_body_is_stored_and_only_the_stored_body_expires(rig, acted):
     rng = random.Random(1)
     text = "".join(chr(rng.randrange(0x1F000, 0x2F000)) for _ in range(48_000)) + "\ud800"
     first = of("report.ready", text=text)
@@ -86,7 +86,7 @@ def test_the_largest_body_is_kept_and_only_it_expires(rig, acted):
         assert ("event" in item) == item["id"]["S"].startswith("@body#") == expires
 
 
-def test_it_shares_a_sandbox_and_a_lambda_with_once():
+def test_once_per_session_shares_a_sandbox_and_a_lambda_with_once():
     sessions, events = [], []
     handlers = [once_per_session(after=AFTER)(sessions.append), once()(events.append)]
     with sandbox():
@@ -97,7 +97,7 @@ def test_it_shares_a_sandbox_and_a_lambda_with_once():
     assert (len(sessions), len(events)) == (1, 4)
 
 
-def test_a_second_one_in_a_lambda_needs_a_name(acted):
+def test_a_second_session_handler_in_a_lambda_needs_a_name(acted):
     first, second = (once_per_session(after=AFTER)(it) for it in (acted.append, id))
     first(event := of("report.ready"), context := make_context())
     with pytest.raises(VotinovaError, match="its own name"):

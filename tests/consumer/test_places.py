@@ -99,7 +99,7 @@ CASES = {
 
 
 @pytest.mark.parametrize("case", CASES)
-def test_the_place(case):
+def test_records_go_under_the_names_that_deployed_functions_have_stored(case):
     *given, expected = CASES[case]
     assert place(*given, received_at=100) == expected
 

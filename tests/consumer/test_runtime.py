@@ -57,7 +57,7 @@ class RuntimeApiAndTable(BaseHTTPRequestHandler):
 
 
 @pytest.mark.slow
-def test_the_handler_that_the_synth_names_writes_receipts_and_drops_a_copy(tmp_path):
+def test_the_handler_that_the_synth_names_writes_receipts_and_drops_a_duplicate(tmp_path):
     (tmp_path / "reports.py").write_text(SOURCE)
     server = ThreadingHTTPServer(("127.0.0.1", 0), RuntimeApiAndTable)
     server.events, server.endings = SimpleQueue(), SimpleQueue()

@@ -62,7 +62,7 @@ def test_two_handlers_of_a_module_are_told_apart_without_a_context(acted, monkey
     assert acted == ["mail"]
 
 
-def test_once_inside_a_handler_runs_after_a_failure_and_drops_a_copy(acted):
+def test_once_inside_a_handler_runs_after_a_failure_and_drops_a_duplicate(acted):
     def handler(payload, context):
         @once()
         def work(event):

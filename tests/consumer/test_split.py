@@ -55,7 +55,9 @@ def test_each_session_acts_once(world, history, source):
     assert world.status().code == 0
 
 
-def test_the_script_asks_which_of_two_handlers_and_copies_only_that_one(rig, acted):
+def test_the_script_asks_which_of_two_handlers_and_copies_only_the_chosen_handlers_records(
+    rig, acted
+):
     for name in ("Summary", "Length"):
         handler = once_per_session(after=AFTER, subscription=name)(id)
         call(handler, make_event("session.ended", session_id=name))

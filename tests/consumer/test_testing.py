@@ -70,7 +70,7 @@ def test_a_session_is_whole_and_shuffled_and_repeated_on_request():
     assert min(Counter(keys(repeat=True)).values()) == 2
 
 
-def test_a_consumer_loads_none_of_this_and_a_sandbox_no_aws_library():
+def test_a_consumer_loads_no_testing_module_and_a_sandbox_loads_no_aws_library():
     code = """
 import sys
 from votinova_receiver import Event, once

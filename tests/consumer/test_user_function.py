@@ -96,7 +96,7 @@ def test_a_method_is_refused_on_import_and_works_once_it_is_bound(acted):
     assert acted == ["x"]
 
 
-def test_any_other_result_is_left_alone(rig, acted):
+def test_a_result_that_is_no_deferred_work_counts_as_done(rig, acted):
     call(once()(lambda event: MagicMock()), make_event("x"))
     assert records(rig)[0]["status"] == {"S": "COMPLETED"}
 

@@ -101,12 +101,12 @@ def test_the_default_stack_answers_503_until_it_has_a_secret(life):
     time.sleep(1)  # the secret is refetched once a second at most
 
 
-def test_its_functions_have_a_size_that_every_account_allows(life):
+def test_the_stacks_functions_have_a_size_that_every_account_allows(life):
     functions = life.account.client("lambda").list_functions()["Functions"]
     assert [each["MemorySize"] for each in functions] == [512, 512]
 
 
-def test_a_signed_post_reaches_a_queue_but_no_duplicate_or_forgery(life):
+def test_a_signed_post_reaches_a_queue_without_its_duplicate_or_a_forgery(life):
     assert life.post("first") == (200, "accepted")
     assert life.post("first") == (200, "duplicate")
     assert life.post("forged", secret="whsec_guess") == (401, "bad_signature")
@@ -133,7 +133,7 @@ def test_the_scheduled_sweeper_publishes_a_pending_row_under_its_own_role(life):
     wait_for(lambda: "left" in life.arrived())
 
 
-def test_a_beat_reports_ready_now_that_there_is_a_secret(life):
+def test_a_heartbeat_reports_ready_once_there_is_a_secret(life):
     wait_for(lambda: life.latest_beat()["Ready"] == 1, 150)
 
 
@@ -152,7 +152,7 @@ def test_the_example_tracks_a_session(life):
     wait_for(lambda: life.session_state() == "paused")
 
 
-def test_the_reader_can_look_but_not_touch(life):
+def test_the_reader_role_can_read_and_cannot_change_anything(life):
     listed = life.command("Reader", "deliveries", "list", "--json")
     names = [json.loads(line)["delivery_id"] for line in listed.stdout.splitlines()]
     assert names == ["pause", "left", "second", "unroutable", "first"], listed.stderr
@@ -196,7 +196,7 @@ def test_an_https_backend_gets_each_delivery_with_its_credential_and_key(life):
     assert "t0ken" not in "".join(map(Path.read_text, life.account.work.glob("cdk.out/*.json")))
 
 
-def test_a_deauthorised_connection_shows_and_the_printed_cure_works(life):
+def test_a_deauthorised_connection_shows_and_the_printed_fix_works(life):
     def backend_check():
         report = json.loads(life.command("Reader", "status", "--json").stdout)
         return next(each for each in report["checks"] if each["finding"].startswith("Backend"))
@@ -311,7 +311,7 @@ def test_destroy_leaves_the_table_and_the_secret(life):
     assert life.state("first") == "published"
 
 
-def test_a_new_stack_adopts_them_and_no_name_collides(life):
+def test_a_new_stack_adopts_the_retained_table_and_secret_and_no_name_collides(life):
     left = life.outputs
     life.deploy(
         f"--context=votinova:tableName={left['TableName']}",

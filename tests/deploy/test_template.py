@@ -15,7 +15,9 @@ pytestmark = pytest.mark.slow
 LONGEST = "L" * 46
 
 
-def test_two_copies_take_deliveries_keep_them_on_an_update_and_share_with_no_third(tmp_path):
+def test_two_plain_stacks_keep_their_deliveries_on_an_update_and_share_with_no_third_stack(
+    tmp_path,
+):
     def deploy(verb, name, key="first.zip", **more):
         account.client("s3").upload_file(tmp_path / "code.zip", "code", key)
         given = {"CodeBucket": "code", "CodeKey": key} | more

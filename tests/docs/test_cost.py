@@ -53,7 +53,7 @@ def idle_month(document, rig):
     }
 
 
-def test_idle(document, rig):
+def test_the_documented_cost_of_an_idle_month_follows_from_the_template(document, rig):
     month = idle_month(document, rig)
     hold_against("Idle, a month", month)
     assert sum(month.values()) <= 6.5
@@ -64,7 +64,7 @@ def test_idle(document, rig):
     assert float(stated[1]) == pytest.approx(unfree, abs=0.015)
 
 
-def test_a_million_deliveries(document, rig):
+def test_the_documented_cost_of_a_million_deliveries_follows_from_the_handlers_calls(document, rig):
     rig.post()
     assert rig.calls == ["GetSecretValue", "TransactWriteItems", "PutEvents", "UpdateItem"]
     indexes = len(only(document, "DynamoDB::Table")["GlobalSecondaryIndexes"])

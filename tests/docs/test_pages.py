@@ -45,7 +45,7 @@ def role(stack, id):
 @pytest.mark.parametrize(
     "page", [page for page in PAGES if blocks(page, "python") and page.stem != "tutorial"], ids=name
 )
-def test_its_python_runs_and_synthesises(page, tmp_path, monkeypatch):
+def test_each_pages_python_runs_and_synthesises(page, tmp_path, monkeypatch):
     stack, receiver = own_stack()
     stack.receiver = receiver
     monkeypatch.chdir(tmp_path)
@@ -71,7 +71,7 @@ def test_its_python_runs_and_synthesises(page, tmp_path, monkeypatch):
 
 
 @pytest.mark.parametrize("page", ["README", "docs/deploying", "docs/subscribing", "docs/runbook"])
-def test_the_receivers_pages_need_no_term_of_the_upper_storeys(page):
+def test_the_receivers_pages_need_no_term_of_consumers_or_tracking(page):
     prose = re.sub(r"\[[^]]*\]\([^)]*\)", "", read(f"{page}.md"))  # a link may lead up there
     terms = r"receipt|\bmarks?\b|own handler|\bowe[sd]?\b|\baudit\b|\btracked\b|\boverdue\b|`once"
     assert re.findall(terms, prose) == []
@@ -85,7 +85,9 @@ def kept_by_a_destroy(stack):
 @pytest.mark.parametrize(
     ("page", "recipe"), [("tracking", "A smoke test"), ("deploying", "Tearing it down")]
 )
-def test_after_these_recipes_a_destroy_keeps_nothing(page, recipe, tmp_path, monkeypatch):
+def test_after_the_recipes_for_a_disposable_stack_a_destroy_keeps_nothing(
+    page, recipe, tmp_path, monkeypatch
+):
     monkeypatch.chdir(tmp_path)
     (tmp_path / "src").mkdir()
     (tmp_path / "src/summary.py").write_text("handler = summary = print")
@@ -100,7 +102,7 @@ def test_after_these_recipes_a_destroy_keeps_nothing(page, recipe, tmp_path, mon
     assert kept_by_a_destroy(stack) == []
 
 
-def test_every_command_parses():
+def test_every_command_in_the_docs_parses():
     lines = [line for page in PAGES for code in blocks(page, "sh") for line in code.splitlines()]
     ours = [line.split(" | ")[0] for line in lines if line.startswith("votinova-receiver ")]
     calls = [shlex.split(line)[1:] for line in ours]

@@ -18,7 +18,7 @@ PAGE = "docs/tutorial.md"
 
 
 @pytest.mark.slow
-def test_write_run_break_mend_test_and_subscribe(tmp_path):
+def test_the_tutorials_steps_work_from_writing_a_handler_to_subscribing_it(tmp_path):
     consumer, broken, mended, test, app = blocks(PAGE, "python")
     serve, simulate, send = (shlex.split(each)[1:] for each in blocks(PAGE, "sh")[1:4])
     (file := tmp_path / "src" / "reports.py").parent.mkdir()

@@ -17,7 +17,7 @@ def test_the_rule_feeds_a_stream_that_writes_lines():
     )
 
 
-def test_the_query_drops_copies():
+def test_the_query_drops_duplicates():
     """SQLite speaks the same SQL here, but for one function's name."""
     first, second = (make_event("report.ready", delivery_id=name, session_id="s") for name in "ab")
     again = make_event("report.ready", delivery_id="a", session_id="s", replay_id="r1")

@@ -22,7 +22,7 @@ def backend(tmp_path):
         process.kill()
 
 
-def test_it_counts_once_under_dev(backend):
+def test_the_example_backend_counts_each_delivery_once_under_dev(backend):
     with dev("--json", "--forward-to", backend.url, "--header", "X-Api-Key: local") as server:
         send = ("send", "question.closed", "--url", server.url, "--data", '{"session_id": "s"}')
         run(*send)

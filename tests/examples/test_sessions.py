@@ -33,7 +33,7 @@ def test_any_order_with_duplicates_gives_one_state(monkeypatch, story, state):
 
 
 @pytest.mark.slow
-def test_it_ends_in_the_right_state_under_chaos():
+def test_the_sessions_example_ends_in_the_right_state_under_chaos():
     with dev("--handler", "examples.sessions.local:handler", cwd=ROOT) as server:
         played = run("simulate", "--url", server.url, "--chaos", "--sessions", "3", "--seed", "2")
         assert "All 48 deliveries" in played.stdout

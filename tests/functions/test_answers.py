@@ -31,7 +31,7 @@ def nested(depth):
     return b'{"event":"x","a":' + b"[" * (depth - 1) + b"]" * (depth - 1) + b"}"
 
 
-def test_the_sample_becomes_this_event(rig):
+def test_votinovas_sample_delivery_becomes_the_expected_event(rig):
     rig.now += 0.12
     assert rig.answer(request(signature=SIGNATURE)) == ACCEPTED
     assert rig.calls == ["GetSecretValue", "TransactWriteItems", "PutEvents", "UpdateItem"]
@@ -65,7 +65,7 @@ def test_the_sample_becomes_this_event(rig):
         ({"delivery_id": "x" * 257}, (400, "bad_delivery_id")),
     ],
 )
-def test_refusals_touch_nothing(rig, changes, answer):
+def test_a_refused_request_touches_neither_the_ledger_nor_the_bus(rig, changes, answer):
     result = rig.receive(request(**changes))
     body = json.loads(result["body"])
     assert (result["statusCode"], body["error"]) == answer
@@ -96,11 +96,11 @@ def test_a_scanners_junk_calls_nothing_and_feeds_no_alarm(rig, method, body):
 
 
 @pytest.mark.parametrize("timestamp", [TIMESTAMP + 300, TIMESTAMP - 30 * DAY])
-def test_the_edges_of_the_timestamp_window(rig, timestamp):
+def test_a_timestamp_at_either_edge_of_the_window_is_accepted(rig, timestamp):
     assert rig.post("x" * 256, timestamp=timestamp) == ACCEPTED
 
 
-def test_before_a_secret_is_set():
+def test_a_delivery_gets_503_until_a_secret_is_set():
     with emulated_aws():
         rig = Rig(secret=None)
         assert rig.post() == (503, "no_secret")
@@ -109,7 +109,7 @@ def test_before_a_secret_is_set():
         assert rig.post(secret="whsec_first") == ACCEPTED
 
 
-def test_an_unavailable_ledger(rig):
+def test_an_unavailable_ledger_answers_503_and_publishes_nothing(rig):
     with rig.failing("TransactWriteItems"):
         assert rig.post() == (503, "unavailable")
     assert rig.take_events() == []
@@ -180,7 +180,7 @@ def test_an_unroutable_body_is_held_and_leaves_its_id_free(rig, body):
     ],
     ids=range(7),
 )
-def test_odd_but_routable_bodies_are_published(rig, body):
+def test_an_odd_body_is_published_if_it_is_routable(rig, body):
     assert rig.post(body=body) == ACCEPTED
     assert [event["detail"]["data"] for event in rig.take_events()] == [json.loads(body)]
 
@@ -216,7 +216,7 @@ def test_a_bug_after_the_put_still_answers_200(rig):
     assert ids(rig.take_events()) == ["d1"]
 
 
-def test_one_log_line_a_request_without_body_or_signature(rig):
+def test_each_request_gets_one_log_line_without_its_body_or_signature(rig):
     body = body_of("session.ended", answer="private words")
     rig.post(body=body)
     [line] = rig.log
@@ -228,14 +228,14 @@ def test_one_log_line_a_request_without_body_or_signature(rig):
     assert "whsec_" not in str(line) + str(rig.items())
 
 
-def test_a_base64_body(rig):
+def test_a_base64_body_is_decoded_and_accepted(rig):
     event = request() | {"body": base64.b64encode(BODY).decode(), "isBase64Encoded": True}
     assert rig.answer(event) == ACCEPTED
     assert rig.entries[0]["Detail"].endswith(f'"data":{BODY.decode()}}}')
 
 
 @pytest.mark.parametrize("case", [str.lower, str.upper, str.title])
-def test_header_names_in_any_case(rig, case):
+def test_header_names_are_accepted_in_any_case(rig, case):
     event = request()
     event["headers"] = {case(name): value for name, value in event["headers"].items()}
     assert rig.answer(event) == ACCEPTED
@@ -249,7 +249,7 @@ def test_spaces_key_order_and_non_ascii_text_arrive_intact(rig):
 
 
 @pytest.mark.parametrize("age", [2913, 3 * DAY])
-def test_a_late_first_arrival(rig, age):
+def test_a_delivery_that_first_arrives_late_is_accepted(rig, age):
     assert rig.post(timestamp=TIMESTAMP - age) == ACCEPTED
 
 
@@ -260,7 +260,7 @@ def multibyte_body(size):
     return body
 
 
-def test_multibyte_bodies_around_the_size_limit(rig):
+def test_the_size_limit_counts_bytes_and_the_largest_bodies_are_published_one_to_a_call(rig):
     fits = multibyte_body(MAX_BODY_BYTES)
     assert rig.post("over", body=multibyte_body(MAX_BODY_BYTES + 1)) == (413, "too_large")
     assert rig.post("alone", body=fits) == ACCEPTED
@@ -274,7 +274,7 @@ def test_multibyte_bodies_around_the_size_limit(rig):
     assert [event["detail"]["data"] for event in events] == [json.loads(fits)] * 7
 
 
-def test_ten_deliveries_of_an_unknown_type(rig):
+def test_ten_deliveries_of_an_unknown_type_are_all_published(rig):
     for number in range(10):
         assert rig.post(f"d{number}", body=body_of("poll.invented", n=number)) == ACCEPTED
     assert [event["detail-type"] for event in rig.take_events()] == ["poll.invented"] * 10

@@ -45,7 +45,7 @@ def test_ten_thousand_rows_take_linear_work():
     assert rig.bus.calls == 1100
 
 
-def test_memory_stays_flat():
+def test_the_sweepers_memory_stays_flat_as_the_backlog_grows():
     def peak(count):
         rig = backlog(count)
         rig.bus.on_entry = lambda entry: None
@@ -61,7 +61,7 @@ def test_memory_stays_flat():
     assert peak(4000) < 1.2 * peak(2000)
 
 
-def test_it_stops_before_its_timeout_and_the_next_runs_finish():
+def test_the_sweeper_stops_before_its_timeout_and_the_next_runs_finish():
     rig = backlog(3000)
 
     left = []

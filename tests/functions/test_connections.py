@@ -33,7 +33,9 @@ def test_a_closed_connection_gets_one_more_try_at_once(rig, operation, failure):
 @pytest.mark.parametrize(
     ("failure", "tries"), [(CLOSED[0], 2), (ReadTimeoutError(endpoint_url="x"), 1)]
 )
-def test_no_further_try_and_none_after_a_read_timeout(rig, failure, tries):
+def test_a_closed_connection_is_retried_only_once_and_a_read_timeout_is_never_retried(
+    rig, failure, tries
+):
     with failing_at_first(rig, "PutEvents", failure, times=9):
         assert rig.post() == (200, "accepted")
     assert rig.calls.count("PutEvents") == tries
@@ -49,7 +51,7 @@ def test_a_closed_connection_doesnt_hide_a_missing_bus_from_the_sweeper(rig):
 
 
 @pytest.mark.slow
-def test_dynamodb_hangs(rig):
+def test_the_receiver_answers_503_in_time_when_dynamodb_hangs(rig):
     with socket.create_server(("127.0.0.1", 0)) as silent:
         session = Session()
         url = f"http://127.0.0.1:{silent.getsockname()[1]}"

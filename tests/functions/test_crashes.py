@@ -63,7 +63,7 @@ def settle(rig):
 
 
 @pytest.mark.parametrize("path", PATHS)
-def test_the_paths_make_the_calls_that_are_covered(rig, path):
+def test_the_crash_tests_cover_every_call_of_the_receiver(rig, path):
     prepare, calls, _ = PATHS[path]
     changes = prepare(rig)
     rig.calls.clear()
@@ -77,7 +77,7 @@ def test_the_paths_make_the_calls_that_are_covered(rig, path):
     ("path", "number"),
     [(path, n + 1) for path, (_, calls, _) in PATHS.items() for n in range(calls)],
 )
-def test_the_receiver(rig, path, number, side, fault):
+def test_a_fault_at_any_call_of_the_receiver_loses_no_delivery(rig, path, number, side, fault):
     prepare, _, state = PATHS[path]
     changes, status = prepare(rig), None
     with at_call(rig, number, side, fault), contextlib.suppress(Crash):
@@ -100,7 +100,7 @@ def test_the_receiver(rig, path, number, side, fault):
 @faults
 @sides
 @pytest.mark.parametrize("number", range(1, SWEEP_CALLS + 1))
-def test_the_sweeper(rig, number, side, fault):
+def test_a_fault_at_any_call_of_the_sweeper_loses_no_delivery(rig, number, side, fault):
     with rig.failing("PutEvents"):
         assert rig.post("a")[0] == rig.post("b")[0] == 200
     with at_call(rig, number, side, fault), contextlib.suppress(Crash, LedgerUnavailable):
@@ -109,7 +109,7 @@ def test_the_sweeper(rig, number, side, fault):
     assert set(ids(settle(rig))) == {"a", "b"}
 
 
-def test_the_sweeper_makes_the_calls_that_are_covered(rig):
+def test_the_crash_tests_cover_every_call_of_the_sweeper(rig):
     with rig.failing("PutEvents"):
         rig.post("a"), rig.post("b")
     rig.calls.clear()

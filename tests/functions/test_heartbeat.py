@@ -8,7 +8,7 @@ from votinova_cli.local.gateway import to_event
 from votinova_receiver.settings import HEARTBEAT_EVENT
 
 
-def test_a_beat_checks_and_stores_no_delivery(rig):
+def test_a_heartbeat_runs_its_checks_and_stores_no_delivery(rig):
     line = rig.beat()
     assert (line["message"], line["Ready"], "cause" in line) == ("heartbeat", 1, False)
     assert not {"Failing", "Failed", "Delivered", "Requests", "Latency"} & line.keys()
@@ -17,7 +17,7 @@ def test_a_beat_checks_and_stores_no_delivery(rig):
     assert (rig.rows(), rig.take_events(), len(rig.items())) == ([], [], 2)
 
 
-def test_until_the_next_beat_a_delivery_costs_its_three_calls(rig):
+def test_until_the_next_heartbeat_a_delivery_costs_its_three_calls(rig):
     rig.beat()
     rig.now += 65
     rig.calls.clear()
@@ -25,7 +25,7 @@ def test_until_the_next_beat_a_delivery_costs_its_three_calls(rig):
     assert rig.calls == ["TransactWriteItems", "PutEvents", "UpdateItem"]
 
 
-def test_a_beat_doesnt_delay_a_new_key():
+def test_a_heartbeat_doesnt_delay_a_new_key():
     with emulated_aws():
         rig = Rig(secret=None)
         assert (rig.beat()["Ready"], rig.log[-1]["cause"]) == (0, "no_secret")
@@ -51,12 +51,12 @@ def test_a_changed_role_shows_although_the_keys_are_cached(rig, operation, cause
     assert (line["level"], "Failing" in line) == ("ERROR", False)
 
 
-def test_a_bug_is_a_failed_beat(rig):
+def test_a_bug_is_a_failed_heartbeat(rig):
     with rig.hooked(lambda *call: 1 / 0):
         assert (rig.beat()["Ready"], rig.log[-1]["cause"]) == (0, "internal")
 
 
-def test_no_request_passes_for_a_beat(rig):
+def test_no_request_passes_for_a_heartbeat(rig):
     [(name, value)] = HEARTBEAT_EVENT.items()
     imitation = to_event([(name, value)], json.dumps(HEARTBEAT_EVENT).encode(), "192.0.2.1")
     for event in (imitation, request(signature=None) | HEARTBEAT_EVENT):

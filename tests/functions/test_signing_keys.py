@@ -24,18 +24,18 @@ REFUSED = (401, "bad_signature")
         '{"whsec_a1": ""}',
     ],
 )
-def test_the_forms_of_one_secret(stored):
+def test_every_stored_form_of_a_secret_gives_the_same_key(stored):
     assert parse_secret(stored) == "whsec_a1"
 
 
 @pytest.mark.parametrize(
     "stored", ["", '{"secret":""}', '{"a":"b","c":"d"}', '{"a":null}', "{oops"]
 )
-def test_values_that_hold_no_key(stored):
+def test_a_stored_value_that_holds_no_key_parses_as_empty(stored):
     assert parse_secret(stored) == ""
 
 
-def test_a_binary_secret(rig):
+def test_a_binary_secret_verifies_deliveries(rig):
     rig.secrets.put_secret_value(SecretId="local", SecretBinary=b"whsec_bytes\n")
     assert rig.post(secret="whsec_bytes") == ACCEPTED
 
@@ -81,7 +81,7 @@ def test_cached_keys_serve_while_secrets_manager_fails(rig):
         assert rig.post("d3") == (503, "no_secret")
 
 
-def test_the_new_key_works_even_if_the_previous_one_cant_be_read(rig):
+def test_the_new_key_works_even_if_the_previous_key_cant_be_read(rig):
     rig.post()
     rig.rotate("whsec_new")
     rig.calls.clear()
@@ -112,7 +112,7 @@ def test_a_prefix_without_a_key_is_no_key_current_or_previous(rig, bare):
     assert rig.items() == []
 
 
-def test_a_secret_with_a_trailing_newline():
+def test_a_secret_with_a_trailing_newline_verifies_deliveries():
     with emulated_aws():
         assert Rig(SECRET + "\n").post() == ACCEPTED
 

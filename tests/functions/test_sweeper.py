@@ -12,7 +12,7 @@ def leave_pending(rig, *names):
             rig.now += 0.01
 
 
-def test_it_waits_for_the_receivers_lease(rig):
+def test_the_sweeper_waits_for_the_receivers_lease(rig):
     leave_pending(rig, "a")
     rig.sweep_later(settings.RECEIVER_TIMEOUT)
     assert rig.take_events() == []
@@ -29,7 +29,7 @@ def test_a_row_from_a_stale_index_cant_be_claimed(rig):
     assert rig.ledger.lease(stale, rig.now + 600, 55) is None
 
 
-def test_it_tries_without_end_and_at_most_five_minutes_apart(rig):
+def test_the_sweeper_tries_without_end_and_at_most_five_minutes_apart(rig):
     leave_pending(rig, "a")
     tried = []
     with rig.failing("PutEvents", "AccessDeniedException"):
@@ -79,7 +79,7 @@ def test_a_pending_row_shows_its_last_error_until_it_is_published(rig):
     assert (rig.ledger.get("a").state, rig.ledger.get("a").error) == ("published", "")
 
 
-def test_a_claims_answer_is_lost_and_the_sdk_retries(rig):
+def test_a_row_is_published_once_when_the_sdk_retries_a_claim_whose_answer_was_lost(rig):
     leave_pending(rig, "a")
     sent = rig.resend_once("UpdateItem")
     rig.sweep_later()
@@ -107,7 +107,7 @@ def test_time_limits_fit_together():
     assert settings.SWEEPER_TIMEOUT < settings.SWEEPER_LEASE < settings.SWEEP_INTERVAL
 
 
-def test_the_first_publish_fails_and_the_sender_repeats(rig):
+def test_a_delivery_that_is_repeated_after_a_failed_publish_is_published_once(rig):
     with rig.failing("PutEvents"):
         assert rig.post() == ACCEPTED
     assert rig.post() == DUPLICATE
@@ -116,7 +116,7 @@ def test_the_first_publish_fails_and_the_sender_repeats(rig):
     assert ids(rig.take_events()) == ["d1"]
 
 
-def test_a_failed_entry_inside_a_200(rig):
+def test_an_entry_that_fails_inside_a_200_stays_pending_until_the_sweeper_publishes_it(rig):
     with rig.refusing_entries("InternalFailure"):
         assert rig.post() == ACCEPTED
     assert [(row.state, row.expires_at) for row in rig.rows()] == [("pending", 0)]
@@ -136,7 +136,7 @@ def test_a_failed_entry_inside_a_200(rig):
         {"event_type": None, "lease_until": None, "attempts": {"BOOL": True}},
     ],
 )
-def test_one_corrupt_pending_row_among_good_ones(rig, damage):
+def test_a_corrupt_pending_row_is_held_and_the_good_rows_are_published(rig, damage):
     with rig.failing("PutEvents"):
         for name in ("a", "bad", "c"):
             rig.post(name)

@@ -17,7 +17,7 @@ from votinova_cli.deployed import operator
 from votinova_receiver.ledger.schema import binding_key
 
 
-def test_twins_get_in_for_thirty_seconds(rig):
+def test_the_same_signed_body_under_a_new_id_is_accepted_for_thirty_seconds(rig):
     rig.post("a")
     rig.now += 30
     assert rig.post("b", timestamp=TIMESTAMP) == ACCEPTED
@@ -26,7 +26,7 @@ def test_twins_get_in_for_thirty_seconds(rig):
     assert rig.post("b", timestamp=TIMESTAMP) == DUPLICATE
 
 
-def test_late_twins_get_in_together_but_cant_keep_the_window_open(rig):
+def test_late_twins_get_in_together_and_cant_keep_the_window_open(rig):
     rig.now += DAY
     answers = []
     for name in "abc":
@@ -35,7 +35,7 @@ def test_late_twins_get_in_together_but_cant_keep_the_window_open(rig):
     assert answers == [ACCEPTED, ACCEPTED, HELD]
 
 
-def test_a_signed_again_duplicate_is_bound_too(rig):
+def test_a_capture_of_a_duplicate_that_was_signed_again_is_held_under_a_new_id(rig):
     for publishing_fails in (True, False):
         name = f"d-{publishing_fails}"
         with rig.failing("PutEvents" if publishing_fails else "Nothing"):
@@ -110,7 +110,7 @@ def test_a_row_records_where_it_came_from(rig):
     assert (row.source_ip, row.secret_version) == ("192.0.2.7", version)
 
 
-def test_a_capture_replayed_twice_under_a_new_id(rig):
+def test_a_capture_replayed_twice_under_a_new_id_gives_one_held_row(rig):
     rig.post()
     rig.now += 60
     assert [rig.post("d2", timestamp=TIMESTAMP) for _ in range(2)] == [HELD, HELD]
@@ -118,7 +118,7 @@ def test_a_capture_replayed_twice_under_a_new_id(rig):
     assert [(row.delivery_id, row.reason) for row in rig.rows("held")] == [("d2", "replay")]
 
 
-def test_the_same_body_with_a_new_timestamp_and_id(rig):
+def test_the_same_body_with_a_new_timestamp_and_id_is_a_new_delivery(rig):
     rig.post()
     rig.now += 60
     assert rig.post("d2") == ACCEPTED

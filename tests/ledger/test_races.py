@@ -10,7 +10,7 @@ from tests.support.rig import ACCEPTED, ids, request
 
 
 @pytest.mark.slow
-def test_copies_released_at_the_same_instant(rig):
+def test_simultaneous_duplicates_give_one_row_and_one_event(rig):
     copies = 8
     receivers = [rig.wiring.receiver() for _ in range(copies)]
     together, one_call = threading.Barrier(copies), threading.Lock()
@@ -40,7 +40,7 @@ def test_copies_released_at_the_same_instant(rig):
         ("UpdateItem", error("TransactionConflictException")),
     ],
 )
-def test_a_write_that_meets_a_copys_transaction_is_tried_again(rig, operation, failure):
+def test_a_write_that_meets_a_duplicates_transaction_is_tried_again(rig, operation, failure):
     def conflict_twice(*call):
         if call == ("before", operation) and rig.calls.count(operation) < 3:
             raise failure
@@ -50,7 +50,7 @@ def test_a_write_that_meets_a_copys_transaction_is_tried_again(rig, operation, f
     assert [row.state for row in rig.rows()] == ["published"]
 
 
-def test_the_puts_answer_is_lost_and_the_sdk_retries(rig):
+def test_a_delivery_is_published_once_when_the_sdk_retries_a_put_whose_answer_was_lost(rig):
     sent = rig.resend_once("TransactWriteItems")
     assert rig.post() == ACCEPTED
     assert sent == [1, 2]

@@ -17,7 +17,7 @@ def handler(event): mail(event); summary(event); act("own", event)
 """
 
 
-def test_what_listed_steps_is_not_tracked_and_the_advice_does_only_what_is_undone():
+def test_a_handler_that_listed_steps_is_not_tracked_and_the_advice_does_only_undone_work():
     with opened("once", STEPS) as world:
         names = ("done", "failed", "redo-lost", "waiting")
         assert [world.outcome(it) for it in names] == [
@@ -52,7 +52,7 @@ def test_the_conversion_logs_no_delivery_again():
         assert world.audited == []
 
 
-def test_receipts_by_hand_still_count():
+def test_receipts_that_your_own_code_wrote_under_0_4_0_still_count():
     with opened("hand", BY_HAND) as world:
         assert [world.outcome(it) for it in ("done", "redone", "lost")] == [
             "done",
@@ -63,7 +63,7 @@ def test_receipts_by_hand_still_count():
         assert world.done() == [("own", "lost")]
 
 
-def test_the_parameters_say_what_they_did():
+def test_the_consumer_parameters_of_0_4_0_keep_their_meaning():
     found = [
         ConsumerParameter.parse(it["Name"], it["Value"])
         for it in frozen("consumer_parameters_0_4_0.json")

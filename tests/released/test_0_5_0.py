@@ -15,7 +15,7 @@ def world():
         yield opened_world
 
 
-def test_each_outcome_is_what_it_was(world):
+def test_each_outcome_of_0_5_0_is_unchanged_by_the_upgrade(world):
     expected = dict.fromkeys(("ignored", "ended", "report"), "done")
     expected |= dict.fromkeys(("lost", "asked"), "no record")
     expected |= {"waiting": "waiting", "no-session": "failed", "dismissed": "dismissed"}
@@ -33,7 +33,7 @@ def test_only_the_waiting_session_still_acts(world):
     assert world.done() == [("own", "s2")]
 
 
-def test_its_mark_still_stands_and_every_command_reports_it(world):
+def test_the_overdue_mark_of_0_5_0_still_stands_and_every_command_reports_it(world):
     [stored] = (item for (pk, _), item in world.rig.table.items.items() if pk == "audit")
     marked = json.loads(stored["state"]["S"])["marked_id"]
     world.minutes()

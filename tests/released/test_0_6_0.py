@@ -13,7 +13,7 @@ def world():
         yield opened_world
 
 
-def test_each_verdict_is_what_it_was(world):
+def test_each_verdict_of_0_6_0_is_unchanged_by_the_upgrade(world):
     expected = {
         "cleared": ("no record", False, False),
         "inherited": ("no record", True, True),
@@ -40,7 +40,7 @@ def test_a_dismissed_mark_stays_dismissed(world):
     assert "is gone" not in world.status().said
 
 
-def test_an_earlier_deadline_and_a_requests_clock_still_count():
+def test_an_earlier_deadline_and_a_replays_clock_still_count():
     """The deadline was a minute, and is now the default. A waiting session's redo is lost."""
     with opened("clocks", WHOLE, "clocks_0_6_0") as world:
         listed = world.cli("deliveries", "list", "--to", "Work", "--json").json

@@ -80,7 +80,7 @@ def test_the_audit_tells_the_alarm_nothing_until_the_conversion_is_done(monkeypa
 
 
 @pytest.mark.parametrize("stored", OWED, ids=["0.5.0", "0.6.0"])
-def test_a_rollback_finds_its_bookmarks_unchanged_and_no_task_among_its_rows(stored):
+def test_a_rollback_finds_its_checkpoints_unchanged_and_no_task_among_its_rows(stored):
     with unconverted(*stored) as world:
         before = bookmarks(world)
         rows = world.cli("deliveries", "list", "--json").column("id")

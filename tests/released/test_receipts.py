@@ -53,7 +53,7 @@ def test_the_records_of_a_lone_handler_are_receipts(world):
     assert (outcomes(world), world.done()) == (["done"] * 2, [("own", "new"), ("own", "failed")])
 
 
-def test_beside_another_handlers_they_are_unknown(world):
+def test_old_records_beside_another_handlers_records_have_an_unknown_outcome(world):
     list_writers(world, "@function", "Second")
     world.sweep()
     for _ in range(2):
@@ -63,7 +63,7 @@ def test_beside_another_handlers_they_are_unknown(world):
         world.post("new")
 
 
-def test_so_is_one_that_a_second_handler_was_refused(world):
+def test_an_old_record_that_refused_a_second_handler_has_an_unknown_outcome(world):
     store(world, "done", DONE, refused={"S": "reports.second"})
     world.sweep()
     assert "unknown" in world.shown("done")["detail"]
@@ -91,7 +91,7 @@ def test_a_half_arrived_session_is_waiting(world):
     assert world.status().code == 0
 
 
-def test_a_record_that_may_have_expired_is_no_gap_and_a_copy_keeps_one_for_good(world):
+def test_a_record_that_may_have_expired_is_no_gap_and_a_duplicate_keeps_a_record_for_good(world):
     world.sweep()
     world.follow([["replay", "done"]])
     for _ in range(2):  # a resend keeps a row for longer
@@ -104,7 +104,7 @@ def test_a_record_that_may_have_expired_is_no_gap_and_a_copy_keeps_one_for_good(
 
 
 @pytest.mark.parametrize("writers", [["@function"], ["@function", "Second"]])
-def test_after_the_upgrade_a_receipt_is_owed_but_no_replay_is_advised_before_the_first(
+def test_after_the_upgrade_receipts_are_owed_and_no_replay_is_advised_before_the_first_receipt(
     world, writers
 ):
     list_writers(world, *writers)

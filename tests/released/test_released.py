@@ -81,7 +81,7 @@ def store_records(marks, name="once_records_1.json"):
         marks.put_item(TableName="idempotency", Item=item)
 
 
-def test_the_records_of_once_still_count(marks):
+def test_the_records_that_an_earlier_release_of_once_wrote_still_count(marks):
     store_records(marks)
     acted = []
     handler = once()(lambda event: acted.append(event.delivery_id))
@@ -93,7 +93,7 @@ def test_the_records_of_once_still_count(marks):
 
 
 @pytest.mark.parametrize("names", [["Reports"], ["Above", "Reports"]])
-def test_they_count_in_a_function_that_subscribe_equips(marks, monkeypatch, names):
+def test_old_records_count_in_a_function_that_subscribe_equips(marks, monkeypatch, names):
     """A function that bundled an old Powertools got its records under another prefix."""
     store_records(marks)
     for name, value in consumer_environment(*names).items():
@@ -108,7 +108,7 @@ def test_they_count_in_a_function_that_subscribe_equips(marks, monkeypatch, name
     assert acted == ["new"]
 
 
-def test_once_still_writes_such_records(rig, marks):
+def test_once_still_writes_records_in_the_released_format(rig, marks):
     once()(lambda event: None)(report("done"), make_context())
     [item] = records(rig)
     [then] = (each for each in frozen("once_records_1.json") if each["id"] == item["id"])
@@ -186,7 +186,9 @@ def test_an_update_of_the_plain_template_replaces_nothing_and_needs_no_new_param
     ("name", "module"), [("template", receiver), ("subscription", subscription)]
 )
 @pytest.mark.parametrize(("app", "release"), APPS[2:])
-def test_the_same_holds_for_both_templates_of_later_releases(name, module, app, release):
+def test_an_update_of_either_later_plain_template_replaces_nothing_and_needs_no_new_parameter(
+    name, module, app, release
+):
     then, now = frozen(f"templates_{release}.json")[name], module.make_template()
     after = app_0_1_0.identities_in(evaluate(now, **then["given"]), app.STATEFUL)
     before = without_the_receivers_own_work_overdue(without_exports(then["identities"]))

@@ -34,7 +34,7 @@ def test_a_seed_repeats_its_run():
     assert episode.run(3) == episode.run(3)
 
 
-def test_it_catches_a_put_without_its_condition(monkeypatch):
+def test_the_simulation_catches_a_put_without_its_condition(monkeypatch):
     real = Insert.request
 
     def unconditional(self, table):
@@ -45,7 +45,7 @@ def test_it_catches_a_put_without_its_condition(monkeypatch):
         run_all()
 
 
-def test_it_catches_a_200_for_a_held_delivery_that_isnt_stored(monkeypatch):
+def test_the_simulation_catches_a_200_for_a_held_delivery_that_isnt_stored(monkeypatch):
     real, kept = deliveries.Ledger._hold, Counter()
 
     def hold_ten(self, row, reason):
@@ -61,7 +61,7 @@ def test_it_catches_a_200_for_a_held_delivery_that_isnt_stored(monkeypatch):
         run_all()
 
 
-def test_it_catches_ignoring_failed_entries(monkeypatch):
+def test_the_simulation_catches_a_publisher_that_ignores_failed_entries(monkeypatch):
     real = publisher.Bus.__init__
 
     def deaf(self, events, name):
@@ -82,7 +82,7 @@ def test_it_catches_ignoring_failed_entries(monkeypatch):
 @pytest.mark.parametrize(
     ("module", "lease"), [(deliveries, "RECEIVER_LEASE"), (sweeper, "SWEEPER_LEASE")]
 )
-def test_it_catches_a_dropped_lease(monkeypatch, module, lease):
+def test_the_simulation_catches_a_dropped_lease(monkeypatch, module, lease):
     monkeypatch.setattr(module, lease, 0)
     with pytest.raises(Violation, match=r"two publishers|published again"):
         run_all()
