@@ -16,66 +16,99 @@ SESSIONS, DELIVERIES_A_SESSION = 5, 40
 
 def run(seed):
     """Raise `Violation`, or return counts of what happened."""
-    rng = random.Random(seed)
     random.seed(seed)  # the product's own jitter
-    scheduler, audit = Scheduler(START), Audit()
-    cloud = Cloud(scheduler, rng, audit)
-    cloud.index_lag = rng.choice((0, 1, 90))
-    only_the_bus_fails = seed % 4 == 0
-    if only_the_bus_fails:
-        cloud.crashes, cloud.fault_rate["events"] = False, rng.choice((0, 0.3))
-    else:
-        for service in cloud.fault_rate:
-            cloud.fault_rate[service] = rng.choice((0, 0.02, 0.1, 0.3))
-    votinova = Votinova(cloud, Attacker(cloud, rng.choice((0, 0.05, 0.2))).capture)
+    return Episode(seed).play()
 
-    operator = Operator(cloud)
-    cloud.on_held = operator.hear_the_alarm
 
-    def outage(service, seconds):
-        audit.count(f"outages of {service}")
-        cloud.outage_until[service] = scheduler.now + seconds
+class Episode:
+    """The order of the random draws decides what a seed plays, so keep the steps in order."""
 
-    def session(name):
-        cloud.expire()
-        scheduler.spawn(cloud.beat, 12)
-        scheduler.sleep(rng.uniform(60, 120))
-        if only_the_bus_fails:
-            scheduler.spawn(outage, "events", 60 * 720 ** rng.random(), delay=rng.uniform(0, 60))
+    def __init__(self, seed):
+        self.rng = random.Random(seed)
+        self.only_the_bus_fails = seed % 4 == 0
+        self.scheduler = Scheduler(START)
+        self.audit = Audit()
+        self.cloud = Cloud(self.scheduler, self.rng, self.audit)
+        self.choose_the_faults()
+        attacker = Attacker(self.cloud, self.rng.choice((0, 0.05, 0.2)))
+        self.votinova = Votinova(self.cloud, attacker.capture)
+        self.operator = Operator(self.cloud)
+        self.cloud.on_held = self.operator.hear_the_alarm
+
+    def choose_the_faults(self):
+        self.cloud.index_lag = self.rng.choice((0, 1, 90))
+        if self.only_the_bus_fails:
+            self.cloud.crashes = False
+            self.cloud.fault_rate["events"] = self.rng.choice((0, 0.3))
         else:
-            if rng.random() < 0.3:
-                service = rng.choice(list(cloud.fault_rate))
-                scheduler.spawn(outage, service, rng.uniform(5, HOUR), delay=rng.uniform(0, 300))
-            if rng.random() < 0.3:
-                audit.count("rotations")
-                scheduler.spawn(votinova.rotate, delay=rng.uniform(0, 300))
+            for service in self.cloud.fault_rate:
+                self.cloud.fault_rate[service] = self.rng.choice((0, 0.02, 0.1, 0.3))
+
+    def play(self):
+        for number in range(SESSIONS):
+            delay = self.rng.uniform(0, 21 * DAY)
+            self.scheduler.spawn(self.play_session, f"s{number}", delay=delay)
+        self.scheduler.run()
+
+        self.audit.at_the_end(self.cloud.table.items.values(), self.rng)
+        if self.only_the_bus_fails:
+            self.check_that_the_sender_noticed_nothing()
+        return self.audit.counts
+
+    def play_session(self, name):
+        self.cloud.expire()
+        self.scheduler.spawn(self.cloud.beat, 12)
+        self.scheduler.sleep(self.rng.uniform(60, 120))
+        self.schedule_outages_and_rotations()
+        self.send_deliveries(name)
+        self.maybe_replay(name)
+        self.maybe_resend_in_bulk(name)
+
+    def schedule_outages_and_rotations(self):
+        rng = self.rng
+        if self.only_the_bus_fails:
+            seconds = 60 * 720 ** rng.random()
+            self.scheduler.spawn(self.begin_outage, "events", seconds, delay=rng.uniform(0, 60))
+            return
+        if rng.random() < 0.3:
+            service = rng.choice(list(self.cloud.fault_rate))
+            seconds = rng.uniform(5, HOUR)
+            self.scheduler.spawn(self.begin_outage, service, seconds, delay=rng.uniform(0, 300))
+        if rng.random() < 0.3:
+            self.audit.count("rotations")
+            self.scheduler.spawn(self.votinova.rotate, delay=rng.uniform(0, 300))
+
+    def begin_outage(self, service, seconds):
+        self.audit.count(f"outages of {service}")
+        self.cloud.outage_until[service] = self.scheduler.now + seconds
+
+    def send_deliveries(self, name):
+        rng = self.rng
         event_type = rng.choice(CATALOGUE)
         for number in range(DELIVERIES_A_SESSION):
             if rng.random() < 0.9:  # or else a real twin: the same body in the same second
                 event_type = rng.choice((*CATALOGUE, "poll.invented"))
-                scheduler.sleep(rng.expovariate(1 / rng.choice((0.2, 20))))
-            audit.count("deliveries")
+                self.scheduler.sleep(rng.expovariate(1 / rng.choice((0.2, 20))))
+            self.audit.count("deliveries")
             delivery = make_delivery(event_type, {"session_id": name}, f"{name}-{number}")
-            scheduler.spawn(votinova.deliver, delivery)
-        if rng.random() < 0.3:
-            scheduler.spawn(operator.replay, name, delay=rng.choice((1, 600, DAY)) * rng.random())
-        if rng.random() < 0.15:
-            types = rng.sample(CATALOGUE, 2)
-            votinova.resend_in_bulk(
-                make_delivery(rng.choice(types), {"session_id": name}, f"{name}-bulk-{number}")
+            self.scheduler.spawn(self.votinova.deliver, delivery)
+
+    def maybe_replay(self, name):
+        if self.rng.random() < 0.3:
+            delay = self.rng.choice((1, 600, DAY)) * self.rng.random()
+            self.scheduler.spawn(self.operator.replay, name, delay=delay)
+
+    def maybe_resend_in_bulk(self, name):
+        if self.rng.random() < 0.15:
+            types = self.rng.sample(CATALOGUE, 2)
+            self.votinova.resend_in_bulk(
+                make_delivery(self.rng.choice(types), {"session_id": name}, f"{name}-bulk-{number}")
                 for number in range(50)
             )
 
-    for number in range(SESSIONS):
-        scheduler.spawn(session, f"s{number}", delay=rng.uniform(0, 21 * DAY))
-    scheduler.run()
-
-    audit.at_the_end(cloud.table.items.values(), rng)
-    if only_the_bus_fails:
-        honest = [each for each in audit.exchanges if each.who == "honest"]
+    def check_that_the_sender_noticed_nothing(self):
+        honest = [each for each in self.audit.exchanges if each.who == "honest"]
         failed = [each for each in honest if each.status != 200 or each.ended - each.began > 5]
-        check(
-            not failed and not votinova.pauses, "an EventBridge outage reached the sender", failed
-        )
-        check(not audit.counts["heartbeats that failed"], "a heartbeat failed without cause")
-    return audit.counts
+        noticed = failed or self.votinova.pauses
+        check(not noticed, "an EventBridge outage reached the sender", failed)
+        check(not self.audit.counts["heartbeats that failed"], "a heartbeat failed without cause")

@@ -9,46 +9,64 @@ def are_texts(parts):
 
 def evaluate(template, **given):
     """Without its conditions. References to resources stay, except in a metric's endpoint."""
-    values = {name: it["Default"] for name, it in template["Parameters"].items() if "Default" in it}
-    values |= given
+    evaluator = Evaluator(template, given)
+    made = {
+        name: resource
+        for name, resource in template.get("Resources", {}).items()
+        if "Condition" not in resource or evaluator.holds(resource["Condition"])
+    }
+    return evaluator.work_out({"Resources": made, "Outputs": template.get("Outputs", {})})
 
-    def holds(condition):
+
+class Evaluator:
+    def __init__(self, template, given):
+        self.template = template
+        defaults = {
+            name: parameter["Default"]
+            for name, parameter in template["Parameters"].items()
+            if "Default" in parameter
+        }
+        self.values = defaults | given
+
+    def holds(self, condition):
         match condition:
             case str(name) | {"Condition": name}:
-                return holds(template["Conditions"][name])
+                return self.holds(self.template["Conditions"][name])
             case {"Fn::Not": [inner]}:
-                return not holds(inner)
+                return not self.holds(inner)
             case {"Fn::Equals": [left, right]}:
-                return work_out(left) == work_out(right)
+                return self.work_out(left) == self.work_out(right)
 
-    def work_out(value):
+    def work_out(self, value):
         match value:
             case {"Fn::If": [name, then, otherwise]}:
-                return work_out(then if holds(name) else otherwise)
-            case {"Ref": name} if name in values:
-                return values[name]
-            case {"Name": "endpoint", "Value": {"Ref": bus}} if bus in template["Resources"]:
-                return value | {"Value": work_out(template["Resources"][bus]["Properties"]["Name"])}
-            case {"Fn::Sub": [str(text), dict(own)]}:
-                known = values | {name: work_out(it) for name, it in own.items()}
-                return re.sub(r"\${([\w:]+)}", lambda it: str(known.get(it[1], it[0])), text)
-            case {"Fn::Split": [separator, text]} if isinstance(work_out(text), str):
-                return work_out(text).split(separator)
-            case {"Fn::Select": [index, parts]} if are_texts(work_out(parts)):
-                return work_out(parts)[index]
-            case {"Fn::Join": [glue, parts]} if are_texts(work_out(parts)):
-                return glue.join(work_out(parts))
-            case {"Fn::Sub": str(text)}:
-                return work_out({"Fn::Sub": [text, {}]})
+                return self.work_out(then if self.holds(name) else otherwise)
+            case {"Ref": name} if name in self.values:
+                return self.values[name]
+            case {"Name": "endpoint", "Value": {"Ref": bus}} if bus in self.template["Resources"]:
+                bus_name = self.template["Resources"][bus]["Properties"]["Name"]
+                return value | {"Value": self.work_out(bus_name)}
             case dict():
-                return {name: work_out(each) for name, each in value.items()}
+                return self.work_out_text_function_or_fields(value)
             case list():
-                return list(map(work_out, value))
+                return [self.work_out(each) for each in value]
         return value
 
-    made = {
-        name: each
-        for name, each in template.get("Resources", {}).items()
-        if "Condition" not in each or holds(each["Condition"])
-    }
-    return work_out({"Resources": made, "Outputs": template.get("Outputs", {})})
+    def work_out_text_function_or_fields(self, value):
+        """A function whose arguments aren't known before the deploy stays in the template."""
+        match value:
+            case {"Fn::Sub": [str(text), dict(variables)]}:
+                return self.substitute(text, variables)
+            case {"Fn::Sub": str(text)}:
+                return self.substitute(text, {})
+            case {"Fn::Split": [separator, text]} if isinstance(self.work_out(text), str):
+                return self.work_out(text).split(separator)
+            case {"Fn::Select": [index, parts]} if are_texts(self.work_out(parts)):
+                return self.work_out(parts)[index]
+            case {"Fn::Join": [glue, parts]} if are_texts(self.work_out(parts)):
+                return glue.join(self.work_out(parts))
+        return {name: self.work_out(field) for name, field in value.items()}
+
+    def substitute(self, text, variables):
+        known = self.values | {name: self.work_out(value) for name, value in variables.items()}
+        return re.sub(r"\${([\w:]+)}", lambda found: str(known.get(found[1], found[0])), text)
