@@ -4,6 +4,6 @@ import pytest
 @pytest.fixture(scope="session")
 def default():
     """The template of `cdk synth` without settings."""
-    from tests.support.synth import default_stack, template
+    from tests.support.synth import default_template
 
-    return template(default_stack())
+    return default_template()

@@ -13,7 +13,16 @@ from aws_cdk import aws_sqs as sqs
 
 from tests.support.plain import evaluate
 from tests.support.story import told
-from tests.support.synth import ACCOUNT, ENV, REGION, flat, function, resources, template
+from tests.support.synth import (
+    ACCOUNT,
+    ENV,
+    REGION,
+    flat,
+    function,
+    plain_template,
+    resources,
+    template,
+)
 from tests.support.targets import AUTHORIZATION, URL
 from votinova_cdk import HttpsEndpoint, VotinovaReceiver
 from votinova_cdk.plain_templates import receiver as receiver_template
@@ -29,10 +38,10 @@ def stack_of(kind):
     """Its template, and its endpoint."""
     if kind == "template.json":
         given = {"SilenceHours": 2, "Name": "Polls"}
-        return evaluate(receiver_template.make_template(), **PSEUDO, **given), "Polls-Webhooks"
+        return evaluate(plain_template(receiver_template), **PSEUDO, **given), "Polls-Webhooks"
     if kind == "subscription.json":
         given = {"Receiver": "Staging-Webhooks", "Name": "Work", "AWS::StackName": "Reports"}
-        return evaluate(subscription_template.make_template(), **PSEUDO | given), "Staging-Webhooks"
+        return evaluate(plain_template(subscription_template), **PSEUDO | given), "Staging-Webhooks"
     stack = Stack(App(), "Staging", env=ENV)
     receiver = VotinovaReceiver(
         stack, "Polls", silence_hours=2, encryption_key=kms.Key(stack, "Key")
@@ -267,7 +276,7 @@ def test_a_delivery_that_keeps_failing_amid_others_raises_an_alarm(kind, fault, 
 
 
 def test_the_subscriptions_commands_find_a_stack_whose_name_ends_like_the_receivers():
-    made = evaluate(subscription_template.make_template(), Receiver="A-Webhooks-Webhooks")
+    made = evaluate(plain_template(subscription_template), Receiver="A-Webhooks-Webhooks")
     for alarm in resources(made, "CloudWatch::Alarm").values():
         assert "--stack A-Webhooks --region" in flat(alarm["AlarmDescription"])
 

@@ -9,7 +9,7 @@ import pytest
 from tests.support.rig import body_of
 from tests.support.synth import (
     EVERY_SETTING,
-    default_stack,
+    default_template,
     flat,
     only,
     own_stack,
@@ -28,7 +28,7 @@ SEARCH = re.compile(
 
 @pytest.fixture(scope="module")
 def document():
-    return template(default_stack(endpoint="local", silenceHours="12"))
+    return default_template(endpoint="local", silenceHours="12")
 
 
 def emitted(lines):
@@ -229,7 +229,7 @@ def test_a_query_quotes_the_field_that_is_also_a_command(document):
 
 
 def test_what_a_failing_customer_key_drops_raises_an_alarm():
-    document = template(default_stack(kmsKeyArn=EVERY_SETTING["kmsKeyArn"]))
+    document = default_template(kmsKeyArn=EVERY_SETTING["kmsKeyArn"])
     [(queue_id, queue)] = resources(document, "SQS::Queue").items()
     assert "KmsMasterKeyId" not in queue  # or the same failure would drop the letter
     [target] = only(document, "Events::Rule", "WebhooksEventLog")["Targets"]
@@ -268,7 +268,7 @@ def test_one_failed_heartbeat_raises_no_alarm_and_three_failed_heartbeats_raise_
     [({}, "Lambda::Function"), ({"provisionedConcurrency": 1}, "Lambda::Alias")],
 )
 def test_the_heartbeat_goes_to_the_same_function_that_the_api_invokes(settings, invoked, rig):
-    document = template(default_stack(**settings))
+    document = default_template(**settings)
     _, beat = only(document, "Events::Rule", "WebhooksSweeperSchedule")["Targets"]
     assert flat(beat["Arn"]) in flat(only(document, "ApiGatewayV2::Integration")["IntegrationUri"])
     assert flat(beat["Arn"]).strip("<>") in resources(document, invoked)
@@ -280,7 +280,7 @@ def test_tracing_is_off_until_it_is_asked_for(document):
         return [it.get("TracingConfig") for it in resources(document, "Lambda::Function").values()]
 
     assert modes(document) == [None] * 2
-    assert modes(template(default_stack(tracing=True))) == [{"Mode": "Active"}] * 2
+    assert modes(default_template(tracing=True)) == [{"Mode": "Active"}] * 2
 
 
 def test_lambdas_trace_goes_on_to_the_bus(rig, monkeypatch):

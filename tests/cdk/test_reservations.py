@@ -8,9 +8,18 @@ from aws_cdk import aws_dynamodb as dynamodb
 from aws_cdk import aws_secretsmanager as secretsmanager
 
 from tests.support.plain import evaluate
-from tests.support.synth import ENV, EXISTING, FLAGS, default_stack, own_stack, resources, template
+from tests.support.synth import (
+    ENV,
+    EXISTING,
+    FLAGS,
+    default_template,
+    own_stack,
+    plain_template,
+    resources,
+    template,
+)
 from votinova_cdk import ConfigurationError, ReceiverStack, VotinovaReceiver
-from votinova_cdk.plain_templates.receiver import make_template
+from votinova_cdk.plain_templates import receiver as receiver_template
 from votinova_receiver.declaration import consumers_path
 
 SECRET_ARN = EXISTING["secretArn"]
@@ -42,7 +51,7 @@ def reserved(document, **values):
 
 
 def test_creating_and_adopting_reserve_the_same_names_under_the_same_ids(default):
-    adopting = template(default_stack(**EXISTING))
+    adopting = default_template(**EXISTING)
     assert reserved(default) == reserved(adopting) == RESERVED
     assert resources(default, "SSM::Parameter").keys() == (
         resources(adopting, "SSM::Parameter").keys()
@@ -50,7 +59,7 @@ def test_creating_and_adopting_reserve_the_same_names_under_the_same_ids(default
 
 
 def test_the_plain_template_reserves_the_same_names():
-    plain = make_template()
+    plain = plain_template(receiver_template)
     assert reserved(plain) == RESERVED
     assert reserved(plain, TableName="old-ledger", SecretArn=SECRET_ARN) == RESERVED
     assert "/votinova/one-receiver-per-endpoint-name/Polls-Webhooks" in reserved(
@@ -66,7 +75,7 @@ def test_a_secrets_name_gives_one_valid_parameter_name_at_synth_and_at_deploy():
     VotinovaReceiver(stack, "Polls", secret=secret)
     expected = "/votinova/one-receiver-per-secret/_team__a_b_c_d.e-AbCdEf"
     assert expected in reserved(template(stack), Given=arn)
-    assert expected in reserved(template(default_stack(secretArn=arn)))
+    assert expected in reserved(default_template(secretArn=arn))
 
 
 def test_neither_function_exists_before_the_names_are_reserved(default):

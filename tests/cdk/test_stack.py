@@ -17,6 +17,7 @@ from tests.support.synth import (
     FLAGS,
     allowed,
     default_stack,
+    default_template,
     flat,
     only,
     own_stack,
@@ -34,7 +35,7 @@ FAR_TABLE = "arn:aws:dynamodb:us-east-1:111111111111:table/far"
 
 @pytest.mark.parametrize("settings", [{}, EVERY_SETTING], ids=["default", "every setting"])
 def test_no_deploy_writes_the_secrets_value(settings):
-    document = template(default_stack(**settings))
+    document = default_template(**settings)
     assert only(document, "SecretsManager::Secret").keys() <= {"Description", "KmsKeyId"}
 
 
@@ -48,7 +49,7 @@ def test_only_the_table_and_the_secret_are_retained_and_neither_is_named(default
 
 @pytest.mark.parametrize("settings", [{}, {"removalPolicy": "retain"}])
 def test_a_first_deploy_that_fails_leaves_nothing(settings):
-    document = template(default_stack(**settings))
+    document = default_template(**settings)
     for name in (TABLE, SECRET):
         kept = document["Resources"][name]
         assert kept["DeletionPolicy"] == "RetainExceptOnCreate"
@@ -174,7 +175,7 @@ def test_every_setting_reaches_its_resource():
 
 
 def test_existing_resources_are_used_and_a_missing_bus_stops_the_deploy_first():
-    document = template(default_stack(**EXISTING))
+    document = default_template(**EXISTING)
     for kind in ("DynamoDB::Table", "SecretsManager::Secret", "Events::EventBus", "SNS::Topic"):
         assert resources(document, kind) == {}
     [rule] = (n for n, e in resources(document, "Events::Rule").items() if "EventBusName" in e)
@@ -329,7 +330,7 @@ def test_no_function_is_larger_than_a_new_account_allows_unless_asked(default):
         return [each["MemorySize"] for each in resources(document, "Lambda::Function").values()]
 
     assert sizes(default) == [512, 512]
-    assert sizes(template(default_stack(memorySize="1769"))) == [1769, 512]
+    assert sizes(default_template(memorySize="1769")) == [1769, 512]
     with pytest.raises(ConfigurationError, match="memory_size must be a whole number from 128"):
         own_stack(memory_size=64)
 

@@ -5,7 +5,7 @@ import re
 import pytest
 
 from tests.support.pages import section, table
-from tests.support.synth import default_stack, only, resources, template
+from tests.support.synth import default_template, only, resources
 
 SWEEPS, SECRET_READ = 730 * 60, 5e-6
 REQUEST, GB_SECOND, READ, WRITE, LOG_KB = 0.2e-6, 0.0000133, 0.125e-6, 0.625e-6, 0.5e-6
@@ -13,7 +13,7 @@ REQUEST, GB_SECOND, READ, WRITE, LOG_KB = 0.2e-6, 0.0000133, 0.125e-6, 0.625e-6,
 
 @pytest.fixture(scope="module")
 def document():
-    return template(default_stack())
+    return default_template()
 
 
 def invocation(document, name, seconds):

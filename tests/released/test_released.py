@@ -1,6 +1,7 @@
 """What each release stored or deployed. Never regenerate the files; a new format adds one."""
 
 import base64
+import functools
 import json
 import re
 import time
@@ -18,8 +19,10 @@ from tests.support.rig import DAY, DUPLICATE, HELD, TIMESTAMP, ids
 from tests.support.synth import (
     consumer_environment,
     consumer_parameters,
-    default_stack,
+    default_template,
     flat,
+    plain_template,
+    synthesised_once,
     template,
 )
 from votinova_cdk.plain_templates import receiver, subscription
@@ -35,6 +38,16 @@ WRITTEN_AT = {
 }
 APPS = [(app_0_1_0, "0_1_0"), (app_0_2_0, "0_2_0"), (app_0_4_0, "0_4_0"), (app_0_5_0, "0_5_0")]
 APPS.append((app_0_5_0, "0_6_0"))  # the same app, with what 0.6.0 adds to its stacks
+
+
+@functools.cache
+def stacks_of(app):
+    return dict(app.stacks())
+
+
+@synthesised_once
+def templates_of(app):
+    return {name: template(stack) for name, stack in stacks_of(app).items()}
 
 
 def without_the_logs_policy(identities):
@@ -152,7 +165,7 @@ def test_the_manifest_is_still_read_and_loses_no_field(release):
     fields = json.loads(then["OutputValue"])
     assert then["Description"] == OUTPUT_DESCRIPTION
     assert vars(Manifest.parse(then["OutputValue"])).items() >= fields.items()
-    now = template(default_stack())["Outputs"][then["OutputKey"]]
+    now = default_template()["Outputs"][then["OutputKey"]]
     now = json.loads(flat(now["Value"]))
     assert set(now["alarms"]) >= set(fields.pop("alarms", ())) - {"WorkOverdue"}
     assert now.items() >= fields.items()
@@ -160,8 +173,11 @@ def test_the_manifest_is_still_read_and_loses_no_field(release):
 
 @pytest.mark.parametrize(("app", "release"), APPS)
 def test_an_update_replaces_nothing_that_holds_state_and_drops_no_export(app, release):
-    stacks = dict(app.stacks())
-    now = app_0_1_0.identities(stacks.items(), app.STATEFUL)
+    stacks = stacks_of(app)
+    now = {
+        name: app_0_1_0.identities_in(document, app.STATEFUL)
+        for name, document in templates_of(app).items()
+    }
     for stack, then in frozen(f"stacks_{release}.json").items():
         is_alone = sum(map(Stack.is_stack, stacks[stack].node.root.node.children)) == 1
         then = without_the_logs_policy(without_exports(then) if is_alone else then)
@@ -172,7 +188,7 @@ def test_an_update_replaces_nothing_that_holds_state_and_drops_no_export(app, re
 
 
 def test_an_update_of_the_plain_template_replaces_nothing_and_needs_no_new_parameter():
-    then, now = frozen("template_0_3_0.json"), receiver.make_template()
+    then, now = frozen("template_0_3_0.json"), plain_template(receiver)
     given = {"AWS::StackName": "Polls", "AlarmEmail": "a@example.com"}
     before = without_the_logs_policy(without_exports(then["identities"]))
     before = evaluate({"Parameters": {}, "Outputs": before}, **given)["Outputs"]
@@ -189,7 +205,7 @@ def test_an_update_of_the_plain_template_replaces_nothing_and_needs_no_new_param
 def test_an_update_of_either_later_plain_template_replaces_nothing_and_needs_no_new_parameter(
     name, module, app, release
 ):
-    then, now = frozen(f"templates_{release}.json")[name], module.make_template()
+    then, now = frozen(f"templates_{release}.json")[name], plain_template(module)
     after = app_0_1_0.identities_in(evaluate(now, **then["given"]), app.STATEFUL)
     before = without_the_receivers_own_work_overdue(without_exports(then["identities"]))
     before = evaluate({"Parameters": {}, "Outputs": before})["Outputs"]
@@ -202,8 +218,8 @@ def test_an_update_of_either_later_plain_template_replaces_nothing_and_needs_no_
 def test_consumers_parameters_keep_their_names_and_lose_no_field(app, release):
     now = {
         each["Name"]: json.loads(flat(each["Value"]))
-        for _, stack in list(app.stacks())
-        for each in consumer_parameters(template(stack)).values()
+        for document in templates_of(app).values()
+        for each in consumer_parameters(document).values()
     }
     for then in frozen(f"consumer_parameters_{release}.json"):
         fields = json.loads(then["Value"])

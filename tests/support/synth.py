@@ -1,5 +1,7 @@
 """Synthesises apps, and reads their templates."""
 
+import copy
+import functools
 import json
 import re
 from pathlib import Path
@@ -41,6 +43,28 @@ EXISTING = {
 }
 
 
+def synthesised_once(synthesise):
+    """Cache the result for each set of arguments. Every caller gets a copy that it may change."""
+    cached = functools.cache(synthesise)
+
+    @functools.wraps(synthesise)
+    def copy_of_result(*arguments, **keywords):
+        return copy.deepcopy(cached(*arguments, **keywords))
+
+    return copy_of_result
+
+
+@synthesised_once
+def default_template(**settings):
+    return template(default_stack(**settings))
+
+
+@synthesised_once
+def plain_template(module):
+    """The template that a module of `votinova_cdk.plain_templates` makes."""
+    return module.make_template()
+
+
 def default_stack(**settings):
     context = FLAGS | {f"votinova:{name}": value for name, value in settings.items()}
     return ReceiverStack(App(context=context), "VotinovaReceiver")
@@ -58,6 +82,7 @@ def function(scope, name="Function", **more):
     return lambda_.Function(scope, name, code=code, handler="index.handler", **more)
 
 
+@synthesised_once
 def consumer_environment(*subscriptions):
     """What `subscribe` tells a function, but for the name of its table."""
     stack, receiver = own_stack()
