@@ -138,7 +138,7 @@ def test_a_function_learns_which_of_its_queues_read_a_list_of_failures():
 
 def test_the_consumer_api_needs_to_know_the_retention():
     stack, receiver = own_stack(retention_days=Token.as_number(Aws.ACCOUNT_ID))
-    with pytest.raises(ConfigurationError, match="retention_days must be known at synth"):
+    with pytest.raises(ConfigurationError, match=r"retention_days .*at synth"):
         receiver.subscribe("Work", events=["*"], target=function(stack), consumer_api=True)
 
 

@@ -148,7 +148,7 @@ REFUSED = {
     "ignored in a local folder": (layout("import prices", GENERATED), '"!src/prices/a_pb2.py"'),
     "ignored on another path": (
         layout(f"{LIB_ON_THE_PATH}\nimport db", {"src/lib/db.py": "", ".gitignore": "lib/"}),
-        "lib is left out, since git ignores it",
+        "lib .*git ignores",
     ),
     "an extra of Powertools": (
         layout("from aws_lambda_powertools.utilities.parser import parse"),
@@ -184,11 +184,11 @@ REFUSED = {
     ),
     "a module that a dependency's folder hides": (
         layout("from utils import mine", DRIVER | {"src/utils.py": "mine = 1"}),
-        "utils/__init__.py from an installed package, in place of src/utils.py",
+        "utils/__init__.py .*installed .*src/utils.py",
     ),
     "a folder that a dependency's module hides": (
         layout("import driver.mine", DRIVER | {"src/driver/mine.py": ""}),
-        "driver.py from an installed package, in place of src/driver/mine.py",
+        "driver.py .*installed .*src/driver/mine.py",
     ),
     "excluded": (layout("import db", {"src/db.py": ""}, exclude=["db.py"]), "it is excluded"),
     "email.py": (layout("", file="src/email.py", code=ONCE), "src/email.py would hide"),

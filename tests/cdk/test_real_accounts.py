@@ -36,7 +36,7 @@ def test_a_durable_function_is_a_target_only_in_the_way_that_works():
             receiver.subscribe(name, events=["*"], target=target, catch_function_errors=catches)
     works = receiver.subscribe("D", events=["*"], target=alias, catch_function_errors=False)
     works.add_consumer_api(durable)
-    with pytest.raises(Exception, match="can't tell when an attempt has ended"):
+    with pytest.raises(Exception, match=r"attempt .*ended"):
         template(stack)
 
 

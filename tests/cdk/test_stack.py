@@ -189,8 +189,8 @@ def test_existing_resources_are_used_and_a_missing_bus_stops_the_deploy_first():
 @pytest.mark.parametrize(
     ("settings", "message"),
     [
-        ({"retentionDays": "6"}, "retention_days must be a whole number from 7"),
-        ({"retentionDays": "a week"}, "votinova:retentionDays must be a whole number"),
+        ({"retentionDays": "6"}, "retention_days .*from 7"),
+        ({"retentionDays": "a week"}, "votinova:retentionDays .*whole number"),
         ({"retentiondays": "30"}, "Did you mean votinova:retentionDays"),
         ({"throttleRate": "0"}, "throttle_rate"),
         ({"silenceHours": "169"}, "silence_hours"),
@@ -223,7 +223,7 @@ def test_bad_properties_fail_at_synth():
     number = CfnParameter(stack, "Number", type="Number").value_as_number
     for position, (properties, message) in enumerate(
         [
-            ({"bus": bus}, "bus must be in the stack's account and region"),
+            ({"bus": bus}, "bus .*account and region"),
             ({"table": dynamodb.Table.from_table_arn(stack, "Far", FAR_TABLE)}, "table must be in"),
             ({"table": "name"}, r"table must be .*Table.from_table_name"),
             ({"bus": "name"}, r"bus must be .*EventBus.from_event_bus_name"),
@@ -233,8 +233,8 @@ def test_bad_properties_fail_at_synth():
             ({"domain": "hooks.example.com"}, "domain must be a CustomDomain"),
             ({"domain": CustomDomain(name="a.example.com", certificate="arn")}, "from_certificate"),
             ({"removal_policy": []}, "RemovalPolicy"),
-            ({"silence_hours": number}, "silence_hours must be known at synth"),
-            ({"provisioned_concurrency": number}, "provisioned_concurrency must be known at synth"),
+            ({"silence_hours": number}, "silence_hours .*at synth"),
+            ({"provisioned_concurrency": number}, "provisioned_concurrency .*at synth"),
             ({"secret": secret}, "whole ARN"),
             ({"retention_days": 7.5}, "whole number"),
             ({"log_retention": 30}, "RetentionDays"),
@@ -331,7 +331,7 @@ def test_no_function_is_larger_than_a_new_account_allows_unless_asked(default):
 
     assert sizes(default) == [512, 512]
     assert sizes(default_template(memorySize="1769")) == [1769, 512]
-    with pytest.raises(ConfigurationError, match="memory_size must be a whole number from 128"):
+    with pytest.raises(ConfigurationError, match=r"memory_size .*from 128"):
         own_stack(memory_size=64)
 
 

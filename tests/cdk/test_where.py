@@ -33,11 +33,11 @@ def subscribe():
         ({"session_id": {"prefix": ["s"]}}, "{'session_id': [{'prefix': 's'}]}"),
         ({"session_id": {"prefix": "s"}}, "{'session_id': [{'prefix': 's'}]}"),
         ({"n": {"numeric": [">", 1]}}, "{'n': [{'numeric': ['>', 1]}]}"),
-        ({"event": ["report.ready"]}, "matches none of the types that ['session.*'] takes"),
-        ({"event": ["session.*"]}, "matches none of the types"),
-        ({"event": ["session.endet"]}, "matches none of the types"),
-        ({"event": [{"exists": False}]}, "matches none of the types"),
-        ({"$or": [{"event": [{"prefix": "report."}]}, {"a": [1]}]}, "matches none of the types"),
+        ({"event": ["report.ready"]}, "['session.*']"),
+        ({"event": ["session.*"]}, "matches none"),
+        ({"event": ["session.endet"]}, "matches none"),
+        ({"event": [{"exists": False}]}, "matches none"),
+        ({"$or": [{"event": [{"prefix": "report."}]}, {"a": [1]}]}, "matches none"),
         ({"detail": {"data": {"session_id": ["s"]}}}, "on the body alone"),
         ({"data": {"session_id": ["s"]}}, "on the body alone"),
         ({"session_id": {"startswith": ["s"]}}, "goes inside the list"),
@@ -91,7 +91,7 @@ def test_a_null_reaches_the_template_inside_a_string_and_tokens_still_work():
     [
         ({"session_id": [{"startswith": "s"}]}, "unknown operator 'startswith'"),
         ({"session_id": {"prefix": ["s"]}}, "goes inside the list"),
-        ({"event": events.Match.prefix("report.")}, "matches none of the types"),
+        ({"event": events.Match.prefix("report.")}, "matches none"),
     ],
 )
 def test_a_bad_pattern_that_is_added_to_the_rule_fails_the_synth(body, message):

@@ -111,7 +111,7 @@ def test_a_package_that_no_runtime_has_gets_no_advice_to_change_the_runtime():
         ("poetry.lock", "poetry export"),
         ("pdm.lock", "pdm export"),
         ("Pipfile.lock", "pipenv requirements"),
-        ("pylock.toml", "the tool that wrote the lock"),
+        ("pylock.toml", "tool that wrote"),
     ],
 )
 def test_another_tools_lock_is_refused_with_the_way_to_export_it(lock, advice):

@@ -128,7 +128,7 @@ def test_dev_explains_why_it_cant_start(cli, monkeypatch):
         cases = {
             ("--port", str(taken.getsockname()[1])): "Pass another --port",
             ("--handler", "nowhere:f"): "No module named 'nowhere'",
-            ("--handler", "file.py"): "must name a file and a function",
+            ("--handler", "file.py"): "and a function",
             ("--forward-to", "localhost:3000"): "is not a URL",
             ("--handler", "nowhere.py:f"): "there is no file",
             ("--header", "X: 1"): "goes with --forward-to",

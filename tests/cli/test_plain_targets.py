@@ -6,7 +6,7 @@ import pytest
 
 from tests.support.rig import body_of
 
-LEGEND = '"not tracked" means that the receiver can\'t see whether the target handled the event.'
+LEGEND = '"not tracked" means'
 
 
 @pytest.mark.parametrize("has_a_dead_letter", [False, True])

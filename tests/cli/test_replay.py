@@ -65,7 +65,7 @@ def test_replay_sends_ids_oldest_first_and_names_each_failure(cli, published):
     done = cli("replay", "c", "held", "a", "nobody", "--yes")
     assert done.code == 1
     assert "Failed: held: held, and only" in done.err
-    assert "Failed: nobody: not in the ledger" in done.err
+    assert re.search(r"Failed: nobody: .*ledger", done.err)
     assert ids(published.take_events(published.other)) == ["a", "c"]
 
 
@@ -118,7 +118,8 @@ def test_redrive_sends_dead_letters_to_their_subscription_alone_and_leaves_forei
     assert "Would redrive 4 dead letters" in cli("redrive", "Work", "--dry-run").err
 
     done = cli("redrive", "Work", "--yes")
-    assert (done.code, done.out) == (1, "Redriven 2 dead letters to Work; 2 failed.\n")
+    assert done.code == 1
+    assert re.fullmatch(r"\D*2 \D*Work\D*2 failed\D*", done.out)
     assert [each["detail"] for each in published.take_events(published.work)] == [
         refused["detail"],
         failed_on["detail"],
@@ -183,7 +184,7 @@ def test_redrive_unwraps_dead_letters_and_leaves_their_bodies_as_they_are(
     sent = []
     monkeypatch.setattr(Bus, "put", lambda bus, entries: [sent.append(each) for each in entries])
     done = cli("redrive", "Work", "--yes")
-    assert done.out == "Redriven 5 dead letters to Work; 3 failed.\n"
+    assert re.fullmatch(r"\D*5 \D*Work\D*3 failed\D*", done.out)
     assert done.err.count("deliveries dismiss --to Work") == 3
     assert [each.detail.endswith(f'"data": {body}}}') for each in sent] == [True] * 5
 

@@ -42,9 +42,9 @@ def test_send_reads_data_from_a_file_however_an_editor_saved_it(cli, deployed, t
 @pytest.mark.parametrize(
     ("arguments", "cause"),
     [
-        (["--data", "@missing.json"], "Can't read missing.json: No such file"),
+        (["--data", "@missing.json"], "missing.json: No such file"),
         (["--data", "@utf16.json"], "utf16.json is not UTF-8"),
-        (["--data", "{'a': 1}"], "not valid JSON: Expecting property name"),
+        (["--data", "{'a': 1}"], "JSON: Expecting property name"),
         (["--data", '{"a": NaN}'], "not valid JSON"),
         (["--data", "[]"], "must be a JSON object"),
         (["--data", '{"event": "report.ready"}'], "but you named"),

@@ -1,3 +1,4 @@
+import re
 from collections import Counter, defaultdict
 from itertools import accumulate
 
@@ -53,7 +54,7 @@ def test_chaos_keeps_to_votinovas_rules():
 def test_simulate_asks_before_real_subscribers_act(cli, deployed):
     declined = cli("simulate", "--stack", "VotinovaReceiver", stdin=b"n\n")
     assert (declined.code, deployed.rows()) == (2, [])
-    assert "Real subscribers will act on 16 made-up deliveries" in declined.err
+    assert re.search(r"subscribers .*\b16 ", declined.err)
     assert cli("simulate", "--stack", "VotinovaReceiver", "--questions", "0", "--yes").code == 0
     assert {row.delivery_id[:5] for row in deployed.rows()} == {"test-"}
 

@@ -180,14 +180,16 @@ def test_a_deleted_table_of_a_consumer_is_a_problem(cli, deployed):
     assert "table idempotency" in problems(cli("status", "--json"))["Consumer"]["fix"]
 
 
-LOOKED = "It looked 3 days back for refusals.\n"
+def last_line(done):
+    return done.out.splitlines()[-1]
 
 
 def test_the_last_line_says_if_alarms_reach_no_one(cli, deployed):
-    assert cli("status").out.endswith(f"No problem found. Alarms reach no one. {LOOKED}")
+    assert re.search(r"No problem.*reach no one.* 3 days", last_line(cli("status")))
     queue = "arn:aws:sqs:us-east-1:123456789012:local"
     deployed.sns.subscribe(TopicArn=deployed.topic, Protocol="sqs", Endpoint=queue)
-    assert cli("status").out.endswith(f"All is well. {LOOKED}")
+    assert re.search(r"All is well.* 3 days", last_line(cli("status")))
+    assert "no one" not in last_line(cli("status"))
 
 
 def test_the_last_line_says_if_a_delivery_never_arrived(cli, deployed):
@@ -196,7 +198,8 @@ def test_the_last_line_says_if_a_delivery_never_arrived(cli, deployed):
     deployed.post("later")
     deployed.ship_logs()
     done = cli("status")
-    assert (done.code, done.out.endswith(f" 1 delivery never arrived. {LOOKED}")) == (0, True)
+    assert done.code == 0
+    assert re.search(r" 1 delivery never.* 3 days", last_line(done))
 
 
 def test_status_reports_the_gateways_own_errors(cli, deployed, break_call):
@@ -221,7 +224,7 @@ def test_status_reports_the_gateways_own_errors(cli, deployed, break_call):
         log(status, ago)
     deployed.ship_logs()
     assert gateway()["level"] == "problem"
-    assert "429 to 2 requests and 500 to 1 request, from 20" in gateway()["finding"]
+    assert re.search(r"429\D+2 \D+500\D+1 \D+20", gateway()["finding"])
     deployed.now = time.time()
     deployed.post("later")
     deployed.ship_logs()

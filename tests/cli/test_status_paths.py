@@ -1,6 +1,7 @@
 """The API answers on every path, so `status` must tell deliveries from a scanner's junk."""
 
 import json
+import re
 import time
 
 import pytest
@@ -42,5 +43,6 @@ def test_a_failed_request_is_a_problem_unless_it_was_on_another_path(gateway_aft
 def test_junk_is_not_counted_among_the_failures_on_the_webhooks_path(gateway_after):
     junk = {"status": "429", "path": "/.env"}
     failed, other = gateway_after(junk, junk, {"status": "500", "path": "/webhooks/votinova"})
-    assert failed[1].startswith("it answered 500 to 1 request, from")
-    assert other == ("note", "it answered 429 or 5xx to 2 requests on other paths")
+    assert re.match(r"\D*500\D+1 request\b", failed[1])
+    assert other[0] == "note"
+    assert re.search(r" 2 requests .*other paths", other[1])

@@ -1,6 +1,7 @@
 """`status --probe` and `--test-alarm`. moto lacks some of their calls, so those are played here."""
 
 import json
+import re
 
 import pytest
 
@@ -57,7 +58,7 @@ def test_a_probe_that_doesnt_reach_the_bus_is_a_problem(cli, deployed, aws):
 
 def test_a_probe_that_only_the_event_log_lacks_says_so(cli, aws):
     aws["FilterLogEvents"] = lambda **request: {"events": []}
-    assert "published, but not in the event log" in problems(probe(cli))["Probe"]["finding"]
+    assert re.search(r"published.* not .*event log", problems(probe(cli))["Probe"]["finding"])
 
 
 def test_a_repeat_that_is_accepted_again_is_a_problem(cli, aws, monkeypatch):

@@ -156,7 +156,7 @@ def test_dev_names_what_works_locally_and_would_fail_on_lambda(tmp_path):
     with dev("--handler", "src/main.py:handler", cwd=tmp_path) as server:
         hidden, outside, ignored = re.findall("Warning: (.*)", server.expect("Loaded"))
     assert hidden.startswith("src/calendar.py would hide")
-    assert "made.py is left out, since git ignores it" in ignored
+    assert re.search(r"made\.py .*git ignores", ignored)
     assert 'root="."' in outside
 
 

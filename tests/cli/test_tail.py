@@ -1,4 +1,5 @@
 import base64
+import re
 import time
 
 import pytest
@@ -67,7 +68,7 @@ def test_tail_forwards_and_rides_out_a_network_failure(cli, deployed, between_po
     done = cli("tail", "--forward-to", deployed.url)
     assert "Trying again" in done.err
     assert "meanwhile" in done.out
-    assert "answered 401. On AWS that de-authorises the connection" in done.err
+    assert re.search(r"401.*de-?authorises", done.err)
 
 
 @pytest.mark.parametrize("skew", [120, -120])

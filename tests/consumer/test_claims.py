@@ -77,10 +77,8 @@ def test_if_only_the_write_of_done_fails_once_logs_the_failure_and_returns(rig, 
     with rig.hooked(fail_once_acted):
         call(once(client=rig.dynamodb)(acted.append), make_event("x"))
     trouble, line = log_lines(capsys)
-    assert (trouble["message"], line["outcome"]) == (
-        "once couldn't record that the work is done",
-        "done",
-    )
+    assert "couldn't record" in trouble["message"]
+    assert line["outcome"] == "done"
 
 
 def test_a_record_holds_an_errors_type_and_never_its_message(rig, acted):

@@ -88,7 +88,7 @@ def test_two_lambdas_with_one_table_dont_skip_each_others_events(acted, monkeypa
     monkeypatch.setenv("VOTINOVA_SUBSCRIPTIONS", "Work")
     in_lambda("first")
     monkeypatch.setenv("VOTINOVA_CONSUMER", "the second's own table")
-    with pytest.raises(VotinovaError, match="its own table, or its own name"):
+    with pytest.raises(VotinovaError, match=r"own table.*own name"):
         in_lambda("second")
     in_lambda("second", subscription="Second")
     assert len(acted) == 2

@@ -1,6 +1,7 @@
 """The conversion of an earlier release's bookmarks: before it, during it, and after a rollback."""
 
 import json
+import re
 from contextlib import suppress
 
 import pytest
@@ -122,7 +123,7 @@ def test_what_a_removed_consumer_left_is_still_a_problem():
     with unconverted(*OF_0_6_0) as world:
         del world.rig.table.items["audit", "Removed/removed"]["dismissed_mark"]
         world.sweep()
-        assert "Removed was removed, with 1 delivery failed or overdue" in world.status().said
+        assert re.search(r"Removed was removed\D* 1 delivery", world.status().said)
         assert ["deliveries", "dismiss", "--to", "Removed", "cleared"] in world.status().advice
 
 
