@@ -1,1 +1,1 @@
-"""What runs in a user's own function: `once`, `once_per_session`, and what they hand it."""
+"""The code that runs in a user's Lambda function: `once`, `once_per_session` and their types."""

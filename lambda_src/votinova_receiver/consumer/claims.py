@@ -1,7 +1,8 @@
-"""One invocation's claim on one record: each way in which `once` changes it.
+"""Every change that `once` makes to a record: claiming it, finishing it and failing it.
 
-Every change is worked out from the record as it was last seen, and stored only if that still holds.
-The first try assumes that there is none, so a usual event takes two writes and no read.
+A claim marks a record as being worked on by one invocation. Each change is computed from the record
+as it was last seen, and stored only if the record hasn't changed since. The first try assumes that
+no record exists, so a usual event takes two writes and no read.
 """
 
 from collections.abc import Callable, Sequence
@@ -14,15 +15,21 @@ from .records import NEVER, WAITING, Record, Store, tries
 
 @dataclass
 class Claim:
+    """One invocation's access to the record of one delivery or session."""
+
     store: Store
     attempt: Record  # what this invocation would write, if the record were new
     now: float
-    check: Callable[[Record], None]  # raises if the record is another handler's
+    check: Callable[[Record], None]  # raises if the record belongs to another handler
     former: Sequence[Record | None] = ()  # what earlier releases stored under other names
     stored: Record | None = None  # the record as it was last seen
 
     def take(self) -> Record:
-        """Claim the record and return it. A record that shows the work done isn't claimed."""
+        """Claim the record and return it.
+
+        If the work is already done, return the record without claiming it. If another invocation
+        holds the claim, raise `InProgress`.
+        """
 
         def begin(found: Record) -> Record:
             if found.has_finished(self.attempt.redo):
@@ -35,7 +42,7 @@ class Claim:
         return self._change(begin, check=True)
 
     def leave_note(self, note: str) -> Record:
-        """Store why the function wasn't called, unless the work is finished or running."""
+        """Store why the user's function wasn't called, unless the work is finished or running."""
         request = self.attempt.redo
 
         def write(found: Record) -> Record:
@@ -43,10 +50,12 @@ class Claim:
                 return self._renewed(found)
             new = replace(self._carried_over(found), deadline=0, note=note)
             is_open = found.redo or not found.finished
-            if is_open and (found.attempts or found.deadline):  # an attempt failed; keep its error
+            # If an earlier attempt failed, keep its count, error and time.
+            if is_open and (found.attempts or found.deadline):
                 new = replace(new, attempts=found.attempts or 1, error=found.error, at=found.at)
-            # If the session has never run, its first run will also serve as this redo. Otherwise it
-            # would act twice: once when its last event comes, and once more for the redo.
+            # If the session has never run, count its first run as this redo too. Otherwise the
+            # function would run twice: once when the last awaited event arrives, and again for the
+            # redo.
             if note == WAITING and not found.finished:
                 new = replace(new, redone=_with(found.redone, request))
             return new
@@ -54,7 +63,7 @@ class Claim:
         return self._change(write, check=True)
 
     def finish_without_a_call(self, note: str) -> None:
-        """Record as finished, in one write, an event for which there is nothing to do."""
+        """Record an event that needs no work as finished, in a single write."""
         request = self.attempt.redo
 
         def write(found: Record) -> Record:
@@ -68,13 +77,15 @@ class Claim:
         self._change(write)
 
     def finish(self, at: int, left_open: bool = False) -> None:
+        """Record that the work finished at the time `at`, in epoch milliseconds."""
         request = self.attempt.redo
 
         def close(found: Record) -> Record:
             first = found.finished_at if found.finished else at
             done = replace(found, finished=True, finished_at=first, left_open=left_open)
             done = replace(done, redone=_with(found.redone, request))
-            # The work is done even if the claim ran out. A redo that has begun since stays open.
+            # The work counts as done even if this claim has timed out. But if a different redo has
+            # begun since, leave that redo's claim in place.
             if found.redo != request:
                 return done
             return replace(done, redo="", deadline=0, at=at, error="", note="")
@@ -82,6 +93,8 @@ class Claim:
         self._change(close)
 
     def fail(self, error: BaseException, at: int) -> None:
+        """Record the error and release the claim, unless another invocation has taken it over."""
+
         def give_up(found: Record) -> Record:
             if found.holder != self.attempt.holder:
                 return found
@@ -90,18 +103,21 @@ class Claim:
         self._change(give_up)
 
     def _renewed(self, found: Record) -> Record:
-        """The same record, but without an expiry, and with the latest times of the kept events."""
+        """Return the record with no expiry, and with the latest expiry of each stored event."""
         kept = {kind: max(at, found.kept.get(kind, 0)) for kind, at in self.attempt.kept.items()}
         return replace(found, expires_at=NEVER, kept=kept)
 
     def _carried_over(self, found: Record) -> Record:
-        """This attempt, with all that the record remembers of earlier ones."""
+        """Return this attempt's record, with what `found` says about earlier attempts added."""
         new = replace(self.attempt, finished=found.finished, finished_at=found.finished_at)
         kept = self._renewed(found).kept
         return replace(new, redone=found.redone, left_open=found.left_open, kept=kept)
 
     def _change(self, change: Callable[[Record], Record], check: bool = False) -> Record:
-        """Apply a change to the record. If another writer got in first, apply it to theirs."""
+        """Apply a change to the record, and return the result.
+
+        If another writer changed the record first, apply the change again to the new version.
+        """
         for _ in tries(self.attempt.id):
             found = in_force(self.stored, self.former, self.now)
             if found and check:

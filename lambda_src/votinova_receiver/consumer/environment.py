@@ -1,20 +1,23 @@
-"""What `subscribe(consumer_api=True)` and Lambda tell a function."""
+"""The environment variables that `subscribe(consumer_api=True)` and Lambda set on a function."""
 
 from collections.abc import Mapping
 from typing import NamedTuple, Self
 
 TABLE_VARIABLE = "VOTINOVA_IDEMPOTENCY_TABLE"
 SUBSCRIPTION_VARIABLE = "VOTINOVA_SUBSCRIPTION"
-RETENTION_VARIABLE = "VOTINOVA_RETENTION_DAYS"  # it bounds how long a session's events are kept
-# All the function's subscriptions, with commas. It is set only if the table is the function's own.
+RETENTION_VARIABLE = "VOTINOVA_RETENTION_DAYS"  # sets how long a session's events are stored
+# The names of all the function's subscriptions, separated by commas. It is set only if the function
+# has its own table.
 SUBSCRIPTIONS_VARIABLE = "VOTINOVA_SUBSCRIPTIONS"
-# The name of the function's own table. It identifies the Lambda, even after that has moved.
+# The name of the function's own table. It also identifies the Lambda function, even if the function
+# is later moved.
 OWN_TABLE_VARIABLE = "VOTINOVA_CONSUMER"
-# The queues, by ARN and with commas, whose mappings read a returned list of failures.
+# The ARNs, separated by commas, of the queues whose event source mappings have
+# ReportBatchItemFailures.
 REPORTING_VARIABLE = "VOTINOVA_REPORTING_QUEUES"
-HANDLER_VARIABLE = "VOTINOVA_HANDLER"  # the own handler's name, from the synth or the user
-# `_HANDLER` is Lambda's own setting. A monitoring layer puts itself there, and keeps the name of
-# the user's handler in one of the others.
+HANDLER_VARIABLE = "VOTINOVA_HANDLER"  # the entry point's name, set by CDK or by the user
+# Lambda puts the handler's name in `_HANDLER`. A monitoring layer puts its own wrapper there, and
+# keeps the name of the user's handler in one of the other variables.
 _LAMBDAS_HANDLER_VARIABLES = (
     "DD_LAMBDA_HANDLER",
     "ORIG_HANDLER",
@@ -32,7 +35,7 @@ class Variables(NamedTuple):
     subscription: str = ""
     subscriptions: str = ""
     function: str = ""  # the Lambda's name
-    handlers: tuple[str, ...] = ()  # each name given for the own handler, the most trusted first
+    handlers: tuple[str, ...] = ()  # every name given for the entry point, the most trusted first
 
     @classmethod
     def read(cls, environ: Mapping[str, str]) -> Self:

@@ -11,8 +11,9 @@ from ..errors import NotAVotinovaEvent
 from ..protocol.contract import TEST_ID_PREFIX
 from .records import session_subject
 
-# The fields under which an event travels: SQS as Lambda and as ReceiveMessage spell it, SNS to a
-# function and to a queue, and Lambda's record of an invocation that failed.
+# The fields in which AWS services wrap an event: "body" (SQS through Lambda), "Body" (SQS through
+# ReceiveMessage), "Sns" and "Message" (SNS to a function or a queue), and "requestPayload"
+# (Lambda's record of a failed invocation).
 _WRAPPERS = ("body", "Body", "Sns", "Message", "requestPayload")
 
 
@@ -23,13 +24,13 @@ class Event:
     type: str
     """The event's type, such as `session.ended`. Votinova can add types."""
     delivery_id: str
-    """Votinova's id for the delivery. It is the same in every copy."""
+    """Votinova's id for the delivery. Duplicates of an event have the same id."""
     endpoint: str
-    """The name of the receiver that published it."""
+    """The name of the receiver that published the event."""
     timestamp: int
-    """When Votinova signed the attempt that got in, in epoch seconds. It doesn't order events."""
+    """When Votinova signed the accepted request, in epoch seconds. Don't order events by it."""
     received_at: datetime
-    """When that attempt arrived, in UTC."""
+    """When the receiver got the accepted request, in UTC."""
     data: Mapping[str, Any]
     """Votinova's body. Only `event` and `session_id` are documented."""
     replay_id: str | None = None
@@ -43,18 +44,21 @@ class Event:
 
     @property
     def is_test(self) -> bool:
-        """Whether `send` or `simulate` made it up."""
+        """Whether this is a test event from the `send` or `simulate` command."""
         return self.delivery_id.startswith(TEST_ID_PREFIX)
 
     @property
     def idempotency_key(self) -> str:
-        """64 hex digits that all copies of this event share. `replay --redo` gives a new one."""
-        # Computed and not read from the event, so that one without that field gets the same key.
+        """A key of 64 hex digits that all duplicates share. `replay --redo` gives a new key."""
+        # Compute the key, so that an event whose metadata lacks the field still gets the same key.
         return idempotency_key(self.endpoint, self.delivery_id, self.replay_id)
 
     @property
     def age(self) -> timedelta:
-        """The time since the earliest sign of the event; it may have happened before that."""
+        """The time since the event was signed or received, whichever was earlier.
+
+        What the event reports may have happened before that.
+        """
         signed_at = datetime.fromtimestamp(self.timestamp, UTC)
         return datetime.now(UTC) - min(signed_at, self.received_at)
 
@@ -66,7 +70,7 @@ class Event:
             record: The event, or one element of a batch's `Records`.
 
         Raises:
-            NotAVotinovaEvent: It is anything else.
+            NotAVotinovaEvent: The record doesn't contain an event that the receiver published.
         """
         try:
             event = unwrap(_as_object(record), _parsed)
@@ -92,7 +96,10 @@ class Event:
 def unwrap(
     fields: Mapping[str, Any], read: Callable[[Any], Mapping[str, Any]]
 ) -> Mapping[str, Any]:
-    """The fields of the event inside any wrappers. `read` gives the fields of a wrapper's value."""
+    """Return the event inside any SQS, SNS or Lambda wrappers.
+
+    `read` turns the value of a wrapper's field into a mapping.
+    """
     for wrapper in _WRAPPERS:
         if wrapper in fields:
             return unwrap(read(fields[wrapper]), read)
@@ -110,7 +117,8 @@ def _as_object(value: object) -> Mapping[str, Any]:
 
 
 def _field(parent: Mapping[str, Any], name: str, kind: type) -> Any:
-    if not isinstance(value := parent[name], kind):
+    value = parent[name]
+    if not isinstance(value, kind):
         raise TypeError(f"its {name} is a {type(value).__name__}")
     return value
 
@@ -120,29 +128,34 @@ def _optional_text(parent: Mapping[str, Any], name: str) -> str | None:
 
 
 def _epoch_seconds(value: Any) -> int:
-    return int(datetime.fromtimestamp(int(value), UTC).timestamp())  # raises unless it is a date
+    # Converting to a datetime and back raises an error if the value isn't a valid time.
+    return int(datetime.fromtimestamp(int(value), UTC).timestamp())
 
 
 def _moment(text: str) -> datetime:
-    if (moment := datetime.fromisoformat(text)).tzinfo is None:
+    moment = datetime.fromisoformat(text)
+    if moment.tzinfo is None:
         raise ValueError(f"{text} has no time zone")
     return moment
 
 
 @dataclass(frozen=True)
 class Session:
-    """A session of which every awaited type of event has arrived."""
+    """A Votinova session for which every awaited type of event has arrived."""
 
     id: str
     """Votinova's `session_id`."""
     endpoint: str
     """The name of the receiver that published its events."""
     events: Mapping[str, Event]
-    """For each awaited type, the first event that arrived. A retry gets the same ones."""
+    """For each awaited type, the first event that arrived. A retry gets the same events."""
     replay_id: str | None = None
     """Set when `replay --redo` asks for the work to be done again."""
 
     @property
     def idempotency_key(self) -> str:
-        """64 hex digits that every attempt at this session shares. A redo gives a new one."""
+        """A key of 64 hex digits shared by all attempts at this session.
+
+        `replay --redo` gives a new key.
+        """
         return idempotency_key(self.endpoint, session_subject(self.id), self.replay_id)

@@ -24,12 +24,12 @@ if TYPE_CHECKING:
 
     from .table import TableStore
 
-LONGEST_TIMEOUT_MS = 1_800_000  # Lambda's, for a call without a context
+LONGEST_TIMEOUT_MS = 1_800_000  # Lambda's longest timeout, assumed when a call has no context
 
 
 @dataclass(eq=False)
 class Guard:
-    """What one `@once()` or `@once_per_session()` puts around the user's function."""
+    """Keeps a decorated function from repeating its work. Each decorated function has a guard."""
 
     function: UserFunction
     options: Options
@@ -37,34 +37,43 @@ class Guard:
 
     @property
     def title(self) -> str | None:
-        """For the log: the subscription, or all of the function's, as an event doesn't name one."""
+        """The subscription name to show in the log.
+
+        An event doesn't say which subscription delivered it, so the default lists all the
+        function's subscriptions.
+        """
         variables = Variables.read(os.environ)
         return (
             self.options.subscription or variables.subscriptions or variables.subscription or None
         )
 
     def set_up(self) -> None:
-        """Do the slow part of the first event now: Lambda's init phase has a whole CPU."""
+        """Connect to the table during Lambda's init phase, when the function has a whole CPU."""
         try:
             self._table.connect()
-        except VotinovaError:  # this module may also serve a Lambda that never calls this handler
+        # No table is configured. The user's module may also be loaded by a Lambda function that
+        # never calls this handler.
+        except VotinovaError:
             pass
         except Exception as error:
             log_trouble("can't reach its table", error)
 
     def handle(self, call: Call, too_old: bool) -> LogOutcome:
-        place, event = self.locate(call), call.event
+        place = self.locate(call)
+        event = call.event
         claim = self.claim(place, event.delivery_id, call)
-        former = (record_id(it, event.endpoint, event.delivery_id) for it in place.former_names)
-        claim.former = [claim.store.get(id) for id in former]
+        claim.former = [
+            claim.store.get(record_id(name, event.endpoint, event.delivery_id))
+            for name in place.former_names
+        ]
         names = [place.name, *place.former_names]
         if event.replay_id and legacy.has_redone(claim.store, names, event, claim.now):
             claim.finish(millis(claim.now))
         if not too_old:
             return run(claim, call, [event], lambda: self.function(event, call.context))
         record = claim.leave_note(records.TOO_OLD)
-        # If this is a step and an earlier attempt of it failed, no retry will finish it now. The
-        # handlers that called it must then not be recorded as done.
+        # The event is too old to run. If this handler is a step whose earlier attempt failed, no
+        # retry will finish its work now, so its callers must not be recorded as fully done.
         is_finished = record.has_finished(claim.attempt.redo)
         is_undone = record.left_open if is_finished else record.attempts > 0
         if is_undone:
@@ -72,23 +81,29 @@ class Guard:
         return "too_old"
 
     def locate(self, call: Call) -> Place:
-        """Find where this call's record goes. On the way, note in the table what Lambda calls."""
-        options, variables, noted = self.options, Variables.read(os.environ), OwnHandler()
+        """Return where this call's record is stored.
+
+        This also records in the table which handler is the entry point, the one that Lambda calls.
+        """
+        options = self.options
+        variables = Variables.read(os.environ)
+        noted = OwnHandler()
         if sandbox.active:
-            # A sandbox has one store for all tables, so the table's name goes into the record's.
+            # A sandbox has one store for all tables, so put the table's name in the record's name.
             table = options.table or getattr(call.context, "function_name", "")
             return Place(f"{table}/{options.subscription or ''}{options.suffix}")
-        own = steps.own_guard(variables)  # None if Lambda calls a plain function
+        own = steps.own_guard(variables)  # the entry point's guard; None for a plain function
         is_own = own is self and not call.callers and not isinstance(call.source, Event)
         if options.uses_own_table(variables):
             if not call.callers and own in (None, self):
                 self._note_handler(variables, is_own)
-            # Each handler keeps a copy of `@own`. The own handler has just brought its copy up to
-            # date, so a step reads that one.
+            # Each guard caches the item `@own`, which describes the entry point. The entry point's
+            # guard has just updated its cache, so a step reads that cache and not its own.
             reader = own if own and own.options.uses_own_table(variables) else self
             noted = reader._table.own_handler()
         received_at = millis(call.event.received_at.timestamp())
-        return place(variables, noted, options, own and own.options, is_own, received_at)
+        own_options = own.options if own else None
+        return place(variables, noted, options, own_options, is_own, received_at)
 
     def _note_handler(self, variables: Variables, is_own: bool) -> None:
         now = millis(time.time())
@@ -100,7 +115,9 @@ class Guard:
             self._table.amend(lambda noted: noted.with_plain_function(name, now))
 
     def claim(self, place: Place, subject: str, call: Call) -> Claim:
-        now, context = time.time(), call.context
+        """Prepare a claim on the record of `subject`, which is a delivery id or a session."""
+        now = time.time()
+        context = call.context
         left = context.get_remaining_time_in_millis() if context else LONGEST_TIMEOUT_MS
         attempt = Record(
             record_id(place.name, call.event.endpoint, subject),
@@ -114,9 +131,9 @@ class Guard:
         )
         key = (sandbox.active, self.options.table, attempt.id)
         first, source = call.memory().setdefault(key, (self, call.source))
-        # If another handler has used this record in this invocation, the two have the same name,
-        # and this one would wrongly skip its work. But code can also decorate one function anew
-        # for each record of a batch. If the batch then holds an event twice, that is no clash.
+        # If another handler has used this record in this invocation, the two handlers share a name,
+        # and this handler would wrongly skip its work. There is one exception: code may decorate
+        # the same function again for each record of a batch, and the batch may contain a duplicate.
         is_same_function = first.function.name == self.function.name
         if first is not self and (not is_same_function or source == call.source):
             self._refuse_to_share(first, place)
@@ -124,31 +141,37 @@ class Guard:
         return Claim(store, attempt, now, functools.partial(self._check, place, call))
 
     def _check(self, place: Place, call: Call, found: Record) -> None:
-        """Raise rather than take another handler's record for this one's, and skip the work."""
+        """Raise if the record belongs to another handler.
+
+        Otherwise this handler would mistake the record for its own, and skip its work.
+        """
         is_foreign = place.owner and found.owner not in ("", place.owner)
         # In a function's own table, another owner only means that the table was restored.
         if is_foreign and GUEST in (place.role, found.role):
             raise VotinovaError(
-                f"Another Lambda ({found.owner}) has taken this event in the same table. Give each "
-                'its own table, or its own name, as in @once(subscription="Second"). If this one '
-                f"replaces that, pass the name that it had: {place.name!r}."
+                f"Another Lambda ({found.owner}) has taken this event in the same table, under the "
+                "same name. Give each Lambda its own table, or its own name, as in "
+                '@once(subscription="Second"). If this Lambda replaces the other one, pass the '
+                f"name that the other one used: {place.name!r}."
             )
-        # Within one invocation, `self.claim` notices if two handlers have the same name. It can't
-        # if (1) they share a session, which spans invocations, (2) the call has no context, or (3)
-        # a step wrote where the receipt belongs. Then compare the function that the record names.
+        # `self.claim` detects two handlers that share a name, but only within one invocation. It
+        # can miss them if (1) they share a session, which spans invocations, (2) the call has no
+        # context, or (3) a step wrote its record where the receipt belongs. In those cases, check
+        # which function wrote the record.
         may_be_missed = (
             self.options.after
             or call.context is None
             or (place.role == RECEIPT and found.role != RECEIPT)
         )
-        other = (
-            steps.by_name.get(found.function, self) if found.finished and may_be_missed else self
-        )
+        if not (found.finished and may_be_missed):
+            return
+        other = steps.by_name.get(found.function, self)
         has_our_name = other.options.subscription == self.options.subscription
         if has_our_name and other.function.name != self.function.name:
             self._refuse_to_share(other, place)
 
     def _refuse_to_share(self, other: "Guard", place: Place) -> NoReturn:
+        """Raise the error that tells the user that two handlers share a name for their records."""
         variables = Variables.read(os.environ)
         if (
             place.role != GUEST
@@ -158,12 +181,13 @@ class Guard:
             self._table.amend(lambda noted: noted.without(self.options.declared_name(variables)))
         raise VotinovaError(
             f"{other.function.name} has taken this event, and {self.function.name} shares its "
-            'records. Give the newer of the two its own name, as in @once(subscription="Second").'
+            "records, so one of them would skip its work. Give the newer function its own name, "
+            'as in @once(subscription="Second").'
         )
 
     @functools.cached_property
     def _table(self) -> "TableStore":
-        # Imported here, so that importing a consumer needs neither AWS nor an environment.
+        # Imported here, so that importing a consumer doesn't load the AWS SDK.
         from .table import TableStore, default_client
 
         name = self.options.table_name(Variables.read(os.environ))
@@ -171,8 +195,9 @@ class Guard:
 
 
 def run(claim: Claim, call: Call, events: Iterable[Event], work: Callable[[], None]) -> LogOutcome:
-    """Claim, work, and record how it went: the heart of `once`."""
-    if (record := claim.take()).has_finished(claim.attempt.redo):
+    """Claim the record, do the work, and record the result. Skip work that is already done."""
+    record = claim.take()
+    if record.has_finished(claim.attempt.redo):
         if record.left_open:
             call.leave_callers_open()
         return "repeat"
@@ -187,7 +212,10 @@ def run(claim: Claim, call: Call, events: Iterable[Event], work: Callable[[], No
 
 
 def _record(what: str, write: Callable[[], None]) -> None:
-    """Raising would hide the function's own error, or bring back work that is done."""
+    """Make a write, and only log a warning if it fails.
+
+    Raising would hide the user's own error, or cause a retry of work that is already done.
+    """
     try:
         write()
     except Exception as error:

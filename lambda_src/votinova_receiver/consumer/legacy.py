@@ -10,45 +10,64 @@ from .records import DEFAULT_NAME, STEP, OwnHandler, Record, Store, record_id
 
 
 def upgraded_at(note: Record) -> int:
-    """0.4.0 gave `after` as a list. With such a note, no later release has run there yet."""
+    """Return the time until which an earlier release may have written to the table.
+
+    Release 0.4.0 stored `after` as a list. If it is still a list, no later release has run yet, so
+    the time is in the far future.
+    """
     return LAST_DATE if isinstance(note.own["after"], list) else note.at
 
 
 def role(item: rows.Item) -> str:
-    """0.3.0 marked a record when it refused a second handler, whose work is then still undone."""
+    """Return the role of a record that has no `role` attribute.
+
+    Release 0.3.0 set `refused` on a record when it turned a second handler away. That handler's
+    work is still not done, so the record counts only as a step's.
+    """
     return STEP if "refused" in item else ""
 
 
 def left_open(item: rows.Item) -> bool:
-    """0.4.0 listed in a record the steps that might be unfinished."""
+    """Return whether the record has `steps`, where 0.4.0 listed steps that may be unfinished."""
     return "steps" in item
 
 
 def is_older(own: OwnHandler, name: str, received_at: int) -> bool:
-    """Whether the delivery came so early that 0.1.0 may have recorded it, under a former name."""
+    """Return whether a delivery is so old that 0.1.0 may have recorded it under another name."""
     return bool(own.upgraded_at) and name == DEFAULT_NAME and received_at <= own.first_at
 
 
 def former_names(subscriptions: Sequence[str], function_name: str) -> list[str]:
-    """0.1.0 named records after the subscription, or with an old Powertools after its own code."""
+    """Return the names under which release 0.1.0 may have stored records.
+
+    It used the subscription's name or, with an old Powertools, the name of its own inner function.
+    """
     return [*subscriptions, f"{function_name}.votinova_receiver.consumer._guard.<locals>.act"]
 
 
 def in_force(own: Record | None, former: Iterable[Record | None], now: float) -> Record | None:
-    """Of a handler's record and those under its former names, the one that got furthest."""
-    # Under a former name, a record that names its function is another handler's.
-    found = filter(None, [own, *(each for each in former if each and not each.function)])
-    return max(found, key=lambda it: (it.finished, it.is_claimed(now)), default=None)
+    """Return the most advanced of a handler's record and the records under its former names.
+
+    A finished record comes first, then a claimed one.
+    """
+    # Skip a record under a former name if its `function` is set: it belongs to another handler.
+    candidates = [own] if own else []
+    candidates += [record for record in former if record and not record.function]
+    return max(
+        candidates, key=lambda record: (record.finished, record.is_claimed(now)), default=None
+    )
 
 
 def has_redone(store: Store, names: Sequence[str], event: Event, now: float) -> bool:
-    """Whether a redo is done, going by a separate record for that redo.
+    """Return whether a separate record shows that the event's redo is done.
 
-    Releases up to 0.2.0 wrote such records, and so does code that writes receipts by hand.
-    `names` starts with the handler's name of today.
+    Releases up to 0.2.0 wrote a separate record for each redo, and so does a user's own code that
+    writes receipts. `names` has the handler's current name first, then its former names.
     """
-    ids = (record_id(it, event.endpoint, event.delivery_id, event.replay_id or "") for it in names)
+    redo = event.replay_id or ""
+    ids = (record_id(name, event.endpoint, event.delivery_id, redo) for name in names)
     own, *former = map(store.get, ids)
-    if (record := in_force(own, former, now)) and record.is_claimed(now):
+    record = in_force(own, former, now)
+    if record and record.is_claimed(now):
         raise InProgress
     return bool(record and record.finished)

@@ -1,4 +1,4 @@
-"""The one line that each event gets in a consumer's log."""
+"""Writes one JSON line to a consumer's log for each event."""
 
 import json
 import time
@@ -42,7 +42,7 @@ def log_event(
 
 
 def log_trouble(what: str, error: Exception) -> None:
-    """For a fault of `once` itself, which the user's function has no part in."""
+    """Log a warning about a failure in `once` itself, and not in the user's function."""
     line = {
         "level": "WARN",
         "message": f"once {what}",
@@ -55,10 +55,11 @@ def log_trouble(what: str, error: Exception) -> None:
 
 def _write(line: Mapping[str, Any]) -> None:
     known = {name: value for name, value in line.items() if value is not None}
-    # Under Lambda's JSON log format, a line counts as INFO unless it has a time and a level that
-    # Lambda knows. A function that logs from WARN up would then lose its failures.
+    # Lambda's JSON log format treats a line as INFO unless it has both a timestamp and a known
+    # level. Without the timestamp, a function whose log level is WARN would lose its failures.
     known["timestamp"] = iso(millis(time.time()))
     if sandbox.active and sandbox.active.on_line:
         sandbox.active.on_line(known)
-    else:  # printed, since the function's own logging settings must not hide it or wrap it
+    else:
+        # Use print, so that the function's own logging settings can't hide or reformat the line.
         print(json.dumps(known, default=str), flush=True)

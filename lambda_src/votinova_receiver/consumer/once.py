@@ -1,4 +1,4 @@
-"""`once`, and the Lambda handler that it makes of a function: one that takes batches, and logs."""
+"""The `once` decorator, and the Lambda handler it builds, which unpacks batches and logs."""
 
 import functools
 import logging
@@ -37,10 +37,10 @@ class Handler(Protocol[Wrapped]):
     """A Lambda handler that `once` made from a function."""
 
     __wrapped__: Wrapped
-    """The bare function, which needs no AWS."""
+    """The undecorated function. Calling it doesn't touch the table of records."""
 
     def __call__(self, payload: Any, context: Any = None) -> Any:
-        """Handle an EventBridge event or a batch from SQS or SNS, or, as a step, an `Event`."""
+        """Handle an EventBridge event, an SQS or SNS batch, or an `Event` from another handler."""
 
 
 def once(
@@ -53,14 +53,16 @@ def once(
     """Turn a function of an `Event` into a Lambda handler that acts once on each delivery.
 
     The handler takes events from EventBridge, SQS and SNS, and logs one JSON line for each. The
-    function takes `(event)` or `(event, context)`, and can be an `async def`. If it raises, the
-    next retry runs it again. Another handler can call it with its `Event`, as a step.
+    function takes `(event)` or `(event, context)`, and can be an `async def`. If the function
+    raises, the next retry runs it again. Another handler can call this handler with an `Event`, to
+    run it as one step of a larger job.
 
     Args:
         max_age: Drop events that are older than this. Default: no limit.
-        subscription: A name for this function's records. Two functions that get the same event in
-            one Lambda each need their own. Default: what `subscribe(consumer_api=True)` sets.
-        table: The DynamoDB table for the records. Default: the one that `subscribe` makes.
+        subscription: A name for this function's records. If two decorated functions in one Lambda
+            get the same event, each needs its own name. Default: the name that
+            `subscribe(consumer_api=True)` sets.
+        table: The DynamoDB table for the records. Default: the table that `subscribe` makes.
         client: A DynamoDB client of your own.
 
     Raises:
@@ -91,20 +93,27 @@ def make_handler(function: Any, guard: Guard, handle: Callable[[Call], LogOutcom
     def handler(payload: Any = None, context: Any = None, **keywords: Any) -> dict[str, Any] | None:
         if keywords:  # Powertools' batch processor passes `record=`
             raise VotinovaError(
-                f"{guard.function.name} takes (event, context), not {', '.join(keywords)}=. It "
-                "needs no batch processor: have Lambda call it directly, with the whole batch."
+                f"{guard.function.name} takes (event, context), but was called with "
+                f"{', '.join(keywords)}=. It handles batches itself and needs no batch processor, "
+                "so have Lambda call it directly, with the whole batch."
             )
         records = _split(payload)
-        if not (failed := _run_all(records, guard, handle, context)):
+        failed = _run_all(records, guard, handle, context)
+        if not failed:
             return None
-        # If all failed, raising is the same to the queue, and it counts among Lambda's errors.
+        # If every record failed, raise. The queue retries the same messages either way, and raising
+        # also counts in Lambda's Errors metric.
         must_raise = len(failed) == len(records) or not _will_lambda_read_failures(handler, records)
-        # An error tracker hears only of what is raised or goes through `logging`.
-        for _, error in failed[1:] if must_raise else failed:
+        errors = [error for _, error in failed]
+        # Log each error that won't be raised, because error trackers only see exceptions that are
+        # raised or passed to `logging`.
+        errors_to_log = errors[1:] if must_raise else errors
+        for error in errors_to_log:
             logging.getLogger(__name__).error("A record of the batch failed", exc_info=error)
         if must_raise:
-            raise failed[0][1]  # the whole batch comes back, and what is done is skipped
-        return {"batchItemFailures": [{"itemIdentifier": it["messageId"]} for it, _ in failed]}
+            raise errors[0]  # the whole batch is retried, and its finished records are then skipped
+        failures = [{"itemIdentifier": record["messageId"]} for record, _ in failed]
+        return {"batchItemFailures": failures}
 
     setattr(handler, steps.GUARD_ATTRIBUTE, guard)
     steps.by_name[guard.function.name] = guard
@@ -114,35 +123,44 @@ def make_handler(function: Any, guard: Guard, handle: Callable[[Call], LogOutcom
 def _run_all(
     records: list[Any], guard: Guard, handle: Callable[[Call], LogOutcome], context: Any
 ) -> list[tuple[Any, BaseException]]:
+    """Handle and log each record of a batch. Return the records that failed, with their errors."""
     failed: list[tuple[Any, BaseException]] = []
     stopped_groups = set()
     for record in records:
-        call, group, failure = None, _fifo_group(record), None
+        call = None
+        failure = None
+        group = _fifo_group(record)
         try:
             call = Call.of(record, context)
             if group and group in stopped_groups:
-                raise VotinovaError("Not run, since an earlier message of its group failed.")
+                raise VotinovaError(
+                    "This message was not run, because an earlier message of its FIFO group failed."
+                )
             outcome = handle(call)
         except KeyboardInterrupt:
             raise
         except BaseException as error:  # sys.exit() and a cancelled task fail only their record
-            outcome, failure = "failed", error
+            outcome = "failed"
+            failure = error
             failed.append((record, error))
             stopped_groups.add(group)
-        event, its_context = (call.event, call.context) if call else (None, context)
-        log_event(guard.title, event, outcome, failure, its_context)
+        if call:
+            log_event(guard.title, call.event, outcome, failure, call.context)
+        else:
+            log_event(guard.title, None, outcome, failure, context)
     return failed
 
 
 def _will_lambda_read_failures(handler: object, records: list[Any]) -> bool:
-    """Whether Lambda will read a list of failed records, if `handler` returns one.
+    """Return whether Lambda will read a list of failed records, if `handler` returns one.
 
-    If it doesn't, it deletes the whole batch, failures included. It does only if the queue's
-    mapping asks for such a list, and if it calls `handler` directly, with no wrapper to drop it.
+    If Lambda doesn't read the list, it deletes the whole batch, including the failed records. Two
+    things must hold: the queue's event source mapping has ReportBatchItemFailures, and Lambda calls
+    `handler` directly, since a wrapper might not pass the list on.
     """
     queues = os.environ.get(environment.REPORTING_VARIABLE, "").split(",")
     return steps.loaded(os.environ.get("_HANDLER", "")) is handler and all(
-        isinstance(each, Mapping) and each.get("eventSourceARN") in queues for each in records
+        isinstance(record, Mapping) and record.get("eventSourceARN") in queues for record in records
     )
 
 
@@ -154,7 +172,7 @@ def _split(payload: Any) -> list[Any]:
 def _fifo_group(record: Any) -> str | None:
     match record:
         case {"eventSourceARN": str(arn)} if not arn.endswith(".fifo"):
-            return None  # a standard queue's groups are about fairness, not order
+            return None  # in a standard queue, message groups don't imply an order
         case {"attributes": {"MessageGroupId": str(group)}}:
             return group
     return None

@@ -1,4 +1,4 @@
-"""Makes a consumer act once on a session, when certain events of it have all arrived."""
+"""Makes a consumer act once on each session, after all the chosen event types have arrived."""
 
 import json
 import os
@@ -26,10 +26,12 @@ from .user_function import UserFunction
 if TYPE_CHECKING:
     from types_boto3_dynamodb import DynamoDBClient
 
-# An event is kept this much longer than the retention, so that it outlasts its row. The ledger
-# keeps a row a day longer, DynamoDB deletes it some days late, and the bus retries for a day.
+# A session's events are stored for this many days beyond the retention, so that they outlast their
+# ledger rows. The ledger keeps a row one extra day, DynamoDB deletes expired items some days late,
+# and the bus retries for up to a day.
 SPARE_DAYS = 7
-RENEW_SECONDS = 3600  # so that a burst of events doesn't write a kept one again and again
+# Extend a stored event's expiry at most this often, so that a burst of events doesn't rewrite it.
+RENEW_SECONDS = 3600
 
 Function = TypeVar(
     "Function",
@@ -47,19 +49,21 @@ def once_per_session(
 ) -> Callable[[Function], Handler[Function]]:
     """Turn a function of a `Session` into a Lambda handler that acts once on each session.
 
-    It runs when each awaited type has arrived, in any order. Other types are ignored. In all else
-    it is like `once`.
+    The function runs when an event of each awaited type has arrived, in any order. Other types are
+    ignored. In every other way, this decorator works like `once`.
 
     Args:
         after: The types to wait for, such as `["session.ended", "report.ready"]`.
-        new_events: Types to wait for that are newer than this package, so can't be checked.
-        subscription: A name for this function's records. Two such functions in one Lambda each
-            need their own.
-        table: As for `once`.
-        client: As for `once`.
+        new_events: More types to wait for, which are newer than this package. Their spelling
+            isn't checked.
+        subscription: A name for this function's records. If one Lambda has two such functions,
+            each needs its own name.
+        table: The DynamoDB table for the records. Default: the table that `subscribe` makes.
+        client: A DynamoDB client of your own.
 
     Raises:
-        VotinovaError: Votinova has no such type, or `once` would refuse the function.
+        VotinovaError: A type in `after` is unknown, or the function is a generator or a method, or
+            takes other arguments.
     """
     awaited = _check(after, new_events)
 
@@ -84,38 +88,50 @@ def _check(after: Sequence[str], new: Sequence[str]) -> tuple[str, ...]:
 
 
 def _handle(guard: Guard, call: Call) -> LogOutcome:
-    place, event, id = guard.locate(call), call.event, usable_session_id(call.event.data)
-    # If another handler has called this one, its receipt must not say "done": it returns whether
-    # or not the session has run.
+    place = guard.locate(call)
+    event = call.event
+    id = usable_session_id(event.data)
+    # This handler returns whether or not the session has run. So if another handler called it, the
+    # caller's record must not say that all the work is done.
     call.leave_callers_open()
     if event.type not in guard.options.after:
         if id:
             _advance(guard, call, place, id)
-        if place.role == RECEIPT:  # or a lost event would look just like an ignored one
+        # Write a receipt for the ignored event. Without one, it would look like a lost event.
+        if place.role == RECEIPT:
             guard.claim(place, event.delivery_id, call).finish_without_a_call(IGNORED)
         return "ignored"
     if id:
         return _advance(guard, call, place, id)
-    if place.role != RECEIPT:  # commands don't report on steps, so only an error would show
-        raise VotinovaError("This event is awaited, but has no session_id to tell whose it is.")
-    # No retry could succeed, so raising would only leave a dead letter that no redrive can clear.
-    # The receipt reports the failure instead.
+    # The command line doesn't report on a step's records, so raise to make the problem visible.
+    if place.role != RECEIPT:
+        raise VotinovaError(
+            "This event has an awaited type but no session_id, so it can't be added to a session."
+        )
+    # Record the failure in the receipt and don't raise. No retry could succeed, so raising would
+    # only leave a dead letter that no redrive can clear.
     guard.claim(place, event.delivery_id, call).leave_note(NO_SESSION)
     return "no_session"
 
 
 def _advance(guard: Guard, call: Call, place: Place, id: str) -> LogOutcome:
-    """Note the event in its session, and run that if the event is awaited and none is missing."""
-    event, after = call.event, guard.options.after
-    claim, is_awaited = guard.claim(place, session_subject(id), call), event.type in after
+    """Add the event to its session, and run the user's function if the session is complete.
+
+    Only an event of an awaited type can run the function.
+    """
+    event = call.event
+    after = guard.options.after
+    claim = guard.claim(place, session_subject(id), call)
+    is_awaited = event.type in after
     request = claim.attempt.redo if is_awaited else ""
     claim.attempt = replace(claim.attempt, redo=request, trigger=event.delivery_id)
     events = _gather(after, claim, event, id)
     if 0 < len(events) < len(after):
         claim.leave_note(WAITING)
-        # If this is a redo, look again. The last event may have come meanwhile and run the session,
-        # and no further event would then set the redo off.
-        events = _gather(after, claim, event, id) if request else events
+        # For a redo, read the stored events again. The last awaited event may have arrived
+        # meanwhile and run the session, and then no later event would start the redo.
+        if request:
+            events = _gather(after, claim, event, id)
     if not is_awaited or len(events) < len(after):
         return "waiting"
 
@@ -125,43 +141,49 @@ def _advance(guard: Guard, call: Call, place: Place, id: str) -> LogOutcome:
     except InProgress as error:
         match error.args:
             case [Record(id=claim.attempt.id, redo=claim.attempt.redo, trigger=other)]:
-                # Another event of the session is running it. If that attempt fails, Lambda retries
-                # that event, so this one needn't come back.
+                # If another event of the session started the running attempt, this event needs no
+                # retry. Should that attempt fail, Lambda retries the other event.
                 if other != event.delivery_id:
                     return "waiting"
         raise
 
 
 def _gather(after: Sequence[str], claim: Claim, event: Event, id: str) -> dict[str, Event]:
-    """Keep the event if it is the first of an awaited type. Renew and return all that are kept."""
+    """Return the session's stored events by type, and extend their expiry.
+
+    The given event is stored too, if it is the first of an awaited type.
+    """
     days = int(os.environ.get(RETENTION_VARIABLE, DEFAULT_RETENTION_DAYS))
-    expiry, kept = int(claim.now) + (days + SPARE_DAYS) * DAY, {}
-    # Each event is stored before the others are read. Of two that come at the same moment, at least
-    # one therefore sees both, and the session's claim lets only one of them act.
-    for kind in sorted(after, key=lambda it: it != event.type):
+    expiry = int(claim.now) + (days + SPARE_DAYS) * DAY
+    kept: dict[str, Record] = {}
+    # Store this event before reading the others. If two events arrive at the same moment, at least
+    # one invocation then sees both, and the claim on the session lets only one invocation act.
+    own_type_first = sorted(after, key=lambda kind: kind != event.type)
+    for kind in own_type_first:
         item_id = body_id(claim.attempt.name, event.endpoint, id, kind)
         stored = None if kind == event.type else claim.store.get(item_id)
         for _ in tries(item_id):
             if stored and stored.expires_at >= expiry - RENEW_SECONDS:
                 kept[kind] = stored
                 break
-            # DynamoDB deletes expired items days late.
+            # Check the expiry here, because DynamoDB can take days to delete an expired item.
             is_alive = stored and stored.expires_at >= claim.now
             if not is_alive and kind != event.type:
                 break
             body = stored.event if stored and is_alive else _freeze(event)
             new = Record(item_id, expiry, holder=claim.attempt.holder, event=body)
             stored = claim.store.swap(stored, new)
-    # The commands aren't allowed to read kept events, since those hold bodies. So the session's
-    # record says which types are kept, and until when.
-    until = dict.fromkeys(after, 0) | {kind: it.expires_at for kind, it in kept.items()}
+    # The command line isn't allowed to read stored events, because they contain bodies. So the
+    # session's record lists which types are stored, and until when.
+    until = dict.fromkeys(after, 0) | {kind: record.expires_at for kind, record in kept.items()}
     claim.attempt = replace(claim.attempt, kept=until)
-    return {kind: _thaw(it) for kind, it in kept.items()}
+    return {kind: _thaw(record) for kind, record in kept.items()}
 
 
 def _freeze(event: Event) -> bytes:
     fields = vars(event) | {"received_at": event.received_at.isoformat(), "replay_id": None}
-    # Compressed, since JSON's escapes could take the largest body past an item's limit.
+    # Compress the event, because JSON escapes could push the largest body past DynamoDB's limit for
+    # an item.
     return zlib.compress(json.dumps(fields).encode())
 
 

@@ -1,7 +1,7 @@
-"""Decides in which table and under which name a handler keeps its records. It has no effects.
+"""Decides in which table, and under which name, a handler keeps its records.
 
-A handler finds its earlier records by that name, so a change here would make deployed functions
-act again.
+Nothing here reads or writes the table. A handler finds its earlier records by that name, so
+changing these rules would make deployed functions repeat their work.
 """
 
 from collections.abc import Sequence
@@ -18,7 +18,7 @@ class Options(NamedTuple):
 
     subscription: str | None = None
     table: str | None = None
-    after: tuple[str, ...] = ()  # the types that it awaits, if it acts on sessions
+    after: tuple[str, ...] = ()  # the awaited event types; empty for `once`
 
     @property
     def suffix(self) -> str:
@@ -34,17 +34,23 @@ class Options(NamedTuple):
         return (self.subscription or _required(default, SUBSCRIPTION_VARIABLE)) + self.suffix
 
     def uses_own_table(self, variables: Variables) -> bool:
-        """Only the table that `subscribe` gave the function has receipts."""
-        return bool(variables.subscriptions) and self.table_name(variables) == (
-            variables.own_table or variables.table
-        )
+        """Return whether the handler uses the table that `subscribe` gave its function.
+
+        Only that table holds receipts.
+        """
+        if not variables.subscriptions:
+            return False
+        return self.table_name(variables) == (variables.own_table or variables.table)
 
 
 class Place(NamedTuple):
-    name: str  # with which the ids of its records start
+    """The name, role and owner with which a handler stores its records."""
+
+    name: str  # the prefix of the records' ids
     role: str = STEP
-    owner: str = ""  # the Lambda, or empty if the user chose a name that Lambdas may share
-    former_names: Sequence[str] = ()  # under which an earlier release may have recorded this event
+    # identifies the Lambda; empty if the user chose a name, which Lambdas may share
+    owner: str = ""
+    former_names: Sequence[str] = ()  # names that an earlier release may have used for this event
 
 
 def place(
@@ -55,27 +61,24 @@ def place(
     is_own: bool,
     received_at: int,
 ) -> Place:
-    """The place of a handler with these options, for a delivery that came at this time.
+    """Return where a handler with these options records a delivery received at this time.
 
-    `own` has the options of the own handler, or is None if Lambda calls a plain function. `is_own`
-    says that this very call is Lambda's.
+    `own` holds the options of the entry point, or is None if Lambda calls a plain function.
+    `is_own` is true if Lambda made this call itself, and false if the handler was called as a step.
     """
     name = options.declared_name(variables)
     owner = "" if options.subscription else variables.own_table or variables.function
     if not options.uses_own_table(variables):
         return Place(name, GUEST, owner)
     name = noted.names.get(name, name)
-    # If this step used to be the own handler, today's own handler has taken over its records, so
-    # the step needs a new name. That repeats no work, because the own handler skips every delivery
-    # that is done in those records, and so never calls the step for it.
+    # If this step was once the entry point, the current entry point has taken over its records, so
+    # the step needs a new name. No work is repeated: the entry point skips every delivery that
+    # those records show as done, and so never calls the step for that delivery.
     if name == noted.name and own and own.subscription != options.subscription:
         name += "/step"
-    is_older = legacy.is_older(noted, name, received_at)
-    former = (
-        legacy.former_names(variables.subscriptions.split(","), variables.function)
-        if is_older
-        else ()
-    )
+    former: Sequence[str] = ()
+    if legacy.is_older(noted, name, received_at):
+        former = legacy.former_names(variables.subscriptions.split(","), variables.function)
     return Place(name, RECEIPT if is_own else STEP, owner, former)
 
 

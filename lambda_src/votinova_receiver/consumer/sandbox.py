@@ -1,4 +1,4 @@
-"""The one switch that takes `once` off AWS: for tests, `dev` and `tail`."""
+"""Makes `once` keep its records in memory, for tests and for the `dev` and `tail` commands."""
 
 import threading
 from collections.abc import Callable, Iterator, Mapping
@@ -9,9 +9,10 @@ from .records import Record
 
 
 class Sandbox:
-    """A store in memory, which stands in for every table."""
+    """An in-memory store that stands in for every consumer's DynamoDB table."""
 
-    on_line: Callable[[Mapping[str, Any]], object] | None = None  # takes the log's place
+    # If set, this callback receives each log line, and the line isn't printed.
+    on_line: Callable[[Mapping[str, Any]], object] | None = None
 
     def __init__(self) -> None:
         self.records: dict[str, Record] = {}
@@ -27,14 +28,16 @@ class Sandbox:
             return self.records.get(new.id)
 
 
-# Not a context variable: a thread wouldn't inherit that, and would write to the real table.
+# This is a global and not a context variable. A new thread wouldn't inherit a context variable, and
+# so would write to the real table.
 active: Sandbox | None = None
 
 
 @contextmanager
 def inside(sandbox: Sandbox) -> Iterator[None]:
     global active
-    outer, active = active, sandbox
+    outer = active
+    active = sandbox
     try:
         yield
     finally:

@@ -1,7 +1,8 @@
-"""Tells a function's own handler from its steps, and ties a step to the handler that called it.
+"""Tells a function's entry point from its steps, and links each step to its callers.
 
-The own handler is the one that Lambda calls. Only it can know that all the work has returned, so
-only its record is a receipt. Every other handler is a step, which just drops copies.
+The entry point is the handler that Lambda calls. Only the entry point can know that all the work
+has returned, so only its record is a receipt for the delivery. Every other decorated handler is a
+step, whose records serve only to drop duplicates.
 """
 
 import sys
@@ -14,46 +15,62 @@ from typing import Any, Self
 from .environment import Variables
 from .event import Event
 
-GUARD_ATTRIBUTE = "_votinova_guard"  # `functools.wraps` copies it from a handler to its wrapper
-by_name: dict[str, Any] = {}  # each handler's guard, for a wrapper that doesn't copy that attribute
-# Not a context variable, since a handler may call a step in a thread.
-_running: dict["Call", list[Event]] = {}  # the handlers at work, and the events that each has
+# The attribute that holds a handler's guard. `functools.wraps` copies it to the handler's wrappers.
+GUARD_ATTRIBUTE = "_votinova_guard"
+# Each guard by its function's name, for finding a guard when a wrapper didn't copy the attribute.
+by_name: dict[str, Any] = {}
+# The calls in progress, and the events that each is handling. This is a global and not a context
+# variable, because a handler may call a step in another thread.
+_running: dict["Call", list[Event]] = {}
+# Stands in for Lambda's context in `Call.memory`, when a call has no context.
 _without_context = SimpleNamespace(event=None)
 
 
 @dataclass(eq=False)
 class Call:
-    """One handler at work on one event."""
+    """One call of one handler, for one event."""
 
     event: Event
     context: Any
-    source: Any  # what it came as: Lambda's payload, one record of a batch, or an Event
-    callers: Sequence["Call"] = ()  # the handlers that are at work on this event already
-    left_open: bool = False  # it called a step whose work may not be done when it returns
+    source: Any  # the event as it was passed in: Lambda's payload, a batch's record, or an Event
+    callers: Sequence["Call"] = ()  # the calls in progress that this call is a step of
+    left_open: bool = False  # whether the handler called a step whose work may still not be done
 
     @classmethod
     def of(cls, source: Any, context: Any) -> Self:
-        """If a handler is at work on this delivery already, the new call is a step of that one."""
+        """Create the call for a payload, a batch's record or an `Event`.
+
+        If a handler is already working on the same delivery, the new call is a step of that
+        handler.
+        """
         event = source if isinstance(source, Event) else Event.parse(source)
-        # The handlers at work on this delivery, and whether each has this very `Event` object.
-        callers = {
-            call: any(each is event for each in events)
-            for call, events in _running.copy().items()
-            if any(each.delivery_id == event.delivery_id for each in events)
-            and (context is None or context is call.context)
-        }
+        callers = []
+        callers_with_this_object = []
+        for call, events in _running.copy().items():
+            if context is not None and context is not call.context:
+                continue
+            if any(handled.delivery_id == event.delivery_id for handled in events):
+                callers.append(call)
+            if any(handled is event for handled in events):
+                callers_with_this_object.append(call)
         if not callers:
             return cls(event, context, source)
-        caller = max(callers, key=callers.__getitem__)
+        # Prefer a caller that has this very `Event` object to one that has only a duplicate.
+        caller = (callers_with_this_object or callers)[0]
         # A session's stored events lack `replay_id`, so take the caller's.
         event = replace(event, replay_id=caller.event.replay_id)
-        # Leave out the handlers of another invocation, which may be at work on a copy in a thread.
-        same = [each for each in callers if each.context is caller.context]
-        return cls(event, caller.context, caller.source, same)
+        # Leave out calls from other invocations, which may be handling a duplicate in another
+        # thread.
+        same_invocation = [call for call in callers if call.context is caller.context]
+        return cls(event, caller.context, caller.source, same_invocation)
 
     @contextmanager
     def running(self, events: Iterable[Event]) -> Iterator[None]:
-        """Inside, a handler that is called with one of these events is a step of this call."""
+        """Mark this call as in progress.
+
+        Inside the block, any handler that is called with one of these events becomes a step of this
+        call.
+        """
         _running[self] = list(events)
         try:
             yield
@@ -61,22 +78,24 @@ class Call:
             del _running[self]
 
     def leave_callers_open(self) -> None:
+        """Mark every caller as having work that may not be done when the caller returns."""
         for caller in self.callers:
             caller.left_open = True
 
     def memory(self) -> dict[object, Any]:
-        """A dict that lasts for one invocation. Without a context, it lasts for one `Event`."""
+        """Return a dict that lasts for one invocation or, without a context, for one `Event`."""
         scope = self.context
         if scope is None and isinstance(self.source, Event):
             scope = _without_context
             if scope.event is not self.source:
-                scope.event, scope._votinova = self.source, {}
+                scope.event = self.source
+                scope._votinova = {}
         found: dict[object, Any] = getattr(scope, "__dict__", {}).setdefault("_votinova", {})
         return found
 
 
 def own_guard(variables: Variables) -> Any:
-    """The guard of the function's own handler, or None if that is a plain function."""
+    """Return the guard of the Lambda's entry point, or None if Lambda calls a plain function."""
     return next(filter(None, map(_guard_of, variables.handlers)), None)
 
 
@@ -88,6 +107,6 @@ def _guard_of(name: str) -> Any:
 
 
 def loaded(name: str) -> object:
-    """What a name such as `shop.jobs.handler` stands for in this process, if anything."""
+    """Return the object with a name such as `shop.jobs.handler`, or None if it isn't loaded."""
     module, _, attribute = name.replace("/", ".").rpartition(".")
     return getattr(sys.modules.get(module), attribute, None)

@@ -1,7 +1,7 @@
-"""A consumer's records in DynamoDB.
+"""Stores a consumer's records in DynamoDB.
 
-They extend the format of Powertools' idempotency utility. An attempt that failed is stored as a
-claim that has run out.
+The items extend the format of Powertools' idempotency utility. A failed attempt is stored as an
+in-progress item whose deadline has passed.
 """
 
 import json
@@ -23,19 +23,22 @@ if TYPE_CHECKING:
     from types_boto3_dynamodb import DynamoDBClient
 
 BATCH_KEYS = 100
-# How long an instance trusts its copy of `@own`. That item can change under it: another version of
-# the function runs behind the same alias, or someone makes the table again.
+# How long an execution environment caches the item `@own`, which describes the function's entry
+# point. The item can change meanwhile, if another version of the function runs behind the same
+# alias, or if someone recreates the table.
 NOTE_SECONDS = 180
-# Many attempts, because a record that fails to say "done" can make the work run again.
+# Retry generously, because if the write that records "done" fails, the work may run again.
 _TIMEOUTS = aws.Timeouts(connect=1, read=2, attempts=5)
-_RUNNING, _DONE = "INPROGRESS", "COMPLETED"
+_RUNNING = "INPROGRESS"
+_DONE = "COMPLETED"
 _DEADLINE = "in_progress_expiration"
-_YEAR_2001 = 10**12  # in milliseconds, so a `finished_at` below this is in another unit
+_YEAR_2001 = 10**12  # epoch milliseconds; a smaller `finished_at` must be in another unit
 _TEXTS = ("redo", "holder", "function", "owner", "error", "note", "trigger")
 _NUMBERS = ("attempts", "at", "finished_at")
 _JSON = ("kept", "own")
 
-# Every write that matters changes one of these three. A receipt by hand lacks the last two.
+# The condition that a record hasn't changed since it was read. Every write that matters changes the
+# status, the holder or the deadline. A receipt written by the user's own code has only a status.
 _UNCHANGED = (
     "#status = :status AND (#holder = :holder OR attribute_not_exists(#holder)) "
     "AND (#deadline = :deadline OR attribute_not_exists(#deadline))"
@@ -44,11 +47,12 @@ _UNCHANGED = (
 
 class Description(NamedTuple):
     created_at: int
-    items: int  # DynamoDB counts them about every six hours
+    items: int  # approximate: DynamoDB updates the count about every six hours
 
 
 def default_client() -> "DynamoDBClient":
-    import boto3  # its default session shares loaded models with the user's own clients
+    # boto3's default session shares loaded service models with the user's own clients.
+    import boto3
 
     return boto3.client("dynamodb", config=aws.config(_TIMEOUTS))
 
@@ -64,8 +68,9 @@ class TableStore:
         return TableStore(self._client, name)
 
     def connect(self) -> None:
-        """Make a first call, which costs many times the CPU of any later one."""
-        # No retries: without a route to DynamoDB they would use up Lambda's init phase.
+        """Make the client's first call now, because it takes far more CPU than later calls."""
+        # Turn retries off for this call. If DynamoDB is unreachable, they would use up Lambda's
+        # init phase.
         self._client.meta.events.register_first("needs-retry.dynamodb", _give_up)
         try:
             self.own_handler()
@@ -77,25 +82,34 @@ class TableStore:
         return decode_note(note) if note else OwnHandler()
 
     def _note(self) -> Record | None:
-        if (now := time.time()) >= self._noted_until:
-            self._noted, self._noted_until = self.get(OWN_ID), now + NOTE_SECONDS
+        """Return the item `@own`, which describes the entry point, from the cache if fresh."""
+        now = time.time()
+        if now >= self._noted_until:
+            self._noted = self.get(OWN_ID)
+            self._noted_until = now + NOTE_SECONDS
         return self._noted
 
     def amend(self, change: Callable[[OwnHandler], OwnHandler]) -> None:
-        """Change the item `@own`. If someone else got in first, start again from theirs."""
+        """Apply a change to the item `@own`, which describes the function's entry point.
+
+        If another writer changed the item first, apply the change again to the new version.
+        """
         for _ in tries(OWN_ID):
             note = self._note()  # read once, because another thread may write it meanwhile
             old = decode_note(note) if note else OwnHandler()
             if not note and self._has_records():
                 old = OwnHandler(upgraded_at=LAST_DATE)
-            if (new := change(old)) == old:
+            new = change(old)
+            if new == old:
                 return
             self._noted = self.swap(note, encode_note(new, os.urandom(8).hex()))
 
     def _has_records(self) -> bool:
-        """If the table is empty at its first event, no earlier release can have written there.
+        """Return whether the table holds any item.
 
-        `@own` remembers that, which spares each later event the reads under former names.
+        If the table is empty at the first event, no earlier release has written to it. The item
+        `@own` records that fact, so later events don't look for records under the names that
+        earlier releases used.
         """
         return self._client.scan(TableName=self.name, Limit=1, ConsistentRead=True)["Count"] > 0
 
@@ -126,36 +140,45 @@ class TableStore:
         except ClientError as error:
             if aws.error_code(error) != "ConditionalCheckFailedException":
                 raise
-            # If the SDK retried a write that had succeeded, this is `new` itself.
+            # The error carries the stored item. If the SDK retried a write that had succeeded, that
+            # item equals `new`.
             response: Any = error.response
             found = decode(response["Item"]) if response.get("Item") else None
-            if found == old:  # nobody changed it, so every further try would fail as well
+            # The condition failed although nobody changed the item, so a retry would fail too.
+            if found == old:
                 raise VotinovaError(
-                    f"The item {new.id} in {self.name} is no receipt that `once` can read. Give it "
-                    f"the status {_DONE} if its work is done, and otherwise delete it."
+                    f"The item {new.id} in {self.name} isn't a record that `once` can read. Other "
+                    "code probably wrote it. If the item's work is done, set its status to "
+                    f"{_DONE}. Otherwise delete the item."
                 ) from None
             return found
         return new
 
-    # Only the commands and the audit make the next two calls, so a consumer's role needs neither.
+    # Only the command line and the audit call the next two methods, so a consumer's IAM role needs
+    # no permission for them.
 
     def read(self, ids: Iterable[str]) -> dict[str, rows.Item]:
         found: dict[str, rows.Item] = {}
-        left, wait = [key(id) for id in dict.fromkeys(ids)], 0.05
+        left = [key(id) for id in dict.fromkeys(ids)]
+        wait = 0.05
         while left:
-            asked, left = left[:BATCH_KEYS], left[BATCH_KEYS:]
+            asked = left[:BATCH_KEYS]
+            left = left[BATCH_KEYS:]
             try:
                 answer = self._client.batch_get_item(
                     RequestItems={self.name: {"Keys": asked, "ConsistentRead": True}}
                 )
             except ClientError as error:
-                error.add_note(f"That is the table {self.name}, which has a consumer's receipts.")
+                error.add_note(
+                    f"The error came from the table {self.name}, where a consumer records its work."
+                )
                 raise
             items = answer["Responses"].get(self.name, ())
-            found |= {rows.text(each, KEY_ATTRIBUTE): each for each in items}
+            found |= {rows.text(item, KEY_ATTRIBUTE): item for item in items}
             if unread := answer.get("UnprocessedKeys", {}).get(self.name):
                 left += unread["Keys"]
-                time.sleep(wait := min(wait * 2, 2))
+                wait = min(wait * 2, 2)
+                time.sleep(wait)
         return found
 
     def describe(self) -> Description:
@@ -166,25 +189,35 @@ class TableStore:
 def encode(record: Record) -> rows.Item:
     fields = vars(record)
     optional = {name: fields[name] for name in (*_TEXTS, *_NUMBERS, "role", "redone", "event")}
-    return key(record.id) | _encoded(
-        {"status": _status(record), TTL_ATTRIBUTE: record.expires_at, _DEADLINE: record.deadline}
-        | {name: value for name, value in optional.items() if value}
-        | ({"left_open": 1} if record.left_open else {})
-        | {name: json.dumps(fields[name]) for name in _JSON if fields[name]}
-    )
+    values: dict[str, Any] = {
+        "status": _status(record),
+        TTL_ATTRIBUTE: record.expires_at,
+        _DEADLINE: record.deadline,
+    }
+    values |= {name: value for name, value in optional.items() if value}
+    if record.left_open:
+        values["left_open"] = 1
+    values |= {name: json.dumps(fields[name]) for name in _JSON if fields[name]}
+    return key(record.id) | _encoded(values)
+
+
+def _trusted_attributes(item: rows.Item) -> rows.Item:
+    """Drop the attributes that may mean something else in an item written by the user's code."""
+    trusted = [KEY_ATTRIBUTE, TTL_ATTRIBUTE, "status", "refused"]
+    if _YEAR_2001 <= rows.number(item, "finished_at") < LAST_DATE:
+        trusted.append("finished_at")
+    return {name: value for name, value in item.items() if name in trusted}
 
 
 def decode(item: rows.Item) -> Record:
-    if _DEADLINE not in item:  # then it may be by hand, with attributes that mean something else
-        published = (KEY_ATTRIBUTE, TTL_ATTRIBUTE, "status", "refused")
-        is_timed = _YEAR_2001 <= rows.number(item, "finished_at") < LAST_DATE
-        item = {
-            it: item[it] for it in item if it in published or (is_timed and it == "finished_at")
-        }
+    # `encode` always writes a deadline, so an item without one may come from the user's own code.
+    if _DEADLINE not in item:
+        item = _trusted_attributes(item)
     plain: dict[str, Any] = {name: rows.text(item, name) for name in _TEXTS}
     plain |= {name: rows.number(item, name) for name in _NUMBERS}
     if rows.text(item, "status") not in (_RUNNING, _DONE):
         plain["note"] = BAD_STATUS
+    plain |= {name: json.loads(rows.text(item, name) or "{}") for name in _JSON}
     return Record(
         id=rows.text(item, KEY_ATTRIBUTE),
         expires_at=rows.number(item, TTL_ATTRIBUTE),
@@ -194,18 +227,19 @@ def decode(item: rows.Item) -> Record:
         left_open="left_open" in item or legacy.left_open(item),
         event=rows.binary(item, "event"),
         deadline=rows.number(item, _DEADLINE),
-        **plain | {name: json.loads(rows.text(item, name) or "{}") for name in _JSON},
+        **plain,
     )
 
 
 def encode_note(own: OwnHandler, holder: str) -> Record:
-    """The item `@own`, in its released format.
+    """Return the item `@own`, which describes the entry point, in the format already deployed.
 
-    `upgraded_at` and `plain_function` go into the attributes `at` and `function`. The other fields
-    are one JSON object, in which `after` is an object too.
+    `upgraded_at` is stored in the attribute `at`, and `plain_function` in the attribute `function`.
+    The other fields are stored as one JSON object, in which `after` is an object and not a list.
     """
     fields: dict[str, Any] = vars(own) | {"after": dict.fromkeys(own.after)}
-    upgraded_at, function = fields.pop("upgraded_at"), fields.pop("plain_function")
+    upgraded_at = fields.pop("upgraded_at")
+    function = fields.pop("plain_function")
     return Record(OWN_ID, holder=holder, own=fields, at=upgraded_at, function=function)
 
 
@@ -227,5 +261,6 @@ def _encoded(values: Mapping[str, Any]) -> rows.Item:
 
 
 def _give_up(caught_exception: Exception | None, **_: Any) -> None:
+    """Stop botocore from retrying a call, by raising the call's error from the retry hook."""
     if caught_exception:
         raise caught_exception

@@ -10,7 +10,7 @@ from ..errors import VotinovaError
 
 
 class UserFunction:
-    """The function under a `@once()`."""
+    """The function that the user decorated with `@once()` or `@once_per_session()`."""
 
     def __init__(self, function: Callable[..., object]) -> None:
         self._function = function
@@ -22,23 +22,26 @@ class UserFunction:
             )
         self._call = self._choose_arguments()
         if inspect.iscoroutinefunction(function):
-            import asyncio  # noqa: F401 - in Lambda's init phase, not at the first event
+            # Import asyncio now, in Lambda's init phase, so that the first event doesn't wait.
+            import asyncio  # noqa: F401
 
     def __call__(self, event: object, context: object) -> None:
         self._finish(self._call(event, context))
 
     def _choose_arguments(self) -> Callable[[object, object], object]:
+        """Return a callable of (event, context) that passes on the arguments the function takes."""
         function = self._function
         try:
             signature = _signature(function)
-        except ValueError:  # some built-ins don't tell
+        except ValueError:  # some built-in functions have no signature to inspect
             return lambda event, context: function(event)
         if list(signature.parameters)[:1] in (["self"], ["cls"]):
             raise VotinovaError(
-                f"{self.name} is a method, so it can't be decorated in its class. Decorate it on "
-                "an object, as in handler = once()(Reports().handle)."
+                f"{self.name} is a method, so it can't be decorated in its class. Decorate the "
+                "method of an instance instead, as in handler = once()(Reports().handle)."
             )
-        # An optional parameter keeps its default, unless it is called `context`.
+        # Pass the context only if the function requires a second argument, or has a parameter
+        # called `context`. Any other optional parameter keeps its default.
         if "context" not in signature.parameters and _takes(signature, "event"):
             return lambda event, context: function(event)
         if "context" in list(signature.parameters)[2:] or not _takes(signature, "event", "context"):
@@ -70,7 +73,7 @@ class UserFunction:
         import asyncio
 
         result = await work
-        # The loop ends with the event, and would cancel these without a word.
+        # The event loop closes after this event, and would silently cancel any unfinished tasks.
         others = asyncio.all_tasks() - {asyncio.current_task()}
         if running := [task for task in others if not task.cancelling()]:
             raise VotinovaError(
@@ -81,7 +84,9 @@ class UserFunction:
 
 
 def _signature(function: Callable[..., object]) -> inspect.Signature:
-    if sys.version_info >= (3, 14):  # it would look up names that only a type checker has
+    # From Python 3.14, inspect.signature evaluates annotations. That fails for names that are
+    # imported only for type checking, so ask for the annotations as strings.
+    if sys.version_info >= (3, 14):
         from annotationlib import Format
 
         return inspect.signature(function, annotation_format=Format.STRING)
