@@ -1,4 +1,7 @@
-"""The event on the bus (docs/subscribing.md), its idempotency key, and the patterns for it."""
+"""Builds a delivery's EventBridge event, its idempotency key, and the patterns that match it.
+
+The event's format is described in docs/subscribing.md.
+"""
 
 import hashlib
 import json
@@ -25,7 +28,7 @@ class Entry(NamedTuple):
 
     @property
     def size(self) -> int:
-        """As EventBridge counts it, with 14 bytes for the time."""
+        """The entry's size in bytes as EventBridge counts it, including 14 for the time field."""
         return 14 + sum(len(part.encode()) for part in self)
 
 
@@ -35,7 +38,10 @@ def entry(row: Row, endpoint: str) -> Entry:
 
 
 def entry_for(subscription: str, row: Row, endpoint: str, replay_id: str | None) -> Entry:
-    """An event that only one subscription gets. With a replay id, its consumer acts again."""
+    """Build an event that only one subscription's rule matches.
+
+    With a `replay_id`, the consumer does the work again even if it has done it before.
+    """
     source = REPLAY_SOURCE_PREFIX + subscription
     return Entry(source, row.event_type, _detail(row, endpoint, replay_id))
 
@@ -47,8 +53,10 @@ def _detail(row: Row, endpoint: str, replay_id: str | None = None) -> str:
         "timestamp": row.timestamp,
         "received_at": iso(row.received_at),
         "idempotency_key": idempotency_key(endpoint, row.delivery_id, replay_id),
-    } | ({"replay_id": replay_id} if replay_id else {})
-    # Spliced, since parsing and writing the body again would change numbers and escapes.
+    }
+    if replay_id:
+        metadata["replay_id"] = replay_id
+    # Insert the body as text, because parsing and serialising it would change numbers and escapes.
     compact = json.dumps(metadata, separators=(",", ":"))
     return f'{{"metadata":{compact},"data":{row.body.decode()}}}'
 
@@ -56,7 +64,11 @@ def _detail(row: Row, endpoint: str, replay_id: str | None = None) -> str:
 def subscription_pattern(
     endpoint: str, name: str, events: Sequence[str], where: Mapping[str, Any] | None = None
 ) -> dict[str, Any]:
-    """Match some of an endpoint's events, and those that are sent to this subscription alone."""
+    """Build the event pattern of a subscription's rule.
+
+    It matches the chosen event types, whether published to all or replayed to this subscription
+    alone.
+    """
     pattern = _pattern(endpoint, [SOURCE, REPLAY_SOURCE_PREFIX + name])
     if "*" not in events:
         pattern["detail-type"] = [
@@ -68,8 +80,11 @@ def subscription_pattern(
 
 
 def selectors_of(pattern: Mapping[str, Any]) -> list[str]:
-    """The types and families that a pattern takes. Any other matcher is given as JSON."""
-    return [_selector(each) for each in pattern.get("detail-type", ["*"])]
+    """Return the event types that a pattern matches, such as `session.ended` or `session.*`.
+
+    A matcher that is neither a string nor a prefix is returned as JSON.
+    """
+    return [_selector(matcher) for matcher in pattern.get("detail-type", ["*"])]
 
 
 def _selector(matcher: Any) -> str:
@@ -82,7 +97,7 @@ def _selector(matcher: Any) -> str:
 
 
 def everything_pattern(endpoint: str) -> dict[str, Any]:
-    """Match all that an endpoint publishes, replays and probes included."""
+    """Build a pattern that matches every event of an endpoint, including replays and probes."""
     return _pattern(endpoint, [SOURCE, {"prefix": f"{SOURCE}."}])
 
 
@@ -91,7 +106,11 @@ def _pattern(endpoint: str, sources: list[Any]) -> dict[str, Any]:
 
 
 def idempotency_key(endpoint: str, delivery_id: str, replay_id: str | None) -> str:
-    """Consumers have stored these, so the recipe is fixed, its double encoding included."""
+    """Return the key that all duplicates of an event share.
+
+    Consumers have stored these keys, so the formula must never change, not even its double JSON
+    encoding.
+    """
     text = json.dumps(json.dumps([endpoint, delivery_id, replay_id]))
     return hashlib.sha256(text.encode()).hexdigest()
 
@@ -104,7 +123,7 @@ def as_delivered(entry: Entry, *where: str) -> dict[str, Any]:
 def as_delivered_text(
     entry: Entry, account: str = "123456789012", region: str = "us-east-1"
 ) -> str:
-    """The event as a rule would deliver it, for where there is no EventBridge to do that."""
+    """Return the event's JSON as a rule would deliver it, for use without EventBridge."""
     fields = {
         "version": "0",
         "id": str(uuid.uuid4()),

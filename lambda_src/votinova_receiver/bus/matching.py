@@ -1,8 +1,9 @@
-"""EventBridge's patterns: which ones it takes, and which events they match.
+"""Checks whether an EventBridge pattern is valid, and which events it matches.
 
-The rules are those of its open-source engine, event-ruler. The synth uses this to refuse a pattern
-before the deploy does. The command line uses it because the bus drops what no rule matches and
-reports success, and TestEventPattern would take a call for each row.
+The rules are those of event-ruler, EventBridge's open-source engine. CDK synthesis uses this module
+to reject a bad pattern before a deploy. The command line uses it to check that a rule will match an
+event, because the bus drops an unmatched event and still reports success. Asking TestEventPattern
+would cost one call for each event.
 """
 
 import glob
@@ -20,9 +21,10 @@ from ..errors import BadPattern
 from ..protocol.contract import nearest
 
 Test = Callable[[Any], bool]
-# Where a value stands: for each list around it, the list's path, its address and the position.
+# A slot says which list elements contain a value. For each list around the value, it holds the
+# list's path, the list's id() and the element's position.
 Slot = frozenset[tuple[str, int, int]]
-Leaves = Mapping[str, list[tuple[Any, Slot]]]  # an event's values, by their paths
+Leaves = Mapping[str, list[tuple[Any, Slot]]]  # an event's scalar values, by their dotted paths
 
 OPERATORS = (
     *("anything-but", "cidr", "equals-ignore-case", "exactly", "exists"),
@@ -37,20 +39,20 @@ _RESERVED_IN_OR = (
     *("date-after", "date-on-or-after", "date-before", "date-on-or-before"),
     *("ip-address-in-range", "ip-address-not-in-range"),
 )
-_ABSENT = object()  # what a test is given for a field that isn't there
+_ABSENT = object()  # the value that a test receives when the event lacks the field
 
 
 class Pattern(NamedTuple):
-    """An event matches if it passes every test of one alternative."""
+    """A parsed pattern. An event matches if it passes every test of at least one alternative."""
 
-    alternatives: list[dict[str, Test]]  # by the field's path, with dots
+    alternatives: list[dict[str, Test]]  # each maps a field's dotted path to its test
 
     def accepts(self, leaves: Leaves) -> bool:
         return any(_passes(tests, leaves) for tests in self.alternatives)
 
 
 def leaves_of(event: Mapping[str, Any]) -> Leaves:
-    """An event as patterns read it. One result serves any number of them."""
+    """Flatten an event into its values by path. The result can be reused for many patterns."""
     leaves = defaultdict(list)
     for path, value, slot in _leaves(event, "", frozenset()):
         leaves[path].append((value, slot))
@@ -58,7 +60,7 @@ def leaves_of(event: Mapping[str, Any]) -> Leaves:
 
 
 def parse(pattern: object, name: str = "pattern") -> Pattern:
-    """Raise `BadPattern`, which names the place, for a pattern that EventBridge refuses."""
+    """Parse a pattern. If EventBridge would refuse it, raise `BadPattern`, which says where."""
     return Pattern(_add_fields([{}], pattern, "", name, in_or=False))
 
 
@@ -78,52 +80,82 @@ def _leaves(value: Any, path: str, slot: Slot) -> Iterator[tuple[str, Any, Slot]
 
 
 def _passes(tests: dict[str, Test], leaves: Leaves) -> bool:
-    """The values that pass must all stand in the same element of any list that they share.
+    """Return whether an event's values pass all the tests.
 
-    The engine takes the fields by name, so a field counts as absent from an element only if a field
-    with an earlier name has picked that element. Otherwise it must be absent from the whole list.
+    Fields inside the same list must pass within the same element of that list.
+
+    EventBridge goes through the fields in order of name, which matters for `"exists": false`. If an
+    earlier field has selected a list element, the field only has to be absent from that element.
+    Otherwise the field must be absent from the whole list.
     """
-    chosen: set[Slot] = {frozenset()}
+    # Each candidate is a choice of list elements in which all the fields so far have passed.
+    candidates: set[Slot] = {frozenset()}
     for path, test in sorted(tests.items()):
-        # The fields are sorted, so a list that doesn't hold this one holds no later one either.
-        chosen = {frozenset(at for at in each if path.startswith(at[0])) for each in chosen}
-        passed = [slot for value, slot in leaves[path] if test(value)]
-        without = {
-            alternative
-            for alternative in chosen
-            if test(_ABSENT) and not any(_agree(alternative, slot) for _, slot in leaves[path])
-        }
-        chosen = without | {each | at for each in chosen for at in passed if _agree(each, at)}
-    return bool(chosen)
+        # Forget the lists that don't contain this field. The fields are sorted, so those lists
+        # contain no later field either.
+        candidates = {_lists_around(path, candidate) for candidate in candidates}
+        candidates = _candidates_that_pass(candidates, test, leaves[path])
+    return bool(candidates)
+
+
+def _lists_around(path: str, slot: Slot) -> Slot:
+    """Return the part of a slot that is about the lists which contain the field at `path`."""
+    return frozenset(
+        (list_path, list_id, position)
+        for list_path, list_id, position in slot
+        if path.startswith(list_path)
+    )
+
+
+def _candidates_that_pass(
+    candidates: set[Slot], test: Test, values: list[tuple[Any, Slot]]
+) -> set[Slot]:
+    """Keep the candidates in which one field passes its test, and add that field's elements."""
+    passing_slots = [slot for value, slot in values if test(value)]
+    remaining: set[Slot] = set()
+    for candidate in candidates:
+        if test(_ABSENT) and not any(_agree(candidate, slot) for _, slot in values):
+            remaining.add(candidate)
+        remaining.update(candidate | slot for slot in passing_slots if _agree(candidate, slot))
+    return remaining
 
 
 def _agree(one: Slot, other: Slot) -> bool:
+    """Return whether two slots choose the same element in every list that they share."""
     both = one | other
-    return len({address for _, address, _ in both}) == len(both)
+    return len({list_id for _, list_id, _ in both}) == len(both)
 
 
 def _add_fields(
     alternatives: list[dict[str, Test]], fields: object, path: str, where: str, in_or: bool
 ) -> list[dict[str, Test]]:
+    """Return the alternatives, each extended with the tests of one level of a pattern.
+
+    `path` is the level's dotted path in the event. `where` names the level in error messages.
+    """
     if not isinstance(fields, Mapping) or not fields:
         raise _must(where, 'be a pattern, such as {"session_id": ["abc"]}')
     for name, wanted in fields.items():
         inner = f"{where}[{name!r}]"
         if not isinstance(name, str) or (in_or and name in _RESERVED_IN_OR):
-            raise _must(inner, "be a field's name, which inside $or can't be an operator's")
+            raise _must(
+                inner, "be a field's name. Inside $or, a field can't be named like an operator"
+            )
         if name == "$or":
             if not isinstance(wanted, list | tuple) or len(wanted) < 2:
                 raise _must(inner, "be a list of at least two patterns")
-            before, alternatives = alternatives, []
+            before = alternatives
+            alternatives = []
             for position, alternative in enumerate(wanted):
                 alternatives += _add_fields(before, alternative, path, f"{inner}[{position}]", True)
             if len(alternatives) > MOST_ALTERNATIVES:
                 raise _must(inner, f"make at most {MOST_ALTERNATIVES:,} combinations")
         elif isinstance(wanted, Mapping):
             alternatives = _add_fields(alternatives, wanted, f"{path}.{name}", inner, in_or)
-        else:  # of two conditions on one field, the engine keeps the last
+        else:
+            # If a field has two conditions, the later one replaces the earlier, as in EventBridge.
             test = _one_of(wanted, inner)
-            alternatives = [each | {f"{path}.{name}": test} for each in alternatives]
+            alternatives = [tests | {f"{path}.{name}": test} for tests in alternatives]
     return alternatives
 
 
@@ -131,7 +163,7 @@ def _one_of(wanted: object, where: str) -> Test:
     if not isinstance(wanted, list | tuple) or not wanted:
         example = "abc" if wanted in ([], ()) else wanted
         raise _must(where, f"be a list of the values to match, such as [{example!r}]")
-    tests = [_matcher(each, f"{where}[{position}]") for position, each in enumerate(wanted)]
+    tests = [_matcher(matcher, f"{where}[{position}]") for position, matcher in enumerate(wanted)]
     return lambda value: any(test(value) for test in tests)
 
 
@@ -144,7 +176,11 @@ def _matcher(matcher: object, where: str) -> Test:
     if kind not in OPERATORS:
         hint = nearest(str(kind).replace("starts", "prefix").replace("ends", "suffix"), OPERATORS)
         raise BadPattern(f"{where} has the unknown operator {kind!r}. Did you mean {hint!r}?")
-    where = f"{where}[{kind!r}]"
+    return _operator(kind, argument, f"{where}[{kind!r}]")
+
+
+def _operator(kind: str, argument: Any, where: str) -> Test:
+    """Return the test for one operator, such as {"prefix": "a"}."""
     match kind, argument:
         case "exists", bool():
             return lambda value: (value is not _ABSENT) == argument
@@ -170,7 +206,10 @@ def _text(kind: str, argument: str, where: str) -> Test:
     if kind == "wildcard":
         parts = re.findall(r"(?s)\\[*\\]|.", argument)
         if "\\" in parts or ("*", "*") in pairwise(parts):
-            raise _must(where, "have no two * in a row, and a backslash only before * or another")
+            raise _must(
+                where,
+                "not have two * in a row, and may have a backslash only before * or a backslash",
+            )
         shell = "".join(part if part == "*" else glob.escape(part[-1]) for part in parts)
         return lambda text: fnmatchcase(text, shell)
     tests: dict[str, Test] = {
@@ -206,22 +245,26 @@ def _numeric(argument: Any, where: str) -> Test:
         case [">" | ">=" as above, low, "<" | "<=" as below, high] if (
             _is_number(low) and _is_number(high) and low < high
         ):
-            return lambda it: _is_number(it) and _SIGNS[above](it, low) and _SIGNS[below](it, high)
-    raise _must(where, "be a comparison, as ['=', 5], or a rising range, as ['>', 0, '<=', 5]")
+            return lambda value: (
+                _is_number(value) and _SIGNS[above](value, low) and _SIGNS[below](value, high)
+            )
+    raise _must(
+        where, "be a comparison such as ['=', 5], or a low-to-high range such as ['>', 0, '<=', 5]"
+    )
 
 
 def _exclusions(argument: Any, where: str) -> list[Any]:
-    """The matchers that `anything-but` turns round."""
+    """Return the matchers that a value must not match, given the argument of `anything-but`."""
     kind = None
     if isinstance(argument, Mapping) and len(argument) == 1:
         [(kind, argument)] = argument.items()
     values = list(argument) if isinstance(argument, list | tuple) else [argument]
-    all_text = all(isinstance(each, str) for each in values)
+    all_text = all(isinstance(value, str) for value in values)
     if values and kind is None and (all_text or all(map(_is_number, values))):
         return values
     may_be_empty = kind in ("equals-ignore-case", "wildcard")
     if values and all_text and (may_be_empty or (kind in ("prefix", "suffix") and all(values))):
-        return [{kind: each} for each in values]
+        return [{kind: value} for value in values]
     raise _must(
         where,
         "be one or more strings, one or more numbers, or one of prefix, suffix, wildcard and "

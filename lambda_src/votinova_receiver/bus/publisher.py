@@ -1,4 +1,4 @@
-"""Every call that publishes to the bus, and how the ledger's rows are marked afterwards."""
+"""Publishes events to the bus, and records each result in the delivery's ledger row."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
@@ -15,9 +15,10 @@ if TYPE_CHECKING:
     from types_boto3_events.type_defs import PutEventsRequestEntryTypeDef
 
 BATCH_ENTRIES = 10
-# AWS's pages give both 256 KB and 1 MiB. The smaller is right either way, and any body fits it.
+# AWS documents both 256 KB and 1 MiB as the limit of a PutEvents call. The smaller limit is safe
+# either way, and the largest accepted body fits in it.
 BATCH_BYTES = 256_000
-# These are about the entry itself, so sending it again can't help.
+# These error codes mean that the entry itself is invalid, so sending it again can't help.
 MALFORMED = ("MalformedDetail", "InvalidArgument", "ValidationException")
 DAMAGED = "DamagedRow"
 
@@ -28,7 +29,11 @@ class Bus:
         self._name = name
 
     def is_missing(self) -> bool:
-        """PutEvents can't tell: it reports success for a missing bus, and drops the event."""
+        """Return whether the bus is known not to exist.
+
+        This needs its own call, because PutEvents reports success for a missing bus and drops the
+        event.
+        """
         try:
             reconnecting(lambda: self._client.describe_event_bus(Name=self._name))
         except AWS_ERRORS as error:
@@ -36,7 +41,10 @@ class Bus:
         return False
 
     def is_rule_on(self, name: str) -> bool | None:
-        """False if the rule is gone or disabled, which no metric shows. None if that is unknown."""
+        """Return whether a rule exists and is enabled, or None if the lookup fails.
+
+        No CloudWatch metric shows that a rule was deleted or disabled.
+        """
         try:
             rules = self._client.list_rules(EventBusName=self._name, NamePrefix=name)["Rules"]
         except AWS_ERRORS:
@@ -44,7 +52,7 @@ class Bus:
         return any(rule["Name"] == name and rule["State"] != "DISABLED" for rule in rules)
 
     def put(self, entries: Iterable[Entry]) -> list[str | None]:
-        """Publish, and return each entry's error code, or None if the bus took it."""
+        """Publish the entries. For each, return its error code, or None if the bus accepted it."""
         return [error for batch in _batches(entries) for error in self._put(batch)]
 
     def _put(self, batch: Sequence[Entry]) -> list[str | None]:
@@ -57,10 +65,11 @@ class Bus:
         except AWS_ERRORS as error:
             code = error_code(error)
             if code == "ValidationException" and len(batch) > 1:
-                # One entry can get the whole call refused. Alone, it holds up no other.
-                return [self._put([each])[0] for each in batch]
+                # One invalid entry can fail the whole call. Send the entries one by one, so that
+                # the valid ones get through.
+                return [self._put([single_entry])[0] for single_entry in batch]
             return [code] * len(batch)
-        # The call succeeds even when entries fail; FailedEntryCount is the count of these codes.
+        # PutEvents succeeds even when some entries fail, so read each entry's own error code.
         return [result.get("ErrorCode") for result in answer["Entries"]]
 
 
@@ -70,7 +79,8 @@ def _batches(entries: Iterable[Entry]) -> Iterator[list[Entry]]:
     for next_entry in entries:
         if batch and (len(batch) == BATCH_ENTRIES or size + next_entry.size > BATCH_BYTES):
             yield batch
-            batch, size = [], 0
+            batch = []
+            size = 0
         batch.append(next_entry)
         size += next_entry.size
     if batch:
@@ -78,10 +88,14 @@ def _batches(entries: Iterable[Entry]) -> Iterator[list[Entry]]:
 
 
 class Attempt(NamedTuple):
+    """The result of one attempt to publish a ledger row."""
+
     row: Row
-    state: State  # of the row afterwards; pending with a delay means published but not marked
+    # The row's state after the attempt. If it is pending although `delay_ms` is set, the bus
+    # accepted the event but the ledger couldn't be updated.
+    state: State
     error: str | None
-    delay_ms: int | None  # from its arrival to the bus; None if the bus didn't take it
+    delay_ms: int | None  # time from arrival to publication; None if publishing failed
 
 
 @dataclass(frozen=True)

@@ -1,4 +1,4 @@
-"""Finds a receiver's subscriptions among the rules on its bus, and says which rows they take."""
+"""Finds a receiver's subscriptions among its bus's rules, and says which rows each matches."""
 
 import json
 from collections.abc import Iterable, Iterator
@@ -15,12 +15,13 @@ if TYPE_CHECKING:
     from types_boto3_events import EventBridgeClient
     from types_boto3_events.type_defs import RuleTypeDef
 
-BATCH_ROWS = 500  # how many rows are judged for every consumer, before the next ones are read
+BATCH_ROWS = 500  # how many ledger rows are checked against all consumers at a time
+# The pattern fields whose values are the same in all events of one type.
 _SAME_FOR_A_TYPE = {"source", "detail-type", "metadata", "endpoint"}
 
 
 class Origin(NamedTuple):
-    """All that a pattern can ask about where an event comes from."""
+    """Where an event comes from, in the fields that a pattern can match."""
 
     endpoint: str
     account: str
@@ -29,13 +30,13 @@ class Origin(NamedTuple):
 
 @dataclass(frozen=True)
 class Rule:
-    """A subscription as its rule on the bus shows it, whichever stack or tool made it."""
+    """A subscription, as read from its EventBridge rule. Any stack or tool may have made it."""
 
-    name: str  # the subscription's
-    rule: str  # the rule's own name
+    name: str  # the subscription's name
+    rule: str  # the EventBridge rule's name
     enabled: bool
     pattern: dict[str, Any]
-    from_cdk: bool  # then it should have a dead-letter queue and an alarm
+    from_cdk: bool  # whether `subscribe` made it; if so, expect a dead-letter queue and an alarm
     connection: str  # the name of an HTTPS target's connection, if the rule's description gives it
     origin: Origin
 
@@ -47,7 +48,10 @@ class Rule:
         return would_take(self.pattern_text, row, self.origin)
 
     def could_take(self, event_type: str, session_id: str) -> bool:
-        """Whether it would take an event that hasn't come, going by the two documented fields."""
+        """Return whether the rule would match a future event of this type and session.
+
+        The body is assumed to have only the two documented fields, `event` and `session_id`.
+        """
         data = {"event": event_type, "session_id": session_id}
         detail = {"metadata": {"endpoint": self.origin.endpoint}, "data": data}
         return self.takes(Entry(SOURCE, event_type, json.dumps(detail)))
@@ -57,30 +61,41 @@ class Rule:
 
 
 def would_take(pattern: str, row: Row, origin: Origin) -> bool:
-    """Whether a pattern, given as JSON, matches a row's event. An empty one matches nothing."""
+    """Return whether a pattern, given as JSON, matches a ledger row's event.
+
+    An empty pattern matches nothing.
+    """
     if not pattern:
         return False
-    if (takes_its_type := _takes_type(pattern, row.event_type, origin)) is not None:
-        return takes_its_type and _is_intact(row)
+    matches_type = _takes_type(pattern, row.event_type, origin)
+    if matches_type is not None:
+        return matches_type and _is_intact(row)
     return _is_intact(row) and _parsed(pattern).accepts(_leaves_of_row(row, origin))
 
 
 @lru_cache(maxsize=10_000)
 def _takes_type(pattern: str, event_type: str, origin: Origin) -> bool | None:
-    """Most patterns ask only what all rows of a type have in common. None if this one asks more."""
+    """Return whether a pattern matches every event of a type, or None if that varies by event.
+
+    Most patterns look only at the source, type and endpoint, so one cached answer serves all rows
+    of a type.
+    """
     asked = json.loads(pattern)
     detail = asked.pop("detail", {})
-    more = {*asked, *detail, *detail.get("metadata", ())} - _SAME_FOR_A_TYPE
+    fields_in_pattern = {*asked, *detail, *detail.get("metadata", ())}
+    if fields_in_pattern - _SAME_FOR_A_TYPE:
+        return None
     typical = Entry(SOURCE, event_type, json.dumps({"metadata": {"endpoint": origin.endpoint}}))
-    return None if more else _parsed(pattern).accepts(_leaves_of_entry(typical, origin))
+    return _parsed(pattern).accepts(_leaves_of_entry(typical, origin))
 
 
-@lru_cache(maxsize=300)  # as many as a bus has rules
+@lru_cache(maxsize=300)  # EventBridge's default quota of rules on one bus
 def _parsed(pattern: str) -> Pattern:
     return parse(json.loads(pattern))
 
 
-@lru_cache(maxsize=2 * BATCH_ROWS)  # so that a batch is parsed once, and not once for each rule
+# The cache holds a whole batch, so that each row is parsed once and not once for each rule.
+@lru_cache(maxsize=2 * BATCH_ROWS)
 def _leaves_of_row(row: Row, origin: Origin) -> Leaves:
     return _leaves_of_entry(entry(row, origin.endpoint), origin)
 
@@ -93,7 +108,11 @@ def _leaves_of_entry(sent: Entry, origin: Origin) -> Leaves:
 
 
 def batches_by_time(rows: Iterable[Row]) -> Iterator[list[Row]]:
-    """Rows of the same millisecond stay together, since reading can't resume between them."""
+    """Split rows, given in time order, into batches of about BATCH_ROWS.
+
+    Rows of the same millisecond stay in one batch, because reading resumes from a time and so can't
+    resume between them.
+    """
     batch: list[Row] = []
     for row in rows:
         if len(batch) >= BATCH_ROWS and row.entered_at != batch[-1].entered_at:
@@ -110,9 +129,10 @@ def all_rules(events: "EventBridgeClient", bus: str) -> "list[RuleTypeDef]":
 
 
 def subscriptions_among(rules: "Iterable[RuleTypeDef]", origin: Origin) -> Iterator[Rule]:
-    """A rule is a subscription if it takes the source `votinova.replay.NAME`.
+    """Yield the rules that are subscriptions of this endpoint.
 
-    Replays to that subscription alone have this source, and NAME is the subscription's name.
+    A rule is a subscription if it matches the source `votinova.replay.NAME`, where NAME is the
+    subscription's name. That is the source of events replayed to this subscription alone.
     """
     endpoint = origin.endpoint
     for rule in rules:
@@ -127,5 +147,6 @@ def subscriptions_among(rules: "Iterable[RuleTypeDef]", origin: Origin) -> Itera
 
 
 def _admits(pattern: dict[str, Any], endpoint: str) -> bool:
+    """Return whether a pattern allows this endpoint. A pattern that names none allows all."""
     wanted = pattern.get("detail", {}).get("metadata", {}).get("endpoint", [endpoint])
     return matches({"endpoint": wanted}, {"endpoint": endpoint})

@@ -1,1 +1,1 @@
-"""The table that records each delivery: its stored format, and every rule about it."""
+"""The ledger: the DynamoDB table that records each delivery, and the rules for changing it."""

@@ -1,8 +1,10 @@
 """The ledger's rules: how a delivery is recorded, leased and marked, and why each race is safe.
 
-A fingerprint is the hash of a request's signed bytes. Its binding remembers when they were first
-seen, which is what gives away a captured request that comes back under a new id. A lease makes one
-caller the only publisher of a pending row, until a set time.
+A fingerprint is the hash of a request's signed bytes. A binding is an item that records when a
+fingerprint was first seen. The delivery id isn't signed, so bindings are how the receiver detects a
+captured request that is sent again under a new id.
+
+A lease makes one caller the only publisher of a pending row, until a set time.
 """
 
 import os
@@ -28,15 +30,18 @@ from .schema import (
 )
 from .table import MOST_ITEMS, Insert, Query, Table, Touch, Update, Write, update, update_row
 
-# Two real deliveries can have the same body and timestamp. They may arrive this far apart.
+# Two real deliveries can have the same body and timestamp. Both are accepted if they arrive within
+# this many seconds of each other.
 IDENTICAL_SECONDS = 30
 
 _IS_PENDING = "#state = :pending"
 _LEASE_IS_OVER = "NOT #lease_until > :now"  # unlike <=, this also holds for a row without a lease
-_LEASE_IS_MINE = "#holder = :me"  # the SDK retried a lease that had succeeded
+_LEASE_IS_MINE = "#holder = :me"  # true if the SDK retries a lease that had succeeded
 _NOT_SEEN_EARLIER = "attribute_not_exists(#bound_at) OR #bound_at >= :recently"
 
-RENEW_WITHIN = 4 * 86_400  # seconds; well over the longest deadline and the time between renewals
+# A row can be renewed once it is within this many seconds of expiring. This is well over both the
+# longest consumer deadline and the time between renewals.
+RENEW_WITHIN = 4 * 86_400
 _TRANSACTION_BYTES = 4_000_000
 _BYTES_BESIDE_BODY_AND_HISTORY = 4_000
 
@@ -53,7 +58,10 @@ class Decision(NamedTuple):
 
 
 class Due(NamedTuple):
-    """A pending row as the index lists it. Only `lease` reads the row itself."""
+    """A pending row that is due for publishing, as the index lists it.
+
+    Only `Ledger.lease` reads the full row.
+    """
 
     key: Key
     entered_at: int
@@ -61,12 +69,12 @@ class Due(NamedTuple):
 
 
 class Backlog(NamedTuple):
-    size: int  # a floor, once a shard holds more than a megabyte
+    size: int  # a lower bound if any shard holds more than a megabyte of rows
     oldest: int | None
 
 
 def leased(row: Row, now: float) -> Row:
-    """The row as its first publisher stores it: pending, and out of the sweeper's reach."""
+    """Return the row as it is first stored: pending, and leased so that the sweeper skips it."""
     return replace(
         row,
         state=State.PENDING,
@@ -82,14 +90,17 @@ class Ledger:
         self.retention = retention
 
     def expiry(self, since: float) -> int:
-        """The spare day covers timestamps that run ahead and clocks that disagree."""
+        """Return the TTL for an item whose retention starts at `since`.
+
+        The extra day covers timestamps that are in the future and clocks that disagree.
+        """
         return int(since) + self.retention + DAY
 
     def renewal(self, row: Row, now: float) -> Update | None:
-        """The write that puts off a row's expiry. None unless the row is about to expire."""
+        """Return the write that postpones a row's expiry, or None if the row won't expire soon."""
         if not 0 < row.expires_at < now + RENEW_WITHIN:
             return None
-        # The condition also keeps this from making an item, if the row has just been deleted.
+        # The condition also stops the update from creating an item if the row was just deleted.
         return update_row(
             row.key,
             "SET #expires_at = :later",
@@ -106,7 +117,11 @@ class Ledger:
         return {row.delivery_id: row for row in rows}
 
     def write_to_rows(self, groups: Iterable[Sequence[Write]], rows: Iterable[Row]) -> None:
-        """`Table.write_groups` for writes to these rows. A transaction's items may total 4 MB."""
+        """Apply groups of writes to these rows, as `Table.write_groups` does.
+
+        The largest row sets how many writes share a transaction, whose items may total at most 4
+        MB.
+        """
         sizes = (len(row.body) + sum(map(len, row.history)) for row in rows)
         largest = max(sizes, default=0) + _BYTES_BESIDE_BODY_AND_HISTORY
         self.table.write_groups(groups, min(MOST_ITEMS, _TRANSACTION_BYTES // largest))
@@ -117,20 +132,24 @@ class Ledger:
             taken = self.get(row.delivery_id)
             return self._hold(row, HoldReason.CONFLICT if taken else HoldReason.UNROUTABLE)
 
-        # One transaction, so that no crash leaves a stored delivery open to replay under a new id.
+        # Write the row and its binding in one transaction. Otherwise a crash between the two would
+        # let the same signed bytes be accepted again under a new id.
         late = abs(now - row.timestamp) > IDENTICAL_SECONDS
         failed = self.table.transact(row=Insert(row), binding=self.bind(row, now, first=late))
         if not failed:
             return Decision(Status.ACCEPTED)
         if "row" not in failed:
-            # The id is free, so the old binding is another id's or a held row's: see _rebind.
+            # Only the binding failed: these signed bytes were seen before, but this id has no row.
+            # So they came under another id, or were held. `_rebind` explains why the row can't just
+            # have expired.
             return self._hold(row, HoldReason.REPLAY)
 
         known = Row.decode(failed["row"])
         if known.holder == row.holder:  # the SDK retried a put that had succeeded
             return Decision(Status.ACCEPTED)
         if known.body != row.body:
-            # Bound first, or these bytes would get in under a new id, and again on their release.
+            # Bind the fingerprint before holding the row. Otherwise these bytes could be accepted
+            # under a new id, and then be published a second time when the held row is released.
             self.table.update(self.bind(row, now))
             return self._hold(row, HoldReason.CONFLICT)
         if known.fingerprint != row.fingerprint and not self._rebind(known, row, now):
@@ -138,14 +157,18 @@ class Ledger:
         return Decision(Status.DUPLICATE)
 
     def try_a_write(self, now: float) -> None:
-        """Make the same kind of call as `record`, with the same permissions, on no delivery."""
+        """Check that the table is writable, without touching any delivery.
+
+        This makes the same kind of call as `record`, and so needs the same permissions.
+        """
         at = update(HEARTBEAT_UPDATE_KEY, "SET #at = :now", now=millis(now))
         self.table.transact(put=Touch(HEARTBEAT_PUT_KEY), update=at)
 
     def bind(self, row: Row, now: float, *, first: bool = False) -> Update:
-        """The write that binds a fingerprint for longer than its timestamp is acceptable.
+        """Return the write that records a row's fingerprint in a binding.
 
-        With `first`, it fails if these bytes were seen before the last IDENTICAL_SECONDS.
+        The binding lasts longer than the receiver would accept the request's timestamp. With
+        `first`, the write fails if the fingerprint was first seen more than IDENTICAL_SECONDS ago.
         """
         recently = {"recently": millis(now - IDENTICAL_SECONDS)} if first else {}
         return update(
@@ -160,12 +183,16 @@ class Ledger:
         )
 
     def _rebind(self, known: Row, repeat: Row, now: float) -> bool:
-        """Bind a re-signed repeat. False if its row expired in this very moment.
+        """Bind the fingerprint of a duplicate that was signed with a new timestamp.
 
-        The row is kept for as long as the new timestamp is acceptable. A fingerprint that is bound
-        to an id therefore always finds that id's row, and a binding needs no list of ids.
+        Return False if the known row expired just before this write.
+
+        The known row is kept for as long as the new timestamp would be accepted. So whenever a
+        fingerprint comes again under its own id, that id's row still exists, and a binding needs no
+        list of ids.
         """
-        if not known.expires_at:  # it gets a late enough TTL when it stops being pending or held
+        # A pending or held row has no TTL yet. It gets a late enough TTL when it leaves that state.
+        if not known.expires_at:
             self.table.update(self.bind(repeat, now))
             return True
         keep = update_row(
@@ -183,7 +210,10 @@ class Ledger:
         return Decision(Status.HELD, reason)
 
     def due(self, now: float, since: int = 0, until: int = LAST_DATE) -> Iterator[Due]:
-        """Pending rows whose lease is over, oldest first. The index may lag; `lease` won't."""
+        """Yield the pending rows whose lease has ended, oldest first.
+
+        The index may be out of date, so `lease` checks each row again.
+        """
         queues = queue_names(State.PENDING)
         for item in self.table.in_time_order(
             Index.OPEN, queues, since, until, only=_LEASE_IS_OVER, now=millis(now)
@@ -191,7 +221,7 @@ class Ledger:
             yield Due(key_of(item), number(item, "entered_at"), number(item, "attempts"))
 
     def lease(self, due: Due, now: float, seconds: float) -> Row | None:
-        """Lease a pending row. None if it was published or leased in the meantime."""
+        """Lease a pending row and return it, or None if it was published or leased meanwhile."""
         lease = update_row(
             due.key,
             "SET #holder = :me, #lease_until = :until, #attempts = :attempts",
@@ -230,19 +260,23 @@ class Ledger:
         )
 
     def _end_attempt(self, row: Row, change: str, **values: Value) -> None:
-        # A failed condition means that this same write got there first, through an SDK retry.
+        # Ignore a failed condition. It means that the SDK retried this write after it had
+        # succeeded.
         write = update_row(row.key, change, condition=_IS_PENDING, pending=State.PENDING, **values)
         self.table.update(write)
 
     def resume_at(self) -> int:
-        """The `entered_at` at which the last sweep ran out of time, or 0 if it finished."""
+        """Return the `entered_at` at which the last sweep ran out of time, or 0 if it finished."""
         return number(self.table.get(RESUME_KEY) or {}, "resume_at")
 
     def set_resume_at(self, entered_at: int) -> None:
         self.table.update(update(RESUME_KEY, "SET #resume_at = :at", at=entered_at))
 
     def backlog(self, state: State) -> Backlog:
-        """Size up the pending or held rows from one page a shard, so the cost has a ceiling."""
+        """Count the pending or the held rows, and find the time of the oldest.
+
+        Only one page of each shard is read, which limits the cost.
+        """
         queries = (
             Query(Index.OPEN, "#queue = :queue", {"queue": queue}, attributes="#entered_at")
             for queue in queue_names(state)

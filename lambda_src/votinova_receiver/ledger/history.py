@@ -17,13 +17,19 @@ def entry(action: Action, by: str, now: float, **more: Any) -> str:
 
 
 def append(row: Row, new_entry: str) -> Update:
-    """The write fails if the row has expired, so that it can't create an item."""
+    """Return the write that adds an entry to a row's history.
+
+    The write fails if the row has expired and been deleted, so that it never creates a new item.
+    """
     exists = "attribute_exists(#pk)"
     return update_row(row.key, f"SET {APPEND}", condition=exists, none=(), entry=(new_entry,))
 
 
 def shorten(row: Row) -> Update | None:
-    """DynamoDB limits an item to 400 KB. None if the history is still short."""
+    """Return the write that trims a long history, or None if the history is still short.
+
+    Without trimming, a row could outgrow DynamoDB's limit of 400 KB for an item.
+    """
     if len(row.history) <= 2 * NEWEST_ENTRIES:
         return None
     return update_row(

@@ -4,15 +4,17 @@ import hashlib
 from enum import StrEnum
 from typing import NamedTuple
 
-PARTITION_KEY, SORT_KEY = "pk", "sk"
+PARTITION_KEY = "pk"
+SORT_KEY = "sk"
 INDEX_SORT_KEY = "entered_at"
 TTL_ATTRIBUTE = "expires_at"
-# An index partition takes 1,000 writes a second and a delivery makes two in each index.
+# Rows are spread over several index partitions. One partition allows 1,000 writes a second, and
+# each delivery makes two writes to each index.
 SHARDS = 4
 
 
 class Index(StrEnum):
-    OPEN = "open"  # pending and held rows, and tasks
+    OPEN = "open"  # lists pending rows, held rows and the audit's tasks
     BY_TIME = "by_time"
     BY_SESSION = "by_session"
 
@@ -29,10 +31,11 @@ class Key(NamedTuple):
 
 
 RESUME_KEY = Key("sweeper", "bookmark")  # where the last sweep ran out of time
-CHECKPOINT_PARTITION = "checkpoint"  # what the audit remembers of each consumer
-TASK_PREFIX = "task#"  # of the partitions that hold tasks; only these items may be deleted
-BOOKMARK_PARTITION = "audit"  # what the audit of releases up to 0.6.0 remembered
-HEARTBEAT_PUT_KEY = Key("heartbeat", "put")  # each heartbeat writes these two; nothing reads them
+CHECKPOINT_PARTITION = "checkpoint"  # holds the audit's progress for each consumer
+TASK_PREFIX = "task#"  # starts the partition key of a task; only tasks may be deleted
+BOOKMARK_PARTITION = "audit"  # held the audit's progress in releases up to 0.6.0
+# Each heartbeat writes these two items to check that the table is writable. Nothing reads them.
+HEARTBEAT_PUT_KEY = Key("heartbeat", "put")
 HEARTBEAT_UPDATE_KEY = Key("heartbeat", "update")
 
 
@@ -41,17 +44,24 @@ def delivery_key(delivery_id: str) -> Key:
 
 
 def held_key(delivery_id: str, body: bytes) -> Key:
-    """Beside the id but not on it, and the same for a repeat however it is signed."""
+    """Return the key of a held delivery, which is one that waits for an operator.
+
+    The key differs from `delivery_key`, so the delivery id stays free. It depends only on the id
+    and the body, so a duplicate gets the same key even if it was signed again.
+    """
     return Key(delivery_key(delivery_id).pk, f"held#{hashlib.sha256(body).hexdigest()}")
 
 
 def binding_key(fingerprint: str) -> Key:
-    """A binding says when some signed bytes were first seen, and under which id."""
+    """Return the key of a binding: the item that says when signed bytes were first seen.
+
+    The binding also holds the delivery id under which they came.
+    """
     return Key(f"fingerprint#{fingerprint}", "binding")
 
 
 def flood_key(fingerprint: str) -> Key:
-    """Release 0.1.0 counted here the held deliveries that it didn't store."""
+    """Return the key under which release 0.1.0 counted held deliveries that it didn't store."""
     return Key(binding_key(fingerprint).pk, "flood")
 
 

@@ -1,4 +1,4 @@
-"""Finds rows, always through a key or an index."""
+"""Finds ledger rows through a key or an index, never with a scan."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -21,12 +21,15 @@ class Selection:
     secret_version: str | None = None
 
     def includes(self, row: Row) -> bool:
-        """For a row that didn't come from `select`."""
+        """Return whether a row meets every condition, including the period and the session.
+
+        Use this for a row that didn't come from `select`.
+        """
         is_in_period = self.since <= row.entered_at <= self.until
         return is_in_period and self.session_id in (None, row.session_id) and self.matches(row)
 
     def matches(self, row: Row) -> bool:
-        """The conditions that no index can apply."""
+        """Return whether a row meets the conditions that an index query can't apply."""
         return (
             self.state in (None, row.state)
             and self.secret_version in (None, row.secret_version)
@@ -37,17 +40,21 @@ class Selection:
 def select(
     ledger: Ledger, selection: Selection, *, newest_first: bool = False, page: int = 0
 ) -> Iterator[Row]:
-    """Stream the matches in time order. `page` is how many rows to read at a time."""
+    """Yield the selected rows in time order. `page` is how many rows to read at a time."""
     if selection.since > selection.until:
         return iter(())
     if selection.session_id:
-        index, partitions = Index.BY_SESSION, [selection.session_id]
+        index = Index.BY_SESSION
+        partitions = [selection.session_id]
     elif selection.state in (State.PENDING, State.HELD):
-        index, partitions = Index.OPEN, queue_names(str(selection.state))
+        index = Index.OPEN
+        partitions = queue_names(str(selection.state))
     else:
-        index, partitions = Index.BY_TIME, [str(shard) for shard in range(SHARDS)]
-    is_sifted = selection.events or selection.state or selection.secret_version
-    page = max(page, PAGE_ROWS) if is_sifted or not page else page
+        index = Index.BY_TIME
+        partitions = [str(shard) for shard in range(SHARDS)]
+    is_filtered = selection.events or selection.state or selection.secret_version
+    if is_filtered or not page:
+        page = max(page, PAGE_ROWS)
     items = ledger.table.in_time_order(
         index, partitions, selection.since, selection.until, newest_first=newest_first, page=page
     )

@@ -1,6 +1,7 @@
-"""Every call to the ledger's table: writes and queries as values, and `Table` to carry them out.
+"""Every DynamoDB call to the ledger's table.
 
-In an expression, `#name` is the attribute of that name, and `:name` is the value of that name.
+Writes and queries are described as values, and `Table` carries them out. In an expression, `#name`
+stands for the attribute called `name`, and `:name` for the entry `name` in `values`.
 """
 
 import heapq
@@ -32,9 +33,10 @@ if TYPE_CHECKING:
 _NAME = re.compile(r"#\w+")
 T = TypeVar("T")
 PAGE_ROWS = 250
-MOST_ITEMS = 100  # in one BatchGetItem, and in one transaction
-# Writes that meet a transaction on the same item are refused, and botocore doesn't retry them.
-# Simultaneous copies of a delivery do just that, and all of them deserve a 200.
+MOST_ITEMS = 100  # DynamoDB's limit for one BatchGetItem call, and for one transaction
+# The seconds to wait before each retry of a transaction conflict. DynamoDB refuses a write to an
+# item that is in another transaction, and botocore doesn't retry that. Duplicates of a delivery
+# that arrive together cause such conflicts, and each should still get a 200.
 _CONFLICT_WAITS = (0.02, 0.04, 0.08, 0.16, 0.32, 0.64)
 
 
@@ -54,7 +56,7 @@ class Insert(NamedTuple):
 
 
 class Touch(NamedTuple):
-    """Stores an item that is only a key, whether or not it is there."""
+    """Stores an item that has only a key, replacing any item with that key."""
 
     key: Key
 
@@ -87,7 +89,7 @@ def update(key: Key, change: str, *, condition: str = "", **values: Value) -> Up
 
 
 def update_row(key: Key, change: str, *, condition: str, **values: Value) -> Update:
-    """Change a row, unless a later release has written it."""
+    """Return a write that changes a row, unless a later release wrote the row in a newer format."""
     condition += " AND NOT #format > :format"
     return Update(key, change, condition, values | {"format": FORMAT})
 
@@ -111,13 +113,13 @@ Write = Update | Delete
 
 
 class Query(NamedTuple):
-    on: Index | None  # None reads the table itself, and consistently
+    on: Index | None  # the index to query; None queries the table itself, with consistent reads
     match: str
     values: Mapping[str, Value]
-    only: str = ""  # a filter
-    attributes: str = ""  # all by default
+    only: str = ""  # a filter expression
+    attributes: str = ""  # a projection expression; empty returns all attributes
     newest_first: bool = False
-    page: int = 0  # rows; a megabyte by default
+    page: int = 0  # rows per page; 0 leaves only DynamoDB's limit of one megabyte
 
     def request(self, table: str) -> "QueryInputTypeDef":
         request: QueryInputTypeDef = {
@@ -153,7 +155,11 @@ class _ConditionFailed(Exception):
 
 
 class Table:
-    """Raises `LedgerUnavailable`, or `NewerFormat` if a write meets a row of a later release."""
+    """Carries out reads and writes on the ledger's table.
+
+    Methods raise `LedgerUnavailable` if DynamoDB fails, and `NewerFormat` if a write meets a row
+    that a later release wrote.
+    """
 
     def __init__(
         self, client: "DynamoDBClient", name: str, sleep: Callable[[float], None] = time.sleep
@@ -167,7 +173,7 @@ class Table:
         return self._call(lambda: read(Key=key.encode())).get("Item")
 
     def get_many(self, keys: Iterable[Key]) -> Iterator[Item]:
-        """The items that exist, read consistently, in no particular order."""
+        """Yield the items that exist for these keys, read consistently, in no particular order."""
         unread = [key.encode() for key in dict.fromkeys(keys)]
         wait = 0.05
         while unread:
@@ -181,7 +187,10 @@ class Table:
                 self._sleep(wait)
 
     def update(self, write: Update, *, read_back: bool = False) -> Item | None:
-        """Return None if the condition failed. Otherwise the item, which is empty unless read."""
+        """Apply an update, and return None if its condition failed.
+
+        On success, return the updated item if `read_back` is set, and otherwise an empty dict.
+        """
         change = partial(self._client.update_item, **write.request(self._name))
         try:
             answer = self._call(lambda: change(ReturnValues="ALL_NEW" if read_back else "NONE"))
@@ -211,23 +220,29 @@ class Table:
         return {"Put": write.request(self._name)}
 
     def write_groups(self, groups: Iterable[Sequence[Write]], most: int = MOST_ITEMS) -> None:
-        """Apply each group whole, unless one of its conditions fails. Many share a transaction."""
+        """Apply each group of writes atomically, and skip any group in which a condition fails.
+
+        Several groups share one transaction, of up to `most` items.
+        """
         batch: list[Sequence[Write]] = []
         keys: set[Key] = set()
         for group in filter(None, groups):
-            its_keys = {write.key for write in group}
-            if (
-                len(keys) + len(its_keys) > most or keys & its_keys
-            ):  # an item can be in it only once
+            group_keys = {write.key for write in group}
+            is_full = len(keys) + len(group_keys) > most
+            # A transaction may write to each item only once.
+            if is_full or keys & group_keys:
                 self._write_those_that_can(batch)
                 batch = []
                 keys = set()
             batch.append(group)
-            keys |= its_keys
+            keys |= group_keys
         self._write_those_that_can(batch)
 
     def _write_those_that_can(self, groups: list[Sequence[Write]]) -> None:
-        """One failed condition cancels a whole transaction, so try again without its group."""
+        """Write the groups in one transaction, leaving out each group whose condition fails.
+
+        One failed condition cancels the whole transaction, so the other groups are sent again.
+        """
         while groups:
             failed = self.transact(**{str(write.key): write for group in groups for write in group})
             if not failed:
@@ -257,7 +272,10 @@ class Table:
         page: int = PAGE_ROWS,
         **values: Value,
     ) -> Iterator[Item]:
-        """Merge some partitions of an index, holding one page of each."""
+        """Yield the items of several index partitions, merged in time order.
+
+        Only one page of each partition is in memory at a time.
+        """
         match = (
             f"#{INDEX_PARTITION_KEYS[index]} = :partition "
             f"AND #{INDEX_SORT_KEY} BETWEEN :since AND :until"
@@ -282,13 +300,14 @@ class Table:
                 causes = _causes(error)
                 if isinstance(error, ClientError) and causes == {"ConditionalCheckFailed"}:
                     raise _ConditionFailed(error.response) from None
-                if "TransactionConflict" not in causes or (wait := next(waits, None)) is None:
+                wait = next(waits, None) if "TransactionConflict" in causes else None
+                if wait is None:
                     raise LedgerUnavailable(", ".join(sorted(causes))) from error
                 self._sleep(random.uniform(wait / 2, wait))
 
 
 def _causes(error: Exception) -> set[str]:
-    """One spelling for the causes that a single write and a transaction share."""
+    """Return an error's codes, spelled alike for a single write and for a transaction."""
     reasons = error.response.get("CancellationReasons") if isinstance(error, ClientError) else None
     if reasons:
         return {reason["Code"] for reason in reasons} - {"None"}
