@@ -1,4 +1,8 @@
-"""Votinova's webhooks on AWS. These names are the consumer API; the rest is the receiver's own."""
+"""Votinova's webhooks on AWS.
+
+The names in `__all__` are the public API for consumers. Everything else here is internal, except
+the `testing` module.
+"""
 
 from importlib import import_module
 from typing import TYPE_CHECKING
@@ -12,7 +16,8 @@ if TYPE_CHECKING:
     from .consumer.once import once
     from .consumer.once_per_session import once_per_session
 else:
-    # The receiver shares this package, and its cold start shouldn't pay for the consumer API.
+    # Import the consumer API on first use. The receiver function imports this package too, and its
+    # cold start shouldn't pay for code that it never runs.
     def __getattr__(name: str) -> object:
         if name in __all__:
             module = name if name.startswith("once") else "event"

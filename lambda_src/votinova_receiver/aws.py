@@ -1,4 +1,4 @@
-"""The functions' AWS clients, with time limits that fit inside the functions' timeouts."""
+"""Settings for AWS clients, with time limits that fit inside the Lambda functions' timeouts."""
 
 from collections.abc import Callable
 from typing import NamedTuple, TypeVar
@@ -16,11 +16,12 @@ class Timeouts(NamedTuple):
     attempts: int
 
 
-SECRET = Timeouts(0.5, 1.0, attempts=1)  # cached keys serve while it fails
+SECRET = Timeouts(0.5, 1.0, attempts=1)  # if the call fails, the cached keys are used
 LEDGER = Timeouts(0.5, 1.5, attempts=2)
 AUDIT = Timeouts(1.0, 3.0, attempts=2)
-PUBLISH_AT_ONCE = Timeouts(0.3, 0.7, attempts=1)  # the sender is waiting
-PUBLISH_LATER = Timeouts(1.0, 3.0, attempts=1)  # a blind retry could put a second copy on the bus
+PUBLISH_AT_ONCE = Timeouts(0.3, 0.7, attempts=1)  # Votinova is waiting for the answer
+# One attempt only, because retrying after a timeout could put a duplicate on the bus.
+PUBLISH_LATER = Timeouts(1.0, 3.0, attempts=1)
 
 
 def config(timeouts: Timeouts) -> Config:
@@ -29,16 +30,19 @@ def config(timeouts: Timeouts) -> Config:
         read_timeout=timeouts.read,
         retries={"mode": "standard", "total_max_attempts": timeouts.attempts},
         tcp_keepalive=True,
-        user_agent="votinova-receiver",  # botocore would put its own together for each call
-        # AWS validates anyway, and botocore's own complaint would quote the body into the log.
+        # A fixed user agent saves botocore from building one for each call.
+        user_agent="votinova-receiver",
+        # AWS validates the parameters anyway, and botocore's validation error would quote the
+        # delivery's body in the log.
         parameter_validation=False,
     )
 
 
 def reconnecting(call: Callable[[], T]) -> T:
-    """Make a call, and once more if its connection turns out to be closed.
+    """Make an AWS call, and repeat it once if the connection turns out to be closed.
 
-    Lambda purges idle connections. A timeout gets no second try: its request may be at work.
+    Lambda closes idle connections. A call that timed out is not repeated, because AWS may still be
+    processing it.
     """
     try:
         return call()

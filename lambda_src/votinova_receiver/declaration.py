@@ -1,16 +1,24 @@
-"""How a subscription declares itself to the audit and the commands. Deployed stacks hold this."""
+"""How a subscription describes itself to the audit and to the command line.
+
+It does so in its rule's description and in an SSM parameter. Deployed stacks contain both, so these
+formats must stay readable.
+"""
 
 import json
 from typing import Any, NamedTuple, Self, get_type_hints
 
 from .errors import VotinovaError
 
-CONNECTION = ", through the connection "  # in a rule's description, before the name
-BY_ONCE, BY_HAND, BY_NOBODY = "once", "hand", "nobody"  # who writes a consumer's receipts
+# In a rule's description, this text comes before the name of an HTTPS target's connection.
+CONNECTION = ", through the connection "
+# Who writes a consumer's receipts, which are its records of finished deliveries.
+BY_ONCE = "once"  # the `once` decorator
+BY_HAND = "hand"  # the user's own code
+BY_NOBODY = "nobody"
 
 
 def rule_description(subscription: str, endpoint: str) -> str:
-    """This description sets a rule that `subscribe` made apart from one made by hand."""
+    """Return the description that marks an EventBridge rule as made by `subscribe`."""
     return f"Subscription {subscription} of {endpoint}"
 
 
@@ -24,9 +32,9 @@ class ConsumerParameter(NamedTuple):
     subscription: str
     table: str
     function: str
-    deadline: int = 0  # in seconds, if the subscription gave one
+    deadline: int = 0  # seconds allowed for the work; 0 if the subscription sets no deadline
     written_by: str = BY_ONCE
-    log_group: str = ""  # if it is known
+    log_group: str = ""  # the function's log group; empty if unknown
 
     def name(self, receiver: str, suffix: str) -> str:
         return f"{consumers_path(receiver)}/{self.subscription}/{suffix}"
@@ -38,10 +46,10 @@ class ConsumerParameter(NamedTuple):
     def parse(cls, name: str, value: str) -> Self:
         try:
             given: dict[str, Any] = json.loads(value)
-            parameter = cls(
-                subscription_of(name), **{it: given[it] for it in cls._fields[1:] if it in given}
-            )
-            if all(map(isinstance, parameter, get_type_hints(cls).values())):
+            stored_fields = {field: given[field] for field in cls._fields[1:] if field in given}
+            parameter = cls(subscription_of(name), **stored_fields)
+            field_types = get_type_hints(cls).values()
+            if all(map(isinstance, parameter, field_types)):
                 return parameter
         except (TypeError, ValueError):
             pass

@@ -2,7 +2,10 @@
 
 
 class VotinovaError(Exception):
-    """The root of every error that this project raises on purpose. Its text names the cause."""
+    """The base class of every error that this project raises on purpose.
+
+    The error's message names the cause.
+    """
 
 
 class NotAVotinovaEvent(VotinovaError):
@@ -10,10 +13,16 @@ class NotAVotinovaEvent(VotinovaError):
 
 
 class InProgress(VotinovaError):
-    """Another invocation is at work on it. That one may yet fail, so this copy must come back."""
+    """Another invocation is handling the same event.
+
+    That invocation may still fail, so this duplicate must be retried and not dropped.
+    """
 
     def __str__(self) -> str:
-        return "Another copy of this event is in progress. A retry will tell."
+        return (
+            "This event is already in progress in another invocation. That invocation may still "
+            "fail, so this duplicate must be retried later."
+        )
 
 
 class BadPattern(VotinovaError):
@@ -25,4 +34,4 @@ class LedgerUnavailable(VotinovaError):
 
 
 class NewerFormat(VotinovaError):
-    """A later release wrote the row, so this one must neither read nor change it."""
+    """A later release wrote the ledger row, so this release must not read or change it."""

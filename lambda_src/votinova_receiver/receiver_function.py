@@ -1,7 +1,7 @@
-"""Lambda's entry point for the receiver. Built on import, so that Lambda's init phase does it.
+"""Lambda's entry point for the receiver. The handler is built on import, in Lambda's init phase.
 
-Keep this module's name. CloudFormation changes a function's handler and its code in separate steps,
-so a new name would fail the requests that come in between.
+Don't rename this module. CloudFormation updates a function's handler setting and its code in
+separate steps, so requests that arrive between the two steps would fail.
 """
 
 from .functions.startup import cold_start

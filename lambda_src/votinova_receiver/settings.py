@@ -8,18 +8,20 @@ DAY = 86_400
 ROUTE_PATH = "/webhooks/votinova"
 DEFAULT_RETENTION_DAYS = 30
 
-# A lease outlasts its holder's timeout, with ten seconds for clock skew, so that two publishers
-# never hold one row. The sweeper's also ends before its next run, a minute on.
+# A lease gives one invocation the sole right to publish a ledger row. Each lease lasts ten seconds
+# longer than its function's timeout, to allow for clock skew, so two invocations never publish one
+# row at once. The sweeper's lease also ends before its next run, a minute later.
 RECEIVER_TIMEOUT = 20
 RECEIVER_LEASE = RECEIVER_TIMEOUT + 10
 SWEEPER_TIMEOUT = 45
 SWEEPER_LEASE = SWEEPER_TIMEOUT + 10
 SWEEP_INTERVAL = 60
-# What the schedule sends the receiver. API Gateway's events have other fields at the top, and a
-# request can set none there.
+# The event that the schedule sends to the receiver each minute. An HTTP request can't imitate it,
+# because a caller has no control over the top-level fields of API Gateway's events.
 HEARTBEAT_EVENT = {"votinova": "heartbeat"}
-DEFAULT_DEADLINE = 900  # for a consumer's receipt: well past Lambda's two retries
-STUCK_SECONDS = 300  # a delivery that is pending for this long needs a person
+# The seconds that a consumer has to finish a delivery. This is well past Lambda's two retries.
+DEFAULT_DEADLINE = 900
+STUCK_SECONDS = 300  # a delivery still unpublished after this long needs an operator
 
 
 @dataclass(frozen=True)
@@ -29,8 +31,8 @@ class Settings:
     bus: str
     secret_arn: str
     retention_days: int = DEFAULT_RETENTION_DAYS
-    consumers_path: str = ""  # without it, there is no audit
-    event_log_rule: str = ""  # the rule that the sweeper checks, if there is an event log
+    consumers_path: str = ""  # the SSM path of the consumers' parameters; empty turns the audit off
+    event_log_rule: str = ""  # the rule that feeds the event log, if any; the sweeper checks it
 
     @property
     def retention(self) -> int:

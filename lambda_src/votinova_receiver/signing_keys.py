@@ -1,4 +1,7 @@
-"""The signing keys: read from Secrets Manager, cached, and rotated with an overlap."""
+"""Reads the signing keys from Secrets Manager, and caches them.
+
+After a rotation, the previous key stays valid for an hour.
+"""
 
 import json
 import math
@@ -13,10 +16,12 @@ if TYPE_CHECKING:
     from types_boto3_secretsmanager import SecretsManagerClient
 
 CACHE_SECONDS = 60
-# Long enough that keys from one heartbeat last until the next, even if that is a little late.
+# Keys fetched by one heartbeat stay cached until the next heartbeat, even if it is a little late.
 HEARTBEAT_CACHE_SECONDS = 70
 REFETCH_SECONDS = 1
-OVERLAP_SECONDS = 3600  # covers Votinova's retries of a delivery signed before the rotation
+# How long the previous key stays valid after a rotation. This covers Votinova's retries of a
+# delivery that was signed before the rotation.
+OVERLAP_SECONDS = 3600
 
 _PADDING = " \t\r\n\"'\ufeff\u00a0"
 
@@ -29,9 +34,9 @@ class SigningKey(NamedTuple):
 
 
 def parse_secret(stored: str) -> str:
-    """Return the key in a stored value, or "" if it holds none."""
+    """Return the signing key in a secret's stored value, or "" if the value holds no key."""
     key = _unwrap(stored)
-    # Anyone could sign with a bare prefix, or with a placeholder such as "whsec_...".
+    # Reject a bare prefix, or a placeholder such as "whsec_...", since anyone could sign with it.
     return key if any(map(str.isalnum, key.removeprefix(SECRET_PREFIX))) else ""
 
 
@@ -39,16 +44,22 @@ def _unwrap(stored: str) -> str:
     text = stored.strip(_PADDING)
     if not text.startswith("{"):
         return text
-    # The console's key/value form. Its empty state, {"":""}, must not become a guessable key.
+    # The Secrets Manager console stores a key/value pair as JSON. An empty pair, {"":""}, must give
+    # no key, because that text would be easy to guess.
     with suppress(ValueError, AttributeError):
         [(name, value)] = json.loads(text).items()
-        name, value = name.strip(_PADDING), value.strip(_PADDING)
-        return str(name if name.startswith(SECRET_PREFIX) and not value else value)
+        name = name.strip(_PADDING)
+        value = value.strip(_PADDING)
+        is_key_in_name = name.startswith(SECRET_PREFIX) and not value
+        return str(name if is_key_in_name else value)
     return ""
 
 
 def read_key(client: "SecretsManagerClient", secret_arn: str, stage: str) -> SigningKey | None:
-    """Read the version with a staging label. Its `secret` is "" if the value is blank."""
+    """Read the secret's version that has the staging label `stage`, or return None if none has.
+
+    If the stored value is blank, the result's `secret` is "".
+    """
     try:
         found = reconnecting(
             lambda: client.get_secret_value(SecretId=secret_arn, VersionStage=stage)
@@ -62,6 +73,8 @@ def read_key(client: "SecretsManagerClient", secret_arn: str, stage: str) -> Sig
 
 
 class Keyring:
+    """The signing keys that one execution environment has cached."""
+
     def __init__(self, client: "SecretsManagerClient", secret_arn: str) -> None:
         self._client = client
         self._secret_arn = secret_arn
@@ -77,24 +90,27 @@ class Keyring:
         return bool(self._keys and self._keys[0].secret)
 
     def find(self, signed_with: Callable[[str], bool], now: float) -> SigningKey | None:
-        """Return the key that signed a request, fetching at most once."""
+        """Return the key that signed a request, or None. Fetches the keys at most once."""
 
         def match() -> SigningKey | None:
             return next((key for key in self.valid(now) if signed_with(key.secret)), None)
 
-        fresh = now < self._fetch_at
-        if fresh and ((key := match()) or now < self._refetch_at):
-            return key
+        is_cache_fresh = now < self._fetch_at
+        if is_cache_fresh:
+            key = match()
+            if key or now < self._refetch_at:
+                return key
         self._fetch(now)
         self._fetch_at = now + CACHE_SECONDS
         key = match()
-        # A routine fetch that found its key leaves the next mismatch free to refetch at once.
-        if fresh or key is None:
+        # Limit only the fetches that follow a bad signature, so that a routine refresh never delays
+        # a rotated secret.
+        if is_cache_fresh or key is None:
             self._refetch_at = now + REFETCH_SECONDS
         return key
 
     def refresh(self, now: float) -> None:
-        """Fetch ahead of need, so that the next request doesn't have to."""
+        """Fetch the keys now, so that the next request doesn't have to wait for them."""
         self._fetch(now)
         if not self.error:
             self._fetch_at = now + HEARTBEAT_CACHE_SECONDS
@@ -107,7 +123,7 @@ class Keyring:
                 self._keys = []
                 return
             until = current.created + OVERLAP_SECONDS
-            # Until AWSPREVIOUS has been read, the cached keys stand in for it.
+            # Keep the cached keys as the previous ones for now, in case reading AWSPREVIOUS fails.
             self._keys = [current] + [
                 key._replace(valid_until=min(key.valid_until, until))
                 for key in self.valid(now)

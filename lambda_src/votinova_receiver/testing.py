@@ -1,4 +1,4 @@
-"""Helps to test a consumer without AWS. Importing the package in Lambda loads none of this."""
+"""Helpers for testing a consumer without AWS. The package never loads them in Lambda."""
 
 import copy
 import json
@@ -26,10 +26,10 @@ _FUNCTIONS = "arn:aws:lambda:us-east-1:123456789012:function"
 
 @contextmanager
 def sandbox() -> Iterator[None]:
-    """Let `@once()` handlers run whole, with a fresh memory and no AWS, table or environment.
+    """Run `@once()` handlers without AWS, a table or environment variables.
 
-    It replaces only the records of `once`. For AWS calls of your own, use it with moto's
-    `mock_aws`, in either order.
+    Inside the block, `once` keeps its records in memory, and starts with none. Nothing else is
+    replaced. If your own code calls AWS, also use moto's `mock_aws`; either may be the outer block.
 
     Example:
         with sandbox():
@@ -41,14 +41,19 @@ def sandbox() -> Iterator[None]:
 
 
 class Planned(NamedTuple):
-    after: int  # seconds since the delivery before
+    """One delivery of a made-up session."""
+
+    after: int  # seconds since the previous delivery
     event_type: str
     delivery_id: str
     data: dict[str, Any]
 
 
 def session_script(rng: Random, questions: int, session_id: str | None = None) -> list[Planned]:
-    """For `make_session`, `simulate` and `demo`. Ids other than `session_id` are illustrative."""
+    """Plan the deliveries of a made-up session, for `make_session`, `simulate` and `demo`.
+
+    Votinova documents only `session_id`, so the other ids in the bodies are illustrative.
+    """
     script = []
 
     def new_id() -> str:
@@ -58,7 +63,8 @@ def session_script(rng: Random, questions: int, session_id: str | None = None) -
         delivery_id = TEST_ID_PREFIX + rng.randbytes(6).hex()
         script.append(Planned(rng.randint(shortest, longest), event_type, delivery_id, data))
 
-    presentation, session = {"presentation_id": new_id()}, {"session_id": session_id or new_id()}
+    presentation = {"presentation_id": new_id()}
+    session = {"session_id": session_id or new_id()}
     add(0, 600, "presentation.import.failed", presentation)
     add(20, 90, "presentation.import.completed", presentation)
     add(60, 300, "session.started", session)
@@ -67,7 +73,7 @@ def session_script(rng: Random, questions: int, session_id: str | None = None) -
         add(20, 120, "question.activated", question)
         add(15, 60, "question.closed", question)
         add(1, 3, "question.results.finalized", question)
-        if number % 3 == 0:  # each pause has the same body as the one before
+        if number % 3 == 0:  # pause after every third question; all pauses have identical bodies
             add(5, 60, "session.paused", session)
             add(60, 300, "session.resumed", session)
     add(10, 120, "session.ended", session)
@@ -88,10 +94,10 @@ def make_event(
 
     Args:
         event_type: Such as `session.ended`.
-        delivery_id: Give two events the same one to make a duplicate. Default: a new one.
+        delivery_id: Give two events the same id to make a duplicate. Default: a new id.
         endpoint: The name of the receiver.
-        received_at: When it arrived and was signed. Default: now.
-        replay_id: Makes it an event of `replay --redo`.
+        received_at: When the delivery arrived and was signed. Default: now.
+        replay_id: Set this to imitate an event that `replay --redo` sends.
         data: The body's other fields, such as `session_id`.
     """
     at = (received_at or datetime.now(UTC)).timestamp()
@@ -108,10 +114,10 @@ def make_event(
 
 
 def make_sqs_batch(*events: Mapping[str, Any]) -> dict[str, Any]:
-    """Wrap events as Lambda hands them over from a queue.
+    """Wrap events in the batch that Lambda passes to a handler from an SQS queue.
 
     Args:
-        events: What `make_event` returned.
+        events: Events from `make_event` or `make_session`.
     """
     records = [
         {"eventSource": "aws:sqs", "messageId": str(uuid.uuid4()), "body": json.dumps(event)}
@@ -130,14 +136,14 @@ def make_session(
 ) -> list[dict[str, Any]]:
     """Make the events of a whole session, from the import of its presentation to its report.
 
-    Its import succeeds. Fields other than `event` and `session_id` are illustrative.
+    The import always succeeds. Fields other than `event` and `session_id` are illustrative.
 
     Args:
-        session_id: Default: a new one.
+        session_id: The session's id. Default: a new id.
         questions: How many questions are asked.
-        shuffle: Put the events in any order, as the bus may.
-        repeat: Give each event two or three copies, as the bus may.
-        seed: The same seed gives the same ids and order. Default: others each time.
+        shuffle: Put the events in random order, as EventBridge may.
+        repeat: Include each event two or three times, as EventBridge may deliver duplicates.
+        seed: The same seed gives the same ids and order. Default: different on every call.
     """
     rng = Random(seed)
     events = []
@@ -153,7 +159,7 @@ def make_session(
 
 
 class Context:
-    """Has every attribute and method of Lambda's."""
+    """A stand-in for Lambda's context object, with all the same attributes and methods."""
 
     def __init__(self, function_name: str, timeout: float) -> None:
         self.function_name = function_name

@@ -2,7 +2,7 @@
 
 from datetime import UTC, datetime
 
-LAST_DATE = 253_402_300_799_000  # the end of the year 9999, where datetime stops
+LAST_DATE = 253_402_300_799_000  # the end of the year 9999, the last that datetime supports
 
 
 def millis(seconds: float) -> int:

@@ -1,4 +1,7 @@
-"""The receiver's check of itself each minute, which also keeps it warm and its keys fresh."""
+"""The receiver's self-check, which runs each minute.
+
+It also keeps an execution environment warm and its signing keys fresh.
+"""
 
 import traceback
 from enum import StrEnum
@@ -17,7 +20,7 @@ class Cause(StrEnum):
 
 
 class Beat(NamedTuple):
-    cause: Cause | None = None  # None: ready
+    cause: Cause | None = None  # why the receiver isn't ready; None if it is ready
     error: str | None = None
 
 
@@ -29,8 +32,10 @@ def beat(keyring: Keyring, ledger: Ledger, now: float) -> Beat:
         return Beat(Cause.LEDGER_UNAVAILABLE, str(failure))
     except Exception:
         return Beat(Cause.INTERNAL, traceback.format_exc())
-    # Cached keys may still serve this instance, but the next one to start would have none.
+    # Report an unreadable secret even if cached keys still work here, because a new execution
+    # environment would have no keys.
     if keyring.error:
         return Beat(Cause.SECRET_UNREADABLE, keyring.error)
-    # The previous key's overlap would hide a blank secret for an hour.
+    # Require the current key. The previous key stays valid for an hour after a rotation, and would
+    # hide a blank secret for that long.
     return Beat() if keyring.has_current_key() else Beat(Cause.NO_SECRET)

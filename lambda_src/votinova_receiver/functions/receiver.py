@@ -31,7 +31,8 @@ class Receiver:
             self.telemetry.heartbeat(result)
             return {"ready": result.cause is None}
 
-        started, request = self.clock(), HttpRequest()
+        started = self.clock()
+        request = HttpRequest()
         try:
             request = HttpRequest.from_event(event)
             report = self._receive(request, started)
@@ -58,7 +59,11 @@ class Receiver:
         return Report(decision, row, row.secret_version, attempt)
 
     def _publish(self, row: Row) -> Attempt:
-        """The delivery is stored and has earned its 200. Whatever fails here is the sweeper's."""
+        """Try to publish a stored delivery, without ever raising.
+
+        The delivery is in the ledger, so the answer is 200 either way. If publishing fails, the
+        sweeper tries again.
+        """
         try:
             [attempt] = self.publisher.publish([row])
         except Exception:

@@ -1,4 +1,4 @@
-"""Reads a request from API Gateway's event, verifies it, and words the answer to it."""
+"""Reads a request from API Gateway's event, verifies it, and builds the HTTP response."""
 
 import base64
 import json
@@ -23,7 +23,7 @@ MAX_SECONDS_AHEAD = 300
 
 
 class Refusal(StrEnum):
-    """Why a request gets no 200."""
+    """The reasons for answering a request with a status other than 200."""
 
     TOO_LARGE = "too_large"
     MALFORMED_SIGNATURE = "malformed_signature"
@@ -43,7 +43,10 @@ REFUSALS = {
     ),
     Refusal.NO_SECRET: (503, "The endpoint's secret is not set yet, or can't be read."),
     Refusal.BAD_SIGNATURE: (401, "The signature doesn't match the timestamp, body and secret."),
-    Refusal.BAD_TIMESTAMP: (401, "The timestamp is over 5 minutes ahead, or past the retention."),
+    Refusal.BAD_TIMESTAMP: (
+        401,
+        "The timestamp is over 5 minutes ahead, or older than the retention period.",
+    ),
     Refusal.BAD_DELIVERY_ID: (400, "The delivery id must be 1 to 256 visible ASCII characters."),
     Refusal.UNAVAILABLE: (503, "The ledger is unavailable. Send the delivery again."),
     Refusal.INTERNAL: (500, "The receiver failed unexpectedly. Send the delivery again."),
@@ -67,15 +70,15 @@ def answer_for(decision: Decision | Refusal) -> Answer:
 
 
 class HttpRequest(NamedTuple):
-    body: bytes | None = b""  # None: over the limit
+    body: bytes | None = b""  # None if the body is over the size limit
     signature: str = ""
     timestamp: str = ""
-    well_formed: bool = False  # whether those two look like Votinova's
-    delivery_id: str | None = None  # None: missing or malformed
+    well_formed: bool = False  # whether the signature and timestamp have Votinova's format
+    delivery_id: str | None = None  # None if the header is missing or malformed
     event_header: str = ""
     source_ip: str = ""
     request_id: str | None = None
-    started_at: int = 0  # when it reached the gateway, in epoch milliseconds
+    started_at: int = 0  # when the request reached API Gateway, in epoch milliseconds
 
     @classmethod
     def from_event(cls, event: Mapping[str, Any]) -> Self:
@@ -98,7 +101,7 @@ class HttpRequest(NamedTuple):
 
 
 def _body(text: str, is_base64: bool) -> bytes | None:
-    if len(text) > 2 * MAX_BODY_BYTES:  # too large in either form, so not worth decoding
+    if len(text) > 2 * MAX_BODY_BYTES:  # too large whether base64 or not, so skip decoding
         return None
     body = base64.b64decode(text) if is_base64 else text.encode(errors="surrogatepass")
     return body if len(body) <= MAX_BODY_BYTES else None
@@ -106,11 +109,12 @@ def _body(text: str, is_base64: bool) -> bytes | None:
 
 class Unverified(NamedTuple):
     refusal: Refusal
-    secret_version: str | None = None  # known if the signature was right
+    secret_version: str | None = None  # set only if the signature was valid
 
 
 def verify(request: HttpRequest, keyring: Keyring, retention: int, now: float) -> Row | Unverified:
-    body, timestamp = request.body, request.timestamp
+    body = request.body
+    timestamp = request.timestamp
     if body is None:
         return Unverified(Refusal.TOO_LARGE)
     if not request.well_formed:

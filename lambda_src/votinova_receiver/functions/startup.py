@@ -1,4 +1,4 @@
-"""Builds a function's handler as cheaply as botocore allows (figures: docs/performance.md)."""
+"""Keeps the cold start of a Lambda function short (measurements: docs/performance.md)."""
 
 import gc
 import os
@@ -12,7 +12,8 @@ if TYPE_CHECKING:
 
 @contextmanager
 def cold_start() -> Iterator["Wiring"]:
-    # Nearly all that start-up allocates lives as long as the process, so collecting it is wasted.
+    # Pause garbage collection during start-up. Nearly everything allocated now lives as long as the
+    # process, so a collection would only waste time.
     gc.disable()
     try:
         from ..settings import Settings

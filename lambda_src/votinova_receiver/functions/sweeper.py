@@ -12,9 +12,11 @@ from ..ledger.rows import Row, State
 from ..settings import SWEEP_INTERVAL, SWEEPER_LEASE
 from .telemetry import Telemetry
 
-# A row is taken on the first run after its wait, which keeps attempts within five minutes.
+# The longest wait, in seconds, before a row is retried. The retry happens on the first run after
+# the wait, so attempts are at most five minutes apart.
 MAX_WAIT = 300 - SWEEP_INTERVAL
-# Time to publish and mark the batch in hand, and to report.
+# Stop taking rows when this much time is left. The rest is needed to publish the current batch,
+# update its rows and log the metrics.
 RESERVE_MS = 10_000
 
 
@@ -37,21 +39,25 @@ class Sweeper:
 
     def __call__(self, event: object, context: Deadline) -> None:
         is_logging = self.bus.is_rule_on(self.event_log_rule) if self.event_log_rule else None
-        bus_missing = not is_logging and self.bus.is_missing()  # a bus that has a rule exists
+        # If the event log's rule was found, the bus exists and needs no second check.
+        bus_missing = not is_logging and self.bus.is_missing()
         if not bus_missing:
             leased = filter(None, map(self._lease, self._due_rows(context)))
             while batch := list(islice(leased, BATCH_ENTRIES)):
                 for attempt in self.publisher.publish(batch):
                     self.telemetry.publish(attempt)
-        pending, held = self.ledger.backlog(State.PENDING), self.ledger.backlog(State.HELD)
+        pending = self.ledger.backlog(State.PENDING)
+        held = self.ledger.backlog(State.HELD)
         self.telemetry.sweep(pending, held, bus_missing or is_logging is False, self.clock())
-        if self.audit:  # last, with the time that is left, so that it never holds up a delivery
+        # The audit runs last, in the time that is left, so that it never delays a delivery.
+        if self.audit:
             self.audit(context)
 
     def _due_rows(self, context: Deadline) -> Iterator[Due]:
-        """The due rows that there is time for, from where the last run stopped.
+        """Yield the rows that are due for a retry, until this run is nearly out of time.
 
-        Starting at the oldest each time would let enough failing rows use up every run.
+        Start where the last run stopped. If every run started at the oldest row, many failing rows
+        could use up all the time, and newer rows would never be reached.
         """
         resume_at = self.ledger.resume_at()
         ranges = [{"since": resume_at}, {"until": resume_at - 1}] if resume_at else [{}]
@@ -65,8 +71,10 @@ class Sweeper:
             self.ledger.set_resume_at(0)
 
     def _lease(self, due: Due) -> Row | None:
-        # The lease doubles as the backoff, so a publish that fails as before needs no write.
-        wait = min(MAX_WAIT, SWEEPER_LEASE * 2 ** min(max(due.attempts, 0), 3))
+        # The lease is also the backoff: it grows with each attempt, and the row isn't retried until
+        # it ends. So a publish that fails with the same error as before needs no further write.
+        doublings = min(max(due.attempts, 0), 3)
+        wait = min(MAX_WAIT, SWEEPER_LEASE * 2**doublings)
         try:
             row = self.ledger.lease(due, self.clock(), wait)
         except (LedgerUnavailable, NewerFormat) as failure:

@@ -21,10 +21,11 @@ NAMESPACE = "VotinovaReceiver"
 OTHER_TYPE = "other"
 
 _UNITS = {"PublishDelay": "Milliseconds", "Latency": "Milliseconds", "OldestPending": "Seconds"}
-# Only serialises what it is handed, so it carries nothing from one line to the next.
+# Used only to serialise metrics. It stores none, so one instance can serve every log line.
 _FORMAT = EphemeralMetrics(namespace=NAMESPACE)
 
 Fields = dict[str, Any]
+MetricSet = tuple[Fields, dict[str, str]]  # the metrics' values by name, and their dimensions
 
 
 class Failure(StrEnum):
@@ -38,15 +39,16 @@ class Report(NamedTuple):
     """What became of one request."""
 
     decision: Decision | Refusal
-    row: Row | None = None  # once it is verified
+    row: Row | None = None  # set only if the request was verified
     secret_version: str | None = None
     attempt: Attempt | None = None
     error: str | None = None
 
 
 def make_logger(handler: logging.Handler | None = None, service: str = "votinova") -> Logger:
-    # The level is fixed because the alarms' metrics ride on these lines. json.dumps escapes all
-    # but printable ASCII, so a sender's text can't break a line or steer a terminal.
+    # The level is fixed because the alarms' metrics are embedded in these log lines. json.dumps
+    # escapes everything but printable ASCII, so a sender's text can't split a line or send control
+    # codes to a terminal.
     return Logger(
         service, level="INFO", logger_handler=handler, json_serializer=json.dumps, location=None
     )
@@ -66,46 +68,27 @@ class Telemetry:
         ended: float,
         key_error: str | None,
     ) -> None:
-        decision, row, attempt = report.decision, report.row, report.attempt
-        failure = Failure.ERROR if status >= 500 else Failure.REFUSED
-        outcome, reason = decision if isinstance(decision, Decision) else (failure, decision)
-        stale = request.well_formed and key_error and f"secret not refreshed: {key_error}"
-        fields: Fields = {
-            "request_id": request.request_id,
-            "source_ip": request.source_ip,
-            "delivery_id": request.delivery_id,
-            "well_formed": request.well_formed,
-            "secret_version": report.secret_version,
-            "status": status,
-            "outcome": outcome,
-            "reason": reason,
-            "state": attempt and attempt.state,
-            "error": (attempt and attempt.error) or report.error or stale or None,
-            "latency_ms": millis(ended - started),
-        }
-        if row:
-            fields |= {"event_type": row.event_type or None, "session_id": row.session_id or None}
-            if request.event_header != row.event_type:
-                fields["differing_event_header"] = request.event_header
-
-        totals: Fields = {"Latency": fields["latency_ms"]} | _published(attempt)
-        # Our own test requests say nothing of Votinova's: they are signed with the stored secret,
-        # which may be wrong, or with any other. So they neither raise nor clear the alarm.
-        is_real = not str(request.delivery_id).startswith(TEST_ID_PREFIX)
-        # Failing is the request's time, negative for a 200, so an alarm can tell which came last.
-        # It is dated by its start, like those that the gateway refuses. On a tie, the failure wins.
+        """Log one request, with its metrics."""
+        latency_ms = millis(ended - started)
+        fields = _request_fields(request, report, status, latency_ms, key_error)
+        # Date the metrics by the request's start, as API Gateway does for requests that it refuses.
         at = request.started_at or millis(started)
-        has_failed = status != 200 and (status >= 500 or request.well_formed)
-        if is_real and status == 200:
-            totals |= {"Delivered": 1, "Failing": 1 - at}
-        elif is_real and has_failed:
-            totals |= {"Failed": 1, "Failing": at}
-        sets = [(totals, {}), ({"Requests": 1}, {"outcome": str(outcome)})]
+
+        totals: Fields = {"Latency": latency_ms} | _published(report.attempt)
+        totals |= _delivery_metrics(request, status, at)
+        outcome = fields["outcome"]
+        sets: list[MetricSet] = [(totals, {}), ({"Requests": 1}, {"outcome": str(outcome)})]
+        row = report.row
         if row and outcome is Status.ACCEPTED and row.event_type != PROBE_TYPE:
             kind = row.event_type if row.event_type in CATALOGUE else OTHER_TYPE
             sets.append(({"Events": 1}, {"type": kind}))
 
-        level = "error" if status >= 500 else "warning" if has_failed else "info"
+        if status >= 500:
+            level = "error"
+        elif _has_failed(request, status):
+            level = "warning"
+        else:
+            level = "info"
         self.emit(level, "request", fields, *sets, at=at)
 
     def heartbeat(self, beat: Beat) -> None:
@@ -127,7 +110,11 @@ class Telemetry:
         self.emit(level, "publish", fields, (_published(attempt), {}))
 
     def sweep(self, pending: Backlog, held: Backlog, is_cut_off: bool, now: float) -> None:
-        """`is_cut_off` says that the bus is gone, or that the event log's rule is gone or off."""
+        """Log the backlog that a sweep leaves, with its metrics.
+
+        `is_cut_off` means that the bus is missing, or that the event log's rule is missing or
+        disabled.
+        """
         age = 0 if pending.oldest is None else max(0, now - pending.oldest / 1000)
         gauges = {"Pending": pending.size, "OldestPending": round(age), "Held": held.size}
         if is_cut_off:
@@ -139,12 +126,12 @@ class Telemetry:
         level: str,
         message: str,
         fields: Fields,
-        *sets: tuple[Fields, dict[str, str]],
+        *sets: MetricSet,
         at: int = 0,
     ) -> None:
         """Write one line that holds the fields and each set of metrics with its dimensions.
 
-        `at` dates the metrics, if they are not to count for now.
+        `at` is the metrics' timestamp, in epoch milliseconds. The default is the current time.
         """
         line: Fields = fields | {"endpoint": self.endpoint}
         directives: list[Fields] = []
@@ -157,10 +144,76 @@ class Telemetry:
             }
             line |= _FORMAT.serialize_metric_set(metrics, {"endpoint": self.endpoint} | dimensions)
             directives += line["_aws"]["CloudWatchMetrics"]
-            line["_aws"] |= {"CloudWatchMetrics": directives} | ({"Timestamp": at} if at else {})
+            line["_aws"]["CloudWatchMetrics"] = directives
+            if at:
+                line["_aws"]["Timestamp"] = at
         getattr(self.logger, level)(message, extra=line)
 
 
+def _request_fields(
+    request: HttpRequest, report: Report, status: int, latency_ms: int, key_error: str | None
+) -> Fields:
+    """Return the fields of a request's log line."""
+    outcome, reason = _outcome_and_reason(report.decision, status)
+    fields: Fields = {
+        "request_id": request.request_id,
+        "source_ip": request.source_ip,
+        "delivery_id": request.delivery_id,
+        "well_formed": request.well_formed,
+        "secret_version": report.secret_version,
+        "status": status,
+        "outcome": outcome,
+        "reason": reason,
+        "state": report.attempt.state if report.attempt else None,
+        "error": _request_error(request, report, key_error),
+        "latency_ms": latency_ms,
+    }
+    if row := report.row:
+        fields |= {"event_type": row.event_type or None, "session_id": row.session_id or None}
+        if request.event_header != row.event_type:
+            fields["differing_event_header"] = request.event_header
+    return fields
+
+
+def _outcome_and_reason(decision: Decision | Refusal, status: int) -> tuple[str, str | None]:
+    if isinstance(decision, Decision):
+        return decision.status, decision.reason
+    failure = Failure.ERROR if status >= 500 else Failure.REFUSED
+    return failure, decision
+
+
+def _request_error(request: HttpRequest, report: Report, key_error: str | None) -> str | None:
+    """Return the error to log for a request, or None if there was no error."""
+    if report.attempt and report.attempt.error:
+        return report.attempt.error
+    if report.error:
+        return report.error
+    if request.well_formed and key_error:
+        return f"secret not refreshed: {key_error}"
+    return None
+
+
+def _has_failed(request: HttpRequest, status: int) -> bool:
+    """Return whether the receiver failed, or refused a request that looks like Votinova's."""
+    return status != 200 and (status >= 500 or request.well_formed)
+
+
+def _delivery_metrics(request: HttpRequest, status: int, at: int) -> Fields:
+    """Return the metrics that say whether Votinova's deliveries are getting through."""
+    # Test deliveries neither raise nor clear the DeliveriesFailing alarm. Votinova didn't sign
+    # them, so they don't show whether the stored secret is the one that Votinova uses.
+    if str(request.delivery_id).startswith(TEST_ID_PREFIX):
+        return {}
+    # `Failing` is the request's time: positive for a failure, negative for a 200. The alarm adds
+    # the maximum to the minimum, so the later request sets the sign. The 1 lets a failure win ties.
+    if status == 200:
+        return {"Delivered": 1, "Failing": 1 - at}
+    if _has_failed(request, status):
+        return {"Failed": 1, "Failing": at}
+    return {}
+
+
 def _published(attempt: Attempt | None) -> Fields:
-    delay = attempt and attempt.delay_ms
-    return {} if delay is None else {"Published": 1, "PublishDelay": delay}
+    if attempt is None or attempt.delay_ms is None:
+        return {}
+    return {"Published": 1, "PublishDelay": attempt.delay_ms}

@@ -34,13 +34,21 @@ class Wiring:
     def receiver(self) -> Receiver:
         keyring = Keyring(self.client("secretsmanager", aws.SECRET), self.settings.secret_arn)
         publisher = self._publisher(aws.PUBLISH_AT_ONCE)
-        telemetry, retention = self.telemetry(), self.settings.retention
+        telemetry = self.telemetry()
+        retention = self.settings.retention
         return Receiver(keyring, publisher.ledger, publisher, telemetry, self.clock, retention)
 
     def sweeper(self, make_audit: "Callable[[Wiring], Audit] | None" = None) -> Sweeper:
-        """The caller passes the audit, so that the way to the bus needs nothing of tracking."""
-        publisher, telemetry = self._publisher(aws.PUBLISH_LATER), self.telemetry()
-        ledger, bus, log_rule = publisher.ledger, publisher.bus, self.settings.event_log_rule
+        """Build the sweeper.
+
+        The caller supplies the audit, so that the code that publishes events never imports the
+        `tracking` package.
+        """
+        publisher = self._publisher(aws.PUBLISH_LATER)
+        telemetry = self.telemetry()
+        ledger = publisher.ledger
+        bus = publisher.bus
+        log_rule = self.settings.event_log_rule
         audit = make_audit(self) if make_audit else None
         return Sweeper(ledger, bus, publisher, telemetry, self.clock, audit, log_rule)
 
@@ -54,13 +62,13 @@ class Wiring:
         return Telemetry(self.logger, self.settings.endpoint)
 
     def client(self, service: str, timeouts: aws.Timeouts) -> Any:
-        """A low-level client, since importing boto3 would slow a cold start."""
+        """Create a botocore client. Importing boto3 would slow the cold start."""
         return self.session.create_client(service, config=aws.config(timeouts))
 
 
 class _PlainDicts(JSONFileLoader):
     def load_file(self, file_path: str) -> Any:
-        """botocore would build an OrderedDict for each object, which takes twice as long."""
+        """Load a service model as plain dicts, twice as fast as botocore's OrderedDicts."""
         if (plain := Path(f"{file_path}.json")).is_file():
             return json.loads(plain.read_bytes())
         if (packed := Path(f"{file_path}.json.gz")).is_file():
@@ -70,12 +78,15 @@ class _PlainDicts(JSONFileLoader):
 
 class _FewServices(Loader):
     def list_available_services(self, type_name: str) -> list[str]:
-        """botocore would search the folders of all its 400 services, twice, to check one name."""
+        """List only the services that these functions call.
+
+        By default, botocore searches the folders of all its 400 services, twice, to check one name.
+        """
         return ["dynamodb", "events", "secretsmanager", "ssm"]
 
 
 def function_session() -> Session:
-    """A session that reads its service models quickly (figures: docs/performance.md)."""
+    """Create a botocore session that loads service models quickly (see docs/performance.md)."""
     session = Session()
     session.register_component("data_loader", _FewServices(file_loader=_PlainDicts()))
     return session

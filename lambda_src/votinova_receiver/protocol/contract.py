@@ -26,14 +26,18 @@ CATALOGUE = (
 RETRY_WAITS = (21, 45, 95, 171, 369, 732, 1480)
 FAILURES_BEFORE_PAUSE = 10
 
-# Ours, not Votinova's: what marks the deliveries that the command line makes up.
+# These two are this project's own, not Votinova's. They mark the test deliveries and probes that
+# the command line sends.
 TEST_ID_PREFIX = "test-"
 PROBE_TYPE = "votinova.probe"
 
 
-FAMILIES = sorted(
-    {f"{name[:end]}.*" for name in CATALOGUE for end, letter in enumerate(name) if letter == "."}
-)
+def _families_of(event_type: str) -> list[str]:
+    """Return the wildcards that cover a type: "a.*" and "a.b.*" for the type "a.b.c"."""
+    return [f"{event_type[:end]}.*" for end, letter in enumerate(event_type) if letter == "."]
+
+
+FAMILIES = sorted({family for event_type in CATALOGUE for family in _families_of(event_type)})
 SELECTORS = (*CATALOGUE, *FAMILIES, "*")
 
 
@@ -45,6 +49,6 @@ def selects(selectors: Iterable[str], event_type: str) -> bool:
 
 
 def nearest(name: str, among: Iterable[str] = SELECTORS) -> str:
-    import difflib  # here, so that the receiver's cold start doesn't pay for it
+    import difflib  # imported here to keep it out of the receiver's cold start
 
     return difflib.get_close_matches(name.lower(), list(among), n=1, cutoff=0)[0]

@@ -1,4 +1,4 @@
-"""Reads from a verified body the two fields that route and index it."""
+"""Reads `event` and `session_id`, which route and index a delivery, from its verified body."""
 
 import json
 import re
@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 MAX_DEPTH = 100
 MAX_TYPE_LENGTH = 128  # EventBridge's limit for a detail-type
-MAX_SESSION_ID_LENGTH = 256  # at four bytes a character, still a valid index key
+MAX_SESSION_ID_LENGTH = 256  # fits a DynamoDB index key, even at four bytes a character
 
 _STRING = re.compile(r'"(?:[^"\\]++|\\.)*+"')
 _BRACKET = re.compile(r"[][{}]")
@@ -17,7 +17,7 @@ _SURROGATE = re.compile(r"[\ud800-\udfff]")
 
 
 class Route(NamedTuple):
-    event_type: str | None = None  # None: the body is unroutable
+    event_type: str | None = None  # None if the body has no usable event type
     session_id: str | None = None
 
 
@@ -38,7 +38,8 @@ def is_json_object(body: bytes) -> bool:
 def _parse(body: bytes) -> dict[str, object] | None:
     try:
         text = body.decode()
-        # No number is used here, and int() would refuse a valid one of over 4,300 digits.
+        # Parse integers as floats, because int() refuses a valid number of over 4,300 digits. The
+        # numbers' values aren't used here.
         data = json.loads(text, parse_int=float, parse_constant=_refuse)
     except (ValueError, RecursionError):
         return None
@@ -50,11 +51,13 @@ def _refuse(constant: str) -> None:
 
 
 def _too_deep(text: str) -> bool:
-    # The text is what gets published; the parsed value can hide depth behind a repeated key.
+    # Measure the text, because the text is what gets published. Parsing keeps only the last value
+    # of a repeated key, which could hide deep nesting in an earlier value.
     if text.count("[") + text.count("{") <= MAX_DEPTH:
         return False
     brackets = _BRACKET.findall(_STRING.sub("", text))
-    return max(accumulate(1 if bracket in "[{" else -1 for bracket in brackets)) > MAX_DEPTH
+    depths = accumulate(1 if bracket in "[{" else -1 for bracket in brackets)
+    return max(depths) > MAX_DEPTH
 
 
 def _text(value: object, longest: int) -> str | None:

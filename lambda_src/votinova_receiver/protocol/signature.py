@@ -22,7 +22,7 @@ def verify(secret: str, timestamp: str, body: bytes, signature: str) -> bool:
 
 
 def fingerprint(timestamp: str, body: bytes) -> str:
-    """Identify what was signed, without keeping anything that would help to send it again."""
+    """Return a hash that identifies the signed bytes, but can't be used to send them again."""
     return hashlib.sha256(_signed_bytes(timestamp, body)).hexdigest()
 
 
