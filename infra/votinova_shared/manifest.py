@@ -11,11 +11,16 @@ from typing import Self
 
 from votinova_receiver.errors import VotinovaError
 
-NOT_READY_ALARM, TEST_ALARM = "ReceiverNotReady", "Test"
-OVERDUE_ALARM, AUDIT_ALARM = "WorkOverdue", "AuditBehind"
-DEAD_LETTERS_ALARM, CONSUMER_ALARM = "DeadLetters", "ConsumerFailing"
-STORY_QUERY, TIMELINE_QUERY = "Story of a delivery", "Timeline of a session"
-REFUSALS_QUERY, SUMMARY_QUERY = "Refusals by reason", "Summary by subscription"
+NOT_READY_ALARM = "ReceiverNotReady"
+TEST_ALARM = "Test"
+OVERDUE_ALARM = "WorkOverdue"
+AUDIT_ALARM = "AuditBehind"
+DEAD_LETTERS_ALARM = "DeadLetters"
+CONSUMER_ALARM = "ConsumerFailing"
+STORY_QUERY = "Story of a delivery"
+TIMELINE_QUERY = "Timeline of a session"
+REFUSALS_QUERY = "Refusals by reason"
+SUMMARY_QUERY = "Summary by subscription"
 OUTPUT_DESCRIPTION = "Resources of a Votinova receiver, for the votinova-receiver command"
 DEFAULT_STACK = "VotinovaReceiver"
 # Filters for the access log. BROKEN leaves out a 5xx that the function chose, and so has counted.
@@ -56,11 +61,10 @@ class Manifest:
     def parse(cls, output: str) -> Self:
         known = {field.name for field in fields(cls)}
         try:
-            return cls(
-                **{name: value for name, value in json.loads(output).items() if name in known}
-            )
+            stored = json.loads(output)
+            return cls(**{name: value for name, value in stored.items() if name in known})
         except (TypeError, ValueError, AttributeError):
             raise VotinovaError(
-                "The stack was deployed by another version than this command's, and its manifest "
-                "can't be read. Run `cdk deploy` with this version first."
+                "The stack's manifest output can't be read. The stack was probably deployed by "
+                "another version of votinova-receiver. Run `cdk deploy` with this version first."
             ) from None

@@ -59,8 +59,10 @@ class Zip:
         files += (file for place in places for file in place.parent.glob(f"{place.name}.*so"))
         files += (Path(f"{place}.py") for place in places)
         for existing in (filter(Path.is_file, files), filter(Path.is_dir, places)):
-            if found := min(existing, key=lambda path: bool(self.left_out(path)), default=None):
-                return found
+            # Prefer a path that goes into the zip, since `min` puts False before True.
+            best = min(existing, key=lambda path: bool(self.left_out(path)), default=None)
+            if best:
+                return best
         return None
 
     def has_module(self, name: str) -> bool:

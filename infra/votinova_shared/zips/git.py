@@ -107,7 +107,7 @@ class _WorkTree:
         # none of the folders around it is ignored either.
         name = self._name(folder)
         escaped_name = re.sub(r"([^\w/])", r"\\\1", name)
-        patterns = [f"--exclude=!/{each}/" for each in _with_their_folders([escaped_name])]
+        patterns = [f"--exclude=!/{path}/" for path in _with_their_folders([escaped_name])]
         files = self._list_files("--others", *patterns, "--", f":(literal){name}")
         self._kept_anyway.update(_with_their_folders(files))
 
@@ -193,15 +193,15 @@ class _WorkTree:
                 stderr=errors,
             )
         except OSError as error:
-            cause = f"it can't be started ({error.strerror}). Install git, and put it on the PATH."
+            cause = f"git can't be started ({error.strerror}). Install git, and put it on the PATH."
             raise GitFailed(self._top, cause) from None
 
     def _failure(self, errors: str) -> GitFailed:
         fix = (
-            "Mend what git names. Each .gitignore must be a readable file, and not a link. If the "
-            "folder is only a copy of a checkout, delete its .git."
+            "Fix the problem that git reports above. Each .gitignore must be a readable file, and "
+            "not a link. If the folder is only a copy of a checkout, delete its .git."
         )
-        return GitFailed(self._top, f"it failed:\n{errors.strip()}\n{fix}")
+        return GitFailed(self._top, f"git failed:\n{errors.strip()}\n{fix}")
 
 
 def _with_their_folders(names: Iterable[str]) -> set[str]:

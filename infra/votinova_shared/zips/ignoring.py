@@ -59,7 +59,9 @@ class Files:
             if path.is_file():
                 yield path
             elif not path.is_dir():
-                raise VotinovaError(f"{path} is no file, or a link that leads to none.")
+                raise VotinovaError(
+                    f"Can't build the zip: {path} is no file or folder. It may be a broken link."
+                )
             elif self._holds_any(path, open_folders):
                 raise VotinovaError(f"The link {path} leads to a folder that holds it.")
             else:
@@ -105,11 +107,13 @@ class Files:
         """The pattern of `exclude` that decides. As in git, a later pattern wins."""
         spelling = f"{name}/" if is_folder else name
         for pattern in reversed(self._patterns):
-            for found in pattern.regex.finditer(spelling) if pattern.regex else ():
+            if not pattern.regex:
+                continue
+            for match in pattern.regex.finditer(spelling):
                 # The library also matches everything below a folder, so `!docs/` would bring back
                 # `docs/.env`. When it matches a folder, it captures that folder's slash.
-                matches_a_folder = bool(found.lastgroup)
-                ends_with_own_slash = is_folder and found.end() == len(spelling)
+                matches_a_folder = bool(match.lastgroup)
+                ends_with_own_slash = is_folder and match.end() == len(spelling)
                 if matches_a_folder == ends_with_own_slash:
                     return pattern
         return None

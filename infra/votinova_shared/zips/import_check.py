@@ -176,7 +176,7 @@ class _Check:
             name in names and max(when, time) < When.MAYBE for name, time in source.calls
         )
         text = (
-            f"{self._who(file)} uses Powertools' Tracer, which needs {sdk}, and that isn't in the "
+            f"{self._who(file)} uses Powertools' Tracer, but {sdk} isn't in the "
             "zip. Add aws-lambda-powertools[tracer] to your requirements."
         )
         self.other_problems.append(Problem(text, is_called and not self._around.has_other_layers))
@@ -251,7 +251,7 @@ class _Check:
         if zip.has_module("boto3") != zip.has_module("botocore"):
             text = (
                 "The zip has only one of boto3 and botocore. Lambda would supply the other, in a "
-                "version that may not match. Bundle both, or leave yours out with exclude=."
+                "version that may not match. Bundle both, or leave both out with exclude=."
             )
             yield Problem(text, self._uses_boto3 and not self._around.has_other_layers)
 
@@ -272,8 +272,9 @@ class _Check:
         name = module.partition(".")[0]
         if name in lambda_python.IN_THE_LAYER:
             return (
-                "The layer of the consumer API has that module. To get the layer, subscribe the "
-                "function, or pass it to add_consumer_api of the subscription that feeds it."
+                "The consumer API's layer has that module. To get the layer, subscribe the "
+                "function. If a subscription feeds the function indirectly, pass the function to "
+                "that subscription's add_consumer_api."
             )
         if name in sys.stdlib_module_names:
             return "Python {}.{} doesn't have that module.".format(*self._zip.python)

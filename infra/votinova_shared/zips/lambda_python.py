@@ -62,11 +62,16 @@ Version = tuple[int, int]
 
 @functools.cache
 def modules(python: Version) -> set[str]:
-    found = {*sys.stdlib_module_names, *_IN_THE_RUNTIME.split()}
-    for last, names in _UNTIL.items():
-        found = found | set(names.split()) if python <= last else found - set(names.split())
-    return found | _SINCE_3_14 if python >= (3, 14) else found - _SINCE_3_14
+    available = {*sys.stdlib_module_names, *_IN_THE_RUNTIME.split()}
+    for last_version, names in _UNTIL.items():
+        if python <= last_version:
+            available.update(names.split())
+        else:
+            available.difference_update(names.split())
+    return available | _SINCE_3_14 if python >= (3, 14) else available - _SINCE_3_14
 
 
 def loaded_later(python: Version) -> list[str]:
-    return [*_LOADED_LATER.split(), *(["glob", "token"] if python >= (3, 13) else ["ast"])]
+    """Return the modules that `once` and boto3 import, which a user's file must not hide."""
+    of_this_version = ["glob", "token"] if python >= (3, 13) else ["ast"]
+    return _LOADED_LATER.split() + of_this_version

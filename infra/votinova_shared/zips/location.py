@@ -30,16 +30,16 @@ class Location(NamedTuple):
                 f"The handler {spec!r} must name a file and a function, as in "
                 "src/consumer.py:handler. `dev` and `tail` also take module:function."
             )
-        given_root, top = None if root is None else absolute(root), where.partition(".")[0]
-        found = cls(where, function, Path.cwd(), given_root)
-        if found.file and not found.file.is_file():
-            raise NoSuchHandler(f"Can't load {spec}: there is no file {found.file}.")
-        if given_root and not (given_root.is_dir() and found.folder.is_relative_to(given_root)):
+        given_root = None if root is None else absolute(root)
+        location = cls(where, function, Path.cwd(), given_root)
+        if location.file and not location.file.is_file():
+            raise NoSuchHandler(f"Can't load {spec}: there is no file {location.file}.")
+        if given_root and not (given_root.is_dir() and location.folder.is_relative_to(given_root)):
             raise NoSuchHandler(f"The root {given_root} must be a folder that holds {where}.")
-        is_name, folder = top and "/" not in top, given_root or found.start
-        if not (found.file or (is_name and (_holds(folder, top) or find_spec(top)))):
+        folder = given_root or location.start
+        if not (location.file or _can_be_imported(where, folder)):
             raise NoSuchHandler(f"Can't load {spec} from {folder}: No module named {where!r}.")
-        return found
+        return location
 
     def __str__(self) -> str:
         return f"{self.where}:{self.function}"
@@ -52,12 +52,18 @@ class Location(NamedTuple):
     def folder(self) -> Path:
         base = self.given_root or self.start
         path = self.file or base.joinpath(*self.where.split("."))
-        return path if path.is_dir() else path.parent if path.parent.is_dir() else base
+        if path.is_dir():
+            return path
+        return path.parent if path.parent.is_dir() else base
 
     def folders_up_to_the_project(self) -> list[Path]:
         """From the handler's own folder, to the first one that holds `start` too."""
-        folders = [self.folder, *self.folder.parents]
-        return folders[: 1 + sum(not self.start.is_relative_to(folder) for folder in folders)]
+        folders = []
+        for folder in (self.folder, *self.folder.parents):
+            folders.append(folder)
+            if self.start.is_relative_to(folder):
+                break
+        return folders
 
     @property
     def root(self) -> Path:
@@ -65,19 +71,22 @@ class Location(NamedTuple):
         if self.given_root:
             return self.given_root
         if not self.file:  # it is in this folder, or else on the PYTHONPATH
-            top, paths = self.where.partition(".")[0], os.getenv("PYTHONPATH", "").split(os.pathsep)
-            folders = (self.start / each for each in ("", *paths))
-            return next((each for each in folders if _holds(each, top)), self.start)
+            top_module = self.where.partition(".")[0]
+            python_path = os.getenv("PYTHONPATH", "").split(os.pathsep)
+            folders = (self.start / entry for entry in ("", *python_path))
+            return next((folder for folder in folders if _holds(folder, top_module)), self.start)
         # A zip can also hold a package's files without their folder, so only an import can tell.
-        above, source = self.package_top(self.file), self.file.read_text(errors="replace")
+        above = self.package_top(self.file)
+        source = self.file.read_text(errors="replace")
         package = re.escape(self.file.relative_to(above).parts[0])
-        imports_it = re.search(rf"(?m)^\s*(from|import)\s+{package}\b", source)
-        return above if imports_it or _dots(self.file) else self.file.parent
+        imports_own_package = re.search(rf"(?m)^\s*(from|import)\s+{package}\b", source)
+        return above if imports_own_package or _dots(self.file) else self.file.parent
 
     @property
     def module(self) -> str:
-        path = self.file and self.file.relative_to(self.root).with_suffix("")
-        return ".".join(path.parts) if path else self.where
+        if not self.file:
+            return self.where
+        return ".".join(self.file.relative_to(self.root).with_suffix("").parts)
 
     def package_top(self, file: Path) -> Path:
         # With a relative import, the zip's root is above the packages, which need no __init__.py.
@@ -90,6 +99,14 @@ class Location(NamedTuple):
 def absolute(path: str | os.PathLike[str], start: Path | None = None) -> Path:
     """Links stay unresolved, since a checkout can point one elsewhere."""
     return Path(os.path.normpath((start or Path.cwd()) / Path(path).expanduser()))
+
+
+def _can_be_imported(module: str, folder: Path) -> bool:
+    """Whether the first part of the module's name is in the folder, or on Python's path."""
+    top_module = module.partition(".")[0]
+    if not top_module or "/" in top_module:
+        return False
+    return _holds(folder, top_module) or bool(find_spec(top_module))
 
 
 def _holds(folder: Path, module: str) -> bool:

@@ -25,6 +25,8 @@ from .log import AuditLog
 from .opening import open_tasks
 from .watches import Watch, open_watches
 
+_FINISHED = object()
+
 
 class Audit:
     def __init__(self, wiring: Wiring) -> None:
@@ -106,13 +108,15 @@ class Audit:
         for audit in audits:
             if not audit.watch.is_removed:
                 by_name[audit.watch.name].append(audit)
-        for name, its_audits in by_name.items():
-            if any(audit.watch.is_converting for audit in its_audits):
+        for name, consumer_audits in by_name.items():
+            if any(audit.watch.is_converting for audit in consumer_audits):
                 continue
-            overdue = [row for audit in its_audits for row in audit.overdue.values()]
-            is_known = name not in malformed and all(each.has_seen_all for each in its_audits)
+            overdue = [row for audit in consumer_audits for row in audit.overdue.values()]
+            has_seen_all = all(audit.has_seen_all for audit in consumer_audits)
+            is_known = has_seen_all and name not in malformed
             if overdue or is_known:
-                self._log.overdue(name, min(overdue, key=lambda row: row.entered_at, default=None))
+                oldest = min(overdue, key=lambda row: row.entered_at, default=None)
+                self._log.overdue(name, oldest)
 
 
 def _take_turns(work: Iterable[Iterator[None]], context: Any) -> None:
@@ -122,6 +126,3 @@ def _take_turns(work: Iterable[Iterator[None]], context: Any) -> None:
         steps = turns.popleft()
         if next(steps, _FINISHED) is not _FINISHED:
             turns.append(steps)
-
-
-_FINISHED = object()

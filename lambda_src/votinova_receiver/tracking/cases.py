@@ -86,13 +86,16 @@ class CaseReader:
         facts = []
         for row in filter(Row.is_for_consumers, rows):
             by_pattern = self.watch.task_by_pattern(row, millis(self.now))
-            its_stored = stored.get(row.delivery_id, ())
-            task = self._task_so_far(row, its_stored, by_pattern)
+            row_tasks = stored.get(row.delivery_id, ())
+            task = self._task_so_far(row, row_tasks, by_pattern)
             if question := self._question(row, task, by_pattern):
                 questions.append(question)
-                facts.append((task, its_stored, by_pattern))
+                facts.append((task, row_tasks, by_pattern))
         readings = self._read_progress(questions)
-        cases = [Case(reading, *rest) for reading, rest in zip(readings, facts, strict=True)]
+        cases = [
+            Case(reading, task, row_tasks, by_pattern)
+            for reading, (task, row_tasks, by_pattern) in zip(readings, facts, strict=True)
+        ]
         judged = {case.row.delivery_id for case in cases}
         leftovers = [Leftover(stored[id], id in current) for id in stored if id not in judged]
         return cases, leftovers
@@ -106,12 +109,17 @@ class CaseReader:
         """By delivery id. A delivery can have a task under each checkpoint of the consumer."""
         owners = [checkpoint.key for checkpoint in self.watch.checkpoints]
         ids = [row.delivery_id for row in rows if row.key == delivery_key(row.delivery_id)]
-        found = self.find_tasks(ids) if self.find_tasks else tasks.find(self.ledger, owners, ids)
+        if self.find_tasks:
+            stored_tasks = self.find_tasks(ids)
+        else:
+            stored_tasks = tasks.find(self.ledger, owners, ids)
+
+        def precedence(stored: StoredTask) -> tuple[bool, int]:
+            return stored.task.stage is Stage.UNCERTAIN, owners.index(stored.owner)
+
         by_id = defaultdict[str, tuple[StoredTask, ...]](tuple)
         # The first of them counts. Uncertain tasks go last, and inherited tasks after the own task.
-        for stored in sorted(
-            found, key=lambda each: (each.task.stage is Stage.UNCERTAIN, owners.index(each.owner))
-        ):
+        for stored in sorted(stored_tasks, key=precedence):
             by_id[stored.task.delivery_id] += (stored,)
         return dict(by_id)
 
@@ -121,7 +129,7 @@ class CaseReader:
         if not stored:
             if self.task_to_open:
                 return self.task_to_open(row)
-            return by_pattern and self.watch.task_to_open(row, millis(self.now))
+            return self.watch.task_to_open(row, millis(self.now)) if by_pattern else None
         task = stored[0].task
         # The row is newer than its task if it was released, or if it expired and came again.
         is_outdated = task.entered_at != row.entered_at and task.stage is not Stage.OVERDUE

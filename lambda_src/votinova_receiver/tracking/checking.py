@@ -79,9 +79,8 @@ class ConsumerAudit:
             matched = [row for row in rows if by_pattern[row.key]]
 
             def judge_as_new(judge: Judge) -> list[Verdict]:
-                return replace(judge, task_to_open=lambda row: by_pattern.get(row.key)).of_rows(
-                    matched
-                )
+                opening_judge = replace(judge, task_to_open=lambda row: by_pattern.get(row.key))
+                return opening_judge.of_rows(matched)
 
             self._record(judge_as_new, matched)
             for checkpoint in self.watch.checkpoints:
@@ -95,7 +94,10 @@ class ConsumerAudit:
         with self._failure_ends_only_this_step():
             if self.watch.is_converting:
                 yield from self._convert(bookmarks)
-            long_lists = [each for each in self.watch.checkpoints if not self._check_if_short(each)]
+            long_lists = []
+            for checkpoint in self.watch.checkpoints:
+                if not self._check_if_short(checkpoint):
+                    long_lists.append(checkpoint)
             for checkpoint in long_lists:
                 yield from self._check_due_tasks(checkpoint)
             self._has_checked_due_tasks = True
@@ -106,8 +108,8 @@ class ConsumerAudit:
                 yield from self._go_round(checkpoint)
 
     def _check_if_short(self, checkpoint: Checkpoint) -> bool:
-        stored = tasks.all_of(self._ledger, checkpoint.key)
-        ids = [each.task.delivery_id for each in islice(stored, SHORT_LIST + 1)]
+        stored_tasks = tasks.all_of(self._ledger, checkpoint.key)
+        ids = [stored.task.delivery_id for stored in islice(stored_tasks, SHORT_LIST + 1)]
         if not ids:
             self._without_tasks.add(checkpoint.key)
         elif len(ids) <= SHORT_LIST:
@@ -139,8 +141,8 @@ class ConsumerAudit:
             if self._run_at < checkpoint.next_round_at:
                 return
             checkpoint.next_round_at = self._run_at + ROUND_MS
-        stored = tasks.all_of(self._ledger, checkpoint.key, checkpoint.round_after_id)
-        ids = (each.task.delivery_id for each in stored)
+        stored_tasks = tasks.all_of(self._ledger, checkpoint.key, checkpoint.round_after_id)
+        ids = (stored.task.delivery_id for stored in stored_tasks)
         while batch := list(islice(ids, BATCH_TASKS)):
             self._check(batch)
             checkpoint.round_after_id = batch[-1]
@@ -153,10 +155,10 @@ class ConsumerAudit:
     def _convert(self, bookmarks: legacy.Bookmarks) -> Iterator[None]:
         self.save()  # so that the commands can say that the conversion has begun
         # For a live consumer, wait until its table can be read, or sessions would be missed.
-        if self.watch.is_removed and not self.watch.consumer.is_readable:
-            self._is_table_unreadable = True
-        elif not self.watch.is_removed:
+        if not self.watch.is_removed:
             self.watch.consumer.require_readable()
+        elif not self.watch.consumer.is_readable:
+            self._is_table_unreadable = True
         for batch in legacy.convert(self._judge(), bookmarks):
             recording.log_outcomes(self._log, batch.never_logged, batch.new_rows)
             self._store(self._judge(), batch.verdicts)
@@ -175,7 +177,8 @@ class ConsumerAudit:
             verdicts = get_verdicts(judge)
         except AWS_ERRORS:  # the ledger's errors have another type
             self._is_table_unreadable = True
-            if not (self.watch.is_removed and not self.watch.consumer.is_readable):
+            is_expected = self.watch.is_removed and not self.watch.consumer.is_readable
+            if not is_expected:
                 self._fail()
             judge = self._judge()
             verdicts = get_verdicts(judge)
@@ -193,7 +196,7 @@ class ConsumerAudit:
                 self.watch.checkpoint.has_receipts = True
 
     def _judge(self) -> Judge:
-        why = "Its table can't be read." if self._is_table_unreadable else ""
+        why = "The consumer's table can't be read." if self._is_table_unreadable else ""
         return Judge(self._ledger, self.watch, self._clock(), why)
 
     def save(self) -> None:

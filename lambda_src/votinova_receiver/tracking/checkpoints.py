@@ -95,5 +95,6 @@ def _decode(item: Item) -> Checkpoint:
     fields["declared"] = ConsumerParameter(**fields["declared"])
     fields["spans"] = [Span(*span) for span in fields["spans"]]
     fields["to_read_again"] = [Window(*window) for window in fields["to_read_again"]]
-    fields["conversion"] = fields["conversion"] and Conversion(*fields["conversion"])
+    if fields["conversion"]:
+        fields["conversion"] = Conversion(*fields["conversion"])
     return Checkpoint(**fields)

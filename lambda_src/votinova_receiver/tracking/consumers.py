@@ -158,19 +158,22 @@ def find_consumers(
 ) -> Declared:
     """Each consumer's stack declares it in a parameter below `path`."""
     pages = ssm.get_paginator("get_parameters_by_path").paginate(Path=path, Recursive=True)
-    parameters = [each for page in (pages if path else ()) for each in page["Parameters"]]
-    found = Declared([], {}, endpoint, dynamodb)
+    parameters = []
+    if path:
+        for page in pages:
+            parameters += page["Parameters"]
+    declared = Declared([], {}, endpoint, dynamodb)
     latest = {}  # while a function moves, two stacks declare its table, and the later one counts
-    for stored in sorted(parameters, key=lambda each: each["LastModifiedDate"]):
+    for stored in sorted(parameters, key=lambda stored: stored["LastModifiedDate"]):
         try:
             parameter = ConsumerParameter.parse(stored["Name"], stored["Value"])
         except VotinovaError as error:
-            found.malformed[subscription_of(stored["Name"])] = error
+            declared.malformed[subscription_of(stored["Name"])] = error
             continue
-        consumer = found.make_consumer(parameter, millis(stored["LastModifiedDate"].timestamp()))
+        consumer = declared.make_consumer(parameter, millis(stored["LastModifiedDate"].timestamp()))
         consumer.is_unchanged = stored["Version"] == 1
         latest[parameter.subscription, parameter.table] = consumer
     for (_, table), consumer in sorted(latest.items()):
-        consumer.subscriptions = [name for name, its_table in latest if its_table == table]
-        found.consumers.append(consumer)
-    return found
+        consumer.subscriptions = [name for name, fed_table in latest if fed_table == table]
+        declared.consumers.append(consumer)
+    return declared

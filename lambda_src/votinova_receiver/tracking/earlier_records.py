@@ -28,7 +28,7 @@ class Writer(NamedTuple):
 
 
 def writers(item: Item) -> dict[str, Writer]:
-    names = (each.removeprefix("since:") for each in item if each.startswith("since:"))
+    names = (field.removeprefix("since:") for field in item if field.startswith("since:"))
     return {
         name: Writer(number(item, f"since:{name}"), texts(item, f"after:{name}")) for name in names
     }
@@ -68,11 +68,9 @@ class EarlierRecords:
         if not record.role and record.expires_at and self.listed.keys() - {own.name}:
             record = replace(record, role=STEP)
         # 0.3.0 gave each waiting delivery a record of its own, which shows only that this one came.
-        return (
-            record
-            if record.kept or not own.after
-            else replace(record, kept={row.event_type: NEVER})
-        )
+        if own.after and not record.kept:
+            record = replace(record, kept={row.event_type: NEVER})
+        return record
 
     def left_no_receipt_if_ignored(self, own: OwnHandler, row: Row, asked_at: int) -> bool:
         """Up to 0.4.0, a session handler wrote nothing for a type that it doesn't await."""

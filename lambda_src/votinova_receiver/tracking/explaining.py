@@ -13,7 +13,7 @@ from .verdicts import Verdict
 from .watches import Watch
 
 JUST_SENT_MS = 120_000  # for this long after a replay, no further replay is advised
-_NOT_SENT = "It came before this consumer was subscribed to such deliveries."
+_NOT_SENT = "The delivery came before this consumer was subscribed to such deliveries."
 
 
 def make_verdict(
@@ -133,17 +133,19 @@ def _with_its_remedy(
 ) -> Progress:
     """A replay is no remedy if no rule would deliver it, or if a replay has only just been sent."""
     if progress.remedy in (Remedy.REPLAY, Remedy.REDO_SESSION) and not rule:
-        why = "No rule of this consumer matches it now."
+        why = "No rule of this consumer matches the delivery now, so a replay would not arrive."
         return progress._replace(remedy=Remedy.DISMISS, why=why)
     if progress.remedy not in (Remedy.REPLAY, Remedy.CHECK):
         return progress
     # The rows of a session share one receipt, so a replay of any of those rows serves them all.
-    sharing = [other for other in session if progress.receipt and other.reading.progress.receipt]
-    instructions = (each.reading.receipts.instruction for each in [case, *sharing])
+    sharing = [case]
+    if progress.receipt:
+        sharing += [other for other in session if other.reading.progress.receipt]
+    instructions = (sharer.reading.receipts.instruction for sharer in sharing)
     replay = max(instructions, key=lambda instruction: instruction.sent_at)
     was_just_sent = replay.was_replayed and replay.sent_at > millis(now) - JUST_SENT_MS
     has_been_tried = progress.receipt and progress.receipt.at >= replay.at
     if was_just_sent and not has_been_tried:
-        why = f"It was just sent again, at {to_the_second(replay.sent_at)}."
+        why = f"The delivery was just sent again, at {to_the_second(replay.sent_at)}."
         return progress._replace(remedy=Remedy.JUST_SENT, why=why)
     return progress

@@ -39,10 +39,10 @@ class Judge(CaseReader):
         for case in cases:
             if self.is_awaited(case.row):
                 sessions[case.row.session_id].append(case)
-        verdicts = [
-            self._judge(case, sessions[case.row.session_id] if self.is_awaited(case.row) else [])
-            for case in cases
-        ]
+        verdicts = []
+        for case in cases:
+            session = sessions[case.row.session_id] if self.is_awaited(case.row) else []
+            verdicts.append(self._judge(case, session))
         return verdicts + [self._judge_leftover(leftover) for leftover in leftovers]
 
     def _judge(self, case: Case, session: list[Case]) -> Verdict:
@@ -84,8 +84,9 @@ class Judge(CaseReader):
         owed_since = [
             other.task.owed_since
             for other in session
-            if other.task and other.has_a_firm_task
-            if not self._progress(other, session).is_settled
+            if other.task
+            and other.has_a_firm_task
+            and not self._progress(other, session).is_settled
         ]
         if not owed_since:
             return None

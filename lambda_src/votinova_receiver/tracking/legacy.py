@@ -116,7 +116,7 @@ def convert(judge: Judge, bookmarks: Bookmarks) -> Iterator[Batch]:
     watch = judge.watch
     converting = [checkpoint for checkpoint in watch.checkpoints if checkpoint.is_converting]
     conversions = [checkpoint.conversion for checkpoint in converting if checkpoint.conversion]
-    old = [(each, bookmarks.get(each.key, Bookmark())) for each in converting]
+    old = [(checkpoint, bookmarks.get(checkpoint.key, Bookmark())) for checkpoint in converting]
     first = min(conversion.read_until for conversion in conversions) + 1
     last = max(conversion.last for conversion in conversions)
     converter = _Converter(judge, old, last)
@@ -124,7 +124,7 @@ def convert(judge: Judge, bookmarks: Bookmarks) -> Iterator[Batch]:
         yield Batch(converter.lost_rows(), [], set(), partial(_advance, converting, 0))
     for rows in batches_by_time(select(judge.ledger, Selection(first, last))):
         verdicts = converter.verdicts(rows)
-        never_logged = [each for each in verdicts if converter.was_never_logged(each.row)]
+        never_logged = [verdict for verdict in verdicts if converter.was_never_logged(verdict.row)]
         mark = partial(_advance, converting, min(rows[-1].entered_at, last - 1))
         yield Batch(verdicts, never_logged, {row.key for row in rows}, mark)
     yield Batch([], [], set(), partial(_advance, converting, last))
@@ -135,7 +135,8 @@ def _continued(spans: Sequence[Span], of_a_bookmark: Sequence[Span]) -> list[Spa
     if not spans:
         return list(of_a_bookmark)
     *merged, last = spans
-    for span in (span for span in of_a_bookmark if span.until > spans[-1].until):
+    newer_spans = [span for span in of_a_bookmark if span.until > last.until]
+    for span in newer_spans:
         if span.pattern == last.pattern:
             last = last._replace(until=span.until)
         else:
@@ -212,7 +213,10 @@ class _Converter:
             return verdict
         was_late = self._was_late(verdict, proposal)
         table = self._watch.consumer.table.name
-        note = {True: table, None: LATENESS_UNKNOWN + table, False: ""}[was_late]
+        if was_late is None:
+            note = LATENESS_UNKNOWN + table
+        else:
+            note = table if was_late else ""
         return replace(
             verdict,
             task=verdict.task if self._is_still_owed(verdict, proposal) else None,
@@ -236,10 +240,15 @@ class _Converter:
     def _propose(self, row: Row) -> _Proposal | None:
         if row.entered_at > self._last:
             return None
-        proposals = filter(None, (self._propose_under(*each, row) for each in self._old))
+        proposals = [
+            self._propose_under(checkpoint, bookmark, row) for checkpoint, bookmark in self._old
+        ]
         return max(
-            proposals,
-            key=lambda each: (each.task.stage is not Stage.UNCERTAIN, each.task.replayed_at),
+            filter(None, proposals),
+            key=lambda proposal: (
+                proposal.task.stage is not Stage.UNCERTAIN,
+                proposal.task.replayed_at,
+            ),
             default=None,
         )
 
@@ -260,10 +269,8 @@ class _Converter:
         task = _after_replays(task, instructions, row, declared.table)
         if not task:
             return None
-        if (
-            0 < bookmark.mark <= row.entered_at <= bookmark.logged_until
-            and task.stage is Stage.OPEN
-        ):
+        may_be_overdue = 0 < bookmark.mark <= row.entered_at <= bookmark.logged_until
+        if may_be_overdue and task.stage is Stage.OPEN:
             task = replace(task, stage=Stage.OVERDUE)  # which stands if its table can't be read
         periods = bookmark.in_doubt
         if bookmark.is_mark_dismissed and checkpoint.spans[-1].pattern == NO_RULE:
@@ -278,8 +285,8 @@ class _Converter:
         instructions = list(all_instructions(row, self._watch.names, self._watch.tables))
         if self._was_replayed_while_overdue(instructions):
             return True
-        dismissals = (each for each in instructions if each["action"] == Action.DISMISSED)
-        ends = [from_iso(each["at"]) for each in dismissals]
+        dismissals = (entry for entry in instructions if entry["action"] == Action.DISMISSED)
+        ends = [from_iso(entry["at"]) for entry in dismissals]
         ends += filter(None, [verdict.first_done_at, verdict.progress.dismissed_at])
         if not ends:
             # It was dropped or ignored by the receipt's time, but a duplicate can move that time.
@@ -291,6 +298,16 @@ class _Converter:
         started_at = self._first_owed_at(verdict, proposal, instructions)
         if not self._is_past(started_at, ended_at):
             return False
+        return self._was_late_despite_waiting(verdict, started_at, ended_at)
+
+    def _was_late_despite_waiting(
+        self, verdict: Verdict, started_at: int, ended_at: int
+    ) -> bool | None:
+        """Whether slow work was still late once the wait for its session's events is left out.
+
+        Return None if that is unknown. With a chosen deadline, the wait is not left out.
+        """
+        row = verdict.row
         waiting_counted = self._deadline_at(ended_at) and not row.is_test()
         if waiting_counted or not (self._judge.is_awaited(row) and verdict.has_a_record):
             return True
@@ -325,7 +342,7 @@ class _Converter:
         by_pattern = self._watch.task_by_pattern(row, millis(self._judge.now))
         if by_pattern and by_pattern.stage is Stage.OPEN:
             return row.entered_at
-        replays = [each for each in instructions if each["action"] != Action.DISMISSED]
+        replays = [entry for entry in instructions if entry["action"] != Action.DISMISSED]
         if replays and not replays[0].get("was_owed"):
             return from_iso(replays[0]["at"])
         was_sent = verdict.has_a_record or proposal.task.stage is not Stage.UNCERTAIN
@@ -362,6 +379,7 @@ def _decode(item: Item) -> Bookmark:
     # 0.5.0 didn't note when a subscription began. That was a little before its first pattern.
     began_at = 0 if assumed else state.get("began_at", seen[0].since - 120_000)
     starts = filter(None, [state["mark"], state["look_back"], state["until"] + 1])
+    rechecks = [(period[0], period[1]) for period in state["rechecks"]]
     return Bookmark(
         digest=digest,
         spans=[Span(0, began_at, NO_RULE), *seen],
@@ -369,7 +387,7 @@ def _decode(item: Item) -> Bookmark:
         assumed_pattern=assumed[0].pattern if assumed else "",
         logged_until=state["until"],
         replays_until=state["requests_until"],
-        in_doubt=[(min(starts), LAST_DATE), *((each[0], each[1]) for each in state["rechecks"])],
+        in_doubt=[(min(starts), LAST_DATE), *rechecks],
         mark=state["mark"],
         marked_id=state["marked_id"],
         marked_session=state["marked_session"],

@@ -14,7 +14,7 @@ class AuditLog:
 
     def run(self, state: str, error: str | None = None) -> None:
         """AuditBehind takes each minute's minimum, which is 0 only if a run has finished in it."""
-        metrics = {"AuditBehind": int(state != "finished")}
+        metrics = {"AuditBehind": 0 if state == "finished" else 1}
         level = "error" if error else "info"
         self.telemetry.emit(level, "audit", {"state": state, "error": error}, (metrics, {}))
 
@@ -27,25 +27,28 @@ class AuditLog:
             "event_type": row.event_type,
             "entered_at": iso(row.entered_at),
             "test": row.is_test(),
-            "handed_over": int(row.state is not State.PENDING),
+            "handed_over": 0 if row.state is State.PENDING else 1,
             "subscription": verdict.subscription,
             "function": verdict.function,
             "outcome": verdict.outcome,
-            "error": (receipt and receipt.error) or None,
+            "error": receipt.error if receipt and receipt.error else None,
             "delay_ms": verdict.delay_ms,
-            "overdue": int(bool(verdict.late)),
+            "overdue": 1 if verdict.late else 0,
         }
         self.telemetry.emit("warning" if verdict.late else "info", "outcome", fields)
 
     def overdue(self, subscription: str, oldest: Row | None) -> None:
         """`oldest` is the subscription's oldest overdue delivery, or None if it has none."""
-        metric = ({"Overdue": int(bool(oldest))}, {"subscription": subscription})
-        fields = oldest and {
+        metric = ({"Overdue": 1 if oldest else 0}, {"subscription": subscription})
+        if not oldest:
+            self.telemetry.emit("info", "overdue", {}, metric)
+            return
+        fields = {
             "entered_at": iso(oldest.entered_at),
             "delivery_id": oldest.delivery_id,
             "session_id": oldest.session_id or None,
         }
-        self.telemetry.emit("warning" if oldest else "info", "overdue", fields or {}, metric)
+        self.telemetry.emit("warning", "overdue", fields, metric)
 
     def unsubscribed(self, subscription: str) -> None:
         """Take it off the dashboard's list. The line has no metric, or it could clear an alarm."""

@@ -55,10 +55,12 @@ def _read_again(ledger: Ledger, audits: Sequence[ConsumerAudit], now: int) -> It
         return list(select(ledger, Selection(first, last)))
 
     for audit in audits:
-        windows = {window for each in audit.watch.checkpoints for window in each.to_read_again}
+        windows = {
+            window for checkpoint in audit.watch.checkpoints for window in checkpoint.to_read_again
+        }
         due = sorted(window for window in windows if window.last + INDEX_LAG_MS <= now)
         for window in due:
-            all_rows = rows_between(due[0].first, max(each.last for each in due))
+            all_rows = rows_between(due[0].first, max(period.last for period in due))
             rows = [row for row in all_rows if window.first <= row.entered_at <= window.last]
             audit.open_tasks_again(rows if len(rows) > window.rows else [], window)
             yield

@@ -13,16 +13,24 @@ from .consumers import Consumer
 from .instructions import NO_REDO, Instruction
 from .receipts import Receipts
 
-_ADD_ONCE = 'put @once(subscription="A new name") on it, and leave its steps\' names alone'
+_ADD_ONCE = (
+    'decorate it with @once(subscription="A new name"), and keep the names in any @once on the '
+    "functions that it calls"
+)
 _LEFT_OPEN = (
-    "The handler returned, but called a session handler, or a step that failed and is now too old. "
-    "Give that one a function of its own: see 'Split a function' in docs/consumers.md."
+    "The handler returned, but some of its work may be undone. It called either a session handler, "
+    "or a @once step that failed and is now too old to retry. Give that session handler or step "
+    "a function of its own: see 'Split a function' in docs/consumers.md."
 )
 IGNORED_TYPE = "The handler acts on whole sessions, and doesn't await this type."
-_NO_SESSION = "It is awaited, but has no usable session_id, so no replay can finish it."
+_NO_SESSION = (
+    "The handler awaits this type of event, but the delivery has no usable session_id. "
+    "No replay can finish the delivery."
+)
 _NO_RECEIPTS = (
-    "The function has no receipt at all. It may crash before it can write one, as on import. But "
-    "if it has run without `once`, or without its table, a replay will repeat its work."
+    "The function has written no receipt at all, so nothing shows what it has done. It may be "
+    "crashing early, for example on import. But if the function has run without `once`, or "
+    "without its table, a replay will repeat its work."
 )
 
 
@@ -30,22 +38,28 @@ class Risk(Enum):
     """Why a replay might repeat work. Each value is the warning for a user who is about to."""
 
     DONE_BY_EARLIER_HANDLER = (
-        "The function's earlier handler did it, so a replay will make today's handler act too."
+        "The function's earlier handler did the work, so a replay will make today's handler act "
+        "too."
     )
     DONE_IN_FORMER_TABLE = (
-        "The receipt is in the consumer's former table, so a replay will make it act again."
+        "The consumer did the work, but recorded that in its former table, so "
+        "a replay will make it act again."
     )
     FORMER_TABLE_IS_GONE = (
         "A replay will act, even if the work was done before the consumer got a new table."
     )
     NO_RECEIPTS_THEN = (
-        "The function has no receipts from that time. A replay will act, even if earlier code did."
+        "The function has no receipts from the time of the delivery. A replay will run the "
+        "handler, even if earlier code already did the work."
     )
     BEFORE_FIRST_RECEIPT = (
-        "It came before the function's first receipt. If code without `once` handled it, a replay "
-        "will repeat that work."
+        "The delivery came before the function wrote its first receipt. If code without `once` "
+        "handled the delivery, a replay will repeat that work."
     )
-    ONLY_REDONE = "Only its redo has a receipt, so a replay to all rules would act again."
+    ONLY_REDONE = (
+        "Only the redo has a receipt, and the original delivery has none. So after a replay to "
+        "all rules, the handler would act again."
+    )
     MAY_HAVE_FINISHED = (
         "An attempt timed out or crashed, so the work may have finished. Read the log first."
     )
@@ -112,50 +126,72 @@ class Progress(NamedTuple):
 
     def waits_for(self, now: float) -> list[str]:
         """The types of event that its session still lacks."""
-        is_waiting = self.receipt and self.outcome is Outcome.WAITING
-        return self.receipt.lacking(now) if self.receipt and is_waiting else []
+        if self.receipt and self.outcome is Outcome.WAITING:
+            return self.receipt.lacking(now)
+        return []
 
 
 ROW_IS_GONE = Progress(
     Outcome.NO_RECORD,
-    "Its row has left the ledger, so it can't be replayed. Resend it from Votinova's panel.",
+    "The delivery has left the ledger, so it can't be replayed. Resend it from Votinova's panel.",
     Remedy.DISMISS,
 )
 
 
 def progress_of(consumer: Consumer, row: Row, receipts: Receipts, now: float) -> Progress:
+    """Return the consumer's progress with a delivery, as one table's receipts show it."""
     instruction = receipts.instruction
-    own = receipts.own
     if not consumer.own.name:
         return Progress(Outcome.NOT_TRACKED, why_untracked(consumer), Remedy.DISMISS)
     if _is_ignored_without_a_receipt(consumer, row, instruction.at):
         return Progress(Outcome.IGNORED, IGNORED_TYPE)
-    subject = f"The redo {instruction.redo}" if instruction.redo else "It"
     if holds_up_its_session(row, receipts, now):
         remedy = Remedy.REPLAY if row.state is State.PUBLISHED else Remedy.WAIT
-        return Progress(Outcome.NO_RECORD, "Its session waits for it.", remedy)
-    if own and (progress := _by_receipt(own, instruction, subject, now)):
-        if own.is_from_a_step:  # a step can finish while the rest of the work fails
-            return unknown()
-        is_only_redone = progress.outcome is Outcome.DONE and not receipts.is_first_run_done
-        return progress._replace(risk=Risk.ONLY_REDONE) if is_only_redone else progress
+        return Progress(Outcome.NO_RECORD, "The session is waiting for this delivery.", remedy)
+    if progress := _by_todays_handler(receipts, now):
+        return progress
     if receipts.other:
-        return _finished(receipts.other, subject)._replace(risk=Risk.DONE_BY_EARLIER_HANDLER)
+        finished = _finished(receipts.other, instruction)
+        return finished._replace(risk=Risk.DONE_BY_EARLIER_HANDLER)
+    return _without_a_receipt(consumer, row, receipts, now)
 
+
+def _by_todays_handler(receipts: Receipts, now: float) -> Progress | None:
+    """Return the progress that the current handler has recorded, or None if there is none."""
+    receipt = receipts.own
+    if not receipt:
+        return None
+    progress = _by_receipt(receipt, receipts.instruction, now)
+    if not progress:
+        return None
+    # A step is a function with `once` that the entry point calls. A step can finish while the rest
+    # of the work fails, so its record proves nothing.
+    if receipt.is_from_a_step:
+        return unknown()
+    if progress.outcome is Outcome.DONE and not receipts.is_first_run_done:
+        return progress._replace(risk=Risk.ONLY_REDONE)
+    return progress
+
+
+def _without_a_receipt(consumer: Consumer, row: Row, receipts: Receipts, now: float) -> Progress:
+    """Return the progress of a delivery that has no receipt, which may or may not be undone."""
+    instruction = receipts.instruction
     if row.state is State.PENDING:
-        return Progress(Outcome.NO_RECORD, "It isn't on the bus yet.", Remedy.WAIT)
+        return Progress(Outcome.NO_RECORD, "The delivery isn't on the bus yet.", Remedy.WAIT)
     if not consumer.would_have_a_receipt(row, instruction.at, now):
         return unknown()
     if not consumer.has_receipts(receipts.table_has_any):
         return Progress(Outcome.NO_RECORD, _NO_RECEIPTS, Remedy.CHECK)
     is_early = instruction.at < consumer.own.first_at < LAST_DATE
     risk = Risk.BEFORE_FIRST_RECEIPT if is_early else None
-    return Progress(Outcome.NO_RECORD, f"{subject} has no receipt.", Remedy.REPLAY, risk=risk)
+    why = f"{_subject(instruction)} has no receipt."
+    return Progress(Outcome.NO_RECORD, why, Remedy.REPLAY, risk=risk)
 
 
 def holds_up_its_session(row: Row, receipts: Receipts, now: float) -> bool:
     """Whether the row's session has begun in the consumer, and is held up by this very event."""
-    own, redo = receipts.own, receipts.instruction.redo
+    own = receipts.own
+    redo = receipts.instruction.redo
     if not (own and own.note == WAITING and row.event_type in own.lacking(now)):
         return False
     # A session that has run once needs its events again only for a redo that is waiting.
@@ -166,12 +202,14 @@ def why_untracked(consumer: Consumer) -> str:
     """For a function in which `once` has found no own handler."""
     if name := consumer.own.plain_function:
         return (
-            f"Lambda calls {name} there, which leaves no receipt. If that is a layer or a wrapper, "
-            f"set VOTINOVA_HANDLER to the name of your handler. If it is your handler, {_ADD_ONCE}."
+            f"Lambda calls {name} there, which has no @once and so doesn't record what it has "
+            f"done. If {name} is a layer or a wrapper, set VOTINOVA_HANDLER to the name of your "
+            f"handler. If {name} is your handler, {_ADD_ONCE}."
         )
     return (
-        "Nothing says which handler Lambda calls there, so none leaves a receipt. Set "
-        f"VOTINOVA_HANDLER to its name, such as reports.handler. If it has no @once, {_ADD_ONCE}."
+        "Nothing says which handler Lambda calls in this function, so finished work isn't "
+        "recorded. Set VOTINOVA_HANDLER to your handler's name, such as reports.handler. "
+        f"If your handler has no @once, {_ADD_ONCE}."
     )
 
 
@@ -184,45 +222,71 @@ def _is_ignored_without_a_receipt(consumer: Consumer, row: Row, asked_at: int) -
     return is_early or asked_at < consumer.receipts_since
 
 
-def _by_receipt(
-    receipt: Record, instruction: Instruction, subject: str, now: float
-) -> Progress | None:
-    """None if the receipt says nothing of this request, as when a redo never arrived."""
-    if receipt.has_finished(redo := instruction.redo):
-        return _finished(receipt, subject)
+def _by_receipt(receipt: Record, instruction: Instruction, now: float) -> Progress | None:
+    """Return the progress that a receipt shows for the delivery, or for its latest redo.
+
+    Return None if the receipt says nothing about that work, as when a redo never arrived.
+    """
+    if receipt.has_finished(instruction.redo):
+        return _finished(receipt, instruction)
     if receipt.note == NO_SESSION:
         return Progress(Outcome.FAILED, _NO_SESSION, Remedy.DISMISS, receipt)
     if receipt.note == BAD_STATUS:
-        why = f"The status of its receipt, the item {receipt.id}, must be COMPLETED."
+        why = f"The receipt has an unknown status. In the item {receipt.id}, it must be COMPLETED."
         return Progress(Outcome.FAILED, why, Remedy.DISMISS, receipt)
-    if _waits(receipt, redo, now):
-        if not (lacking := " and ".join(receipt.lacking(now))):
-            # It has all that it awaits, as after `after` was shortened. Any copy sets it off.
-            return Progress(
-                Outcome.WAITING, f"{subject} waits for a replay.", Remedy.REPLAY, receipt
-            )
-        why = f"{subject} waits for {lacking}."
-        if expired := " and ".join(receipt.expired(now)):
-            why += f" {expired} came, but its kept copy has expired."
-        return Progress(Outcome.WAITING, why, Remedy.DISMISS, receipt)
-    # If a later copy of the delivery was too old, so is its redo.
-    is_too_old_since = (
-        receipt.note == TOO_OLD and not receipt.attempts and receipt.at > instruction.at
-    )
-    if redo not in (NO_REDO, receipt.redo, *receipt.redone) and not is_too_old_since:
+    if _waits(receipt, instruction.redo, now):
+        return _waiting(receipt, instruction, now)
+    if not _covers(receipt, instruction):
         return None
-    attempt = f"on attempt {receipt.attempts or 1}"
+    subject = _subject(instruction)
     if receipt.is_claimed(now):
-        return Progress(Outcome.RUNNING, f"{subject} is {attempt}.", Remedy.WAIT, receipt)
+        why = f"{subject} is being handled, on attempt {receipt.attempts or 1}."
+        return Progress(Outcome.RUNNING, why, Remedy.WAIT, receipt)
     if receipt.note and not receipt.attempts:
-        return Progress(Outcome.TOO_OLD, f"{subject} was dropped for `max_age`.", receipt=receipt)
-    failure = f"raised {receipt.error}" if receipt.error else "didn't end"
-    why = f"{subject} {failure} at {to_the_second(receipt.deadline or receipt.at)}, {attempt}."
+        why = f"{subject} was dropped, because it was older than `max_age`."
+        return Progress(Outcome.TOO_OLD, why, receipt=receipt)
+    return _failed(receipt, instruction)
+
+
+def _covers(receipt: Record, instruction: Instruction) -> bool:
+    """Whether an unfinished receipt is about the work that was last asked for."""
+    if instruction.redo in (NO_REDO, receipt.redo, *receipt.redone):
+        return True
+    # If a duplicate was dropped for its age after a redo was sent, the redo is too old as well.
+    return receipt.note == TOO_OLD and not receipt.attempts and receipt.at > instruction.at
+
+
+def _waiting(receipt: Record, instruction: Instruction, now: float) -> Progress:
+    """Return the progress of a delivery whose session waits for further events."""
+    subject = _subject(instruction)
+    lacking = " and ".join(receipt.lacking(now))
+    if not lacking:
+        # The session has every awaited event, which happens when a deploy removes a type from
+        # `after`. A replay of any of those events makes the handler run.
+        return Progress(Outcome.WAITING, f"{subject} waits for a replay.", Remedy.REPLAY, receipt)
+    why = f"{subject} waits for {lacking}."
+    if expired := " and ".join(receipt.expired(now)):
+        why += f" {expired} did arrive, but the consumer's stored copy has expired."
+    return Progress(Outcome.WAITING, why, Remedy.DISMISS, receipt)
+
+
+def _failed(receipt: Record, instruction: Instruction) -> Progress:
+    """Return the progress of a delivery whose last attempt raised, timed out or crashed."""
+    handler = f"In the redo {instruction.redo}, the handler" if instruction.redo else "The handler"
+    failure = f"raised {receipt.error}" if receipt.error else "had timed out or crashed"
+    failed_at = to_the_second(receipt.deadline or receipt.at)
+    why = f"{handler} {failure} at {failed_at}, on attempt {receipt.attempts or 1}."
+    remedy = Remedy.REPLAY
     if receipt.note:
-        why += " It is now too old for `max_age`, so a copy is dropped."
-    remedy = Remedy.DISMISS if receipt.note else Remedy.REPLAY
+        why += " The delivery is now too old for `max_age`, so a replay would be dropped."
+        remedy = Remedy.DISMISS
     risk = None if receipt.error else Risk.MAY_HAVE_FINISHED
     return Progress(Outcome.FAILED, why, remedy, receipt, risk)
+
+
+def _subject(instruction: Instruction) -> str:
+    """Return the words that start a sentence about the delivery, or about its latest redo."""
+    return f"The redo {instruction.redo}" if instruction.redo else "The delivery"
 
 
 def _waits(receipt: Record, redo: str, now: float) -> bool:
@@ -233,15 +297,16 @@ def _waits(receipt: Record, redo: str, now: float) -> bool:
     return receipt.note == WAITING and (is_named or bool(receipt.expired(now)))
 
 
-def _finished(receipt: Record, subject: str) -> Progress:
+def _finished(receipt: Record, instruction: Instruction) -> Progress:
     if receipt.left_open:
         return Progress(Outcome.NOT_TRACKED, _LEFT_OPEN, Remedy.DISMISS, receipt)
     if receipt.note == IGNORED:
         return Progress(Outcome.IGNORED, IGNORED_TYPE, receipt=receipt)
-    when = f" at {to_the_second(at)}" if (at := receipt.at or receipt.finished_at) else ""
-    return Progress(Outcome.DONE, f"{subject} was finished{when}.", receipt=receipt)
+    finished_at = receipt.at or receipt.finished_at
+    when = f" at {to_the_second(finished_at)}" if finished_at else ""
+    return Progress(Outcome.DONE, f"{_subject(instruction)} was finished{when}.", receipt=receipt)
 
 
 def unknown(risk: Risk = Risk.NO_RECEIPTS_THEN) -> Progress:
-    why = "Whether it was done is unknown."
+    why = "Nothing shows whether the work was done."
     return Progress(Outcome.NO_RECORD, why, Remedy.CHECK, risk=risk)

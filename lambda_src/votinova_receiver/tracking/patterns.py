@@ -77,10 +77,10 @@ def without_those_before(spans: Sequence[Span], at: int) -> list[Span]:
 
 def _spans_at(spans: Sequence[Span], at: int) -> list[Span]:
     """The span that holds this time, or the spans on both sides of it."""
-    found = []
+    nearest = []
     for position, span in enumerate(spans):
-        is_before_it = position > 0 and at <= spans[position - 1].until
-        is_after_it = position + 1 < len(spans) and at >= spans[position + 1].since
-        if not (is_before_it or is_after_it):
-            found.append(span)
-    return found
+        is_before_span = position > 0 and at <= spans[position - 1].until
+        is_after_span = position + 1 < len(spans) and at >= spans[position + 1].since
+        if not (is_before_span or is_after_span):
+            nearest.append(span)
+    return nearest

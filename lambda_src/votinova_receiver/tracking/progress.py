@@ -54,33 +54,45 @@ def read_progress(watch: Watch, questions: Sequence[Question], now: float) -> li
     for table in watch.former_tables:
         positions = [
             position
-            for position, today in enumerate(todays)
-            if not (today.progress.receipt or readings[position].progress.is_settled)
-            if table == questions[position].table or table in watch.tables_since(today.row)
+            for position, question in enumerate(questions)
+            if not (todays[position].progress.receipt or readings[position].progress.is_settled)
+            and _may_have_gone_to(table, question, watch)
         ]
-        former = watch.consumer.with_former_table(table) if positions else None
-        earlier = _read(former, [questions[each] for each in positions], now) if former else []
-        for index, position in enumerate(positions):
+        if not positions:
+            continue
+        former = watch.consumer.with_former_table(table)
+        if not former:
+            gone = unknown(Risk.FORMER_TABLE_IS_GONE)
+            for position in positions:
+                if questions[position].table == table:
+                    readings[position] = todays[position]._replace(progress=gone)
+            continue
+        former_readings = _read(former, [questions[position] for position in positions], now)
+        for position, earlier in zip(positions, former_readings, strict=True):
             was_sent_there = questions[position].table == table
-            if former:
-                better = _by_former_table(todays[position], earlier[index], was_sent_there, now)
-                readings[position] = better or readings[position]
-            elif was_sent_there:
-                gone = unknown(Risk.FORMER_TABLE_IS_GONE)
-                readings[position] = todays[position]._replace(progress=gone)
+            if better := _by_former_table(todays[position], earlier, was_sent_there, now):
+                readings[position] = better
     return readings
+
+
+def _may_have_gone_to(table: str, question: Question, watch: Watch) -> bool:
+    """Whether the delivery may have been sent while the consumer had this former table."""
+    return table == question.table or table in watch.tables_since(question.row)
 
 
 def without_receipts(questions: Sequence[Question], why: str) -> list[Reading]:
     progress = Progress(Outcome.NOT_TRACKED, why, Remedy.DISMISS)
-    return [Reading(each.row, Receipts(each.instruction), progress) for each in questions]
+    return [
+        Reading(question.row, Receipts(question.instruction), progress) for question in questions
+    ]
 
 
 def _read(consumer: Consumer, questions: Sequence[Question], now: float) -> list[Reading]:
-    found = read_receipts(consumer, [(each.row, each.instruction) for each in questions], now)
+    asked = [(question.row, question.instruction) for question in questions]
+    all_receipts = read_receipts(consumer, asked, now)
     return [
         Reading(question.row, receipts, progress_of(consumer, question.row, receipts, now))
-        for question, receipts in zip(questions, found, strict=True)
+        for question, receipts in zip(questions, all_receipts, strict=True)
     ]
 
 
@@ -102,7 +114,10 @@ def _by_former_table(
         done = earlier._replace(progress=progress._replace(risk=Risk.DONE_IN_FORMER_TABLE))
         return done if was_sent_there or is_about_this_row else None
     if progress.outcome is Outcome.WAITING and was_sent_there:
-        why = f"{progress.why} It is kept in the former table, so today's table needs it again."
+        why = (
+            f"{progress.why} The event is stored only in the consumer's former table, so it must "
+            "be replayed."
+        )
         return earlier._replace(progress=progress._replace(why=why, remedy=Remedy.REPLAY))
     return earlier if was_sent_there or holds_up_its_session(row, earlier.receipts, now) else None
 
@@ -114,7 +129,7 @@ def with_its_session(reading: Reading, session: Sequence[Reading], now: float) -
     if progress.is_settled:
         return progress
     if instruction.is_dismissal:
-        why = f"It was dismissed at {to_the_second(instruction.at)}."
+        why = f"The delivery was dismissed at {to_the_second(instruction.at)}."
         return _dismissed(progress, why, instruction.at)
 
     awaited = progress.waits_for(now)
@@ -122,17 +137,30 @@ def with_its_session(reading: Reading, session: Sequence[Reading], now: float) -
     if dismissed := [other for other in lacking if other.receipts.instruction.is_dismissal]:
         types = " and ".join(sorted({other.row.event_type for other in dismissed}))
         at = min(other.receipts.instruction.at for other in dismissed)
-        why = f"Its session waits for {types}, which was dismissed."
+        why = f"The session waits for {types}, which was dismissed."
         return _dismissed(progress, why, at)._replace(is_dismissed_with_its_session=True)
-    if progress.remedy is Remedy.REPLAY:
-        return progress
+    return progress._replace(remedy=_remedy_in_its_session(reading, awaited, lacking))
+
+
+def _remedy_in_its_session(
+    reading: Reading, awaited: Sequence[str], lacking: Sequence[Reading]
+) -> Remedy:
+    """Return what would settle a delivery, given the other events that its session needs.
+
+    `awaited` has the event types that the session still waits for. `lacking` has the session's
+    rows of those types.
+    """
+    remedy = reading.progress.remedy
+    if remedy is Remedy.REPLAY:
+        return remedy
     if any(other.progress.outcome is Outcome.NO_RECORD for other in lacking):
         # Another event of the session is missing. Replaying that event also finishes this one.
-        return progress._replace(remedy=Remedy.WAIT)
-    if instruction.redo and awaited and {other.row.event_type for other in lacking} == set(awaited):
+        return Remedy.WAIT
+    types_in_ledger = {other.row.event_type for other in lacking}
+    if reading.receipts.instruction.redo and awaited and types_in_ledger == set(awaited):
         # The consumer's stored events have expired, but the ledger still has them all.
-        return progress._replace(remedy=Remedy.REDO_SESSION)
-    return progress
+        return Remedy.REDO_SESSION
+    return remedy
 
 
 def _dismissed(progress: Progress, why: str, at: int) -> Progress:

@@ -40,23 +40,26 @@ def read_receipts(
     own_ids = [_own_ids(consumer, row) for row, _ in asked]
     redo_ids = [_redo_id(consumer, row, last.redo) for row, last in asked if last.redo]
     records = consumer.read([*(ids[0] for ids in own_ids), *redo_ids])
-    more = []
-    for (row, last), (usual, *rare) in zip(asked, own_ids, strict=True):
-        if not (usual in records and records[usual].has_finished(last.redo)):
-            more += rare + _other_ids(consumer, row)
+    further_ids = []
+    for (row, last), ids in zip(asked, own_ids, strict=True):
+        usual_record = records.get(ids[0])
+        if not (usual_record and usual_record.has_finished(last.redo)):
+            further_ids += ids[1:] + _other_ids(consumer, row)
             if consumer.own.after and row.session_id and row.event_type not in consumer.own.after:
-                more.append(consumer.session_record_id(row))
-    records |= consumer.read(more)
-    return [
-        _gather(consumer, row, last, _own_record(consumer, row, ids, records, now), records)
-        for (row, last), ids in zip(asked, own_ids, strict=True)
-    ]
+                further_ids.append(consumer.session_record_id(row))
+    records |= consumer.read(further_ids)
+    all_receipts = []
+    for (row, last), ids in zip(asked, own_ids, strict=True):
+        own_record = _own_record(consumer, row, ids, records, now)
+        all_receipts.append(_gather(consumer, row, last, own_record, records))
+    return all_receipts
 
 
 def _own_ids(consumer: Consumer, row: Row) -> list[str]:
     """Where today's handler may have put the receipt, with the usual id first."""
-    own, names = consumer.own, consumer.earlier.names(consumer.own, row)
-    ids = [record_id(name, consumer.endpoint, row.delivery_id) for name in (own.name, *names)]
+    own = consumer.own
+    names = [own.name, *consumer.earlier.names(own, row)]
+    ids = [record_id(name, consumer.endpoint, row.delivery_id) for name in names]
     if row.event_type in own.after and row.session_id:
         ids.insert(0, consumer.session_record_id(row))
     return ids
@@ -66,11 +69,9 @@ def _other_ids(consumer: Consumer, row: Row) -> list[str]:
     """Where the function's earlier handlers, or code that writes by hand, would have put it."""
     names = sorted({DEFAULT_NAME, *consumer.own.names.values()} - {consumer.own.name})
     ids = [record_id(name, consumer.endpoint, row.delivery_id) for name in names]
-    of_sessions, subject = (
-        (it for it in names if SESSION_SUFFIX in it),
-        session_subject(row.session_id),
-    )
-    return ids + [record_id(name, consumer.endpoint, subject) for name in of_sessions]
+    session_names = [name for name in names if SESSION_SUFFIX in name]
+    subject = session_subject(row.session_id)
+    return ids + [record_id(name, consumer.endpoint, subject) for name in session_names]
 
 
 def _redo_id(consumer: Consumer, row: Row, redo: str) -> str:
@@ -81,15 +82,23 @@ def _redo_id(consumer: Consumer, row: Row, redo: str) -> str:
 def _own_record(
     consumer: Consumer, row: Row, ids: list[str], records: Mapping[str, Record], now: float
 ) -> Record | None:
-    own, (usual, *rare) = consumer.own, map(records.get, ids)
-    record = (usual or next(iter(rare), None)) if own.after else in_force(usual, rare, now)
+    own = consumer.own
+    usual = records.get(ids[0])
+    rare = [records.get(id) for id in ids[1:]]
+    if own.after:
+        first_rare = rare[0] if rare else None
+        record = usual or first_rare
+    else:
+        record = in_force(usual, rare, now)
     if not record:
         return None
     if not own.after:
         return consumer.earlier.translated(own, row, record)
     # If today's session handler used to be a step, the records that it wrote then say just as
     # well whether a session has run. So they count as receipts.
-    record = consumer.earlier.translated(own, row, replace(record, role=record.role and RECEIPT))
+    if record.role:
+        record = replace(record, role=RECEIPT)
+    record = consumer.earlier.translated(own, row, record)
     # Today's handler may await other types than the one that wrote the record.
     return replace(record, kept={kind: record.kept.get(kind, 0) for kind in own.after})
 
@@ -107,11 +116,7 @@ def _gather(
     redo_record = records.get(_redo_id(consumer, row, last.redo)) if last.redo else None
     if redo_record and redo_record.finished:
         own = replace(redo_record, redone=(last.redo,))
-    # The receipt can show an unfinished redo that the row's history lacks: the row expired, and
-    # Votinova then sent the same id again. Judging only the delivery itself would say "done".
-    instruction = last
-    if own and own.redo and not last.redo and own.was_begun_by(row):
-        instruction = last._replace(redo=own.redo)
+    instruction = _with_unfinished_redo(last, own, row)
     is_finished = own and own.has_finished(instruction.redo)
     return Receipts(
         instruction=instruction,
@@ -125,6 +130,17 @@ def _gather(
     )
 
 
+def _with_unfinished_redo(last: Instruction, receipt: Record | None, row: Row) -> Instruction:
+    """Add to the instruction an unfinished redo that only the receipt knows about.
+
+    The row's history loses a redo if the row expires and Votinova then sends the same id again.
+    Without this step, the delivery would count as done although its redo is not.
+    """
+    if receipt and receipt.redo and not last.redo and receipt.was_begun_by(row):
+        return last._replace(redo=receipt.redo)
+    return last
+
+
 def _was_kept(consumer: Consumer, row: Row, redo: str, records: Mapping[str, Record]) -> bool:
     session = records.get(consumer.session_record_id(row))
     if not (session and session.kept.get(row.event_type) and session.at >= row.entered_at):
@@ -136,9 +152,9 @@ def _other_record(
     consumer: Consumer, row: Row, redo: str, records: Mapping[str, Record]
 ) -> Record | None:
     for record in filter(None, map(records.get, _other_ids(consumer, row))):
-        is_about_it = not record.kept or row.event_type in record.kept
+        is_about_the_row = not record.kept or row.event_type in record.kept
         was_own_or_by_hand = record.name in consumer.own.names.values() or not record.role
         is_a_receipt = not consumer.earlier.translated(consumer.own, row, record).is_from_a_step
-        if is_about_it and was_own_or_by_hand and is_a_receipt and record.has_finished(redo):
+        if is_about_the_row and was_own_or_by_hand and is_a_receipt and record.has_finished(redo):
             return record
     return None

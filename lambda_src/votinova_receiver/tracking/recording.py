@@ -15,7 +15,7 @@ from .verdicts import Verdict
 
 def log_outcomes(log: AuditLog, verdicts: Sequence[Verdict], new_rows: Container[Key]) -> None:
     """Call this before `store`. A crash can then repeat a line, but can't lose one."""
-    for verdict in sorted(verdicts, key=lambda each: each.row.entered_at):
+    for verdict in sorted(verdicts, key=lambda verdict: verdict.row.entered_at):
         if _has_news(verdict, is_new=verdict.row.key in new_rows):
             log.outcome(verdict)
 
@@ -25,7 +25,7 @@ def store(judge: Judge, verdicts: Sequence[Verdict]) -> None:
     ledger = judge.ledger
     notes = [note_lateness(verdict) for verdict in verdicts if verdict.late_table]
     row_writes = [*notes, *_renewals(judge, verdicts), *_outlast_their_sessions(ledger, verdicts)]
-    ledger.write_to_rows([[write] for write in row_writes], [each.row for each in verdicts])
+    ledger.write_to_rows([[write] for write in row_writes], [verdict.row for verdict in verdicts])
     owner = judge.watch.checkpoint.key
     ledger.table.write_groups([_task_writes(owner, verdict) for verdict in verdicts])
 
@@ -46,8 +46,9 @@ def _has_news(verdict: Verdict, is_new: bool) -> bool:
     if verdict.outcome is Outcome.IGNORED or not verdict.is_shown:
         return False
     if task := verdict.task:
-        was = before and (before.stage, before.last_outcome)
-        has_changed = was != (task.stage, task.last_outcome)
+        has_changed = (
+            not before or before.stage != task.stage or before.last_outcome != task.last_outcome
+        )
         return has_changed and task.stage in (Stage.OVERDUE, Stage.WAITING)
     if not verdict.progress.is_settled:
         return False
@@ -73,9 +74,14 @@ def _renewals(judge: Judge, verdicts: Sequence[Verdict]) -> Iterator[Update]:
     stages = [Stage.OPEN, Stage.OVERDUE]
     if judge.why_no_receipts:  # nothing can show whether a session still only waits
         stages.append(Stage.WAITING)
-    owed = {each.row.key: each.row for each in verdicts if each.task and each.task.stage in stages}
+    owed = {
+        verdict.row.key: verdict.row
+        for verdict in verdicts
+        if verdict.task and verdict.task.stage in stages
+    }
     sessions = {row.session_id for row in owed.values() if judge.is_awaited(row)}
-    for row in (verdict.row for verdict in verdicts):
+    for verdict in verdicts:
+        row = verdict.row
         is_needed = row.key in owed or (judge.is_awaited(row) and row.session_id in sessions)
         if is_needed and (renewal := judge.ledger.renewal(row, judge.now)):
             yield renewal

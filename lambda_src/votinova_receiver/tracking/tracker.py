@@ -125,11 +125,15 @@ class Tracker:
         ids = [watch.consumer.session_record_id(row) for row in last_rows]
         records = watch.consumer.read(ids)
         now = self._clock()
-        return [
-            row.session_id
-            for row, id in zip(last_rows, ids, strict=True)
-            if (not records[id].finished if id in records else watch.was_subscribed(row, now))
-        ]
+        session_ids = []
+        for row, id in zip(last_rows, ids, strict=True):
+            if id in records:
+                is_to_do = not records[id].finished
+            else:
+                is_to_do = watch.was_subscribed(row, now)
+            if is_to_do:
+                session_ids.append(row.session_id)
+        return session_ids
 
     def _batches_of_open_work(self, watch: Watch) -> Iterator[Callable[[Judge], list[Verdict]]]:
         ids = _without_repeats(self._task_ids(watch))
@@ -146,12 +150,11 @@ class Tracker:
                 yield from tasks.ids_in_stage(
                     self._ledger, checkpoint.key, Stage.OVERDUE, LAST_DATE
                 )
-                yield from (
-                    each.task.delivery_id for each in tasks.all_of(self._ledger, checkpoint.key)
-                )
+                for stored in tasks.all_of(self._ledger, checkpoint.key):
+                    yield stored.task.delivery_id
             else:
-                in_order = sorted(few.values(), key=lambda each: each.task.deadline_from)
-                yield from (each.task.delivery_id for each in in_order)
+                in_order = sorted(few.values(), key=lambda stored: stored.task.deadline_from)
+                yield from (stored.task.delivery_id for stored in in_order)
 
     def _unread_rows(self, read_until: int) -> Iterator[list[Row]]:
         """Consumers have usually read equally far, so the first batch is kept for the others."""
@@ -178,7 +181,9 @@ class Tracker:
         return Judge(self._ledger, watch, self._clock(), find_tasks=find_tasks)
 
     def _find_tasks(self, watch: Watch, delivery_ids: list[str]) -> Iterator[StoredTask]:
-        for checkpoint in watch.checkpoints if delivery_ids else ():
+        if not delivery_ids:
+            return
+        for checkpoint in watch.checkpoints:
             few = self._tasks_if_few(checkpoint.key)
             if few is None:
                 yield from tasks.find(self._ledger, [checkpoint.key], delivery_ids)
@@ -187,9 +192,10 @@ class Tracker:
 
     def _tasks_if_few(self, owner: str) -> dict[str, StoredTask] | None:
         if owner not in self._few_tasks:
-            stored = tasks.all_of(self._ledger, owner, page=_FEW_TASKS + 1)
-            found = {each.task.delivery_id: each for each in islice(stored, _FEW_TASKS + 1)}
-            self._few_tasks[owner] = found if len(found) <= _FEW_TASKS else None
+            all_tasks = tasks.all_of(self._ledger, owner, page=_FEW_TASKS + 1)
+            first_tasks = islice(all_tasks, _FEW_TASKS + 1)
+            by_id = {stored.task.delivery_id: stored for stored in first_tasks}
+            self._few_tasks[owner] = by_id if len(by_id) <= _FEW_TASKS else None
         return self._few_tasks[owner]
 
     # Changes.
@@ -200,14 +206,16 @@ class Tracker:
         if not (watches or redo):  # nothing could tell whether a plain target did the work
             return
         now = self._clock()
-        fields = {"to": name, "tables": _tables(watches)} | ({"replay_id": redo} if redo else {})
+        fields = {"to": name, "tables": _tables(watches)}
+        if redo:
+            fields["replay_id"] = redo
         entry = history.entry(Action.REDO if redo else Action.REQUESTED, by, now, **fields)
         before = [history.shorten(row) for row in rows]
         before += (self._ledger.renewal(row, now) for row in rows)
         together: dict[Key, list[Write]] = {row.key: [history.append(row, entry)] for row in rows}
         for watch in watches:
-            found = self.verdicts(watch, rows, even_if_unreadable=True)
-            verdicts = {verdict.row.key: verdict for verdict in found}
+            judged = self.verdicts(watch, rows, even_if_unreadable=True)
+            verdicts = {verdict.row.key: verdict for verdict in judged}
             checkpoints.save_if_missing(self._ledger, watch.checkpoint)
             for row in rows:
                 verdict = verdicts.get(row.key)
@@ -244,7 +252,10 @@ def _judged(
     except AWS_ERRORS as error:  # the ledger's errors have another type
         if not even_if_unreadable:
             raise
-        why = f"Its receipts can't be read ({error_code(error)}), so what is done is unknown."
+        why = (
+            f"The consumer's receipts can't be read ({error_code(error)}), so nothing shows which "
+            "work is done."
+        )
         return get_verdicts(replace(judge, why_no_receipts=why))
 
 
@@ -280,10 +291,10 @@ def _why_not_converted(watch: Watch) -> str:
     if legacy.has_begun(watch):
         return (
             f"The audit is still converting what an earlier release stored for {watch.name}. Try "
-            "again in a few minutes. If that persists, read the sweeper's `audit` log lines."
+            "again in a few minutes. If this error persists, read the sweeper's `audit` log lines."
         )
     return (
-        f"An earlier release has stored the state of {watch.name}, and this version can't read it "
-        "yet. Deploy the receiver with this version first. Its audit converts that state, and "
-        "begins within a minute."
+        f"The state of {watch.name} was stored by an earlier release, in a form that this version "
+        "can't read. Deploy the receiver with this version first. The receiver then starts to "
+        "convert the state within a minute."
     )

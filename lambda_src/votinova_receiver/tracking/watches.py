@@ -96,9 +96,10 @@ class Watch:
     @cached_property
     def awaited(self) -> Sequence[str]:
         """The types that its session handler awaits. A new table shows them only after an event."""
-        formers = map(self.consumer.with_former_table, reversed(self.former_tables))
-        if not self.consumer.is_handler_known and (former := next(filter(None, formers), None)):
-            return former.own.after
+        if not self.consumer.is_handler_known:
+            for table in reversed(self.former_tables):
+                if former := self.consumer.with_former_table(table):
+                    return former.own.after
         return self.consumer.own.after
 
     @property
@@ -118,7 +119,9 @@ class Watch:
 
     def task_to_open(self, row: Row, now: int) -> Task | None:
         """The task for a row that the audit has yet to read. None if the rule didn't match it."""
-        unread = [each for each in self.checkpoints if row.entered_at > each.read_until]
+        unread = [
+            checkpoint for checkpoint in self.checkpoints if row.entered_at > checkpoint.read_until
+        ]
         return self.task_by_pattern(row, now, unread)
 
     def task_by_pattern(
@@ -145,7 +148,7 @@ class Watch:
         return max(patterns.match(checkpoint.spans, row, at, self.origin) for at in times)
 
     def knows_its_rule_at(self, at: int) -> bool:
-        if not all(patterns.is_known_at(each.spans, at) for each in self.checkpoints):
+        if not all(patterns.is_known_at(checkpoint.spans, at) for checkpoint in self.checkpoints):
             return False
         # Until it had a table, the function may have been subscribed without being tracked.
         return at >= self.consumer.table_made_at or at < self.rule_made_at()
@@ -184,7 +187,7 @@ def open_watches(
     ]
     removed = []
     # The latest first, so that a consumer that has changed twice inherits from both changes.
-    for checkpoint in sorted(gone, key=lambda each: -each.spans[-1].since):
+    for checkpoint in sorted(gone, key=lambda checkpoint: -checkpoint.spans[-1].since):
         if heir := _heir(checkpoint, watches):
             _inherit(heir, checkpoint)
         else:
