@@ -1,1 +1,1 @@
-"""What both the construct and the command line need. It imports neither of them."""
+"""Code that both the construct and the command line need. It imports neither of them."""

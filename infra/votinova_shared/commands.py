@@ -5,24 +5,33 @@ from collections.abc import Sequence
 from typing import NamedTuple, Self
 
 COMMAND = "votinova-receiver"
-TRY_A_REPLAY = "replay --since 1d --dry-run"  # where only a person knows when a fault began
+# Suggested when the receiver can't tell when a fault began, so that the user must choose the
+# period.
+TRY_A_REPLAY = "replay --since 1d --dry-run"
 
 
 class Address(NamedTuple):
-    """The options that lead a command to one receiver and no other, in whichever shell."""
+    """The options, such as `--stack`, that make a command reach one particular receiver.
+
+    With these options, a printed command reaches the same receiver from any shell.
+    """
 
     options: str
 
     @classmethod
     def of(cls, **named: str | None) -> Self:
-        """The values aren't quoted, since at synth they can be CloudFormation's references."""
+        """Build an address from option names and values, leaving out empty values.
+
+        The values aren't shell-quoted, because during synth they can be CloudFormation references.
+        """
         return cls(" ".join(f"--{name} {value}" for name, value in named.items() if value))
 
     def command(self, *words: str, ids: Sequence[str] = ()) -> str:
-        if any(id.startswith("-") for id in ids):  # or it would pass for an option
+        # Without `--`, such an id would be read as an option.
+        if any(id.startswith("-") for id in ids):
             return f"{self.command(*words)} -- {shlex.join(ids)}"
         return f"{shlex.join([COMMAND, *words, *ids])} {self.options}"
 
     def quoted(self, words: str, *ids: str) -> str:
-        """For a sentence."""
+        """Return the command in backticks, for use inside a sentence."""
         return f"`{self.command(*words.split(), ids=ids)}`"

@@ -1,7 +1,7 @@
-"""What the construct and the command line must agree on.
+"""The names and formats that the construct and the command line must agree on.
 
-Here are a stack's manifest and the names that it builds. Deployed stacks hold them, so they must
-not change.
+The manifest is a stack output that lists a receiver's resources for the command line. Deployed
+stacks hold the manifest and the names below, so neither may change.
 """
 
 import json
@@ -23,13 +23,18 @@ REFUSALS_QUERY = "Refusals by reason"
 SUMMARY_QUERY = "Summary by subscription"
 OUTPUT_DESCRIPTION = "Resources of a Votinova receiver, for the votinova-receiver command"
 DEFAULT_STACK = "VotinovaReceiver"
-# Filters for the access log. BROKEN leaves out a 5xx that the function chose, and so has counted.
+# Filter patterns for API Gateway's access log. BROKEN leaves out a 5xx that the receiver function
+# returned on purpose, because the function has already counted that failure.
 THROTTLED = '$.status = "429"'
 BROKEN = '($.status = "5*") && (($.function_status != "5*") || ($.integration_status = "5*"))'
 
 
 def subscription_alarm(kind: str, subscription: str, suffix: str) -> str:
-    """While a subscription moves, two stacks have its alarm. The suffix keeps their names apart."""
+    """Return the name of one of a subscription's alarms.
+
+    While a subscription moves between stacks, both stacks have the alarm. The suffix keeps the two
+    names apart.
+    """
     return f"{kind}/{subscription}/{suffix}"
 
 
@@ -46,7 +51,7 @@ class Manifest:
     event_log_rule: str
     alarm_topic_arn: str
     alarm_prefix: str
-    # Each later field needs a default that is right for the stacks that were deployed without it.
+    # Older stacks lack the fields below. So each needs a default that is right for those stacks.
     alarms: Sequence[str] = (
         "DeliveriesFailing",
         "DeliveryStuck",
@@ -54,7 +59,7 @@ class Manifest:
         "SweeperNotRunning",
         "EventsNotOnBus",
     )
-    consumers_path: str = ""  # the SSM parameters below it name each consumer's table
+    consumers_path: str = ""  # the SSM path whose parameters name each consumer's table
     log_groups: Sequence[str] = ()
 
     @classmethod

@@ -1,1 +1,4 @@
-"""What goes into a consumer's zip, and whether the zip would start. `dev` uses this too."""
+"""Decides what goes into a consumer's zip, and checks that the zip would start on Lambda.
+
+Both `ConsumerFunction` and the `dev` command use this package.
+"""

@@ -10,11 +10,12 @@ from .ignoring import Files, LeftOut
 
 
 class Packages(NamedTuple):
-    """What was installed into `folder`."""
+    """The packages that were installed into `folder` from the file `requirements`."""
 
     folder: Path
     requirements: Path
-    # The files that were built from the user's local folders, each with the reason if it stays out.
+    # The installed files that were built from the user's local folders. Each maps to the reason why
+    # it is left out of the zip, or to None if it goes in.
     local_files: Mapping[Path, LeftOut | None]
 
 
@@ -25,7 +26,7 @@ class Zip:
     packages: Packages | None = None
 
     def contents(self) -> dict[str, Path]:
-        """Each file's name in the zip, and its path. A project's file replaces a package's."""
+        """Map each name in the zip to its source file. A project's file replaces a package's."""
         contents = {}
         if packages := self.packages:
             for path in packages.folder.rglob("*"):
@@ -36,11 +37,15 @@ class Zip:
         return contents
 
     def find(self, module: str) -> Path | None:
-        """The file that Python would load, else a file that stays out, else a folder."""
+        """Return the file that Python would load for a module.
+
+        If the zip has no such file, return a matching file that is left out of the zip. Failing
+        that, return a matching folder, or None.
+        """
         return self._find_below(self._roots, module)
 
     def names_at_the_root(self) -> set[str]:
-        """The names of the files and folders there, without their extensions."""
+        """Return the names of the files and folders at the zip's root, without extensions."""
         return {path.name.partition(".")[0] for root in self._roots for path in root.iterdir()}
 
     @property
@@ -48,13 +53,13 @@ class Zip:
         return [self.files.root, self.packages.folder] if self.packages else [self.files.root]
 
     def find_in_project(self, module: str) -> Path | None:
-        """The project's own file for the module, if that file goes into the zip."""
+        """Return the project's own file for the module, if that file goes into the zip."""
         path = self._find_below([self.files.root], module)
         return path if self._is_file_in_zip(path) else None
 
     def _find_below(self, roots: list[Path], module: str) -> Path | None:
         places = [root.joinpath(*module.split(".")) for root in roots]
-        # This is the order in which Python tries them.
+        # Python tries a package first, then a compiled extension, and then a source file.
         files = [place / "__init__.py" for place in places]
         files += (file for place in places for file in place.parent.glob(f"{place.name}.*so"))
         files += (Path(f"{place}.py") for place in places)
@@ -66,14 +71,18 @@ class Zip:
         return None
 
     def has_module(self, name: str) -> bool:
-        """A folder without `__init__.py` doesn't count, since any other module wins over it."""
+        """Whether the zip has a file for the module.
+
+        A folder without `__init__.py` doesn't count, because Python prefers any other module of the
+        same name.
+        """
         return self._is_file_in_zip(self.find(name))
 
     def _is_file_in_zip(self, path: Path | None) -> bool:
         return path is not None and path.is_file() and not self.left_out(path)
 
     def has_folder(self, module: str) -> bool:
-        """A zip holds only files, so it has a folder only if some file in that folder goes in."""
+        """Whether the zip has the module's folder, which requires at least one file in it."""
         parts = module.split(".")
         if self.packages and self.packages.folder.joinpath(*parts).is_dir():
             return True

@@ -16,11 +16,11 @@ from votinova_receiver.errors import VotinovaError
 
 # Git only warns when it can't read one of these files, and then continues without its rules.
 _UNREADABLE_RULES = re.compile(r"\.gitignore|info/exclude")
-_FIELDS_IN_AN_ANSWER = 4  # from `check-ignore`: file of rules, line, pattern and path
+_FIELDS_IN_AN_ANSWER = 4  # `git check-ignore` answers with source file, line, pattern and path
 
 
 class GitFailed(VotinovaError):
-    """Git is missing or has failed, so nobody knows which files it ignores."""
+    """Git is missing or has failed, so the ignored files can't be determined."""
 
     def __init__(self, folder: Path, cause: str) -> None:
         super().__init__(
@@ -29,13 +29,20 @@ class GitFailed(VotinovaError):
 
 
 def is_checkout(folder: Path) -> bool:
-    """In a worktree or a submodule, `.git` is a file. Git passes over an empty `.git` folder."""
+    """Whether the folder is the top of a git checkout.
+
+    In a worktree or a submodule, `.git` is a file. An empty `.git` folder doesn't count, because
+    git disregards it.
+    """
     marker = folder / ".git"
     return any(marker.iterdir()) if marker.is_dir() else os.path.lexists(marker)
 
 
 class Git:
-    """What git ignores, for a zip of the folder `root`. Every path must have its links resolved."""
+    """Tells which files git ignores, for a zip of the folder `root`.
+
+    Every path that is passed in must have its symbolic links resolved.
+    """
 
     def __init__(self, root: Path) -> None:
         self._root = root
@@ -47,11 +54,12 @@ class Git:
         return work_tree is not None and work_tree.ignores(path)
 
     def stop_ignoring(self, folder: Path) -> None:
-        """From now on, a file in the folder is ignored only if a pattern matches the file too."""
+        """Stop ignoring the folder. A file in it stays ignored only if a pattern matches it."""
         if work_tree := self._work_tree_for(folder.parent):
             work_tree.stop_ignoring(folder)
 
     def _choose_work_tree(self, folder: Path) -> "_WorkTree | None":
+        """Return the outermost work tree whose rules apply to the folder, or None."""
         passed_over = self._passed_over if folder.is_relative_to(self._root) else []
         for work_tree in self._work_trees_around(folder):
             if work_tree not in passed_over:
@@ -60,9 +68,10 @@ class Git:
 
     @functools.cached_property
     def _passed_over(self) -> list["_WorkTree"]:
-        """The work trees that ignore all of the root, as they would a build folder.
+        """The work trees whose rules are skipped, because they ignore the whole root.
 
-        The user has named the root on purpose, so only the `.gitignore` files further in count.
+        This happens when the root is a build folder. The user has chosen that root on purpose, so
+        only the `.gitignore` files further down count.
         """
         passed_over = []
         for work_tree in self._work_trees_around(self._root):
@@ -72,7 +81,11 @@ class Git:
         return passed_over
 
     def _find_work_trees(self, folder: Path) -> tuple["_WorkTree", ...]:
-        """The checkout that holds the folder, and then each `.gitignore` on the way down to it."""
+        """Return the work trees that contain the folder, outermost first.
+
+        The first is the folder's checkout, if it has one. Each folder with a `.gitignore` between
+        the checkout and this folder follows.
+        """
         if is_checkout(folder):
             return (_WorkTree(folder, is_checkout=True),)
         # A `.gitignore` in the home folder is about the user's settings, not about a project.
@@ -85,7 +98,7 @@ class Git:
 
 
 class _WorkTree:
-    """A checkout, or a folder of which only the `.gitignore` files count."""
+    """A git checkout, or a plain folder whose `.gitignore` files are applied as if it were one."""
 
     def __init__(self, top: Path, is_checkout: bool) -> None:
         self._top = top
@@ -95,7 +108,10 @@ class _WorkTree:
         return self._matches_a_pattern(path) and self._name(path) not in self._kept_anyway
 
     def ignores_all_of(self, folder: Path) -> bool:
-        """Hidden files don't count, since a build folder often has a tracked `.gitkeep`."""
+        """Whether git ignores everything in the folder.
+
+        Hidden files don't count, because a build folder often has a tracked `.gitkeep`.
+        """
         if not self._matches_a_pattern(folder / "any other name"):
             return False
         return all(self.ignores(path) for path in folder.glob("[!.]*"))
@@ -103,8 +119,8 @@ class _WorkTree:
     def stop_ignoring(self, folder: Path) -> None:
         if not self._matches_a_pattern(folder):
             return
-        # A pattern on the command line overrules those in files. Git looks into a folder only if
-        # none of the folders around it is ignored either.
+        # Un-ignore the folder with patterns on the command line, which overrule those in files. Its
+        # parent folders need a pattern too, because git never looks inside an ignored folder.
         name = self._name(folder)
         escaped_name = re.sub(r"([^\w/])", r"\\\1", name)
         patterns = [f"--exclude=!/{path}/" for path in _with_their_folders([escaped_name])]
@@ -113,7 +129,7 @@ class _WorkTree:
 
     @functools.cached_property
     def _kept_anyway(self) -> set[str]:
-        """Names that match a pattern and aren't ignored. Git never ignores a tracked file."""
+        """The paths that match an ignore pattern but are kept, such as files that git tracks."""
         return _with_their_folders(self._list_files("--cached", "--ignored"))
 
     def _name(self, path: Path) -> str:
@@ -122,7 +138,7 @@ class _WorkTree:
     def _matches_a_pattern(self, path: Path) -> bool:
         process, errors = self._checker
         assert process.stdin
-        # Without the "./", git would read a leading colon as an instruction.
+        # Without the "./", git would read a leading colon in the name as pathspec magic.
         question = os.fsencode(f"./{self._name(path)}\0")
         try:
             os.write(process.stdin.fileno(), question)
@@ -141,9 +157,13 @@ class _WorkTree:
 
     @functools.cached_property
     def _checker(self) -> tuple["subprocess.Popen[bytes]", IO[bytes]]:
-        """One process answers for every path, since starting git costs as much as 100 answers."""
+        """A running `git check-ignore` process, and the file that collects its errors.
+
+        One process answers for every path, because starting git takes as long as 100 answers.
+        """
         errors = tempfile.TemporaryFile(buffering=0)  # noqa: SIM115 (it lasts as long as git runs)
-        # With the index, git would read all of it for each path. `_kept_anyway` reads it once.
+        # Without `--no-index`, git would read its whole index for each path. `_kept_anyway` reads
+        # the index once instead.
         options = ["--no-index", "--stdin", "-z", "--verbose", "--non-matching"]
         process = self._start([*self._command, "check-ignore", *options], errors)
         weakref.finalize(self, _stop, process, errors)
@@ -155,11 +175,12 @@ class _WorkTree:
 
     @functools.cached_property
     def _command(self) -> list[str]:
-        """Git and its options.
+        """The start of every git command line for this work tree.
 
-        Git refuses a repository of another user, as in a CI container, unless `--git-dir` names
-        it. That refusal guards against programs in the repository's settings. The only one that
-        our commands could start is the file system monitor, so we turn the monitor off.
+        Git refuses a repository that another user owns, as in a CI container, unless `--git-dir`
+        names the repository. Git does that to avoid running programs named in the repository's
+        settings. The only such program that our commands could start is the file system monitor, so
+        the monitor is turned off.
         """
         command = ["git", "-c", "core.fsmonitor=", f"--work-tree={self._top}"]
         if self._is_checkout:
@@ -177,7 +198,7 @@ class _WorkTree:
         return output
 
     def _start(self, command: list[str], errors: IO[bytes] | int) -> "subprocess.Popen[bytes]":
-        # In a hook, variables such as GIT_INDEX_FILE would point git at another repository.
+        # Inside a git hook, variables such as GIT_INDEX_FILE would point git at another repository.
         variables = {
             name: value
             for name, value in os.environ.items()
@@ -205,6 +226,7 @@ class _WorkTree:
 
 
 def _with_their_folders(names: Iterable[str]) -> set[str]:
+    """Return the paths together with all of their parent folders."""
     paths = set()
     for path in map(PurePosixPath, names):
         paths.update([path, *path.parents])

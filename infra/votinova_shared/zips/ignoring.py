@@ -1,4 +1,4 @@
-"""Which files of a folder go into a zip, given `exclude=`, the built-in patterns and git."""
+"""Decides which files go into a zip, from `exclude=`, the built-in patterns and git's rules."""
 
 import functools
 import os
@@ -16,14 +16,16 @@ from .git import Git
 BY_GIT = "git ignores it"
 BY_EXCLUDE = "it is excluded"
 _NEVER_CODE = (".*", "*.pyc", "__pycache__", "cdk.out", "node_modules")
-# Other functions' lists of packages, which can hold the token for a private index.
+# Requirements and lock files stay out, because they can hold the token for a private package index.
 _PACKAGE_LISTS = ("requirements.txt", "/requirements[-_.]*.txt", "/requirements/*.txt", "uv.lock")
 # A folder with one of these files is a virtual environment, a cache, or the output of a synth.
 _MARKS_OF_A_TOOLS_FOLDER = ("pyvenv.cfg", "conda-meta/history", "CACHEDIR.TAG", "cdk.out")
 
 
 class LeftOut(NamedTuple):
-    name: str  # of the file or of a folder around it, as `exclude` would spell it
+    """A file or folder that is left out of the zip, and the reason."""
+
+    name: str  # the path of the file or of an enclosing folder, as written in `exclude`
     why: str
 
 
@@ -40,7 +42,10 @@ class Files:
         self._reason_for = functools.cache(self._decide)
 
     def left_out(self, path: Path) -> LeftOut | None:
-        """The outermost folder around the path that stays out, or the path itself, and why."""
+        """Return why the path is left out of the zip, or None if it goes in.
+
+        If an enclosing folder is left out, the result names the outermost such folder.
+        """
         place = self.root
         for part in path.relative_to(self.root).parts:
             place /= part
@@ -49,7 +54,7 @@ class Files:
         return None
 
     def walk(self, folder: Path | None = None) -> Iterator[Path]:
-        """Each file that goes into the zip, from the root or from a folder below it."""
+        """Yield each file that goes into the zip, from the root or from a folder below it."""
         return self._walk([folder or self.root])
 
     def _walk(self, open_folders: list[Path]) -> Iterator[Path]:
@@ -75,7 +80,11 @@ class Files:
         return path.relative_to(self.root).as_posix()
 
     def _why_left_out(self, path: Path) -> str | None:
-        """A folder stays in if `!` names something in it, though its other files stay out."""
+        """Return why the path is left out of the zip, or None if it goes in.
+
+        An excluded folder is still entered if a `!` pattern names something inside it. The folder's
+        other files stay out.
+        """
         for name in self._brought_back:
             if name.startswith(f"{self._name(path)}/"):
                 return None
@@ -87,13 +96,14 @@ class Files:
         if why := self._why_left_out(path.parent):
             return why
         is_folder = path.is_dir()
-        # A link counts as ignored if its target is, because the zip would get the target's content.
+        # A link is left out if git ignores its target, because the zip would get the target's
+        # content.
         location = self._resolved_folder(path.parent) / path.name
         target = Path(os.path.realpath(location)) if location.is_symlink() else location
         pattern = self._last_pattern_for(self._name(path), is_folder)
         if pattern and pattern.include:
             return BY_EXCLUDE
-        if pattern:  # it starts with `!`
+        if pattern:  # a pattern that starts with `!` brings the path back in
             if is_folder:
                 self._git.stop_ignoring(target)
             return None
@@ -104,14 +114,15 @@ class Files:
         return self._reason_for(path.parent)
 
     def _last_pattern_for(self, name: str, is_folder: bool) -> GitIgnoreSpecPattern | None:
-        """The pattern of `exclude` that decides. As in git, a later pattern wins."""
+        """Return the last pattern that matches the name. As in git, the last pattern wins."""
         spelling = f"{name}/" if is_folder else name
         for pattern in reversed(self._patterns):
             if not pattern.regex:
                 continue
             for match in pattern.regex.finditer(spelling):
-                # The library also matches everything below a folder, so `!docs/` would bring back
-                # `docs/.env`. When it matches a folder, it captures that folder's slash.
+                # pathspec also matches everything below a matched folder, so `!docs/` would bring
+                # back `docs/.env`. Accept only a match of this path itself. When pathspec matches a
+                # folder, it captures the folder's trailing slash in a group.
                 matches_a_folder = bool(match.lastgroup)
                 ends_with_own_slash = is_folder and match.end() == len(spelling)
                 if matches_a_folder == ends_with_own_slash:
@@ -126,6 +137,6 @@ def _belongs_to_a_tool(folder: Path) -> bool:
 def _parse(lines: Iterable[str]) -> list[GitIgnoreSpecPattern]:
     patterns = []
     for line in lines:
-        with suppress(ValueError):  # git, too, passes over a pattern that makes no sense
+        with suppress(ValueError):  # git also skips an invalid pattern
             patterns.append(GitIgnoreSpecPattern(line))
     return patterns

@@ -20,21 +20,21 @@ _USES_BOTO3 = {"boto3", "botocore", "votinova_receiver"}
 
 
 class Surroundings(NamedTuple):
-    """What a function has besides its zip."""
+    """What a Lambda function can import from, besides its zip."""
 
     is_in_our_layer: Callable[[str], object]
-    has_other_layers: bool = False  # which could hold any module
+    has_other_layers: bool = False  # another layer could supply any module
     has_pythonpath: bool = False
-    called_module: str = ""  # if Lambda calls a wrapper in the handler's place
+    called_module: str = ""  # the module that Lambda calls, which may be a wrapper of the handler
 
 
 class Problem(NamedTuple):
     text: str
-    is_certain: bool  # otherwise the function may well start
+    is_certain: bool  # if false, the function may start despite the problem
 
 
 class _Import(NamedTuple):
-    """`import module`, or `from module import member`."""
+    """One import, of the form `import module` or `from module import member`."""
 
     module: str
     member: str
@@ -51,6 +51,7 @@ class _Import(NamedTuple):
 
 
 def find_problems(zip: Zip, handler: Location, around: Surroundings) -> list[Problem]:
+    """Return the problems that could keep the handler from starting on Lambda."""
     check = _Check(zip, handler, around)
     for module in filter(None, (handler.module, around.called_module)):
         check.follow(_Import(module, "", None, When.AT_START))
@@ -98,7 +99,7 @@ class _Check:
             if path.is_file():
                 self._note_hidden_module(path, module, statement)
                 if not self._zip.is_users_code(path):
-                    return  # an installed package has declared what it needs
+                    return  # trust an installed package to have declared its dependencies
                 if path.suffix == ".py":
                     self._read(path, module, statement.when)
                 if path.name != "__init__.py":
@@ -106,7 +107,10 @@ class _Check:
             package = path
 
     def _is_empty_folder(self, path: Path, module: str, statement: _Import) -> bool:
-        """Such as a deleted package whose `__pycache__` remains."""
+        """Whether the import ends at a folder that puts no file into the zip.
+
+        An example is a deleted package of which only `__pycache__` remains.
+        """
         is_last_step = module == statement.steps[-1]
         return is_last_step and path.is_dir() and not self._zip.has_folder(module)
 
@@ -130,17 +134,19 @@ class _Check:
     def _note_left_out(self, module: str, left_out: LeftOut, statement: _Import) -> None:
         text = self._left_out_text(module, left_out, statement.importer)
         if left_out.why == BY_GIT:
-            # People have git ignore generated modules without a thought for Lambda. So refuse
-            # even an import in a function, which would fail only when an event comes.
+            # Generated modules are often ignored by git, although the function needs them. So even
+            # an import inside a function counts as certain. Otherwise it would fail only when an
+            # event arrives.
             self.other_problems.append(Problem(text, statement.when is not When.MAYBE))
         elif statement.when is When.AT_START:
             self.other_problems.append(Problem(text, not self._around.has_other_layers))
 
     def _note_hidden_module(self, path: Path, module: str, statement: _Import) -> None:
-        """Python loads `path`, so a file of the project that has the same name is never loaded."""
+        """Report any project file that is hidden by an installed module of the same name."""
         if not (self._zip.packages and self._zip.is_installed(path)):
             return
-        # A folder's submodules can still be reached, since the zip merges the two folders.
+        # If the installed module is a package, the project's submodules can still be imported,
+        # because the zip merges the two folders.
         is_folder = path.name == "__init__.py"
         names = [module] if is_folder else statement.steps[statement.steps.index(module) :]
         for hidden in filter(None, map(self._zip.find_in_project, names)):
@@ -167,7 +173,10 @@ class _Check:
         self._check_tracer(source, file, when)
 
     def _check_tracer(self, source: Source, file: Path, when: When) -> None:
-        """Powertools' Tracer can be imported without the X-Ray SDK, but not called."""
+        """Report a use of Powertools' Tracer without the X-Ray SDK.
+
+        Importing the Tracer works without the SDK, but calling it fails.
+        """
         names = lambda_python.TRACER_NAMES
         sdk = lambda_python.X_RAY_SDK
         if not source.mentions & names or self._zip.has_module(sdk) or self._is_supplied(sdk):
@@ -182,7 +191,8 @@ class _Check:
         self.other_problems.append(Problem(text, is_called and not self._around.has_other_layers))
 
     def _note_unreadable(self, file: Path, error: Exception, when: When) -> None:
-        # An older Python than the function's may just not know the syntax.
+        # If the Python that runs this check is older than the function's, the syntax may be valid
+        # on Lambda.
         is_certain = when is When.AT_START and sys.version_info >= self._zip.python
         major, minor = min(sys.version_info[:2], self._zip.python)
         text = (
@@ -221,7 +231,10 @@ class _Check:
                 yield Problem(f"{text} {self._how_to_add(module)}", is_certain)
 
     def _ignored_in_any_folder(self, module: str) -> LeftOut | None:
-        """With a changed `sys.path`, the module may come from a folder such as `vendor`."""
+        """Find a file for the module that git ignores, in any folder of the project.
+
+        Code that changes `sys.path` may import the module from a folder such as `vendor`.
+        """
         files = self._zip.files
         path = module.replace(".", "/")
         for pattern in (f"**/{path}.py", f"**/{path}/__init__.py"):
@@ -231,7 +244,7 @@ class _Check:
         return None
 
     def name_clashes(self) -> Iterator[Problem]:
-        """Names at the root that are taken already. Lambda looks in the zip first."""
+        """Yield a problem for each module at the zip's root that clashes with one of Lambda's."""
         zip = self._zip
         handler = self._handler.module.partition(".")[0]
         if handler in lambda_python.LOADED_FIRST.split():
@@ -251,7 +264,7 @@ class _Check:
         if zip.has_module("boto3") != zip.has_module("botocore"):
             text = (
                 "The zip has only one of boto3 and botocore. Lambda would supply the other, in a "
-                "version that may not match. Bundle both, or leave both out with exclude=."
+                "version that may not match. Bundle both, or leave yours out with exclude=."
             )
             yield Problem(text, self._uses_boto3 and not self._around.has_other_layers)
 

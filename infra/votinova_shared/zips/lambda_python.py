@@ -1,11 +1,12 @@
-"""What Lambda's Python has before it sees a zip. The tests hold these lists against the runtime."""
+"""Lists the modules that a function has without its zip. Tests check the lists against Lambda."""
 
 import functools
 import sys
 
-LARGEST_CODE = 262_144_000  # bytes of a function and its layers, unzipped
+LARGEST_CODE = 262_144_000  # Lambda's limit for a function and its layers, in unzipped bytes
 IN_THE_LAYER = ("votinova_receiver", "aws_lambda_powertools", "typing_extensions")
-# The parts of Powertools that import a module which the layer lacks.
+# Maps each part of Powertools that needs an optional module to that module. The layer has none of
+# these optional modules.
 EXTRAS = {
     f"aws_lambda_powertools.{part}": module
     for part, module in {
@@ -29,7 +30,7 @@ EXTRAS = {
         "utilities.validation": "fastjsonschema",
     }.items()
 }
-# The Tracer imports the X-Ray SDK only when it is called.
+# Powertools' Tracer imports the X-Ray SDK only when `Tracer()` is called.
 X_RAY_SDK = "aws_xray_sdk"
 TRACER_NAMES = {
     "aws_lambda_powertools.Tracer",
@@ -38,7 +39,8 @@ TRACER_NAMES = {
 }
 _IN_THE_RUNTIME = """awslambdaric boto3 botocore dateutil jmespath pip s3transfer simplejson six
     snapshot_restore_py tzdata urllib3"""
-# Lambda's Python may not be this one. These are the modules whose lifetime tells them apart.
+# The function's Python version may differ from the version that runs this code. `_UNTIL` lists
+# modules by the last version that has them, and `_SINCE_3_14` lists the modules added in 3.14.
 _UNTIL = {
     (3, 11): "asynchat asyncore distutils imp pkg_resources setuptools smtpd",
     (3, 12): """aifc audioop cgi cgitb chunk crypt imghdr lib2to3 mailcap nis nntplib ossaudiodev
@@ -46,11 +48,13 @@ _UNTIL = {
 }
 _SINCE_3_14 = {"annotationlib", "compression"}
 
-# The runtime has loaded these before it looks at the zip, so a file of that name is never imported.
+# Lambda's runtime imports these modules before it looks at the zip. So a user's file with one of
+# these names is never imported.
 LOADED_FIRST = """abc atexit builtins codecs collections contextlib copyreg decimal encodings enum
     functools importlib io itertools json keyword linecache logging math numbers operator os re
     reprlib site stat string sys textwrap threading time traceback types warnings weakref"""
-# `once` and boto3 load these later, and fail if they get a file of that name in their place.
+# `once` and boto3 import these modules later, and would fail if a user's file with the same name
+# were imported instead.
 _LOADED_LATER = """array base64 binascii bisect boto3 botocore calendar concurrent contextvars copy
     dataclasses datetime dateutil dis email getpass gzip hashlib heapq hmac html http inspect
     ipaddress msvcrt multiprocessing opcode pathlib pickle platform pyexpat queue quopri random
@@ -62,6 +66,7 @@ Version = tuple[int, int]
 
 @functools.cache
 def modules(python: Version) -> set[str]:
+    """Return the top-level modules that Lambda's runtime supplies for a Python version."""
     available = {*sys.stdlib_module_names, *_IN_THE_RUNTIME.split()}
     for last_version, names in _UNTIL.items():
         if python <= last_version:

@@ -1,4 +1,4 @@
-"""Where a handler's code is. `ConsumerFunction` and `dev --handler` must find the same top."""
+"""Finds a handler's code, so that `ConsumerFunction` and `dev --handler` use the same root."""
 
 import os
 import re
@@ -8,18 +8,20 @@ from typing import NamedTuple, Self
 
 from votinova_receiver.errors import VotinovaError
 
-TIMEOUT = 30  # a consumer's default, in seconds
+TIMEOUT = 30  # a consumer function's default timeout, in seconds
 REQUIREMENTS = "requirements.txt"
 
 
 class NoSuchHandler(VotinovaError):
-    """A handler is named that isn't there."""
+    """The handler that the user has named can't be found."""
 
 
 class Location(NamedTuple):
-    where: str  # a module, or a file
+    """Where a handler is, as parsed from `file.py:function` or `module:function`."""
+
+    where: str  # a module's name, or a file's path
     function: str
-    start: Path  # the folder in which the command began
+    start: Path  # the working directory when the location was parsed
     given_root: Path | None = None
 
     @classmethod
@@ -57,7 +59,7 @@ class Location(NamedTuple):
         return path.parent if path.parent.is_dir() else base
 
     def folders_up_to_the_project(self) -> list[Path]:
-        """From the handler's own folder, to the first one that holds `start` too."""
+        """Return the handler's folder and its parents, up to the first that contains `start`."""
         folders = []
         for folder in (self.folder, *self.folder.parents):
             folders.append(folder)
@@ -67,15 +69,16 @@ class Location(NamedTuple):
 
     @property
     def root(self) -> Path:
-        """What would be the top of its zip, where Lambda starts the process."""
+        """The folder that becomes the root of the zip, which is Lambda's working directory."""
         if self.given_root:
             return self.given_root
-        if not self.file:  # it is in this folder, or else on the PYTHONPATH
+        if not self.file:  # a module is in the working directory, or else on the PYTHONPATH
             top_module = self.where.partition(".")[0]
             python_path = os.getenv("PYTHONPATH", "").split(os.pathsep)
             folders = (self.start / entry for entry in ("", *python_path))
             return next((folder for folder in folders if _holds(folder, top_module)), self.start)
-        # A zip can also hold a package's files without their folder, so only an import can tell.
+        # A handler inside a package may be zipped with or without the package's folder. The folder
+        # is needed only if the handler imports the package by name, or has a relative import.
         above = self.package_top(self.file)
         source = self.file.read_text(errors="replace")
         package = re.escape(self.file.relative_to(above).parts[0])
@@ -89,7 +92,9 @@ class Location(NamedTuple):
         return ".".join(self.file.relative_to(self.root).with_suffix("").parts)
 
     def package_top(self, file: Path) -> Path:
-        # With a relative import, the zip's root is above the packages, which need no __init__.py.
+        """Return the folder that contains the outermost package around the file."""
+        # A relative import shows that the folders which it reaches are packages, even if they have
+        # no __init__.py. So start above those folders.
         top = file.parents[_dots(file)]
         while (top / "__init__.py").is_file():
             top = top.parent
@@ -97,7 +102,10 @@ class Location(NamedTuple):
 
 
 def absolute(path: str | os.PathLike[str], start: Path | None = None) -> Path:
-    """Links stay unresolved, since a checkout can point one elsewhere."""
+    """Return the path as an absolute path, without resolving symbolic links.
+
+    A link is kept because it may point to a different place in another checkout.
+    """
     return Path(os.path.normpath((start or Path.cwd()) / Path(path).expanduser()))
 
 
@@ -114,6 +122,6 @@ def _holds(folder: Path, module: str) -> bool:
 
 
 def _dots(file: Path) -> int:
-    """How many folders up the file's relative imports reach."""
+    """Return the most leading dots in any of the file's relative imports, or 0 if it has none."""
     dots = re.findall(rb"(?m)^\s*from\s+(\.+)[\w.]*\s+import\b", file.read_bytes())
     return max(map(len, dots), default=0)

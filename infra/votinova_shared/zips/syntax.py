@@ -10,19 +10,21 @@ from pathlib import Path
 
 from .lambda_python import Version
 
-# setuptools counts because it installs an import hook that supplies `distutils`.
+# Matches the names whose use can change where Python finds modules. setuptools is among them
+# because it installs an import hook that supplies `distutils`.
 _IMPORT_SETTINGS = re.compile(
     r"(.*\.)?(sys\.(path|meta_path|path_hooks|modules|\*)|__path__|addsitedir)|setuptools(\..*)?"
 )
-# With these, a module can give itself names that its text doesn't show.
+# A module that uses any of these can define names that don't appear in its source.
 _DEFINES_NAMES_AT_RUN_TIME = {"exec", "globals", "sys.modules", "enum.global_enum"}
-_LEAVES = ast.Constant | ast.expr_context  # most nodes are of these kinds, and tell us nothing
+# Skipped for speed: these are most of the nodes, and hold no names.
+_LEAVES = ast.Constant | ast.expr_context
 _IMPORTS = ast.Import | ast.ImportFrom
 _FUNCTIONS = ast.FunctionDef | ast.AsyncFunctionDef | ast.Lambda
 
 
 class When(IntEnum):
-    """When a statement runs. Each value is less certain than the one before."""
+    """When a statement runs. A higher value means that the statement is less certain to run."""
 
     AT_START = 0
     IN_A_FUNCTION = 1
@@ -30,7 +32,7 @@ class When(IntEnum):
 
 
 def parse(file: Path, python: Version | None = None) -> "Source":
-    """Raises SyntaxError or ValueError if this Python can't parse the file."""
+    """Parse a file. Raise SyntaxError or ValueError if the running Python can't parse it."""
     return _parsed(file.read_bytes(), file.name == "__init__.py", python)
 
 
@@ -69,14 +71,14 @@ class Source:
         return any(map(_IMPORT_SETTINGS.fullmatch, self.mentions))
 
     def may_define(self, name: str) -> bool:
-        """False only if the module certainly has no attribute of that name."""
+        """Whether the module may have this attribute. False means that it certainly doesn't."""
         defined = set(self._global_names(self._tree))
         for node, _ in self._nodes:
             if isinstance(node, ast.Global):
                 defined.update(node.names)
         if defined & {name, "*", "__getattr__"} or self.mentions & _DEFINES_NAMES_AT_RUN_TIME:
             return True
-        # Outside a function, these two are the same as `globals`.
+        # At module level, `locals()` and `vars()` can define names just as `globals()` can.
         return any(
             call in (("locals", When.AT_START), ("vars", When.AT_START)) for call in self.calls
         )
@@ -93,14 +95,17 @@ class Source:
                 yield from self._global_names(child)
 
     def _imports_own_submodules(self, node: ast.AST) -> bool:
-        """In `__init__.py`, `from . import db` is no proof that `db` exists."""
+        """Whether the node is a statement like `from . import db` in an `__init__.py`.
+
+        Such a statement needs `db` to exist already, so it doesn't count as defining `db`.
+        """
         if not (self._is_package and isinstance(node, ast.ImportFrom)):
             return False
         is_renamed = any(alias.asname for alias in node.names)
         return node.level == 1 and not node.module and not is_renamed
 
     def _bindings(self) -> Iterator[tuple[str, str]]:
-        """Each name that an absolute import binds, with the full name of what it stands for."""
+        """Yield each name that an absolute import binds, with the full name of what is imported."""
         for node, _ in self.imports:
             for alias in node.names:
                 if isinstance(node, ast.Import):
@@ -120,11 +125,14 @@ class Source:
         return ""
 
 
-_parsed = lru_cache(maxsize=1000)(Source)  # functions often share their files
+_parsed = lru_cache(maxsize=1000)(Source)  # cached, because Lambda functions often share files
 
 
 def _nodes_with_their_time(tree: ast.Module) -> list[tuple[ast.AST, When]]:
-    """In the file's order. It uses no recursion, since generated code can nest very deeply."""
+    """Return the tree's nodes in source order, each with when it runs.
+
+    This avoids recursion, because generated code can nest very deeply.
+    """
     nodes = []
     stack: list[tuple[ast.AST, When]] = [(tree, When.AT_START)]
     while stack:

@@ -7,14 +7,16 @@ remembers each consumer in a *checkpoint*, under which that consumer's tasks are
 
 - **A task is opened** by the audit for each new row that the consumer's rule matched, unless the
   receipt already shows the work finished. `replay` and `redrive` open a task before they publish.
-  If the rule was changing when the row came, the task is *uncertain*, and raises no alarm.
+  If the rule was changing when the row came, the task is *uncertain*, and raises no alarm. The
+  consumer *owes* a delivery while it has a task for it that isn't uncertain.
 - **A task is closed**, which deletes it, when its work is *settled*: done, dropped for its age,
   ignored by the handler, or dismissed by an operator.
 - **A task is overdue** once its deadline has passed, and WorkOverdue is then on. A *session
-  handler* acts once all the events that it *awaits* for one live session have come. By default,
-  the deadline of those events starts only with the last of them.
-- **A renamed subscription** still has its table, and **a consumer with a new table** still has its
-  name. Either way it takes over the tasks. Work that a former table shows as done stays done.
+  handler* runs once for each live session, after all the events that it *awaits* have arrived. By
+  default, the deadline of those events starts only when the last of them arrives.
+- **After a rename or a new table**, the consumer takes over its old tasks. It is recognised by what
+  stayed the same: its table, or its subscription's name. Work that a former table shows as done
+  stays done.
 - **A removed consumer** has no alarm, and its deadlines stop. Its tasks stay until they are
   settled, and `status` lists them.
 

@@ -1,7 +1,8 @@
-"""The audit. After each sweep, it opens and checks tasks, and tells the alarm what is overdue.
+"""The audit, which runs after each sweep. It opens and checks tasks, and reports overdue work.
 
-`opening.py` reads the new rows, once for all consumers. `checking.py` goes through one consumer's
-tasks. Both work in short steps, so that they can take turns and stop when the time is up.
+`opening.py` reads the ledger's new rows, once for all consumers. `checking.py` goes through one
+consumer's tasks. Both work in short steps, so that they can take turns and stop before the Lambda
+function times out.
 """
 
 import sys
@@ -30,7 +31,7 @@ _FINISHED = object()
 
 class Audit:
     def __init__(self, wiring: Wiring) -> None:
-        sys.set_int_max_str_digits(0)  # a signed body can hold a number of any length
+        sys.set_int_max_str_digits(0)  # a delivery's JSON can hold an integer of any length
         self._settings = wiring.settings
         self._clock = wiring.clock
         self._log = AuditLog(wiring.telemetry())
@@ -49,8 +50,9 @@ class Audit:
     def _run(self, context: Any) -> None:
         settings = self._settings
         now = millis(self._clock())
-        # Checkpoints are read before consumers. In the other order, an overlapping run could store
-        # a new consumer's checkpoint in between, and this run would take that consumer for removed.
+        # Read the checkpoints before the consumers. Otherwise an overlapping run could store a new
+        # consumer's checkpoint between the two reads, and this run would think that consumer
+        # removed.
         bookmarks = legacy.read_bookmarks(self._ledger)
         stored = legacy.with_bookmarks(read_checkpoints(self._ledger), bookmarks, now)
         declared = find_consumers(
@@ -58,7 +60,7 @@ class Audit:
         )
         if not (declared.consumers or declared.malformed or stored):
             return
-        self._log.run("started")  # so that a run which Lambda cuts short isn't silent
+        self._log.run("started")  # leaves a trace even if Lambda times out during the run
         region, account = context.invoked_function_arn.split(":")[3:5]
         origin = Origin(settings.endpoint, account, region)
         rules = list(subscriptions_among(all_rules(self._events, settings.bus), origin))
@@ -85,7 +87,11 @@ class Audit:
     def _work_through(
         self, audits: list[ConsumerAudit], bookmarks: legacy.Bookmarks, now: int, context: Any
     ) -> None:
-        """A table that times out uses up much of a run, so those that failed last time go last."""
+        """Open and check every consumer's tasks, for as long as the invocation has time.
+
+        Consumers whose last audit failed go last, because a table that times out can use up most of
+        a run.
+        """
         healthy = [audit for audit in audits if not audit.watch.checkpoint.failed_at]
         failing = [audit for audit in audits if audit.watch.checkpoint.failed_at]
         failing.sort(key=lambda audit: audit.watch.checkpoint.failed_at)
@@ -96,6 +102,7 @@ class Audit:
                 audit.save()
 
     def _log_departures(self, stored: Iterable[Checkpoint], watches: list[Watch]) -> None:
+        """Log each subscription that has been removed or renamed since the last run."""
         present = {watch.name for watch in watches if not watch.is_removed}
         for checkpoint in stored:
             was_present = bool(checkpoint.spans[-1].pattern)
@@ -103,7 +110,11 @@ class Audit:
                 self._log.unsubscribed(checkpoint.declared.subscription)
 
     def _tell_the_alarms(self, audits: list[ConsumerAudit], malformed: Collection[str]) -> None:
-        """An alarm keeps its state until it hears otherwise, so say 0 only when that is known."""
+        """Emit each subscription's `Overdue` metric, which drives its WorkOverdue alarm.
+
+        The alarm keeps its state while the metric is missing. So emit 0 only when it is certain
+        that nothing is overdue.
+        """
         by_name = defaultdict[str, list[ConsumerAudit]](list)
         for audit in audits:
             if not audit.watch.is_removed:
@@ -120,7 +131,10 @@ class Audit:
 
 
 def _take_turns(work: Iterable[Iterator[None]], context: Any) -> None:
-    """Give each piece of work one step at a time, so that no backlog holds up the others."""
+    """Advance the iterators one step each in turn, until they end or time runs short.
+
+    Taking turns keeps one consumer's backlog from holding up the other consumers.
+    """
     turns = deque(work)
     while turns and context.get_remaining_time_in_millis() > RESERVE_MS:
         steps = turns.popleft()

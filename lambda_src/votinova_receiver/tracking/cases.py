@@ -1,4 +1,4 @@
-"""Reads all that is needed to judge some rows for one consumer: tasks, history and receipts."""
+"""Reads the tasks, history and receipts that are needed to judge some rows for one consumer."""
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
@@ -19,12 +19,12 @@ RowsOfSession = Callable[[str], Iterable[Row]]
 
 
 class Case(NamedTuple):
-    """One row, before it is judged."""
+    """Everything that the judge needs to know about one row."""
 
     reading: Reading
     task: Task | None  # the stored task, or the task that the audit is about to open
     stored: tuple[StoredTask, ...]
-    by_pattern: Task | None  # the task that the rule's pattern alone would call for
+    by_pattern: Task | None  # the task that the row would get from the rule's pattern alone
 
     @property
     def row(self) -> Row:
@@ -40,7 +40,10 @@ class Case(NamedTuple):
         return self._is_firm(self.task)
 
     def _is_firm(self, task: Task | None) -> bool:
-        """An uncertain task becomes firm once a receipt shows that its delivery was sent."""
+        """Whether there is a task, and its delivery is known to have been sent.
+
+        An uncertain task counts only if a receipt shows that the delivery reached the consumer.
+        """
         has_a_receipt = bool(self.reading.progress.receipt)
         return bool(task and (task.stage is not Stage.UNCERTAIN or has_a_receipt))
 
@@ -57,15 +60,19 @@ class CaseReader:
     ledger: Ledger
     watch: Watch
     now: float
-    why_no_receipts: str = ""  # if this is set, the consumer's table isn't read
-    # A command passes the next two, to spare reads.
+    why_no_receipts: str = ""  # why the consumer's table can't be read; if set, no read is tried
+    # The command line passes these two lookups, which answer from what it has already read.
     find_tasks: Callable[[list[str]], Iterable[StoredTask]] | None = None
     rows_of_session: RowsOfSession | None = None
-    # By default, only a row that the audit has yet to read gets a new task from its pattern.
+    # Chooses the task for a row that has no stored task. By default, a row gets a task only if the
+    # rule matched it and the audit hasn't read it yet.
     task_to_open: Callable[[Row], Task | None] | None = None
 
     def read_cases(self, rows: Sequence[Row]) -> tuple[list[Case], list[Leftover]]:
-        """The cases of these rows, and of the other awaited rows of their unfinished sessions."""
+        """Return the cases of these rows, and any stored tasks that are left without a case.
+
+        If a row belongs to an unfinished session, the session's other awaited rows are included.
+        """
         cases, leftovers = self._read(rows)
         more_cases, more_leftovers = self._read(self._rest_of_their_sessions(cases))
         return cases + more_cases, leftovers + more_leftovers
@@ -78,8 +85,8 @@ class CaseReader:
 
     def _read(self, rows: Sequence[Row]) -> tuple[list[Case], list[Leftover]]:
         stored = self._stored_tasks(rows)
-        # A replay writes its task and its row together. The index may still show the row as it
-        # was before, so a row that has a task is read again, after the task.
+        # A replay writes the task and the row in one transaction, but `rows` may come from an index
+        # that lags. So a row that has a task is read again, after its task has been read.
         current = self.ledger.get_many(stored)
         rows = [row for row in rows if row.delivery_id not in stored] + list(current.values())
         questions = []
@@ -106,7 +113,10 @@ class CaseReader:
         return read_progress(self.watch, questions, self.now)
 
     def _stored_tasks(self, rows: Sequence[Row]) -> dict[str, tuple[StoredTask, ...]]:
-        """By delivery id. A delivery can have a task under each checkpoint of the consumer."""
+        """Return the rows' stored tasks, by delivery id.
+
+        A delivery can have one task under each of the consumer's checkpoints.
+        """
         owners = [checkpoint.key for checkpoint in self.watch.checkpoints]
         ids = [row.delivery_id for row in rows if row.key == delivery_key(row.delivery_id)]
         if self.find_tasks:
@@ -118,7 +128,8 @@ class CaseReader:
             return stored.task.stage is Stage.UNCERTAIN, owners.index(stored.owner)
 
         by_id = defaultdict[str, tuple[StoredTask, ...]](tuple)
-        # The first of them counts. Uncertain tasks go last, and inherited tasks after the own task.
+        # The judge uses a delivery's first task. So uncertain tasks go last, and tasks under
+        # inherited checkpoints go after the task under the consumer's own checkpoint.
         for stored in sorted(stored_tasks, key=precedence):
             by_id[stored.task.delivery_id] += (stored,)
         return dict(by_id)
@@ -126,18 +137,20 @@ class CaseReader:
     def _task_so_far(
         self, row: Row, stored: Sequence[StoredTask], by_pattern: Task | None
     ) -> Task | None:
+        """Return the row's task before its receipts are considered, or None if it has no task."""
         if not stored:
             if self.task_to_open:
                 return self.task_to_open(row)
             return self.watch.task_to_open(row, millis(self.now)) if by_pattern else None
         task = stored[0].task
-        # The row is newer than its task if it was released, or if it expired and came again.
+        # A row's time changes if the row is released from being held, or if it expires and Votinova
+        # sends it again. The task is then about the older row.
         is_outdated = task.entered_at != row.entered_at and task.stage is not Stage.OVERDUE
-        # An uncertain task follows the pattern, since a pending row may have been published since.
+        # An uncertain task is worked out again, because its row may have been published by now.
         return by_pattern if is_outdated or task.stage is Stage.UNCERTAIN else task
 
     def _question(self, row: Row, task: Task | None, by_pattern: Task | None) -> Question | None:
-        """None if the row can't concern the consumer, which spares reading its receipts."""
+        """Return what to look up for the row, or None if the row can't concern the consumer."""
         instruction = self.watch.last_instruction(row)
         if task:
             return Question(row, instruction, task.table)
@@ -150,6 +163,7 @@ class CaseReader:
         return Question(row, instruction, "") if may_concern or self.is_awaited(row) else None
 
     def _rest_of_their_sessions(self, cases: list[Case]) -> list[Row]:
+        """Return the other awaited rows of the cases' unfinished sessions."""
         unfinished = {
             case.row.session_id
             for case in cases
@@ -166,4 +180,5 @@ def _has_begun_its_session(case: Case) -> bool:
 
 
 def in_ledger(ledger: Ledger) -> RowsOfSession:
+    """Return a function that reads a session's rows from the ledger."""
     return lambda session_id: select(ledger, Selection(session_id=session_id))

@@ -1,4 +1,8 @@
-"""One run of the audit for one consumer: which of its tasks are checked, and when."""
+"""Runs the audit once for one consumer, and decides which of its tasks to check.
+
+A short list of tasks is checked in full in every run. In a long list, a run checks the tasks that
+are due and the oldest overdue tasks. A *round* then checks the whole list within each hour.
+"""
 
 import traceback
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -20,8 +24,8 @@ from .tasks import BATCH_TASKS, Stage
 from .verdicts import Verdict
 from .watches import Watch
 
-SHORT_LIST = 50  # a list of up to this many tasks is checked whole in each run
-ROUND_MS = 3_000_000  # a longer list is gone through this often, so each task within the hour
+SHORT_LIST = 50  # if a checkpoint has at most this many tasks, every run checks them all
+ROUND_MS = 3_000_000  # how often a round of a longer list starts: every 50 minutes
 
 
 class ConsumerAudit:
@@ -33,13 +37,13 @@ class ConsumerAudit:
         self._clock = clock
         self._run_at = run_at
         self.watch = watch
-        self.overdue: dict[Key, Row] = {}  # the overdue deliveries that this run has met
+        self.overdue: dict[Key, Row] = {}  # the overdue deliveries that this run has found
         self.has_read_new_rows = False
         self._has_checked_due_tasks = False
         self._has_checked_overdue_tasks = False
         self._has_failed = False
         self._is_table_unreadable = False
-        self._without_tasks: set[str] = set()  # the keys of such checkpoints
+        self._without_tasks: set[str] = set()  # the keys of checkpoints that have no tasks
 
     @property
     def is_up_to_date(self) -> bool:
@@ -49,19 +53,21 @@ class ConsumerAudit:
 
     @property
     def has_seen_all(self) -> bool:
-        """Whether the consumer is known to have nothing overdue, if `overdue` is empty."""
+        """Whether the audit has checked enough that an empty `overdue` means nothing is overdue."""
         return self.is_up_to_date and self._has_checked_overdue_tasks
 
-    # Opening, which `opening.py` calls.
+    # Opening tasks. `opening.py` calls these two methods.
 
     def open_tasks(self, rows: Sequence[Row], window: Window, read_again: bool) -> None:
-        if window.first > self.watch.read_until + 1:  # an earlier window has failed
+        """Open tasks for the new rows of one time window, and advance the checkpoints past it."""
+        # An earlier window failed, and must be read first.
+        if window.first > self.watch.read_until + 1:
             return
         with self._failure_ends_only_this_step():
             new_rows = [row for row in rows if self.watch.task_to_open(row, self._run_at)]
 
             def judge_with_awaited_rows(judge: Judge) -> list[Verdict]:
-                """A waiting session may need a row that the rule didn't match."""
+                """Also judge awaited rows that the rule didn't match: a session may need them."""
                 matched = {row.key for row in new_rows}
                 return judge.of_rows(
                     [row for row in rows if row.key in matched or judge.is_awaited(row)]
@@ -74,6 +80,7 @@ class ConsumerAudit:
                 self.watch.checkpoint.to_read_again = [*self.watch.checkpoint.to_read_again, window]
 
     def open_tasks_again(self, rows: Sequence[Row], window: Window) -> None:
+        """Open tasks for a window that was read a second time, in case the index had lagged."""
         with self._failure_ends_only_this_step():
             by_pattern = {row.key: self.watch.task_by_pattern(row, self._run_at) for row in rows}
             matched = [row for row in rows if by_pattern[row.key]]
@@ -87,10 +94,10 @@ class ConsumerAudit:
                 remaining = (other for other in checkpoint.to_read_again if other != window)
                 checkpoint.to_read_again = list(remaining)
 
-    # Checking.
+    # Checking tasks.
 
     def steps(self, bookmarks: legacy.Bookmarks) -> Iterator[None]:
-        """Yields after each batch of tasks."""
+        """Check the consumer's tasks, most urgent first, and yield after each batch."""
         with self._failure_ends_only_this_step():
             if self.watch.is_converting:
                 yield from self._convert(bookmarks)
@@ -108,6 +115,7 @@ class ConsumerAudit:
                 yield from self._go_round(checkpoint)
 
     def _check_if_short(self, checkpoint: Checkpoint) -> bool:
+        """Check all of the checkpoint's tasks if there are few. Return whether there were few."""
         stored_tasks = tasks.all_of(self._ledger, checkpoint.key)
         ids = [stored.task.delivery_id for stored in islice(stored_tasks, SHORT_LIST + 1)]
         if not ids:
@@ -117,7 +125,7 @@ class ConsumerAudit:
         return len(ids) <= SHORT_LIST
 
     def _check_due_tasks(self, checkpoint: Checkpoint) -> Iterator[None]:
-        if self.watch.is_removed:  # its deadlines have stopped
+        if self.watch.is_removed:  # a removed consumer's tasks never become due
             return
         started_by = self._run_at - self.watch.consumer.deadline_ms
         ids = tasks.ids_in_stage(self._ledger, checkpoint.key, Stage.OPEN, started_by)
@@ -126,7 +134,10 @@ class ConsumerAudit:
             yield
 
     def _check_oldest_overdue_tasks(self, checkpoint: Checkpoint) -> Iterator[None]:
-        """One task that is still overdue settles the alarm, so the rest can wait for the round."""
+        """Check overdue tasks, oldest first, until one turns out to be still overdue.
+
+        One overdue task is enough to keep the alarm on, so the others can wait for `_go_round`.
+        """
         ids = tasks.ids_in_stage(self._ledger, checkpoint.key, Stage.OVERDUE, LAST_DATE)
         size = 1
         while batch := list(islice(ids, size)):
@@ -136,7 +147,10 @@ class ConsumerAudit:
             yield
 
     def _go_round(self, checkpoint: Checkpoint) -> Iterator[None]:
-        """Check every task, which closes those that are done, and renews the rows of the others."""
+        """Check every task of a long list, resuming where the last run stopped.
+
+        This closes the tasks that are done, and keeps the rows of the others from expiring.
+        """
         if not checkpoint.round_after_id:
             if self._run_at < checkpoint.next_round_at:
                 return
@@ -153,8 +167,10 @@ class ConsumerAudit:
         return self._record(lambda judge: judge.of_tasks(delivery_ids))
 
     def _convert(self, bookmarks: legacy.Bookmarks) -> Iterator[None]:
+        """Turn what an earlier release stored into tasks, and yield after each batch."""
         self.save()  # so that the commands can say that the conversion has begun
-        # For a live consumer, wait until its table can be read, or sessions would be missed.
+        # If the consumer still exists, fail until its table can be read. Without the table, the
+        # conversion would miss sessions that are waiting.
         if not self.watch.is_removed:
             self.watch.consumer.require_readable()
         elif not self.watch.consumer.is_readable:
@@ -166,16 +182,20 @@ class ConsumerAudit:
             self.save()
             yield
 
-    # Recording.
+    # Recording verdicts.
 
     def _record(
         self, get_verdicts: Callable[[Judge], list[Verdict]], new_rows: Iterable[Row] = ()
     ) -> list[Verdict]:
-        """If the table can't be read, the tasks are opened and their rows renewed all the same."""
+        """Get some verdicts, then log, store and return them.
+
+        If the consumer's table can't be read, judge again without receipts. Tasks are then still
+        opened, and their rows are still kept from expiring.
+        """
         judge = self._judge()
         try:
             verdicts = get_verdicts(judge)
-        except AWS_ERRORS:  # the ledger's errors have another type
+        except AWS_ERRORS:  # from the consumer's table; the ledger raises a different type
             self._is_table_unreadable = True
             is_expected = self.watch.is_removed and not self.watch.consumer.is_readable
             if not is_expected:
@@ -200,6 +220,7 @@ class ConsumerAudit:
         return Judge(self._ledger, self.watch, self._clock(), why)
 
     def save(self) -> None:
+        """Store the consumer's checkpoints, without the patterns that no row needs any more."""
         watch = self.watch
         if self._has_failed or self._has_checked_due_tasks:
             watch.checkpoint.failed_at = self._run_at if self._has_failed else 0

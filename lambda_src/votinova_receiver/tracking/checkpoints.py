@@ -1,4 +1,4 @@
-"""A checkpoint is what the audit remembers of one consumer between runs. The ledger stores it."""
+"""A checkpoint is what the audit remembers of one consumer between runs, stored in the ledger."""
 
 import json
 from dataclasses import dataclass, field
@@ -22,9 +22,9 @@ class Window(NamedTuple):
 
 
 class Conversion(NamedTuple):
-    """How far `legacy.py` has got with what an earlier release stored."""
+    """How far `legacy.py` has got in converting an earlier release's bookmark into tasks."""
 
-    source: str  # a digest of that
+    source: str  # a digest of the bookmark, which shows whether it has changed since
     read_until: int
     last: int  # the rows up to this time have to be converted
 
@@ -32,16 +32,19 @@ class Conversion(NamedTuple):
 @dataclass
 class Checkpoint:
     declared: ConsumerParameter  # a copy, since a removal deletes the consumer's SSM parameter
-    spans: list[Span]  # the patterns that its rule has had
+    spans: list[Span]  # the event patterns that the consumer's rule has had, and when
     read_until: int  # each row up to this time has a task, or needs none
-    to_read_again: list[Window] = field(default_factory=list)  # because the index can lag
-    # The keys of the checkpoints that it has inherited, each with the time when it left that key.
+    # Periods that will be read a second time, because the ledger's index can lag.
+    to_read_again: list[Window] = field(default_factory=list)
+    # After a rename or a new table: the consumer's former checkpoint keys, each with the time at
+    # which the consumer stopped using that key.
     former: dict[str, int] = field(default_factory=dict)
-    # A long list of tasks is gone through once an hour, which can take several runs.
+    # A round checks every task of a long list. It starts within each hour, and can take several
+    # runs. These say when the next round starts, and the last delivery id that this round checked.
     next_round_at: int = 0
     round_after_id: str = ""
-    has_receipts: bool = False  # the audit has seen a receipt in its table
-    failed_at: int = 0  # when its audit failed, if the last one did
+    has_receipts: bool = False  # the audit has seen a receipt in the consumer's table
+    failed_at: int = 0  # when the consumer's last audit failed, or 0 if it succeeded
     conversion: Conversion | None = None
 
     @property
@@ -63,10 +66,10 @@ def read_checkpoints(ledger: Ledger) -> list[Checkpoint]:
 
 
 def save(ledger: Ledger, checkpoint: Checkpoint, run_at: int, may_expire: bool) -> None:
-    """If two runs overlap, the later run's checkpoint stays.
+    """Store a checkpoint, unless a later run of the audit has already stored it.
 
-    Tasks are found through their checkpoint. So it gets a TTL only once its consumer is gone and it
-    has no tasks left.
+    Tasks are found only through their checkpoint. So pass `may_expire`, which sets a TTL, only if
+    the consumer is gone and the checkpoint has no tasks left.
     """
     change = "SET #state = :state, #run_at = :run_at"
     values: dict[str, str | int] = {"state": _encode(checkpoint), "run_at": run_at}
@@ -80,7 +83,11 @@ def save(ledger: Ledger, checkpoint: Checkpoint, run_at: int, may_expire: bool) 
 
 
 def save_if_missing(ledger: Ledger, checkpoint: Checkpoint) -> None:
-    """For a command that opens tasks, since the consumer may be removed before any audit runs."""
+    """Store a checkpoint if none is stored yet, and remove any TTL.
+
+    A command calls this before it opens tasks. Otherwise the tasks could never be found if the
+    consumer were removed before the next audit.
+    """
     key = Key(CHECKPOINT_PARTITION, checkpoint.key)
     change = "SET #state = if_not_exists(#state, :state) REMOVE #expires_at"
     ledger.table.update(update(key, change, state=_encode(checkpoint)))

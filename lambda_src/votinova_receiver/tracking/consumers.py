@@ -1,4 +1,4 @@
-"""Finds a receiver's consumers, and what each one's table says about its function."""
+"""Finds a receiver's consumers, and reads what each consumer's table says about its handler."""
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
@@ -29,10 +29,10 @@ class Consumer:
 
     declared: ConsumerParameter
     deployed_at: int  # when a deploy made or last changed `declared`
-    is_unchanged: bool  # no deploy has changed `declared`, so the consumer began at `deployed_at`
+    is_unchanged: bool  # `declared` is the first version, so the consumer began at `deployed_at`
     endpoint: str
     table: TableStore
-    subscriptions: Sequence[str]  # all that feed this table
+    subscriptions: Sequence[str]  # the names of all subscriptions that share this table
     has_shown_a_receipt: bool = False
     _former: "dict[str, Consumer | None]" = field(default_factory=dict)
 
@@ -46,27 +46,27 @@ class Consumer:
 
     @cached_property
     def own(self) -> OwnHandler:
-        """The handler that Lambda calls. The records under its name are the receipts."""
+        """The function's entry point, as the table describes it. Its records are the receipts."""
         note = self._notes.get(OWN_ID)
         own = self.earlier.own_handler(decode_note(decode(note)) if note else None)
         if self.declared.written_by == BY_HAND and own.name != DEFAULT_NAME:
-            # The consumer writes its receipts by hand now, so the table's description of a `once`
-            # handler is left over from the code that it had before.
+            # The user's own code writes this consumer's receipts. So the `once` handler that the
+            # table describes is left over from code that the function had before.
             return OwnHandler(DEFAULT_NAME, since=self.deployed_at, first_at=self.deployed_at)
         return own
 
     @property
     def is_handler_known(self) -> bool:
-        """False until the function's first event. Until then, `own` is only the default."""
+        """Whether `own` describes the real handler. Before the first event, it is a default."""
         return bool(self._notes) or self.declared.written_by == BY_HAND
 
     @property
     def uses_once(self) -> bool:
-        """True from the function's first event on, if it uses `once` or `once_per_session`."""
+        """Whether the function uses `once` or `once_per_session`. False before its first event."""
         return self.declared.written_by != BY_HAND and OWN_ID in self._notes
 
     def has_receipts(self, has_just_shown_one: bool) -> bool:
-        """Whether it is known to write any."""
+        """Whether the consumer is known to write receipts at all."""
         if self._notes and self.declared.written_by != BY_HAND:
             return self.uses_once
         return has_just_shown_one or self.has_shown_a_receipt or self._described.items > 0
@@ -77,25 +77,26 @@ class Consumer:
 
     @property
     def receipts_since(self) -> int:
-        """From this time on, each delivery that it has finished has a receipt."""
+        """The time from which every delivery that the consumer has finished has a receipt."""
         return max(self.own.since, self.table_made_at)
 
     @property
     def had_records_at_first(self) -> bool:
-        """Whether `once` found the table in use already, as after an upgrade or a restore."""
+        """Whether the table held records when `once` first ran, as after an upgrade or restore."""
         return bool(self._notes and self.own.upgraded_at)
 
     def would_have_a_receipt(self, row: Row, asked_at: int, now: float) -> bool:
-        """Whether work that was asked for at that time, if it was done, still has a receipt."""
+        """Whether work that was sent at `asked_at` would have a receipt now, if it was done."""
         is_forgotten = self.earlier.may_have_expired(self.own, row, asked_at, now)
         return asked_at >= self.receipts_since and not is_forgotten
 
     def require_readable(self) -> None:
+        """Raise the AWS error if the consumer's table can't be read."""
         _ = self._notes
 
     @cached_property
     def is_readable(self) -> bool:
-        """False if its table is gone, or the right to read that table."""
+        """Whether the consumer's table still exists, and this role is allowed to read it."""
         try:
             self.require_readable()
         except ClientError as error:
@@ -105,7 +106,10 @@ class Consumer:
         return True
 
     def with_former_table(self, name: str) -> "Consumer | None":
-        """For reading a table that it had before. None if that is gone, or the right to read it."""
+        """Return a copy of this consumer that reads one of its former tables.
+
+        Return None if that table has been deleted, or if this role isn't allowed to read it.
+        """
         if name not in self._former:
             former = replace(self, table=self.table.named(name), has_shown_a_receipt=False)
             self._former[name] = former if former.is_readable else None
@@ -116,7 +120,7 @@ class Consumer:
         return self.earlier.may_expire(self.own, row)
 
     def session_record_id(self, row: Row) -> str:
-        """The id of the own handler's record for a row's session."""
+        """Return the id of the record that the entry point keeps for the row's session."""
         return record_id(self.own.name, self.endpoint, session_subject(row.session_id))
 
     def read(self, ids: Iterable[str]) -> dict[str, Record]:
@@ -142,12 +146,14 @@ class Declared(NamedTuple):
     """The consumers that the deployed stacks declare."""
 
     consumers: list[Consumer]
-    malformed: dict[str, VotinovaError]  # by subscription, so that the others can go on
+    # The error for each subscription whose SSM parameter is malformed. These errors aren't raised,
+    # so that the other consumers can still be audited.
+    malformed: dict[str, VotinovaError]
     endpoint: str
     dynamodb: "DynamoDBClient"
 
     def make_consumer(self, parameter: ConsumerParameter, deployed_at: int) -> Consumer:
-        """For a consumer whose parameter can no longer be read."""
+        """Build a consumer from its SSM parameter, or from a checkpoint's copy of the parameter."""
         table = TableStore(self.dynamodb, parameter.table)
         subscriptions = [parameter.subscription]
         return Consumer(parameter, deployed_at, False, self.endpoint, table, subscriptions)
@@ -156,14 +162,15 @@ class Declared(NamedTuple):
 def find_consumers(
     ssm: "SSMClient", dynamodb: "DynamoDBClient", path: str, endpoint: str
 ) -> Declared:
-    """Each consumer's stack declares it in a parameter below `path`."""
+    """Read the consumers from SSM, where each has a parameter below `path`."""
     pages = ssm.get_paginator("get_parameters_by_path").paginate(Path=path, Recursive=True)
     parameters = []
     if path:
         for page in pages:
             parameters += page["Parameters"]
     declared = Declared([], {}, endpoint, dynamodb)
-    latest = {}  # while a function moves, two stacks declare its table, and the later one counts
+    # While a function moves between stacks, both stacks declare it. The newer parameter wins.
+    latest = {}
     for stored in sorted(parameters, key=lambda stored: stored["LastModifiedDate"]):
         try:
             parameter = ConsumerParameter.parse(stored["Name"], stored["Value"])

@@ -1,4 +1,4 @@
-"""Adds to a judge's decision what reports need: whether the work was late, and what would help."""
+"""Builds verdicts, adding what reports need: whether the work was late, and what would help."""
 
 from collections.abc import Iterable
 
@@ -25,7 +25,11 @@ def make_verdict(
     remaining: Task | None,
     deadline: int,
 ) -> Verdict:
-    """`task` is the task that the delivery had, and `remaining` is what is left of that task."""
+    """Build the verdict on a row from what the judge has decided.
+
+    `task` is the delivery's task before judging. `remaining` is the task afterwards, or None if the
+    task is to be closed.
+    """
     watch = reader.watch
     receipts = case.reading.receipts
     first_done_at = case.reading.first_done_at
@@ -58,6 +62,7 @@ def make_verdict(
 def verdict_without_a_row(
     watch: Watch, stored: tuple[StoredTask, ...], remaining: Task | None
 ) -> Verdict:
+    """Build the verdict on a task whose row has expired, or no longer concerns the consumer."""
     return Verdict(
         row=stored[0].task.in_place_of_its_row(),
         subscription=watch.name,
@@ -71,7 +76,10 @@ def verdict_without_a_row(
 
 
 def verdicts_of_a_plain_target(rule: Rule, rows: Iterable[Row], why: str) -> list[Verdict]:
-    """For a subscription that keeps no receipts, on the rows that its rule matches."""
+    """Return a "not tracked" verdict for each row that the rule matches.
+
+    This is for a target that keeps no receipts, such as a queue or a function without `once`.
+    """
     verdicts = []
     for row in rows:
         if rule.matches(row) and row.is_for_consumers():
@@ -91,19 +99,21 @@ def verdicts_of_a_plain_target(rule: Rule, rows: Iterable[Row], why: str) -> lis
 
 
 def _concerns(watch: Watch, case: Case, task: Task | None) -> bool:
+    """Whether the row concerns the consumer, so that reports should show it."""
     if case.was_sent or watch.matches_today(case.row):
         return True
-    # Every pending row has an uncertain task, even if no pattern has matched it so far.
+    # Every pending row gets an uncertain task, even if no pattern matches it. So such a task
+    # doesn't show that the row concerns this consumer.
     is_merely_pending = task and task.stage is Stage.UNCERTAIN and case.row.state is State.PENDING
     return bool(task) and not is_merely_pending
 
 
 def _ended_late(task: Task, deadline: int, progress: Progress, case: Case) -> bool:
-    """Whether the work was first settled after its deadline. So a late redo doesn't count."""
+    """Whether the work was first settled after its deadline. A late redo doesn't count."""
     if not progress.is_settled or task.stage is Stage.UNCERTAIN:
         return False
     settled_at = case.reading.settled_at(progress)
-    if not settled_at:  # a receipt that the user's own code has written needn't have a time
+    if not settled_at:  # a receipt written by the user's own code may have no time
         return task.stage is Stage.OVERDUE
     return settled_at > deadline
 
@@ -111,7 +121,10 @@ def _ended_late(task: Task, deadline: int, progress: Progress, case: Case) -> bo
 def _if_not_known_to_be_late(
     watch: Watch, row: Row, progress: Progress, first_done_at: int
 ) -> bool | None:
-    """False if the work has been on time so far, and None if nothing can show that."""
+    """Return `Verdict.late` for work that isn't known to be late.
+
+    The result is False if the work has been on time so far, and None if that can't be told.
+    """
     if any(LATENESS_UNKNOWN + table in row.late_tables for table in watch.tables_since(row)):
         return None
     if first_done_at:
@@ -121,6 +134,7 @@ def _if_not_known_to_be_late(
 
 
 def _was_never_sent(reader: CaseReader, case: Case, progress: Progress) -> bool:
+    """Whether it is certain that the subscription never sent the row to the consumer."""
     if case.was_sent or case.by_pattern or reader.why_no_receipts:
         return False
     if progress.is_settled or progress.receipt:
@@ -131,7 +145,10 @@ def _was_never_sent(reader: CaseReader, case: Case, progress: Progress) -> bool:
 def _with_its_remedy(
     progress: Progress, case: Case, session: list[Case], rule: Rule | None, now: float
 ) -> Progress:
-    """A replay is no remedy if no rule would deliver it, or if a replay has only just been sent."""
+    """Change the remedy if a replay wouldn't help.
+
+    A replay doesn't help if no rule would deliver it, or if another replay has only just been sent.
+    """
     if progress.remedy in (Remedy.REPLAY, Remedy.REDO_SESSION) and not rule:
         why = "No rule of this consumer matches the delivery now, so a replay would not arrive."
         return progress._replace(remedy=Remedy.DISMISS, why=why)

@@ -1,4 +1,4 @@
-"""Reads from a row's history what a consumer was last told: to do it, to redo it or to leave it."""
+"""Reads from a row's history the last replay, redo or dismissal that applies to a consumer."""
 
 import json
 from collections.abc import Collection, Iterator, Mapping, Sequence
@@ -7,20 +7,26 @@ from typing import Any, NamedTuple
 from ..ledger.rows import Action, Row
 from ..times import from_iso
 
-NO_REDO = ""  # where a redo's id belongs, this stands for the delivery itself
+NO_REDO = ""  # used in place of a redo's id, to mean the original delivery
 
 
 class Instruction(NamedTuple):
+    """What a consumer was last asked to do with a delivery."""
+
     at: int  # the time of the last replay or dismissal, or else of the row's arrival
     redo: str = NO_REDO  # the id of the latest redo
     is_dismissal: bool = False
     was_replayed: bool = False
     tables: tuple[str, ...] = ()  # the consumer's tables at the time of the last replay
-    sent_at: int = 0  # when the bus took that replay; 0 if it hasn't
+    sent_at: int = 0  # when the bus accepted that replay, or 0 if it hasn't yet
 
 
 def last_instruction(row: Row, names: Sequence[str], tables: Mapping[str, int]) -> Instruction:
-    """`names` and `tables` are all those that the consumer has had, as a `Watch` gives them."""
+    """Return what a consumer was last asked to do with the row.
+
+    `names` and `tables` are every subscription name and every table that the consumer has had. See
+    `Watch.names` and `Watch.tables`.
+    """
     last = Instruction(row.entered_at)
     for entry in map(json.loads, row.history):
         at = from_iso(entry["at"])
@@ -34,7 +40,7 @@ def last_instruction(row: Row, names: Sequence[str], tables: Mapping[str, int]) 
 def all_instructions(
     row: Row, names: Sequence[str], tables: Mapping[str, int]
 ) -> Iterator[dict[str, Any]]:
-    """The entries of the row's history that replay or dismiss it for a consumer, oldest first."""
+    """Yield the history entries that replay or dismiss the row for a consumer, oldest first."""
     for entry in map(json.loads, row.history):
         if _is_instruction(entry) and _is_for(entry, names, tables):
             yield entry
@@ -52,14 +58,19 @@ def _is_instruction(entry: dict[str, Any]) -> bool:
 
 
 def _is_for(entry: dict[str, Any], names: Sequence[str], tables: Mapping[str, int]) -> bool:
-    """A table says more than a name, since all subscriptions of a function share its work."""
+    """Whether a history entry applies to the consumer that has had these names and tables.
+
+    Tables are compared where possible, because a function can have several subscriptions, and an
+    entry for any of them applies to the function's work.
+    """
     if not (tables and entry.get("tables")):
         return entry["to"] in names
     had_until = max(tables.get(table, 0) for table in entry["tables"])
-    # A command that began before a deploy still names the former table.
+    # A command that started before a deploy can name the former table after the deploy. Its entry
+    # still applies if it has the consumer's current subscription name.
     return from_iso(entry["at"]) <= had_until or (had_until > 0 and entry["to"] == names[0])
 
 
 def _went_to(entry: dict[str, Any], names: Collection[str]) -> bool:
-    """An entry without `to` is about a replay to all rules."""
+    """Whether a replay went to one of these subscriptions. Without `to`, it went to all."""
     return "to" not in entry or any(name in names for name in entry["to"].split(" and "))

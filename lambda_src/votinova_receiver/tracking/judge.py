@@ -1,6 +1,6 @@
 """Decides what becomes of a delivery's task. `Judge._judge` has the steps, in order.
 
-The audit and every command get their verdicts here, so they agree. A judge only reads.
+The audit and every command get their verdicts here, so they always agree. A judge writes nothing.
 """
 
 from collections import defaultdict
@@ -18,7 +18,7 @@ from .progress import with_its_session
 from .tasks import Stage, Task
 from .verdicts import Verdict
 
-NOT_YET = LAST_DATE  # as the start of a deadline, while the task's session may go on waiting
+NOT_YET = LAST_DATE  # the start of a deadline that isn't running, because the session is waiting
 
 
 @dataclass(frozen=True)
@@ -29,10 +29,10 @@ class Judge(CaseReader):
         return self.of_rows([Row.with_id(id) for id in dict.fromkeys(delivery_ids)])
 
     def of_rows(self, rows: Sequence[Row]) -> list[Verdict]:
-        """The verdicts on these rows, in no particular order.
+        """Return the verdicts on these rows, in no particular order.
 
-        A session handler does a session's awaited deliveries as one piece of work. So if that work
-        is unfinished, the session's other awaited rows are judged and returned too.
+        A session handler treats a session's awaited deliveries as one piece of work. If that work
+        is unfinished, the result also has verdicts on the session's other awaited rows.
         """
         cases, leftovers = self.read_cases(rows)
         sessions = defaultdict[str, list[Case]](list)
@@ -46,7 +46,11 @@ class Judge(CaseReader):
         return verdicts + [self._judge_leftover(leftover) for leftover in leftovers]
 
     def _judge(self, case: Case, session: list[Case]) -> Verdict:
-        """`session` has the awaited rows of the row's session, if the row is one of them."""
+        """Return the verdict on one row.
+
+        `session` has the cases of the session's awaited rows. It is empty if this row isn't
+        awaited.
+        """
         progress = self._progress(case, session)
         task = self._task(case, progress, session)
         chosen = self._chosen_deadline(case, progress)
@@ -59,7 +63,10 @@ class Judge(CaseReader):
         return make_verdict(self, case, session, progress, task, remaining, deadline)
 
     def _judge_leftover(self, leftover: Leftover) -> Verdict:
-        """Work that is owed outlives its row. Any other task ends when its row does."""
+        """Judge a task whose row has left the ledger, or no longer concerns the consumer.
+
+        An open or overdue task stays even after its row has expired. Any other such task is closed.
+        """
         task = leftover.stored[0].task
         remaining = None
         if not leftover.has_a_row and task.stage in (Stage.OPEN, Stage.OVERDUE):
@@ -67,7 +74,7 @@ class Judge(CaseReader):
         return verdict_without_a_row(self.watch, leftover.stored, remaining)
 
     def _task(self, case: Case, progress: Progress, session: list[Case]) -> Task | None:
-        """The task that the delivery has, before its progress closes or advances it."""
+        """Return the delivery's task, before it is closed or moved to another stage."""
         task = case.task
         if task and case.has_a_firm_task:
             return replace(task, stage=Stage.OPEN) if task.stage is Stage.UNCERTAIN else task
@@ -76,7 +83,11 @@ class Judge(CaseReader):
         return self._task_for_its_session(case, session) or task
 
     def _task_for_its_session(self, case: Case, session: list[Case]) -> Task | None:
-        """While a consumer owes one row of a session, it owes each row that the session needs."""
+        """Return a new task for a row that an unfinished session needs, or else None.
+
+        While a consumer owes one row of a session, it also owes every other row that the session
+        needs.
+        """
         is_needed = holds_up_its_session(case.row, case.reading.receipts, self.now)
         shares_the_receipt = case.was_sent and case.reading.progress.receipt
         if not (is_needed or shares_the_receipt):
@@ -94,7 +105,10 @@ class Judge(CaseReader):
         return Task.new(case.row, self.watch.consumer.table.name, since)
 
     def _in_its_stage(self, task: Task, deadline_from: int, progress: Progress) -> Task:
-        """For unsettled work. Without receipts nothing is known, so the stage stays."""
+        """Return an unsettled task with its stage brought up to date: waiting, open or overdue.
+
+        The task is unchanged if it is uncertain, or if the consumer's receipts can't be read.
+        """
         if self.why_no_receipts or task.stage is Stage.UNCERTAIN:
             return task
         outcome = Outcome.FAILED if progress.has_failed else progress.outcome
@@ -108,7 +122,10 @@ class Judge(CaseReader):
         return replace(task, stage=stage, deadline_from=deadline_from)
 
     def _chosen_deadline(self, case: Case, progress: Progress) -> int:
-        """In seconds; 0 is the default. A deploy doesn't change it for work that was settled."""
+        """Return the `deadline` setting that applies to the row, in seconds, or 0 for the default.
+
+        Work that was settled before the last deploy keeps the deadline that it had then.
+        """
         consumer = self.watch.consumer
         earlier = case.task.chosen_deadline if case.task else None
         was_settled = (
@@ -117,9 +134,13 @@ class Judge(CaseReader):
         return earlier if was_settled and earlier is not None else consumer.declared.deadline
 
     def _deadline_from(self, case: Case, task: Task, session: list[Case], chosen: int) -> int:
-        """When the task's deadline starts. For a session, that is when its last event has come."""
-        # A subscription that chooses a deadline wants to hear of an event that never comes. That
-        # doesn't go for the sessions that `send` makes up, since nobody will complete those.
+        """Return the time from which the task's deadline runs, or NOT_YET if it hasn't started.
+
+        By default, the deadline of a session's events starts when the last awaited event arrives.
+        """
+        # If the subscription sets `deadline`, time spent waiting counts too, so that the user hears
+        # of an event that never comes. Test deliveries are exempt, because nobody will complete the
+        # sessions that `send` makes up.
         if chosen and not case.row.is_test():
             return task.owed_since
         progress = case.reading.progress
@@ -158,6 +179,6 @@ class Judge(CaseReader):
 
 
 def first_arrivals(rows: Iterable[Row]) -> dict[str, int]:
-    """For each type among a session's rows, when it first came."""
+    """Return the time at which each event type first arrived among a session's rows."""
     newest_first = sorted(rows, key=lambda row: -row.entered_at)
     return {row.event_type: row.entered_at for row in newest_first}

@@ -1,10 +1,13 @@
 """Converts the *bookmarks* of releases 0.4.0 to 0.6.0 into checkpoints and tasks.
 
-A bookmark held a *mark*, which was the time of the oldest row that might be overdue, and other
-periods that its audit still had in doubt. The conversion reads the ledger once. It opens a task for
-each unsettled row that was in doubt or whose session waits, and notes which rows were late.
+Those releases kept one bookmark for each consumer, and no tasks. A bookmark held a *mark*: the time
+of the oldest row that might be overdue. It also held the periods *in doubt*, whose rows the audit
+had not yet confirmed as done.
 
-Bookmarks are never changed, so 0.6.0 finds them as it left them if a deploy is rolled back. If it
+The conversion reads the ledger once. It opens a task for each unsettled row that was in doubt, or
+whose session is waiting. It also notes which rows were late.
+
+Bookmarks are never changed here, so release 0.6.0 can still use them after a rollback. If 0.6.0
 then changes a bookmark, the next upgrade converts that bookmark again. Bookmarks expire by their
 TTL.
 """
@@ -39,31 +42,41 @@ from .tasks import Stage, Task
 from .verdicts import Verdict
 from .watches import Watch
 
-_NOT_BEGUN = -1  # as a conversion's `read_until`
-_OVERLAP_MS = 30_000  # rows this new may be missing from the index, so the usual reading gets them
+_NOT_BEGUN = -1  # the `read_until` of a conversion that hasn't started
+# Rows newer than this may be missing from the index. The conversion leaves them to the normal
+# audit.
+_OVERLAP_MS = 30_000
 
 
 @dataclass(frozen=True)
 class Bookmark:
-    """The defaults describe a consumer that no audit has seen, so all of its rows are in doubt."""
+    """What the audit of an earlier release remembered of one consumer.
+
+    The defaults describe a consumer that no audit has seen, so that all of its rows must be
+    checked.
+    """
 
     digest: str = ""
     spans: Sequence[Span] = (Span(0, 0, NO_RULE),)
-    # No audit saw the rule before this time. Its pattern is taken to be the first that one saw.
+    # No audit saw the rule before `assumed_until`. For older rows, the rule is assumed to have had
+    # `assumed_pattern`, which is the first pattern that an audit did see.
     assumed_until: int = LAST_DATE
     assumed_pattern: str = ""
-    logged_until: int = 0  # each row up to this time has had its `outcome` line
-    replays_until: int = 0  # each replay up to this time has been looked at
-    in_doubt: Sequence[tuple[int, int]] = ((0, LAST_DATE),)  # periods, by the rows' times
+    logged_until: int = 0  # each row up to this time has had its `outcome` log line
+    replays_until: int = 0  # the earlier audit has checked each replay up to this time
+    # The periods whose rows may be unfinished.
+    in_doubt: Sequence[tuple[int, int]] = ((0, LAST_DATE),)
     mark: int = 0
     marked_id: str = ""
     marked_session: str = ""
     is_mark_dismissed: bool = False
-    deadlines: Sequence[tuple[int, int]] = ()  # from which time, and how many seconds; 0 is default
+    # Each deadline that the subscription has had: when it was set, and its seconds (0 is the
+    # default).
+    deadlines: Sequence[tuple[int, int]] = ()
     has_receipts: bool = False
 
 
-Bookmarks = dict[str, Bookmark]  # by the key that their checkpoints get
+Bookmarks = dict[str, Bookmark]  # by the key of the checkpoint that each bookmark becomes
 
 
 class Batch(NamedTuple):
@@ -79,7 +92,7 @@ def read_bookmarks(ledger: Ledger) -> Bookmarks:
 
 
 def with_bookmarks(stored: list[Checkpoint], bookmarks: Bookmarks, now: int) -> list[Checkpoint]:
-    """The stored checkpoints, and one for each bookmark that has yet to be converted."""
+    """Return the stored checkpoints, with a conversion planned for each unconverted bookmark."""
     checkpoints = {checkpoint.key: checkpoint for checkpoint in stored}
     for key, bookmark in bookmarks.items():
         checkpoint = checkpoints.get(key)
@@ -96,7 +109,11 @@ def with_bookmarks(stored: list[Checkpoint], bookmarks: Bookmarks, now: int) -> 
 
 
 def include_older_tables(watches: Sequence[Watch], now: int) -> None:
-    """Releases up to 0.3.0 had no audit. Their consumers show by the records in their tables."""
+    """Plan a conversion for each consumer that dates from release 0.3.0 or earlier.
+
+    Those releases had no audit, so they left no bookmark. Such a consumer is recognised by the old
+    records in its table.
+    """
     for watch in watches:
         if watch.is_new and not watch.inherited:
             with suppress(*AWS_ERRORS):
@@ -107,12 +124,16 @@ def include_older_tables(watches: Sequence[Watch], now: int) -> None:
 
 
 def has_begun(watch: Watch) -> bool:
+    """Whether the audit has started every conversion that is planned for the consumer."""
     conversions = filter(None, (checkpoint.conversion for checkpoint in watch.checkpoints))
     return all(conversion.read_until != _NOT_BEGUN for conversion in conversions)
 
 
 def convert(judge: Judge, bookmarks: Bookmarks) -> Iterator[Batch]:
-    """Go on from where the last run stopped. The caller stores each batch, and then marks it."""
+    """Yield the conversion's verdicts in batches, resuming where the last run stopped.
+
+    The caller must store each batch, and then call the batch's `mark_as_converted`.
+    """
     watch = judge.watch
     converting = [checkpoint for checkpoint in watch.checkpoints if checkpoint.is_converting]
     conversions = [checkpoint.conversion for checkpoint in converting if checkpoint.conversion]
@@ -131,7 +152,11 @@ def convert(judge: Judge, bookmarks: Bookmarks) -> Iterator[Batch]:
 
 
 def _continued(spans: Sequence[Span], of_a_bookmark: Sequence[Span]) -> list[Span]:
-    """After a rollback, the bookmark knows only the time since then better than the checkpoint."""
+    """Extend a checkpoint's history of patterns with the newer spans of a bookmark.
+
+    Both exist after a rollback. The bookmark is trusted only for the time after the checkpoint's
+    last span.
+    """
     if not spans:
         return list(of_a_bookmark)
     *merged, last = spans
@@ -174,7 +199,10 @@ class _Converter:
         self._last = last
 
     def lost_rows(self) -> list[Verdict]:
-        """A marked row that has left the ledger is still overdue, until it is dismissed."""
+        """Open an overdue task for each bookmark whose oldest overdue row has left the ledger.
+
+        Such a delivery stays overdue until it is dismissed. Return the verdicts on the new tasks.
+        """
         ledger = self._judge.ledger
         ids = []
         for checkpoint, bookmark in self._old:
@@ -207,16 +235,17 @@ class _Converter:
         return bool(proposal and row.entered_at > proposal.bookmark.logged_until)
 
     def _corrected(self, verdict: Verdict) -> Verdict:
-        """Drop the task of a row that the earlier audit had cleared, and work out its lateness."""
+        """Add the row's lateness to a verdict, and drop a task that the earlier audit cleared."""
         proposal = self._propose(verdict.row)
         if not proposal or verdict.stored:
             return verdict
         was_late = self._was_late(verdict, proposal)
         table = self._watch.consumer.table.name
-        if was_late is None:
+        note = ""
+        if was_late:
+            note = table
+        elif was_late is None:
             note = LATENESS_UNKNOWN + table
-        else:
-            note = table if was_late else ""
         return replace(
             verdict,
             task=verdict.task if self._is_still_owed(verdict, proposal) else None,
@@ -226,18 +255,26 @@ class _Converter:
 
     def _is_still_owed(self, verdict: Verdict, proposal: _Proposal) -> bool:
         progress = verdict.progress
-        if proposal.is_assumed:  # the pattern is a guess, so the work must be known to be undone
+        # The rule's pattern at the time is only a guess. So keep the task only if the work is known
+        # to be undone.
+        if proposal.is_assumed:
             return (
                 progress.outcome is not Outcome.NOT_TRACKED and progress.remedy is not Remedy.CHECK
             )
-        if verdict.is_uncertain:  # 0.6.0 reported these only after the rule's first pattern
+        # Release 0.6.0 reported an uncertain row only if it came after the rule's first pattern.
+        if verdict.is_uncertain:
             patterns_since = (span.since for span in proposal.bookmark.spans if span.pattern)
             return verdict.row.entered_at > min(patterns_since, default=LAST_DATE)
-        # The earlier audit passed over a session that was waiting, without having cleared it.
+        # The earlier audit skipped a waiting session without confirming it as done. So such a
+        # session's rows are owed even outside the periods in doubt.
         is_of_an_open_session = progress.receipt or self._judge.is_awaited(verdict.row)
         return proposal.is_in_doubt or bool(is_of_an_open_session and verdict.has_a_record)
 
     def _propose(self, row: Row) -> _Proposal | None:
+        """Return the task that the row would get, choosing among the consumer's bookmarks.
+
+        A certain task wins over an uncertain task, and then the most recently replayed task wins.
+        """
         if row.entered_at > self._last:
             return None
         proposals = [
@@ -255,6 +292,7 @@ class _Converter:
     def _propose_under(
         self, checkpoint: Checkpoint, bookmark: Bookmark, row: Row
     ) -> _Proposal | None:
+        """Return the task that the row would get under one bookmark, or None if it gets none."""
         declared = checkpoint.declared
         task = self._watch.task_by_pattern(row, millis(self._judge.now), [checkpoint])
         is_assumed = row.entered_at <= bookmark.assumed_until
@@ -271,16 +309,17 @@ class _Converter:
             return None
         may_be_overdue = 0 < bookmark.mark <= row.entered_at <= bookmark.logged_until
         if may_be_overdue and task.stage is Stage.OPEN:
-            task = replace(task, stage=Stage.OVERDUE)  # which stands if its table can't be read
+            # The judge corrects this stage, unless the consumer's table can't be read.
+            task = replace(task, stage=Stage.OVERDUE)
         periods = bookmark.in_doubt
         if bookmark.is_mark_dismissed and checkpoint.spans[-1].pattern == NO_RULE:
-            periods = ()  # dismissing a removed consumer's mark covered all that it had left
+            periods = ()  # in earlier releases, this dismissed all of a removed consumer's work
         is_in_doubt = any(first <= row.entered_at <= last for first, last in periods)
         is_in_doubt |= task.replayed_at > bookmark.replays_until
         return _Proposal(task, bookmark, is_in_doubt, is_assumed and not instructions)
 
     def _was_late(self, verdict: Verdict, proposal: _Proposal) -> bool | None:
-        """Whether the first run missed the deadline that the subscription had at that time."""
+        """Whether the original delivery missed the deadline of its time. None means unknown."""
         row = verdict.row
         instructions = list(all_instructions(row, self._watch.names, self._watch.tables))
         if self._was_replayed_while_overdue(instructions):
@@ -289,7 +328,8 @@ class _Converter:
         ends = [from_iso(entry["at"]) for entry in dismissals]
         ends += filter(None, [verdict.first_done_at, verdict.progress.dismissed_at])
         if not ends:
-            # It was dropped or ignored by the receipt's time, but a duplicate can move that time.
+            # A dropped or ignored delivery was settled no later than its receipt's time. But a
+            # duplicate can move that time forward, so a late receipt doesn't prove lateness.
             receipt = verdict.progress.receipt
             was_dropped = verdict.outcome in (Outcome.TOO_OLD, Outcome.IGNORED)
             dropped_by = receipt.at if receipt and was_dropped else 0
@@ -313,7 +353,8 @@ class _Converter:
             return True
         session = in_ledger(self._judge.ledger)(row.session_id)
         arrivals = first_arrivals(filter(self._judge.is_awaited, session))
-        if set(self._watch.awaited) - set(arrivals):  # it only waited, or else a row has expired
+        # An awaited event isn't in the ledger. Either it never came, or its row has expired.
+        if set(self._watch.awaited) - set(arrivals):
             return None if verdict.first_done_at else False
         return self._is_past(max(started_at, *arrivals.values()), ended_at)
 
@@ -329,7 +370,7 @@ class _Converter:
         return at - started_at > (self._deadline_at(at) or DEFAULT_DEADLINE) * 1000
 
     def _deadline_at(self, at: int) -> int:
-        """The deadline that was chosen at that time, in seconds, or 0 if none was."""
+        """Return the `deadline` setting at a given time, in seconds, or 0 for the default."""
         deadlines = sorted(pair for _, bookmark in self._old for pair in bookmark.deadlines)
         deadlines = deadlines or [(0, self._watch.consumer.declared.deadline)]
         in_force = (seconds for since, seconds in reversed(deadlines) if since <= at)
@@ -338,6 +379,7 @@ class _Converter:
     def _first_owed_at(
         self, verdict: Verdict, proposal: _Proposal, instructions: list[dict[str, Any]]
     ) -> int:
+        """Return when the consumer first owed the row, or LAST_DATE if that is uncertain."""
         row = verdict.row
         by_pattern = self._watch.task_by_pattern(row, millis(self._judge.now))
         if by_pattern and by_pattern.stage is Stage.OPEN:
@@ -352,7 +394,10 @@ class _Converter:
 def _after_replays(
     task: Task | None, instructions: list[dict[str, Any]], row: Row, table: str
 ) -> Task | None:
-    """Do to the task what each replay would do today. 0.6.0 noted whether the row was owed."""
+    """Return the task as it would be if the current release had made the row's past replays.
+
+    Release 0.6.0 noted in each history entry, as `was_owed`, whether the work was still owed then.
+    """
     is_owed = bool(task and task.stage is Stage.OPEN)
     for entry in instructions:
         at = from_iso(entry["at"])
@@ -376,7 +421,8 @@ def _decode(item: Item) -> Bookmark:
     state = json.loads(text(item, "state"))
     assumed = [Span(*span[:3]) for span in state["spans"] if span[3]]
     seen = [Span(*span[:3]) for span in state["spans"] if not span[3]]
-    # 0.5.0 didn't note when a subscription began. That was a little before its first pattern.
+    # Release 0.5.0 didn't store when a subscription began. Assume two minutes before the rule's
+    # first pattern.
     began_at = 0 if assumed else state.get("began_at", seen[0].since - 120_000)
     starts = filter(None, [state["mark"], state["look_back"], state["until"] + 1])
     rechecks = [(period[0], period[1]) for period in state["rechecks"]]

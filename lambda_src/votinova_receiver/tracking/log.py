@@ -13,7 +13,10 @@ class AuditLog:
     telemetry: Telemetry
 
     def run(self, state: str, error: str | None = None) -> None:
-        """AuditBehind takes each minute's minimum, which is 0 only if a run has finished in it."""
+        """Log the state of a run, with the metric AuditBehind: 0 if finished, and otherwise 1.
+
+        The alarm uses each minute's minimum, which is 0 only if a run finished in that minute.
+        """
         metrics = {"AuditBehind": 0 if state == "finished" else 1}
         level = "error" if error else "info"
         self.telemetry.emit(level, "audit", {"state": state, "error": error}, (metrics, {}))
@@ -38,7 +41,7 @@ class AuditLog:
         self.telemetry.emit("warning" if verdict.late else "info", "outcome", fields)
 
     def overdue(self, subscription: str, oldest: Row | None) -> None:
-        """`oldest` is the subscription's oldest overdue delivery, or None if it has none."""
+        """Log a subscription's oldest overdue delivery, if any, with the `Overdue` metric."""
         metric = ({"Overdue": 1 if oldest else 0}, {"subscription": subscription})
         if not oldest:
             self.telemetry.emit("info", "overdue", {}, metric)
@@ -51,5 +54,8 @@ class AuditLog:
         self.telemetry.emit("warning", "overdue", fields, metric)
 
     def unsubscribed(self, subscription: str) -> None:
-        """Take it off the dashboard's list. The line has no metric, or it could clear an alarm."""
+        """Log a line that takes a removed subscription off the dashboard's overdue list.
+
+        The line emits no metric, because a metric of 0 could clear an alarm.
+        """
         self.telemetry.emit("info", "overdue", {"subscription": subscription, "Overdue": 0})

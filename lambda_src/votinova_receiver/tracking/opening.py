@@ -1,4 +1,4 @@
-"""The audit's reading of new rows, in which it opens a task for each row that isn't settled yet."""
+"""Reads the ledger's new rows for the audit, and opens a task for each unsettled row."""
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
@@ -11,19 +11,24 @@ from ..ledger.search import Selection, select
 from .checking import ConsumerAudit
 from .checkpoints import Window
 
-# Rows younger than this are left to the next run, so that prompt work never needs a task.
+# Rows younger than this are left to the next run. A consumer that finishes quickly then never needs
+# a task.
 HEAD_START_MS = 30_000
-# The ledger's index trails its table, usually by under a second. To be safe, each period is read
-# once more after this time.
+# The ledger's index lags behind its table, usually by under a second. To catch rows that were
+# missing from the index, each period is read a second time after this delay.
 INDEX_LAG_MS = 300_000
 
 
 def open_tasks(ledger: Ledger, audits: Sequence[ConsumerAudit], now: int) -> Iterator[None]:
-    """Yields after each step. Consumers that have read equally far share one reading."""
+    """Open tasks for the new rows, and yield after each step.
+
+    Consumers whose checkpoints are at the same time share one read of the ledger.
+    """
     by_position = defaultdict[int, list[ConsumerAudit]](list)
     for audit in audits:
         by_position[audit.watch.read_until].append(audit)
-    # The furthest first, so that a consumer which is far behind holds up no other.
+    # Start with the most up-to-date consumers, so that a consumer that is far behind delays no
+    # other.
     for read_until, group in sorted(by_position.items(), reverse=True):
         for window, rows in _windows(ledger, read_until + 1, now - HEAD_START_MS):
             for audit in group:
@@ -35,7 +40,10 @@ def open_tasks(ledger: Ledger, audits: Sequence[ConsumerAudit], now: int) -> Ite
 
 
 def _windows(ledger: Ledger, first: int, last: int) -> Iterator[tuple[Window, list[Row]]]:
-    """The rows between two times, in batches whose windows cover the whole period."""
+    """Yield the rows between two times in batches, each with the time window that it covers.
+
+    The windows leave no gaps, so together they cover the whole period.
+    """
     if first > last:
         return
     batches = batches_by_time(select(ledger, Selection(first, last)))
@@ -48,7 +56,11 @@ def _windows(ledger: Ledger, first: int, last: int) -> Iterator[tuple[Window, li
 
 
 def _read_again(ledger: Ledger, audits: Sequence[ConsumerAudit], now: int) -> Iterator[None]:
-    """Judge a window again only if it has gained a row, since that can reopen closed tasks."""
+    """Read recent windows a second time, to catch rows that were missing from the index.
+
+    A window's rows are judged again only if the window has gained a row, because judging them again
+    can reopen closed tasks.
+    """
 
     @cache
     def rows_between(first: int, last: int) -> list[Row]:

@@ -1,6 +1,6 @@
-"""Says what a delivery's receipts mean: its outcome, the reason in words, and what would help.
+"""Turns a delivery's receipts into an outcome, a reason in words, and a remedy.
 
-Whether the consumer owes the delivery at all is for `judge.py` to say.
+`judge.py` decides whether the consumer owes the delivery at all.
 """
 
 from enum import Enum, StrEnum, auto
@@ -35,7 +35,7 @@ _NO_RECEIPTS = (
 
 
 class Risk(Enum):
-    """Why a replay might repeat work. Each value is the warning for a user who is about to."""
+    """A reason why a replay might repeat work. Each value is the warning that the user sees."""
 
     DONE_BY_EARLIER_HANDLER = (
         "The function's earlier handler did the work, so a replay will make today's handler act "
@@ -66,18 +66,18 @@ class Risk(Enum):
 
 
 class Outcome(StrEnum):
-    """From the least finished to the most."""
+    """What became of a delivery in a consumer, ordered from least finished to most finished."""
 
     FAILED = "failed"
     NO_RECORD = "no record"
     RUNNING = "running"
-    WAITING = WAITING  # for another event of its session
+    WAITING = WAITING  # the handler needs another event of the session
     NOT_TRACKED = "not tracked"
-    NOT_SENT = "not sent"  # it came before the subscription took such deliveries
+    NOT_SENT = "not sent"  # the subscription didn't match such deliveries at the time
     DISMISSED = "dismissed"
     DONE = "done"
-    TOO_OLD = TOO_OLD  # `max_age` dropped it, as the user wanted
-    IGNORED = IGNORED  # a session handler doesn't await its type
+    TOO_OLD = TOO_OLD  # the delivery was older than the handler's `max_age`
+    IGNORED = IGNORED  # a session handler doesn't await this type of event
 
     @property
     def rank(self) -> int:
@@ -88,15 +88,15 @@ _SETTLED = {Outcome.DISMISSED, Outcome.DONE, Outcome.TOO_OLD, Outcome.IGNORED}
 
 
 class Remedy(Enum):
-    """What would settle a delivery."""
+    """The action that would settle a delivery, so that the consumer no longer owes it."""
 
-    NONE = auto()  # it is settled, or its target keeps no receipts
-    WAIT = auto()  # it is under way
-    JUST_SENT = auto()  # it was replayed a moment ago, and the function hasn't got to it yet
-    REPLAY = auto()  # it is known not to be done, and a copy would do it
-    CHECK = auto()  # it may be done already, so a person must choose a replay or a dismissal
-    REDO_SESSION = auto()  # its redo can finish only if the session's other events get it too
-    DISMISS = auto()  # no copy would finish it
+    NONE = auto()  # the delivery is settled, or its target keeps no receipts
+    WAIT = auto()  # the work is under way
+    JUST_SENT = auto()  # a replay was sent a moment ago, and the function hasn't started on it
+    REPLAY = auto()  # the work is known to be undone, and a replay would do it
+    CHECK = auto()  # the work may be done, so a person must choose to replay or dismiss
+    REDO_SESSION = auto()  # the redo can finish only if the whole session is redone
+    DISMISS = auto()  # no replay would finish the work
 
 
 class Progress(NamedTuple):
@@ -108,7 +108,7 @@ class Progress(NamedTuple):
     receipt: Record | None = None
     risk: Risk | None = None
     dismissed_at: int = 0
-    is_dismissed_with_its_session: bool = False  # it waits for an event that was dismissed
+    is_dismissed_with_its_session: bool = False  # the session waits for a dismissed event
 
     @property
     def warnings(self) -> list[str]:
@@ -120,12 +120,12 @@ class Progress(NamedTuple):
 
     @property
     def has_failed(self) -> bool:
-        """A retry that is under way doesn't undo the failure before it."""
+        """Whether an attempt has failed. This stays true while a retry is running."""
         is_retry = self.outcome is Outcome.RUNNING and self.receipt and self.receipt.attempts > 1
         return self.outcome is Outcome.FAILED or bool(is_retry)
 
     def waits_for(self, now: float) -> list[str]:
-        """The types of event that its session still lacks."""
+        """Return the event types that the delivery's session is still waiting for."""
         if self.receipt and self.outcome is Outcome.WAITING:
             return self.receipt.lacking(now)
         return []
@@ -189,17 +189,18 @@ def _without_a_receipt(consumer: Consumer, row: Row, receipts: Receipts, now: fl
 
 
 def holds_up_its_session(row: Row, receipts: Receipts, now: float) -> bool:
-    """Whether the row's session has begun in the consumer, and is held up by this very event."""
+    """Whether the consumer has begun the row's session, and is waiting for this row's event."""
     own = receipts.own
     redo = receipts.instruction.redo
     if not (own and own.note == WAITING and row.event_type in own.lacking(now)):
         return False
-    # A session that has run once needs its events again only for a redo that is waiting.
+    # Once the handler has run for a session, it needs the session's events again only if a redo is
+    # waiting for them.
     return not own.finished or (not own.has_finished(redo) and _waits(own, redo, now))
 
 
 def why_untracked(consumer: Consumer) -> str:
-    """For a function in which `once` has found no own handler."""
+    """Explain why a function's entry point writes no receipts, and how to fix that."""
     if name := consumer.own.plain_function:
         return (
             f"Lambda calls {name} there, which has no @once and so doesn't record what it has "
@@ -214,7 +215,11 @@ def why_untracked(consumer: Consumer) -> str:
 
 
 def _is_ignored_without_a_receipt(consumer: Consumer, row: Row, asked_at: int) -> bool:
-    """A session handler writes a receipt for a type that it ignores, but hasn't always done so."""
+    """Whether the session handler ignores the row's type, and left no receipt to say so.
+
+    A session handler normally writes a receipt even for an ignored type. It wrote none under
+    releases up to 0.4.0, or before the consumer's receipts began.
+    """
     own = consumer.own
     if not own.after or row.event_type in own.after:
         return False
@@ -290,10 +295,10 @@ def _subject(instruction: Instruction) -> str:
 
 
 def _waits(receipt: Record, redo: str, now: float) -> bool:
-    """Whether this request has reached a session, which then waited for another event."""
+    """Whether the delivery or redo reached the session handler, which awaits another event."""
     is_named = redo in (NO_REDO, receipt.redo, *receipt.redone)
-    # Of several unfinished redos, the receipt names only the latest. If a kept event has expired,
-    # no redo can run the session, so those that it doesn't name are waiting as well.
+    # If several redos are unfinished, the receipt names only the latest. Once a stored event has
+    # expired, no redo can run the session, so the unnamed redos must be waiting as well.
     return receipt.note == WAITING and (is_named or bool(receipt.expired(now)))
 
 
@@ -308,5 +313,6 @@ def _finished(receipt: Record, instruction: Instruction) -> Progress:
 
 
 def unknown(risk: Risk = Risk.NO_RECEIPTS_THEN) -> Progress:
+    """Return the progress of work that may or may not have been done."""
     why = "Nothing shows whether the work was done."
     return Progress(Outcome.NO_RECORD, why, Remedy.CHECK, risk=risk)

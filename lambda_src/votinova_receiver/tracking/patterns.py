@@ -1,6 +1,7 @@
-"""Which pattern a subscription's rule had at which time, as far as the audit has seen.
+"""Records which event pattern a subscription's rule had at which time.
 
-The audit looks at the rule once a minute. Between two spans, the rule may have had either pattern.
+The audit looks at the rule once a minute. A *span* is a period in which the pattern is known. In
+the gap between two spans, the rule may have had the pattern of either span.
 """
 
 from collections.abc import Sequence
@@ -10,7 +11,8 @@ from typing import NamedTuple
 from ..bus.rules import Origin, would_take
 from ..ledger.rows import Row
 
-# A new or changed rule takes a moment to match, and CloudFormation adds its target some 30 s later.
+# How long a new or changed rule may take to deliver. EventBridge needs a moment to apply the
+# pattern, and CloudFormation adds the rule's target some 30 seconds later.
 RULE_DELAY_MS = 60_000
 NO_RULE = ""  # the pattern before a subscription is made, and after it is removed
 
@@ -30,6 +32,7 @@ class Span(NamedTuple):
 
 
 def match(spans: Sequence[Span], row: Row, at: int, origin: Origin) -> Match:
+    """Return whether the rule matched the row at the time `at`."""
     answers = [would_take(span.pattern, row, origin) for span in _spans_at(spans, at)]
     if not any(answers):
         return Match.NO
@@ -37,28 +40,30 @@ def match(spans: Sequence[Span], row: Row, at: int, origin: Origin) -> Match:
 
 
 def is_known_at(spans: Sequence[Span], at: int) -> bool:
+    """Whether the rule's pattern at the time `at` is known for certain."""
     return at >= spans[0].since and len(_spans_at(spans, at)) == 1
 
 
 def after_seeing(spans: Sequence[Span], pattern: str, now: int, deployed_at: int = 0) -> list[Span]:
-    """The spans once the audit has seen that the rule has this pattern now."""
+    """Return the spans, updated with the fact that the rule has this pattern now."""
     *earlier, last = spans
     if pattern == last.pattern:
         return [*earlier, last._replace(until=now)]
     if pattern == NO_RULE:
         since = now
     elif last.pattern == NO_RULE and deployed_at > last.until:
-        since = deployed_at  # a stack declares a consumer only once its rule delivers
+        # A stack writes the consumer's SSM parameter only after the rule is ready to deliver.
+        since = deployed_at
     else:
         since = now + RULE_DELAY_MS
     return [*spans, Span(since, now, pattern)]
 
 
 def extended_to(spans: Sequence[Span], replaced_at: int) -> list[Span]:
-    """For a consumer that a deploy has replaced: its last pattern was in force until that deploy.
+    """Extend a replaced consumer's last pattern up to the deploy that replaced the consumer.
 
-    The audit saw the pattern up to a minute earlier. A row from that minute would otherwise be
-    certain for neither the old consumer nor the new one.
+    The audit last saw the pattern up to a minute before that deploy. Without the extension, a row
+    from that minute would be uncertain for both the old consumer and the new consumer.
     """
     if len(spans) < 2:
         return list(spans)
@@ -69,6 +74,7 @@ def extended_to(spans: Sequence[Span], replaced_at: int) -> list[Span]:
 
 
 def without_those_before(spans: Sequence[Span], at: int) -> list[Span]:
+    """Return the spans without the old ones that say nothing about `at` or later times."""
     remaining = list(spans)
     while len(remaining) > 1 and remaining[1].since < at:
         del remaining[0]
@@ -76,7 +82,7 @@ def without_those_before(spans: Sequence[Span], at: int) -> list[Span]:
 
 
 def _spans_at(spans: Sequence[Span], at: int) -> list[Span]:
-    """The span that holds this time, or the spans on both sides of it."""
+    """Return the span that contains `at`, or the spans on both sides if `at` is in a gap."""
     nearest = []
     for position, span in enumerate(spans):
         is_before_span = position > 0 and at <= spans[position - 1].until

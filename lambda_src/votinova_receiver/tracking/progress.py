@@ -1,6 +1,7 @@
-"""Finds how far a consumer has got with some deliveries, in today's table and in its former ones.
+"""Finds how far a consumer has got with some deliveries, in its current and former tables.
 
-This also adds what no receipt can know: dismissals, and which events of a session the ledger has.
+This module also adds two things that receipts can't show: whether an operator has dismissed a
+delivery, and which of a session's events are in the ledger.
 """
 
 from collections.abc import Sequence
@@ -24,31 +25,43 @@ from .watches import Watch
 
 
 class Question(NamedTuple):
+    """A delivery whose progress is to be looked up."""
+
     row: Row
     instruction: Instruction
-    table: str  # the table that the work was sent to, or "" if it isn't known to have been sent
+    # The consumer's table when the delivery was sent, or "" if it isn't known to have been sent.
+    table: str
 
 
 class Reading(NamedTuple):
+    """The answer to a `Question`: the delivery's receipts, and the progress that they show."""
+
     row: Row
     receipts: Receipts
     progress: Progress
 
     @property
     def first_done_at(self) -> int:
-        """When the delivery was first done, by whichever handler; 0 if that is unknown."""
+        """The time at which any handler first finished the delivery, or 0 if that is unknown."""
         if not self.receipts.is_first_run_done and self.progress.outcome is Outcome.DONE:
             return self.progress.receipt.finished_at if self.progress.receipt else 0
         return self.receipts.first_done_at
 
     def settled_at(self, progress: Progress) -> int:
-        """When it was first settled, or 0 if that is unknown. `progress` includes dismissals."""
+        """Return the time at which the delivery was first settled, or 0 if that is unknown.
+
+        Unlike `self.progress`, the `progress` argument takes dismissals into account.
+        """
         receipt_at = progress.receipt.at if progress.receipt else 0
         return self.first_done_at or progress.dismissed_at or receipt_at
 
 
 def read_progress(watch: Watch, questions: Sequence[Question], now: float) -> list[Reading]:
-    """One reading for each question, in the same order."""
+    """Return one reading for each question, in the same order.
+
+    The consumer's former tables are read only for deliveries that have no receipt in its current
+    table.
+    """
     todays = _read(watch.consumer, questions, now)
     readings = list(todays)
     for table in watch.former_tables:
@@ -81,6 +94,7 @@ def _may_have_gone_to(table: str, question: Question, watch: Watch) -> bool:
 
 
 def without_receipts(questions: Sequence[Question], why: str) -> list[Reading]:
+    """Answer each question with "not tracked", for a consumer whose table can't be read."""
     progress = Progress(Outcome.NOT_TRACKED, why, Remedy.DISMISS)
     return [
         Reading(question.row, Receipts(question.instruction), progress) for question in questions
@@ -99,11 +113,15 @@ def _read(consumer: Consumer, questions: Sequence[Question], now: float) -> list
 def _by_former_table(
     today: Reading, earlier: Reading, was_sent_there: bool, now: float
 ) -> Reading | None:
-    """None if the former table adds nothing to what today's table says."""
+    """Combine the readings from the consumer's current table and from a former table.
+
+    Return None if the former table adds nothing to the current table's reading.
+    """
     row = today.row
     progress = earlier.progress
     if holds_up_its_session(row, today.receipts, now):
-        # If the former table has run this session, then a duplicate has begun it anew.
+        # The current table is waiting for this row. If the former table shows the session as done,
+        # a duplicate event has started the session again, and a replay would repeat the work.
         has_run = progress.is_settled and progress.receipt and progress.receipt.kept
         again = today.progress._replace(remedy=Remedy.CHECK, risk=Risk.DONE_IN_FORMER_TABLE)
         return today._replace(progress=again) if has_run else None
@@ -123,7 +141,11 @@ def _by_former_table(
 
 
 def with_its_session(reading: Reading, session: Sequence[Reading], now: float) -> Progress:
-    """`session` has the awaited rows of the row's session, or nothing if the row isn't awaited."""
+    """Return a row's progress, taking account of dismissals and of the rest of its session.
+
+    `session` has the readings of the session's awaited rows. It is empty if no session handler
+    awaits this row.
+    """
     progress = reading.progress
     instruction = reading.receipts.instruction
     if progress.is_settled:

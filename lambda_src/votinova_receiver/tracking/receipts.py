@@ -19,22 +19,26 @@ from .instructions import NO_REDO, Instruction
 
 
 class Receipts(NamedTuple):
-    """What a table holds about one delivery."""
+    """What one consumer's table holds about one delivery."""
 
     instruction: Instruction
-    own: Record | None = None  # from today's handler; a session's deliveries share one
-    other: Record | None = None  # from a handler that the function had before, if that finished it
-    is_first_run_done: bool = False  # the delivery itself is done, whatever a redo did since
-    first_done_at: int = 0  # when that was, or 0 if the receipt doesn't say
-    has_a_record: bool = False  # today's handler has one for the delivery itself
-    was_awaited: bool = False  # its session's record shows that an event of this type was kept
-    table_has_any: bool = False  # the same read found a record of some delivery
+    own: Record | None = None  # the current handler's receipt; a session's deliveries share one
+    other: Record | None = None  # a finished receipt from an earlier handler of the function
+    is_first_run_done: bool = False  # the original delivery is done, even if a later redo is not
+    first_done_at: int = 0  # when the original delivery was done, or 0 if that is unknown
+    has_a_record: bool = False  # the current handler has a record of the original delivery
+    was_awaited: bool = False  # the session's record shows that an event of this type was stored
+    table_has_any: bool = False  # the table returned a record for at least one of the ids asked for
 
 
 def read_receipts(
     consumer: Consumer, asked: Sequence[tuple[Row, Instruction]], now: float
 ) -> list[Receipts]:
-    """Read each receipt's usual id. Try the other ids only if that one doesn't show it finished."""
+    """Return the receipts of each delivery in `asked`, in the same order.
+
+    A receipt can be stored under several ids. The usual id is read first. The others are read only
+    if the usual id doesn't show the work as finished.
+    """
     if not asked:
         return []
     own_ids = [_own_ids(consumer, row) for row, _ in asked]
@@ -56,7 +60,7 @@ def read_receipts(
 
 
 def _own_ids(consumer: Consumer, row: Row) -> list[str]:
-    """Where today's handler may have put the receipt, with the usual id first."""
+    """Return the ids that the current handler's receipt may have, with the usual id first."""
     own = consumer.own
     names = [own.name, *consumer.earlier.names(own, row)]
     ids = [record_id(name, consumer.endpoint, row.delivery_id) for name in names]
@@ -66,7 +70,7 @@ def _own_ids(consumer: Consumer, row: Row) -> list[str]:
 
 
 def _other_ids(consumer: Consumer, row: Row) -> list[str]:
-    """Where the function's earlier handlers, or code that writes by hand, would have put it."""
+    """Return the ids that a receipt has if an earlier handler or the user's own code wrote it."""
     names = sorted({DEFAULT_NAME, *consumer.own.names.values()} - {consumer.own.name})
     ids = [record_id(name, consumer.endpoint, row.delivery_id) for name in names]
     session_names = [name for name in names if SESSION_SUFFIX in name]
@@ -75,13 +79,18 @@ def _other_ids(consumer: Consumer, row: Row) -> list[str]:
 
 
 def _redo_id(consumer: Consumer, row: Row, redo: str) -> str:
-    """Code that writes its own receipts gives each redo a separate receipt. `once` doesn't."""
+    """Return the id of a redo's separate receipt.
+
+    Code that writes its own receipts uses such ids. `once` records a redo in the delivery's
+    receipt.
+    """
     return record_id(DEFAULT_NAME, consumer.endpoint, row.delivery_id, redo)
 
 
 def _own_record(
     consumer: Consumer, row: Row, ids: list[str], records: Mapping[str, Record], now: float
 ) -> Record | None:
+    """Pick the current handler's record for the row from `records`, or None if it has none."""
     own = consumer.own
     usual = records.get(ids[0])
     rare = [records.get(id) for id in ids[1:]]
@@ -94,12 +103,12 @@ def _own_record(
         return None
     if not own.after:
         return consumer.earlier.translated(own, row, record)
-    # If today's session handler used to be a step, the records that it wrote then say just as
-    # well whether a session has run. So they count as receipts.
+    # The session handler may once have been a step, which means that another entry point called it.
+    # Its records from that time also show whether a session has run, so they count as receipts.
     if record.role:
         record = replace(record, role=RECEIPT)
     record = consumer.earlier.translated(own, row, record)
-    # Today's handler may await other types than the one that wrote the record.
+    # The current handler may await different types than the handler that wrote the record did.
     return replace(record, kept={kind: record.kept.get(kind, 0) for kind in own.after})
 
 
@@ -142,6 +151,7 @@ def _with_unfinished_redo(last: Instruction, receipt: Record | None, row: Row) -
 
 
 def _was_kept(consumer: Consumer, row: Row, redo: str, records: Mapping[str, Record]) -> bool:
+    """Whether the session's record shows that the handler stored an event of the row's type."""
     session = records.get(consumer.session_record_id(row))
     if not (session and session.kept.get(row.event_type) and session.at >= row.entered_at):
         return False
@@ -151,6 +161,7 @@ def _was_kept(consumer: Consumer, row: Row, redo: str, records: Mapping[str, Rec
 def _other_record(
     consumer: Consumer, row: Row, redo: str, records: Mapping[str, Record]
 ) -> Record | None:
+    """Return a finished receipt that an earlier handler or the user's own code wrote, if any."""
     for record in filter(None, map(records.get, _other_ids(consumer, row))):
         is_about_the_row = not record.kept or row.event_type in record.kept
         was_own_or_by_hand = record.name in consumer.own.names.values() or not record.role

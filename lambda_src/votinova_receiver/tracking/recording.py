@@ -1,4 +1,4 @@
-"""Stores what the audit's verdicts call for: on the rows, in the tasks, and in the log."""
+"""Carries out the audit's verdicts, by updating rows, writing tasks and logging outcomes."""
 
 from collections.abc import Container, Iterator, Sequence
 
@@ -14,14 +14,20 @@ from .verdicts import Verdict
 
 
 def log_outcomes(log: AuditLog, verdicts: Sequence[Verdict], new_rows: Container[Key]) -> None:
-    """Call this before `store`. A crash can then repeat a line, but can't lose one."""
+    """Log an `outcome` line for each verdict that has something new to report.
+
+    Call this before `store`. A crash between the two can then repeat a line, but can't lose a line.
+    """
     for verdict in sorted(verdicts, key=lambda verdict: verdict.row.entered_at):
         if _has_news(verdict, is_new=verdict.row.key in new_rows):
             log.outcome(verdict)
 
 
 def store(judge: Judge, verdicts: Sequence[Verdict]) -> None:
-    """The rows come first, because nothing looks at a row again once its task is closed."""
+    """Write the verdicts' changes to the rows, and then to the tasks.
+
+    The rows go first, because the audit never returns to a row once its task is closed.
+    """
     ledger = judge.ledger
     notes = [note_lateness(verdict) for verdict in verdicts if verdict.late_table]
     row_writes = [*notes, *_renewals(judge, verdicts), *_outlast_their_sessions(ledger, verdicts)]
@@ -31,6 +37,7 @@ def store(judge: Judge, verdicts: Sequence[Verdict]) -> None:
 
 
 def note_lateness(verdict: Verdict) -> Update:
+    """Return the write that records on the row that this consumer was late, or may have been."""
     return update_row(
         verdict.row.key,
         "SET #late_tables = list_append(if_not_exists(#late_tables, :none), :table)",
@@ -41,7 +48,11 @@ def note_lateness(verdict: Verdict) -> Update:
 
 
 def _has_news(verdict: Verdict, is_new: bool) -> bool:
-    """A delivery gets a line when it is settled, and before that if it is overdue or waits."""
+    """Whether the verdict calls for an `outcome` log line.
+
+    A delivery gets a line when it is settled. It gets an earlier line if it becomes overdue, or if
+    its session starts to wait.
+    """
     before = verdict.stored[0].task if verdict.stored else None
     if verdict.outcome is Outcome.IGNORED or not verdict.is_shown:
         return False
@@ -54,13 +65,17 @@ def _has_news(verdict: Verdict, is_new: bool) -> bool:
         return False
     if not before:
         return is_new
-    # The first run has had its line. A second line would count the delivery in another week too.
+    # The original delivery already has its line. A line for a redo would count the delivery again
+    # in a later week's summary, so a redo is logged only if it was overdue.
     is_redo = 0 < verdict.first_done_at < before.owed_since
     return before.stage is Stage.OVERDUE or not is_redo
 
 
 def _task_writes(owner: str, verdict: Verdict) -> list[Write]:
-    """Open, change or close the task. A task under an inherited checkpoint is moved."""
+    """Return the writes that open, change or close the verdict's task.
+
+    A task that is stored under an inherited checkpoint is moved to the checkpoint `owner`.
+    """
     own = next((stored for stored in verdict.stored if stored.owner == owner), None)
     obsolete = (stored for stored in verdict.stored if stored is not own or not verdict.task)
     writes: list[Write] = [tasks.delete_if_unchanged(stored) for stored in obsolete]
@@ -70,9 +85,9 @@ def _task_writes(owner: str, verdict: Verdict) -> list[Write]:
 
 
 def _renewals(judge: Judge, verdicts: Sequence[Verdict]) -> Iterator[Update]:
-    """Owed rows must not expire, and nor must the other rows that their sessions need."""
+    """Yield writes that delay the expiry of owed rows, and of their sessions' awaited rows."""
     stages = [Stage.OPEN, Stage.OVERDUE]
-    if judge.why_no_receipts:  # nothing can show whether a session still only waits
+    if judge.why_no_receipts:  # without receipts, a waiting task may in fact be owed by now
         stages.append(Stage.WAITING)
     owed = {
         verdict.row.key: verdict.row
@@ -88,7 +103,10 @@ def _renewals(judge: Judge, verdicts: Sequence[Verdict]) -> Iterator[Update]:
 
 
 def _outlast_their_sessions(ledger: Ledger, verdicts: Sequence[Verdict]) -> Iterator[Update]:
-    """A row that waits for a dismissed row counts as dismissed, so the dismissed row must last."""
+    """Yield writes that keep a dismissed row for longer than the rows that wait for it.
+
+    A waiting row counts as dismissed only while the dismissed row is still in the ledger.
+    """
     dismissed = [verdict for verdict in verdicts if verdict.outcome is Outcome.DISMISSED]
     last_expiry: dict[str, int] = {}
     for verdict in dismissed:

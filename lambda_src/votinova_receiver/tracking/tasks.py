@@ -1,4 +1,4 @@
-"""A task says that one consumer hasn't finished one delivery. The ledger stores it, with no TTL."""
+"""A task says that one consumer hasn't finished one delivery. It is a ledger item with no TTL."""
 
 import json
 from collections.abc import Iterable, Iterator, Sequence
@@ -13,13 +13,13 @@ from ..ledger.schema import TASK_PREFIX, Index, Key, delivery_key
 from ..ledger.table import Delete, Query, Update, update
 from .outcomes import Outcome
 
-BATCH_TASKS = 100  # as many as one BatchGetItem or one transaction takes
+BATCH_TASKS = 100  # the most items that one BatchGetItem or one transaction allows
 
 
 class Stage(StrEnum):
     OPEN = "open"  # the deadline is running
     OVERDUE = "overdue"  # the deadline has passed
-    WAITING = "waiting"  # its session waits for an event, and no deadline runs meanwhile
+    WAITING = "waiting"  # the session waits for an event, so the deadline isn't running
     # The delivery may never have been sent: the rule was changing, or the row is still pending.
     UNCERTAIN = "uncertain"
 
@@ -27,7 +27,8 @@ class Stage(StrEnum):
 @dataclass(frozen=True)
 class Task:
     delivery_id: str
-    # These three describe the delivery, so that `status` can still name it if its row is lost.
+    # These three are copied from the row, so that `status` can describe the delivery even after the
+    # row has expired.
     session_id: str
     event_type: str
     entered_at: int
@@ -38,7 +39,8 @@ class Task:
     last_outcome: Outcome = Outcome.NO_RECORD  # kept in case the consumer's table is deleted
     # The subscription's `deadline` at the last check, in seconds. 0 is the default deadline.
     chosen_deadline: int | None = None
-    # The audit closes a task only if the task is unchanged. This field makes each replay change it.
+    # When the delivery was last replayed. The audit closes a task only if the task hasn't changed
+    # since it was read, so setting this field keeps the audit from closing a replayed task.
     replayed_at: int = 0
 
     @classmethod
@@ -55,6 +57,7 @@ class Task:
         )
 
     def in_place_of_its_row(self) -> Row:
+        """Return a stand-in for the task's row, for use when the row has left the ledger."""
         return Row(
             delivery_key(self.delivery_id),
             event_type=self.event_type,
@@ -64,17 +67,17 @@ class Task:
 
 
 class StoredTask(NamedTuple):
-    owner: str  # the key of the checkpoint under which it is stored
+    owner: str  # the key of the checkpoint under which the task is stored
     task: Task
-    as_read: str  # the audit's writes are conditional on this text
+    as_read: str  # the task's JSON as it was read; the audit writes only if this is unchanged
 
 
 def write(owner: str, task: Task) -> Update:
-    """Store a task, whatever is there.
+    """Return the write that stores a task, replacing any stored version.
 
-    To find the tasks that are due, the audit borrows the index in which the sweeper finds pending
-    rows. That index is keyed by the item's `queue` and `entered_at`. So a task's item has its owner
-    and stage in `queue`, and the start of its deadline in `entered_at`.
+    The audit finds due tasks through the same index that the sweeper uses for pending rows. That
+    index is keyed by `queue` and `entered_at`. So a task's item has its owner and stage in `queue`,
+    and the start of its deadline in `entered_at`.
     """
     return update(
         _key(owner, task.delivery_id),
@@ -86,7 +89,7 @@ def write(owner: str, task: Task) -> Update:
 
 
 def write_if_unchanged(owner: str, task: Task, before: StoredTask | None) -> Update:
-    """Store a task, unless a replay has written it since it was read."""
+    """Return a write that stores a task, unless a replay has changed it since it was read."""
     change = write(owner, task)
     if not before:
         return change._replace(condition="attribute_not_exists(#task)")
@@ -107,7 +110,7 @@ def find(ledger: Ledger, owners: Sequence[str], delivery_ids: Iterable[str]) -> 
 def all_of(
     ledger: Ledger, owner: str, after_id: str = "", page: int = BATCH_TASKS
 ) -> Iterator[StoredTask]:
-    """In the order of their delivery ids. The read is consistent."""
+    """Return a checkpoint's tasks in the order of their delivery ids, with a consistent read."""
     query = Query(None, "#pk = :pk", {"pk": TASK_PREFIX + owner}, page=page)
     if after_id:
         values = {**query.values, "sk": after_id}
@@ -116,7 +119,10 @@ def all_of(
 
 
 def ids_in_stage(ledger: Ledger, owner: str, stage: Stage, until: int) -> Iterator[str]:
-    """The tasks whose deadlines started by a time, oldest first. The index can lag."""
+    """Return the delivery ids of a stage's tasks whose deadlines started by `until`.
+
+    The oldest come first. The ids come from an index, which can lag behind the table.
+    """
     queue = _queue(owner, stage)
     items = ledger.table.in_time_order(Index.OPEN, [queue], 0, until)
     return (key_of(item).sk for item in items)

@@ -1,4 +1,4 @@
-"""All that the command line asks of tracking. Only `note_replay` and `dismiss` change anything."""
+"""The command line's interface to tracking. Only `note_replay` and `dismiss` write anything."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
@@ -31,11 +31,13 @@ if TYPE_CHECKING:
     from types_boto3_dynamodb import DynamoDBClient
     from types_boto3_ssm import SSMClient
 
-_FEW_TASKS = 500  # up to this many are read at once, which spares a lookup for each batch of rows
+# If a checkpoint has at most this many tasks, they are all read at once. That saves a lookup for
+# each batch of rows.
+_FEW_TASKS = 500
 
 
 class NotYetConverted(VotinovaError):
-    """What an earlier release stored for a consumer has yet to be turned into tasks."""
+    """The audit hasn't yet turned an earlier release's state for a consumer into tasks."""
 
 
 class Tracker:
@@ -67,7 +69,7 @@ class Tracker:
 
     @cached_property
     def watches(self) -> list[Watch]:
-        """One for each consumer, including those that were removed."""
+        """A `Watch` for each consumer, including consumers that have been removed."""
         now = millis(self._clock())
         bookmarks = legacy.read_bookmarks(self._ledger)
         stored = legacy.with_bookmarks(checkpoints.read_checkpoints(self._ledger), bookmarks, now)
@@ -79,7 +81,7 @@ class Tracker:
         return [watch for watch in watches if watch.name not in self.malformed]
 
     def of(self, name: str) -> list[Watch]:
-        """The subscription's consumers. A plain target has none."""
+        """Return the subscription's consumers. A target that keeps no receipts has none."""
         if error := self.malformed.get(name):
             raise error
         if name not in self.tracked:
@@ -98,7 +100,10 @@ class Tracker:
         rows_of_session: RowsOfSession | None = None,
         even_if_unreadable: bool = False,
     ) -> list[Verdict]:
-        """For the rows that concern the consumer, and the other rows of unfinished sessions."""
+        """Return the verdicts on those of the rows that concern the consumer.
+
+        If a row belongs to an unfinished session, the session's other awaited rows are included.
+        """
         judge = replace(self._judge(watch), rows_of_session=rows_of_session)
         verdicts = _judged(judge, lambda judge: judge.of_rows(rows), even_if_unreadable)
         return [verdict for verdict in verdicts if verdict.is_shown]
@@ -108,7 +113,10 @@ class Tracker:
         return verdicts_of_a_plain_target(rule, rows, why)
 
     def open_work(self, watch: Watch, even_if_unreadable: bool = False) -> Iterator[Verdict]:
-        """The verdict on each delivery that has a task or is about to get one, overdue first."""
+        """Yield the verdict on each delivery that has a task or is about to get one.
+
+        Overdue deliveries come first.
+        """
         seen: set[Key] = set()
         for get_verdicts in self._batches_of_open_work(watch):
             for verdict in _judged(self._judge(watch), get_verdicts, even_if_unreadable):
@@ -117,20 +125,18 @@ class Tracker:
                     yield verdict
 
     def sessions_not_begun(self, watch: Watch, last_rows: Sequence[Row]) -> list[str]:
-        """The ids of those sessions that a session handler has yet to act on.
+        """Return the ids of the sessions that the consumer's session handler has yet to act on.
 
-        `last_rows` has each session's latest row. This is for sessions of which no awaited event
-        has come, so that there is no row to give a verdict on.
+        Use this for sessions in which no awaited event has arrived, since they have no row to
+        judge. `last_rows` has each session's latest row.
         """
         ids = [watch.consumer.session_record_id(row) for row in last_rows]
         records = watch.consumer.read(ids)
         now = self._clock()
         session_ids = []
         for row, id in zip(last_rows, ids, strict=True):
-            if id in records:
-                is_to_do = not records[id].finished
-            else:
-                is_to_do = watch.was_subscribed(row, now)
+            record = records.get(id)
+            is_to_do = not record.finished if record else watch.was_subscribed(row, now)
             if is_to_do:
                 session_ids.append(row.session_id)
         return session_ids
@@ -157,7 +163,10 @@ class Tracker:
                 yield from (stored.task.delivery_id for stored in in_order)
 
     def _unread_rows(self, read_until: int) -> Iterator[list[Row]]:
-        """Consumers have usually read equally far, so the first batch is kept for the others."""
+        """Yield, in batches, the rows that the audit hasn't read yet.
+
+        The first batch is cached, because most consumers have the same `read_until`.
+        """
         first_batch, is_all = self._first_unread_batch(read_until)
         yield first_batch
         if not is_all:
@@ -191,6 +200,7 @@ class Tracker:
                 yield from (few[id] for id in delivery_ids if id in few)
 
     def _tasks_if_few(self, owner: str) -> dict[str, StoredTask] | None:
+        """Return a checkpoint's tasks by delivery id, or None if there are too many to cache."""
         if owner not in self._few_tasks:
             all_tasks = tasks.all_of(self._ledger, owner, page=_FEW_TASKS + 1)
             first_tasks = islice(all_tasks, _FEW_TASKS + 1)
@@ -201,9 +211,13 @@ class Tracker:
     # Changes.
 
     def note_replay(self, name: str, rows: Sequence[Row], by: str, redo: str | None = None) -> None:
-        """Call this before the rows are published. Whatever is lost then becomes overdue."""
+        """Record a replay in each row's history, and open a task for each row.
+
+        Call this before the rows are published. If an event is then lost, its task becomes overdue.
+        """
         watches = self.of(name)
-        if not (watches or redo):  # nothing could tell whether a plain target did the work
+        # A target without receipts has no tasks, so only a redo is recorded.
+        if not (watches or redo):
             return
         now = self._clock()
         fields = {"to": name, "tables": _tables(watches)}
@@ -221,21 +235,23 @@ class Tracker:
                 verdict = verdicts.get(row.key)
                 task = _task_after_a_replay(watch, row, verdict, millis(now), bool(redo))
                 together[row.key].append(tasks.write(watch.checkpoint.key, task))
-                if verdict and verdict.late_table:  # the audit won't see the old task close
+                # Record the lateness now. The replay replaces the old task, so the audit will never
+                # see that task close.
+                if verdict and verdict.late_table:
                     before.append(note_lateness(verdict))
         self._ledger.write_to_rows([[write] for write in before if write], rows)
         self._ledger.write_to_rows(list(together.values()), rows)
 
     def dismiss(self, name: str, rows: Sequence[Row], by: str) -> None:
-        """Note the dismissal on the rows. The audit then closes their tasks, and logs that."""
+        """Record a dismissal in each row's history. The audit then closes and logs the tasks."""
         watches = self.of(name) + self.removed(name)
         entry = history.entry(Action.DISMISSED, by, self._clock(), to=name, tables=_tables(watches))
         in_ledger = [row for row in rows if row.state]
         shortenings = filter(None, map(history.shorten, in_ledger))
         writes = chain(shortenings, (history.append(row, entry) for row in in_ledger))
         self._ledger.write_to_rows([[write] for write in writes], in_ledger)
-        # A task that has outlived its row has nowhere to note a dismissal. It is made uncertain
-        # instead, since an uncertain task ends with its row.
+        # If a row has expired, there is no history in which to record the dismissal. Make its task
+        # uncertain instead, because the audit closes an uncertain task that has no row.
         lost_ids = [row.delivery_id for row in rows if not row.state]
         owners = [checkpoint.key for watch in watches for checkpoint in watch.checkpoints]
         self._ledger.table.write_groups(
@@ -249,7 +265,7 @@ def _judged(
 ) -> list[Verdict]:
     try:
         return get_verdicts(judge)
-    except AWS_ERRORS as error:  # the ledger's errors have another type
+    except AWS_ERRORS as error:  # from the consumer's table; the ledger raises a different type
         if not even_if_unreadable:
             raise
         why = (
@@ -262,13 +278,17 @@ def _judged(
 def _task_after_a_replay(
     watch: Watch, row: Row, verdict: Verdict | None, now: int, is_redo: bool
 ) -> Task:
-    """Unfinished work keeps its deadline. Otherwise a replay would switch the alarm off."""
+    """Return the task that a row has once it is replayed.
+
+    Unfinished work keeps its deadline, because otherwise a replay would switch the alarm off.
+    """
     table = watch.consumer.table.name
     if not (verdict and verdict.task and verdict.is_outstanding):
         chosen = watch.consumer.declared.deadline
         return replace(Task.new(row, table, now), chosen_deadline=chosen, replayed_at=now)
     task = replace(verdict.task, table=table, replayed_at=now)
-    if task.stage is Stage.WAITING:  # if the replay is lost, its deadline counts from now
+    # Start the deadline now, so that the task becomes overdue if the replay is lost.
+    if task.stage is Stage.WAITING:
         task = replace(task, stage=Stage.OPEN, deadline_from=now)
     if is_redo and task.last_outcome is Outcome.WAITING:
         task = replace(task, last_outcome=Outcome.NO_RECORD)

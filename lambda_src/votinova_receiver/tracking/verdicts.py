@@ -13,17 +13,17 @@ class Verdict:
     subscription: str
     function: str  # empty if the subscription's target keeps no receipts
     progress: Progress
-    redo: str = ""  # the id of the latest redo, which the progress is then about
-    is_dismissed: bool = False  # also true of a delivery that was dismissed although it is done
+    redo: str = ""  # the id of the latest redo; if set, `progress` describes that redo
+    is_dismissed: bool = False  # true even if the dismissed delivery is also done
     replay_to: str = ""  # the subscription through which a replay would reach the function
-    task: Task | None = None  # as it should be stored now; None if the consumer owes nothing
-    stored: tuple[StoredTask, ...] = ()  # as it is stored now
+    task: Task | None = None  # the task that should be stored; None if the consumer owes nothing
+    stored: tuple[StoredTask, ...] = ()  # the delivery's tasks as they are stored at present
     is_shown: bool = True  # false if the row is of no concern to this consumer
     is_table_unread: bool = False  # the consumer's table couldn't be read
-    first_done_at: int = 0  # when the delivery itself was done, whatever a redo did since; or 0
-    has_a_record: bool = False  # of the delivery itself, finished or not
-    late: bool | None = None  # whether it has missed its deadline; None if that is unknown
-    late_table: str = ""  # a name that has yet to be added to the row's `late_tables`
+    first_done_at: int = 0  # when the original delivery was done, ignoring any redo; or 0
+    has_a_record: bool = False  # the handler has a record of the original delivery, finished or not
+    late: bool | None = None  # whether the work missed its deadline; None if that is unknown
+    late_table: str = ""  # a table name to add to the row's `late_tables`, which records lateness
 
     @property
     def outcome(self) -> Outcome:
@@ -35,7 +35,7 @@ class Verdict:
 
     @property
     def is_outstanding(self) -> bool:
-        """The consumer owes the delivery, whether or not it is overdue yet."""
+        """Whether the consumer owes the delivery, even if the deadline hasn't passed yet."""
         return bool(self.task) and not self.is_uncertain
 
     @property
@@ -44,7 +44,7 @@ class Verdict:
 
     @property
     def may_be_outstanding(self) -> bool:
-        """Nothing shows that the work is settled, or that it was never sent."""
+        """Whether the consumer may owe the work: it isn't known to be settled or never sent."""
         is_closed = self.progress.is_settled or self.outcome is Outcome.NOT_SENT
         return bool(self.function) and not is_closed
 
@@ -54,22 +54,25 @@ class Verdict:
 
     @property
     def is_problem(self) -> bool:
-        """Overdue, or failed before its deadline. The alarm waits for the deadline."""
+        """Whether the work is overdue or has failed. Only overdue work raises the alarm."""
         return self.is_overdue or (self.is_outstanding and self.has_failed)
 
     @property
     def needs_a_replay(self) -> bool:
-        """`replay --overdue` sends these."""
+        """Whether a replay would fix the problem. `replay --overdue` sends such deliveries."""
         return self.is_problem and self.progress.remedy is Remedy.REPLAY
 
     @property
     def needs_a_decision(self) -> bool:
-        """`dismiss --overdue` takes these: a replay wouldn't finish them, or might repeat work."""
+        """Whether the work is a problem that a replay wouldn't fix, or might repeat.
+
+        `dismiss --overdue` dismisses such deliveries.
+        """
         return self.is_problem and self.progress.remedy in (Remedy.CHECK, Remedy.DISMISS)
 
     @property
     def needs_no_replay(self) -> bool:
-        """Today's handler has finished with the delivery, in this table or in a former one."""
+        """Whether the current handler has settled the delivery, in any table that it has had."""
         is_done = self.progress.is_settled and not self.is_dismissed
         return is_done and self.progress.risk in (None, Risk.DONE_IN_FORMER_TABLE)
 
@@ -83,10 +86,13 @@ class Verdict:
 
     @property
     def done_at(self) -> int:
-        """When it was first done, if it is done now and its receipt has a time. Otherwise 0."""
+        """The time at which the delivery was first done, or 0 if it is undone or has no time."""
         return self.first_done_at if self.outcome is Outcome.DONE else 0
 
     @property
     def delay_ms(self) -> int | None:
-        """From the row's time until it was done. None if its session was done before it came."""
+        """The milliseconds from the row's arrival until the work was done.
+
+        This is None if `done_at` is 0, or if the row's session was done before the row arrived.
+        """
         return self.done_at - self.row.entered_at if self.done_at >= self.row.entered_at else None

@@ -1,14 +1,16 @@
-"""Puts each consumer together with its rule and its checkpoint, as they stand after a deploy.
+"""Builds a `Watch` for each consumer, which joins the consumer to its rule and its checkpoint.
 
 A checkpoint and its tasks are stored under a subscription's name and a table's name. A deploy that
-changes either of those leaves the old checkpoint without a consumer:
+changes either name leaves the old checkpoint without a consumer.
 
-- If a consumer has the old name or the old table, it *inherits* the old checkpoint. It then owes
-  those tasks too, and the audit moves each of them over when it next checks it.
-- Otherwise the old consumer was *removed*. Its tasks stay and are still checked, but their
-  deadlines stop.
+If a consumer still has the old subscription name or the old table, that consumer is the *heir*, and
+*inherits* the old checkpoint. The heir owes the old tasks too. The audit moves each task to the
+heir's checkpoint when it next checks the task.
 
-This module writes nothing to AWS. So a command gets the same watches as the audit's next run will.
+If there is no heir, the old consumer was *removed*. Its tasks stay and are still checked, but their
+deadlines stop.
+
+This module writes nothing to AWS, so a command gets the same watches as the audit's next run will.
 """
 
 from collections.abc import Callable, Iterable, Sequence
@@ -35,12 +37,13 @@ class Watch:
 
     consumer: Consumer
     origin: Origin
-    rules: list[Rule]  # the rules of all subscriptions of its function, with its own rule first
+    rules: list[Rule]  # the rules of all the function's subscriptions, with this one's first
     checkpoint: Checkpoint
-    is_new: bool = False  # no checkpoint is stored for it yet
+    is_new: bool = False  # the consumer has no stored checkpoint yet
     is_removed: bool = False
     inherited: list[Checkpoint] = field(default_factory=list)
-    # The earliest time at which its rule can have been made, or 0. Only `not sent` depends on it.
+    # Returns the earliest time at which the rule can have been created, or 0 if that is unknown. It
+    # is used only to decide the outcome `not sent`.
     rule_made_at: Callable[[], int] = lambda: 0
 
     @property
@@ -49,7 +52,7 @@ class Watch:
 
     @property
     def rule(self) -> Rule | None:
-        """None if the consumer was removed, or if someone has deleted the rule by hand."""
+        """The consumer's rule, or None if the consumer was removed or the rule was deleted."""
         return self.rules[0] if self.rules and self.rules[0].name == self.name else None
 
     @property
@@ -58,14 +61,15 @@ class Watch:
 
     @property
     def names(self) -> list[str]:
-        """All that its subscription has had, with today's first."""
+        """Every name that the consumer's subscription has had, with the current name first."""
         return [self.name, *(key.partition("/")[0] for key in self.checkpoint.former)]
 
     @cached_property
     def tables(self) -> dict[str, int]:
-        """All that it has had, with today's first, and until when it had each.
+        """Every table that the consumer has had, current first, with when it stopped using each.
 
-        Another function can go on using a former table. So that table says nothing of later times.
+        The time matters because another function can go on using a former table. Later records in
+        that table are not this consumer's.
         """
         tables = {self.consumer.table.name: LAST_DATE}
         for key, left_at in self.checkpoint.former.items():
@@ -78,7 +82,7 @@ class Watch:
         return list(self.tables)[1:]
 
     def tables_since(self, row: Row) -> list[str]:
-        """The tables that it has had since the row came."""
+        """Return the tables that the consumer has had since the row arrived."""
         return [table for table, until in self.tables.items() if row.entered_at <= until]
 
     @property
@@ -95,7 +99,10 @@ class Watch:
 
     @cached_property
     def awaited(self) -> Sequence[str]:
-        """The types that its session handler awaits. A new table shows them only after an event."""
+        """The event types that the consumer's session handler awaits.
+
+        A new table lists the types only after its first event. Until then, a former table is asked.
+        """
         if not self.consumer.is_handler_known:
             for table in reversed(self.former_tables):
                 if former := self.consumer.with_former_table(table):
@@ -104,21 +111,21 @@ class Watch:
 
     @property
     def why_untracked(self) -> str:
-        """Empty unless `once` has found that Lambda calls a handler which leaves no receipts."""
+        """Why the function's entry point writes no receipts, or "" if no such fault is known."""
         return "" if self.consumer.own.name else why_untracked(self.consumer)
 
     def matches_today(self, row: Row) -> bool:
         return bool(self.rule and self.rule.matches(row))
 
     def rule_for(self, row: Row) -> Rule | None:
-        """A rule through which a replay of the row would reach the function."""
+        """Return a rule through which a replay of the row would reach the function, or None."""
         return next((rule for rule in self.rules if rule.matches(row)), None)
 
     def last_instruction(self, row: Row) -> Instruction:
         return last_instruction(row, self.names, self.tables)
 
     def task_to_open(self, row: Row, now: int) -> Task | None:
-        """The task for a row that the audit has yet to read. None if the rule didn't match it."""
+        """Return the task for a row that the audit hasn't read yet, or None if it needs none."""
         unread = [
             checkpoint for checkpoint in self.checkpoints if row.entered_at > checkpoint.read_until
         ]
@@ -127,13 +134,14 @@ class Watch:
     def task_by_pattern(
         self, row: Row, now: int, among: Sequence[Checkpoint] | None = None
     ) -> Task | None:
-        """The task that the rule's pattern calls for, whether or not the work is done."""
+        """Return the task that the rule's pattern gives the row, even if the work is done."""
         checkpoints = self.checkpoints if among is None else among
         if not checkpoints:
             return None
         matches = [self._match(checkpoint, row, now) for checkpoint in checkpoints]
         best = max(matches)
-        # A pending row will meet the pattern of a later time, so the audit must come back to it.
+        # A pending row isn't on the bus yet, and the pattern may change before it gets there. So
+        # the row gets an uncertain task, which makes the audit look at it again.
         may_match_later = row.state is State.PENDING and not self.is_removed
         if best is Match.NO and not may_match_later:
             return None
@@ -143,18 +151,20 @@ class Watch:
 
     def _match(self, checkpoint: Checkpoint, row: Row, now: int) -> Match:
         times = [row.entered_at]
-        if row.state is State.PENDING or row.attempts:  # it reaches the bus later than the ledger
+        if row.state is State.PENDING or row.attempts:  # the row was not published when it arrived
             times.append(row.published_at or now)
         return max(patterns.match(checkpoint.spans, row, at, self.origin) for at in times)
 
     def knows_its_rule_at(self, at: int) -> bool:
+        """Whether it is certain which pattern the consumer's rule had at the time `at`."""
         if not all(patterns.is_known_at(checkpoint.spans, at) for checkpoint in self.checkpoints):
             return False
-        # Until it had a table, the function may have been subscribed without being tracked.
+        # Before the consumer's table existed, the function may have been subscribed without the
+        # audit knowing. That is ruled out only for times before the rule was created.
         return at >= self.consumer.table_made_at or at < self.rule_made_at()
 
     def was_subscribed(self, row: Row, now: float) -> bool:
-        """Whether the consumer was there, and wrote receipts, by the time that a row came."""
+        """Whether the consumer already existed, and wrote receipts, when the row arrived."""
         first_spans = [checkpoint.spans[0] for checkpoint in self.checkpoints]
         at = row.entered_at
         was_absent = all(span.pattern == NO_RULE and at <= span.until for span in first_spans)
@@ -168,7 +178,10 @@ def open_watches(
     origin: Origin,
     now: int,
 ) -> list[Watch]:
-    """A watch for each consumer, and for each removed consumer that has no heir."""
+    """Return a watch for each consumer, including removed consumers that still have a checkpoint.
+
+    A removed consumer gets no watch if another consumer inherits its checkpoint.
+    """
     left_over = {checkpoint.key: checkpoint for checkpoint in stored}
     watches = []
     for consumer in _consumers(declared, stored):
@@ -186,7 +199,8 @@ def open_watches(
         for checkpoint in left_over.values()
     ]
     removed = []
-    # The latest first, so that a consumer that has changed twice inherits from both changes.
+    # Start with the most recently abandoned checkpoint. A consumer that has changed twice then
+    # inherits both of its old checkpoints.
     for checkpoint in sorted(gone, key=lambda checkpoint: -checkpoint.spans[-1].since):
         if heir := _heir(checkpoint, watches):
             _inherit(heir, checkpoint)
@@ -197,7 +211,10 @@ def open_watches(
 
 
 def _consumers(declared: Declared, stored: Iterable[Checkpoint]) -> list[Consumer]:
-    """A consumer whose parameter is malformed is still there, so it mustn't count as removed."""
+    """Return the declared consumers, plus the known consumers whose parameter is malformed.
+
+    A consumer with a malformed SSM parameter still exists, so it must not count as removed.
+    """
     keys = {key_for(consumer.declared) for consumer in declared.consumers}
     malformed = [
         _as_last_declared(declared, checkpoint)
@@ -208,41 +225,50 @@ def _consumers(declared: Declared, stored: Iterable[Checkpoint]) -> list[Consume
 
 
 def _as_last_declared(declared: Declared, checkpoint: Checkpoint) -> Consumer:
+    """Rebuild a consumer from the copy of its SSM parameter in its checkpoint."""
     began_at = next((span.since for span in checkpoint.spans if span.pattern), 0)
     consumer = declared.make_consumer(checkpoint.declared, began_at)
     return replace(consumer, has_shown_a_receipt=checkpoint.has_receipts)
 
 
 def _new_checkpoint(consumer: Consumer, stored: Iterable[Checkpoint]) -> Checkpoint:
-    # The rule can deliver a little before the stack declares its consumer.
+    # The rule can start to deliver a little before the stack writes the consumer's SSM parameter.
     start = consumer.deployed_at - RULE_DELAY_MS
-    # If a deploy has changed its parameter, the consumer has been there for an unknown time.
+    # If the parameter has been changed, `deployed_at` is the time of that change, and nothing shows
+    # when the consumer was first deployed.
     absent_until = start if consumer.is_unchanged else 0
     if all(checkpoint.declared.table != consumer.table.name for checkpoint in stored):
-        with suppress(*AWS_ERRORS):  # the table may have had a subscription that no audit saw
+        # An older table may have been fed by a subscription that no audit saw.
+        with suppress(*AWS_ERRORS):
             absent_until = min(absent_until, consumer.table_made_at)
     return Checkpoint(consumer.declared, [Span(0, absent_until, NO_RULE)], read_until=start)
 
 
 def _bring_up_to_date(watch: Watch, now: int) -> None:
+    """Update the checkpoint, in memory, with the consumer's current parameter and pattern."""
     checkpoint = watch.checkpoint
     consumer = watch.consumer
     if checkpoint.declared != consumer.declared:  # a new deadline can change the stage of any task
         checkpoint.declared = consumer.declared
         checkpoint.next_round_at = 0
         checkpoint.round_after_id = ""
-    # If someone has deleted the rule by hand, the consumer goes on owing what that rule matched.
+    # If the rule was deleted outside CloudFormation, keep its last pattern. The consumer still owes
+    # the deliveries that match that pattern.
     pattern = watch.rule.pattern_text if watch.rule else checkpoint.spans[-1].pattern
     *earlier, last = checkpoint.spans
     if earlier and last.pattern == NO_RULE and consumer.is_unchanged:
-        # It is back after a removal. Its new parameter shows how long it was away.
+        # The consumer was removed and has been deployed again. It was absent until shortly before
+        # its new parameter was written.
         absent_until = max(last.until, consumer.deployed_at - RULE_DELAY_MS)
         checkpoint.spans = [*earlier, last._replace(until=absent_until)]
     checkpoint.spans = patterns.after_seeing(checkpoint.spans, pattern, now, consumer.deployed_at)
 
 
 def _heir(gone: Checkpoint, watches: list[Watch]) -> Watch | None:
-    """Of the consumers that have its name or its table, the last to be deployed."""
+    """Return the consumer that inherits an abandoned checkpoint, or None if there is none.
+
+    That is the most recently deployed consumer with the checkpoint's subscription name or table.
+    """
 
     def is_related(watch: Watch) -> bool:
         return gone.key in watch.checkpoint.former or any(
@@ -256,11 +282,14 @@ def _heir(gone: Checkpoint, watches: list[Watch]) -> Watch | None:
 
 
 def _inherit(heir: Watch, gone: Checkpoint) -> None:
-    """The heir notes the former keys itself, since the old checkpoints will expire."""
+    """Give an abandoned checkpoint to the consumer that takes over its tasks.
+
+    The heir's checkpoint keeps a list of the former keys, because the old checkpoints will expire.
+    """
     own = heir.checkpoint
     last_seen_at = max((span.until for span in gone.spans if span.pattern), default=0)
     left_at = own.former.get(gone.key, -1)
-    if left_at < last_seen_at:  # it has been in use since the heir last noted a time for it
+    if left_at < last_seen_at:  # the old checkpoint was in use after the time that the heir noted
         left_at = max(last_seen_at, heir.consumer.deployed_at)
     former = gone.former | own.former | {gone.key: left_at}
     own.former = {key: at for key, at in former.items() if key != own.key}
