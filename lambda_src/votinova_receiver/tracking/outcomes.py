@@ -314,5 +314,5 @@ def _finished(receipt: Record, instruction: Instruction) -> Progress:
 
 def unknown(risk: Risk = Risk.NO_RECEIPTS_THEN) -> Progress:
     """Return the progress of work that may or may not have been done."""
-    why = "Nothing shows whether the work was done."
+    why = "It is unknown whether the work was done."
     return Progress(Outcome.NO_RECORD, why, Remedy.CHECK, risk=risk)

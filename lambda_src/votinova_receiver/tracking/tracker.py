@@ -269,7 +269,7 @@ def _judged(
         if not even_if_unreadable:
             raise
         why = (
-            f"The consumer's receipts can't be read ({error_code(error)}), so nothing shows which "
+            f"The consumer's receipts can't be read ({error_code(error)}), so it is unknown which "
             "work is done."
         )
         return get_verdicts(replace(judge, why_no_receipts=why))
