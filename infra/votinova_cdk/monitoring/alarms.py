@@ -1,4 +1,7 @@
-"""The metrics, their alarms and the alarms' topic. docs/runbook.md has a section for each alarm."""
+"""The receiver's metrics, their alarms, and the SNS topic that the alarms notify.
+
+docs/runbook.md has a section for each alarm.
+"""
 
 from dataclasses import dataclass, field
 from typing import Any, cast
@@ -22,12 +25,15 @@ from votinova_shared.commands import TRY_A_REPLAY, Address
 
 from ..keys import admit_cloudwatch
 
-WARM_UP_MINUTES = 15  # it ends sooner once there is enough data
-LONGEST_TIMEOUT = 1800  # Lambda's, in seconds
+# How long a new alarm waits for data before it may fire. Enough data ends the wait sooner.
+WARM_UP_MINUTES = 15
+LONGEST_TIMEOUT = 1800  # the longest timeout that a Lambda function can have, in seconds
 
 
 @dataclass(frozen=True)
 class Metrics:
+    """Builds the CloudWatch metrics of one receiver, for its alarms and its dashboard."""
+
     endpoint: str
     api_id: str
     bus_name: str
@@ -36,13 +42,18 @@ class Metrics:
     def own(
         self, name: str, statistic: str = "Sum", label: str | None = None, **dimensions: str
     ) -> cloudwatch.Metric:
+        """Return a custom metric of this receiver, as opposed to a metric that AWS emits."""
         return metric(NAMESPACE, name, statistic, label, endpoint=self.endpoint, **dimensions)
 
     def gateway(self, name: str, statistic: str = "Sum", label: str = "") -> cloudwatch.Metric:
         return metric("AWS/ApiGateway", name, statistic, label, ApiId=self.api_id)
 
     def overdue_by_subscription(self) -> cloudwatch.MathExpression:
-        """A search, which also finds the subscriptions of other apps and of plain templates."""
+        """Return a search for the Overdue metric of each of this receiver's subscriptions.
+
+        Unlike a fixed list, a search also finds subscriptions that other CDK apps or plain
+        CloudFormation templates create.
+        """
         terms = f'MetricName="Overdue" endpoint="{self.endpoint}"'
         search = f"SEARCH('{{{NAMESPACE},endpoint,subscription}} {terms}', 'Maximum', 60)"
         return math(search, "")
@@ -92,7 +103,8 @@ def make_topic(
     scope: Construct, existing: sns.ITopic | None, email: str | None, key: kms.IKey | None
 ) -> sns.ITopic:
     topic = existing or sns.Topic(scope, "AlarmTopic", enforce_ssl=True, master_key=key)
-    # A topic policy replaces the default one, so with enforce_ssl alone no alarm could publish.
+    # enforce_ssl gives the topic a policy, which replaces the default policy. CloudWatch therefore
+    # needs this statement, or no alarm could publish.
     topic.add_to_resource_policy(
         iam.PolicyStatement(
             principals=[iam.ServicePrincipal("cloudwatch.amazonaws.com")],
@@ -111,12 +123,15 @@ def make_topic(
 
 @dataclass(frozen=True)
 class Alarms:
-    """Makes alarms that tell one topic, with names that `status` finds by their prefix."""
+    """Creates alarms that notify one SNS topic.
+
+    All their names start with `prefix`, which is how the `status` command finds them.
+    """
 
     prefix: str
     topic: sns.ITopic
-    address: Address  # for the commands in their descriptions
-    names: list[str] = field(default_factory=list)  # for the dashboard
+    address: Address  # the options, such as --stack, of the commands in alarm descriptions
+    names: list[str] = field(default_factory=list)  # the alarms so far, for the dashboard
 
     def add(
         self,
@@ -128,24 +143,28 @@ class Alarms:
         missing: Missing = Missing.NOT_BREACHING,
         threshold: int = 1,
         comparison: Comparison = Comparison.GREATER_THAN_OR_EQUAL_TO_THRESHOLD,
-        periods: tuple[int, int] = (1, 1),  # so many out of so many
+        periods: tuple[int, int] = (1, 1),  # (M, N): fire when M of the last N periods breach
         name: str | None = None,
-        sends_ok: bool = True,  # False if it also clears on silence, which proves nothing
+        # Pass False if the alarm also clears when traffic stops, since that OK proves nothing.
+        sends_ok: bool = True,
     ) -> cloudwatch.Alarm:
-        self.names.append(self.prefix + (name or id))
+        alarm_name = self.prefix + (name or id)
+        self.names.append(alarm_name)
+        datapoints_to_alarm, evaluation_periods = periods
         alarm = cloudwatch.Alarm(
             scope,
             f"{id}Alarm",
-            alarm_name=self.names[-1],
+            alarm_name=alarm_name,
             alarm_description=description,
             metric=metric,
             threshold=threshold,
             comparison_operator=comparison,
-            datapoints_to_alarm=periods[0],
-            evaluation_periods=periods[1],
+            datapoints_to_alarm=datapoints_to_alarm,
+            evaluation_periods=evaluation_periods,
             treat_missing_data=missing,
         )
-        if missing is Missing.BREACHING:  # or it would fire before its metric's first data point
+        # Without a warm-up, a new alarm would fire before its metric has a first data point.
+        if missing is Missing.BREACHING:
             cfn_alarm = cast(cloudwatch.CfnAlarm, alarm.node.default_child)
             cfn_alarm.warm_up_configuration = cloudwatch.CfnAlarm.WarmUpConfigurationProperty(
                 warm_up_period_duration_in_minutes=WARM_UP_MINUTES
@@ -164,11 +183,16 @@ def make_alarms(
     dropped_queue: str | None,
     sweeper_log: str,
 ) -> dict[str, cloudwatch.Alarm]:
-    """Each description says what has happened, whether anything is lost, and what to do first.
+    """Create the receiver's own alarms, and return them by name.
 
-    An alarm that ignores missing data keeps its state, so it stays on through a quiet night.
+    Each description says what has happened, whether anything is lost, and what to do first. Keep
+    the descriptions short, because the plain template.json is close to CloudFormation's size limit.
+
+    An alarm with `Missing.IGNORE` keeps its state while there is no data, so it stays on through a
+    night without traffic.
     """
-    made, run = {}, alarms.address.quoted
+    made: dict[str, cloudwatch.Alarm] = {}
+    run = alarms.address.quoted
 
     def add(id: str, metric: cloudwatch.IMetric, description: str, **settings: Any) -> None:
         made[id] = alarms.add(scope, id, metric, description, **settings)
@@ -176,30 +200,32 @@ def make_alarms(
     add(
         "DeliveriesFailing",
         _last_answer_failed(metrics),
-        "Votinova's latest delivery got no 200. It is retried for 49 minutes and then has to be "
-        f"resent, and ten failures in a row pause the endpoint. Act now: run {run('status')} and "
-        "fix the cause, most often the secret. Then re-enable the endpoint in Votinova's panel, "
-        "and resend what never arrived. This stays on until a delivery gets a 200.",
+        "Votinova's latest delivery failed. It is retried for 49 minutes and then has to be "
+        f"resent. Ten failures in a row pause the endpoint. Run {run('status')} now and fix the "
+        "cause, most often a wrong secret. Then re-enable the endpoint in Votinova's panel, and "
+        "resend what never arrived. The alarm stays on until a delivery succeeds.",
         missing=Missing.IGNORE,
     )
-    failed, throttled = metrics.own("Failed"), metrics.own("Throttled")
+    failed = metrics.own("Failed")
+    throttled = metrics.own("Throttled")
     add(
         "RequestsFailed",
-        # Without FILL, CloudWatch would fall back on the hour before, and raise the alarm again.
+        # FILL counts an hour without data as 0. Otherwise CloudWatch would evaluate the previous
+        # hour instead, and raise the alarm again.
         math("FILL(SUM([failed, throttled]), 0)", "failed", 60, failed=failed, throttled=throttled),
-        "Three of Votinova's requests got no 200 within an hour, whatever others got. A delivery "
-        "that fails 8 times has to be resent, and ten failures in a row pause the endpoint. Run "
-        f"{run('status')}, and check the endpoint in Votinova's panel. No e-mail says when this "
-        "ends.",
+        "Three or more of Votinova's requests failed within an hour. A delivery that fails 8 times "
+        "has to be resent, and ten failures in a row pause the endpoint. Run "
+        f"{run('status')}, and check the endpoint in Votinova's panel. No e-mail is sent when the "
+        "alarm clears.",
         threshold=3,
         sends_ok=False,
     )
     add(
         manifest.NOT_READY_ALARM,
         metrics.own("Ready", "Maximum"),
-        "The receiver has failed its own check for 3 minutes. Nothing that got a 200 is lost, but "
+        "The receiver has failed its health check for 3 minutes. No accepted delivery is lost, but "
         f"Votinova's next delivery would fail. Run {run('status')} for the cause. On a new stack, "
-        "that is the secret, which you are still to store.",
+        "you still need to store the secret.",
         missing=Missing.BREACHING,
         periods=(3, 3),
         comparison=Comparison.LESS_THAN_THRESHOLD,
@@ -207,23 +233,23 @@ def make_alarms(
     add(
         "DeliveryStuck",
         metrics.own("OldestPending", "Maximum"),
-        "A delivery has waited 5 minutes to reach the bus. Nothing is lost, and the sweeper keeps "
-        f"trying. Run {run('deliveries list --state pending --json')} for its error, and fix that.",
+        "A delivery has waited 5 minutes to reach the event bus. Nothing is lost: publishing is "
+        f"retried. Run {run('deliveries list --state pending --json')} to see the error to fix.",
         missing=Missing.IGNORE,
         threshold=STUCK_SECONDS,
     )
     add(
         "DeliveriesHeld",
         metrics.own("Held", "Maximum"),
-        "Signed deliveries are held back from the bus. Nothing is lost: they wait for you. Run "
+        "Signed deliveries are held back from the event bus for your review. Nothing is lost. Run "
         f"{run('deliveries list --state held')}, then release or discard each.",
         missing=Missing.IGNORE,
     )
     add(
         "SweeperNotRunning",
         metrics.own("Pending", "SampleCount"),
-        "The sweeper hasn't finished a run for 5 minutes. Nothing is lost, but pending deliveries "
-        "wait, and the alarms on stuck, held and overdue work are blind. Check that its schedule "
+        "The sweeper function hasn't finished a run for 5 minutes. Nothing is lost, but pending "
+        "deliveries wait, and stuck, held or overdue work raises no alarm. Check that its schedule "
         f"rule is enabled, read the log group {sweeper_log}, and run {run('status')}.",
         missing=Missing.BREACHING,
         periods=(5, 5),
@@ -232,18 +258,18 @@ def make_alarms(
     add(
         "EventsNotOnBus",
         _vanishing(metrics),
-        "Published events don't reach the event log: the bus is gone, or the log's rule is off or "
-        f"can't write. Nothing is lost from the ledger. Run {run('status --probe')} for the cause. "
-        "If the bus was gone, subscribers missed events: restore it, and replay those. This stays "
-        "on until events reach the log again.",
+        "Published events aren't reaching the event log: the bus is gone, or the log's rule is "
+        f"off or can't write. No stored delivery is lost. Run {run('status --probe')} for the "
+        "cause. If the bus is gone, restore it and replay the events that subscribers missed. The "
+        "alarm stays on until events are logged again.",
         missing=Missing.IGNORE,
     )
     add(
         manifest.AUDIT_ALARM,
         metrics.own("AuditBehind", "Minimum"),
-        "The sweeper hasn't got through its audit of consumers for 3 minutes. Nothing is lost, but "
-        f"WorkOverdue is late or blind. Run {run('status')}, and read the lines with the message "
-        f"'audit' in the log group {sweeper_log}. No e-mail says when this ends.",
+        "For 3 minutes, the sweeper hasn't finished checking consumers' work. Nothing is lost, but "
+        f"the WorkOverdue alarm may fire late or never. Run {run('status')}, and read the 'audit' "
+        f"lines in the log group {sweeper_log}. No e-mail is sent when the alarm clears.",
         periods=(3, 3),
         sends_ok=False,
     )
@@ -251,27 +277,33 @@ def make_alarms(
         add(
             "EventsDropped",
             dead_letters(dropped_queue),
-            "EventBridge took events and then couldn't use the customer key, so subscribers may "
-            "have missed them. Nothing is lost from the ledger. Restore the key, and replay what "
-            f"came since it failed: {run(TRY_A_REPLAY)} shows a day's. Then purge the queue "
-            f"{dropped_queue}.",
+            "EventBridge accepted events and then couldn't use your KMS key, so subscribers may "
+            "have missed those events. No stored delivery is lost. Restore access to the key, and "
+            f"replay the deliveries since the key failed. Run {run(TRY_A_REPLAY)} to preview a "
+            f"replay of the last day. To clear the alarm, purge the queue {dropped_queue}.",
         )
     if silence_hours:
         made["Silence"] = watch_silence(scope, alarms, metrics, silence_hours)
-    # An alarm of its own, so that a test can neither clear nor hide a real one. Nothing emits its
-    # metric, so it returns to OK by itself.
+    # `status --test-alarm` fires this separate alarm, so that a test can neither clear nor hide a
+    # real alarm. Nothing emits the metric, so the alarm returns to OK by itself.
     add(
         manifest.TEST_ALARM,
         metrics.own("NeverEmitted"),
-        "Only a test, which someone asked for. Nothing is lost, and there is nothing to do.",
+        "Someone asked for this test alarm. Nothing is lost, and there is nothing to do.",
         sends_ok=False,
     )
     return made
 
 
 def _last_answer_failed(metrics: Metrics) -> cloudwatch.MathExpression:
-    """Failing is a failure's time, or minus that of a 200. So the later one sets the sum's sign."""
-    # AWS doesn't say whether the gateway's time is in seconds or, like ours, in milliseconds.
+    """Return a metric that is above 0 if the latest delivery failed.
+
+    The metric Failing records when each request began: as a positive number for a failure, and as a
+    negative number for a 200. Its maximum plus its minimum is therefore positive only if the latest
+    failure began after the latest 200.
+    """
+    # The receiver reports times in milliseconds. AWS doesn't document the unit of API Gateway's
+    # times, so a value that is small enough to be in seconds is converted.
     return math(
         "IF(failed < 100000000000, failed * 1000, failed) + answered",
         "above 0 if the last delivery failed",
@@ -281,12 +313,16 @@ def _last_answer_failed(metrics: Metrics) -> cloudwatch.MathExpression:
 
 
 def _vanishing(metrics: Metrics) -> cloudwatch.MathExpression:
-    """1 on a sure sign of the fault, 0 once an event is logged without one, and else no value.
+    """Return a metric that is 1 if published events are not reaching the event log.
 
-    Comparing counts of published and logged events would be a guess, since EventBridge can date
-    its count a minute later than ours.
+    The metric is 1 if the sweeper found the bus or the log's rule missing, or if the log refused an
+    event. Otherwise it is 0 if an event was logged, and has no value if none was.
+
+    Comparing the counts of published and logged events would be unreliable, because EventBridge can
+    count an event a minute later than the receiver does.
     """
-    # A metric without data may stay empty under FILL, so `0 * logged` gives the sum a value.
+    # `0 * logged` gives the sum a value when neither fault metric has data. FILL isn't reliable for
+    # this, because it may leave a metric without any data empty.
     return math(
         "IF(SUM([gone, refused, 0 * logged]) > 0, 1, IF(logged > 0, 0))",
         "1 if events don't reach the log",
@@ -300,9 +336,11 @@ def _vanishing(metrics: Metrics) -> cloudwatch.MathExpression:
 def watch_silence(
     scope: Construct, alarms: Alarms, metrics: Metrics, hours: Any
 ) -> cloudwatch.Alarm:
+    """Add the alarm that fires after `hours` hours without a delivery."""
     shown = Token.as_string(hours) if Token.is_unresolved(hours) else hours
-    # An hour is silent only if the sweeper ran through it, which no hour before the deploy is.
-    # Any other hour without a delivery has no value, so that it neither raises nor clears this.
+    # An hour counts as silent only if the sweeper ran at least 50 times in it. That leaves out the
+    # hours before the first deploy. An hour with fewer runs and no delivery has no value, so it
+    # neither raises nor clears the alarm.
     silent = math(
         "IF(SUM([delivered, 0 * sweeps]) > 0, 0, IF(sweeps >= 50, 1))",
         "silent hours",
@@ -315,7 +353,7 @@ def watch_silence(
         "Silence",
         silent,
         f"Nothing has come from Votinova for {shown} h. If no session ran, nothing is lost. "
-        "Otherwise, check in its panel that the endpoint isn't paused, and that its URL is the one "
+        "Otherwise, check in Votinova's panel that the endpoint isn't paused, and has the URL "
         f"that {alarms.address.quoted('status')} shows.",
         missing=Missing.IGNORE,
         periods=(hours, hours),
@@ -325,15 +363,20 @@ def watch_silence(
 def watch_overdue(
     subscription: Construct, alarms: Alarms, name: str, endpoint: str
 ) -> cloudwatch.Alarm:
-    """Each sweep reports 1 or 0. One that reports nothing must not clear the alarm."""
+    """Add the alarm that fires while a subscription's consumer is past a delivery's deadline.
+
+    Each run of the sweeper reports 1 or 0. Missing data is ignored, so that a run that reports
+    nothing doesn't clear the alarm.
+    """
     suffix = subscription.node.addr[-6:]
     return alarms.add(
         subscription,
         manifest.OVERDUE_ALARM,
         metric(NAMESPACE, "Overdue", "Maximum", None, endpoint=endpoint, subscription=name),
-        f"The consumer of the subscription {name} hasn't done a delivery by its deadline. Nothing "
-        f"is lost: the ledger keeps it. Run {alarms.address.quoted('status')} for the "
-        "deliveries, and the command that ends this. It stays on until they are done or dismissed.",
+        f"The consumer of the subscription {name} hasn't finished a delivery by its deadline. "
+        "Nothing is lost: the receiver has stored the delivery. Run "
+        f"{alarms.address.quoted('status')} to see the overdue deliveries and the command to run "
+        "next. The alarm stays on until each of those deliveries is done or dismissed.",
         missing=Missing.IGNORE,
         name=manifest.subscription_alarm(manifest.OVERDUE_ALARM, name, suffix),
     )
@@ -342,34 +385,52 @@ def watch_overdue(
 def watch_function(
     subscription: Construct, alarms: Alarms, name: str, function: lambda_.Function
 ) -> None:
-    """Behind a queue or a topic, an event counts as delivered before the function has seen it."""
-    suffix, timeout = subscription.node.addr[-3:] + function.node.addr[-3:], function.timeout
-    # An error is dated by its invocation's start, so the alarm has to look back past the timeout.
-    seconds = (
-        0 if not timeout else LONGEST_TIMEOUT if timeout.is_unresolved() else timeout.to_seconds()
-    )
+    """Add an alarm on the errors of a function whose failures don't become dead letters.
+
+    For example, EventBridge counts an event as delivered once a queue or a topic has accepted it,
+    and never learns that the function behind that queue or topic failed.
+    """
+    suffix = subscription.node.addr[-3:] + function.node.addr[-3:]
+    # Lambda dates an error at the start of the invocation. The alarm therefore has to look further
+    # back than the function's timeout.
+    minutes_to_look_back = 5 + _timeout_seconds(function) // 60
     alarms.add(
         function,
         f"VotinovaConsumer-{subscription.node.addr[-8:]}-",
         function.metric_errors(period=Duration.minutes(1)),
         f"The function {function.function_name}, behind the subscription {name}, has failed. "
-        "Nothing is lost while the ledger keeps it. Read the function's log, and run "
-        f"{alarms.address.quoted('status')} for what it hasn't done. This clears when no error "
-        "comes, even if only because no event does, so no e-mail says when it ends.",
-        periods=(1, 5 + int(seconds) // 60),
+        "Nothing is lost: the receiver stores each delivery for its retention period. Read the "
+        f"function's log, and run {alarms.address.quoted('status')} to see the unfinished "
+        "deliveries. The alarm clears when the errors stop, even if that is only because no events "
+        "arrive. So no e-mail is sent when it clears.",
+        periods=(1, minutes_to_look_back),
         name=manifest.subscription_alarm(manifest.CONSUMER_ALARM, name, suffix),
         sends_ok=False,
     )
 
 
+def _timeout_seconds(function: lambda_.Function) -> int:
+    """Return the function's timeout: 0 if unset, and Lambda's maximum if unknown until deploy."""
+    timeout = function.timeout
+    if not timeout:
+        return 0
+    if timeout.is_unresolved():
+        return LONGEST_TIMEOUT
+    return int(timeout.to_seconds())
+
+
 def watch_backend(
     subscription: Construct, alarms: Alarms, name: str, bus_name: str, rule: events.Rule
 ) -> None:
-    """EventBridge retries for 24 hours before it writes a dead letter."""
+    """Add an alarm that fires when an HTTPS backend fails every request for 5 minutes.
+
+    The alarm on dead letters would come too late, because EventBridge retries for 24 hours before
+    it writes a dead letter.
+    """
     # A rule's ARN ends in rule/NAME on the default bus, and in rule/BUS/NAME on any other.
     rule_name = Fn.select(1 if bus_name == "default" else 2, Fn.split("/", rule.rule_arn))
-    # A retry is a sure sign that a request has failed. What the backend refuses for good is
-    # not retried, and raises DeadLetters at once.
+    # EventBridge retries only after a request has failed, so retries stand for failures here. A
+    # permanent refusal by the backend isn't retried, and raises the DeadLetters alarm at once.
     failing = math(
         "IF(SUM([succeeded, 0 * retried]) > 0, 0, IF(retried > 0, 1))",
         "retries, and no success",
@@ -382,9 +443,10 @@ def watch_backend(
         subscription,
         manifest.CONSUMER_ALARM,
         failing,
-        f"The HTTPS backend of the subscription {name} fails every request. Nothing is lost: "
-        "EventBridge tries for up to 24 hours, and then keeps a dead letter. Fix the backend, and "
-        f"run {alarms.address.quoted('status')}. This stays on until requests succeed.",
+        f"The HTTPS backend of the subscription {name} is failing every request. Nothing is lost: "
+        "EventBridge retries each event for up to 24 hours, and then moves it to the dead-letter "
+        f"queue. Fix the backend, and run {alarms.address.quoted('status')}. The alarm stays on "
+        "until a request succeeds.",
         missing=Missing.IGNORE,
         name=manifest.subscription_alarm(manifest.CONSUMER_ALARM, name, suffix),
     )

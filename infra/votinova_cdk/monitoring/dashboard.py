@@ -1,7 +1,7 @@
 """The dashboard and the saved Logs Insights queries.
 
-Top to bottom, the dashboard says: is anything wrong, is it being done, what came in, what is
-stuck, how fast.
+From top to bottom, the dashboard answers five questions: Is anything wrong? Are consumers finishing
+their work? What came in? What is stuck? How fast is the receiver?
 """
 
 from typing import Any, cast
@@ -28,7 +28,7 @@ fields @timestamp, message, status, outcome, reason, state, error, request_id,
 | filter delivery_id = 'PASTE_ID' or detail.metadata.delivery_id = 'PASTE_ID'
 | sort @timestamp asc"""
 
-# The consumer's lines needn't be JSON, so this searches their text.
+# A consumer's log lines needn't be JSON, so this query searches their raw text.
 _WHOLE_STORY = """\
 fields @timestamp, @log, message, outcome, subscription, error, @message
 | filter @message like 'PASTE_ID'
@@ -44,8 +44,9 @@ filter message = 'request' and status >= 400
 | stats count(*) as requests, latest(source_ip) as last_ip by reason, well_formed
 | sort requests desc"""
 
-# A delivery gets a line when it is settled, and earlier lines if it waits or is overdue. A crash of
-# the sweeper can also repeat a line. So each query first reduces them to one for each delivery.
+# The sweeper can log several outcome lines for one delivery: one for its final outcome, and earlier
+# ones while it is waiting or overdue. A crash of the sweeper can also repeat a line. The queries
+# below start with this fragment, which reduces those lines to one row per delivery.
 _EACH_DELIVERY = """\
 | stats latest(outcome) as last_outcome, latest(session_id) as session, max(overdue) as was_late,
 max(delay_ms) as delay, max(handed_over) as was_published by subscription, `function`, delivery_id
@@ -88,10 +89,15 @@ fields @timestamp, event_type, outcome, reason, state, delivery_id, session_id
 
 @jsii.implements(cloudwatch.IWidget)
 class _AlarmStatus:
-    """CDK's own widget can't take alarms that are added later, or from a dependent stack."""
+    """A dashboard widget that shows the state of the alarms in `names`, read at synth.
+
+    CDK's own AlarmStatusWidget can't show alarms that are added after it, or alarms in a stack that
+    depends on the dashboard's stack.
+    """
 
     def __init__(self, stack: Stack, names: list[str]) -> None:
-        self._stack, self._names = stack, names
+        self._stack = stack
+        self._names = names
         self._place: dict[str, float] = {}
 
     @property
@@ -110,12 +116,15 @@ class _AlarmStatus:
             self._stack.format_arn(service="cloudwatch", resource=f"alarm:{name}")
             for name in self._names
         ]
-        # A widget has room for only a few. In this order, those that are firing come first.
+        # The widget has room for only a few alarms. Sorting by the latest change of state brings
+        # the firing alarms to the front.
         shared = {"title": "Alarms", "sortBy": "stateUpdatedTimestamp"}
-        # It takes at most 100 alarms. CloudWatch moves widgets apart that are given the same place.
-        parts = (arns[start : start + 100] for start in range(0, len(arns), 100))
+        # A widget holds at most 100 alarms, so more alarms need more widgets. They can all have the
+        # same position, because CloudWatch moves overlapping widgets apart.
+        batches = (arns[start : start + 100] for start in range(0, len(arns), 100))
         return [
-            {"type": "alarm", "properties": shared | {"alarms": it}, **self._place} for it in parts
+            {"type": "alarm", "properties": shared | {"alarms": batch}, **self._place}
+            for batch in batches
         ]
 
 
@@ -126,8 +135,10 @@ class ReceiverDashboard:
         self._stack = Stack.of(scope)
         own = metrics.own
         self._waiting = _graph("Waiting for a person", own("Held", "Maximum", "held rows"))
-        requests = [own("Requests", label=it, outcome=it) for it in map(str, (*Status, *Failure))]
-        events = [own("Events", label=it, type=it) for it in (*CATALOGUE, OTHER_TYPE)]
+        outcomes = [str(outcome) for outcome in (*Status, *Failure)]
+        requests = [own("Requests", label=outcome, outcome=outcome) for outcome in outcomes]
+        event_types = (*CATALOGUE, OTHER_TYPE)
+        events = [own("Events", label=event_type, type=event_type) for event_type in event_types]
         sections: dict[str, list[cloudwatch.IWidget]] = {
             "Is anything wrong?": [
                 cast(cloudwatch.IWidget, _AlarmStatus(self._stack, alarms)),
@@ -171,12 +182,12 @@ class ReceiverDashboard:
             "How fast?": [
                 _graph(
                     "Time to answer, ms",
-                    *(own("Latency", each, f"receiver {each}") for each in ("p50", "p99")),
+                    *(own("Latency", stat, f"receiver {stat}") for stat in ("p50", "p99")),
                     metrics.gateway("Latency", "p99", "gateway p99, cold starts included"),
                 ),
                 _graph(
                     "From arrival to the bus, ms",
-                    *(own("PublishDelay", each, each) for each in ("p50", "p99", "Maximum")),
+                    *(own("PublishDelay", stat, stat) for stat in ("p50", "p99", "Maximum")),
                 ),
             ],
         }
@@ -191,7 +202,11 @@ class ReceiverDashboard:
             self.dashboard.add_widgets(heading, *widgets)
 
     def add_subscription(self, name: str, queue_name: str) -> None:
-        """Takes a plain name: a reference to another stack would make a cycle."""
+        """Add a subscription's dead-letter queue to the dashboard.
+
+        `queue_name` must be plain text. A reference to a queue in another stack would make the two
+        stacks depend on each other.
+        """
         self._waiting.add_left_metric(dead_letters(queue_name, f"dead letters of {name}"))
 
 
@@ -211,13 +226,19 @@ def _table(title: str, group: logs.LogGroup, query: str, width: int = 24) -> clo
 
 
 def save_story(scope: Construct, id: str, folder: str, consumer: str, groups: list[str]) -> None:
-    """A query of the consumer's stack, since only that can name the consumer's log group."""
+    """Save a Logs Insights query that follows one delivery into a consumer's own log.
+
+    The query belongs in the consumer's stack, because only that stack can refer to the consumer's
+    log group.
+    """
     name = shorten(f"{folder}/{STORY_QUERY} to {consumer}", 255)
     logs.CfnQueryDefinition(scope, id, name=name, query_string=_WHOLE_STORY, log_group_names=groups)
 
 
 def save_queries(scope: Construct, folder: str, log_groups: LogGroups) -> None:
-    receiver, sweeper, _, events = (each.log_group_name for each in log_groups)
+    receiver = log_groups.receiver.log_group_name
+    sweeper = log_groups.sweeper.log_group_name
+    events = log_groups.events.log_group_name
     for id, title, query, groups in (
         ("StoryQuery", STORY_QUERY, _STORY, [receiver, sweeper, events]),
         ("TimelineQuery", TIMELINE_QUERY, _TIMELINE, [events]),

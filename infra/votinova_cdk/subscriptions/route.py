@@ -1,4 +1,4 @@
-"""The way from the bus to one target: a rule, its retries, its dead letters and their alarm."""
+"""The path from the bus to one target: a rule with retries, a dead-letter queue and an alarm."""
 
 from typing import Any, cast
 
@@ -26,23 +26,27 @@ _RETRIES = events.CfnRule.RetryPolicyProperty(  # the most that EventBridge offe
 
 
 class Route(Construct):
-    """A subscription without a consumer's receipts."""
+    """Delivers matching events to one target, and keeps failed events as dead letters.
+
+    `Subscription` extends this class with a record of which deliveries the consumer has finished.
+    """
 
     name: str
-    """The name that `replay --to` and `redrive` take."""
+    """The subscription's name, which you pass to the commands `replay --to` and `redrive`."""
     rule: events.Rule
-    """The rule, which retries for 24 hours. `add_event_pattern` adds to its pattern."""
+    """The EventBridge rule, which retries for 24 hours. Its `add_event_pattern` method extends the
+    event pattern."""
     role: iam.IRole | None
-    """The role that delivers, which a target in another account must admit. A target from
-    `aws_events_targets` brings its own, or none."""
+    """The role that EventBridge uses to deliver events. A target in another account must allow
+    this role. For a target from `aws_events_targets`, this is that target's role, if it has one."""
     dead_letter_queue: sqs.Queue
-    """Keeps for 14 days what the target refused, or what its function kept failing on."""
+    """The queue that keeps, for 14 days, events that the target refused or kept failing on."""
     dead_letter_queue_name: str
-    """Its name as plain text, which any stack can use without a reference."""
+    """The queue's name as plain text, which any stack can use without a reference."""
     alarm: cloudwatch.Alarm
-    """Fires while there are dead letters."""
+    """The alarm that fires while the dead-letter queue has messages."""
     alarm_name: str
-    """Its name as plain text."""
+    """The alarm's name as plain text."""
 
     def __init__(
         self,
@@ -78,7 +82,8 @@ class Route(Construct):
             letters = dead_letters_of(setup.resource, Stack.of(self), parts.key)
         else:
             letters = DeadLetters(self, "DeadLetters", parts.key)
-        self.dead_letter_queue, self.dead_letter_queue_name = letters.queue, letters.name
+        self.dead_letter_queue = letters.queue
+        self.dead_letter_queue_name = letters.name
         self._add_target(setup, letters, parts.key)
         self._add_alarm(letters, parts.alarms)
         if setup.is_https:
@@ -87,7 +92,8 @@ class Route(Construct):
     def _add_target(
         self, setup: targets.TargetSetup, letters: DeadLetters, key: kms.IKey | None
     ) -> None:
-        config, changes = setup.config, dict[str, Any]()
+        config = setup.config
+        changes: dict[str, Any] = {}
         if setup.takes_retry_policy and not config.retry_policy:
             changes["retry_policy"] = _RETRIES
         if setup.is_https:
@@ -97,11 +103,13 @@ class Route(Construct):
         )
         letters.admit(self.rule.rule_arn)
         if self.role:
-            # AWS doesn't say whether the role or the queue's policy lets a dead letter in.
+            # AWS doesn't document whether EventBridge writes a dead letter with this role or
+            # through the queue's policy, so both allow the write.
             allow(self.role, ["sqs:SendMessage"], letters.queue.queue_arn)
             allow_keys(self.role, key)
-            # A permission error skips the retries. Some targets put their role under the rule, so
-            # only the rule's own resource waits for it.
+            # EventBridge doesn't retry after a permission error, so the role must be ready before
+            # the rule. Only the CfnRule depends on the role: some targets create their role as a
+            # child of the Rule construct, which would then depend on itself.
             cast(Construct, self.rule.node.default_child).node.add_dependency(self.role)
 
     def _add_alarm(self, letters: DeadLetters, alarms: Alarms) -> None:
@@ -112,9 +120,10 @@ class Route(Construct):
             self,
             "DeadLetters",
             dead_letters(letters.name),
-            f"The subscription {name} has failed on events. Nothing is lost: they wait as dead "
-            "letters for 14 days, and then expire, which also clears this alarm. To see each "
-            f"error, run {alarms.address.quoted('redrive --dry-run', name)}. Fix the target, then "
-            f"run {alarms.address.quoted('redrive', name)}.",
+            f"The target of the subscription {name} has failed to process some events. Nothing is "
+            "lost: the events wait in a dead-letter queue for 14 days. To see each error, run "
+            f"{alarms.address.quoted('redrive --dry-run', name)}. Fix the target, then send the "
+            f"events again with {alarms.address.quoted('redrive', name)}. The alarm clears when "
+            "the queue is empty, even if that is because the events have expired.",
             name=title,
         )
