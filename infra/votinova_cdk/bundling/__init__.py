@@ -1,1 +1,1 @@
-"""Builds a consumer's zip: its packages, and then the folder that becomes the asset."""
+"""Builds a consumer's zip: installs its packages, and assembles the folder for the CDK asset."""

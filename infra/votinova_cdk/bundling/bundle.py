@@ -1,4 +1,4 @@
-"""Puts a consumer's files and packages into one folder, with bytecode as far as there is room."""
+"""Copies a consumer's files and packages into one folder, and adds as much bytecode as fits."""
 
 import functools
 import hashlib
@@ -20,8 +20,9 @@ from ..validation import require
 from .packages import Installer, Notice
 from .uv import bytecode_cache
 
-# An update gives the function its new layers while it still has its old code, and that mix must fit
-# Lambda's limit too. Bytecode leaves this much room, so that a layer can grow.
+# During an update, a function has its new layers and its old code for a moment, and that
+# combination must also fit Lambda's size limit. Bytecode is added only while this many bytes stay
+# free, so that a later version of a layer can be larger.
 ROOM_FOR_LARGER_LAYERS = 20 * 2**20
 
 
@@ -45,7 +46,8 @@ class Bundle:
             installer = Installer(requirements, root, python, architecture)
             packages = installer.install(exclude)
             unwanted |= {*installer.inputs, *installer.folders.values()}
-            # setuptools leaves `build` and an egg-info in a project that it builds or inspects.
+            # setuptools leaves a `build` folder and an egg-info folder in each project that it
+            # builds or inspects. Neither belongs in the zip.
             unwanted |= {folder / "build" for folder in installer.folders.values()}
             exclude = (*installer.wheels.values(), "*.egg-info", *exclude)
             self.needs_the_layer = installer.names_this_package
@@ -58,21 +60,28 @@ class Bundle:
         self.folder_and_hash = functools.cache(self._assemble)
 
     def room_beside(self, layers: int) -> int:
-        """The bytes that Lambda's limit leaves, with layers of that size."""
+        """Return how many bytes of Lambda's size limit remain after the zip and `layers` bytes.
+
+        Raise `ConfigurationError` if the zip and the layers exceed the limit.
+        """
         total = self._sizes.total() + layers
         largest = ", ".join(
             f"{name} ({size / 1e6:.0f} MB)" for name, size in self._sizes.most_common(4)
         )
         require(
             total <= LARGEST_CODE,
-            f"The code would have {total:,} bytes, and Lambda takes {LARGEST_CODE:,}. The largest "
-            f"parts of the zip of {self.zip.files.root} are {largest}. Drop a package, leave files "
-            "out with exclude=, or use a container image.",
+            f"The code would have {total:,} bytes, and Lambda takes at most {LARGEST_CODE:,}. The "
+            f"largest parts of the zip of {self.zip.files.root} are {largest}. Drop a package, "
+            "leave files out with exclude=, or use a container image.",
         )
         return LARGEST_CODE - total
 
     def _assemble(self, free_bytes: int) -> tuple[Path, str]:
-        """The hash covers the sources, since equal sources don't always give equal bytecode."""
+        """Copy the zip's files into a new folder, and return the folder and its asset hash.
+
+        The hash is computed from the sources and not from the bytecode, because compiling the same
+        source twice can give different bytes.
+        """
         can_compile = sys.version_info[:2] == self.zip.python
         room = free_bytes - ROOM_FOR_LARGER_LAYERS if can_compile else 0
         folder = asset.scratch()
@@ -96,12 +105,21 @@ class Bundle:
 
 
 def _add_bytecode(source: Path, name: str, key: str, room: int) -> int:
-    """Return the bytes that it takes. A cache spares each synth the compiling of every package."""
-    if not (cached := bytecode_cache() / key).exists():
-        with suppress(py_compile.PyCompileError):  # such as a template, which nothing imports
+    """Add bytecode for `source` if it fits in `room` bytes. Return the number of bytes added.
+
+    The bytecode is cached under `key`, so that each synth doesn't compile every package again.
+    """
+    cached = bytecode_cache() / key
+    if not cached.exists():
+        # Some .py files aren't valid Python, such as code templates that nothing imports.
+        with suppress(py_compile.PyCompileError):
             asset.compile_module(source, name, cached)
-    if not cached.exists() or (size := cached.stat().st_size) > room:
+    if not cached.exists():
         return 0
-    (target := asset.bytecode_of(source)).parent.mkdir(exist_ok=True)
+    size = cached.stat().st_size
+    if size > room:
+        return 0
+    target = asset.bytecode_of(source)
+    target.parent.mkdir(exist_ok=True)
     shutil.copyfile(cached, target)
     return size

@@ -1,4 +1,4 @@
-"""Cleans installed packages of this machine's paths, and of files that must stay out of a zip."""
+"""Removes this machine's paths from installed packages, and finds files to keep out of the zip."""
 
 import glob
 import re
@@ -8,16 +8,19 @@ from pathlib import Path
 
 from votinova_shared.zips.ignoring import Files, LeftOut
 
-# The first lines of a script, in the two forms in which uv makes them start this machine's Python.
+# Matches the shebang that uv writes at the top of a script, which points at this machine's Python.
+# uv uses two forms: a direct path, and a /bin/sh wrapper.
 _THIS_PYTHON = re.compile(rb"\A#!(/bin/sh\n'''exec' .*\n' '''|/.*python[\d.]*)\n")
 
 
 def judge_local_files(
     package: Distribution, folder: Path, source: Files
 ) -> Iterator[tuple[Path, LeftOut | None]]:
-    """Each file that a local folder's build has packed, and the reason if it must stay out.
+    """Yield each file of a package built from a local folder, with any reason to leave it out.
 
-    Some build tools pack files that git ignores, and setuptools packs deleted modules from `build`.
+    The reason is None for a file that belongs in the zip. The check is needed because some build
+    tools pack files that git ignores, and setuptools packs deleted modules that remain in its
+    `build` folder.
     """
     kept_sources = list(source.walk())
     for name in package.files or ():
@@ -28,7 +31,10 @@ def judge_local_files(
 
 
 def _origin_of(file: Path, kept_sources: list[Path], root: Path) -> Path | None:
-    """A build can move a file, so its origin is whichever file has the same name and content."""
+    """Return the source file that an installed file was copied from, or None if there is none.
+
+    A build can move a file, so the search is for a source file with the same name and content.
+    """
     content = file.read_bytes()
     for path in kept_sources:
         if path.name == file.name and path.read_bytes() == content:
@@ -43,19 +49,22 @@ def _origin_of(file: Path, kept_sources: list[Path], root: Path) -> Path | None:
 def make_portable(
     package: Distribution, folder: Path, local_files: Mapping[Path, LeftOut | None]
 ) -> None:
-    """Take out this machine's paths, which uv writes into the package's commands."""
+    """Remove this machine's paths, which uv writes into the package's scripts in `bin`."""
     files = package.files or []
     launchers = {point.name for point in package.entry_points if point.group.endswith("_scripts")}
     for script in (folder / file for file in files if file.parts[0] == "bin"):
         content = script.read_bytes()
         mode = script.stat().st_mode
-        script.unlink()  # it may be a link into uv's cache
+        # Delete the script rather than edit it, because it may be a hard link into uv's cache.
+        script.unlink()
         if script.name.removesuffix(".exe") not in launchers:
             script.write_bytes(_THIS_PYTHON.sub(b"#!/usr/bin/env python3\n", content))
             script.chmod(mode)
-    # RECORD has the hash of each file, so it would still differ from one machine to the next.
+    # RECORD lists a hash for each file. Remove the lines for scripts and for files that are left
+    # out, or RECORD would still differ from one machine to the next.
     [record] = (folder / file for file in files if file.parts[1:] == ("RECORD",))
-    dropped = ("bin/", *(f"{file}," for file in files if local_files.get(folder / file)))
+    left_out = [f"{file}," for file in files if local_files.get(folder / file)]
+    dropped_prefixes = ("bin/", *left_out)
     lines = record.read_text("utf-8").splitlines(keepends=True)
-    kept_lines = (line for line in lines if not line.startswith(dropped))
+    kept_lines = (line for line in lines if not line.startswith(dropped_prefixes))
     record.write_text("".join(kept_lines), "utf-8", newline="")

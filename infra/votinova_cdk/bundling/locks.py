@@ -1,4 +1,4 @@
-"""Notices lock files that the synth doesn't read, so that no lock is passed over in silence."""
+"""Finds lock files that the synth doesn't read, so that the user can be told about them."""
 
 import os
 from collections.abc import Iterator
@@ -14,7 +14,7 @@ from ..validation import ConfigurationError
 
 THIS_PACKAGE = "votinova-receiver"
 UV_LOCK = "uv.lock"
-RYE_LOCK = "requirements.lock"  # it has the format of a requirements file
+RYE_LOCK = "requirements.lock"  # Rye's lock file has the format of a requirements file
 _EXPORT_COMMANDS = {
     "poetry.lock": "poetry export --output requirements.txt",
     "pdm.lock": "pdm export --prod --output requirements.txt",
@@ -36,22 +36,27 @@ def locks_in(folder: Path) -> list[Path]:
 
 
 def locks_in_and_above(folder: Path) -> Iterator[Path]:
-    """Up to the top of the checkout, and never in or above the home folder."""
+    """Yield the lock files in `folder` and in its parents, up to the root of the git checkout.
+
+    The search never climbs into the home folder, or into a folder above it.
+    """
     yield from locks_in(folder)
     if not (is_checkout(folder) or Path.home().is_relative_to(folder.parent)):
         yield from locks_in_and_above(folder.parent)
 
 
 def disagreement(dependencies: list[str], locked: list[Any]) -> str | None:
-    """The first of a project's dependencies that the locked packages don't satisfy."""
+    """Return the first dependency that the locked packages don't satisfy, or None."""
     for requirement in map(Requirement, dependencies):
         name = canonicalize_name(requirement.name)
         versions = [package.get("version") for package in locked if package["name"] == name]
         if not versions and (requirement.marker or name == THIS_PACKAGE):
             continue
-        # A local folder has no version in the lock.
+        # A package from a local folder has no version in the lock, so it counts as satisfying the
+        # requirement.
         if not any(
-            not version or requirement.specifier.contains(version, True) for version in versions
+            not version or requirement.specifier.contains(version, prereleases=True)
+            for version in versions
         ):
             return str(requirement)
     return None
@@ -59,8 +64,8 @@ def disagreement(dependencies: list[str], locked: list[Any]) -> str | None:
 
 def refusal(lock: Path) -> ConfigurationError:
     return ConfigurationError(
-        f"The synth can't install the versions in {os.path.relpath(lock)}, and other versions "
-        f"would be untested. {how_to_use(lock)}"
+        f"The synth can't install the versions in {os.path.relpath(lock)}, and won't install "
+        f"other versions, which you haven't tested. {how_to_use(lock)}"
     )
 
 

@@ -1,4 +1,7 @@
-"""Installs a consumer's packages with uv, so that only the project decides the result."""
+"""Installs a consumer's packages with uv.
+
+The result depends only on the consumer's project, and not on the machine that runs the synth.
+"""
 
 import json
 import os
@@ -31,24 +34,26 @@ _PIN = re.compile(r"(?m)^\s*([\w.-]+)\s*(?:\[.*?\])?\s*(?:@|==\s*[\w.+!]+(?![\w.
 
 
 class Notice(NamedTuple):
-    """Something about a lock file that the synth should print."""
+    """A message about a lock file, which the synth prints as a warning or as information."""
 
     text: str
     is_warning: bool
 
 
 class Installer:
-    """Reads what a requirements file or a `pyproject.toml` asks for, and installs that."""
+    """Installs the packages that a requirements file or a `pyproject.toml` lists."""
 
     def __init__(self, requirements: Path, root: Path, python: Version, architecture: str) -> None:
-        self.inputs = {requirements}  # these files can hold the token for a private index
+        # The files that configure the install. They are kept out of the zip, because they can hold
+        # the token for a private package index.
+        self.inputs = {requirements}
         self.notices: list[Notice] = []
         self._requirements = requirements
         self._root = root
         self._python = python
         self._uv = Uv(requirements, python, architecture)
         self._work = scratch()
-        self._pylock = self._work / "pylock.toml"  # where uv lists the packages for us
+        self._pylock = self._work / "pylock.toml"  # uv writes the list of packages here
         self._options: list[str] = []
         self._project: dict[str, Any] = {}
         self._uv_lock: Path | None = None
@@ -60,7 +65,9 @@ class Installer:
         if requirements.name == "pyproject.toml":
             self._read_project()
         else:
-            self._options.append("--no-config")  # or the project around it could change the pins
+            # Without --no-config, the uv settings of an enclosing project could change the pinned
+            # versions.
+            self._options.append("--no-config")
             self.inputs.update(_with_includes(requirements))
         self._wanted = self._export(self._uv_lock) if self._uv_lock else self._resolve()
         self.folders = self._local_folders(self._wanted)
@@ -74,19 +81,21 @@ class Installer:
         workspace = Path(self._uv.run("workspace", "dir").strip()) if self._project else folder
         if self._project and (workspace / locks.UV_LOCK).exists():
             self._uv_lock = workspace / locks.UV_LOCK
-        elif other_locks := [lock for lock in locks.locks_in(folder) if lock.name != locks.UV_LOCK]:
-            raise locks.refusal(other_locks[0])
+        else:
+            other_locks = [lock for lock in locks.locks_in(folder) if lock.name != locks.UV_LOCK]
+            if other_locks:
+                raise locks.refusal(other_locks[0])
         require(
             self._project,
-            f"{self._requirements} has no [project] table. Name the pyproject.toml of a member of "
-            "the workspace, or export a requirements file.",
+            f"{self._requirements} has no [project] table. Pass the pyproject.toml of a workspace "
+            "member as requirements=, or export a requirements file.",
         )
         requires_python = self._project.get("requires-python", "")
         require_supported(self._python, requires_python, os.path.relpath(self._requirements))
         self.inputs.update(workspace / name for name in ("pyproject.toml", "uv.lock", "uv.toml"))
 
     def _export(self, uv_lock: Path) -> list[Any]:
-        """List the packages in `uv.lock`."""
+        """Return the packages that `uv.lock` lists, after checking that the lock is up to date."""
         shown_lock = os.path.relpath(uv_lock)
         check = self._uv.attempt("lock", "--check", "--no-python-downloads", "--quiet")
         require(check.returncode != 1, f"Run `uv lock` for {self._requirements}:\n{check.stderr}")
@@ -97,10 +106,13 @@ class Installer:
         listing = tomllib.loads(exported)
         # The lock covers only the versions of Python that every member of the workspace allows.
         require_supported(self._python, listing.get("requires-python", ""), shown_lock)
-        # uv would compare this line with the Python that runs the synth.
+        # Remove requires-python. uv would compare it with the Python that runs the synth, and not
+        # with the function's Python.
         self._pylock.write_text(re.sub(r"(?m)^requires-python = .*$", "", exported), "utf-8")
         locked = list(listing.get("packages", []))
-        if check.returncode:  # uv can't tell, as when this machine lacks the project's Python
+        # uv couldn't check the lock, for example because this machine lacks the project's Python
+        # version. Check at least the project's direct dependencies.
+        if check.returncode:
             unmet = locks.disagreement(self._project.get("dependencies", []), locked)
             require(not unmet, f"Run `uv lock` for {self._requirements}: the lock lacks {unmet}.")
             text = (
@@ -111,7 +123,10 @@ class Installer:
         return locked
 
     def _resolve(self) -> list[Any]:
-        """List what the file names and, if it names local folders, what those need in turn."""
+        """Return the packages that the requirements file lists.
+
+        If any of them is a local folder, the result also includes all indirect dependencies.
+        """
         excludes = self._work / "excludes.txt"
         excludes.write_text(THIS_PACKAGE)
         self._options += ["--excludes", str(excludes)]
@@ -119,18 +134,21 @@ class Installer:
         if folders := self._local_folders(wanted):
             wanted = self._compile(*_only_wheels_but(folders))
         for package in wanted:
-            # uv would refuse it too, but not if its cache holds a build from some other day.
+            # Refuse a package that has to be built from a source archive or a repository. uv
+            # refuses such a package too, but not if its cache holds an earlier build.
             archive = package.get("archive", {})
             file = archive.get("url", archive.get("path", ".whl")).partition("?")[0]
             require(
                 file.endswith(".whl") and "vcs" not in package,
-                f"{self._requirements} takes {package['name']} from its source. Name a wheel, or a "
-                "local folder that holds the source.",
+                f"{self._requirements} takes {package['name']} from its source, as an archive or a "
+                "repository, which the synth doesn't build. Point the requirement at a wheel, or "
+                "at a local folder that holds the source.",
             )
         return wanted
 
     def _compile(self, *options: str) -> list[Any]:
-        self._pylock.unlink(missing_ok=True)  # or uv would prefer the versions in it
+        # Delete any earlier output, because uv would prefer the versions that it lists.
+        self._pylock.unlink(missing_ok=True)
         output = ["--format=pylock.toml", f"--output-file={self._pylock}"]
         self._uv.pip("compile", str(self._requirements), *self._options, *options, *output)
         return list(tomllib.loads(self._pylock.read_text("utf-8")).get("packages", []))
@@ -143,13 +161,16 @@ class Installer:
         }
 
     def _local_wheels(self) -> dict[str, str]:
-        """For each package that comes from a wheel on this machine, that file's name."""
-        return {
-            package["name"]: Path(file.get("path") or unquote(file["url"])).name
-            for package in self._wanted
-            for file in filter(None, [package.get("archive"), *package.get("wheels", [])])
-            if file.get("url", "file:").startswith("file:")
-        }
+        """Return the wheel's file name for each package that comes from a wheel on this machine."""
+        wheels = {}
+        for package in self._wanted:
+            files = [package.get("archive"), *package.get("wheels", [])]
+            for file in filter(None, files):
+                is_local = "url" not in file or file["url"].startswith("file:")
+                if is_local:
+                    path = file.get("path") or unquote(file["url"])
+                    wheels[package["name"]] = Path(path).name
+        return wheels
 
     def install(self, exclude: Sequence[str]) -> Packages:
         folder = self._work / "packages"
@@ -170,7 +191,8 @@ class Installer:
         command = ["install", *self._options, "--target", str(folder)]
         command += ["--no-installer-metadata", "--no-compile-bytecode", "--link-mode", "hardlink"]
         command += ["--no-editable", *_only_wheels_but(self.folders)]
-        # uv keeps what it once took from a folder or a local wheel, even after that has changed.
+        # uv caches packages from local folders and local wheels, and would reuse the cached package
+        # even after its source has changed.
         refresh = [f"--refresh-package={name}" for name in (*self.folders, *self.wheels)]
         source = ["--requirements", str(self._pylock if self._uv_lock else self._requirements)]
         self._uv.pip(*command, *refresh, *source)
@@ -180,9 +202,11 @@ class Installer:
         }
         self._notice_unread_locks(list(versions))
         if "botocore" in versions and "boto3" not in versions:
-            # This botocore hides Lambda's, and Lambda's boto3 works only with its own.
+            # The installed botocore takes precedence over the Lambda runtime's botocore, and the
+            # runtime's boto3 may not work with it. Install a boto3 that matches.
             pins = [f"{name}=={version}" for name, version in versions.items()]
-            self._uv.pip(*command, "boto3", *pins, *([] if self._uv_lock else source))
+            requirements = [] if self._uv_lock else source
+            self._uv.pip(*command, "boto3", *pins, *requirements)
         (folder / ".lock").unlink(missing_ok=True)
 
     def _notice_unread_locks(self, installed: list[str]) -> None:
@@ -198,14 +222,15 @@ class Installer:
             return
         pinned = {*map(canonicalize_name, _PIN.findall(self._text)), *self.folders}
         unpinned = sorted(set(installed) - pinned)
+        pins_were_skipped = not installed and pinned - {THIS_PACKAGE}
         require(
-            installed or not pinned - {THIS_PACKAGE} or not locks.locks_in(folder),
+            not (pins_were_skipped and locks.locks_in(folder)),
             f"The markers in {self._requirements} leave out every package for the function's "
-            "Python. Pass a runtime= that the project allows, or change the project's "
+            "Python version. Pass a runtime= that the project allows, or change the project's "
             "requires-python and export the file again.",
         )
         nearby = {*locks.locks_in_and_above(folder), *locks.locks_in(self._root)}
-        if self._project:  # pip-compile writes its lock under this name
+        if self._project:  # pip-compile locks a pyproject.toml into requirements.txt
             nearby.update(folder.glob("requirements.txt"))
         for lock in sorted(nearby - {self._requirements}):
             text = (
@@ -216,11 +241,17 @@ class Installer:
                 text += f" These may have other versions than the lock: {', '.join(unpinned)}."
                 text += f" {locks.how_to_use(lock)}"
             else:
-                text += " If you exported that file from the lock, do so again after each change."
+                text += (
+                    " If you exported the requirements from that lock file, export them again "
+                    "whenever the lock file changes."
+                )
             self.notices.append(Notice(text, is_warning=bool(unpinned)))
 
     def _add_own_metadata(self, folder: Path) -> None:
-        """The project isn't installed, but it may ask `importlib.metadata` for its version."""
+        """Write the project's name and version where `importlib.metadata` can find them.
+
+        The project itself isn't installed as a package, but its code may look up its own version.
+        """
         if version := self._project.get("version"):
             name = canonicalize_name(self._project["name"]).replace("-", "_")
             metadata = folder / f"{name}-{version}.dist-info" / "METADATA"
@@ -234,12 +265,13 @@ def _only_wheels_but(folders: dict[str, Path]) -> list[str]:
 
 def _read(file: Path) -> str:
     raw = file.read_bytes()
-    return raw.decode(json.detect_encoding(raw), "replace")  # PowerShell saves it as UTF-16
+    return raw.decode(json.detect_encoding(raw), "replace")  # PowerShell saves files as UTF-16
 
 
 def _with_includes(requirements: Path) -> list[Path]:
+    """Return the requirements file, and all files that it includes with `-r` or `-c`."""
     files = [requirements]
-    for file in files:  # the list grows meanwhile
+    for file in files:  # the loop also visits the files that it appends
         included = ((file.parent / name).resolve() for name in _INCLUDE.findall(_read(file)))
         files += [path for path in included if path.is_file() and path not in files]
     return files

@@ -1,4 +1,4 @@
-"""Compares what a project asks of Python with the function's runtime."""
+"""Checks a project's `requires-python` against the function's Python runtime."""
 
 from packaging.specifiers import InvalidSpecifier, SpecifierSet
 
@@ -16,11 +16,18 @@ def argument_for(python: Version) -> str:
 
 
 def require_supported(python: Version, requires_python: str, source: object) -> None:
-    """uv can't do this for us: it ignores upper bounds, and the project's own requirement."""
+    """Raise `ConfigurationError` unless `requires_python` allows the function's Python version.
+
+    uv can't make this check, because it ignores upper bounds and the project's own
+    `requires-python`.
+    """
     try:
         allowed = SpecifierSet(requires_python)
     except InvalidSpecifier:
-        message = f"{source} has requires-python = {requires_python!r}, which is no version range."
+        message = (
+            f"{source} has requires-python = {requires_python!r}, which isn't a valid version "
+            "range."
+        )
         raise ConfigurationError(message) from None
     if _allows(allowed, python):
         return
@@ -38,6 +45,9 @@ def require_supported(python: Version, requires_python: str, source: object) -> 
 
 
 def _allows(allowed: SpecifierSet, python: Version) -> bool:
-    """Only AWS knows the runtime's patch release, so any patch release will do."""
+    """Return whether the range allows any patch release of this Python version.
+
+    Any patch release counts, because only AWS knows which one the runtime has.
+    """
     major, minor = python
     return any(f"{major}.{minor}.{patch}" in allowed for patch in range(LATEST_PATCH + 1))

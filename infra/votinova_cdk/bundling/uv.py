@@ -1,4 +1,4 @@
-"""Runs uv for a function's runtime and architecture, whatever this machine has."""
+"""Runs uv for the function's Python version and architecture, rather than for this machine's."""
 
 import functools
 import os
@@ -15,7 +15,8 @@ from ..validation import ConfigurationError
 from .runtimes import LATEST_PATCH, RUNTIMES, argument_for
 
 _CLASHING_VARIABLES = ("UV_COMPILE_BYTECODE", "UV_FROZEN", "UV_LOCKED")
-_NO_COLOURS = "--color=never"  # the CDK turns colours on, and uv would put them around a path
+# The CDK turns coloured output on, and uv would then wrap the paths that it prints in colour codes.
+_NO_COLOURS = "--color=never"
 _NOTHING_FITS = re.compile("No solution found|binary distribution|wheel")
 
 Result = subprocess.CompletedProcess[str]
@@ -46,20 +47,26 @@ class Uv:
         return result.stdout
 
     def pip(self, *words: str) -> None:
-        """Run `uv pip` for the function. If that fails, look for a runtime on which it works."""
+        """Run `uv pip` for the function's runtime.
+
+        If the command fails but would work on a newer runtime, the error names that runtime.
+        """
         result = self._pip_for(self._python, words)
         if not result.returncode:
             return
         cause = re.sub(rf"\b(3\.\d+)\.{LATEST_PATCH}\b", r"\1", result.stderr)
+        if not _NOTHING_FITS.search(cause):
+            raise self._failure(cause)
         newer_runtimes = [runtime for runtime in RUNTIMES if runtime > self._python]
-        for runtime in newer_runtimes if _NOTHING_FITS.search(cause) else ():
+        for runtime in newer_runtimes:
             if not self._pip_for(runtime, words).returncode:
-                advice = f"A newer runtime has what is needed. Pass {argument_for(runtime)}."
+                advice = f"These packages install on a newer runtime. Pass {argument_for(runtime)}."
                 raise self._failure(cause + advice)
         raise self._failure(cause)
 
     def _pip_for(self, python: Version, words: tuple[str, ...]) -> Result:
-        # Lambda's Python 3.11 has glibc 2.26, and 2.17 is the nearest below that which uv knows.
+        # Lambda's Python 3.11 runtime has glibc 2.26. Of the glibc versions that uv can target,
+        # 2.17 is the newest that isn't above 2.26.
         glibc = "2_17" if python == (3, 11) else "2_34"
         processor = self._architecture.replace("arm64", "aarch64")
         major, minor = python
@@ -82,7 +89,10 @@ class Uv:
 
 @functools.cache
 def bytecode_cache() -> Path:
-    """It lies within uv's cache, so whatever keeps or cleans uv's cache does the same for ours."""
+    """Return the folder in which compiled bytecode is cached between synths.
+
+    The folder is inside uv's cache, so that saving or cleaning uv's cache covers the bytecode too.
+    """
     command = [find_uv_bin(), "cache", "dir", "--no-config", _NO_COLOURS]
     uv_cache = subprocess.check_output(command, text=True).strip()
     return Path(uv_cache, "votinova-bytecode").absolute()

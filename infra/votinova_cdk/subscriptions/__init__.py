@@ -1,1 +1,1 @@
-"""What takes events from the bus to a user's target."""
+"""The constructs that deliver events from the bus to a user's target."""

@@ -1,4 +1,8 @@
-"""Gives a consumer a table for its receipts, and a function its settings and layer too."""
+"""Sets up the consumer API for a function or a role.
+
+Each consumer gets a DynamoDB table for its receipts, which record the deliveries that it has
+finished. A function also gets environment variables and, on Python, the layer that provides `once`.
+"""
 
 from typing import Any, cast
 
@@ -30,22 +34,25 @@ from ..resources.storage import like_the_ledger
 from ..validation import is_elsewhere, require, require_resource, require_whole
 from .consumer_function import RUNS_ONCE, ConsumerFunction, variables_of
 
-_API, TABLE_ID = "VotinovaSettings", "VotinovaIdempotency"
+_API = "VotinovaSettings"
+TABLE_ID = "VotinovaIdempotency"
 TABLE_ACTIONS = ["dynamodb:GetItem", "dynamodb:PutItem", "dynamodb:Scan"]
 
 
 def home_of(consumer: Any, subscription: str) -> Construct:
-    """Where a consumer's table and parameter go.
+    """Return the construct under which a consumer's table and SSM parameter are created.
 
-    Services often share a role, and would skip each other's events in one table. So a role has one
-    for each subscription.
+    For a function, that is the function itself. A role gets a separate construct, and so a separate
+    table, for each subscription. Several services often share a role, and with one table each would
+    skip the events that another had finished.
     """
     if isinstance(consumer, lambda_.Function):
         return consumer
     require(
         hasattr(consumer, "role_arn"),
-        "The consumer API needs a Function of this app, or a role. For one behind a queue, a "
-        "topic, an alias or a URL, call the subscription's add_consumer_api with it.",
+        "The consumer API needs a Function of this app, or a role. If your consumer is behind a "
+        "queue, a topic, an alias or a URL, pass its function or role to the subscription's "
+        "add_consumer_api.",
     )
     scope, id = place_beside(consumer, f"VotinovaConsumer-{subscription}")
     return cast(Construct, scope.node.try_find_child(id) or Construct(scope, id))
@@ -54,6 +61,7 @@ def home_of(consumer: Any, subscription: str) -> Construct:
 def equip(
     consumer: Any, subscription: str, parts: Parts, table: dynamodb.ITable | None
 ) -> "_ConsumerApi":
+    """Give a consumer its table, permissions and settings for one more subscription."""
     home = home_of(consumer, subscription)
     require_whole("With the consumer API, retention_days", parts.retention_days, 7, 3650)
     require_resource(home, "The consumer API's table", table, "table")
@@ -67,7 +75,8 @@ def equip(
             _equip_function(consumer, api.table, subscription)
     require(
         table is None or table.table_name == api.table.table_name,
-        f"{consumer.node.path} already has a table. Pass this one with its first subscription.",
+        f"{consumer.node.path} already has a table. To use a different table, pass it with the "
+        "consumer's first subscription.",
     )
     api.subscriptions.add(subscription)
     api.retention_days = max(api.retention_days, parts.retention_days)
@@ -79,11 +88,11 @@ def equip(
 
 
 class _ConsumerApi(Construct):
-    """What a consumer gets once, however many subscriptions it has."""
+    """Holds a consumer's table and settings, which all of the consumer's subscriptions share."""
 
     table: dynamodb.ITable
-    is_given = False  # the app chose the table, so it can have any name
-    retention_days = 0  # the longest among the receivers that feed it
+    is_given = False  # True if the app passed in the table, which can then have any name
+    retention_days = 0  # the longest retention among the receivers that send it events
 
     def __init__(self, home: Construct, table: dynamodb.ITable) -> None:
         names = _names(table)
@@ -92,14 +101,18 @@ class _ConsumerApi(Construct):
                 require(
                     is_elsewhere(other.table, Stack.of(home)),
                     f"{other.node.path.rpartition('/')[0]} has that table already. Two consumers "
-                    "would skip each other's events, so give each its own.",
+                    "that share a table would skip each other's events. Give each its own table.",
                 )
         super().__init__(home, _API)
-        self.table, self.subscriptions = table, set[str]()
+        self.table = table
+        self.subscriptions = set[str]()
 
 
 def writer(consumer: Any, written_by: str | None) -> str:
-    """Who writes its receipts. Where `once` can run, it does, unless the app says otherwise."""
+    """Return what writes the consumer's receipts: "once", "hand" (its own code) or "nobody".
+
+    Without `written_by`, the answer is "once" if the runtime can run `once`, and otherwise "hand".
+    """
     choices = (None, BY_ONCE, BY_HAND, BY_NOBODY)
     require(written_by in choices, 'written_by must be "once", "hand" or "nobody".')
     runtime = consumer.runtime.name if isinstance(consumer, lambda_.Function) else ""
@@ -112,7 +125,10 @@ def _equip_function(function: lambda_.Function, table: dynamodb.ITable, subscrip
     if RUNS_ONCE.fullmatch(runtime):
         asset.add_layer(function)
     elif runtime.startswith("python"):
-        message = f"`once` needs Python 3.11, so on {runtime} the function must write its receipts."
+        message = (
+            f"`once` needs Python 3.11 or later. On {runtime}, your own code must write the "
+            "receipts that record which deliveries the function has finished."
+        )
         Annotations.of(function).add_warning_v2("votinova:oldPython", message)
     Aspects.of(function).add(_AtSynth(_handler_of(function)))
     function.add_environment(environment.TABLE_VARIABLE, table.table_name)
@@ -121,21 +137,30 @@ def _equip_function(function: lambda_.Function, table: dynamodb.ITable, subscrip
 
 
 def _handler_of(function: lambda_.Function) -> str | None:
-    """Asked when it is subscribed, since a monitoring layer's construct may change it later."""
+    """Return the name of the function's entry point, or None if the app doesn't name it.
+
+    Call this when the function is subscribed. A monitoring construct may later replace the handler
+    with its own wrapper.
+    """
     if isinstance(function, ConsumerFunction):
         return function.own_handler
     defined = cast(lambda_.CfnFunction, function.node.default_child)
-    command = getattr(defined.image_config, "command", None)  # else it is in the Dockerfile
+    # For a container image, the app knows the handler only if it overrides the Dockerfile's CMD.
+    command = getattr(defined.image_config, "command", None)
     return defined.handler or (command[-1] if command else None)
 
 
 def _names(table: dynamodb.ITable) -> set[str]:
-    """Each way to name a table at synth, so that two constructs for one table show as one."""
-    defined, stack = table.node.default_child, Stack.of(table)
+    """Return every name that identifies the table at synth.
+
+    If two constructs refer to the same table, their sets of names overlap.
+    """
+    defined = table.node.default_child
+    stack = Stack.of(table)
     if not isinstance(defined, dynamodb.CfnTable | dynamodb.CfnGlobalTable):
         return {table.table_name, str(stack.resolve(table.table_name))}
     require(
-        [each["attributeName"] for each in stack.resolve(defined.key_schema)] == ["id"],
+        [key["attributeName"] for key in stack.resolve(defined.key_schema)] == ["id"],
         f"The table {table.node.path} must have the string key `id`, and no sort key.",
     )
     return {table.table_name, str(stack.resolve(defined.table_name) or table.node.path)}
@@ -156,13 +181,14 @@ def make_table(
 
 
 def declare(subscription: Any, parts: Parts, consumer: Any, deadline: int, written_by: str) -> None:
-    """Tell the command line and the audit which table has a subscription's receipts.
+    """Create the SSM parameter that tells the command line and the sweeper about a consumer.
 
-    The parameter goes in the function's stack. Any other would have to import the table's name,
-    which could close a cycle.
+    The parameter names the table that holds the subscription's receipts. It goes in the consumer's
+    stack. Any other stack would have to import the table's name, which could create a circular
+    dependency.
     """
     # While a subscription moves to another stack, both stacks have a parameter for it. The suffix
-    # keeps their names apart.
+    # gives the two parameters different names.
     home = home_of(consumer, subscription.name)
     suffix = home.node.addr[-8:] + subscription.node.addr[-8:]
     name = consumer.function_name if isinstance(consumer, lambda_.Function) else consumer.role_name
@@ -176,24 +202,34 @@ def declare(subscription: Any, parts: Parts, consumer: Any, deadline: int, writt
         description="A consumer of a Votinova receiver, for the votinova-receiver command",
         string_value=parameter.value(),
     )
-    # The consumer owes what comes after this is written, so by then the rule must deliver.
+    # The consumer is expected to finish every delivery that arrives after this parameter is
+    # created. The rule must therefore be deployed first.
     if Stack.of(home) is Stack.of(subscription):
         declared.node.add_dependency(subscription.rule.node.default_child)
 
 
 def _log_group(function: lambda_.Function) -> str:
-    # Not `function.log_group`, which would add a custom resource to make that group.
+    # Reading `function.log_group` would make CDK add a custom resource that creates the log group,
+    # so read the name from the CfnFunction.
     logging = cast(lambda_.CfnFunction, function.node.default_child).logging_config
     return getattr(logging, "log_group", None) or f"/aws/lambda/{function.function_name}"
 
 
 def save_story_of(subscription: Any, parts: Parts, function: lambda_.Function) -> None:
-    # The story takes in the receiver's own logs only if that makes no new tie between the stacks.
-    stack, names = Stack.of(function), [f"/aws/events/{parts.name}", _log_group(function)]
-    used = [parts.alarms.topic, *([parts.bus] if Stack.of(subscription) is stack else [])]
-    is_tied = any(Resource.is_owned_resource(it) and Stack.of(it) is parts.stack for it in used)
-    if stack is parts.stack or is_tied:
-        names[:0] = (each.log_group_name for each in (parts.logs.receiver, parts.logs.sweeper))
+    """Save a Logs Insights query that follows one delivery into the function's log."""
+    stack = Stack.of(function)
+    names = [f"/aws/events/{parts.name}", _log_group(function)]
+    # Include the receiver's and the sweeper's logs only if naming them adds no new dependency
+    # between the function's stack and the receiver's stack.
+    used_resources: list[IConstruct] = [parts.alarms.topic]
+    if Stack.of(subscription) is stack:
+        used_resources.append(parts.bus)
+    depends_on_receiver = any(
+        Resource.is_owned_resource(resource) and Stack.of(resource) is parts.stack
+        for resource in used_resources
+    )
+    if stack is parts.stack or depends_on_receiver:
+        names = [parts.logs.receiver.log_group_name, parts.logs.sweeper.log_group_name, *names]
     scope, id = place_beside(function, f"VotinovaStory-{subscription.node.addr[-8:]}")
     # While a function moves, its old query and its new one both exist, and need different names.
     suffix = subscription.node.addr[-4:] + function.node.addr[-4:]
@@ -203,7 +239,10 @@ def save_story_of(subscription: Any, parts: Parts, function: lambda_.Function) -
 
 @jsii.implements(IAspect)
 class _AtSynth:
-    """What depends on things that the app may add to the function after it subscribes."""
+    """Checks a consumer function at synth, and sets its remaining environment variables.
+
+    This work waits for the synth, because the app can change the function after `subscribe`.
+    """
 
     def __init__(self, handler: str | None) -> None:
         self._handler = handler
@@ -212,11 +251,13 @@ class _AtSynth:
         if not isinstance(node, lambda_.Function):
             return
         defined = cast(lambda_.CfnFunction, node.node.default_child)
-        # A claim lasts until the function's timeout, and these two kinds can run on past that.
+        # `once` locks a delivery only until the function's timeout. Durable functions, and
+        # functions on Managed Instances, can keep running after that timeout.
         require(
             not (defined.durable_config or defined.capacity_provider_config),
             f"{node.node.path} is durable or on Managed Instances, where `once` can't tell when an "
-            "attempt has ended, so a retry could act beside it. Use a usual function.",
+            "attempt has ended. A retry could then run while the first attempt is still running. "
+            "Use a standard Lambda function.",
         )
         if self._handler and environment.HANDLER_VARIABLE not in variables_of(defined):
             node.add_environment(environment.HANDLER_VARIABLE, self._handler)
@@ -226,18 +267,24 @@ class _AtSynth:
             Annotations.of(defined).add_warning_v2(
                 "votinova:noRouteToDynamoDB",
                 "This function's subnets have no NAT gateway, and this app gives them no gateway "
-                "endpoint for DynamoDB, without which `once` fails on every event. Add one: "
+                "endpoint for DynamoDB. If the function can't reach DynamoDB, `once` fails on "
+                "every event. Add an endpoint: "
                 'vpc.add_gateway_endpoint("DynamoDB", '
                 "service=ec2.GatewayVpcEndpointAwsService.DYNAMODB).",
             )
 
 
 def _reporting_queues(function: lambda_.Function) -> list[str]:
-    """The queues whose mappings read a list of failed records that the function returns."""
+    """Return the ARNs of the function's event sources that have ReportBatchItemFailures on."""
     stack = Stack.of(function)
     everything = stack.node.find_all()
-    aliases = [it for it in everything if isinstance(it, lambda_.Alias) and it.lambda_ is function]
-    names = [function.function_arn, *(it.function_name for it in (function, *aliases))]
+    aliases = [
+        construct
+        for construct in everything
+        if isinstance(construct, lambda_.Alias) and construct.lambda_ is function
+    ]
+    names = [function.function_arn, function.function_name]
+    names += [alias.function_name for alias in aliases]
     return [
         construct.event_source_arn
         for construct in everything
@@ -249,31 +296,34 @@ def _reporting_queues(function: lambda_.Function) -> list[str]:
 
 
 def _lacks_a_route(function: lambda_.CfnFunction) -> bool:
-    stack, everything = Stack.of(function), function.node.root.node.find_all()
-    used = stack.resolve(function.vpc_config)["subnetIds"]
-    served = [
-        route_table
-        for construct in everything
-        if isinstance(construct, ec2.CfnVPCEndpoint)
-        and "dynamodb" in str(stack.resolve(construct.service_name))
-        for route_table in stack.resolve(construct.route_table_ids) or ()
-    ]
+    """Return whether a subnet of the function has neither NAT nor a DynamoDB gateway endpoint."""
+    stack = Stack.of(function)
+    everything = function.node.root.node.find_all()
+    subnet_ids = stack.resolve(function.vpc_config)["subnetIds"]
+    route_tables_with_endpoint: list[Any] = []
+    for construct in everything:
+        if not isinstance(construct, ec2.CfnVPCEndpoint):
+            continue
+        if "dynamodb" in str(stack.resolve(construct.service_name)):
+            route_tables_with_endpoint.extend(stack.resolve(construct.route_table_ids) or ())
     return any(
-        stack.resolve(subnet.subnet_id) in used
-        and stack.resolve(subnet.route_table.route_table_id) not in served
+        stack.resolve(subnet.subnet_id) in subnet_ids
+        and stack.resolve(subnet.route_table.route_table_id) not in route_tables_with_endpoint
         for construct in everything
         for subnet in _without_nat(construct)
     )
 
 
 def _without_nat(vpc: Any) -> list[ec2.ISubnet]:
-    if not hasattr(vpc, "isolated_subnets"):  # an imported VPC is no instance of its class
+    """Return a VPC's subnets that have no route to a NAT gateway. Other constructs have none."""
+    if not hasattr(vpc, "isolated_subnets"):  # `isinstance` wouldn't recognise an imported VPC
         return []
     unrouted = [
         subnet
         for subnet in vpc.private_subnets
         if isinstance(subnet, ec2.Subnet)
-        and not any(isinstance(it, ec2.CfnRoute) for it in subnet.node.children)
+        and not any(isinstance(child, ec2.CfnRoute) for child in subnet.node.children)
     ]
-    # A function gets no public address, so a public subnet is as closed to it as an isolated one.
+    # A function gets no public IP address, so it can't reach the internet from a public subnet
+    # either.
     return [*vpc.isolated_subnets, *vpc.public_subnets, *unrouted]

@@ -1,4 +1,4 @@
-"""A Python function for one job, whose zip the synth builds and checks."""
+"""`ConsumerFunction`: a Python Lambda function whose zip is built and checked at synth."""
 
 import functools
 import os
@@ -36,33 +36,43 @@ from ..policy import acknowledge_nag
 from ..resources import asset
 from ..validation import ConfigurationError, require
 
-RUNS_ONCE = re.compile(r"python3\.(1[1-9]|[2-9]\d)")  # the runtimes that take the layer
-_AFTER_OTHER_ASPECTS = 900  # which may add layers. Those that only read have 1000.
-_shared_bundle = functools.cache(Bundle)  # functions often share a folder
+RUNS_ONCE = re.compile(r"python3\.(1[1-9]|[2-9]\d)")  # Python 3.11+, which can run `once`
+# The priority of the aspect that adds the code. It runs after the app's own aspects, which may add
+# layers, and before read-only aspects, whose priority is 1000.
+_AFTER_OTHER_ASPECTS = 900
+# Functions often share a source folder, so each distinct bundle is built only once.
+_shared_bundle = functools.cache(Bundle)
 
 
 class ConsumerFunction(lambda_.Function):
-    """A Python function with its dependencies. Subscribing it gives it the consumer API.
+    """A Python Lambda function that is bundled with its dependencies.
 
-    The synth installs its packages for its own runtime and architecture, without Docker, and
-    refuses a zip that it knows wouldn't start.
+    When you subscribe the function, it gets the consumer API: the layer that provides `once`, and a
+    table that records which deliveries it has finished.
+
+    The synth installs the packages for the function's runtime and architecture, without Docker. The
+    synth fails if it can tell that the function wouldn't start on Lambda.
 
     Args:
         scope: The stack or construct that holds the function.
-        id: Its id there. With the id of a plain function, it takes that one's place and records.
-        entry: The file and the function, as for `dev --handler`: `"src/reports.py:handler"`.
-        root: The top of the zip. Default: the file's folder or, if the file imports from its own
-            package, the folder above that package.
-        requirements: A requirements file, or a `pyproject.toml`, whose `uv.lock` then counts.
-            Default: the `requirements.txt` at the top, if there is one.
-        exclude: Patterns as in a `.gitignore` at the top. What git ignores stays out anyway, and
-            `!` brings it back.
-        properties: Those of `lambda_.Function`, but for `code`. The defaults are Python 3.13 on
-            Arm, 512 MB, 30 seconds, and a log group that keeps a month and goes with the stack.
+        id: The construct's id. To turn a `lambda_.Function` into a `ConsumerFunction`, keep its id.
+            The function then keeps its table and dead letters.
+        entry: The handler's file and function, such as `"src/reports.py:handler"`. The command
+            `dev --handler` takes the same form.
+        root: The folder that becomes the root of the zip. Default: the handler's folder. If the
+            handler imports from its own package, the default is the folder above that package.
+        requirements: A requirements file or a `pyproject.toml`. With a `pyproject.toml`, the
+            versions come from its `uv.lock`. Default: the `requirements.txt` in the root, if any.
+        exclude: Patterns for files to leave out, written as in a `.gitignore` in the root. Files
+            that git ignores are also left out, unless a pattern that starts with `!` includes them.
+        properties: Any property of `lambda_.Function` except `code`. The defaults are Python 3.13
+            on Arm, 512 MB and 30 seconds. The default log group keeps logs for a month, and is
+            deleted with the stack.
     """
 
     own_handler: str
-    """The name of the function in `entry`, even if `handler` puts a wrapper in front of it."""
+    """The entry point from `entry`, as `module.function`. It stays the same if the `handler`
+    property puts a wrapper in front of the entry point."""
 
     def __init__(
         self,
@@ -76,7 +86,9 @@ class ConsumerFunction(lambda_.Function):
         **properties: Any,
     ) -> None:
         given = {name: value for name, value in properties.items() if value is not None}
-        require("code" not in given, f"{id} makes its own code. To pass that, use a Function.")
+        require(
+            "code" not in given, f"{id} makes its own code. To pass code=, use a lambda_.Function."
+        )
         require(not isinstance(exclude, str), f"{id}: exclude must be a list of patterns.")
         settings: dict[str, Any] = {
             "runtime": asset.RUNTIME,
@@ -84,12 +96,15 @@ class ConsumerFunction(lambda_.Function):
             "memory_size": 512,
             "timeout": Duration.seconds(TIMEOUT),
         } | given
-        if not (python := RUNS_ONCE.fullmatch(runtime := settings["runtime"].name)):
+        runtime = settings["runtime"].name
+        python = RUNS_ONCE.fullmatch(runtime)
+        if not python:
             raise ConfigurationError(f"{id} needs Python 3.11 or later, not {runtime}.")
         bundle = None
         try:
             location = _locate(entry, root)
-            # `cdk ls`, `cdk destroy` and unit tests need no zip, and so no package index.
+            # `cdk ls`, `cdk destroy` and unit tests skip bundling, so they work without access to a
+            # package index.
             if Stack.of(scope).bundling_required:
                 bundle = _shared_bundle(
                     location.root,
@@ -121,7 +136,10 @@ class ConsumerFunction(lambda_.Function):
 
 
 def _acknowledge_defaults(function: ConsumerFunction, given: dict[str, Any]) -> None:
-    """cdk-nag still reports a role or a runtime that the app chose."""
+    """Suppress cdk-nag's findings about the default role and the default runtime.
+
+    cdk-nag still reports findings about a role or a runtime that the app passed in.
+    """
     if "role" not in given:
         policy = "arn:<AWS::Partition>:iam::aws:policy/service-role/AWSLambdaBasicExecutionRole"
         acknowledge_nag(function, f"IAM4[Policy::{policy}]", "It allows only writing logs.")
@@ -138,7 +156,11 @@ def _report_lock_files(function: ConsumerFunction, bundle: Bundle) -> None:
 
 
 class _NotBundled(lambda_.Code):
-    """S3 allows no bucket of this name, so a template without the real zip can't be deployed."""
+    """Placeholder code, which the function has until the real zip is added at synth.
+
+    The placeholder names a bucket that S3 doesn't allow, so a template without the real zip can't
+    be deployed.
+    """
 
     def bind(self, scope: Construct) -> lambda_.CodeConfig:
         nowhere = s3.Location(bucket_name="sthree-not-bundled", object_key="synthesise-again.zip")
@@ -147,36 +169,42 @@ class _NotBundled(lambda_.Code):
 
 @jsii.implements(IAspect)
 class _AddCode:
-    """Checks the zip and adds it, once the app has given the function all of its layers."""
+    """Checks the zip and sets it as the function's code, after the app has added all layers."""
 
     def __init__(self, function: ConsumerFunction, location: Location, bundle: Bundle) -> None:
-        self._function, self._location, self._bundle = function, location, bundle
+        self._function = function
+        self._location = location
+        self._bundle = bundle
 
     def visit(self, node: IConstruct) -> None:
-        function, bundle = self._function, self._bundle
-        if function.node.try_find_child("Code"):  # an app can be synthesised twice
+        function = self._function
+        bundle = self._bundle
+        if function.node.try_find_child("Code"):  # an earlier synth of this app added the code
             return
-        stack, defined = Stack.of(function), cast(lambda_.CfnFunction, node)
+        stack = Stack.of(function)
+        defined = cast(lambda_.CfnFunction, node)
         layers = [str(layer) for layer in stack.resolve(defined.layers) or ()]
-        others = [layer for layer in layers if asset.LAYER_ID not in layer]
-        has_ours = others != layers
-        if bundle.needs_the_layer and not has_ours:
+        other_layers = [layer for layer in layers if asset.LAYER_ID not in layer]
+        has_our_layer = other_layers != layers
+        if bundle.needs_the_layer and not has_our_layer:
             asset.add_layer(function)
-            has_ours = True
-        around = Surroundings(
-            is_in_our_layer=(IN_THE_LAYER if has_ours else ()).__contains__,
-            has_other_layers=bool(others),
+            has_our_layer = True
+        modules_in_our_layer = IN_THE_LAYER if has_our_layer else ()
+        surroundings = Surroundings(
+            is_in_our_layer=lambda module: module in modules_in_our_layer,
+            has_other_layers=bool(other_layers),
             has_pythonpath="PYTHONPATH" in variables_of(defined),
             called_module=str(defined.handler).rpartition(".")[0].replace("/", "."),
         )
-        problems = find_problems(bundle.zip, self._location, around)
+        problems = find_problems(bundle.zip, self._location, surroundings)
         certain = "".join(f"\n  {problem.text}" for problem in problems if problem.is_certain)
         require(not certain, f"{function.node.id} wouldn't work on Lambda:{certain}")
         for problem in problems:
             Annotations.of(function).add_warning_v2("votinova:mayNotStart", problem.text)
-        room = bundle.room_beside(layers=asset.size() if has_ours else 0)
-        # Another layer's size is unknown, so any bytecode could be too much beside it.
-        folder, digest = bundle.folder_and_hash(0 if others else room)
+        room = bundle.room_beside(layers=asset.size() if has_our_layer else 0)
+        # The size of other layers is unknown. If the function has any, add no bytecode, because the
+        # bytecode could push the total over Lambda's limit.
+        folder, digest = bundle.folder_and_hash(0 if other_layers else room)
         code = lambda_.Code.from_asset(str(asset.lasting(stack, folder, digest)), asset_hash=digest)
         place = cast(s3.Location, code.bind(function).s3_location)
         defined.code = defined.CodeProperty(s3_bucket=place.bucket_name, s3_key=place.object_key)
@@ -184,17 +212,26 @@ class _AddCode:
 
 
 def variables_of(function: lambda_.CfnFunction) -> Any:
-    """From Python, its property `environment` always reads as empty."""
-    function.inspect(inspector := TreeInspector())
+    """Return the environment variables that are set on the function.
+
+    They are read through a TreeInspector, because `CfnFunction.environment` always appears empty in
+    Python.
+    """
+    inspector = TreeInspector()
+    function.inspect(inspector)
     properties = inspector.attributes["aws:cdk:cloudformation:props"]
-    return (Stack.of(function).resolve(properties.get("environment")) or {}).get("variables", {})
+    environment = Stack.of(function).resolve(properties.get("environment")) or {}
+    return environment.get("variables", {})
 
 
 def _locate(entry: str, root: str | os.PathLike[str] | None) -> Location:
     location = Location.parse(entry, root)
     if not location.file:
-        raise ConfigurationError("It needs its handler's file, as in src/consumer.py:handler.")
-    # The check of the imports reports a file that this Python can't parse.
+        raise ConfigurationError(
+            "The function needs its handler's file in entry, as in src/consumer.py:handler."
+        )
+    # If this Python can't parse the file, assume that the handler exists. The later check of the
+    # imports reports the syntax error.
     is_defined = True
     with suppress(SyntaxError, ValueError):
         is_defined = parse(location.file).may_define(location.function)
@@ -202,28 +239,49 @@ def _locate(entry: str, root: str | os.PathLike[str] | None) -> Location:
     top = location.root
     require(
         root or top == location.folder or not location.start.is_relative_to(top),
-        f"Its handler imports from its own package, so its zip would hold all of {top}. If that "
-        f'is right, pass root="{os.path.relpath(top)}".',
+        f"The handler imports from its own package, so the zip would hold all of {top}. If that "
+        f'is what you want, pass root="{os.path.relpath(top)}".',
     )
     return location
 
 
 def _requirements(location: Location, given: str | os.PathLike[str] | None) -> Path | None:
-    top = location.root
-    listed = [path for path in top.iterdir() if path.name.lower() == REQUIREMENTS]
-    if given is not None or listed:
-        file = top / REQUIREMENTS if given is None else absolute(given)
+    """Return the requirements file that was given, or else the one in the zip's root, if any."""
+    root = location.root
+    in_any_case = [path for path in root.iterdir() if path.name.lower() == REQUIREMENTS]
+    if given is not None:
+        return _require_file(absolute(given))
+    file = None
+    if in_any_case:
         require(
-            given is not None or file in listed,
-            f"{listed and listed[0]} must be spelled {REQUIREMENTS}, or passed as requirements=.",
+            root / REQUIREMENTS in in_any_case,
+            f"{in_any_case[0]} must be spelled {REQUIREMENTS}, or passed as requirements=.",
         )
-        require(file.is_file(), f"{file} is no file, or a link that leads to none.")
-    # One in a folder nearby was surely meant for this function, and would be ignored.
-    for folder in location.folders_up_to_the_project()[:-1] if given is None else ():
-        stray, is_inside = folder / REQUIREMENTS, folder.is_relative_to(top)
+        file = _require_file(root / REQUIREMENTS)
+    _refuse_stray_requirements(location, root_has_requirements=file is not None)
+    return file
+
+
+def _require_file(path: Path) -> Path:
+    require(path.is_file(), f"{path} is not a file, or is a broken link.")
+    return path
+
+
+def _refuse_stray_requirements(location: Location, *, root_has_requirements: bool) -> None:
+    """Fail if a requirements.txt near the handler would be ignored because it isn't in the root.
+
+    Such a file was almost certainly meant for this function. A file above the root is accepted if
+    the root has its own requirements.txt.
+    """
+    root = location.root
+    for folder in location.folders_up_to_the_project()[:-1]:
+        is_above_root = not folder.is_relative_to(root)
+        if folder == root or (root_has_requirements and is_above_root):
+            continue
+        stray = folder / REQUIREMENTS
         require(
-            folder == top or not stray.exists() or (listed and not is_inside),
-            f"{stray} won't be installed, since the zip begins at {top}. If that is the wrong top, "
-            f'pass root="{os.path.relpath(folder)}". Otherwise name a file in requirements=.',
+            not stray.exists(),
+            f"{stray} won't be installed, because the root of the zip is {root}. If that is the "
+            f'wrong root, pass root="{os.path.relpath(folder)}". Otherwise name a file in '
+            "requirements=.",
         )
-    return file if given is not None or listed else None

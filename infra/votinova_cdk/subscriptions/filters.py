@@ -1,4 +1,4 @@
-"""Checks what a subscription asks for: its event types, and its pattern on the body."""
+"""Validates a subscription's filters: its event types, and its `where` pattern on the body."""
 
 import json
 import re
@@ -17,7 +17,8 @@ from votinova_receiver.protocol.contract import CATALOGUE, SELECTORS, nearest, s
 
 from ..validation import ConfigurationError, require, require_text
 
-# Paths of the whole event, which someone who knows EventBridge may well start from.
+# Matches field paths that belong to the whole EventBridge event. Someone who knows EventBridge may
+# use them in `where` by mistake, although `where` applies only to the webhook's body.
 _ENVELOPE = re.compile(
     r"detail-type|(detail|data)\.(data|metadata|event|session_id)|metadata\.(delivery_id|endpoint)"
 )
@@ -27,9 +28,12 @@ PATTERN_QUOTA = 2048  # characters
 
 
 def check_events(known: Sequence[str], new: Sequence[str]) -> list[str]:
+    """Validate the `events` and `new_events` arguments, and return their distinct entries."""
+    are_lists = all(
+        isinstance(names, Collection) and not isinstance(names, str) for names in (known, new)
+    )
     require(
-        all(isinstance(each, Collection) and not isinstance(each, str) for each in (known, new))
-        and (known or new),
+        are_lists and (known or new),
         'events must be a list with at least one entry, such as ["session.*"].',
     )
     for name in known:
@@ -47,16 +51,17 @@ def check_events(known: Sequence[str], new: Sequence[str]) -> list[str]:
 
 
 def check_where(where: object, selectors: Sequence[str]) -> None:
-    """Refuse what EventBridge would, and what it would take and never match."""
+    """Refuse a `where` pattern that EventBridge would reject, or that could never match."""
     where = _without_tokens(where)
     for path, place, value in _parts(where, "", "where"):
         _refuse_what_never_matches(path, place, value)
     pattern = _parse(where, "where")
-    if any(each.endswith(("*", "}")) and each not in SELECTORS for each in selectors):
-        return  # a new family or a custom matcher can hold any type
-    # A family also stands for the types that Votinova may add to it.
-    types = [each for each in CATALOGUE if selects(selectors, each)]
-    types += [each.replace("*", "unknown") for each in selectors]
+    if any(name.endswith(("*", "}")) and name not in SELECTORS for name in selectors):
+        return  # an unknown family or a custom matcher could match any event type
+    # A family such as "session.*" also matches types that Votinova may add later. A made-up type,
+    # such as "session.unknown", represents those future types.
+    types = [event_type for event_type in CATALOGUE if selects(selectors, event_type)]
+    types += [selector.replace("*", "unknown") for selector in selectors]
     for tests in pattern.alternatives:
         require(
             ".event" not in tests or any(map(tests[".event"], types)),
@@ -80,12 +85,12 @@ def _refuse_what_never_matches(path: str, place: str, value: Any) -> None:
         'where={"session_id": ["abc"]}, and choose types with events=[...].',
     )
     require(
-        not any(type(each) is int and abs(each) > 2**53 for each in _values(value)),
-        f"{place} has a number that CDK would round.",
+        not any(type(leaf) is int and abs(leaf) > 2**53 for leaf in _values(value)),
+        f"{place} has a number that CDK would round, because its size is above 2**53.",
     )
     if field and last.replace("_", "-") in _LIKE_OPERATORS and place.endswith(f"[{last!r}]"):
-        one = isinstance(value, list | tuple) and len(value) == 1
-        meant = {field: [{last: value[0] if one else value}]}
+        has_one_item = isinstance(value, list | tuple) and len(value) == 1
+        meant = {field: [{last: value[0] if has_one_item else value}]}
         raise ConfigurationError(
             f"{place} would look for a field called {last}. An operator goes inside the list: "
             f"{meant!r}. For a field that really has that name, write '{field}.{last}'."
@@ -93,8 +98,14 @@ def _refuse_what_never_matches(path: str, place: str, value: Any) -> None:
 
 
 def _parts(fields: object, path: str, place: str) -> Iterator[tuple[str, str, Any]]:
-    """Each field's path in the body, its place in the pattern, and what it asks for."""
-    for name, value in fields.items() if isinstance(fields, Mapping) else ():
+    """Yield `(path, place, value)` for each field of a pattern, at every depth.
+
+    `path` is the field's path in the body, such as `.a.b`. `place` is how an error message names
+    the field, such as `where['a']['b']`. `value` is what the pattern requires of the field.
+    """
+    if not isinstance(fields, Mapping):
+        return
+    for name, value in fields.items():
         inner = f"{place}[{name!r}]"
         if name == "$or" and isinstance(value, list | tuple):
             for position, element in enumerate(value):
@@ -105,9 +116,12 @@ def _parts(fields: object, path: str, place: str) -> Iterator[tuple[str, str, An
 
 
 def _without_tokens(value: Any) -> Any:
-    """Only the deploy knows a token's value, so a matcher for any value takes its place."""
+    """Return the pattern with each CDK token replaced by a matcher that accepts any value.
+
+    A token's value is unknown until deploy, so it can't be checked at synth.
+    """
     if isinstance(value, list | tuple):
-        return [_ANYTHING if _is_open(each) else _without_tokens(each) for each in value]
+        return [_ANYTHING if _is_open(matcher) else _without_tokens(matcher) for matcher in value]
     if isinstance(value, Mapping) and not value.keys() & set(matching.OPERATORS):
         return {
             name: [_ANYTHING] if _is_intrinsic(inner) else _without_tokens(inner)
@@ -117,16 +131,21 @@ def _without_tokens(value: Any) -> Any:
 
 
 def _is_open(matcher: Any) -> bool:
-    """Whether it is a token, or a known operator on one."""
-    if isinstance(matcher, Mapping) and len(matcher) == 1 and {*matcher} <= {*matching.OPERATORS}:
+    """Return whether the matcher is a CDK token, or an operator whose operand holds a token."""
+    if (
+        isinstance(matcher, Mapping)
+        and len(matcher) == 1
+        and set(matcher) <= set(matching.OPERATORS)
+    ):
         return any(map(_is_token, _values(matcher)))
     return _is_token(matcher)
 
 
 def _values(value: Any) -> Iterator[Any]:
     if isinstance(value, Mapping | list | tuple) and not _is_intrinsic(value):
-        for inner in value.values() if isinstance(value, Mapping) else value:
-            yield from _values(inner)
+        children = value.values() if isinstance(value, Mapping) else value
+        for child in children:
+            yield from _values(child)
     else:
         yield value
 
@@ -145,7 +164,7 @@ def _is_intrinsic(value: Any) -> bool:
 
 @jsii.implements(IAspect)
 class FinalPattern:
-    """Checks a rule's pattern at synth, since the app may add to it after it subscribes."""
+    """Checks a rule's event pattern at synth, because the app can extend it after `subscribe`."""
 
     def visit(self, node: IConstruct) -> None:
         if not isinstance(node, events.CfnRule):
@@ -163,11 +182,13 @@ class FinalPattern:
                 f"quota is above the default of {PATTERN_QUOTA:,}. Shorten where=, or split it "
                 "over several subscriptions.",
             )
-        if _has_null(pattern):  # CloudFormation refuses one in a template, but not in a string
+        # CloudFormation refuses a null in a template, but accepts a null inside a JSON string.
+        if _has_null(pattern):
             node.add_property_override("EventPattern", stack.to_json_string(node.event_pattern))
 
 
 def _has_null(value: Any) -> bool:
     if isinstance(value, dict | list):
-        return any(map(_has_null, value.values() if isinstance(value, dict) else value))
+        children = value.values() if isinstance(value, dict) else value
+        return any(_has_null(child) for child in children)
     return value is None

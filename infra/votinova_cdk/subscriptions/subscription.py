@@ -1,4 +1,4 @@
-"""One subscription: a route to its target, and the receipts and deadline of its consumers."""
+"""`Subscription`: a route to one target, which can also track what its consumers have finished."""
 
 from collections.abc import Callable
 from typing import Any
@@ -25,9 +25,11 @@ class Subscription(Route):
     """A rule that sends some events to one target. `VotinovaReceiver.subscribe` makes it."""
 
     idempotency_table: dynamodb.ITable | None = None
-    """The table of the consumer's receipts, if the consumer API was added."""
+    """The table of receipts, which record the deliveries that the consumer has finished. It is
+    None until the consumer API is added."""
     overdue_alarm: cloudwatch.Alarm | None = None
-    """Fires while a delivery is overdue, if the consumer owes receipts."""
+    """The alarm that fires while a delivery is past its deadline. It is None unless a consumer in
+    the receiver's account and region writes receipts."""
 
     def __init__(
         self,
@@ -53,16 +55,21 @@ class Subscription(Route):
             target=target,
             catch_function_errors=catch_function_errors,
         )
-        self._parts, self._on_given_table = parts, on_given_table
-        self._writers: dict[object, str] = {}  # who writes the receipts of each consumer
+        self._parts = parts
+        self._on_given_table = on_given_table
+        self._writers: dict[object, str] = {}  # each consumer's `written_by` value
         self._deadline = 0 if deadline is None else _seconds(deadline)
         self.node.add_validation(_DeadlineNeedsReceipts(self))
-        function: Any = getattr(self._target, "lambda_", self._target)  # behind an alias
+        # If the target is an alias or a version, look at the function behind it.
+        function: Any = getattr(self._target, "lambda_", self._target)
         if not isinstance(function, ConsumerFunction):
             function = self._target
         elif consumer_api is None:
             consumer_api = True
-        require(consumer_api or not written_by, "written_by goes with consumer_api.")
+        require(
+            consumer_api or not written_by,
+            "written_by goes with consumer_api. Pass consumer_api=True, or leave written_by out.",
+        )
         if consumer_api:
             table = None if consumer_api is True else consumer_api
             self.add_consumer_api(function, table, written_by=written_by)
@@ -74,55 +81,78 @@ class Subscription(Route):
         *,
         written_by: str | None = None,
     ) -> None:
-        """Give the consumer a table for its receipts, and a Python function the layer with `once`.
+        """Give a consumer a table for receipts, which record the deliveries that it has finished.
+
+        A Python function also gets the layer that provides `once`.
 
         Args:
-            function: The function of this app that does the work, behind the queue, topic or alias
-                that is this subscription's target. For other code, such as an HTTPS backend on
-                ECS, pass its role, and tell it the name of `idempotency_table`.
-            table: The table that the function had before it moved. Default: a new one.
-            written_by: As for `subscribe`.
+            function: The function that does the work behind this subscription's queue, topic or
+                alias. It must be defined in this app. For other code, such as an HTTPS backend on
+                ECS, pass the code's IAM role, and give the code the name of `idempotency_table`.
+            table: The function's previous table, if you have moved the function. Default: a new
+                table.
+            written_by: What writes the receipts. See `VotinovaReceiver.subscribe`.
         """
         require(
             not hasattr(self._target, "state_machine_arn"),
-            f"The target of {self.name} is a state machine, so one function's receipt would call "
-            "the whole workflow done. To drop copies there, bundle this package and pass `once` a "
-            "table of your own.",
+            f"The target of {self.name} is a state machine, so the consumer API can't be added: "
+            "one function finishing would mark the whole workflow as done. To drop duplicates in "
+            "that function, bundle this package with it and pass `once` a table of your own.",
         )
         parts = self._parts
         api = consumer_api.equip(function, self.name, parts, table)
-        self.idempotency_table, is_far = api.table, is_elsewhere(function, parts.stack)
+        self.idempotency_table = api.table
+        is_remote = is_elsewhere(function, parts.stack)
         require(
-            not (self._deadline and is_far),
-            "The audit can't see a consumer in another account or region, so leave deadline out.",
+            not (self._deadline and is_remote),
+            "The receiver can't see a consumer in another account or region, so it can't check a "
+            "deadline there. Remove the deadline argument.",
         )
-        writer = self._writers.get(function) or consumer_api.writer(function, written_by)
-        require(
-            written_by in (None, writer),
-            f"{self.name} already has that consumer. Pass written_by where you first add it.",
-        )
+        writer = self._writer_of(function, written_by)
         is_audited = writer != declaration.BY_NOBODY
-        require(is_audited or not self._deadline, 'With written_by="nobody", leave deadline out.')
-        # The audit and the grants cover only tables that this package named, under this receiver's
-        # key. The app may have chosen the table, or another receiver may have made it.
-        is_covered = not api.is_given and api.table.encryption_key in (None, parts.key)
-        if is_audited and not (is_far or is_covered):
+        # The sweeper and the grants can already read a table that this package named, if it has no
+        # KMS key or this receiver's key. They need extra permissions for a table that the app
+        # passed in, or that another receiver created with a different key.
+        is_readable = not api.is_given and api.table.encryption_key in (None, parts.key)
+        if is_audited and not is_remote and not is_readable:
             self._on_given_table(consumer_api.home_of(function, self.name), api.table)
         if function in self._writers:
             return
         self._writers[function] = writer
         if is_audited:
             consumer_api.declare(self, parts, function, self._deadline, writer)
-        if is_audited and not (is_far or self.overdue_alarm):
+        if not is_remote:
+            self._monitor(function, is_audited=is_audited)
+
+    def _writer_of(self, consumer: lambda_.Function | iam.IRole, written_by: str | None) -> str:
+        """Return what writes the consumer's receipts. Fail if other arguments conflict."""
+        writer = self._writers.get(consumer) or consumer_api.writer(consumer, written_by)
+        require(
+            written_by in (None, writer),
+            f"{self.name} already has that consumer. Pass written_by where you first add it.",
+        )
+        require(
+            writer != declaration.BY_NOBODY or not self._deadline,
+            'With written_by="nobody", nothing records when a delivery is finished, so leave '
+            "deadline out.",
+        )
+        return writer
+
+    def _monitor(self, consumer: lambda_.Function | iam.IRole, *, is_audited: bool) -> None:
+        """Add alarms and a saved query for a consumer in the receiver's account and region."""
+        parts = self._parts
+        if is_audited and not self.overdue_alarm:
             self.overdue_alarm = watch_overdue(self, parts.alarms, self.name, parts.endpoint)
-        if isinstance(function, lambda_.Function) and not is_far:
-            consumer_api.save_story_of(self, parts, function)
+        if isinstance(consumer, lambda_.Function):
+            consumer_api.save_story_of(self, parts, consumer)
             if not self._catches_errors:
-                watch_function(self, parts.alarms, self.name, function)
+                watch_function(self, parts.alarms, self.name, consumer)
 
 
 def _seconds(deadline: Duration) -> int:
-    require(isinstance(deadline, Duration), "deadline must be a Duration, as Duration.minutes(30).")
+    require(
+        isinstance(deadline, Duration), "deadline must be a Duration, such as Duration.minutes(30)."
+    )
     seconds = deadline.to_seconds(integral=False)
     require_whole("deadline, in seconds,", seconds, 60, 86_400)
     return int(seconds)
@@ -130,12 +160,18 @@ def _seconds(deadline: Duration) -> int:
 
 @jsii.implements(IValidation)
 class _DeadlineNeedsReceipts:
-    """At synth, since `add_consumer_api` comes after `subscribe`."""
+    """Fails the synth if a subscription has a deadline but no consumer API.
+
+    The check waits for the synth, because the app can call `add_consumer_api` after `subscribe`.
+    """
 
     def __init__(self, subscription: Subscription) -> None:
         self._subscription = subscription
 
     def validate(self) -> list[str]:
         if self._subscription._deadline and not self._subscription.idempotency_table:
-            return ["A deadline needs receipts. Pass consumer_api=True, or call add_consumer_api."]
+            return [
+                "A deadline needs receipts, which record the deliveries that a consumer has "
+                "finished. Pass consumer_api=True, or call add_consumer_api."
+            ]
         return []

@@ -1,4 +1,4 @@
-"""How a rule delivers to each kind of target, an HTTPS endpoint included."""
+"""Sets up delivery from a rule to each kind of target, including an HTTPS endpoint."""
 
 from collections.abc import Mapping
 from dataclasses import KW_ONLY, dataclass
@@ -28,7 +28,8 @@ from ..validation import (
 )
 
 _CREDENTIALS = ("password", "apiKeyValue", "clientSecret")
-# An imported resource is no instance of its class, so the attribute with its ARN tells its kind.
+# The IAM action that delivers to each kind of target. A target's kind is recognised by its
+# attribute `<kind>_arn`, because `isinstance` doesn't work on imported resources.
 _ACTIONS = {
     "function": "lambda:InvokeFunction",
     "queue": "sqs:SendMessage",
@@ -41,20 +42,21 @@ _ACTIONS = {
 
 @dataclass(frozen=True)
 class HttpsEndpoint:
-    """A target that posts each event, whole, to a URL of yours.
+    """A target that posts each complete event to a URL of yours.
 
-    The request has the header `Idempotency-Key`. Answer with a 2xx within 5 seconds, also for a
-    key that you have seen.
+    Each request has an `Idempotency-Key` header. Your backend must answer with a 2xx within 5
+    seconds, even for a duplicate whose key it has already seen.
     """
 
     url: str
-    """Where to post. It must start with `https://`."""
+    """The URL to post to. It must start with `https://`."""
     _: KW_ONLY
     authorization: events.Authorization
     """An API key, basic or OAuth credentials. Take each secret from `SecretValue.secrets_manager`
-    or the like: one that would appear in the template fails the synth."""
+    or a similar reference. The synth fails if a secret's value would appear in the template."""
     rate_limit: int | None = None
-    """The most requests a second. Further events wait, for up to 24 hours. Default: AWS's, 300."""
+    """The most requests per second. Events above the limit wait, for up to 24 hours. Default: 300,
+    which is AWS's default."""
 
 
 def make_api_destination(
@@ -87,7 +89,7 @@ def _validate(endpoint: HttpsEndpoint) -> None:
     # The URL is not quoted in these errors, since it may hold a password.
     require(
         url.startswith("https://") or (Token.is_unresolved(url) and "://" not in url),
-        "The HttpsEndpoint's url must start with https://. EventBridge calls no other.",
+        "The HttpsEndpoint's url must start with https://. EventBridge supports only HTTPS.",
     )
     require(
         "@" not in url.removeprefix("https://").partition("/")[0],
@@ -104,13 +106,15 @@ def _validate(endpoint: HttpsEndpoint) -> None:
 
 
 def _has_plain_credential(value: Any) -> bool:
-    """Whether a connection's parameters spell one out, in place of a reference to a secret."""
+    """Return whether a connection's parameters hold a credential as plain text."""
     if isinstance(value, dict):
         names = (*_CREDENTIALS, "value") if value.get("isValueSecret") else _CREDENTIALS
-        if any(isinstance(it, str) and "{{resolve:" not in it for it in map(value.get, names)):
-            return True
-        value = list(value.values())
-    return isinstance(value, list) and any(map(_has_plain_credential, value))
+        for name in names:
+            credential = value.get(name)
+            if isinstance(credential, str) and "{{resolve:" not in credential:
+                return True
+        return any(_has_plain_credential(child) for child in value.values())
+    return isinstance(value, list) and any(_has_plain_credential(child) for child in value)
 
 
 Target = (
@@ -126,42 +130,50 @@ Target = (
 
 
 def is_rule_target(target: object) -> bool:
-    """Whether it is one of CDK's `IRuleTarget`s, which says itself how to deliver to it."""
+    """Return whether the target is a CDK `IRuleTarget`, which sets up its own delivery."""
     return hasattr(target, "bind") and not hasattr(target, "node")
 
 
 def _kind(target: Any, stack: Stack) -> str:
-    """One of `_ACTIONS`, if EventBridge can deliver to the target from this stack."""
-    if not (kind := next((each for each in _ACTIONS if hasattr(target, f"{each}_arn")), None)):
+    """Return the target's kind, as a key of `_ACTIONS`.
+
+    Raise `ConfigurationError` if EventBridge can't deliver to the target from this stack.
+    """
+    kind = next((kind for kind in _ACTIONS if hasattr(target, f"{kind}_arn")), None)
+    if kind is None:
         raise ConfigurationError(
             "target must be a Lambda function, queue, topic, state machine, event bus, "
             "HttpsEndpoint(url, authorization=...), API destination or a target from "
             f"aws_events_targets, not {type(target).__name__}."
         )
-    name, fix = target.node.id, "so it can't be a target. Subscribe a bus there."
+    name = target.node.id
+    fix = "so it can't be a target. Subscribe an event bus in that location instead."
     if kind != "event_bus":
         require(not differ(target.env.region, stack.region), f"{name} is in another region, {fix}")
     if kind in ("state_machine", "api_destination"):
         require(not is_elsewhere(target, stack), f"{name} is in another account, {fix}")
     require(not (kind == "topic" and target.fifo), "EventBridge can't publish to a FIFO topic.")
-    if isinstance(queue := target.node.default_child, sqs.CfnQueue) and target.fifo:
-        message = "A FIFO queue needs content_based_deduplication=True to take events."
+    queue = target.node.default_child
+    if isinstance(queue, sqs.CfnQueue) and target.fifo:
+        message = "A FIFO queue needs content_based_deduplication=True to receive events."
         require(queue.content_based_deduplication, message)
     return kind
 
 
 class TargetSetup(NamedTuple):
     config: events.RuleTargetConfig
-    resource: Any  # what receives the events, if that is known
+    resource: Any  # the construct that receives the events, or None if it is unknown
     is_https: bool
-    takes_retry_policy: bool  # EventBridge refuses one for a bus, and applies its default
+    takes_retry_policy: bool  # False for a bus, for which EventBridge allows only its default
 
 
 def to_resource(scope: Construct, name: str, target: Any) -> TargetSetup:
     kind = _kind(target, Stack.of(scope))
-    arn, is_https = getattr(target, f"{kind}_arn"), kind == "api_destination"
-    # A role, not a policy on the target: CDK can't edit an imported or foreign target's policy,
-    # and a new topic policy would replace the default one.
+    arn = getattr(target, f"{kind}_arn")
+    is_https = kind == "api_destination"
+    # Deliver with an IAM role rather than through a resource policy on the target. CDK can't edit
+    # the policy of a target that is imported or in another account. Also, a new topic policy would
+    # replace the topic's default policy.
     role = iam.Role(scope, "Role", assumed_by=iam.ServicePrincipal("events.amazonaws.com"))
     # An API destination has a second form of ARN, and a policy has to allow both.
     other_arn = getattr(target, "api_destination_arn_for_policy", None)
@@ -175,11 +187,12 @@ def to_resource(scope: Construct, name: str, target: Any) -> TargetSetup:
 
 def to_rule_target(rule: events.Rule, target: events.IRuleTarget) -> TargetSetup:
     config = target.bind(rule, "Target0")
-    resource, stack = config.target_resource, Stack.of(rule)
+    resource = config.target_resource
+    stack = Stack.of(rule)
     require(
         not config.dead_letter_config,
-        "The target has its own dead_letter_queue, so it can't take the subscription's, which the "
-        "alarm, `status` and `redrive` use. Leave that argument out.",
+        "The target has its own dead_letter_queue, but the alarm, `status` and `redrive` need it "
+        "to use the subscription's queue. Remove the target's dead_letter_queue argument.",
     )
     if resource is not None:
         require(
@@ -195,7 +208,8 @@ def to_rule_target(rule: events.Rule, target: events.IRuleTarget) -> TargetSetup
         )
     if config.role:
         is_bus = isinstance(target, cdk_targets.EventBus)
-        allow_writing_role(rule, config.role, bus_in_app(rule, config.arn) if is_bus else resource)
+        destination = bus_in_app(rule, config.arn) if is_bus else resource
+        allow_writing_role(rule, config.role, destination)
     else:
         admit_eventbridge(rule, resource)
     is_https = isinstance(target, cdk_targets.ApiDestination)
@@ -217,9 +231,12 @@ def with_idempotency_key(
 def refuse_durable(target: Any, catches_errors: bool) -> None:
     function = getattr(target, "lambda_", target)  # the function behind an alias or a version
     defined = getattr(getattr(function, "permissions_node", None), "default_child", None)
+    if not getattr(defined, "durable_config", None):
+        return
+    is_alias_or_version = function is not target
     require(
-        not getattr(defined, "durable_config", None) or not (function is target or catches_errors),
-        "A durable function can't be called by its plain name, and takes no failure destination. "
-        "Subscribe an alias of it with catch_function_errors=False, and give the function "
-        "a dead_letter_queue of its own.",
+        is_alias_or_version and not catches_errors,
+        "A durable function can be invoked only through an alias or a version, and can't have a "
+        "failure destination. Subscribe an alias of it with catch_function_errors=False, and give "
+        "the function a dead_letter_queue of its own.",
     )
