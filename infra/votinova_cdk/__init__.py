@@ -3,7 +3,9 @@
 from importlib.util import find_spec
 
 if not (find_spec("aws_cdk") and find_spec("uv")):
-    raise ImportError("votinova_cdk needs the cdk extra: in a clone, pip install '.[cdk]'")
+    raise ImportError(
+        "votinova_cdk needs the cdk extra. In a clone of the repository, run: pip install '.[cdk]'"
+    )
 
 from .receiver import VotinovaReceiver
 from .resources.api import CustomDomain

@@ -1,4 +1,7 @@
-"""Warns of `votinova:` keys of CDK context that nothing reads. `ReceiverStack` is their reader."""
+"""Warns when CDK context has `votinova:` keys that nothing reads.
+
+Only `ReceiverStack` reads those keys. A `VotinovaReceiver` in any other stack ignores them.
+"""
 
 from collections.abc import Collection
 
@@ -30,7 +33,7 @@ KEY_OF_PROPERTY = {
 
 
 class ContextReader(Construct):
-    """Marks a stack that reads the keys."""
+    """An empty construct whose presence shows that a stack reads the `votinova:` context keys."""
 
 
 def warn_of_ignored_context(receiver: Construct, left_at_default: Collection[str]) -> None:
@@ -45,7 +48,10 @@ def warn_of_ignored_context(receiver: Construct, left_at_default: Collection[str
 
 @jsii.implements(IAspect)
 class _WarnUnlessRead:
-    """At synth, since the app may yet add the stack that the keys are meant for."""
+    """Warns of ignored context keys, unless some stack in the app reads them.
+
+    The check runs at synth, because the app may add a `ReceiverStack` after this receiver.
+    """
 
     def __init__(self, receiver: Construct, ignored: dict[str, str]) -> None:
         self._receiver = receiver

@@ -17,7 +17,7 @@ from .parts import Parts
 from .policy import acknowledge_nag, allow, allow_keys
 from .resources import asset
 
-SWEEPER_MEMORY = 512  # the most that every account allows
+SWEEPER_MEMORY = 512  # in MB; some new AWS accounts allow no more
 
 
 def make_receiver(
@@ -52,7 +52,7 @@ def make_sweeper(scope: Construct, settings: Settings, parts: Parts) -> lambda_.
 
 
 def _allow_closing_tasks(grantee: iam.IGrantable, parts: Parts) -> None:
-    """Only tasks may be deleted, so that no role can delete a delivery."""
+    """Allow deleting only the ledger's task rows, so that no role can delete a delivery."""
     only_tasks = {"ForAllValues:StringLike": {"dynamodb:LeadingKeys": [f"{TASK_PREFIX}*"]}}
     statement = iam.PolicyStatement(
         actions=["dynamodb:DeleteItem"], resources=[parts.table.table_arn], conditions=only_tasks
@@ -63,7 +63,10 @@ def _allow_closing_tasks(grantee: iam.IGrantable, parts: Parts) -> None:
 def make_schedule(
     scope: Construct, sweeper: lambda_.IFunction, receiver: lambda_.IFunction
 ) -> None:
-    """Each minute, a sweep and a heartbeat. The next minute's are their retry."""
+    """Invoke the sweeper, and the receiver's health check, every minute.
+
+    Lambda's retries are turned off, because the next minute's invocation serves as the retry.
+    """
     interval = Duration.seconds(SWEEP_INTERVAL)
     for function in (sweeper, receiver):
         function.configure_async_invoke(retry_attempts=0, max_event_age=interval)
@@ -98,7 +101,7 @@ def _function(
         memory_size=memory,
         log_group=log_group,
         role=role,
-        # botocore passes Lambda's trace header on to PutEvents, so this needs no X-Ray SDK.
+        # botocore passes Lambda's trace header on to PutEvents, so tracing needs no X-Ray SDK.
         tracing=lambda_.Tracing.ACTIVE if parts.tracing else None,
     )
     if parts.tracing:

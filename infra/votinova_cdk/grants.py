@@ -1,4 +1,7 @@
-"""What the command line needs, to look and to operate (docs/permissions.md)."""
+"""The IAM permissions for reading and operating a receiver with the command line.
+
+docs/permissions.md lists them.
+"""
 
 from typing import Any
 
@@ -19,18 +22,25 @@ from .policy import acknowledge_nag, allow, allow_keys
 from .subscriptions.consumer_api import TABLE_ID
 from .validation import require
 
-# A managed policy holds 6,144 characters, and a queue's ARN up to 140. Inline policies won't do:
-# all those of a user hold 2,048 together.
-_QUEUES_IN_FIRST_POLICY, _QUEUES_A_POLICY = 2, 40
+# Dead-letter queues are spread over several managed policies, because a policy holds 6,144
+# characters and a queue's ARN takes up to 140. The first policy also holds the other permissions.
+# Inline policies are too small: all of a user's inline policies together hold 2,048 characters.
+_QUEUES_IN_FIRST_POLICY = 2
+_QUEUES_A_POLICY = 40
 
 
 class Grant:
-    """Policies of its own, so that its cdk-nag exception covers none of the grantee's others."""
+    """Gives one role, user or group the permissions to read or to operate a receiver.
+
+    The permissions go in separate managed policies, so that their cdk-nag suppressions don't hide
+    findings in the grantee's other policies.
+    """
 
     def __init__(self, parts: Parts, grantee: iam.IGrantable, operate: bool) -> None:
         self._identity: Any = getattr(grantee, "grant_principal", None)
         require(hasattr(self._identity, "add_managed_policy"), "Grant to a role, user or group.")
-        self._stack, self._operate = parts.stack, operate
+        self._stack = parts.stack
+        self._operate = operate
         self._name = f"{parts.name}-{'Operate' if operate else 'Read'}"
         self._queues: set[str] = set()
         self._queue_statements: dict[int, iam.PolicyStatement] = {}
@@ -53,31 +63,36 @@ class Grant:
         self._queue_statements[number].add_resources(arn)
 
     def add_table(self, table: dynamodb.ITable) -> None:
-        """For a consumer's table that the app chose, which can have any name."""
+        """Allow reading a consumer's table that the policy's wildcard ARN doesn't cover."""
         allow_reading_table(self._policy("Tables"), table)
 
     def _policy(self, number: int | str) -> iam.ManagedPolicy:
         identity = self._identity
         scope, id = place_beside(identity, f"{self._name}-{number}")
-        if isinstance(existing := scope.node.try_find_child(id), iam.ManagedPolicy):
+        existing = scope.node.try_find_child(id)
+        if isinstance(existing, iam.ManagedPolicy):
             return existing
         policy = iam.ManagedPolicy(scope, id)
-        # The policy refers to the identity, and not the identity to the policy. Otherwise a
-        # customer key whose own policy names that identity would make a cycle of references.
+        # Attach the policy so that it refers to the identity, rather than the reverse. If the
+        # identity referred to the policy, a KMS key whose key policy names that identity would
+        # create a circular dependency.
         if isinstance(identity, iam.Role):
             policy.attach_to_role(identity)
         elif hasattr(identity, "user_name"):
             policy.attach_to_user(identity)
         elif hasattr(identity, "group_name"):
             policy.attach_to_group(identity)
-        else:  # an imported role knows whether CDK may change it
+        else:  # an imported role, whose own method skips the change if the role is immutable
             identity.add_managed_policy(policy)
         return policy
 
 
 def _allow_looking(policy: iam.ManagedPolicy, parts: Parts) -> None:
-    stack, table, bus = parts.stack, parts.table, parts.bus
-    # A nested stack's name is made up at deploy, and starts with its parent's.
+    stack = parts.stack
+    table = parts.table
+    bus = parts.bus
+    # CloudFormation generates a nested stack's name at deploy. The name starts with the parent's
+    # name.
     name = top_stack(stack).stack_name + ("-*" if stack.nested else "")
     stacks = _wildcard(policy, stack, "cloudformation", f"stack/{name}/*", "AWS chooses its id.")
     allow(policy, ["cloudformation:DescribeStacks"], stacks)
@@ -89,7 +104,8 @@ def _allow_looking(policy: iam.ManagedPolicy, parts: Parts) -> None:
     allow(policy, ["sns:ListSubscriptionsByTopic"], parts.alarms.topic.topic_arn)
     allow(policy, ["logs:FilterLogEvents"], *(group.log_group_arn for group in parts.logs))
     allow_reading_consumers(policy, parts)
-    # A rule's ARN names its bus, unless that is the default one, which a token could be.
+    # A rule's ARN includes the bus name, except on the default bus. If the bus name is a token, the
+    # bus might be the default bus, so the wildcard leaves the name out.
     bus_name = getattr(bus.node.default_child, "name", None) or bus.event_bus_name
     on_bus = "" if bus_name == "default" or Token.is_unresolved(bus_name) else f"{bus_name}/"
     rules = _wildcard(policy, stack, "events", f"rule/{on_bus}*", "It checks each rule on the bus.")
@@ -120,10 +136,11 @@ def _allow_operating(policy: iam.ManagedPolicy, parts: Parts) -> None:
 def allow_reading_consumers(policy: iam.ManagedPolicy | iam.IRole, parts: Parts) -> None:
     path = parts.stack.format_arn(service="ssm", resource=f"parameter{consumers_path(parts.name)}")
     allow(policy, ["ssm:GetParametersByPath"], path)
-    # ListRules on a bus with a customer key needs the caller to decrypt with that key.
+    # If the bus has a customer managed key, ListRules needs permission to decrypt with that key.
     allow_own_key(policy, parts.bus, ["kms:Decrypt"])
-    # CloudFormation makes a table's name from its id. Naming each table would tie the grantee's
-    # stack to every consumer's, and giving them fixed names would replace them.
+    # A wildcard matches the consumers' tables, because CloudFormation puts the construct id in each
+    # generated table name. Listing the tables would make the grantee's stack depend on every
+    # consumer's stack. Giving the tables fixed names would make CloudFormation replace them.
     reason = "It can read only hashes, times and outcomes."
     tables = _wildcard(policy, parts.stack, "dynamodb", f"table/*{TABLE_ID}*", reason)
     _allow_reading_receipts(policy, tables)
@@ -135,7 +152,8 @@ def allow_reading_table(grantee: iam.IGrantable, table: dynamodb.ITable) -> None
 
 
 def _allow_reading_receipts(grantee: iam.IGrantable, arn: str) -> None:
-    # The wildcard takes in other receivers' consumers too, so this leaves out the bodies they keep.
+    # The wildcard for consumers' tables also matches the tables of other receivers' consumers. This
+    # condition keeps the event bodies in those tables unreadable.
     no_body = {"ForAllValues:StringNotLike": {"dynamodb:LeadingKeys": [f"{BODY_PREFIX}*"]}}
     actions = ["dynamodb:BatchGetItem", "dynamodb:DescribeTable"]
     statement = iam.PolicyStatement(actions=actions, resources=[arn], conditions=no_body)
@@ -143,9 +161,13 @@ def _allow_reading_receipts(grantee: iam.IGrantable, arn: str) -> None:
 
 
 def _wildcard(policy: IConstruct, stack: Stack, service: str, resource: str, reason: str) -> str:
-    """An ARN with a *, and its exception to cdk-nag, which spells a Ref as <AWS::Region>."""
-    resolved = stack.resolve(arn := stack.format_arn(service=service, resource=resource))
+    """Return an ARN that contains a `*`, and suppress cdk-nag's finding about that ARN.
+
+    The suppression must spell the ARN as cdk-nag does, with each Ref written like <AWS::Region>.
+    """
+    arn = stack.format_arn(service=service, resource=resource)
+    resolved = stack.resolve(arn)
     pieces = [resolved] if isinstance(resolved, str) else resolved["Fn::Join"][1]
-    finding = "".join(each if isinstance(each, str) else f"<{each['Ref']}>" for each in pieces)
+    finding = "".join(piece if isinstance(piece, str) else f"<{piece['Ref']}>" for piece in pieces)
     acknowledge_nag(policy, f"IAM5[Resource::{finding}]", reason)
     return arn

@@ -1,7 +1,7 @@
-"""Lets whoever writes to a topic, queue, bus or stream use that resource's own key.
+"""Gives the writers of an encrypted topic, queue, bus or stream access to its KMS key.
 
-A role needs a grant in its own policy, and a service needs a statement in the key's policy. Where
-the app can't arrange that, the synth says so (docs/permissions.md).
+A role needs a statement in its own policy, and an AWS service needs a statement in the key's
+policy. If CDK can't add the statement, the synth prints a warning (docs/permissions.md).
 """
 
 from collections.abc import Sequence
@@ -26,14 +26,16 @@ _SEE_THE_DOCS = "See 'A topic, queue or bus with its own key' in docs/permission
 
 
 class Key(NamedTuple):
-    arn: str  # of the key, or of an alias that the app only imports
-    construct: kms.IKey | None  # None if the resource only names the key
+    """What the app knows about the KMS key that encrypts a resource."""
+
+    arn: str  # the key's ARN, or the alias's ARN if the app knows only an imported alias
+    construct: kms.IKey | None  # None if the resource has only the key's id, ARN or alias name
     is_alias: bool
     is_aws_managed: bool
 
 
 def key_of(resource: Any) -> Key | None:
-    """None if the resource has no key, or is imported without it."""
+    """Return the resource's KMS key, or None if it has no key or was imported without its key."""
     if resource is None:
         return None
     stack = Stack.of(resource)
@@ -52,7 +54,11 @@ def key_of(resource: Any) -> Key | None:
 
 
 def _identifier_in_template(resource: Any) -> str | None:
-    """A bus or a stream doesn't tell its key, and any resource can be given one on its L1."""
+    """Return the key id, ARN or alias that is set on the resource's L1 (Cfn) construct, if any.
+
+    The L2 constructs for a bus and a stream don't expose their key. An app can also set the key of
+    any resource directly on its L1 construct.
+    """
     defined = resource.node.default_child or resource
     if isinstance(defined, firehose.CfnDeliveryStream):
         return getattr(defined.delivery_stream_encryption_configuration_input, "key_arn", None)
@@ -73,7 +79,7 @@ def _defined_in_app(resource: IConstruct, identifier: str) -> kms.IKey | None:
 
 
 def _as_arn(stack: Stack, identifier: str) -> str:
-    """A resource also takes a key's bare id, or an alias's name."""
+    """Return the ARN for a key identifier, which can be an ARN, a key id or an alias name."""
     if identifier.startswith("alias/"):
         return stack.format_arn(service="kms", resource=identifier)
     if "arn" in str(stack.resolve(identifier)).lower():
@@ -82,13 +88,14 @@ def _as_arn(stack: Stack, identifier: str) -> str:
 
 
 def allow_own_key(grantee: iam.IGrantable, resource: Any, actions: Sequence[str] = USE_KEY) -> None:
+    """Allow the grantee to use the KMS key that encrypts `resource`, if there is such a key."""
     key = key_of(resource)
-    if key and not key.is_alias:  # in an IAM policy, an alias's ARN doesn't stand for its key
+    if key and not key.is_alias:  # an IAM policy can't grant a key through an alias's ARN
         allow(grantee, actions, key.arn)
 
 
 def allow_writing_role(scope: IConstruct, role: iam.IRole, target: Any) -> None:
-    """Grant a subscription's role the key of its target, and warn if that may not be enough."""
+    """Let a subscription's role use its target's key. Warn if the role may still be refused."""
     key = key_of(target)
     if key is None:
         _warn_of_a_later_key(scope, target)
@@ -97,14 +104,18 @@ def allow_writing_role(scope: IConstruct, role: iam.IRole, target: Any) -> None:
     writer = _Writer(scope, "The subscription's role", [role], target)
     if _is_in_another_account(key, Stack.of(scope)):
         writer.warn("the key is in another account")
-    elif key.is_alias and not key.is_aws_managed:  # AWS's keys admit all the account's roles
-        writer.warn("the app knows the key only by an alias, which IAM can't grant")
+    elif key.is_alias and not key.is_aws_managed:
+        # An AWS managed key needs no warning, because every role in the account may use it.
+        writer.warn("the app knows the key only by an alias, and IAM needs the key's own ARN")
     else:
         writer.check_policy_at_synth(key)
 
 
 def check_given_bus(scope: IConstruct, roles: Sequence[iam.IRole], bus: events.IEventBus) -> None:
-    """The functions have their grants. Warn if the key's policy may still refuse them."""
+    """Warn if the key policy of an existing bus may refuse the receiver's and sweeper's roles.
+
+    The roles' own IAM policies already allow the key, but the key's policy must agree.
+    """
     key = key_of(bus)
     if key is None:
         _warn_of_a_later_key(scope, bus)
@@ -118,7 +129,10 @@ def check_given_bus(scope: IConstruct, roles: Sequence[iam.IRole], bus: events.I
 
 
 def bus_in_app(scope: IConstruct, arn: str) -> events.EventBus | None:
-    """The target for a bus in aws_events_targets tells only the ARN of its bus."""
+    """Return the event bus with this ARN, if the app defines that bus.
+
+    The search is needed because `aws_events_targets.EventBus` exposes only the ARN of its bus.
+    """
     constructs = scope.node.root.node.find_all()
     buses = (construct for construct in constructs if isinstance(construct, events.EventBus))
     return next((bus for bus in buses if bus.event_bus_arn == arn), None)
@@ -131,7 +145,10 @@ def _warn_of_a_later_key(scope: IConstruct, resource: IConstruct | None) -> None
 
 @jsii.implements(IAspect)
 class _LaterKey:
-    """Notices a key that later code sets, such as an aspect that encrypts every topic."""
+    """Warns if a resource gets its KMS key too late for its writers to be granted access.
+
+    This happens, for example, when an aspect encrypts every topic in the app.
+    """
 
     def __init__(self, scope: IConstruct, resource: IConstruct) -> None:
         self._scope = scope
@@ -141,8 +158,8 @@ class _LaterKey:
         if node is self._resource and key_of(node):
             Annotations.of(self._scope).add_warning_v2(
                 _WARNING,
-                f"{node.node.path} got its key after it was passed to the receiver, so nothing "
-                "that writes to it was allowed to use that key. Set the key first. "
+                f"{node.node.path} was given its KMS key after you passed it to the receiver, so "
+                "its writers weren't granted access to the key. Set the key first. "
                 + _SEE_THE_DOCS,
             )
 
@@ -156,7 +173,7 @@ def _is_in_another_account(key: Key, stack: Stack) -> bool:
 
 @jsii.implements(IAspect)
 class _Writer:
-    """The roles that write to one encrypted resource."""
+    """Warns when the roles that write to an encrypted resource may be unable to use its key."""
 
     def __init__(
         self, scope: IConstruct, title: str, roles: Sequence[iam.IRole], resource: IConstruct
@@ -175,7 +192,7 @@ class _Writer:
         )
 
     def check_policy_at_synth(self, key: Key) -> None:
-        """By then the app has added all its statements to the policy."""
+        """Check the key's policy at synth, when the app has added all its statements."""
         if isinstance(key.construct, kms.Key):
             Aspects.of(key.construct).add(self, priority=AspectPriority.READONLY)
 
@@ -187,7 +204,7 @@ class _Writer:
 
 
 def _admits(key: kms.CfnKey, role: iam.IRole) -> bool:
-    """Whether the key's policy lets the role, or its whole account, use the key."""
+    """Return whether the key's policy lets the role, or a whole account, use the key."""
     stack = Stack.of(key)
     names = (":root", "'*'", str(stack.resolve(role.role_arn)))
     patterns: list[str] = []
@@ -204,7 +221,7 @@ def admit_cloudwatch(scope: IConstruct, topic: sns.ITopic) -> None:
 
 
 def admit_eventbridge(scope: IConstruct, target: Any) -> None:
-    """For a target from aws_events_targets that delivers without a role."""
+    """Let EventBridge use the key of an `aws_events_targets` target that has no role."""
     _admit_service(scope, target, "EventBridge", "events.amazonaws.com", "no event arrives")
 
 
@@ -226,13 +243,17 @@ def _admit_service(
         return
     Annotations.of(scope).add_warning_v2(
         _WARNING,
-        f"{resource.node.path} is encrypted with a key whose policy CDK can't edit. That policy "
-        f"must admit {service}, or {consequence}. {_SEE_THE_DOCS}",
+        f"{resource.node.path} is encrypted with a key whose policy CDK can't edit. Make sure "
+        f"that the policy lets {service} use the key. Otherwise {consequence}. {_SEE_THE_DOCS}",
     )
 
 
 def service_statement(stack: Stack, *services: str) -> iam.PolicyStatement:
-    """The condition names the account and no resource, so the key can live in any stack."""
+    """Return a key policy statement that lets these AWS services use the key.
+
+    The condition names only the account. Naming a resource would make the key's stack depend on
+    that resource's stack.
+    """
     return iam.PolicyStatement(
         principals=[iam.ServicePrincipal(service) for service in services],
         actions=["kms:Decrypt", "kms:GenerateDataKey*", "kms:DescribeKey"],

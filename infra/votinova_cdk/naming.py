@@ -1,4 +1,4 @@
-"""Plain names, known at synth, that are the same on every deploy and unique in a region."""
+"""Builds resource names that are known at synth, stable across deploys and unique in a region."""
 
 import hashlib
 import re
@@ -9,7 +9,7 @@ from constructs import IConstruct
 
 
 def path_name(construct: IConstruct, longest: int = 100) -> str:
-    """The name of the top stack, then the ids that lead from it to the construct."""
+    """Return a name made of the top-level stack's name and the ids on the path to the construct."""
     stack = top_stack(Stack.of(construct))
     name = f"{stack.stack_name}-{_path(stack, construct)}"
     return shorten(re.sub(r"[^A-Za-z0-9_-]", "-", name), longest)
@@ -20,7 +20,10 @@ def top_stack(stack: Stack) -> Stack:
 
 
 def place_beside(resource: IConstruct, suffix: str) -> tuple[Stack, str]:
-    """A scope and id for a helper of a resource. An imported resource can't be a scope itself."""
+    """Return a scope and an id for a new construct that belongs with `resource`.
+
+    The scope is the resource's stack, because an imported resource can't be used as a scope.
+    """
     stack = Stack.of(resource)
     return stack, f"{_path(stack, resource)}-{suffix}"
 
@@ -30,12 +33,17 @@ def _path(stack: Stack, construct: IConstruct) -> str:
 
 
 def shorten(name: str, longest: int) -> str:
+    """Cut a name to `longest` characters. A name that is cut ends in a hash, to stay unique."""
     if len(name) <= longest:
         return name
     return f"{name[: longest - 9]}-{hashlib.sha256(name.encode()).hexdigest()[:8]}"
 
 
 def plain_arn(log_group: logs.ILogGroup) -> str:
-    """Without the ":*" that IAM wants and a log's senders don't."""
+    """Return the log group's ARN without the trailing ":*".
+
+    IAM policies need that suffix, but the services that send logs to the group need the ARN without
+    it.
+    """
     name = f"log-group:{log_group.log_group_name}"
     return Stack.of(log_group).format_arn(service="logs", resource=name)

@@ -1,4 +1,4 @@
-"""What a subscription or a grant needs to know of its receiver, in any stack."""
+"""The parts of a receiver that subscriptions and grants use, possibly from another stack."""
 
 from contextlib import suppress
 from dataclasses import dataclass
@@ -20,7 +20,7 @@ from .resources.storage import LogGroups
 
 @dataclass(frozen=True, kw_only=True)
 class BusParts:
-    """All that a rule and its dead letters need of a receiver."""
+    """The parts of a receiver that a subscription's rule and dead-letter queue need."""
 
     endpoint: str
     bus: events.IEventBus
@@ -30,6 +30,8 @@ class BusParts:
 
 @dataclass(frozen=True, kw_only=True)
 class Parts(BusParts):
+    """All the resources and settings that a receiver shares with its functions and consumers."""
+
     stack: Stack
     name: str
     retention_days: int
@@ -42,38 +44,49 @@ class Parts(BusParts):
 
 @jsii.implements(IAspect)
 class KeepExported:
-    """Exports what a subscription or a grant in another stack would import, if there is another.
+    """Exports every value that a subscription or a grant in another stack might import.
 
-    CDK drops an export along with its last use. It deploys this stack first, while the other one
-    still imports the value, and CloudFormation then refuses the update.
+    CDK removes an export when its last use is removed. CDK deploys the receiver's stack first,
+    while the other stack still imports the value, so CloudFormation would refuse that update.
+    Exporting the values even when they are unused avoids the failure. An app with only one stack
+    gets no exports.
     """
 
     def __init__(self, parts: Parts, *more: str) -> None:
-        self._parts, self._more = parts, more
+        self._parts = parts
+        self._more = more
 
     def visit(self, node: IConstruct) -> None:
-        parts, top = self._parts, top_stack(self._parts.stack)
-        everything = (Stage.of(top) or top).node.find_all()
-        if all(top_stack(it) is top for it in everything if isinstance(it, Stack)):
+        top = top_stack(self._parts.stack)
+        constructs = (Stage.of(top) or top).node.find_all()
+        stacks = (construct for construct in constructs if isinstance(construct, Stack))
+        if all(top_stack(stack) is top for stack in stacks):
             return
-        keys = (parts.key, parts.table.encryption_key, parts.secret.encryption_key)
-        bus_key = key_of(parts.bus)
-        nested = parts.stack.nested_stack_resource  # the alarms' commands need its name
-        for value in (
+        for value in self._shared_values():
+            if Token.is_unresolved(value):
+                # CDK refuses to export a value of an imported resource or of another stack.
+                with suppress(RuntimeError):
+                    top.export_value(value)
+
+    def _shared_values(self) -> list[str]:
+        parts = self._parts
+        values = [
             parts.endpoint,
             parts.bus.event_bus_name,
             parts.bus.event_bus_arn,
             parts.alarms.topic.topic_arn,
             parts.table.table_arn,
             parts.secret.secret_arn,
-            *(group.log_group_arn for group in parts.logs),
-            *(group.log_group_name for group in parts.logs),
-            *self._more,
-            *(key.key_arn for key in keys if key),
-            *(behind_alias(key).key_arn for key in keys if key),
-            *([bus_key.arn] if bus_key else []),
-            *([nested.ref] if nested else []),
-        ):
-            if Token.is_unresolved(value):
-                with suppress(RuntimeError):  # an imported resource's, or another stack's to export
-                    top.export_value(value)
+        ]
+        values += [group.log_group_arn for group in parts.logs]
+        values += [group.log_group_name for group in parts.logs]
+        values += self._more
+        keys = (parts.key, parts.table.encryption_key, parts.secret.encryption_key)
+        values += [key.key_arn for key in keys if key]
+        values += [behind_alias(key).key_arn for key in keys if key]
+        if bus_key := key_of(parts.bus):
+            values.append(bus_key.arn)
+        # The commands in alarm descriptions name the receiver's stack, even if it is nested.
+        if nested_stack := parts.stack.nested_stack_resource:
+            values.append(nested_stack.ref)
+        return values

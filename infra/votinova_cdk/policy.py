@@ -1,4 +1,7 @@
-"""Exact IAM statements. CDK's `grant_*` methods allow more than is used, some with wildcards."""
+"""Helpers that add IAM statements with exactly the actions that are needed.
+
+CDK's `grant_*` methods allow more actions than the code uses, and some use wildcards.
+"""
 
 from collections.abc import Sequence
 
@@ -18,15 +21,20 @@ def allow(grantee: iam.IGrantable, actions: Sequence[str], *arns: str) -> None:
 def allow_keys(
     grantee: iam.IGrantable, *keys: kms.IKey | None, actions: Sequence[str] = USE_KEY
 ) -> None:
-    if arns := list(dict.fromkeys(behind_alias(key).key_arn for key in keys if key)):
-        allow(grantee, actions, *arns)
+    arns = [behind_alias(key).key_arn for key in keys if key]
+    if arns:
+        unique_arns = dict.fromkeys(arns)
+        allow(grantee, actions, *unique_arns)
 
 
 def behind_alias(key: kms.IKey) -> kms.IKey:
-    """In an IAM policy, an alias's ARN doesn't stand for its key."""
+    """Return the KMS key that an alias points to, or `key` itself if it is not an alias.
+
+    An IAM policy must name the key, because an alias's ARN grants no access to the key.
+    """
     return behind_alias(key.alias_target_key) if isinstance(key, kms.Alias) else key
 
 
 def acknowledge_nag(scope: IConstruct, rule: str, reason: str) -> None:
-    """Record an exception to cdk-nag's AwsSolutions pack, whether or not the app runs it."""
+    """Suppress one finding of cdk-nag's AwsSolutions rules, in case the app runs cdk-nag."""
     Validations.of(scope).acknowledge(Acknowledgment(id=f"AwsSolutions-{rule}", reason=reason))

@@ -1,4 +1,4 @@
-"""The construct. It has its properties checked, and wires the parts together."""
+"""The `VotinovaReceiver` construct, which checks its properties and wires its parts together."""
 
 import json
 from collections.abc import Mapping, Sequence
@@ -53,44 +53,51 @@ from .validation import (
 class VotinovaReceiver(Construct):
     """Receives Votinova's webhooks, records each delivery once, and publishes it to a bus.
 
-    Keep the construct's id and place: a rename gives a new URL, an empty ledger and an empty
-    secret. A property that can't work raises `ConfigurationError`. Existing resources must be in
-    the stack's account and region. No two receivers there can share a ledger, a secret or an
-    endpoint name.
+    Don't rename or move the construct. Doing so gives you a new URL, an empty secret and an empty
+    ledger, which is the DynamoDB table of deliveries. Existing resources that you pass must be in
+    the stack's account and region. Two receivers in the same account and region can't share a
+    ledger, a secret or an endpoint name.
 
     Args:
         scope: The stack or construct that holds the receiver.
-        id: Its id there. Resources are named `<stack>-<id>`.
-        endpoint: Names this receiver in events and metrics. Consumers deduplicate on it, so keep
-            it. Default: `<stack>-<id>`.
-        bus: An existing bus to publish to. Default: a new one.
-        secret: An existing secret, imported by its whole ARN. Default: a new, empty one.
-        table: A ledger that an earlier stack left. Default: a new table.
-        alarm_email: An address to subscribe to the alarms.
-        alarm_topic: An existing topic for the alarms. Default: a new one.
-        silence_hours: Raise an alarm after this many hours, 1 to 168, without a delivery.
-        retention_days: How long rows are kept, and how old a timestamp may be: 7 to 3,650.
-        throttle_rate: Requests a second that the route takes.
-        throttle_burst: Requests that it takes at once.
-        log_retention: How long the four log groups keep their lines. Not `INFINITE`.
-        memory_size: The receiver function's memory in MB, which buys CPU. Some new accounts
-            refuse more than the default.
-        provisioned_concurrency: How many instances of the receiver Lambda keeps ready.
-        encryption_key: A customer key for the tables, secret, bus, logs, topic and dead letters.
-            Default: AWS's keys.
-        domain: A host name of your own for the URL.
-        removal_policy: What a destroy does to the ledger, the secret and consumers' tables.
-        tracing: Turn on Lambda's active tracing. The trace goes on to a consumer that has it too.
+        id: The construct's id. The names of its resources start with `<stack>-<id>`.
+        endpoint: The receiver's name in events and metrics. Don't change it, because consumers
+            use it to recognise duplicates. Default: `<stack>-<id>`.
+        bus: An existing event bus to publish to. Default: a new bus.
+        secret: An existing secret, imported by its complete ARN. Default: a new, empty secret.
+        table: An existing ledger table, retained from an earlier stack. Default: a new table.
+        alarm_email: An e-mail address to subscribe to the alarms.
+        alarm_topic: An existing SNS topic for the alarms. Default: a new topic.
+        silence_hours: Raise an alarm after this many hours without a delivery, from 1 to 168.
+        retention_days: How many days the ledger keeps a delivery, from 7 to 3,650. A request whose
+            timestamp is older than this is refused.
+        throttle_rate: The steady number of requests per second that the API accepts.
+        throttle_burst: The number of requests that the API accepts in a burst.
+        log_retention: How long the four log groups keep their lines. `INFINITE` isn't allowed.
+        memory_size: The receiver function's memory in MB. More memory also gives more CPU. Some
+            new AWS accounts allow no more than the default.
+        provisioned_concurrency: How many execution environments Lambda keeps ready for the
+            receiver function.
+        encryption_key: A customer managed KMS key for the tables, secret, bus, logs, alarm topic
+            and dead-letter queues. Default: AWS's keys.
+        domain: A host name of your own for the webhook URL.
+        removal_policy: What happens to the ledger, the secret and consumers' tables when the stack
+            is destroyed.
+        tracing: Turn on Lambda's active tracing with X-Ray. The trace continues into each consumer
+            that also has active tracing.
+
+    Raises:
+        ConfigurationError: A property has a value that can't work.
     """
 
     url: str
     """The webhook URL, to register with Votinova."""
     name: str
-    """`<stack>-<id>`, with which the names of its resources start."""
+    """The prefix of the names of the receiver's resources: `<stack>-<id>`."""
     endpoint: str
     """This receiver's name in events and metrics."""
     api: apigw.HttpApi
-    """The HTTP API, on which every path leads to the receiver."""
+    """The HTTP API. It sends every path to the receiver function."""
     domain: apigw.DomainName | None
     """The custom domain, if there is one."""
     bus: events.IEventBus
@@ -98,29 +105,32 @@ class VotinovaReceiver(Construct):
     table: dynamodb.ITable
     """The ledger, which has a row for each delivery."""
     secret: secretsmanager.ISecret
-    """Holds Votinova's signing secret. No deploy writes its value."""
+    """The secret that holds Votinova's signing secret. A deploy never writes its value."""
     receiver_function: lambda_.Function
-    """Verifies, records and publishes each delivery. It also checks itself each minute."""
+    """The function that verifies, records and publishes each delivery. It also runs a health check
+    every minute."""
     sweeper_function: lambda_.Function
-    """Publishes, each minute, what the receiver couldn't, and audits the consumers."""
+    """The function that runs every minute to publish the deliveries that the receiver couldn't,
+    and to check that consumers have finished their deliveries."""
     receiver_log_group: logs.LogGroup
-    """One line for each request."""
+    """The receiver function's log, with one line for each request."""
     sweeper_log_group: logs.LogGroup
-    """One line for each run of the sweeper, each of its attempts, and each audited delivery."""
+    """The sweeper function's log. It has a line for each run, for each attempt to publish, and for
+    each delivery whose outcome at a consumer was checked."""
     access_log_group: logs.LogGroup
-    """API Gateway's line for each request, throttled ones included."""
+    """API Gateway's access log, with one line for each request, including throttled requests."""
     event_log_group: logs.LogGroup
-    """Each event that reached the bus, with its body."""
+    """The log of every event that reached the bus, including the event's body."""
     event_log_rule: events.Rule
     """The rule that feeds `event_log_group`."""
     dashboard: cloudwatch.Dashboard
     """The CloudWatch dashboard."""
     alarm_topic: sns.ITopic
-    """The topic that every alarm tells, when it fires and when it clears."""
+    """The SNS topic that alarms notify when they fire. Most also notify it when they clear."""
     alarms: dict[str, cloudwatch.Alarm]
     """The receiver's alarms by name, such as `DeliveriesFailing`."""
     subscriptions: dict[str, Subscription]
-    """What `subscribe` has made, by name."""
+    """The subscriptions that `subscribe` has created, by name."""
 
     def __init__(
         self,
@@ -150,14 +160,15 @@ class VotinovaReceiver(Construct):
         self.endpoint = self.name if endpoint is None else endpoint
 
         # Nothing is built before every property has been checked.
-        form, meaning = r"[A-Za-z0-9_.-]{1,100}", "1 to 100 of A-Za-z0-9_.-"
+        form = r"[A-Za-z0-9_.-]{1,100}"
+        meaning = "1 to 100 letters, digits, underscores, dots or hyphens"
         require_text("endpoint", self.endpoint, form, meaning, token=True)
         require_whole("retention_days", retention_days, 7, 3650, token=True)
         require_whole("throttle_rate", throttle_rate, 1, 100_000, token=True)
         require_whole("throttle_burst", throttle_burst, 1, 100_000, token=True)
         require_whole("memory_size", memory_size, 128, 10_240, token=True)
         require_whole("provisioned_concurrency", provisioned_concurrency, 0, 10_000)
-        if silence_hours is not None:  # an alarm sees a week at most
+        if silence_hours is not None:  # a CloudWatch alarm can look back one week at most
             require_whole("silence_hours", silence_hours, 1, 168)
         if alarm_email is not None:
             require_text("alarm_email", alarm_email, EMAIL, "one address", token=True)
@@ -195,20 +206,27 @@ class VotinovaReceiver(Construct):
             "tracing": tracing,
         }
         defaults = VotinovaReceiver.__init__.__kwdefaults__ or {}
-        warn_of_ignored_context(self, [name for name in given if given[name] == defaults[name]])
+        left_at_default = [name for name, value in given.items() if value == defaults[name]]
+        warn_of_ignored_context(self, left_at_default)
 
-        # These and the API keep their ids for good: a new one means lost data or a new URL.
-        name, key, address = self.name, encryption_key, Address(Lazy.string(_AddressOptions(self)))
+        # Never change the construct ids of the resources below, or of the API. CloudFormation would
+        # replace them, which loses data or changes the URL.
+        name = self.name
+        key = encryption_key
+        address = Address(Lazy.string(_AddressOptions(self)))
         if key:
             admit_services(self, key)
         self.table = table or storage.make_table(self, key, removal_policy)
         self.secret = secret or storage.make_secret(self, key, removal_policy, address)
         self._reservations = Reservations(self, self.endpoint, self.table, self.secret)
         groups = make_log_groups(self, name, log_retention, key)
-        self.receiver_log_group, self.sweeper_log_group = groups.receiver, groups.sweeper
-        self.access_log_group, self.event_log_group = groups.access, groups.events
+        self.receiver_log_group = groups.receiver
+        self.sweeper_log_group = groups.sweeper
+        self.access_log_group = groups.access
+        self.event_log_group = groups.events
         self._logged_bus = make_bus(self, name, self.endpoint, bus, groups.events, key)
-        self.bus, self.event_log_rule = self._logged_bus.bus, self._logged_bus.log_rule
+        self.bus = self._logged_bus.bus
+        self.event_log_rule = self._logged_bus.log_rule
         self.alarm_topic = make_topic(self, alarm_topic, alarm_email, key)
         self._parts = Parts(
             stack=Stack.of(self),
@@ -234,7 +252,8 @@ class VotinovaReceiver(Construct):
         self.domain = make_domain(self, domain, self.api, stage) if domain else None
         self.url = (f"https://{domain.name}" if domain else self.api.api_endpoint) + ROUTE_PATH
         self._build_monitoring(silence_hours)
-        # At synth, when all stacks are known. It is put on one construct, so that it runs once.
+        # KeepExported is an aspect, so that it runs at synth, when all stacks are known. It is
+        # attached to the output, which has no children, so that it runs only once.
         Aspects.of(self._output_manifest()).add(
             KeepExported(self._parts, self._sweeper_role.role_name)
         )
@@ -259,37 +278,48 @@ class VotinovaReceiver(Construct):
         """Send some events to a target, with retries, a dead-letter queue and an alarm.
 
         Args:
-            id: The subscription's name, for `replay --to` and `redrive`: 1 to 64 of `A-Za-z0-9_-`.
+            id: The subscription's name, which you pass to `replay --to` and `redrive`. It has 1 to
+                64 letters, digits, underscores or hyphens.
             target: A Lambda function, SQS queue, SNS topic, state machine, event bus,
                 `HttpsEndpoint`, API destination, or any target from `aws_events_targets`.
-            events: Types such as `report.ready`, families such as `question.*`, or `*`.
-            new_events: Types or families that are newer than this package, so can't be checked.
-            where: An EventBridge pattern on the body, such as `{"session_id": ["abc"]}`.
-            consumer_api: Give the function a table for its receipts, and on Python the layer with
-                `once`. In place of `True`, pass the table that it had before it moved. Default:
-                `True` for a `ConsumerFunction`, and otherwise `False`.
-            written_by: Who writes the receipts: "once", "hand", or "nobody" if the function only
-                drops copies. Default: "once" for Python 3.11+ and images, and otherwise "hand".
-            deadline: Raise an alarm for a delivery that isn't done so long after it entered the
-                ledger: a minute to a day. It needs the consumer API. Default: 15 minutes, in which
-                the wait for the rest of a session doesn't count.
-            catch_function_errors: Also dead-letter what a function itself keeps failing on.
-            scope: The stack for the rule. Only a target from `aws_events_targets` whose resource
-                is in another stack needs it.
+            events: Event types such as `report.ready`, families such as `question.*`, or `*`.
+            new_events: Event types or families that are newer than this package. Their spelling
+                can't be checked.
+            where: An EventBridge pattern that the webhook's body must match, such as
+                `{"session_id": ["abc"]}`.
+            consumer_api: Give the function a table for receipts, which record the deliveries that
+                it has finished. A Python function also gets the layer that provides `once`. If you
+                have moved the function, pass its previous table in place of `True`. Default: `True`
+                for a `ConsumerFunction`, and otherwise `False`.
+            written_by: What writes the receipts: "once" for this package's `once`, "hand" for your
+                own code, or "nobody" if the function uses the table only to drop duplicates.
+                Default: "once" for Python 3.11+ and container images, and otherwise "hand".
+            deadline: Raise an alarm if the consumer hasn't finished a delivery this long after the
+                receiver stored it. It can be from a minute to a day, and needs `consumer_api`.
+                Default: 15 minutes, not counting time spent waiting for a session's other events.
+            catch_function_errors: If the target is a function, also send the events that its code
+                keeps failing on to the dead-letter queue.
+            scope: The stack in which to create the rule. You need this only for a target from
+                `aws_events_targets` whose resource is in another stack.
         """
-        require_text("A subscription's id", id, r"[A-Za-z0-9_-]{1,64}", "1 to 64 of A-Za-z0-9_-")
+        meaning = "1 to 64 letters, digits, underscores or hyphens"
+        require_text("A subscription's id", id, r"[A-Za-z0-9_-]{1,64}", meaning)
         require(id not in self.subscriptions, f"{self.name} already has a subscription {id}.")
         selectors = check_events(events, new_events)
         if where is not None:
             check_where(where, selectors)
 
-        # The rule goes in the target's stack, since the two would otherwise depend on each other.
-        stack, owner = Stack.of(self), scope or target
-        home = Stack.of(cast(Construct, owner)) if hasattr(owner, "node") else stack
-        beside = home is not stack and home.environment == stack.environment
-        subscription = self.subscriptions[id] = Subscription(
-            home if beside else self,
-            f"{self.name}-{id}" if beside else f"{id}-Subscription",
+        # The rule goes in the target's stack. Otherwise the target's stack and the receiver's stack
+        # would depend on each other.
+        stack = Stack.of(self)
+        owner = scope or target
+        target_stack = Stack.of(cast(Construct, owner)) if hasattr(owner, "node") else stack
+        in_target_stack = (
+            target_stack is not stack and target_stack.environment == stack.environment
+        )
+        subscription = Subscription(
+            target_stack if in_target_stack else self,
+            f"{self.name}-{id}" if in_target_stack else f"{id}-Subscription",
             name=id,
             parts=self._parts,
             pattern=subscription_pattern(self.endpoint, id, selectors, where),
@@ -300,6 +330,7 @@ class VotinovaReceiver(Construct):
             deadline=deadline,
             on_given_table=self._cover_table,
         )
+        self.subscriptions[id] = subscription
         queue_name = subscription.dead_letter_queue_name
         self._dashboard.add_subscription(id, queue_name)
         for grant in self._grants:
@@ -307,23 +338,26 @@ class VotinovaReceiver(Construct):
         return subscription
 
     def grant_read(self, grantee: iam.IGrantable) -> iam.ManagedPolicy:
-        """Allow `status`, `deliveries list`, `deliveries show` and `tail`, but not the secret.
+        """Allow the commands `status`, `deliveries list`, `deliveries show` and `tail`.
+
+        The grantee can't read the secret's value.
 
         Args:
-            grantee: A role, user or group. The grant also covers later subscriptions.
+            grantee: A role, user or group. The grant also covers subscriptions that you add later.
         """
         return self._grant(grantee, operate=False)
 
     def grant_operate(self, grantee: iam.IGrantable) -> iam.ManagedPolicy:
-        """Allow every command. That includes reading and replacing the secret.
+        """Allow every `votinova-receiver` command, including reading and replacing the secret.
 
         Args:
-            grantee: A role, user or group. The grant also covers later subscriptions.
+            grantee: A role, user or group. The grant also covers subscriptions that you add later.
         """
         return self._grant(grantee, operate=True)
 
     def _grant(self, grantee: iam.IGrantable, operate: bool) -> iam.ManagedPolicy:
-        self._grants.append(grant := Grant(self._parts, grantee, operate))
+        grant = Grant(self._parts, grantee, operate)
+        self._grants.append(grant)
         for subscription in self.subscriptions.values():
             grant.add_dead_letters(subscription.dead_letter_queue_name)
         for table in self._given_tables:
@@ -331,8 +365,13 @@ class VotinovaReceiver(Construct):
         return grant.policy
 
     def _cover_table(self, home: Construct, table: dynamodb.ITable) -> None:
-        """Let the audit and the grants read a consumer's table that their wildcard misses."""
-        # The policy goes in the consumer's stack, since this stack must not depend on that one.
+        """Let the sweeper and every grantee read one consumer's table.
+
+        They can already read the tables that this package names, through a wildcard ARN. This
+        method is for a table with another name or another KMS key.
+        """
+        # The policy goes in the consumer's stack, because the receiver's stack must not depend on
+        # the consumer's stack.
         scope, id = place_beside(home, f"VotinovaAudit-{self.node.addr[-8:]}")
         if not scope.node.try_find_child(id):
             name = f"Audit-{home.node.addr[-12:]}"
@@ -343,7 +382,7 @@ class VotinovaReceiver(Construct):
             grant.add_table(table)
 
     def _build_functions(self, memory_size: int, provisioned: int) -> lambda_.IFunction:
-        """Return what the API is to invoke."""
+        """Create both functions, and return the function or alias that the API invokes."""
         settings = Settings(
             endpoint=self.endpoint,
             table=self.table.table_name,
@@ -356,8 +395,9 @@ class VotinovaReceiver(Construct):
         self.receiver_function = functions.make_receiver(self, settings, self._parts, memory_size)
         self.sweeper_function = functions.make_sweeper(self, settings, self._parts)
         self._sweeper_role = cast(iam.IRole, self.sweeper_function.role)
-        # A rule can't be made on a missing bus. Waiting for it fails the deploy before a function
-        # is pointed there, where its events would vanish without an error.
+        # EventBridge accepts events for a missing bus and drops them without an error, but it
+        # refuses to create a rule there. Because the functions depend on the rule, a missing bus
+        # fails the deploy before either function can publish to it.
         for function in (self.receiver_function, self.sweeper_function):
             function.node.add_dependency(self.event_log_rule)
             self._reservations.come_before(function)
@@ -371,14 +411,13 @@ class VotinovaReceiver(Construct):
         return invoked
 
     def _build_monitoring(self, silence_hours: int | None) -> None:
-        alarms, logged = self._parts.alarms, self._logged_bus
+        alarms = self._parts.alarms
+        logged = self._logged_bus
         metrics = Metrics(
             self.endpoint, self.api.api_id, self.bus.event_bus_name, logged.log_rule_name
         )
-        dropped_queue, sweeper_log = (
-            logged.dropped_queue_name,
-            self.sweeper_log_group.log_group_name,
-        )
+        dropped_queue = logged.dropped_queue_name
+        sweeper_log = self.sweeper_log_group.log_group_name
         self.alarms = make_alarms(self, alarms, metrics, silence_hours, dropped_queue, sweeper_log)
         self._dashboard = ReceiverDashboard(
             self, self.name, metrics, alarms.names, self._parts.logs
@@ -400,7 +439,7 @@ class VotinovaReceiver(Construct):
             alarm_topic_arn=self.alarm_topic.topic_arn,
             alarm_prefix=self._parts.alarms.prefix,
             alarms=list(self.alarms),
-            log_groups=[each.log_group_name for each in self._parts.logs],
+            log_groups=[group.log_group_name for group in self._parts.logs],
             consumers_path=consumers_path(self.name),
         )
         return CfnOutput(
@@ -410,16 +449,24 @@ class VotinovaReceiver(Construct):
 
 @jsii.implements(IStableStringProducer)
 class _AddressOptions:
-    """Worked out at synth, since the app may yet add a second receiver to the stack."""
+    """Produces the options, such as `--stack`, that point a printed command at this receiver.
+
+    The options are produced at synth, because the app may add a second receiver to the stack later.
+    A command then needs `--endpoint` too.
+    """
 
     def __init__(self, receiver: VotinovaReceiver) -> None:
         self._receiver = receiver
 
     def produce(self) -> str:
         stack = Stack.of(self._receiver)
-        found = (it for it in stack.node.find_all() if isinstance(it, VotinovaReceiver))
-        has_several = sum(Stack.of(receiver) is stack for receiver in found) > 1
-        where = {"stack": stack.stack_name, "region": stack.region, "account": stack.account}
-        return Address.of(
-            **where, endpoint=self._receiver.endpoint if has_several else None
-        ).options
+        receivers_in_stack = [
+            construct
+            for construct in stack.node.find_all()
+            if isinstance(construct, VotinovaReceiver) and Stack.of(construct) is stack
+        ]
+        endpoint = self._receiver.endpoint if len(receivers_in_stack) > 1 else None
+        address = Address.of(
+            stack=stack.stack_name, region=stack.region, account=stack.account, endpoint=endpoint
+        )
+        return address.options

@@ -1,4 +1,4 @@
-"""A stack that holds one receiver, and the `votinova:` keys of CDK context that set it up."""
+"""A stack that holds one receiver, and reads its settings from `votinova:` keys in CDK context."""
 
 import inspect
 import re
@@ -55,8 +55,10 @@ _CHOICES = {
     "logRetention": ("log_retention", logs.RetentionDays),
     "removalPolicy": ("removal_policy", RemovalPolicy),
 }
-_NAME, _ARN = r"[\w./-]+", r"arn:[\w-]+:%s:[\w-]+:\d{12}:%s"
-# The property, the form of the value, that form in words, and how to import the resource.
+_NAME = r"[\w./-]+"
+_ARN = r"arn:[\w-]+:%s:[\w-]+:\d{12}:%s"
+# For each context key that names an existing resource: the receiver's property, a regex for the
+# value, a description of that regex for error messages, and the method that imports the resource.
 _RESOURCES: dict[str, tuple[str, str, str, Callable[[Construct, str, str], Any]]] = {
     "busName": ("bus", _NAME, "a bus's name", events.EventBus.from_event_bus_name),
     "tableName": ("table", _NAME, "a table's name", dynamodb.Table.from_table_name),
@@ -90,34 +92,41 @@ class ReceiverStack(Stack):
     Args:
         scope: The app.
         id: The stack's id, and its name unless `votinova:stackName` gives one.
-        read_context: False leaves all those keys to another stack of the app.
-        properties: Those of `VotinovaReceiver`, which win over context, and those of `Stack`,
-            such as `env`.
+        read_context: Pass False to ignore the `votinova:` keys, if they are meant for another
+            stack in the app.
+        properties: Any property of `VotinovaReceiver`, or of `Stack`, such as `env`. A property
+            overrides the matching context key.
     """
 
     receiver: VotinovaReceiver
-    """The receiver, to subscribe to and to grant on."""
+    """The stack's receiver. Call its methods to add subscriptions and to grant access."""
 
     def __init__(
         self, scope: Construct, id: str, *, read_context: bool = True, **properties: Any
     ) -> None:
         values = _read(scope) if read_context else {}
-        ours = {name: value for name, value in properties.items() if name in _PROPERTIES}
-        of_stack = {name: value for name, value in properties.items() if name not in ours}
+        for_receiver = {name: value for name, value in properties.items() if name in _PROPERTIES}
+        for_stack = {name: value for name, value in properties.items() if name not in _PROPERTIES}
         defaults: dict[str, Any] = {
             "stack_name": values.get("stackName"),
             "description": "Receives Votinova's webhooks and publishes them to EventBridge",
         }
-        super().__init__(scope, id, **(defaults | of_stack))
-        self._exclusive = {f"the name {self.stack_name}"}  # the receiver checks its own resources
-        if "domainName" in values and "domain" not in ours:
+        super().__init__(scope, id, **(defaults | for_stack))
+        # No two stacks may share these values. The receiver makes a similar check for its own
+        # ledger, secret and endpoint name.
+        self._exclusive = {f"the name {self.stack_name}"}
+        if "domainName" in values and "domain" not in for_receiver:
             self._exclusive.add(f"{PREFIX}domainName {values['domainName']}")
         self._refuse_a_collision()
-        receiver = VotinovaReceiver(self, "Webhooks", **(_from_context(self, values) | ours))
+        receiver = VotinovaReceiver(
+            self, "Webhooks", **(_from_context(self, values) | for_receiver)
+        )
         self.receiver = receiver
         if read_context:
             ContextReader(self, "ContextReader")
-        else:  # the keys are another stack's, so advice to pass them here would do harm
+        else:
+            # The keys are meant for another stack. Silence the warning that would advise
+            # passing their values to this receiver.
             Annotations.of(receiver).acknowledge_warning(IGNORED_CONTEXT)
         if subscription := https_subscription(values):
             receiver.subscribe("Https", **subscription)
@@ -139,30 +148,37 @@ class ReceiverStack(Stack):
             CfnOutput(self, name, value=value)
 
     def _refuse_a_collision(self) -> None:
-        """Context is the whole app's. Guessing which stack it means could hand one the other's."""
+        """Fail if another `ReceiverStack` in this account and region has the same name or domain.
+
+        CDK context applies to the whole app, so two stacks can read the same values. Guessing which
+        stack a value is meant for could give one stack the other's resources.
+        """
         for other in self.node.root.node.find_all():
             if isinstance(other, ReceiverStack) and other is not self:
                 shared = sorted(self._exclusive & other._exclusive)
                 require(
                     are_apart(other, self) or not shared,
                     f"The stacks {other.node.id} and {self.node.id} would share "
-                    f"{' and '.join(shared)}. Give each its own as an argument, or pass "
-                    "read_context=False to the one that the context isn't meant for.",
+                    f"{' and '.join(shared)}. Pass each stack its own value as an argument, or "
+                    "pass read_context=False to the stack that the context isn't meant for.",
                 )
 
     def _console_host(self) -> str:
         if not Token.is_unresolved(self.region):
             return _CONSOLES.get(RegionInfo.get(self.region).partition or "", _USUAL_CONSOLE)
         host = _USUAL_CONSOLE
-        for partition, its_host in _CONSOLES.items():
+        for partition, partition_host in _CONSOLES.items():
             here = Fn.condition_equals(Aws.PARTITION, partition)
             condition = CfnCondition(self, f"InPartition-{partition}", expression=here)
-            host = Fn.condition_if(condition.logical_id, its_host, host).to_string()
+            host = Fn.condition_if(condition.logical_id, partition_host, host).to_string()
         return host
 
 
 def _read(scope: Construct) -> dict[str, str]:
-    """The `votinova:` values. A mistyped key would otherwise pass for "use the default"."""
+    """Return the `votinova:` context values, keyed by their names without the prefix.
+
+    An unknown key is an error. Otherwise a mistyped key would silently leave the default in place.
+    """
     values = {}
     for key, value in scope.node.get_all_context().items():
         if key.startswith(PREFIX):
@@ -176,35 +192,37 @@ def _read(scope: Construct) -> dict[str, str]:
 
 
 def _from_context(scope: Construct, values: dict[str, str]) -> dict[str, Any]:
-    found: dict[str, Any] = {}
+    """Convert context values to properties of `VotinovaReceiver`."""
+    properties: dict[str, Any] = {}
     for key, value in values.items():
         if key in _TEXTS:
-            found[_TEXTS[key]] = value
+            properties[_TEXTS[key]] = value
         elif key in _NUMBERS:
             require_text(PREFIX + key, value, r"[0-9]{1,9}", "a whole number")
-            found[_NUMBERS[key]] = int(value)
+            properties[_NUMBERS[key]] = int(value)
         elif key == "tracing":
             require_text(PREFIX + key, value, r"(?i)true|false", "true or false")
-            found[key] = value.lower() == "true"
+            properties[key] = value.lower() == "true"
         elif key in _CHOICES:
             name, choices = _CHOICES[key]
             names = choices.__members__
             require(value.upper() in names, f"{PREFIX}{key} must be one of {', '.join(names)}.")
-            found[name] = names[value.upper()]
+            properties[name] = names[value.upper()]
         elif key in _RESOURCES:
-            name, form, meaning, import_it = _RESOURCES[key]
+            name, form, meaning, import_resource = _RESOURCES[key]
             require_text(PREFIX + key, value, form, meaning)
-            found[name] = import_it(scope, f"Existing-{name}", value)
+            properties[name] = import_resource(scope, f"Existing-{name}", value)
     if any(key in values for key in _DOMAIN):
-        found["domain"] = _domain(scope, *(values.get(key, "") for key in _DOMAIN))
-    return found
+        properties["domain"] = _domain(scope, *(values.get(key, "") for key in _DOMAIN))
+    return properties
 
 
 def https_subscription(values: dict[str, str]) -> dict[str, Any] | None:
-    """The arguments of `subscribe`, if the context asks for a subscription."""
+    """Return the arguments for `subscribe` if the context sets up an HTTPS subscription."""
     if not any(key in values for key in _HTTPS):
         return None
-    url, secret_name = values.get("httpsUrl", ""), values.get("httpsSecretName", "")
+    url = values.get("httpsUrl", "")
+    secret_name = values.get("httpsSecretName", "")
     require(
         url and secret_name,
         f"An HTTPS subscription needs both {PREFIX}httpsUrl and {PREFIX}httpsSecretName.",
@@ -213,7 +231,8 @@ def https_subscription(values: dict[str, str]) -> dict[str, Any] | None:
         re.fullmatch(r"[\w/+=.@-]+", secret_name),
         f"{PREFIX}httpsSecretName must be the name of a secret in Secrets Manager, not its value.",
     )
-    # Both are only a reference, which CloudFormation fills in as it deploys.
+    # The two unsafe_ calls expose no secret. They handle only a dynamic reference, which
+    # CloudFormation resolves at deploy.
     token = SecretValue.secrets_manager(secret_name).unsafe_unwrap()
     bearer = events.Authorization.api_key(
         "Authorization", SecretValue.unsafe_plain_text(f"Bearer {token}")
@@ -228,7 +247,7 @@ def _domain(scope: Construct, name: str, arn: str, zone_id: str, zone_name: str)
     require(name and arn, f"A domain needs both {PREFIX}domainName and {PREFIX}certificateArn.")
     require(
         bool(zone_id) == bool(zone_name),
-        f"{PREFIX}hostedZoneId and {PREFIX}hostedZoneName go together.",
+        f"{PREFIX}hostedZoneId and {PREFIX}hostedZoneName go together. Set both, or neither.",
     )
     require_text(f"{PREFIX}certificateArn", arn, _ARN % ("acm", _NAME), "a certificate's ARN")
     zone = None

@@ -1,4 +1,4 @@
-"""Checks that stop a synth with the name of the property at fault."""
+"""Checks of the constructs' properties. A failed check stops the synth and names the property."""
 
 import re
 from enum import Enum
@@ -10,7 +10,8 @@ from constructs import Construct
 from votinova_receiver import VotinovaError
 
 EMAIL = r"[^@\s,]+@[^@\s,]+\.[^@\s,]+"
-# For each kind of resource: the attribute that only it has, and how to import one.
+# For each kind of resource: the attribute that identifies that kind, and the CDK method that
+# imports an existing resource.
 _KINDS = {
     "bus": ("event_bus_arn", "events.EventBus.from_event_bus_name"),
     "table": ("table_arn", "dynamodb.Table.from_table_name"),
@@ -22,7 +23,7 @@ _KINDS = {
 
 
 class ConfigurationError(VotinovaError, ValueError):
-    """A property or a context value can't work. The text names it, and says what to pass."""
+    """A property or a context value can't work. The message names it and says what to pass."""
 
 
 def require(condition: object, message: str) -> None:
@@ -31,7 +32,11 @@ def require(condition: object, message: str) -> None:
 
 
 def require_whole(name: str, value: object, least: int, most: int, *, token: bool = False) -> None:
-    """`token` lets a value through that is only passed on, for CloudFormation to check."""
+    """Require a whole number from `least` to `most`.
+
+    With `token=True`, an unresolved CDK token is accepted too. Use that for a value that is only
+    passed on to CloudFormation, which checks it at deploy.
+    """
     if not _is_allowed_token(name, value, token):
         require(
             type(value) is int and least <= value <= most,
@@ -65,28 +70,32 @@ def _is_allowed_token(name: str, value: object, allowed: bool) -> bool:
 
 
 def require_resource(scope: Construct, name: str, resource: object, kind: str) -> None:
-    """Check that a property is None, or one of the `_KINDS` where the stack deploys."""
+    """Require None, or a construct of this kind in the stack's account and region."""
     if resource is None:
         return
     attribute, importer = _KINDS[kind]
     require(
         hasattr(resource, attribute),
-        f"{name} must be a {kind} construct, not {_describe(resource)}. To use one that exists, "
-        f"pass {importer}(scope, id, ...).",
+        f"{name} must be a {kind} construct, not {_describe(resource)}. To use an existing "
+        f"{kind}, pass {importer}(scope, id, ...).",
     )
-    # Some imports claim the stack's own region whatever their ARN says, so the ARN decides.
-    stack, message = Stack.of(scope), f"{name} must be in the stack's account and region."
+    # Some imported resources report the stack's region even if their ARN names another region, so
+    # the ARN is checked too.
+    stack = Stack.of(scope)
+    message = f"{name} must be in the stack's account and region."
     arn = stack.split_arn(getattr(resource, attribute), ArnFormat.NO_RESOURCE_NAME)
     require(not is_elsewhere(cast(IResource, resource), stack), message)
-    for part, theirs, ours in (
+    for part, in_arn, in_stack in (
         ("Region", arn.region, stack.region),
         ("Account", arn.account, stack.account),
     ):
-        if theirs and not Token.is_unresolved(theirs):
-            require(not differ(theirs, ours), message)
-            if Token.is_unresolved(ours):  # only the deploy can tell, before it changes anything
+        if in_arn and not Token.is_unresolved(in_arn):
+            require(not differ(in_arn, in_stack), message)
+            # The stack's account or region is unknown until deploy. A template rule makes the
+            # comparison then, before CloudFormation changes anything.
+            if Token.is_unresolved(in_stack):
                 rule = CfnRule(scope, f"{kind}-{part}")
-                rule.add_assertion(Fn.condition_equals(ours, theirs), message)
+                rule.add_assertion(Fn.condition_equals(in_stack, in_arn), message)
 
 
 def _describe(value: object) -> str:
@@ -94,12 +103,12 @@ def _describe(value: object) -> str:
 
 
 def differ(one: str, other: str) -> bool:
-    """Whether two accounts or regions are known, at synth, to be different."""
+    """Return whether two accounts, or two regions, are known at synth to be different."""
     return one != other and not Token.is_unresolved(one) and not Token.is_unresolved(other)
 
 
 def are_apart(one: Stack, other: Stack) -> bool:
-    """Whether two stacks are known, at synth, to go to different accounts or regions."""
+    """Return whether two stacks are known at synth to deploy to different accounts or regions."""
     return differ(one.account, other.account) or differ(one.region, other.region)
 
 

@@ -1,1 +1,1 @@
-"""The files of a release, for those who deploy without Python (docs/cloudformation.md)."""
+"""Builds plain CloudFormation templates, for deploying without the CDK (docs/cloudformation.md)."""

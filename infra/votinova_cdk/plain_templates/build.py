@@ -1,6 +1,9 @@
-"""Writes the files of a release: two plain templates, the functions' zip, and the event's types.
+"""Writes the files of a release into a folder.
 
-Usage, in a clone: python -m votinova_cdk.plain_templates.build FOLDER
+The files are two plain CloudFormation templates, the functions' zip, and TypeScript types for the
+event.
+
+Usage, in a clone of the repository: python -m votinova_cdk.plain_templates.build FOLDER
 """
 
 import json
@@ -23,21 +26,23 @@ _OF_TYPES = ("detail-type", "event")
 def write(folder: Path) -> None:
     folder.mkdir(parents=True, exist_ok=True)
     for name, module in (("template", receiver), ("subscription", subscription)):
-        # Without whitespace, it fits the 51,200 bytes of a direct upload.
+        # Leave out whitespace, so that the template fits CloudFormation's limit of 51,200 bytes for
+        # a template that isn't uploaded through S3.
         text = json.dumps(module.make_template(), separators=(",", ":"))
         (folder / f"{name}.json").write_text(text + "\n", encoding="utf-8")
     types = make_types(json.loads(_SCHEMA.read_text(encoding="utf-8")))
     (folder / "event.d.ts").write_text(types, encoding="utf-8")
     with ZipFile(folder / "code.zip", "w") as archive:
-        for path in sorted(each for each in asset.folder().rglob("*") if each.is_file()):
-            # A ZipInfo made by hand has a fixed date, so the same code gives the same zip.
+        for path in sorted(file for file in asset.folder().rglob("*") if file.is_file()):
+            # A new ZipInfo has a fixed date rather than the file's date, so the same code always
+            # gives the same zip.
             entry = ZipInfo(path.relative_to(asset.folder()).as_posix())
-            entry.external_attr = 0o100644 << 16  # Lambda runs as another user
+            entry.external_attr = 0o100644 << 16  # world-readable, as Lambda runs as another user
             archive.writestr(entry, path.read_bytes(), ZIP_DEFLATED)
 
 
 def make_types(schema: Json) -> str:
-    known = "".join(f'\n  | "{each}"' for each in CATALOGUE)
+    known = "".join(f'\n  | "{event_type}"' for event_type in CATALOGUE)
     return (
         "// Generated from event.schema.json.\n\n"
         "/** The last member admits newer types, and keeps the editor's hints. */\n"
@@ -52,9 +57,11 @@ def _type(name: str, schema: Json) -> str:
     lines = []
     for field, definition in schema["properties"].items():
         mark = "" if field in schema["required"] else "?"
-        lines += [f"/** {definition['description']} */"] if "description" in definition else []
+        if "description" in definition:
+            lines.append(f"/** {definition['description']} */")
         lines.append(f"{json.dumps(field)}{mark}: {_type(field, definition)};")
-    lines += ["[field: string]: unknown;"] if schema.get("additionalProperties") else []
+    if schema.get("additionalProperties"):
+        lines.append("[field: string]: unknown;")
     return "{\n" + textwrap.indent("\n".join(lines), "  ") + "\n}"
 
 

@@ -1,6 +1,7 @@
-"""Turns a CDK stack into a plain template that takes parameters.
+"""Turns a CDK stack into a plain CloudFormation template that takes parameters.
 
-The constructs need names at synth. They get stand-ins, which are then swapped for parameters.
+The constructs need their names at synth, before parameters have values. So they are given
+placeholder names, called stand-ins, which `swap` later replaces with references to parameters.
 """
 
 import json
@@ -18,7 +19,8 @@ Json = dict[str, Any]
 _NO_BOUNDARY = "no-permissions-boundary"
 BOUNDARY = {
     "description": "Optional: the ARN of a permissions boundary for this stack's roles",
-    # Not empty, which the CDK's validator refuses in `CfnInclude`, whatever the condition.
+    # The default can't be empty. When an app loads this template with `CfnInclude`, the CDK's
+    # validator refuses an empty boundary, even if a condition leaves it unused.
     "default": _NO_BOUNDARY,
     "allowed_pattern": rf"arn:[\w-]+:iam::\w+:policy/\S+|{_NO_BOUNDARY}",
     "constraint_description": f"must be a policy's ARN, or {_NO_BOUNDARY}",
@@ -26,13 +28,20 @@ BOUNDARY = {
 
 
 def optional(description: str, pattern: str, meaning: str) -> Json:
-    """A construct can't check a parameter's value, so each checks its own."""
+    """Return the settings of a template parameter that is either empty or matches `pattern`.
+
+    The parameter has to validate itself, because the constructs never see its value.
+    """
     checks = {"allowed_pattern": f"({pattern})?", "constraint_description": f"must be {meaning}"}
     return {"description": f"Optional: {description}", "default": ""} | checks
 
 
 def synthesise(stack: Stack, parameters: Mapping[str, Json], *conditions: str) -> Json:
-    """Each parameter in `conditions` gets one, `HasX`, that holds unless it has its default."""
+    """Add the parameters to the stack, synthesise it, and return its template.
+
+    Each parameter X that is named in `conditions` also gets a condition `HasX`, which is true when
+    X differs from its default.
+    """
     for name, settings in parameters.items():
         cdk.CfnParameter(stack, name, **settings)
     for name in (*conditions, "PermissionsBoundary"):
@@ -44,8 +53,12 @@ def synthesise(stack: Stack, parameters: Mapping[str, Json], *conditions: str) -
     for construct in stack.node.find_all():
         if isinstance(construct, iam.CfnRole):
             construct.permissions_boundary = boundary.to_string()
-    reasons = dict.fromkeys(("W2001", "W8001"), "It is used only after the synth.")
-    for rule, reason in (reasons | {"W2509": "SecretArn names a secret, and holds none."}).items():
+    reasons = {
+        "W2001": "It is used only after the synth.",
+        "W8001": "It is used only after the synth.",
+        "W2509": "SecretArn names a secret, and holds none.",
+    }
+    for rule, reason in reasons.items():
         cdk.Validations.of(stack).acknowledge(
             cdk.Acknowledgment(id=f"CloudFormation-Validate::{rule}", reason=reason)
         )
@@ -59,20 +72,28 @@ def id_of(construct: IConstruct) -> str:
 
 
 def given_or(parameter: str, otherwise: object, given: object = None) -> Json:
+    """Return an `Fn::If` that yields `otherwise` when the parameter has its default.
+
+    When the parameter is set, the expression yields `given`, or else the parameter's own value.
+    """
     return {"Fn::If": [f"Has{parameter}", given or {"Ref": parameter}, otherwise]}
 
 
 def unless_given(template: Json, id: str, parameter: str, *references: tuple[Json, Any]) -> Json:
-    """Make the resource `id` only if the parameter names no existing one.
+    """Change the template to create the resource `id` only if `parameter` is left empty.
 
-    Each of `references` pairs a reference to the new resource with the same for the existing one.
-    None stands for the parameter's own value.
+    A value in the parameter names an existing resource to use instead. Each item of `references` is
+    a pair: an expression that refers to the new resource, and the expression to use for the
+    existing resource. None as the second item means the parameter's own value.
     """
     template["Conditions"][f"No{parameter}"] = {"Fn::Not": [{"Condition": f"Has{parameter}"}]}
     template["Resources"][id]["Condition"] = f"No{parameter}"
 
     def change(value: Any) -> Any:
-        return next((given_or(parameter, it, then) for it, then in references if it == value), None)
+        for to_new, to_existing in references:
+            if value == to_new:
+                return given_or(parameter, to_new, to_existing)
+        return None
 
     return cast(Json, _changed(template, change))
 
@@ -82,41 +103,58 @@ def replace(template: Json, old: Json, new: Json) -> Json:
 
 
 def swap(template: Any, stand_ins: Mapping[str, Any]) -> Any:
-    """Replace each stand-in, wherever a string holds it, by a parameter or an expression."""
+    """Replace the stand-ins in every string of the template.
+
+    `stand_ins` maps each placeholder text to a parameter's name or to a CloudFormation expression.
+    """
 
     def change(value: Any) -> Any:
         match value:
-            case str() if any(each in value for each in stand_ins):
-                return substitute([value])
-            # A Join of many parts is far shorter as one Sub, and a direct upload has a limit.
+            case str() if any(stand_in in value for stand_in in stand_ins):
+                return _as_sub([value], stand_ins)
+            # A long Fn::Join is far shorter as an Fn::Sub, and the template has a size limit.
             case {"Fn::Join": ["", parts]} if len(parts) > 4:
-                return substitute(parts)
+                return _as_sub(parts, stand_ins)
         return None
-
-    def substitute(parts: list[Any]) -> Json:
-        text, variables = "", Json()
-        for part in parts:
-            if isinstance(part, str):
-                text += part.replace("${", "${!")
-            elif "Ref" in part:
-                text += f"${{{part['Ref']}}}"
-            else:
-                name = f"V{len(variables)}"
-                variables[name] = swap(part, stand_ins)
-                text += f"${{{name}}}"
-        for stand_in, meant in stand_ins.items():
-            name = meant if isinstance(meant, str) else f"V{len(variables)}"
-            if stand_in in text and name is not meant:
-                variables[name] = meant
-            text = text.replace(stand_in, f"${{{name}}}")
-        return {"Fn::Sub": [text, variables] if variables else text}
 
     return _changed(template, change)
 
 
+def _as_sub(parts: list[Any], stand_ins: Mapping[str, Any]) -> Json:
+    """Join strings and expressions into one `Fn::Sub`, with the stand-ins replaced."""
+    text = ""
+    variables: Json = {}
+    for part in parts:
+        if isinstance(part, str):
+            text += part.replace("${", "${!")
+        elif "Ref" in part:
+            text += f"${{{part['Ref']}}}"
+        else:
+            name = f"V{len(variables)}"
+            variables[name] = swap(part, stand_ins)
+            text += f"${{{name}}}"
+    for stand_in, replacement in stand_ins.items():
+        if stand_in not in text:
+            continue
+        if isinstance(replacement, str):
+            name = replacement
+        else:
+            name = f"V{len(variables)}"
+            variables[name] = replacement
+        text = text.replace(stand_in, f"${{{name}}}")
+    return {"Fn::Sub": [text, variables] if variables else text}
+
+
 def _changed(value: Any, change: Callable[[Any], Any]) -> Any:
-    if (new := change(value)) is not None:
-        return new
+    """Return a copy of a JSON value in which `change` has been applied at every depth.
+
+    `change` returns the replacement for a value, or None to keep the value and look inside it.
+    """
+    replacement = change(value)
+    if replacement is not None:
+        return replacement
     if isinstance(value, dict):
-        return {name: _changed(each, change) for name, each in value.items()}
-    return [_changed(each, change) for each in value] if isinstance(value, list) else value
+        return {name: _changed(child, change) for name, child in value.items()}
+    if isinstance(value, list):
+        return [_changed(child, change) for child in value]
+    return value

@@ -1,4 +1,4 @@
-"""template.json: `ReceiverStack` as a plain template."""
+"""Builds template.json, which is `ReceiverStack` as a plain CloudFormation template."""
 
 import json
 from typing import cast
@@ -25,7 +25,8 @@ from .plain import (
     unless_given,
 )
 
-_STAND_IN, _STACK = "NameOfThisStack", "StandInStack"
+_STAND_IN = "NameOfThisStack"
+_STACK = "StandInStack"
 _PARAMETERS: dict[str, Json] = {
     "CodeBucket": {
         "description": "The S3 bucket that holds code.zip, in this stack's region",
@@ -36,26 +37,26 @@ _PARAMETERS: dict[str, Json] = {
         "min_length": 1,
     },
     "Name": optional(
-        "names the resources and the endpoint, in place of the stack's name. Never change it.",
-        r"[A-Za-z][A-Za-z0-9-]{0,45}",  # a rule's name has 64 at most
+        "replaces the stack's name in resource and endpoint names. Never change it.",
+        r"[A-Za-z][A-Za-z0-9-]{0,45}",  # keeps the event log rule's name within 64 characters
         "a letter, then up to 45 letters, digits or hyphens",
     ),
     "AlarmEmail": optional("an address that gets the alarms", EMAIL, "one address"),
     "RetentionDays": {
-        "description": "How many days rows are kept, and how old a timestamp may be",
+        "description": "Days that deliveries are kept. Older requests are refused.",
         "default": str(DEFAULT_RETENTION_DAYS),
-        # Not a Number, which would take 7.5.
+        # The parameter is a String with a pattern, because a Number would also accept 7.5.
         "allowed_pattern": r"[7-9]|[1-9]\d\d?|[12]\d\d\d|3[0-5]\d\d|36[0-4]\d|3650",
         "constraint_description": "must be a whole number from 7 to 3650",
     },
     "SilenceHours": optional(
-        "raise an alarm after so many hours without a delivery",
+        "raise an alarm after this many hours without a delivery",
         r"[1-9]\d?|1[0-5]\d|16[0-8]",
         "a whole number from 1 to 168",
     ),
-    "TableName": optional("the ledger that a deleted stack left", r"[\w.-]{3,255}", "a name"),
+    "TableName": optional("a deleted stack's ledger, to reuse", r"[\w.-]{3,255}", "a name"),
     "SecretArn": optional(
-        "the secret that a deleted stack left", r"arn:\S+:secret:\S+-\w{6}", "a whole ARN"
+        "a deleted stack's secret, to reuse", r"arn:\S+:secret:\S+-\w{6}", "a whole ARN"
     ),
     "PermissionsBoundary": BOUNDARY,
 }
@@ -73,7 +74,8 @@ def make_template() -> Json:
         retention_days=Token.as_number(Fn.ref("RetentionDays")),
     )
     receiver = stack.receiver
-    # The alarm Silence depends on a parameter, so it stays out of the manifest and the dashboard.
+    # The Silence alarm exists only if SilenceHours is set. It is added separately, so that the
+    # Manifest output and the dashboard don't list it.
     address = Address.of(stack=_STAND_IN, region=stack.region, account=stack.account)
     alarms = Alarms(f"{receiver.name}/", receiver.alarm_topic, address)
     hours = Token.as_number(Fn.ref("SilenceHours"))
@@ -83,27 +85,35 @@ def make_template() -> Json:
             construct.code = construct.CodeProperty(
                 s3_bucket=Fn.ref("CodeBucket"), s3_key=Fn.ref("CodeKey")
             )
-    # The stack has outputs by two of the parameters' names, and CDK wants each id once.
+    # Two of the stack's outputs have the same ids as parameters, which CDK doesn't allow. Remove
+    # those outputs here, and add them back after the synth.
     for name in ("TableName", "SecretArn"):
         stack.node.try_remove_child(name)
     conditions = ("AlarmEmail", "Name", "SilenceHours", "TableName", "SecretArn")
     template = synthesise(stack, _PARAMETERS, *conditions)
 
-    children = ("Ledger", "Secret", "AlarmEmail", "SilenceAlarm")
-    ledger_id, secret_id, email_id, silence_id = map(id_of, map(receiver.node.find_child, children))
-    table, secret = {"Ref": ledger_id}, {"Fn::GetAtt": [secret_id, "Id"]}
+    ledger_id = id_of(receiver.node.find_child("Ledger"))
+    secret_id = id_of(receiver.node.find_child("Secret"))
+    email_id = id_of(receiver.node.find_child("AlarmEmail"))
+    silence_id = id_of(receiver.node.find_child("SilenceAlarm"))
+    table = {"Ref": ledger_id}
+    secret = {"Fn::GetAtt": [secret_id, "Id"]}
     template["Outputs"] |= {"TableName": {"Value": table}, "SecretArn": {"Value": secret}}
     template["Resources"][email_id]["Condition"] = "HasAlarmEmail"
     template["Resources"][silence_id]["Condition"] = "HasSilenceHours"
-    kept = "arn:${AWS::Partition}:dynamodb:${AWS::Region}:${AWS::AccountId}:table/${TableName}"
-    arn = {"Fn::GetAtt": [ledger_id, "Arn"]}, {"Fn::Sub": kept}
-    template = unless_given(template, ledger_id, "TableName", (table, None), arn)
+    existing_arn = (
+        "arn:${AWS::Partition}:dynamodb:${AWS::Region}:${AWS::AccountId}:table/${TableName}"
+    )
+    table_arns = ({"Fn::GetAtt": [ledger_id, "Arn"]}, {"Fn::Sub": existing_arn})
+    template = unless_given(template, ledger_id, "TableName", (table, None), table_arns)
     template = unless_given(template, secret_id, "SecretArn", (secret, None))
-    # The bus is named like the endpoint. A Ref to it is far shorter than the choice between Name
-    # and the stack's name, which every alarm would repeat, and a direct upload has a size limit.
+    # Use a Ref to the bus as each alarm's endpoint dimension, since the bus has the same name as
+    # the endpoint. The Ref is far shorter than an Fn::If between Name and the stack's name, and the
+    # template has a size limit.
     dimension = {"Name": "endpoint", "Value": receiver.endpoint}
     template = replace(template, dimension, dimension | {"Value": {"Ref": id_of(receiver.bus)}})
-    # Resources take the parameter Name if it is given, but a command needs the stack's true name.
+    # Resource names use the parameter Name if it is set. The --stack option of a printed command
+    # always needs the real stack name, so it gets a separate stand-in.
     template = json.loads(json.dumps(template).replace(f"--stack {_STAND_IN}", f"--stack {_STACK}"))
     chosen = given_or("Name", {"Ref": "AWS::StackName"})
     return cast(Json, swap(template, {_STAND_IN: chosen, _STACK: "AWS::StackName"}))

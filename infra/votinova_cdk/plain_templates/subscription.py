@@ -1,4 +1,8 @@
-"""subscription.json: a `Subscription` to one function, with its receipts, as a plain template."""
+"""Builds subscription.json, a plain CloudFormation template that subscribes one function.
+
+The template also creates the table for the function's receipts, which record the deliveries that
+the function has finished.
+"""
 
 import re
 from typing import cast
@@ -24,48 +28,77 @@ from ..subscriptions.consumer_api import TABLE_ACTIONS, TABLE_ID, make_table
 from ..subscriptions.route import Route
 from .plain import BOUNDARY, Json, given_or, id_of, optional, swap, synthesise, unless_given
 
-_RECEIVER, _NAME, _BUS = "StandInReceiver", "StandInName", "StandInBus"
-_ENDPOINT, _WRITER, _STACK = "StandInEndpoint", "StandInWriter", "StandInStack"
+# These placeholders are used during the synth, and then replaced with template parameters.
+_RECEIVER = "StandInReceiver"
+_NAME = "StandInName"
+_BUS = "StandInBus"
+_ENDPOINT = "StandInEndpoint"
+_WRITER = "StandInWriter"
+_STACK = "StandInStack"
 _DEADLINE = 987_654_321
-# The receiver's name without its last "-Webhooks". The slash marks the end, since no name has one.
+# By default, the receiver's stack is the receiver's name without its final "-Webhooks". A slash is
+# appended before the split, so that only the final "-Webhooks" matches. No name contains a slash.
 _DEFAULT_STACK = {"Fn::Select": [0, {"Fn::Split": ["-Webhooks/", {"Fn::Sub": "${Receiver}/"}]}]}
 _PARAMETERS: dict[str, Json] = {
-    "Receiver": {"description": "The receiver's output ReceiverName", "allowed_pattern": r"[\w-]+"},
+    "Receiver": {
+        "description": "The ReceiverName output of the receiver's stack",
+        "allowed_pattern": r"[\w-]+",
+    },
     "AlarmTopicArn": {
-        "description": "The receiver's output of this name",
+        "description": "The AlarmTopicArn output of the receiver's stack",
         "allowed_pattern": r"arn:\S+",
     },
     "Name": {
-        "description": "Names the subscription and its table",
+        "description": "A name for the subscription. It is also part of the table's name.",
         "allowed_pattern": r"[\w-]{1,64}",
     },
     "Events": {
-        "description": "The types of event, with commas",
+        "description": "The event types to send to the function, separated by commas",
         "type": "CommaDelimitedList",
         "allowed_pattern": "|".join(map(re.escape, CATALOGUE)),
         "constraint_description": f"must list some of {', '.join(CATALOGUE)}",
     },
-    "Function": {"description": "The function's name", "allowed_pattern": r"[\w-]{1,64}"},
-    "FunctionRole": {"description": "The name of its role", "allowed_pattern": r"[\w+=,.@-]{1,64}"},
+    "Function": {
+        "description": "The name of the Lambda function that gets the events",
+        "allowed_pattern": r"[\w-]{1,64}",
+    },
+    "FunctionRole": {
+        "description": "The name of the function's execution role",
+        "allowed_pattern": r"[\w+=,.@-]{1,64}",
+    },
     "DeadlineSeconds": {
-        "description": "How long it may take. 0 means the default, 15 minutes.",
+        "description": (
+            "Raise an alarm if the function hasn't finished a delivery after this many seconds. "
+            "0 means the default, 15 minutes."
+        ),
         "default": "0",
         "allowed_pattern": r"0|[6-9]\d|[1-9]\d{2,3}|[1-7]\d{4}|8[0-5]\d{3}|86[0-3]\d\d|86400",
         "constraint_description": "must be 0, or a whole number from 60 to 86400",
     },
     "WrittenBy": {
-        "description": "Who writes the receipts: your code, by hand, or this package's once",
+        "description": (
+            "What writes the receipts, which record finished deliveries: 'hand' for your own code, "
+            "or 'once' for this package's once"
+        ),
         "default": BY_HAND,
         "allowed_values": [BY_HAND, BY_ONCE],
     },
-    "TableName": optional("the table that a deleted stack left", rf".*{TABLE_ID}.*", "its name"),
-    "ReceiverStack": optional(
-        "the receiver's stack, unless Receiver is its name and -Webhooks",
-        r"[\w:/-]+",
-        "its name or id",
+    "TableName": optional(
+        "a deleted stack's receipts table, to reuse",
+        rf".*{TABLE_ID}.*",
+        f"a table name that contains {TABLE_ID}",
     ),
-    "EventBusName": optional("the receiver's bus, if it was given one", r"[\w./-]+", "a name"),
-    "Endpoint": optional("the receiver's endpoint, if it was given one", r"[\w.-]+", "a name"),
+    "ReceiverStack": optional(
+        "the receiver's stack. Default: the value of Receiver without its final -Webhooks.",
+        r"[\w:/-]+",
+        "a stack's name or id",
+    ),
+    "EventBusName": optional(
+        "the name of the receiver's bus, if the receiver uses an existing bus",
+        r"[\w./-]+",
+        "a name",
+    ),
+    "Endpoint": optional("the receiver's endpoint name, if you set one", r"[\w.-]+", "a name"),
     "PermissionsBoundary": BOUNDARY,
 }
 
@@ -74,7 +107,7 @@ def make_template() -> Json:
     stack = Stack(
         App(analytics_reporting=False),
         _NAME,
-        description="Sends Votinova's events to one function, and keeps its receipts",
+        description="Sends Votinova's events to one function, and records which it has finished",
         synthesizer=CliCredentialsStackSynthesizer(),
     )
     role = iam.Role.from_role_name(stack, "Role", Fn.ref("FunctionRole"))
@@ -84,12 +117,13 @@ def make_template() -> Json:
     )
     topic = sns.Topic.from_topic_arn(stack, "Topic", Fn.ref("AlarmTopicArn"))
     bus = events.EventBus.from_event_bus_name(stack, "Bus", _BUS)
-    # With the endpoint, a command refuses any stack that holds another receiver.
+    # The commands in alarm descriptions include --endpoint, so that they fail if the stack turns
+    # out to hold a different receiver.
     address = Address.of(
         stack=_STACK, region=stack.region, account=stack.account, endpoint=_ENDPOINT
     )
     alarms = Alarms(f"{_RECEIVER}/", topic, address)
-    made = Route(
+    route = Route(
         stack,
         "Subscription",
         name=_NAME,
@@ -98,11 +132,12 @@ def make_template() -> Json:
         target=function,
         catch_function_errors=True,
     )
-    watch_overdue(made, alarms, _NAME, _ENDPOINT)
+    watch_overdue(route, alarms, _NAME, _ENDPOINT)
     groups = [f"/aws/events/{_RECEIVER}", f"/aws/lambda/{Fn.ref('Function')}"]
     save_story(stack, "Story", _RECEIVER, f"{_NAME} in {Fn.ref('Function')}", groups)
-    # The function works the table's name out from the same two values, so it needs nothing from
-    # this stack, and there is no cycle.
+    # The table has a fixed name, made of the parameters Receiver and Name. The function can build
+    # the same name, so its stack needs no output from this stack, which avoids a circular
+    # dependency.
     table = make_table(stack, None, RemovalPolicy.RETAIN, f"{_RECEIVER}-{_NAME}-{TABLE_ID}")
     table_arn = stack.format_arn(service="dynamodb", resource=f"table/{table.table_name}")
     grant = iam.Policy(stack, "Grant", policy_name=f"{_RECEIVER}-{_NAME}", roles=[role])
@@ -113,24 +148,26 @@ def make_template() -> Json:
     parameter = ssm.StringParameter(
         stack, "Consumer", parameter_name=name, string_value=declared.value()
     )
-    # A role's policies need names of their own, and two receivers' functions can share a role.
-    letters = cast(Construct, made.dead_letter_queue.node.scope)
+    # Put the receiver's name in the policy's name. A role's inline policies need distinct names,
+    # and functions that subscribe to different receivers can share a role.
+    letters = cast(Construct, route.dead_letter_queue.node.scope)
     sending = cast(iam.CfnPolicy, letters.node.find_child("Policy").node.default_child)
     sending.policy_name = f"{_RECEIVER}-{_NAME}-Letters"
-    rule = cast(events.CfnRule, made.rule.node.default_child)
+    rule = cast(events.CfnRule, route.rule.node.default_child)
     rule.add_property_override("EventPattern.detail-type", Fn.ref("Events"))
     rule.node.add_dependency(grant, function.node.find_child("EventInvokeConfig"))
     parameter.node.add_dependency(rule)
     CfnOutput(stack, "ReceiptsTable", value=table.table_name)
-    CfnOutput(stack, "DeadLetterQueueArn", value=made.dead_letter_queue.queue_arn)
+    CfnOutput(stack, "DeadLetterQueueArn", value=route.dead_letter_queue.queue_arn)
     template = synthesise(
         stack, _PARAMETERS, "TableName", "ReceiverStack", "EventBusName", "Endpoint"
     )
 
-    # CloudFormation names the queue, since a name made of the parameters could be too long.
-    queue, resources = id_of(made.dead_letter_queue), template["Resources"]
+    # Let CloudFormation name the queue, because a name made of the parameters could be too long.
+    queue = id_of(route.dead_letter_queue)
+    resources = template["Resources"]
     del resources[queue]["Properties"]["QueueName"]
-    resources[id_of(made.alarm)]["Properties"]["Dimensions"][0]["Value"] = {
+    resources[id_of(route.alarm)]["Properties"]["Dimensions"][0]["Value"] = {
         "Fn::GetAtt": [queue, "QueueName"]
     }
     template = unless_given(template, id_of(table), "TableName", ({"Ref": id_of(table)}, None))

@@ -28,14 +28,17 @@ _EPOCH = "$context.requestTimeEpoch"
 
 @dataclass(frozen=True, kw_only=True)
 class CustomDomain:
-    """A host name of your own for the webhook URL, which then survives a destroy."""
+    """A host name of your own for the webhook URL.
+
+    The URL then stays the same if you recreate the stack.
+    """
 
     name: str
     """The host name, such as `hooks.example.com`."""
     certificate: acm.ICertificate
     """An ACM certificate for the name, in the stack's account and region."""
     hosted_zone: route53.IHostedZone | None = None
-    """The zone that gets the DNS record. Without it, point a CNAME at
+    """The Route 53 zone in which to create the DNS record. Without a zone, point your own CNAME at
     `receiver.domain.regional_domain_name`."""
 
 
@@ -71,9 +74,10 @@ def make_api(
     [route] = api.add_routes(
         path=ROUTE_PATH, methods=[apigw.HttpMethod.POST], integration=integration
     )
-    # A URL that is registered with a trailing slash, or without its path, would otherwise get
-    # 404s, and ten of those pause the endpoint. This route comes second, because the integration
-    # takes its logical id from the first.
+    # Send every other path to the function too. Otherwise a URL that was registered with a trailing
+    # slash, or without its path, would get 404s, and Votinova pauses the endpoint after ten
+    # failures. Keep this route second, because the integration's logical id comes from the first
+    # route that uses it.
     any_path = apigw.HttpRoute(
         api, "AnyPath", http_api=api, route_key=apigw.HttpRouteKey.DEFAULT, integration=integration
     )
@@ -97,15 +101,17 @@ def make_api(
         "function_status": "$context.integration.status",
         "endpoint": endpoint,
     }
-    # The time is a metric's value, and a metric filter may not read a number that is in quotes.
+    # Log the request time without quotes. A metric filter below uses the time as its value, and
+    # might not read a quoted number.
     line_format = json.dumps(line).replace(f'"{_EPOCH}"', _EPOCH)
     cfn_stage = cast(apigw.CfnStage, stage.node.default_child)
     cfn_stage.access_log_settings = apigw.CfnStage.AccessLogSettingsProperty(
         destination_arn=plain_arn(access_log), format=line_format
     )
-    # The function can't report a request that never reached it, or that it died on. The API's
-    # own 4xx metric is no help: it mixes 429 with a scanner's junk. For the same reason, these
-    # filters leave out the other paths, where the gateway can't tell a scanner from Votinova.
+    # These metric filters count the requests that the function can't report, because they were
+    # throttled or the function crashed. API Gateway's own 4xx metric won't do, because it mixes
+    # 429s with errors caused by internet scanners. The filters count only the webhook's path, to
+    # leave those scanners out.
     on_our_path = f'$.path = "{ROUTE_PATH}*"'
     for name, value, pattern in (
         ("Throttled", "1", THROTTLED),
@@ -119,7 +125,9 @@ def make_api(
             metric_name=name,
             metric_value=value,
             dimensions={"endpoint": "$.endpoint"},
-            unit=Unit.COUNT,  # as the function's; another unit would be another metric
+            # The function emits metrics with this unit. With a different unit, CloudWatch would
+            # treat these values as a separate metric.
+            unit=Unit.COUNT,
         )
     return api, stage
 
@@ -127,7 +135,8 @@ def make_api(
 def make_domain(
     scope: Construct, domain: CustomDomain, api: apigw.HttpApi, stage: apigw.HttpStage
 ) -> apigw.DomainName:
-    # The API's own URL stays on, so that adding a domain doesn't break what is registered.
+    # The API's default URL stays enabled, so that adding a domain doesn't break a URL that is
+    # already registered with Votinova.
     name = apigw.DomainName(
         scope, "Domain", domain_name=domain.name, certificate=domain.certificate
     )

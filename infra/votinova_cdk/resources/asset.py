@@ -1,7 +1,8 @@
-"""Builds the functions' code, with no Docker, shell or network.
+"""Builds the code asset for the receiver's functions and the layer, without Docker or a network.
 
-boto3 comes from Lambda's runtime. A copy from here would lack bytecode whenever the synth runs on
-another Python than the function's, and would then be compiled again on every cold start.
+The asset leaves out boto3, which Lambda's runtime provides. A bundled boto3 would have no bytecode
+whenever the synth runs on a different Python version than the function. Lambda would then compile
+boto3 on every cold start.
 """
 
 import atexit
@@ -36,23 +37,31 @@ def function_code(scope: Construct) -> lambda_.Code:
 
 
 def add_layer(function: lambda_.Function) -> None:
-    """Give a function this package and Powertools. A stack has one such layer."""
+    """Add the layer with this package and Powertools. All functions in a stack share one layer."""
     stack = Stack.of(function)
-    if not isinstance(layer := stack.node.try_find_child(LAYER_ID), lambda_.LayerVersion):
+    layer = stack.node.try_find_child(LAYER_ID)
+    if not isinstance(layer, lambda_.LayerVersion):
         code = lambda_.Code.from_asset(str(_source(stack)), asset_hash=f"layer-{digest()}")
         description = "votinova_receiver and Powertools"
         layer = lambda_.LayerVersion(stack, LAYER_ID, code=code, description=description)
     function.add_layers(layer)
-    # Without a feature flag, CDK publishes no new version for a new layer.
+    # Make a change to the layer publish a new version of the function. CDK does that by itself only
+    # if a feature flag is set.
     function.invalidate_version_based_on(digest())
 
 
 def _source(scope: Construct) -> Path:
-    return lasting(scope, *_build())
+    built, asset_hash = _build()
+    return lasting(scope, built, asset_hash)
 
 
 def lasting(scope: Construct, built: Path, digest: str) -> Path:
-    """With `--no-staging`, the template points at the folder, so it has to outlast the synth."""
+    """Return a folder with the contents of `built` that exists for as long as CDK needs it.
+
+    Normally CDK copies an asset during the synth, so the temporary folder `built` will do. With
+    `--no-staging`, the template points at the folder itself, so the folder is copied to the app's
+    output directory.
+    """
     if not scope.node.try_get_context("aws:cdk:disable-asset-staging"):
         return built
     kept = Path(cast(Stage, scope.node.root).outdir, f"votinova.{digest}").absolute()
@@ -60,7 +69,7 @@ def lasting(scope: Construct, built: Path, digest: str) -> Path:
 
 
 def make_readable(root: Path) -> None:
-    """Lambda runs as another user, whatever the umask here."""
+    """Make everything under `root` world-readable, because Lambda runs as a different user."""
     for path in (root, *root.rglob("*")):
         path.chmod(0o755 if path.stat().st_mode & stat.S_IXUSR else 0o644)
 
@@ -79,7 +88,7 @@ def size() -> int:
 
 
 def scratch() -> Path:
-    """A new folder, which goes when the synth ends."""
+    """Create a temporary folder that is deleted when the synth ends."""
     made = Path(tempfile.mkdtemp(prefix="votinova-")).resolve()
     atexit.register(shutil.rmtree, made, ignore_errors=True)
     return made
@@ -90,20 +99,25 @@ def bytecode_of(source: Path) -> Path:
 
 
 def compile_module(source: Path, name: str, target: Path) -> None:
-    # CDK's zip resets file times, which would make ordinary bytecode look stale. The hash is
-    # checked, because a later layer can replace a source file and leave its bytecode.
+    # Validate the bytecode by the source's hash. CDK's zip resets file times, so bytecode that is
+    # validated by time would look stale. Python must really check the hash, because a later layer
+    # can replace a source file and leave the old bytecode in place.
     mode = py_compile.PycInvalidationMode.CHECKED_HASH
     with warnings.catch_warnings(action="ignore"):
-        py_compile.compile(str(source), str(target), name, True, 0, mode)
+        py_compile.compile(
+            str(source), str(target), dfile=name, doraise=True, optimize=0, invalidation_mode=mode
+        )
 
 
 @functools.cache
 def _build() -> tuple[Path, str]:
-    root, with_bytecode = scratch(), sys.implementation.cache_tag == _RUNTIME_TAG
-    # The sources are hashed, since equal sources don't always give equal bytecode.
+    root = scratch()
+    with_bytecode = sys.implementation.cache_tag == _RUNTIME_TAG
+    # Hash the sources and not the bytecode, because compiling the same source twice can give
+    # different bytes.
     digest = hashlib.sha256(b"bytecode" if with_bytecode else b"source")
     for name, source in sorted(_sources()):
-        content = source.read_text(encoding="utf-8").encode()  # the same with any line ending
+        content = source.read_text(encoding="utf-8").encode()  # normalises line endings
         digest.update(f"{name}:{len(content)}:".encode() + content)
         target = root / "python" / name
         target.parent.mkdir(parents=True, exist_ok=True)
@@ -115,9 +129,10 @@ def _build() -> tuple[Path, str]:
 
 
 def _sources() -> Iterator[tuple[str, Path]]:
-    for module in IN_THE_LAYER:  # Powertools also needs jmespath, which comes with boto3
+    for module in IN_THE_LAYER:  # Powertools also needs jmespath, but Lambda's runtime has it
         spec: Any = find_spec(module)
         origin = Path(spec.origin)
         top = origin.parent if spec.submodule_search_locations else origin
-        for file in top.rglob("*.py") if top.is_dir() else [top]:
+        files = top.rglob("*.py") if top.is_dir() else [top]
+        for file in files:
             yield file.relative_to(top.parent).as_posix(), file

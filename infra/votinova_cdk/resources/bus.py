@@ -1,4 +1,6 @@
-"""The bus, the rule that logs all that reaches it, and what any rule needs: a dead-letter queue."""
+"""The event bus, the rule that logs the receiver's events, and helpers for rules and their
+dead-letter queues.
+"""
 
 import inspect
 from collections.abc import Mapping
@@ -20,13 +22,14 @@ from ..naming import path_name, place_beside, plain_arn, shorten
 from ..policy import acknowledge_nag, allow, allow_keys
 from ..validation import is_elsewhere, require
 
-_OPT_OUT = "Pass catch_function_errors=False to leave its own failures to you."
+_OPT_OUT = "Pass catch_function_errors=False and handle the function's errors yourself."
 
 
 class DeadLetters(Construct):
     def __init__(self, scope: Construct, id: str, key: kms.IKey | None) -> None:
         super().__init__(scope, id)
-        # A plain name lets the dashboard and the grants name it from other stacks.
+        # The queue has a fixed name, so that the dashboard and the grants can name it from other
+        # stacks without a cross-stack reference.
         self.name = path_name(self, longest=80)
         self.queue = sqs.Queue(
             self,
@@ -51,27 +54,32 @@ class DeadLetters(Construct):
 
 
 def dead_letters_of(function: lambda_.IFunction, home: Stack, key: kms.IKey | None) -> DeadLetters:
-    """A function has one failure destination, so all its subscriptions share one queue.
+    """Return the dead-letter queue that is the function's failure destination, creating it once.
 
-    The rule's own dead-letter setting isn't enough: to EventBridge, an event is delivered as soon
-    as Lambda has queued it.
+    A function has only one failure destination, so all its subscriptions share this queue. The
+    rule's own dead-letter queue wouldn't catch the function's errors, because EventBridge counts an
+    event as delivered as soon as Lambda has queued it.
     """
     scope, id = place_beside(function, "VotinovaDeadLetters")
     shared = scope.node.try_find_child(id)
     if isinstance(shared, DeadLetters):
         return shared
     require(not is_elsewhere(function, home), f"The function is in another account. {_OPT_OUT}")
-    require(function.role, f"An imported function needs its role to be given too. {_OPT_OUT}")
+    require(function.role, f"An imported function must be imported with its role. {_OPT_OUT}")
     if not function.node.try_find_child("EventInvokeConfig"):
         function.configure_async_invoke(retry_attempts=2)
     config = function.node.find_child("EventInvokeConfig").node.default_child
     assert isinstance(config, lambda_.CfnEventInvokeConfig)
     destinations = Stack.of(function).resolve(config.destination_config) or {}
-    require("onFailure" not in destinations, f"The function has its own on_failure. {_OPT_OUT}")
+    require(
+        "onFailure" not in destinations,
+        f"The function already has its own on_failure destination. {_OPT_OUT}",
+    )
 
     letters = DeadLetters(scope, id, key)
     config.add_property_override("DestinationConfig.OnFailure.Destination", letters.queue.queue_arn)
-    # Lambda checks the permission when the destination is set.
+    # Lambda checks that the role may send to the queue at the moment that the destination is set,
+    # so the policy has to be deployed first.
     assert function.role
     policy = iam.Policy(letters, "Policy", policy_name=letters.name, roles=[function.role])
     allow(policy, ["sqs:SendMessage"], letters.queue.queue_arn)
@@ -83,7 +91,8 @@ def dead_letters_of(function: lambda_.IFunction, home: Stack, key: kms.IKey | No
 class LoggedBus(NamedTuple):
     bus: events.IEventBus
     log_rule: events.Rule
-    log_rule_name: str  # a plain name: on a custom bus, a rule's Ref is "bus|rule"
+    # The name is kept as plain text, because a rule's Ref on a custom bus is "bus|rule".
+    log_rule_name: str
     dropped_queue_name: str | None
 
 
@@ -95,7 +104,8 @@ def make_bus(
     log_group: logs.LogGroup,
     key: kms.IKey | None,
 ) -> LoggedBus:
-    # A key can fail after PutEvents has succeeded, so this queue must not depend on it.
+    # EventBridge can fail to use the KMS key after PutEvents has succeeded. This queue catches
+    # those events, so it must not be encrypted with that key.
     dropped = DeadLetters(scope, "Dropped", key=None) if key else None
     bus = existing or events.EventBus(
         scope,
@@ -107,9 +117,11 @@ def make_bus(
     if dropped and not existing:
         dropped.admit(Stack.of(scope).format_arn(service="events", resource=f"event-bus/{name}"))
     rule_name = shorten(f"{name}-EventLog", 64)
-    pattern, description = everything_pattern(endpoint), f"Logs all that {endpoint} publishes"
+    pattern = everything_pattern(endpoint)
+    description = f"Logs all that {endpoint} publishes"
     rule = make_rule(scope, "EventLogRule", bus, pattern, description=description, name=rule_name)
-    # CDK's log-group target would add a custom resource, and one of a region's ten Logs policies.
+    # CDK's CloudWatchLogGroup target isn't used. It would add a custom resource, and use up one of
+    # the ten CloudWatch Logs resource policies that a region allows.
     letters = {"arn": dropped.queue.queue_arn} if dropped else None
     add_target(rule, events.RuleTargetConfig(arn=plain_arn(log_group), dead_letter_config=letters))
     if dropped:
@@ -151,16 +163,18 @@ def make_rule(
 
 
 def add_target(rule: events.Rule, config: events.RuleTargetConfig, **changes: Any) -> None:
-    # Given the resource, CDK would send events for another account by way of its default bus.
+    """Add the target that `config` describes to the rule, with `changes` overriding its fields."""
+    # Leave out target_resource. If it is in another account, CDK would route the events through
+    # that account's default bus.
     names = inspect.signature(events.RuleTargetConfig).parameters.keys() - {"target_resource"}
     kept = {name: getattr(config, name) for name in names}
     rule.add_target(_Target(events.RuleTargetConfig(**kept | changes)))
 
 
 def _keep_nulls(value: Any) -> Any:
-    """CDK drops a None, where a pattern means JSON's null."""
+    """Replace each None in an event pattern with an explicit JSON null. CDK would drop a None."""
     if isinstance(value, Mapping):
-        return {name: _keep_nulls(each) for name, each in value.items()}
+        return {name: _keep_nulls(child) for name, child in value.items()}
     if isinstance(value, list | tuple):
-        return [_keep_nulls(each) for each in value]
+        return [_keep_nulls(child) for child in value]
     return JsonNull.INSTANCE if value is None else value

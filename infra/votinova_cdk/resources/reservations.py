@@ -1,7 +1,8 @@
-"""Keeps a second receiver from taking this one's ledger, secret or endpoint name.
+"""Prevents two receivers from using the same ledger, secret or endpoint name.
 
-A synth sees only its own app. So each receiver also creates SSM parameters that are named after
-those three values, and CloudFormation refuses a second stack that would create one of them again.
+A synth can check only the receivers in its own app. So each receiver also creates three SSM
+parameters, named after those three values. If another stack uses one of the values, its deploy
+fails because the parameter already exists.
 """
 
 from typing import cast
@@ -19,7 +20,11 @@ _NOUNS = {"table": "ledger", "secret": "secret", "endpoint": "endpoint name"}
 
 
 class Reservations(Construct):
-    """The parameters' ids don't depend on their names, so any update of the same stack works."""
+    """The three SSM parameters that reserve a receiver's ledger, secret and endpoint name.
+
+    Their logical ids don't depend on the reserved values, so a stack's own reservations never block
+    an update of that stack.
+    """
 
     def __init__(
         self,
@@ -29,7 +34,8 @@ class Reservations(Construct):
         secret: secretsmanager.ISecret,
     ) -> None:
         values = {"table": table.table_name, "secret": secret.secret_arn, "endpoint": endpoint}
-        # Aws.STACK_NAME is the same token in every stack, but has another value in each.
+        # Aws.STACK_NAME is the same token in every stack, but resolves to a different name in each.
+        # Substitute the stack's name, so that values from different stacks can be compared.
         stack_name = Stack.of(receiver).stack_name
         values = {name: value.replace(Aws.STACK_NAME, stack_name) for name, value in values.items()}
         for other in receiver.node.root.node.find_all():
@@ -44,7 +50,11 @@ class Reservations(Construct):
         self._reserve("EndpointName", "endpoint-name", endpoint)
 
     def come_before(self, function: lambda_.Function) -> None:
-        """Otherwise a second stack's sweeper could work on the ledger until its deploy fails."""
+        """Make CloudFormation create the reservations before it creates the function.
+
+        Otherwise a second stack's sweeper could run against the ledger before that stack's deploy
+        fails.
+        """
         cast(CfnResource, function.node.default_child).node.add_dependency(self)
 
     def _reserve(self, id: str, kind: str, value: str) -> None:
@@ -73,9 +83,12 @@ def _describe(argument: str, value: str) -> str:
 
 
 def _name_for_ssm(secret_arn: str) -> str:
-    """The end of the ARN: the secret's name, and six random characters that make it unique."""
+    """Return the last part of the secret's ARN, in a form that an SSM parameter's name allows.
+
+    That part is the secret's name followed by six random characters, which make it unique.
+    """
     name = Fn.select(6, Fn.split(":", secret_arn))
-    # SSM refuses the last three in a name, and a slash if it is doubled or there are too many.
+    # SSM doesn't allow +, = or @ in a name. It also refuses doubled slashes, and too many slashes.
     for character in "/+=@":
         name = Fn.join("_", Fn.split(character, name))
     return name

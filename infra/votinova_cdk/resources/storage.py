@@ -1,4 +1,4 @@
-"""Where the receiver stores things: the ledger, the secret and the logs, and their customer key."""
+"""Creates the receiver's ledger table, secret and log groups, and sets up their KMS key."""
 
 from typing import Any, NamedTuple, cast
 
@@ -18,13 +18,16 @@ from ..policy import acknowledge_nag
 
 
 def _unless_the_first_deploy_fails(removal: RemovalPolicy) -> RemovalPolicy:
-    """A first deploy that fails would otherwise leave an empty table and secret behind."""
+    """Change RETAIN to a policy that still deletes the resource if its creation is rolled back.
+
+    With plain RETAIN, a failed first deploy would leave an empty table and secret behind.
+    """
     retain = removal == RemovalPolicy.RETAIN
     return RemovalPolicy.RETAIN_ON_UPDATE_OR_DELETE if retain else removal
 
 
 def like_the_ledger(key: kms.IKey | None, removal: RemovalPolicy) -> dict[str, Any]:
-    """How a table is billed, backed up, encrypted and kept. Consumers' tables share it."""
+    """Return the billing, backup, encryption and removal settings that all the tables share."""
     backups = dynamodb.PointInTimeRecoverySpecification(point_in_time_recovery_enabled=True)
     return {
         "billing_mode": dynamodb.BillingMode.PAY_PER_REQUEST,
@@ -57,7 +60,8 @@ def make_table(scope: Construct, key: kms.IKey | None, removal: RemovalPolicy) -
 def make_secret(
     scope: Construct, key: kms.IKey | None, removal: RemovalPolicy, address: Address
 ) -> secretsmanager.ISecret:
-    # CDK's Secret would generate a value. This one starts empty, and no deploy ever writes it.
+    # Use CfnSecret, because CDK's Secret construct would generate a value. This secret starts
+    # empty, and no deploy ever writes its value.
     secret = secretsmanager.CfnSecret(
         scope,
         "Secret",
@@ -97,7 +101,8 @@ def make_log_groups(
         access=group("AccessLog", f"/aws/vendedlogs/{name}/access"),
         events=group("EventLog", f"/aws/events/{name}"),
     )
-    # The group's own policy doesn't count towards the ten that a region allows.
+    # Let EventBridge write to the event log through a policy on the log group itself. Such a policy
+    # doesn't count towards the ten resource policies that a region allows.
     statement = {
         "Effect": "Allow",
         "Principal": {"Service": ["events.amazonaws.com", "delivery.logs.amazonaws.com"]},
@@ -112,7 +117,9 @@ def make_log_groups(
 
 
 def admit_services(scope: Construct, key: kms.IKey) -> None:
-    # Conditions name the account and no resource, so the key can live in any stack.
+    """Let CloudWatch Logs, CloudWatch and EventBridge use the key. Warn if CDK can't do so."""
+    # The conditions name the account and no specific resource. Naming a resource would make the
+    # key's stack depend on the receiver's stack.
     stack = Stack.of(scope)
     log_groups = f"arn:{stack.partition}:logs:{stack.region}:{stack.account}:log-group:*"
     statements = [
@@ -134,6 +141,7 @@ def admit_services(scope: Construct, key: kms.IKey) -> None:
     if not all(added):
         Annotations.of(scope).add_warning_v2(
             "votinova:importedKey",
-            "CDK can't edit an imported key's policy. It must admit CloudWatch Logs, CloudWatch "
-            "and EventBridge, or alarms reach no one: see docs/permissions.md.",
+            "CDK can't edit an imported key's policy. Make sure that the policy lets CloudWatch "
+            "Logs, CloudWatch and EventBridge use the key. Otherwise alarms reach no one: see "
+            "docs/permissions.md.",
         )
