@@ -1,1 +1,1 @@
-"""`status` and its checks. Only the probe reads the secret's value."""
+"""The `status` command and its checks. Of the checks, only the probe reads the secret's value."""

@@ -1,4 +1,4 @@
-"""What a check of `status` is given, and what it gives back."""
+"""Each check of `status` takes a `Survey` and returns `Line`s. This module defines both."""
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
@@ -21,23 +21,27 @@ RESTORE = "See 'Deleted by hand' in docs/runbook.md."
 
 class Level(StrEnum):
     OK = "ok"
-    NOTE = "note"  # leaves the exit code alone
-    SKIPPED = "skipped"  # it couldn't run, so it hasn't passed
+    NOTE = "note"  # worth knowing, but doesn't change the exit code
+    SKIPPED = "skipped"  # the check couldn't run, which doesn't count as passing
     PROBLEM = "problem"
 
 
 class Line(NamedTuple):
-    """One line of the report."""
+    """One finding in the report that `status` prints."""
 
     level: Level
     finding: str
-    fix: str = ""  # a command in it is printed unbroken, so that it can be copied
-    caveat: str = ""  # for a note: a sentence that ends the report, in place of "All is well"
-    name: str = ""  # of its check; by default, the one that `guarded` is given
+    # What the user should do. Commands in this text are never wrapped, so that they can be copied.
+    fix: str = ""
+    # A note can give a sentence here. The report then ends with it, in place of "All is well".
+    caveat: str = ""
+    name: str = ""  # the name of the check; if it is empty, `guarded` fills it in
 
 
-ok, note = partial(Line, Level.OK), partial(Line, Level.NOTE)
-skipped, problem = partial(Line, Level.SKIPPED), partial(Line, Level.PROBLEM)
+ok = partial(Line, Level.OK)
+note = partial(Line, Level.NOTE)
+skipped = partial(Line, Level.SKIPPED)
+problem = partial(Line, Level.PROBLEM)
 
 
 class RefusedId(NamedTuple):
@@ -48,39 +52,50 @@ class RefusedId(NamedTuple):
 
 @dataclass
 class Survey:
-    """One run of `status`: its options, and what earlier checks have found for later ones."""
+    """Holds the options of one run of `status`, and the facts that its checks pass on."""
 
     deployment: Deployment
     since: int
     wait: int
     subscriptions: list[Rule] = field(default_factory=list)
-    tracked: list[str] = field(default_factory=list)  # the subscriptions that have a consumer
+    tracked: list[str] = field(default_factory=list)  # subscriptions that record their results
     secret_changed_at: float = 0
-    is_recovering: bool = False  # the heartbeat is about to clear its alarm
+    is_recovering: bool = False  # the receiver is ready again, so its not-ready alarm will clear
     never_arrived: list[RefusedId] = field(default_factory=list)
 
     @cached_property
     def alarms(self) -> "dict[str, MetricAlarmTypeDef]":
-        """The receiver's alarms, by their names without its prefix."""
-        prefix, cloudwatch = self.deployment.manifest.alarm_prefix, self.deployment.aws.cloudwatch
+        """The receiver's alarms. Each key is an alarm's name without the prefix that all share."""
+        prefix = self.deployment.manifest.alarm_prefix
+        cloudwatch = self.deployment.aws.cloudwatch
         pages = cloudwatch.get_paginator("describe_alarms").paginate(AlarmNamePrefix=prefix)
-        found = (alarm for page in pages for alarm in page["MetricAlarms"])
-        return {alarm["AlarmName"].removeprefix(prefix): alarm for alarm in found}
+        alarms = (alarm for page in pages for alarm in page["MetricAlarms"])
+        return {alarm["AlarmName"].removeprefix(prefix): alarm for alarm in alarms}
 
 
 def guarded(name: str, run: Callable[[], Line | Iterable[Line]], about: str = "") -> list[Line]:
-    """Run some checks. If AWS fails on one, say that, so that the others still show."""
-    found: list[Line] = []
+    """Run a check and return its lines, labelled with `name`.
+
+    An error from AWS or from the receiver's code becomes a line too, so that the remaining checks
+    still run. `about` says what was being checked, and is put at the start of that line.
+    """
+    lines: list[Line] = []
     try:
         result = run()
-        found.extend([result] if isinstance(result, Line) else result)
+        lines.extend([result] if isinstance(result, Line) else result)
     except (*AWS_ERRORS, VotinovaError) as error:
-        cause = (error.__cause__ if isinstance(error, LedgerUnavailable) else None) or error
-        prefix, advice = f"{about}: " if about else "", explain(error) or str(error)
-        if is_the_callers(cause):
-            found.append(skipped(f"{prefix}couldn't run", advice))
-        elif error_code(cause) == "ResourceNotFoundException":
-            found.append(problem(f"{prefix}something that it needs is gone", f"{RESTORE} {advice}"))
-        else:
-            found.append(problem(f"{prefix}failed with {error_code(cause)}", advice))
-    return [each._replace(name=each.name or name) for each in found]
+        lines.append(_line_for_error(error, about))
+    return [line._replace(name=line.name or name) for line in lines]
+
+
+def _line_for_error(error: Exception, about: str) -> Line:
+    cause: BaseException = error
+    if isinstance(error, LedgerUnavailable) and error.__cause__:
+        cause = error.__cause__
+    prefix = f"{about}: " if about else ""
+    advice = explain(error) or str(error)
+    if is_the_callers(cause):
+        return skipped(f"{prefix}couldn't run", advice)
+    if error_code(cause) == "ResourceNotFoundException":
+        return problem(f"{prefix}an AWS resource that it needs is gone", f"{RESTORE} {advice}")
+    return problem(f"{prefix}failed with {error_code(cause)}", advice)

@@ -1,4 +1,4 @@
-"""`status`: runs the checks and sums them up. To add a check, list it in `CHECKS`."""
+"""The `status` command runs the checks and prints a report. To add a check, list it in `CHECKS`."""
 
 import time
 from collections import Counter
@@ -18,8 +18,9 @@ from . import alarms, consumers, receiver, subscriptions
 from .check import Level, Line, Survey, guarded
 from .probe import probe as run_probe
 
-# Each gives one `Line` of the report or several. The order matters, since some leave their findings
-# in the `Survey` for later ones: Bus lists the subscriptions there, which Consumer then uses.
+# Each check returns one or more lines of the report. The order matters, because some checks store
+# facts in the `Survey` for later checks. For example, "Consumer" uses the subscriptions that "Bus"
+# has stored.
 CHECKS: dict[str, Callable[[Survey], Line | Iterable[Line]]] = {
     "Secret": receiver.secret,
     "Heartbeat": receiver.heartbeat,
@@ -32,9 +33,18 @@ CHECKS: dict[str, Callable[[Survey], Line | Iterable[Line]]] = {
     "Gateway": receiver.gateway,
     "Refused": receiver.refusals,
 }
-_PROBE = "Send a signed probe, which no subscriber sees, and run the saved queries."
-_TEST_ALARM = "Have CloudWatch send a real notification. It asks first."
-_WAIT = Option(min=0, max=o.LARGEST, metavar="SECONDS", help="How long each of those may take.")
+_PROBE = (
+    "Send the receiver a signed test request, which no subscriber sees. Also run the saved Logs "
+    "Insights queries."
+)
+_TEST_ALARM = "Fire a test alarm, which sends a real notification. You are asked to confirm first."
+_WAIT = Option(
+    min=0,
+    max=o.LARGEST,
+    metavar="SECONDS",
+    help="How long --probe and --test-alarm wait for each result.",
+)
+_SINCE = Option(metavar="TIME", help="How far back to look for refused requests.")
 
 
 @o.examples("status", "status --probe --test-alarm", "status --json --since 1w")
@@ -43,20 +53,22 @@ def status(
     probe: Annotated[bool, Option("--probe", help=_PROBE)] = False,
     test_alarm: Annotated[bool, Option("--test-alarm", help=_TEST_ALARM)] = False,
     wait: Annotated[int, _WAIT] = 60,
-    since: Annotated[str, Option(metavar="TIME", help="How far back to look for refusals.")] = "3d",
+    since: Annotated[str, _SINCE] = "3d",
     yes: o.Yes = False,
     as_json: o.Json = False,
     stack: StackChoice,
 ) -> int:
-    """Say whether all is well, and what to do if not.
+    """Check the receiver and its subscriptions, and say how to fix any problem.
 
-    Exits 0 if all is well, 1 if there is a problem, and 2 if it couldn't check.
+    Exits 0 if all is well, 1 if there is a problem, and 2 if a check couldn't run.
     """
-    start, deployment = o.parse_time("--since", since), find(stack)
-    survey, manifest, checks = Survey(deployment, start, wait), deployment.manifest, dict(CHECKS)
+    start = o.parse_time("--since", since)
+    deployment = find(stack)
+    survey = Survey(deployment, start, wait)
+    checks = dict(CHECKS)
     if not as_json:
         print_result(deployment.title, "bold")
-        print_result(manifest.url)
+        print_result(deployment.manifest.url)
         print_result("")
     elif probe or test_alarm:
         terminal.print_note(deployment.title, "dim")
@@ -66,46 +78,67 @@ def status(
         terminal.confirm("Everyone on the alarm topic will get a real notification. Go ahead?", yes)
         checks["Test alarm"] = alarms.send_a_test
 
-    found = [it for name, check in checks.items() for it in guarded(name, partial(check, survey))]
-    levels = Counter(check.level for check in found)
-    exit_code = 1 if levels[Level.PROBLEM] else 2 if levels[Level.SKIPPED] else 0
-    if not as_json:
-        _print_report(survey, found, levels)
-        return exit_code
-    report = {
-        "well": not exit_code,
-        "account": deployment.account,
-        "region": deployment.region,
-        "stack": deployment.stack,
-        "endpoint": manifest.endpoint,
-        "url": manifest.url,
-        "refusals_since": iso(max(start, 0)),
-        "checks": [check._asdict() for check in found],
-        "refusals": [each._asdict() | {"at": iso(each.at)} for each in survey.never_arrived],
-    }
-    terminal.print_json(report)
+    lines: list[Line] = []
+    for name, check in checks.items():
+        lines += guarded(name, partial(check, survey))
+    levels = Counter(line.level for line in lines)
+    exit_code = _exit_code(levels)
+    if as_json:
+        _print_json(survey, lines, is_well=exit_code == 0)
+    else:
+        _print_report(survey, lines)
+        _print_conclusion(survey, lines, levels)
     return exit_code
 
 
-def _print_report(survey: Survey, found: list[Line], levels: Counter[Level]) -> None:
-    width = max(len(each.name) for each in found)
-    for check in found:
-        cells = [styled(check.level, 7), text(check.name.ljust(width)), text(check.finding)]
+def _exit_code(levels: Counter[Level]) -> int:
+    if levels[Level.PROBLEM]:
+        return 1
+    if levels[Level.SKIPPED]:
+        return 2
+    return 0
+
+
+def _print_json(survey: Survey, lines: list[Line], is_well: bool) -> None:
+    deployment = survey.deployment
+    refusals = [refusal._asdict() | {"at": iso(refusal.at)} for refusal in survey.never_arrived]
+    report = {
+        "well": is_well,
+        "account": deployment.account,
+        "region": deployment.region,
+        "stack": deployment.stack,
+        "endpoint": deployment.manifest.endpoint,
+        "url": deployment.manifest.url,
+        "refusals_since": iso(max(survey.since, 0)),
+        "checks": [line._asdict() for line in lines],
+        "refusals": refusals,
+    }
+    terminal.print_json(report)
+
+
+def _print_report(survey: Survey, lines: list[Line]) -> None:
+    width = max(len(line.name) for line in lines)
+    for line in lines:
+        cells = [styled(line.level, 7), text(line.name.ljust(width)), text(line.finding)]
         terminal.print_grid([cells])
-        for line in check.fix.splitlines():
-            terminal.print_indented(line, width + 11, "cyan")
+        for advice in line.fix.splitlines():
+            terminal.print_indented(advice, width + 11, "cyan")
     print_result("")
     if survey.never_arrived:
         print_result("Refused, and never arrived:", "bold")
         for refusal in survey.never_arrived:
             print_result(f"  {iso(refusal.at)[:19]}Z  {refusal.reason:<15}  {refusal.id}")
         print_result("")
-    looked = f"It looked {terminal.duration(time.time() - survey.since / 1000)} back for refusals."
+
+
+def _print_conclusion(survey: Survey, lines: list[Line], levels: Counter[Level]) -> None:
+    period = terminal.duration(time.time() - survey.since / 1000)
+    looked = f"It looked {period} back for refusals."
     if problems := levels[Level.PROBLEM]:
         print_result(f"{count(problems, 'problem')}.", "bold red")
     elif unrun := levels[Level.SKIPPED]:
         print_result(f"No problem found, but {count(unrun, 'check')} couldn't run.", "bold yellow")
-    elif caveats := [each.caveat for each in found if each.caveat]:
+    elif caveats := [line.caveat for line in lines if line.caveat]:
         print_result(" ".join(["No problem found.", *caveats, looked]), "bold yellow")
     else:
         print_result(text("All is well.", "bold green") + text(f" {looked}"))

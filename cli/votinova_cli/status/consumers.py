@@ -1,4 +1,9 @@
-"""What each tracked consumer has failed on or is overdue with, however old the delivery is."""
+"""Reports the deliveries that each tracked consumer has failed on or is overdue with.
+
+A tracked consumer records the result of each delivery, as a receipt in its own table. A `Watch`
+is one such consumer under one subscription, and a `Verdict` says how far the consumer has got with
+one delivery. Unfinished deliveries are reported however old they are.
+"""
 
 from collections import Counter
 from collections.abc import Iterable, Iterator
@@ -16,19 +21,19 @@ from ..terminal import count, duration, progress, text
 from .check import RESTORE, Line, Survey, guarded, note, ok, problem, skipped
 
 NAMED_ROWS = 3
-MOST_PROBLEMS = 200  # reading on would only refine a count
+MOST_PROBLEMS = 200  # stop reading here, because more would only make the count more exact
 _WHY_NO_RECORD = (
-    "Most often, the function crashes on import, is throttled, or can't reach its table. The rule "
-    "may also have been off."
+    "A record is usually missing because the function crashes on import, is throttled, or can't "
+    "reach its table. The subscription's rule may also have been disabled."
 )
 _MAY_NOT_BE_SENT = (
-    "It has no receipt for deliveries that came while its rule was changing. The rule may have "
-    "passed them over, or they may have got lost."
+    "These deliveries came while the subscription's rule was changing, and the consumer has no "
+    "receipt for them. Either the rule didn't match them at that moment, or they were lost."
 )
 
 
 def outcomes(survey: Survey) -> Iterator[Line]:
-    """An error ends only its own consumer's check."""
+    """Check each tracked consumer. An error in one consumer's check doesn't stop the others."""
     tracking = Tracking(survey.deployment, survey.subscriptions or None)
     survey.tracked += tracking.tracked
     for name, error in tracking.tracker.malformed.items():
@@ -43,10 +48,10 @@ class _OpenWork:
     """A consumer's unfinished deliveries, oldest first. Each list stops at MOST_PROBLEMS."""
 
     problems: list[Verdict] = field(default_factory=list)
-    uncertain: list[Verdict] = field(default_factory=list)
+    uncertain: list[Verdict] = field(default_factory=list)  # perhaps never sent to the consumer
     in_time: list[Verdict] = field(default_factory=list)  # neither failed nor overdue
-    is_partial: bool = False  # there are further problems
-    has_more_notes: bool = False
+    is_partial: bool = False  # there are more problems than `problems` holds
+    has_more_notes: bool = False  # `uncertain` or `in_time` was cut short
 
     @classmethod
     def collect(cls, verdicts: Iterable[Verdict]) -> "_OpenWork":
@@ -54,16 +59,17 @@ class _OpenWork:
         with progress("Reading receipts", None) as advance:
             for verdict in verdicts:
                 advance(1)
-                kind = work._list_for(verdict)
-                if len(kind) < MOST_PROBLEMS:
-                    kind.append(replace(verdict, row=replace(verdict.row, body=b"")))
-                elif kind is work.problems:
+                group = work._list_for(verdict)
+                if len(group) < MOST_PROBLEMS:
+                    row_without_body = replace(verdict.row, body=b"")  # to save memory
+                    group.append(replace(verdict, row=row_without_body))
+                elif group is work.problems:
                     work.is_partial = True
                     break
                 else:
                     work.has_more_notes = True
-        for kind in (work.problems, work.uncertain, work.in_time):
-            kind.sort(key=_arrival)
+        for group in (work.problems, work.uncertain, work.in_time):
+            group.sort(key=_arrival)
         return work
 
     def _list_for(self, verdict: Verdict) -> list[Verdict]:
@@ -73,7 +79,7 @@ class _OpenWork:
 
 
 class _Check:
-    """Words one consumer's open work."""
+    """Turns one consumer's unfinished deliveries into lines of the report."""
 
     def __init__(self, tracking: Tracking, watch: Watch) -> None:
         self._tracking = tracking
@@ -85,10 +91,11 @@ class _Check:
     def lines(self) -> Iterator[Line]:
         try:
             if self._watch.is_removed:
-                yield from self._left_behind("was removed", self._how_to_find_out())
+                yield from self._left_behind("was removed", self._how_to_hand_over())
             elif errors := guarded("Consumer", self._read_its_table, self.title):
                 yield from errors
-                yield from self._left_behind("has a table that can't be read", "Restore access.")
+                fix = "Restore access to the consumer's table."
+                yield from self._left_behind("has a table that can't be read", fix)
             else:
                 for line in self._of_a_live_consumer():
                     yield line._replace(finding=f"{self.title}: {line.finding}")
@@ -102,7 +109,7 @@ class _Check:
     def _open_work(self, even_if_unreadable: bool = False) -> _OpenWork:
         return _OpenWork.collect(self._tracking.tracker.open_work(self._watch, even_if_unreadable))
 
-    # A consumer that is removed, or whose table can't be read.
+    # The next methods report on a consumer that was removed, or whose table can't be read.
 
     def _left_behind(self, what_happened: str, first_advice: str) -> Iterator[Line]:
         work = self._open_work(even_if_unreadable=True)
@@ -128,31 +135,38 @@ class _Check:
         dismissal = "If the work isn't needed, dismiss it:"
         return "\n".join([*_oldest(left), first_advice, dismissal, command])
 
-    def _how_to_find_out(self) -> str:
+    def _how_to_hand_over(self) -> str:
         return (
-            f"If another subscription has taken its place, give that one the name "
-            f"{self._watch.name} or the table {self._watch.consumer.table.name}, and deploy. That "
-            "subscription then takes over this work, and `status` says how to finish it."
+            "If a new subscription has replaced the removed one, give the new subscription the "
+            f"name {self._watch.name} or the table {self._watch.consumer.table.name}, and deploy. "
+            "The new subscription then takes over this work, and `status` says how to finish it."
         )
 
-    # A consumer that is at work.
+    # The next methods report on a consumer that is still deployed and whose table can be read.
 
     def _of_a_live_consumer(self) -> list[Line]:
         work = self._open_work()
         lines = [*self._undone_work(work), *self._never_sent()]
-        untracked = (each for each in work.in_time if each.outcome is Outcome.NOT_TRACKED)
-        why_untracked = next((each.progress.why for each in untracked), self._watch.why_untracked)
+        why_untracked = self._why_untracked(work)
         if why_untracked and not lines:
             caveat = f"Not checked: {self.title} is not tracked."
             lines.append(note("not tracked", why_untracked, caveat))
         lines += self._maybe_sent(work.uncertain)
         return lines or [ok("nothing failed or overdue")]
 
+    def _why_untracked(self, work: _OpenWork) -> str | None:
+        """Return the reason why the consumer's results aren't recorded, if there is one."""
+        default = self._watch.why_untracked
+        for verdict in work.in_time:
+            if verdict.outcome is Outcome.NOT_TRACKED:
+                return verdict.progress.why
+        return default
+
     def _undone_work(self, work: _OpenWork) -> Iterator[Line]:
-        """One line for each remedy."""
+        """Report the failed and overdue deliveries, grouped by what would fix them."""
         undone = work.problems
         if not self._watch.rule:
-            fix = [*_oldest(undone), f"Restore it, and check again. {RESTORE}"]
+            fix = [*_oldest(undone), f"Restore the rule, and check again. {RESTORE}"]
             yield problem(f"its rule is gone, with {len(undone):,} undone so far", "\n".join(fix))
             return
         advice = Advice(self._tracking, may_use_overdue=True, is_partial=work.is_partial)
@@ -167,10 +181,14 @@ class _Check:
             finding = f"{_deliveries(sent, work.is_partial)} just sent again, and not done yet"
             yield problem(finding, "\n".join([*_oldest(sent), "Check again in two minutes."]))
         if under_way := self._under_way(undone, named=[*gaps, *stuck, *sent]):
-            yield line(under_way, ["That may end by itself, so check again shortly."])
+            yield line(under_way, ["This work may still finish by itself, so check again shortly."])
 
     def _under_way(self, undone: list[Verdict], named: list[Verdict]) -> list[Verdict]:
-        """A row that only waits for another row of its session needs no line beside that row's."""
+        """Return the deliveries that are still in progress.
+
+        `named` holds the deliveries that the report already lists. A delivery that only waits for
+        another event is left out if a delivery of the same session is already listed.
+        """
         sessions = {verdict.row.session_id for verdict in named}
         return [
             verdict
@@ -179,13 +197,20 @@ class _Check:
         ]
 
     def _maybe_sent(self, uncertain: list[Verdict]) -> Iterator[Line]:
-        """Only a note: most of these were never sent, so each wider rule would be a problem."""
+        """Report the deliveries that came while the rule was changing, and have no receipt.
+
+        This is only a note, because the rule usually didn't match these deliveries yet. If it
+        were a problem, `status` would fail whenever someone made a rule match more events.
+        """
         if not uncertain:
             return
         advice = Advice(self._tracking)
         fix = [*_oldest(uncertain), _MAY_NOT_BE_SENT]
         if gaps := _with_remedy(uncertain, Remedy.REPLAY):
-            fix += [*advice.replay(gaps, "To have them done"), *advice.dismissal_instead(gaps)]
+            fix += [
+                *advice.replay(gaps, "To have the consumer handle them"),
+                *advice.dismissal_instead(gaps),
+            ]
         if unsure := _with_remedy(uncertain, Remedy.CHECK, Remedy.DISMISS):
             fix += advice.choice(unsure)
         amount = _deliveries(uncertain, len(uncertain) == MOST_PROBLEMS)
@@ -209,8 +234,10 @@ class _Check:
 
     def _causes(self, undone: list[Verdict]) -> Iterator[str]:
         reasons = (verdict.progress.why for verdict in undone if not verdict.needs_a_replay)
-        yield from list(dict.fromkeys(reasons))[:NAMED_ROWS]
-        if any(each.outcome is Outcome.NO_RECORD and each.needs_a_replay for each in undone):
+        distinct_reasons = list(dict.fromkeys(reasons))
+        yield from distinct_reasons[:NAMED_ROWS]
+        to_replay = (verdict for verdict in undone if verdict.needs_a_replay)
+        if any(verdict.outcome is Outcome.NO_RECORD for verdict in to_replay):
             yield _WHY_NO_RECORD
         if any(verdict.has_failed for verdict in undone):
             yield "The handler has raised an error, timed out or crashed."
@@ -218,25 +245,35 @@ class _Check:
         yield f"Read the log group {group}." if group else "Read the consumer's log."
 
     def _never_sent(self) -> Iterator[Line]:
-        """A session handler waits for good if no subscription of its function takes a type."""
+        """Report the event types that a session handler awaits but will never be sent.
+
+        If no subscription of the function matches an awaited type, the handler waits forever.
+        """
         watch = self._watch
-        taken = [selector for rule in watch.rules for selector in selectors_of(rule.pattern)]
-        never = [kind for kind in watch.consumer.own.after if not selects(taken, kind)]
+        selectors = [selector for rule in watch.rules for selector in selectors_of(rule.pattern)]
+        never = [kind for kind in watch.consumer.own.after if not selects(selectors, kind)]
         if never and watch.rule:
             fix = "Add that type to the subscription's events, deploy, and check again."
             yield problem(f"a handler awaits {', '.join(never)}, which it is never sent", fix)
 
 
 def _failures(undone: list[Verdict], least: str) -> Iterator[str]:
+    """Yield a phrase that counts the failed deliveries and names their most common errors."""
     failed = [verdict for verdict in undone if verdict.has_failed]
     if not failed:
         return
-    receipts = (verdict.progress.receipt for verdict in failed)
-    errors = Counter((receipt and receipt.error) or "no error recorded" for receipt in receipts)
+    errors = Counter(_error_of(verdict) for verdict in failed)
     causes = ", ".join(error for error, _ in errors.most_common(3))
-    overdue = sum(verdict.is_overdue for verdict in failed)
-    ending = f", {overdue:,} of them overdue" if overdue else ""
+    overdue = [verdict for verdict in failed if verdict.is_overdue]
+    ending = f", {len(overdue):,} of them overdue" if overdue else ""
     yield f"failed on {least}{len(failed):,} ({causes}){ending}"
+
+
+def _error_of(verdict: Verdict) -> str:
+    receipt = verdict.progress.receipt
+    if receipt and receipt.error:
+        return receipt.error
+    return "no error recorded"
 
 
 def _with_remedy(verdicts: list[Verdict], *remedies: Remedy) -> list[Verdict]:
@@ -253,9 +290,12 @@ def _arrival(verdict: Verdict) -> int:
 
 
 def _oldest(undone: list[Verdict]) -> Iterator[str]:
-    for row in (verdict.row for verdict in undone[:NAMED_ROWS]):
+    """Yield a line for each of the first few deliveries, and then a count of the rest."""
+    for verdict in undone[:NAMED_ROWS]:
+        row = verdict.row
         session = f" of the session {row.session_id}" if row.session_id else ""
-        # A line break in a body's text must not begin a line that passes for a command.
+        # These values come from the request, so `text` escapes any line break in them. Otherwise
+        # a sender could add a line to the report that looks like a command to run.
         yield text(f"{to_the_second(row.entered_at)} {row.ref}, {row.event_type}{session}").plain
     if len(undone) > NAMED_ROWS:
         yield f"and {len(undone) - NAMED_ROWS:,} more"

@@ -1,4 +1,4 @@
-"""The receiver itself: its secret, heartbeat, ledger and logs, and what it refused."""
+"""Checks the receiver itself: its secret, heartbeat, ledger, log groups and failed requests."""
 
 from collections import Counter
 from collections.abc import Iterator
@@ -19,88 +19,131 @@ from .check import RESTORE, Line, RefusedId, Survey, note, ok, problem
 
 LATE_SECONDS = 300
 MOST_REFUSED_IDS = 1000
-_BEAT_SECONDS = 5  # a beat's line is written up to this long after it read the secret
+_BEAT_SECONDS = 5  # a heartbeat is logged up to this long after it has read the secret
 _OTHER_PATHS = (
-    "They are most likely a scanner's. But if the URL in Votinova's panel lacks the path "
-    f"{ROUTE_PATH}, correct the URL, and resend what failed from the panel."
+    "These requests most likely came from a scanner. But if the URL in Votinova's panel lacks the "
+    f"path {ROUTE_PATH}, correct the URL, and resend the failed deliveries from the panel."
 )
+# For each cause that a heartbeat can log, the finding and the fix to report.
 _CAUSES = {
     "no_secret": ("the secret holds no key", ""),
-    "secret_unreadable": ("it can't read the secret", "Check its role, and the secret's key."),
-    "ledger_unavailable": ("it can't write to the ledger", "Check its role, and any key."),
+    "secret_unreadable": (
+        "the receiver can't read the secret",
+        "Check the receiver's IAM role, and the secret's KMS key.",
+    ),
+    "ledger_unavailable": (
+        "the receiver can't write to the ledger",
+        "Check the receiver's IAM role, and the table's KMS key if it has one.",
+    ),
 }
+_UNKNOWN_CAUSE = ("the heartbeat failed unexpectedly", "Read the receiver's log.")
 
 
 def secret(survey: Survey) -> Line:
-    secrets, arn = survey.deployment.aws.secretsmanager, survey.deployment.manifest.secret_arn
+    """Check that the signing secret exists and has a value, without reading the value."""
+    secrets = survey.deployment.aws.secretsmanager
+    arn = survey.deployment.manifest.secret_arn
     try:
-        found = secrets.describe_secret(SecretId=arn)
+        description = secrets.describe_secret(SecretId=arn)
     except ClientError as error:
         if error_code(error) != "ResourceNotFoundException":
             raise
-        fix = f"Make a new secret, and deploy with it as votinova:secretArn. {_set_it(survey)}"
+        fix = (
+            "Create a new secret, set votinova:secretArn to its ARN, and deploy. "
+            f"{_how_to_set_the_secret(survey)}"
+        )
         return problem("deleted, so every delivery gets 503", fix)
-    if "LastChangedDate" in found:
-        survey.secret_changed_at = found["LastChangedDate"].timestamp()
-    if "DeletedDate" in found:
+    if "LastChangedDate" in description:
+        survey.secret_changed_at = description["LastChangedDate"].timestamp()
+    if "DeletedDate" in description:
         return problem("scheduled for deletion", "Restore it in Secrets Manager.")
-    for version, stages in found.get("VersionIdsToStages", {}).items():
+    for version, stages in description.get("VersionIdsToStages", {}).items():
         if "AWSCURRENT" in stages:
             return ok(f"set, version {version}")
-    return problem("not set, so every delivery gets 503", _set_it(survey))
+    return problem("not set, so every delivery gets 503", _how_to_set_the_secret(survey))
 
 
-def _set_it(survey: Survey) -> str:
+def _how_to_set_the_secret(survey: Survey) -> str:
     command = survey.deployment.address.quoted("secret set")
-    return f"Register the URL with Votinova, and store its key with {command}."
+    return f"Register the URL with Votinova, and then run {command} to store the signing key."
 
 
 def heartbeat(survey: Survey) -> Line:
-    deployment, now = survey.deployment, survey.deployment.now()
+    """Report the receiver's latest heartbeat, a scheduled test of its secret and its ledger."""
+    deployment = survey.deployment
+    now = deployment.now()
     if NOT_READY_ALARM not in deployment.manifest.alarms:
-        return note("this stack has none", "Deploy this version to get it.")
+        return note(
+            "this stack has none", "To get a heartbeat, deploy this version of votinova-receiver."
+        )
     group = deployment.manifest.receiver_log_group
     lines = deployment.log_lines(group, "heartbeat", millis(now - LATE_SECONDS))
     beats = [(at / 1000, line) for at, line in lines if line.get("message") == "heartbeat"]
     if not beats and now - deployment.deployed_at < LATE_SECONDS:
         return note("none yet; the first comes a minute or two after a deploy")
     if not beats:
-        fix = "Check that the schedule rule is enabled, and read the receiver's log."
+        fix = "Check that the heartbeat's schedule rule is enabled, and read the receiver's log."
         return problem(f"none for {duration(LATE_SECONDS)}", fix)
 
     at, line = max(beats, key=lambda beat: beat[0])
+    return _describe_heartbeat(survey, line, at, now)
+
+
+def _describe_heartbeat(survey: Survey, line: dict[str, Any], at: float, now: float) -> Line:
+    """Turn a heartbeat's log line, written at the time `at`, into a line of the report."""
     is_outdated = line.get("cause") == "no_secret" and survey.secret_changed_at > at - _BEAT_SECONDS
     survey.is_recovering = bool(line["Ready"]) or is_outdated
     if line["Ready"]:
         return ok(f"ready, {duration(now - at)} ago")
     if is_outdated:
-        return note("the secret is newer than the last beat; the next checks it within a minute")
-    cause, fix = _CAUSES.get(line["cause"], ("it failed unexpectedly", "Read the receiver's log."))
+        return note("the secret is newer than the last heartbeat; the next is due within a minute")
+    cause, fix = _CAUSES.get(line["cause"], _UNKNOWN_CAUSE)
     error = f" ({line['error'].splitlines()[-1]})" if line.get("error") else ""
-    return problem(f"not ready, {duration(now - at)} ago: {cause}{error}", fix or _set_it(survey))
+    return problem(
+        f"not ready, {duration(now - at)} ago: {cause}{error}",
+        fix or _how_to_set_the_secret(survey),
+    )
 
 
 def ledger(survey: Survey) -> Iterator[Line]:
-    ledger, now = survey.deployment.ledger, survey.deployment.now()
-    pending, held = ledger.backlog(State.PENDING), ledger.backlog(State.HELD).size
+    """Report the pending deliveries, the held deliveries, and the latest delivery."""
+    now = survey.deployment.now()
+    pending = survey.deployment.ledger.backlog(State.PENDING)
+    held = survey.deployment.ledger.backlog(State.HELD)
+
     age = now - pending.oldest / 1000 if pending.oldest else 0
     finding = f"{pending.size:,}, the oldest for {duration(age)}" if pending.size else "none"
-    fix = "They are safe. The sweeper's log gives the error; see docs/runbook.md."
-    yield (problem(finding, fix) if age >= STUCK_SECONDS else ok(finding))._replace(name="Pending")
+    if age >= STUCK_SECONDS:
+        fix = (
+            "These deliveries are stored safely, but aren't on the bus yet. The sweeper keeps "
+            "trying to publish them, and its log gives the error. See docs/runbook.md."
+        )
+        yield problem(finding, fix, name="Pending")
+    else:
+        yield ok(finding, name="Pending")
 
-    command = survey.deployment.address.quoted("deliveries list --state held")
-    fix = f"Read them with {command}, then release or discard them."
-    yield (problem(f"{held:,}", fix) if held else ok("none"))._replace(name="Held")
+    if held.size:
+        command = survey.deployment.address.quoted("deliveries list --state held")
+        fix = f"List the held deliveries with {command}, then release or discard them."
+        yield problem(f"{held.size:,}", fix, name="Held")
+    else:
+        yield ok("none", name="Held")
 
-    last = operator.newest(ledger)
-    ago = last and duration(now - last.entered_at / 1000)
-    finding = f"{last.event_type or last.reason}, {ago} ago ({last.ref})" if last else "none yet"
-    yield ok(finding, name="Last delivery")
+    last = operator.newest(survey.deployment.ledger)
+    if last:
+        ago = duration(now - last.entered_at / 1000)
+        yield ok(f"{last.event_type or last.reason}, {ago} ago ({last.ref})", name="Last delivery")
+    else:
+        yield ok("none yet", name="Last delivery")
 
 
 def log_groups(survey: Survey) -> Iterator[Line]:
-    """The alarms get their metrics from these, and a deleted one isn't made again by itself."""
-    manifest, logs = survey.deployment.manifest, survey.deployment.aws.logs
+    """Report each log group that was deleted.
+
+    The alarms get their metrics from these log groups, and nothing recreates a deleted group.
+    """
+    manifest = survey.deployment.manifest
+    logs = survey.deployment.aws.logs
     now = millis(survey.deployment.now())
     for name in manifest.log_groups or (manifest.receiver_log_group, manifest.event_log_group):
         try:
@@ -110,17 +153,21 @@ def log_groups(survey: Survey) -> Iterator[Line]:
 
 
 def gateway(survey: Survey) -> Iterator[Line]:
-    """The requests that API Gateway failed itself. Its log doesn't have their deliveries' ids."""
+    """Report the requests that API Gateway itself answered with 429 or 5xx.
+
+    The access log has no delivery ids, so the report can give only counts and times.
+    """
     deployment = survey.deployment
     groups = [name for name in deployment.manifest.log_groups if name.endswith("/access")]
     if not groups:
-        yield note("this stack doesn't name its access log", "Deploy this version.")
+        yield note(
+            "this stack doesn't name its access log", "Deploy this version of votinova-receiver."
+        )
         return
     on_the_path: list[tuple[int, str]] = []
     elsewhere = 0
-    for at, line in deployment.log_lines(
-        groups[0], f"{{ ({THROTTLED}) || ({BROKEN}) }}", survey.since
-    ):
+    pattern = f"{{ ({THROTTLED}) || ({BROKEN}) }}"
+    for at, line in deployment.log_lines(groups[0], pattern, survey.since):
         if not line["status"].startswith(("429", "5")):
             continue
         if _is_on_another_path(line):
@@ -137,54 +184,57 @@ def gateway(survey: Survey) -> Iterator[Line]:
 
 
 def _is_on_another_path(line: dict[str, Any]) -> bool:
-    """A request whose path is unknown may have been a delivery, so it counts as one.
+    """Whether a request is known to have gone to a path other than the webhook's.
 
-    Earlier versions didn't log the path, and API Gateway writes "-" for a value that it lacks.
+    A request with an unknown path may have been a delivery, so the answer is then False. The path
+    is unknown if an earlier release didn't log it, or if API Gateway logged "-" in its place.
     """
     path = line.get("path", "-")
     return path != "-" and not path.startswith(ROUTE_PATH)
 
 
-def _failed_requests(survey: Survey, found: list[tuple[int, str]]) -> Line:
-    """`found` has each request's time and status."""
-    counts = Counter(status for _, status in found)
-    first = min(at for at, _ in found)
-    last = max(at for at, _ in found)
+def _failed_requests(survey: Survey, requests: list[tuple[int, str]]) -> Line:
+    """Sum up the requests that API Gateway failed. Each is given as its time and HTTP status."""
+    counts = Counter(status for _, status in requests)
+    first = min(at for at, _ in requests)
+    last = max(at for at, _ in requests)
     answers = (f"{status} to {count(number, 'request')}" for status, number in counts.items())
     finding = f"it answered {' and '.join(answers)}, from {iso(first)[:19]}Z to {iso(last)[:19]}Z"
-    fix = "Resend what failed then from Votinova's panel. See RequestsFailed in docs/runbook.md."
+    fix = (
+        "In Votinova's panel, resend the deliveries that failed in that period. "
+        "See RequestsFailed in docs/runbook.md."
+    )
     if _has_delivered_since(survey, last):
-        return note(finding, fix, f"The gateway failed {count(len(found), 'request')}.")
-    return problem(f"{finding}, and none got a 200 since", f"The endpoint may be paused. {fix}")
+        return note(finding, fix, f"The gateway failed {count(len(requests), 'request')}.")
+    return problem(
+        f"{finding}, and none got a 200 since", f"Votinova may have paused the endpoint. {fix}"
+    )
 
 
 def _has_delivered_since(survey: Survey, at: int) -> bool:
-    """By when each request started, since those that were under way prove nothing."""
+    """Whether a request that started after the time `at` was answered with 200.
+
+    The start time counts, because a request that was already under way doesn't show a recovery.
+    """
     group = survey.deployment.manifest.receiver_log_group
     lines = (line for _, line in survey.deployment.log_lines(group, "Delivered", at + 1))
+    # A successful request logs its start time as a negative number, in the metric "Failing".
     return any("Delivered" in line and -line.get("Failing", -LAST_DATE) >= at for line in lines)
 
 
 def refusals(survey: Survey) -> Line:
-    """Finds the ids that were refused and aren't in the ledger.
+    """Report the deliveries that the receiver refused and that still aren't in the ledger.
 
-    A forger's request is refused too, so these are a problem only while no 200 has followed.
+    Forged requests are refused too, so a refusal alone shows no fault. Refusals count as a problem
+    only if no request has been answered with 200 since the latest refusal.
     """
-    deployment, group = survey.deployment, survey.deployment.manifest.receiver_log_group
     missing: dict[str, RefusedId] = {}
-    arrived: set[str] = set()
     latest = None
-    for at, line in deployment.log_lines(group, "Failed", survey.since):
-        name = line.get("delivery_id") or ""
-        if "Failed" not in line or name in arrived or name.startswith(TEST_ID_PREFIX):
-            continue
-        if name and name not in missing and operator.under_id(deployment.ledger, name):
-            arrived.add(name)
-            continue
-        refusal = RefusedId(name, line.get("Failing", at), line["reason"])
-        latest = refusal if not latest or at >= latest.at else latest
-        if name:
-            missing[name] = refusal
+    for refusal in _refusals_not_in_the_ledger(survey):
+        if not latest or refusal.at >= latest.at:
+            latest = refusal
+        if refusal.id:
+            missing[refusal.id] = refusal
         if len(missing) == MOST_REFUSED_IDS:
             break
     if not latest:
@@ -194,8 +244,26 @@ def refusals(survey: Survey) -> Line:
     finding = f"{count(len(missing), 'delivery', 'deliveries')} never arrived"
     fix = "Once the cause is fixed, resend the ids below from Votinova's panel." if missing else ""
     if len(missing) == MOST_REFUSED_IDS:  # the log wasn't read to its end, so don't say all is well
-        return problem(f"the first {finding}; a later --since shows more", fix)
+        return problem(f"the first {finding}; pass a later --since to see more", fix)
     if _has_delivered_since(survey, latest.at):
         return note(finding, fix, f"{finding}." if missing else "")
     finding += f", and none got a 200 since the last refusal ({latest.reason})"
     return problem(finding, f"See DeliveriesFailing in docs/runbook.md. {fix}".strip())
+
+
+def _refusals_not_in_the_ledger(survey: Survey) -> Iterator[RefusedId]:
+    """Yield the refusals in the receiver's log, except of tests and of ids that are in the ledger.
+
+    If a refused request had no delivery id, the id of its refusal is empty.
+    """
+    deployment = survey.deployment
+    group = deployment.manifest.receiver_log_group
+    is_in_ledger: dict[str, bool] = {}
+    for at, line in deployment.log_lines(group, "Failed", survey.since):
+        id = line.get("delivery_id") or ""
+        if "Failed" not in line or id.startswith(TEST_ID_PREFIX):
+            continue
+        if id and id not in is_in_ledger:
+            is_in_ledger[id] = bool(operator.under_id(deployment.ledger, id))
+        if not is_in_ledger.get(id):
+            yield RefusedId(id, line.get("Failing", at), line["reason"])

@@ -1,4 +1,4 @@
-"""The bus, and whether each subscription on it can deliver."""
+"""Checks the event bus, and whether each subscription can deliver events to its target."""
 
 import json
 from collections.abc import Iterator
@@ -16,46 +16,49 @@ from .alarms import with_alarm
 from .check import Line, Survey, guarded, note, ok, problem, skipped
 
 _CATCH_FAILURES = (
-    "Give a target a dead-letter queue, and a function an on-failure destination too. `subscribe` "
-    "and the template subscription.json do both."
+    "Give the rule's target a dead-letter queue. If the target is a Lambda function, also give it "
+    "an on-failure destination. `subscribe` and the template subscription.json do both."
 )
 _READ_FAILURES = (
-    "They may be dropped, or go to something other than a queue. If they go to a queue, allow "
-    "sqs:GetQueueUrl and sqs:GetQueueAttributes on it."
+    "The failed events may be dropped, or may go to something other than a queue. If they go to a "
+    "queue, allow yourself sqs:GetQueueUrl and sqs:GetQueueAttributes on that queue."
 )
 
 
 def bus(survey: Survey) -> Iterator[Line]:
     deployment = survey.deployment
-    name, own = deployment.manifest.bus, deployment.manifest.event_log_rule
+    name = deployment.manifest.bus
     if deployment.bus.is_missing():
-        fix = f"Create it and its rules again, {_catch_up(deployment)}"
+        fix = f"Create the bus and its rules again, {_catch_up(deployment)}"
         yield problem(f"{name} is gone, and events are dropped", fix)
         return
     rules = all_rules(deployment.aws.events, name)
     survey.subscriptions += subscriptions_among(rules, deployment.origin)
     finding = f"{name}, {count(len(rules), 'rule')}"
-    is_on = any(each["Name"] == own and each["State"] != "DISABLED" for each in rules)
-    if is_on and deployment.targets(own):
+    log_rule = deployment.manifest.event_log_rule
+    is_on = any(rule["Name"] == log_rule and rule["State"] != "DISABLED" for rule in rules)
+    if is_on and deployment.targets(log_rule):
         yield ok(finding)
     else:
-        fault, fix = "has no target" if is_on else "is off", f"Restore the event log's rule, {own}."
-        yield problem(f"{finding}; the receiver's own {fault}", fix)
+        fault = "has no target" if is_on else "is off"
+        fix = f"Restore the rule {log_rule}, which writes every event to the event log."
+        yield problem(f"{finding}; the receiver's own rule {fault}", fix)
     for rule in survey.subscriptions:
         yield from guarded("Subscription", partial(_subscription, deployment, rule), rule.name)
     yield from guarded("Subscription", partial(_without_a_rule, survey))
 
 
 def _catch_up(deployment: Deployment) -> str:
-    return (
-        f"then replay what came meanwhile. {deployment.address.quoted(TRY_A_REPLAY)} shows a day's."
-    )
+    """Return the second half of a fix, which says how to replay the deliveries that were missed."""
+    command = deployment.address.quoted(TRY_A_REPLAY)
+    return f"then replay the deliveries that were missed. {command} lists those of the last day."
 
 
 def _without_a_rule(survey: Survey) -> Iterator[Line]:
-    """A subscription whose rule was deleted still has its alarm."""
-    for name in sorted(with_alarm(survey) - {each.name for each in survey.subscriptions}):
-        yield problem(f"{name}: its rule is gone", f"Restore it, {_catch_up(survey.deployment)}")
+    """Report each subscription whose rule was deleted. The alarm that it left gives its name."""
+    for name in sorted(with_alarm(survey) - {rule.name for rule in survey.subscriptions}):
+        fix = f"Restore the rule, {_catch_up(survey.deployment)}"
+        yield problem(f"{name}: its rule is gone", fix)
     if not survey.subscriptions and not with_alarm(survey):
         yield note("none yet", "See docs/subscribing.md.")
 
@@ -63,11 +66,13 @@ def _without_a_rule(survey: Survey) -> Iterator[Line]:
 def _subscription(deployment: Deployment, rule: Rule) -> Line:
     where = rule.pattern.get("detail", {}).get("data")
     condition = f" where {json.dumps(where, ensure_ascii=False)}" if where else ""
-    takes, found = ", ".join(selectors_of(rule.pattern)) + condition, _delivers(deployment, rule)
-    return found._replace(finding=f"{rule.name}: {takes}; {found.finding}")
+    event_types = ", ".join(selectors_of(rule.pattern))
+    line = _delivers(deployment, rule)
+    return line._replace(finding=f"{rule.name}: {event_types}{condition}; {line.finding}")
 
 
 def _delivers(deployment: Deployment, rule: Rule) -> Line:
+    """Check that the rule can reach its target, and that no failed event is waiting or lost."""
     redrive = deployment.address.command("redrive", ids=[rule.name])
     if not rule.enabled:
         return problem("its rule is disabled", f"Enable {rule.rule}, {_catch_up(deployment)}")
@@ -76,19 +81,24 @@ def _delivers(deployment: Deployment, rule: Rule) -> Line:
             "its rule has no target", f"Restore the target of {rule.rule}, {_catch_up(deployment)}"
         )
     if fault := connection_fault(deployment, rule):
-        return problem(fault[0], f"{fault[1]} Then run `{redrive}`; EventBridge retries the rest.")
+        finding, repair = fault
+        fix = (
+            f"{repair} Then run `{redrive}` to send the dead letters again. EventBridge retries "
+            "the other events by itself."
+        )
+        return problem(finding, fix)
     try:
-        found = failures.of(deployment, rule)
+        failed = failures.of(deployment, rule)
     except failures.QueueIsGone:
         return problem("its dead-letter queue is gone", failures.RESTORE_THE_QUEUE)
     except failures.QueueIsUnreadable:
         return skipped("its dead-letter queue can't be read", failures.ALLOW_READING)
-    if size := found.letters:
+    if size := failed.letters:
         advice = failures.how_to_handle_letters(deployment, rule.name)
         return problem(count(size, "dead letter"), "\n".join(advice))
-    if whose := " and ".join(found.dropped):
-        return problem(f"the failures of {whose} are dropped", _CATCH_FAILURES)
-    if whose := " and ".join(found.unread):
+    if targets := " and ".join(failed.dropped):
+        return problem(f"the failures of {targets} are dropped", _CATCH_FAILURES)
+    if targets := " and ".join(failed.unread):
         caveat = f"Not checked: the failures of {rule.name}."
-        return note(f"the failures of {whose} can't be read", _READ_FAILURES, caveat)
+        return note(f"the failures of {targets} can't be read", _READ_FAILURES, caveat)
     return ok("no dead letters")
