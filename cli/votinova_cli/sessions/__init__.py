@@ -1,1 +1,1 @@
-"""`sessions list` and `sessions show`."""
+"""The commands `sessions list` and `sessions show`."""

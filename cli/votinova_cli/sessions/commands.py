@@ -1,8 +1,8 @@
-"""`sessions list`, and `sessions show` with its grid of deliveries against subscriptions."""
+"""`sessions list` prints a line for each session. `sessions show` prints one session in detail."""
 
 import time
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import nullcontext
 from dataclasses import dataclass, field
 from itertools import islice
@@ -14,9 +14,10 @@ from rich.table import Column, Table
 from rich.text import Text
 from typer import Argument, Option
 
+from votinova_receiver.ledger.deliveries import Ledger
 from votinova_receiver.ledger.rows import Row, State
 from votinova_receiver.ledger.search import Selection, select
-from votinova_receiver.tracking import Outcome, Remedy
+from votinova_receiver.tracking import Outcome, Remedy, Verdict
 
 from .. import options as o
 from .. import terminal
@@ -33,24 +34,33 @@ from .required import problem_in_listing, why_not_handled
 
 BATCH_SESSIONS = 100
 PAGE_ROWS = 1000
-# A session's rows can come from a query for each session, or from one pass over the whole ledger.
-# That pass takes fewer calls, unless the ledger is large. So it is given up after this many rows
-# for each listed session, or this many in all.
-ROWS_A_SESSION, MOST_ROWS = 200, 100_000
+# To get the rows of the listed sessions, one pass over the whole ledger takes fewer calls than a
+# query for each session, unless the ledger is large. So the pass is tried first. It is abandoned
+# after ROWS_A_SESSION rows for each listed session, or after MOST_ROWS rows in all.
+ROWS_A_SESSION = 200
+MOST_ROWS = 100_000
 POLL_SECONDS = 2
-_EVENT_WIDTH, _CELL_WIDTH = len("10:40:00 question.results.finalized"), len(Outcome.NOT_TRACKED)
-_WAIT = Option(min=0, max=o.LARGEST, metavar="SECONDS", help="Wait for it to end with all done.")
-_TO = Option(metavar="SUBSCRIPTION", help="Count only this one.")
-_SINCE = Option(metavar="TIME", help="Also take the deliveries without a session from then on.")
+_EVENT_WIDTH = len("10:40:00 question.results.finalized")
+_CELL_WIDTH = len(Outcome.NOT_TRACKED)
+_WAIT = Option(
+    min=0,
+    max=o.LARGEST,
+    metavar="SECONDS",
+    help="Wait up to this long for the session to end and for all of its work to be done.",
+)
+_TO = Option(metavar="SUBSCRIPTION", help="Count only this subscription's deliveries.")
+_SINCE = Option(
+    metavar="TIME", help="Also show the deliveries since this time that belong to no session."
+)
 _REQUIRE = Option(
     metavar="SUBSCRIPTION",
     help="Fail unless this subscription is known to have handled the session. Repeatable.",
 )
 _REQUIRE_OF_EACH = Option(
     metavar="SUBSCRIPTION",
-    help="Mark the sessions in which this subscription has failed, or which are over and which it "
-    "isn't known to have finished, and exit 1. With --since, there is no default limit. "
-    "Repeatable.",
+    help="Mark a session and exit 1 if this subscription has failed or overdue work in it, or if "
+    "the session is over and the subscription isn't known to have finished it. With --since, "
+    "there is no default limit. Repeatable.",
 )
 _HEADING = "First, UTC       Last        State  Rows Outstanding Missing Session"
 _OUTSTANDING_OMITS = '"Outstanding" leaves out what queues and plain functions did with the events.'
@@ -62,11 +72,12 @@ _NOT_TRACKED = (
 
 @dataclass
 class _Conclusion:
-    """What `sessions show` says below its grid."""
+    """The text that `sessions show` prints below its table of deliveries."""
 
-    fault: str | None = None  # why it exits 1
+    fault: str | None = None  # the reason why the command exits 1, if it does
     advice: list[str] = field(default_factory=list)
-    unread: list[str] = field(default_factory=list)  # a sentence for each unread place of failures
+    # A sentence for each target whose failed events can't be read.
+    unread: list[str] = field(default_factory=list)
 
 
 @o.examples(
@@ -88,10 +99,11 @@ def list_sessions(
     period = o.Filters(since, until).selection()
     required = require or []
     if limit is None:
-        limit = 0 if as_json or (since and (to or required)) else o.DEFAULT_LIMIT
+        limit = _default_limit(as_json, since, names_a_subscription=bool(to or required))
     deployment = find(stack)
     surveyor = Surveyor(deployment, to, required)
-    sessions = _sessions(surveyor, period, limit and limit + 1)
+    # Read one extra session, to learn whether the limit cut the list short.
+    sessions = _sessions(surveyor, period, limit + 1 if limit else 0)
     shown = 0
     marked: list[str] = []
     for shown, session in enumerate(islice(sessions, limit or None), 1):
@@ -106,12 +118,24 @@ def list_sessions(
         print_note("No sessions in that time.")
     elif next(sessions, None):
         print_note(f"Showing the newest {limit:,}. For all of them, pass --limit 0.", "dim")
-    if shown and not to and len(surveyor.tracking.tracked) < len(surveyor.tracking.names):
-        status = deployment.address.quoted("status")
-        print_note(f"{_OUTSTANDING_OMITS} For their dead letters, run {status}.", "dim")
+    if shown and not to:
+        _mention_untracked_targets(surveyor.tracking)
     if marked:
         print_note(_about_the_marked(deployment, marked, required), "bold red")
     return not marked
+
+
+def _default_limit(as_json: bool, since: str | None, names_a_subscription: bool) -> int:
+    """Return 0, for no limit, if a program reads the list or a whole period is being checked."""
+    if as_json or (since and names_a_subscription):
+        return 0
+    return o.DEFAULT_LIMIT
+
+
+def _mention_untracked_targets(tracking: Tracking) -> None:
+    if len(tracking.tracked) < len(tracking.names):
+        status = tracking.deployment.address.quoted("status")
+        print_note(f"{_OUTSTANDING_OMITS} For their dead letters, run {status}.", "dim")
 
 
 def _print_listed(session: Overview, problem: str | None, is_first: bool) -> None:
@@ -121,7 +145,9 @@ def _print_listed(session: Overview, problem: str | None, is_first: bool) -> Non
     first = summary["first_at"][:16].replace("T", " ")
     last = summary["last_at"][5:16].replace("T", " ")
     line = text(f"{first} {last} {session.state:<7}{summary['delivery_count']:>4} ")
-    undone = f"{session.outstanding}{f' + {session.unknown}?' if session.unknown else ''}"
+    undone = str(session.outstanding)
+    if session.unknown:
+        undone += f" + {session.unknown}?"
     line += text(f"{undone:>11} ", "green" if undone == "0" else "red")
     line += text(f"{session.never_came:>7} ", "yellow" if session.never_came else "dim")
     print_result(line + text(session.id) + text(" (test)" if summary["test"] else "", "dim"))
@@ -137,34 +163,55 @@ def _about_the_marked(deployment: Deployment, ids: list[str], required: list[str
 
 
 def _sessions(surveyor: Surveyor, period: Selection, limit: int) -> Iterator[Overview]:
-    """The sessions with a row in the period, each with all of its rows."""
+    """Yield the sessions that have a row in the period, newest first. A `limit` of 0 means all.
+
+    Each overview covers all rows of its session, including the rows outside the period.
+    """
     deployment = surveyor.tracking.deployment
     ledger = deployment.ledger
-    latest: dict[str, Row] = {}
     o.warn_if_it_outlasts_the_ledger(period, deployment)
     if warning := surveyor.lost_rules():
         print_note(warning, "bold red")
-    for row in select(ledger, period, newest_first=True, page=PAGE_ROWS):
-        if row.session_id and latest.setdefault(row.session_id, row) and len(latest) == limit:
-            break
-
-    most, whole = min(ROWS_A_SESSION * len(latest), MOST_ROWS), defaultdict[str, list[Row]](list)
-    for number, row in enumerate(select(ledger, Selection(), page=PAGE_ROWS)):
-        if number == most:
-            whole.clear()
-            break
-        if row.session_id in latest:
-            whole[row.session_id].append(row)
-
-    def rows_of(last: Row) -> list[Row]:
-        id = last.session_id
-        rows = whole.get(id) or list(select(ledger, Selection(session_id=id)))
-        # The index by session may lag behind the one by time.
-        return rows if any(each.key == last.key for each in rows) else [*rows, last]
-
+    latest = _latest_rows(ledger, period, limit)
+    already_read = _read_in_one_pass(ledger, latest.keys())
     for batch in batches(latest.values(), BATCH_SESSIONS):
-        found = surveyor.survey({row.session_id: rows_of(row) for row in batch})
-        yield from (each for each in found if each.rows)
+        rows = {row.session_id: _rows_of_session(ledger, row, already_read) for row in batch}
+        yield from (session for session in surveyor.survey(rows) if session.rows)
+
+
+def _latest_rows(ledger: Ledger, period: Selection, limit: int) -> dict[str, Row]:
+    """Return each session's latest row in the period, by session id and newest first."""
+    latest: dict[str, Row] = {}
+    for row in select(ledger, period, newest_first=True, page=PAGE_ROWS):
+        if not row.session_id:
+            continue
+        latest.setdefault(row.session_id, row)
+        if len(latest) == limit:
+            break
+    return latest
+
+
+def _read_in_one_pass(ledger: Ledger, session_ids: Collection[str]) -> dict[str, list[Row]]:
+    """Return the sessions' rows by session id, or an empty dict if the ledger is too large."""
+    most_rows = min(ROWS_A_SESSION * len(session_ids), MOST_ROWS)
+    rows = defaultdict[str, list[Row]](list)
+    for number, row in enumerate(select(ledger, Selection(), page=PAGE_ROWS)):
+        if number == most_rows:
+            return {}
+        if row.session_id in session_ids:
+            rows[row.session_id].append(row)
+    return rows
+
+
+def _rows_of_session(ledger: Ledger, latest: Row, already_read: dict[str, list[Row]]) -> list[Row]:
+    """Return all rows of the session that the row `latest` belongs to."""
+    rows = already_read.get(latest.session_id)
+    if not rows:
+        rows = list(select(ledger, Selection(session_id=latest.session_id)))
+    if any(row.key == latest.key for row in rows):
+        return rows
+    # `latest` came from the index by time, and the index by session may not have it yet.
+    return [*rows, latest]
 
 
 @o.examples("sessions show 68b2e3d4c5f607182930a5bc", "sessions show s1 --wait 120")
@@ -177,9 +224,9 @@ def show_session(
     as_json: o.Json = False,
     stack: StackChoice,
 ) -> bool:
-    """Show a session's deliveries against the subscriptions.
+    """Show each delivery of a session, and what each subscription did with it.
 
-    Exits 1, and says why, if an event is missing or unfinished, or may be a dead letter.
+    Exits 1, and says why, if an event is missing or unfinished, or may be in a dead-letter queue.
     """
     if not id:
         raise UserError("The session's id can't be empty.")
@@ -197,10 +244,12 @@ def show_session(
             conclusion = _Conclusion(fault) if fault else _dead_letters(surveyor.tracking, session)
             if not conclusion.fault or time.monotonic() >= deadline:
                 break
-            if live.is_started:  # the last line first, since the screen's end cuts a long grid off
+            if live.is_started:
+                # Put the conclusion on top, because the bottom of a long table is cut off.
                 live.update(Group(_last_line(session, conclusion), *_grids(session)), refresh=True)
             time.sleep(POLL_SECONDS)
-        live.update("")  # or it would leave behind what doesn't fit the screen
+        # Clear the live display. Otherwise the lines that don't fit the screen would stay behind.
+        live.update("")
     if as_json:
         _print_json(surveyor.tracking, session, conclusion)
     else:
@@ -221,7 +270,7 @@ def _print_session(tracking: Tracking, session: Overview, conclusion: _Conclusio
 
 
 def _rows(deployment: Deployment, id: str, period: Selection | None) -> list[Row]:
-    """A session's rows, and the rows of the period that have no session."""
+    """Return a session's rows, oldest first, with the period's rows that belong to no session."""
     rows = list(select(deployment.ledger, Selection(session_id=id)))
     if rows and period:
         rows += (row for row in select(deployment.ledger, period) if not row.session_id)
@@ -229,24 +278,34 @@ def _rows(deployment: Deployment, id: str, period: Selection | None) -> list[Row
 
 
 def _grids(session: Overview) -> Iterator[Table]:
-    """As many as it takes to fit the subscriptions on a screen of at least 80 columns."""
+    """Yield tables with a row for each delivery and a column for each subscription.
+
+    If the columns don't fit the screen, they are spread over several tables. The screen is taken
+    to be at least 80 characters wide.
+    """
     room = max(out.width, 80) - _EVENT_WIDTH
     all_names = {verdict.subscription for verdict in session.verdicts}
     width = min(max([_CELL_WIDTH, *map(len, all_names)]), room - 2)
-    for names in list(batches(sorted(all_names), room // (width + 2))) or [[""]]:
+    names_by_grid = list(batches(sorted(all_names), room // (width + 2)))
+    if not names_by_grid:  # with no subscriptions, the deliveries are still shown
+        names_by_grid = [[""]]
+    for names in names_by_grid:
         events = Column(width=_EVENT_WIDTH, no_wrap=True)
         columns = (Column(text(name), width=width, no_wrap=True) for name in names)
         grid = Table(events, *columns, box=None, pad_edge=False)
-        grid.width = _EVENT_WIDTH + len(names) * (width + 2)  # or a narrow screen would cut cells
+        # Without a fixed width, Rich would shorten the cells on a narrow screen.
+        grid.width = _EVENT_WIDTH + len(names) * (width + 2)
         for row in session.rows:
-            outcomes, is_out = session.cells(row), row.state is State.PUBLISHED
-            cells = [outcomes.get(name, "-") if is_out else row.state for name in names]
+            outcomes = session.cells(row)
+            is_published = row.state is State.PUBLISHED
+            cells = [outcomes.get(name, "-") if is_published else row.state for name in names]
             event = text(f"{when(row.received_at)[11:19]} {row.event_type or '?'}")
             grid.add_row(event, *map(styled, cells))
         yield grid
 
 
 def _remarks(tracking: Tracking, session: Overview) -> Iterator[str]:
+    """Yield sentences that explain missing and unfinished work, and the commands to run."""
     deployment = tracking.deployment
     for event_type in session.missing:
         yield f"Missing: {event_type}. Votinova's panel shows whether it was ever delivered."
@@ -258,34 +317,50 @@ def _remarks(tracking: Tracking, session: Overview) -> Iterator[str]:
             yield f"A delivery is {row.state}. To see why:"
             yield deployment.address.command("deliveries", "show", ids=[row.ref])
     for name in tracking.tracked:
-        undone = [
-            it for it in session.verdicts if it.subscription == name and it.may_be_outstanding
-        ]
-        # A plain wait has had its sentence above.
-        unsaid = (it.progress for it in undone)
-        reasons = (
-            it.why
-            for it in unsaid
-            if not it.waits_for(now) or (it.receipt and it.receipt.expired(now))
-        )
-        yield from (f"{name}: {why}" for why in list(dict.fromkeys(reasons))[:3])
-        if gaps := [it for it in undone if it.progress.remedy is Remedy.REPLAY]:
-            yield from Advice(tracking).replay(gaps)
-        if redos := [it for it in undone if it.progress.remedy is Remedy.REDO_SESSION]:
-            yield from Advice(tracking).redo_sessions(redos)
+        yield from _remarks_on_consumer(tracking, session, name, now)
+
+
+def _remarks_on_consumer(
+    tracking: Tracking, session: Overview, name: str, now: float
+) -> Iterator[str]:
+    """Explain why the subscription `name` has unfinished deliveries, and how to finish them."""
+    undone = [verdict for verdict in session.verdicts_of(name) if verdict.may_be_outstanding]
+    reasons = (verdict.progress.why for verdict in undone if not _is_only_waiting(verdict, now))
+    distinct_reasons = list(dict.fromkeys(reasons))
+    for reason in distinct_reasons[:3]:
+        yield f"{name}: {reason}"
+    if gaps := [verdict for verdict in undone if verdict.progress.remedy is Remedy.REPLAY]:
+        yield from Advice(tracking).replay(gaps)
+    if redos := [verdict for verdict in undone if verdict.progress.remedy is Remedy.REDO_SESSION]:
+        yield from Advice(tracking).redo_sessions(redos)
+
+
+def _is_only_waiting(verdict: Verdict, now: float) -> bool:
+    """Whether the delivery waits for another event, and no stored event of its session has expired.
+
+    `_remarks` has already reported such a wait, so it needs no further explanation.
+    """
+    receipt = verdict.progress.receipt
+    if not verdict.progress.waits_for(now):
+        return False
+    return not (receipt and receipt.expired(now))
 
 
 def _fault(session: Overview, wait: int | None, required: list[str]) -> str | None:
+    """Return the reason why `sessions show` should exit 1, or None if there is none."""
     if not session.own_rows:
         return f"The ledger has no delivery of the session {session.id}."
     if session.outstanding:
         return f"{session.outstanding:,} outstanding."
     if session.unknown:
-        return f"{session.unknown:,} not done, and perhaps never sent, as a subscription changed."
+        return (
+            f"{session.unknown:,} not done, and perhaps never sent to the consumer, because a "
+            "subscription changed."
+        )
     if session.never_came:
         return f"Nothing is outstanding, but {count(session.never_came, 'event')} never came."
     for name, _ in session.idle:
-        return f"What {name} awaits has come, but its rule doesn't take that."
+        return f"The events that {name} awaits have come, but its rule doesn't match them."
     for name in required:
         if why := why_not_handled(session, name):
             return why
@@ -295,20 +370,24 @@ def _fault(session: Overview, wait: int | None, required: list[str]) -> str | No
 
 
 def _dead_letters(tracking: Tracking, session: Overview) -> _Conclusion:
-    """A target without receipts has no outcomes, so any of its letters may be this session's."""
+    """Look for dead letters of the subscriptions whose results aren't recorded.
+
+    Nothing shows which deliveries such a subscription has handled. So any dead letter in its queue
+    counts as a fault, because it may belong to this session.
+    """
     unread: list[str] = []
     for rule in tracking.rules:
         if rule.name not in session.untracked:
             continue
         try:
-            found = failures.of(tracking.deployment, rule)
+            failed = failures.of(tracking.deployment, rule)
         except (failures.QueueIsGone, failures.QueueIsUnreadable) as error:
             return _Conclusion(str(error))
-        if size := found.letters:
-            fault = f"{rule.name} has {count(size, 'dead letter')}, perhaps of this session."
+        if size := failed.letters:
+            fault = f"{rule.name} has {count(size, 'dead letter')}, perhaps from this session."
             advice = failures.how_to_handle_letters(tracking.deployment, rule.name)
             return _Conclusion(fault, advice)
-        unread += (f"The failures of {whose} can't be read." for whose in found.unread)
+        unread += (f"The failures of {target} can't be read." for target in failed.unread)
     return _Conclusion(unread=unread)
 
 
@@ -322,13 +401,19 @@ def _last_line(session: Overview, conclusion: _Conclusion) -> Text:
     return text(" ".join(sentences), "bold yellow" if conclusion.unread else "bold green")
 
 
+def _delivery_as_data(session: Overview, row: Row) -> dict[str, object]:
+    outcomes = session.cells(row).items()
+    return {
+        "id": row.ref,
+        "event_type": row.event_type,
+        "state": row.state,
+        "received_at": when(row.received_at),
+        "subscriptions": [{"subscription": to, "progress": outcome} for to, outcome in outcomes],
+    }
+
+
 def _print_json(tracking: Tracking, session: Overview, conclusion: _Conclusion) -> None:
-    deliveries = [
-        {"id": row.ref, "event_type": row.event_type, "state": row.state}
-        | {"received_at": when(row.received_at)}
-        | {"subscriptions": [{"subscription": to, "progress": at} for to, at in cells.items()]}
-        for row, cells in zip(session.rows, map(session.cells, session.rows), strict=True)
-    ]
+    deliveries = [_delivery_as_data(session, row) for row in session.rows]
     waits = [
         {"subscription": to, "handler": name, "types": types}
         for (to, name), types in session.waits(tracking.deployment.now()).items()

@@ -1,4 +1,4 @@
-"""Works out where sessions stand, from their rows and their consumers' receipts."""
+"""Works out the state of each session, from its ledger rows and its consumers' receipts."""
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
@@ -15,28 +15,37 @@ from ..deployed.deployment import Deployment
 from ..deployed.subscriptions import batches, named
 from ..deployed.tracking import Tracking, rule_is_gone
 
-# An event, and one that must have come before it. Only a type that never came counts as missing,
-# since a resend can make the numbers of the two differ.
+# Maps an event type to the type that must have come before it. The earlier type counts as missing
+# only if it never came at all. The two aren't compared by count, because resends change the counts.
 _IMPLIES = {"session.resumed": "session.paused", "question.closed": "question.activated"}
 
 
 @dataclass
 class Overview:
+    """One session's rows, and how far each subscription has got with them."""
+
     id: str
     rows: list[Row]  # oldest first; `--since` adds some that belong to no session
     is_whole: bool  # the session is so recent that none of its rows can have expired
-    is_quiet: bool  # nothing has come for a day
-    only: Rule | None = None  # the one subscription that is counted, if not all are
+    is_quiet: bool  # the session has had no delivery for a day
+    only: Rule | None = None  # if this is set, the totals count only this subscription
     verdicts: list[Verdict] = field(default_factory=list)
-    # The session handlers that have had none of the events they await, with those events' types.
-    # They are keyed by the subscription and the handler's name.
+    # A session handler is idle if it has received none of the events that it awaits. This maps
+    # the subscription and name of each idle handler to the event types that the handler awaits.
     idle: dict[tuple[str, str], list[str]] = field(default_factory=dict)
 
     def cells(self, row: Row) -> dict[str, Outcome]:
-        """For each subscription, the outcome of its least finished consumer."""
-        found = [it for it in self.verdicts if it.row.key == row.key]
-        found.sort(key=lambda it: (it.subscription, -it.outcome.rank))
-        return {it.subscription: it.outcome for it in found}
+        """Return each subscription's outcome for the row.
+
+        If a subscription has several consumers, the least finished consumer gives the outcome.
+        """
+        verdicts = [verdict for verdict in self.verdicts if verdict.row.key == row.key]
+        # The least finished consumer sorts last, so it overwrites the others in the dict.
+        verdicts.sort(key=lambda verdict: (verdict.subscription, -verdict.outcome.rank))
+        return {verdict.subscription: verdict.outcome for verdict in verdicts}
+
+    def verdicts_of(self, subscription: str) -> list[Verdict]:
+        return [verdict for verdict in self.verdicts if verdict.subscription == subscription]
 
     @property
     def own_rows(self) -> list[Row]:
@@ -44,7 +53,10 @@ class Overview:
 
     @property
     def types(self) -> Counter[str]:
-        """A held row may be a captured request, so it says nothing of the session."""
+        """The number of the session's events of each type.
+
+        Held rows are left out, because a held row may be a request that an attacker sent again.
+        """
         return Counter(row.event_type for row in self.own_rows if row.state is not State.HELD)
 
     @property
@@ -60,14 +72,22 @@ class Overview:
 
     @property
     def missing(self) -> list[str]:
-        """The types that must have been sent, going by those that came."""
+        """The event types that never came, although later events show that they were sent."""
         types = self.types
-        implied = {it for each in types for it in (_IMPLIES.get(each), "session.started") if it}
-        return sorted(implied - types.keys()) if self.is_whole else []
+        if not types or not self.is_whole:
+            return []
+        implied = {_IMPLIES[event_type] for event_type in types if event_type in _IMPLIES}
+        implied.add("session.started")
+        return sorted(implied - types.keys())
 
     @property
     def untracked(self) -> set[str]:
-        return {it.subscription for it in self.verdicts if it.outcome is Outcome.NOT_TRACKED}
+        """The subscriptions for which the receiver can't see whether a delivery was handled."""
+        return {
+            verdict.subscription
+            for verdict in self.verdicts
+            if verdict.outcome is Outcome.NOT_TRACKED
+        }
 
     @property
     def counted_rows(self) -> list[Row]:
@@ -82,33 +102,44 @@ class Overview:
 
     @property
     def outstanding(self) -> int:
-        """The rows that a consumer owes and hasn't settled, or that aren't on the bus yet."""
+        """The number of rows that a consumer has yet to finish, or that aren't on the bus yet."""
         keys = {verdict.row.key for verdict in self.counted_verdicts if verdict.is_outstanding}
-        return len(
-            keys | {row.key for row in self.counted_rows if row.state is not State.PUBLISHED}
-        )
+        keys |= {row.key for row in self.counted_rows if row.state is not State.PUBLISHED}
+        return len(keys)
 
     @property
     def unknown(self) -> int:
-        """The unsettled rows of which it isn't known whether a consumer was sent them."""
+        """The number of unfinished rows that may never have been sent to their consumer."""
         unsettled = (verdict for verdict in self.counted_verdicts if verdict.may_be_outstanding)
         return len({verdict.row.key for verdict in unsettled if not verdict.is_outstanding})
 
     @property
     def never_came(self) -> int:
-        """The types that are missing, or that an idle session handler awaits. They have no row."""
-        wanted = (it for it in self.missing if not self.only or self.only.could_take(it, self.id))
-        idle = (types for (name, _), types in self.idle.items() if self._is_counted(name))
-        awaited = {kind for types in idle for kind in types}
-        return len({*wanted, *awaited} - self.types.keys())
+        """The number of event types that are expected but have no row in the session.
+
+        A type is expected if later events imply it, or if an idle session handler awaits it.
+        """
+        expected = set()
+        for event_type in self.missing:
+            if not self.only or self.only.could_take(event_type, self.id):
+                expected.add(event_type)
+        for (subscription, _), awaited in self.idle.items():
+            if self._is_counted(subscription):
+                expected.update(awaited)
+        return len(expected - self.types.keys())
 
     def waits(self, now: float) -> dict[tuple[str, str], list[str]]:
-        """By subscription and the name of the handler's records, the types that it lacks."""
-        found = dict(self.idle)
+        """Return the event types that each session handler is still waiting for.
+
+        Each key is a subscription and the name under which the handler stores its receipts.
+        """
+        waits = dict(self.idle)
         for verdict in self.verdicts:
-            if (receipt := verdict.progress.receipt) and (types := verdict.progress.waits_for(now)):
-                found[verdict.subscription, receipt.name] = types
-        return found
+            receipt = verdict.progress.receipt
+            types = verdict.progress.waits_for(now)
+            if receipt and types:
+                waits[verdict.subscription, receipt.name] = types
+        return waits
 
     def summary(self) -> dict[str, Any]:
         times = [row.received_at for row in self.own_rows]
@@ -118,7 +149,7 @@ class Overview:
             "test": bool(times) and all(row.is_test() for row in self.own_rows),
             "first_at": when(min(times)) if times else None,
             "last_at": when(max(times)) if times else None,
-            "delivery_count": sum(bool(row.session_id) for row in self.counted_rows),
+            "delivery_count": len([row for row in self.counted_rows if row.session_id]),
             "outstanding": self.outstanding,
             "unknown": self.unknown,
             "never_came": self.never_came,
@@ -126,12 +157,15 @@ class Overview:
 
 
 class Surveyor:
-    """Reads the subscriptions once, and the receipts of many sessions together."""
+    """Builds overviews of sessions. It reads the subscriptions once, and receipts in batches."""
 
     def __init__(
         self, deployment: Deployment, only: str | None = None, required: Sequence[str] = ()
     ) -> None:
-        """With `only`, one subscription is counted. The `required` ones are read all the same."""
+        """If `only` names a subscription, the totals count that subscription alone.
+
+        The receipts of the `required` subscriptions are read even then, so they can be checked.
+        """
         self._deployment = deployment
         self.tracking = Tracking(deployment)
         for name in required:
@@ -141,45 +175,63 @@ class Surveyor:
         self._names = sorted({self._only.name, *required}) if self._only else self.tracking.names
 
     def lost_rules(self) -> str | None:
+        """Return a warning if a consumer's rule has been deleted, and otherwise None."""
         gone = [] if self._only else self.tracking.without_a_rule()
         return rule_is_gone(" and ".join(gone)) if gone else None
 
     def survey(self, sessions: Mapping[str, list[Row]]) -> list[Overview]:
-        """Each session must come with all of its rows."""
-        found = {id: self._overview(id, rows) for id, rows in sessions.items()}
-        session_of = {row.key: session for session in found.values() for row in session.rows}
-        for batch in batches((row for it in found.values() for row in it.rows), BATCH_ROWS):
+        """Return an overview of each session. `sessions` maps a session id to all of its rows."""
+        overviews = {id: self._overview(id, rows) for id, rows in sessions.items()}
+        session_of = {row.key: session for session in overviews.values() for row in session.rows}
+        all_rows = (row for session in overviews.values() for row in session.rows)
+        for batch in batches(all_rows, BATCH_ROWS):
             for name in self._names:
                 for verdict in self.tracking.verdicts(name, batch, sessions.__getitem__):
                     if verdict.outcome is not Outcome.IGNORED:
                         session_of[verdict.row.key].verdicts.append(verdict)
-        for watch in (watch for name in self._names for watch in self.tracking.of(name)):
-            if watch.consumer.own.after:
-                self._add_idle_handler(watch, found)
-        return list(found.values())
+        for name in self._names:
+            for watch in self.tracking.of(name):
+                if watch.consumer.own.after:  # only a session handler awaits event types
+                    self._add_idle_handler(watch, overviews)
+        return list(overviews.values())
 
     def _overview(self, id: str, rows: list[Row]) -> Overview:
         shown = [row for row in rows if row.state not in (State.RELEASED, State.DISCARDED)]
         now = self._deployment.now()
         ages = [now - row.entered_at / 1000 for row in shown if row.session_id] or [0]
-        # No one knows how long a session lasts, so half the retention stands for "recent".
+        # The session may have begun long before its oldest remaining row. Assume that no row has
+        # expired only if that row is younger than half the retention period.
         is_whole = max(ages) < self._deployment.manifest.retention_days * DAY / 2
         return Overview(id, shown, is_whole, is_quiet=min(ages) > DAY, only=self._only)
 
-    def _add_idle_handler(self, watch: Watch, found: dict[str, Overview]) -> None:
-        """Find the sessions of which a session handler has had none of the events it awaits."""
-        consumer, last_rows = watch.consumer, []
-        for session in found.values():
-            rows = list(filter(Row.is_for_consumers, session.own_rows))
-            has_begun = any(
-                it.function == consumer.declared.function
-                and it.row.event_type in consumer.own.after
-                for it in session.verdicts
-            )
-            will_come = watch.rule and any(
-                watch.rule.could_take(it, session.id) for it in consumer.own.after
-            )
-            if rows and not has_begun and (will_come or any(map(watch.matches_today, rows))):
+    def _add_idle_handler(self, watch: Watch, overviews: dict[str, Overview]) -> None:
+        """Mark a session handler as idle in each session where it has had no awaited event."""
+        handler = watch.consumer.own
+        last_rows = []
+        for session in overviews.values():
+            rows = [row for row in session.own_rows if row.is_for_consumers()]
+            if not rows or _has_an_awaited_event(watch, session):
+                continue
+            if _concerns_the_handler(watch, session, rows):
                 last_rows.append(rows[-1])
         for id in self.tracking.tracker.sessions_not_begun(watch, last_rows):
-            found[id].idle[watch.name, consumer.own.name] = list(consumer.own.after)
+            overviews[id].idle[watch.name, handler.name] = list(handler.after)
+
+
+def _has_an_awaited_event(watch: Watch, session: Overview) -> bool:
+    """Whether the session has a delivery for the watched function, of a type that it awaits."""
+    consumer = watch.consumer
+    return any(
+        verdict.function == consumer.declared.function
+        and verdict.row.event_type in consumer.own.after
+        for verdict in session.verdicts
+    )
+
+
+def _concerns_the_handler(watch: Watch, session: Overview, rows: list[Row]) -> bool:
+    """Whether the subscription could match an awaited event of the session, or matches a row."""
+    rule = watch.rule
+    awaited = watch.consumer.own.after
+    if rule and any(rule.could_take(event_type, session.id) for event_type in awaited):
+        return True
+    return any(watch.matches_today(row) for row in rows)

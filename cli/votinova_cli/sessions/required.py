@@ -1,4 +1,4 @@
-"""`--require`: whether a subscription has done its part of a session."""
+"""Implements `--require`, which checks that a subscription has done its part of a session."""
 
 from collections.abc import Iterable
 
@@ -12,7 +12,10 @@ from .overview import Overview
 
 
 def why_not_handled(session: Overview, name: str) -> str | None:
-    """None if the subscription is known to have handled some of the session."""
+    """Return why the subscription isn't known to have handled any event of the session.
+
+    Return None if at least one event of the session was sent to it and its results are recorded.
+    """
     unknown = f"{name} isn't known to have handled any of it"
     if name in session.untracked:
         return f"{unknown}, because the receiver can't see what its target does."
@@ -23,7 +26,7 @@ def why_not_handled(session: Overview, name: str) -> str | None:
 
 
 def problem_in_listing(tracking: Tracking, session: Overview, names: Iterable[str]) -> str | None:
-    """Why `sessions list` marks the session: a sentence for each subscription that falls short."""
+    """Return a sentence for each named subscription with a problem in the session, or None."""
     problems = (_problem(tracking, session, name) for name in dict.fromkeys(names))
     return " ".join(filter(None, problems)) or None
 
@@ -32,7 +35,7 @@ def _problem(tracking: Tracking, session: Overview, name: str) -> str | None:
     rule = next((rule for rule in tracking.rules if rule.name == name), None)
     if not rule:
         return rule_is_gone(name)
-    verdicts = (verdict for verdict in session.verdicts if verdict.subscription == name)
+    verdicts = session.verdicts_of(name)
     if failed := {verdict.row.key for verdict in verdicts if verdict.is_problem}:
         return f"{name} has {count(len(failed), 'delivery', 'deliveries')} failed or overdue."
     if session.state not in ("ended", "quiet"):  # unfinished work is normal while a session runs
@@ -41,7 +44,8 @@ def _problem(tracking: Tracking, session: Overview, name: str) -> str | None:
 
 
 def _unfinished(session: Overview, rule: Rule) -> str | None:
-    verdicts = (verdict for verdict in session.verdicts if verdict.subscription == rule.name)
+    """Return a sentence about the subscription's unfinished or missing events, if it has any."""
+    verdicts = session.verdicts_of(rule.name)
     keys = {verdict.row.key for verdict in verdicts if verdict.may_be_outstanding}
     not_on_the_bus = (row for row in session.rows if row.state is not State.PUBLISHED)
     keys |= {row.key for row in not_on_the_bus if rule.matches(row)}
