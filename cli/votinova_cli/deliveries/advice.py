@@ -1,4 +1,4 @@
-"""Gives the commands that settle a consumer's undone work."""
+"""Writes the advice and commands for finishing or dismissing a consumer's unfinished work."""
 
 from collections import Counter
 from collections.abc import Iterable, Iterator
@@ -12,60 +12,84 @@ from ..deployed import failures
 from ..deployed.tracking import Tracking
 from ..errors import UserError
 
-MOST_IDS = 20  # with more rows than this, a command takes a filter in place of their ids
+MOST_IDS = 20  # for more rows than this, a suggested command uses --overdue in place of ids
 _DISMISSAL = (
-    "the work is done by hand or isn't needed, dismiss it. That ends any alarm, but stops no "
-    "handler: a retry, or an event that a session still awaits, makes it act."
+    "the work is done by hand or isn't needed, dismiss it. A dismissal ends any alarm, but stops "
+    "no handler: the handler still runs if a retry or an awaited event of the session arrives."
 )
 
 
 @dataclass(frozen=True)
 class Advice:
-    """Each method takes verdicts, oldest first, and gives lines: each a sentence or a command."""
+    """Tells the user what to do about unfinished deliveries.
+
+    Each method takes the deliveries' verdicts, oldest first. It yields lines to print, and each
+    line is either prose or a command.
+    """
 
     tracking: Tracking
-    # The verdicts are all of one consumer's problems that have their remedy. So --overdue would
-    # take the same rows, and can stand for a long list of ids.
+    # Set this if each method is given all of one consumer's problems that need the same remedy.
+    # --overdue then selects the same rows, so a command can use it in place of a long list of ids.
     may_use_overdue: bool = False
-    is_partial: bool = False  # there may be later problems, which the commands must cover too
+    is_partial: bool = False  # more problems exist than were read, and commands must cover them all
 
     def replay(self, gaps: list[Verdict], lead: str = "Once the cause is fixed") -> Iterator[str]:
-        """For work that is known not to be done, and that a copy would do."""
-        yield from counted(warning for gap in gaps for warning in gap.progress.warnings)
+        """Advise a replay or a redrive, for unfinished work that sending again would finish."""
+        yield from _warnings(gaps)
         yield f"{lead}, run:"
         for to in sorted({gap.replay_to for gap in gaps}):
-            through_it = [gap for gap in gaps if gap.replay_to == to]
-            # Failures become dead letters. A replay would do their work, but leave the letters and
-            # their alarm. The rows of a session share one receipt, and leave one letter.
-            failed = {gap.progress.receipt.id for gap in through_it if gap.progress.receipt}
-            have_failed = all(gap.progress.has_failed for gap in through_it)
-            if have_failed and not self.is_partial and self._letters(to) >= len(failed):
+            unfinished = [gap for gap in gaps if gap.replay_to == to]
+            if self._can_be_redriven(unfinished, to):
                 yield self.tracking.deployment.address.command("redrive", ids=[to])
-                yield "The dead letters may be of other deliveries, so check again afterwards."
+                yield "The dead letters may belong to other deliveries, so check again afterwards."
             else:
-                yield self._command(through_it, "replay", "--to", to, "--skip-done")
+                yield self._command(unfinished, "replay", "--to", to, "--skip-done")
+
+    def _can_be_redriven(self, gaps: list[Verdict], to: str) -> bool:
+        """Whether all of these deliveries have failed, and the queue has enough dead letters.
+
+        A redrive is then the better advice. A replay would do the work too, but would leave the
+        dead letters in the queue and their alarm firing.
+        """
+        if self.is_partial or not all(gap.progress.has_failed for gap in gaps):
+            return False
+        # Count receipts, because the rows of a session share one receipt and one dead letter.
+        receipt_ids = {gap.progress.receipt.id for gap in gaps if gap.progress.receipt}
+        return self._letters(to) >= len(receipt_ids)
 
     def redo_sessions(self, waiting: list[Verdict]) -> Iterator[str]:
-        yield "The ledger still has what has expired, so send the redo to the whole session:"
-        for id, verdict in {verdict.row.session_id: verdict for verdict in waiting}.items():
+        """Advise replaying whole sessions, for redos that wait for events which have expired."""
+        yield (
+            "The consumer's stored events for this session have expired. Replay the whole session "
+            "from the ledger:"
+        )
+        by_session = {verdict.row.session_id: verdict for verdict in waiting}
+        for id, verdict in by_session.items():
             words = "--to", verdict.replay_to, f"--replay-id={verdict.redo}", f"--session={id}"
             yield self.tracking.deployment.address.command("replay", *words)
 
     def dismissal_instead(self, undone: list[Verdict]) -> Iterator[str]:
-        """After a command that does the work. --overdue would dismiss other rows than these."""
+        """Offer a dismissal as the alternative to the replay that was just advised.
+
+        Nothing is offered if there are too many ids to list, because `dismiss --overdue` would
+        select different rows.
+        """
         if not self._are_many(undone):
             yield f"Only if {_DISMISSAL}"
             yield self._command(undone, "deliveries", "dismiss", "--to", undone[0].subscription)
 
     def choice(self, stuck: list[Verdict]) -> Iterator[str]:
-        """For work that may be done already, or that no copy would finish."""
+        """Give the user's options for work that may be done already, or that no replay finishes."""
         name = stuck[0].subscription
         if any(verdict.outcome is Outcome.WAITING for verdict in stuck):
             yield "Look for the missing event in Votinova's panel, and resend it from there."
         if unsure := [verdict for verdict in stuck if verdict.progress.remedy is Remedy.CHECK]:
-            yield from counted(warning for it in unsure for warning in it.progress.warnings)
-            yield "Only if it is meant to do them and hasn't, fix the cause and then run:"
-            # No filter can tell these from finished work whose receipts are gone, so give ids.
+            yield from _warnings(unsure)
+            yield (
+                "Replay these deliveries only if the consumer should handle them and hasn't. "
+                "Fix the cause first, and then run:"
+            )
+            # Give ids, because a filter would also select finished work whose receipts are gone.
             yield self._by_id(unsure, "replay", "--to", name, "--skip-done")
         yield f"If {_DISMISSAL}"
         yield self._command(stuck, "deliveries", "dismiss", "--to", name)
@@ -83,11 +107,20 @@ class Advice:
         return self.is_partial or (self.may_use_overdue and len(chosen) > MOST_IDS)
 
     def _letters(self, to: str) -> int:
-        """A queue that can't be read counts as empty, since `status` reports that apart."""
+        """Return the number of the subscription's dead letters.
+
+        A queue that can't be read counts as empty, because another check of `status` reports it.
+        """
         with suppress(*AWS_ERRORS, UserError):
             return failures.of(self.tracking.deployment, self.tracking.rule(to)).letters
         return 0
 
 
+def _warnings(verdicts: list[Verdict]) -> Iterator[str]:
+    return counted(warning for verdict in verdicts for warning in verdict.progress.warnings)
+
+
 def counted(sentences: Iterable[str]) -> Iterator[str]:
-    return (f"For {number:,} of them: {each}" for each, number in Counter(sentences).items())
+    """Yield each distinct sentence once, with the number of deliveries that it applies to."""
+    for sentence, number in Counter(sentences).items():
+        yield f"For {number:,} of them: {sentence}"

@@ -1,4 +1,4 @@
-"""How a command that changes many things chooses its rows, asks, and says how it went."""
+"""The steps that all bulk commands share: choose rows, ask to confirm, act, and report."""
 
 import pickle
 import tempfile
@@ -17,21 +17,24 @@ from ..options import RunOptions, warn_if_it_outlasts_the_ledger
 from ..terminal import confirm, count, print_json, print_note, print_result, progress
 from .listing import Listing
 
-WhyNot = Callable[[Row], str | None]  # says why a command can't act on a row
+WhyNot = Callable[[Row], str | None]  # returns why a command can't act on a row, or None if it can
 
 
 class Result(NamedTuple):
+    """What happened to one row or dead letter."""
+
     id: str
     failure: str | None = None
     remark: str | None = None
-    is_dropped: bool = False  # a dead letter that was deleted without being sent
+    is_dropped: bool = False  # true if a dead letter was deleted without being sent
 
 
 @dataclass
 class Snapshot:
-    """The rows that were counted, on disk so that memory stays flat.
+    """Holds the rows that the user is asked to confirm, in a file so that memory use stays low.
 
-    A second look at the ledger could find rows that the user never agreed to.
+    The command acts on exactly these rows. Reading the ledger a second time could find new rows
+    that the user never confirmed.
     """
 
     file: IO[bytes]
@@ -44,16 +47,18 @@ class Snapshot:
 
 @dataclass
 class Job:
+    """One run of a bulk command, with the words for its messages and its running totals."""
+
     deployment: Deployment
     options: RunOptions
-    verb: str  # "replay"
-    past: str  # "replayed"
-    noun: tuple[str, str]  # singular and plural
-    destination: str = ""  # " to Sessions"
+    verb: str  # such as "replay"
+    past: str  # the past tense of the verb, such as "replayed"
+    noun: tuple[str, str]  # what the command acts on, in the singular and the plural
+    destination: str = ""  # follows the noun in messages, such as " to Sessions"
     done: int = 0
     failed: int = 0
     dropped: int = 0
-    left_out: Counter[str] = field(default_factory=Counter)  # by the reason
+    left_out: Counter[str] = field(default_factory=Counter)  # the number of rows for each reason
     _is_by_id: bool = False
 
     def run(
@@ -65,18 +70,20 @@ class Job:
         sift: Callable[[Iterable[Row]], Iterable[Row]] = iter,
         candidates: Iterable[Row] | None = None,
     ) -> bool:
-        """Collect the rows, oldest first, ask, and act. Return whether nothing failed.
+        """Collect the chosen rows, ask the user to confirm, and act. Return True if nothing failed.
 
-        `why_not` goes by a row alone. `sift` gets the rows that pass it, and can read more to
-        decide which are taken. With `candidates`, filters choose among those and not the ledger.
+        The rows are collected oldest first. `why_not` rejects a row by looking at that row alone.
+        `sift` then gets the remaining rows, and may read other data to narrow them down. `forecast`
+        gives the warnings to show before the question. If `candidates` is given, the filters
+        choose among the candidates instead of the whole ledger.
         """
         self._is_by_id = isinstance(chosen, list)
-        found = (
+        rows = (
             self._named(chosen, why_not)
             if isinstance(chosen, list)
             else self._selected(chosen, why_not, candidates)
         )
-        return self.run_on(sift(found), act, forecast)
+        return self.run_on(sift(rows), act, forecast)
 
     def run_on(
         self,
@@ -84,7 +91,7 @@ class Job:
         act: Callable[[Snapshot], Iterable[Result]],
         forecast: Callable[[], Iterable[str]],
     ) -> bool:
-        """Ask, and act on exactly these rows. Return whether nothing failed."""
+        """Ask the user to confirm, and act on exactly these rows. Return True if nothing failed."""
         with tempfile.TemporaryFile() as file:
             rows = Snapshot(file)
             for row in chosen:
@@ -99,7 +106,10 @@ class Job:
         return not self.failed
 
     def refuse(self, row: Row, why: str) -> None:
-        """A row that can't be acted on is a failure if it was named, and otherwise left out."""
+        """Record that the command can't act on a row.
+
+        If the user gave the row's id, this is a failure. If a filter chose it, it is only left out.
+        """
         if self._is_by_id:
             self.add(Result(row.ref, why))
         else:
@@ -118,7 +128,10 @@ class Job:
                 yield row
 
     def approve(self, total: int, forecast: Iterable[str] = ()) -> bool:
-        """Show where and how many, and ask. False if there is nothing to go on with."""
+        """Say what is about to happen, and ask the user to confirm.
+
+        Return False for a dry run, or if there is nothing to do. Raise if the user declines.
+        """
         print_note(self.deployment.title, "dim")
         if not total:
             print_note(f"There are no {self.noun[1]} to {self.verb}.")
@@ -132,12 +145,13 @@ class Job:
         return not self.options.dry_run
 
     def follow(self, total: int, results: Iterable[Result]) -> None:
+        """Show a progress bar while the results come in, and then print the totals."""
         try:
             with progress(self.verb.capitalize(), total) as advance:
                 for result in results:
                     self.add(result)
                     advance(1)
-        finally:  # how far it got matters most when it was cut short
+        finally:  # print the totals even after an interruption, so the user knows how far it got
             others = {"dropped": self.dropped, "failed": self.failed}
             ending = "".join(f"; {number:,} {word}" for word, number in others.items() if number)
             summary = f"{self.past.capitalize()} {self._amount(self.done)}{ending}."
@@ -145,28 +159,40 @@ class Job:
             write(summary, "red" if self.failed else "green")
 
     def add(self, result: Result) -> None:
-        self.failed += bool(result.failure)
-        self.dropped += result.is_dropped
-        self.done += not (result.failure or result.is_dropped)
+        """Count one result, and print it if there is something to say."""
+        if result.failure:
+            self.failed += 1
+            word = "failed"
+        elif result.is_dropped:
+            self.dropped += 1
+            word = "dropped"
+        else:
+            self.done += 1
+            word = self.past
         if self.options.as_json:
-            word = "failed" if result.failure else "dropped" if result.is_dropped else self.past
             print_json({"id": result.id, "result": word, "why": result.failure or result.remark})
         elif result.failure:
             print_note(f"Failed: {result.id}: {result.failure}", "red")
         elif result.remark:
-            print_note(f"{'Dropped: ' * result.is_dropped}{result.id}: {result.remark}")
+            prefix = "Dropped: " if result.is_dropped else ""
+            print_note(f"{prefix}{result.id}: {result.remark}")
 
     def _named(self, names: list[str], why_not: WhyNot) -> Iterable[Row]:
-        """Several rows can share an id, since held ones stand beside the delivery."""
+        """Return the row for each id, oldest first. An id without one usable row is a failure.
+
+        An id can match several rows, because held rows can have the same id as a delivery.
+        """
         chosen = {}
         for name in names:
             rows = named(self.deployment.ledger, name)
-            fit = [row for row in rows if not why_not(row)]
-            fit = [row for row in fit if row.ref == name] or fit
-            if len(fit) == 1:
-                chosen[fit[0].key] = fit[0]
-            elif fit:
-                self.add(Result(name, f"name one of {', '.join(row.ref for row in fit)}"))
+            usable = [row for row in rows if not why_not(row)]
+            exact = [row for row in usable if row.ref == name]
+            matches = exact or usable
+            if len(matches) == 1:
+                chosen[matches[0].key] = matches[0]
+            elif matches:
+                refs = ", ".join(row.ref for row in matches)
+                self.add(Result(name, f"several rows have this id, so name one of {refs}"))
             else:
                 self.add(Result(name, why_not(rows[-1]) if rows else "not in the ledger"))
         return sorted(chosen.values(), key=lambda row: row.entered_at)
@@ -176,7 +202,10 @@ class Job:
 
 
 def stop_if_locked_out(errors: Iterable[str | None]) -> None:
-    """A denied permission or an expired session would fail every further entry the same way."""
+    """Raise if PutEvents failed with an error that every later call would get too.
+
+    Examples are a denied permission and expired credentials.
+    """
     for error in errors:
         if error and (advice := explain_code(error, "PutEvents")):
             raise UserError(advice)

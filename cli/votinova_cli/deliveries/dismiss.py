@@ -1,4 +1,4 @@
-"""`deliveries dismiss`."""
+"""The `deliveries dismiss` command, which gives up on deliveries for one subscription."""
 
 from collections.abc import Iterable, Iterator
 from typing import Annotated
@@ -24,16 +24,16 @@ from .drop_letters import drop_after_a_dismissal, drop_chosen
 
 ROWS_A_WRITE = 100
 _FORECAST = (
-    "That consumer will no longer owe them, under any of its subscriptions. A session that has "
-    "begun is dismissed as a whole. No handler is stopped: a retry, or an event that a session "
-    "still awaits, makes it act. Their dead letters are deleted. To undo this, replay a "
-    "delivery by its id."
+    "These deliveries will stop counting as unfinished for this consumer, under any of its "
+    "subscriptions, and their dead letters will be deleted. A session that has begun is dismissed "
+    "as a whole. No handler is stopped: the handler still runs if a retry or an awaited event of "
+    "the session arrives. To undo a dismissal, replay the delivery by its id."
 )
-_TO = Option(metavar="SUBSCRIPTION", help="The subscription that needn't do them.")
+_TO = Option(metavar="SUBSCRIPTION", help="The subscription to dismiss the deliveries for.")
 _OVERDUE = Option(
     "--overdue",
-    help="For a ConsumerFunction: only the failed or overdue work that `status` says needs your "
-    "decision.",
+    help="Dismiss only the failed or overdue deliveries that need your decision, because a replay "
+    "wouldn't finish them or might repeat work. The target must be a ConsumerFunction.",
 )
 
 
@@ -64,7 +64,10 @@ def dismiss(
 def _dismiss_for_a_plain_target(
     tracking: Tracking, to: str, chosen: Selection | list[str], overdue: bool, options: RunOptions
 ) -> bool:
-    """Nothing records what such a target has done, so only its dead letters can be dismissed."""
+    """Delete the chosen dead letters of a target that keeps no receipts, such as a queue.
+
+    Nothing records such a target's unfinished work, so there is nothing else to dismiss.
+    """
     queues = DeadLetters(tracking.deployment, tracking.rule(to), tracking.rules)
     if overdue:
         raise UserError(
@@ -72,12 +75,14 @@ def _dismiss_for_a_plain_target(
             "ids, a filter such as --since 2h, or --all."
         )
     if not queues.failures.queues:
-        raise UserError(f"{to} has no dead-letter queue that you can read, so nothing to dismiss.")
+        raise UserError(
+            f"{to} has no dead-letter queue that you can read, so there is nothing to dismiss."
+        )
     return drop_chosen(queues, chosen, options)
 
 
 class _Dismissal:
-    """Dismisses the work of one subscription's consumers, and then deletes its dead letters."""
+    """Dismisses deliveries for one subscription's consumers, and deletes their dead letters."""
 
     def __init__(
         self, tracking: Tracking, watches: list[Watch], only_overdue: bool, options: RunOptions
@@ -95,25 +100,38 @@ class _Dismissal:
 
     def by_id(self, ids: list[str]) -> bool:
         self._is_by_id = True
-        ledger = self._tracking.deployment.ledger
-        # Work can outlive its row, so an id that the ledger lacks may still be owed.
-        rows = {id: named(ledger, id) or [Row.with_id(id)] for id in ids}
-        verdicts = self._verdicts([row for found in rows.values() for row in found])
-        owed = {verdict.row.key: verdict.row for verdict in verdicts}
-        chosen = [owed[row.key] for found in rows.values() for row in found if row.key in owed]
-        others = [id for id in ids if not any(row.key in owed for row in rows[id])]
+        rows_by_id = self._look_up(ids)
+        chosen = self._rows_for_the_consumer(rows_by_id)
+        chosen_keys = {row.key for row in chosen}
+        others = [id for id in ids if chosen_keys.isdisjoint(row.key for row in rows_by_id[id])]
 
         went_well = True
         queues = self._dead_letters()
-        if others and queues and queues.failures.letters:  # each can still name a dead letter
+        if others and queues and queues.failures.letters:
+            # An id that names no work of the consumer may still name a dead letter.
             went_well = drop_chosen(queues, others, self._options)
             if not chosen:
                 return went_well
             queues = self._dead_letters()
         else:
             for id in others:
-                self._job.add(Result(id, self._why_not(rows[id][-1])))
+                self._job.add(Result(id, self._why_not(rows_by_id[id][-1])))
         return self._run(sorted(chosen, key=_arrival), queues, None) and went_well
+
+    def _look_up(self, ids: list[str]) -> dict[str, list[Row]]:
+        """Return the ledger's rows for each id.
+
+        An id that the ledger lacks gets a placeholder row, because a consumer's work can still be
+        unfinished after the delivery's row has expired.
+        """
+        ledger = self._tracking.deployment.ledger
+        return {id: named(ledger, id) or [Row.with_id(id)] for id in ids}
+
+    def _rows_for_the_consumer(self, rows_by_id: dict[str, list[Row]]) -> list[Row]:
+        """Return only the rows that concern one of the subscription's consumers."""
+        rows = [row for same_id in rows_by_id.values() for row in same_id]
+        judged = {verdict.row.key: verdict.row for verdict in self._verdicts(rows)}
+        return [judged[row.key] for row in rows if row.key in judged]
 
     def by_filter(self, selection: Selection) -> bool:
         filters = None if self._only_overdue else selection
@@ -130,24 +148,40 @@ class _Dismissal:
         return went_well
 
     def _selected(self, selection: Selection) -> Iterator[Row]:
-        """The rows that have tasks. Without --overdue, other rows may be unfinished as well."""
+        """Yield the rows that match the filters and may need dismissing.
+
+        With --overdue, or for a removed consumer, these are the rows that the tracker lists as open
+        work. Otherwise the ledger is searched as well, because other rows may be unfinished too.
+        """
         tracker = self._tracking.tracker
-        work = (each for watch in self._watches for each in tracker.open_work(watch, True))
-        rows = sorted((each.row for each in work if selection.includes(each.row)), key=_arrival)
+        rows = []
+        for watch in self._watches:
+            for verdict in tracker.open_work(watch, even_if_unreadable=True):
+                if selection.includes(verdict.row):
+                    rows.append(verdict.row)
+        rows.sort(key=_arrival)
         if self._only_overdue or all(watch.is_removed for watch in self._watches):
             yield from rows
             return
-        yield from (row for row in rows if not row.state)  # these have left the ledger
+        # A row without a state has expired from the ledger, so the search below can't find it.
+        yield from (row for row in rows if not row.state)
         yield from filter(Row.is_for_consumers, select(self._tracking.deployment.ledger, selection))
 
     def _with_their_sessions(self, rows: Iterable[Row]) -> Iterator[Row]:
-        """A replay of any row that wasn't dismissed could still run its session's handler."""
+        """Yield the rows to dismiss, together with the other unfinished rows of their sessions.
+
+        A session is dismissed as a whole. Otherwise, replaying one of its remaining rows could
+        still run the session's handler.
+        """
         for batch in batches(rows, BATCH_ROWS):
             verdicts = self._verdicts(batch)
             keys = {row.key for row in batch}
-            wanted = [each for each in verdicts if each.row.key in keys and self._is_wanted(each)]
+            of_the_batch = (verdict for verdict in verdicts if verdict.row.key in keys)
+            wanted = [verdict for verdict in of_the_batch if self._is_wanted(verdict)]
             receipts = set(map(_receipt_of_open_work, wanted)) - {None}
-            wanted += (each for each in verdicts if _receipt_of_open_work(each) in receipts)
+            wanted += (
+                verdict for verdict in verdicts if _receipt_of_open_work(verdict) in receipts
+            )
             for row in sorted((verdict.row for verdict in wanted), key=_arrival):
                 if row.delivery_id not in self._taken_ids:
                     self._taken_ids.add(row.delivery_id)
@@ -156,7 +190,9 @@ class _Dismissal:
     def _is_wanted(self, verdict: Verdict) -> bool:
         if self._only_overdue:
             return verdict.needs_a_decision
-        if verdict.is_table_unread and not self._is_by_id:  # a row without a task may be done
+        if verdict.is_table_unread and not self._is_by_id:
+            # The receipts can't be read, so take only the rows that the tracker lists as open work.
+            # Any other row may be done already.
             return verdict.is_outstanding or verdict.is_uncertain
         return self._is_by_id or verdict.may_be_outstanding
 
@@ -177,11 +213,14 @@ class _Dismissal:
         if not row.state:
             return "not in the ledger"
         if not row.is_for_consumers():
-            return f"{row.state}, so no consumer owes it"
+            return f"{row.state}, so no consumer is expected to handle it"
         return f"not among the events that {self._name} subscribes to"
 
     def _dead_letters(self) -> DeadLetters | None:
-        """A consumer's work can be dismissed even if its rule or its queue is out of reach."""
+        """Return the subscription's dead letters, or None if its rule or queue is unavailable.
+
+        That isn't an error, because the consumer's work can be dismissed without them.
+        """
         tracking = self._tracking
         if not any(rule.name == self._name for rule in tracking.rules):
             return None
@@ -193,7 +232,10 @@ class _Dismissal:
 
 
 def _receipt_of_open_work(verdict: Verdict) -> str | None:
-    """The id of the receipt, which all awaited rows of a session share."""
+    """Return the id of an unfinished delivery's receipt, or None.
+
+    All rows that a session handler awaits in one session share the same receipt.
+    """
     receipt = verdict.progress.receipt
     return receipt.id if receipt and verdict.may_be_outstanding else None
 

@@ -22,7 +22,7 @@ _FORECAST = (
 
 
 def drop_chosen(queues: DeadLetters, chosen: Selection | list[str], options: RunOptions) -> bool:
-    """Delete the dead letters that ids or filters choose. Return whether nothing failed."""
+    """Delete the dead letters that match the ids or filters. Return True if nothing failed."""
     job = _job(queues, options)
     in_queue, missed = queues.read_all()
     warn_of_unseen(queues, missed)
@@ -37,10 +37,10 @@ def drop_chosen(queues: DeadLetters, chosen: Selection | list[str], options: Run
 def drop_after_a_dismissal(
     queues: DeadLetters, dismissed: Collection[str], chosen: Selection | None, options: RunOptions
 ) -> bool:
-    """Delete the dead letters of a consumer's dismissed deliveries. Return whether all went.
+    """Delete the dead letters of a consumer's dismissed deliveries. Return True if nothing failed.
 
-    The filters can choose further dead letters, of work that is done since or has left the ledger.
-    No question has covered those yet, so this asks one.
+    The filters in `chosen` may match other dead letters too, whose deliveries have since been done
+    or have expired from the ledger. The user is asked to confirm before those are deleted.
     """
     deleted = 0
     others = []
@@ -55,7 +55,8 @@ def drop_after_a_dismissal(
         print_note(f"Deleted {count(deleted, 'dead letter')}.", "green")
     warn_of_unseen(queues, visit.missed)
     job = _job(queues, options)
-    if chosen and (letters := _selected(queues, others, chosen)):
+    letters = _selected(queues, others, chosen) if chosen else []
+    if letters:
         _ask_and_delete(queues, letters, job)
     return not (job.failed or visit.missed)
 
@@ -76,17 +77,23 @@ def _ask_and_delete(queues: DeadLetters, letters: Sequence[DeadLetter], job: Job
 def _named(
     queues: DeadLetters, in_queue: Sequence[DeadLetter], ids: list[str], job: Job
 ) -> list[DeadLetter]:
-    """A message id names exactly one dead letter, so that one is taken whoever it belongs to."""
+    """Return the dead letters that the ids name, and record a failure for each id that names none.
+
+    A delivery id selects only this subscription's dead letters. An SQS message id names exactly one
+    dead letter, so it selects that dead letter even if it belongs to another subscription.
+    """
     wanted = set(ids)
     why_not = dict.fromkeys(ids, f"{queues.rule.name} has no dead letter with this id")
     letters = []
     for letter in in_queue:
         if letter.message_id in wanted:
             letters.append(letter)
-        elif letter.name in wanted and (why := queues.why_not_its_own(letter)):
-            why_not[letter.name] = f"{why}. To delete it anyway, give the id {letter.message_id}"
         elif letter.name in wanted:
-            letters.append(letter)
+            if why := queues.why_not_its_own(letter):
+                fix = f"To delete it anyway, give the id {letter.message_id}"
+                why_not[letter.name] = f"{why}. {fix}"
+            else:
+                letters.append(letter)
     found = {id for letter in letters for id in (letter.name, letter.message_id)}
     for id in ids:
         if id not in found:
@@ -109,7 +116,10 @@ def _selected(
 
 
 def _is_selected(queues: DeadLetters, letter: DeadLetter, selection: Selection) -> bool:
-    """The filters are about the delivery, as in every other command, and not about its failure."""
+    """Whether the dead letter's delivery matches the filters.
+
+    As in every other command, --since refers to when the delivery came, not to when it failed.
+    """
     if selection == Selection():
         return True
     row = queues.deployment.ledger.get(letter.name) or _in_place_of_an_expired_row(letter)
@@ -128,7 +138,7 @@ def _in_place_of_an_expired_row(letter: DeadLetter) -> Row:
 
 
 def _delete(queues: DeadLetters, visit: Visit, letters: Sequence[DeadLetter]) -> Iterator[Result]:
-    """Only the confirmed messages go, although more may have come for the same deliveries."""
+    """Delete the dead letters that the user confirmed, but none that have arrived since."""
     for letter, is_found in visit.find_again(letters):
         if is_found:
             visit.delete(letter)
@@ -139,6 +149,7 @@ def _delete(queues: DeadLetters, visit: Visit, letters: Sequence[DeadLetter]) ->
 
 
 def _note_on_its_row(queues: DeadLetters, letter: DeadLetter) -> None:
+    """Add the deletion of a dead letter to its delivery's history in the ledger."""
     deployment = queues.deployment
     row = None if queues.why_not_its_own(letter) else deployment.ledger.get(letter.name)
     if row:

@@ -1,4 +1,4 @@
-"""Rows as data: JSON lines for programs, and CSV for spreadsheets."""
+"""Writes ledger rows as JSON lines for programs, and as CSV for spreadsheets."""
 
 import csv
 import json
@@ -18,38 +18,40 @@ from votinova_receiver.times import LAST_DATE, iso
 from ..errors import UserError
 from ..terminal import on_one_line
 
-CELL_CHARACTERS = 16_000  # Excel takes 32,767, and counts an emoji as two
+CELL_CHARACTERS = 16_000  # an Excel cell holds 32,767 characters, and an emoji counts as two
 _COLUMNS = (
     *("id", "delivery_id", "state", "reason", "error", "event_type", "session_id", "received_at"),
     *("published_at", "source_ip", "secret_version", "idempotency_key"),
 )
 _PROGRESS_COLUMNS = ("outcome", "done_at", "delay_ms", "test", "subscription", "attempts", "late")
 _MONTH = "(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*+"
-# What a spreadsheet would turn into a number, a date, a truth value or an error.
+# Matches text that a spreadsheet would alter, as by reading it as a number, date, boolean or error.
 _NOT_TEXT = re.compile(rf"(?i)(?=.*\d)([\d\s.,:/%$€£¥()+-]|e|[ap]m|{_MONTH})+|true|false|#.*|'.*")
 _ADDRESS = re.compile(r"\d+(\.\d+){3}")
-# Where a formula could begin. Some locales split cells at semicolons, whatever the quotes.
-# The pattern also matches blanks that no sign follows. Otherwise it would try a long run of line
-# breaks again from each of them, which takes quadratic time.
+# Matches each place where a spreadsheet could see the start of a formula: the start of the text, or
+# a separator. Semicolons count, because some locales split cells there even inside quotes.
+# Group 2 is the formula's sign, such as "=". It is optional so that a long run of line breaks is
+# consumed in one match. Retrying from each line break would take quadratic time.
 _FORMULA = re.compile(r"""(^|[;\t\r\n])[\s"]*+([-=+@\uff0b\uff0d\uff1d\uff20])?""")
 
 
 class Columns(NamedTuple):
-    """The fields that `--to` adds to a row."""
+    """The fields that `--to` adds to a listed row. A value that isn't known is None."""
 
     subscription: str
     outcome: str
     done_at: str | None = None
     delay_ms: int | None = None
-    attempts: int | None = None  # None, here as in the others, if it isn't known
+    attempts: int | None = None
     late: bool | None = None
 
 
-ColumnsOf = Callable[[Row], list[Columns]] | None  # gives one for each subscription
+ColumnsOf = Callable[[Row], list[Columns]] | None  # returns a row's columns for each subscription
 
 
 def when(milliseconds: int) -> str:
-    return iso(min(max(milliseconds, 0), LAST_DATE))  # a damaged row is listed too
+    """Format a time as ISO 8601. A time out of range is clamped, so a damaged row still prints."""
+    return iso(min(max(milliseconds, 0), LAST_DATE))
 
 
 def describe(row: Row, endpoint: str) -> dict[str, Any]:
@@ -77,13 +79,20 @@ def describe(row: Row, endpoint: str) -> dict[str, Any]:
 
 
 def print_row(row: Row, endpoint: str, **more: Any) -> None:
-    """One line. `data` is spliced in, since parsing and writing it would change its numbers."""
+    """Print a row as one line of JSON, with the fields in `more` added.
+
+    The body is inserted into `data` as text, because parsing and rewriting it could change numbers.
+    """
     data = on_one_line(row.body.decode()) if is_json_object(row.body) else "null"
-    print(f'{json.dumps(describe(row, endpoint) | more)[:-1]}, "data": {data}}}', flush=True)
+    unclosed = json.dumps(describe(row, endpoint) | more).removesuffix("}")
+    print(f'{unclosed}, "data": {data}}}', flush=True)
 
 
 def write_csv(rows: Iterable[Row], endpoint: str, path: str, progress_of: ColumnsOf) -> int:
-    """Return the number of rows. The file is replaced only once all rows have been read."""
+    """Write the rows as CSV to `path`, or to standard output if it is "-".
+
+    Return the number of CSV rows. An existing file is replaced only after all rows have been read.
+    """
     if path == "-":
         with open(sys.stdout.fileno(), "w", encoding="utf-8-sig", newline="", closefd=False) as out:
             return _write(rows, endpoint, out, progress_of)
@@ -91,7 +100,7 @@ def write_csv(rows: Iterable[Row], endpoint: str, path: str, progress_of: Column
         written = _write(rows, endpoint, whole, progress_of)
         whole.seek(0)
         try:
-            # Without the byte-order mark, Excel would read it in the machine's old code page.
+            # Without the byte-order mark, Excel would read the file in a legacy encoding.
             with Path(path).expanduser().open("w", encoding="utf-8-sig", newline="") as file:
                 shutil.copyfileobj(whole, file)
         except OSError as error:
@@ -101,30 +110,47 @@ def write_csv(rows: Iterable[Row], endpoint: str, path: str, progress_of: Column
 
 def _write(rows: Iterable[Row], endpoint: str, file: IO[str], progress_of: ColumnsOf) -> int:
     writer = csv.writer(file)
-    columns = (*_COLUMNS, *(_PROGRESS_COLUMNS if progress_of else ()), "body")
+    columns = list(_COLUMNS)
+    if progress_of:
+        columns += _PROGRESS_COLUMNS
+    columns.append("body")
     writer.writerow(columns)
     written = 0
     for row in rows:
-        for more in [it._asdict() for it in progress_of(row)] if progress_of else [{}]:
+        for more in _extra_fields(row, progress_of):
             fields = describe(row, endpoint) | more
             writer.writerow(cell for name in columns for cell in _cells(fields[name]))
             written += 1
     return written
 
 
+def _extra_fields(row: Row, progress_of: ColumnsOf) -> list[dict[str, Any]]:
+    """Return the added fields of each CSV row. With --to, each subscription gets its own row."""
+    if not progress_of:
+        return [{}]
+    return [progress._asdict() for progress in progress_of(row)]
+
+
 def _cells(value: str | int | None) -> Iterator[str]:
-    """Only a body, which comes last, is long enough to run on into further cells."""
-    if not isinstance(value, str):  # a number or truth value of ours, for the spreadsheet to read
+    """Yield the cells for one value, escaped so that a spreadsheet shows text as it is.
+
+    Long text is split over several cells. Only a body is that long, and it is the last column.
+    """
+    if not isinstance(value, str):  # our own numbers and booleans need no escaping
         yield "" if value is None else str(value)
         return
     for start in range(0, len(value) or 1, CELL_CHARACTERS):
-        cell = _FORMULA.sub(_defuse, part := value[start : start + CELL_CHARACTERS])
+        part = value[start : start + CELL_CHARACTERS]
+        cell = _FORMULA.sub(_defuse, part)
         reinterpreted = _NOT_TEXT.fullmatch(part) and not _ADDRESS.fullmatch(part)
         is_defused = cell.startswith("'") and not part.startswith("'")
         yield f"'{cell}" if reinterpreted and not is_defused else cell
 
 
 def _defuse(run: re.Match[str]) -> str:
-    if not run[2]:
+    """Put an apostrophe wherever a cell could begin in a match of `_FORMULA`, to make it text."""
+    separator, sign = run.groups()
+    if not sign:
         return run[0]
-    return ("" if run[1] else "'") + re.sub(r"[;\t\r\n]", r"\g<0>'", run[0])
+    escaped = re.sub(r"[;\t\r\n]", r"\g<0>'", run[0])
+    return escaped if separator else f"'{escaped}"

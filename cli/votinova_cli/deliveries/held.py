@@ -1,4 +1,4 @@
-"""`deliveries release` and `deliveries discard`."""
+"""`deliveries release` publishes held deliveries, and `deliveries discard` gives up on them."""
 
 from dataclasses import replace
 
@@ -17,19 +17,25 @@ _HELD = ("held row", "held rows")
 
 @examples("deliveries release ID", "deliveries release --since 2h --dry-run")
 def release(rows: RowChoice, options: RunOptions, stack: StackChoice) -> bool:
-    """Publish held rows."""
-    chosen, deployment = _only_held(rows), find(stack)
+    """Publish deliveries that the receiver has held back."""
+    chosen = _only_held(rows)
+    deployment = find(stack)
     deployment.require_bus()
     job = Job(deployment, options, "release", "released", _HELD)
-    return job.run(chosen, why_not_release, lambda rows: (_release(deployment, it) for it in rows))
+    return job.run(
+        chosen, why_not_release, lambda held: (_release(deployment, row) for row in held)
+    )
 
 
 @examples("deliveries discard ID", "deliveries discard --all --yes")
 def discard(rows: RowChoice, options: RunOptions, stack: StackChoice) -> bool:
-    """Give up on held rows, without publishing them."""
-    chosen, deployment = _only_held(rows), find(stack)
+    """Give up on held deliveries, without publishing them."""
+    chosen = _only_held(rows)
+    deployment = find(stack)
     job = Job(deployment, options, "discard", "discarded", _HELD)
-    return job.run(chosen, why_not_discard, lambda rows: (_discard(deployment, it) for it in rows))
+    return job.run(
+        chosen, why_not_discard, lambda held: (_discard(deployment, row) for row in held)
+    )
 
 
 def _only_held(rows: RowChoice) -> Selection | list[str]:
@@ -51,7 +57,8 @@ def _release(deployment: Deployment, row: Row) -> Result:
     except NoLongerHeld as error:
         return Result(row.ref, str(error))
     if fresh is None:
-        return Result(row.ref, remark="a resend got in meanwhile, so it isn't published twice")
+        remark = "Votinova has resent this delivery in the meantime, so it isn't published twice"
+        return Result(row.ref, remark=remark)
     endpoint = deployment.manifest.endpoint
     publisher = Publisher(deployment.ledger, deployment.bus, endpoint, deployment.now)
     [attempt] = publisher.publish([fresh])

@@ -7,7 +7,9 @@ from ..deployed.letter_format import DeadLetter
 from ..terminal import count, print_json, print_note, print_result, text
 from .export import when
 
-NOT_FOUND_AGAIN = "SQS didn't hand it out a second time. Run this command again shortly"
+NOT_FOUND_AGAIN = (
+    "SQS didn't return this dead letter on the second read. Run this command again shortly"
+)
 _WIDEST_ID_COLUMN = 64
 _LONGEST_ERROR = 500
 
@@ -21,16 +23,16 @@ def show_letters(queues: DeadLetters, letters: Sequence[DeadLetter], as_json: bo
 
 
 def warn_of_unseen(queues: DeadLetters, missed: int = 0) -> None:
-    """Say which failures a listing or a command couldn't cover."""
-    for whose in queues.failures.unread:
-        print_note(f"The failures of {whose} can't be read, so they are left out.", "yellow")
+    """Warn about failed events that couldn't be read, and that the command therefore left out."""
+    for target in queues.failures.unread:
+        print_note(f"The failures of {target} can't be read, so they are left out.", "yellow")
     if missed:
         print_note(_not_handed_out(missed), "yellow")
 
 
 def _not_handed_out(missed: int) -> str:
     return (
-        f"SQS counts {count(missed, 'more dead letter')} than it handed out. Another command may "
+        f"SQS counts {count(missed, 'more dead letter')} than it returned. Another command may "
         "be reading the queue, or the count may be a minute old. Run this command again shortly."
     )
 
@@ -49,7 +51,7 @@ def _as_data(queues: DeadLetters, letter: DeadLetter) -> dict[str, str | None]:
 
 
 def _print_table(queues: DeadLetters, letters: Sequence[DeadLetter]) -> None:
-    """An id is never cut, so that it can be copied."""
+    """Print a line for each dead letter. Ids are never shortened, so that they can be copied."""
     id_width = min(max(len(letter.name) for letter in letters), _WIDEST_ID_COLUMN)
     type_width = max(len(_event_type(letter)) for letter in letters)
 

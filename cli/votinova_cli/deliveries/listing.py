@@ -1,7 +1,7 @@
-"""`deliveries list`, and the line that each row gets."""
+"""The `deliveries list` command, and the `Listing` class that prints ledger rows."""
 
 import sys
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from itertools import islice
 from typing import Annotated
 
@@ -9,12 +9,12 @@ from rich.text import Text
 from typer import Option
 
 from votinova_receiver.ledger.rows import Row, State
-from votinova_receiver.ledger.search import select
+from votinova_receiver.ledger.search import Selection, select
 from votinova_receiver.ledger.table import PAGE_ROWS
 from votinova_receiver.protocol.contract import CATALOGUE
 
 from .. import options as o
-from ..deployed.deployment import StackChoice, find
+from ..deployed.deployment import Deployment, StackChoice, find
 from ..deployed.subscriptions import batches
 from ..deployed.tracking import Tracking
 from ..errors import UserError
@@ -23,10 +23,20 @@ from .export import Columns, print_row, when, write_csv
 from .progress import Figures, as_delay, not_done
 
 _TYPE_WIDTH = max(map(len, CATALOGUE))
-_NARROWEST, _SESSION_WIDTH = 15, 24
+_NARROWEST = 15  # the event column is never narrower than this
+_SESSION_WIDTH = 24
 _WIDE = 100  # a narrower terminal has no room for the time at which a delivery was done
-_TO = Option(metavar="SUBSCRIPTION", help="Only what this one takes, with its outcome. Repeatable.")
-_NOT_DONE = Option(metavar="SUBSCRIPTION", help="Only what this one hasn't finished. Repeatable.")
+_TO = Option(
+    metavar="SUBSCRIPTION",
+    help="List only the deliveries that this subscription matches, with outcomes. Repeatable.",
+)
+_NOT_DONE = Option(
+    metavar="SUBSCRIPTION",
+    help="List only the deliveries that this subscription hasn't finished. Repeatable.",
+)
+_CSV = Option(
+    metavar="FILE", help="Write a CSV file for a spreadsheet. Pass - for standard output."
+)
 
 
 @o.examples(
@@ -43,51 +53,76 @@ def list_deliveries(
     not_done_by: Annotated[o.Texts, _NOT_DONE] = None,
     limit: o.Limit = None,
     as_json: o.Json = False,
-    csv: Annotated[o.Text, Option(metavar="FILE", help="For a spreadsheet; - prints it.")] = None,
+    csv: Annotated[o.Text, _CSV] = None,
     stack: StackChoice,
 ) -> None:
     """List deliveries, newest first."""
-    if as_json and csv is not None:
-        raise UserError("Pass --json or --csv, not both.")
-    if csv == "":
-        raise UserError("--csv needs the name of a file, or - for standard output.")
-    if not_done_by and state not in (None, State.PUBLISHED):
-        raise UserError("--not-done-by lists published deliveries, so leave --state out.")
+    _check_options(as_json, csv, not_done_by, state)
     selection = filters.selection(State.PUBLISHED if not_done_by else state)
     deployment = find(stack)
     o.warn_if_it_outlasts_the_ledger(selection, deployment)
     if limit is None:
-        is_a_period = to and filters.since  # the closing figures should then cover all of it
-        limit = 0 if as_json or csv or is_a_period else o.DEFAULT_LIMIT
-    page = limit and min(limit + 1, PAGE_ROWS)
-    rows = select(deployment.ledger, selection, newest_first=True, page=page)
+        # With --to and --since, the totals at the end should cover the whole period.
+        sums_up_a_period = to and filters.since
+        limit = 0 if as_json or csv or sums_up_a_period else o.DEFAULT_LIMIT
+    rows = _newest_first(deployment, selection, limit)
     if not_done_by:
         rows = not_done(Tracking(deployment), not_done_by, rows)
-    figures = Figures(Tracking(deployment), to) if to else None
-    if figures:
+    figures = None
+    if to:
+        figures = Figures(Tracking(deployment), to)
         rows = figures.taken(rows)
 
-    wanted, endpoint = islice(rows, limit or None), deployment.manifest.endpoint
-    if csv:
-        shown = write_csv(wanted, endpoint, csv, figures.add if figures else None)
-    else:
-        shown = Listing(as_json, endpoint, figures).show_all(wanted)
-    if csv and csv != "-":
-        print_note(f"Wrote {count(shown, 'row')} to {csv}.")
-    for line in figures.summary() if figures else ():
-        print_note(line, "bold")
+    wanted = islice(rows, limit or None)
+    shown = _write_rows(wanted, deployment.manifest.endpoint, figures, as_json, csv)
     if not shown:
         print_note("No deliveries match.")
     elif next(rows, None):
         print_note(f"Showing the newest {limit:,}. For all of them, pass --limit 0.", "dim")
 
 
+def _check_options(
+    as_json: bool, csv: str | None, not_done_by: list[str] | None, state: State | None
+) -> None:
+    if as_json and csv is not None:
+        raise UserError("Pass --json or --csv, not both.")
+    if csv == "":
+        raise UserError("--csv needs the name of a file, or - for standard output.")
+    if not_done_by and state not in (None, State.PUBLISHED):
+        raise UserError("--not-done-by lists published deliveries, so leave --state out.")
+
+
+def _newest_first(deployment: Deployment, selection: Selection, limit: int) -> Iterator[Row]:
+    # Read one extra row, to learn whether the limit cut the list short.
+    page = min(limit + 1, PAGE_ROWS) if limit else 0
+    return select(deployment.ledger, selection, newest_first=True, page=page)
+
+
+def _write_rows(
+    rows: Iterable[Row], endpoint: str, figures: Figures | None, as_json: bool, csv: str | None
+) -> int:
+    """Write the rows in the chosen format, and then any totals. Return how many were written."""
+    if csv:
+        written = write_csv(rows, endpoint, csv, figures.add if figures else None)
+        if csv != "-":
+            print_note(f"Wrote {count(written, 'row')} to {csv}.")
+    else:
+        written = Listing(as_json, endpoint, figures).show_all(rows)
+    if figures:
+        for line in figures.summary():
+            print_note(line, "bold")
+    return written
+
+
 class Listing:
-    """Prints rows as they come. An id is never cut: on a narrow terminal the event gives way."""
+    """Prints rows as they come. On a narrow terminal it shortens the event, but never the id."""
 
     def __init__(self, as_json: bool, endpoint: str, figures: Figures | None = None) -> None:
-        self._as_json, self._endpoint, self._figures = as_json, endpoint, figures
-        self._day = self._session = ""
+        self._as_json = as_json
+        self._endpoint = endpoint
+        self._figures = figures
+        self._day = ""
+        self._session = ""
         self._id_width = 0
         names = figures.names if figures else []
         self._name_width = max(map(len, names)) + 1 if len(names) > 1 else 0
@@ -95,7 +130,8 @@ class Listing:
     def show_all(self, rows: Iterable[Row]) -> int:
         shown = 0
         for page in batches(rows, PAGE_ROWS):
-            self._id_width = max(self._id_width, *(len(row.ref) for row in page))
+            longest_id = max(len(row.ref) for row in page)
+            self._id_width = max(self._id_width, longest_id)
             for row in page:
                 self.show(row)
             shown += len(page)
@@ -104,7 +140,8 @@ class Listing:
     def show(self, row: Row) -> None:
         if not self._figures:
             self._show(row, None)
-        for progress in self._figures.add(row) if self._figures else ():
+            return
+        for progress in self._figures.add(row):
             self._show(row, progress)
 
     def _show(self, row: Row, progress: Columns | None) -> None:
@@ -115,31 +152,42 @@ class Listing:
         day, _, clock = when(row.entered_at).partition("T")
         if day != self._day:
             self._day = day
-            print_result(f"{day}, UTC", "bold")
-            if progress:
-                to = "to".ljust(self._name_width) if self._name_width else ""
-                headings = _figures("attempts", "done", "delay")
-                print_result(f"{'came':<9}{to}{'outcome':<12}{headings}event", "dim")
-        event = text(": ".join(filter(None, [row.reason, row.event_type])))
+            self._print_heading(day, has_outcomes=progress is not None)
         start = text(f"{clock[:8]} ")
         if progress and self._name_width:
             start += text(progress.subscription.ljust(self._name_width))
         start += _columns(progress, day) if progress else styled(row.state or "", 10)
         room = out.width - start.cell_len - 1 - self._id_width if out.is_terminal else sys.maxsize
-        width = max(_NARROWEST, min(room, _TYPE_WIDTH))
-        event.truncate(width, overflow="ellipsis" if out.is_terminal else "ignore")
-        event.pad_right(max(0, width - event.cell_len))
-        line = start + event
+        line = start + _event_column(row, room)
         if room > _TYPE_WIDTH + _SESSION_WIDTH:
             line += text(f" {row.session_id or '-':<{_SESSION_WIDTH}}", "dim")
-        elif row.session_id != self._session:  # there is no room beside the row, so it goes above
+        elif row.session_id != self._session:  # no room for a session column, so print a heading
             print_result(f"Session {row.session_id}" if row.session_id else "No session", "dim")
         self._session = row.session_id
         print_result(line + text(f" {row.ref}"))
 
+    def _print_heading(self, day: str, has_outcomes: bool) -> None:
+        print_result(f"{day}, UTC", "bold")
+        if has_outcomes:
+            to = "to".ljust(self._name_width) if self._name_width else ""
+            headings = _figures("attempts", "done", "delay")
+            print_result(f"{'came':<9}{to}{'outcome':<12}{headings}event", "dim")
+
+
+def _event_column(row: Row, room: int) -> Text:
+    """Format the event type, after the reason if the row was held, to fit the available room."""
+    event = text(": ".join(filter(None, [row.reason, row.event_type])))
+    width = max(_NARROWEST, min(room, _TYPE_WIDTH))
+    event.truncate(width, overflow="ellipsis" if out.is_terminal else "ignore")
+    event.pad_right(max(0, width - event.cell_len))
+    return event
+
 
 def _columns(progress: Columns, day: str) -> Text:
-    """The time at which it was done has its date, unless that is the day on which it came."""
+    """Format a subscription's outcome for a delivery that came on `day`.
+
+    The finishing time includes a date only if the delivery was finished on another day.
+    """
     done_at = progress.done_at or ""
     shown = f"at {done_at[11:19]}" if done_at.startswith(day) else done_at[5:16].replace("T", " ")
     delay = "" if progress.delay_ms is None else as_delay(progress.delay_ms)

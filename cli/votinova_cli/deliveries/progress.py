@@ -1,4 +1,4 @@
-"""What subscriptions have made of listed deliveries: `--to` and `--not-done-by`."""
+"""Finds what subscriptions did with each delivery, for the options `--to` and `--not-done-by`."""
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
@@ -20,29 +20,33 @@ from .export import Columns, when
 
 
 class Figures:
-    """Finds some subscriptions' outcomes for each row, and sums up those that were listed."""
+    """Finds the named subscriptions' outcomes for each row, and totals them for the listed rows."""
 
     def __init__(self, tracking: Tracking, names: list[str]) -> None:
         self._tracking = tracking
         self._rules = [tracking.rule(name) for name in dict.fromkeys(names)]
         self.names = [rule.name for rule in self._rules]
-        self._unlisted = defaultdict[Key, dict[str, Columns]](dict)  # by row and subscription
+        # The outcomes of rows that have been read but not yet listed, by row and subscription.
+        self._unlisted = defaultdict[Key, dict[str, Columns]](dict)
         self._listed: dict[str, list[Columns]] = {name: [] for name in self.names}
         self._tests = 0
 
     def taken(self, rows: Iterable[Row]) -> Iterator[Row]:
-        """The rows that concern a subscription, or would if they weren't held."""
+        """Yield the rows that concern a named subscription, including held rows that it matches."""
         ledger = self._tracking.deployment.ledger
         warned: set[str] = set()
         for batch in batches(rows, BATCH_KEYS):
-            # Several rows and subscriptions can ask for the same session.
+            # Cache each session's rows, because several rows and subscriptions may need them.
             of_session = cache(lambda id: list(select(ledger, Selection(session_id=id))))
             for rule in self._rules:
-                found = self._tracking.verdicts(rule.name, batch, of_session)
-                _warn_of_unknowns(found, warned)
-                # Of several consumers, the least finished counts, or else the one that was last.
-                found.sort(key=lambda it: (-it.outcome.rank, it.done_at or LAST_DATE))
-                for verdict in found:
+                verdicts = self._tracking.verdicts(rule.name, batch, of_session)
+                _warn_of_unknowns(verdicts, warned)
+                # If a subscription has several consumers, the verdict that sorts last is kept. That
+                # is the least finished consumer or, among equals, the one that finished last.
+                verdicts.sort(
+                    key=lambda verdict: (-verdict.outcome.rank, verdict.done_at or LAST_DATE)
+                )
+                for verdict in verdicts:
                     self._unlisted[verdict.row.key][rule.name] = self._columns(verdict)
                 for row in batch:
                     if row.state is State.HELD and rule.matches(row):
@@ -50,35 +54,45 @@ class Figures:
             yield from (row for row in batch if row.key in self._unlisted)
 
     def _columns(self, verdict: Verdict) -> Columns:
-        receipt = verdict.progress.receipt
-        declared = (watch.consumer.declared for watch in self._tracking.of(verdict.subscription))
-        # Only `once` counts attempts. It has made none if it has left no sign of one.
-        is_counted = any(
-            each.function == verdict.function and each.written_by != BY_HAND for each in declared
-        )
-        may_have_run = verdict.outcome in (Outcome.DONE, Outcome.NOT_TRACKED) or not is_counted
-        is_unknown = may_have_run or verdict.progress.remedy is Remedy.CHECK
         return Columns(
             verdict.subscription,
             verdict.outcome,
             when(verdict.done_at) if verdict.done_at else None,
             verdict.delay_ms,
-            attempts=(receipt and receipt.attempts) or (None if is_unknown else 0),
+            attempts=self._attempts(verdict),
             late=verdict.late,
         )
 
+    def _attempts(self, verdict: Verdict) -> int | None:
+        """Return how often the consumer has tried the delivery, or None if that isn't known."""
+        receipt = verdict.progress.receipt
+        if receipt and receipt.attempts:
+            return receipt.attempts
+        may_have_run = verdict.outcome in (Outcome.DONE, Outcome.NOT_TRACKED)
+        if may_have_run or verdict.progress.remedy is Remedy.CHECK:
+            return None
+        # The `once` decorator records every attempt, so no record means no attempt. Receipts that
+        # are written by the user's own code don't count attempts.
+        for watch in self._tracking.of(verdict.subscription):
+            declared = watch.consumer.declared
+            if declared.function == verdict.function and declared.written_by != BY_HAND:
+                return 0
+        return None
+
     def add(self, row: Row) -> list[Columns]:
-        """Count a row of `taken` as it is listed."""
-        found = list(self._unlisted.pop(row.key).values())
-        self._tests += row.is_test()
-        for columns in [] if row.is_test() else found:
-            self._listed[columns.subscription].append(columns)
-        return found
+        """Add a row that `taken` yielded to the totals. Return each subscription's columns."""
+        all_columns = list(self._unlisted.pop(row.key).values())
+        if row.is_test():
+            self._tests += 1
+        else:
+            for columns in all_columns:
+                self._listed[columns.subscription].append(columns)
+        return all_columns
 
     def summary(self) -> Iterator[str]:
+        """Yield the lines of totals that follow the listing."""
         for name, listed in self._listed.items():
             outcomes = Counter(columns.outcome for columns in listed)
-            delays = [columns.delay_ms for columns in listed if columns.delay_ms is not None]
             counts = ", ".join(f"{size:,} {outcome}" for outcome, size in outcomes.most_common())
             if listed:
                 yield f"{name}, of {len(listed):,} listed: {counts}."
@@ -88,17 +102,23 @@ class Figures:
                 listing = self._tracking.deployment.address.quoted(f"redrive {name} --dry-run")
                 yield (
                     '  "not tracked" means that the receiver can\'t see what the target did. '
-                    f"To list the events that it failed on, run {listing}."
+                    f"To list the events that the target failed on, run {listing}."
                 )
-            if late := sum(bool(columns.late) for columns in listed):
-                yield f"  {late:,} missed the deadline."
-            if delays:
-                usual, longest = as_delay(median(delays)), as_delay(max(delays))
-                yield f"  Delay: median {usual}, longest {longest}."
-            if untimed := outcomes[Outcome.DONE] - len(delays):
-                yield f"  No delay is known for {untimed:,} of those that are done."
+            yield from _timing(listed, done=outcomes[Outcome.DONE])
         if self._tests:
             yield f"Tests aren't counted: {self._tests:,} listed."
+
+
+def _timing(listed: list[Columns], done: int) -> Iterator[str]:
+    """Yield lines about missed deadlines and delays. `done` is the number of finished rows."""
+    late = [columns for columns in listed if columns.late]
+    if late:
+        yield f"  {len(late):,} missed the deadline."
+    delays = [columns.delay_ms for columns in listed if columns.delay_ms is not None]
+    if delays:
+        yield f"  Delay: median {as_delay(median(delays))}, longest {as_delay(max(delays))}."
+    if untimed := done - len(delays):
+        yield f"  No delay is known for {untimed:,} of the finished deliveries."
 
 
 def as_delay(ms: float) -> str:
@@ -106,22 +126,29 @@ def as_delay(ms: float) -> str:
 
 
 def not_done(tracking: Tracking, names: list[str], rows: Iterable[Row]) -> Iterator[Row]:
-    """The rows that some consumer of these subscriptions hasn't settled, `not sent` included."""
-    rules, warned = [tracking.require_tracked(name) for name in names], set[str]()
+    """Yield the rows that a consumer of the named subscriptions hasn't finished or dismissed.
+
+    This includes rows whose outcome is `not sent`.
+    """
+    rules = [tracking.require_tracked(name) for name in names]
+    warned: set[str] = set()
     for batch in batches(rows, BATCH_KEYS):
-        found = [verdict for rule in rules for verdict in tracking.verdicts(rule.name, batch)]
-        _warn_of_unknowns(found, warned)
-        keys = {verdict.row.key for verdict in found if not verdict.progress.is_settled}
+        verdicts = [verdict for rule in rules for verdict in tracking.verdicts(rule.name, batch)]
+        _warn_of_unknowns(verdicts, warned)
+        keys = {verdict.row.key for verdict in verdicts if not verdict.progress.is_settled}
         yield from (row for row in batch if row.key in keys)
 
 
-def _warn_of_unknowns(found: Iterable[Verdict], warned: set[str]) -> None:
-    """Once for each function, whose name it adds to `warned`."""
-    for verdict in found:
+def _warn_of_unknowns(verdicts: Iterable[Verdict], warned: set[str]) -> None:
+    """Warn if a function may have handled deliveries for which it has no receipts.
+
+    Each function is warned about only once. `warned` collects the names of those functions.
+    """
+    for verdict in verdicts:
         is_unsure = (
             verdict.progress.remedy is Remedy.CHECK or verdict.outcome is Outcome.NOT_TRACKED
         )
         if is_unsure and verdict.may_be_outstanding and verdict.function not in warned:
             warned.add(verdict.function)
-            why = f"{verdict.function} has no receipts from the time of some of these"
+            why = f"{verdict.function} has no receipts from the time of some of these deliveries"
             print_note(f"{why}, so it may have done them.", "yellow")

@@ -1,4 +1,4 @@
-"""`deliveries show`: what happened to one delivery."""
+"""The `deliveries show` command, which tells what happened to one delivery."""
 
 import base64
 import json
@@ -24,11 +24,11 @@ from .advice import Advice
 from .export import print_row, when
 
 _WHY_HELD = {
-    HoldReason.REPLAY: "The same signed request came earlier under another id: a captured "
-    "request, or an identical delivery that arrived late.",
+    HoldReason.REPLAY: "The same signed request came earlier under another id. Either someone "
+    "captured the request and sent it again, or an identical delivery arrived late.",
     HoldReason.CONFLICT: "Its id already belongs to a delivery with another body.",
-    HoldReason.UNROUTABLE: "Its body is not a JSON object with a usable event.",
-    HoldReason.REJECTED: "EventBridge can't take it.",
+    HoldReason.UNROUTABLE: "Its body is not a JSON object with a usable event type.",
+    HoldReason.REJECTED: "EventBridge can't accept the event.",
 }
 
 
@@ -38,7 +38,8 @@ def show_delivery(
 ) -> None:
     """Show what happened to one delivery, all the way to its consumers."""
     deployment = find(stack)
-    if not (rows := operator.named(deployment.ledger, name)):
+    rows = operator.named(deployment.ledger, name)
+    if not rows:
         raise UserError(
             f"No delivery {name} in the ledger: it never got a 200, or it has expired. A test's id "
             f"starts with test-. For the ids that were refused, run "
@@ -47,36 +48,48 @@ def show_delivery(
     for position, row in enumerate(rows):
         handled = _outcomes(deployment, row)
         if as_json:
-            endpoint, body = deployment.manifest.endpoint, base64.b64encode(row.body).decode()
-            print_row(row, endpoint, body_base64=body, subscriptions=handled)
+            body = base64.b64encode(row.body).decode()
+            print_row(row, deployment.manifest.endpoint, body_base64=body, subscriptions=handled)
             continue
-        if position:
+        if position > 0:
             print_result("")
-        print_result(text(f"{row.ref}  ", "bold") + styled(row.state))
-        facts = (fact for fact in _facts(deployment, row) if fact[1])
-        terminal.print_grid([text(label, "dim"), text(value)] for label, value in facts)
-        if row.state is State.HELD:
-            for verb in ("discard",) if operator.why_not_release(row) else ("release", "discard"):
-                print_result(f"To {verb}", "dim")
-                print_indented(deployment.address.command("deliveries", verb, ids=[row.ref]), 0)
-        if handled is not None:
-            print_result("Subscriptions" if handled else "No subscription matches it.", "dim")
-        for outcome in handled or ():
-            print_result(text(f"  {outcome['subscription']}: ") + styled(outcome["progress"]))
-            print_indented(outcome["detail"], 4)
-            for line in outcome["advice"]:
-                print_indented(line, 4, "cyan")
-        print_result("Body", "dim")
-        print_result(row.body.decode(errors="backslashreplace"))
+        _print_delivery(deployment, row, handled)
+
+
+def _print_delivery(deployment: Deployment, row: Row, handled: list[dict[str, Any]] | None) -> None:
+    print_result(text(f"{row.ref}  ", "bold") + styled(row.state))
+    facts = _facts(deployment, row)
+    terminal.print_grid([text(label, "dim"), text(value)] for label, value in facts if value)
+    if row.state is State.HELD:
+        verbs = ["discard"] if operator.why_not_release(row) else ["release", "discard"]
+        for verb in verbs:
+            print_result(f"To {verb}", "dim")
+            print_indented(deployment.address.command("deliveries", verb, ids=[row.ref]), 0)
+    if handled is not None:
+        _print_outcomes(handled)
+    print_result("Body", "dim")
+    print_result(row.body.decode(errors="backslashreplace"))
+
+
+def _print_outcomes(outcomes: list[dict[str, Any]]) -> None:
+    print_result("Subscriptions" if outcomes else "No subscription matches it.", "dim")
+    for outcome in outcomes:
+        print_result(text(f"  {outcome['subscription']}: ") + styled(outcome["progress"]))
+        print_indented(outcome["detail"], 4)
+        for line in outcome["advice"]:
+            print_indented(line, 4, "cyan")
 
 
 def _outcomes(deployment: Deployment, row: Row) -> list[dict[str, Any]] | None:
-    """One for each consumer that the row concerns. None if that can't be said."""
+    """Describe the row's outcome in each consumer that it concerns.
+
+    Return None if the row isn't meant for consumers, or if the subscriptions can't be listed.
+    """
     if not row.is_for_consumers():
         return None
     try:
         tracking = Tracking(deployment)
-    except ClientError as error:  # the row itself matters most when the bus is gone
+    except ClientError as error:  # still show the row, even if the bus has been deleted
         terminal.print_note(f"Can't list the subscriptions: {explain(error)}", "yellow")
         return None
     verdicts = (verdict for name in tracking.names for verdict in _verdicts(tracking, name, row))
@@ -91,47 +104,73 @@ def _verdicts(tracking: Tracking, name: str, row: Row) -> list[Verdict]:
 
 
 def _whether_it_is_owed(verdict: Verdict) -> str:
+    """Return a sentence on whether the consumer must still handle the delivery, or nothing."""
     if verdict.is_overdue:
         return " It is overdue."
     if verdict.is_uncertain:
         return " It came while the rule was changing, so it may never have been sent."
     if verdict.may_be_outstanding and not (verdict.is_outstanding or verdict.is_table_unread):
-        return " It isn't owed: it was settled earlier, or isn't known to have been sent."
+        return (
+            " It doesn't count as unfinished: either it was done or dismissed earlier, or it isn't "
+            "known to have been sent to this consumer."
+        )
     return ""
 
 
-def _describe(tracking: Tracking, verdict: Verdict) -> dict[str, Any]:
-    deployment, name, progress = tracking.deployment, verdict.subscription, verdict.progress
-    receipt, redo, detail = progress.receipt, verdict.redo, progress.why
+def _detail(tracking: Tracking, verdict: Verdict) -> str:
+    """Explain a delivery's outcome in one consumer, in a few sentences."""
+    name = verdict.subscription
+    detail = verdict.progress.why
     if verdict.function:
         detail = f"In the function {verdict.function}. {detail}"
-    elif name not in (*tracking.tracked, *tracking.tracker.malformed):
-        arns = ", ".join(each["Arn"] for each in deployment.targets(tracking.rule(name).rule))
-        where = f"The target is {arns}" if arns else "Its rule has no target"
-        detail = (
-            f"{where}. The receiver can't see what a target does with an event. If the target "
-            f"failed, {deployment.address.quoted(f'redrive {name} --dry-run')} shows the error."
-        )
-    if redo and verdict.first_done_at:
+    elif name not in tracking.tracked and name not in tracking.tracker.malformed:
+        detail = _about_a_plain_target(tracking, name)
+    if verdict.redo and verdict.first_done_at:
         detail += f" The delivery was first done at {to_the_second(verdict.first_done_at)}."
-    detail += _whether_it_is_owed(verdict)
-    outcome, at = progress.outcome, receipt and (receipt.at or receipt.finished_at)
-    # Programs that read this know no `ignored`. Only a receipt shows that the handler saw the row.
-    if outcome is Outcome.IGNORED:
-        outcome = Outcome.DONE if receipt else Outcome.NOT_TRACKED
-    endpoint, delivery_id = deployment.manifest.endpoint, verdict.row.delivery_id
+    return detail + _whether_it_is_owed(verdict)
+
+
+def _about_a_plain_target(tracking: Tracking, name: str) -> str:
+    deployment = tracking.deployment
+    targets = deployment.targets(tracking.rule(name).rule)
+    arns = ", ".join(target["Arn"] for target in targets)
+    where = f"The target is {arns}" if arns else "Its rule has no target"
+    listing = deployment.address.quoted(f"redrive {name} --dry-run")
+    return (
+        f"{where}. The receiver can't see what a target does with an event. If the target "
+        f"failed, {listing} shows the error."
+    )
+
+
+def _reported_outcome(verdict: Verdict) -> Outcome:
+    """Return the outcome to print. Programs that parse the output don't know `ignored`.
+
+    An ignored delivery is reported as done if a receipt shows that the handler saw it.
+    """
+    if verdict.outcome is not Outcome.IGNORED:
+        return verdict.outcome
+    return Outcome.DONE if verdict.progress.receipt else Outcome.NOT_TRACKED
+
+
+def _describe(tracking: Tracking, verdict: Verdict) -> dict[str, Any]:
+    """Return a delivery's outcome in one consumer, with the fields that --json prints."""
+    progress = verdict.progress
+    receipt = progress.receipt
+    detail = _detail(tracking, verdict)
+    at = (receipt.at or receipt.finished_at) if receipt else None
+    endpoint = tracking.deployment.manifest.endpoint
     is_gap = verdict.may_be_outstanding and progress.remedy is Remedy.REPLAY
     return {
-        "subscription": name,
-        "progress": outcome,
+        "subscription": verdict.subscription,
+        "progress": _reported_outcome(verdict),
         "outstanding": verdict.is_outstanding,
         "overdue": verdict.is_overdue,
         "function": verdict.function or None,
-        "idempotency_key": idempotency_key(endpoint, delivery_id, redo or None),
+        "idempotency_key": idempotency_key(endpoint, verdict.row.delivery_id, verdict.redo or None),
         "at": when(at) if at else None,
         "done_at": when(verdict.first_done_at) if verdict.first_done_at else None,
         "attempts": receipt.attempts if receipt else 0,
-        "error": (receipt and receipt.error) or None,
+        "error": receipt.error if receipt and receipt.error else None,
         "detail": detail,
         "advice": list(Advice(tracking).replay([verdict])) if is_gap else progress.warnings,
     }
@@ -145,6 +184,7 @@ def _history_line(entry: dict[str, Any]) -> tuple[str, str]:
 
 
 def _facts(deployment: Deployment, row: Row) -> Iterator[tuple[str, str]]:
+    """Yield a label and a value for each fact about the row. A value may be empty."""
     ledger = deployment.ledger
     yield "Event", row.event_type
     yield "Session", row.session_id
@@ -155,7 +195,10 @@ def _facts(deployment: Deployment, row: Row) -> Iterator[tuple[str, str]]:
         yield "Held", f"{row.reason}. {_WHY_HELD[row.reason]} {row.error}"
         yield "First id", operator.first_id(ledger, row) or ""
         if lost := operator.unstored_copies(ledger, row):
-            yield "Flood", f"{lost} more came, which release 0.1.0 didn't store"
+            yield (
+                "Flood",
+                f"{lost} more came with the same signed body, which release 0.1.0 didn't store",
+            )
     if row.attempts:
         yield "Sweeper", terminal.count(row.attempts, "attempt")
     if row.state is State.PENDING:
