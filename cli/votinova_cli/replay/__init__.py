@@ -1,1 +1,1 @@
-"""`replay` and `redrive`."""
+"""The commands `replay` and `redrive`, which send deliveries again."""

@@ -1,4 +1,8 @@
-"""Decides which rows a replay sends, and to whom, and says beforehand what that will do."""
+"""Decides which rows a replay sends and to which subscriptions, and warns of the effects.
+
+A plain replay sends a delivery again, and a consumer that has already done it skips it. A redo is
+a replay with its own id, which makes a consumer do finished work again.
+"""
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
@@ -18,16 +22,16 @@ from ..deployed.operator import may_be_forgotten
 from ..deployed.subscriptions import batches
 from ..deployed.tracking import Tracking
 
-_TOO_OLD = "older than the retention, so consumers could act twice; use --to with --redo"
-_DISMISSED = "dismissed for {}; to send one all the same, give its id"
+_TOO_OLD = "older than the retention period, so consumers could act twice; use --to with --redo"
+_DISMISSED = "dismissed for {}; to replay a dismissed delivery, give its id"
 
 
 class Plan(NamedTuple):
-    """What is done with one row."""
+    """Says how one row is replayed."""
 
-    asks: tuple[str, ...] = ()  # the subscriptions that will owe it
-    only_to: tuple[str, ...] = ()  # those that get it; if empty, every rule does
-    redo: str = ""
+    asks: tuple[str, ...] = ()  # the subscriptions that will be expected to finish the delivery
+    only_to: tuple[str, ...] = ()  # the subscriptions to send it to; if empty, it goes to all rules
+    redo: str = ""  # the id of the redo to send; empty for a plain replay
 
     def entries(self, row: Row, endpoint: str) -> list[envelope.Entry]:
         aimed = [envelope.entry_for(to, row, endpoint, self.redo or None) for to in self.only_to]
@@ -37,138 +41,201 @@ class Plan(NamedTuple):
 def _judged(
     tracking: Tracking, names: list[str], rows: Iterable[Row]
 ) -> Iterator[tuple[Row, list[Verdict]]]:
+    """Yield each row with its verdicts, which say how far the named subscriptions have got."""
     for batch in batches(rows, BATCH_KEYS):
-        found = defaultdict[Key, list[Verdict]](list)
-        for verdict in (it for name in names for it in tracking.verdicts_if_readable(name, batch)):
-            found[verdict.row.key].append(verdict)
-        yield from ((row, found[row.key]) for row in batch)
+        verdicts_by_row = defaultdict[Key, list[Verdict]](list)
+        for name in names:
+            for verdict in tracking.verdicts_if_readable(name, batch):
+                verdicts_by_row[verdict.row.key].append(verdict)
+        for row in batch:
+            yield row, verdicts_by_row[row.key]
 
 
 def rows_that_need_a_replay(tracking: Tracking, name: str) -> list[Row]:
-    """What `--overdue` chooses from, oldest first."""
-    # If a type has moved here from another subscription of the function, that subscription still
-    # owes its older rows, but only this subscription's rule can deliver them.
+    """Return the failed or overdue rows that a replay to `name` would finish, oldest first."""
+    # Look at every subscription of the same function. An event type may have moved from one of them
+    # to `name`. Its older rows still count as the old subscription's work, but only the rule of
+    # `name` can deliver them.
     sharing = {other for watch in tracking.of(name) for other in watch.consumer.subscriptions}
-    rows = {
-        verdict.row.key: verdict.row
-        for watch in (watch for other in sorted(sharing) for watch in tracking.of(other))
-        for verdict in tracking.tracker.open_work(watch)
-        if verdict.needs_a_replay and verdict.replay_to == name
-    }
+    rows: dict[Key, Row] = {}
+    for subscription in sorted(sharing):
+        for watch in tracking.of(subscription):
+            for verdict in tracking.tracker.open_work(watch):
+                if verdict.needs_a_replay and verdict.replay_to == name:
+                    rows[verdict.row.key] = verdict.row
     return sorted(rows.values(), key=lambda row: row.entered_at)
+
+
+def _done_in_a_former_table(verdicts: list[Verdict]) -> set[str]:
+    """Return the subscriptions that did the delivery before they got their present table.
+
+    The present table has no receipt for the delivery, so a replay would make them act again.
+    """
+    return {verdict.subscription for verdict in verdicts if verdict.is_done_in_a_former_table}
 
 
 @dataclass
 class ToAll:
-    """A replay without --to. Each tracked consumer that will act on a row is asked for it."""
+    """Plans a replay without --to, which goes to all rules.
+
+    Each tracked consumer that will act on a replayed row is then expected to finish that row.
+    """
 
     tracking: Tracking
     job: Job
     is_by_id: bool
-    _plans: dict[Key, Plan] = field(default_factory=dict)  # only those that aren't the default
+    _plans: dict[Key, Plan] = field(
+        default_factory=dict
+    )  # a row with the default plan has no entry
     _warnings: Counter[str] = field(default_factory=Counter)
 
     def sift(self, rows: Iterable[Row]) -> Iterator[Row]:
-        tracking, deployment = self.tracking, self.tracking.deployment
-        for row, found in _judged(tracking, tracking.tracked, rows):
-            dismissed = {it.subscription for it in found if it.is_dismissed and not self.is_by_id}
-            done = {it.subscription for it in found if it.is_done_in_a_former_table}
-            takes = {rule.name for rule in tracking.rules if found and rule.matches(row)}
-            others, spared = takes - dismissed - done, takes & (dismissed | done)
+        """Yield the rows that will be replayed, and store the plan for each."""
+        deployment = self.tracking.deployment
+        for row, verdicts in _judged(self.tracking, self.tracking.tracked, rows):
+            matching = self._matching(row, verdicts)
+            dismissed = matching & self._dismissed_for(verdicts)
+            spared = dismissed | (matching & _done_in_a_former_table(verdicts))
+            recipients = matching - spared
             if may_be_forgotten(deployment.ledger, row, deployment.now()):
                 self.job.refuse(row, _TOO_OLD)
-            elif spared and not others:
-                why = _DISMISSED if spared & dismissed else "done by {} under its former table"
+            elif spared and not recipients:
+                why = _DISMISSED if dismissed else "done by {} under its former table"
                 self.job.refuse(row, why.format(" and ".join(sorted(spared))))
             else:
-                # An event goes to all rules or to one. So to spare a subscription, each of the
-                # others gets a copy of its own.
-                only_to = tuple(sorted(others)) if spared else ()
-                # This sends the delivery itself, which can't do a redo, so it asks for none.
-                acting = (it for it in found if it.is_dismissed or not it.redo)
-                asks = others & {it.subscription for it in acting if not it.needs_no_replay}
-                sent = (verdict for verdict in found if verdict.subscription in others)
-                self._warnings.update(it for verdict in sent for it in verdict.progress.warnings)
-                if asks or only_to:
-                    self._plans[row.key] = Plan(tuple(asks), only_to)
+                self._add_plan(row, verdicts, recipients, spares_any=bool(spared))
                 yield row
+
+    def _matching(self, row: Row, verdicts: list[Verdict]) -> set[str]:
+        """Return the subscriptions that match the row, or none if no tracked consumer gets it."""
+        if not verdicts:
+            return set()
+        return {rule.name for rule in self.tracking.rules if rule.matches(row)}
+
+    def _dismissed_for(self, verdicts: list[Verdict]) -> set[str]:
+        """Return the subscriptions to skip because the delivery was dismissed for them."""
+        if self.is_by_id:  # replaying a delivery by its id undoes a dismissal
+            return set()
+        return {verdict.subscription for verdict in verdicts if verdict.is_dismissed}
+
+    def _add_plan(
+        self, row: Row, verdicts: list[Verdict], recipients: set[str], spares_any: bool
+    ) -> None:
+        # An event is addressed either to all rules or to one. So to skip a subscription, the replay
+        # sends a separate event to each of the other subscriptions.
+        only_to = tuple(sorted(recipients)) if spares_any else ()
+        asks = set()
+        for verdict in verdicts:
+            if verdict.subscription not in recipients:
+                continue
+            self._warnings.update(verdict.progress.warnings)
+            # A plain replay can't finish a redo, so it isn't expected to.
+            is_about_a_redo = verdict.redo and not verdict.is_dismissed
+            if not is_about_a_redo and not verdict.needs_no_replay:
+                asks.add(verdict.subscription)
+        if asks or only_to:
+            self._plans[row.key] = Plan(tuple(asks), only_to)
 
     def plan_of(self, row: Row) -> Plan:
         return self._plans.get(row.key, Plan())
 
     def forecast(self) -> Iterator[str]:
-        yield "Each target gets them again, and acts twice unless it drops duplicates itself."
+        yield "Each target gets the deliveries again, and acts twice unless it drops duplicates."
         yield from counted(self._warnings)
-        spared = "It skips a subscription that has it dismissed, or done under a former table."
+        spared = (
+            "The replay skips each subscription for which the delivery was dismissed, or was done "
+            "under a former table."
+        )
         yield from counted(spared for plan in self._plans.values() if plan.only_to)
 
 
 @dataclass
 class ToOne:
-    """A replay with --to."""
+    """Plans a replay with --to, which goes to one subscription."""
 
     tracking: Tracking
     job: Job
     is_by_id: bool
     rule: Rule
-    redo: str  # the id of a new redo; if empty, each row is sent as it was last asked for
+    # The id of a new redo. If it is empty, a row that has had a redo is sent as its latest redo,
+    # and any other row is sent as a plain replay.
+    redo: str
     _last_redos: dict[Key, str] = field(default_factory=dict)
     _sent: int = 0
-    _acting: int = 0
+    _acting: int = 0  # how many of the rows are done already, and would be done again by the redo
     _warnings: Counter[str] = field(default_factory=Counter)
     _why_untracked: str = ""
 
     def sift(self, rows: Iterable[Row]) -> Iterator[Row]:
-        name = self.rule.name
-        for row, found in _judged(self.tracking, [name], rows):
-            if why := self._why_not(row, found):
+        """Yield the rows that will be replayed, and collect the facts for the forecast."""
+        for row, verdicts in _judged(self.tracking, [self.rule.name], rows):
+            if why := self._why_not(row, verdicts):
                 self.job.refuse(row, why)
                 continue
-            if not self.redo and all(verdict.needs_no_replay for verdict in found):
-                self.job.left_out["done already"] += 1  # which is no failure, even for an id
-                continue
-            if not self.redo and (redo := max(verdict.redo for verdict in found)):
-                self._last_redos[row.key] = redo
-            self._count(found)
+            if not self.redo:
+                if all(verdict.needs_no_replay for verdict in verdicts):
+                    # This isn't a failure, even if the user named the delivery by its id.
+                    self.job.left_out["done already"] += 1
+                    continue
+                if last_redo := max(verdict.redo for verdict in verdicts):
+                    self._last_redos[row.key] = last_redo
+            self._count(verdicts)
             yield row
 
     def plan_of(self, row: Row) -> Plan:
         to = (self.rule.name,)
-        return Plan(to, to, self.redo or self._last_redos.get(row.key, ""))
+        return Plan(asks=to, only_to=to, redo=self.redo or self._last_redos.get(row.key, ""))
 
-    def _why_not(self, row: Row, found: list[Verdict]) -> str | None:
-        deployment, name = self.tracking.deployment, self.rule.name
-        [entry] = self.plan_of(row).entries(row, deployment.manifest.endpoint)
-        if not (found and self.rule.takes(entry)):
+    def _why_not(self, row: Row, verdicts: list[Verdict]) -> str | None:
+        """Return the reason why the row must not be replayed, or None if it may be."""
+        name = self.rule.name
+        [entry] = self.plan_of(row).entries(row, self.tracking.deployment.manifest.endpoint)
+        if not (verdicts and self.rule.takes(entry)):
             return f"not among the events that {name} subscribes to"
-        if not self.is_by_id and any(verdict.is_dismissed for verdict in found):
+        if not self.is_by_id and any(verdict.is_dismissed for verdict in verdicts):
             return _DISMISSED.format(name)
-        consumers = [watch.consumer for watch in self.tracking.of(name)]
         if self.redo:
-            # Code that writes its own receipts stores a redo's apart from the delivery's. If it
-            # hasn't done the delivery, it would act on the redo, and again on a later plain copy.
-            by_hand = {it.declared.function for it in consumers if not it.uses_once}
-            if any(it.function in by_hand and not it.has_a_record for it in found):
-                return "no receipt yet, so there is nothing to redo; use --skip-done"
-            return None
-        # A target whose records expire, or that keeps none, may have forgotten so old an id.
-        if not may_be_forgotten(deployment.ledger, row, deployment.now()):
-            return None
-        is_remembered = consumers and not any(each.may_forget(row) for each in consumers)
-        return None if is_remembered else _TOO_OLD
+            return self._why_not_redo(verdicts)
+        return _TOO_OLD if self._may_have_forgotten(row) else None
 
-    def _count(self, found: list[Verdict]) -> None:
+    def _why_not_redo(self, verdicts: list[Verdict]) -> str | None:
+        # A function that writes receipts with its own code stores one for the delivery and another
+        # for the redo. If the delivery has no receipt yet, the function would act on the redo, and
+        # then act again on any later duplicate of the delivery.
+        consumers = [watch.consumer for watch in self.tracking.of(self.rule.name)]
+        without_once = {
+            consumer.declared.function for consumer in consumers if not consumer.uses_once
+        }
+        for verdict in verdicts:
+            if verdict.function in without_once and not verdict.has_a_record:
+                return "no receipt yet, so there is nothing to redo; use --skip-done"
+        return None
+
+    def _may_have_forgotten(self, row: Row) -> bool:
+        """Whether the row is so old that the target may no longer recognise it as a duplicate."""
+        deployment = self.tracking.deployment
+        if not may_be_forgotten(deployment.ledger, row, deployment.now()):
+            return False
+        watches = self.tracking.of(self.rule.name)
+        if not watches:  # the target keeps no receipts that we know of
+            return True
+        return any(watch.consumer.may_forget(row) for watch in watches)
+
+    def _count(self, verdicts: list[Verdict]) -> None:
+        """Add one row, given by its verdicts, to the totals and warnings of the forecast."""
         self._sent += 1
-        self._acting += any(map(self._will_act_again, found))
-        for verdict in found:
-            progress, now = verdict.progress, self.tracking.deployment.now()
+        if any(self._will_act_again(verdict) for verdict in verdicts):
+            self._acting += 1
+        for verdict in verdicts:
+            progress = verdict.progress
             self._warnings.update(progress.warnings)
-            self._warnings.update(
-                f"The kept {kind} has expired, so the session is redone only if that is sent too."
-                for kind in (
-                    progress.receipt.expired(now) if progress.receipt and self.redo else ()
-                )
-            )
+            if self.redo and progress.receipt:
+                for event_type in progress.receipt.expired(self.tracking.deployment.now()):
+                    warning = (
+                        f"The consumer's stored {event_type} has expired, so the session is "
+                        "redone only if you replay that event too."
+                    )
+                    self._warnings[warning] += 1
             if verdict.is_table_unread or not verdict.function:
                 self._why_untracked = progress.why
 
@@ -177,15 +244,20 @@ class ToOne:
         return bool(receipt and receipt.finished and self.redo not in receipt.redone)
 
     def forecast(self) -> Iterator[str]:
-        watches, share = self.tracking.of(self.rule.name), f"{self._acting:,} of {self._sent:,}"
+        """Yield the warnings that the user sees before confirming the replay."""
+        watches = self.tracking.of(self.rule.name)
         if not watches:
             yield f"{self._sent:,} may be done twice: nothing shows what this target has done."
         elif self._why_untracked:
             yield self._why_untracked
         elif not all(watch.consumer.own.name for watch in watches):
-            yield "Lambda calls a plain function there, so work outside `once` may be done twice."
+            yield (
+                "The consumer's entry point is a plain function, so work outside `once` may be "
+                "done twice."
+            )
         elif self.redo:
-            yield f"Done already, and will act again: {share}."
+            yield f"Done already, and will act again: {self._acting:,} of {self._sent:,}."
         yield from counted(self._warnings)
-        if any(":sns:" in it["Arn"] for it in self.tracking.deployment.targets(self.rule.rule)):
-            yield "The target is a topic, so its other subscribers get copies too."
+        targets = self.tracking.deployment.targets(self.rule.rule)
+        if any(":sns:" in target["Arn"] for target in targets):
+            yield "The target is a topic, so its other subscribers get these events again too."

@@ -1,4 +1,4 @@
-"""`redrive`: lists a subscription's dead letters, or sends them to it again."""
+"""The `redrive` command lists a subscription's dead letters, or sends their events again."""
 
 from collections.abc import Iterator
 from contextlib import suppress
@@ -27,15 +27,16 @@ from ..terminal import print_note
 def redrive(
     name: Annotated[str, Argument(metavar="SUBSCRIPTION")], options: RunOptions, stack: StackChoice
 ) -> bool:
-    """Send a subscription's dead letters to it again.
+    """Send the events in a subscription's dead-letter queue to that subscription again.
 
     With --dry-run, list each dead letter with its delivery id, type, time and error, and leave it
-    in the queue. A dead letter is deleted only once the bus has taken its event. To delete one
-    without sending it, use `deliveries dismiss`.
+    in the queue. A dead letter is deleted only once the bus has accepted its event. To delete a
+    dead letter without sending it, use `deliveries dismiss`.
     """
     deployment = find(stack)
     tracking = Tracking(deployment)
-    if options.dry_run:  # a rule that can't deliver is just when its errors are wanted
+    if options.dry_run:
+        # Allow a rule that can't deliver, because that is when the user most needs the errors.
         rule = subscriptions.named(tracking.rules, name)
     else:
         rule = subscriptions.require(deployment, tracking.rules, name)
@@ -43,7 +44,7 @@ def redrive(
     if not queues.failures.queues:
         replay = deployment.address.quoted(f"replay --to {name} --skip-done --since 1d --dry-run")
         raise UserError(
-            f"{name} has no dead-letter queue that you can read. To send it deliveries from the "
+            f"{name} has no dead-letter queue that you can read. To replay deliveries from the "
             f"ledger instead, start with {replay}."
         )
     noun = ("dead letter", "dead letters")
@@ -64,14 +65,18 @@ def redrive(
 
 
 def _forecast(queues: DeadLetters, letters: list[DeadLetter]) -> Iterator[str]:
-    if staying := sum(bool(queues.why_not_its_own(letter)) for letter in letters):
-        yield f"{staying:,} of them can't be sent to {queues.rule.name}, and will stay queued."
+    staying = [letter for letter in letters if queues.why_not_its_own(letter)]
+    if staying:
+        yield f"{len(staying):,} of them can't be sent to {queues.rule.name}, and will stay queued."
 
 
 def _send_all(
     tracking: Tracking, queues: DeadLetters, visit: Visit, letters: list[DeadLetter]
 ) -> Iterator[Result]:
-    """A delivery that has failed several times has several dead letters, but is sent once."""
+    """Send each dead letter's event, and then delete the dead letter.
+
+    A delivery that has failed several times has several dead letters, but is sent only once.
+    """
     sent: set[str] = set()
     for letter, is_found in visit.find_again(letters):
         key = letter.content.event.idempotency_key if letter.content else ""
@@ -81,14 +86,18 @@ def _send_all(
             result = Result(letter.name, remark="a duplicate was just sent", is_dropped=True)
         else:
             result = _send(tracking, queues, letter)
-        yield result  # first, so that the count includes what was sent even if the delete fails
+        # Yield before deleting, so that a sent event is counted even if the deletion fails.
+        yield result
         if not result.failure:
             sent.add(key)
             visit.delete(letter)
 
 
 def _send(tracking: Tracking, queues: DeadLetters, letter: DeadLetter) -> Result:
-    """A result without a failure means that the dead letter can be deleted."""
+    """Send one dead letter's event.
+
+    The caller deletes the dead letter afterwards, unless the result is a failure.
+    """
     deployment = tracking.deployment
     rule = queues.rule
     why_it_stays = queues.why_not_its_own(letter)
@@ -99,14 +108,18 @@ def _send(tracking: Tracking, queues: DeadLetters, letter: DeadLetter) -> Result
     if remark := _why_it_needs_no_sending(verdicts):
         return Result(letter.name, remark=remark, is_dropped=True)
     if _may_be_done_in_a_former_table(tracking, rule.name, row, verdicts):
-        fix = "replay it by its id" if row else "its row has expired, so resend it from the panel"
-        why = f"the consumer may have done it while it had its former table. If not, {fix}"
+        if row:
+            fix = "If not, replay it by its id"
+        else:
+            fix = "If not, resend it from Votinova's panel, because its row has expired"
+        why = f"the consumer may have done this delivery while using its former table. {fix}"
         return _stays(queues, letter, why)
     entry = entry_of(letter.content, rule)
     if not rule.takes(entry):
         return _stays(queues, letter, f"the rule of {rule.name} no longer matches it")
     if row:
-        # If a redo was started since, send that redo. Otherwise the consumer would act on both.
+        # If someone has started a redo of this delivery since it failed, send the redo instead.
+        # Otherwise the consumer would act on both the delivery and the redo.
         if redo := max((verdict.redo for verdict in verdicts), default=""):
             entry = entry_for(rule.name, row, deployment.manifest.endpoint, redo)
         tracking.tracker.note_replay(rule.name, [row], deployment.caller)
@@ -116,7 +129,7 @@ def _send(tracking: Tracking, queues: DeadLetters, letter: DeadLetter) -> Result
         return Result(letter.name, f"EventBridge answered {error}, so it stays in the queue")
     if row:
         by = deployment.caller
-        with suppress(LedgerUnavailable):  # the event was sent, so its dead letter must still go
+        with suppress(LedgerUnavailable):  # the event was sent, so delete its dead letter anyway
             operator.add_to_history(
                 deployment.ledger, row, Action.REDRIVEN, by, deployment.now(), to=rule.name
             )
@@ -124,6 +137,7 @@ def _send(tracking: Tracking, queues: DeadLetters, letter: DeadLetter) -> Result
 
 
 def _stays(queues: DeadLetters, letter: DeadLetter, why: str) -> Result:
+    """Return a failure that says why the dead letter stays queued, and how to delete it."""
     dismiss = queues.deployment.address.quoted(
         f"deliveries dismiss --to {queues.rule.name}", letter.message_id
     )
@@ -139,9 +153,12 @@ def _why_it_needs_no_sending(verdicts: list[Verdict]) -> str | None:
 
 
 def _may_be_done_in_a_former_table(
-    tracking: Tracking, name: str, row: Row | None, found: list[Verdict]
+    tracking: Tracking, name: str, row: Row | None, verdicts: list[Verdict]
 ) -> bool:
-    """Nothing can tell any longer if that table is gone, or if the row is."""
+    """Whether the consumer may have done the delivery while it used an earlier table of receipts.
+
+    That can't be ruled out if the earlier table was deleted, or if the delivery's row has expired.
+    """
     if row:
-        return any(verdict.may_be_done_in_a_deleted_table for verdict in found)
+        return any(verdict.may_be_done_in_a_deleted_table for verdict in verdicts)
     return any(watch.former_tables for watch in tracking.of(name))

@@ -1,4 +1,4 @@
-"""`replay`: publishes rows again, to everyone or to one subscription."""
+"""The `replay` command publishes stored deliveries again, to all rules or to one subscription."""
 
 import os
 from collections.abc import Callable, Iterator
@@ -15,7 +15,7 @@ from votinova_receiver.ledger.rows import Action, Row
 from .. import options as o
 from ..deliveries.bulk import Job, Result, Snapshot, stop_if_locked_out
 from ..deployed import operator, subscriptions
-from ..deployed.deployment import StackChoice, find
+from ..deployed.deployment import Deployment, StackChoice, find
 from ..deployed.subscriptions import batches
 from ..deployed.tracking import Tracking
 from ..errors import UserError, explain
@@ -23,7 +23,15 @@ from ..terminal import print_note
 from .plans import Plan, ToAll, ToOne, rows_that_need_a_replay
 
 ROWS_A_REQUEST = 100
-_OVERDUE = Option("--overdue", help="Only failed or overdue work that a replay finishes.")
+_TO = Option(metavar="SUBSCRIPTION", help="Send only to this subscription.")
+_SKIP_DONE = Option("--skip-done", help="Skip the deliveries that are known to be done.")
+_REDO = Option("--redo", help="Make the consumer handle even the deliveries that it has finished.")
+_REPLAY_ID = Option(
+    metavar="ID", help="Finish an interrupted --redo, using the id that it printed."
+)
+_OVERDUE = Option(
+    "--overdue", help="Send only the failed or overdue deliveries that a replay would finish."
+)
 
 
 @o.examples(
@@ -34,10 +42,10 @@ _OVERDUE = Option("--overdue", help="Only failed or overdue work that a replay f
 )
 def replay(
     *,
-    to: Annotated[o.Text, Option(metavar="SUBSCRIPTION", help="Send only to this one.")] = None,
-    skip_done: Annotated[bool, Option("--skip-done", help="Do only the missing work.")] = False,
-    redo: Annotated[bool, Option("--redo", help="Do finished work again too.")] = False,
-    replay_id: Annotated[o.Text, Option(metavar="ID", help="Finish an interrupted redo.")] = None,
+    to: Annotated[o.Text, _TO] = None,
+    skip_done: Annotated[bool, _SKIP_DONE] = False,
+    redo: Annotated[bool, _REDO] = False,
+    replay_id: Annotated[o.Text, _REPLAY_ID] = None,
     rows: o.RowChoice,
     overdue: Annotated[bool, _OVERDUE] = False,
     state: o.InState = None,
@@ -46,32 +54,27 @@ def replay(
 ) -> bool:
     """Publish deliveries again, oldest first.
 
-    With --to and --skip-done, one subscription gets them, to fill a gap or to backfill. A
-    ConsumerFunction then does only what it hasn't done, but a queue or a plain function gets every
-    one. With --to and --redo, a ConsumerFunction does finished work again too.
-    Without --to, every rule gets them, except a subscription for which one was dismissed.
+    With --to and --skip-done, the deliveries go to one subscription, to fill a gap or to backfill.
+    A ConsumerFunction skips the deliveries that it has done, but a queue or a plain function gets
+    them all. With --to and --redo, a ConsumerFunction also does finished work again.
+    Without --to, each delivery goes to every rule, except where that delivery was dismissed.
     """
-    chosen, redo = rows.parse(state, overdue), redo or replay_id is not None
-    if to is None and (redo or skip_done):
-        raise UserError("Each of --skip-done, --redo and --replay-id goes with --to.")
-    if to is not None and redo == skip_done:
-        raise UserError(
-            "--to needs either --skip-done, to have only the missing work done, or --redo (or "
-            "--replay-id), to have finished work done again too."
-        )
-    if overdue and not skip_done:
-        raise UserError("--overdue goes with --to and --skip-done.")
-    if replay_id == "":  # an unset shell variable must not start a new redo
-        raise UserError("--replay-id can't be empty.")
+    chosen = rows.parse(state, overdue)
+    redo = redo or replay_id is not None
+    _check_options(to, skip_done, redo, replay_id, overdue)
     deployment = find(stack)
     deployment.require_bus()
     tracking = Tracking(deployment)
     rule = None if to is None else subscriptions.require(deployment, tracking.rules, to)
-    replay_id = replay_id or (os.urandom(6).hex() if redo else None)
+    if redo and not replay_id:
+        replay_id = os.urandom(6).hex()
     if replay_id and not options.dry_run:
-        print_note(f"If this is cut short, add --replay-id {replay_id} to finish it.", "dim")
+        print_note(
+            f"If this command is interrupted, add --replay-id {replay_id} to finish it.", "dim"
+        )
 
-    noun, is_by_id = ("delivery", "deliveries"), isinstance(chosen, list)
+    noun = ("delivery", "deliveries")
+    is_by_id = isinstance(chosen, list)
     job = Job(deployment, options, "replay", "replayed", noun, f" to {to or 'all rules'}")
     planner = (
         ToOne(tracking, job, is_by_id, rule, replay_id or "")
@@ -84,31 +87,64 @@ def replay(
     return job.run(chosen, why_not, send, planner.forecast, planner.sift, candidates)
 
 
+def _check_options(
+    to: str | None, skip_done: bool, redo: bool, replay_id: str | None, overdue: bool
+) -> None:
+    if to is None and (redo or skip_done):
+        raise UserError("Each of --skip-done, --redo and --replay-id goes with --to.")
+    if to is not None and redo == skip_done:
+        raise UserError(
+            "--to needs either --skip-done or --redo, but not both. With --skip-done, only the "
+            "missing work is done. With --redo (or --replay-id), finished work is done again too."
+        )
+    if overdue and not skip_done:
+        raise UserError("--overdue goes with --to and --skip-done.")
+    if replay_id == "":  # an unset shell variable must not start a new redo
+        raise UserError("--replay-id can't be empty.")
+
+
 def _send(
     tracking: Tracking, plan_of: Callable[[Row], Plan], new_redo: str | None, rows: Snapshot
 ) -> Iterator[Result]:
-    deployment, by = tracking.deployment, tracking.deployment.caller
+    """Publish the rows as their plans say, and yield a result for each row."""
+    deployment = tracking.deployment
+    caller = deployment.caller
 
     def record(row: Row, error: str | None) -> Result:
+        """Add the replay to the row's history, unless EventBridge answered with an error."""
         if error:
             return Result(row.ref, f"EventBridge answered {error}")
-        to = {"to": " and ".join(names)} if (names := plan_of(row).only_to) else {}
+        names = plan_of(row).only_to
+        to = {"to": " and ".join(names)} if names else {}
         try:
             now = deployment.now()
-            operator.add_to_history(deployment.ledger, row, Action.REPLAYED, by, now, **to)
+            operator.add_to_history(deployment.ledger, row, Action.REPLAYED, caller, now, **to)
         except LedgerUnavailable as failure:
             return Result(row.ref, f"replayed, but not recorded: {explain(failure)}")
         return Result(row.ref)
 
     with ThreadPoolExecutor(BATCH_ENTRIES) as pool:
-        for asked in batches(rows, ROWS_A_REQUEST):
-            for name in sorted({name for row in asked for name in plan_of(row).asks}):
-                its_rows = [row for row in asked if name in plan_of(row).asks]
-                tracking.tracker.note_replay(name, its_rows, by, new_redo)
-            for batch in batches(asked, BATCH_ENTRIES):
-                endpoint = deployment.manifest.endpoint
-                sent = [(row, it) for row in batch for it in plan_of(row).entries(row, endpoint)]
-                errors = deployment.bus.put(entry for _, entry in sent)
-                stop_if_locked_out(errors)
-                failed = {row.key: it for (row, _), it in zip(sent, errors, strict=True) if it}
-                yield from pool.map(record, batch, (failed.get(row.key) for row in batch))
+        for group in batches(rows, ROWS_A_REQUEST):
+            # Note the expected work before publishing, so that a lost event becomes overdue.
+            for name in sorted({name for row in group for name in plan_of(row).asks}):
+                expected = [row for row in group if name in plan_of(row).asks]
+                tracking.tracker.note_replay(name, expected, caller, new_redo)
+            for batch in batches(group, BATCH_ENTRIES):
+                errors = _publish(deployment, plan_of, batch)
+                yield from pool.map(record, batch, errors)
+
+
+def _publish(
+    deployment: Deployment, plan_of: Callable[[Row], Plan], rows: list[Row]
+) -> list[str | None]:
+    """Put the rows' events on the bus. Return an error code, or None, for each row."""
+    keys = []
+    entries = []
+    for row in rows:
+        for entry in plan_of(row).entries(row, deployment.manifest.endpoint):
+            keys.append(row.key)
+            entries.append(entry)
+    errors = deployment.bus.put(entries)
+    stop_if_locked_out(errors)
+    error_by_key = {key: error for key, error in zip(keys, errors, strict=True) if error}
+    return [error_by_key.get(row.key) for row in rows]
