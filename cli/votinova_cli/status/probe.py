@@ -97,7 +97,7 @@ def _run_query(deployment: Deployment, title: str, to_find: str | None, wait: in
             time.sleep(0.5)
             answer = logs.get_query_results(queryId=query_id)
         if answer["status"] != "Complete":
-            return problem(f"the query ended with the status {answer['status']}", fix)
+            return problem(f"the query ended as {answer['status']}", fix)
         if not to_find or answer["results"]:
             return ok("found the probe" if to_find else "AWS ran it")
         if time.monotonic() >= deadline:
