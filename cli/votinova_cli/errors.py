@@ -1,4 +1,4 @@
-"""Turns the errors that a user can fix into one line that says how."""
+"""Turns each error that a user can fix into one line of advice."""
 
 import traceback
 
@@ -9,13 +9,23 @@ from votinova_receiver.errors import LedgerUnavailable, VotinovaError
 
 _SIGN_IN = "Sign in again (`aws login`, `aws sso login`, or fresh keys), or pass --profile."
 _BAD_KEYS = (
-    *("ExpiredToken", "ExpiredTokenException", "RequestExpired", "InvalidClientTokenId"),
-    *("InvalidSignatureException", "SignatureDoesNotMatch", "UnrecognizedClientException"),
+    "ExpiredToken",
+    "ExpiredTokenException",
+    "RequestExpired",
+    "InvalidClientTokenId",
+    "InvalidSignatureException",
+    "SignatureDoesNotMatch",
+    "UnrecognizedClientException",
 )
 _DENIED = ("AccessDenied", "AccessDeniedException", "AuthorizationError")
 _THROTTLED = (
-    *("Throttling", "ThrottlingException", "Throttled", "RequestThrottled"),
-    *("RequestLimitExceeded", "ProvisionedThroughputExceededException", "TooManyRequestsException"),
+    "Throttling",
+    "ThrottlingException",
+    "Throttled",
+    "RequestThrottled",
+    "RequestLimitExceeded",
+    "ProvisionedThroughputExceededException",
+    "TooManyRequestsException",
 )
 _OFFLINE = (boto.ConnectionError, boto.HTTPClientError)
 
@@ -25,7 +35,7 @@ class UserError(VotinovaError):
 
 
 def explain(error: BaseException) -> str | None:
-    """None for an error that is a bug, and so should show its traceback."""
+    """Return advice for the user, or None if the error is a bug and should show its traceback."""
     match error:
         case LedgerUnavailable(__cause__=BaseException() as cause):
             return explain(cause)
@@ -38,30 +48,38 @@ def explain(error: BaseException) -> str | None:
         case _ if _is_about_credentials(error):
             return f"Your AWS credentials are missing or have expired ({error}). {_SIGN_IN}"
         case boto.ClientError():
-            said = " ".join([str(error), *getattr(error, "__notes__", ())])
-            return explain_code(error_code(error), error.operation_name) or said
+            aws_message = " ".join([str(error), *getattr(error, "__notes__", ())])
+            return explain_code(error_code(error), error.operation_name) or aws_message
     return str(error) if isinstance(error, boto.BotoCoreError) else None
 
 
 def explain_code(code: str, operation: str) -> str | None:
+    """Return advice for an AWS error code about credentials or permissions, or else None."""
     if code in _BAD_KEYS:
         return f"AWS doesn't accept your credentials ({code}). Check --region. {_SIGN_IN}"
     if code in _DENIED:
         return (
-            f"AWS denied {operation}. Check --stack and --profile; the role needs the receiver's "
-            "grant_read to look, or grant_operate to change things (docs/permissions.md)."
+            f"AWS denied {operation}. Check --stack and --profile. Your role needs the receiver's "
+            "grant_read to read, or grant_operate to make changes (docs/permissions.md)."
         )
     return None
 
 
 def is_the_callers(error: BaseException) -> bool:
-    """Whether it is about who is asking or from where, and so says nothing of the receiver."""
+    """Return whether the error is due to the caller's credentials, role, request rate or network.
+
+    Such an error says nothing about the health of the receiver.
+    """
     is_refused = error_code(error) in (*_BAD_KEYS, *_DENIED, *_THROTTLED)
     return is_refused or isinstance(error, _OFFLINE) or _is_about_credentials(error)
 
 
 def _is_about_credentials(error: BaseException) -> bool:
-    """botocore's providers let out errors of any type, at the first call or at a later refresh."""
+    """Return whether the error was raised while botocore was getting credentials.
+
+    A credential provider can raise an error of any type, at the first call or at a later refresh.
+    So this function checks the traceback as well as the type.
+    """
     frames = traceback.walk_tb(error.__traceback__)
     modules = {frame.f_globals.get("__name__") for frame, _ in frames}
     is_known = isinstance(error, boto.NoCredentialsError | boto.SSOError | boto.TokenRetrievalError)

@@ -1,4 +1,7 @@
-"""The entry point. Known errors become one line of advice and an exit code, here alone."""
+"""The command line's entry point.
+
+This is the only place that turns a known error into one line of advice and an exit code.
+"""
 
 import functools
 import inspect
@@ -17,8 +20,9 @@ from typer.core import TyperCommand
 
 from votinova_shared.commands import COMMAND
 
-# A command is a function. Its parameters are the options, and its docstring is the help. It returns
-# False for exit code 1, or another exit code.
+# Each command is a function, named here as module:function. The function's parameters are the
+# command's options, and its docstring is the help. It returns None or True for exit code 0, False
+# for exit code 1, or the exit code itself.
 COMMANDS = {
     "demo": "local.demo:demo",
     "dev": "local.dev:dev",
@@ -37,9 +41,10 @@ COMMANDS = {
     "deliveries release": "deliveries.held:release",
     "deliveries discard": "deliveries.held:discard",
 }
-# The top of the help has a line for each first word. They stand here, so it loads no command.
+# The top-level help shows one line for each command or group of commands. The lines are kept here,
+# so that showing that help imports no command.
 SUMMARIES = {
-    "demo": "Play a live session locally, faults included.",
+    "demo": "Play a made-up session locally, with simulated faults.",
     "dev": "Serve the real receiver on this machine.",
     "send": "Sign and send one made-up delivery.",
     "simulate": "Play whole made-up sessions.",
@@ -48,20 +53,24 @@ SUMMARIES = {
     "replay": "Publish deliveries again.",
     "redrive": "List a subscription's dead letters, or send them again.",
     "secret": "Store or rotate the signing secret.",
-    "sessions": "See whole sessions, and what is outstanding.",
-    "deliveries": "Search the ledger, dismiss work, and settle held rows.",
+    "sessions": "Show sessions, and any unfinished work on them.",
+    "deliveries": "Search or dismiss deliveries; release or discard held rows.",
 }
 
 
 def main() -> None:
-    # A pipe on Windows isn't UTF-8, and a delivery can hold any letter.
+    # A delivery can contain any Unicode character, but a pipe on Windows isn't UTF-8. Escape the
+    # characters that can't be encoded, instead of failing.
     cast(io.TextIOWrapper, sys.stdout).reconfigure(errors="backslashreplace")
-    sys.set_int_max_str_digits(0)  # a signed body can hold a number of any length
+    # A delivery can contain an integer of any length, so lift Python's limit on digits.
+    sys.set_int_max_str_digits(0)
     try:
         words = [word for word in sys.argv[1:] if not word.startswith("-")]
         make_app(words[0] if words else "")(prog_name=COMMAND)
     except Exception as error:
-        from .errors import explain  # these load botocore and rich, which the help does without
+        # These modules are imported late because they load botocore and rich, which would slow down
+        # --help.
+        from .errors import explain
         from .terminal import print_note
 
         if (advice := explain(error)) is None:
@@ -71,12 +80,17 @@ def main() -> None:
     finally:
         try:
             sys.stdout.flush()
-        except BrokenPipeError:  # the reader has left, and Python would complain as it exits
+        except BrokenPipeError:
+            # The program that read our output, such as `head`, has exited. Discard the rest of the
+            # output, or Python would print an error when it flushes again at exit.
             os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
 
 
 def make_app(first_word: str | None = None) -> typer.Typer:
-    """Only the commands under the first word are imported, or with None all of them."""
+    """Build the Typer app, and import only the commands whose names start with `first_word`.
+
+    If `first_word` is None, every command is imported.
+    """
     app = typer.Typer(add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
     app.callback(no_args_is_help=True)(_top)
     for word, summary in SUMMARIES.items():
@@ -84,7 +98,8 @@ def make_app(first_word: str | None = None) -> typer.Typer:
         if is_wanted and word in COMMANDS:
             _add(app, word, COMMANDS[word])
             continue
-        app.add_typer(group := typer.Typer(help=summary, no_args_is_help=True), name=word)
+        group = typer.Typer(help=summary, no_args_is_help=True)
+        app.add_typer(group, name=word)
         for name, location in COMMANDS.items():
             if is_wanted and name.startswith(f"{word} "):
                 _add(group, name.removeprefix(f"{word} "), location)
@@ -93,7 +108,7 @@ def make_app(first_word: str | None = None) -> typer.Typer:
 
 def _print_version(wanted: bool) -> None:
     if wanted:
-        from importlib.metadata import version  # slow to load
+        from importlib.metadata import version  # imported late, because it is slow to load
 
         print(COMMAND, version(COMMAND))
         raise typer.Exit
@@ -107,41 +122,63 @@ def _top(version: Annotated[bool, _VERSION] = False) -> None:
 
 
 class _Strict(TyperCommand):
-    """Typer would keep only an option's last value, and take even another option for a value."""
+    """A command that refuses a repeated option, and an option whose value is missing.
+
+    Typer would silently keep only the last value of a repeated option. If a value was missing,
+    Typer would use the next option as the value.
+    """
 
     def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
-        params: list[Any] = self.params
-        need_a_value = {
-            name for it in params if not getattr(it, "is_flag", True) for name in it.opts
-        }
-        for word, following in pairwise(args[: args.index("--") + 1] if "--" in args else args):
+        self._refuse_missing_values(ctx, args)
+        self._refuse_repeated_options(ctx, args)
+        return super().parse_args(ctx, args)
+
+    def _refuse_missing_values(self, ctx: Any, args: list[str]) -> None:
+        need_a_value: set[str] = set()
+        for parameter in self.params:
+            if not getattr(parameter, "is_flag", True):
+                need_a_value.update(parameter.opts)
+        if "--" in args:  # the words after "--" are never options
+            args = args[: args.index("--") + 1]
+        for word, following in pairwise(args):
             if word in need_a_value and re.match(r"-[^\d]", following):
-                ctx.fail(f"{word} needs a value. If that is {following}, write {word}={following}.")
+                ctx.fail(
+                    f"{word} needs a value. If {following} is the value, write {word}={following}."
+                )
+
+    def _refuse_repeated_options(self, ctx: Any, args: list[str]) -> None:
         given: list[Any] = self.make_parser(ctx).parse_args(list(args))[2]
         for option in given:
             if given.count(option) > 1 and not option.multiple and not option.is_flag:
                 ctx.fail(f"{option.opts[0]} takes one value, and was given more than once.")
-        return super().parse_args(ctx, args)
 
 
 def _add(app: typer.Typer, name: str, location: str) -> None:
+    """Import the function at `location`, and add it to the app as the command `name`."""
     function = resolve_name(f"{__package__}.{location}")
 
     @functools.wraps(function)
     def run(**given: Any) -> None:
         result = _call(function, given)
-        raise typer.Exit(int(not result) if isinstance(result, bool) else result or 0)
+        raise typer.Exit(_exit_code(result))
 
     options = list(_options(function))
     run.__signature__ = inspect.Signature(options)  # type: ignore[attr-defined]
-    run.__annotations__ = {each.name: each.annotation for each in options}
+    run.__annotations__ = {option.name: option.annotation for option in options}
+    examples = [f"  {COMMAND} {example}" for example in function.examples]
     # \b stops the help formatter from joining the lines.
-    lines = ["\b", "Examples:", *(f"  {COMMAND} {each}" for each in function.examples)]
+    lines = ["\b", "Examples:", *examples]
     app.command(name, cls=_Strict, epilog="\n".join(lines))(run)
 
 
+def _exit_code(result: bool | int | None) -> int:
+    if result is None or result is True:
+        return 0
+    return 1 if result is False else result
+
+
 def _options(function: Any) -> Iterator[inspect.Parameter]:
-    """A parameter whose type is a dataclass stands for the options that are its fields."""
+    """Yield a function's parameters. A dataclass parameter is replaced by its fields."""
     for parameter in inspect.signature(function).parameters.values():
         if is_dataclass(parameter.annotation):
             yield from _options(parameter.annotation)
@@ -150,6 +187,7 @@ def _options(function: Any) -> Iterator[inspect.Parameter]:
 
 
 def _call(function: Any, given: dict[str, Any]) -> Any:
+    """Call a function with the parsed options, and build its dataclass parameters from them."""
     arguments = {}
     for name, parameter in inspect.signature(function).parameters.items():
         is_group = is_dataclass(parameter.annotation)

@@ -20,23 +20,36 @@ from .errors import UserError
 from .terminal import print_note
 
 T = TypeVar("T")
-LARGEST = 10**9  # of a count or of seconds
+LARGEST = 10**9  # the largest value that an option accepts as a count or as seconds
 DEFAULT_LIMIT = 50
 _AGO = re.compile(r"([0-9]{1,6}) ?([smhdw])")
 _SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86_400, "w": 604_800}
 
 _LIMIT = (
-    "The most rows to show; 0 for no limit. Default: 50. There is no limit with --json or --csv, "
-    "or if --since is given together with --to or --require."
+    "The most rows to show; 0 for no limit. Default: 50. There is no limit with --json, or with "
+    "both --since and --to. `deliveries list` also has no limit with --csv. `sessions list` also "
+    "has no limit with both --since and its own option --require."
+)
+_IDS = (
+    "Delivery ids, as `deliveries list` shows them. For the ids of a subscription's dead letters, "
+    "run `redrive NAME --dry-run`."
 )
 
 Text = str | None
 Texts = list[str] | None
-Since = Annotated[Text, Option(metavar="TIME", help="From an age (2h, 3d) or an ISO date, in UTC.")]
-Until = Annotated[Text, Option(metavar="TIME", help="Up to an age or an ISO date.")]
+Since = Annotated[
+    Text, Option(metavar="TIME", help="Start at this time: an age (2h, 3d) or an ISO date, in UTC.")
+]
+Until = Annotated[
+    Text, Option(metavar="TIME", help="End at this time: an age or an ISO date, in UTC.")
+]
 Events = Annotated[
     Texts,
-    Option("--event", metavar="TYPE", help="A type, or a family such as 'question.*'. Repeatable."),
+    Option(
+        "--event",
+        metavar="TYPE",
+        help="Only this event type, or a family such as 'question.*'. Repeatable.",
+    ),
 ]
 Session = Annotated[Text, Option(metavar="ID", help="Only this session.")]
 InState = Annotated[State | None, Option(help="Only rows in this state.")]
@@ -44,12 +57,12 @@ Limit = Annotated[
     int | None,
     Option(min=0, max=LARGEST, help=_LIMIT),
 ]
-Json = Annotated[bool, Option("--json", help="Print JSON, one object a line.")]
-Yes = Annotated[bool, Option("--yes", "-y", help="Don't ask.")]
+Json = Annotated[bool, Option("--json", help="Print JSON, one object per line.")]
+Yes = Annotated[bool, Option("--yes", "-y", help="Don't ask for confirmation.")]
 
 
 def examples(*lines: str) -> Callable[[T], T]:
-    """Give a command the examples that its help ends with."""
+    """Return a decorator that adds these examples to the end of a command's help."""
 
     def decorate(command: T) -> T:
         vars(command)["examples"] = lines
@@ -71,11 +84,14 @@ class Filters:
     until: Until = None
     events: Events = None
     session: Session = None
-    secret_version: Annotated[Text, Option(metavar="ID", help="Only what this key signed.")] = None
+    secret_version: Annotated[
+        Text, Option(metavar="ID", help="Only deliveries signed with this version of the secret.")
+    ] = None
 
     def selection(self, state: State | None = None) -> Selection:
         events = tuple(self.events or ())
-        # An unset shell variable must not widen a selection to everything.
+        # An empty value usually comes from an unset shell variable. Ignoring that filter could
+        # select every row.
         if "" in (self.session, self.secret_version, *events):
             raise UserError("--event, --session and --secret-version can't be empty.")
         start = 0 if self.since is None else parse_time("--since", self.since)
@@ -89,14 +105,15 @@ class Filters:
 
 @dataclass(frozen=True)
 class RowChoice(Filters):
-    """The rows of a command that changes many."""
+    """The ids or filters that select ledger rows, for a command that acts on many rows."""
 
-    ids: Annotated[Texts, Argument(metavar="[ID]...", help="As `deliveries list` shows.")] = None
-    everything: Annotated[bool, Option("--all", help="Take every row.")] = False
+    ids: Annotated[Texts, Argument(metavar="[ID]...", help=_IDS)] = None
+    everything: Annotated[bool, Option("--all", help="Select every row.")] = False
 
     def parse(
         self, state: State | None = None, has_another_filter: bool = False
     ) -> Selection | list[str]:
+        """Return the ids without duplicates, or a `Selection` if the user gave filters or --all."""
         selection = self.selection(state)
         is_selected = self.everything or has_another_filter or selection != Selection()
         if self.ids and is_selected:
@@ -107,7 +124,10 @@ class RowChoice(Filters):
 
 
 def parse_time(option: str, value: str) -> int:
-    """Epoch milliseconds. A date or time without an offset is UTC, as all output is."""
+    """Convert an age or an ISO date to epoch milliseconds.
+
+    A date or time without an offset is read as UTC, because all output is in UTC too.
+    """
     if ago := _AGO.fullmatch(value.strip()):
         return millis(time.time() - int(ago[1]) * _SECONDS[ago[2]])
     try:
@@ -121,7 +141,7 @@ def parse_time(option: str, value: str) -> int:
 
 
 def warn_if_unknown(event: str, known: Sequence[str]) -> None:
-    """Only a warning, since Votinova can add types."""
+    """Warn about an unknown event type. It isn't an error, because Votinova can add types."""
     if event not in known:
         closest = nearest(event, known)
         print_note(f"{event} is not in Votinova's catalogue; the nearest is {closest}.", "yellow")
@@ -135,6 +155,7 @@ def decode(raw: bytes, what: str) -> str:
 
 
 def warn_if_it_outlasts_the_ledger(period: Selection, deployment: Deployment) -> None:
+    """Warn if the period starts so long ago that the ledger's rows from then have expired."""
     days = deployment.manifest.retention_days
     if period.since and period.since < millis(deployment.now() - days * DAY):
         print_note(f"The ledger keeps {days} days, so most older deliveries are missing.", "yellow")

@@ -1,4 +1,4 @@
-"""`secret set`."""
+"""The command `secret set`, which stores or rotates the signing secret."""
 
 import getpass
 import re
@@ -19,10 +19,14 @@ from .errors import UserError
 from .sending import http
 from .terminal import print_json, print_note, print_result
 
-_REVOKE = "End the old key's overlap, after a leak. Give no value to keep the current key."
-# Anyone could sign with some of these, and the others would fail every delivery.
+_REVOKE = (
+    "Stop accepting the previous key without waiting an hour, as after a leak. To keep the "
+    "current key, enter an empty secret."
+)
+# Patterns of values that can't be the real secret, each with the reason. Storing such a value would
+# either let anyone sign deliveries, or make every real delivery fail.
 _FAULTS = {
-    f"^{http.SECRET}$": "is local mode's, with which anyone can sign",
+    f"^{http.SECRET}$": "is the default key of `dev`, with which anyone can sign",
     f"^(?!{SECRET_PREFIX})": f"doesn't start with {SECRET_PREFIX}, which is part of the key",
     r"\*\*|\.\.": "looks masked or cut short",
     r"[^A-Za-z0-9+/=_-]": "holds punctuation, as if it was copied with the text around it",
@@ -40,44 +44,71 @@ def set_secret(
 ) -> None:
     """Store Votinova's secret, from a hidden prompt or standard input.
 
-    The key that it replaces keeps working for an hour.
+    The previous key keeps working for an hour.
     """
     deployment = find(stack)
     print_note(deployment.title, "dim")
-    client, arn = deployment.aws.secretsmanager, deployment.manifest.secret_arn
+    client = deployment.aws.secretsmanager
+    arn = deployment.manifest.secret_arn
     current = read_key(client, arn, "AWSCURRENT")
     typed = _read()
-    keeping = revoke_previous and current and not typed.strip()
-    value = current.secret if current and keeping else _check(typed, force)
+    if revoke_previous and current and not typed.strip():
+        value = current.secret
+    else:
+        value = _check(typed, force)
 
-    # Storing the same value again would push the real previous key out of its overlap.
-    now, ends, changed = time.time(), None, False
+    now = time.time()
     if current and current.secret == value:
+        # Don't store the same value again. The current key would become the previous key too, and
+        # the real previous key would stop working before its hour is over.
         previous = read_key(client, arn, "AWSPREVIOUS")
+        changed = False
     else:
         version = client.put_secret_value(SecretId=arn, SecretString=value)["VersionId"]
-        previous, current, changed = current, SigningKey(value, version, now), True
+        previous = current
+        current = SigningKey(value, version, now)
+        changed = True
 
-    if previous and previous.secret and now < current.created + OVERLAP_SECONDS:
-        ends = current.created + OVERLAP_SECONDS
     if previous and revoke_previous:
         client.update_secret_version_stage(
             SecretId=arn, VersionStage="AWSPREVIOUS", RemoveFromVersionId=previous.version
         )
-        ends = ends and min(ends, time.time() + signing_keys.HEARTBEAT_CACHE_SECONDS)
-
-    until = iso(millis(ends)) if ends else None
+    valid_until = _previous_valid_until(current, previous, now, revoke_previous)
     if as_json:
-        old = {"previous_version": previous and previous.version, "previous_valid_until": until}
-        print_json({"changed": changed, "version": current.version} | old)
-        return
-    headline = "Stored the secret" if changed else "The current key is unchanged"
-    print_result(f"{headline}: version {current.version}.", "green")
-    if previous and until:
-        subject = "Revoked: it" if revoke_previous else "It"
+        print_json(
+            {
+                "changed": changed,
+                "version": current.version,
+                "previous_version": previous.version if previous else None,
+                "previous_valid_until": valid_until,
+            }
+        )
+    else:
+        headline = "Stored the secret" if changed else "The current key is unchanged"
+        print_result(f"{headline}: version {current.version}.", "green")
+        _describe_previous(previous, valid_until, revoke_previous)
+
+
+def _previous_valid_until(
+    current: SigningKey, previous: SigningKey | None, now: float, is_revoked: bool
+) -> str | None:
+    """Return the ISO time by which the previous key stops working, or None if none is in use."""
+    ends_at = current.created + OVERLAP_SECONDS
+    if not previous or not previous.secret or now >= ends_at:
+        return None
+    if is_revoked:  # the receiver still accepts a revoked key until its cache of keys expires
+        ends_at = min(ends_at, time.time() + signing_keys.HEARTBEAT_CACHE_SECONDS)
+    return iso(millis(ends_at))
+
+
+def _describe_previous(
+    previous: SigningKey | None, valid_until: str | None, is_revoked: bool
+) -> None:
+    if previous and valid_until:
+        subject = "Revoked: it" if is_revoked else "It"
         print_result(f"The previous key is version {previous.version}.")
-        print_result(f"{subject} stops working by {until[:19]}Z.")
-    elif revoke_previous:
+        print_result(f"{subject} stops working by {valid_until[:19]}Z.")
+    elif is_revoked:
         print_result("No previous key is in use.")
 
 
@@ -94,12 +125,13 @@ def _check(typed: str, force: bool) -> str:
     if not re.fullmatch(r"[!-~]+", value):
         raise UserError(
             "The secret holds a space, a second line or a character outside ASCII, so nothing was "
-            "stored. Give the value alone and unmasked, as UTF-8."
+            "stored. Give only the value itself, unmasked and encoded as UTF-8."
         )
     for pattern, fault in _FAULTS.items():
         if not force and re.search(pattern, value):
             raise UserError(
-                f"The secret {fault}, so nothing was stored. Paste Votinova's whole value alone. "
-                "If that really is the key, pass --force."
+                f"The secret {fault}, so nothing was stored. Paste Votinova's whole value, and "
+                "nothing else. "
+                "If this value really is the key, pass --force."
             )
     return value

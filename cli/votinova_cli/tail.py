@@ -1,4 +1,4 @@
-"""`tail`: follows the ledger by reading it, so that nothing has to be created in the account."""
+"""The command `tail`. It polls the ledger, so it needs to create nothing in the AWS account."""
 
 import os
 import time
@@ -29,7 +29,8 @@ from .local.user_code.runner import Runner, Surroundings
 from .terminal import confirm, count, print_note
 
 POLL_SECONDS = 1
-# A row carries the time when its request began, so it can show up behind newer ones.
+# A row's time is when its request began, so the row can appear in the ledger after rows with later
+# times. Each poll therefore reads this many milliseconds again.
 OVERLAP_MS = RECEIVER_LEASE * 1000
 
 
@@ -50,18 +51,19 @@ def tail(
 ) -> None:
     """Follow deliveries live.
 
-    It only reads the ledger. A --handler runs with your real AWS credentials. With --since,
-    it asks before it hands on past deliveries.
+    The command itself only reads the ledger, but a --handler runs with your real AWS credentials.
+    With --since, the command asks before it passes past deliveries to your handler or URL.
     """
     selection = o.Filters(since, events=events, session=session).selection()
-    deployment, (url, location) = find(stack), outlets.parse()
+    deployment = find(stack)
+    url, location = outlets.parse()
     print_note(deployment.title, "dim")
     if selection.since and (url or location):
         _ask_about_the_past(deployment, selection, yes)
     profile = deployment.aws.session.get_scoped_config()
     around = Surroundings(os.environ, {}, outlets.timeout, deployment.account, profile)
-    # The runner keeps the records of `once` in memory. One in a real table would make the deployed
-    # consumer drop the event.
+    # The runner keeps the idempotency records of `@once()` in memory. If it wrote a record to the
+    # real table, the deployed consumer would skip the event as a duplicate.
     runner = Runner(location, around) if location else None
     with suppress(KeyboardInterrupt), runner or nullcontext():
         if runner:
@@ -87,6 +89,7 @@ def tail(
 def _hand_on(
     deployment: Deployment, row: Row, url: UrlOutlet | None, runner: Runner | None
 ) -> None:
+    """Pass a row's event to the user's URL and handler, as EventBridge would deliver it."""
     entry = envelope.entry(row, deployment.manifest.endpoint)
     event = as_delivered_text(entry, deployment.account, deployment.region)
     if url:
@@ -97,22 +100,32 @@ def _hand_on(
 
 
 def _load(deployment: Deployment, runner: Runner) -> None:
+    """Give the handler fresh credentials, and start its process if that isn't running."""
     runner.around.identity = _identity(deployment)
-    if not runner.is_alive and (ending := runner.load()).failure:
+    if runner.is_alive:
+        return
+    ending = runner.load()
+    if ending.failure:
         show_failure(ending)
         raise UserError(f"Can't load {runner.location}.")
 
 
 def _ask_about_the_past(deployment: Deployment, selection: Selection, yes: bool) -> None:
-    if past := sum(map(Row.is_for_consumers, select(deployment.ledger, selection))):
+    past = sum(1 for row in select(deployment.ledger, selection) if row.is_for_consumers())
+    if past:
         many = count(past, "past delivery", "past deliveries")
-        print_note(f"Your code will act, for real, on {many}, even if a consumer has already.")
+        print_note(
+            f"Your code will act, for real, on {many}, including any that a deployed consumer "
+            "has already handled."
+        )
         confirm("Go ahead?", yes)
 
 
 def _identity(deployment: Deployment) -> dict[str, str]:
+    """Return the environment variables that give the handler the user's credentials and region."""
     keys: Any = deployment.aws.session.get_credentials()
-    keys = keys.get_frozen_credentials()  # this refreshes them, some minutes before they expire
+    # This call also refreshes the credentials if they expire within some minutes.
+    keys = keys.get_frozen_credentials()
     variables = {
         "AWS_ACCESS_KEY_ID": keys.access_key,
         "AWS_SECRET_ACCESS_KEY": keys.secret_key,
@@ -125,24 +138,31 @@ def _identity(deployment: Deployment) -> dict[str, str]:
 
 
 class Follower:
-    """Gives each row once. It keeps time by AWS's clock, since this machine's may be off."""
+    """Polls the ledger, and yields each new row once.
+
+    `now` should be AWS's clock, because this machine's clock may be wrong.
+    """
 
     def __init__(self, ledger: Ledger, selection: Selection, now: Callable[[], float]) -> None:
         self._ledger = ledger
         self._selection = selection
         self._now = now
         self._cursor = selection.since
-        self._seen: dict[tuple[Key, int], None] = {}  # an ordered set; a release re-enters a row
+        # The rows already yielded, as an ordered set. The time is part of the key, because
+        # releasing a held row gives it a new `entered_at`, and the row should then be shown again.
+        self._seen: dict[tuple[Key, int], None] = {}
         if not selection.since and (last := newest(ledger)):
             self._cursor = min(last.entered_at + 1, self._complete_until())
-            for _ in self.poll():
+            for _ in self.poll():  # mark the existing rows as seen, so that they aren't shown
                 pass
 
     def poll(self) -> Iterator[Row]:
-        # The index has several partitions, and one that has been read can still gain an older row.
-        # So the cursor may only go as far as the index was complete before this poll began.
+        # The index has several partitions, which are read one after another. An older row can still
+        # appear in a partition that was just read. So the cursor must not pass the time up to which
+        # the index was complete when this poll began.
         complete = self._complete_until()
-        if (last := newest(self._ledger)) is None:
+        last = newest(self._ledger)
+        if last is None:
             return
         window = replace(self._selection, since=self._cursor, until=last.entered_at)
         for row in select(self._ledger, window):
@@ -153,10 +173,14 @@ class Follower:
         self._advance(min(last.entered_at + 1, complete))
 
     def _complete_until(self) -> int:
-        """No row from before this time is still to show up."""
+        """Return the time before which every row is already visible in the ledger's index."""
         return millis(self._now()) - OVERLAP_MS
 
     def _advance(self, reached: int) -> None:
+        """Move the cursor forward, and forget the seen rows that no later poll will read."""
         self._cursor = max(self._cursor, reached)
-        while self._seen and (first := next(iter(self._seen)))[1] < self._cursor:
-            del self._seen[first]
+        while self._seen:
+            key, entered_at = next(iter(self._seen))
+            if entered_at >= self._cursor:
+                break
+            del self._seen[key, entered_at]

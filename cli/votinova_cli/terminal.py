@@ -1,4 +1,4 @@
-"""All output. Results go to standard output; everything else goes to standard error."""
+"""Prints the commands' output: results to standard output, and all else to standard error."""
 
 import json
 import re
@@ -29,12 +29,18 @@ err = Console(markup=False, highlight=False, emoji=False, stderr=True)
 
 
 def text(value: object, style: str = "") -> Text:
-    """Show anything as text: a control character is spelled out, and markup means nothing."""
-    letters = (letter if letter.isprintable() else ascii(letter)[1:-1] for letter in str(value))
-    return Text("".join(letters), style)
+    """Convert any value to text that is safe to print.
+
+    Control characters are escaped, and Rich's markup is not interpreted.
+    """
+    characters = (
+        character if character.isprintable() else ascii(character)[1:-1] for character in str(value)
+    )
+    return Text("".join(characters), style)
 
 
 def styled(word: object, width: int = 0) -> Text:
+    """Return an outcome or a state in its colour, padded to `width`."""
     return text(str(word).ljust(width), STYLES.get(str(word), "dim"))
 
 
@@ -52,14 +58,18 @@ def print_json(value: object) -> None:
 
 
 def on_one_line(valid_json: str) -> str:
-    """The same JSON in printable ASCII. Parsing and writing it again would change its numbers."""
-    # Line breaks stand only between values, and other letters only in strings.
+    """Return the same JSON on one line of printable ASCII.
+
+    The text is edited directly, because parsing and serialising it could change its numbers.
+    """
+    # In valid JSON, tabs and line breaks occur only between values, so spaces can replace them.
+    # Non-ASCII characters occur only inside strings, so escapes can replace them.
     line = re.sub(r"[\t\r\n]", " ", valid_json)
-    return re.sub(r"[^ -~]", lambda letter: json.dumps(letter[0])[1:-1], line)
+    return re.sub(r"[^ -~]", lambda character: json.dumps(character[0])[1:-1], line)
 
 
 def print_grid(rows: Iterable[Iterable[Text]]) -> None:
-    """Show rows in columns, of which the last wraps."""
+    """Print rows in aligned columns. Only the last column wraps."""
     cells = [list(row) for row in rows]
     grid = Table.grid(padding=(0, 2))
     for _ in cells[0][:-1]:
@@ -75,8 +85,11 @@ def print_indented(line: str, indent: int, style: str = "") -> None:
     if line.startswith(COMMAND):
         print_result(f"  {line}", style)
         return
-    # `text` has spelled out any no-break space, so the only ones are those that bind a command.
-    bound = re.sub(f"`{COMMAND} [^`]*`", lambda it: it[0].replace(" ", "\xa0"), text(line).plain)
+    # Join the words of each quoted command with no-break spaces, so that the command isn't wrapped.
+    # `text` escapes any no-break space in the original, so every one that remains can be turned
+    # back into a space afterwards.
+    plain = text(line).plain
+    bound = re.sub(f"`{COMMAND} [^`]*`", lambda command: command[0].replace(" ", "\xa0"), plain)
     width = max(out.width - indent, 20)
     for part in textwrap.wrap(bound, width, break_long_words=False, break_on_hyphens=False):
         print_result(" " * indent + part.replace("\xa0", " "), style)
@@ -94,7 +107,10 @@ def confirm(question: str, yes: bool) -> None:
 
 
 def keyboard_restorer() -> Callable[[], None]:
-    """A debugger that is killed at its prompt leaves the terminal without echo."""
+    """Return a function that restores the terminal's settings to what they are now.
+
+    A debugger that is killed at its prompt leaves the terminal with echo turned off.
+    """
     if sys.platform == "win32" or not sys.stdin.isatty():
         return lambda: None
     import termios
@@ -114,10 +130,14 @@ def progress(title: str, total: int | None) -> Iterator[Callable[[int], None]]:
 
 
 def count(number: int, one: str, many: str = "") -> str:
-    return f"{number:,} {one if number == 1 else many or one + 's'}"
+    """Return a number with its noun in the singular or plural, such as "1 row" or "2 rows"."""
+    plural = many or f"{one}s"
+    return f"{number:,} {one if number == 1 else plural}"
 
 
 def duration(seconds: float) -> str:
-    units = (("day", 86_400), ("hour", 3600), ("minute", 60))
-    name, size = next((unit for unit in units if seconds >= 2 * unit[1]), ("second", 1))
-    return count(max(0, int(seconds // size)), name)
+    """Describe a duration in the largest unit that fits at least twice, such as "90 minutes"."""
+    for unit, size in (("day", 86_400), ("hour", 3600), ("minute", 60)):
+        if seconds >= 2 * size:
+            return count(int(seconds // size), unit)
+    return count(max(0, int(seconds)), "second")

@@ -1,1 +1,4 @@
-"""A deployed receiver: finding it, its clients, subscriptions and consumers. It prints nothing."""
+"""Finds a deployed receiver, and works with its ledger, subscriptions and consumers.
+
+Nothing in this package prints.
+"""

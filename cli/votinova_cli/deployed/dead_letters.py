@@ -1,4 +1,4 @@
-"""A subscription's dead letters: going through its queues, and telling whose each one is."""
+"""Reads a subscription's dead-letter queues, and finds which subscription owns each dead letter."""
 
 import signal
 from collections.abc import Callable, Iterator, Sequence
@@ -15,30 +15,40 @@ from .failures import LetterQueue
 from .letter_format import Content, DeadLetter, function_name, parse
 from .subscriptions import batches
 
-HIDDEN_SECONDS = 300  # only matters if the command is killed before it can make them visible again
-WAIT_SECONDS = 1  # with no wait, SQS asks only some of its servers, and can wrongly answer "empty"
+# The visibility timeout of the messages that a command reads. It only matters if the command is
+# killed before it can make the messages visible again.
+HIDDEN_SECONDS = 300
+# Use long polling. With no wait, SQS asks only some of its servers, and can wrongly answer that the
+# queue is empty.
+WAIT_SECONDS = 1
 _SQS_BATCH = 10
 
 
 class Visit:
-    """One pass through some queues. SQS shows the next messages only while it hides the last."""
+    """One pass through some dead-letter queues.
+
+    Each message that is read stays hidden during the pass. Otherwise SQS could return the same
+    messages again instead of the next ones.
+    """
 
     def __init__(self, deployment: Deployment, queues: Sequence[LetterQueue]) -> None:
         self._sqs = deployment.aws.sqs
         self._queues = queues
         self._started_at = millis(deployment.now())
-        # For each queue, the receipt handles of the messages that we hide, by their message ids.
+        # The SQS receipt handles of the hidden messages, by queue URL and then by message id.
         self._hidden: dict[str, dict[str, str]] = {queue.url: {} for queue in queues}
-        self.missed = 0  # messages that SQS counted but didn't hand out, known after the pass
+        # How many messages SQS counted but didn't return. This is only complete after the pass.
+        self.missed = 0
 
     def __iter__(self) -> Iterator[DeadLetter]:
         for queue in self._queues:
             yield from self._read(queue)
 
     def find_again(self, letters: Sequence[DeadLetter]) -> Iterator[tuple[DeadLetter, bool]]:
-        """Each dead letter of an earlier pass, and whether SQS has handed it out again.
+        """Yield each dead letter of an earlier pass, and whether SQS returned it in this pass too.
 
-        A command reads the queue twice, so that nothing stays hidden while it asks its question.
+        A command reads the queue once before it asks for confirmation, and again afterwards. That
+        way, no message stays hidden while the command waits for the user's answer.
         """
         remaining = {letter.message_id: letter for letter in letters}
         for letter in self:
@@ -65,14 +75,19 @@ class Visit:
                 )
 
     def _read(self, queue: LetterQueue) -> Iterator[DeadLetter]:
-        """Until the queue is empty, since the count that SQS gives can be too low."""
+        """Yield a queue's dead letters.
+
+        Reading doesn't stop at the queue's reported size, because that count can be too low.
+        """
         seen: set[str] = set()
         while letters := self._receive(queue.url):
             for letter in letters:
                 if letter.message_id not in seen:
                     seen.add(letter.message_id)
                     yield letter
-            # A target that still fails refills the queue, which would then never be empty.
+            # A target that is still failing keeps refilling the queue, so the queue may never be
+            # empty. Stop when the reported size is reached and a batch holds only dead letters that
+            # arrived after this pass began.
             are_all_new = all(letter.failed_at > self._started_at for letter in letters)
             if are_all_new and len(seen) >= queue.size:
                 return
@@ -94,7 +109,7 @@ class Visit:
 
 
 class DeadLetters:
-    """What is in the queues to which one subscription's failures go."""
+    """The dead letters in the queues that receive one subscription's failures."""
 
     def __init__(self, deployment: Deployment, rule: Rule, all_rules: Sequence[Rule]) -> None:
         self.deployment = deployment
@@ -104,7 +119,11 @@ class DeadLetters:
 
     @contextmanager
     def visit(self) -> Iterator[Visit]:
-        """However the command ends, the messages that it didn't delete become visible again."""
+        """Start a pass through the queues.
+
+        However the command ends, even by SIGTERM, the messages that it didn't delete become visible
+        again.
+        """
         signal.signal(signal.SIGTERM, signal.default_int_handler)
         visit = Visit(self.deployment, self.failures.queues)
         try:
@@ -113,31 +132,40 @@ class DeadLetters:
             visit.make_the_rest_visible()
 
     def read_all(self) -> tuple[list[DeadLetter], int]:
-        """The dead letters, oldest first, and how many more SQS didn't hand out."""
+        """Return the dead letters, oldest first, and how many SQS counted but didn't return."""
         with self.visit() as visit:
-            return sorted(visit, key=lambda letter: letter.failed_at), visit.missed
+            letters = sorted(visit, key=lambda letter: letter.failed_at)
+            return letters, visit.missed
 
     def why_not_its_own(self, letter: DeadLetter) -> str | None:
-        """None if the dead letter is known to hold a delivery that this subscription failed on."""
+        """Return why the dead letter can't be treated as this subscription's.
+
+        Return None if the dead letter is known to hold a delivery that this subscription failed on.
+        """
         content = letter.content
         if not content:
-            return f"it is no Votinova event ({letter.why_no_content})"
+            return f"it is not a Votinova event ({letter.why_no_content})"
         if content.event.endpoint != self.deployment.manifest.endpoint:
             return f"it came through another endpoint, {content.event.endpoint}"
         if self._names_a_stranger(letter):
             return f"it belongs to {letter.rule or letter.function}, which shares the queue"
         owners = self._possible_owners(letter, content)
         if self.rule not in owners:
-            return f"it belongs to {owners[0].name}, which shares the queue, so redrive that one"
+            return (
+                f"it belongs to {owners[0].name}, which shares the queue, so redrive "
+                f"{owners[0].name} instead"
+            )
         for owner in owners:
             if owner in self._with_other_targets:
                 return f"it may belong to {owner.name}, which shares the queue"
         return None
 
     def _names_a_stranger(self, letter: DeadLetter) -> bool:
-        """Whether the dead letter names a rule or a function that no subscription here has.
+        """Return whether the dead letter comes from an unrelated rule or function.
 
-        In a queue that `subscribe` made, such a name is that of a former rule or function.
+        A rule or function is unrelated if it belongs to none of the subscriptions that use these
+        queues. The answer is always False for a queue that `subscribe` made in CDK: there, an
+        unknown name is a former name of the subscription's own rule or function.
         """
         targets = self.deployment.targets(self.rule.rule)
         queue_arns = [target.get("DeadLetterConfig", {}).get("Arn", "") for target in targets]
@@ -148,7 +176,11 @@ class DeadLetters:
         return is_named and not any(self._is_named_by(letter, rule) for rule in self._sharers)
 
     def _possible_owners(self, letter: DeadLetter, content: Content) -> list[Rule]:
-        """A clue that fits none of the subscriptions is passed over, since rules can change."""
+        """Return the subscriptions that the dead letter could belong to.
+
+        Each clue narrows the list. A clue that fits none of the remaining subscriptions is ignored,
+        because the rules may have changed since the dead letter was written.
+        """
         clues: tuple[Callable[[Rule], bool], ...] = (
             lambda rule: rule.takes(entry_of(content, rule)),
             lambda rule: content.source == REPLAY_SOURCE_PREFIX + rule.name,
@@ -156,7 +188,9 @@ class DeadLetters:
         )
         owners = self._sharers
         for fits in clues:
-            owners = list(filter(fits, owners)) or owners
+            fitting = [rule for rule in owners if fits(rule)]
+            if fitting:
+                owners = fitting
         return owners
 
     def _is_named_by(self, letter: DeadLetter, rule: Rule) -> bool:
@@ -170,7 +204,10 @@ class DeadLetters:
 
     @cached_property
     def _sharers(self) -> list[Rule]:
-        """The subscriptions that use these queues: this one, others of its target, and the rest."""
+        """The subscriptions that use these queues, including this subscription.
+
+        Those with the same targets come first, and then those with other targets.
+        """
         own_targets = self._target_arns(self.rule)
         same_target = [rule for rule in self._all_rules if self._target_arns(rule) == own_targets]
         return same_target + self._with_other_targets
@@ -180,5 +217,5 @@ class DeadLetters:
 
 
 def entry_of(content: Content, rule: Rule) -> Entry:
-    """The event again, addressed to this subscription alone."""
+    """Return a bus entry that replays a dead letter's event to this subscription alone."""
     return Entry(REPLAY_SOURCE_PREFIX + rule.name, content.event.type, content.detail)

@@ -44,7 +44,8 @@ if TYPE_CHECKING:
     from types_boto3_ssm import SSMClient
     from types_boto3_sts import STSClient
 
-# Retries are left to the profile. botocore's own validation would quote a body in its complaint.
+# Retries aren't set here, so that the user's AWS profile decides them. Parameter validation is off,
+# because botocore's validation errors could quote a delivery's body.
 CONFIG = Config(connect_timeout=5, read_timeout=20, parameter_validation=False)
 
 
@@ -54,16 +55,28 @@ class StackChoice:
 
     stack: Annotated[
         str | None,
-        Option(envvar="VOTINOVA_STACK", metavar="NAME", help=f"By default, {DEFAULT_STACK}."),
+        Option(
+            envvar="VOTINOVA_STACK",
+            metavar="NAME",
+            help=f"The receiver's stack. Default: {DEFAULT_STACK}.",
+        ),
     ] = None
-    endpoint: Annotated[str | None, Option(metavar="NAME", help="Which of its receivers.")] = None
+    endpoint: Annotated[
+        str | None,
+        Option(
+            metavar="NAME", help="The receiver's endpoint name, if the stack has several receivers."
+        ),
+    ] = None
     profile: Annotated[str | None, Option(metavar="NAME", help="The AWS profile.")] = None
     region: Annotated[str | None, Option(metavar="NAME", help="The stack's AWS region.")] = None
-    account: Annotated[str | None, Option(metavar="ID", help="Refuse any other account.")] = None
+    account: Annotated[
+        str | None,
+        Option(metavar="ID", help="Stop unless the credentials are for this AWS account."),
+    ] = None
 
 
 class Clients:
-    """Each is made at its first use."""
+    """The AWS clients of one session. Each client is created when it is first used."""
 
     cloudformation: "CloudFormationClient"
     cloudwatch: "CloudWatchClient"
@@ -80,17 +93,22 @@ class Clients:
     def __init__(self, session: Session) -> None:
         self.session = session
 
-    # Hidden from mypy, which would otherwise accept any attribute, even a mistyped one.
+    # This method is hidden from mypy, which would otherwise accept any attribute, even a mistyped
+    # name.
     if not TYPE_CHECKING:
 
         def __getattr__(self, service: str) -> Any:
             name = "lambda" if service == "functions" else service
-            setattr(self, service, client := self.session.create_client(name, config=CONFIG))
+            client = self.session.create_client(name, config=CONFIG)
+            setattr(self, service, client)
             return client
 
 
 class AwsClock:
-    """Follows the Date header of a session's answers, so it is up to a second slow."""
+    """A clock that tells AWS's time, taken from the Date header of the session's responses.
+
+    The header has whole seconds, so this clock is up to a second slow.
+    """
 
     def __init__(self, session: Session) -> None:
         self._offset = time.time() - time.monotonic()
@@ -138,27 +156,29 @@ class Deployment:
         return f"Account {self.account}, region {self.region}, stack {self.stack}"
 
     def targets(self, rule: str) -> "list[TargetOutputTypeDef]":
-        if rule not in self._targets:  # a rule has five at most, so there is one page
-            found = self.aws.events.list_targets_by_rule(Rule=rule, EventBusName=self.manifest.bus)
-            self._targets[rule] = found["Targets"]
+        if rule not in self._targets:  # a rule has at most five targets, so one page is enough
+            answer = self.aws.events.list_targets_by_rule(Rule=rule, EventBusName=self.manifest.bus)
+            self._targets[rule] = answer["Targets"]
         return self._targets[rule]
 
     def log_lines(
         self, group: str, pattern: str, since: int
     ) -> Iterator[tuple[int, dict[str, Any]]]:
-        """The JSON lines that match a filter pattern, such as one word, each with its time."""
+        """Yield the time and the fields of each JSON log line that matches a filter pattern."""
         pages = self.aws.logs.get_paginator("filter_log_events").paginate(
             logGroupName=group, filterPattern=pattern, startTime=max(since, 0)
         )
-        for entry in (entry for page in pages for entry in page["events"]):
-            with suppress(ValueError):  # Lambda's own lines aren't JSON
-                if isinstance(line := json.loads(entry["message"]), dict):
-                    yield entry["timestamp"], line
+        for page in pages:
+            for entry in page["events"]:
+                with suppress(ValueError):  # Lambda's own lines, such as REPORT, aren't JSON
+                    line = json.loads(entry["message"])
+                    if isinstance(line, dict):
+                        yield entry["timestamp"], line
 
     def require_bus(self) -> None:
         if self.bus.is_missing():
             raise UserError(
-                f"The bus {self.manifest.bus} is gone, so nothing was sent. Restore it."
+                f"The bus {self.manifest.bus} is gone, so nothing was sent. Restore the bus."
             )
 
     def signing_key(self) -> str:
@@ -171,17 +191,20 @@ class Deployment:
 
 
 class _Cache(JSONFileCache):
+    """A credential cache that carries on if it can't write its files."""
+
     def __setitem__(self, cache_key: str, value: Any) -> None:
-        with suppress(OSError):  # a container's home may be read-only
+        with suppress(OSError):  # in a container, the home folder may be read-only
             super().__setitem__(cache_key, value)
 
 
 def open_session(choice: StackChoice) -> Session:
-    """botocore's session, with what the AWS CLI adds to it: AWS_REGION, and a cache."""
+    """Return a botocore session that, like the AWS CLI, reads AWS_REGION and caches credentials."""
     session = Session(profile=choice.profile)
     if region := choice.region or os.environ.get("AWS_REGION"):
         session.set_config_variable("region", region)
-    # With its cache, one MFA code serves both tools until the role's session ends.
+    # Share the AWS CLI's credential cache. One MFA code then serves both tools until the role's
+    # session ends.
     cache = _Cache(str(Path("~/.aws/cli/cache").expanduser()))
     for method in ("assume-role", "assume-role-with-web-identity", "sso"):
         session.get_component("credential_provider").get_provider(method).cache = cache
@@ -189,6 +212,7 @@ def open_session(choice: StackChoice) -> Session:
 
 
 def find(choice: StackChoice) -> Deployment:
+    """Find the deployed receiver that the options name, by reading its stack's outputs."""
     session = open_session(choice)
     clock = AwsClock(session)
     name = choice.stack or DEFAULT_STACK
@@ -200,13 +224,15 @@ def find(choice: StackChoice) -> Deployment:
         if error_code(error) != "ValidationError":
             raise
         raise UserError(
-            f"No stack named {name} in {region}. Pass --stack, --region or --profile, or deploy it."
+            f"No stack named {name} in {region}. Pass --stack, --region or --profile, or deploy "
+            "the stack."
         ) from None
 
-    if choice.account not in (None, account := stack["StackId"].split(":")[4]):
+    account = stack["StackId"].split(":")[4]
+    if choice.account not in (None, account):
         raise UserError(
             f"Your credentials are for the account {account}, not {choice.account}, so nothing was "
-            "done. Pass --profile with one for that account."
+            f"done. Pass --profile with a profile for the account {choice.account}."
         )
     manifests = [
         Manifest.parse(output["OutputValue"])
@@ -216,7 +242,8 @@ def find(choice: StackChoice) -> Deployment:
     if not manifests:
         raise UserError(
             f"The stack {name} ({stack['StackStatus']}) holds no receiver. Pass --stack with the "
-            "one that does; a nested stack has a name of its own."
+            "stack that contains the receiver. If that is a nested stack, give the nested "
+            "stack's own name."
         )
     chosen = [manifest for manifest in manifests if choice.endpoint in (None, manifest.endpoint)]
     if len(chosen) != 1:

@@ -1,4 +1,8 @@
-"""Where a subscription's failures go: those of its rule's targets, and those of a function."""
+"""Finds where a subscription's failed events go.
+
+EventBridge sends an event that it can't deliver to the target's dead-letter queue. If the target is
+a Lambda function, an event that the function fails on goes to the function's own destination.
+"""
 
 from collections.abc import Iterable
 from contextlib import suppress
@@ -15,11 +19,11 @@ from .deployment import Deployment
 from .subscriptions import LetterQueue as LetterQueue
 from .subscriptions import NoQueue, look_up_queue
 
-RESTORE_THE_QUEUE = "Restore it, or failures are dropped."
+RESTORE_THE_QUEUE = "Restore the queue. Until then, failed events are dropped."
 ALLOW_READING = (
-    "Most likely, your role may not read the queue. Check --profile; the role needs the "
-    "receiver's grant_read (docs/permissions.md). If it has that, check that the queue still "
-    "exists, because SQS gives the same answer in both cases."
+    "Most likely, your role may not read the queue. Check --profile. The role needs the "
+    "receiver's grant_read (docs/permissions.md). If the role has that grant, check that the "
+    "queue still exists, because SQS gives the same answer in both cases."
 )
 
 
@@ -32,100 +36,119 @@ class QueueIsUnreadable(UserError):
 
 
 class _Destination(NamedTuple):
+    """The place to which one target's failed events go."""
+
     target: str
-    whose: str  # such as "the function worker"
+    whose: str  # whose failures these are, such as "the function worker"
     arn: str | None  # "" if the failures are dropped, and None if that is unknown
-    is_granted: bool = False  # the grants cover only the queues that `subscribe` made
+    is_granted: bool = False  # whether grant_read covers the queue, as it does for `subscribe`
 
 
 @dataclass
 class Failures:
+    """Where one subscription's failed events go."""
+
     queues: list[LetterQueue] = field(default_factory=list)
     dropped: list[str] = field(default_factory=list)  # the targets whose failures go nowhere
     unread: list[str] = field(default_factory=list)  # the targets whose failures we may not read
 
     @property
     def letters(self) -> int:
-        return sum(each.size for each in self.queues)
+        return sum(queue.size for queue in self.queues)
 
 
 def of(deployment: Deployment, rule: Rule) -> Failures:
-    """Raises `QueueIsGone` or `QueueIsUnreadable`, so that neither passes for an empty queue."""
-    found = Failures()
+    """Find where a subscription's failed events go, and how many are in each queue.
+
+    Raises `QueueIsGone` or `QueueIsUnreadable`, so that a missing or unreadable queue is never
+    mistaken for an empty queue.
+    """
+    failures = Failures()
     seen = set[str]()
-    for _, whose, arn, is_granted in _destinations(deployment, rule):
+    for _target, whose, arn, is_granted in _destinations(deployment, rule):
         if arn == "":
-            found.dropped.append(whose)
+            failures.dropped.append(whose)
         elif arn is None or ":sqs:" not in arn:
-            found.unread.append(whose)
+            failures.unread.append(whose)
         elif arn not in seen:
             seen.add(arn)
             queue = look_up_queue(deployment, arn)
             subject = f"The dead-letter queue of {rule.name}"
             if isinstance(queue, LetterQueue):
-                found.queues.append(queue)
+                failures.queues.append(queue)
             elif queue is NoQueue.GONE:
                 raise QueueIsGone(f"{subject} is gone. {RESTORE_THE_QUEUE}")
             elif is_granted:
                 raise QueueIsUnreadable(f"{subject} can't be read. {ALLOW_READING}")
             else:
-                found.unread.append(whose)
-    return found
+                failures.unread.append(whose)
+    return failures
 
 
 def how_to_handle_letters(deployment: Deployment, name: str) -> list[str]:
-    """The advice for a subscription that has dead letters, one sentence for each command."""
+    """Return advice on a subscription's dead letters, with one sentence for each command."""
     address = deployment.address
     listing = address.command("redrive", name, "--dry-run")
     redrive = address.command("redrive", ids=[name])
     dismissal = address.command("deliveries", "dismiss", "--to", name, "ID")
     return [
         f"To see each dead letter's id, type, time and error, run `{listing}`.",
-        f"To send them again once the cause is fixed, run `{redrive}`.",
-        f"To drop one instead, run `{dismissal}`.",
+        f"To send the dead letters again once the cause is fixed, run `{redrive}`.",
+        f"To drop a dead letter instead, run `{dismissal}`.",
     ]
 
 
 def rule_made_at(deployment: Deployment, rule: Rule) -> int:
-    """A time before which the rule sent nothing, or 0 if none is known.
+    """Return a time before which the rule can't have sent anything, or 0 if that is unknown.
 
-    EventBridge doesn't say when a rule was made. But it can't be older than its dead-letter queue.
+    EventBridge doesn't say when a rule was created. This uses the creation time of the rule's
+    dead-letter queue, since the queue is created first.
     """
     with suppress(ClientError):
         targets = deployment.targets(rule.rule)
         arns = (target.get("DeadLetterConfig", {}).get("Arn") for target in targets)
-        return min((_queue_made_at(deployment, arn) if arn else 0 for arn in arns), default=0)
+        creation_times = [_queue_made_at(deployment, arn) if arn else 0 for arn in arns]
+        return min(creation_times, default=0)
     return 0
 
 
 def sharing(deployment: Deployment, rule: Rule, rules: Iterable[Rule]) -> list[Rule]:
-    """The subscriptions that have other targets than this one, but the same queue for failures."""
+    """Return the subscriptions that share a dead-letter queue with `rule` but not its targets."""
     own = _destinations(deployment, rule)
-    queues, targets = {each.arn for each in own if each.arn}, {each.target for each in own}
-    found = []
+    queues = {destination.arn for destination in own if destination.arn}
+    targets = {destination.target for destination in own}
+    sharers = []
     for other in rules:
         destinations = own if other == rule else _destinations(deployment, other)
         shares_a_queue = any(destination.arn in queues for destination in destinations)
         if shares_a_queue and {destination.target for destination in destinations} != targets:
-            found.append(other)
-    return found
+            sharers.append(other)
+    return sharers
 
 
 def _destinations(deployment: Deployment, rule: Rule) -> list[_Destination]:
     destinations = []
     for target in deployment.targets(rule.rule):
-        arn, queue = target["Arn"], target.get("DeadLetterConfig", {}).get("Arn", "")
+        arn = target["Arn"]
+        queue = target.get("DeadLetterConfig", {}).get("Arn", "")
         destinations.append(
             _Destination(arn, f"the target {arn.split(':', 6)[-1]}", queue, rule.from_cdk)
         )
-        if ":lambda:" in arn:  # to EventBridge, an event is delivered once Lambda has queued it
+        # EventBridge counts an event as delivered once Lambda has queued it. If the function then
+        # fails, the event goes to the function's own destination.
+        if ":lambda:" in arn:
             whose = f"the function {arn.split(':')[6]}"
             destinations.append(_Destination(arn, whose, _on_failure(deployment, arn)))
     return destinations
 
 
 def _on_failure(deployment: Deployment, function: str) -> str | None:
-    client, origin = deployment.aws.functions, deployment.origin
+    """Return the ARN to which Lambda sends the events that a function fails on.
+
+    Return "" if Lambda drops those events, and None if the setting can't be read.
+    """
+    client = deployment.aws.functions
+    origin = deployment.origin
     if f":{origin.region}:{origin.account}:" not in function:
         return None
     try:
@@ -135,15 +158,16 @@ def _on_failure(deployment: Deployment, function: str) -> str | None:
     except ClientError as error:
         if error_code(error) != "ResourceNotFoundException":
             raise
-    # A function can also have Lambda's older dead-letter setting. The grants don't allow the call
-    # that reads it, because that call shows the function's variables too.
+    # The function may use Lambda's older setting, a dead-letter queue, instead. The receiver's
+    # grants don't allow the call that reads this setting, because the call also reveals the
+    # function's environment variables. So the call may well be denied.
     try:
-        found = client.get_function_configuration(FunctionName=function)
+        settings = client.get_function_configuration(FunctionName=function)
     except ClientError as error:
         if error_code(error) != "AccessDeniedException":
             raise
         return None
-    return found.get("DeadLetterConfig", {}).get("TargetArn", "")
+    return settings.get("DeadLetterConfig", {}).get("TargetArn", "")
 
 
 def _queue_made_at(deployment: Deployment, arn: str) -> int:

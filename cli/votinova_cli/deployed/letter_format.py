@@ -22,23 +22,23 @@ class Content:
 
     event: Event
     source: str
-    detail: str  # kept as text, because parsing and writing it again would change its numbers
+    detail: str  # kept as text, because parsing and serialising it could change its numbers
 
 
 @dataclass(frozen=True)
 class DeadLetter:
     queue_url: str
     message_id: str
-    failed_at: int  # when it was put in the queue, in epoch milliseconds
+    failed_at: int  # when the dead letter entered the queue, in epoch milliseconds
     error: str  # empty if the dead letter doesn't say
-    rule: str  # the name of the rule that couldn't deliver it, if EventBridge wrote it
-    function: str  # the name of the function that failed on it, if Lambda says so
+    rule: str  # the rule that couldn't deliver the event, if EventBridge wrote the dead letter
+    function: str  # the function that failed on the event, if the dead letter names it
     content: Content | None
     why_no_content: str
 
     @property
     def name(self) -> str:
-        """What an operator calls it: its delivery id, or else its message id."""
+        """The id that commands show and accept: the delivery id, or else the SQS message id."""
         return self.content.event.delivery_id if self.content else self.message_id
 
 
@@ -68,30 +68,31 @@ def parse(queue_url: str, message: "MessageTypeDef") -> DeadLetter:
 
 
 def function_name(arn: str) -> str:
-    """Without any version or alias. Empty if the ARN is not a function's."""
+    """Return the function's name without a version or alias, or "" for any other kind of ARN."""
     return arn.partition(":function:")[2].partition(":")[0]
 
 
 def _error(attributes: Mapping[str, str], invocation: Mapping[str, Any]) -> str:
+    """Return the error that a dead letter reports, or "" if it reports none."""
     response = _object_at(invocation, "responsePayload")
-    ways_to_say_it = (
+    error_formats = (
         # A function's on-failure destination
         (response.get("errorType"), response.get("errorMessage")),
-        # The same, for an event that was never run, such as one that was throttled for too long
+        # An on-failure destination, if the function never ran, as after long throttling
         (_object_at(invocation, "requestContext").get("condition"),),
         # A rule's dead-letter queue
         (attributes.get("ERROR_CODE"), attributes.get("ERROR_MESSAGE")),
         # A function's own dead-letter queue. Its ErrorCode is only the Invoke call's HTTP status.
         (attributes.get("ErrorMessage"),),
     )
-    for parts in ways_to_say_it:
+    for parts in error_formats:
         if any(parts):
             return ": ".join(str(part) for part in parts if part)
     return ""
 
 
 def _invocation_record(body: str) -> Mapping[str, Any]:
-    """The record that Lambda sends to an on-failure destination, or nothing if this isn't one."""
+    """Parse the record that Lambda sends to an on-failure destination. Any other body gives {}."""
     try:
         record = json.loads(body)
     except (ValueError, RecursionError):
@@ -108,31 +109,38 @@ def _content(body: str) -> Content:
     fields_as_text = unwrap(_fields_as_text(body), _fields_as_text)
     fields = {name: json.loads(value) for name, value in fields_as_text.items()}
     event = Event.parse(fields)
-    # Unwrapping can turn the escape of half a surrogate pair into that character, which UTF-8
+    # Unwrapping can turn an escape such as \ud800 into a lone surrogate character, which UTF-8
     # can't encode. `backslashreplace` turns the character back into the same escape.
     detail = fields_as_text["detail"].encode(errors="backslashreplace").decode()
     return Content(event, str(fields.get("source", "")), detail)
 
 
 def _fields_as_text(text: str) -> dict[str, str]:
-    """The fields of a JSON object, each still as JSON. A batch of one stands for its record."""
+    """Return the fields of a JSON object, with each value still as JSON text.
+
+    If the object is a batch with a single entry in `Records`, return that record's fields.
+    """
     content = json.loads(text)
     if isinstance(content, str):
         return _fields_as_text(content)
     if not isinstance(content, dict):
         raise ValueError("it is not a JSON object")
     parts = _parts(text)
-    fields = dict(zip(map(json.loads, parts[::2]), parts[1::2], strict=True))
+    names = [json.loads(name) for name in parts[::2]]
+    fields = dict(zip(names, parts[1::2], strict=True))
     if not isinstance(content.get("Records"), list):
         return fields
     records = _parts(fields["Records"])
     if len(records) != 1:
-        raise ValueError(f"it is a batch of {len(records)}")
+        raise ValueError(f"it is a batch of {len(records)} records")
     return _fields_as_text(records[0])
 
 
 def _parts(text: str) -> list[str]:
-    """The elements of a valid JSON array, or the names and values of an object in turn."""
+    """Split a valid JSON array or object into the JSON text of its parts.
+
+    An array gives its elements. An object gives a name, its value, the next name, and so on.
+    """
     inside = text.strip()[1:-1]
     end = 0
     parts = []

@@ -1,4 +1,4 @@
-"""What only an operator does with the ledger: looking rows up, and changing them."""
+"""The ledger lookups and changes that only the operator's commands need."""
 
 from dataclasses import replace
 from itertools import chain
@@ -25,37 +25,47 @@ def why_not_discard(row: Row) -> str | None:
 
 
 def why_not_release(row: Row) -> str | None:
-    unusable = None if row.is_intact() else "its body can't be published, only read and discarded"
-    return why_not_discard(row) or unusable
+    if reason := why_not_discard(row):
+        return reason
+    return None if row.is_intact() else "its body can't be published, only read and discarded"
 
 
 def why_not_replay(row: Row) -> str | None:
     if row.state is not State.PUBLISHED:
-        return f"{row.state}, and only what was published can be replayed"
+        return f"{row.state}, and only published deliveries can be replayed"
     if row.event_type == PROBE_TYPE or not row.is_intact():
         return "a probe, or a damaged row"
     return None
 
 
 def may_be_forgotten(ledger: Ledger, row: Row, now: float) -> bool:
-    """Whether a consumer whose records last for the retention can have forgotten the row."""
+    """Return whether a consumer's record of having handled this row may have expired.
+
+    This assumes that the consumer keeps its records as long as the ledger keeps its rows.
+    """
     return ledger.expiry(row.published_at / 1000) < now
 
 
 def discard(ledger: Ledger, row: Row, by: str, now: float) -> None:
-    # The row stays for the retention, so that a repeat of it raises no new alarm.
+    # The discarded row is kept for the retention period, so that a duplicate of the delivery isn't
+    # held again and raises no new alarm.
     if ledger.table.update(_end_hold(ledger, row, Action.DISCARDED, by, now)) is None:
         raise NoLongerHeld("it is no longer held")
 
 
 def release(ledger: Ledger, row: Row, by: str, now: float) -> Row | None:
-    """Turn a held row into a leased, pending one. None if that delivery got in some other way."""
+    """Turn a held row into a pending row, leased so that the caller can publish it.
+
+    Return the pending row, or None if the ledger already has the same delivery.
+    """
     if row.reason is HoldReason.REJECTED:
         return _reopen(ledger, row, by, now)
     end_hold = _end_hold(ledger, row, Action.RELEASED, by, now)
     entries = (history.entry(Action.RELEASED, by, now),)
-    # Consumers may remember a conflict's id even after its first row has expired.
-    for name in (row.ref,) if row.reason is HoldReason.CONFLICT else (row.delivery_id, row.ref):
+    # A conflict is a second body under an id that was already used, so it is always released under
+    # its `ref`. Consumers may remember the original id even after the first row has expired.
+    ids_to_try = [row.ref] if row.reason is HoldReason.CONFLICT else [row.delivery_id, row.ref]
+    for name in ids_to_try:
         fresh = leased(replace(row, key=delivery_key(name), reason=None, history=entries), now)
         failed = ledger.table.transact(
             held=end_hold, fresh=Insert(fresh), binding=ledger.bind(fresh, now)
@@ -73,14 +83,18 @@ def release(ledger: Ledger, row: Row, by: str, now: float) -> Row | None:
 def add_to_history(
     ledger: Ledger, row: Row, action: Action, by: str, now: float, **more: Any
 ) -> None:
-    """Add to a delivery's history, unless its row has expired."""
+    """Add an entry to a delivery's history, unless the delivery's row has expired."""
     if shortening := history.shorten(row):
         ledger.table.update(shortening)
     ledger.table.update(history.append(row, history.entry(action, by, now, **more)))
 
 
 def _reopen(ledger: Ledger, row: Row, by: str, now: float) -> Row:
-    """A rejected row already has its id and its binding, so it just becomes pending again."""
+    """Make a row that EventBridge rejected pending again.
+
+    Unlike other held rows, this row is already stored under its delivery id, and its signed bytes
+    are already bound to that id. So it is updated in place.
+    """
     fresh = leased(row, now)
     reopen = update_row(
         row.key,
@@ -96,7 +110,8 @@ def _reopen(ledger: Ledger, row: Row, by: str, now: float) -> Row:
         none=(),
         entry=(history.entry(Action.RELEASED, by, now),),
     )
-    if (item := ledger.table.update(reopen, read_back=True)) is None:
+    item = ledger.table.update(reopen, read_back=True)
+    if item is None:
         raise NoLongerHeld("it is no longer held")
     return Row.decode(item)
 
@@ -119,25 +134,29 @@ def newest(ledger: Ledger) -> Row | None:
 
 
 def under_id(ledger: Ledger, delivery_id: str) -> list[Row]:
-    """The delivery with this id, if there is one, and then the rows that were held under it."""
+    """Return the delivery with this id, if it exists, followed by the rows held under the id."""
     pages = ledger.table.pages(Query(None, "#pk = :pk", {"pk": delivery_key(delivery_id).pk}))
     return [Row.decode(item) for item in chain.from_iterable(pages)]
 
 
 def named(ledger: Ledger, name: str) -> list[Row]:
-    """The rows that an operator means by a delivery id, or by a held row's `ref`."""
+    """Return the rows that `name` refers to: it is a delivery id, or a held row's `ref`."""
     rows = under_id(ledger, name)
     if "~" in name:
-        rows += [row for row in under_id(ledger, name.rpartition("~")[0]) if row.ref == name]
+        delivery_id = name.rpartition("~")[0]
+        rows += [row for row in under_id(ledger, delivery_id) if row.ref == name]
     return rows
 
 
 def first_id(ledger: Ledger, row: Row) -> str | None:
-    """The other id under which a row's signed bytes came first, if there is one."""
+    """Return the id under which the row's signed bytes first arrived, if that was another id."""
     first = text(ledger.table.get(schema.binding_key(row.fingerprint)) or {}, "delivery_id")
     return first if first not in ("", row.delivery_id) else None
 
 
 def unstored_copies(ledger: Ledger, row: Row) -> int:
-    """How many more deliveries with a row's signed bytes release 0.1.0 only counted."""
+    """Return how many duplicates of the row's signed bytes were counted but not stored.
+
+    Only release 0.1.0 counted held deliveries without storing them.
+    """
     return number(ledger.table.get(schema.flood_key(row.fingerprint)) or {}, "counted")

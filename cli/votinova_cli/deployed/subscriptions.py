@@ -1,4 +1,4 @@
-"""A receiver's subscriptions: their rules, and whether they can deliver."""
+"""Finds a receiver's subscriptions, and checks that their rules can deliver events."""
 
 import json
 from collections.abc import Iterable, Iterator
@@ -19,7 +19,7 @@ if TYPE_CHECKING:
     from types_boto3_events.type_defs import ConnectionTypeDef
 
 T = TypeVar("T")
-_WORKING = ("AUTHORIZED", "ACTIVE")  # a connection to a private API is ACTIVE
+_WORKING = ("AUTHORIZED", "ACTIVE")  # ACTIVE is the working state for a private API
 _CHANGING = ("CREATING", "UPDATING", "AUTHORIZING")
 _NO_SUCH_QUEUE = ("QueueDoesNotExist", "AWS.SimpleQueueService.NonExistentQueue")
 _DENIED = ("AccessDenied", "AccessDeniedException")
@@ -49,60 +49,80 @@ class NoQueue(Enum):
 
 def find(deployment: Deployment) -> list[Rule]:
     rules = all_rules(deployment.aws.events, deployment.manifest.bus)
-    return sorted(subscriptions_among(rules, deployment.origin), key=lambda it: it.name)
+    return sorted(subscriptions_among(rules, deployment.origin), key=lambda rule: rule.name)
 
 
 def named(rules: Iterable[Rule], name: str) -> Rule:
-    found = {each.name: each for each in rules}
-    if name not in found:
-        raise UserError(f"No subscription {name}. There is: {', '.join(sorted(found)) or 'none'}.")
-    return found[name]
+    by_name = {rule.name: rule for rule in rules}
+    if name not in by_name:
+        raise UserError(
+            f"No subscription {name}. There is: {', '.join(sorted(by_name)) or 'none'}."
+        )
+    return by_name[name]
 
 
 def require(deployment: Deployment, rules: Iterable[Rule], name: str) -> Rule:
-    """An event vanishes without an error if its rule is missing, disabled or has no target."""
-    found = named(rules, name)
-    if not found.enabled:
-        raise UserError(f"The rule of {name}, {found.rule}, is disabled. Enable it first.")
-    if not deployment.targets(found.rule):
-        raise UserError(f"The rule of {name}, {found.rule}, has no target. Restore it first.")
-    if fault := connection_fault(deployment, found):
-        raise UserError(f"Can't send to {name}: {fault[0]}. {fault[1]}")
-    return found
+    """Return the named subscription's rule, or raise `UserError` if the rule can't deliver.
+
+    Call this before sending. EventBridge drops an event without an error if the event's rule is
+    missing, is disabled or has no target.
+    """
+    rule = named(rules, name)
+    if not rule.enabled:
+        raise UserError(f"The rule of {name}, {rule.rule}, is disabled. Enable the rule first.")
+    if not deployment.targets(rule.rule):
+        raise UserError(
+            f"The rule of {name}, {rule.rule}, has no target. Restore the target first."
+        )
+    if fault := connection_fault(deployment, rule):
+        cause, fix = fault
+        raise UserError(f"Can't send to {name}: {cause}. {fix}")
+    return rule
 
 
 def connection_fault(deployment: Deployment, rule: Rule) -> tuple[str, str] | None:
-    """Why EventBridge can't call an HTTPS target, and the fix."""
-    events, arns = deployment.aws.events, [each["Arn"] for each in deployment.targets(rule.rule)]
-    for name in (arn.split("/")[1] for arn in arns if ":api-destination/" in arn):
+    """Return why EventBridge can't call the rule's HTTPS target, and the fix, or else None."""
+    events = deployment.aws.events
+    arns = [target["Arn"] for target in deployment.targets(rule.rule)]
+    destination_names = [arn.split("/")[1] for arn in arns if ":api-destination/" in arn]
+    for destination_name in destination_names:
         try:
-            name = events.describe_api_destination(Name=name)["ConnectionArn"].split("/")[1]
+            destination = events.describe_api_destination(Name=destination_name)
+            connection_name = destination["ConnectionArn"].split("/")[1]
         except ClientError as error:
             if error_code(error) == "ResourceNotFoundException":
-                return f"its API destination {name} is gone", "Restore it."
-            # The grants leave this call out, since a destination's URL can be a credential.
+                return f"its API destination {destination_name} is gone", "Restore it."
+            # The receiver's grants don't allow this call, because a destination's URL can contain
+            # a credential. If the call is denied, use the connection that the rule itself names.
             if error_code(error) != "AccessDeniedException" or not rule.connection:
                 raise
-            name = rule.connection.partition("/")[0]
-        connections = events.list_connections(NamePrefix=name)["Connections"]
-        if not (connection := next((it for it in connections if it["Name"] == name), None)):
-            return f"its connection {name} is gone", "Restore it."
-        if (state := connection["ConnectionState"]) not in _WORKING:
-            why = connection.get("StateReason") or "AWS gives no reason"
-            fix = (
-                "Wait for that to end."
-                if state in _CHANGING
-                else _how_to_authorise(deployment, connection)
-            )
-            return f"its connection is {state} ({why}), so nothing is delivered", fix
+            connection_name = rule.connection.partition("/")[0]
+        if fault := _fault_of_connection(deployment, connection_name):
+            return fault
     return None
+
+
+def _fault_of_connection(deployment: Deployment, name: str) -> tuple[str, str] | None:
+    candidates = deployment.aws.events.list_connections(NamePrefix=name)["Connections"]
+    connection = next((candidate for candidate in candidates if candidate["Name"] == name), None)
+    if not connection:
+        return f"its connection {name} is gone", "Restore it."
+    state = connection["ConnectionState"]
+    if state in _WORKING:
+        return None
+    why = connection.get("StateReason") or "AWS gives no reason"
+    if state in _CHANGING:
+        fix = "Wait until the connection has finished changing."
+    else:
+        fix = _how_to_authorise(deployment, connection)
+    return f"its connection is {state} ({why}), so nothing is delivered", fix
 
 
 def _how_to_authorise(deployment: Deployment, connection: "ConnectionTypeDef") -> str:
     kind = connection["AuthorizationType"]
     return (
-        "A deploy that changes nothing doesn't undo that. Fix the cause, "
-        f"save the credential in auth.json as {json.dumps(_CREDENTIALS[kind])}, "
+        "Deploying again without a change doesn't re-authorise the connection. Fix the "
+        f"cause, save the credential in auth.json as {json.dumps(_CREDENTIALS[kind])}, "
         f"and run `aws events update-connection --region {deployment.region} --name "
         f"{connection['Name']} --authorization-type {kind} --auth-parameters file://auth.json`."
     )
@@ -113,7 +133,7 @@ def look_up_queue(deployment: Deployment, arn: str) -> LetterQueue | NoQueue:
     sqs = deployment.aws.sqs
     try:
         url = sqs.get_queue_url(QueueName=name, QueueOwnerAWSAccountId=account)["QueueUrl"]
-        found = sqs.get_queue_attributes(QueueUrl=url, AttributeNames=["All"])["Attributes"]
+        attributes = sqs.get_queue_attributes(QueueUrl=url, AttributeNames=["All"])["Attributes"]
     except ClientError as error:
         if error_code(error) in _DENIED:
             return NoQueue.UNREADABLE
@@ -121,12 +141,12 @@ def look_up_queue(deployment: Deployment, arn: str) -> LetterQueue | NoQueue:
             raise
         # SQS answers a denied GetQueueUrl as if the queue didn't exist. Only the message differs.
         return NoQueue.UNREADABLE if "do not have access" in str(error) else NoQueue.GONE
-    visible = int(found["ApproximateNumberOfMessages"])
-    hidden = int(found["ApproximateNumberOfMessagesNotVisible"])
-    return LetterQueue(url, visible + hidden, millis(float(found["CreatedTimestamp"])))
+    visible = int(attributes["ApproximateNumberOfMessages"])
+    hidden = int(attributes["ApproximateNumberOfMessagesNotVisible"])
+    return LetterQueue(url, visible + hidden, millis(float(attributes["CreatedTimestamp"])))
 
 
 def batches(items: Iterable[T], size: int) -> Iterator[list[T]]:
-    left = iter(items)
-    while batch := list(islice(left, size)):
+    remaining = iter(items)
+    while batch := list(islice(remaining, size)):
         yield batch

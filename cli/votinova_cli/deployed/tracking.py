@@ -1,4 +1,8 @@
-"""A receiver's subscriptions, and their verdicts whether or not their targets keep receipts."""
+"""Reports what each of a receiver's subscriptions did with each delivery.
+
+The answer for one delivery is a verdict. A subscription is tracked if its consumer records each
+result in a table, as a receipt. Any other subscription gets verdicts too, but they say less.
+"""
 
 from collections.abc import Sequence
 from functools import partial
@@ -13,7 +17,7 @@ from .deployment import Deployment
 
 
 class Tracking:
-    """Read once for one command."""
+    """A receiver's subscriptions and their consumers, read once at the start of a command."""
 
     def __init__(self, deployment: Deployment, rules: Sequence[Rule] | None = None) -> None:
         self.deployment = deployment
@@ -38,7 +42,7 @@ class Tracking:
         return subscriptions.named(self.rules, name)
 
     def without_a_rule(self) -> list[str]:
-        """The subscriptions that still have a consumer, which now gets nothing."""
+        """Return the subscriptions whose rule is gone, but whose consumer is still registered."""
         return sorted({*self.tracked} - {rule.name for rule in self.rules})
 
     def require_tracked(self, name: str) -> Rule:
@@ -60,29 +64,34 @@ class Tracking:
         rows_of_session: RowsOfSession | None = None,
         even_if_unreadable: bool = False,
     ) -> list[Verdict]:
-        """For each of the rows that concerns the subscription, one for each of its consumers."""
+        """Return each consumer's verdict on each row that concerns the subscription."""
         watches = self.of(name)
         if not watches:
             why = "The receiver can't see what its target did."
             return self.tracker.plain_verdicts(self.rule(name), rows, why)
         keys = {row.key for row in rows}
-        return [
-            verdict
-            for watch in watches
-            for verdict in self.tracker.verdicts(watch, rows, rows_of_session, even_if_unreadable)
-            if verdict.row.key in keys
-        ]
+        verdicts: list[Verdict] = []
+        for watch in watches:
+            of_consumer = self.tracker.verdicts(watch, rows, rows_of_session, even_if_unreadable)
+            verdicts += [verdict for verdict in of_consumer if verdict.row.key in keys]
+        return verdicts
 
     def verdicts_if_readable(self, name: str, rows: Sequence[Row]) -> list[Verdict]:
-        """For a command that must go on if a table can't be read: its rows are `not tracked`."""
+        """Return verdicts like `verdicts`, but don't fail if a consumer's table can't be read.
+
+        The rows of such a consumer get the verdict `not tracked`.
+        """
         if error := self.tracker.malformed.get(name):
             return self.unknown_verdicts(name, rows, str(error))
         return self.verdicts(name, rows, even_if_unreadable=True)
 
     def unknown_verdicts(self, name: str, rows: Sequence[Row], why: str) -> list[Verdict]:
-        rules = (rule for rule in self.rules if rule.name == name)
-        return [each for rule in rules for each in self.tracker.plain_verdicts(rule, rows, why)]
+        verdicts: list[Verdict] = []
+        for rule in self.rules:
+            if rule.name == name:
+                verdicts += self.tracker.plain_verdicts(rule, rows, why)
+        return verdicts
 
 
 def rule_is_gone(subscription: str) -> str:
-    return f"The rule of {subscription} is gone, so its consumer gets nothing. Restore it."
+    return f"The rule of {subscription} is gone, so its consumer gets nothing. Restore the rule."

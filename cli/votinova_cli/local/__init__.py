@@ -1,1 +1,1 @@
-"""The real handlers on this machine, with moto standing in for AWS."""
+"""Runs the receiver's real Lambda handlers on this machine, with moto standing in for AWS."""

@@ -1,4 +1,4 @@
-"""The stack's resources on embedded moto, with the real receiver and sweeper wired to them."""
+"""Creates the stack's resources in moto, and connects the real receiver and sweeper to them."""
 
 import functools
 import json
@@ -38,39 +38,47 @@ OFFLINE = {
     "AWS_SHARED_CREDENTIALS_FILE": os.devnull,
     "AWS_EC2_METADATA_DISABLED": "true",
 }
-# A profile, an endpoint URL or one of moto's modes could each send a call past the mock.
+# Environment variables with these prefixes are removed. They can set a profile, an endpoint URL or
+# a mode of moto, any of which could make a call bypass the mock.
 _LEADS_OUTSIDE = ("AWS_", "MOTO_", "TEST_SERVER_MODE", "TEST_PROXY_MODE")
 
 
 @contextmanager
 def emulated_aws() -> Iterator[None]:
-    """Inside, every AWS call of this process is answered by moto."""
+    """Make moto answer every AWS call of this process, for the length of the `with` block."""
     kept = {key: value for key, value in os.environ.items() if not key.startswith(_LEADS_OUTSIDE)}
     with patch.dict(os.environ, kept | OFFLINE, clear=True):
-        from moto import mock_aws  # it reads its modes on import
+        from moto import mock_aws  # imported late, because moto reads the environment on import
 
         with mock_aws():
             yield
 
 
 def table_definition(name: str) -> Json:
-    """The ledger, as the arguments of CreateTable."""
+    """Return the arguments of CreateTable for the ledger's table."""
 
     def keys(partition: str, sort: str) -> list[Json]:
-        pairs = ((partition, "HASH"), (sort, "RANGE"))
-        return [{"AttributeName": each, "KeyType": kind} for each, kind in pairs]
+        return [
+            {"AttributeName": partition, "KeyType": "HASH"},
+            {"AttributeName": sort, "KeyType": "RANGE"},
+        ]
 
     texts = (schema.PARTITION_KEY, schema.SORT_KEY, *schema.INDEX_PARTITION_KEYS.values())
     types = dict.fromkeys(texts, "S") | {schema.INDEX_SORT_KEY: "N"}
     indexes = [
-        {"IndexName": index.value, "KeySchema": keys(partition, schema.INDEX_SORT_KEY)}
-        | {"Projection": {"ProjectionType": "ALL"}}
+        {
+            "IndexName": index.value,
+            "KeySchema": keys(partition, schema.INDEX_SORT_KEY),
+            "Projection": {"ProjectionType": "ALL"},
+        }
         for index, partition in schema.INDEX_PARTITION_KEYS.items()
     ]
     return {
         "TableName": name,
         "BillingMode": "PAY_PER_REQUEST",
-        "AttributeDefinitions": [{"AttributeName": it, "AttributeType": types[it]} for it in types],
+        "AttributeDefinitions": [
+            {"AttributeName": attribute, "AttributeType": kind} for attribute, kind in types.items()
+        ],
         "KeySchema": keys(schema.PARTITION_KEY, schema.SORT_KEY),
         "GlobalSecondaryIndexes": indexes,
     }
@@ -86,7 +94,11 @@ class LogLines(logging.Handler):
 
 
 class Cloud:
-    """Make it inside `emulated_aws()`. Hooks already on `session` see the functions' calls."""
+    """The receiver and the sweeper, with an emulated ledger, bus and secret.
+
+    Create a `Cloud` inside `emulated_aws()`. Any botocore hooks that are already registered on
+    `session` apply to the AWS calls of the receiver and the sweeper.
+    """
 
     def __init__(
         self,
@@ -96,9 +108,10 @@ class Cloud:
         session: Any = None,
     ) -> None:
         session = session or Session()
-        self.dynamodb, self.events, self.secrets, self.sqs = (
-            session.create_client(name) for name in ("dynamodb", "events", "secretsmanager", "sqs")
-        )
+        self.dynamodb = session.create_client("dynamodb")
+        self.events = session.create_client("events")
+        self.secrets = session.create_client("secretsmanager")
+        self.sqs = session.create_client("sqs")
         self.dynamodb.create_table(**table_definition(NAME))
         self.events.create_event_bus(Name=NAME)
         value = {} if secret is None else {"SecretString": secret}
@@ -106,11 +119,13 @@ class Cloud:
         self.queue = self.subscribe(NAME, envelope.everything_pattern(NAME))
 
         self.settings = Settings(endpoint=NAME, table=NAME, bus=NAME, secret_arn=secret_arn)
-        # Powertools sets a logger up once for each name.
+        # Powertools configures a logger only once per service name, so each `Cloud` needs a new
+        # name.
         logger = make_logger(LogLines(on_log), service=f"votinova-{uuid.uuid4().hex}")
         logger.propagate = False  # type: ignore[attr-defined]
         self.wiring = Wiring(self.settings, session, logger, clock)
-        self.receiver, self.sweeper = self.wiring.receiver(), self.wiring.sweeper()
+        self.receiver = self.wiring.receiver()
+        self.sweeper = self.wiring.sweeper()
         self._lock = threading.Lock()  # moto's transactions aren't atomic across threads
 
     def receive(self, event: Json) -> Json:
@@ -118,7 +133,8 @@ class Cloud:
 
         with self._lock:
             answer = self.receiver(event)
-            reset_model_data()  # moto lists every object that it ever made, for its dashboard
+            # moto keeps every object that it ever created, for its dashboard. Free that memory.
+            reset_model_data()
             return answer
 
     def sweep(self) -> None:
@@ -135,46 +151,62 @@ class Cloud:
         return url
 
     def take_events(self, queue: str | None = None) -> list[Json]:
-        """The events that a rule has delivered since the last call."""
-        sqs, url, events = self.sqs, queue or self.queue, []
+        """Remove and return the events in a queue. The default queue receives every event."""
+        url = queue or self.queue
+        events = []
         with self._lock:
-            while "Messages" in (got := sqs.receive_message(QueueUrl=url, MaxNumberOfMessages=10)):
-                for message in got["Messages"]:
+            while True:
+                answer = self.sqs.receive_message(QueueUrl=url, MaxNumberOfMessages=10)
+                if "Messages" not in answer:
+                    break
+                for message in answer["Messages"]:
                     events.append(json.loads(message["Body"]))
-                    sqs.delete_message(QueueUrl=url, ReceiptHandle=message["ReceiptHandle"])
+                    self.sqs.delete_message(QueueUrl=url, ReceiptHandle=message["ReceiptHandle"])
         return events
 
     def answer_aws(self, method: str, url: str, headers: Json, body: bytes | None) -> Any:
-        """Answer a request that a handler made in its own process. None if it isn't to AWS."""
+        """Let moto answer an HTTP request that the user's handler made in its own process.
+
+        Return the status, headers and body, or None if the request isn't addressed to AWS.
+        """
         from moto.core.models import botocore_stubber
 
         request = AWSPreparedRequest(method, url, HeadersDict(headers), body, False)  # type: ignore[arg-type]
         response: Any = botocore_stubber("before-send", request)
-        return response and (response.status_code, dict(response.headers), response.raw.read())
+        if not response:
+            return None
+        return (response.status_code, dict(response.headers), response.raw.read())
 
     def forget_the_handlers(self) -> None:
-        """Empty every emulated service, in all regions but the receiver's own."""
+        """Delete the emulated resources that the user's handler created.
+
+        This resets every emulated service in every region except the receiver's region.
+        """
         from moto.core.base_backend import BackendDict
 
         services: Any = BackendDict._instances  # type: ignore[misc]
         with self._lock:
-            for account in [each for service in services for each in service.values()]:
+            accounts = [account for service in services for account in service.values()]
+            for account in accounts:
                 for region, backend in list(account.items()):
                     if region != self.dynamodb.meta.region_name:
                         backend.reset()
 
 
 class LeanSession(Session):
-    """Its clients spare moto two jobs that grow with each delivery.
+    """A session whose clients avoid two moto operations that get slower with each delivery.
 
-    Transactions go as single writes, since moto would copy the whole table for each. That is
-    atomic because `Cloud` lets in one request at a time. Events go to `on_entry` as they are.
+    A DynamoDB transaction is sent as separate writes, because moto copies the whole table for each
+    transaction. The writes are still atomic, because `Cloud` handles one request at a time.
+
+    PutEvents bypasses moto, and passes each entry straight to `on_entry`.
     """
 
     def __init__(self, on_entry: Callable[[Entry], None]) -> None:
         super().__init__()
         self._on_entry = on_entry
-        # The receiver gets a region of its own, so that emptying the handler's spares its ledger.
+        # The receiver uses a different region from the user's handler, so that resetting the
+        # handler's resources leaves the ledger intact.
         self.set_config_variable("region", "af-south-1")
 
     def create_client(self, service_name: str, *arguments: Any, **keywords: Any) -> Any:
@@ -192,14 +224,17 @@ class LeanSession(Session):
 
 
 def _one_by_one(client: Any, TransactItems: list[dict[str, Any]]) -> dict[str, Any]:
-    reasons, undo = [], []
-    for [(kind, request)] in map(dict.items, TransactItems):
+    """Emulate TransactWriteItems with separate writes, and undo them if any condition fails."""
+    reasons = []
+    undo = []  # the key and the former item of each write that succeeded
+    for operation in TransactItems:
+        [(kind, request)] = operation.items()
         write = client.put_item if kind == "Put" else client.update_item
         try:
             old = write(**request, ReturnValues="ALL_OLD").get("Attributes")
         except client.exceptions.ConditionalCheckFailedException as error:
-            found = error.response.get("Item", {})
-            reasons.append({"Code": "ConditionalCheckFailed", "Item": found})
+            existing = error.response.get("Item", {})
+            reasons.append({"Code": "ConditionalCheckFailed", "Item": existing})
         else:
             reasons.append({"Code": "None"})
             undo.append((request.get("Key") or key_of(request["Item"]).encode(), old))

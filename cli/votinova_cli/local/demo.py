@@ -1,4 +1,4 @@
-"""`demo`: a live session, and all that can go wrong with it, through the real handlers."""
+"""The command `demo`, which sends a made-up session and some faults through the real handlers."""
 
 import time
 from collections import Counter
@@ -24,7 +24,7 @@ from .cloud import Cloud, emulated_aws
 
 
 class Demo:
-    """Local mode with a clock that can jump ahead and a bus that can fail."""
+    """A local receiver whose clock can jump ahead, and whose bus can be made to fail."""
 
     def __init__(self) -> None:
         self.now = time.time()
@@ -74,9 +74,9 @@ class Demo:
 
 @examples("demo")
 def demo() -> bool:
-    """Play a live session locally, faults included.
+    """Play a made-up session locally, with simulated faults.
 
-    Needs no AWS account. Exits 1 if the closing tally is wrong.
+    Needs no AWS account. Exits 1 if the counts at the end aren't as expected.
     """
     with emulated_aws():
         scene = Demo()
@@ -89,7 +89,8 @@ def _play(demo: Demo) -> None:
     print_result("A live session, through the real handlers on an emulated AWS", "bold")
     for _ in range(4):
         demo.deliver()
-    closed, captured_at = demo.deliver(), demo.now
+    closed = demo.deliver()
+    captured_at = demo.now
 
     _heading("Repeats, forgeries and replays")
     demo.now += RETRY_WAITS[0]
@@ -126,10 +127,10 @@ def _tally(demo: Demo) -> bool:
         ("row held for an operator", states[State.HELD], 1),
     ]
     _heading("Counted from the bus and the ledger")
-    for label, found, expected in figures:
-        remark = text("") if found == expected else text(f"  expected {expected}", "red")
-        print_result(text(f"  {found:>2}  {label}") + remark)
-    right = all(found == expected for _, found, expected in figures)
+    for label, actual, expected in figures:
+        remark = text("") if actual == expected else text(f"  expected {expected}", "red")
+        print_result(text(f"  {actual:>2}  {label}") + remark)
+    right = all(actual == expected for _, actual, expected in figures)
     print_result("")
     if right:
         print_result("Nothing lost, nothing twice, nothing unsigned.", "bold green")
@@ -144,7 +145,7 @@ def _heading(title: str) -> None:
 
 
 def _columns(delivery_id: str, event_type: str, answer: str, reached: str, note: str) -> Text:
-    style = STYLES.get(answer.split()[-1], "green" if answer == "sweeper" else "red")
+    style = "green" if answer == "sweeper" else STYLES.get(answer.split()[-1], "red")
     line = text(f"  {delivery_id} {event_type:<29} ") + text(f"{answer:<17} ", style)
     line += text(f"{reached:<3} ") + text(note, "dim")
     line.rstrip()

@@ -1,6 +1,6 @@
-"""`dev`: serves until interrupted, and hands each event to the user's consumer.
+"""The command `dev`, which serves the receiver locally and passes events to the user's consumer.
 
-It runs no sweeper: its bus never fails, so no row stays pending.
+`dev` runs no sweeper. Its emulated bus never fails, so no row stays pending.
 """
 
 import json
@@ -38,17 +38,21 @@ IDLE_SECONDS = 0.05
 )
 def dev(
     *,
-    host: Annotated[str, Option(metavar="IP", help="In a container, pass 0.0.0.0.")] = http.HOST,
-    port: Annotated[int, Option(min=0, max=65535, help="0 takes a free one.")] = http.PORT,
+    host: Annotated[
+        str, Option(metavar="IP", help="The address to listen on. In a container, pass 0.0.0.0.")
+    ] = http.HOST,
+    port: Annotated[
+        int, Option(min=0, max=65535, help="The port to listen on; 0 picks a free port.")
+    ] = http.PORT,
     secret: Annotated[str, Option(envvar="VOTINOVA_SECRET", help="The signing key.")] = http.SECRET,
     events: o.Events = None,
     as_json: o.Json = False,
     outlets: OutletChoice,
 ) -> None:
-    """Serve the real handlers on this machine.
+    """Serve the real receiver on this machine.
 
-    AWS is emulated in memory, for your --handler too, and forgotten on exit. Saving a file
-    starts the handler afresh, and runs again the events that it failed on.
+    AWS is emulated in memory, for your --handler too, and all data is lost on exit. When you save
+    a file, your handler is reloaded, and the events that it failed on are run again.
     """
     if not parse_secret(secret):
         raise UserError("The secret is blank. Pass --secret with a value, or leave it out.")
@@ -64,22 +68,25 @@ def dev(
         print_note("Nothing here touches AWS. Ctrl-C stops it. In another terminal, try:")
         print_note(f"  {Address.of(url=url).command('simulate')}", "cyan")
         if secret != http.SECRET:
-            print_note("It needs the same secret, in VOTINOVA_SECRET or as --secret.")
-        if reloader := location and Reloader(location, cloud, shell, outlets.timeout):
+            print_note("That command needs the same secret, in VOTINOVA_SECRET or as --secret.")
+        reloader = None
+        if location:
+            reloader = Reloader(location, cloud, shell, outlets.timeout)
             running.enter_context(reloader.runner)
-        # This thread waits for the handler, so another deals with the inbox.
+        # The main thread blocks while the user's handler runs, so a second thread reads the inbox.
         router = Router(events or ["*"], as_json, reloader, forwarder)
-        (routing := threading.Thread(target=router.serve, args=[inbox], daemon=True)).start()
+        routing = threading.Thread(target=router.serve, args=[inbox], daemon=True)
+        routing.start()
         if reloader:
             reloader.load(first=True)
-        while routing.is_alive():  # it ends if what reads our output has gone
+        while routing.is_alive():  # the thread ends if the program reading our output exits
             if not (reloader and reloader.advance()):
                 time.sleep(IDLE_SECONDS)
 
 
 @dataclass
 class Router:
-    """Stands in for a subscription: it takes events from the bus to where the options say."""
+    """Stands in for a subscription: passes each matching event to the handler, URL or terminal."""
 
     events: list[str]
     as_json: bool
@@ -101,7 +108,8 @@ class Router:
                     self.reloader.busy_at = time.monotonic()
 
     def _deliver(self, entry: Entry) -> None:
-        detail, event = json.loads(entry.detail), as_delivered_text(entry)
+        detail = json.loads(entry.detail)
+        event = as_delivered_text(entry)
         delivery_id = detail["metadata"]["delivery_id"]
         if not selects(self.events, entry.detail_type):
             print_note(event_line("skipped", entry.detail_type, delivery_id))
@@ -119,7 +127,10 @@ class Router:
 
 
 def _show_request(line: Json) -> None:
-    """An accepted request gets its line as an event."""
+    """Print the receiver's log line for a request, unless the request was accepted.
+
+    An accepted request is shown when its event arrives instead.
+    """
     if line["message"] == "request" and line["outcome"] != "accepted":
         about = line.get("reason") or line.get("event_type", "")
         print_note(event_line(line["outcome"], about, line.get("delivery_id", "")))

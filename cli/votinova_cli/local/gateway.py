@@ -28,7 +28,11 @@ def to_event(
     method: str = "POST",
     path: str = ROUTE_PATH,
 ) -> Json:
-    """As in the deployed API, the route `$default` gets every request but the webhook's own."""
+    """Convert an HTTP request to the event that API Gateway would pass to Lambda.
+
+    As in the deployed API, every request except a POST to the webhook's path gets the route
+    `$default`.
+    """
     is_webhook_route = method == "POST" and path == ROUTE_PATH
     return {
         "version": "2.0",
@@ -47,7 +51,7 @@ def to_event(
 
 @contextmanager
 def serve(port: int, invoke: Callable[[Json], Json], host: str = http.HOST) -> Iterator[str]:
-    """Serve in the background, and give the route's URL. Port 0 takes any free one."""
+    """Serve in a background thread, and yield the webhook's URL. Port 0 picks any free port."""
 
     @Request.application
     def gateway(request: Request) -> Response:
@@ -57,8 +61,10 @@ def serve(port: int, invoke: Callable[[Json], Json], host: str = http.HOST) -> I
         result = invoke(event)
         return Response(result["body"], result["statusCode"], mimetype="application/json")
 
-    logging.getLogger("werkzeug").setLevel(logging.ERROR)  # the receiver's own line says more
-    try:  # Werkzeug would exit the process if the port were taken
+    # Turn off Werkzeug's access log, because the receiver logs each request in more detail.
+    logging.getLogger("werkzeug").setLevel(logging.ERROR)
+    # Open the socket here, because Werkzeug would exit the process if the port were taken.
+    try:
         listener = socket.create_server((host, port))
     except OSError as error:
         fix = "Pass another --port, or an IPv4 address of this machine as --host."

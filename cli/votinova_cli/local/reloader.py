@@ -1,4 +1,4 @@
-"""Feeds the user's handler under `dev`, and loads it afresh after each save."""
+"""Passes events to the user's handler under `dev`, and reloads the handler when a file is saved."""
 
 import os
 import re
@@ -17,11 +17,14 @@ from .cloud import OFFLINE, Cloud
 from .user_code.outlets import run_and_show, show_event, show_failure, warn_about_lambda
 from .user_code.runner import Runner, Surroundings
 
-# These would send the handler's calls past the emulator.
+# Variables with these prefixes are hidden from the handler, because they could make its AWS calls
+# bypass the emulator.
 _ELSEWHERE = ("AWS_ENDPOINT_URL", "AWS_IGNORE_CONFIGURED_", "AWS_USE_FIPS_", "AWS_USE_DUALSTACK_")
-QUIET_SECONDS = 1
-SETTLE_SECONDS = 0.1  # a checkout writes its files one by one
-MOST_FILES = 3000  # in the handler's folder; what it reads is always watched
+QUIET_SECONDS = 1  # how long `dev` must be idle before any changed file counts as a save
+SETTLE_SECONDS = 0.1  # the wait for more changes, since `git checkout` writes files one by one
+# The most files to watch in the handler's folder. Files that the handler reads are watched
+# regardless of this limit.
+MOST_FILES = 3000
 WALK_SECONDS = 0.25
 _NOT_SOURCE = ("__pycache__", "build", "cdk.out", "dist", "node_modules", "site-packages", "venv")
 _EDITORS_OWN = ("~", ".swp", ".swx", ".DS_Store")
@@ -33,9 +36,10 @@ class Reloader:
     def __init__(
         self, location: Location, cloud: Cloud, shell: Mapping[str, str], timeout: int
     ) -> None:
-        self._cloud, self._watcher = cloud, Watcher(location.folder, location.start)
+        self._cloud = cloud
+        self._watcher = Watcher(location.folder, location.start)
         around = Surroundings(
-            {name: it for name, it in shell.items() if not name.startswith(_ELSEWHERE)},
+            {name: value for name, value in shell.items() if not name.startswith(_ELSEWHERE)},
             OFFLINE,
             timeout,
             answer_aws=cloud.answer_aws,
@@ -45,29 +49,36 @@ class Reloader:
         self.runner = Runner(location, around)
         self.events: deque[str] = deque()
         self.busy_at = time.monotonic()  # when `dev` or the handler last may have written a file
-        self._kept: list[str] = []  # until the next save
-        self._is_outdated = self._is_broken = False
+        self._kept: list[str] = []  # events that failed or couldn't run, to retry after a save
+        self._is_outdated = False  # whether a file was saved since the last load
+        self._is_broken = False  # whether the last load failed
 
     def advance(self) -> bool:
-        """Do the next thing that there is to do. Return False if there was none."""
+        """Take one step: reload the handler, or run the next event. Return False if idle."""
         if self._look(is_busy=False):
             self._reload()
         elif not self.events:
             return False
         elif not self._is_broken and not self.runner.is_alive:
             self.load()
-        elif self._is_broken:
-            self._kept.append(event := self.events.popleft())
-            show_event(event, "kept")
-        elif not run_and_show(self.runner, event := self.events.popleft()):
-            self._kept.append(event)
-        self._look(is_busy=True)  # what the handler has just written is no save
+        else:
+            self._run_or_keep(self.events.popleft())
+        # Look again while still busy, so that files written during this step don't count as saves.
+        self._look(is_busy=True)
         return True
+
+    def _run_or_keep(self, event: str) -> None:
+        if self._is_broken:
+            self._kept.append(event)
+            show_event(event, "kept")
+        elif not run_and_show(self.runner, event):
+            self._kept.append(event)
 
     def _look(self, is_busy: bool) -> bool:
         """Return whether a file has been saved since the last load."""
         now = time.monotonic()
-        self.busy_at = now if is_busy else self.busy_at
+        if is_busy:
+            self.busy_at = now
         self._is_outdated |= self._watcher.was_saved(is_quiet=now > self.busy_at + QUIET_SECONDS)
         return self._is_outdated
 
@@ -77,16 +88,22 @@ class Reloader:
             time.sleep(SETTLE_SECONDS)
             self._look(is_busy=True)
         if self.load() and not self._look(is_busy=True):
-            kept, self._kept = self._kept, []
+            kept = self._kept
+            self._kept = []
             again = f" Running {count(len(kept), 'event')} again." if kept else ""
             print_note(f"Reloaded {self.runner.location}.{again}", "bold")
             self.events.extendleft(reversed(kept))
 
     def load(self, first: bool = False) -> bool:
         self._watcher.forget()
-        location, ending = self.runner.location, self.runner.load()
+        location = self.runner.location
+        ending = self.runner.load()
         if not first and re.search("ResourceInUse|Exists|AlreadyOwned", ending.cause):
-            print_note("Your code creates AWS resources on import, so they start afresh.", "yellow")
+            print_note(
+                "Your code creates AWS resources on import, so its emulated resources are "
+                "deleted and start afresh.",
+                "yellow",
+            )
             self._cloud.forget_the_handlers()
             ending = self.runner.load()
         if first and ending.cause == NoSuchHandler.__name__:
@@ -103,20 +120,25 @@ class Reloader:
 
 
 class Watcher:
-    """Tells when the user has saved a file.
+    """Detects when the user has saved a file.
 
-    It looks at paths, and doesn't subscribe to the system's events. Those follow a file or a
-    folder, and are lost when an editor or git puts another in its place.
+    It polls paths instead of subscribing to file system events. A subscription is tied to one file
+    or folder, and stops working when an editor or git replaces that file or folder.
     """
 
     def __init__(self, folder: Path, project: Path) -> None:
-        self._folder, self._project = folder, project
-        self._tree, self._walked_at = self._walk(), time.monotonic()
+        self._folder = folder
+        self._project = project
+        self._tree = self._walk()
+        self._walked_at = time.monotonic()
         self._read: dict[Path, Stamp] = {}
         self._written: set[Path] = set()
 
     def note(self, path: Path, is_written: bool) -> None:
-        """The handler is about to use a file. What it writes itself is no save."""
+        """Record that the handler is about to read or write a file.
+
+        A file that the handler writes never counts as saved by the user.
+        """
         if is_written:
             self._written.add(path)
         elif path.suffix == ".py" or path.is_dir() or path.is_relative_to(self._project):
@@ -126,10 +148,11 @@ class Watcher:
         self._read = {}
 
     def was_saved(self, is_quiet: bool) -> bool:
-        """Since the last call.
+        """Return whether the user has saved a file since the last call.
 
-        A file that is no module, and that the handler didn't read, counts only while all is quiet.
-        A library, or a pipe that takes our output, may have written it.
+        A change to a Python file, or to a file that the handler has read, always counts. A change
+        to any other file counts only if `is_quiet`. While `dev` is busy, such a file may have been
+        written by a library, or by a program that our output is piped to.
         """
         saved = set()
         for path, before in list(self._read.items()):
@@ -137,8 +160,10 @@ class Watcher:
             if self._read[path] != before:
                 saved.add(path)
         if saved or time.monotonic() > self._walked_at + WALK_SECONDS:
-            tree, self._tree, self._walked_at = self._tree, self._walk(), time.monotonic()
-            changed = (path for path, _ in tree.items() ^ self._tree.items())
+            old_tree = self._tree
+            self._tree = self._walk()
+            self._walked_at = time.monotonic()
+            changed = (path for path, _ in old_tree.items() ^ self._tree.items())
             saved |= {path for path in changed if is_quiet or path.suffix == ".py"}
         return bool(saved - self._written)
 
@@ -146,13 +171,18 @@ class Watcher:
         return {path: _stamp(path) for path in islice(_files(self._folder), MOST_FILES)}
 
 
-def _files(top: Path) -> Iterator[Path]:
-    for folder, inner, names in os.walk(top):
-        inner[:] = sorted(it for it in inner if not it.startswith(".") and it not in _NOT_SOURCE)
-        yield from (Path(folder, it) for it in sorted(names) if not it.endswith(_EDITORS_OWN))
+def _files(root: Path) -> Iterator[Path]:
+    for folder, subfolders, names in os.walk(root):
+        subfolders[:] = sorted(
+            name for name in subfolders if not name.startswith(".") and name not in _NOT_SOURCE
+        )
+        for name in sorted(names):
+            if not name.endswith(_EDITORS_OWN):
+                yield Path(folder, name)
 
 
 def _stamp(path: Path) -> Stamp:
+    """Return a value that changes whenever the file does, or () if the file is missing."""
     with suppress(OSError):
         status = path.stat()
         return status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns

@@ -1,4 +1,4 @@
-"""Posts JSON to a URL, and knows the one on which `dev` listens."""
+"""Posts JSON to a URL, and defines the default address and secret of `dev`."""
 
 import http.client
 import ipaddress
@@ -40,12 +40,14 @@ def check_url(option: str, url: str) -> str:
 def parse_headers(options: Iterable[str]) -> dict[str, str]:
     headers: dict[str, str] = {}
     for option in options:
-        if not (header := re.fullmatch(r"([\w-]+): *([ -~]*)", option, re.ASCII)):
-            # Not quoted, since it may hold a credential.
+        header = re.fullmatch(r"([\w-]+): *([ -~]*)", option, re.ASCII)
+        if not header:
+            # The message doesn't quote the header, which may contain a credential.
             raise UserError("--header must be ASCII in the form 'Name: value'.")
-        if header[1].lower() in map(str.lower, headers):
-            raise UserError(f"--header gives {header[1]} twice. Join the values with a comma.")
-        headers[header[1]] = header[2]
+        name, value = header.groups()
+        if name.lower() in map(str.lower, headers):
+            raise UserError(f"--header gives {name} twice. Join the values with a comma.")
+        headers[name] = value
     return headers
 
 
@@ -58,13 +60,13 @@ def is_loopback(url: str) -> bool:
 
 
 def trust(session: Session) -> str | None:
-    """The file of certificates that the AWS CLI would use with this profile, if one is set."""
+    """Return the path of the CA bundle that the AWS CLI would use, or None if none is set."""
     bundle: str | None = session.get_config_variable("ca_bundle")
     return bundle or os.environ.get("REQUESTS_CA_BUNDLE")
 
 
 def post(url: str, body: bytes, headers: dict[str, str], trust: str | None = None) -> Answer:
-    # No redirect handler: a signed request goes only where it was aimed.
+    # The opener has no redirect handler, so that a signed request goes only to the given URL.
     opener = urllib.request.OpenerDirector()
     opener.add_handler(urllib.request.ProxyHandler({} if is_loopback(url) else None))
     opener.add_handler(urllib.request.HTTPHandler())

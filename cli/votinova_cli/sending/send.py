@@ -1,4 +1,4 @@
-"""`send` and `simulate`: made-up deliveries, to `dev`, a stack or a URL."""
+"""The commands `send` and `simulate`, which send made-up deliveries to `dev`, a stack or a URL."""
 
 import json
 import random
@@ -6,7 +6,6 @@ import socket
 import time
 from collections import Counter
 from collections.abc import Iterator
-from contextlib import nullcontext, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any
@@ -25,43 +24,64 @@ from ..terminal import STYLES, confirm, count, print_json, print_note, print_res
 from . import http
 from .votinova import Arrival, Recipient, Reply, make_delivery, plan
 
-PLAYING_SECONDS = 2  # slow enough to watch
+PLAYING_SECONDS = 2  # the total of the pauses in `simulate`, which make it slow enough to watch
 MEANINGS = {
     "accepted": "Stored in the ledger, and on its way to the bus.",
     "duplicate": "This id is already stored with the same body, so nothing more happens.",
     "held": "Stored but not published. Its row in the ledger says why.",
     "bad_signature": "Pass the receiver's key with --secret or VOTINOVA_SECRET.",
     "no_secret": "Store Votinova's key in that receiver's secret.",
-    "": "That answer isn't the receiver's. Check the URL, or the route's throttle if it's 429.",
+    "": "That answer isn't the receiver's. Check the URL. A 429 means the route was throttled.",
 }
 
 
 @dataclass(frozen=True, kw_only=True)
 class SendChoice:
-    url: Annotated[o.Text, Option("--url", metavar="URL", help="Where to send.")] = None
+    url: Annotated[o.Text, Option("--url", metavar="URL", help="The URL to send to.")] = None
     secret: Annotated[o.Text, Option(envvar="VOTINOVA_SECRET", help="The key to sign with.")] = None
     yes: o.Yes = False
     stack: StackChoice
 
     def recipient(self, what: str) -> Recipient:
-        url, secret, stack = self.url, self.secret, self.stack
-        if secret is not None and not (secret := parse_secret(secret)):
-            raise UserError("The secret is blank. Check --secret and VOTINOVA_SECRET.")
-        if url is None and not any(vars(stack).values()) and _dev_is_running():
+        """Decide where to send and which key to sign with.
+
+        Unless the recipient is on this machine, ask the user to confirm sending `what`.
+        """
+        secret = self._given_secret()
+        url = self.url
+        has_stack_option = any(vars(self.stack).values())
+        if url is None and not has_stack_option and _dev_is_running():
             url = http.url(http.PORT)
         is_real = url is None or not http.is_loopback(http.check_url("--url", url))
         if url is None:
-            deployment = find(stack)
+            deployment = find(self.stack)
             print_note(deployment.title, "dim")
-            url, secret = deployment.manifest.url, secret or deployment.signing_key()
+            url = deployment.manifest.url
+            secret = secret or deployment.signing_key()
         if is_real and not secret:
             raise UserError("No secret for that URL. Set VOTINOVA_SECRET, or pass --stack instead.")
         if is_real:
             confirm(f"Real subscribers will act on {what}. Go ahead?", self.yes)
-        trust = None
-        with nullcontext() if stack.profile else suppress(ProfileNotFound):  # a URL needs none
-            trust = http.trust(open_session(stack)) if url.lower().startswith("https:") else None
-        return Recipient(url, secret or http.SECRET, trust)
+        return Recipient(url, secret or http.SECRET, self._ca_bundle(url))
+
+    def _given_secret(self) -> str | None:
+        if self.secret is None:
+            return None
+        secret = parse_secret(self.secret)
+        if not secret:
+            raise UserError("The secret is blank. Check --secret and VOTINOVA_SECRET.")
+        return secret
+
+    def _ca_bundle(self, url: str) -> str | None:
+        if not url.lower().startswith("https:"):
+            return None
+        try:
+            return http.trust(open_session(self.stack))
+        except ProfileNotFound:
+            # Posting to a URL needs no AWS profile, so only a wrong --profile is an error.
+            if self.stack.profile:
+                raise
+            return None
 
 
 def _dev_is_running() -> bool:
@@ -77,16 +97,26 @@ def _dev_is_running() -> bool:
 )
 def send(
     *,
-    event: Annotated[str, Argument(metavar="EVENT", help="Such as session.started.")],
-    data: Annotated[o.Text, Option(metavar="JSON|@FILE", help="The body's other fields.")] = None,
-    id: Annotated[o.Text, Option("--id", metavar="ID", help="By default, a new one.")] = None,
+    event: Annotated[
+        str, Argument(metavar="EVENT", help="The event type, such as session.started.")
+    ],
+    data: Annotated[
+        o.Text,
+        Option(
+            metavar="JSON|@FILE", help="The body's fields other than `event`, as a JSON object."
+        ),
+    ] = None,
+    id: Annotated[
+        o.Text, Option("--id", metavar="ID", help="The delivery id. Default: a new id.")
+    ] = None,
     as_json: o.Json = False,
     to: SendChoice,
 ) -> bool:
     """Sign and send one made-up delivery.
 
-    It goes to --url, or to the stack that an option names. With neither, it goes to `dev` if that
-    runs on its default port, and else to the default stack. It asks before it leaves this machine.
+    The delivery goes to --url, or to the stack that options such as --stack select. Without those
+    options, it goes to `dev` if `dev` is running on its default port, and otherwise to the default
+    stack. The command asks before it sends anything beyond this machine.
     Exits 1 unless the answer is 200.
     """
     if not event.isprintable() or not event:
@@ -97,8 +127,11 @@ def send(
     if fields and fields.get("event", event) != event:
         raise UserError(f"--data has the event {fields['event']!r}, but you named {event!r}.")
     o.warn_if_unknown(event, CATALOGUE)
-    # A made-up delivery must never take the id of a real one, and `Event.is_test` goes by this.
-    delivery = make_delivery(event, fields, id and TEST_ID_PREFIX + id.removeprefix(TEST_ID_PREFIX))
+    if id is not None:
+        # The prefix keeps a made-up delivery from taking the id of a real delivery. `Event.is_test`
+        # also relies on the prefix.
+        id = TEST_ID_PREFIX + id.removeprefix(TEST_ID_PREFIX)
+    delivery = make_delivery(event, fields, id)
 
     recipient = to.recipient(f"this made-up {event}")
     answer = delivery.send(recipient, time.time())
@@ -119,8 +152,9 @@ def _explained(answer: Reply) -> list[str]:
 
 
 def _read_data(option: str) -> dict[str, Any]:
-    """The JSON object of `--data`, given inline or as @FILE."""
-    what, source = "--data", option
+    """Return the JSON object that `--data` gives, either inline or as @FILE."""
+    what = "--data"
+    source = option
     if option.startswith("@"):
         what = option[1:]
         try:
@@ -129,6 +163,7 @@ def _read_data(option: str) -> dict[str, Any]:
             raise UserError(f"Can't read {what}: {error.strerror}.") from None
     try:
         data = json.loads(source)
+        # Python parses NaN and lone surrogates, but a body can't contain them. This raises if so.
         json.dumps(data, allow_nan=False, ensure_ascii=False).encode()
     except (ValueError, RecursionError) as error:
         raise UserError(f"{what} is not valid JSON: {error}.") from None
@@ -140,49 +175,65 @@ def _read_data(option: str) -> dict[str, Any]:
 @o.examples("simulate --chaos --sessions 5 --seed 7", "simulate --stack MyStack")
 def simulate(
     *,
-    sessions: Annotated[int, Option(min=1, max=10_000, help="How many, side by side.")] = 1,
-    questions: Annotated[int, Option(min=0, max=200, help="In each session.")] = 3,
-    chaos: Annotated[bool, Option("--chaos", help="Add repeats and late retries.")] = False,
-    seed: Annotated[int | None, Option(help="Play the same ids in the same order again.")] = None,
-    session: Annotated[o.Text, Option(metavar="ID", help="Its id; a new one by default.")] = None,
+    sessions: Annotated[
+        int, Option(min=1, max=10_000, help="How many sessions to play at the same time.")
+    ] = 1,
+    questions: Annotated[
+        int, Option(min=0, max=200, help="How many questions each session has.")
+    ] = 3,
+    chaos: Annotated[bool, Option("--chaos", help="Add duplicates and late retries.")] = False,
+    seed: Annotated[
+        int | None,
+        Option(help="The random seed. The same seed plays the same ids in the same order."),
+    ] = None,
+    session: Annotated[
+        o.Text, Option(metavar="ID", help="The session's id. Default: a new id.")
+    ] = None,
     as_json: o.Json = False,
     to: SendChoice,
 ) -> bool:
     """Play whole made-up sessions, from import to report.
 
-    It finds its destination as `send` does, and asks before it leaves this machine. Ids other
-    than session_id are illustrative. Exits 1 if a delivery didn't get its 200.
+    The command chooses its destination as `send` does, and asks before it sends anything beyond
+    this machine. In the bodies, ids other than session_id are only examples. Exits 1 if any
+    delivery was never answered with 200.
     """
     if session == "" or (session and sessions > 1):
-        raise UserError("--session names one session, so it can't be empty or go with --sessions.")
+        raise UserError(
+            "--session names one session, so it can't be empty or go with --sessions above 1."
+        )
     seed = random.randrange(1_000_000) if seed is None else seed
     attempts = plan(sessions, questions, chaos, seed, session)
-    ids = {each.delivery.id for each in attempts}
+    ids = {attempt.delivery.id for attempt in attempts}
     recipient = to.recipient(f"{len(ids):,} made-up deliveries")
     print_note(f"POST {recipient.url}", "dim")
     print_note(f"Playing {count(sessions, 'session')} with --seed {seed}.")
-    numbered = enumerate(dict.fromkeys(each.session_id for each in attempts), 1)
-    labels = {id: f" #{number}" if sessions > 1 else "" for number, id in numbered}
-    for id, label in labels.items():
-        print_note(f"Session{label}: {id}")
-    print_note("Ids other than session_id are illustrative.", "dim")
+    session_ids = dict.fromkeys(attempt.session_id for attempt in attempts)
+    labels = {}
+    for number, session_id in enumerate(session_ids, 1):
+        labels[session_id] = f" #{number}" if sessions > 1 else ""
+        print_note(f"Session{labels[session_id]}: {session_id}")
+    print_note("In the bodies, ids other than session_id are illustrative.", "dim")
 
     answers: list[Reply] = []
     missing = set(ids)
+    width = len(str(len(attempts)))
     try:
         for attempt, answer in _play(attempts, recipient):
             answers.append(answer)
             if answer.status == 200:
                 missing.discard(attempt.delivery.id)
-            position = f"{len(answers):>{len(str(len(attempts)))}}/{len(attempts)}"
+            position = f"{len(answers):>{width}}/{len(attempts)}"
             _show(attempt, answer, position + labels[attempt.session_id], as_json)
-    finally:  # how far it got matters most when it was cut short
+    finally:  # print the tally after Ctrl-C too, to show how many deliveries were sent
         _tally(answers, len(ids), len(missing), as_json)
     return not missing
 
 
 def _play(attempts: list[Arrival], recipient: Recipient) -> Iterator[tuple[Arrival, Reply]]:
-    timestamps: dict[tuple[str, int], float] = {}  # a retry that isn't signed anew keeps its own
+    # The real timestamp of each signature, so that a retry that isn't signed anew is sent with the
+    # timestamp of the first attempt.
+    timestamps: dict[tuple[str, int], float] = {}
     failures = 0
     for attempt in attempts:
         lateness = attempt.at - attempt.signed_at
@@ -217,7 +268,7 @@ def _tally(answers: list[Reply], deliveries: int, missing: int, as_json: bool) -
     write("")
     for verdict, number in Counter(map(str, answers)).most_common():
         write(f"{number:>6,}  {verdict}")
-    if failed := next((each for each in answers if each.status != 200), None):
+    if failed := next((answer for answer in answers if answer.status != 200), None):
         for line in _explained(failed):
             write(line)
     if missing:

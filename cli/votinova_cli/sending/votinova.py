@@ -15,12 +15,14 @@ from votinova_receiver.testing import session_script
 from . import http
 
 SAMPLE_SESSION = "68b2e3d4c5f607182930a5bc"
-_REQUEST_LOST, _ANSWER_LOST = 0.35, 0.3
+# The probabilities of the two faults that --chaos simulates.
+_REQUEST_LOST = 0.35
+_ANSWER_LOST = 0.3
 
 
 class Reply(NamedTuple):
     status: int
-    word: str  # the receiver's status or error; "" if something else answered
+    word: str  # the "status" or "error" in the receiver's JSON; "" if something else answered
     message: str
 
     def __str__(self) -> str:
@@ -30,7 +32,7 @@ class Reply(NamedTuple):
 class Recipient(NamedTuple):
     url: str
     secret: str
-    trust: str | None = None  # a file of certificates
+    trust: str | None = None  # the path of a CA bundle
 
 
 class Delivery(NamedTuple):
@@ -60,43 +62,61 @@ class Delivery(NamedTuple):
 def make_delivery(
     event_type: str, data: Mapping[str, Any] | None = None, delivery_id: str | None = None
 ) -> Delivery:
-    fields = {"event": event_type, **({"session_id": SAMPLE_SESSION} if data is None else data)}
+    if data is None:
+        data = {"session_id": SAMPLE_SESSION}
+    fields = {"event": event_type, **data}
     body = json.dumps(fields, separators=(",", ":"), ensure_ascii=False).encode()
     return Delivery(delivery_id or TEST_ID_PREFIX + os.urandom(6).hex(), event_type, body)
 
 
 class Arrival(NamedTuple):
-    """Times are seconds on the sessions' own clock."""
+    """One attempt at a delivery that reaches the receiver.
+
+    Its times are simulated seconds since the sessions began.
+    """
 
     at: int
     delivery: Delivery
-    number: int  # 1 to 8
+    number: int  # which attempt this is, from 1 to 8
     signed_at: int
-    session_id: str = ""  # the one that is being played; an import's body doesn't name it
+    session_id: str = ""  # kept here because the body of an import event names no session
 
 
 def plan(
     sessions: int, questions: int, chaos: bool, seed: int, session_id: str | None = None
 ) -> list[Arrival]:
-    # Two generators, so that --chaos plays the same sessions as the seed does without it.
-    rng, weather = Random(f"{seed} {session_id}" if session_id else seed), Random(f"chaos {seed}")
+    """Make up some sessions, and return the attempts at their deliveries in order of arrival."""
+    # The faults have their own random generator, so that a seed gives the same sessions with and
+    # without --chaos.
+    session_rng = Random(f"{seed} {session_id}" if session_id else seed)
+    chaos_rng = Random(f"chaos {seed}")
     attempts: list[Arrival] = []
     for _ in range(sessions):
-        script = session_script(rng, questions, session_id)
-        for planned, at in zip(script, accumulate(it.after for it in script), strict=True):
+        script = session_script(session_rng, questions, session_id)
+        played_session = script[-1].data["session_id"]
+        at = 0
+        for planned in script:
+            at += planned.after
             delivery = make_delivery(planned.event_type, planned.data, planned.delivery_id)
-            own = _with_retries(weather, delivery, at) if chaos else [Arrival(at, delivery, 1, at)]
-            attempts += (each._replace(session_id=script[-1].data["session_id"]) for each in own)
+            if chaos:
+                arrivals = _with_retries(chaos_rng, delivery, at)
+            else:
+                arrivals = [Arrival(at, delivery, number=1, signed_at=at)]
+            attempts += [arrival._replace(session_id=played_session) for arrival in arrivals]
     return sorted(attempts, key=lambda attempt: attempt.at)
 
 
 def _with_retries(rng: Random, delivery: Delivery, first: int) -> list[Arrival]:
-    """The attempts that arrive. A lost request makes it late, and a lost answer makes a repeat."""
-    signs_again = rng.random() < 0.5  # Votinova doesn't say
+    """Return the attempts at one delivery that reach the receiver, under random faults.
+
+    If the first requests are lost, the delivery arrives late. If an answer is lost, Votinova
+    retries, and the receiver gets a duplicate.
+    """
+    signs_again = rng.random() < 0.5  # Votinova doesn't document whether it signs a retry anew
     times = list(accumulate(RETRY_WAITS, initial=first))
-    down_until = rng.randrange(1, len(times)) if rng.random() < _REQUEST_LOST else 0
+    lost_requests = rng.randrange(1, len(times)) if rng.random() < _REQUEST_LOST else 0
     arrived = []
-    for number, at in list(enumerate(times, 1))[down_until:]:
+    for number, at in list(enumerate(times, 1))[lost_requests:]:
         arrived.append(Arrival(at, delivery, number, at if signs_again else first))
         if rng.random() >= _ANSWER_LOST:
             break

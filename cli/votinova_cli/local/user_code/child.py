@@ -1,6 +1,7 @@
-"""The process in which the user's handler runs. Its `link` is the command's `_Link`.
+"""The child process in which the user's handler runs.
 
-It imports little, since whatever it does import hides a module of the user's with that name.
+It talks to the parent, `dev` or `tail`, through `link`, which is a proxy for `runner._Link`. It
+imports few modules, because each import would hide a module of the user's with the same name.
 """
 
 import inspect
@@ -35,36 +36,43 @@ _OURS = (votinova_cli.__path__[0], votinova_receiver.__path__[0], "<frozen")
 
 
 class Ending(NamedTuple):
-    """How a load or an event went."""
+    """The result of loading the handler, or of running it on one event."""
 
     outcome: str = "done"
     seconds: float | None = None
-    failure: tuple[str, ...] = ()  # lines to show
-    cause: str = ""  # the error's type
+    failure: tuple[str, ...] = ()  # the lines that describe the failure; empty on success
+    cause: str = ""  # the name of the exception's class
     exit_code: int = 0
 
 
 def main() -> None:
-    signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is the command's, which then ends this
+    # Ignore Ctrl-C. The parent handles it, and then ends this process.
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
     port, key = os.environ.pop(ADDRESS_VARIABLE).split()
     BaseManager.register("link")
     manager: Any = BaseManager(("127.0.0.1", int(port)), key.encode())
     manager.connect()
     link = manager.link()
     location, account, settings, is_emulated, timeout = link.settings()
-    if hasattr(os, "fork"):  # a fork that shared our connection would take our answers
+    # If the handler forks, drop the inherited connection in the fork. Otherwise the fork would read
+    # replies meant for this process.
+    if hasattr(os, "fork"):
         os.register_at_fork(after_in_child=lambda: vars(link._tls).clear())
-    logging.getLogger().addHandler(logging.StreamHandler())  # as Lambda gives the root logger one
+    # Lambda gives the root logger a handler, so do the same here.
+    logging.getLogger().addHandler(logging.StreamHandler())
     pid = os.getpid()
     act_as(link.identity, settings)
     if is_emulated:
         send_aws_calls_to(link.answer_aws)
     lines: list[Any] = []
     link.on_line = lines.append
-    sys.addaudithook(observer := _Observer(link))
+    observer = _Observer(link)
+    sys.addaudithook(observer)
 
     def report(ending: Ending) -> None:
-        if os.getpid() != pid:  # a fork has left the handler, and must not take the next event
+        # If this is a fork that has returned from the handler, exit, so that the fork doesn't take
+        # the next event.
+        if os.getpid() != pid:
             os._exit(ending.exit_code)
         if ending.cause in ("ImportError", "ModuleNotFoundError"):
             observer.note_import_paths()
@@ -72,7 +80,8 @@ def main() -> None:
             ending = ending._replace(failure=(*ending.failure, hint))
         link.report(ending)
 
-    with sandbox.inside(link), suppress(EOFError, ConnectionError):  # the command was killed
+    # EOFError or ConnectionError means that the parent was killed, so exit quietly.
+    with sandbox.inside(link), suppress(EOFError, ConnectionError):
         try:
             function = load(location)
         except BaseException as error:
@@ -81,14 +90,17 @@ def main() -> None:
         report(Ending())
         while event := link.next_event():
             lines.clear()
-            os.environ.update(link.identity())  # for the programs that it starts
+            # Programs that the handler starts get their AWS credentials from the environment.
+            os.environ.update(link.identity())
             report(_call(function, event, _start_invocation(account, timeout), lines))
 
 
 def _start_invocation(account: str, timeout: float) -> object:
+    """Set a new X-Ray trace id as Lambda does, and return the invocation's context object."""
     root = f"1-{int(time.time()):x}-{os.urandom(12).hex()}"
     os.environ["_X_AMZN_TRACE_ID"] = f"Root={root};Parent={os.urandom(8).hex()};Sampled=0"
-    context, region = make_context(timeout=timeout), os.environ.get("AWS_REGION")
+    context = make_context(timeout=timeout)
+    region = os.environ.get("AWS_REGION")
     context.invoked_function_arn = f"arn:aws:lambda:{region}:{account}:function:local"
     context.log_stream_name = os.environ.get("AWS_LAMBDA_LOG_STREAM_NAME", "")
     return context
@@ -100,25 +112,33 @@ def _call(function: Callable[..., object], event: str, context: object, lines: l
         result = function(json.loads(event), context)
         if inspect.iscoroutine(result):
             result.close()
-            raise TypeError("Lambda doesn't run an async handler. Put @once() on it.")
-        if not isinstance(result, bytes):  # Lambda fails a result that it can't send as JSON
+            raise TypeError("Lambda doesn't run an async handler. Put @once() on the handler.")
+        # Lambda fails an invocation whose result can't be serialised as JSON, so do the same.
+        if not isinstance(result, bytes):
             json.dumps(result, default=float)
     except BaseException as error:
         return _failure(error, time.perf_counter() - started)
     outcomes = {str(line["outcome"]) for line in lines if "outcome" in line}
-    outcomes = outcomes - {"ignored"} or outcomes
-    return Ending(outcomes.pop() if len(outcomes) == 1 else "done", time.perf_counter() - started)
+    if len(outcomes) > 1:
+        outcomes.discard("ignored")
+    outcome = outcomes.pop() if len(outcomes) == 1 else "done"
+    return Ending(outcome, time.perf_counter() - started)
 
 
 def _failure(error: BaseException, seconds: float | None) -> Ending:
     lines = [str(error)] if isinstance(error, NoSuchHandler) else users_traceback(error)
-    code = (error.code or 0) if isinstance(error, SystemExit) else 1
-    cause = type(error).__name__
-    return Ending("failed", seconds, tuple(lines), cause, code if isinstance(code, int) else 1)
+    return Ending("failed", seconds, tuple(lines), type(error).__name__, _exit_code(error))
+
+
+def _exit_code(error: BaseException) -> int:
+    if not isinstance(error, SystemExit):
+        return 1
+    code = error.code or 0
+    return code if isinstance(code, int) else 1
 
 
 class _Observer:
-    """Tells the command which files the handler uses, before it does, and of a debugger."""
+    """An audit hook that tells the parent when the handler opens a file or starts a debugger."""
 
     def __init__(self, link: Any) -> None:
         self._link = link
@@ -128,22 +148,28 @@ class _Observer:
         if event in ("builtins.breakpoint", "pdb.Pdb"):
             self._link.debugging()
         elif event == "open" and isinstance(arguments[0], str | Path):
-            self._note(str(arguments[0]), bool(arguments[2] & (os.O_WRONLY | os.O_RDWR)))
+            path, _mode, flags = arguments
+            self._note(str(path), is_written=bool(flags & (os.O_WRONLY | os.O_RDWR)))
         elif event == "os.rename":
             self._note(os.fsdecode(arguments[1]), True)
 
     def note_import_paths(self) -> None:
-        """A missing module may be about to appear in one of these, which changes the folder."""
-        modules = filter(inspect.ismodule, list(sys.modules.values()))
-        packages = (vars(each).get("__path__") or () for each in modules)
-        for folder in (*sys.path, *(each for paths in packages for each in paths)):
+        """Have the parent watch every folder from which a module can be imported.
+
+        When the user adds a missing module, its folder changes, and the handler is reloaded.
+        """
+        folders = list(sys.path)
+        for module in list(sys.modules.values()):
+            if inspect.ismodule(module):
+                folders += vars(module).get("__path__") or ()
+        for folder in folders:
             self._note(str(folder), False)
 
     def _note(self, name: str, is_written: bool) -> None:
         if (name, is_written) in self._seen:
             return
         self._seen.add((name, is_written))
-        path = Path(os.path.abspath(name))  # noqa: PTH100 - it also takes out ".."
+        path = Path(os.path.abspath(name))  # noqa: PTH100 - unlike Path.absolute, removes ".."
         if path.parent.name == "__pycache__":
             path = path.parent.with_name(f"{path.name.partition('.')[0]}.py")
         if not name.startswith(_STANDARD_LIBRARY) and not _LIBRARIES & set(path.parts):
@@ -151,6 +177,7 @@ class _Observer:
 
 
 def users_traceback(error: BaseException) -> list[str]:
+    """Return the lines of the error's traceback, without the frames of this project's own code."""
     report = traceback.TracebackException.from_exception(error)
     _trim(report)
     return "".join(report.format()).removesuffix("\n").split("\n")
@@ -158,7 +185,7 @@ def users_traceback(error: BaseException) -> list[str]:
 
 def _trim(report: traceback.TracebackException) -> None:
     frames = [frame for frame in report.stack if not frame.filename.startswith(_OURS)]
-    # importlib and asyncio stand between our frames and the user's first.
+    # Also drop the frames of importlib and asyncio, which come before the user's first frame.
     report.stack[:] = dropwhile(lambda frame: frame.filename.startswith(_STANDARD_LIBRARY), frames)
     for other in (report.__cause__, report.__context__, *(report.exceptions or ())):
         if other:

@@ -1,4 +1,4 @@
-"""Loads the user's handler, with the import and the variables that Lambda would give it."""
+"""Imports the user's handler as Lambda would, and builds Lambda's environment variables for it."""
 
 import importlib
 import os
@@ -13,8 +13,9 @@ from typing import Any
 from votinova_receiver.testing import make_context
 from votinova_shared.zips.location import Location, NoSuchHandler
 
-DEAD_END = "127.0.0.1:9"
-# Each could make the handler someone other than `dev` or `tail` means it to be.
+DEAD_END = "127.0.0.1:9"  # the discard port, on which nothing should be listening
+# These variables are removed, because each could give the handler a different AWS identity from the
+# identity that `dev` or `tail` chose.
 _IDENTITY = (
     "AWS_(ACCESS_KEY|(SESSION|SECURITY)_TOKEN|CREDENTIAL_EXPIRATION|(DEFAULT_)?PROFILE"
     "|BEARER_TOKEN_.*|CONTAINER_(CREDENTIALS|AUTHORIZATION)_.*)"
@@ -24,7 +25,7 @@ _PATHS = ("PYTHONPATH", "AWS_CA_BUNDLE", "AWS_CONFIG_FILE", "AWS_SHARED_CREDENTI
 
 
 def load(location: Location) -> Callable[[Any, Any], object]:
-    """Only for the handler's own process."""
+    """Import and return the handler. This changes `sys.path`, so call it only in the child."""
     sys.path.insert(0, str(location.root))
     file = location.file
     module = _import_file(location, file) if file else importlib.import_module(location.where)
@@ -35,26 +36,36 @@ def load(location: Location) -> Callable[[Any, Any], object]:
 
 
 def _import_file(location: Location, file: Path) -> ModuleType:
-    # Any of these could be the root as well.
+    # The user may have meant any of these folders as the root of the zip, so allow imports from all
+    # of them.
     sys.path += map(str, (file.parent, location.package_top(file), location.start))
     name = location.module
     if name not in sys.modules:
         return importlib.import_module(name)
-    # Such as queue.py, which must not replace the module that this process already uses.
+    # The file has the name of a module that is already imported, as queue.py would. Load the file
+    # without replacing that module, which this process still uses.
     spec: Any = spec_from_file_location(name, file)
-    spec.loader.exec_module(module := module_from_spec(spec))
+    module = module_from_spec(spec)
+    spec.loader.exec_module(module)
     return module
 
 
 def environment(location: Location, shell: Mapping[str, str]) -> dict[str, str]:
-    """The shell's variables but for its AWS identity, and on top those that Lambda sets."""
+    """Return the handler's environment variables.
+
+    They are the shell's variables, without its AWS identity and locale, plus the variables that
+    Lambda sets.
+    """
     unwanted = re.compile(f"{_IDENTITY}|{_LOCALE}")
-    own = {name: value for name, value in shell.items() if not unwanted.fullmatch(name)}
-    for name in own.keys() & _PATHS:  # the process starts in another folder
-        paths = (location.start / Path(it).expanduser() for it in own[name].split(os.pathsep))
-        own[name] = own[name] and os.pathsep.join(map(str, paths))
+    inherited = {name: value for name, value in shell.items() if not unwanted.fullmatch(name)}
+    # Make relative paths absolute, because the handler's process starts in another folder.
+    for name in _PATHS:
+        if inherited.get(name):
+            entries = inherited[name].split(os.pathsep)
+            paths = [location.start / Path(entry).expanduser() for entry in entries]
+            inherited[name] = os.pathsep.join(map(str, paths))
     context = make_context()
-    return own | {
+    return inherited | {
         "_HANDLER": f"{location.module}.{location.function}",
         "AWS_EXECUTION_ENV": "AWS_Lambda_python{}.{}".format(*sys.version_info),
         "AWS_LAMBDA_FUNCTION_MEMORY_SIZE": context.memory_limit_in_mb,

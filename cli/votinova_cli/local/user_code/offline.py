@@ -1,4 +1,4 @@
-"""Decides who the handler's process is on AWS, and under `dev` keeps it away from there."""
+"""Sets the AWS credentials of the handler's process, and under `dev` blocks its calls to AWS."""
 
 import io
 import os
@@ -23,11 +23,13 @@ _DOMAINS = (".amazonaws.com", ".amazonaws.com.cn", ".amazonaws.eu", ".aws")
 
 
 def act_as(identity: Callable[[], dict[str, str]], settings: dict[str, Any]) -> None:
-    """Whichever profile the handler or its `.env` names, boto3 gets these keys and settings."""
+    """Make boto3 use these credentials and settings, whichever profile the handler asks for."""
 
     def fetch() -> dict[str, Any]:
-        # Keys that are about to expire make botocore fetch them anew for each call.
-        given, soon = identity(), datetime.now(UTC) + timedelta(minutes=1)
+        # Say that the credentials expire in a minute. botocore then fetches them again for each
+        # call, so it always has the parent's latest credentials.
+        soon = datetime.now(UTC) + timedelta(minutes=1)
+        given = identity()
         return {
             "access_key": given["AWS_ACCESS_KEY_ID"],
             "secret_key": given["AWS_SECRET_ACCESS_KEY"],
@@ -36,7 +38,10 @@ def act_as(identity: Callable[[], dict[str, str]], settings: dict[str, Any]) -> 
         }
 
     def credentials(session: Any) -> Any:
-        """Keys that the handler passes itself, as those of a role that it assumed, still count."""
+        """Return the parent's credentials, unless the handler gave this session its own.
+
+        A handler does that after it assumes a role, for example.
+        """
         return session._credentials or DeferredRefreshableCredentials(fetch, "env")
 
     patch.object(Session, "get_scoped_config", lambda _: settings).start()
@@ -44,13 +49,20 @@ def act_as(identity: Callable[[], dict[str, str]], settings: dict[str, Any]) -> 
 
 
 def send_aws_calls_to(answer: Callable[..., Any]) -> None:
-    """A hook catches every boto3 client, where an endpoint in the environment can be overridden."""
+    """Make `answer` respond to every boto3 call to AWS, and block other libraries' calls to AWS.
+
+    This uses a botocore hook, which catches every client. An endpoint URL in the environment
+    wouldn't be enough, because a client can override it.
+    """
 
     def send(request: Any, **_: Any) -> AWSResponse | None:
         body = request.body.read() if hasattr(request.body, "read") else request.body
-        if (answered := answer(request.method, request.url, dict(request.headers), body)) is None:
+        answered = answer(request.method, request.url, dict(request.headers), body)
+        if answered is None:
             request.reset_stream()
-            return None  # not AWS, but perhaps an emulator of the user's own
+            # The request isn't for AWS, so let botocore send it. It may be for the user's own
+            # emulator.
+            return None
         status, headers, content = answered
         raw = HTTPResponse(io.BytesIO(content), preload_content=False)
         return AWSResponse(request.url, status, headers, raw)
@@ -58,19 +70,24 @@ def send_aws_calls_to(answer: Callable[..., Any]) -> None:
     BUILTIN_HANDLERS.append(("before-send", send))
     sys.addaudithook(_refuse_aws)
 
-    # A program that the handler starts has no hook, so it inherits an endpoint that leads nowhere.
-    # Here, botocore must overlook that one, since the emulator goes by AWS's host names.
+    # A program that the handler starts doesn't have the hook, so give it an endpoint URL that leads
+    # nowhere. In this process, botocore must ignore that URL, because moto recognises each service
+    # by its AWS host name.
     os.environ["AWS_ENDPOINT_URL"] = _NOWHERE
     choose = ClientArgsCreator._compute_configured_endpoint_url  # type: ignore[attr-defined]
 
     def endpoint(*given: Any, **named: Any) -> Any:
-        return None if (url := choose(*given, **named)) == _NOWHERE else url
+        url = choose(*given, **named)
+        return None if url == _NOWHERE else url
 
     patch.object(ClientArgsCreator, choose.__name__, endpoint).start()
 
 
 def _refuse_aws(event: str, arguments: tuple[Any, ...]) -> None:
-    """Any other library is stopped when it looks the host up, or asks a proxy for it."""
+    """An audit hook that stops libraries other than boto3 from reaching AWS.
+
+    It raises when a library resolves an AWS host name, or asks a proxy to connect to such a host.
+    """
     host = ""
     if event == "socket.getaddrinfo":
         host = str(arguments[0]).rstrip("'.")

@@ -28,23 +28,34 @@ from ...terminal import print_note, styled, text
 from .child import Ending
 from .runner import Runner
 
-LONGEST_WAIT = 15
-_TIMEOUT = Option(min=1, max=o.LARGEST, metavar="SECONDS", help="The handler's limit for an event.")
+LONGEST_WAIT = 15  # seconds between retries of --forward-to
+_TIMEOUT = Option(
+    min=1, max=o.LARGEST, metavar="SECONDS", help="How long the handler may run for one event."
+)
 
 
 @dataclass(frozen=True)
 class OutletChoice:
-    forward_to: Annotated[o.Text, Option(metavar="URL", help="POST each event to it.")] = None
+    """The options that say where `dev` and `tail` pass each event."""
+
+    forward_to: Annotated[o.Text, Option(metavar="URL", help="POST each event to this URL.")] = None
     headers: Annotated[
         o.Texts,
-        Option("--header", metavar="'NAME: VALUE'", help="Send it with --forward-to. Repeatable."),
+        Option(
+            "--header",
+            metavar="'NAME: VALUE'",
+            help="A header to add to each --forward-to request. Repeatable.",
+        ),
     ] = None
     handler: Annotated[
         o.Text,
         Option(metavar="WHERE:FUNCTION", help="Call this Lambda handler, in a module or a file."),
     ] = None
     root: Annotated[
-        o.Text, Option(metavar="FOLDER", help="The top of the handler's zip, as for its function.")
+        o.Text,
+        Option(
+            metavar="FOLDER", help="The folder that is the root of the handler's zip when deployed."
+        ),
     ] = None
     timeout: Annotated[int, _TIMEOUT] = TIMEOUT
 
@@ -54,11 +65,12 @@ class OutletChoice:
         if self.root is not None and not self.handler:
             raise UserError("--root goes with --handler.")
         url = None if self.forward_to is None else UrlOutlet(self.forward_to, self.headers or [])
-        return url, Location.parse(self.handler, self.root) if self.handler else None
+        location = Location.parse(self.handler, self.root) if self.handler else None
+        return url, location
 
 
 def event_line(outcome: str, about: str, delivery_id: str, seconds: float | None = None) -> Text:
-    """80 columns hold the longest type and an id from `send`."""
+    """Format one event's line. The longest type and an id from `send` fit in 80 columns."""
     took = ""
     if seconds is not None:
         took = f"{seconds * 1000:.0f} ms" if seconds < 10 else f"{seconds:.0f} s"
@@ -73,7 +85,7 @@ def show_event(event: str, outcome: str, seconds: float | None = None) -> None:
 
 
 def run_and_show(runner: Runner, event: str) -> bool:
-    """Return whether the handler got through the event."""
+    """Run the handler on an event, print the result, and return whether the handler succeeded."""
     ending = runner.run(event)
     show_event(event, ending.outcome, ending.seconds)
     show_failure(ending)
@@ -81,9 +93,10 @@ def run_and_show(runner: Runner, event: str) -> bool:
 
 
 def warn_about_lambda(location: Location) -> None:
-    """Say what would keep the handler from starting on Lambda, though it may start here.
+    """Warn about anything that would stop the handler from starting on Lambda.
 
-    Only the synth installs packages, so here each one of this environment counts as installed.
+    The zip's packages are only installed by `cdk synth`. So this check assumes that the zip will
+    have every package of the current Python environment.
     """
     zip = Zip(Files(location.root), sys.version_info[:2])
     try:
@@ -116,15 +129,22 @@ class UrlOutlet:
         self._retries: list[_Retry] = []
 
     def send(self, event: str, wait: float = 1) -> bool:
-        """Return whether anything answered."""
+        """Post an event, and return whether the server answered, with any status.
+
+        If the post fails, schedule a retry in `wait` seconds.
+        """
         key = json.loads(event)["detail"]["metadata"]["idempotency_key"]
-        started, status = time.perf_counter(), None
+        started = time.perf_counter()
+        status = None
         try:
             headers = self._headers | {envelope.KEY_HEADER: key}
             status, _ = http.post(self._url, event.encode(), headers)
             failure = None if 200 <= status < 300 else f"{self._url} answered {status}."
             if status in (401, 407):
-                failure = f"{failure} On AWS that de-authorises the connection, so answer 403."
+                failure = (
+                    f"{failure} On AWS that de-authorises the connection, and EventBridge stops "
+                    "delivering. Answer 403 instead."
+                )
         except UserError as error:
             failure = str(error)
         show_event(event, "failed" if failure else "forwarded", time.perf_counter() - started)
@@ -134,13 +154,18 @@ class UrlOutlet:
         return status is not None
 
     def retry(self) -> bool:
-        """Send what is due, if anything is. While nothing answers, only one event is tried."""
+        """Send the events whose retry is due, and return whether there were any.
+
+        If the server doesn't answer at all, postpone the remaining events without trying them.
+        """
         now = time.monotonic()
-        due = [each for each in self._retries if each.due <= now]
-        self._retries = [each for each in self._retries if each.due > now]
-        for position, kept in enumerate(due):
-            if not self.send(kept.event, min(2 * kept.wait, LONGEST_WAIT)):
-                later = self._retries[-1]
-                self._retries += [later._replace(event=it.event) for it in due[position + 1 :]]
+        due = [retry for retry in self._retries if retry.due <= now]
+        self._retries = [retry for retry in self._retries if retry.due > now]
+        for position, retry in enumerate(due):
+            was_answered = self.send(retry.event, min(2 * retry.wait, LONGEST_WAIT))
+            if not was_answered:
+                rescheduled = self._retries[-1]  # `send` has just added this
+                for untried in due[position + 1 :]:
+                    self._retries.append(rescheduled._replace(event=untried.event))
                 break
         return bool(due)

@@ -1,6 +1,8 @@
-"""Ends the handler's processes. Run as a process itself, it does that if the command is killed.
+"""Kills the handler's process and every process that the handler started.
 
-A thread of the handler's process couldn't: a handler that hangs in C code never lets it run.
+This module also runs as a separate process, which does that cleanup if `dev` or `tail` is killed. A
+thread in the handler's process couldn't do the job, because a handler that hangs in C code would
+never let the thread run.
 """
 
 import signal
@@ -9,7 +11,8 @@ from contextlib import suppress
 
 import psutil
 
-# Inherited, so that it also finds a process whose parent has gone.
+# This environment variable marks the handler's processes. Child processes inherit it, so they can
+# be found even after their parent has exited.
 TAG_VARIABLE = "VOTINOVA_PROCESS_TAG"
 
 
@@ -23,6 +26,9 @@ def end_all(tag: str, since: float) -> None:
 
 
 if __name__ == "__main__":
-    for name in ("SIGINT", "SIGTERM", "SIGHUP"):  # those that come for a whole terminal
+    # Ignore the signals that are sent to every process of a terminal, so as to outlive the command.
+    for name in ("SIGINT", "SIGTERM", "SIGHUP"):
         signal.signal(getattr(signal, name, signal.SIGINT), signal.SIG_IGN)
-    end_all(sys.stdin.read(), psutil.Process().create_time())  # the pipe ends when the command does
+    # The command writes the tag to standard input. The read returns only when the command exits,
+    # which closes the pipe.
+    end_all(sys.stdin.read(), psutil.Process().create_time())

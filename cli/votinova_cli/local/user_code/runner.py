@@ -1,4 +1,4 @@
-"""Runs the user's handler in a process of its own, and starts a new one when that is needed."""
+"""Runs the user's handler in a child process, and replaces that process when needed."""
 
 import secrets
 import subprocess
@@ -26,45 +26,56 @@ from .loader import environment
 from .reaper import TAG_VARIABLE, end_all
 
 PATIENCE_SECONDS = 10  # after a save, how long an event may run before it is stopped and run again
-# -P keeps the user's files from hiding ours. -B writes no bytecode, which would hide a second save
-# within the same second.
+# -P stops the user's files from hiding our modules. -B writes no bytecode: with cached bytecode,
+# Python could miss a second save within the same second.
 _PYTHON = (sys.executable, "-P", "-B", "-u")
 Records = dict[str, Record]
 
 
 @dataclass
 class Surroundings:
-    """Only `dev` gives the last three. Under `tail`, AWS is real and nothing is reloaded."""
+    """The environment in which the user's handler runs.
+
+    Only `dev` sets the last three fields. Under `tail`, AWS is real and nothing is reloaded.
+    """
 
     shell: Mapping[str, str]
-    identity: Mapping[str, str]  # the variables that say who the handler is on AWS, and where
+    identity: Mapping[str, str]  # the environment variables for the AWS credentials and region
     timeout: float = TIMEOUT
     account: str = "123456789012"
-    profile: Mapping[str, Any] = field(default_factory=dict)  # its settings, such as `ca_bundle`
+    profile: Mapping[str, Any] = field(default_factory=dict)  # AWS settings, such as `ca_bundle`
     answer_aws: Callable[..., Any] | None = None
     uses: Callable[[Path, bool], object] = lambda path, is_written: None
     is_outdated: Callable[[], bool] = lambda: False
 
 
 class _Link(Sandbox):
-    """What one process of the handler can call. The records outlast it."""
+    """The methods that one child process can call in this process.
+
+    The idempotency records of `@once()` are passed from each link to the next, so they survive a
+    reload.
+    """
 
     def __init__(self, location: Location, around: Surroundings, records: Records) -> None:
         super().__init__()
-        self.records, self._location, self._around = records, location, around
+        self.records = records
+        self._location = location
+        self._around = around
         self.events: SimpleQueue[str | None] = SimpleQueue()
         self.endings: SimpleQueue[Ending] = SimpleQueue()
         self.in_debugger = False
 
     def settings(self) -> tuple[Location, str, dict[str, Any], bool, float]:
-        around, is_emulated = self._around, self._around.answer_aws is not None
+        around = self._around
+        is_emulated = around.answer_aws is not None
         return self._location, around.account, dict(around.profile), is_emulated, around.timeout
 
     def identity(self) -> dict[str, str]:
         return dict(self._around.identity)
 
     def answer_aws(self, *request: Any) -> Any:
-        return self._around.answer_aws and self._around.answer_aws(*request)
+        answer = self._around.answer_aws
+        return answer(*request) if answer else None
 
     def uses(self, path: Path, is_written: bool) -> None:
         self._around.uses(path, is_written)
@@ -81,13 +92,14 @@ class _Link(Sandbox):
 
 class Runner:
     def __init__(self, location: Location, around: Surroundings) -> None:
-        self.location, self.around = location, around
+        self.location = location
+        self.around = around
         self._link = _Link(location, around, {})
         self._process: subprocess.Popen[bytes] | None = None
         self._restore_keyboard = keyboard_restorer()
 
         class Manager(BaseManager):
-            """A class of its own, since `register` changes the class."""
+            """Each runner needs its own subclass, because `register` modifies the class."""
 
         Manager.register("link", lambda: self._link)
         key = secrets.token_hex(16)
@@ -112,7 +124,10 @@ class Runner:
         return self._process is not None and self._process.poll() is None
 
     def load(self) -> Ending:
-        """Start a new process. If the load fails, there is none, so no older code runs instead."""
+        """Stop the handler's process, and load the handler in a new process.
+
+        If the load fails, no process is left running, so outdated code never handles an event.
+        """
         self._stop()
         self._link = _Link(self.location, self.around, self._link.records)
         ours = {child.ADDRESS_VARIABLE: self._address, TAG_VARIABLE: self._tag}
@@ -122,11 +137,12 @@ class Runner:
                 [*_PYTHON, "-c", f"from {child.__name__} import main; main()"],
                 cwd=self.location.root,
                 env={**variables, **self.around.identity, **ours},
-                stdout=2,  # what the user prints must not mix with --json
+                stdout=2,  # standard error, so that the handler's output doesn't mix with --json
             )
         except OSError as error:
             return Ending("failed", None, (str(error),))
-        if (ending := self._wait(max(self.around.timeout, TIMEOUT))).failure:
+        ending = self._wait(max(self.around.timeout, TIMEOUT))
+        if ending.failure:
             self._stop()
         return ending
 
@@ -135,20 +151,24 @@ class Runner:
         return self._wait(self.around.timeout)
 
     def _wait(self, timeout: float) -> Ending:
+        """Wait for the child's next report, or return a failure if it dies or is stopped."""
         assert self._process
-        started, link = time.monotonic(), self._link
+        started = time.monotonic()
+        link = self._link
         link.in_debugger = False
         while True:
             code = self._process.poll()
             with suppress(Empty):
                 return link.endings.get(timeout=0.05)
-            now, is_outdated = time.monotonic(), self.around.is_outdated()
+            now = time.monotonic()
+            is_outdated = self.around.is_outdated()
             if code is not None:
-                why = f"Its process {f'got signal {-code}' if code < 0 else f'exited with {code}'}."
+                how = f"got signal {-code}" if code < 0 else f"exited with {code}"
+                why = f"The handler's process {how}."
             elif is_outdated and (link.in_debugger or now > started + PATIENCE_SECONDS):
-                why = "It was stopped, so that the saved code can run."
+                why = "The handler was stopped, so that the code that you saved can run."
             elif now > started + timeout and not link.in_debugger:
-                why = f"It timed out after {timeout:g} s."
+                why = f"The handler timed out after {timeout:g} s."
             else:
                 continue
             self._stop()
@@ -160,9 +180,13 @@ class Runner:
             process.kill()
             process.wait()
         self._process = None
-        self._link.events.put(None)  # or the thread that served it would wait for good
+        # Wake the thread that is waiting in `next_event`, which would otherwise wait forever.
+        self._link.events.put(None)
         if self._link.in_debugger:
             self._restore_keyboard()
-        # Its claims end with it, as they would by its timeout on Lambda.
+        # Expire the stopped process's claims on unfinished events, so that those events can run
+        # again. On Lambda, the claims would expire with the function's timeout.
         records = self._link.records
-        records |= {id: replace(it, deadline=0) for id, it in list(records.items()) if it.deadline}
+        for id, record in list(records.items()):
+            if record.deadline:
+                records[id] = replace(record, deadline=0)
