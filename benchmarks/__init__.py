@@ -1,1 +1,1 @@
-"""`make bench`: the deployed asset against a textbook receiver (docs/performance.md)."""
+"""`make bench` compares our receiver with a textbook receiver. See docs/performance.md."""

@@ -1,4 +1,4 @@
-"""Runs the contenders in turns, each time in a fresh process, and reports medians and ratios."""
+"""Runs each receiver in turn in fresh processes, and reports medians and ratios to the baseline."""
 
 import argparse
 import json
@@ -49,8 +49,13 @@ class Sample(NamedTuple):
     calls: int
 
 
+Invoke = Callable[..., Sample]
+Figures = dict[str, float]
+
+
 @contextmanager
-def container(python: str, contender: Contender, stub: Stub) -> Iterator[Callable[..., Sample]]:
+def container(python: str, contender: Contender, stub: Stub) -> Iterator[Invoke]:
+    """Start a process that acts as one execution environment, and yield a function to invoke it."""
     environment = Settings("bench", "table", "bus", "secret").to_environment() | {
         **stub.environment,
         "AWS_ACCESS_KEY_ID": "bench",
@@ -63,7 +68,8 @@ def container(python: str, contender: Contender, stub: Stub) -> Iterator[Callabl
         "VOTINOVA_SUBSCRIPTIONS": "Reports",
         "VOTINOVA_HANDLER": "consumer.handler",
     }
-    # -B: Lambda's code folder is read-only. -I and -S: nothing but the given path is importable.
+    # -B writes no bytecode, because Lambda's code folder is read-only. -I and -S make only the
+    # standard library and the given path importable.
     script = Path(__file__).with_name("container.py")
     command = [python, "-BIS", str(script), contender.handler, *map(str, contender.path)]
     pipe = subprocess.PIPE
@@ -85,55 +91,84 @@ def container(python: str, contender: Contender, stub: Stub) -> Iterator[Callabl
         yield invoke
 
 
-def measure(python: str, contenders: list[Contender], stub: Stub) -> list[dict[str, float]]:
-    """One round. The contenders take turns at every request, so they share the machine's moods."""
+def measure(python: str, contenders: list[Contender], stub: Stub) -> list[Figures]:
+    """Run one round, and return each contender's figures. The first contender is the baseline.
+
+    The contenders take turns at every request, so that changes in machine load affect them equally.
+    """
     now = int(time.time())
     with ExitStack() as stack:
-        invokers, colds = [], []
+        invokers = []
+        colds = []
         for contender in contenders:
-            invokers.append(stack.enter_context(container(python, contender, stub)))
-            colds.append(invokers[-1](request(new_id(), now)))
-        warms: list[list[Sample]] = [[] for _ in invokers]
-        for _ in range(WARM_DELIVERIES):
-            # In any order, since a process runs a little faster after one with the same code.
-            for invoke, warm in random.sample(list(zip(invokers, warms, strict=True)), len(warms)):
-                warm.append(invoke(request(new_id(), now)))
-        results = []
-        for invoke, cold, warm in zip(invokers, colds, warms, strict=True):
-            known, forged = new_id(), request("x", now, secret="wrong")
-            results.append(
-                {
-                    "cold start, CPU ms": cold.init_ms + cold.cpu_ms,
-                    "warm delivery, CPU ms": median(each.cpu_ms for each in warm),
-                    "peak memory, MiB": warm[-1].peak_mib,
-                    "calls: new delivery": invoke(request(known, now)).calls,
-                    "calls: duplicate": invoke(request(known, now)).calls,
-                    "calls: re-signed duplicate": invoke(request(known, now + 21)).calls,
-                    "calls: first forgery": invoke(forged, 401).calls,
-                    "calls: next forgery": invoke(forged, 401).calls,
-                }
-            )
+            invoke = stack.enter_context(container(python, contender, stub))
+            invokers.append(invoke)
+            colds.append(invoke(request(new_id(), now)))
+        warms = _warm_samples(invokers, now)
+        results = [
+            _delivery_figures(invoke, cold, warm, now)
+            for invoke, cold, warm in zip(invokers, colds, warms, strict=True)
+        ]
         nested = '{"event":"x","a":' + "[" * 90_000 + "]" * 90_000 + "}"
         for invoke, figures in zip(invokers[1:], results[1:], strict=True):
             figures["6 MB body, CPU ms"] = invoke(request("big", now, "x" * 6_000_000), 413).cpu_ms
             figures["90,000-deep body, CPU ms"] = invoke(request(new_id(), now, nested)).cpu_ms
-    results[0][AFTER_IDLE] = results[0]["cold start, CPU ms"]  # nothing keeps the baseline warm
+    # The baseline has no heartbeat to keep it warm, so after an idle hour it starts cold.
+    results[0][AFTER_IDLE] = results[0]["cold start, CPU ms"]
     for contender, figures in zip(contenders[1:], results[1:], strict=True):
-        with container(python, contender, stub) as invoke:
-            invoke(json.dumps(HEARTBEAT_EVENT), None)
-            stub.close_connections()
-            figures["heartbeat, CPU ms"] = invoke(json.dumps(HEARTBEAT_EVENT), None).cpu_ms
-            stub.close_connections()
-            first = invoke(request(new_id(), now))
-        figures[AFTER_IDLE], figures["calls: after a heartbeat"] = first.cpu_ms, first.calls
-        # The layer holds the same files as the function's code.
-        path = [*contender.path, Path(__file__).parent]
-        consumer = Contender(contender.name, "consumer.handler", path)
-        with container(python, consumer, stub) as invoke:
-            first = invoke(json.dumps(make_event("report.ready")), None)
-        figures["consumer: init, CPU ms"] = first.init_ms
-        figures["consumer: first event, CPU ms"] = first.cpu_ms
+        figures.update(_heartbeat_figures(python, contender, stub, now))
+        figures.update(_consumer_figures(python, contender, stub))
     return results
+
+
+def _warm_samples(invokers: list[Invoke], now: int) -> list[list[Sample]]:
+    warms: list[list[Sample]] = [[] for _ in invokers]
+    turns = list(zip(invokers, warms, strict=True))
+    for _ in range(WARM_DELIVERIES):
+        # The order is random, because a process runs a little faster straight after another
+        # process with the same code.
+        random.shuffle(turns)
+        for invoke, warm in turns:
+            warm.append(invoke(request(new_id(), now)))
+    return warms
+
+
+def _delivery_figures(invoke: Invoke, cold: Sample, warm: list[Sample], now: int) -> Figures:
+    delivery_id = new_id()
+    forged = request("x", now, secret="wrong")
+    return {
+        "cold start, CPU ms": cold.init_ms + cold.cpu_ms,
+        "warm delivery, CPU ms": median(sample.cpu_ms for sample in warm),
+        "peak memory, MiB": warm[-1].peak_mib,
+        "calls: new delivery": invoke(request(delivery_id, now)).calls,
+        "calls: duplicate": invoke(request(delivery_id, now)).calls,
+        "calls: re-signed duplicate": invoke(request(delivery_id, now + 21)).calls,
+        "calls: first forgery": invoke(forged, 401).calls,
+        "calls: next forgery": invoke(forged, 401).calls,
+    }
+
+
+def _heartbeat_figures(python: str, contender: Contender, stub: Stub, now: int) -> Figures:
+    with container(python, contender, stub) as invoke:
+        invoke(json.dumps(HEARTBEAT_EVENT), None)
+        stub.close_connections()
+        heartbeat = invoke(json.dumps(HEARTBEAT_EVENT), None)
+        stub.close_connections()
+        delivery = invoke(request(new_id(), now))
+    return {
+        "heartbeat, CPU ms": heartbeat.cpu_ms,
+        AFTER_IDLE: delivery.cpu_ms,
+        "calls: after a heartbeat": delivery.calls,
+    }
+
+
+def _consumer_figures(python: str, contender: Contender, stub: Stub) -> Figures:
+    # The receiver's code can stand in for the consumer's layer, which holds the same files.
+    path = [*contender.path, Path(__file__).parent]
+    consumer = Contender(contender.name, "consumer.handler", path)
+    with container(python, consumer, stub) as invoke:
+        first = invoke(json.dumps(make_event("report.ready")), None)
+    return {"consumer: init, CPU ms": first.init_ms, "consumer: first event, CPU ms": first.cpu_ms}
 
 
 def new_id() -> str:
@@ -160,7 +195,9 @@ def main() -> None:
             median(run[figure] for run in runs) if figure in runs[0] else None
             for runs in zip(*rounds, strict=True)
         ]
-        cells = (_cell(figure, value, values[0] if n else None) for n, value in enumerate(values))
+        baseline, *ours = values
+        cells = [_cell(figure, baseline, None)]
+        cells += [_cell(figure, value, baseline) for value in ours]
         print(f"{figure:<32}" + "".join(f"{cell:>22}" for cell in cells))
 
 

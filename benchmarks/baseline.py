@@ -1,4 +1,4 @@
-"""The receiver that Powertools' tutorials lead to. It exists only to be measured against."""
+"""A receiver written as Powertools' tutorials suggest. It is only the benchmark's baseline."""
 
 import hmac
 import json
@@ -38,7 +38,8 @@ def publish(delivery: dict[str, str]) -> dict[str, str]:
 
 @app.post("/webhooks/votinova")
 def receive() -> Any:
-    headers, body = app.current_event.headers, app.current_event.decoded_body or ""
+    headers = app.current_event.headers
+    body = app.current_event.decoded_body or ""
     secret = str(parameters.get_secret(os.environ["VOTINOVA_SECRET_ARN"], max_age=60))
     signed = f"{headers['x-votinova-timestamp']}.{body}".encode()
     expected = hmac.new(secret.encode(), signed, "sha256").hexdigest()

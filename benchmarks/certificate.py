@@ -10,8 +10,9 @@ from cryptography.hazmat.primitives.asymmetric import rsa
 
 
 def write_certificate(work: Path) -> None:
-    """Write certificate.pem and key.pem. The key is RSA, as those of AWS's endpoints are."""
-    key, now = rsa.generate_private_key(65537, 2048), datetime.now(UTC)
+    """Write certificate.pem and key.pem. The key is RSA, like the keys of AWS's endpoints."""
+    key = rsa.generate_private_key(65537, 2048)
+    now = datetime.now(UTC)
     name = x509.Name.from_rfc4514_string("CN=localhost")
     hosts = [x509.DNSName("localhost"), x509.IPAddress(ipaddress.ip_address("127.0.0.1"))]
     certificate = (

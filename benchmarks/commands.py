@@ -1,6 +1,7 @@
-"""Counts the calls and the CPU of commands on a large ledger: `python -m benchmarks.commands`.
+"""Counts the AWS calls and CPU time of commands on a large ledger.
 
-AWS is the tests' in-memory one, so the times leave out the network and botocore.
+Run it with `python -m benchmarks.commands`. It uses the tests' in-memory fake of AWS, so the times
+leave out the network and botocore.
 """
 
 import argparse
@@ -42,22 +43,27 @@ COMMANDS = (
 
 
 def fill(world: Any, rows: int, subscriptions: int) -> dict[tuple[str], Any]:
-    """Every consumer has done all of it, and the audit has caught up. Return their receipts."""
-    rig, envelope = (
-        import_module(it) for it in ("tests.support.rig", "votinova_receiver.bus.envelope")
-    )
+    """Fill the ledger, and add consumers that have finished every delivery.
+
+    Run one sweep, so that the audit has caught up. Return the receipts, which all the consumers
+    share.
+    """
+    rig = import_module("tests.support.rig")
+    envelope = import_module("votinova_receiver.bus.envelope")
     world.consumers.clear()
     world.rig.bus.on_entry = lambda entry: None
     receipts: dict[tuple[str], Any] = {}
     for number in range(rows):
-        world.rig.now = world.clock.now = world.clock.now + DAYS * 86_400 / rows
+        world.clock.now += DAYS * 86_400 / rows
+        world.rig.now = world.clock.now
         kind = KINDS[number % len(KINDS)]
         body = rig.body_of(kind, session_id=f"s{number // ROWS_A_SESSION}", n=number)
         world.rig.receiver(rig.request(f"d{number}", body, int(world.clock.now)))
         id = f"@function#{envelope.idempotency_key('local', f'd{number}', None)}"
         done_at = {"N": str(int(world.clock.now * 1000) + 80)}
         receipts[id,] = {"id": {"S": id}, "status": {"S": "COMPLETED"}, "finished_at": done_at}
-    # They subscribe for the last hour only, which spares the audit two million lines.
+    # The consumers have only been subscribed for the last hour. Otherwise the audit would write two
+    # million log lines.
     world.clock.now -= 3600
     for number in range(subscriptions):
         world.subscribe(*PATTERNS[number % len(PATTERNS)], name=f"Sub{number}")
@@ -69,7 +75,7 @@ def fill(world: Any, rows: int, subscriptions: int) -> dict[tuple[str], Any]:
 
 
 def get_stuck(world: Any) -> None:
-    """Add a consumer that has been subscribed to everything all along, and has done none of it."""
+    """Add a consumer that was subscribed to every delivery in the ledger, and finished none."""
     now = world.clock.now
     world.clock.now -= DAYS * 86_400 + 3600
     world.subscribe("*", name="Stuck")
@@ -81,7 +87,7 @@ def get_stuck(world: Any) -> None:
 
 
 def post(world: Any, id: str) -> None:
-    """The bus takes it, and no consumer gets it."""
+    """Post a delivery that is published to the bus, but that reaches no consumer."""
     rig = import_module("tests.support.rig")
     world.rig.now = world.clock.now
     body = rig.body_of("question.closed", session_id=f"of-{id[:-2]}", n=id)
@@ -89,7 +95,7 @@ def post(world: Any, id: str) -> None:
 
 
 def add_consumer(world: Any, name: str) -> dict[tuple[str], Any]:
-    """Return the items of its table."""
+    """Subscribe a new consumer to every event, and return the items of its table of receipts."""
     world.subscribe("*", name=name)
     world.give_table(name, name, written_by="hand")
     items: dict[tuple[str], Any] = world.tables[name].items
@@ -98,7 +104,10 @@ def add_consumer(world: Any, name: str) -> dict[tuple[str], Any]:
 
 
 def sweep_at(world: Any, at: float) -> tuple[str, int]:
-    """With 10 ms for each call. Return how the audit ended, and the sweep's calls."""
+    """Run a sweep at the given time, with each AWS call taking 10 ms.
+
+    Return the state in which the audit ended, and the number of calls.
+    """
     world.clock.now = at
     world.calls.clear()
     world.seconds_a_call = SECONDS_A_CALL
@@ -117,7 +126,7 @@ def idle_sweep(world: Any, consumers: int) -> None:
 
 
 def outage(world: Any, a_minute: int) -> None:
-    """For twenty minutes, three consumers lose every delivery."""
+    """Measure the sweeps during twenty minutes in which three consumers lose every delivery."""
     world.consumers.clear()
     world.rig.bus.on_entry = lambda entry: None
     for number in range(3):
@@ -129,7 +138,7 @@ def outage(world: Any, a_minute: int) -> None:
             world.clock.now = start + 60 * (minute + number / a_minute)
             post(world, f"d{minute}-{number:04}")
         sweeps.append(sweep_at(world, start + 60 * (minute + 1)))
-    behind = sum(state != "finished" for state, _ in sweeps)
+    behind = sum(1 for state, _ in sweeps if state != "finished")
     most = max(calls for _, calls in sweeps)
     print(
         f"{most:>7,} calls  the busiest of 20 sweeps, with {a_minute:,} lost deliveries a minute "
@@ -138,9 +147,13 @@ def outage(world: Any, a_minute: int) -> None:
 
 
 def backfill(world: Any, rows: int) -> None:
-    """The worst case: every task is due at once, and a lost delivery is due just after them."""
+    """Measure a backfill, and how long it delays the alarm for a lost delivery.
+
+    This is the worst case: all the backfilled deliveries are due at once, and the lost delivery is
+    due just after them.
+    """
     receipts = fill(world, rows, subscriptions=0)
-    its_receipts = add_consumer(world, "New")
+    new_consumers_receipts = add_consumer(world, "New")
     world.sweep()
     world.calls.clear()
     world.cli("replay", "--all", "--to", "New", "--skip-done", "--yes")
@@ -149,8 +162,10 @@ def backfill(world: Any, rows: int) -> None:
     post(world, "lost")
     deadline = world.clock.now + 900
     for minute in range(-14, 30):
-        if minute == 0:  # so no earlier run can have closed a task
-            its_receipts |= receipts
+        # The receipts appear only at the deadline, so that no earlier sweep can have checked off
+        # any of the backfilled deliveries.
+        if minute == 0:
+            new_consumers_receipts |= receipts
         sweep_at(world, deadline + 60 * minute + 1)
         if any(line.get("Overdue") for line in world.lines[-3:]):
             break
@@ -161,11 +176,13 @@ def measure(world: Any, command: str, remark: str = "") -> None:
     world.calls.clear()
     started = time.process_time()
     code = world.cli(*command.split()).code
-    seconds, calls = time.process_time() - started, world.calls.total()
+    seconds = time.process_time() - started
+    calls = world.calls.total()
     writes = sum(
         world.calls[call] for call in ("update_item", "transact_write_items", "put_events")
     )
-    if command == "status":  # a second run, since tracing memory slows it down
+    # Measure memory in a second run, because tracing would distort the time.
+    if command == "status":
         tracemalloc.start()
         world.cli(command)
         remark += f" ({tracemalloc.get_traced_memory()[1] / 1e6:.0f} MB at its peak)"
@@ -182,7 +199,7 @@ def main() -> None:
     running = import_module("tests.support.world").running
     with running() as world:
         fill(world, options.rows, options.subscriptions)
-        world.cli("--version")  # the imports
+        world.cli("--version")  # do the imports now, so that no measurement includes them
         for command in COMMANDS:
             measure(world, command)
         world.calls.clear()

@@ -1,4 +1,4 @@
-"""A bare consumer."""
+"""A minimal consumer, for measuring the overhead of `@once()`."""
 
 from votinova_receiver import Event, once
 

@@ -1,7 +1,8 @@
-"""Plays one Lambda container: imports a handler, then times it on each line of standard input.
+"""Acts as one Lambda execution environment: imports a handler, and times it on each event.
 
-Arguments: the handler, then the import path. Times go to standard error; the log is on standard
-output, as in Lambda. It imports little, so that the handler pays for its own imports.
+The arguments are the handler and then the folders of the import path. Each line of standard input
+is an event. Times go to standard error, and the handler's log goes to standard output, as in
+Lambda. This script imports few modules, so that the handler's time includes all its own imports.
 """
 
 import importlib
@@ -29,14 +30,12 @@ def main() -> None:
         started = time.process_time()
         answer = handler(event, Context())
         cpu = time.process_time() - started
-        # getrusage would report the parent's peak if that is higher.
+        # Read the peak memory from /proc, because getrusage would report the parent's peak if that
+        # is higher.
         with open("/proc/self/status") as memory:  # noqa: PTH123
             peak = int(memory.read().partition("VmHWM:")[2].split()[0]) / 1024
-        print(
-            json.dumps([answer and answer.get("statusCode"), init, cpu, peak]),
-            file=sys.stderr,
-            flush=True,
-        )
+        status = answer.get("statusCode") if answer else None
+        print(json.dumps([status, init, cpu, peak]), file=sys.stderr, flush=True)
 
 
 if __name__ == "__main__":

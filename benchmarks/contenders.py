@@ -19,9 +19,10 @@ class Contender(NamedTuple):
 
 
 def prepare(python313: str, work: Path, bare_runtime: bool) -> list[Contender]:
-    """The baseline, then our asset as each Python at hand synthesises it."""
+    """Return the baseline, followed by our receiver as synthesised by each available Python."""
     site = Path(_ask(python313, "import sysconfig; print(sysconfig.get_path('purelib'))"))
-    runtime, baseline = work / "runtime", work / "baseline"
+    runtime = work / "runtime"
+    baseline = work / "baseline"
     for folder, packages in ((runtime, _RUNTIME), (baseline, ["aws_lambda_powertools"])):
         for package in packages:
             shutil.copytree(

@@ -1,4 +1,7 @@
-"""`python -m benchmarks.dev`: the memory and speed of `dev`, over deliveries and over reloads."""
+"""Measures the memory and speed of `dev` over many deliveries and reloads.
+
+Run it with `python -m benchmarks.dev`.
+"""
 
 import argparse
 import re
@@ -23,7 +26,8 @@ def main() -> None:
     parser.add_argument("--reloads", type=int, default=50)
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as work, tempfile.NamedTemporaryFile() as log:
-        (handler := Path(work, "consumer.py")).write_text(CONSUMER)
+        handler = Path(work, "consumer.py")
+        handler.write_text(CONSUMER)
         command = [str(Path(sys.executable).with_name("votinova-receiver")), "dev", "--port", "0"]
         with subprocess.Popen([*command, "--handler", f"{handler}:handler"], stderr=log) as dev:
             try:
@@ -35,21 +39,25 @@ def main() -> None:
 def measure(dev: psutil.Process, handler: Path, log: Path, deliveries: int, reloads: int) -> None:
     def wait_for(pattern: str) -> str:
         deadline = time.monotonic() + 120
-        while not (found := re.search(pattern, log.read_text()[-5000:])):
+        while not (match := re.search(pattern, log.read_text()[-5000:])):
             assert time.monotonic() < deadline, f"dev never printed {pattern}"
             time.sleep(0.01)
-        return found[0]
+        return match[0]
+
+    url = wait_for(r"http://\S+")
 
     def send(session_id: str) -> float:
-        delivery, started = make_delivery("report.ready", {"session_id": session_id}), time.time()
+        delivery = make_delivery("report.ready", {"session_id": session_id})
+        started = time.time()
         assert delivery.send(Recipient(url, SECRET), started).word == "accepted"
         return time.time() - started
 
     def memory() -> str:
         processes = [dev, *dev.children(recursive=True)]
-        return f"{sum(each.memory_info().rss for each in processes) / 2**20:.0f} MiB"
+        total = sum(process.memory_info().rss for process in processes)
+        return f"{total / 2**20:.0f} MiB"
 
-    url, times = wait_for(r"http://\S+"), []
+    times = []
     for number in range(1, deliveries + 1):
         times.append(send(f"s{number}"))
         if number in (deliveries // 10, deliveries):

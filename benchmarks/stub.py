@@ -1,4 +1,4 @@
-"""Just enough AWS, on loopback, to answer both receivers and count their calls."""
+"""A minimal fake of AWS on loopback, which answers both receivers and counts their calls."""
 
 import json
 import socket
@@ -25,7 +25,11 @@ class Stub(ThreadingHTTPServer):
         self.environment = {"AWS_ENDPOINT_URL": f"http://127.0.0.1:{self.server_port}"}
 
     def use_tls(self, work: Path) -> None:
-        """Clients then load botocore's whole CA bundle, with our certificate at its end."""
+        """Serve over TLS, with a self-signed certificate.
+
+        The certificate is appended to botocore's whole CA bundle, so that clients spend as long
+        loading the bundle as they would on Lambda.
+        """
         write_certificate(work)
         context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
         context.load_cert_chain(work / "certificate.pem", work / "key.pem")
@@ -38,13 +42,13 @@ class Stub(ThreadingHTTPServer):
         }
 
     def close_connections(self) -> None:
-        """As Lambda does to those of an idle function."""
+        """Close every open connection, as Lambda does while a function is idle."""
         while self.connections:
             with suppress(OSError):
                 self.connections.pop().shutdown(socket.SHUT_RDWR)
 
     def handle_error(self, request: Any, client_address: Any) -> None:
-        if not isinstance(sys.exception(), OSError):  # a connection that either side dropped
+        if not isinstance(sys.exception(), OSError):  # an OSError is only a dropped connection
             super().handle_error(request, client_address)
 
     def answer(self, operation: str, request: Json) -> Json:
@@ -95,4 +99,4 @@ class _Handler(BaseHTTPRequestHandler):
         self.wfile.write(body)
 
     def log_message(self, format: str, *args: Any) -> None:
-        """Nothing to log."""
+        """Turn off the server's access log."""

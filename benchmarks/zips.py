@@ -1,6 +1,7 @@
-"""`python -m benchmarks.zips`: the synth and the imports of a consumer with three packages.
+"""Times the synth and the imports of a consumer that needs three packages.
 
-It needs a package index. Its function has this Python and this processor, so that it can run here.
+Run it with `python -m benchmarks.zips`. It needs a package index. The consumer's function uses this
+machine's Python version and architecture, so that its zip can be imported here.
 """
 
 import argparse
@@ -18,7 +19,9 @@ import platform, sys
 from aws_cdk import App, Stack, aws_lambda as lambda_
 from votinova_cdk import ConsumerFunction, ReceiverStack
 
-receiver, stack = ReceiverStack(app := App(), "VotinovaReceiver").receiver, Stack(app, "Jobs")
+app = App()
+receiver = ReceiverStack(app, "VotinovaReceiver").receiver
+stack = Stack(app, "Jobs")
 runtime = getattr(lambda_.Runtime, "PYTHON_{}_{}".format(*sys.version_info))
 cpu = lambda_.Architecture.X86_64 if platform.machine() == "x86_64" else None
 for name in (f"Job{number}" for number in range(int(sys.argv[1]))):
@@ -31,10 +34,11 @@ IMPORT = "import time; at = time.process_time(); import job; print(time.process_
 
 
 def synthesise(project: Path, functions: int) -> float:
-    """By the clock, into an empty `cdk.out`."""
+    """Synthesise the app into an empty `cdk.out`, and return the wall-clock seconds."""
     shutil.rmtree(project / "cdk.out", ignore_errors=True)
     quiet = {"CDK_OUTDIR": "cdk.out", "JSII_SILENCE_WARNING_END_OF_LIFE_NODE_VERSION": "20"}
-    command, started = [sys.executable, "-c", APP, str(functions)], time.perf_counter()
+    command = [sys.executable, "-c", APP, str(functions)]
+    started = time.perf_counter()
     subprocess.run(command, cwd=project, env=os.environ | quiet, check=True)
     return time.perf_counter() - started
 
@@ -59,7 +63,9 @@ def main() -> None:
     parser.add_argument("--ignored-files", type=int, default=50_000)
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as work:
-        (source := (project := Path(work)) / "src").mkdir()
+        project = Path(work)
+        source = project / "src"
+        source.mkdir()
         (source / "job.py").write_text(HANDLER)
         (source / "requirements.txt").write_text("psycopg[binary]\nhttpx\npydantic\n")
         os.environ["UV_CACHE_DIR"] = str(project / "cache")
@@ -73,7 +79,8 @@ def main() -> None:
         [code] = (file.parent for file in project.glob("cdk.out/asset.*/job.py"))
         bare = shutil.copytree(code, project / "bare", ignore=shutil.ignore_patterns("*.pyc"))
         rounds = [(import_cpu(code), import_cpu(bare)) for _ in range(4 * options.rounds)]
-    ours, without = (median(times) * 1000 for times in zip(*rounds, strict=True))
+    ours = median(with_bytecode for with_bytecode, _ in rounds) * 1000
+    without = median(without_bytecode for _, without_bytecode in rounds) * 1000
     ratio = ours / without
     print(f"Its imports, CPU ms: {ours:.0f}, and {without:.0f} without bytecode ({ratio:.2f})")
 

@@ -1,4 +1,7 @@
-"""Copies a session handler's memory to a table: see "Split a function" in docs/consumers.md."""
+"""Copies a session handler's records to a new table.
+
+See "Split a function" in docs/consumers.md.
+"""
 
 import argparse
 import time
@@ -28,14 +31,20 @@ def session_records(dynamodb: Any, table: str) -> list[Record]:
 
 
 def as_own_handlers(found: Sequence[Record]) -> list[Record]:
-    """The records as the function's own handler would have written them, and the note of that."""
+    """Rewrite the records as if the new function's entry point had written them.
+
+    The result also includes the table's note that says which handler is the entry point.
+    """
     copies = {}
-    # If the handler has had several names, a session that it finished under any of them is done.
-    for record in sorted(found, key=lambda it: (it.finished, it.at, it.expires_at)):
+    # If the handler has had several names, a session can have a record under each name. Finished
+    # records sort last and overwrite the others, so a session finished under any name stays done.
+    ordered = sorted(found, key=lambda record: (record.finished, record.at, record.expires_at))
+    for record in ordered:
         id = record.id.replace(name_of(record), NEW_NAME, 1)
         copies[id] = replace(record, id=id, role=RECEIPT, owner="")
-    # With this note, the handler inherits the records whatever its decorator calls it.
-    after = sorted(max(found, key=lambda it: it.at).kept)
+    latest = max(found, key=lambda record: record.at)
+    after = sorted(latest.kept)
+    # With this note, the handler inherits the records whatever name its decorator gives it.
     note = OwnHandler().with_handler(NEW_NAME, after, millis(time.time()))
     return [*copies.values(), encode_note(note, holder="copy")]
 
@@ -50,9 +59,10 @@ def make_table_like(dynamodb: Any, old: str, new: str) -> None:
 
 
 def keep_like_the_ledger(dynamodb: Any, table: str) -> None:
+    """Turn on TTL and point-in-time recovery for the table, as the ledger has them."""
     expiry = {"Enabled": True, "AttributeName": records.TTL_ATTRIBUTE}
     dynamodb.update_time_to_live(TableName=table, TimeToLiveSpecification=expiry)
-    for _ in range(60):  # a new table takes a while before it can have backups
+    for _ in range(60):  # backups can't be turned on until a while after a table is created
         try:
             backups = {"PointInTimeRecoveryEnabled": True}
             dynamodb.update_continuous_backups(
@@ -61,26 +71,41 @@ def keep_like_the_ledger(dynamodb: Any, table: str) -> None:
             return
         except dynamodb.exceptions.ContinuousBackupsUnavailableException:
             time.sleep(5)
-    print(f"Turn on point-in-time recovery for {table} yourself: DynamoDB isn't ready for that.")
+    print(
+        f"Turn on point-in-time recovery for {table} yourself. DynamoDB still wasn't ready "
+        "for it after five minutes."
+    )
+
+
+def choose_names(found: Sequence[Record], given: Sequence[str], table: str) -> set[str]:
+    """Return the handler names whose records to copy, or exit with a list to choose from."""
+    writers = Counter((name_of(record), record.function) for record in found if not record.event)
+    known = {name for name, _ in writers}
+    if not known:
+        raise SystemExit(f"{table} has no session.")
+    if not given and len(known) == 1:
+        return known
+    if given and known.issuperset(given):
+        return set(given)
+    lines = ["Add each name under which this handler has kept records:"]
+    for (name, function), number in writers.items():
+        lines.append(f"{name}: {number:,} records by {function}")
+    raise SystemExit("\n  ".join(lines))
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("old", help="the table that has the handler's records; it is only read")
+    parser.add_argument("old", help="the table that has the handler's records; it isn't changed")
     parser.add_argument("new", help="the table to make")
-    parser.add_argument("names", nargs="*", help="the names of its records, if there are several")
-    options, dynamodb = parser.parse_args(arguments), boto3.client("dynamodb")
+    parser.add_argument(
+        "names",
+        nargs="*",
+        help="the names under which the handler kept records, if the table has several names",
+    )
+    options = parser.parse_args(arguments)
+    dynamodb = boto3.client("dynamodb")
     found = session_records(dynamodb, options.old)
-    writers = Counter((name_of(record), record.function) for record in found if not record.event)
-    known = {name for name, _ in writers}
-    names = set(options.names) or (known if len(known) == 1 else set())
-    if not names or names - known:
-        listed = [f"{name}: {n:,} records by {function}" for (name, function), n in writers.items()]
-        ask = "Add each name under which this handler has kept records:"
-        raise SystemExit(
-            "\n  ".join([ask, *listed]) if listed else f"{options.old} has no session."
-        )
-
+    names = choose_names(found, options.names, options.old)
     copies = as_own_handlers([record for record in found if name_of(record) in names])
     make_table_like(dynamodb, options.old, options.new)
     for record in copies:

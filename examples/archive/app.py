@@ -1,4 +1,4 @@
-"""The receiver, and an archive of all its events in S3, one JSON object a line."""
+"""Deploys the receiver, and archives all its events in S3 with one JSON object per line."""
 
 from aws_cdk import App, CfnOutput, Stack
 from aws_cdk import aws_events_targets as targets

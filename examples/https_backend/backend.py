@@ -1,7 +1,7 @@
-"""Counts each session's closed questions, once however often an event arrives.
+"""Counts each session's closed questions. An event that arrives twice is counted only once.
 
 Usage: BACKEND_TOKEN=... python backend.py PORT DATABASE
-While you change the token, give the old and the new one, with a space between them.
+While you rotate the token, set BACKEND_TOKEN to the old and new tokens, separated by a space.
 """
 
 import hmac
@@ -18,7 +18,7 @@ CREATE TABLE IF NOT EXISTS sessions (id TEXT PRIMARY KEY, closed INTEGER);
 
 
 def handle(database: sqlite3.Connection, key: str, session_id: str) -> str:
-    # One transaction: a crash keeps both the key and the effect, or neither.
+    # The key and the count are written in one transaction, so a crash keeps both or neither.
     with database:
         if not database.execute("INSERT OR IGNORE INTO seen VALUES (?)", [key]).rowcount:
             return "duplicate"
@@ -36,15 +36,17 @@ def serve(port: int, database: sqlite3.Connection, tokens: list[str]) -> None:
             body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
             given = self.headers.get("X-Api-Key", "").encode()
             if not any(hmac.compare_digest(given, token.encode()) for token in tokens):
-                return self.send_error(403)  # after one 401, EventBridge would deliver nothing more
-            if not (key := self.headers.get("Idempotency-Key")):
+                # Answer 403, not 401. After a single 401, EventBridge would stop delivering events.
+                return self.send_error(403)
+            key = self.headers.get("Idempotency-Key")
+            if not key:
                 return self.send_error(400)
             event = json.loads(body)
             if event["detail-type"] == "question.closed":
-                print(
-                    handle(database, key, event["detail"]["data"].get("session_id", "")), flush=True
-                )
-            self.send_response(204)  # also for a duplicate: EventBridge would retry a 409
+                session_id = event["detail"]["data"].get("session_id", "")
+                print(handle(database, key, session_id), flush=True)
+            # A duplicate gets 204 too, because EventBridge would retry after a 409.
+            self.send_response(204)
             return self.end_headers()
 
     with HTTPServer(("127.0.0.1", port), Backend) as server:

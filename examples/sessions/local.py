@@ -1,4 +1,7 @@
-"""For `votinova-receiver dev --handler examples.sessions.local:handler`."""
+"""Runs the example's consumer locally, and creates the table that the consumer needs.
+
+Usage: votinova-receiver dev --handler examples.sessions.local:handler
+"""
 
 import os
 
@@ -6,8 +9,8 @@ from .consumer.sessions import dynamodb, handler
 
 __all__ = ["handler"]
 
-# Under `dev` all of AWS is emulated and starts empty, so the consumer's table has to be made. It
-# outlives a reload.
+# Under `dev`, AWS is emulated and starts empty, so the consumer's table has to be created. After a
+# reload, the table already exists.
 os.environ["SESSIONS_TABLE"] = "sessions"
 if "sessions" not in dynamodb().list_tables()["TableNames"]:
     dynamodb().create_table(

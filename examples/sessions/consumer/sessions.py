@@ -1,4 +1,4 @@
-"""Keeps each session's state, under duplicates and in any order of arrival."""
+"""Tracks each session's state, even if events arrive twice or out of order."""
 
 import functools
 import os
@@ -9,7 +9,8 @@ import boto3
 
 from votinova_receiver import Event, once
 
-# Timestamps don't order events, so the row only collects facts and the state is derived from them.
+# Votinova's timestamps don't give the order of events. So a session's row only records which events
+# have arrived, and the state is derived from that.
 FACTS = {
     "session.started": "starts",
     "session.paused": "pauses",
@@ -37,7 +38,7 @@ def dynamodb() -> Any:
 def handler(event: Event) -> None:
     if event.type not in FACTS or not event.session_id:
         return
-    # Sets of delivery ids, not counters: a replay aimed at this consumer must not count twice.
+    # Store sets of delivery ids instead of counters, so that a replayed event isn't counted twice.
     row = dynamodb().update_item(
         TableName=os.environ["SESSIONS_TABLE"],
         Key={"session_id": {"S": event.session_id}},
