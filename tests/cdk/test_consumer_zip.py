@@ -135,7 +135,7 @@ def test_a_handler_in_a_package_has_the_same_root_that_dev_finds():
         ("src.lms:handler", "", {}, "needs its handler's file"),
         (ENTRY, FROM_WHEELS + "source", {}, "(?s)source.*no usable wheels"),
         (ENTRY, "source @ ../wheels/source-1.tar.gz", {}, "source"),
-        (ENTRY, "", {"requirements": "gone.txt"}, "gone.txt is no file"),
+        (ENTRY, "", {"requirements": "gone.txt"}, "gone.txt is not a file"),
         (ENTRY, "", {"requirements": "pyproject.toml"}, "export a requirements file"),
         (ENTRY, "", {"root": "wheels"}, "folder .*src/lms.py"),
         (ENTRY, "", {"exclude": "*.md"}, "must be a list"),
@@ -307,8 +307,8 @@ def test_exclude_leaves_files_out_and_brings_them_back():
     [
         ({"a": ".", "b": "."}, "link .*src/a .*folder"),
         ({"up": ".."}, "The link .*src/up leads"),
-        ({"a": "a"}, "src/a is no file"),
-        ({"requirements.txt": "gone"}, "requirements.txt is no file"),
+        ({"a": "a"}, "src/a is not a file"),
+        ({"requirements.txt": "gone"}, "requirements.txt is not a file"),
         ({"Requirements.txt": "lms.py"}, "must be spelled requirements.txt"),
     ],
 )

@@ -34,7 +34,7 @@ def test_a_new_table_inherits_undone_work(running, delete, also):
     assert is_overdue(running)
     assert not oks(running)
     said = running.status().said
-    assert ("meant to" in said) == delete, said
+    assert ("should handle" in said) == delete, said
     running.replay("--skip-done", "a")
     assert not is_overdue(running)
     assert [name for _, name in running.done() if name in ("a", "fine")] == ["fine", "a"]

@@ -88,7 +88,7 @@ def test_a_function_that_crashes_on_import_owes_its_receipts(world):
     world.wait(1000)
     world.letters.clear()
     assert world.status().advice == [[*DISMISS, "session.started", *AFTER]]
-    assert "meant to" in world.status().said
+    assert "should handle" in world.status().said
 
 
 def test_status_finds_a_failure_behind_thousands_of_newer_rows(world):

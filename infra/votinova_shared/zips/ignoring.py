@@ -65,7 +65,7 @@ class Files:
                 yield path
             elif not path.is_dir():
                 raise VotinovaError(
-                    f"Can't build the zip: {path} is no file or folder. It may be a broken link."
+                    f"Can't build the zip: {path} is not a file or folder. It may be a broken link."
                 )
             elif self._holds_any(path, open_folders):
                 raise VotinovaError(f"The link {path} leads to a folder that holds it.")

@@ -176,7 +176,7 @@ class ConsumerAudit:
         elif not self.watch.consumer.is_readable:
             self._is_table_unreadable = True
         for batch in legacy.convert(self._judge(), bookmarks):
-            recording.log_outcomes(self._log, batch.never_logged, batch.new_rows)
+            self._log.outcomes(batch.never_logged, batch.new_rows)
             self._store(self._judge(), batch.verdicts)
             batch.mark_as_converted()
             self.save()
@@ -202,7 +202,7 @@ class ConsumerAudit:
                 self._fail()
             judge = self._judge()
             verdicts = get_verdicts(judge)
-        recording.log_outcomes(self._log, verdicts, {row.key for row in new_rows})
+        self._log.outcomes(verdicts, {row.key for row in new_rows})
         self._store(judge, verdicts)
         return verdicts
 

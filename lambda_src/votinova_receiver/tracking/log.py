@@ -1,10 +1,14 @@
 """The audit's log lines, and the metrics embedded in them (docs/runbook.md)."""
 
+from collections.abc import Container, Sequence
 from dataclasses import dataclass
 
 from ..functions.telemetry import Telemetry
 from ..ledger.rows import Row, State
+from ..ledger.schema import Key
 from ..times import iso
+from .outcomes import Outcome
+from .tasks import Stage
 from .verdicts import Verdict
 
 
@@ -21,7 +25,16 @@ class AuditLog:
         level = "error" if error else "info"
         self.telemetry.emit(level, "audit", {"state": state, "error": error}, (metrics, {}))
 
-    def outcome(self, verdict: Verdict) -> None:
+    def outcomes(self, verdicts: Sequence[Verdict], new_rows: Container[Key]) -> None:
+        """Log an `outcome` line for each verdict that has something new to report.
+
+        Call this before storing the verdicts. A crash can then repeat a line, but not lose it.
+        """
+        for verdict in sorted(verdicts, key=lambda verdict: verdict.row.entered_at):
+            if _has_news(verdict, is_new=verdict.row.key in new_rows):
+                self._outcome(verdict)
+
+    def _outcome(self, verdict: Verdict) -> None:
         row = verdict.row
         receipt = verdict.progress.receipt
         fields = {
@@ -59,3 +72,27 @@ class AuditLog:
         The line emits no metric, because a metric of 0 could clear an alarm.
         """
         self.telemetry.emit("info", "overdue", {"subscription": subscription, "Overdue": 0})
+
+
+def _has_news(verdict: Verdict, is_new: bool) -> bool:
+    """Whether the verdict calls for an `outcome` log line.
+
+    A delivery gets a line when it is settled. It gets an earlier line if it becomes overdue, or if
+    its session starts to wait.
+    """
+    before = verdict.stored[0].task if verdict.stored else None
+    if verdict.outcome is Outcome.IGNORED or not verdict.is_shown:
+        return False
+    if task := verdict.task:
+        has_changed = (
+            not before or before.stage != task.stage or before.last_outcome != task.last_outcome
+        )
+        return has_changed and task.stage in (Stage.OVERDUE, Stage.WAITING)
+    if not verdict.progress.is_settled:
+        return False
+    if not before:
+        return is_new
+    # The original delivery already has its line. A line for a redo would count the delivery again
+    # in a later week's summary, so a redo is logged only if it was overdue.
+    is_redo = 0 < verdict.first_done_at < before.owed_since
+    return before.stage is Stage.OVERDUE or not is_redo

@@ -1,26 +1,14 @@
-"""Carries out the audit's verdicts, by updating rows, writing tasks and logging outcomes."""
+"""Carries out the audit's verdicts, by updating rows and writing tasks."""
 
-from collections.abc import Container, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 
 from ..ledger.deliveries import Ledger
-from ..ledger.schema import Key
 from ..ledger.table import Update, Write, update_row
 from . import tasks
 from .judge import Judge
-from .log import AuditLog
 from .outcomes import Outcome
 from .tasks import Stage
 from .verdicts import Verdict
-
-
-def log_outcomes(log: AuditLog, verdicts: Sequence[Verdict], new_rows: Container[Key]) -> None:
-    """Log an `outcome` line for each verdict that has something new to report.
-
-    Call this before `store`. A crash between the two can then repeat a line, but can't lose a line.
-    """
-    for verdict in sorted(verdicts, key=lambda verdict: verdict.row.entered_at):
-        if _has_news(verdict, is_new=verdict.row.key in new_rows):
-            log.outcome(verdict)
 
 
 def store(judge: Judge, verdicts: Sequence[Verdict]) -> None:
@@ -45,30 +33,6 @@ def note_lateness(verdict: Verdict) -> Update:
         none=(),
         table=(verdict.late_table,),
     )
-
-
-def _has_news(verdict: Verdict, is_new: bool) -> bool:
-    """Whether the verdict calls for an `outcome` log line.
-
-    A delivery gets a line when it is settled. It gets an earlier line if it becomes overdue, or if
-    its session starts to wait.
-    """
-    before = verdict.stored[0].task if verdict.stored else None
-    if verdict.outcome is Outcome.IGNORED or not verdict.is_shown:
-        return False
-    if task := verdict.task:
-        has_changed = (
-            not before or before.stage != task.stage or before.last_outcome != task.last_outcome
-        )
-        return has_changed and task.stage in (Stage.OVERDUE, Stage.WAITING)
-    if not verdict.progress.is_settled:
-        return False
-    if not before:
-        return is_new
-    # The original delivery already has its line. A line for a redo would count the delivery again
-    # in a later week's summary, so a redo is logged only if it was overdue.
-    is_redo = 0 < verdict.first_done_at < before.owed_since
-    return before.stage is Stage.OVERDUE or not is_redo
 
 
 def _task_writes(owner: str, verdict: Verdict) -> list[Write]:
