@@ -16,9 +16,13 @@ class Instruction(NamedTuple):
     at: int  # the time of the last replay or dismissal, or else of the row's arrival
     redo: str = NO_REDO  # the id of the latest redo
     is_dismissal: bool = False
-    was_replayed: bool = False
+    replayed_at: int = 0  # the time of the last replay, or 0 if there was none
     tables: tuple[str, ...] = ()  # the consumer's tables at the time of the last replay
     sent_at: int = 0  # when the bus accepted that replay, or 0 if it hasn't yet
+
+    @property
+    def was_replayed(self) -> bool:
+        return bool(self.replayed_at)
 
 
 def last_instruction(row: Row, names: Sequence[str], tables: Mapping[str, int]) -> Instruction:
@@ -50,7 +54,7 @@ def _after(last: Instruction, entry: dict[str, Any], at: int) -> Instruction:
     if entry["action"] == Action.DISMISSED:
         return last._replace(at=at, is_dismissal=True)
     redo = entry.get("replay_id", last.redo)
-    return Instruction(at, redo, was_replayed=True, tables=tuple(entry.get("tables", ())))
+    return Instruction(at, redo, replayed_at=at, tables=tuple(entry.get("tables", ())))
 
 
 def _is_instruction(entry: dict[str, Any]) -> bool:

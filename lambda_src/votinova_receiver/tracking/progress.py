@@ -126,9 +126,10 @@ def _by_former_table(
         again = today.progress._replace(remedy=Remedy.CHECK, risk=Risk.DONE_IN_FORMER_TABLE)
         return today._replace(progress=again) if has_run else None
     if progress.is_settled:
-        # A receipt that is older than the row is about an earlier delivery with the same id, or
-        # an earlier event of the same session.
-        is_about_this_row = progress.receipt and progress.receipt.finished_at >= row.entered_at
+        # The work was last sent to another table, so this receipt counts only if it is newer than
+        # that. An older receipt is about an earlier delivery or replay with the same id.
+        last_sent_at = today.receipts.instruction.replayed_at or row.entered_at
+        is_about_this_row = progress.receipt and progress.receipt.finished_at >= last_sent_at
         done = earlier._replace(progress=progress._replace(risk=Risk.DONE_IN_FORMER_TABLE))
         return done if was_sent_there or is_about_this_row else None
     if progress.outcome is Outcome.WAITING and was_sent_there:

@@ -138,14 +138,17 @@ class Watch:
         checkpoints = self.checkpoints if among is None else among
         if not checkpoints:
             return None
-        matches = [self._match(checkpoint, row, now) for checkpoint in checkpoints]
-        best = max(matches)
+        matches = {checkpoint.key: self._match(checkpoint, row, now) for checkpoint in checkpoints}
+        best = max(matches.values())
         # A pending row isn't on the bus yet, and the pattern may change before it gets there. So
         # the row gets an uncertain task, which makes the audit look at it again.
         may_match_later = row.state is State.PENDING and not self.is_removed
         if best is Match.NO and not may_match_later:
             return None
-        table = checkpoints[matches.index(best)].declared.table
+        # If several checkpoints match equally well, prefer one that was in use when the row came.
+        candidates = (checkpoint for checkpoint in checkpoints if matches[checkpoint.key] is best)
+        likeliest = max(candidates, key=lambda checkpoint: _began_at(checkpoint) <= row.entered_at)
+        table = likeliest.declared.table
         stage = Stage.OPEN if best is Match.YES else Stage.UNCERTAIN
         return Task.new(row, table, row.entered_at, stage)
 
@@ -226,9 +229,13 @@ def _consumers(declared: Declared, stored: Iterable[Checkpoint]) -> list[Consume
 
 def _as_last_declared(declared: Declared, checkpoint: Checkpoint) -> Consumer:
     """Rebuild a consumer from the copy of its SSM parameter in its checkpoint."""
-    began_at = next((span.since for span in checkpoint.spans if span.pattern), 0)
-    consumer = declared.make_consumer(checkpoint.declared, began_at)
+    consumer = declared.make_consumer(checkpoint.declared, _began_at(checkpoint))
     return replace(consumer, has_shown_a_receipt=checkpoint.has_receipts)
+
+
+def _began_at(checkpoint: Checkpoint) -> int:
+    """Return the earliest time at which the checkpoint's rule is known to have been in force."""
+    return next((span.since for span in checkpoint.spans if span.pattern), 0)
 
 
 def _new_checkpoint(consumer: Consumer, stored: Iterable[Checkpoint]) -> Checkpoint:
