@@ -1,1 +1,1 @@
-"""The votinova-receiver command: local mode, a sender simulator and the operator's tools."""
+"""The votinova-receiver command: runs a receiver locally, tests it, and operates it on AWS."""

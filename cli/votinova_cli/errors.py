@@ -77,8 +77,8 @@ def is_the_callers(error: BaseException) -> bool:
 def _is_about_credentials(error: BaseException) -> bool:
     """Return whether the error was raised while botocore was getting credentials.
 
-    A credential provider can raise an error of any type, at the first call or at a later refresh.
-    So this function checks the traceback as well as the type.
+    A credential provider can raise an error of any type. So this function also looks for botocore's
+    credentials module in the traceback.
     """
     frames = traceback.walk_tb(error.__traceback__)
     modules = {frame.f_globals.get("__name__") for frame, _ in frames}

@@ -41,8 +41,8 @@ COMMANDS = {
     "deliveries release": "deliveries.held:release",
     "deliveries discard": "deliveries.held:discard",
 }
-# The top-level help shows one line for each command or group of commands. The lines are kept here,
-# so that showing that help imports no command.
+# The one-line summaries that the top-level --help shows. They are kept here, so that --help needn't
+# import the commands.
 SUMMARIES = {
     "demo": "Play a made-up session locally, with simulated faults.",
     "dev": "Serve the real receiver on this machine.",
@@ -59,10 +59,11 @@ SUMMARIES = {
 
 
 def main() -> None:
-    # A delivery can contain any Unicode character, but a pipe on Windows isn't UTF-8. Escape the
-    # characters that can't be encoded, instead of failing.
+    # On Windows, piped output isn't UTF-8, so printing a delivery could raise UnicodeEncodeError.
+    # Escape any character that can't be encoded.
     cast(io.TextIOWrapper, sys.stdout).reconfigure(errors="backslashreplace")
-    # A delivery can contain an integer of any length, so lift Python's limit on digits.
+    # Python refuses to parse or print very long integers. Lift that limit, because a delivery's
+    # JSON can contain an integer of any length.
     sys.set_int_max_str_digits(0)
     try:
         words = [word for word in sys.argv[1:] if not word.startswith("-")]
@@ -166,7 +167,7 @@ def _add(app: typer.Typer, name: str, location: str) -> None:
     run.__signature__ = inspect.Signature(options)  # type: ignore[attr-defined]
     run.__annotations__ = {option.name: option.annotation for option in options}
     examples = [f"  {COMMAND} {example}" for example in function.examples]
-    # \b stops the help formatter from joining the lines.
+    # The \b marker stops Typer from rewrapping the examples into one paragraph.
     lines = ["\b", "Examples:", *examples]
     app.command(name, cls=_Strict, epilog="\n".join(lines))(run)
 

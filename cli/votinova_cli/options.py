@@ -90,8 +90,8 @@ class Filters:
 
     def selection(self, state: State | None = None) -> Selection:
         events = tuple(self.events or ())
-        # An empty value usually comes from an unset shell variable. Ignoring that filter could
-        # select every row.
+        # Refuse an empty value, which usually comes from an unset shell variable. If the empty
+        # filter were ignored, the command could select every row.
         if "" in (self.session, self.secret_version, *events):
             raise UserError("--event, --session and --secret-version can't be empty.")
         start = 0 if self.since is None else parse_time("--since", self.since)

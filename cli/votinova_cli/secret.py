@@ -23,8 +23,9 @@ _REVOKE = (
     "Stop accepting the previous key without waiting an hour, as after a leak. To keep the "
     "current key, enter an empty secret."
 )
-# Patterns of values that can't be the real secret, each with the reason. Storing such a value would
-# either let anyone sign deliveries, or make every real delivery fail.
+# Each regular expression matches a value that can't be the real secret, and maps to the reason
+# shown to the user. Storing such a value would let anyone forge deliveries, or make every real
+# delivery fail.
 _FAULTS = {
     f"^{http.SECRET}$": "is the default key of `dev`, with which anyone can sign",
     f"^(?!{SECRET_PREFIX})": f"doesn't start with {SECRET_PREFIX}, which is part of the key",
@@ -59,8 +60,8 @@ def set_secret(
 
     now = time.time()
     if current and current.secret == value:
-        # Don't store the same value again. The current key would become the previous key too, and
-        # the real previous key would stop working before its hour is over.
+        # Don't store the same value again. Secrets Manager would move AWSPREVIOUS to the current
+        # key, so the real previous key would stop working early.
         previous = read_key(client, arn, "AWSPREVIOUS")
         changed = False
     else:
@@ -92,7 +93,7 @@ def set_secret(
 def _previous_valid_until(
     current: SigningKey, previous: SigningKey | None, now: float, is_revoked: bool
 ) -> str | None:
-    """Return the ISO time by which the previous key stops working, or None if none is in use."""
+    """Return the ISO time by which the previous key stops working, or None if it is not in use."""
     ends_at = current.created + OVERLAP_SECONDS
     if not previous or not previous.secret or now >= ends_at:
         return None

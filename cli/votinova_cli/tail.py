@@ -29,8 +29,8 @@ from .local.user_code.runner import Runner, Surroundings
 from .terminal import confirm, count, print_note
 
 POLL_SECONDS = 1
-# A row's time is when its request began, so the row can appear in the ledger after rows with later
-# times. Each poll therefore reads this many milliseconds again.
+# A row's timestamp is the start of its request, so a slow request's row can appear after rows with
+# later timestamps. To catch such rows, each poll rereads this many recent milliseconds.
 OVERLAP_MS = RECEIVER_LEASE * 1000
 
 
@@ -52,7 +52,8 @@ def tail(
     """Follow deliveries live.
 
     The command itself only reads the ledger, but a --handler runs with your real AWS credentials.
-    With --since, the command asks before it passes past deliveries to your handler or URL.
+    With --since, the command asks for confirmation before it sends earlier deliveries to your
+    handler or URL.
     """
     selection = o.Filters(since, events=events, session=session).selection()
     deployment = find(stack)
@@ -62,8 +63,9 @@ def tail(
         _ask_about_the_past(deployment, selection, yes)
     profile = deployment.aws.session.get_scoped_config()
     around = Surroundings(os.environ, {}, outlets.timeout, deployment.account, profile)
-    # The runner keeps the idempotency records of `@once()` in memory. If it wrote a record to the
-    # real table, the deployed consumer would skip the event as a duplicate.
+    # If the handler uses the `@once()` decorator to skip duplicates, the runner remembers the
+    # handled events in memory. Recording them in the real table would make the deployed consumer
+    # skip them.
     runner = Runner(location, around) if location else None
     with suppress(KeyboardInterrupt), runner or nullcontext():
         if runner:
@@ -124,7 +126,7 @@ def _ask_about_the_past(deployment: Deployment, selection: Selection, yes: bool)
 def _identity(deployment: Deployment) -> dict[str, str]:
     """Return the environment variables that give the handler the user's credentials and region."""
     keys: Any = deployment.aws.session.get_credentials()
-    # This call also refreshes the credentials if they expire within some minutes.
+    # `get_frozen_credentials` also refreshes credentials that are about to expire.
     keys = keys.get_frozen_credentials()
     variables = {
         "AWS_ACCESS_KEY_ID": keys.access_key,
@@ -148,8 +150,8 @@ class Follower:
         self._selection = selection
         self._now = now
         self._cursor = selection.since
-        # The rows already yielded, as an ordered set. The time is part of the key, because
-        # releasing a held row gives it a new `entered_at`, and the row should then be shown again.
+        # The key and `entered_at` time of each row already yielded, as an ordered set. The time is
+        # included so that a row is shown again when an operator releases it, which resets its time.
         self._seen: dict[tuple[Key, int], None] = {}
         if not selection.since and (last := newest(ledger)):
             self._cursor = min(last.entered_at + 1, self._complete_until())
@@ -157,9 +159,8 @@ class Follower:
                 pass
 
     def poll(self) -> Iterator[Row]:
-        # The index has several partitions, which are read one after another. An older row can still
-        # appear in a partition that was just read. So the cursor must not pass the time up to which
-        # the index was complete when this poll began.
+        # A new row can take a while to appear in the ledger's index. So never move the cursor past
+        # `complete`, the time before which all rows were visible when this poll began.
         complete = self._complete_until()
         last = newest(self._ledger)
         if last is None:

@@ -45,7 +45,7 @@ def styled(word: object, width: int = 0) -> Text:
 
 
 def print_result(line: Text | str, style: str = "") -> None:
-    # The terminal does the wrapping, so that an id or a URL can be copied in one piece.
+    # With soft_wrap, Rich adds no line breaks, so a long id or URL can be copied in one piece.
     out.print(line if isinstance(line, Text) else text(line, style), soft_wrap=True)
 
 
@@ -85,9 +85,8 @@ def print_indented(line: str, indent: int, style: str = "") -> None:
     if line.startswith(COMMAND):
         print_result(f"  {line}", style)
         return
-    # Join the words of each quoted command with no-break spaces, so that the command isn't wrapped.
-    # `text` escapes any no-break space in the original, so every one that remains can be turned
-    # back into a space afterwards.
+    # Keep each command in backticks on one line, by replacing its spaces with no-break spaces until
+    # the text is wrapped. No original no-break space is lost, because `text` escapes them.
     plain = text(line).plain
     bound = re.sub(f"`{COMMAND} [^`]*`", lambda command: command[0].replace(" ", "\xa0"), plain)
     width = max(out.width - indent, 20)
@@ -136,7 +135,7 @@ def count(number: int, one: str, many: str = "") -> str:
 
 
 def duration(seconds: float) -> str:
-    """Describe a duration in the largest unit that fits at least twice, such as "90 minutes"."""
+    """Describe a duration, such as "90 minutes", in the largest unit that gives at least 2."""
     for unit, size in (("day", 86_400), ("hour", 3600), ("minute", 60)):
         if seconds >= 2 * size:
             return count(int(seconds // size), unit)

@@ -33,7 +33,7 @@ KEY_OF_PROPERTY = {
 
 
 class ContextReader(Construct):
-    """An empty construct whose presence shows that a stack reads the `votinova:` context keys."""
+    """A marker that `ReceiverStack` adds to itself when it reads the `votinova:` context keys."""
 
 
 def warn_of_ignored_context(receiver: Construct, left_at_default: Collection[str]) -> None:

@@ -1,4 +1,8 @@
-"""The receiver and sweeper functions, each with a role that allows only what it calls."""
+"""Creates the two Lambda functions, each with a role that allows only the calls that it makes.
+
+The receiver answers webhooks. The sweeper runs every minute, to publish the deliveries that the
+receiver couldn't publish, and to check that consumers have finished their deliveries.
+"""
 
 from aws_cdk import Duration
 from aws_cdk import aws_events as events
@@ -52,7 +56,10 @@ def make_sweeper(scope: Construct, settings: Settings, parts: Parts) -> lambda_.
 
 
 def _allow_closing_tasks(grantee: iam.IGrantable, parts: Parts) -> None:
-    """Allow deleting only the ledger's task rows, so that no role can delete a delivery."""
+    """Allow deleting the ledger rows that list deliveries for the sweeper function to check.
+
+    Only those rows have keys that start with `TASK_PREFIX`, so a delivery can't be deleted.
+    """
     only_tasks = {"ForAllValues:StringLike": {"dynamodb:LeadingKeys": [f"{TASK_PREFIX}*"]}}
     statement = iam.PolicyStatement(
         actions=["dynamodb:DeleteItem"], resources=[parts.table.table_arn], conditions=only_tasks
@@ -63,7 +70,7 @@ def _allow_closing_tasks(grantee: iam.IGrantable, parts: Parts) -> None:
 def make_schedule(
     scope: Construct, sweeper: lambda_.IFunction, receiver: lambda_.IFunction
 ) -> None:
-    """Invoke the sweeper, and the receiver's health check, every minute.
+    """Invoke both functions every minute. The receiver gets an event that runs its health check.
 
     Lambda's retries are turned off, because the next minute's invocation serves as the retry.
     """
@@ -101,7 +108,7 @@ def _function(
         memory_size=memory,
         log_group=log_group,
         role=role,
-        # botocore passes Lambda's trace header on to PutEvents, so tracing needs no X-Ray SDK.
+        # The function needs no X-Ray SDK: botocore passes Lambda's trace header on to PutEvents.
         tracing=lambda_.Tracing.ACTIVE if parts.tracing else None,
     )
     if parts.tracing:

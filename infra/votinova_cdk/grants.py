@@ -63,7 +63,7 @@ class Grant:
         self._queue_statements[number].add_resources(arn)
 
     def add_table(self, table: dynamodb.ITable) -> None:
-        """Allow reading a consumer's table that the policy's wildcard ARN doesn't cover."""
+        """Allow reading a consumer's table that has a custom name or its own KMS key."""
         allow_reading_table(self._policy("Tables"), table)
 
     def _policy(self, number: int | str) -> iam.ManagedPolicy:
@@ -73,16 +73,16 @@ class Grant:
         if isinstance(existing, iam.ManagedPolicy):
             return existing
         policy = iam.ManagedPolicy(scope, id)
-        # Attach the policy so that it refers to the identity, rather than the reverse. If the
-        # identity referred to the policy, a KMS key whose key policy names that identity would
-        # create a circular dependency.
+        # Prefer attach_to_*, which makes the policy depend on the identity. add_managed_policy does
+        # the reverse, and can cause a circular dependency: the identity depends on this policy,
+        # this policy names a KMS key, and the key's own policy names the identity.
         if isinstance(identity, iam.Role):
             policy.attach_to_role(identity)
         elif hasattr(identity, "user_name"):
             policy.attach_to_user(identity)
         elif hasattr(identity, "group_name"):
             policy.attach_to_group(identity)
-        else:  # an imported role, whose own method skips the change if the role is immutable
+        else:  # an imported role; this call does nothing if it was imported as immutable
             identity.add_managed_policy(policy)
         return policy
 
@@ -91,8 +91,8 @@ def _allow_looking(policy: iam.ManagedPolicy, parts: Parts) -> None:
     stack = parts.stack
     table = parts.table
     bus = parts.bus
-    # CloudFormation generates a nested stack's name at deploy. The name starts with the parent's
-    # name.
+    # A nested stack's name is unknown until deploy, but starts with its parent's name. So for a
+    # nested stack, match "<parent>-*".
     name = top_stack(stack).stack_name + ("-*" if stack.nested else "")
     stacks = _wildcard(policy, stack, "cloudformation", f"stack/{name}/*", "AWS chooses its id.")
     allow(policy, ["cloudformation:DescribeStacks"], stacks)
@@ -104,8 +104,8 @@ def _allow_looking(policy: iam.ManagedPolicy, parts: Parts) -> None:
     allow(policy, ["sns:ListSubscriptionsByTopic"], parts.alarms.topic.topic_arn)
     allow(policy, ["logs:FilterLogEvents"], *(group.log_group_arn for group in parts.logs))
     allow_reading_consumers(policy, parts)
-    # A rule's ARN includes the bus name, except on the default bus. If the bus name is a token, the
-    # bus might be the default bus, so the wildcard leaves the name out.
+    # A rule's ARN ends in rule/BUS/NAME, or in rule/NAME on the default bus. A bus whose name is
+    # unknown until deploy might be the default bus, so in that case allow rule/*.
     bus_name = getattr(bus.node.default_child, "name", None) or bus.event_bus_name
     on_bus = "" if bus_name == "default" or Token.is_unresolved(bus_name) else f"{bus_name}/"
     rules = _wildcard(policy, stack, "events", f"rule/{on_bus}*", "It checks each rule on the bus.")
@@ -124,7 +124,7 @@ def _allow_operating(policy: iam.ManagedPolicy, parts: Parts) -> None:
     allow(policy, ["events:PutEvents"], parts.bus.event_bus_arn)
     allow_keys(policy, parts.key, parts.secret.encryption_key)
     allow_own_key(policy, parts.bus)
-    # The rest is for `status --probe` and `status --test-alarm`.
+    # The commands `status --probe` and `status --test-alarm` need the permissions below.
     groups = (parts.logs.receiver, parts.logs.sweeper, parts.logs.events)
     allow(policy, ["logs:StartQuery"], *(group.log_group_arn for group in groups))
     allow(policy, ["logs:DescribeQueryDefinitions", "logs:GetQueryResults"], "*")
@@ -138,9 +138,9 @@ def allow_reading_consumers(policy: iam.ManagedPolicy | iam.IRole, parts: Parts)
     allow(policy, ["ssm:GetParametersByPath"], path)
     # If the bus has a customer managed key, ListRules needs permission to decrypt with that key.
     allow_own_key(policy, parts.bus, ["kms:Decrypt"])
-    # A wildcard matches the consumers' tables, because CloudFormation puts the construct id in each
-    # generated table name. Listing the tables would make the grantee's stack depend on every
-    # consumer's stack. Giving the tables fixed names would make CloudFormation replace them.
+    # Match the consumers' tables with a wildcard, because listing them would make this stack depend
+    # on every consumer's stack. The wildcard works because CloudFormation puts the construct id,
+    # TABLE_ID, in each table's name. Don't give the tables fixed names: that would replace them.
     reason = "It can read only hashes, times and outcomes."
     tables = _wildcard(policy, parts.stack, "dynamodb", f"table/*{TABLE_ID}*", reason)
     _allow_reading_receipts(policy, tables)
@@ -152,8 +152,8 @@ def allow_reading_table(grantee: iam.IGrantable, table: dynamodb.ITable) -> None
 
 
 def _allow_reading_receipts(grantee: iam.IGrantable, arn: str) -> None:
-    # The wildcard for consumers' tables also matches the tables of other receivers' consumers. This
-    # condition keeps the event bodies in those tables unreadable.
+    # Don't allow reading the rows that hold event bodies. `arn` can be a wildcard, which also
+    # matches the tables of other receivers' consumers.
     no_body = {"ForAllValues:StringNotLike": {"dynamodb:LeadingKeys": [f"{BODY_PREFIX}*"]}}
     actions = ["dynamodb:BatchGetItem", "dynamodb:DescribeTable"]
     statement = iam.PolicyStatement(actions=actions, resources=[arn], conditions=no_body)

@@ -1,4 +1,4 @@
-"""Gives the writers of an encrypted topic, queue, bus or stream access to its KMS key.
+"""Grants use of a KMS key to whatever writes to an encrypted topic, queue, bus or stream.
 
 A role needs a statement in its own policy, and an AWS service needs a statement in the key's
 policy. If CDK can't add the statement, the synth prints a warning (docs/permissions.md).
@@ -29,7 +29,7 @@ class Key(NamedTuple):
     """What the app knows about the KMS key that encrypts a resource."""
 
     arn: str  # the key's ARN, or the alias's ARN if the app knows only an imported alias
-    construct: kms.IKey | None  # None if the resource has only the key's id, ARN or alias name
+    construct: kms.IKey | None  # None if the app knows only the key's id, ARN or alias name
     is_alias: bool
     is_aws_managed: bool
 
@@ -95,7 +95,7 @@ def allow_own_key(grantee: iam.IGrantable, resource: Any, actions: Sequence[str]
 
 
 def allow_writing_role(scope: IConstruct, role: iam.IRole, target: Any) -> None:
-    """Let a subscription's role use its target's key. Warn if the role may still be refused."""
+    """Let `role` use the KMS key that encrypts `target`. Warn if KMS may still deny access."""
     key = key_of(target)
     if key is None:
         _warn_of_a_later_key(scope, target)
@@ -112,9 +112,9 @@ def allow_writing_role(scope: IConstruct, role: iam.IRole, target: Any) -> None:
 
 
 def check_given_bus(scope: IConstruct, roles: Sequence[iam.IRole], bus: events.IEventBus) -> None:
-    """Warn if the key policy of an existing bus may refuse the receiver's and sweeper's roles.
+    """Warn if `roles` may be unable to use the KMS key of a bus that the user passed in.
 
-    The roles' own IAM policies already allow the key, but the key's policy must agree.
+    The roles' IAM policies already allow using the key, but the key's policy must allow it too.
     """
     key = key_of(bus)
     if key is None:
@@ -145,9 +145,10 @@ def _warn_of_a_later_key(scope: IConstruct, resource: IConstruct | None) -> None
 
 @jsii.implements(IAspect)
 class _LaterKey:
-    """Warns if a resource gets its KMS key too late for its writers to be granted access.
+    """Warns if a resource was given a KMS key after it was passed to the receiver.
 
-    This happens, for example, when an aspect encrypts every topic in the app.
+    The roles and services that write to the resource then have no access to the key. This happens,
+    for example, when a CDK aspect encrypts every topic in the app.
     """
 
     def __init__(self, scope: IConstruct, resource: IConstruct) -> None:
@@ -221,7 +222,7 @@ def admit_cloudwatch(scope: IConstruct, topic: sns.ITopic) -> None:
 
 
 def admit_eventbridge(scope: IConstruct, target: Any) -> None:
-    """Let EventBridge use the key of an `aws_events_targets` target that has no role."""
+    """Let EventBridge use the KMS key of a target that it writes to without an IAM role."""
     _admit_service(scope, target, "EventBridge", "events.amazonaws.com", "no event arrives")
 
 
@@ -251,8 +252,8 @@ def _admit_service(
 def service_statement(stack: Stack, *services: str) -> iam.PolicyStatement:
     """Return a key policy statement that lets these AWS services use the key.
 
-    The condition names only the account. Naming a resource would make the key's stack depend on
-    that resource's stack.
+    The condition checks the source account and not a source ARN. A resource's ARN would make the
+    key's stack depend on that resource's stack.
     """
     return iam.PolicyStatement(
         principals=[iam.ServicePrincipal(service) for service in services],

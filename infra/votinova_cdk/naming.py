@@ -9,7 +9,7 @@ from constructs import IConstruct
 
 
 def path_name(construct: IConstruct, longest: int = 100) -> str:
-    """Return a name made of the top-level stack's name and the ids on the path to the construct."""
+    """Return the top-level stack's name and the construct's path, such as `MyStack-Webhooks`."""
     stack = top_stack(Stack.of(construct))
     name = f"{stack.stack_name}-{_path(stack, construct)}"
     return shorten(re.sub(r"[^A-Za-z0-9_-]", "-", name), longest)

@@ -46,10 +46,9 @@ class Parts(BusParts):
 class KeepExported:
     """Exports every value that a subscription or a grant in another stack might import.
 
-    CDK removes an export when its last use is removed. CDK deploys the receiver's stack first,
-    while the other stack still imports the value, so CloudFormation would refuse that update.
-    Exporting the values even when they are unused avoids the failure. An app with only one stack
-    gets no exports.
+    Otherwise, removing a subscription could fail the deploy. CDK would drop the unused export and
+    deploy the receiver's stack first. CloudFormation would refuse, because the other stack would
+    still import the value. An app with only one stack gets no exports.
     """
 
     def __init__(self, parts: Parts, *more: str) -> None:
@@ -64,7 +63,7 @@ class KeepExported:
             return
         for value in self._shared_values():
             if Token.is_unresolved(value):
-                # CDK refuses to export a value of an imported resource or of another stack.
+                # Skip values that CDK can't export: those of imported resources or other stacks.
                 with suppress(RuntimeError):
                     top.export_value(value)
 
@@ -86,7 +85,8 @@ class KeepExported:
         values += [behind_alias(key).key_arn for key in keys if key]
         if bus_key := key_of(parts.bus):
             values.append(bus_key.arn)
-        # The commands in alarm descriptions name the receiver's stack, even if it is nested.
+        # Alarms in other stacks include the receiver's stack name in their descriptions. If that
+        # stack is nested, its name comes from this Ref.
         if nested_stack := parts.stack.nested_stack_resource:
             values.append(nested_stack.ref)
         return values

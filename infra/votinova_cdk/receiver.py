@@ -115,18 +115,18 @@ class VotinovaReceiver(Construct):
     receiver_log_group: logs.LogGroup
     """The receiver function's log, with one line for each request."""
     sweeper_log_group: logs.LogGroup
-    """The sweeper function's log. It has a line for each run, for each attempt to publish, and for
-    each delivery whose outcome at a consumer was checked."""
+    """The log of `sweeper_function`. It has a line for each run, each attempt to publish, and each
+    check of whether a consumer has finished a delivery."""
     access_log_group: logs.LogGroup
     """API Gateway's access log, with one line for each request, including throttled requests."""
     event_log_group: logs.LogGroup
     """The log of every event that reached the bus, including the event's body."""
     event_log_rule: events.Rule
-    """The rule that feeds `event_log_group`."""
+    """The EventBridge rule that writes events to `event_log_group`."""
     dashboard: cloudwatch.Dashboard
     """The CloudWatch dashboard."""
     alarm_topic: sns.ITopic
-    """The SNS topic that alarms notify when they fire. Most also notify it when they clear."""
+    """The SNS topic that alarms notify when they fire. Most alarms also notify it on OK."""
     alarms: dict[str, cloudwatch.Alarm]
     """The receiver's alarms by name, such as `DeliveriesFailing`."""
     subscriptions: dict[str, Subscription]
@@ -159,7 +159,7 @@ class VotinovaReceiver(Construct):
         self.name = path_name(self)
         self.endpoint = self.name if endpoint is None else endpoint
 
-        # Nothing is built before every property has been checked.
+        # Check every property before creating any resource.
         form = r"[A-Za-z0-9_.-]{1,100}"
         meaning = "1 to 100 letters, digits, underscores, dots or hyphens"
         require_text("endpoint", self.endpoint, form, meaning, token=True)
@@ -252,8 +252,8 @@ class VotinovaReceiver(Construct):
         self.domain = make_domain(self, domain, self.api, stage) if domain else None
         self.url = (f"https://{domain.name}" if domain else self.api.api_endpoint) + ROUTE_PATH
         self._build_monitoring(silence_hours)
-        # KeepExported is an aspect, so that it runs at synth, when all stacks are known. It is
-        # attached to the output, which has no children, so that it runs only once.
+        # Run KeepExported as a CDK aspect, because it needs all the app's stacks to exist. An
+        # aspect runs on a construct and on each child, so attach it to a CfnOutput, which has none.
         Aspects.of(self._output_manifest()).add(
             KeepExported(self._parts, self._sweeper_role.role_name)
         )
@@ -278,7 +278,7 @@ class VotinovaReceiver(Construct):
         """Send some events to a target, with retries, a dead-letter queue and an alarm.
 
         Args:
-            id: The subscription's name, which you pass to `replay --to` and `redrive`. It has 1 to
+            id: The subscription's name, for the commands `replay --to` and `redrive`. It has 1 to
                 64 letters, digits, underscores or hyphens.
             target: A Lambda function, SQS queue, SNS topic, state machine, event bus,
                 `HttpsEndpoint`, API destination, or any target from `aws_events_targets`.
@@ -287,12 +287,13 @@ class VotinovaReceiver(Construct):
                 can't be checked.
             where: An EventBridge pattern that the webhook's body must match, such as
                 `{"session_id": ["abc"]}`.
-            consumer_api: Give the function a table for receipts, which record the deliveries that
-                it has finished. A Python function also gets the layer that provides `once`. If you
-                have moved the function, pass its previous table in place of `True`. Default: `True`
-                for a `ConsumerFunction`, and otherwise `False`.
-            written_by: What writes the receipts: "once" for this package's `once`, "hand" for your
-                own code, or "nobody" if the function uses the table only to drop duplicates.
+            consumer_api: Give the function a table in which to record the deliveries that it has
+                finished. A Python function also gets a layer with `once`, the decorator that writes
+                those records and skips duplicates. If you have moved the function, pass its
+                previous table in place of `True`. Default: `True` for a `ConsumerFunction`, and
+                otherwise `False`.
+            written_by: What records the finished deliveries: "once" for the `once` decorator,
+                "hand" for your own code, or "nobody" if the table is used only to drop duplicates.
                 Default: "once" for Python 3.11+ and container images, and otherwise "hand".
             deadline: Raise an alarm if the consumer hasn't finished a delivery this long after the
                 receiver stored it. It can be from a minute to a day, and needs `consumer_api`.
@@ -309,8 +310,8 @@ class VotinovaReceiver(Construct):
         if where is not None:
             check_where(where, selectors)
 
-        # The rule goes in the target's stack. Otherwise the target's stack and the receiver's stack
-        # would depend on each other.
+        # If the target is in another stack in the same account and region, create the rule there.
+        # Otherwise the target's stack and the receiver's stack would depend on each other.
         stack = Stack.of(self)
         owner = scope or target
         target_stack = Stack.of(cast(Construct, owner)) if hasattr(owner, "node") else stack
@@ -365,10 +366,10 @@ class VotinovaReceiver(Construct):
         return grant.policy
 
     def _cover_table(self, home: Construct, table: dynamodb.ITable) -> None:
-        """Let the sweeper and every grantee read one consumer's table.
+        """Allow reading a consumer's table that has a custom name or its own KMS key.
 
-        They can already read the tables that this package names, through a wildcard ARN. This
-        method is for a table with another name or another KMS key.
+        The access goes to the sweeper function, and to everyone passed to `grant_read` or
+        `grant_operate`. A wildcard ARN in their policies already covers other consumers' tables.
         """
         # The policy goes in the consumer's stack, because the receiver's stack must not depend on
         # the consumer's stack.
@@ -395,9 +396,9 @@ class VotinovaReceiver(Construct):
         self.receiver_function = functions.make_receiver(self, settings, self._parts, memory_size)
         self.sweeper_function = functions.make_sweeper(self, settings, self._parts)
         self._sweeper_role = cast(iam.IRole, self.sweeper_function.role)
-        # EventBridge accepts events for a missing bus and drops them without an error, but it
-        # refuses to create a rule there. Because the functions depend on the rule, a missing bus
-        # fails the deploy before either function can publish to it.
+        # Deploy the rule before the functions, so that a missing bus fails the deploy before either
+        # function can publish. EventBridge refuses to create a rule on a missing bus, but silently
+        # drops events that are sent to a missing bus.
         for function in (self.receiver_function, self.sweeper_function):
             function.node.add_dependency(self.event_log_rule)
             self._reservations.come_before(function)
@@ -449,10 +450,10 @@ class VotinovaReceiver(Construct):
 
 @jsii.implements(IStableStringProducer)
 class _AddressOptions:
-    """Produces the options, such as `--stack`, that point a printed command at this receiver.
+    """Produces the options, such as `--stack`, for the commands that alarm descriptions suggest.
 
-    The options are produced at synth, because the app may add a second receiver to the stack later.
-    A command then needs `--endpoint` too.
+    A command also needs `--endpoint` if the stack has several receivers. The number of receivers is
+    known only at synth, so the options are produced then.
     """
 
     def __init__(self, receiver: VotinovaReceiver) -> None:

@@ -112,8 +112,7 @@ class ReceiverStack(Stack):
             "description": "Receives Votinova's webhooks and publishes them to EventBridge",
         }
         super().__init__(scope, id, **(defaults | for_stack))
-        # No two stacks may share these values. The receiver makes a similar check for its own
-        # ledger, secret and endpoint name.
+        # Two stacks in one account and region can't have the same stack name or domain name.
         self._exclusive = {f"the name {self.stack_name}"}
         if "domainName" in values and "domain" not in for_receiver:
             self._exclusive.add(f"{PREFIX}domainName {values['domainName']}")
@@ -125,8 +124,8 @@ class ReceiverStack(Stack):
         if read_context:
             ContextReader(self, "ContextReader")
         else:
-            # The keys are meant for another stack. Silence the warning that would advise
-            # passing their values to this receiver.
+            # Any `votinova:` context keys are meant for another stack, so don't warn that this
+            # receiver ignores them.
             Annotations.of(receiver).acknowledge_warning(IGNORED_CONTEXT)
         if subscription := https_subscription(values):
             receiver.subscribe("Https", **subscription)
@@ -150,8 +149,8 @@ class ReceiverStack(Stack):
     def _refuse_a_collision(self) -> None:
         """Fail if another `ReceiverStack` in this account and region has the same name or domain.
 
-        CDK context applies to the whole app, so two stacks can read the same values. Guessing which
-        stack a value is meant for could give one stack the other's resources.
+        This can happen because CDK context applies to the whole app, so both stacks read the same
+        `votinova:stackName` and `votinova:domainName`.
         """
         for other in self.node.root.node.find_all():
             if isinstance(other, ReceiverStack) and other is not self:

@@ -10,8 +10,8 @@ from constructs import Construct
 from votinova_receiver import VotinovaError
 
 EMAIL = r"[^@\s,]+@[^@\s,]+\.[^@\s,]+"
-# For each kind of resource: the attribute that identifies that kind, and the CDK method that
-# imports an existing resource.
+# For each kind of resource: the construct's ARN attribute, and the CDK method that imports an
+# existing resource.
 _KINDS = {
     "bus": ("event_bus_arn", "events.EventBus.from_event_bus_name"),
     "table": ("table_arn", "dynamodb.Table.from_table_name"),
@@ -91,8 +91,8 @@ def require_resource(scope: Construct, name: str, resource: object, kind: str) -
     ):
         if in_arn and not Token.is_unresolved(in_arn):
             require(not differ(in_arn, in_stack), message)
-            # The stack's account or region is unknown until deploy. A template rule makes the
-            # comparison then, before CloudFormation changes anything.
+            # If the stack's account or region is unknown until deploy, add a template rule that
+            # compares it with the ARN. CloudFormation checks the rule before it changes anything.
             if Token.is_unresolved(in_stack):
                 rule = CfnRule(scope, f"{kind}-{part}")
                 rule.add_assertion(Fn.condition_equals(in_stack, in_arn), message)

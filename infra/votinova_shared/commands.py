@@ -5,8 +5,7 @@ from collections.abc import Sequence
 from typing import NamedTuple, Self
 
 COMMAND = "votinova-receiver"
-# Suggested when the receiver can't tell when a fault began, so that the user must choose the
-# period.
+# The replay command to suggest when a fault's start time is unknown. `1d` is only an example.
 TRY_A_REPLAY = "replay --since 1d --dry-run"
 
 
@@ -27,7 +26,7 @@ class Address(NamedTuple):
         return cls(" ".join(f"--{name} {value}" for name, value in named.items() if value))
 
     def command(self, *words: str, ids: Sequence[str] = ()) -> str:
-        # Without `--`, such an id would be read as an option.
+        # An id that starts with `-` would be read as an option, unless it comes after `--`.
         if any(id.startswith("-") for id in ids):
             return f"{self.command(*words)} -- {shlex.join(ids)}"
         return f"{shlex.join([COMMAND, *words, *ids])} {self.options}"

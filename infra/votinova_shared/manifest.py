@@ -1,7 +1,7 @@
 """The names and formats that the construct and the command line must agree on.
 
-The manifest is a stack output that lists a receiver's resources for the command line. Deployed
-stacks hold the manifest and the names below, so neither may change.
+The manifest is a stack output that lists a receiver's resources for the command line. Don't change
+its format or the names below: the command line must still read stacks that are already deployed.
 """
 
 import json
@@ -23,8 +23,8 @@ REFUSALS_QUERY = "Refusals by reason"
 SUMMARY_QUERY = "Summary by subscription"
 OUTPUT_DESCRIPTION = "Resources of a Votinova receiver, for the votinova-receiver command"
 DEFAULT_STACK = "VotinovaReceiver"
-# Filter patterns for API Gateway's access log. BROKEN leaves out a 5xx that the receiver function
-# returned on purpose, because the function has already counted that failure.
+# CloudWatch Logs filter patterns for API Gateway's access log. BROKEN matches a 5xx, unless the
+# Lambda function returned it on purpose. The function counts those in its own metrics.
 THROTTLED = '$.status = "429"'
 BROKEN = '($.status = "5*") && (($.function_status != "5*") || ($.integration_status = "5*"))'
 
@@ -32,8 +32,8 @@ BROKEN = '($.status = "5*") && (($.function_status != "5*") || ($.integration_st
 def subscription_alarm(kind: str, subscription: str, suffix: str) -> str:
     """Return the name of one of a subscription's alarms.
 
-    While a subscription moves between stacks, both stacks have the alarm. The suffix keeps the two
-    names apart.
+    `suffix` keeps the name unique while a subscription moves to another stack, when the old stack
+    and the new stack each have this alarm.
     """
     return f"{kind}/{subscription}/{suffix}"
 

@@ -16,7 +16,7 @@ class Timeouts(NamedTuple):
     attempts: int
 
 
-SECRET = Timeouts(0.5, 1.0, attempts=1)  # if the call fails, the cached keys are used
+SECRET = Timeouts(0.5, 1.0, attempts=1)  # on failure, the cached signing keys are used
 LEDGER = Timeouts(0.5, 1.5, attempts=2)
 AUDIT = Timeouts(1.0, 3.0, attempts=2)
 PUBLISH_AT_ONCE = Timeouts(0.3, 0.7, attempts=1)  # Votinova is waiting for the answer

@@ -1,7 +1,7 @@
-"""How a subscription describes itself to the audit and to the command line.
+"""The formats of a subscription's rule description and of its SSM parameter.
 
-It does so in its rule's description and in an SSM parameter. Deployed stacks contain both, so these
-formats must stay readable.
+The sweeper and the command line read both to find consumers. Don't change the formats incompatibly,
+because deployed stacks already use them.
 """
 
 import json
@@ -9,9 +9,10 @@ from typing import Any, NamedTuple, Self, get_type_hints
 
 from .errors import VotinovaError
 
-# In a rule's description, this text comes before the name of an HTTPS target's connection.
+# For an HTTPS target, the rule's description has this text and then the name of the EventBridge
+# connection.
 CONNECTION = ", through the connection "
-# Who writes a consumer's receipts, which are its records of finished deliveries.
+# The values of `written_by`: which code records that a consumer has finished a delivery.
 BY_ONCE = "once"  # the `once` decorator
 BY_HAND = "hand"  # the user's own code
 BY_NOBODY = "nobody"
@@ -27,7 +28,7 @@ def consumers_path(receiver: str) -> str:
 
 
 class ConsumerParameter(NamedTuple):
-    """The SSM parameter that says where a subscription's consumer keeps its records."""
+    """An SSM parameter that names a consumer's function and its table of finished deliveries."""
 
     subscription: str
     table: str

@@ -8,9 +8,9 @@ DAY = 86_400
 ROUTE_PATH = "/webhooks/votinova"
 DEFAULT_RETENTION_DAYS = 30
 
-# A lease gives one invocation the sole right to publish a ledger row. Each lease lasts ten seconds
-# longer than its function's timeout, to allow for clock skew, so two invocations never publish one
-# row at once. The sweeper's lease also ends before its next run, a minute later.
+# A lease gives one invocation the sole right to publish a ledger row. It must outlast the
+# invocation, so it is the function's timeout plus ten seconds for clock skew. SWEEPER_LEASE is
+# shorter than SWEEP_INTERVAL, so that the sweeper's next run can retry the row.
 RECEIVER_TIMEOUT = 20
 RECEIVER_LEASE = RECEIVER_TIMEOUT + 10
 SWEEPER_TIMEOUT = 45
@@ -19,7 +19,7 @@ SWEEP_INTERVAL = 60
 # The event that the schedule sends to the receiver each minute. An HTTP request can't imitate it,
 # because a caller has no control over the top-level fields of API Gateway's events.
 HEARTBEAT_EVENT = {"votinova": "heartbeat"}
-# The seconds that a consumer has to finish a delivery. This is well past Lambda's two retries.
+# The seconds that a consumer has to finish a delivery. It leaves time for Lambda's two retries.
 DEFAULT_DEADLINE = 900
 STUCK_SECONDS = 300  # a delivery still unpublished after this long needs an operator
 
@@ -31,8 +31,9 @@ class Settings:
     bus: str
     secret_arn: str
     retention_days: int = DEFAULT_RETENTION_DAYS
-    consumers_path: str = ""  # the SSM path of the consumers' parameters; empty turns the audit off
-    event_log_rule: str = ""  # the rule that feeds the event log, if any; the sweeper checks it
+    # The SSM path that lists the consumers. If empty, the sweeper doesn't check their progress.
+    consumers_path: str = ""
+    event_log_rule: str = ""  # the rule that copies events to CloudWatch Logs, if any
 
     @property
     def retention(self) -> int:

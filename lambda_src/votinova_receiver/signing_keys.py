@@ -16,7 +16,8 @@ if TYPE_CHECKING:
     from types_boto3_secretsmanager import SecretsManagerClient
 
 CACHE_SECONDS = 60
-# Keys fetched by one heartbeat stay cached until the next heartbeat, even if it is a little late.
+# A scheduled invocation (the heartbeat) fetches the signing keys every 60 seconds. Cache them a
+# little longer than that, in case the next heartbeat is late.
 HEARTBEAT_CACHE_SECONDS = 70
 REFETCH_SECONDS = 1
 # How long the previous key stays valid after a rotation. This covers Votinova's retries of a
@@ -44,8 +45,8 @@ def _unwrap(stored: str) -> str:
     text = stored.strip(_PADDING)
     if not text.startswith("{"):
         return text
-    # The Secrets Manager console stores a key/value pair as JSON. An empty pair, {"":""}, must give
-    # no key, because that text would be easy to guess.
+    # The Secrets Manager console stores a key/value pair as JSON, so take the signing key out of
+    # the JSON. Never use the JSON text itself as the key: an empty pair, {"":""}, is easy to guess.
     with suppress(ValueError, AttributeError):
         [(name, value)] = json.loads(text).items()
         name = name.strip(_PADDING)
@@ -103,8 +104,9 @@ class Keyring:
         self._fetch(now)
         self._fetch_at = now + CACHE_SECONDS
         key = match()
-        # Limit only the fetches that follow a bad signature, so that a routine refresh never delays
-        # a rotated secret.
+        # After a signature that matched no key, wait REFETCH_SECONDS before fetching again, so that
+        # bad requests can't flood Secrets Manager. A routine fetch starts no wait, because the wait
+        # could delay picking up a rotated secret.
         if is_cache_fresh or key is None:
             self._refetch_at = now + REFETCH_SECONDS
         return key
@@ -123,7 +125,7 @@ class Keyring:
                 self._keys = []
                 return
             until = current.created + OVERLAP_SECONDS
-            # Keep the cached keys as the previous ones for now, in case reading AWSPREVIOUS fails.
+            # Keep the older cached keys too, in case the read of AWSPREVIOUS below fails.
             self._keys = [current] + [
                 key._replace(valid_until=min(key.valid_until, until))
                 for key in self.valid(now)

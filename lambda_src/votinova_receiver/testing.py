@@ -28,8 +28,9 @@ _FUNCTIONS = "arn:aws:lambda:us-east-1:123456789012:function"
 def sandbox() -> Iterator[None]:
     """Run `@once()` handlers without AWS, a table or environment variables.
 
-    Inside the block, `once` keeps its records in memory, and starts with none. Nothing else is
-    replaced. If your own code calls AWS, also use moto's `mock_aws`; either may be the outer block.
+    Inside the block, `@once()` remembers finished deliveries in memory and not in DynamoDB. Each
+    block starts empty. If your own code calls AWS, also use moto's `mock_aws`, inside or outside
+    this block.
 
     Example:
         with sandbox():
@@ -50,7 +51,7 @@ class Planned(NamedTuple):
 
 
 def session_script(rng: Random, questions: int, session_id: str | None = None) -> list[Planned]:
-    """Plan the deliveries of a made-up session, for `make_session`, `simulate` and `demo`.
+    """Plan the deliveries of a made-up session, from its presentation's import to its report.
 
     Votinova documents only `session_id`, so the other ids in the bodies are illustrative.
     """
@@ -73,7 +74,7 @@ def session_script(rng: Random, questions: int, session_id: str | None = None) -
         add(20, 120, "question.activated", question)
         add(15, 60, "question.closed", question)
         add(1, 3, "question.results.finalized", question)
-        if number % 3 == 0:  # pause after every third question; all pauses have identical bodies
+        if number % 3 == 0:  # pause after every third question
             add(5, 60, "session.paused", session)
             add(60, 300, "session.resumed", session)
     add(10, 120, "session.ended", session)
@@ -185,7 +186,8 @@ def make_context(*, function_name: str = "local", timeout: float = 60) -> Contex
     """Make the context that Lambda passes to a handler.
 
     Args:
-        function_name: In a `sandbox`, each function has its own records, as each has in AWS.
+        function_name: The Lambda function's name. Inside `sandbox()`, finished deliveries are
+            remembered separately for each name.
         timeout: The seconds from which `get_remaining_time_in_millis` counts down.
     """
     return Context(function_name, timeout)

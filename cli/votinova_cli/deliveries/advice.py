@@ -15,7 +15,7 @@ from ..errors import UserError
 MOST_IDS = 20  # for more rows than this, a suggested command uses --overdue in place of ids
 _DISMISSAL = (
     "the work is done by hand or isn't needed, dismiss it. A dismissal ends any alarm, but stops "
-    "no handler: the handler still runs if a retry or an awaited event of the session arrives."
+    "no handler: the handler still runs on a retry, or when an event that it waits for arrives."
 )
 
 
@@ -23,18 +23,18 @@ _DISMISSAL = (
 class Advice:
     """Tells the user what to do about unfinished deliveries.
 
-    Each method takes the deliveries' verdicts, oldest first. It yields lines to print, and each
-    line is either prose or a command.
+    Each method takes a list of `Verdict`s (a delivery and how far a consumer has got with it),
+    oldest first. It yields the lines to print.
     """
 
     tracking: Tracking
-    # Set this if each method is given all of one consumer's problems that need the same remedy.
-    # --overdue then selects the same rows, so a command can use it in place of a long list of ids.
+    # Whether a suggested command may say --overdue in place of a long list of ids. Set this only if
+    # you pass every delivery that --overdue would select.
     may_use_overdue: bool = False
-    is_partial: bool = False  # more problems exist than were read, and commands must cover them all
+    is_partial: bool = False  # the lists of deliveries were cut short, so commands use --overdue
 
     def replay(self, gaps: list[Verdict], lead: str = "Once the cause is fixed") -> Iterator[str]:
-        """Advise a replay or a redrive, for unfinished work that sending again would finish."""
+        """Yield the `replay` or `redrive` commands that would finish the deliveries in `gaps`."""
         yield from _warnings(gaps)
         yield f"{lead}, run:"
         for to in sorted({gap.replay_to for gap in gaps}):
@@ -53,12 +53,17 @@ class Advice:
         """
         if self.is_partial or not all(gap.progress.has_failed for gap in gaps):
             return False
-        # Count receipts, because the rows of a session share one receipt and one dead letter.
+        # Several deliveries of a session can share one receipt (the consumer's record of the work)
+        # and one dead letter. So count the receipts, not the deliveries.
         receipt_ids = {gap.progress.receipt.id for gap in gaps if gap.progress.receipt}
         return self._letters(to) >= len(receipt_ids)
 
     def redo_sessions(self, waiting: list[Verdict]) -> Iterator[str]:
-        """Advise replaying whole sessions, for redos that wait for events which have expired."""
+        """Yield a command to replay each whole session, to finish an earlier `replay --redo`.
+
+        The consumer can't run its handler again until it is sent the session's other events,
+        because its stored copies of them have expired.
+        """
         yield (
             "The consumer's stored events for this session have expired. Replay the whole session "
             "from the ledger:"
@@ -69,17 +74,17 @@ class Advice:
             yield self.tracking.deployment.address.command("replay", *words)
 
     def dismissal_instead(self, undone: list[Verdict]) -> Iterator[str]:
-        """Offer a dismissal as the alternative to the replay that was just advised.
+        """Yield a `deliveries dismiss` command, for a user who would rather give up than replay.
 
-        Nothing is offered if there are too many ids to list, because `dismiss --overdue` would
-        select different rows.
+        Yield nothing if there are too many ids to list. `dismiss --overdue` is no substitute,
+        because it skips the deliveries that a replay would finish.
         """
         if not self._are_many(undone):
             yield f"Only if {_DISMISSAL}"
             yield self._command(undone, "deliveries", "dismiss", "--to", undone[0].subscription)
 
     def choice(self, stuck: list[Verdict]) -> Iterator[str]:
-        """Give the user's options for work that may be done already, or that no replay finishes."""
+        """Yield advice for deliveries that may already be done, or that a replay can't finish."""
         name = stuck[0].subscription
         if any(verdict.outcome is Outcome.WAITING for verdict in stuck):
             yield "Look for the missing event in Votinova's panel, and resend it from there."
@@ -89,7 +94,8 @@ class Advice:
                 "Replay these deliveries only if the consumer should handle them and hasn't. "
                 "Fix the cause first, and then run:"
             )
-            # Give ids, because a filter would also select finished work whose receipts are gone.
+            # List the ids. A filter could also select finished deliveries that the consumer no
+            # longer has a record of, and the handler would run again for those.
             yield self._by_id(unsure, "replay", "--to", name, "--skip-done")
         yield f"If {_DISMISSAL}"
         yield self._command(stuck, "deliveries", "dismiss", "--to", name)

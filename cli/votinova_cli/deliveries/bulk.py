@@ -1,4 +1,4 @@
-"""The steps that all bulk commands share: choose rows, ask to confirm, act, and report."""
+"""The steps shared by commands such as `replay`: choose rows, confirm, process, and report."""
 
 import pickle
 import tempfile
@@ -58,7 +58,7 @@ class Job:
     done: int = 0
     failed: int = 0
     dropped: int = 0
-    left_out: Counter[str] = field(default_factory=Counter)  # the number of rows for each reason
+    left_out: Counter[str] = field(default_factory=Counter)  # skipped rows, counted by reason
     _is_by_id: bool = False
 
     def run(
@@ -70,12 +70,11 @@ class Job:
         sift: Callable[[Iterable[Row]], Iterable[Row]] = iter,
         candidates: Iterable[Row] | None = None,
     ) -> bool:
-        """Collect the chosen rows, ask the user to confirm, and act. Return True if nothing failed.
+        """Collect the rows, ask the user to confirm, and call `act`. Return True if none failed.
 
-        The rows are collected oldest first. `why_not` rejects a row by looking at that row alone.
-        `sift` then gets the remaining rows, and may read other data to narrow them down. `forecast`
-        gives the warnings to show before the question. If `candidates` is given, the filters
-        choose among the candidates instead of the whole ledger.
+        `chosen` is a list of ids, or filters. Filters search `candidates` if given, and otherwise
+        the ledger. A row is skipped if `why_not` returns a reason, or if `sift` filters it out.
+        `forecast` returns the warnings to show before asking.
         """
         self._is_by_id = isinstance(chosen, list)
         rows = (
@@ -91,7 +90,7 @@ class Job:
         act: Callable[[Snapshot], Iterable[Result]],
         forecast: Callable[[], Iterable[str]],
     ) -> bool:
-        """Ask the user to confirm, and act on exactly these rows. Return True if nothing failed."""
+        """Ask the user to confirm, and pass the rows to `act`. Return True if nothing failed."""
         with tempfile.TemporaryFile() as file:
             rows = Snapshot(file)
             for row in chosen:
@@ -106,9 +105,9 @@ class Job:
         return not self.failed
 
     def refuse(self, row: Row, why: str) -> None:
-        """Record that the command can't act on a row.
+        """Record that the command must skip a row.
 
-        If the user gave the row's id, this is a failure. If a filter chose it, it is only left out.
+        This counts as a failure if the user asked for the row by id, but not if a filter chose it.
         """
         if self._is_by_id:
             self.add(Result(row.ref, why))
@@ -178,9 +177,10 @@ class Job:
             print_note(f"{prefix}{result.id}: {result.remark}")
 
     def _named(self, names: list[str], why_not: WhyNot) -> Iterable[Row]:
-        """Return the row for each id, oldest first. An id without one usable row is a failure.
+        """Return the row for each id in `names`, oldest first.
 
-        An id can match several rows, because held rows can have the same id as a delivery.
+        Record a failure for an id that matches no usable row, or several. An id matches several
+        rows if the receiver stored more than one request under it.
         """
         chosen = {}
         for name in names:

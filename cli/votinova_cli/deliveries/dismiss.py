@@ -64,9 +64,9 @@ def dismiss(
 def _dismiss_for_a_plain_target(
     tracking: Tracking, to: str, chosen: Selection | list[str], overdue: bool, options: RunOptions
 ) -> bool:
-    """Delete the chosen dead letters of a target that keeps no receipts, such as a queue.
+    """Delete the chosen dead letters of a target that doesn't record its results, such as SQS.
 
-    Nothing records such a target's unfinished work, so there is nothing else to dismiss.
+    For such a target, deleting dead letters is all that the `dismiss` command does.
     """
     queues = DeadLetters(tracking.deployment, tracking.rule(to), tracking.rules)
     if overdue:
@@ -82,7 +82,7 @@ def _dismiss_for_a_plain_target(
 
 
 class _Dismissal:
-    """Dismisses deliveries for one subscription's consumers, and deletes their dead letters."""
+    """Marks deliveries as given up on for one subscription, and deletes their dead letters."""
 
     def __init__(
         self, tracking: Tracking, watches: list[Watch], only_overdue: bool, options: RunOptions
@@ -108,7 +108,8 @@ class _Dismissal:
         went_well = True
         queues = self._dead_letters()
         if others and queues and queues.failures.letters:
-            # An id that names no work of the consumer may still name a dead letter.
+            # The ids in `others` match no delivery for this consumer, but they may still match dead
+            # letters in the queue.
             went_well = drop_chosen(queues, others, self._options)
             if not chosen:
                 return went_well
@@ -148,10 +149,10 @@ class _Dismissal:
         return went_well
 
     def _selected(self, selection: Selection) -> Iterator[Row]:
-        """Yield the rows that match the filters and may need dismissing.
+        """Yield the rows that match the filters and that the consumer may not have finished.
 
-        With --overdue, or for a removed consumer, these are the rows that the tracker lists as open
-        work. Otherwise the ledger is searched as well, because other rows may be unfinished too.
+        With --overdue, or for a removed consumer, yield only the rows known to be unfinished.
+        Otherwise yield the matching rows of the whole ledger too.
         """
         tracker = self._tracking.tracker
         rows = []
@@ -191,8 +192,8 @@ class _Dismissal:
         if self._only_overdue:
             return verdict.needs_a_decision
         if verdict.is_table_unread and not self._is_by_id:
-            # The receipts can't be read, so take only the rows that the tracker lists as open work.
-            # Any other row may be done already.
+            # The consumer's table of results can't be read, so any row may be done already. Choose
+            # only the rows that are already listed as unfinished or possibly missed.
             return verdict.is_outstanding or verdict.is_uncertain
         return self._is_by_id or verdict.may_be_outstanding
 
@@ -232,9 +233,9 @@ class _Dismissal:
 
 
 def _receipt_of_open_work(verdict: Verdict) -> str | None:
-    """Return the id of an unfinished delivery's receipt, or None.
+    """Return the id of the consumer's record of a delivery, if the delivery is unfinished.
 
-    All rows that a session handler awaits in one session share the same receipt.
+    If a handler waits for several events of a session, their deliveries share one record.
     """
     receipt = verdict.progress.receipt
     return receipt.id if receipt and verdict.may_be_outstanding else None

@@ -37,10 +37,10 @@ def drop_chosen(queues: DeadLetters, chosen: Selection | list[str], options: Run
 def drop_after_a_dismissal(
     queues: DeadLetters, dismissed: Collection[str], chosen: Selection | None, options: RunOptions
 ) -> bool:
-    """Delete the dead letters of a consumer's dismissed deliveries. Return True if nothing failed.
+    """Delete the dead letters of the delivery ids in `dismissed`. Return True if none failed.
 
-    The filters in `chosen` may match other dead letters too, whose deliveries have since been done
-    or have expired from the ledger. The user is asked to confirm before those are deleted.
+    If the filters in `chosen` match any other dead letters, ask the user whether to delete those
+    too.
     """
     deleted = 0
     others = []
@@ -77,10 +77,10 @@ def _ask_and_delete(queues: DeadLetters, letters: Sequence[DeadLetter], job: Job
 def _named(
     queues: DeadLetters, in_queue: Sequence[DeadLetter], ids: list[str], job: Job
 ) -> list[DeadLetter]:
-    """Return the dead letters that the ids name, and record a failure for each id that names none.
+    """Return the dead letters with the given ids. Add a failure to `job` for each id not found.
 
-    A delivery id selects only this subscription's dead letters. An SQS message id names exactly one
-    dead letter, so it selects that dead letter even if it belongs to another subscription.
+    An id is a delivery id or an SQS message id. A delivery id finds only this subscription's dead
+    letters. A message id finds any dead letter in the queue.
     """
     wanted = set(ids)
     why_not = dict.fromkeys(ids, f"{queues.rule.name} has no dead letter with this id")

@@ -25,7 +25,7 @@ _COLUMNS = (
 )
 _PROGRESS_COLUMNS = ("outcome", "done_at", "delay_ms", "test", "subscription", "attempts", "late")
 _MONTH = "(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*+"
-# Matches text that a spreadsheet would alter, as by reading it as a number, date, boolean or error.
+# Matches text that a spreadsheet would change, such as by reading it as a number or a date.
 _NOT_TEXT = re.compile(rf"(?i)(?=.*\d)([\d\s.,:/%$€£¥()+-]|e|[ap]m|{_MONTH})+|true|false|#.*|'.*")
 _ADDRESS = re.compile(r"\d+(\.\d+){3}")
 # Matches each place where a spreadsheet could see the start of a formula: the start of the text, or
@@ -148,7 +148,7 @@ def _cells(value: str | int | None) -> Iterator[str]:
 
 
 def _defuse(run: re.Match[str]) -> str:
-    """Put an apostrophe wherever a cell could begin in a match of `_FORMULA`, to make it text."""
+    """Add apostrophes to a match of `_FORMULA`, so that a spreadsheet reads it as plain text."""
     separator, sign = run.groups()
     if not sign:
         return run[0]

@@ -1,4 +1,7 @@
-"""`deliveries release` publishes held deliveries, and `deliveries discard` gives up on them."""
+"""The commands `deliveries release` and `deliveries discard`.
+
+Both are for held deliveries, which the receiver stored but didn't publish to the bus.
+"""
 
 from dataclasses import replace
 

@@ -115,7 +115,7 @@ def _write_rows(
 
 
 class Listing:
-    """Prints rows as they come. On a narrow terminal it shortens the event, but never the id."""
+    """Prints rows as they are read. A narrow terminal shortens the event type, never the id."""
 
     def __init__(self, as_json: bool, endpoint: str, figures: Figures | None = None) -> None:
         self._as_json = as_json
@@ -175,7 +175,7 @@ class Listing:
 
 
 def _event_column(row: Row, room: int) -> Text:
-    """Format the event type, after the reason if the row was held, to fit the available room."""
+    """Format the event type to fit in `room` characters, prefixed by `row.reason` if it is set."""
     event = text(": ".join(filter(None, [row.reason, row.event_type])))
     width = max(_NARROWEST, min(room, _TYPE_WIDTH))
     event.truncate(width, overflow="ellipsis" if out.is_terminal else "ignore")

@@ -32,7 +32,7 @@ class Figures:
         self._tests = 0
 
     def taken(self, rows: Iterable[Row]) -> Iterator[Row]:
-        """Yield the rows that concern a named subscription, including held rows that it matches."""
+        """Yield the rows that are meant for any of the subscriptions, and store their outcomes."""
         ledger = self._tracking.deployment.ledger
         warned: set[str] = set()
         for batch in batches(rows, BATCH_KEYS):
@@ -41,8 +41,9 @@ class Figures:
             for rule in self._rules:
                 verdicts = self._tracking.verdicts(rule.name, batch, of_session)
                 _warn_of_unknowns(verdicts, warned)
-                # If a subscription has several consumers, the verdict that sorts last is kept. That
-                # is the least finished consumer or, among equals, the one that finished last.
+                # A subscription can have several consumers, and the loop below keeps only the last
+                # one's outcome. So sort the least finished consumer last, and break ties by
+                # finishing time.
                 verdicts.sort(
                     key=lambda verdict: (-verdict.outcome.rank, verdict.done_at or LAST_DATE)
                 )
@@ -71,8 +72,9 @@ class Figures:
         may_have_run = verdict.outcome in (Outcome.DONE, Outcome.NOT_TRACKED)
         if may_have_run or verdict.progress.remedy is Remedy.CHECK:
             return None
-        # The `once` decorator records every attempt, so no record means no attempt. Receipts that
-        # are written by the user's own code don't count attempts.
+        # No attempt is recorded. That means zero attempts if the consumer uses this library's
+        # `once` decorator, which records each one. If the user's own code writes the records
+        # (BY_HAND), the number is unknown.
         for watch in self._tracking.of(verdict.subscription):
             declared = watch.consumer.declared
             if declared.function == verdict.function and declared.written_by != BY_HAND:
@@ -80,7 +82,7 @@ class Figures:
         return None
 
     def add(self, row: Row) -> list[Columns]:
-        """Add a row that `taken` yielded to the totals. Return each subscription's columns."""
+        """Count a listed row in the totals, and return its columns for each subscription."""
         all_columns = list(self._unlisted.pop(row.key).values())
         if row.is_test():
             self._tests += 1
@@ -126,9 +128,10 @@ def as_delay(ms: float) -> str:
 
 
 def not_done(tracking: Tracking, names: list[str], rows: Iterable[Row]) -> Iterator[Row]:
-    """Yield the rows that a consumer of the named subscriptions hasn't finished or dismissed.
+    """Yield the rows that a consumer of the named subscriptions hasn't finished.
 
-    This includes rows whose outcome is `not sent`.
+    Rows that were never sent to the consumer are included. Rows that the user gave up on with
+    `deliveries dismiss` are not.
     """
     rules = [tracking.require_tracked(name) for name in names]
     warned: set[str] = set()
@@ -140,9 +143,9 @@ def not_done(tracking: Tracking, names: list[str], rows: Iterable[Row]) -> Itera
 
 
 def _warn_of_unknowns(verdicts: Iterable[Verdict], warned: set[str]) -> None:
-    """Warn if a function may have handled deliveries for which it has no receipts.
+    """Warn if a consumer's function may have handled deliveries without keeping a record.
 
-    Each function is warned about only once. `warned` collects the names of those functions.
+    `warned` collects the functions' names, so that each gets only one warning.
     """
     for verdict in verdicts:
         is_unsure = (
@@ -150,5 +153,5 @@ def _warn_of_unknowns(verdicts: Iterable[Verdict], warned: set[str]) -> None:
         )
         if is_unsure and verdict.may_be_outstanding and verdict.function not in warned:
             warned.add(verdict.function)
-            why = f"{verdict.function} has no receipts from the time of some of these deliveries"
+            why = f"{verdict.function} has no records from the time of some of these deliveries"
             print_note(f"{why}, so it may have done them.", "yellow")

@@ -143,9 +143,9 @@ def _about_a_plain_target(tracking: Tracking, name: str) -> str:
 
 
 def _reported_outcome(verdict: Verdict) -> Outcome:
-    """Return the outcome to print. Programs that parse the output don't know `ignored`.
+    """Return the outcome to print. `IGNORED` is replaced, because scripts don't expect it.
 
-    An ignored delivery is reported as done if a receipt shows that the handler saw it.
+    It becomes `DONE` if the consumer has a record of the delivery, and otherwise `NOT_TRACKED`.
     """
     if verdict.outcome is not Outcome.IGNORED:
         return verdict.outcome

@@ -45,10 +45,10 @@ class Visit:
             yield from self._read(queue)
 
     def find_again(self, letters: Sequence[DeadLetter]) -> Iterator[tuple[DeadLetter, bool]]:
-        """Yield each dead letter of an earlier pass, and whether SQS returned it in this pass too.
+        """Read the queues again, and yield each of `letters` with whether it was found.
 
-        A command reads the queue once before it asks for confirmation, and again afterwards. That
-        way, no message stays hidden while the command waits for the user's answer.
+        A command lists dead letters, asks for confirmation, and then calls this method. Reading
+        twice means that no message stays hidden in SQS while the user decides.
         """
         remaining = {letter.message_id: letter for letter in letters}
         for letter in self:
@@ -85,9 +85,9 @@ class Visit:
                 if letter.message_id not in seen:
                     seen.add(letter.message_id)
                     yield letter
-            # A target that is still failing keeps refilling the queue, so the queue may never be
-            # empty. Stop when the reported size is reached and a batch holds only dead letters that
-            # arrived after this pass began.
+            # If the subscription is still failing, new dead letters keep arriving and this loop
+            # might never end. So stop once `queue.size` messages have been read and a whole batch
+            # is newer than the start of this pass.
             are_all_new = all(letter.failed_at > self._started_at for letter in letters)
             if are_all_new and len(seen) >= queue.size:
                 return
@@ -138,9 +138,10 @@ class DeadLetters:
             return letters, visit.missed
 
     def why_not_its_own(self, letter: DeadLetter) -> str | None:
-        """Return why the dead letter can't be treated as this subscription's.
+        """Return None if this subscription's failure caused the dead letter, or else a reason.
 
-        Return None if the dead letter is known to hold a delivery that this subscription failed on.
+        Several subscriptions can share a queue, so a dead letter may belong to another
+        subscription.
         """
         content = letter.content
         if not content:
@@ -161,11 +162,11 @@ class DeadLetters:
         return None
 
     def _names_a_stranger(self, letter: DeadLetter) -> bool:
-        """Return whether the dead letter comes from an unrelated rule or function.
+        """Return whether the dead letter names a rule or function outside our subscriptions.
 
-        A rule or function is unrelated if it belongs to none of the subscriptions that use these
-        queues. The answer is always False for a queue that `subscribe` made in CDK: there, an
-        unknown name is a former name of the subscription's own rule or function.
+        Only the subscriptions that use these queues are checked. The answer is always False for a
+        queue made by the CDK construct's `subscribe` method. In such a queue, an unknown name only
+        means that the subscription's rule or function was renamed.
         """
         targets = self.deployment.targets(self.rule.rule)
         queue_arns = [target.get("DeadLetterConfig", {}).get("Arn", "") for target in targets]
@@ -178,8 +179,9 @@ class DeadLetters:
     def _possible_owners(self, letter: DeadLetter, content: Content) -> list[Rule]:
         """Return the subscriptions that the dead letter could belong to.
 
-        Each clue narrows the list. A clue that fits none of the remaining subscriptions is ignored,
-        because the rules may have changed since the dead letter was written.
+        Start with every subscription that uses these queues, and filter them by each test in
+        `clues`. Skip a test that would leave none, because the rules may have changed since the
+        dead letter was written.
         """
         clues: tuple[Callable[[Rule], bool], ...] = (
             lambda rule: rule.takes(entry_of(content, rule)),
@@ -206,7 +208,7 @@ class DeadLetters:
     def _sharers(self) -> list[Rule]:
         """The subscriptions that use these queues, including this subscription.
 
-        Those with the same targets come first, and then those with other targets.
+        Subscriptions whose rule has the same targets as `self.rule` come first.
         """
         own_targets = self._target_arns(self.rule)
         same_target = [rule for rule in self._all_rules if self._target_arns(rule) == own_targets]

@@ -93,8 +93,7 @@ class Clients:
     def __init__(self, session: Session) -> None:
         self.session = session
 
-    # This method is hidden from mypy, which would otherwise accept any attribute, even a mistyped
-    # name.
+    # Hide `__getattr__` from mypy, which would otherwise accept even a mistyped client name.
     if not TYPE_CHECKING:
 
         def __getattr__(self, service: str) -> Any:
@@ -203,8 +202,8 @@ def open_session(choice: StackChoice) -> Session:
     session = Session(profile=choice.profile)
     if region := choice.region or os.environ.get("AWS_REGION"):
         session.set_config_variable("region", region)
-    # Share the AWS CLI's credential cache. One MFA code then serves both tools until the role's
-    # session ends.
+    # Share the AWS CLI's credential cache, so that the user needn't type an MFA code for each
+    # command.
     cache = _Cache(str(Path("~/.aws/cli/cache").expanduser()))
     for method in ("assume-role", "assume-role-with-web-identity", "sso"):
         session.get_component("credential_provider").get_provider(method).cache = cache

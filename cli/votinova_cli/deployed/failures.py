@@ -1,7 +1,8 @@
 """Finds where a subscription's failed events go.
 
-EventBridge sends an event that it can't deliver to the target's dead-letter queue. If the target is
-a Lambda function, an event that the function fails on goes to the function's own destination.
+If EventBridge can't deliver an event, it sends the event to the target's dead-letter queue. If a
+Lambda function receives the event and then fails, Lambda sends the event to the function's
+on-failure destination.
 """
 
 from collections.abc import Iterable
@@ -32,16 +33,16 @@ class QueueIsGone(UserError):
 
 
 class QueueIsUnreadable(UserError):
-    """The caller may not read a dead-letter queue that the receiver's grants cover."""
+    """The caller can't read a dead-letter queue that the construct's `grant_read` should allow."""
 
 
 class _Destination(NamedTuple):
     """The place to which one target's failed events go."""
 
     target: str
-    whose: str  # whose failures these are, such as "the function worker"
+    whose: str  # the target as messages describe it, such as "the function worker"
     arn: str | None  # "" if the failures are dropped, and None if that is unknown
-    is_granted: bool = False  # whether grant_read covers the queue, as it does for `subscribe`
+    is_granted: bool = False  # whether the construct's `grant_read` allows reading the queue
 
 
 @dataclass
@@ -50,7 +51,7 @@ class Failures:
 
     queues: list[LetterQueue] = field(default_factory=list)
     dropped: list[str] = field(default_factory=list)  # the targets whose failures go nowhere
-    unread: list[str] = field(default_factory=list)  # the targets whose failures we may not read
+    unread: list[str] = field(default_factory=list)  # targets whose failures can't be read
 
     @property
     def letters(self) -> int:
@@ -99,10 +100,10 @@ def how_to_handle_letters(deployment: Deployment, name: str) -> list[str]:
 
 
 def rule_made_at(deployment: Deployment, rule: Rule) -> int:
-    """Return a time before which the rule can't have sent anything, or 0 if that is unknown.
+    """Estimate when the rule was created, in epoch milliseconds. Return 0 if that is unknown.
 
-    EventBridge doesn't say when a rule was created. This uses the creation time of the rule's
-    dead-letter queue, since the queue is created first.
+    EventBridge doesn't report a rule's creation time. So use the creation time of the rule's
+    dead-letter queue, which is created before the rule.
     """
     with suppress(ClientError):
         targets = deployment.targets(rule.rule)
@@ -113,7 +114,7 @@ def rule_made_at(deployment: Deployment, rule: Rule) -> int:
 
 
 def sharing(deployment: Deployment, rule: Rule, rules: Iterable[Rule]) -> list[Rule]:
-    """Return the subscriptions that share a dead-letter queue with `rule` but not its targets."""
+    """Return the subscriptions that have other targets than `rule` but share a queue with it."""
     own = _destinations(deployment, rule)
     queues = {destination.arn for destination in own if destination.arn}
     targets = {destination.target for destination in own}
@@ -158,9 +159,8 @@ def _on_failure(deployment: Deployment, function: str) -> str | None:
     except ClientError as error:
         if error_code(error) != "ResourceNotFoundException":
             raise
-    # The function may use Lambda's older setting, a dead-letter queue, instead. The receiver's
-    # grants don't allow the call that reads this setting, because the call also reveals the
-    # function's environment variables. So the call may well be denied.
+    # There is no on-failure destination, so look for a dead-letter queue on the function. Operators
+    # are often denied this call, because it also reveals environment variables.
     try:
         settings = client.get_function_configuration(FunctionName=function)
     except ClientError as error:

@@ -76,13 +76,13 @@ def _error(attributes: Mapping[str, str], invocation: Mapping[str, Any]) -> str:
     """Return the error that a dead letter reports, or "" if it reports none."""
     response = _object_at(invocation, "responsePayload")
     error_formats = (
-        # A function's on-failure destination
+        # From Lambda's on-failure destination, when the function raised an error
         (response.get("errorType"), response.get("errorMessage")),
-        # An on-failure destination, if the function never ran, as after long throttling
+        # From Lambda's on-failure destination, when the function never ran (throttling, say)
         (_object_at(invocation, "requestContext").get("condition"),),
-        # A rule's dead-letter queue
+        # From an EventBridge rule's dead-letter queue
         (attributes.get("ERROR_CODE"), attributes.get("ERROR_MESSAGE")),
-        # A function's own dead-letter queue. Its ErrorCode is only the Invoke call's HTTP status.
+        # From a function's dead-letter queue. Its ErrorCode is just an HTTP status, so omit it.
         (attributes.get("ErrorMessage"),),
     )
     for parts in error_formats:
@@ -109,8 +109,8 @@ def _content(body: str) -> Content:
     fields_as_text = unwrap(_fields_as_text(body), _fields_as_text)
     fields = {name: json.loads(value) for name, value in fields_as_text.items()}
     event = Event.parse(fields)
-    # Unwrapping can turn an escape such as \ud800 into a lone surrogate character, which UTF-8
-    # can't encode. `backslashreplace` turns the character back into the same escape.
+    # Parsing nested JSON can turn an escape such as \ud800 into a lone surrogate, which UTF-8 can't
+    # encode. `backslashreplace` restores the escape.
     detail = fields_as_text["detail"].encode(errors="backslashreplace").decode()
     return Content(event, str(fields.get("source", "")), detail)
 

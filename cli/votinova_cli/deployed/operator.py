@@ -1,4 +1,8 @@
-"""The ledger lookups and changes that only the operator's commands need."""
+"""Ledger lookups and updates that only the command line needs.
+
+A held row is a delivery that the receiver stored but didn't publish. An operator either releases
+it, which publishes it, or discards it.
+"""
 
 from dataclasses import replace
 from itertools import chain
@@ -17,7 +21,7 @@ _IS_HELD = "#state = :held"
 
 
 class NoLongerHeld(VotinovaError):
-    """Someone else released or discarded the held row first."""
+    """Another operator has already released or discarded the row."""
 
 
 def why_not_discard(row: Row) -> str | None:
@@ -47,23 +51,24 @@ def may_be_forgotten(ledger: Ledger, row: Row, now: float) -> bool:
 
 
 def discard(ledger: Ledger, row: Row, by: str, now: float) -> None:
-    # The discarded row is kept for the retention period, so that a duplicate of the delivery isn't
-    # held again and raises no new alarm.
+    # Mark the row as discarded instead of deleting it. If the same delivery arrives again, the
+    # receiver then recognises it as a duplicate and raises no new alarm.
     if ledger.table.update(_end_hold(ledger, row, Action.DISCARDED, by, now)) is None:
         raise NoLongerHeld("it is no longer held")
 
 
 def release(ledger: Ledger, row: Row, by: str, now: float) -> Row | None:
-    """Turn a held row into a pending row, leased so that the caller can publish it.
+    """Make a held row (stored, but not published) pending, so that the caller can publish it.
 
-    Return the pending row, or None if the ledger already has the same delivery.
+    Return the pending row, which is reserved for the caller for a short time. Return None if the
+    ledger already has the same delivery.
     """
     if row.reason is HoldReason.REJECTED:
         return _reopen(ledger, row, by, now)
     end_hold = _end_hold(ledger, row, Action.RELEASED, by, now)
     entries = (history.entry(Action.RELEASED, by, now),)
-    # A conflict is a second body under an id that was already used, so it is always released under
-    # its `ref`. Consumers may remember the original id even after the first row has expired.
+    # CONFLICT means that a different body already used this delivery id. Consumers could skip that
+    # id as a duplicate, so publish under `row.ref`, which is the id plus a unique suffix.
     ids_to_try = [row.ref] if row.reason is HoldReason.CONFLICT else [row.delivery_id, row.ref]
     for name in ids_to_try:
         fresh = leased(replace(row, key=delivery_key(name), reason=None, history=entries), now)
@@ -92,8 +97,7 @@ def add_to_history(
 def _reopen(ledger: Ledger, row: Row, by: str, now: float) -> Row:
     """Make a row that EventBridge rejected pending again.
 
-    Unlike other held rows, this row is already stored under its delivery id, and its signed bytes
-    are already bound to that id. So it is updated in place.
+    The row is already stored under its delivery id, so it is updated in place instead of copied.
     """
     fresh = leased(row, now)
     reopen = update_row(
@@ -134,13 +138,13 @@ def newest(ledger: Ledger) -> Row | None:
 
 
 def under_id(ledger: Ledger, delivery_id: str) -> list[Row]:
-    """Return the delivery with this id, if it exists, followed by the rows held under the id."""
+    """Return every row with this delivery id: the accepted row first, then any set aside."""
     pages = ledger.table.pages(Query(None, "#pk = :pk", {"pk": delivery_key(delivery_id).pk}))
     return [Row.decode(item) for item in chain.from_iterable(pages)]
 
 
 def named(ledger: Ledger, name: str) -> list[Row]:
-    """Return the rows that `name` refers to: it is a delivery id, or a held row's `ref`."""
+    """Return the rows that match `name`: a delivery id, or `ID~SUFFIX` for a single row."""
     rows = under_id(ledger, name)
     if "~" in name:
         delivery_id = name.rpartition("~")[0]
@@ -149,14 +153,14 @@ def named(ledger: Ledger, name: str) -> list[Row]:
 
 
 def first_id(ledger: Ledger, row: Row) -> str | None:
-    """Return the id under which the row's signed bytes first arrived, if that was another id."""
+    """If the same signed body first arrived under another delivery id, return that id."""
     first = text(ledger.table.get(schema.binding_key(row.fingerprint)) or {}, "delivery_id")
     return first if first not in ("", row.delivery_id) else None
 
 
 def unstored_copies(ledger: Ledger, row: Row) -> int:
-    """Return how many duplicates of the row's signed bytes were counted but not stored.
+    """Return how many duplicates of this row's body the receiver counted but didn't store.
 
-    Only release 0.1.0 counted held deliveries without storing them.
+    Only version 0.1.0 of the receiver did that.
     """
     return number(ledger.table.get(schema.flood_key(row.fingerprint)) or {}, "counted")

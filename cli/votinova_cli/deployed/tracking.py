@@ -1,7 +1,8 @@
 """Reports what each of a receiver's subscriptions did with each delivery.
 
-The answer for one delivery is a verdict. A subscription is tracked if its consumer records each
-result in a table, as a receipt. Any other subscription gets verdicts too, but they say less.
+A `Verdict` is the status of one delivery for one consumer, such as done or failed. A subscription
+is called tracked if its consumer records the result of each delivery in a DynamoDB table. For other
+subscriptions, the result is unknown.
 """
 
 from collections.abc import Sequence
@@ -42,7 +43,7 @@ class Tracking:
         return subscriptions.named(self.rules, name)
 
     def without_a_rule(self) -> list[str]:
-        """Return the subscriptions whose rule is gone, but whose consumer is still registered."""
+        """Return the names of subscriptions that still have a consumer, but whose rule is gone."""
         return sorted({*self.tracked} - {rule.name for rule in self.rules})
 
     def require_tracked(self, name: str) -> Rule:
@@ -64,7 +65,10 @@ class Tracking:
         rows_of_session: RowsOfSession | None = None,
         even_if_unreadable: bool = False,
     ) -> list[Verdict]:
-        """Return each consumer's verdict on each row that concerns the subscription."""
+        """Return the status (such as done) of each row, for each consumer of the subscription.
+
+        Rows that the subscription doesn't receive are left out.
+        """
         watches = self.of(name)
         if not watches:
             why = "The receiver can't see what its target did."
@@ -77,9 +81,9 @@ class Tracking:
         return verdicts
 
     def verdicts_if_readable(self, name: str, rows: Sequence[Row]) -> list[Verdict]:
-        """Return verdicts like `verdicts`, but don't fail if a consumer's table can't be read.
+        """Like `verdicts`, but don't raise if a consumer's table of results can't be read.
 
-        The rows of such a consumer get the verdict `not tracked`.
+        That consumer's rows are reported with the status `not tracked`.
         """
         if error := self.tracker.malformed.get(name):
             return self.unknown_verdicts(name, rows, str(error))

@@ -94,10 +94,10 @@ class LogLines(logging.Handler):
 
 
 class Cloud:
-    """The receiver and the sweeper, with an emulated ledger, bus and secret.
+    """The receiver's Lambda handlers, connected to a ledger, bus and secret in moto.
 
-    Create a `Cloud` inside `emulated_aws()`. Any botocore hooks that are already registered on
-    `session` apply to the AWS calls of the receiver and the sweeper.
+    Create a `Cloud` inside `emulated_aws()`. The handlers make their AWS clients from `session`, so
+    any botocore hooks registered on it apply to their calls.
     """
 
     def __init__(
@@ -180,7 +180,7 @@ class Cloud:
     def forget_the_handlers(self) -> None:
         """Delete the emulated resources that the user's handler created.
 
-        This resets every emulated service in every region except the receiver's region.
+        To do that, reset moto in every region except the one that holds the receiver's resources.
         """
         from moto.core.base_backend import BackendDict
 
@@ -194,19 +194,19 @@ class Cloud:
 
 
 class LeanSession(Session):
-    """A session whose clients avoid two moto operations that get slower with each delivery.
+    """A botocore session that bypasses two moto operations, which slow down as data accumulates.
 
     A DynamoDB transaction is sent as separate writes, because moto copies the whole table for each
-    transaction. The writes are still atomic, because `Cloud` handles one request at a time.
+    transaction. No other request can interleave, because `Cloud` handles one request at a time.
 
-    PutEvents bypasses moto, and passes each entry straight to `on_entry`.
+    PutEvents passes each entry straight to `on_entry`.
     """
 
     def __init__(self, on_entry: Callable[[Entry], None]) -> None:
         super().__init__()
         self._on_entry = on_entry
-        # The receiver uses a different region from the user's handler, so that resetting the
-        # handler's resources leaves the ledger intact.
+        # Put the receiver in a different region from the user's handler. The handler's emulated
+        # resources can then be reset without deleting the ledger.
         self.set_config_variable("region", "af-south-1")
 
     def create_client(self, service_name: str, *arguments: Any, **keywords: Any) -> Any:

@@ -1,4 +1,4 @@
-"""The command `demo`, which sends a made-up session and some faults through the real handlers."""
+"""The command `demo`, which sends sample deliveries to a local receiver and simulates faults."""
 
 import time
 from collections import Counter

@@ -1,6 +1,7 @@
 """The command `dev`, which serves the receiver locally and passes events to the user's consumer.
 
-`dev` runs no sweeper. Its emulated bus never fails, so no row stays pending.
+On AWS, a scheduled function (the sweeper) retries deliveries that failed to publish. It isn't
+needed here, because the emulated bus never fails.
 """
 
 import json
@@ -52,7 +53,7 @@ def dev(
     """Serve the real receiver on this machine.
 
     AWS is emulated in memory, for your --handler too, and all data is lost on exit. When you save
-    a file, your handler is reloaded, and the events that it failed on are run again.
+    a file, your handler is reloaded, and is run again on the events that it failed on.
     """
     if not parse_secret(secret):
         raise UserError("The secret is blank. Pass --secret with a value, or leave it out.")

@@ -1,4 +1,4 @@
-"""Passes events to the user's handler under `dev`, and reloads the handler when a file is saved."""
+"""Runs the user's handler for the `dev` command, and reloads it when a file is saved."""
 
 import os
 import re
@@ -20,8 +20,10 @@ from .user_code.runner import Runner, Surroundings
 # Variables with these prefixes are hidden from the handler, because they could make its AWS calls
 # bypass the emulator.
 _ELSEWHERE = ("AWS_ENDPOINT_URL", "AWS_IGNORE_CONFIGURED_", "AWS_USE_FIPS_", "AWS_USE_DUALSTACK_")
-QUIET_SECONDS = 1  # how long `dev` must be idle before any changed file counts as a save
-SETTLE_SECONDS = 0.1  # the wait for more changes, since `git checkout` writes files one by one
+# After this long without activity, any changed file is assumed to have been saved by the user.
+QUIET_SECONDS = 1
+# How long to wait for more changes before reloading, since `git checkout` writes files one by one.
+SETTLE_SECONDS = 0.1
 # The most files to watch in the handler's folder. Files that the handler reads are watched
 # regardless of this limit.
 MOST_FILES = 3000
@@ -48,13 +50,13 @@ class Reloader:
         )
         self.runner = Runner(location, around)
         self.events: deque[str] = deque()
-        self.busy_at = time.monotonic()  # when `dev` or the handler last may have written a file
-        self._kept: list[str] = []  # events that failed or couldn't run, to retry after a save
-        self._is_outdated = False  # whether a file was saved since the last load
-        self._is_broken = False  # whether the last load failed
+        self.busy_at = time.monotonic()  # when this command or the handler was last active
+        self._kept: list[str] = []  # unhandled events, to retry when the user saves a file
+        self._is_outdated = False  # whether a file was saved since the handler was loaded
+        self._is_broken = False  # whether the handler failed to load
 
     def advance(self) -> bool:
-        """Take one step: reload the handler, or run the next event. Return False if idle."""
+        """Reload the handler, or run it on the next event. Return False if idle."""
         if self._look(is_busy=False):
             self._reload()
         elif not self.events:
@@ -63,7 +65,8 @@ class Reloader:
             self.load()
         else:
             self._run_or_keep(self.events.popleft())
-        # Look again while still busy, so that files written during this step don't count as saves.
+        # Check the files now, so that any that the handler just wrote aren't later mistaken for the
+        # user's edits.
         self._look(is_busy=True)
         return True
 
@@ -75,7 +78,7 @@ class Reloader:
             self._kept.append(event)
 
     def _look(self, is_busy: bool) -> bool:
-        """Return whether a file has been saved since the last load."""
+        """Return whether the user has saved a file since the handler was last loaded."""
         now = time.monotonic()
         if is_busy:
             self.busy_at = now
@@ -122,8 +125,8 @@ class Reloader:
 class Watcher:
     """Detects when the user has saved a file.
 
-    It polls paths instead of subscribing to file system events. A subscription is tied to one file
-    or folder, and stops working when an editor or git replaces that file or folder.
+    It polls, because a file system notification stops working when an editor or git replaces the
+    watched file or folder.
     """
 
     def __init__(self, folder: Path, project: Path) -> None:
@@ -150,9 +153,9 @@ class Watcher:
     def was_saved(self, is_quiet: bool) -> bool:
         """Return whether the user has saved a file since the last call.
 
-        A change to a Python file, or to a file that the handler has read, always counts. A change
-        to any other file counts only if `is_quiet`. While `dev` is busy, such a file may have been
-        written by a library, or by a program that our output is piped to.
+        A change to a Python file, or to a file that the handler has read, always counts. Other
+        files count only if `is_quiet`, which means that nothing has run recently. Otherwise a log
+        file that a library writes could trigger a reload.
         """
         saved = set()
         for path, before in list(self._read.items()):

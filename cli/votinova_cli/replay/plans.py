@@ -29,9 +29,9 @@ _DISMISSED = "dismissed for {}; to replay a dismissed delivery, give its id"
 class Plan(NamedTuple):
     """Says how one row is replayed."""
 
-    asks: tuple[str, ...] = ()  # the subscriptions that will be expected to finish the delivery
+    asks: tuple[str, ...] = ()  # the subscriptions that become overdue unless they finish the row
     only_to: tuple[str, ...] = ()  # the subscriptions to send it to; if empty, it goes to all rules
-    redo: str = ""  # the id of the redo to send; empty for a plain replay
+    redo: str = ""  # the id of a `replay --redo`, which repeats finished work; otherwise empty
 
     def entries(self, row: Row, endpoint: str) -> list[envelope.Entry]:
         aimed = [envelope.entry_for(to, row, endpoint, self.redo or None) for to in self.only_to]
@@ -41,7 +41,7 @@ class Plan(NamedTuple):
 def _judged(
     tracking: Tracking, names: list[str], rows: Iterable[Row]
 ) -> Iterator[tuple[Row, list[Verdict]]]:
-    """Yield each row with its verdicts, which say how far the named subscriptions have got."""
+    """Yield each row, with how far the consumers of the named subscriptions have got with it."""
     for batch in batches(rows, BATCH_KEYS):
         verdicts_by_row = defaultdict[Key, list[Verdict]](list)
         for name in names:
@@ -53,9 +53,9 @@ def _judged(
 
 def rows_that_need_a_replay(tracking: Tracking, name: str) -> list[Row]:
     """Return the failed or overdue rows that a replay to `name` would finish, oldest first."""
-    # Look at every subscription of the same function. An event type may have moved from one of them
-    # to `name`. Its older rows still count as the old subscription's work, but only the rule of
-    # `name` can deliver them.
+    # Check every subscription that targets the same function as `name`. If an event type has moved
+    # from one of them to `name`, its older rows are still listed under the old subscription, but
+    # must now be replayed to `name`.
     sharing = {other for watch in tracking.of(name) for other in watch.consumer.subscriptions}
     rows: dict[Key, Row] = {}
     for subscription in sorted(sharing):
@@ -67,26 +67,22 @@ def rows_that_need_a_replay(tracking: Tracking, name: str) -> list[Row]:
 
 
 def _done_in_a_former_table(verdicts: list[Verdict]) -> set[str]:
-    """Return the subscriptions that did the delivery before they got their present table.
+    """Return the subscriptions whose consumer finished the delivery, and then changed tables.
 
-    The present table has no receipt for the delivery, so a replay would make them act again.
+    The new table has no record of the delivery, so a replay would run the handler again.
     """
     return {verdict.subscription for verdict in verdicts if verdict.is_done_in_a_former_table}
 
 
 @dataclass
 class ToAll:
-    """Plans a replay without --to, which goes to all rules.
-
-    Each tracked consumer that will act on a replayed row is then expected to finish that row.
-    """
+    """Plans a replay without --to, which goes to all rules."""
 
     tracking: Tracking
     job: Job
     is_by_id: bool
-    _plans: dict[Key, Plan] = field(
-        default_factory=dict
-    )  # a row with the default plan has no entry
+    # Rows that are replayed with the default `Plan()` aren't stored here.
+    _plans: dict[Key, Plan] = field(default_factory=dict)
     _warnings: Counter[str] = field(default_factory=Counter)
 
     def sift(self, rows: Iterable[Row]) -> Iterator[Row]:
@@ -107,14 +103,14 @@ class ToAll:
                 yield row
 
     def _matching(self, row: Row, verdicts: list[Verdict]) -> set[str]:
-        """Return the subscriptions that match the row, or none if no tracked consumer gets it."""
+        """Return the subscriptions that match the row, or none if `verdicts` is empty."""
         if not verdicts:
             return set()
         return {rule.name for rule in self.tracking.rules if rule.matches(row)}
 
     def _dismissed_for(self, verdicts: list[Verdict]) -> set[str]:
-        """Return the subscriptions to skip because the delivery was dismissed for them."""
-        if self.is_by_id:  # replaying a delivery by its id undoes a dismissal
+        """Return the subscriptions for which the user has given up on this delivery."""
+        if self.is_by_id:  # a replay by id overrides an earlier `deliveries dismiss`
             return set()
         return {verdict.subscription for verdict in verdicts if verdict.is_dismissed}
 
@@ -129,7 +125,8 @@ class ToAll:
             if verdict.subscription not in recipients:
                 continue
             self._warnings.update(verdict.progress.warnings)
-            # A plain replay can't finish a redo, so it isn't expected to.
+            # If the user asked with `replay --redo` for this delivery to be done again, an ordinary
+            # replay can't finish that request. So don't expect the consumer to.
             is_about_a_redo = verdict.redo and not verdict.is_dismissed
             if not is_about_a_redo and not verdict.needs_no_replay:
                 asks.add(verdict.subscription)
@@ -144,7 +141,7 @@ class ToAll:
         yield from counted(self._warnings)
         spared = (
             "The replay skips each subscription for which the delivery was dismissed, or was done "
-            "under a former table."
+            "before its consumer moved from a former table to a new one."
         )
         yield from counted(spared for plan in self._plans.values() if plan.only_to)
 
@@ -157,17 +154,17 @@ class ToOne:
     job: Job
     is_by_id: bool
     rule: Rule
-    # The id of a new redo. If it is empty, a row that has had a redo is sent as its latest redo,
-    # and any other row is sent as a plain replay.
+    # The id of this `replay --redo`, which makes the consumer repeat finished work. If it is empty,
+    # each row is sent with the id of its latest --redo, if it has had one.
     redo: str
     _last_redos: dict[Key, str] = field(default_factory=dict)
     _sent: int = 0
-    _acting: int = 0  # how many of the rows are done already, and would be done again by the redo
+    _acting: int = 0  # the number of finished rows for which --redo would run the handler again
     _warnings: Counter[str] = field(default_factory=Counter)
     _why_untracked: str = ""
 
     def sift(self, rows: Iterable[Row]) -> Iterator[Row]:
-        """Yield the rows that will be replayed, and collect the facts for the forecast."""
+        """Yield the rows that will be replayed, and collect the warnings to show the user first."""
         for row, verdicts in _judged(self.tracking, [self.rule.name], rows):
             if why := self._why_not(row, verdicts):
                 self.job.refuse(row, why)
@@ -199,9 +196,9 @@ class ToOne:
         return _TOO_OLD if self._may_have_forgotten(row) else None
 
     def _why_not_redo(self, verdicts: list[Verdict]) -> str | None:
-        # A function that writes receipts with its own code stores one for the delivery and another
-        # for the redo. If the delivery has no receipt yet, the function would act on the redo, and
-        # then act again on any later duplicate of the delivery.
+        # Refuse --redo for an unhandled delivery if the function detects duplicates with its own
+        # code, instead of our `once` decorator. Such code treats the --redo event and the original
+        # as different events, so it would do the work twice if the original arrived later.
         consumers = [watch.consumer for watch in self.tracking.of(self.rule.name)]
         without_once = {
             consumer.declared.function for consumer in consumers if not consumer.uses_once
@@ -217,12 +214,12 @@ class ToOne:
         if not may_be_forgotten(deployment.ledger, row, deployment.now()):
             return False
         watches = self.tracking.of(self.rule.name)
-        if not watches:  # the target keeps no receipts that we know of
+        if not watches:  # we can't tell how long this target remembers deliveries
             return True
         return any(watch.consumer.may_forget(row) for watch in watches)
 
     def _count(self, verdicts: list[Verdict]) -> None:
-        """Add one row, given by its verdicts, to the totals and warnings of the forecast."""
+        """Add one row's outcomes to the totals and warnings shown before the user confirms."""
         self._sent += 1
         if any(self._will_act_again(verdict) for verdict in verdicts):
             self._acting += 1
@@ -252,8 +249,8 @@ class ToOne:
             yield self._why_untracked
         elif not all(watch.consumer.own.name for watch in watches):
             yield (
-                "The consumer's entry point is a plain function, so work outside `once` may be "
-                "done twice."
+                "The consumer's Lambda handler is a plain function, so any work outside the `once` "
+                "decorator may be done twice."
             )
         elif self.redo:
             yield f"Done already, and will act again: {self._acting:,} of {self._sent:,}."

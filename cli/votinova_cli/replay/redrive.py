@@ -36,7 +36,7 @@ def redrive(
     deployment = find(stack)
     tracking = Tracking(deployment)
     if options.dry_run:
-        # Allow a rule that can't deliver, because that is when the user most needs the errors.
+        # A dry run only lists the dead letters, so don't require the rule to be working.
         rule = subscriptions.named(tracking.rules, name)
     else:
         rule = subscriptions.require(deployment, tracking.rules, name)
@@ -118,8 +118,8 @@ def _send(tracking: Tracking, queues: DeadLetters, letter: DeadLetter) -> Result
     if not rule.takes(entry):
         return _stays(queues, letter, f"the rule of {rule.name} no longer matches it")
     if row:
-        # If someone has started a redo of this delivery since it failed, send the redo instead.
-        # Otherwise the consumer would act on both the delivery and the redo.
+        # If the user has run `replay --redo` on this delivery, send the event with that replay's
+        # id. Otherwise the consumer would see two different events, and run its handler twice.
         if redo := max((verdict.redo for verdict in verdicts), default=""):
             entry = entry_for(rule.name, row, deployment.manifest.endpoint, redo)
         tracking.tracker.note_replay(rule.name, [row], deployment.caller)
@@ -155,9 +155,9 @@ def _why_it_needs_no_sending(verdicts: list[Verdict]) -> str | None:
 def _may_be_done_in_a_former_table(
     tracking: Tracking, name: str, row: Row | None, verdicts: list[Verdict]
 ) -> bool:
-    """Whether the consumer may have done the delivery while it used an earlier table of receipts.
+    """Whether the consumer may have recorded the delivery as done in a table it no longer uses.
 
-    That can't be ruled out if the earlier table was deleted, or if the delivery's row has expired.
+    That can't be ruled out if the old table was deleted, or if the delivery's row has expired.
     """
     if row:
         return any(verdict.may_be_done_in_a_deleted_table for verdict in verdicts)

@@ -54,7 +54,7 @@ def replay(
 ) -> bool:
     """Publish deliveries again, oldest first.
 
-    With --to and --skip-done, the deliveries go to one subscription, to fill a gap or to backfill.
+    Use --to with --skip-done to send one subscription the deliveries that it has missed.
     A ConsumerFunction skips the deliveries that it has done, but a queue or a plain function gets
     them all. With --to and --redo, a ConsumerFunction also does finished work again.
     Without --to, each delivery goes to every rule, except where that delivery was dismissed.
@@ -99,14 +99,14 @@ def _check_options(
         )
     if overdue and not skip_done:
         raise UserError("--overdue goes with --to and --skip-done.")
-    if replay_id == "":  # an unset shell variable must not start a new redo
+    if replay_id == "":  # probably an unset shell variable; don't generate a new id
         raise UserError("--replay-id can't be empty.")
 
 
 def _send(
     tracking: Tracking, plan_of: Callable[[Row], Plan], new_redo: str | None, rows: Snapshot
 ) -> Iterator[Result]:
-    """Publish the rows as their plans say, and yield a result for each row."""
+    """Publish each row to the subscriptions that `plan_of` gives, and yield the row's result."""
     deployment = tracking.deployment
     caller = deployment.caller
 
@@ -125,7 +125,8 @@ def _send(
 
     with ThreadPoolExecutor(BATCH_ENTRIES) as pool:
         for group in batches(rows, ROWS_A_REQUEST):
-            # Note the expected work before publishing, so that a lost event becomes overdue.
+            # Before publishing, record which subscriptions must handle each row. If an event is
+            # then lost, its delivery is reported as overdue.
             for name in sorted({name for row in group for name in plan_of(row).asks}):
                 expected = [row for row in group if name in plan_of(row).asks]
                 tracking.tracker.note_replay(name, expected, caller, new_redo)

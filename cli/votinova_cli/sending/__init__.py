@@ -1,1 +1,1 @@
-"""A stand-in for Votinova, and the commands that use it."""
+"""Imitates Votinova's webhook sender, for the commands `send` and `simulate`."""

@@ -1,4 +1,4 @@
-"""Posts JSON to a URL, and defines the default address and secret of `dev`."""
+"""Posts JSON to a URL. Also defines the default address and secret of the local `dev` server."""
 
 import http.client
 import ipaddress

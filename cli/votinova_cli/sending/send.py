@@ -1,4 +1,4 @@
-"""The commands `send` and `simulate`, which send made-up deliveries to `dev`, a stack or a URL."""
+"""The commands `send` and `simulate`, which send made-up deliveries to a receiver."""
 
 import json
 import random
@@ -24,7 +24,7 @@ from ..terminal import STYLES, confirm, count, print_json, print_note, print_res
 from . import http
 from .votinova import Arrival, Recipient, Reply, make_delivery, plan
 
-PLAYING_SECONDS = 2  # the total of the pauses in `simulate`, which make it slow enough to watch
+PLAYING_SECONDS = 2  # `simulate` pauses for this long in total, so that its output can be followed
 MEANINGS = {
     "accepted": "Stored in the ledger, and on its way to the bus.",
     "duplicate": "This id is already stored with the same body, so nothing more happens.",
@@ -78,7 +78,8 @@ class SendChoice:
         try:
             return http.trust(open_session(self.stack))
         except ProfileNotFound:
-            # Posting to a URL needs no AWS profile, so only a wrong --profile is an error.
+            # Posting to a URL needs no AWS profile, so ignore a missing profile unless the user
+            # named it with --profile.
             if self.stack.profile:
                 raise
             return None
@@ -115,8 +116,9 @@ def send(
     """Sign and send one made-up delivery.
 
     The delivery goes to --url, or to the stack that options such as --stack select. Without those
-    options, it goes to `dev` if `dev` is running on its default port, and otherwise to the default
-    stack. The command asks before it sends anything beyond this machine.
+    options, it goes to the local server of the `dev` command, if that is running on its default
+    port, and otherwise to the default stack. The command asks before it sends anything beyond this
+    machine.
     Exits 1 unless the answer is 200.
     """
     if not event.isprintable() or not event:
@@ -163,7 +165,8 @@ def _read_data(option: str) -> dict[str, Any]:
             raise UserError(f"Can't read {what}: {error.strerror}.") from None
     try:
         data = json.loads(source)
-        # Python parses NaN and lone surrogates, but a body can't contain them. This raises if so.
+        # `json.loads` accepts NaN and lone surrogates, which aren't valid in a webhook's body.
+        # Encoding the data again raises ValueError for both.
         json.dumps(data, allow_nan=False, ensure_ascii=False).encode()
     except (ValueError, RecursionError) as error:
         raise UserError(f"{what} is not valid JSON: {error}.") from None
@@ -231,8 +234,8 @@ def simulate(
 
 
 def _play(attempts: list[Arrival], recipient: Recipient) -> Iterator[tuple[Arrival, Reply]]:
-    # The real timestamp of each signature, so that a retry that isn't signed anew is sent with the
-    # timestamp of the first attempt.
+    # Some simulated retries reuse the first attempt's signature. Remember the clock time at which
+    # each signature was made, so that those retries send the same timestamp.
     timestamps: dict[tuple[str, int], float] = {}
     failures = 0
     for attempt in attempts:

@@ -1,4 +1,4 @@
-"""A stand-in for Votinova: makes, signs and sends deliveries, and plans their retries."""
+"""Imitates Votinova: makes, signs and sends deliveries, and plans their retries."""
 
 import json
 import os
@@ -70,24 +70,24 @@ def make_delivery(
 
 
 class Arrival(NamedTuple):
-    """One attempt at a delivery that reaches the receiver.
+    """One HTTP request for a delivery that reaches the receiver.
 
-    Its times are simulated seconds since the sessions began.
+    `at` (when it arrives) and `signed_at` are in seconds since the start of the simulation.
     """
 
     at: int
     delivery: Delivery
     number: int  # which attempt this is, from 1 to 8
     signed_at: int
-    session_id: str = ""  # kept here because the body of an import event names no session
+    session_id: str = ""  # a separate field, because import events have no session_id in the body
 
 
 def plan(
     sessions: int, questions: int, chaos: bool, seed: int, session_id: str | None = None
 ) -> list[Arrival]:
     """Make up some sessions, and return the attempts at their deliveries in order of arrival."""
-    # The faults have their own random generator, so that a seed gives the same sessions with and
-    # without --chaos.
+    # The simulated network faults use a separate random generator, so that a seed gives the same
+    # sessions with and without --chaos.
     session_rng = Random(f"{seed} {session_id}" if session_id else seed)
     chaos_rng = Random(f"chaos {seed}")
     attempts: list[Arrival] = []

@@ -34,9 +34,9 @@ from .required import problem_in_listing, why_not_handled
 
 BATCH_SESSIONS = 100
 PAGE_ROWS = 1000
-# To get the rows of the listed sessions, one pass over the whole ledger takes fewer calls than a
-# query for each session, unless the ledger is large. So the pass is tried first. It is abandoned
-# after ROWS_A_SESSION rows for each listed session, or after MOST_ROWS rows in all.
+# Reading a small ledger in full takes fewer DynamoDB calls than querying each session. So `sessions
+# list` tries a full read first. It falls back to queries once it has read ROWS_A_SESSION rows per
+# listed session, or MOST_ROWS rows in all.
 ROWS_A_SESSION = 200
 MOST_ROWS = 100_000
 POLL_SECONDS = 2
@@ -58,7 +58,7 @@ _REQUIRE = Option(
 )
 _REQUIRE_OF_EACH = Option(
     metavar="SUBSCRIPTION",
-    help="Mark a session and exit 1 if this subscription has failed or overdue work in it, or if "
+    help="Flag a session and exit 1 if this subscription has failed or overdue work in it, or if "
     "the session is over and the subscription isn't known to have finished it. With --since, "
     "there is no default limit. Repeatable.",
 )
@@ -76,7 +76,7 @@ class _Conclusion:
 
     fault: str | None = None  # the reason why the command exits 1, if it does
     advice: list[str] = field(default_factory=list)
-    # A sentence for each target whose failed events can't be read.
+    # A warning for each rule target whose failed events this command can't read.
     unread: list[str] = field(default_factory=list)
 
 
@@ -126,7 +126,7 @@ def list_sessions(
 
 
 def _default_limit(as_json: bool, since: str | None, names_a_subscription: bool) -> int:
-    """Return 0, for no limit, if a program reads the list or a whole period is being checked."""
+    """Return 0 (no limit) for --json, or for --since with --to or --require. Else the default."""
     if as_json or (since and names_a_subscription):
         return 0
     return o.DEFAULT_LIMIT
@@ -210,7 +210,8 @@ def _rows_of_session(ledger: Ledger, latest: Row, already_read: dict[str, list[R
         rows = list(select(ledger, Selection(session_id=latest.session_id)))
     if any(row.key == latest.key for row in rows):
         return rows
-    # `latest` came from the index by time, and the index by session may not have it yet.
+    # `latest` was read from another DynamoDB index. Indexes are eventually consistent, so the query
+    # by session can miss that row.
     return [*rows, latest]
 
 
@@ -270,7 +271,10 @@ def _print_session(tracking: Tracking, session: Overview, conclusion: _Conclusio
 
 
 def _rows(deployment: Deployment, id: str, period: Selection | None) -> list[Row]:
-    """Return a session's rows, oldest first, with the period's rows that belong to no session."""
+    """Return a session's rows, oldest first.
+
+    If `period` is given, also include the rows of that period that belong to no session.
+    """
     rows = list(select(deployment.ledger, Selection(session_id=id)))
     if rows and period:
         rows += (row for row in select(deployment.ledger, period) if not row.session_id)
@@ -336,9 +340,9 @@ def _remarks_on_consumer(
 
 
 def _is_only_waiting(verdict: Verdict, now: float) -> bool:
-    """Whether the delivery waits for another event, and no stored event of its session has expired.
+    """Whether the delivery's only trouble is that another event of its session hasn't come yet.
 
-    `_remarks` has already reported such a wait, so it needs no further explanation.
+    The answer is False if an event that the consumer stored for the session has expired.
     """
     receipt = verdict.progress.receipt
     if not verdict.progress.waits_for(now):
@@ -370,10 +374,9 @@ def _fault(session: Overview, wait: int | None, required: list[str]) -> str | No
 
 
 def _dead_letters(tracking: Tracking, session: Overview) -> _Conclusion:
-    """Look for dead letters of the subscriptions whose results aren't recorded.
+    """Look for dead letters of the subscriptions whose targets don't record their results.
 
-    Nothing shows which deliveries such a subscription has handled. So any dead letter in its queue
-    counts as a fault, because it may belong to this session.
+    Any dead letter found makes `sessions show` exit 1, because it may belong to this session.
     """
     unread: list[str] = []
     for rule in tracking.rules:

@@ -1,4 +1,4 @@
-"""Works out the state of each session, from its ledger rows and its consumers' receipts."""
+"""Works out each session's state, from the ledger and the results that consumers recorded."""
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
@@ -15,8 +15,8 @@ from ..deployed.deployment import Deployment
 from ..deployed.subscriptions import batches, named
 from ..deployed.tracking import Tracking, rule_is_gone
 
-# Maps an event type to the type that must have come before it. The earlier type counts as missing
-# only if it never came at all. The two aren't compared by count, because resends change the counts.
+# Maps an event type to the type that must have come before it: a session can't resume unless it was
+# paused. This is used to detect events that never arrived.
 _IMPLIES = {"session.resumed": "session.paused", "question.closed": "question.activated"}
 
 
@@ -25,13 +25,13 @@ class Overview:
     """One session's rows, and how far each subscription has got with them."""
 
     id: str
-    rows: list[Row]  # oldest first; `--since` adds some that belong to no session
+    rows: list[Row]  # oldest first; `sessions show --since` adds rows that have no session
     is_whole: bool  # the session is so recent that none of its rows can have expired
     is_quiet: bool  # the session has had no delivery for a day
-    only: Rule | None = None  # if this is set, the totals count only this subscription
+    only: Rule | None = None  # the rule of the one subscription to count; None counts them all
     verdicts: list[Verdict] = field(default_factory=list)
-    # A session handler is idle if it has received none of the events that it awaits. This maps
-    # the subscription and name of each idle handler to the event types that the handler awaits.
+    # The handlers that wait for certain events of a session, and have received none of them yet.
+    # Maps (subscription, handler name) to the event types that the handler waits for.
     idle: dict[tuple[str, str], list[str]] = field(default_factory=dict)
 
     def cells(self, row: Row) -> dict[str, Outcome]:
@@ -40,7 +40,8 @@ class Overview:
         If a subscription has several consumers, the least finished consumer gives the outcome.
         """
         verdicts = [verdict for verdict in self.verdicts if verdict.row.key == row.key]
-        # The least finished consumer sorts last, so it overwrites the others in the dict.
+        # Sort the least finished consumer last, because the dict below keeps the last value for
+        # each subscription.
         verdicts.sort(key=lambda verdict: (verdict.subscription, -verdict.outcome.rank))
         return {verdict.subscription: verdict.outcome for verdict in verdicts}
 
@@ -55,7 +56,8 @@ class Overview:
     def types(self) -> Counter[str]:
         """The number of the session's events of each type.
 
-        Held rows are left out, because a held row may be a request that an attacker sent again.
+        Rows that the receiver held back from the bus aren't counted, because such a row may be a
+        captured request that an attacker sent again.
         """
         return Counter(row.event_type for row in self.own_rows if row.state is not State.HELD)
 
@@ -115,9 +117,10 @@ class Overview:
 
     @property
     def never_came(self) -> int:
-        """The number of event types that are expected but have no row in the session.
+        """The number of event types that should have come in this session, but didn't.
 
-        A type is expected if later events imply it, or if an idle session handler awaits it.
+        A type should have come if later events imply it, or if a handler in `self.idle` is waiting
+        for it.
         """
         expected = set()
         for event_type in self.missing:
@@ -129,10 +132,7 @@ class Overview:
         return len(expected - self.types.keys())
 
     def waits(self, now: float) -> dict[tuple[str, str], list[str]]:
-        """Return the event types that each session handler is still waiting for.
-
-        Each key is a subscription and the name under which the handler stores its receipts.
-        """
+        """Map (subscription, handler name) to the event types that the handler still waits for."""
         waits = dict(self.idle)
         for verdict in self.verdicts:
             receipt = verdict.progress.receipt
@@ -157,14 +157,14 @@ class Overview:
 
 
 class Surveyor:
-    """Builds overviews of sessions. It reads the subscriptions once, and receipts in batches."""
+    """Builds an `Overview` of each session, reading the subscriptions only once."""
 
     def __init__(
         self, deployment: Deployment, only: str | None = None, required: Sequence[str] = ()
     ) -> None:
         """If `only` names a subscription, the totals count that subscription alone.
 
-        The receipts of the `required` subscriptions are read even then, so they can be checked.
+        The results of the subscriptions in `required` are still read, for `--require` to check.
         """
         self._deployment = deployment
         self.tracking = Tracking(deployment)
@@ -191,7 +191,7 @@ class Surveyor:
                         session_of[verdict.row.key].verdicts.append(verdict)
         for name in self._names:
             for watch in self.tracking.of(name):
-                if watch.consumer.own.after:  # only a session handler awaits event types
+                if watch.consumer.own.after:  # the event types that the handler waits for
                     self._add_idle_handler(watch, overviews)
         return list(overviews.values())
 
@@ -199,13 +199,13 @@ class Surveyor:
         shown = [row for row in rows if row.state not in (State.RELEASED, State.DISCARDED)]
         now = self._deployment.now()
         ages = [now - row.entered_at / 1000 for row in shown if row.session_id] or [0]
-        # The session may have begun long before its oldest remaining row. Assume that no row has
-        # expired only if that row is younger than half the retention period.
+        # `is_whole` means that none of the session's rows has expired from the ledger. That can't
+        # be known for sure, so assume it if the oldest row is under half the retention period old.
         is_whole = max(ages) < self._deployment.manifest.retention_days * DAY / 2
         return Overview(id, shown, is_whole, is_quiet=min(ages) > DAY, only=self._only)
 
     def _add_idle_handler(self, watch: Watch, overviews: dict[str, Overview]) -> None:
-        """Mark a session handler as idle in each session where it has had no awaited event."""
+        """Add the handler to `idle` in each session where it has had no event that it waits for."""
         handler = watch.consumer.own
         last_rows = []
         for session in overviews.values():
@@ -219,7 +219,7 @@ class Surveyor:
 
 
 def _has_an_awaited_event(watch: Watch, session: Overview) -> bool:
-    """Whether the session has a delivery for the watched function, of a type that it awaits."""
+    """Whether the consumer's function has been sent any event type that it waits for."""
     consumer = watch.consumer
     return any(
         verdict.function == consumer.declared.function
@@ -229,7 +229,7 @@ def _has_an_awaited_event(watch: Watch, session: Overview) -> bool:
 
 
 def _concerns_the_handler(watch: Watch, session: Overview, rows: list[Row]) -> bool:
-    """Whether the subscription could match an awaited event of the session, or matches a row."""
+    """Whether the subscription matches any of `rows`, or could match an event it waits for."""
     rule = watch.rule
     awaited = watch.consumer.own.after
     if rule and any(rule.could_take(event_type, session.id) for event_type in awaited):

@@ -1,4 +1,4 @@
-"""Implements `--require`, which checks that a subscription has done its part of a session."""
+"""Implements `--require`, which checks that a subscription has handled a session's events."""
 
 from collections.abc import Iterable
 
@@ -12,9 +12,9 @@ from .overview import Overview
 
 
 def why_not_handled(session: Overview, name: str) -> str | None:
-    """Return why the subscription isn't known to have handled any event of the session.
+    """Return a message if nothing shows that subscription `name` got any event of the session.
 
-    Return None if at least one event of the session was sent to it and its results are recorded.
+    A message is also returned if the subscription's target doesn't record its results.
     """
     unknown = f"{name} isn't known to have handled any of it"
     if name in session.untracked:
@@ -26,7 +26,7 @@ def why_not_handled(session: Overview, name: str) -> str | None:
 
 
 def problem_in_listing(tracking: Tracking, session: Overview, names: Iterable[str]) -> str | None:
-    """Return a sentence for each named subscription with a problem in the session, or None."""
+    """Describe the problems that the subscriptions in `names` have in the session, if any."""
     problems = (_problem(tracking, session, name) for name in dict.fromkeys(names))
     return " ".join(filter(None, problems)) or None
 

@@ -1,1 +1,1 @@
-"""The `status` command and its checks. Of the checks, only the probe reads the secret's value."""
+"""The `status` command and its checks. Only `status --probe` reads the signing secret."""

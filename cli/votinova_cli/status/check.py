@@ -1,4 +1,4 @@
-"""Each check of `status` takes a `Survey` and returns `Line`s. This module defines both."""
+"""Defines the input of each `status` check (`Survey`) and the findings it returns (`Line`)."""
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
@@ -33,9 +33,9 @@ class Line(NamedTuple):
     finding: str
     # What the user should do. Commands in this text are never wrapped, so that they can be copied.
     fix: str = ""
-    # A note can give a sentence here. The report then ends with it, in place of "All is well".
+    # A sentence to print at the end of the report, in place of "All is well". Only notes set it.
     caveat: str = ""
-    name: str = ""  # the name of the check; if it is empty, `guarded` fills it in
+    name: str = ""  # the name of the check that found this, such as "Secret"
 
 
 ok = partial(Line, Level.OK)
@@ -58,9 +58,9 @@ class Survey:
     since: int
     wait: int
     subscriptions: list[Rule] = field(default_factory=list)
-    tracked: list[str] = field(default_factory=list)  # subscriptions that record their results
+    tracked: list[str] = field(default_factory=list)  # subscriptions whose consumers record results
     secret_changed_at: float = 0
-    is_recovering: bool = False  # the receiver is ready again, so its not-ready alarm will clear
+    is_recovering: bool = False  # a fault was just fixed, so the not-ready alarm should clear soon
     never_arrived: list[RefusedId] = field(default_factory=list)
 
     @cached_property

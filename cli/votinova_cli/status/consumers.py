@@ -1,8 +1,10 @@
-"""Reports the deliveries that each tracked consumer has failed on or is overdue with.
+"""Reports the deliveries that a consumer has failed on, or hasn't finished by its deadline.
 
-A tracked consumer records the result of each delivery, as a receipt in its own table. A `Watch`
-is one such consumer under one subscription, and a `Verdict` says how far the consumer has got with
-one delivery. Unfinished deliveries are reported however old they are.
+This is possible only for a "tracked" consumer, which records the result of each delivery in its own
+DynamoDB table. Each such record is called a receipt.
+
+A `Watch` is one tracked consumer under one subscription. A `Verdict` says how far that consumer has
+got with one delivery.
 """
 
 from collections import Counter
@@ -21,23 +23,23 @@ from ..terminal import count, duration, progress, text
 from .check import RESTORE, Line, Survey, guarded, note, ok, problem, skipped
 
 NAMED_ROWS = 3
-MOST_PROBLEMS = 200  # stop reading here, because more would only make the count more exact
+MOST_PROBLEMS = 200  # after this many unfinished deliveries, stop and report "at least 200"
 _WHY_NO_RECORD = (
     "A record is usually missing because the function crashes on import, is throttled, or can't "
     "reach its table. The subscription's rule may also have been disabled."
 )
 _MAY_NOT_BE_SENT = (
     "These deliveries came while the subscription's rule was changing, and the consumer has no "
-    "receipt for them. Either the rule didn't match them at that moment, or they were lost."
+    "record of them. Either the rule didn't match them at that moment, or they were lost."
 )
 
 
 def outcomes(survey: Survey) -> Iterator[Line]:
-    """Check each tracked consumer. An error in one consumer's check doesn't stop the others."""
+    """Report the unfinished deliveries of each consumer that records its results."""
     tracking = Tracking(survey.deployment, survey.subscriptions or None)
     survey.tracked += tracking.tracked
     for name, error in tracking.tracker.malformed.items():
-        yield problem(f"{name}: its consumer can't be audited", str(error))
+        yield problem(f"{name}: its consumer can't be checked", str(error))
     for watch in tracking.tracker.watches:
         check = _Check(tracking, watch)
         yield from guarded("Consumer", check.lines, check.title)
@@ -109,7 +111,7 @@ class _Check:
     def _open_work(self, even_if_unreadable: bool = False) -> _OpenWork:
         return _OpenWork.collect(self._tracking.tracker.open_work(self._watch, even_if_unreadable))
 
-    # The next methods report on a consumer that was removed, or whose table can't be read.
+    # The next three methods report on a consumer that was removed, or whose table can't be read.
 
     def _left_behind(self, what_happened: str, first_advice: str) -> Iterator[Line]:
         work = self._open_work(even_if_unreadable=True)
@@ -184,10 +186,10 @@ class _Check:
             yield line(under_way, ["This work may still finish by itself, so check again shortly."])
 
     def _under_way(self, undone: list[Verdict], named: list[Verdict]) -> list[Verdict]:
-        """Return the deliveries that are still in progress.
+        """Return the deliveries in `undone` that may still finish without the user's help.
 
-        `named` holds the deliveries that the report already lists. A delivery that only waits for
-        another event is left out if a delivery of the same session is already listed.
+        A delivery that is waiting for another event is left out if `named` (the deliveries already
+        reported) has a delivery of the same session.
         """
         sessions = {verdict.row.session_id for verdict in named}
         return [
@@ -197,10 +199,10 @@ class _Check:
         ]
 
     def _maybe_sent(self, uncertain: list[Verdict]) -> Iterator[Line]:
-        """Report the deliveries that came while the rule was changing, and have no receipt.
+        """Report the deliveries that came while the rule was changing, and have no recorded result.
 
-        This is only a note, because the rule usually didn't match these deliveries yet. If it
-        were a problem, `status` would fail whenever someone made a rule match more events.
+        Usually the old rule didn't match these deliveries, so nothing was lost. They are therefore
+        reported as a note, which doesn't make `status` fail.
         """
         if not uncertain:
             return
@@ -245,9 +247,9 @@ class _Check:
         yield f"Read the log group {group}." if group else "Read the consumer's log."
 
     def _never_sent(self) -> Iterator[Line]:
-        """Report the event types that a session handler awaits but will never be sent.
+        """Report the event types that a handler waits for, but that no rule sends to its function.
 
-        If no subscription of the function matches an awaited type, the handler waits forever.
+        Such a handler would never run.
         """
         watch = self._watch
         selectors = [selector for rule in watch.rules for selector in selectors_of(rule.pattern)]

@@ -19,7 +19,10 @@ LOOK_BACK = 600  # log searches are widened by this many seconds, in case our cl
 
 
 def probe(survey: Survey) -> Iterator[Line]:
-    """Send a probe, send it again to see it treated as a duplicate, and run the saved queries."""
+    """Send a signed test request twice, and then run the saved Logs Insights queries.
+
+    The first request must reach the bus, and the second must be answered as a duplicate.
+    """
     deployment = survey.deployment
     delivery = make_delivery(PROBE_TYPE, {})
     [sent] = guarded("Probe", partial(_post, deployment, delivery, "accepted"))

@@ -19,12 +19,14 @@ from .check import RESTORE, Line, RefusedId, Survey, note, ok, problem
 
 LATE_SECONDS = 300
 MOST_REFUSED_IDS = 1000
-_BEAT_SECONDS = 5  # a heartbeat is logged up to this long after it has read the secret
+# The receiver's scheduled health check reads the secret, and logs its result within this time.
+_BEAT_SECONDS = 5
 _OTHER_PATHS = (
     "These requests most likely came from a scanner. But if the URL in Votinova's panel lacks the "
     f"path {ROUTE_PATH}, correct the URL, and resend the failed deliveries from the panel."
 )
-# For each cause that a heartbeat can log, the finding and the fix to report.
+# The receiver logs a cause when its scheduled health check (the heartbeat) fails. This maps each
+# cause to the finding and the fix that `status` prints.
 _CAUSES = {
     "no_secret": ("the secret holds no key", ""),
     "secret_unreadable": (
@@ -214,11 +216,12 @@ def _failed_requests(survey: Survey, requests: list[tuple[int, str]]) -> Line:
 def _has_delivered_since(survey: Survey, at: int) -> bool:
     """Whether a request that started after the time `at` was answered with 200.
 
-    The start time counts, because a request that was already under way doesn't show a recovery.
+    A request that started earlier is ignored, because its success doesn't show that the receiver
+    has recovered.
     """
     group = survey.deployment.manifest.receiver_log_group
     lines = (line for _, line in survey.deployment.log_lines(group, "Delivered", at + 1))
-    # A successful request logs its start time as a negative number, in the metric "Failing".
+    # In the log line of a successful request, "Failing" holds the request's start time, negated.
     return any("Delivered" in line and -line.get("Failing", -LAST_DATE) >= at for line in lines)
 
 
@@ -252,9 +255,10 @@ def refusals(survey: Survey) -> Line:
 
 
 def _refusals_not_in_the_ledger(survey: Survey) -> Iterator[RefusedId]:
-    """Yield the refusals in the receiver's log, except of tests and of ids that are in the ledger.
+    """Yield the refused requests from the receiver's log.
 
-    If a refused request had no delivery id, the id of its refusal is empty.
+    Test deliveries are skipped, and so are deliveries that have since reached the ledger. A request
+    that had no delivery id is yielded with an empty id.
     """
     deployment = survey.deployment
     group = deployment.manifest.receiver_log_group

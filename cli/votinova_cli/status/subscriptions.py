@@ -49,13 +49,13 @@ def bus(survey: Survey) -> Iterator[Line]:
 
 
 def _catch_up(deployment: Deployment) -> str:
-    """Return the second half of a fix, which says how to replay the deliveries that were missed."""
+    """Return the words "then replay ...", to follow the advice on how to repair a fault."""
     command = deployment.address.quoted(TRY_A_REPLAY)
     return f"then replay the deliveries that were missed. {command} lists those of the last day."
 
 
 def _without_a_rule(survey: Survey) -> Iterator[Line]:
-    """Report each subscription whose rule was deleted. The alarm that it left gives its name."""
+    """Report each subscription that still has a dead-letter alarm, but whose rule is gone."""
     for name in sorted(with_alarm(survey) - {rule.name for rule in survey.subscriptions}):
         fix = f"Restore the rule, {_catch_up(survey.deployment)}"
         yield problem(f"{name}: its rule is gone", fix)

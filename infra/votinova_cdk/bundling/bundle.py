@@ -1,4 +1,4 @@
-"""Copies a consumer's files and packages into one folder, and adds as much bytecode as fits."""
+"""Copies a consumer's files and packages into one folder, with .pyc files if there is room."""
 
 import functools
 import hashlib
@@ -20,9 +20,9 @@ from ..validation import require
 from .packages import Installer, Notice
 from .uv import bytecode_cache
 
-# During an update, a function has its new layers and its old code for a moment, and that
-# combination must also fit Lambda's size limit. Bytecode is added only while this many bytes stay
-# free, so that a later version of a layer can be larger.
+# Stop adding .pyc files this many bytes short of Lambda's size limit, so that a later deploy can
+# use larger layers. During that deploy, the function briefly has its new layers with its old code,
+# and together they must fit the limit.
 ROOM_FOR_LARGER_LAYERS = 20 * 2**20
 
 
@@ -60,9 +60,10 @@ class Bundle:
         self.folder_and_hash = functools.cache(self._assemble)
 
     def room_beside(self, layers: int) -> int:
-        """Return how many bytes of Lambda's size limit remain after the zip and `layers` bytes.
+        """Return how many bytes are left under Lambda's size limit.
 
-        Raise `ConfigurationError` if the zip and the layers exceed the limit.
+        `layers` is the total size of the function's layers, in bytes. Raise `ConfigurationError` if
+        the code and the layers together exceed the limit.
         """
         total = self._sizes.total() + layers
         largest = ", ".join(

@@ -16,11 +16,10 @@ _THIS_PYTHON = re.compile(rb"\A#!(/bin/sh\n'''exec' .*\n' '''|/.*python[\d.]*)\n
 def judge_local_files(
     package: Distribution, folder: Path, source: Files
 ) -> Iterator[tuple[Path, LeftOut | None]]:
-    """Yield each file of a package built from a local folder, with any reason to leave it out.
+    """Yield `(file, reason to leave it out of the zip)` for a package built from a local folder.
 
-    The reason is None for a file that belongs in the zip. The check is needed because some build
-    tools pack files that git ignores, and setuptools packs deleted modules that remain in its
-    `build` folder.
+    The reason is None for a file that belongs in the zip. Some build tools include files that git
+    ignores, and setuptools includes deleted modules that are still in its `build` folder.
     """
     kept_sources = list(source.walk())
     for name in package.files or ():
@@ -55,13 +54,13 @@ def make_portable(
     for script in (folder / file for file in files if file.parts[0] == "bin"):
         content = script.read_bytes()
         mode = script.stat().st_mode
-        # Delete the script rather than edit it, because it may be a hard link into uv's cache.
+        # Don't edit the script in place, because it may be a hard link into uv's cache.
         script.unlink()
         if script.name.removesuffix(".exe") not in launchers:
             script.write_bytes(_THIS_PYTHON.sub(b"#!/usr/bin/env python3\n", content))
             script.chmod(mode)
-    # RECORD lists a hash for each file. Remove the lines for scripts and for files that are left
-    # out, or RECORD would still differ from one machine to the next.
+    # The package's RECORD file lists a hash for each installed file. Remove the lines for scripts,
+    # and for files that are left out of the zip, so that RECORD is the same on every machine.
     [record] = (folder / file for file in files if file.parts[1:] == ("RECORD",))
     left_out = [f"{file}," for file in files if local_files.get(folder / file)]
     dropped_prefixes = ("bin/", *left_out)

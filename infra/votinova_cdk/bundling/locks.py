@@ -1,4 +1,4 @@
-"""Finds lock files that the synth doesn't read, so that the user can be told about them."""
+"""Finds lock files that the bundling can't use, such as poetry.lock, to tell the user."""
 
 import os
 from collections.abc import Iterator
@@ -52,8 +52,8 @@ def disagreement(dependencies: list[str], locked: list[Any]) -> str | None:
         versions = [package.get("version") for package in locked if package["name"] == name]
         if not versions and (requirement.marker or name == THIS_PACKAGE):
             continue
-        # A package from a local folder has no version in the lock, so it counts as satisfying the
-        # requirement.
+        # The lock file gives no version for a package from a local folder. Accept such a package
+        # for any requirement.
         if not any(
             not version or requirement.specifier.contains(version, prereleases=True)
             for version in versions

@@ -104,14 +104,15 @@ class Installer:
         self._uv.run("export", "--quiet", *options, "--prune", THIS_PACKAGE, *output)
         exported = self._pylock.read_text("utf-8")
         listing = tomllib.loads(exported)
-        # The lock covers only the versions of Python that every member of the workspace allows.
+        # Check the lock's requires-python too. In a uv workspace it can be narrower than the
+        # project's, because it has to suit every project in the workspace.
         require_supported(self._python, listing.get("requires-python", ""), shown_lock)
         # Remove requires-python. uv would compare it with the Python that runs the synth, and not
         # with the function's Python.
         self._pylock.write_text(re.sub(r"(?m)^requires-python = .*$", "", exported), "utf-8")
         locked = list(listing.get("packages", []))
-        # uv couldn't check the lock, for example because this machine lacks the project's Python
-        # version. Check at least the project's direct dependencies.
+        # If `uv lock --check` couldn't run, for example because this machine lacks the project's
+        # Python version, check at least that the lock has the project's direct dependencies.
         if check.returncode:
             unmet = locks.disagreement(self._project.get("dependencies", []), locked)
             require(not unmet, f"Run `uv lock` for {self._requirements}: the lock lacks {unmet}.")
@@ -134,8 +135,9 @@ class Installer:
         if folders := self._local_folders(wanted):
             wanted = self._compile(*_only_wheels_but(folders))
         for package in wanted:
-            # Refuse a package that has to be built from a source archive or a repository. uv
-            # refuses such a package too, but not if its cache holds an earlier build.
+            # Refuse a package that has to be built from a source archive or a repository. uv's own
+            # check isn't enough, because uv accepts such a package if its cache holds an earlier
+            # build.
             archive = package.get("archive", {})
             file = archive.get("url", archive.get("path", ".whl")).partition("?")[0]
             require(
@@ -147,7 +149,7 @@ class Installer:
         return wanted
 
     def _compile(self, *options: str) -> list[Any]:
-        # Delete any earlier output, because uv would prefer the versions that it lists.
+        # Delete any earlier output file, or uv would keep the versions that are listed in it.
         self._pylock.unlink(missing_ok=True)
         output = ["--format=pylock.toml", f"--output-file={self._pylock}"]
         self._uv.pip("compile", str(self._requirements), *self._options, *options, *output)
@@ -191,8 +193,8 @@ class Installer:
         command = ["install", *self._options, "--target", str(folder)]
         command += ["--no-installer-metadata", "--no-compile-bytecode", "--link-mode", "hardlink"]
         command += ["--no-editable", *_only_wheels_but(self.folders)]
-        # uv caches packages from local folders and local wheels, and would reuse the cached package
-        # even after its source has changed.
+        # Make uv refresh packages from local folders and local wheels. Otherwise it would reuse its
+        # cached copy even after the source has changed.
         refresh = [f"--refresh-package={name}" for name in (*self.folders, *self.wheels)]
         source = ["--requirements", str(self._pylock if self._uv_lock else self._requirements)]
         self._uv.pip(*command, *refresh, *source)
@@ -230,7 +232,7 @@ class Installer:
             "requires-python and export the file again.",
         )
         nearby = {*locks.locks_in_and_above(folder), *locks.locks_in(self._root)}
-        if self._project:  # pip-compile locks a pyproject.toml into requirements.txt
+        if self._project:  # beside a pyproject.toml, a requirements.txt may be pip-compile's lock
             nearby.update(folder.glob("requirements.txt"))
         for lock in sorted(nearby - {self._requirements}):
             text = (

@@ -7,7 +7,8 @@ from votinova_shared.zips.lambda_python import Version
 from ..validation import ConfigurationError
 
 RUNTIMES: tuple[Version, ...] = ((3, 11), (3, 12), (3, 13), (3, 14))
-# Lambda keeps each runtime at a recent patch release. This number stands for the latest.
+# A made-up patch number, as in 3.13.99, that means "the latest patch release". AWS updates the
+# patch release of each Lambda runtime, so the real number is unknown.
 LATEST_PATCH = 99
 
 

@@ -65,8 +65,8 @@ class Uv:
         raise self._failure(cause)
 
     def _pip_for(self, python: Version, words: tuple[str, ...]) -> Result:
-        # Lambda's Python 3.11 runtime has glibc 2.26. Of the glibc versions that uv can target,
-        # 2.17 is the newest that isn't above 2.26.
+        # Lambda's Python 3.11 runtime has glibc 2.26, which uv can't target, so use the next older
+        # version that it can: 2.17. Later runtimes have glibc 2.34.
         glibc = "2_17" if python == (3, 11) else "2_34"
         processor = self._architecture.replace("arm64", "aarch64")
         major, minor = python

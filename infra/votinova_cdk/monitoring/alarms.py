@@ -103,8 +103,8 @@ def make_topic(
     scope: Construct, existing: sns.ITopic | None, email: str | None, key: kms.IKey | None
 ) -> sns.ITopic:
     topic = existing or sns.Topic(scope, "AlarmTopic", enforce_ssl=True, master_key=key)
-    # enforce_ssl gives the topic a policy, which replaces the default policy. CloudWatch therefore
-    # needs this statement, or no alarm could publish.
+    # Let CloudWatch publish alarms to the topic. SNS's default policy would allow that, but
+    # enforce_ssl replaces the default policy.
     topic.add_to_resource_policy(
         iam.PolicyStatement(
             principals=[iam.ServicePrincipal("cloudwatch.amazonaws.com")],
@@ -130,7 +130,7 @@ class Alarms:
 
     prefix: str
     topic: sns.ITopic
-    address: Address  # the options, such as --stack, of the commands in alarm descriptions
+    address: Address  # adds options such as --stack to the commands in alarm descriptions
     names: list[str] = field(default_factory=list)  # the alarms so far, for the dashboard
 
     def add(
@@ -145,7 +145,7 @@ class Alarms:
         comparison: Comparison = Comparison.GREATER_THAN_OR_EQUAL_TO_THRESHOLD,
         periods: tuple[int, int] = (1, 1),  # (M, N): fire when M of the last N periods breach
         name: str | None = None,
-        # Pass False if the alarm also clears when traffic stops, since that OK proves nothing.
+        # Whether to notify on OK. Pass False if the alarm can clear just because traffic stopped.
         sends_ok: bool = True,
     ) -> cloudwatch.Alarm:
         alarm_name = self.prefix + (name or id)
@@ -163,7 +163,8 @@ class Alarms:
             evaluation_periods=evaluation_periods,
             treat_missing_data=missing,
         )
-        # Without a warm-up, a new alarm would fire before its metric has a first data point.
+        # If missing data counts as breaching, a new alarm would fire before its metric has any
+        # data. A warm-up period prevents that.
         if missing is Missing.BREACHING:
             cfn_alarm = cast(cloudwatch.CfnAlarm, alarm.node.default_child)
             cfn_alarm.warm_up_configuration = cloudwatch.CfnAlarm.WarmUpConfigurationProperty(
@@ -186,7 +187,7 @@ def make_alarms(
     """Create the receiver's own alarms, and return them by name.
 
     Each description says what has happened, whether anything is lost, and what to do first. Keep
-    the descriptions short, because the plain template.json is close to CloudFormation's size limit.
+    the descriptions short, because template.json is close to CloudFormation's size limit.
 
     An alarm with `Missing.IGNORE` keeps its state while there is no data, so it stays on through a
     night without traffic.
@@ -284,8 +285,8 @@ def make_alarms(
         )
     if silence_hours:
         made["Silence"] = watch_silence(scope, alarms, metrics, silence_hours)
-    # `status --test-alarm` fires this separate alarm, so that a test can neither clear nor hide a
-    # real alarm. Nothing emits the metric, so the alarm returns to OK by itself.
+    # The command `status --test-alarm` fires this alarm, to test notifications without touching a
+    # real alarm. Its metric never has data, so the alarm returns to OK by itself.
     add(
         manifest.TEST_ALARM,
         metrics.own("NeverEmitted"),
@@ -298,12 +299,12 @@ def make_alarms(
 def _last_answer_failed(metrics: Metrics) -> cloudwatch.MathExpression:
     """Return a metric that is above 0 if the latest delivery failed.
 
-    The metric Failing records when each request began: as a positive number for a failure, and as a
-    negative number for a 200. Its maximum plus its minimum is therefore positive only if the latest
-    failure began after the latest 200.
+    Each request writes its start time t to the metric Failing: +t if it failed, and -t if it got a
+    200. So the maximum is the latest failure, and the minimum is the latest success, negated. Their
+    sum is positive if the failure came later.
     """
-    # The receiver reports times in milliseconds. AWS doesn't document the unit of API Gateway's
-    # times, so a value that is small enough to be in seconds is converted.
+    # The IF converts `failed` to milliseconds if it is small enough to be in seconds. The time can
+    # come from API Gateway's access log, and AWS doesn't document the unit there.
     return math(
         "IF(failed < 100000000000, failed * 1000, failed) + answered",
         "above 0 if the last delivery failed",
@@ -315,14 +316,15 @@ def _last_answer_failed(metrics: Metrics) -> cloudwatch.MathExpression:
 def _vanishing(metrics: Metrics) -> cloudwatch.MathExpression:
     """Return a metric that is 1 if published events are not reaching the event log.
 
-    The metric is 1 if the sweeper found the bus or the log's rule missing, or if the log refused an
-    event. Otherwise it is 0 if an event was logged, and has no value if none was.
+    The event log is the log group to which a rule on the bus writes every event. The metric is 1 if
+    the bus or that rule is missing, or if the rule failed to write. Otherwise the metric is 0 if an
+    event was logged, and has no value if no event was logged.
 
     Comparing the counts of published and logged events would be unreliable, because EventBridge can
     count an event a minute later than the receiver does.
     """
-    # `0 * logged` gives the sum a value when neither fault metric has data. FILL isn't reliable for
-    # this, because it may leave a metric without any data empty.
+    # `0 * logged` makes the sum 0 when `gone` and `refused` have no data. FILL can't be used for
+    # this, because it may return nothing for a metric that has no data points at all.
     return math(
         "IF(SUM([gone, refused, 0 * logged]) > 0, 1, IF(logged > 0, 0))",
         "1 if events don't reach the log",
@@ -338,9 +340,9 @@ def watch_silence(
 ) -> cloudwatch.Alarm:
     """Add the alarm that fires after `hours` hours without a delivery."""
     shown = Token.as_string(hours) if Token.is_unresolved(hours) else hours
-    # An hour counts as silent only if the sweeper ran at least 50 times in it. That leaves out the
-    # hours before the first deploy. An hour with fewer runs and no delivery has no value, so it
-    # neither raises nor clears the alarm.
+    # Hours before the first deploy must not count as silent. `sweeps` counts the runs of a function
+    # that runs every minute, so 50 or more shows that the stack was running for most of the hour.
+    # An hour with fewer runs and no delivery has no value, so it doesn't change the alarm's state.
     silent = math(
         "IF(SUM([delivered, 0 * sweeps]) > 0, 0, IF(sweeps >= 50, 1))",
         "silent hours",
@@ -363,10 +365,10 @@ def watch_silence(
 def watch_overdue(
     subscription: Construct, alarms: Alarms, name: str, endpoint: str
 ) -> cloudwatch.Alarm:
-    """Add the alarm that fires while a subscription's consumer is past a delivery's deadline.
+    """Add the alarm that fires when a consumer hasn't finished a delivery by its deadline.
 
-    Each run of the sweeper reports 1 or 0. Missing data is ignored, so that a run that reports
-    nothing doesn't clear the alarm.
+    The metric Overdue is written every minute, as 1 or 0. Missing data is ignored, so that a gap in
+    the metric doesn't clear the alarm.
     """
     suffix = subscription.node.addr[-6:]
     return alarms.add(
@@ -385,14 +387,14 @@ def watch_overdue(
 def watch_function(
     subscription: Construct, alarms: Alarms, name: str, function: lambda_.Function
 ) -> None:
-    """Add an alarm on the errors of a function whose failures don't become dead letters.
+    """Add an alarm on the errors of a function whose failed events reach no dead-letter queue.
 
     For example, EventBridge counts an event as delivered once a queue or a topic has accepted it,
     and never learns that the function behind that queue or topic failed.
     """
     suffix = subscription.node.addr[-3:] + function.node.addr[-3:]
-    # Lambda dates an error at the start of the invocation. The alarm therefore has to look further
-    # back than the function's timeout.
+    # Lambda's Errors metric is timestamped with the start of the invocation. To catch an invocation
+    # that fails late, the alarm has to look further back than the function's timeout.
     minutes_to_look_back = 5 + _timeout_seconds(function) // 60
     alarms.add(
         function,
@@ -429,8 +431,9 @@ def watch_backend(
     """
     # A rule's ARN ends in rule/NAME on the default bus, and in rule/BUS/NAME on any other.
     rule_name = Fn.select(1 if bus_name == "default" else 2, Fn.split("/", rule.rule_arn))
-    # EventBridge retries only after a request has failed, so retries stand for failures here. A
-    # permanent refusal by the backend isn't retried, and raises the DeadLetters alarm at once.
+    # Count retries as failures, because EventBridge retries only after a request has failed. An
+    # error that EventBridge doesn't retry goes straight to the dead-letter queue, which has its own
+    # alarm.
     failing = math(
         "IF(SUM([succeeded, 0 * retried]) > 0, 0, IF(retried > 0, 1))",
         "retries, and no success",

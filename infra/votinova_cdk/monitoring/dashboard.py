@@ -21,7 +21,7 @@ from ..naming import shorten
 from ..resources.storage import LogGroups
 from .alarms import Metrics, dead_letters
 
-# `source` is quoted, because it is also a command of the query language.
+# The field `source` needs backticks, because SOURCE is also a Logs Insights command.
 _STORY = """\
 fields @timestamp, message, status, outcome, reason, state, error, request_id,
 `source`, `detail-type`, subscription, overdue, delay_ms
@@ -44,9 +44,9 @@ filter message = 'request' and status >= 400
 | stats count(*) as requests, latest(source_ip) as last_ip by reason, well_formed
 | sort requests desc"""
 
-# The sweeper can log several outcome lines for one delivery: one for its final outcome, and earlier
-# ones while it is waiting or overdue. A crash of the sweeper can also repeat a line. The queries
-# below start with this fragment, which reduces those lines to one row per delivery.
+# A query fragment that gives one row for each delivery and consumer, with the latest outcome. It is
+# needed because the log can have several 'outcome' lines for a delivery, such as 'waiting' and
+# later 'done'.
 _EACH_DELIVERY = """\
 | stats latest(outcome) as last_outcome, latest(session_id) as session, max(overdue) as was_late,
 max(delay_ms) as delay, max(handed_over) as was_published by subscription, `function`, delivery_id
@@ -89,10 +89,10 @@ fields @timestamp, event_type, outcome, reason, state, delivery_id, session_id
 
 @jsii.implements(cloudwatch.IWidget)
 class _AlarmStatus:
-    """A dashboard widget that shows the state of the alarms in `names`, read at synth.
+    """A dashboard widget that shows the state of the alarms listed in `names`.
 
-    CDK's own AlarmStatusWidget can't show alarms that are added after it, or alarms in a stack that
-    depends on the dashboard's stack.
+    CDK's AlarmStatusWidget isn't used. It can't show alarms that are created after the widget, or
+    alarms in a stack that depends on the dashboard's stack.
     """
 
     def __init__(self, stack: Stack, names: list[str]) -> None:
@@ -194,7 +194,7 @@ class ReceiverDashboard:
         self.dashboard = cloudwatch.Dashboard(
             scope,
             "Dashboard",
-            dashboard_name=f"{name}-{self._stack.region}",  # these names are account-wide
+            dashboard_name=f"{name}-{self._stack.region}",  # must be unique across regions
             default_interval=Duration.hours(3),
         )
         for question, widgets in sections.items():
@@ -226,7 +226,7 @@ def _table(title: str, group: logs.LogGroup, query: str, width: int = 24) -> clo
 
 
 def save_story(scope: Construct, id: str, folder: str, consumer: str, groups: list[str]) -> None:
-    """Save a Logs Insights query that follows one delivery into a consumer's own log.
+    """Save a Logs Insights query that finds a delivery's lines, including the consumer's lines.
 
     The query belongs in the consumer's stack, because only that stack can refer to the consumer's
     log group.

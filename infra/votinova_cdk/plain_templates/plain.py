@@ -1,7 +1,8 @@
 """Turns a CDK stack into a plain CloudFormation template that takes parameters.
 
-The constructs need their names at synth, before parameters have values. So they are given
-placeholder names, called stand-ins, which `swap` later replaces with references to parameters.
+The constructs need resource names at synth, but template parameters have no values until deploy. So
+the constructs get placeholder names, called stand-ins. After the synth, `swap` replaces each
+stand-in with a reference to a parameter.
 """
 
 import json
@@ -30,7 +31,8 @@ BOUNDARY = {
 def optional(description: str, pattern: str, meaning: str) -> Json:
     """Return the settings of a template parameter that is either empty or matches `pattern`.
 
-    The parameter has to validate itself, because the constructs never see its value.
+    CloudFormation has to check the value, because the constructs' own checks run at synth, before
+    the parameter has a value.
     """
     checks = {"allowed_pattern": f"({pattern})?", "constraint_description": f"must be {meaning}"}
     return {"description": f"Optional: {description}", "default": ""} | checks
@@ -54,9 +56,9 @@ def synthesise(stack: Stack, parameters: Mapping[str, Json], *conditions: str) -
         if isinstance(construct, iam.CfnRole):
             construct.permissions_boundary = boundary.to_string()
     reasons = {
-        "W2001": "It is used only after the synth.",
-        "W8001": "It is used only after the synth.",
-        "W2509": "SecretArn names a secret, and holds none.",
+        "W2001": "References to the parameter are added after the synth.",
+        "W8001": "References to the condition are added after the synth.",
+        "W2509": "SecretArn is only the ARN of a secret, and not the secret's value.",
     }
     for rule, reason in reasons.items():
         cdk.Validations.of(stack).acknowledge(
@@ -72,9 +74,10 @@ def id_of(construct: IConstruct) -> str:
 
 
 def given_or(parameter: str, otherwise: object, given: object = None) -> Json:
-    """Return an `Fn::If` that yields `otherwise` when the parameter has its default.
+    """Return an `Fn::If` that depends on whether the user set the template parameter.
 
-    When the parameter is set, the expression yields `given`, or else the parameter's own value.
+    If the parameter is set, the result is `given`, which defaults to the parameter's value. If it
+    isn't set, the result is `otherwise`.
     """
     return {"Fn::If": [f"Has{parameter}", given or {"Ref": parameter}, otherwise]}
 
@@ -82,9 +85,9 @@ def given_or(parameter: str, otherwise: object, given: object = None) -> Json:
 def unless_given(template: Json, id: str, parameter: str, *references: tuple[Json, Any]) -> Json:
     """Change the template to create the resource `id` only if `parameter` is left empty.
 
-    A value in the parameter names an existing resource to use instead. Each item of `references` is
-    a pair: an expression that refers to the new resource, and the expression to use for the
-    existing resource. None as the second item means the parameter's own value.
+    The user sets the parameter to reuse an existing resource, so references must switch too. Each
+    item of `references` is a pair of expressions: (reference to the new resource, reference to the
+    existing resource). If the second is None, the parameter's value is used.
     """
     template["Conditions"][f"No{parameter}"] = {"Fn::Not": [{"Condition": f"Has{parameter}"}]}
     template["Resources"][id]["Condition"] = f"No{parameter}"
@@ -103,9 +106,9 @@ def replace(template: Json, old: Json, new: Json) -> Json:
 
 
 def swap(template: Any, stand_ins: Mapping[str, Any]) -> Any:
-    """Replace the stand-ins in every string of the template.
+    """Replace placeholder names in every string of the template.
 
-    `stand_ins` maps each placeholder text to a parameter's name or to a CloudFormation expression.
+    `stand_ins` maps each placeholder to a parameter's name or to a CloudFormation expression.
     """
 
     def change(value: Any) -> Any:
@@ -121,7 +124,7 @@ def swap(template: Any, stand_ins: Mapping[str, Any]) -> Any:
 
 
 def _as_sub(parts: list[Any], stand_ins: Mapping[str, Any]) -> Json:
-    """Join strings and expressions into one `Fn::Sub`, with the stand-ins replaced."""
+    """Join strings and expressions into one `Fn::Sub`, and replace the placeholder names."""
     text = ""
     variables: Json = {}
     for part in parts:

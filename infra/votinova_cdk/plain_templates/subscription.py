@@ -36,8 +36,8 @@ _ENDPOINT = "StandInEndpoint"
 _WRITER = "StandInWriter"
 _STACK = "StandInStack"
 _DEADLINE = 987_654_321
-# By default, the receiver's stack is the receiver's name without its final "-Webhooks". A slash is
-# appended before the split, so that only the final "-Webhooks" matches. No name contains a slash.
+# The default name of the receiver's stack: the parameter Receiver without its final "-Webhooks". To
+# match only at the end, append a slash and split on "-Webhooks/". No name contains a slash.
 _DEFAULT_STACK = {"Fn::Select": [0, {"Fn::Split": ["-Webhooks/", {"Fn::Sub": "${Receiver}/"}]}]}
 _PARAMETERS: dict[str, Json] = {
     "Receiver": {
@@ -117,8 +117,8 @@ def make_template() -> Json:
     )
     topic = sns.Topic.from_topic_arn(stack, "Topic", Fn.ref("AlarmTopicArn"))
     bus = events.EventBus.from_event_bus_name(stack, "Bus", _BUS)
-    # The commands in alarm descriptions include --endpoint, so that they fail if the stack turns
-    # out to hold a different receiver.
+    # Alarm descriptions suggest commands to run. Those commands include --endpoint, so that they
+    # fail, rather than use the wrong receiver, if the name of the receiver's stack is wrong.
     address = Address.of(
         stack=_STACK, region=stack.region, account=stack.account, endpoint=_ENDPOINT
     )
@@ -135,9 +135,8 @@ def make_template() -> Json:
     watch_overdue(route, alarms, _NAME, _ENDPOINT)
     groups = [f"/aws/events/{_RECEIVER}", f"/aws/lambda/{Fn.ref('Function')}"]
     save_story(stack, "Story", _RECEIVER, f"{_NAME} in {Fn.ref('Function')}", groups)
-    # The table has a fixed name, made of the parameters Receiver and Name. The function can build
-    # the same name, so its stack needs no output from this stack, which avoids a circular
-    # dependency.
+    # Build the table's name from the parameters Receiver and Name, so that the function's stack can
+    # work out the name too. Importing the name from this stack would be a circular dependency.
     table = make_table(stack, None, RemovalPolicy.RETAIN, f"{_RECEIVER}-{_NAME}-{TABLE_ID}")
     table_arn = stack.format_arn(service="dynamodb", resource=f"table/{table.table_name}")
     grant = iam.Policy(stack, "Grant", policy_name=f"{_RECEIVER}-{_NAME}", roles=[role])
@@ -148,8 +147,8 @@ def make_template() -> Json:
     parameter = ssm.StringParameter(
         stack, "Consumer", parameter_name=name, string_value=declared.value()
     )
-    # Put the receiver's name in the policy's name. A role's inline policies need distinct names,
-    # and functions that subscribe to different receivers can share a role.
+    # Put the receiver's name in the name of the policy for sending dead letters. Functions that
+    # subscribe to different receivers can share a role, whose inline policies need distinct names.
     letters = cast(Construct, route.dead_letter_queue.node.scope)
     sending = cast(iam.CfnPolicy, letters.node.find_child("Policy").node.default_child)
     sending.policy_name = f"{_RECEIVER}-{_NAME}-Letters"

@@ -75,9 +75,8 @@ def make_api(
         path=ROUTE_PATH, methods=[apigw.HttpMethod.POST], integration=integration
     )
     # Send every other path to the function too. Otherwise a URL that was registered with a trailing
-    # slash, or without its path, would get 404s, and Votinova pauses the endpoint after ten
-    # failures. Keep this route second, because the integration's logical id comes from the first
-    # route that uses it.
+    # slash, or without its path, would get 404s, and Votinova stops sending after ten failures.
+    # Keep this route second: CDK derives the integration's logical id from the first route.
     any_path = apigw.HttpRoute(
         api, "AnyPath", http_api=api, route_key=apigw.HttpRouteKey.DEFAULT, integration=integration
     )
@@ -108,10 +107,9 @@ def make_api(
     cfn_stage.access_log_settings = apigw.CfnStage.AccessLogSettingsProperty(
         destination_arn=plain_arn(access_log), format=line_format
     )
-    # These metric filters count the requests that the function can't report, because they were
-    # throttled or the function crashed. API Gateway's own 4xx metric won't do, because it mixes
-    # 429s with errors caused by internet scanners. The filters count only the webhook's path, to
-    # leave those scanners out.
+    # The function can't report a request that was throttled or that crashed it, so count those
+    # requests in the access log. Count only the webhook's path, to leave out internet scanners.
+    # API Gateway's own 4xx metric can't be used, because it includes the scanners' requests.
     on_our_path = f'$.path = "{ROUTE_PATH}*"'
     for name, value, pattern in (
         ("Throttled", "1", THROTTLED),
@@ -125,8 +123,8 @@ def make_api(
             metric_name=name,
             metric_value=value,
             dimensions={"endpoint": "$.endpoint"},
-            # The function emits metrics with this unit. With a different unit, CloudWatch would
-            # treat these values as a separate metric.
+            # The receiver function also writes to some of these metrics, with the unit Count.
+            # CloudWatch would keep values with a different unit apart.
             unit=Unit.COUNT,
         )
     return api, stage

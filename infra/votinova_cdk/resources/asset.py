@@ -1,8 +1,7 @@
 """Builds the code asset for the receiver's functions and the layer, without Docker or a network.
 
-The asset leaves out boto3, which Lambda's runtime provides. A bundled boto3 would have no bytecode
-whenever the synth runs on a different Python version than the function. Lambda would then compile
-boto3 on every cold start.
+The asset leaves out boto3, which Lambda's runtime provides. A bundled boto3 could slow down cold
+starts, because the synth can precompile it only when running on the function's Python version.
 """
 
 import atexit
@@ -56,11 +55,10 @@ def _source(scope: Construct) -> Path:
 
 
 def lasting(scope: Construct, built: Path, digest: str) -> Path:
-    """Return a folder with the contents of `built` that exists for as long as CDK needs it.
+    """Return the temporary folder `built`, or a permanent copy if CDK runs with `--no-staging`.
 
-    Normally CDK copies an asset during the synth, so the temporary folder `built` will do. With
-    `--no-staging`, the template points at the folder itself, so the folder is copied to the app's
-    output directory.
+    Normally CDK copies each asset during the synth. With `--no-staging`, CDK only records the
+    folder's path, so the folder must still exist after the synth.
     """
     if not scope.node.try_get_context("aws:cdk:disable-asset-staging"):
         return built
@@ -99,9 +97,9 @@ def bytecode_of(source: Path) -> Path:
 
 
 def compile_module(source: Path, name: str, target: Path) -> None:
-    # Validate the bytecode by the source's hash. CDK's zip resets file times, so bytecode that is
-    # validated by time would look stale. Python must really check the hash, because a later layer
-    # can replace a source file and leave the old bytecode in place.
+    # Use a hash-based .pyc. CDK's zip resets file times, so a timestamp-based .pyc would look
+    # stale. Don't use UNCHECKED_HASH: another Lambda layer can overwrite the source file and leave
+    # the old .pyc in place.
     mode = py_compile.PycInvalidationMode.CHECKED_HASH
     with warnings.catch_warnings(action="ignore"):
         py_compile.compile(

@@ -54,7 +54,7 @@ class DeadLetters(Construct):
 
 
 def dead_letters_of(function: lambda_.IFunction, home: Stack, key: kms.IKey | None) -> DeadLetters:
-    """Return the dead-letter queue that is the function's failure destination, creating it once.
+    """Return the queue for events that the function fails on. Create the queue if it is missing.
 
     A function has only one failure destination, so all its subscriptions share this queue. The
     rule's own dead-letter queue wouldn't catch the function's errors, because EventBridge counts an
@@ -91,7 +91,7 @@ def dead_letters_of(function: lambda_.IFunction, home: Stack, key: kms.IKey | No
 class LoggedBus(NamedTuple):
     bus: events.IEventBus
     log_rule: events.Rule
-    # The name is kept as plain text, because a rule's Ref on a custom bus is "bus|rule".
+    # Use this and not log_rule.rule_name, which resolves to "bus|rule" on a custom bus.
     log_rule_name: str
     dropped_queue_name: str | None
 
@@ -104,8 +104,8 @@ def make_bus(
     log_group: logs.LogGroup,
     key: kms.IKey | None,
 ) -> LoggedBus:
-    # EventBridge can fail to use the KMS key after PutEvents has succeeded. This queue catches
-    # those events, so it must not be encrypted with that key.
+    # If EventBridge accepts an event and then can't use the KMS key, it sends the event to this
+    # queue. So the queue must not be encrypted with that key.
     dropped = DeadLetters(scope, "Dropped", key=None) if key else None
     bus = existing or events.EventBus(
         scope,
@@ -164,8 +164,8 @@ def make_rule(
 
 def add_target(rule: events.Rule, config: events.RuleTargetConfig, **changes: Any) -> None:
     """Add the target that `config` describes to the rule, with `changes` overriding its fields."""
-    # Leave out target_resource. If it is in another account, CDK would route the events through
-    # that account's default bus.
+    # Copy every field except target_resource. If that field named a resource in another account,
+    # CDK would route the events through that account's default bus.
     names = inspect.signature(events.RuleTargetConfig).parameters.keys() - {"target_resource"}
     kept = {name: getattr(config, name) for name in names}
     rule.add_target(_Target(events.RuleTargetConfig(**kept | changes)))

@@ -22,8 +22,8 @@ _NOUNS = {"table": "ledger", "secret": "secret", "endpoint": "endpoint name"}
 class Reservations(Construct):
     """The three SSM parameters that reserve a receiver's ledger, secret and endpoint name.
 
-    Their logical ids don't depend on the reserved values, so a stack's own reservations never block
-    an update of that stack.
+    Each parameter's name contains the reserved value, so another stack that uses the value fails to
+    deploy. The logical ids are fixed, so an update never tries to create a duplicate parameter.
     """
 
     def __init__(
@@ -50,10 +50,10 @@ class Reservations(Construct):
         self._reserve("EndpointName", "endpoint-name", endpoint)
 
     def come_before(self, function: lambda_.Function) -> None:
-        """Make CloudFormation create the reservations before it creates the function.
+        """Make CloudFormation create this construct's SSM parameters before the function.
 
-        Otherwise a second stack's sweeper could run against the ledger before that stack's deploy
-        fails.
+        Creating them fails if another receiver already uses the ledger. The deploy then stops
+        before the function can write to that ledger.
         """
         cast(CfnResource, function.node.default_child).node.add_dependency(self)
 
@@ -83,7 +83,7 @@ def _describe(argument: str, value: str) -> str:
 
 
 def _name_for_ssm(secret_arn: str) -> str:
-    """Return the last part of the secret's ARN, in a form that an SSM parameter's name allows.
+    """Return the last part of the secret's ARN, for use in the name of an SSM parameter.
 
     That part is the secret's name followed by six random characters, which make it unique.
     """

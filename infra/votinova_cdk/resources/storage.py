@@ -118,8 +118,8 @@ def make_log_groups(
 
 def admit_services(scope: Construct, key: kms.IKey) -> None:
     """Let CloudWatch Logs, CloudWatch and EventBridge use the key. Warn if CDK can't do so."""
-    # The conditions name the account and no specific resource. Naming a resource would make the
-    # key's stack depend on the receiver's stack.
+    # The statements below apply to the whole account. Naming one of the receiver's resources would
+    # make the KMS key's stack depend on the receiver's stack.
     stack = Stack.of(scope)
     log_groups = f"arn:{stack.partition}:logs:{stack.region}:{stack.account}:log-group:*"
     statements = [

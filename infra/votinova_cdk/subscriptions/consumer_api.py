@@ -1,7 +1,8 @@
-"""Sets up the consumer API for a function or a role.
+"""Sets up the consumer API, which lets a consumer skip deliveries that it has already finished.
 
-Each consumer gets a DynamoDB table for its receipts, which record the deliveries that it has
-finished. A function also gets environment variables and, on Python, the layer that provides `once`.
+Each consumer gets a DynamoDB table, with a record (a receipt) for each finished delivery. A
+function also gets environment variables. A Python function also gets a layer with `once`, the
+decorator that writes those records.
 """
 
 from typing import Any, cast
@@ -42,9 +43,9 @@ TABLE_ACTIONS = ["dynamodb:GetItem", "dynamodb:PutItem", "dynamodb:Scan"]
 def home_of(consumer: Any, subscription: str) -> Construct:
     """Return the construct under which a consumer's table and SSM parameter are created.
 
-    For a function, that is the function itself. A role gets a separate construct, and so a separate
-    table, for each subscription. Several services often share a role, and with one table each would
-    skip the events that another had finished.
+    For a function, this is the function itself. A role gets a separate construct, and so a separate
+    table, for each subscription. Several services often share a role. If they also shared a table,
+    each service would skip the events that another had finished.
     """
     if isinstance(consumer, lambda_.Function):
         return consumer
@@ -61,7 +62,7 @@ def home_of(consumer: Any, subscription: str) -> Construct:
 def equip(
     consumer: Any, subscription: str, parts: Parts, table: dynamodb.ITable | None
 ) -> "_ConsumerApi":
-    """Give a consumer its table, permissions and settings for one more subscription."""
+    """Give a consumer its table, permissions and settings. Call this for each subscription."""
     home = home_of(consumer, subscription)
     require_whole("With the consumer API, retention_days", parts.retention_days, 7, 3650)
     require_resource(home, "The consumer API's table", table, "table")
@@ -91,8 +92,8 @@ class _ConsumerApi(Construct):
     """Holds a consumer's table and settings, which all of the consumer's subscriptions share."""
 
     table: dynamodb.ITable
-    is_given = False  # True if the app passed in the table, which can then have any name
-    retention_days = 0  # the longest retention among the receivers that send it events
+    is_given = False  # True if the user's CDK app supplied the table, and this package didn't
+    retention_days = 0  # the longest retention among the receivers that send the consumer events
 
     def __init__(self, home: Construct, table: dynamodb.ITable) -> None:
         names = _names(table)
@@ -109,9 +110,10 @@ class _ConsumerApi(Construct):
 
 
 def writer(consumer: Any, written_by: str | None) -> str:
-    """Return what writes the consumer's receipts: "once", "hand" (its own code) or "nobody".
+    """Return what records the deliveries that the consumer has finished.
 
-    Without `written_by`, the answer is "once" if the runtime can run `once`, and otherwise "hand".
+    The result is "once" (this package's `once` decorator), "hand" (the consumer's own code) or
+    "nobody". The default is "once" for a container image or Python 3.11+, and otherwise "hand".
     """
     choices = (None, BY_ONCE, BY_HAND, BY_NOBODY)
     require(written_by in choices, 'written_by must be "once", "hand" or "nobody".')
@@ -137,10 +139,10 @@ def _equip_function(function: lambda_.Function, table: dynamodb.ITable, subscrip
 
 
 def _handler_of(function: lambda_.Function) -> str | None:
-    """Return the name of the function's entry point, or None if the app doesn't name it.
+    """Return the name of the function's handler, or None if the CDK app doesn't set one.
 
-    Call this when the function is subscribed. A monitoring construct may later replace the handler
-    with its own wrapper.
+    Call this as soon as the function is subscribed, because a monitoring construct may later
+    replace the handler with a wrapper.
     """
     if isinstance(function, ConsumerFunction):
         return function.own_handler
@@ -151,9 +153,9 @@ def _handler_of(function: lambda_.Function) -> str | None:
 
 
 def _names(table: dynamodb.ITable) -> set[str]:
-    """Return every name that identifies the table at synth.
+    """Return the table's name, both as CDK gives it (perhaps a token) and resolved.
 
-    If two constructs refer to the same table, their sets of names overlap.
+    If two constructs refer to the same table, their results have a name in common.
     """
     defined = table.node.default_child
     stack = Stack.of(table)
@@ -183,9 +185,9 @@ def make_table(
 def declare(subscription: Any, parts: Parts, consumer: Any, deadline: int, written_by: str) -> None:
     """Create the SSM parameter that tells the command line and the sweeper about a consumer.
 
-    The parameter names the table that holds the subscription's receipts. It goes in the consumer's
-    stack. Any other stack would have to import the table's name, which could create a circular
-    dependency.
+    The parameter names the table in which the consumer records finished deliveries. The parameter
+    is created in the consumer's stack, because any other stack would have to import the table's
+    name, which could create a circular dependency.
     """
     # While a subscription moves to another stack, both stacks have a parameter for it. The suffix
     # gives the two parameters different names.
@@ -202,8 +204,9 @@ def declare(subscription: Any, parts: Parts, consumer: Any, deadline: int, writt
         description="A consumer of a Votinova receiver, for the votinova-receiver command",
         string_value=parameter.value(),
     )
-    # The consumer is expected to finish every delivery that arrives after this parameter is
-    # created. The rule must therefore be deployed first.
+    # Deploy the rule before the SSM parameter (`declared`). Once the parameter exists, every new
+    # delivery that the consumer doesn't finish is reported as overdue, even if there was no rule
+    # yet to send it.
     if Stack.of(home) is Stack.of(subscription):
         declared.node.add_dependency(subscription.rule.node.default_child)
 
@@ -216,7 +219,7 @@ def _log_group(function: lambda_.Function) -> str:
 
 
 def save_story_of(subscription: Any, parts: Parts, function: lambda_.Function) -> None:
-    """Save a Logs Insights query that follows one delivery into the function's log."""
+    """Save a Logs Insights query that finds one delivery's log lines, including the function's."""
     stack = Stack.of(function)
     names = [f"/aws/events/{parts.name}", _log_group(function)]
     # Include the receiver's and the sweeper's logs only if naming them adds no new dependency
@@ -231,7 +234,8 @@ def save_story_of(subscription: Any, parts: Parts, function: lambda_.Function) -
     if stack is parts.stack or depends_on_receiver:
         names = [parts.logs.receiver.log_group_name, parts.logs.sweeper.log_group_name, *names]
     scope, id = place_beside(function, f"VotinovaStory-{subscription.node.addr[-8:]}")
-    # While a function moves, its old query and its new one both exist, and need different names.
+    # While a function moves to another stack, both stacks have a saved query for it. The suffix
+    # gives the two queries different names.
     suffix = subscription.node.addr[-4:] + function.node.addr[-4:]
     consumer = f"{subscription.name} in {function.node.id} ({suffix})"
     save_story(scope, id, parts.name, consumer, names)
@@ -251,8 +255,9 @@ class _AtSynth:
         if not isinstance(node, lambda_.Function):
             return
         defined = cast(lambda_.CfnFunction, node.node.default_child)
-        # `once` locks a delivery only until the function's timeout. Durable functions, and
-        # functions on Managed Instances, can keep running after that timeout.
+        # The `once` decorator locks a delivery while the handler runs, and the lock expires at the
+        # function's timeout. Durable functions, and functions on Lambda Managed Instances, can keep
+        # running after that timeout.
         require(
             not (defined.durable_config or defined.capacity_provider_config),
             f"{node.node.path} is durable or on Managed Instances, where `once` can't tell when an "
@@ -315,7 +320,7 @@ def _lacks_a_route(function: lambda_.CfnFunction) -> bool:
 
 
 def _without_nat(vpc: Any) -> list[ec2.ISubnet]:
-    """Return a VPC's subnets that have no route to a NAT gateway. Other constructs have none."""
+    """Return the subnets that have no route to a NAT gateway, or [] if `vpc` isn't a VPC."""
     if not hasattr(vpc, "isolated_subnets"):  # `isinstance` wouldn't recognise an imported VPC
         return []
     unrouted = [
@@ -324,6 +329,6 @@ def _without_nat(vpc: Any) -> list[ec2.ISubnet]:
         if isinstance(subnet, ec2.Subnet)
         and not any(isinstance(child, ec2.CfnRoute) for child in subnet.node.children)
     ]
-    # A function gets no public IP address, so it can't reach the internet from a public subnet
-    # either.
+    # Public subnets are included, because a Lambda function gets no public IP address and so can't
+    # reach the internet from them.
     return [*vpc.isolated_subnets, *vpc.public_subnets, *unrouted]

@@ -36,9 +36,9 @@ from ..policy import acknowledge_nag
 from ..resources import asset
 from ..validation import ConfigurationError, require
 
-RUNS_ONCE = re.compile(r"python3\.(1[1-9]|[2-9]\d)")  # Python 3.11+, which can run `once`
-# The priority of the aspect that adds the code. It runs after the app's own aspects, which may add
-# layers, and before read-only aspects, whose priority is 1000.
+RUNS_ONCE = re.compile(r"python3\.(1[1-9]|[2-9]\d)")  # the `once` decorator needs Python 3.11+
+# The priority of the CDK aspect that sets the function's code. That aspect must run after the app's
+# own aspects, which may add layers, and before read-only aspects (priority 1000).
 _AFTER_OTHER_ASPECTS = 900
 # Functions often share a source folder, so each distinct bundle is built only once.
 _shared_bundle = functools.cache(Bundle)
@@ -47,8 +47,8 @@ _shared_bundle = functools.cache(Bundle)
 class ConsumerFunction(lambda_.Function):
     """A Python Lambda function that is bundled with its dependencies.
 
-    When you subscribe the function, it gets the consumer API: the layer that provides `once`, and a
-    table that records which deliveries it has finished.
+    When you subscribe the function, it gets a table that records which deliveries it has finished.
+    It also gets a layer with the `once` decorator, which uses that table to skip duplicates.
 
     The synth installs the packages for the function's runtime and architecture, without Docker. The
     synth fails if it can tell that the function wouldn't start on Lambda.
@@ -58,7 +58,7 @@ class ConsumerFunction(lambda_.Function):
         id: The construct's id. To turn a `lambda_.Function` into a `ConsumerFunction`, keep its id.
             The function then keeps its table and dead letters.
         entry: The handler's file and function, such as `"src/reports.py:handler"`. The command
-            `dev --handler` takes the same form.
+            `votinova-receiver dev --handler` takes the same form.
         root: The folder that becomes the root of the zip. Default: the handler's folder. If the
             handler imports from its own package, the default is the folder above that package.
         requirements: A requirements file or a `pyproject.toml`. With a `pyproject.toml`, the
@@ -71,8 +71,8 @@ class ConsumerFunction(lambda_.Function):
     """
 
     own_handler: str
-    """The entry point from `entry`, as `module.function`. It stays the same if the `handler`
-    property puts a wrapper in front of the entry point."""
+    """Your handler, from the `entry` argument, as `module.function`. This value stays the same
+    even if you set the `handler` property to a wrapper, such as a monitoring tool's."""
 
     def __init__(
         self,
@@ -202,8 +202,8 @@ class _AddCode:
         for problem in problems:
             Annotations.of(function).add_warning_v2("votinova:mayNotStart", problem.text)
         room = bundle.room_beside(layers=asset.size() if has_our_layer else 0)
-        # The size of other layers is unknown. If the function has any, add no bytecode, because the
-        # bytecode could push the total over Lambda's limit.
+        # Precompiled bytecode (.pyc) is added to the zip only as far as Lambda's size limit allows.
+        # The size of `other_layers` is unknown, so if there are any, allow 0 bytes for bytecode.
         folder, digest = bundle.folder_and_hash(0 if other_layers else room)
         code = lambda_.Code.from_asset(str(asset.lasting(stack, folder, digest)), asset_hash=digest)
         place = cast(s3.Location, code.bind(function).s3_location)
@@ -268,10 +268,10 @@ def _require_file(path: Path) -> Path:
 
 
 def _refuse_stray_requirements(location: Location, *, root_has_requirements: bool) -> None:
-    """Fail if a requirements.txt near the handler would be ignored because it isn't in the root.
+    """Fail if a requirements.txt near the handler would be ignored.
 
-    Such a file was almost certainly meant for this function. A file above the root is accepted if
-    the root has its own requirements.txt.
+    Only the requirements.txt in the zip's root folder is installed, but the user probably meant the
+    other file for this function. A file in a parent of the root is allowed if the root has its own.
     """
     root = location.root
     for folder in location.folders_up_to_the_project()[:-1]:

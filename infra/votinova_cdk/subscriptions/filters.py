@@ -28,7 +28,7 @@ PATTERN_QUOTA = 2048  # characters
 
 
 def check_events(known: Sequence[str], new: Sequence[str]) -> list[str]:
-    """Validate the `events` and `new_events` arguments, and return their distinct entries."""
+    """Validate the event types in `events` (`known`) and `new_events` (`new`), and merge them."""
     are_lists = all(
         isinstance(names, Collection) and not isinstance(names, str) for names in (known, new)
     )
@@ -57,9 +57,9 @@ def check_where(where: object, selectors: Sequence[str]) -> None:
         _refuse_what_never_matches(path, place, value)
     pattern = _parse(where, "where")
     if any(name.endswith(("*", "}")) and name not in SELECTORS for name in selectors):
-        return  # an unknown family or a custom matcher could match any event type
-    # A family such as "session.*" also matches types that Votinova may add later. A made-up type,
-    # such as "session.unknown", represents those future types.
+        return  # we can't tell which event types an unknown wildcard or a custom matcher selects
+    # A wildcard such as "session.*" also matches event types that Votinova may add later. To
+    # represent those, add a made-up type such as "session.unknown".
     types = [event_type for event_type in CATALOGUE if selects(selectors, event_type)]
     types += [selector.replace("*", "unknown") for selector in selectors]
     for tests in pattern.alternatives:
@@ -182,7 +182,8 @@ class FinalPattern:
                 f"quota is above the default of {PATTERN_QUOTA:,}. Shorten where=, or split it "
                 "over several subscriptions.",
             )
-        # CloudFormation refuses a null in a template, but accepts a null inside a JSON string.
+        # CloudFormation refuses a null in a template, so write a pattern that contains a null as a
+        # JSON string.
         if _has_null(pattern):
             node.add_property_override("EventPattern", stack.to_json_string(node.event_pattern))
 

@@ -38,15 +38,15 @@ class Route(Construct):
     event pattern."""
     role: iam.IRole | None
     """The role that EventBridge uses to deliver events. A target in another account must allow
-    this role. For a target from `aws_events_targets`, this is that target's role, if it has one."""
+    this role. A target from `aws_events_targets` supplies its own role, or None."""
     dead_letter_queue: sqs.Queue
     """The queue that keeps, for 14 days, events that the target refused or kept failing on."""
     dead_letter_queue_name: str
-    """The queue's name as plain text, which any stack can use without a reference."""
+    """The queue's name as a literal string, so other stacks can use it without an export."""
     alarm: cloudwatch.Alarm
     """The alarm that fires while the dead-letter queue has messages."""
     alarm_name: str
-    """The alarm's name as plain text."""
+    """The alarm's name as a literal string, and not a CDK token."""
 
     def __init__(
         self,
@@ -107,9 +107,9 @@ class Route(Construct):
             # through the queue's policy, so both allow the write.
             allow(self.role, ["sqs:SendMessage"], letters.queue.queue_arn)
             allow_keys(self.role, key)
-            # EventBridge doesn't retry after a permission error, so the role must be ready before
-            # the rule. Only the CfnRule depends on the role: some targets create their role as a
-            # child of the Rule construct, which would then depend on itself.
+            # Create the role before the rule, because EventBridge doesn't retry after a permission
+            # error. Put the dependency on the CfnRule, and not on `self.rule`: some targets create
+            # their role as a child of `self.rule`, so the role would depend on itself.
             cast(Construct, self.rule.node.default_child).node.add_dependency(self.role)
 
     def _add_alarm(self, letters: DeadLetters, alarms: Alarms) -> None:

@@ -1,4 +1,4 @@
-"""`Subscription`: a route to one target, which can also track what its consumers have finished."""
+"""`Subscription`: sends events to one target, and can track which deliveries were finished."""
 
 from collections.abc import Callable
 from typing import Any
@@ -25,11 +25,11 @@ class Subscription(Route):
     """A rule that sends some events to one target. `VotinovaReceiver.subscribe` makes it."""
 
     idempotency_table: dynamodb.ITable | None = None
-    """The table of receipts, which record the deliveries that the consumer has finished. It is
-    None until the consumer API is added."""
+    """The table that records which deliveries the consumer has finished. It is None until
+    `add_consumer_api` is called, by you or by `subscribe`."""
     overdue_alarm: cloudwatch.Alarm | None = None
-    """The alarm that fires while a delivery is past its deadline. It is None unless a consumer in
-    the receiver's account and region writes receipts."""
+    """The alarm that fires while a delivery is unfinished after its deadline. It is None unless a
+    consumer in the receiver's account and region records the deliveries that it finishes."""
 
     def __init__(
         self,
@@ -83,10 +83,10 @@ class Subscription(Route):
     ) -> None:
         """Give a consumer a table for receipts, which record the deliveries that it has finished.
 
-        A Python function also gets the layer that provides `once`.
+        A Python function also gets a layer with the `once` decorator, which writes the receipts.
 
         Args:
-            function: The function that does the work behind this subscription's queue, topic or
+            function: The function that handles the events from this subscription's queue, topic or
                 alias. It must be defined in this app. For other code, such as an HTTPS backend on
                 ECS, pass the code's IAM role, and give the code the name of `idempotency_table`.
             table: The function's previous table, if you have moved the function. Default: a new
@@ -110,9 +110,9 @@ class Subscription(Route):
         )
         writer = self._writer_of(function, written_by)
         is_audited = writer != declaration.BY_NOBODY
-        # The sweeper and the grants can already read a table that this package named, if it has no
-        # KMS key or this receiver's key. They need extra permissions for a table that the app
-        # passed in, or that another receiver created with a different key.
+        # The sweeper, and roles that the receiver has granted access, must be able to read the
+        # consumer's table. They already can if this package created the table, with no KMS key or
+        # with this receiver's key. For any other table, `_on_given_table` adds permissions.
         is_readable = not api.is_given and api.table.encryption_key in (None, parts.key)
         if is_audited and not is_remote and not is_readable:
             self._on_given_table(consumer_api.home_of(function, self.name), api.table)
@@ -125,7 +125,7 @@ class Subscription(Route):
             self._monitor(function, is_audited=is_audited)
 
     def _writer_of(self, consumer: lambda_.Function | iam.IRole, written_by: str | None) -> str:
-        """Return what writes the consumer's receipts. Fail if other arguments conflict."""
+        """Return the consumer's `written_by` value, or its default. Fail if arguments conflict."""
         writer = self._writers.get(consumer) or consumer_api.writer(consumer, written_by)
         require(
             written_by in (None, writer),
@@ -160,9 +160,10 @@ def _seconds(deadline: Duration) -> int:
 
 @jsii.implements(IValidation)
 class _DeadlineNeedsReceipts:
-    """Fails the synth if a subscription has a deadline but no consumer API.
+    """Fails the synth if a subscription has a deadline, but no table of finished deliveries.
 
-    The check waits for the synth, because the app can call `add_consumer_api` after `subscribe`.
+    The check runs at synth, because the app can add the table after `subscribe`, with
+    `add_consumer_api`.
     """
 
     def __init__(self, subscription: Subscription) -> None:

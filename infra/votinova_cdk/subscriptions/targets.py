@@ -42,10 +42,10 @@ _ACTIONS = {
 
 @dataclass(frozen=True)
 class HttpsEndpoint:
-    """A target that posts each complete event to a URL of yours.
+    """A target that posts each EventBridge event, as JSON, to a URL of yours.
 
-    Each request has an `Idempotency-Key` header. Your backend must answer with a 2xx within 5
-    seconds, even for a duplicate whose key it has already seen.
+    Each request has an `Idempotency-Key` header, by which your backend can recognise a duplicate.
+    The backend must answer with a 2xx within 5 seconds, even for a duplicate.
     """
 
     url: str
@@ -164,7 +164,7 @@ class TargetSetup(NamedTuple):
     config: events.RuleTargetConfig
     resource: Any  # the construct that receives the events, or None if it is unknown
     is_https: bool
-    takes_retry_policy: bool  # False for a bus, for which EventBridge allows only its default
+    takes_retry_policy: bool  # False for an event bus, which can't have a custom retry policy
 
 
 def to_resource(scope: Construct, name: str, target: Any) -> TargetSetup:

@@ -1,4 +1,5 @@
 """Decides what goes into a consumer's zip, and checks that the zip would start on Lambda.
 
-Both `ConsumerFunction` and the `dev` command use this package.
+The `ConsumerFunction` construct uses this package. So does the `dev` command, which runs a handler
+locally.
 """

@@ -14,8 +14,8 @@ class Packages(NamedTuple):
 
     folder: Path
     requirements: Path
-    # The installed files that were built from the user's local folders. Each maps to the reason why
-    # it is left out of the zip, or to None if it goes in.
+    # The files that were installed from the user's own folders, and not from a package index. The
+    # value says why the file is left out of the zip, or is None if the file goes in.
     local_files: Mapping[Path, LeftOut | None]
 
 
@@ -26,7 +26,10 @@ class Zip:
     packages: Packages | None = None
 
     def contents(self) -> dict[str, Path]:
-        """Map each name in the zip to its source file. A project's file replaces a package's."""
+        """Map each path in the zip to the file on disk that it is copied from.
+
+        If the project and an installed package have the same path, the project's file wins.
+        """
         contents = {}
         if packages := self.packages:
             for path in packages.folder.rglob("*"):
@@ -39,8 +42,8 @@ class Zip:
     def find(self, module: str) -> Path | None:
         """Return the file that Python would load for a module.
 
-        If the zip has no such file, return a matching file that is left out of the zip. Failing
-        that, return a matching folder, or None.
+        The order of preference is: a file in the zip, a file that is left out of the zip, a folder
+        with the module's name, and None.
         """
         return self._find_below(self._roots, module)
 
@@ -73,8 +76,8 @@ class Zip:
     def has_module(self, name: str) -> bool:
         """Whether the zip has a file for the module.
 
-        A folder without `__init__.py` doesn't count, because Python prefers any other module of the
-        same name.
+        A folder without `__init__.py` doesn't count. Python imports such a folder only if it finds
+        no module of that name anywhere else on its path.
         """
         return self._is_file_in_zip(self.find(name))
 
@@ -97,7 +100,7 @@ class Zip:
         return self.files.left_out(path)
 
     def is_users_code(self, path: Path) -> bool:
-        """Whether the file is the project's, or was built from a local folder."""
+        """Whether the file is in the user's project, or was installed from a local folder."""
         if self.packages and self.is_installed(path):
             return path in self.packages.local_files
         return True

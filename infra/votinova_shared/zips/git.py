@@ -14,7 +14,8 @@ from typing import IO, cast
 
 from votinova_receiver.errors import VotinovaError
 
-# Git only warns when it can't read one of these files, and then continues without its rules.
+# Finds git's warning that it can't read an ignore file. Git carries on without that file's rules,
+# so we treat the warning as a failure.
 _UNREADABLE_RULES = re.compile(r"\.gitignore|info/exclude")
 _FIELDS_IN_AN_ANSWER = 4  # `git check-ignore` answers with source file, line, pattern and path
 
@@ -68,10 +69,10 @@ class Git:
 
     @functools.cached_property
     def _passed_over(self) -> list["_WorkTree"]:
-        """The work trees whose rules are skipped, because they ignore the whole root.
+        """The work trees whose ignore rules are skipped, because they ignore all of `_root`.
 
-        This happens when the root is a build folder. The user has chosen that root on purpose, so
-        only the `.gitignore` files further down count.
+        For example, the user may zip a `build` folder that git ignores. Obeying that rule would
+        leave the zip empty.
         """
         passed_over = []
         for work_tree in self._work_trees_around(self._root):
@@ -83,12 +84,12 @@ class Git:
     def _find_work_trees(self, folder: Path) -> tuple["_WorkTree", ...]:
         """Return the work trees that contain the folder, outermost first.
 
-        The first is the folder's checkout, if it has one. Each folder with a `.gitignore` between
-        the checkout and this folder follows.
+        A work tree here is a git checkout, or any folder that has a `.gitignore`. The search goes
+        up from `folder`, and stops at the first checkout.
         """
         if is_checkout(folder):
             return (_WorkTree(folder, is_checkout=True),)
-        # A `.gitignore` in the home folder is about the user's settings, not about a project.
+        # Skip a `.gitignore` in the home folder, which is usually meant for the user's dotfiles.
         if folder == Path.home().resolve() and folder not in (self._root, Path.cwd()):
             return ()
         outer = () if folder == folder.parent else self._work_trees_around(folder.parent)
@@ -119,8 +120,9 @@ class _WorkTree:
     def stop_ignoring(self, folder: Path) -> None:
         if not self._matches_a_pattern(folder):
             return
-        # Un-ignore the folder with patterns on the command line, which overrule those in files. Its
-        # parent folders need a pattern too, because git never looks inside an ignored folder.
+        # List the folder's files as if the folder weren't ignored. A `!` pattern on git's command
+        # line overrules `.gitignore`. Each parent folder needs such a pattern too, because git
+        # never looks inside an ignored folder.
         name = self._name(folder)
         escaped_name = re.sub(r"([^\w/])", r"\\\1", name)
         patterns = [f"--exclude=!/{path}/" for path in _with_their_folders([escaped_name])]
@@ -138,7 +140,7 @@ class _WorkTree:
     def _matches_a_pattern(self, path: Path) -> bool:
         process, errors = self._checker
         assert process.stdin
-        # Without the "./", git would read a leading colon in the name as pathspec magic.
+        # Without the "./", git would read a leading colon in the name as special pathspec syntax.
         question = os.fsencode(f"./{self._name(path)}\0")
         try:
             os.write(process.stdin.fileno(), question)
@@ -159,11 +161,11 @@ class _WorkTree:
     def _checker(self) -> tuple["subprocess.Popen[bytes]", IO[bytes]]:
         """A running `git check-ignore` process, and the file that collects its errors.
 
-        One process answers for every path, because starting git takes as long as 100 answers.
+        The process is reused, because starting git takes as long as checking 100 paths.
         """
-        errors = tempfile.TemporaryFile(buffering=0)  # noqa: SIM115 (it lasts as long as git runs)
-        # Without `--no-index`, git would read its whole index for each path. `_kept_anyway` reads
-        # the index once instead.
+        errors = tempfile.TemporaryFile(buffering=0)  # noqa: SIM115 (`_stop` closes the file)
+        # `--no-index` stops git from rereading its list of tracked files for every path.
+        # `_kept_anyway` reads that list once instead.
         options = ["--no-index", "--stdin", "-z", "--verbose", "--non-matching"]
         process = self._start([*self._command, "check-ignore", *options], errors)
         weakref.finalize(self, _stop, process, errors)
@@ -177,10 +179,9 @@ class _WorkTree:
     def _command(self) -> list[str]:
         """The start of every git command line for this work tree.
 
-        Git refuses a repository that another user owns, as in a CI container, unless `--git-dir`
-        names the repository. Git does that to avoid running programs named in the repository's
-        settings. The only such program that our commands could start is the file system monitor, so
-        the monitor is turned off.
+        `--git-dir` lets git use a repository that another user owns, as is common in CI. Git
+        normally refuses, because a repository's settings can make it run a program. For our
+        commands the only such setting is `core.fsmonitor`, so we turn it off.
         """
         command = ["git", "-c", "core.fsmonitor=", f"--work-tree={self._top}"]
         if self._is_checkout:

@@ -25,12 +25,12 @@ _MARKS_OF_A_TOOLS_FOLDER = ("pyvenv.cfg", "conda-meta/history", "CACHEDIR.TAG", 
 class LeftOut(NamedTuple):
     """A file or folder that is left out of the zip, and the reason."""
 
-    name: str  # the path of the file or of an enclosing folder, as written in `exclude`
+    name: str  # the path of the file or folder, relative to the zip's root
     why: str
 
 
 class Files:
-    """The files below `root` that go into a zip. `unwanted` names further paths that stay out."""
+    """The files below `root` that go into a zip. Paths in `unwanted` are left out."""
 
     def __init__(self, root: Path, exclude: Sequence[str] = (), unwanted: Collection[Path] = ()):
         self.root = root
@@ -82,8 +82,8 @@ class Files:
     def _why_left_out(self, path: Path) -> str | None:
         """Return why the path is left out of the zip, or None if it goes in.
 
-        An excluded folder is still entered if a `!` pattern names something inside it. The folder's
-        other files stay out.
+        An excluded folder gives None if a `!` pattern names a path inside it, so that `walk` can
+        reach that path. The folder's other files stay out.
         """
         for name in self._brought_back:
             if name.startswith(f"{self._name(path)}/"):
@@ -103,7 +103,7 @@ class Files:
         pattern = self._last_pattern_for(self._name(path), is_folder)
         if pattern and pattern.include:
             return BY_EXCLUDE
-        if pattern:  # a pattern that starts with `!` brings the path back in
+        if pattern:  # a pattern that starts with `!` puts the path into the zip
             if is_folder:
                 self._git.stop_ignoring(target)
             return None
@@ -120,9 +120,9 @@ class Files:
             if not pattern.regex:
                 continue
             for match in pattern.regex.finditer(spelling):
-                # pathspec also matches everything below a matched folder, so `!docs/` would bring
-                # back `docs/.env`. Accept only a match of this path itself. When pathspec matches a
-                # folder, it captures the folder's trailing slash in a group.
+                # Accept only a match of this path itself, not of a folder above it. Otherwise the
+                # pattern `!docs/` would put `docs/.env` into the zip. `lastgroup` is set when
+                # pathspec has matched a folder's trailing slash.
                 matches_a_folder = bool(match.lastgroup)
                 ends_with_own_slash = is_folder and match.end() == len(spelling)
                 if matches_a_folder == ends_with_own_slash:

@@ -1,6 +1,7 @@
 """Follows a handler's imports through the user's files, to find what would fail on Lambda.
 
-`ConsumerFunction` and `dev` both use this check. It reads the user's code and never runs it.
+The `ConsumerFunction` construct and the `dev` command both run this check. It reads the user's code
+and never runs it.
 """
 
 import ast
@@ -25,7 +26,7 @@ class Surroundings(NamedTuple):
     is_in_our_layer: Callable[[str], object]
     has_other_layers: bool = False  # another layer could supply any module
     has_pythonpath: bool = False
-    called_module: str = ""  # the module that Lambda calls, which may be a wrapper of the handler
+    called_module: str = ""  # the module that Lambda calls: the handler's, or one that wraps it
 
 
 class Problem(NamedTuple):
@@ -68,7 +69,7 @@ class _Check:
         self._path_is_changed = around.has_pythonpath
         self._uses_boto3 = False
         self._files_read: dict[Path, When] = {}
-        self._missing: list[tuple[str, Path | None]] = []  # each module with its importer
+        self._missing: list[tuple[str, Path | None]] = []  # (module, the file that imports it)
 
     def follow(self, statement: _Import) -> None:
         top_level_name = statement.steps[0]
@@ -82,7 +83,7 @@ class _Check:
             self._follow_through_the_zip(statement)
 
     def _is_supplied(self, name: str) -> bool:
-        """Whether Lambda's runtime or our layer has the module."""
+        """Whether the module comes with Lambda's runtime or with this project's Lambda layer."""
         in_the_runtime = name in lambda_python.modules(self._zip.python)
         return in_the_runtime or bool(self._around.is_in_our_layer(name))
 
@@ -103,11 +104,11 @@ class _Check:
                 if path.suffix == ".py":
                     self._read(path, module, statement.when)
                 if path.name != "__init__.py":
-                    return  # the remaining names are attributes of this module
+                    return  # not a package, so any further names are attributes, not modules
             package = path
 
     def _is_empty_folder(self, path: Path, module: str, statement: _Import) -> bool:
-        """Whether the import ends at a folder that puts no file into the zip.
+        """Whether the import names a folder that has no files in the zip.
 
         An example is a deleted package of which only `__pycache__` remains.
         """
@@ -129,14 +130,14 @@ class _Check:
         try:
             return parse(package, self._zip.python).may_define(name)
         except (SyntaxError, ValueError):
-            return True  # `_read` has reported the error
+            return True  # don't add a second problem; `_read` has reported this error
 
     def _note_left_out(self, module: str, left_out: LeftOut, statement: _Import) -> None:
         text = self._left_out_text(module, left_out, statement.importer)
         if left_out.why == BY_GIT:
-            # Generated modules are often ignored by git, although the function needs them. So even
-            # an import inside a function counts as certain. Otherwise it would fail only when an
-            # event arrives.
+            # A module that git ignores is often generated code that the handler needs. So mark the
+            # problem as certain even if the import is inside a function, where it would fail only
+            # once an event arrives.
             self.other_problems.append(Problem(text, statement.when is not When.MAYBE))
         elif statement.when is When.AT_START:
             self.other_problems.append(Problem(text, not self._around.has_other_layers))
@@ -145,8 +146,9 @@ class _Check:
         """Report any project file that is hidden by an installed module of the same name."""
         if not (self._zip.packages and self._zip.is_installed(path)):
             return
-        # If the installed module is a package, the project's submodules can still be imported,
-        # because the zip merges the two folders.
+        # Choose the module names to look for in the project. An installed file `a.py` hides the
+        # project's `a` and `a.b`. An installed folder `a/` hides only `a`, because the zip merges
+        # it with the project's folder `a/`.
         is_folder = path.name == "__init__.py"
         names = [module] if is_folder else statement.steps[statement.steps.index(module) :]
         for hidden in filter(None, map(self._zip.find_in_project, names)):
@@ -191,8 +193,8 @@ class _Check:
         self.other_problems.append(Problem(text, is_called and not self._around.has_other_layers))
 
     def _note_unreadable(self, file: Path, error: Exception, when: When) -> None:
-        # If the Python that runs this check is older than the function's, the syntax may be valid
-        # on Lambda.
+        # A syntax error is certain only if the local Python is at least as new as the Lambda
+        # function's. An older Python may reject syntax that is valid on Lambda.
         is_certain = when is When.AT_START and sys.version_info >= self._zip.python
         major, minor = min(sys.version_info[:2], self._zip.python)
         text = (
@@ -244,7 +246,7 @@ class _Check:
         return None
 
     def name_clashes(self) -> Iterator[Problem]:
-        """Yield a problem for each module at the zip's root that clashes with one of Lambda's."""
+        """Yield a problem for each module in the zip that clashes with one that Lambda supplies."""
         zip = self._zip
         handler = self._handler.module.partition(".")[0]
         if handler in lambda_python.LOADED_FIRST.split():
@@ -257,8 +259,8 @@ class _Check:
             is_vendored = path.name == "__init__.py" and name not in sys.stdlib_module_names
             if zip.is_users_code(path) and not is_vendored:
                 text = (
-                    f"{_shown(path)} would hide the module {name}, which `once` or boto3 needs. "
-                    "Rename your file, or move it into a package."
+                    f"{_shown(path)} would hide the module {name}, which boto3 or "
+                    "votinova_receiver needs. Rename your file, or move it into a package."
                 )
                 yield Problem(text, self._uses_boto3)
         if zip.has_module("boto3") != zip.has_module("botocore"):
@@ -285,9 +287,9 @@ class _Check:
         name = module.partition(".")[0]
         if name in lambda_python.IN_THE_LAYER:
             return (
-                "The consumer API's layer has that module. To get the layer, subscribe the "
-                "function. If a subscription feeds the function indirectly, pass the function to "
-                "that subscription's add_consumer_api."
+                "That module is in this project's Lambda layer. To get the layer, subscribe the "
+                "function. If the function gets its events indirectly, as from a queue, pass the "
+                "function to that subscription's add_consumer_api."
             )
         if name in sys.stdlib_module_names:
             return "Python {}.{} doesn't have that module.".format(*self._zip.python)

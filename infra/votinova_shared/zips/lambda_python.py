@@ -1,12 +1,15 @@
-"""Lists the modules that a function has without its zip. Tests check the lists against Lambda."""
+"""Lists the modules that a Lambda function can import without having them in its zip.
+
+Tests check the lists against Lambda's runtime.
+"""
 
 import functools
 import sys
 
 LARGEST_CODE = 262_144_000  # Lambda's limit for a function and its layers, in unzipped bytes
 IN_THE_LAYER = ("votinova_receiver", "aws_lambda_powertools", "typing_extensions")
-# Maps each part of Powertools that needs an optional module to that module. The layer has none of
-# these optional modules.
+# Maps a Powertools module to the optional dependency that it imports. This project's Lambda layer
+# includes Powertools, but none of these dependencies.
 EXTRAS = {
     f"aws_lambda_powertools.{part}": module
     for part, module in {
@@ -39,8 +42,9 @@ TRACER_NAMES = {
 }
 _IN_THE_RUNTIME = """awslambdaric boto3 botocore dateutil jmespath pip s3transfer simplejson six
     snapshot_restore_py tzdata urllib3"""
-# The function's Python version may differ from the version that runs this code. `_UNTIL` lists
-# modules by the last version that has them, and `_SINCE_3_14` lists the modules added in 3.14.
+# The standard library differs between Python versions, and Lambda's version may not be the local
+# one. `_UNTIL` lists removed modules under the last version that has them. `_SINCE_3_14` lists the
+# modules added in 3.14.
 _UNTIL = {
     (3, 11): "asynchat asyncore distutils imp pkg_resources setuptools smtpd",
     (3, 12): """aifc audioop cgi cgitb chunk crypt imghdr lib2to3 mailcap nis nntplib ossaudiodev
@@ -53,8 +57,8 @@ _SINCE_3_14 = {"annotationlib", "compression"}
 LOADED_FIRST = """abc atexit builtins codecs collections contextlib copyreg decimal encodings enum
     functools importlib io itertools json keyword linecache logging math numbers operator os re
     reprlib site stat string sys textwrap threading time traceback types warnings weakref"""
-# `once` and boto3 import these modules later, and would fail if a user's file with the same name
-# were imported instead.
+# boto3 and our `once` decorator import these modules when the zip is already on `sys.path`. A
+# user's file such as `queue.py` would be imported in place of the real module, and break them.
 _LOADED_LATER = """array base64 binascii bisect boto3 botocore calendar concurrent contextvars copy
     dataclasses datetime dateutil dis email getpass gzip hashlib heapq hmac html http inspect
     ipaddress msvcrt multiprocessing opcode pathlib pickle platform pyexpat queue quopri random
@@ -77,6 +81,6 @@ def modules(python: Version) -> set[str]:
 
 
 def loaded_later(python: Version) -> list[str]:
-    """Return the modules that `once` and boto3 import, which a user's file must not hide."""
+    """Return the modules that boto3 and our own code need, so a user's file mustn't hide them."""
     of_this_version = ["glob", "token"] if python >= (3, 13) else ["ast"]
     return _LOADED_LATER.split() + of_this_version

@@ -1,4 +1,7 @@
-"""Finds a handler's code, so that `ConsumerFunction` and `dev --handler` use the same root."""
+"""Finds a handler's code, and chooses the folder that becomes the root of its zip.
+
+The `ConsumerFunction` construct and the `dev` command share this module, so that they agree.
+"""
 
 import os
 import re
@@ -59,7 +62,10 @@ class Location(NamedTuple):
         return path.parent if path.parent.is_dir() else base
 
     def folders_up_to_the_project(self) -> list[Path]:
-        """Return the handler's folder and its parents, up to the first that contains `start`."""
+        """Return the handler's folder and its parents, innermost first.
+
+        The list ends at the first folder that contains the working directory, `self.start`.
+        """
         folders = []
         for folder in (self.folder, *self.folder.parents):
             folders.append(folder)
@@ -77,8 +83,8 @@ class Location(NamedTuple):
             python_path = os.getenv("PYTHONPATH", "").split(os.pathsep)
             folders = (self.start / entry for entry in ("", *python_path))
             return next((folder for folder in folders if _holds(folder, top_module)), self.start)
-        # A handler inside a package may be zipped with or without the package's folder. The folder
-        # is needed only if the handler imports the package by name, or has a relative import.
+        # If the handler imports its own package, by name or with a relative import, the root must
+        # be the folder above that package. Otherwise the root is the handler's own folder.
         above = self.package_top(self.file)
         source = self.file.read_text(errors="replace")
         package = re.escape(self.file.relative_to(above).parts[0])
@@ -93,8 +99,8 @@ class Location(NamedTuple):
 
     def package_top(self, file: Path) -> Path:
         """Return the folder that contains the outermost package around the file."""
-        # A relative import shows that the folders which it reaches are packages, even if they have
-        # no __init__.py. So start above those folders.
+        # Go up one folder for each dot in the file's relative imports. Those folders must be
+        # packages, even if they have no __init__.py.
         top = file.parents[_dots(file)]
         while (top / "__init__.py").is_file():
             top = top.parent

@@ -17,7 +17,7 @@ _IMPORT_SETTINGS = re.compile(
 )
 # A module that uses any of these can define names that don't appear in its source.
 _DEFINES_NAMES_AT_RUN_TIME = {"exec", "globals", "sys.modules", "enum.global_enum"}
-# Skipped for speed: these are most of the nodes, and hold no names.
+# Syntax nodes that are skipped for speed. They are very common, and never contain a name.
 _LEAVES = ast.Constant | ast.expr_context
 _IMPORTS = ast.Import | ast.ImportFrom
 _FUNCTIONS = ast.FunctionDef | ast.AsyncFunctionDef | ast.Lambda
@@ -105,7 +105,7 @@ class Source:
         return node.level == 1 and not node.module and not is_renamed
 
     def _bindings(self) -> Iterator[tuple[str, str]]:
-        """Yield each name that an absolute import binds, with the full name of what is imported."""
+        """Yield a (local name, full name) pair for each absolute import, as ("np", "numpy")."""
         for node, _ in self.imports:
             for alias in node.names:
                 if isinstance(node, ast.Import):
@@ -129,7 +129,7 @@ _parsed = lru_cache(maxsize=1000)(Source)  # cached, because Lambda functions of
 
 
 def _nodes_with_their_time(tree: ast.Module) -> list[tuple[ast.AST, When]]:
-    """Return the tree's nodes in source order, each with when it runs.
+    """Return the tree's nodes in source order, each with a `When` that says when it runs.
 
     This avoids recursion, because generated code can nest very deeply.
     """

@@ -40,7 +40,8 @@ def entry(row: Row, endpoint: str) -> Entry:
 def entry_for(subscription: str, row: Row, endpoint: str, replay_id: str | None) -> Entry:
     """Build an event that only one subscription's rule matches.
 
-    With a `replay_id`, the consumer does the work again even if it has done it before.
+    A `replay_id` changes the event's idempotency key, so the consumer handles the delivery again
+    even if it has handled it before.
     """
     source = REPLAY_SOURCE_PREFIX + subscription
     return Entry(source, row.event_type, _detail(row, endpoint, replay_id))
@@ -66,8 +67,8 @@ def subscription_pattern(
 ) -> dict[str, Any]:
     """Build the event pattern of a subscription's rule.
 
-    It matches the chosen event types, whether published to all or replayed to this subscription
-    alone.
+    The pattern matches the types in `events`, from two sources: normal deliveries, and replays
+    addressed to this subscription.
     """
     pattern = _pattern(endpoint, [SOURCE, REPLAY_SOURCE_PREFIX + name])
     if "*" not in events:
@@ -82,7 +83,7 @@ def subscription_pattern(
 def selectors_of(pattern: Mapping[str, Any]) -> list[str]:
     """Return the event types that a pattern matches, such as `session.ended` or `session.*`.
 
-    A matcher that is neither a string nor a prefix is returned as JSON.
+    Any other kind of condition on `detail-type`, such as `anything-but`, is returned as JSON.
     """
     return [_selector(matcher) for matcher in pattern.get("detail-type", ["*"])]
 
@@ -97,7 +98,7 @@ def _selector(matcher: Any) -> str:
 
 
 def everything_pattern(endpoint: str) -> dict[str, Any]:
-    """Build a pattern that matches every event of an endpoint, including replays and probes."""
+    """Build a pattern that matches all of an endpoint's events, even replays and health checks."""
     return _pattern(endpoint, [SOURCE, {"prefix": f"{SOURCE}."}])
 
 
@@ -106,10 +107,10 @@ def _pattern(endpoint: str, sources: list[Any]) -> dict[str, Any]:
 
 
 def idempotency_key(endpoint: str, delivery_id: str, replay_id: str | None) -> str:
-    """Return the key that all duplicates of an event share.
+    """Return the key by which a consumer recognises duplicates of an event.
 
-    Consumers have stored these keys, so the formula must never change, not even its double JSON
-    encoding.
+    Never change the formula, not even its double JSON encoding. New keys would no longer match the
+    keys that consumers have stored.
     """
     text = json.dumps(json.dumps([endpoint, delivery_id, replay_id]))
     return hashlib.sha256(text.encode()).hexdigest()

@@ -1,9 +1,10 @@
 """Checks whether an EventBridge pattern is valid, and which events it matches.
 
-The rules are those of event-ruler, EventBridge's open-source engine. CDK synthesis uses this module
-to reject a bad pattern before a deploy. The command line uses it to check that a rule will match an
-event, because the bus drops an unmatched event and still reports success. Asking TestEventPattern
-would cost one call for each event.
+The logic follows event-ruler, EventBridge's open-source engine. It runs locally, because AWS's
+TestEventPattern would cost one call for each event.
+
+The construct uses this module to reject a bad pattern before a deploy. The command line uses it
+before sending an event, because PutEvents reports success even if no rule matches.
 """
 
 import glob
@@ -21,8 +22,8 @@ from ..errors import BadPattern
 from ..protocol.contract import nearest
 
 Test = Callable[[Any], bool]
-# A slot says which list elements contain a value. For each list around the value, it holds the
-# list's path, the list's id() and the element's position.
+# A Slot locates a value inside an event's JSON lists. It has one tuple for each list that encloses
+# the value: (the list's dotted path, the list's id(), the index in that list).
 Slot = frozenset[tuple[str, int, int]]
 Leaves = Mapping[str, list[tuple[Any, Slot]]]  # an event's scalar values, by their dotted paths
 
@@ -82,24 +83,24 @@ def _leaves(value: Any, path: str, slot: Slot) -> Iterator[tuple[str, Any, Slot]
 def _passes(tests: dict[str, Test], leaves: Leaves) -> bool:
     """Return whether an event's values pass all the tests.
 
-    Fields inside the same list must pass within the same element of that list.
+    If a pattern tests two fields of the objects in a JSON list, one object must pass both tests.
 
-    EventBridge goes through the fields in order of name, which matters for `"exists": false`. If an
-    earlier field has selected a list element, the field only has to be absent from that element.
-    Otherwise the field must be absent from the whole list.
+    As in EventBridge, fields are tested in order of name. The order matters for `"exists": false`.
+    If an earlier field has matched one object of a list, the field must be absent from that object.
+    Otherwise it must be absent from every object of the list.
     """
-    # Each candidate is a choice of list elements in which all the fields so far have passed.
+    # A candidate picks one element from each JSON list, such that all tests so far have passed.
     candidates: set[Slot] = {frozenset()}
     for path, test in sorted(tests.items()):
-        # Forget the lists that don't contain this field. The fields are sorted, so those lists
-        # contain no later field either.
+        # Drop from each candidate the JSON lists that don't enclose `path`. The paths are sorted,
+        # so no later test looks inside those lists.
         candidates = {_lists_around(path, candidate) for candidate in candidates}
         candidates = _candidates_that_pass(candidates, test, leaves[path])
     return bool(candidates)
 
 
 def _lists_around(path: str, slot: Slot) -> Slot:
-    """Return the part of a slot that is about the lists which contain the field at `path`."""
+    """Keep only the slot's entries for the JSON lists that enclose the field at `path`."""
     return frozenset(
         (list_path, list_id, position)
         for list_path, list_id, position in slot
@@ -110,7 +111,10 @@ def _lists_around(path: str, slot: Slot) -> Slot:
 def _candidates_that_pass(
     candidates: set[Slot], test: Test, values: list[tuple[Any, Slot]]
 ) -> set[Slot]:
-    """Keep the candidates in which one field passes its test, and add that field's elements."""
+    """Apply one field's test to each candidate (a choice of one element from each JSON list).
+
+    Return the candidates that pass, extended with the list positions of the value that passed.
+    """
     passing_slots = [slot for value, slot in values if test(value)]
     remaining: set[Slot] = set()
     for candidate in candidates:
@@ -121,7 +125,7 @@ def _candidates_that_pass(
 
 
 def _agree(one: Slot, other: Slot) -> bool:
-    """Return whether two slots choose the same element in every list that they share."""
+    """Return whether two values are in the same element of every JSON list that holds both."""
     both = one | other
     return len({list_id for _, list_id, _ in both}) == len(both)
 
@@ -129,9 +133,10 @@ def _agree(one: Slot, other: Slot) -> bool:
 def _add_fields(
     alternatives: list[dict[str, Test]], fields: object, path: str, where: str, in_or: bool
 ) -> list[dict[str, Test]]:
-    """Return the alternatives, each extended with the tests of one level of a pattern.
+    """Parse one JSON object of a pattern, `fields`, and add its tests to every alternative.
 
-    `path` is the level's dotted path in the event. `where` names the level in error messages.
+    An alternative is one combination of `$or` branches. `path` is the object's dotted path in the
+    event. `where` names the object in error messages.
     """
     if not isinstance(fields, Mapping) or not fields:
         raise _must(where, 'be a pattern, such as {"session_id": ["abc"]}')

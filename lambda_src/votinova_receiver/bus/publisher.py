@@ -91,8 +91,8 @@ class Attempt(NamedTuple):
     """The result of one attempt to publish a ledger row."""
 
     row: Row
-    # The row's state after the attempt. If it is pending although `delay_ms` is set, the bus
-    # accepted the event but the ledger couldn't be updated.
+    # The row's state after the attempt. It stays pending if the bus accepted the event but the
+    # ledger write then failed.
     state: State
     error: str | None
     delay_ms: int | None  # time from arrival to publication; None if publishing failed

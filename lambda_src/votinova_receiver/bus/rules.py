@@ -1,4 +1,4 @@
-"""Finds a receiver's subscriptions among its bus's rules, and says which rows each matches."""
+"""Finds the EventBridge rules that are subscriptions, and says which ledger rows each matches."""
 
 import json
 from collections.abc import Iterable, Iterator
@@ -21,7 +21,7 @@ _SAME_FOR_A_TYPE = {"source", "detail-type", "metadata", "endpoint"}
 
 
 class Origin(NamedTuple):
-    """Where an event comes from, in the fields that a pattern can match."""
+    """The endpoint name, AWS account and region that a receiver's events carry."""
 
     endpoint: str
     account: str
@@ -36,8 +36,8 @@ class Rule:
     rule: str  # the EventBridge rule's name
     enabled: bool
     pattern: dict[str, Any]
-    from_cdk: bool  # whether `subscribe` made it; if so, expect a dead-letter queue and an alarm
-    connection: str  # the name of an HTTPS target's connection, if the rule's description gives it
+    from_cdk: bool  # whether our construct made the rule, with a dead-letter queue and an alarm
+    connection: str  # the EventBridge connection of an HTTPS target, read from the description
     origin: Origin
 
     @cached_property
@@ -94,7 +94,7 @@ def _parsed(pattern: str) -> Pattern:
     return parse(json.loads(pattern))
 
 
-# The cache holds a whole batch, so that each row is parsed once and not once for each rule.
+# The cache is larger than a batch of rows, so a row is parsed once however many rules test it.
 @lru_cache(maxsize=2 * BATCH_ROWS)
 def _leaves_of_row(row: Row, origin: Origin) -> Leaves:
     return _leaves_of_entry(entry(row, origin.endpoint), origin)
@@ -110,8 +110,8 @@ def _leaves_of_entry(sent: Entry, origin: Origin) -> Leaves:
 def batches_by_time(rows: Iterable[Row]) -> Iterator[list[Row]]:
     """Split rows, given in time order, into batches of about BATCH_ROWS.
 
-    Rows of the same millisecond stay in one batch, because reading resumes from a time and so can't
-    resume between them.
+    Rows with the same `entered_at` stay in one batch. A caller that stops after a batch resumes
+    from the next millisecond, and would skip any such rows that were left over.
     """
     batch: list[Row] = []
     for row in rows:
@@ -147,6 +147,6 @@ def subscriptions_among(rules: "Iterable[RuleTypeDef]", origin: Origin) -> Itera
 
 
 def _admits(pattern: dict[str, Any], endpoint: str) -> bool:
-    """Return whether a pattern allows this endpoint. A pattern that names none allows all."""
+    """Return whether a pattern matches this endpoint, or has no condition on the endpoint."""
     wanted = pattern.get("detail", {}).get("metadata", {}).get("endpoint", [endpoint])
     return matches({"endpoint": wanted}, {"endpoint": endpoint})

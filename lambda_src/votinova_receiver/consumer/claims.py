@@ -1,4 +1,4 @@
-"""Every change that `once` makes to a record: claiming it, finishing it and failing it.
+"""The writes with which the `once` decorator marks work as started, finished or failed.
 
 A claim marks a record as being worked on by one invocation. Each change is computed from the record
 as it was last seen, and stored only if the record hasn't changed since. The first try assumes that
@@ -21,14 +21,14 @@ class Claim:
     attempt: Record  # what this invocation would write, if the record were new
     now: float
     check: Callable[[Record], None]  # raises if the record belongs to another handler
-    former: Sequence[Record | None] = ()  # what earlier releases stored under other names
+    former: Sequence[Record | None] = ()  # records that earlier releases stored under other ids
     stored: Record | None = None  # the record as it was last seen
 
     def take(self) -> Record:
-        """Claim the record and return it.
+        """Mark the record as in progress in this invocation, and return it.
 
-        If the work is already done, return the record without claiming it. If another invocation
-        holds the claim, raise `InProgress`.
+        If the work is already done, return the finished record. If another invocation is working on
+        it, raise `InProgress`.
         """
 
         def begin(found: Record) -> Record:
@@ -53,9 +53,9 @@ class Claim:
             # If an earlier attempt failed, keep its count, error and time.
             if is_open and (found.attempts or found.deadline):
                 new = replace(new, attempts=found.attempts or 1, error=found.error, at=found.at)
-            # If the session has never run, count its first run as this redo too. Otherwise the
-            # function would run twice: once when the last awaited event arrives, and again for the
-            # redo.
+            # If the function has never run for this session, let its first run also satisfy this
+            # `replay --redo` request. Otherwise it would run twice: when the session's last event
+            # arrives, and again for the request.
             if note == WAITING and not found.finished:
                 new = replace(new, redone=_with(found.redone, request))
             return new
@@ -84,8 +84,8 @@ class Claim:
             first = found.finished_at if found.finished else at
             done = replace(found, finished=True, finished_at=first, left_open=left_open)
             done = replace(done, redone=_with(found.redone, request))
-            # The work counts as done even if this claim has timed out. But if a different redo has
-            # begun since, leave that redo's claim in place.
+            # If another invocation has since started a different `replay --redo` request, keep the
+            # fields that show that request as in progress.
             if found.redo != request:
                 return done
             return replace(done, redo="", deadline=0, at=at, error="", note="")
@@ -93,7 +93,7 @@ class Claim:
         self._change(close)
 
     def fail(self, error: BaseException, at: int) -> None:
-        """Record the error and release the claim, unless another invocation has taken it over."""
+        """Record the error and unlock the record, unless another invocation has taken it over."""
 
         def give_up(found: Record) -> Record:
             if found.holder != self.attempt.holder:
@@ -103,7 +103,7 @@ class Claim:
         self._change(give_up)
 
     def _renewed(self, found: Record) -> Record:
-        """Return the record with no expiry, and with the latest expiry of each stored event."""
+        """Return the record set never to expire, with the expiry times in `kept` updated."""
         kept = {kind: max(at, found.kept.get(kind, 0)) for kind, at in self.attempt.kept.items()}
         return replace(found, expires_at=NEVER, kept=kept)
 

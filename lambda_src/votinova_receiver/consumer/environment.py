@@ -9,13 +9,13 @@ RETENTION_VARIABLE = "VOTINOVA_RETENTION_DAYS"  # sets how long a session's even
 # The names of all the function's subscriptions, separated by commas. It is set only if the function
 # has its own table.
 SUBSCRIPTIONS_VARIABLE = "VOTINOVA_SUBSCRIPTIONS"
-# The name of the function's own table. It also identifies the Lambda function, even if the function
-# is later moved.
+# The name of the table that `subscribe` made for the function. It also serves as the function's
+# identity, because it stays the same if the function is moved.
 OWN_TABLE_VARIABLE = "VOTINOVA_CONSUMER"
 # The ARNs, separated by commas, of the queues whose event source mappings have
 # ReportBatchItemFailures.
 REPORTING_VARIABLE = "VOTINOVA_REPORTING_QUEUES"
-HANDLER_VARIABLE = "VOTINOVA_HANDLER"  # the entry point's name, set by CDK or by the user
+HANDLER_VARIABLE = "VOTINOVA_HANDLER"  # the handler that Lambda calls; set by CDK or by the user
 # Lambda puts the handler's name in `_HANDLER`. A monitoring layer puts its own wrapper there, and
 # keeps the name of the user's handler in one of the other variables.
 _LAMBDAS_HANDLER_VARIABLES = (
@@ -35,7 +35,7 @@ class Variables(NamedTuple):
     subscription: str = ""
     subscriptions: str = ""
     function: str = ""  # the Lambda's name
-    handlers: tuple[str, ...] = ()  # every name given for the entry point, the most trusted first
+    handlers: tuple[str, ...] = ()  # possible names of the Lambda's handler, most reliable first
 
     @classmethod
     def read(cls, environ: Mapping[str, str]) -> Self:

@@ -57,7 +57,7 @@ class Event:
     def age(self) -> timedelta:
         """The time since the event was signed or received, whichever was earlier.
 
-        What the event reports may have happened before that.
+        The thing that the event reports, such as a session's end, may have happened earlier still.
         """
         signed_at = datetime.fromtimestamp(self.timestamp, UTC)
         return datetime.now(UTC) - min(signed_at, self.received_at)
@@ -141,14 +141,14 @@ def _moment(text: str) -> datetime:
 
 @dataclass(frozen=True)
 class Session:
-    """A Votinova session for which every awaited type of event has arrived."""
+    """A Votinova session for which all the event types that the handler waits for have arrived."""
 
     id: str
     """Votinova's `session_id`."""
     endpoint: str
     """The name of the receiver that published its events."""
     events: Mapping[str, Event]
-    """For each awaited type, the first event that arrived. A retry gets the same events."""
+    """The first event that arrived of each type waited for. A retry gets the same events."""
     replay_id: str | None = None
     """Set when `replay --redo` asks for the work to be done again."""
 

@@ -39,8 +39,8 @@ class Guard:
     def title(self) -> str | None:
         """The subscription name to show in the log.
 
-        An event doesn't say which subscription delivered it, so the default lists all the
-        function's subscriptions.
+        An event doesn't say which subscription delivered it. So unless the user passed
+        `subscription=`, show the names of all the Lambda function's subscriptions.
         """
         variables = Variables.read(os.environ)
         return (
@@ -51,8 +51,8 @@ class Guard:
         """Connect to the table during Lambda's init phase, when the function has a whole CPU."""
         try:
             self._table.connect()
-        # No table is configured. The user's module may also be loaded by a Lambda function that
-        # never calls this handler.
+        # VotinovaError means that no table is configured. Ignore it, because a Lambda function that
+        # never calls this handler may import the same module.
         except VotinovaError:
             pass
         except Exception as error:
@@ -72,8 +72,9 @@ class Guard:
         if not too_old:
             return run(claim, call, [event], lambda: self.function(event, call.context))
         record = claim.leave_note(records.TOO_OLD)
-        # The event is too old to run. If this handler is a step whose earlier attempt failed, no
-        # retry will finish its work now, so its callers must not be recorded as fully done.
+        # The event is too old to run, so no retry will finish work that an earlier attempt left
+        # undone. If there is such work, tell the handlers that called this one not to record all
+        # their work as done.
         is_finished = record.has_finished(claim.attempt.redo)
         is_undone = record.left_open if is_finished else record.attempts > 0
         if is_undone:
@@ -83,22 +84,24 @@ class Guard:
     def locate(self, call: Call) -> Place:
         """Return where this call's record is stored.
 
-        This also records in the table which handler is the entry point, the one that Lambda calls.
+        As a side effect, store in the table which handler Lambda calls.
         """
         options = self.options
         variables = Variables.read(os.environ)
         noted = OwnHandler()
         if sandbox.active:
-            # A sandbox has one store for all tables, so put the table's name in the record's name.
+            # In tests and local runs, one in-memory store replaces all tables. Put the table's name
+            # in the record's id, to keep the tables' records apart.
             table = options.table or getattr(call.context, "function_name", "")
             return Place(f"{table}/{options.subscription or ''}{options.suffix}")
-        own = steps.own_guard(variables)  # the entry point's guard; None for a plain function
+        own = steps.own_guard(variables)  # the guard of the handler that Lambda calls, or None
         is_own = own is self and not call.callers and not isinstance(call.source, Event)
         if options.uses_own_table(variables):
             if not call.callers and own in (None, self):
                 self._note_handler(variables, is_own)
-            # Each guard caches the item `@own`, which describes the entry point. The entry point's
-            # guard has just updated its cache, so a step reads that cache and not its own.
+            # Each guard caches the table's description of the handler that Lambda calls. Prefer the
+            # cache of that handler's guard (`own`), because only that guard updates the
+            # description.
             reader = own if own and own.options.uses_own_table(variables) else self
             noted = reader._table.own_handler()
         received_at = millis(call.event.received_at.timestamp())
@@ -115,7 +118,7 @@ class Guard:
             self._table.amend(lambda noted: noted.with_plain_function(name, now))
 
     def claim(self, place: Place, subject: str, call: Call) -> Claim:
-        """Prepare a claim on the record of `subject`, which is a delivery id or a session."""
+        """Return a `Claim`, which can lock and update the record of a delivery or session."""
         now = time.time()
         context = call.context
         left = context.get_remaining_time_in_millis() if context else LONGEST_TIMEOUT_MS
@@ -131,9 +134,10 @@ class Guard:
         )
         key = (sandbox.active, self.options.table, attempt.id)
         first, source = call.memory().setdefault(key, (self, call.source))
-        # If another handler has used this record in this invocation, the two handlers share a name,
-        # and this handler would wrongly skip its work. There is one exception: code may decorate
-        # the same function again for each record of a batch, and the batch may contain a duplicate.
+        # `first` is the first handler to use this record in this invocation. If it is another
+        # handler, the two share a name, and this one would wrongly skip its work. But allow the
+        # same function decorated anew for each message of a batch, since a batch can hold
+        # duplicates.
         is_same_function = first.function.name == self.function.name
         if first is not self and (not is_same_function or source == call.source):
             self._refuse_to_share(first, place)
@@ -146,7 +150,9 @@ class Guard:
         Otherwise this handler would mistake the record for its own, and skip its work.
         """
         is_foreign = place.owner and found.owner not in ("", place.owner)
-        # In a function's own table, another owner only means that the table was restored.
+        # `owner` identifies the Lambda function that wrote the record. A different owner is a
+        # conflict only in a table that the user chose (role GUEST). In the table from `subscribe`,
+        # it only means that the table was restored.
         if is_foreign and GUEST in (place.role, found.role):
             raise VotinovaError(
                 f"Another Lambda ({found.owner}) has taken this event in the same table, under the "
@@ -154,10 +160,10 @@ class Guard:
                 '@once(subscription="Second"). If this Lambda replaces the other one, pass the '
                 f"name that the other one used: {place.name!r}."
             )
-        # `self.claim` detects two handlers that share a name, but only within one invocation. It
-        # can miss them if (1) they share a session, which spans invocations, (2) the call has no
-        # context, or (3) a step wrote its record where the receipt belongs. In those cases, check
-        # which function wrote the record.
+        # `self.claim` detects two handlers that share a name, but only within one invocation. So
+        # also check which function wrote the record if (1) it is a session's record, which several
+        # invocations use, (2) the call has no Lambda context, or (3) Lambda called this handler,
+        # but the record came from a handler that Lambda didn't call.
         may_be_missed = (
             self.options.after
             or call.context is None
@@ -195,7 +201,7 @@ class Guard:
 
 
 def run(claim: Claim, call: Call, events: Iterable[Event], work: Callable[[], None]) -> LogOutcome:
-    """Claim the record, do the work, and record the result. Skip work that is already done."""
+    """Lock the record, do the work, and store the result. Skip work that is already done."""
     record = claim.take()
     if record.has_finished(claim.attempt.redo):
         if record.left_open:

@@ -1,4 +1,4 @@
-"""Reads the records that earlier releases of `once` wrote (docs/development.md)."""
+"""Reads the records that earlier releases of the `once` decorator wrote (docs/development.md)."""
 
 from collections.abc import Iterable, Sequence
 
@@ -12,23 +12,23 @@ from .records import DEFAULT_NAME, STEP, OwnHandler, Record, Store, record_id
 def upgraded_at(note: Record) -> int:
     """Return the time until which an earlier release may have written to the table.
 
-    Release 0.4.0 stored `after` as a list. If it is still a list, no later release has run yet, so
-    the time is in the far future.
+    Only release 0.4.0 stored `after` as a list. A list therefore means that 0.4.0 may still be
+    running, so return a time in the far future.
     """
     return LAST_DATE if isinstance(note.own["after"], list) else note.at
 
 
 def role(item: rows.Item) -> str:
-    """Return the role of a record that has no `role` attribute.
+    """Return the role for an old record that has no `role` attribute.
 
-    Release 0.3.0 set `refused` on a record when it turned a second handler away. That handler's
-    work is still not done, so the record counts only as a step's.
+    Release 0.3.0 set `refused` when a second handler tried to use the record and wasn't run. Such a
+    record gets the role STEP, which means that it covers only part of the work.
     """
     return STEP if "refused" in item else ""
 
 
 def left_open(item: rows.Item) -> bool:
-    """Return whether the record has `steps`, where 0.4.0 listed steps that may be unfinished."""
+    """Return whether release 0.4.0 listed possibly unfinished work in the attribute `steps`."""
     return "steps" in item
 
 
@@ -38,17 +38,18 @@ def is_older(own: OwnHandler, name: str, received_at: int) -> bool:
 
 
 def former_names(subscriptions: Sequence[str], function_name: str) -> list[str]:
-    """Return the names under which release 0.1.0 may have stored records.
+    """Return the prefixes that release 0.1.0 may have used for record ids.
 
-    It used the subscription's name or, with an old Powertools, the name of its own inner function.
+    That release used the subscription's name. With an old version of Powertools, it used the name
+    of an inner function of this package instead.
     """
     return [*subscriptions, f"{function_name}.votinova_receiver.consumer._guard.<locals>.act"]
 
 
 def in_force(own: Record | None, former: Iterable[Record | None], now: float) -> Record | None:
-    """Return the most advanced of a handler's record and the records under its former names.
+    """Choose between a handler's record (`own`) and the records under its old names (`former`).
 
-    A finished record comes first, then a claimed one.
+    Prefer a finished record, then one that an invocation is working on.
     """
     # Skip a record under a former name if its `function` is set: it belongs to another handler.
     candidates = [own] if own else []
@@ -59,10 +60,10 @@ def in_force(own: Record | None, former: Iterable[Record | None], now: float) ->
 
 
 def has_redone(store: Store, names: Sequence[str], event: Event, now: float) -> bool:
-    """Return whether a separate record shows that the event's redo is done.
+    """Return whether a separate record shows that this `replay --redo` request is done.
 
-    Releases up to 0.2.0 wrote a separate record for each redo, and so does a user's own code that
-    writes receipts. `names` has the handler's current name first, then its former names.
+    Releases up to 0.2.0 wrote one record for each such request, and so does a user's own code.
+    `names` has the handler's current name first, then its former names.
     """
     redo = event.replay_id or ""
     ids = (record_id(name, event.endpoint, event.delivery_id, redo) for name in names)

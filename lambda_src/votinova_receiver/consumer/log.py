@@ -42,7 +42,7 @@ def log_event(
 
 
 def log_trouble(what: str, error: Exception) -> None:
-    """Log a warning about a failure in `once` itself, and not in the user's function."""
+    """Log a warning about a failure in the `once` decorator, not in the user's function."""
     line = {
         "level": "WARN",
         "message": f"once {what}",

@@ -34,10 +34,10 @@ Function = TypeVar(
 
 
 class Handler(Protocol[Wrapped]):
-    """A Lambda handler that `once` made from a function."""
+    """A Lambda handler that `@once()` made from a function."""
 
     __wrapped__: Wrapped
-    """The undecorated function. Calling it doesn't touch the table of records."""
+    """The undecorated function. Calling it skips the check for duplicates."""
 
     def __call__(self, payload: Any, context: Any = None) -> Any:
         """Handle an EventBridge event, an SQS or SNS batch, or an `Event` from another handler."""
@@ -50,7 +50,7 @@ def once(
     table: str | None = None,
     client: "DynamoDBClient | None" = None,
 ) -> Callable[[Function], Handler[Function]]:
-    """Turn a function of an `Event` into a Lambda handler that acts once on each delivery.
+    """Turn a function of an `Event` into a Lambda handler that runs once for each delivery.
 
     The handler takes events from EventBridge, SQS and SNS, and logs one JSON line for each. The
     function takes `(event)` or `(event, context)`, and can be an `async def`. If the function
@@ -59,10 +59,10 @@ def once(
 
     Args:
         max_age: Drop events that are older than this. Default: no limit.
-        subscription: A name for this function's records. If two decorated functions in one Lambda
-            get the same event, each needs its own name. Default: the name that
-            `subscribe(consumer_api=True)` sets.
-        table: The DynamoDB table for the records. Default: the table that `subscribe` makes.
+        subscription: The name under which this function's finished deliveries are recorded. If two
+            decorated functions in one Lambda get the same event, each needs its own name. Default:
+            the name that `subscribe(consumer_api=True)` sets.
+        table: The DynamoDB table for those records. Default: the table that `subscribe` makes.
         client: A DynamoDB client of your own.
 
     Raises:
@@ -101,8 +101,9 @@ def make_handler(function: Any, guard: Guard, handle: Callable[[Call], LogOutcom
         failed = _run_all(records, guard, handle, context)
         if not failed:
             return None
-        # If every record failed, raise. The queue retries the same messages either way, and raising
-        # also counts in Lambda's Errors metric.
+        # Raise if Lambda wouldn't read a returned list of failures. Also raise if every record
+        # failed: the same messages are retried either way, and raising counts in Lambda's Errors
+        # metric.
         must_raise = len(failed) == len(records) or not _will_lambda_read_failures(handler, records)
         errors = [error for _, error in failed]
         # Log each error that won't be raised, because error trackers only see exceptions that are
@@ -139,7 +140,7 @@ def _run_all(
             outcome = handle(call)
         except KeyboardInterrupt:
             raise
-        except BaseException as error:  # sys.exit() and a cancelled task fail only their record
+        except BaseException as error:  # includes SystemExit and asyncio's CancelledError
             outcome = "failed"
             failure = error
             failed.append((record, error))

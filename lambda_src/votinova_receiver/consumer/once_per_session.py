@@ -1,4 +1,4 @@
-"""Makes a consumer act once on each session, after all the chosen event types have arrived."""
+"""Runs a function once for each session, after all the chosen event types have arrived."""
 
 import json
 import os
@@ -26,9 +26,9 @@ from .user_function import UserFunction
 if TYPE_CHECKING:
     from types_boto3_dynamodb import DynamoDBClient
 
-# A session's events are stored for this many days beyond the retention, so that they outlast their
-# ledger rows. The ledger keeps a row one extra day, DynamoDB deletes expired items some days late,
-# and the bus retries for up to a day.
+# A session's stored events must outlast their ledger rows, so keep them this many days beyond the
+# ledger's retention. The margin covers the ledger's one extra day, DynamoDB's late deletion of
+# expired rows, and a day of EventBridge retries.
 SPARE_DAYS = 7
 # Extend a stored event's expiry at most this often, so that a burst of events doesn't rewrite it.
 RENEW_SECONDS = 3600
@@ -47,10 +47,10 @@ def once_per_session(
     table: str | None = None,
     client: "DynamoDBClient | None" = None,
 ) -> Callable[[Function], Handler[Function]]:
-    """Turn a function of a `Session` into a Lambda handler that acts once on each session.
+    """Turn a function of a `Session` into a Lambda handler that runs once for each session.
 
-    The function runs when an event of each awaited type has arrived, in any order. Other types are
-    ignored. In every other way, this decorator works like `once`.
+    The function runs when an event of each type in `after` has arrived, in any order. Other types
+    are ignored. In every other way, this decorator works like `@once()`.
 
     Args:
         after: The types to wait for, such as `["session.ended", "report.ready"]`.
@@ -91,25 +91,26 @@ def _handle(guard: Guard, call: Call) -> LogOutcome:
     place = guard.locate(call)
     event = call.event
     id = usable_session_id(event.data)
-    # This handler returns whether or not the session has run. So if another handler called it, the
-    # caller's record must not say that all the work is done.
+    # This handler also returns normally while it is still waiting for events. So tell any handler
+    # that called it not to record all the work as done.
     call.leave_callers_open()
     if event.type not in guard.options.after:
         if id:
             _advance(guard, call, place, id)
-        # Write a receipt for the ignored event. Without one, it would look like a lost event.
+        # Record the ignored event as finished. Otherwise it would be reported as a lost event.
         if place.role == RECEIPT:
             guard.claim(place, event.delivery_id, call).finish_without_a_call(IGNORED)
         return "ignored"
     if id:
         return _advance(guard, call, place, id)
-    # The command line doesn't report on a step's records, so raise to make the problem visible.
+    # The event has no session id. The command line reports problems only for the handler that
+    # Lambda calls (role RECEIPT), so any other handler must raise to make the problem visible.
     if place.role != RECEIPT:
         raise VotinovaError(
             "This event has an awaited type but no session_id, so it can't be added to a session."
         )
-    # Record the failure in the receipt and don't raise. No retry could succeed, so raising would
-    # only leave a dead letter that no redrive can clear.
+    # Record the missing session id, and don't raise. No retry could succeed, so raising would only
+    # leave a dead letter that no redrive can clear.
     guard.claim(place, event.delivery_id, call).leave_note(NO_SESSION)
     return "no_session"
 
@@ -117,7 +118,7 @@ def _handle(guard: Guard, call: Call) -> LogOutcome:
 def _advance(guard: Guard, call: Call, place: Place, id: str) -> LogOutcome:
     """Add the event to its session, and run the user's function if the session is complete.
 
-    Only an event of an awaited type can run the function.
+    The function is run only if this event's type is one of those in `after`.
     """
     event = call.event
     after = guard.options.after
@@ -128,8 +129,8 @@ def _advance(guard: Guard, call: Call, place: Place, id: str) -> LogOutcome:
     events = _gather(after, claim, event, id)
     if 0 < len(events) < len(after):
         claim.leave_note(WAITING)
-        # For a redo, read the stored events again. The last awaited event may have arrived
-        # meanwhile and run the session, and then no later event would start the redo.
+        # For a `replay --redo` request, read the stored events again. The missing event may have
+        # arrived just now, and then no later event would come to start the repeated run.
         if request:
             events = _gather(after, claim, event, id)
     if not is_awaited or len(events) < len(after):
@@ -141,8 +142,9 @@ def _advance(guard: Guard, call: Call, place: Place, id: str) -> LogOutcome:
     except InProgress as error:
         match error.args:
             case [Record(id=claim.attempt.id, redo=claim.attempt.redo, trigger=other)]:
-                # If another event of the session started the running attempt, this event needs no
-                # retry. Should that attempt fail, Lambda retries the other event.
+                # Another invocation is already running the function for this session. If it was
+                # invoked for a different delivery, this one needs no retry: should that invocation
+                # fail, Lambda retries it.
                 if other != event.delivery_id:
                     return "waiting"
         raise
@@ -151,13 +153,13 @@ def _advance(guard: Guard, call: Call, place: Place, id: str) -> LogOutcome:
 def _gather(after: Sequence[str], claim: Claim, event: Event, id: str) -> dict[str, Event]:
     """Return the session's stored events by type, and extend their expiry.
 
-    The given event is stored too, if it is the first of an awaited type.
+    Also store `event`, if its type is in `after` and the session has no event of that type yet.
     """
     days = int(os.environ.get(RETENTION_VARIABLE, DEFAULT_RETENTION_DAYS))
     expiry = int(claim.now) + (days + SPARE_DAYS) * DAY
     kept: dict[str, Record] = {}
-    # Store this event before reading the others. If two events arrive at the same moment, at least
-    # one invocation then sees both, and the claim on the session lets only one invocation act.
+    # Store this event before reading the others. Then, if two events arrive at the same moment, at
+    # least one of the two invocations sees both events.
     own_type_first = sorted(after, key=lambda kind: kind != event.type)
     for kind in own_type_first:
         item_id = body_id(claim.attempt.name, event.endpoint, id, kind)
@@ -173,8 +175,8 @@ def _gather(after: Sequence[str], claim: Claim, event: Event, id: str) -> dict[s
             body = stored.event if stored and is_alive else _freeze(event)
             new = Record(item_id, expiry, holder=claim.attempt.holder, event=body)
             stored = claim.store.swap(stored, new)
-    # The command line isn't allowed to read stored events, because they contain bodies. So the
-    # session's record lists which types are stored, and until when.
+    # Copy each stored event's type and expiry into the session's record, for the command line to
+    # read. IAM doesn't let it read the stored events, because they contain bodies.
     until = dict.fromkeys(after, 0) | {kind: record.expires_at for kind, record in kept.items()}
     claim.attempt = replace(claim.attempt, kept=until)
     return {kind: _thaw(record) for kind, record in kept.items()}

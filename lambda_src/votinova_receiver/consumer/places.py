@@ -18,7 +18,7 @@ class Options(NamedTuple):
 
     subscription: str | None = None
     table: str | None = None
-    after: tuple[str, ...] = ()  # the awaited event types; empty for `once`
+    after: tuple[str, ...] = ()  # the event types that `once_per_session` waits for
 
     @property
     def suffix(self) -> str:
@@ -36,7 +36,7 @@ class Options(NamedTuple):
     def uses_own_table(self, variables: Variables) -> bool:
         """Return whether the handler uses the table that `subscribe` gave its function.
 
-        Only that table holds receipts.
+        Only that table is read to find out whether the function finished a delivery.
         """
         if not variables.subscriptions:
             return False
@@ -44,11 +44,12 @@ class Options(NamedTuple):
 
 
 class Place(NamedTuple):
-    """The name, role and owner with which a handler stores its records."""
+    """The values that identify a handler in the records that it stores."""
 
     name: str  # the prefix of the records' ids
     role: str = STEP
-    # identifies the Lambda; empty if the user chose a name, which Lambdas may share
+    # Identifies the Lambda function. Empty if the user passed `subscription=`, because several
+    # Lambda functions may then share the records.
     owner: str = ""
     former_names: Sequence[str] = ()  # names that an earlier release may have used for this event
 
@@ -61,19 +62,19 @@ def place(
     is_own: bool,
     received_at: int,
 ) -> Place:
-    """Return where a handler with these options records a delivery received at this time.
+    """Return where a handler with `options` records a delivery received at `received_at`.
 
-    `own` holds the options of the entry point, or is None if Lambda calls a plain function.
-    `is_own` is true if Lambda made this call itself, and false if the handler was called as a step.
+    `own` holds the options of the handler that Lambda calls, or is None if that is undecorated.
+    `is_own` is true if Lambda made this call, and false if the user's code did.
     """
     name = options.declared_name(variables)
     owner = "" if options.subscription else variables.own_table or variables.function
     if not options.uses_own_table(variables):
         return Place(name, GUEST, owner)
     name = noted.names.get(name, name)
-    # If this step was once the entry point, the current entry point has taken over its records, so
-    # the step needs a new name. No work is repeated: the entry point skips every delivery that
-    # those records show as done, and so never calls the step for that delivery.
+    # If Lambda used to call this handler and now calls another (`own`), the other handler has taken
+    # over this one's records. So give this one a new name. No work is repeated, because the other
+    # handler skips every delivery that those records show as done.
     if name == noted.name and own and own.subscription != options.subscription:
         name += "/step"
     former: Sequence[str] = ()

@@ -1,4 +1,4 @@
-"""Makes `once` keep its records in memory, for tests and for the `dev` and `tail` commands."""
+"""Keeps a consumer's records in memory, for tests and the `dev` and `tail` commands."""
 
 import threading
 from collections.abc import Callable, Iterator, Mapping

@@ -1,8 +1,8 @@
-"""Tells a function's entry point from its steps, and links each step to its callers.
+"""Finds which decorated handler Lambda calls, and tracks calls from one handler to another.
 
-The entry point is the handler that Lambda calls. Only the entry point can know that all the work
-has returned, so only its record is a receipt for the delivery. Every other decorated handler is a
-step, whose records serve only to drop duplicates.
+The handler that Lambda calls is the "entry point". Only its record can show that all the work on a
+delivery is done. Every other decorated handler is a "step", whose records serve only to drop
+duplicates.
 """
 
 import sys
@@ -15,12 +15,13 @@ from typing import Any, Self
 from .environment import Variables
 from .event import Event
 
-# The attribute that holds a handler's guard. `functools.wraps` copies it to the handler's wrappers.
+# The attribute that holds a handler's `Guard`, the object that skips duplicates. `functools.wraps`
+# copies the attribute to any wrapper of the handler.
 GUARD_ATTRIBUTE = "_votinova_guard"
-# Each guard by its function's name, for finding a guard when a wrapper didn't copy the attribute.
+# Maps a function's name to its `Guard`, for wrappers that don't copy GUARD_ATTRIBUTE.
 by_name: dict[str, Any] = {}
 # The calls in progress, and the events that each is handling. This is a global and not a context
-# variable, because a handler may call a step in another thread.
+# variable, because one handler may call another in a different thread.
 _running: dict["Call", list[Event]] = {}
 # Stands in for Lambda's context in `Call.memory`, when a call has no context.
 _without_context = SimpleNamespace(event=None)
@@ -33,15 +34,14 @@ class Call:
     event: Event
     context: Any
     source: Any  # the event as it was passed in: Lambda's payload, a batch's record, or an Event
-    callers: Sequence["Call"] = ()  # the calls in progress that this call is a step of
-    left_open: bool = False  # whether the handler called a step whose work may still not be done
+    callers: Sequence["Call"] = ()  # the running handler calls from which this call was made
+    left_open: bool = False  # whether a handler called from this one may have work left
 
     @classmethod
     def of(cls, source: Any, context: Any) -> Self:
         """Create the call for a payload, a batch's record or an `Event`.
 
-        If a handler is already working on the same delivery, the new call is a step of that
-        handler.
+        Any handler that is already working on the same delivery is taken to be the caller.
         """
         event = source if isinstance(source, Event) else Event.parse(source)
         callers = []
@@ -57,7 +57,7 @@ class Call:
             return cls(event, context, source)
         # Prefer a caller that has this very `Event` object to one that has only a duplicate.
         caller = (callers_with_this_object or callers)[0]
-        # A session's stored events lack `replay_id`, so take the caller's.
+        # Take the caller's `replay_id`, because `once_per_session` stores events without theirs.
         event = replace(event, replay_id=caller.event.replay_id)
         # Leave out calls from other invocations, which may be handling a duplicate in another
         # thread.
@@ -68,8 +68,7 @@ class Call:
     def running(self, events: Iterable[Event]) -> Iterator[None]:
         """Mark this call as in progress.
 
-        Inside the block, any handler that is called with one of these events becomes a step of this
-        call.
+        Inside the block, any handler called with one of `events` gets this call in its `callers`.
         """
         _running[self] = list(events)
         try:
@@ -78,12 +77,16 @@ class Call:
             del _running[self]
 
     def leave_callers_open(self) -> None:
-        """Mark every caller as having work that may not be done when the caller returns."""
+        """Tell the handlers that called this one not to record all their work as done."""
         for caller in self.callers:
             caller.left_open = True
 
     def memory(self) -> dict[object, Any]:
-        """Return a dict that lasts for one invocation or, without a context, for one `Event`."""
+        """Return a dict shared by all calls in one Lambda invocation.
+
+        If there is no Lambda context, the dict is shared by consecutive calls with the same
+        `Event`.
+        """
         scope = self.context
         if scope is None and isinstance(self.source, Event):
             scope = _without_context
@@ -95,14 +98,15 @@ class Call:
 
 
 def own_guard(variables: Variables) -> Any:
-    """Return the guard of the Lambda's entry point, or None if Lambda calls a plain function."""
+    """Return the `Guard` of the handler that Lambda calls, or None if it is undecorated."""
     return next(filter(None, map(_guard_of, variables.handlers)), None)
 
 
 def _guard_of(name: str) -> Any:
     if handler := loaded(name):
         return getattr(handler, GUARD_ATTRIBUTE, None) or by_name.get(name.replace("/", "."))
-    # Sentry's layer runs `src/reports.handler` as a module `reports` that is not in `sys.modules`.
+    # Sentry's Lambda layer loads `src/reports.handler` as the module `reports`, and doesn't add it
+    # to `sys.modules`. So look the handler up by its name without the folder.
     return by_name.get(name.rpartition("/")[2])
 
 

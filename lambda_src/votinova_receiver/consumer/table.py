@@ -23,9 +23,8 @@ if TYPE_CHECKING:
     from types_boto3_dynamodb import DynamoDBClient
 
 BATCH_KEYS = 100
-# How long an execution environment caches the item `@own`, which describes the function's entry
-# point. The item can change meanwhile, if another version of the function runs behind the same
-# alias, or if someone recreates the table.
+# How long to cache the item `@own`, which says which handler Lambda calls. The cache must expire,
+# because another version of the function can rewrite the item, or someone can recreate the table.
 NOTE_SECONDS = 180
 # Retry generously, because if the write that records "done" fails, the work may run again.
 _TIMEOUTS = aws.Timeouts(connect=1, read=2, attempts=5)
@@ -37,8 +36,9 @@ _TEXTS = ("redo", "holder", "function", "owner", "error", "note", "trigger")
 _NUMBERS = ("attempts", "at", "finished_at")
 _JSON = ("kept", "own")
 
-# The condition that a record hasn't changed since it was read. Every write that matters changes the
-# status, the holder or the deadline. A receipt written by the user's own code has only a status.
+# The condition that a record hasn't changed since it was read. Comparing three attributes is
+# enough, because every write that matters changes one of them. `holder` and the deadline may be
+# absent, because an item written by the user's own code has only a status.
 _UNCHANGED = (
     "#status = :status AND (#holder = :holder OR attribute_not_exists(#holder)) "
     "AND (#deadline = :deadline OR attribute_not_exists(#deadline))"
@@ -82,7 +82,7 @@ class TableStore:
         return decode_note(note) if note else OwnHandler()
 
     def _note(self) -> Record | None:
-        """Return the item `@own`, which describes the entry point, from the cache if fresh."""
+        """Return the item that says which handler Lambda calls, from the cache if fresh."""
         now = time.time()
         if now >= self._noted_until:
             self._noted = self.get(OWN_ID)
@@ -90,7 +90,7 @@ class TableStore:
         return self._noted
 
     def amend(self, change: Callable[[OwnHandler], OwnHandler]) -> None:
-        """Apply a change to the item `@own`, which describes the function's entry point.
+        """Apply a change to the item `@own`, which says which handler Lambda calls.
 
         If another writer changed the item first, apply the change again to the new version.
         """
@@ -107,9 +107,9 @@ class TableStore:
     def _has_records(self) -> bool:
         """Return whether the table holds any item.
 
-        If the table is empty at the first event, no earlier release has written to it. The item
-        `@own` records that fact, so later events don't look for records under the names that
-        earlier releases used.
+        If the table is empty when the first event arrives, no earlier release of this package used
+        it. The caller stores that fact, so that later events needn't look for records under old
+        ids.
         """
         return self._client.scan(TableName=self.name, Limit=1, ConsistentRead=True)["Count"] > 0
 
@@ -144,7 +144,8 @@ class TableStore:
             # item equals `new`.
             response: Any = error.response
             found = decode(response["Item"]) if response.get("Item") else None
-            # The condition failed although nobody changed the item, so a retry would fail too.
+            # If the stored item still equals `old`, the condition didn't fail because of another
+            # writer, so a retry would fail too.
             if found == old:
                 raise VotinovaError(
                     f"The item {new.id} in {self.name} isn't a record that `once` can read. Other "
@@ -154,8 +155,8 @@ class TableStore:
             return found
         return new
 
-    # Only the command line and the audit call the next two methods, so a consumer's IAM role needs
-    # no permission for them.
+    # Only the command line and the sweeper call the next two methods, so a consumer's IAM role
+    # needs no permission for them.
 
     def read(self, ids: Iterable[str]) -> dict[str, rows.Item]:
         found: dict[str, rows.Item] = {}
@@ -232,10 +233,10 @@ def decode(item: rows.Item) -> Record:
 
 
 def encode_note(own: OwnHandler, holder: str) -> Record:
-    """Return the item `@own`, which describes the entry point, in the format already deployed.
+    """Convert `own` to the item `@own`, in the format that deployed tables already use.
 
-    `upgraded_at` is stored in the attribute `at`, and `plain_function` in the attribute `function`.
-    The other fields are stored as one JSON object, in which `after` is an object and not a list.
+    `after` is stored as a JSON object, because a list would mark the item as written by release
+    0.4.0.
     """
     fields: dict[str, Any] = vars(own) | {"after": dict.fromkeys(own.after)}
     upgraded_at = fields.pop("upgraded_at")

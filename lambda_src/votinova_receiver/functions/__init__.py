@@ -1,1 +1,1 @@
-"""What Lambda runs: the receiver and the sweeper."""
+"""The Lambda functions: the receiver, and the sweeper, which retries failed publishes."""

@@ -32,10 +32,10 @@ def beat(keyring: Keyring, ledger: Ledger, now: float) -> Beat:
         return Beat(Cause.LEDGER_UNAVAILABLE, str(failure))
     except Exception:
         return Beat(Cause.INTERNAL, traceback.format_exc())
-    # Report an unreadable secret even if cached keys still work here, because a new execution
-    # environment would have no keys.
+    # Report a failed read of the secret, even if this execution environment still has cached
+    # signing keys. A cold start would have none.
     if keyring.error:
         return Beat(Cause.SECRET_UNREADABLE, keyring.error)
-    # Require the current key. The previous key stays valid for an hour after a rotation, and would
-    # hide a blank secret for that long.
+    # Only the current signing key counts as ready. The previous key stays valid for an hour after a
+    # rotation, so counting it would hide an empty secret for that hour.
     return Beat() if keyring.has_current_key() else Beat(Cause.NO_SECRET)

@@ -61,8 +61,8 @@ class Receiver:
     def _publish(self, row: Row) -> Attempt:
         """Try to publish a stored delivery, without ever raising.
 
-        The delivery is in the ledger, so the answer is 200 either way. If publishing fails, the
-        sweeper tries again.
+        The delivery is already in the ledger, so Votinova gets a 200 either way. If publishing
+        fails, the scheduled sweeper function tries again.
         """
         try:
             [attempt] = self.publisher.publish([row])

@@ -1,4 +1,7 @@
-"""The sweeper: publishes what stayed pending, and reports what is stuck."""
+"""The sweeper: a scheduled Lambda function that retries unpublished deliveries.
+
+It also reports how many deliveries are still unpublished.
+"""
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -12,11 +15,11 @@ from ..ledger.rows import Row, State
 from ..settings import SWEEP_INTERVAL, SWEEPER_LEASE
 from .telemetry import Telemetry
 
-# The longest wait, in seconds, before a row is retried. The retry happens on the first run after
-# the wait, so attempts are at most five minutes apart.
+# The longest backoff, in seconds, before a row is retried. The next sweeper run can start up to
+# SWEEP_INTERVAL after the backoff ends, so attempts are at most 300 seconds apart.
 MAX_WAIT = 300 - SWEEP_INTERVAL
-# Stop taking rows when this much time is left. The rest is needed to publish the current batch,
-# update its rows and log the metrics.
+# Start no more rows when the Lambda has this much time left. That time is needed to publish the
+# current batch, update its rows and log the metrics.
 RESERVE_MS = 10_000
 
 
@@ -39,7 +42,8 @@ class Sweeper:
 
     def __call__(self, event: object, context: Deadline) -> None:
         is_logging = self.bus.is_rule_on(self.event_log_rule) if self.event_log_rule else None
-        # If the event log's rule was found, the bus exists and needs no second check.
+        # `event_log_rule` copies every event to CloudWatch Logs. If that rule is enabled, its bus
+        # must exist, so skip the call that checks the bus.
         bus_missing = not is_logging and self.bus.is_missing()
         if not bus_missing:
             leased = filter(None, map(self._lease, self._due_rows(context)))
@@ -49,7 +53,8 @@ class Sweeper:
         pending = self.ledger.backlog(State.PENDING)
         held = self.ledger.backlog(State.HELD)
         self.telemetry.sweep(pending, held, bus_missing or is_logging is False, self.clock())
-        # The audit runs last, in the time that is left, so that it never delays a delivery.
+        # `audit` checks whether consumers have handled their deliveries. It runs last, so that it
+        # never delays publishing.
         if self.audit:
             self.audit(context)
 
@@ -71,8 +76,8 @@ class Sweeper:
             self.ledger.set_resume_at(0)
 
     def _lease(self, due: Due) -> Row | None:
-        # The lease is also the backoff: it grows with each attempt, and the row isn't retried until
-        # it ends. So a publish that fails with the same error as before needs no further write.
+        # Lease the row: reserve it for `wait` seconds, during which nothing else publishes it.
+        # `wait` grows with the number of attempts, so the lease also serves as the retry backoff.
         doublings = min(max(due.attempts, 0), 3)
         wait = min(MAX_WAIT, SWEEPER_LEASE * 2**doublings)
         try:

@@ -46,9 +46,9 @@ class Report(NamedTuple):
 
 
 def make_logger(handler: logging.Handler | None = None, service: str = "votinova") -> Logger:
-    # The level is fixed because the alarms' metrics are embedded in these log lines. json.dumps
-    # escapes everything but printable ASCII, so a sender's text can't split a line or send control
-    # codes to a terminal.
+    # The log level is fixed, because a higher level would drop the lines that carry the alarms'
+    # metrics. json.dumps escapes control characters, so text from a request can't split a log line
+    # or send control codes to a terminal.
     return Logger(
         service, level="INFO", logger_handler=handler, json_serializer=json.dumps, location=None
     )
@@ -71,7 +71,8 @@ class Telemetry:
         """Log one request, with its metrics."""
         latency_ms = millis(ended - started)
         fields = _request_fields(request, report, status, latency_ms, key_error)
-        # Date the metrics by the request's start, as API Gateway does for requests that it refuses.
+        # Timestamp the metrics with the time when the request reached API Gateway. The metrics for
+        # requests that API Gateway itself refuses use that time too.
         at = request.started_at or millis(started)
 
         totals: Fields = {"Latency": latency_ms} | _published(report.attempt)
@@ -110,10 +111,10 @@ class Telemetry:
         self.emit(level, "publish", fields, (_published(attempt), {}))
 
     def sweep(self, pending: Backlog, held: Backlog, is_cut_off: bool, now: float) -> None:
-        """Log the backlog that a sweep leaves, with its metrics.
+        """Log how many rows are still unpublished after a sweeper run, as metrics.
 
-        `is_cut_off` means that the bus is missing, or that the event log's rule is missing or
-        disabled.
+        `is_cut_off` is true if the bus is missing, or if the rule that copies events to CloudWatch
+        Logs is missing or disabled.
         """
         age = 0 if pending.oldest is None else max(0, now - pending.oldest / 1000)
         gauges = {"Pending": pending.size, "OldestPending": round(age), "Held": held.size}
@@ -129,7 +130,7 @@ class Telemetry:
         *sets: MetricSet,
         at: int = 0,
     ) -> None:
-        """Write one line that holds the fields and each set of metrics with its dimensions.
+        """Write one log line with `fields`, and with `sets` as CloudWatch embedded metrics.
 
         `at` is the metrics' timestamp, in epoch milliseconds. The default is the current time.
         """
@@ -204,8 +205,9 @@ def _delivery_metrics(request: HttpRequest, status: int, at: int) -> Fields:
     # them, so they don't show whether the stored secret is the one that Votinova uses.
     if str(request.delivery_id).startswith(TEST_ID_PREFIX):
         return {}
-    # `Failing` is the request's time: positive for a failure, negative for a 200. The alarm adds
-    # the maximum to the minimum, so the later request sets the sign. The 1 lets a failure win ties.
+    # `Failing` tells the alarm whether the latest request failed. Its value is the request's time,
+    # `at`: positive for a failure and negative for a 200. So maximum + minimum is positive when the
+    # latest failure is newer than the latest 200. The `1 -` makes a tie count as a failure.
     if status == 200:
         return {"Delivered": 1, "Failing": 1 - at}
     if _has_failed(request, status):

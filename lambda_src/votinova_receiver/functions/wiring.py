@@ -39,10 +39,10 @@ class Wiring:
         return Receiver(keyring, publisher.ledger, publisher, telemetry, self.clock, retention)
 
     def sweeper(self, make_audit: "Callable[[Wiring], Audit] | None" = None) -> Sweeper:
-        """Build the sweeper.
+        """Build the sweeper, which retries unpublished deliveries.
 
-        The caller supplies the audit, so that the code that publishes events never imports the
-        `tracking` package.
+        `make_audit` builds the check that consumers have handled their deliveries. It is passed in
+        so that this module doesn't have to import the `tracking` package.
         """
         publisher = self._publisher(aws.PUBLISH_LATER)
         telemetry = self.telemetry()

@@ -30,17 +30,17 @@ from .schema import (
 )
 from .table import MOST_ITEMS, Insert, Query, Table, Touch, Update, Write, update, update_row
 
-# Two real deliveries can have the same body and timestamp. Both are accepted if they arrive within
-# this many seconds of each other.
+# A second delivery id with the same body and timestamp may be a replay attack, or may be a real
+# delivery. It is accepted as real if it arrives within this many seconds of the first.
 IDENTICAL_SECONDS = 30
 
 _IS_PENDING = "#state = :pending"
 _LEASE_IS_OVER = "NOT #lease_until > :now"  # unlike <=, this also holds for a row without a lease
-_LEASE_IS_MINE = "#holder = :me"  # true if the SDK retries a lease that had succeeded
+_LEASE_IS_MINE = "#holder = :me"  # lets the SDK retry a write that had already succeeded
 _NOT_SEEN_EARLIER = "attribute_not_exists(#bound_at) OR #bound_at >= :recently"
 
-# A row can be renewed once it is within this many seconds of expiring. This is well over both the
-# longest consumer deadline and the time between renewals.
+# A row's TTL is extended only when the row is within this many seconds of expiring. Four days is
+# well over both the longest deadline that a consumer can have and the time between extensions.
 RENEW_WITHIN = 4 * 86_400
 _TRANSACTION_BYTES = 4_000_000
 _BYTES_BESIDE_BODY_AND_HISTORY = 4_000
@@ -58,9 +58,9 @@ class Decision(NamedTuple):
 
 
 class Due(NamedTuple):
-    """A pending row that is due for publishing, as the index lists it.
+    """The key and retry count of an unpublished row that is ready for another attempt.
 
-    Only `Ledger.lease` reads the full row.
+    These fields come from an index. `Ledger.lease` reads the full row.
     """
 
     key: Key
@@ -69,12 +69,15 @@ class Due(NamedTuple):
 
 
 class Backlog(NamedTuple):
-    size: int  # a lower bound if any shard holds more than a megabyte of rows
+    size: int  # may be too low, because only 1 MB of each index partition is read
     oldest: int | None
 
 
 def leased(row: Row, now: float) -> Row:
-    """Return the row as it is first stored: pending, and leased so that the sweeper skips it."""
+    """Return the row as it is first stored: pending, and reserved for this caller to publish.
+
+    The sweeper, which retries pending rows, skips the row until `lease_until`.
+    """
     return replace(
         row,
         state=State.PENDING,
@@ -117,10 +120,10 @@ class Ledger:
         return {row.delivery_id: row for row in rows}
 
     def write_to_rows(self, groups: Iterable[Sequence[Write]], rows: Iterable[Row]) -> None:
-        """Apply groups of writes to these rows, as `Table.write_groups` does.
+        """Apply `groups` with `Table.write_groups`. `rows` are the rows that the writes change.
 
-        The largest row sets how many writes share a transaction, whose items may total at most 4
-        MB.
+        DynamoDB limits a transaction's items to 4 MB in total. So the larger the rows, the fewer
+        writes go into each transaction.
         """
         sizes = (len(row.body) + sum(map(len, row.history)) for row in rows)
         largest = max(sizes, default=0) + _BYTES_BESIDE_BODY_AND_HISTORY
@@ -132,24 +135,26 @@ class Ledger:
             taken = self.get(row.delivery_id)
             return self._hold(row, HoldReason.CONFLICT if taken else HoldReason.UNROUTABLE)
 
-        # Write the row and its binding in one transaction. Otherwise a crash between the two would
-        # let the same signed bytes be accepted again under a new id.
+        # The binding is an item that records a hash of the signed timestamp and body. Write it in
+        # the same transaction as the row. Otherwise, after a crash between the two writes, the same
+        # request could be accepted again under a new delivery id.
         late = abs(now - row.timestamp) > IDENTICAL_SECONDS
         failed = self.table.transact(row=Insert(row), binding=self.bind(row, now, first=late))
         if not failed:
             return Decision(Status.ACCEPTED)
         if "row" not in failed:
-            # Only the binding failed: these signed bytes were seen before, but this id has no row.
-            # So they came under another id, or were held. `_rebind` explains why the row can't just
-            # have expired.
+            # The delivery id has no row, but this signed timestamp and body were seen before. This
+            # may be a captured request with a new id, so hold it for an operator to review.
             return self._hold(row, HoldReason.REPLAY)
 
         known = Row.decode(failed["row"])
         if known.holder == row.holder:  # the SDK retried a put that had succeeded
             return Decision(Status.ACCEPTED)
         if known.body != row.body:
-            # Bind the fingerprint before holding the row. Otherwise these bytes could be accepted
-            # under a new id, and then be published a second time when the held row is released.
+            # The delivery id is already stored with another body, so hold this request for an
+            # operator. First record its fingerprint (the hash of its timestamp and body). Otherwise
+            # it could be accepted under a new id, and then be published again when the operator
+            # releases it.
             self.table.update(self.bind(row, now))
             return self._hold(row, HoldReason.CONFLICT)
         if known.fingerprint != row.fingerprint and not self._rebind(known, row, now):
@@ -165,10 +170,10 @@ class Ledger:
         self.table.transact(put=Touch(HEARTBEAT_PUT_KEY), update=at)
 
     def bind(self, row: Row, now: float, *, first: bool = False) -> Update:
-        """Return the write that records a row's fingerprint in a binding.
+        """Return the write that records when a row's signed timestamp and body were first seen.
 
-        The binding lasts longer than the receiver would accept the request's timestamp. With
-        `first`, the write fails if the fingerprint was first seen more than IDENTICAL_SECONDS ago.
+        The item is kept until the timestamp is too old for the receiver to accept. With `first`,
+        the write fails if they were first seen more than IDENTICAL_SECONDS ago.
         """
         recently = {"recently": millis(now - IDENTICAL_SECONDS)} if first else {}
         return update(
@@ -183,15 +188,15 @@ class Ledger:
         )
 
     def _rebind(self, known: Row, repeat: Row, now: float) -> bool:
-        """Bind the fingerprint of a duplicate that was signed with a new timestamp.
+        """Record `repeat`, a duplicate of the stored row `known` that has a new timestamp.
 
-        Return False if the known row expired just before this write.
+        Also extend the TTL of `known` for as long as the new timestamp would be accepted. If
+        `known` expired sooner, another copy of `repeat` would be mistaken for a replay attack.
 
-        The known row is kept for as long as the new timestamp would be accepted. So whenever a
-        fingerprint comes again under its own id, that id's row still exists, and a binding needs no
-        list of ids.
+        Return False if `known` expired just before this write.
         """
-        # A pending or held row has no TTL yet. It gets a late enough TTL when it leaves that state.
+        # A row that isn't published yet has no TTL to extend. The TTL that it gets later will be
+        # late enough.
         if not known.expires_at:
             self.table.update(self.bind(repeat, now))
             return True
@@ -206,13 +211,13 @@ class Ledger:
     def _hold(self, row: Row, reason: HoldReason) -> Decision:
         key = held_key(row.delivery_id, row.body)
         held = replace(row, key=key, state=State.HELD, reason=reason, holder="", lease_until=0)
-        self.table.transact(row=Insert(held))  # if its condition fails, the row is there already
+        self.table.transact(row=Insert(held))  # does nothing if this row is already stored
         return Decision(Status.HELD, reason)
 
     def due(self, now: float, since: int = 0, until: int = LAST_DATE) -> Iterator[Due]:
-        """Yield the pending rows whose lease has ended, oldest first.
+        """Yield the unpublished rows that no caller has reserved, oldest first.
 
-        The index may be out of date, so `lease` checks each row again.
+        The index may be out of date, so the `lease` method checks each row again.
         """
         queues = queue_names(State.PENDING)
         for item in self.table.in_time_order(
@@ -221,7 +226,10 @@ class Ledger:
             yield Due(key_of(item), number(item, "entered_at"), number(item, "attempts"))
 
     def lease(self, due: Due, now: float, seconds: float) -> Row | None:
-        """Lease a pending row and return it, or None if it was published or leased meanwhile."""
+        """Reserve a pending row for `seconds`, so that only this caller publishes it.
+
+        Return the row, or None if another caller has published or reserved it meanwhile.
+        """
         lease = update_row(
             due.key,
             "SET #holder = :me, #lease_until = :until, #attempts = :attempts",
@@ -260,22 +268,22 @@ class Ledger:
         )
 
     def _end_attempt(self, row: Row, change: str, **values: Value) -> None:
-        # Ignore a failed condition. It means that the SDK retried this write after it had
-        # succeeded.
+        # The write changes nothing if the row is no longer pending. That isn't an error: it happens
+        # when the SDK retries a write that had already succeeded.
         write = update_row(row.key, change, condition=_IS_PENDING, pending=State.PENDING, **values)
         self.table.update(write)
 
     def resume_at(self) -> int:
-        """Return the `entered_at` at which the last sweep ran out of time, or 0 if it finished."""
+        """Return the `entered_at` of the row at which the sweeper ran out of time, or 0 if none."""
         return number(self.table.get(RESUME_KEY) or {}, "resume_at")
 
     def set_resume_at(self, entered_at: int) -> None:
         self.table.update(update(RESUME_KEY, "SET #resume_at = :at", at=entered_at))
 
     def backlog(self, state: State) -> Backlog:
-        """Count the pending or the held rows, and find the time of the oldest.
+        """Count the rows in `state` (pending or held), and find the time of the oldest.
 
-        Only one page of each shard is read, which limits the cost.
+        To limit the cost, only the first page of each index partition is read.
         """
         queries = (
             Query(Index.OPEN, "#queue = :queue", {"queue": queue}, attributes="#entered_at")

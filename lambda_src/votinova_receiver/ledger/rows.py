@@ -18,8 +18,8 @@ from ..times import LAST_DATE
 from .schema import PARTITION_KEY, SHARDS, SORT_KEY, Key, delivery_key, queue_name
 
 FORMAT = 1
-# Prefixes a table's name in `late_tables` if an earlier release recorded too little to tell whether
-# the consumer was late.
+# `Row.late_tables` names the DynamoDB tables of consumers that handled the delivery late. This mark
+# before a name means "possibly late": an earlier release stored too little to be sure.
 LATENESS_UNKNOWN = "?"
 
 Item = dict[str, Any]  # in DynamoDB's wire format
@@ -30,13 +30,13 @@ Choice = TypeVar("Choice", bound=StrEnum)
 class State(StrEnum):
     PENDING = "pending"  # stored, and not yet known to be on the bus
     PUBLISHED = "published"
-    HELD = "held"  # waits for an operator
-    RELEASED = "released"  # was held, then released; a new row now carries the delivery
-    DISCARDED = "discarded"  # was held, then discarded; kept so a duplicate raises no alarm
+    HELD = "held"  # not published until an operator has reviewed it
+    RELEASED = "released"  # an operator approved the held row; a new row has the delivery
+    DISCARDED = "discarded"  # an operator rejected it; kept so a duplicate raises no alarm
 
 
 class HoldReason(StrEnum):
-    REPLAY = "replay"  # the same signed bytes came earlier under another id
+    REPLAY = "replay"  # the same timestamp and body came earlier under another delivery id
     CONFLICT = "conflict"  # the delivery id is already stored with a different body
     UNROUTABLE = "unroutable"  # the body isn't a JSON object with a usable event type
     REJECTED = "rejected"  # EventBridge refused the event, or a manual edit damaged the row
@@ -47,15 +47,15 @@ class Action(StrEnum):
 
     RELEASED = "released"
     DISCARDED = "discarded"
-    # The next three record what an operator asked of a subscription. They are written before any
-    # event is sent.
+    # The next three record an operator's command about this delivery for one subscription. The
+    # entry is written before the command sends any event.
     REQUESTED = "requested"  # handle the delivery, unless that is already done
     REDO = "redo"  # handle the delivery again; only this entry has a `replay_id`
     DISMISSED = "dismissed"  # the delivery no longer needs to be handled
-    # The next two record that the bus accepted the event that was sent again.
+    # The next two record that an operator sent the event again, and that the bus accepted it.
     REPLAYED = "replayed"
     REDRIVEN = "redriven"
-    # The delivery's dead letter was deleted without being sent. Later commands ignore this entry.
+    # An operator deleted the event from a dead-letter queue. This entry is only for the record.
     DROPPED = "dropped"
 
 
@@ -77,7 +77,7 @@ class Row:
     body: bytes = b""
     fingerprint: str = ""
     received_at: int = 0
-    entered_at: int = 0  # equals received_at, unless the delivery was held and later released
+    entered_at: int = 0  # received_at, or the time when an operator released the held delivery
     source_ip: str = ""
     secret_version: str = ""
     holder: str = ""  # a random id of the one caller that may publish the row until lease_until
@@ -87,7 +87,7 @@ class Row:
     published_at: int = 0
     expires_at: int = 0
     history: tuple[str, ...] = ()  # one JSON object for each action of an operator
-    late_tables: tuple[str, ...] = ()  # the tables of the consumers that missed their deadline
+    late_tables: tuple[str, ...] = ()  # the DynamoDB table of each consumer that handled it late
 
     @classmethod
     def with_id(cls, delivery_id: str) -> Self:
@@ -100,10 +100,10 @@ class Row:
 
     @property
     def ref(self) -> str:
-        """The name by which an operator refers to the row.
+        """The name by which an operator refers to the row: usually just the delivery id.
 
-        For a row under a `held_key`, this is the delivery id plus part of the body's hash. If the
-        delivery id is already in use, the held row is released with this name as its id.
+        A row that was held for review on arrival may share its id with another row. Its name also
+        has part of the body's hash, as in `ID~1a2b3c4d`.
         """
         _, separator, digest = self.key.sk.partition("#")
         return f"{self.delivery_id}~{digest[:8]}" if separator else self.delivery_id
@@ -132,8 +132,8 @@ class Row:
         is_open = self.state in (State.PENDING, State.HELD)
         attributes = {name: value for name, value in vars(self).items() if name != "key"} | {
             "format": FORMAT,
-            # `shard` and `queue` are the partition keys of two indexes. Probes get no shard, which
-            # keeps a monitor's frequent probes out of listings by time.
+            # `shard` and `queue` are the partition keys of two indexes. A probe (a health-check
+            # delivery) gets no `shard`, so that frequent probes don't fill the `by_time` index.
             "shard": None if self.event_type == PROBE_TYPE else str(self.shard),
             "queue": queue_name(str(self.state), self.shard) if is_open else None,
         }

@@ -14,7 +14,7 @@ SHARDS = 4
 
 
 class Index(StrEnum):
-    OPEN = "open"  # lists pending rows, held rows and the audit's tasks
+    OPEN = "open"  # lists unpublished rows, and work that consumers haven't finished
     BY_TIME = "by_time"
     BY_SESSION = "by_session"
 
@@ -30,11 +30,11 @@ class Key(NamedTuple):
         return {PARTITION_KEY: {"S": self.pk}, SORT_KEY: {"S": self.sk}}
 
 
-RESUME_KEY = Key("sweeper", "bookmark")  # where the last sweep ran out of time
-CHECKPOINT_PARTITION = "checkpoint"  # holds the audit's progress for each consumer
-TASK_PREFIX = "task#"  # starts the partition key of a task; only tasks may be deleted
-BOOKMARK_PARTITION = "audit"  # held the audit's progress in releases up to 0.6.0
-# Each heartbeat writes these two items to check that the table is writable. Nothing reads them.
+RESUME_KEY = Key("sweeper", "bookmark")  # the row at which the sweeper last ran out of time
+CHECKPOINT_PARTITION = "checkpoint"  # records how far each consumer's work has been checked
+TASK_PREFIX = "task#"  # a task item records a delivery that a consumer hasn't finished
+BOOKMARK_PARTITION = "audit"  # what releases up to 0.6.0 used in place of CHECKPOINT_PARTITION
+# The receiver writes these two items every minute, only to check that the table is writable.
 HEARTBEAT_PUT_KEY = Key("heartbeat", "put")
 HEARTBEAT_UPDATE_KEY = Key("heartbeat", "update")
 
@@ -44,24 +44,27 @@ def delivery_key(delivery_id: str) -> Key:
 
 
 def held_key(delivery_id: str, body: bytes) -> Key:
-    """Return the key of a held delivery, which is one that waits for an operator.
+    """Return the key for a delivery that is held for an operator to review.
 
-    The key differs from `delivery_key`, so the delivery id stays free. It depends only on the id
-    and the body, so a duplicate gets the same key even if it was signed again.
+    The key differs from `delivery_key`, so a valid delivery with the same id can still be stored.
+    The timestamp isn't part of the key, so Votinova's retries don't create more held rows.
     """
     return Key(delivery_key(delivery_id).pk, f"held#{hashlib.sha256(body).hexdigest()}")
 
 
 def binding_key(fingerprint: str) -> Key:
-    """Return the key of a binding: the item that says when signed bytes were first seen.
+    """Return the key of the item that records when a signed request was first seen.
 
-    The binding also holds the delivery id under which they came.
+    `fingerprint` is the hash of the request's timestamp and body.
     """
     return Key(f"fingerprint#{fingerprint}", "binding")
 
 
 def flood_key(fingerprint: str) -> Key:
-    """Return the key under which release 0.1.0 counted held deliveries that it didn't store."""
+    """Return the key of a counter that only release 0.1.0 wrote.
+
+    It counted the suspicious copies of a request that the release didn't store.
+    """
     return Key(binding_key(fingerprint).pk, "flood")
 
 

@@ -29,7 +29,7 @@ class Selection:
         return is_in_period and self.session_id in (None, row.session_id) and self.matches(row)
 
     def matches(self, row: Row) -> bool:
-        """Return whether a row meets the conditions that an index query can't apply."""
+        """Check the state, secret version and event type, which `select`'s query doesn't check."""
         return (
             self.state in (None, row.state)
             and self.secret_version in (None, row.secret_version)

@@ -1,7 +1,7 @@
 """Every DynamoDB call to the ledger's table.
 
-Writes and queries are described as values, and `Table` carries them out. In an expression, `#name`
-stands for the attribute called `name`, and `:name` for the entry `name` in `values`.
+Tuples such as `Update` and `Query` describe a request, and `Table` sends it. In an expression,
+`#name` stands for the attribute called `name`, and `:name` for `values["name"]`.
 """
 
 import heapq
@@ -200,7 +200,11 @@ class Table:
         return answer.get("Attributes", {})
 
     def transact(self, **writes: Insert | Touch | Update | Delete) -> dict[str, Item]:
-        """Apply all writes or none. Return, by name, the items on which a condition failed."""
+        """Apply all the writes in one transaction, and return {} on success.
+
+        If conditions fail, nothing is written. The result then maps the keyword of each failed
+        write to the item that is stored now.
+        """
         items = [self._in_a_transaction(write) for write in writes.values()]
         try:
             self._call(lambda: self._client.transact_write_items(TransactItems=items))
@@ -307,7 +311,7 @@ class Table:
 
 
 def _causes(error: Exception) -> set[str]:
-    """Return an error's codes, spelled alike for a single write and for a transaction."""
+    """Return an error's codes, in the spelling that DynamoDB uses for a cancelled transaction."""
     reasons = error.response.get("CancellationReasons") if isinstance(error, ClientError) else None
     if reasons:
         return {reason["Code"] for reason in reasons} - {"None"}

@@ -9,7 +9,8 @@ SIGNATURE_HEADER = "X-Votinova-Signature"
 
 SECRET_PREFIX = "whsec_"
 
-# Votinova can add types at any time, so nothing refuses a delivery for being outside this list.
+# The event types that Votinova documents. It can add more at any time, so the receiver also accepts
+# types that aren't listed here.
 CATALOGUE = (
     "presentation.import.completed",
     "presentation.import.failed",
@@ -26,8 +27,8 @@ CATALOGUE = (
 RETRY_WAITS = (21, 45, 95, 171, 369, 732, 1480)
 FAILURES_BEFORE_PAUSE = 10
 
-# These two are this project's own, not Votinova's. They mark the test deliveries and probes that
-# the command line sends.
+# The next two constants are this project's own, not Votinova's. They mark the test deliveries and
+# the probes (health checks) that the command line sends.
 TEST_ID_PREFIX = "test-"
 PROBE_TYPE = "votinova.probe"
 

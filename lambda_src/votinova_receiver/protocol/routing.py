@@ -1,4 +1,4 @@
-"""Reads `event` and `session_id`, which route and index a delivery, from its verified body."""
+"""Reads the event type and the session id from a delivery's verified body."""
 
 import json
 import re
@@ -51,8 +51,8 @@ def _refuse(constant: str) -> None:
 
 
 def _too_deep(text: str) -> bool:
-    # Measure the text, because the text is what gets published. Parsing keeps only the last value
-    # of a repeated key, which could hide deep nesting in an earlier value.
+    # Measure nesting in the raw text, which is what gets published. The parsed JSON could look
+    # shallower, because the parser keeps only the last value of a repeated key.
     if text.count("[") + text.count("{") <= MAX_DEPTH:
         return False
     brackets = _BRACKET.findall(_STRING.sub("", text))

@@ -22,7 +22,7 @@ def verify(secret: str, timestamp: str, body: bytes, signature: str) -> bool:
 
 
 def fingerprint(timestamp: str, body: bytes) -> str:
-    """Return a hash that identifies the signed bytes, but can't be used to send them again."""
+    """Return a hash that identifies a request. Unlike a signature, it is safe to store."""
     return hashlib.sha256(_signed_bytes(timestamp, body)).hexdigest()
 
 

@@ -14,9 +14,9 @@ remembers each consumer in a *checkpoint*, under which that consumer's tasks are
 - **A task is overdue** once its deadline has passed, and WorkOverdue is then on. A *session
   handler* runs once for each live session, after all the events that it *awaits* have arrived. By
   default, the deadline of those events starts only when the last of them arrives.
-- **After a rename or a new table**, the consumer takes over its old tasks. It is recognised by what
-  stayed the same: its table, or its subscription's name. Work that a former table shows as done
-  stays done.
+- **After a rename or a new table**, the consumer takes over its old tasks. The audit recognises
+  the consumer by whichever stayed the same: its table, or its subscription's name. Work that a
+  former table shows as done stays done.
 - **A removed consumer** has no alarm, and its deadlines stop. Its tasks stay until they are
   settled, and `status` lists them.
 
@@ -24,7 +24,7 @@ Read the modules in this order:
 
 1. `tasks.py`: what a task holds, and its stages.
 2. `judge.py`: what should become of a task, given its row and its receipt.
-3. `audit.py`: when the audit asks the judge. `recording.py` stores the judge's verdicts.
+3. `audit.py`: when the audit calls `judge.py`. `recording.py` stores the results.
 4. `watches.py`: renames, new tables and removals.
 
 The command line imports only the names below. A time that is an `int` is in epoch milliseconds, and

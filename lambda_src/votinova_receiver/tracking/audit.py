@@ -1,8 +1,8 @@
-"""The audit, which runs after each sweep. It opens and checks tasks, and reports overdue work.
+"""The audit, which finds the deliveries that a consumer hasn't finished by its deadline.
 
-`opening.py` reads the ledger's new rows, once for all consumers. `checking.py` goes through one
-consumer's tasks. Both work in short steps, so that they can take turns and stop before the Lambda
-function times out.
+It runs after each sweep, and keeps a task (a ledger item) for each unfinished delivery.
+`opening.py` creates tasks for the ledger's new rows. `checking.py` rechecks one consumer's tasks.
+Both work in short steps, so that they can take turns and stop before the Lambda function times out.
 """
 
 import sys
@@ -50,9 +50,9 @@ class Audit:
     def _run(self, context: Any) -> None:
         settings = self._settings
         now = millis(self._clock())
-        # Read the checkpoints before the consumers. Otherwise an overlapping run could store a new
-        # consumer's checkpoint between the two reads, and this run would think that consumer
-        # removed.
+        # Read the saved state (`stored`) before the list of consumers (`declared`). In the other
+        # order, an overlapping run could save a new consumer's state between the two reads. This
+        # run would find that consumer in `stored` only, and conclude that it was removed.
         bookmarks = legacy.read_bookmarks(self._ledger)
         stored = legacy.with_bookmarks(read_checkpoints(self._ledger), bookmarks, now)
         declared = find_consumers(
@@ -87,10 +87,10 @@ class Audit:
     def _work_through(
         self, audits: list[ConsumerAudit], bookmarks: legacy.Bookmarks, now: int, context: Any
     ) -> None:
-        """Open and check every consumer's tasks, for as long as the invocation has time.
+        """Look for each consumer's unfinished deliveries, until Lambda's time is nearly up.
 
-        Consumers whose last audit failed go last, because a table that times out can use up most of
-        a run.
+        Consumers that failed in the last run go last, because timeouts from one consumer's table
+        can use up most of a run.
         """
         healthy = [audit for audit in audits if not audit.watch.checkpoint.failed_at]
         failing = [audit for audit in audits if audit.watch.checkpoint.failed_at]

@@ -1,4 +1,7 @@
-"""Reads the tasks, history and receipts that are needed to judge some rows for one consumer."""
+"""Reads the data that `judge.py` needs to decide whether a consumer has finished some rows.
+
+The data comes from the ledger and from the consumer's own table.
+"""
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
@@ -19,12 +22,13 @@ RowsOfSession = Callable[[str], Iterable[Row]]
 
 
 class Case(NamedTuple):
-    """Everything that the judge needs to know about one row."""
+    """The data needed to decide whether one consumer has finished one row."""
 
     reading: Reading
-    task: Task | None  # the stored task, or the task that the audit is about to open
+    # The ledger's record of the unfinished work, whether stored or still to be stored.
+    task: Task | None
     stored: tuple[StoredTask, ...]
-    by_pattern: Task | None  # the task that the row would get from the rule's pattern alone
+    by_pattern: Task | None  # what `task` would be, going only by the rule's event pattern
 
     @property
     def row(self) -> Row:
@@ -40,16 +44,17 @@ class Case(NamedTuple):
         return self._is_firm(self.task)
 
     def _is_firm(self, task: Task | None) -> bool:
-        """Whether there is a task, and its delivery is known to have been sent.
+        """Whether `task` exists, and its delivery is known to have been sent to the consumer.
 
-        An uncertain task counts only if a receipt shows that the delivery reached the consumer.
+        In the stage UNCERTAIN, the only proof is the consumer's own record of the delivery (its
+        receipt).
         """
         has_a_receipt = bool(self.reading.progress.receipt)
         return bool(task and (task.stage is not Stage.UNCERTAIN or has_a_receipt))
 
 
 class Leftover(NamedTuple):
-    """A stored task whose row has left the ledger, or no longer concerns the consumer."""
+    """A record of unfinished work whose row has expired, or no longer concerns the consumer."""
 
     stored: tuple[StoredTask, ...]
     has_a_row: bool
@@ -61,32 +66,36 @@ class CaseReader:
     watch: Watch
     now: float
     why_no_receipts: str = ""  # why the consumer's table can't be read; if set, no read is tried
-    # The command line passes these two lookups, which answer from what it has already read.
+    # Optional replacements for two ledger queries. The command line passes them to reuse data that
+    # it has already read.
     find_tasks: Callable[[list[str]], Iterable[StoredTask]] | None = None
     rows_of_session: RowsOfSession | None = None
-    # Chooses the task for a row that has no stored task. By default, a row gets a task only if the
-    # rule matched it and the audit hasn't read it yet.
+    # Optional. Decides whether to start tracking a row as unfinished work. By default, tracking
+    # starts if the consumer's rule matched the row and the sweeper hasn't checked the row yet.
     task_to_open: Callable[[Row], Task | None] | None = None
 
     def read_cases(self, rows: Sequence[Row]) -> tuple[list[Case], list[Leftover]]:
-        """Return the cases of these rows, and any stored tasks that are left without a case.
+        """Read the data for each row that concerns the consumer, and return it as a `Case`.
 
-        If a row belongs to an unfinished session, the session's other awaited rows are included.
+        If the handler needs other rows to finish a row's session, those rows are included too. The
+        second list has the records of unfinished work whose rows have expired or no longer concern
+        the consumer.
         """
         cases, leftovers = self._read(rows)
         more_cases, more_leftovers = self._read(self._rest_of_their_sessions(cases))
         return cases + more_cases, leftovers + more_leftovers
 
     def is_awaited(self, row: Row) -> bool:
-        """Whether the consumer's session handler awaits the row."""
+        """Whether the row is one of the events that the handler collects before it runs."""
         if self.why_no_receipts or not row.session_id:
             return False
         return row.event_type in self.watch.awaited
 
     def _read(self, rows: Sequence[Row]) -> tuple[list[Case], list[Leftover]]:
         stored = self._stored_tasks(rows)
-        # A replay writes the task and the row in one transaction, but `rows` may come from an index
-        # that lags. So a row that has a task is read again, after its task has been read.
+        # `rows` may come from an index that lags, and so may miss a recent replay. A replay updates
+        # the row and its entry in `stored` in one transaction. So read those rows again now, to
+        # make them at least as new as `stored`.
         current = self.ledger.get_many(stored)
         rows = [row for row in rows if row.delivery_id not in stored] + list(current.values())
         questions = []
@@ -113,9 +122,10 @@ class CaseReader:
         return read_progress(self.watch, questions, self.now)
 
     def _stored_tasks(self, rows: Sequence[Row]) -> dict[str, tuple[StoredTask, ...]]:
-        """Return the rows' stored tasks, by delivery id.
+        """Return the ledger's records of unfinished work (tasks) for these rows, by delivery id.
 
-        A delivery can have one task under each of the consumer's checkpoints.
+        A delivery can have several, because a renamed consumer inherits the tasks stored under its
+        earlier names.
         """
         owners = [checkpoint.key for checkpoint in self.watch.checkpoints]
         ids = [row.delivery_id for row in rows if row.key == delivery_key(row.delivery_id)]
@@ -128,8 +138,8 @@ class CaseReader:
             return stored.task.stage is Stage.UNCERTAIN, owners.index(stored.owner)
 
         by_id = defaultdict[str, tuple[StoredTask, ...]](tuple)
-        # The judge uses a delivery's first task. So uncertain tasks go last, and tasks under
-        # inherited checkpoints go after the task under the consumer's own checkpoint.
+        # Callers use only the first task of each delivery. So put first the tasks whose deliveries
+        # were certainly sent, and among those prefer the consumer's own task to an inherited one.
         for stored in sorted(stored_tasks, key=precedence):
             by_id[stored.task.delivery_id] += (stored,)
         return dict(by_id)
@@ -137,16 +147,19 @@ class CaseReader:
     def _task_so_far(
         self, row: Row, stored: Sequence[StoredTask], by_pattern: Task | None
     ) -> Task | None:
-        """Return the row's task before its receipts are considered, or None if it has no task."""
+        """Return the record of unfinished work (the task) that the ledger implies for the row.
+
+        The consumer's own table isn't consulted here, so the work may in fact be done.
+        """
         if not stored:
             if self.task_to_open:
                 return self.task_to_open(row)
             return self.watch.task_to_open(row, millis(self.now)) if by_pattern else None
         task = stored[0].task
-        # A row's time changes if the row is released from being held, or if it expires and Votinova
-        # sends it again. The task is then about the older row.
+        # A row gets a new `entered_at` if an operator releases it for publishing, or if it expires
+        # and Votinova sends it again. If the times differ, `task` describes the older row.
         is_outdated = task.entered_at != row.entered_at and task.stage is not Stage.OVERDUE
-        # An uncertain task is worked out again, because its row may have been published by now.
+        # An UNCERTAIN task is replaced too, because its row may have been published by now.
         return by_pattern if is_outdated or task.stage is Stage.UNCERTAIN else task
 
     def _question(self, row: Row, task: Task | None, by_pattern: Task | None) -> Question | None:
@@ -163,7 +176,7 @@ class CaseReader:
         return Question(row, instruction, "") if may_concern or self.is_awaited(row) else None
 
     def _rest_of_their_sessions(self, cases: list[Case]) -> list[Row]:
-        """Return the other awaited rows of the cases' unfinished sessions."""
+        """Return the other rows that the handler needs to finish the sessions in `cases`."""
         unfinished = {
             case.row.session_id
             for case in cases

@@ -1,7 +1,8 @@
-"""Runs the audit once for one consumer, and decides which of its tasks to check.
+"""Checks whether one consumer has finished its open deliveries, and which are overdue.
 
-A short list of tasks is checked in full in every run. In a long list, a run checks the tasks that
-are due and the oldest overdue tasks. A *round* then checks the whole list within each hour.
+Each unfinished delivery has a task, which is an item in the ledger. If there are few tasks, every
+run checks them all. Otherwise a run checks those that have just passed their deadline, and the
+oldest overdue ones. A *round*, which starts every 50 minutes, then goes through all the tasks.
 """
 
 import traceback
@@ -24,8 +25,8 @@ from .tasks import BATCH_TASKS, Stage
 from .verdicts import Verdict
 from .watches import Watch
 
-SHORT_LIST = 50  # if a checkpoint has at most this many tasks, every run checks them all
-ROUND_MS = 3_000_000  # how often a round of a longer list starts: every 50 minutes
+SHORT_LIST = 50  # up to this many unfinished deliveries are all rechecked in every run
+ROUND_MS = 3_000_000  # if there are more, they are all rechecked only every 50 minutes
 
 
 class ConsumerAudit:
@@ -43,31 +44,31 @@ class ConsumerAudit:
         self._has_checked_overdue_tasks = False
         self._has_failed = False
         self._is_table_unreadable = False
-        self._without_tasks: set[str] = set()  # the keys of checkpoints that have no tasks
+        self._without_tasks: set[str] = set()  # keys of checkpoints with no unfinished work
 
     @property
     def is_up_to_date(self) -> bool:
-        """Whether the audit has found everything that has become overdue."""
+        """Whether this run has caught up with new rows and passed deadlines, without an error."""
         has_looked = self.has_read_new_rows and (self._has_checked_due_tasks or self.overdue)
         return bool(has_looked) and not (self._has_failed or self.watch.is_converting)
 
     @property
     def has_seen_all(self) -> bool:
-        """Whether the audit has checked enough that an empty `overdue` means nothing is overdue."""
+        """Whether this run has checked enough to trust an empty `self.overdue`."""
         return self.is_up_to_date and self._has_checked_overdue_tasks
 
-    # Opening tasks. `opening.py` calls these two methods.
+    # Starting to track new deliveries. `opening.py` calls these two methods.
 
     def open_tasks(self, rows: Sequence[Row], window: Window, read_again: bool) -> None:
-        """Open tasks for the new rows of one time window, and advance the checkpoints past it."""
-        # An earlier window failed, and must be read first.
+        """Start to track the unfinished deliveries in `rows`, and mark `window` as read."""
+        # If there is a gap before this window, an earlier one failed. Don't skip past its rows.
         if window.first > self.watch.read_until + 1:
             return
         with self._failure_ends_only_this_step():
             new_rows = [row for row in rows if self.watch.task_to_open(row, self._run_at)]
 
             def judge_with_awaited_rows(judge: Judge) -> list[Verdict]:
-                """Also judge awaited rows that the rule didn't match: a session may need them."""
+                """Check `new_rows`, and rows of the event types that the handler waits for."""
                 matched = {row.key for row in new_rows}
                 return judge.of_rows(
                     [row for row in rows if row.key in matched or judge.is_awaited(row)]
@@ -80,7 +81,7 @@ class ConsumerAudit:
                 self.watch.checkpoint.to_read_again = [*self.watch.checkpoint.to_read_again, window]
 
     def open_tasks_again(self, rows: Sequence[Row], window: Window) -> None:
-        """Open tasks for a window that was read a second time, in case the index had lagged."""
+        """Track the unfinished deliveries that the ledger's lagging index hid on the first read."""
         with self._failure_ends_only_this_step():
             by_pattern = {row.key: self.watch.task_by_pattern(row, self._run_at) for row in rows}
             matched = [row for row in rows if by_pattern[row.key]]
@@ -94,10 +95,10 @@ class ConsumerAudit:
                 remaining = (other for other in checkpoint.to_read_again if other != window)
                 checkpoint.to_read_again = list(remaining)
 
-    # Checking tasks.
+    # Rechecking unfinished deliveries.
 
     def steps(self, bookmarks: legacy.Bookmarks) -> Iterator[None]:
-        """Check the consumer's tasks, most urgent first, and yield after each batch."""
+        """Recheck the unfinished deliveries, most urgent first, and yield after each batch."""
         with self._failure_ends_only_this_step():
             if self.watch.is_converting:
                 yield from self._convert(bookmarks)
@@ -115,7 +116,7 @@ class ConsumerAudit:
                 yield from self._go_round(checkpoint)
 
     def _check_if_short(self, checkpoint: Checkpoint) -> bool:
-        """Check all of the checkpoint's tasks if there are few. Return whether there were few."""
+        """If at most SHORT_LIST deliveries are unfinished, recheck them all and return True."""
         stored_tasks = tasks.all_of(self._ledger, checkpoint.key)
         ids = [stored.task.delivery_id for stored in islice(stored_tasks, SHORT_LIST + 1)]
         if not ids:
@@ -125,7 +126,7 @@ class ConsumerAudit:
         return len(ids) <= SHORT_LIST
 
     def _check_due_tasks(self, checkpoint: Checkpoint) -> Iterator[None]:
-        if self.watch.is_removed:  # a removed consumer's tasks never become due
+        if self.watch.is_removed:  # a removed consumer has no deadlines
             return
         started_by = self._run_at - self.watch.consumer.deadline_ms
         ids = tasks.ids_in_stage(self._ledger, checkpoint.key, Stage.OPEN, started_by)
@@ -134,9 +135,9 @@ class ConsumerAudit:
             yield
 
     def _check_oldest_overdue_tasks(self, checkpoint: Checkpoint) -> Iterator[None]:
-        """Check overdue tasks, oldest first, until one turns out to be still overdue.
+        """Recheck overdue deliveries, oldest first, and stop at one that is still overdue.
 
-        One overdue task is enough to keep the alarm on, so the others can wait for `_go_round`.
+        One overdue delivery is enough to keep the alarm on. `_go_round` rechecks the rest later.
         """
         ids = tasks.ids_in_stage(self._ledger, checkpoint.key, Stage.OVERDUE, LAST_DATE)
         size = 1
@@ -147,9 +148,10 @@ class ConsumerAudit:
             yield
 
     def _go_round(self, checkpoint: Checkpoint) -> Iterator[None]:
-        """Check every task of a long list, resuming where the last run stopped.
+        """Recheck every unfinished delivery, resuming where the last run stopped.
 
-        This closes the tasks that are done, and keeps the rows of the others from expiring.
+        A delivery that is now done is no longer tracked. If the consumer still has to handle a
+        delivery, the TTL of its ledger row is extended.
         """
         if not checkpoint.round_after_id:
             if self._run_at < checkpoint.next_round_at:
@@ -167,10 +169,10 @@ class ConsumerAudit:
         return self._record(lambda judge: judge.of_tasks(delivery_ids))
 
     def _convert(self, bookmarks: legacy.Bookmarks) -> Iterator[None]:
-        """Turn what an earlier release stored into tasks, and yield after each batch."""
-        self.save()  # so that the commands can say that the conversion has begun
-        # If the consumer still exists, fail until its table can be read. Without the table, the
-        # conversion would miss sessions that are waiting.
+        """Convert the state that an earlier release stored, and yield after each batch."""
+        self.save()  # lets the command line report that the conversion has begun
+        # Only the consumer's table shows which live sessions still wait for an event. So fail if
+        # that table can't be read, unless the consumer has been removed.
         if not self.watch.is_removed:
             self.watch.consumer.require_readable()
         elif not self.watch.consumer.is_readable:
@@ -182,15 +184,15 @@ class ConsumerAudit:
             self.save()
             yield
 
-    # Recording verdicts.
+    # Storing the results.
 
     def _record(
         self, get_verdicts: Callable[[Judge], list[Verdict]], new_rows: Iterable[Row] = ()
     ) -> list[Verdict]:
-        """Get some verdicts, then log, store and return them.
+        """Call `get_verdicts` to find the status of some deliveries. Log, store and return it.
 
-        If the consumer's table can't be read, judge again without receipts. Tasks are then still
-        opened, and their rows are still kept from expiring.
+        If the consumer's table can't be read, try again without that table. New deliveries are then
+        still tracked, and their ledger rows are still kept from expiring.
         """
         judge = self._judge()
         try:
@@ -220,7 +222,7 @@ class ConsumerAudit:
         return Judge(self._ledger, self.watch, self._clock(), why)
 
     def save(self) -> None:
-        """Store the consumer's checkpoints, without the patterns that no row needs any more."""
+        """Save this consumer's state for the next run, dropping event patterns that are too old."""
         watch = self.watch
         if self._has_failed or self._has_checked_due_tasks:
             watch.checkpoint.failed_at = self._run_at if self._has_failed else 0

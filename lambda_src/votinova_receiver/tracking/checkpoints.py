@@ -1,4 +1,4 @@
-"""A checkpoint is what the audit remembers of one consumer between runs, stored in the ledger."""
+"""Stores each consumer's checkpoint: what the check for overdue work remembers between runs."""
 
 import json
 from dataclasses import dataclass, field
@@ -14,7 +14,7 @@ from .patterns import Span
 
 
 class Window(NamedTuple):
-    """A period that the audit has read from the ledger's index, and how many rows it found."""
+    """A period that has been read from the ledger's index, and how many rows were found in it."""
 
     first: int
     last: int
@@ -22,9 +22,9 @@ class Window(NamedTuple):
 
 
 class Conversion(NamedTuple):
-    """How far `legacy.py` has got in converting an earlier release's bookmark into tasks."""
+    """How far `legacy.py` has got in converting the state that an earlier release stored."""
 
-    source: str  # a digest of the bookmark, which shows whether it has changed since
+    source: str  # a hash of the old state, to detect whether it has changed since
     read_until: int
     last: int  # the rows up to this time have to be converted
 
@@ -33,18 +33,18 @@ class Conversion(NamedTuple):
 class Checkpoint:
     declared: ConsumerParameter  # a copy, since a removal deletes the consumer's SSM parameter
     spans: list[Span]  # the event patterns that the consumer's rule has had, and when
-    read_until: int  # each row up to this time has a task, or needs none
+    read_until: int  # the ledger's rows up to this time have been read for this consumer
     # Periods that will be read a second time, because the ledger's index can lag.
     to_read_again: list[Window] = field(default_factory=list)
-    # After a rename or a new table: the consumer's former checkpoint keys, each with the time at
-    # which the consumer stopped using that key.
+    # The values that `key` had before the subscription was renamed or the table was replaced, each
+    # with the time of that change.
     former: dict[str, int] = field(default_factory=dict)
-    # A round checks every task of a long list. It starts within each hour, and can take several
-    # runs. These say when the next round starts, and the last delivery id that this round checked.
+    # A round is a pass through all of a large backlog of unfinished deliveries, and can take
+    # several runs. These are the next round's start time, and the last id checked in this round.
     next_round_at: int = 0
     round_after_id: str = ""
-    has_receipts: bool = False  # the audit has seen a receipt in the consumer's table
-    failed_at: int = 0  # when the consumer's last audit failed, or 0 if it succeeded
+    has_receipts: bool = False  # the consumer has been seen to record a delivery in its table
+    failed_at: int = 0  # when the last check of this consumer failed, or 0 if it succeeded
     conversion: Conversion | None = None
 
     @property
@@ -66,10 +66,10 @@ def read_checkpoints(ledger: Ledger) -> list[Checkpoint]:
 
 
 def save(ledger: Ledger, checkpoint: Checkpoint, run_at: int, may_expire: bool) -> None:
-    """Store a checkpoint, unless a later run of the audit has already stored it.
+    """Store a consumer's state, unless a run that started after `run_at` has already stored it.
 
-    Tasks are found only through their checkpoint. So pass `may_expire`, which sets a TTL, only if
-    the consumer is gone and the checkpoint has no tasks left.
+    `may_expire` sets a TTL. Pass it only if the consumer is gone and has no unfinished deliveries,
+    because those deliveries can't be found without this item.
     """
     change = "SET #state = :state, #run_at = :run_at"
     values: dict[str, str | int] = {"state": _encode(checkpoint), "run_at": run_at}
@@ -83,10 +83,10 @@ def save(ledger: Ledger, checkpoint: Checkpoint, run_at: int, may_expire: bool) 
 
 
 def save_if_missing(ledger: Ledger, checkpoint: Checkpoint) -> None:
-    """Store a checkpoint if none is stored yet, and remove any TTL.
+    """Store a consumer's state if none is stored yet, and remove any TTL.
 
-    A command calls this before it opens tasks. Otherwise the tasks could never be found if the
-    consumer were removed before the next audit.
+    A replay calls this first. Without this item, the replayed deliveries could not be found if the
+    consumer were removed before the sweeper's next run.
     """
     key = Key(CHECKPOINT_PARTITION, checkpoint.key)
     change = "SET #state = if_not_exists(#state, :state) REMOVE #expires_at"

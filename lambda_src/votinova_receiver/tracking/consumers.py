@@ -25,11 +25,11 @@ if TYPE_CHECKING:
 
 @dataclass
 class Consumer:
-    """A function or role that has a table for receipts, behind one subscription."""
+    """A function or role behind one subscription, with a table in which it records its work."""
 
     declared: ConsumerParameter
-    deployed_at: int  # when a deploy made or last changed `declared`
-    is_unchanged: bool  # `declared` is the first version, so the consumer began at `deployed_at`
+    deployed_at: int  # when a deploy last wrote the SSM parameter that `declared` comes from
+    is_unchanged: bool  # the parameter is at version 1, so `deployed_at` is the first deploy
     endpoint: str
     table: TableStore
     subscriptions: Sequence[str]  # the names of all subscriptions that share this table
@@ -46,27 +46,27 @@ class Consumer:
 
     @cached_property
     def own(self) -> OwnHandler:
-        """The function's entry point, as the table describes it. Its records are the receipts."""
+        """The handler that Lambda calls, as it is described in the consumer's table."""
         note = self._notes.get(OWN_ID)
         own = self.earlier.own_handler(decode_note(decode(note)) if note else None)
         if self.declared.written_by == BY_HAND and own.name != DEFAULT_NAME:
-            # The user's own code writes this consumer's receipts. So the `once` handler that the
-            # table describes is left over from code that the function had before.
+            # The user's own code now records the deliveries in this table, without the `once`
+            # decorator. So ignore the decorated handler that the table still describes.
             return OwnHandler(DEFAULT_NAME, since=self.deployed_at, first_at=self.deployed_at)
         return own
 
     @property
     def is_handler_known(self) -> bool:
-        """Whether `own` describes the real handler. Before the first event, it is a default."""
+        """Whether `self.own` is the real handler, not the default used before its first event."""
         return bool(self._notes) or self.declared.written_by == BY_HAND
 
     @property
     def uses_once(self) -> bool:
-        """Whether the function uses `once` or `once_per_session`. False before its first event."""
+        """Whether the function has handled an event with `@once` or `@once_per_session`."""
         return self.declared.written_by != BY_HAND and OWN_ID in self._notes
 
     def has_receipts(self, has_just_shown_one: bool) -> bool:
-        """Whether the consumer is known to write receipts at all."""
+        """Whether the consumer is known to record the deliveries that it handles in its table."""
         if self._notes and self.declared.written_by != BY_HAND:
             return self.uses_once
         return has_just_shown_one or self.has_shown_a_receipt or self._described.items > 0
@@ -77,16 +77,19 @@ class Consumer:
 
     @property
     def receipts_since(self) -> int:
-        """The time from which every delivery that the consumer has finished has a receipt."""
+        """The time since which the consumer has recorded every finished delivery in its table."""
         return max(self.own.since, self.table_made_at)
 
     @property
     def had_records_at_first(self) -> bool:
-        """Whether the table held records when `once` first ran, as after an upgrade or restore."""
+        """Whether the table already had records when a `@once` handler first ran.
+
+        That happens after an upgrade or a restore.
+        """
         return bool(self._notes and self.own.upgraded_at)
 
     def would_have_a_receipt(self, row: Row, asked_at: int, now: float) -> bool:
-        """Whether work that was sent at `asked_at` would have a receipt now, if it was done."""
+        """Whether the table would still show the row as done, had it been handled at `asked_at`."""
         is_forgotten = self.earlier.may_have_expired(self.own, row, asked_at, now)
         return asked_at >= self.receipts_since and not is_forgotten
 
@@ -120,7 +123,7 @@ class Consumer:
         return self.earlier.may_expire(self.own, row)
 
     def session_record_id(self, row: Row) -> str:
-        """Return the id of the record that the entry point keeps for the row's session."""
+        """Return the id of the record for the row's live session in the consumer's table."""
         return record_id(self.own.name, self.endpoint, session_subject(row.session_id))
 
     def read(self, ids: Iterable[str]) -> dict[str, Record]:
@@ -134,7 +137,7 @@ class Consumer:
 
     @cached_property
     def _notes(self) -> dict[str, Item]:
-        """The items in which `once` describes the function's handlers."""
+        """The table's items that describe the function's handlers. `@once` writes them."""
         return self.table.read([OWN_ID, WRITERS_ID])
 
     @cached_property
@@ -147,13 +150,13 @@ class Declared(NamedTuple):
 
     consumers: list[Consumer]
     # The error for each subscription whose SSM parameter is malformed. These errors aren't raised,
-    # so that the other consumers can still be audited.
+    # so that the other consumers can still be checked.
     malformed: dict[str, VotinovaError]
     endpoint: str
     dynamodb: "DynamoDBClient"
 
     def make_consumer(self, parameter: ConsumerParameter, deployed_at: int) -> Consumer:
-        """Build a consumer from its SSM parameter, or from a checkpoint's copy of the parameter."""
+        """Build a consumer from its SSM parameter, or from a saved copy of that parameter."""
         table = TableStore(self.dynamodb, parameter.table)
         subscriptions = [parameter.subscription]
         return Consumer(parameter, deployed_at, False, self.endpoint, table, subscriptions)
@@ -169,7 +172,8 @@ def find_consumers(
         for page in pages:
             parameters += page["Parameters"]
     declared = Declared([], {}, endpoint, dynamodb)
-    # While a function moves between stacks, both stacks declare it. The newer parameter wins.
+    # While a function moves between stacks, each stack has an SSM parameter for it. Sort by date,
+    # so that the newer parameter overwrites the older one in `latest`.
     latest = {}
     for stored in sorted(parameters, key=lambda stored: stored["LastModifiedDate"]):
         try:

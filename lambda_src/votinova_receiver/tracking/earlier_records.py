@@ -1,6 +1,7 @@
 """Translates what releases up to 0.4.0 left in a consumer's table into the current format.
 
-This module serves the audit and the commands. `consumer/legacy.py` does the same job for `once`.
+The sweeper and the commands use this module. The `@once` decorator uses `consumer/legacy.py` for
+the same job.
 """
 
 from collections.abc import Mapping, Sequence
@@ -13,8 +14,8 @@ from ..ledger.rows import Item, Row, number, texts
 from ..settings import DAY
 from ..times import LAST_DATE
 
-# Up to release 0.3.0, records expired. Each lasted at least this long: the ledger's shortest
-# retention, plus a week.
+# Up to release 0.3.0, a consumer's records had a TTL. It was at least this long: the ledger's
+# shortest retention, plus a week.
 _SHORTEST_MEMORY = 14 * DAY
 
 
@@ -22,7 +23,10 @@ WRITERS_ID = "@handlers"  # the item in which 0.3.0 listed a table's handlers
 
 
 class Writer(NamedTuple):
-    """A handler that 0.3.0 listed in its table. The list doesn't say which one Lambda calls."""
+    """A handler that release 0.3.0 listed in a consumer's table.
+
+    The list doesn't say whether Lambda called the handler directly.
+    """
 
     since: int  # when the handler got its first event, in epoch milliseconds
     after: tuple[str, ...]
@@ -41,15 +45,15 @@ class EarlierRecords:
 
     listed: Mapping[str, Writer]  # the handlers that 0.3.0 listed there
     former_names: Sequence[str]  # the names under which release 0.1.0 kept records
-    has_a_note: bool  # a later release has since described the entry point in the table
-    deployed_at: int  # from this time on, the function has had a later release
+    has_a_note: bool  # a newer release has recorded in the table which handler Lambda calls
+    deployed_at: int  # the function has run a release newer than 0.4.0 since this time
 
     def own_handler(self, own: OwnHandler | None) -> OwnHandler:
-        """Return the table's description of the entry point, with the time its receipts began.
+        """Describe the handler that Lambda calls, including since when its records can be trusted.
 
-        If release 0.3.0 listed just one handler, that handler was the entry point, and its records
-        are receipts. If it listed several, nothing shows which of them Lambda called, so receipts
-        begin at the upgrade.
+        If release 0.3.0 listed just one handler, Lambda called that handler, so its old records
+        count. If the release listed several, nothing shows which one Lambda called, so only records
+        written since the upgrade count.
         """
         lone = next(iter(self.listed)) if len(self.listed) == 1 else ""
         if own is None:  # no event has come since the upgrade
@@ -61,18 +65,20 @@ class EarlierRecords:
         return replace(own, since=min(earlier, own.first_at, self.deployed_at))
 
     def names(self, own: OwnHandler, row: Row) -> Sequence[str]:
-        """Return the names from release 0.1.0 under which the row may have a record."""
+        """Return the handler names under which release 0.1.0 may have recorded the row."""
         return self.former_names if legacy.is_older(own, own.name, row.received_at) else ()
 
     def translated(self, own: OwnHandler, row: Row, record: Record) -> Record:
         """Return the record with the fields filled in that release 0.3.0 didn't write."""
-        # A record with an expiry and no role comes from release 0.3.0. (A receipt written by the
-        # user's own code has neither.) If the function had several handlers, the record may come
-        # from a step that the entry point called, so treat it as a step's record.
+        # Only release 0.3.0 wrote records with an expiry and no role. If that release also listed
+        # other handlers, the record may come from a helper function and not from the Lambda
+        # handler. So mark it as a helper's record (STEP), which doesn't prove that all the work was
+        # done.
         if not record.role and record.expires_at and self.listed.keys() - {own.name}:
             record = replace(record, role=STEP)
-        # Release 0.3.0 kept a record for each waiting delivery, and not for the whole session. Such
-        # a record shows only that this row's event arrived.
+        # `kept` lists the session's events that have arrived. Release 0.3.0 wrote one record for
+        # each delivery and had no `kept`, so such a record shows only that this row's event
+        # arrived.
         if own.after and not record.kept:
             record = replace(record, kept={row.event_type: NEVER})
         return record

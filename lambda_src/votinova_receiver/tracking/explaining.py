@@ -1,4 +1,7 @@
-"""Builds verdicts, adding what reports need: whether the work was late, and what would help."""
+"""Builds a `Verdict`: the report on one delivery for one consumer.
+
+This module adds whether the work was late, and which action would finish it.
+"""
 
 from collections.abc import Iterable
 
@@ -25,10 +28,10 @@ def make_verdict(
     remaining: Task | None,
     deadline: int,
 ) -> Verdict:
-    """Build the verdict on a row from what the judge has decided.
+    """Build the report (a `Verdict`) on one row for one consumer.
 
-    `task` is the delivery's task before judging. `remaining` is the task afterwards, or None if the
-    task is to be closed.
+    `task` is the record of the unfinished work before this check. `remaining` is the updated
+    record, or None if there is nothing left to track.
     """
     watch = reader.watch
     receipts = case.reading.receipts
@@ -62,7 +65,7 @@ def make_verdict(
 def verdict_without_a_row(
     watch: Watch, stored: tuple[StoredTask, ...], remaining: Task | None
 ) -> Verdict:
-    """Build the verdict on a task whose row has expired, or no longer concerns the consumer."""
+    """Report on unfinished work whose row has expired, or no longer concerns the consumer."""
     return Verdict(
         row=stored[0].task.in_place_of_its_row(),
         subscription=watch.name,
@@ -76,9 +79,10 @@ def verdict_without_a_row(
 
 
 def verdicts_of_a_plain_target(rule: Rule, rows: Iterable[Row], why: str) -> list[Verdict]:
-    """Return a "not tracked" verdict for each row that the rule matches.
+    """Report each row that the rule matches as "not tracked".
 
-    This is for a target that keeps no receipts, such as a queue or a function without `once`.
+    This is for a target that doesn't record what it has done, such as a queue or a function without
+    the `@once` decorator.
     """
     verdicts = []
     for row in rows:
@@ -102,18 +106,18 @@ def _concerns(watch: Watch, case: Case, task: Task | None) -> bool:
     """Whether the row concerns the consumer, so that reports should show it."""
     if case.was_sent or watch.matches_today(case.row):
         return True
-    # Every pending row gets an uncertain task, even if no pattern matches it. So such a task
-    # doesn't show that the row concerns this consumer.
+    # A row that isn't published yet is tracked as UNCERTAIN for every consumer, even if no rule
+    # matches it. So that alone doesn't show that the row concerns this consumer.
     is_merely_pending = task and task.stage is Stage.UNCERTAIN and case.row.state is State.PENDING
     return bool(task) and not is_merely_pending
 
 
 def _ended_late(task: Task, deadline: int, progress: Progress, case: Case) -> bool:
-    """Whether the work was first settled after its deadline. A late redo doesn't count."""
+    """Whether the work first ended after `deadline`. Repeating the work later doesn't count."""
     if not progress.is_settled or task.stage is Stage.UNCERTAIN:
         return False
     settled_at = case.reading.settled_at(progress)
-    if not settled_at:  # a receipt written by the user's own code may have no time
+    if not settled_at:  # a record written by the user's own code may have no timestamp
         return task.stage is Stage.OVERDUE
     return settled_at > deadline
 
@@ -121,9 +125,9 @@ def _ended_late(task: Task, deadline: int, progress: Progress, case: Case) -> bo
 def _if_not_known_to_be_late(
     watch: Watch, row: Row, progress: Progress, first_done_at: int
 ) -> bool | None:
-    """Return `Verdict.late` for work that isn't known to be late.
+    """Return False if the work has been on time so far, or None if that can't be told.
 
-    The result is False if the work has been on time so far, and None if that can't be told.
+    The caller has already found no evidence that the work was late.
     """
     if any(LATENESS_UNKNOWN + table in row.late_tables for table in watch.tables_since(row)):
         return None
@@ -145,7 +149,7 @@ def _was_never_sent(reader: CaseReader, case: Case, progress: Progress) -> bool:
 def _with_its_remedy(
     progress: Progress, case: Case, session: list[Case], rule: Rule | None, now: float
 ) -> Progress:
-    """Change the remedy if a replay wouldn't help.
+    """Return `progress` with different advice (`remedy`) if a replay wouldn't help.
 
     A replay doesn't help if no rule would deliver it, or if another replay has only just been sent.
     """
@@ -154,7 +158,8 @@ def _with_its_remedy(
         return progress._replace(remedy=Remedy.DISMISS, why=why)
     if progress.remedy not in (Remedy.REPLAY, Remedy.CHECK):
         return progress
-    # The rows of a session share one receipt, so a replay of any of those rows serves them all.
+    # A handler that collects a session's events keeps one record (`receipt`) for all of them. So a
+    # recent replay of any of those events also counts as a replay of this row.
     sharing = [case]
     if progress.receipt:
         sharing += [other for other in session if other.reading.progress.receipt]

@@ -1,4 +1,8 @@
-"""Reads from a row's history the last replay, redo or dismissal that applies to a consumer."""
+"""Finds in a row's history the last replay or dismissal that applies to a consumer.
+
+A redo is a replay that runs the handler again even if the work was done. A dismissal is an
+operator's decision that the consumer needn't finish the delivery.
+"""
 
 import json
 from collections.abc import Collection, Iterator, Mapping, Sequence
@@ -7,14 +11,14 @@ from typing import Any, NamedTuple
 from ..ledger.rows import Action, Row
 from ..times import from_iso
 
-NO_REDO = ""  # used in place of a redo's id, to mean the original delivery
+NO_REDO = ""  # the value of `redo` when there has been no `replay --redo`
 
 
 class Instruction(NamedTuple):
     """What a consumer was last asked to do with a delivery."""
 
     at: int  # the time of the last replay or dismissal, or else of the row's arrival
-    redo: str = NO_REDO  # the id of the latest redo
+    redo: str = NO_REDO  # the id of the latest `replay --redo`, which repeats finished work
     is_dismissal: bool = False
     replayed_at: int = 0  # the time of the last replay, or 0 if there was none
     tables: tuple[str, ...] = ()  # the consumer's tables at the time of the last replay
@@ -26,10 +30,10 @@ class Instruction(NamedTuple):
 
 
 def last_instruction(row: Row, names: Sequence[str], tables: Mapping[str, int]) -> Instruction:
-    """Return what a consumer was last asked to do with the row.
+    """Return the row's last replay or dismissal for a consumer, or else the row's arrival.
 
-    `names` and `tables` are every subscription name and every table that the consumer has had. See
-    `Watch.names` and `Watch.tables`.
+    `names` has every subscription name that the consumer has had, with the current name first.
+    `tables` maps each DynamoDB table that it has had to the time until which it used that table.
     """
     last = Instruction(row.entered_at)
     for entry in map(json.loads, row.history):
@@ -64,14 +68,15 @@ def _is_instruction(entry: dict[str, Any]) -> bool:
 def _is_for(entry: dict[str, Any], names: Sequence[str], tables: Mapping[str, int]) -> bool:
     """Whether a history entry applies to the consumer that has had these names and tables.
 
-    Tables are compared where possible, because a function can have several subscriptions, and an
-    entry for any of them applies to the function's work.
+    A function can have several subscriptions but has one table at a time. So tables are compared
+    where possible, which also finds the entries for the function's other subscriptions.
     """
     if not (tables and entry.get("tables")):
         return entry["to"] in names
     had_until = max(tables.get(table, 0) for table in entry["tables"])
-    # A command that started before a deploy can name the former table after the deploy. Its entry
-    # still applies if it has the consumer's current subscription name.
+    # The entry applies if it was written while the consumer used one of the entry's tables. A
+    # command that overlaps a deploy can record the old table slightly later than that. So also
+    # accept an old table if the entry has the current subscription name, `names[0]`.
     return from_iso(entry["at"]) <= had_until or (had_until > 0 and entry["to"] == names[0])
 
 

@@ -1,6 +1,7 @@
-"""Decides what becomes of a delivery's task. `Judge._judge` has the steps, in order.
+"""Decides whether a consumer's work on a delivery is finished, still in time, or overdue.
 
-The audit and every command get their verdicts here, so they always agree. A judge writes nothing.
+The result is a `Verdict`. The sweeper and the commands all use this module, so they always agree.
+The module writes nothing. Start reading at `Judge._judge`.
 """
 
 from collections import defaultdict
@@ -18,21 +19,23 @@ from .progress import with_its_session
 from .tasks import Stage, Task
 from .verdicts import Verdict
 
-NOT_YET = LAST_DATE  # the start of a deadline that isn't running, because the session is waiting
+# Used as a deadline's start time while the handler still waits for another event of the session.
+NOT_YET = LAST_DATE
 
 
 @dataclass(frozen=True)
 class Judge(CaseReader):
-    """Gives one consumer's verdicts at one moment."""
+    """Works out the status of deliveries for one consumer, as of the time `now`."""
 
     def of_tasks(self, delivery_ids: Iterable[str]) -> list[Verdict]:
         return self.of_rows([Row.with_id(id) for id in dict.fromkeys(delivery_ids)])
 
     def of_rows(self, rows: Sequence[Row]) -> list[Verdict]:
-        """Return the verdicts on these rows, in no particular order.
+        """Return the consumer's status (a `Verdict`) for each row, in no particular order.
 
-        A session handler treats a session's awaited deliveries as one piece of work. If that work
-        is unfinished, the result also has verdicts on the session's other awaited rows.
+        Some handlers wait for several events of a session, and then run once. If such a handler
+        hasn't finished a session, the result also covers the other rows that it needs from that
+        session.
         """
         cases, leftovers = self.read_cases(rows)
         sessions = defaultdict[str, list[Case]](list)
@@ -46,26 +49,27 @@ class Judge(CaseReader):
         return verdicts + [self._judge_leftover(leftover) for leftover in leftovers]
 
     def _judge(self, case: Case, session: list[Case]) -> Verdict:
-        """Return the verdict on one row.
+        """Work out whether the consumer's work on one row is finished, in time, or overdue.
 
-        `session` has the cases of the session's awaited rows. It is empty if this row isn't
-        awaited.
+        If the handler processes this row together with other events of its session, `session` has
+        all of those events. Otherwise `session` is empty.
         """
         progress = self._progress(case, session)
         task = self._task(case, progress, session)
         chosen = self._chosen_deadline(case, progress)
         deadline_from = self._deadline_from(case, task, session, chosen) if task else NOT_YET
         if not task or progress.is_settled:
-            remaining = None  # the task closes
+            remaining = None  # nothing is left to track
         else:
             remaining = self._in_its_stage(task, deadline_from, progress)
         deadline = deadline_from + millis(chosen or DEFAULT_DEADLINE)
         return make_verdict(self, case, session, progress, task, remaining, deadline)
 
     def _judge_leftover(self, leftover: Leftover) -> Verdict:
-        """Judge a task whose row has left the ledger, or no longer concerns the consumer.
+        """Handle unfinished work whose row has expired, or no longer concerns the consumer.
 
-        An open or overdue task stays even after its row has expired. Any other such task is closed.
+        If the row has expired and the work is open or overdue, it is still tracked. In every other
+        case `remaining` stays None, which ends the tracking.
         """
         task = leftover.stored[0].task
         remaining = None
@@ -74,7 +78,10 @@ class Judge(CaseReader):
         return verdict_without_a_row(self.watch, leftover.stored, remaining)
 
     def _task(self, case: Case, progress: Progress, session: list[Case]) -> Task | None:
-        """Return the delivery's task, before it is closed or moved to another stage."""
+        """Return the `Task` that tracks the consumer's work on this delivery, or None.
+
+        The caller then checks whether the work is finished or overdue.
+        """
         task = case.task
         if task and case.has_a_firm_task:
             return replace(task, stage=Stage.OPEN) if task.stage is Stage.UNCERTAIN else task
@@ -83,10 +90,10 @@ class Judge(CaseReader):
         return self._task_for_its_session(case, session) or task
 
     def _task_for_its_session(self, case: Case, session: list[Case]) -> Task | None:
-        """Return a new task for a row that an unfinished session needs, or else None.
+        """Start tracking this row if the consumer needs it to finish the row's session.
 
-        While a consumer owes one row of a session, it also owes every other row that the session
-        needs.
+        Return a new `Task` only if another row of the session is already tracked as unfinished.
+        Otherwise return None.
         """
         is_needed = holds_up_its_session(case.row, case.reading.receipts, self.now)
         shares_the_receipt = case.was_sent and case.reading.progress.receipt
@@ -105,9 +112,10 @@ class Judge(CaseReader):
         return Task.new(case.row, self.watch.consumer.table.name, since)
 
     def _in_its_stage(self, task: Task, deadline_from: int, progress: Progress) -> Task:
-        """Return an unsettled task with its stage brought up to date: waiting, open or overdue.
+        """Return `task` with its stage brought up to date: waiting, open or overdue.
 
-        The task is unchanged if it is uncertain, or if the consumer's receipts can't be read.
+        Return it unchanged if the consumer's table can't be read, or if the delivery may never have
+        been sent to the consumer (`Stage.UNCERTAIN`).
         """
         if self.why_no_receipts or task.stage is Stage.UNCERTAIN:
             return task
@@ -122,9 +130,10 @@ class Judge(CaseReader):
         return replace(task, stage=stage, deadline_from=deadline_from)
 
     def _chosen_deadline(self, case: Case, progress: Progress) -> int:
-        """Return the `deadline` setting that applies to the row, in seconds, or 0 for the default.
+        """Return the subscription's `deadline` setting in seconds, or 0 for the default.
 
-        Work that was settled before the last deploy keeps the deadline that it had then.
+        A deploy can change the setting. Work that ended before the last deploy keeps the earlier
+        value.
         """
         consumer = self.watch.consumer
         earlier = case.task.chosen_deadline if case.task else None
@@ -134,13 +143,14 @@ class Judge(CaseReader):
         return earlier if was_settled and earlier is not None else consumer.declared.deadline
 
     def _deadline_from(self, case: Case, task: Task, session: list[Case], chosen: int) -> int:
-        """Return the time from which the task's deadline runs, or NOT_YET if it hasn't started.
+        """Return when the time allowed for the work starts, or NOT_YET if it hasn't started.
 
-        By default, the deadline of a session's events starts when the last awaited event arrives.
+        If the handler needs several events of a session, the time starts by default when the last
+        of those events arrives.
         """
-        # If the subscription sets `deadline`, time spent waiting counts too, so that the user hears
-        # of an event that never comes. Test deliveries are exempt, because nobody will complete the
-        # sessions that `send` makes up.
+        # If the subscription sets its own deadline (`chosen`), count from the row's arrival or
+        # replay. The alarm then fires even if another event of the session never comes. Test
+        # deliveries are exempt, because their made-up sessions may never be completed.
         if chosen and not case.row.is_test():
             return task.owed_since
         progress = case.reading.progress
@@ -164,10 +174,10 @@ class Judge(CaseReader):
         return progress
 
     def _is_no_longer_awaited(self, case: Case) -> bool:
-        """Whether the session handler got the row, and has since stopped awaiting its type.
+        """Whether the handler received this row, but no longer lists the row's type in `after`.
 
-        The awaited rows of a session share one receipt. A row that is no longer awaited has no
-        receipt of its own, so it would look lost.
+        A handler with `after` keeps one record for a whole session. That record is looked up only
+        for the types now in `after`, so without this check the row would appear unhandled.
         """
         awaited = self.watch.consumer.own.after
         if not awaited or case.row.event_type in awaited:

@@ -1,11 +1,11 @@
-"""Converts the *bookmarks* of releases 0.4.0 to 0.6.0 into checkpoints and tasks.
+"""Converts the state that releases 0.4.0 to 0.6.0 kept about each consumer's unfinished work.
 
-Those releases kept one bookmark for each consumer, and no tasks. A bookmark held a *mark*: the time
-of the oldest row that might be overdue. It also held the periods *in doubt*, whose rows the audit
-had not yet confirmed as done.
+Those releases kept one item for each consumer, called a *bookmark*. It held a *mark*: the time of
+the oldest row that might be overdue. It also held the periods *in doubt*, whose rows were not yet
+confirmed as done. The current release keeps one item, a *task*, for each unfinished delivery.
 
-The conversion reads the ledger once. It opens a task for each unsettled row that was in doubt, or
-whose session is waiting. It also notes which rows were late.
+The conversion reads the ledger once. It creates a task for each unfinished row that was in doubt,
+or whose live session still waits for an event. It also notes which rows were late.
 
 Bookmarks are never changed here, so release 0.6.0 can still use them after a rollback. If 0.6.0
 then changes a bookmark, the next upgrade converts that bookmark again. Bookmarks expire by their
@@ -43,40 +43,39 @@ from .verdicts import Verdict
 from .watches import Watch
 
 _NOT_BEGUN = -1  # the `read_until` of a conversion that hasn't started
-# Rows newer than this may be missing from the index. The conversion leaves them to the normal
-# audit.
+# Rows newer than this may be missing from the ledger's index. The conversion skips them, and they
+# are read later like any new row.
 _OVERLAP_MS = 30_000
 
 
 @dataclass(frozen=True)
 class Bookmark:
-    """What the audit of an earlier release remembered of one consumer.
+    """The state that releases 0.4.0 to 0.6.0 kept about one consumer's progress.
 
-    The defaults describe a consumer that no audit has seen, so that all of its rows must be
-    checked.
+    The defaults describe a consumer that was never checked, so that all of its rows get checked.
     """
 
     digest: str = ""
     spans: Sequence[Span] = (Span(0, 0, NO_RULE),)
-    # No audit saw the rule before `assumed_until`. For older rows, the rule is assumed to have had
-    # `assumed_pattern`, which is the first pattern that an audit did see.
+    # The rule's event pattern wasn't recorded before `assumed_until`. Older rows are matched
+    # against `assumed_pattern`, the first pattern that was recorded.
     assumed_until: int = LAST_DATE
     assumed_pattern: str = ""
     logged_until: int = 0  # each row up to this time has had its `outcome` log line
-    replays_until: int = 0  # the earlier audit has checked each replay up to this time
+    replays_until: int = 0  # the earlier release has checked each replay up to this time
     # The periods whose rows may be unfinished.
     in_doubt: Sequence[tuple[int, int]] = ((0, LAST_DATE),)
     mark: int = 0
     marked_id: str = ""
     marked_session: str = ""
     is_mark_dismissed: bool = False
-    # Each deadline that the subscription has had: when it was set, and its seconds (0 is the
-    # default).
+    # Each deadline that the subscription has had, as (when it was set, its length in seconds). A
+    # length of 0 means the default deadline.
     deadlines: Sequence[tuple[int, int]] = ()
     has_receipts: bool = False
 
 
-Bookmarks = dict[str, Bookmark]  # by the key of the checkpoint that each bookmark becomes
+Bookmarks = dict[str, Bookmark]  # keyed by "<subscription>/<table>"
 
 
 class Batch(NamedTuple):
@@ -92,7 +91,10 @@ def read_bookmarks(ledger: Ledger) -> Bookmarks:
 
 
 def with_bookmarks(stored: list[Checkpoint], bookmarks: Bookmarks, now: int) -> list[Checkpoint]:
-    """Return the stored checkpoints, with a conversion planned for each unconverted bookmark."""
+    """Merge the old-format state (`bookmarks`) into the current state (`stored`), in memory.
+
+    Each bookmark that is new or has changed is marked for conversion.
+    """
     checkpoints = {checkpoint.key: checkpoint for checkpoint in stored}
     for key, bookmark in bookmarks.items():
         checkpoint = checkpoints.get(key)
@@ -109,10 +111,10 @@ def with_bookmarks(stored: list[Checkpoint], bookmarks: Bookmarks, now: int) -> 
 
 
 def include_older_tables(watches: Sequence[Watch], now: int) -> None:
-    """Plan a conversion for each consumer that dates from release 0.3.0 or earlier.
+    """Mark each consumer from release 0.3.0 or earlier to have all its past rows checked.
 
-    Those releases had no audit, so they left no bookmark. Such a consumer is recognised by the old
-    records in its table.
+    Those releases saved no state about consumers in the ledger. So such a consumer is recognised by
+    the old records in its own table.
     """
     for watch in watches:
         if watch.is_new and not watch.inherited:
@@ -124,13 +126,13 @@ def include_older_tables(watches: Sequence[Watch], now: int) -> None:
 
 
 def has_begun(watch: Watch) -> bool:
-    """Whether the audit has started every conversion that is planned for the consumer."""
+    """Whether the sweeper has started to convert all of the consumer's old-format state."""
     conversions = filter(None, (checkpoint.conversion for checkpoint in watch.checkpoints))
     return all(conversion.read_until != _NOT_BEGUN for conversion in conversions)
 
 
 def convert(judge: Judge, bookmarks: Bookmarks) -> Iterator[Batch]:
-    """Yield the conversion's verdicts in batches, resuming where the last run stopped.
+    """Yield the status of the consumer's past deliveries, resuming where the last run stopped.
 
     The caller must store each batch, and then call the batch's `mark_as_converted`.
     """
@@ -152,10 +154,10 @@ def convert(judge: Judge, bookmarks: Bookmarks) -> Iterator[Batch]:
 
 
 def _continued(spans: Sequence[Span], of_a_bookmark: Sequence[Span]) -> list[Span]:
-    """Extend a checkpoint's history of patterns with the newer spans of a bookmark.
+    """Merge two histories of a rule's event pattern: this release's and an earlier release's.
 
-    Both exist after a rollback. The bookmark is trusted only for the time after the checkpoint's
-    last span.
+    Both exist after a rollback. The earlier release's history (`of_a_bookmark`) is used only for
+    the time after `spans` ends.
     """
     if not spans:
         return list(of_a_bookmark)
@@ -183,7 +185,7 @@ def _advance(checkpoints: Sequence[Checkpoint], read_until: int) -> None:
 
 
 class _Proposal(NamedTuple):
-    """The task that a row gets, if its work turns out to be unsettled."""
+    """How a row will be tracked, if it turns out that the consumer hasn't finished it."""
 
     task: Task
     bookmark: Bookmark
@@ -199,9 +201,9 @@ class _Converter:
         self._last = last
 
     def lost_rows(self) -> list[Verdict]:
-        """Open an overdue task for each bookmark whose oldest overdue row has left the ledger.
+        """Keep tracking a delivery that was overdue before the upgrade, but whose row has expired.
 
-        Such a delivery stays overdue until it is dismissed. Return the verdicts on the new tasks.
+        It stays overdue until an operator runs `dismiss`. Return the status of each such delivery.
         """
         ledger = self._judge.ledger
         ids = []
@@ -235,7 +237,7 @@ class _Converter:
         return bool(proposal and row.entered_at > proposal.bookmark.logged_until)
 
     def _corrected(self, verdict: Verdict) -> Verdict:
-        """Add the row's lateness to a verdict, and drop a task that the earlier audit cleared."""
+        """Add whether the row was late, and stop tracking it if the earlier release saw it done."""
         proposal = self._propose(verdict.row)
         if not proposal or verdict.stored:
             return verdict
@@ -255,25 +257,27 @@ class _Converter:
 
     def _is_still_owed(self, verdict: Verdict, proposal: _Proposal) -> bool:
         progress = verdict.progress
-        # The rule's pattern at the time is only a guess. So keep the task only if the work is known
-        # to be undone.
+        # The rule's pattern when the row arrived is only a guess, so the row may never have been
+        # sent. Track the row only if the work is known to be unfinished.
         if proposal.is_assumed:
             return (
                 progress.outcome is not Outcome.NOT_TRACKED and progress.remedy is not Remedy.CHECK
             )
-        # Release 0.6.0 reported an uncertain row only if it came after the rule's first pattern.
+        # If it is unknown whether the rule matched the row, do as release 0.6.0 did: report the row
+        # only if it arrived after the rule's first recorded pattern.
         if verdict.is_uncertain:
             patterns_since = (span.since for span in proposal.bookmark.spans if span.pattern)
             return verdict.row.entered_at > min(patterns_since, default=LAST_DATE)
-        # The earlier audit skipped a waiting session without confirming it as done. So such a
-        # session's rows are owed even outside the periods in doubt.
+        # Track the rows that the earlier release hadn't confirmed as done (`is_in_doubt`). Also
+        # track the rows of live sessions that wait for an event, because that release skipped them.
         is_of_an_open_session = progress.receipt or self._judge.is_awaited(verdict.row)
         return proposal.is_in_doubt or bool(is_of_an_open_session and verdict.has_a_record)
 
     def _propose(self, row: Row) -> _Proposal | None:
-        """Return the task that the row would get, choosing among the consumer's bookmarks.
+        """Return how to track the row. A renamed consumer's old states can each give an answer.
 
-        A certain task wins over an uncertain task, and then the most recently replayed task wins.
+        Prefer an answer in which the row was certainly sent, and then the one with the latest
+        replay.
         """
         if row.entered_at > self._last:
             return None
@@ -292,7 +296,7 @@ class _Converter:
     def _propose_under(
         self, checkpoint: Checkpoint, bookmark: Bookmark, row: Row
     ) -> _Proposal | None:
-        """Return the task that the row would get under one bookmark, or None if it gets none."""
+        """Return how to track the row according to one old state, or None for no tracking."""
         declared = checkpoint.declared
         task = self._watch.task_by_pattern(row, millis(self._judge.now), [checkpoint])
         is_assumed = row.entered_at <= bookmark.assumed_until
@@ -309,17 +313,17 @@ class _Converter:
             return None
         may_be_overdue = 0 < bookmark.mark <= row.entered_at <= bookmark.logged_until
         if may_be_overdue and task.stage is Stage.OPEN:
-            # The judge corrects this stage, unless the consumer's table can't be read.
+            # OVERDUE is a guess. `Judge` corrects it if the consumer's table can be read.
             task = replace(task, stage=Stage.OVERDUE)
         periods = bookmark.in_doubt
         if bookmark.is_mark_dismissed and checkpoint.spans[-1].pattern == NO_RULE:
-            periods = ()  # in earlier releases, this dismissed all of a removed consumer's work
+            periods = ()  # for a removed consumer, one `dismiss` used to cover all its work
         is_in_doubt = any(first <= row.entered_at <= last for first, last in periods)
         is_in_doubt |= task.replayed_at > bookmark.replays_until
         return _Proposal(task, bookmark, is_in_doubt, is_assumed and not instructions)
 
     def _was_late(self, verdict: Verdict, proposal: _Proposal) -> bool | None:
-        """Whether the original delivery missed the deadline of its time. None means unknown."""
+        """Whether the delivery missed the deadline that applied at the time. None means unknown."""
         row = verdict.row
         instructions = list(all_instructions(row, self._watch.names, self._watch.tables))
         if self._was_replayed_while_overdue(instructions):
@@ -328,8 +332,9 @@ class _Converter:
         ends = [from_iso(entry["at"]) for entry in dismissals]
         ends += filter(None, [verdict.first_done_at, verdict.progress.dismissed_at])
         if not ends:
-            # A dropped or ignored delivery was settled no later than its receipt's time. But a
-            # duplicate can move that time forward, so a late receipt doesn't prove lateness.
+            # No finish time is known. If the handler dropped or ignored the delivery, use the time
+            # of its record (`receipt.at`). A duplicate event can move that time later, so it can
+            # prove that the handler was on time, but not that it was late.
             receipt = verdict.progress.receipt
             was_dropped = verdict.outcome in (Outcome.TOO_OLD, Outcome.IGNORED)
             dropped_by = receipt.at if receipt and was_dropped else 0
@@ -343,9 +348,10 @@ class _Converter:
     def _was_late_despite_waiting(
         self, verdict: Verdict, started_at: int, ended_at: int
     ) -> bool | None:
-        """Whether slow work was still late once the wait for its session's events is left out.
+        """Whether the work was late, not counting the wait for its live session's other events.
 
-        Return None if that is unknown. With a chosen deadline, the wait is not left out.
+        Return None if that is unknown. If the subscription sets its own `deadline`, the wait
+        counts.
         """
         row = verdict.row
         waiting_counted = self._deadline_at(ended_at) and not row.is_test()
@@ -353,7 +359,7 @@ class _Converter:
             return True
         session = in_ledger(self._judge.ledger)(row.session_id)
         arrivals = first_arrivals(filter(self._judge.is_awaited, session))
-        # An awaited event isn't in the ledger. Either it never came, or its row has expired.
+        # If an event that the handler needs isn't in the ledger, it never came or its row expired.
         if set(self._watch.awaited) - set(arrivals):
             return None if verdict.first_done_at else False
         return self._is_past(max(started_at, *arrivals.values()), ended_at)
@@ -379,7 +385,7 @@ class _Converter:
     def _first_owed_at(
         self, verdict: Verdict, proposal: _Proposal, instructions: list[dict[str, Any]]
     ) -> int:
-        """Return when the consumer first owed the row, or LAST_DATE if that is uncertain."""
+        """Return when the row first became this consumer's work, or LAST_DATE if unknown."""
         row = verdict.row
         by_pattern = self._watch.task_by_pattern(row, millis(self._judge.now))
         if by_pattern and by_pattern.stage is Stage.OPEN:
@@ -394,9 +400,9 @@ class _Converter:
 def _after_replays(
     task: Task | None, instructions: list[dict[str, Any]], row: Row, table: str
 ) -> Task | None:
-    """Return the task as it would be if the current release had made the row's past replays.
+    """Return `task` (the state of an unfinished delivery), updated for the row's past replays.
 
-    Release 0.6.0 noted in each history entry, as `was_owed`, whether the work was still owed then.
+    Release 0.6.0 set `was_owed` in a replay's history entry if the work was unfinished at the time.
     """
     is_owed = bool(task and task.stage is Stage.OPEN)
     for entry in instructions:
@@ -421,8 +427,8 @@ def _decode(item: Item) -> Bookmark:
     state = json.loads(text(item, "state"))
     assumed = [Span(*span[:3]) for span in state["spans"] if span[3]]
     seen = [Span(*span[:3]) for span in state["spans"] if not span[3]]
-    # Release 0.5.0 didn't store when a subscription began. Assume two minutes before the rule's
-    # first pattern.
+    # Release 0.5.0 didn't store when a subscription began. Assume that it began two minutes before
+    # the rule's first event pattern was recorded.
     began_at = 0 if assumed else state.get("began_at", seen[0].since - 120_000)
     starts = filter(None, [state["mark"], state["look_back"], state["until"] + 1])
     rechecks = [(period[0], period[1]) for period in state["rechecks"]]

@@ -1,4 +1,4 @@
-"""The audit's log lines, and the metrics embedded in them (docs/runbook.md)."""
+"""The log lines and metrics of the check for overdue deliveries (see docs/runbook.md)."""
 
 from collections.abc import Container, Sequence
 from dataclasses import dataclass
@@ -26,9 +26,9 @@ class AuditLog:
         self.telemetry.emit(level, "audit", {"state": state, "error": error}, (metrics, {}))
 
     def outcomes(self, verdicts: Sequence[Verdict], new_rows: Container[Key]) -> None:
-        """Log an `outcome` line for each verdict that has something new to report.
+        """Log an `outcome` line for each delivery whose status has changed in a notable way.
 
-        Call this before storing the verdicts. A crash can then repeat a line, but not lose it.
+        Call this before storing the new statuses. A crash can then repeat a line, but not lose it.
         """
         for verdict in sorted(verdicts, key=lambda verdict: verdict.row.entered_at):
             if _has_news(verdict, is_new=verdict.row.key in new_rows):
@@ -75,10 +75,10 @@ class AuditLog:
 
 
 def _has_news(verdict: Verdict, is_new: bool) -> bool:
-    """Whether the verdict calls for an `outcome` log line.
+    """Whether this delivery should get an `outcome` log line now.
 
-    A delivery gets a line when it is settled. It gets an earlier line if it becomes overdue, or if
-    its session starts to wait.
+    A delivery is logged when it needs no more work. It is also logged when it becomes overdue, or
+    starts to wait for another event of its live session.
     """
     before = verdict.stored[0].task if verdict.stored else None
     if verdict.outcome is Outcome.IGNORED or not verdict.is_shown:
@@ -92,7 +92,8 @@ def _has_news(verdict: Verdict, is_new: bool) -> bool:
         return False
     if not before:
         return is_new
-    # The original delivery already has its line. A line for a redo would count the delivery again
-    # in a later week's summary, so a redo is logged only if it was overdue.
+    # A redo is a replay that runs the handler again for a finished delivery. That delivery was
+    # already logged, and the weekly summary would count a second line too. So log a redo only if it
+    # was overdue.
     is_redo = 0 < verdict.first_done_at < before.owed_since
     return before.stage is Stage.OVERDUE or not is_redo

@@ -1,4 +1,4 @@
-"""Reads the ledger's new rows for the audit, and opens a task for each unsettled row."""
+"""Reads the ledger's new rows, and starts to track each one that a consumer hasn't finished."""
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
@@ -11,8 +11,8 @@ from ..ledger.search import Selection, select
 from .checking import ConsumerAudit
 from .checkpoints import Window
 
-# Rows younger than this are left to the next run. A consumer that finishes quickly then never needs
-# a task.
+# Rows younger than this are left to the next run. Most consumers finish within this time, which
+# saves writing an item to track the unfinished delivery.
 HEAD_START_MS = 30_000
 # The ledger's index lags behind its table, usually by under a second. To catch rows that were
 # missing from the index, each period is read a second time after this delay.
@@ -20,15 +20,14 @@ INDEX_LAG_MS = 300_000
 
 
 def open_tasks(ledger: Ledger, audits: Sequence[ConsumerAudit], now: int) -> Iterator[None]:
-    """Open tasks for the new rows, and yield after each step.
+    """Pass the ledger's new rows to each consumer's `open_tasks`, and yield after each step.
 
-    Consumers whose checkpoints are at the same time share one read of the ledger.
+    Consumers that have read up to the same time share one query of the ledger.
     """
     by_position = defaultdict[int, list[ConsumerAudit]](list)
     for audit in audits:
         by_position[audit.watch.read_until].append(audit)
-    # Start with the most up-to-date consumers, so that a consumer that is far behind delays no
-    # other.
+    # Start with the most up-to-date consumers, so that they don't wait for one that is far behind.
     for read_until, group in sorted(by_position.items(), reverse=True):
         for window, rows in _windows(ledger, read_until + 1, now - HEAD_START_MS):
             for audit in group:
@@ -56,10 +55,10 @@ def _windows(ledger: Ledger, first: int, last: int) -> Iterator[tuple[Window, li
 
 
 def _read_again(ledger: Ledger, audits: Sequence[ConsumerAudit], now: int) -> Iterator[None]:
-    """Read recent windows a second time, to catch rows that were missing from the index.
+    """Read recent time windows again, to catch rows that were missing from the ledger's index.
 
-    A window's rows are judged again only if the window has gained a row, because judging them again
-    can reopen closed tasks.
+    A window's rows are checked again only if their number has grown. A needless second check could
+    mark a finished delivery as unfinished.
     """
 
     @cache

@@ -1,6 +1,7 @@
-"""Turns a delivery's receipts into an outcome, a reason in words, and a remedy.
+"""Works out what became of a delivery in a consumer, why, and which action would finish it.
 
-`judge.py` decides whether the consumer owes the delivery at all.
+The input is the consumer's receipts: the records that it writes for deliveries. `judge.py` decides
+whether the consumer had to handle the delivery at all.
 """
 
 from enum import Enum, StrEnum, auto
@@ -18,17 +19,18 @@ _ADD_ONCE = (
     "functions that it calls"
 )
 _LEFT_OPEN = (
-    "The handler returned, but some of its work may be undone. It called either a session handler, "
-    "or a @once step that failed and is now too old to retry. Give that session handler or step "
-    "a function of its own: see 'Split a function' in docs/consumers.md."
+    "The handler returned, but some of its work may be undone. It called another function that has "
+    "@once: either a session handler (one with `after`), or a step that failed and is now too old "
+    "to retry. Give that code a Lambda function of its own: "
+    "see 'Split a function' in docs/consumers.md."
 )
-IGNORED_TYPE = "The handler acts on whole sessions, and doesn't await this type."
+IGNORED_TYPE = "The handler runs once for each session, and doesn't await this type of event."
 _NO_SESSION = (
     "The handler awaits this type of event, but the delivery has no usable session_id. "
     "No replay can finish the delivery."
 )
 _NO_RECEIPTS = (
-    "The function has written no receipt at all, so nothing shows what it has done. It may be "
+    "The function has written no receipt (a record of its work) for any delivery. It may be "
     "crashing early, for example on import. But if the function has run without `once`, or "
     "without its table, a replay will repeat its work."
 )
@@ -38,27 +40,28 @@ class Risk(Enum):
     """A reason why a replay might repeat work. Each value is the warning that the user sees."""
 
     DONE_BY_EARLIER_HANDLER = (
-        "The function's earlier handler did the work, so a replay will make today's handler act "
-        "too."
+        "The function's earlier handler did the work, so a replay will run the current handler "
+        "and may repeat that work."
     )
     DONE_IN_FORMER_TABLE = (
         "The consumer did the work, but recorded that in its former table, so "
-        "a replay will make it act again."
+        "a replay will run the handler again."
     )
     FORMER_TABLE_IS_GONE = (
-        "A replay will act, even if the work was done before the consumer got a new table."
+        "The consumer's former table is gone, with its records of finished work. A replay will "
+        "run the handler, even if the work was already done."
     )
     NO_RECEIPTS_THEN = (
-        "The function has no receipts from the time of the delivery. A replay will run the "
-        "handler, even if earlier code already did the work."
+        "The function has no receipts (records of its work) from the time of the delivery. A "
+        "replay will run the handler, even if earlier code already did the work."
     )
     BEFORE_FIRST_RECEIPT = (
-        "The delivery came before the function wrote its first receipt. If code without `once` "
-        "handled the delivery, a replay will repeat that work."
+        "The delivery came before the function wrote its first receipt (a record of its work). "
+        "If code without `once` handled the delivery, a replay will repeat that work."
     )
     ONLY_REDONE = (
-        "Only the redo has a receipt, and the original delivery has none. So after a replay to "
-        "all rules, the handler would act again."
+        "The consumer recorded the run for `replay --redo` as done, but not the original "
+        "delivery. So after a replay to all rules, the handler would act again."
     )
     MAY_HAVE_FINISHED = (
         "An attempt timed out or crashed, so the work may have finished. Read the log first."
@@ -77,7 +80,7 @@ class Outcome(StrEnum):
     DISMISSED = "dismissed"
     DONE = "done"
     TOO_OLD = TOO_OLD  # the delivery was older than the handler's `max_age`
-    IGNORED = IGNORED  # a session handler doesn't await this type of event
+    IGNORED = IGNORED  # the handler's `after` list doesn't include this event type
 
     @property
     def rank(self) -> int:
@@ -88,19 +91,19 @@ _SETTLED = {Outcome.DISMISSED, Outcome.DONE, Outcome.TOO_OLD, Outcome.IGNORED}
 
 
 class Remedy(Enum):
-    """The action that would settle a delivery, so that the consumer no longer owes it."""
+    """The action that would end a consumer's unfinished work on a delivery."""
 
-    NONE = auto()  # the delivery is settled, or its target keeps no receipts
+    NONE = auto()  # the work has ended, or the target doesn't record its work
     WAIT = auto()  # the work is under way
     JUST_SENT = auto()  # a replay was sent a moment ago, and the function hasn't started on it
     REPLAY = auto()  # the work is known to be undone, and a replay would do it
     CHECK = auto()  # the work may be done, so a person must choose to replay or dismiss
-    REDO_SESSION = auto()  # the redo can finish only if the whole session is redone
+    REDO_SESSION = auto()  # a `replay --redo` needs the session's other events to be replayed too
     DISMISS = auto()  # no replay would finish the work
 
 
 class Progress(NamedTuple):
-    """How far a consumer has got with a delivery, or with its latest redo."""
+    """How far a consumer has got with a delivery, or with its latest `replay --redo`."""
 
     outcome: Outcome
     why: str
@@ -108,7 +111,8 @@ class Progress(NamedTuple):
     receipt: Record | None = None
     risk: Risk | None = None
     dismissed_at: int = 0
-    is_dismissed_with_its_session: bool = False  # the session waits for a dismissed event
+    # An operator dismissed another event that the handler needs for this session.
+    is_dismissed_with_its_session: bool = False
 
     @property
     def warnings(self) -> list[str]:
@@ -139,7 +143,7 @@ ROW_IS_GONE = Progress(
 
 
 def progress_of(consumer: Consumer, row: Row, receipts: Receipts, now: float) -> Progress:
-    """Return the consumer's progress with a delivery, as one table's receipts show it."""
+    """Return the consumer's progress with a delivery, going by the records in one table."""
     instruction = receipts.instruction
     if not consumer.own.name:
         return Progress(Outcome.NOT_TRACKED, why_untracked(consumer), Remedy.DISMISS)
@@ -164,8 +168,8 @@ def _by_todays_handler(receipts: Receipts, now: float) -> Progress | None:
     progress = _by_receipt(receipt, receipts.instruction, now)
     if not progress:
         return None
-    # A step is a function with `once` that the entry point calls. A step can finish while the rest
-    # of the work fails, so its record proves nothing.
+    # A "step" is a helper function with its own `@once`, which the Lambda handler calls. The helper
+    # can finish and the handler still fail, so the helper's record proves nothing.
     if receipt.is_from_a_step:
         return unknown()
     if progress.outcome is Outcome.DONE and not receipts.is_first_run_done:
@@ -174,7 +178,7 @@ def _by_todays_handler(receipts: Receipts, now: float) -> Progress | None:
 
 
 def _without_a_receipt(consumer: Consumer, row: Row, receipts: Receipts, now: float) -> Progress:
-    """Return the progress of a delivery that has no receipt, which may or may not be undone."""
+    """Return the progress of a delivery of which the consumer's table has no record."""
     instruction = receipts.instruction
     if row.state is State.PENDING:
         return Progress(Outcome.NO_RECORD, "The delivery isn't on the bus yet.", Remedy.WAIT)
@@ -189,18 +193,18 @@ def _without_a_receipt(consumer: Consumer, row: Row, receipts: Receipts, now: fl
 
 
 def holds_up_its_session(row: Row, receipts: Receipts, now: float) -> bool:
-    """Whether the consumer has begun the row's session, and is waiting for this row's event."""
+    """Whether the handler has other events of the row's session, and still needs this one."""
     own = receipts.own
     redo = receipts.instruction.redo
     if not (own and own.note == WAITING and row.event_type in own.lacking(now)):
         return False
-    # Once the handler has run for a session, it needs the session's events again only if a redo is
-    # waiting for them.
+    # After the handler has finished a session, it needs the events again only for an unfinished
+    # `replay --redo`.
     return not own.finished or (not own.has_finished(redo) and _waits(own, redo, now))
 
 
 def why_untracked(consumer: Consumer) -> str:
-    """Explain why a function's entry point writes no receipts, and how to fix that."""
+    """Explain why a consumer's function doesn't record its work, and how to fix that."""
     if name := consumer.own.plain_function:
         return (
             f"Lambda calls {name} there, which has no @once and so doesn't record what it has "
@@ -215,10 +219,11 @@ def why_untracked(consumer: Consumer) -> str:
 
 
 def _is_ignored_without_a_receipt(consumer: Consumer, row: Row, asked_at: int) -> bool:
-    """Whether the session handler ignores the row's type, and left no receipt to say so.
+    """Whether the handler ignores the row's event type, and wouldn't have recorded doing so.
 
-    A session handler normally writes a receipt even for an ignored type. It wrote none under
-    releases up to 0.4.0, or before the consumer's receipts began.
+    A handler with `after` ignores every type that `after` doesn't list, and normally records each
+    ignored delivery. No such record exists from releases up to 0.4.0, or from before
+    `consumer.receipts_since`.
     """
     own = consumer.own
     if not own.after or row.event_type in own.after:
@@ -228,9 +233,10 @@ def _is_ignored_without_a_receipt(consumer: Consumer, row: Row, asked_at: int) -
 
 
 def _by_receipt(receipt: Record, instruction: Instruction, now: float) -> Progress | None:
-    """Return the progress that a receipt shows for the delivery, or for its latest redo.
+    """Return the progress that the consumer's record (`receipt`) shows for the delivery.
 
-    Return None if the receipt says nothing about that work, as when a redo never arrived.
+    After a `replay --redo`, only that repeat run counts. Return None if the record doesn't mention
+    that run, for example because the replayed event never arrived.
     """
     if receipt.has_finished(instruction.redo):
         return _finished(receipt, instruction)
@@ -254,10 +260,11 @@ def _by_receipt(receipt: Record, instruction: Instruction, now: float) -> Progre
 
 
 def _covers(receipt: Record, instruction: Instruction) -> bool:
-    """Whether an unfinished receipt is about the work that was last asked for."""
+    """Whether `receipt` describes the latest `replay --redo`. True if there has been none."""
     if instruction.redo in (NO_REDO, receipt.redo, *receipt.redone):
         return True
-    # If a duplicate was dropped for its age after a redo was sent, the redo is too old as well.
+    # The record doesn't name this `replay --redo`. But if it shows that the delivery was dropped as
+    # too old after that replay was sent, then the replay is too old as well.
     return receipt.note == TOO_OLD and not receipt.attempts and receipt.at > instruction.at
 
 
@@ -266,8 +273,8 @@ def _waiting(receipt: Record, instruction: Instruction, now: float) -> Progress:
     subject = _subject(instruction)
     lacking = " and ".join(receipt.lacking(now))
     if not lacking:
-        # The session has every awaited event, which happens when a deploy removes a type from
-        # `after`. A replay of any of those events makes the handler run.
+        # No event is missing, yet the handler hasn't run. This happens when a deploy removes the
+        # missing type from the handler's `after` list. Replaying any stored event runs the handler.
         return Progress(Outcome.WAITING, f"{subject} waits for a replay.", Remedy.REPLAY, receipt)
     why = f"{subject} waits for {lacking}."
     if expired := " and ".join(receipt.expired(now)):
@@ -290,15 +297,18 @@ def _failed(receipt: Record, instruction: Instruction) -> Progress:
 
 
 def _subject(instruction: Instruction) -> str:
-    """Return the words that start a sentence about the delivery, or about its latest redo."""
+    """Return the subject for a message: "The delivery", or "The redo ID" after `replay --redo`."""
     return f"The redo {instruction.redo}" if instruction.redo else "The delivery"
 
 
 def _waits(receipt: Record, redo: str, now: float) -> bool:
-    """Whether the delivery or redo reached the session handler, which awaits another event."""
+    """Whether the handler received the delivery, but still needs another event of its session.
+
+    `redo` is the id of the `replay --redo` to ask about, or NO_REDO for the original delivery.
+    """
     is_named = redo in (NO_REDO, receipt.redo, *receipt.redone)
-    # If several redos are unfinished, the receipt names only the latest. Once a stored event has
-    # expired, no redo can run the session, so the unnamed redos must be waiting as well.
+    # The record names only the latest unfinished redo. But if one of the session's stored events
+    # has expired, the handler can't run for any redo, so an unnamed redo is waiting too.
     return receipt.note == WAITING and (is_named or bool(receipt.expired(now)))
 
 

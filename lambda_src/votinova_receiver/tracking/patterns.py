@@ -1,7 +1,7 @@
 """Records which event pattern a subscription's rule had at which time.
 
-The audit looks at the rule once a minute. A *span* is a period in which the pattern is known. In
-the gap between two spans, the rule may have had the pattern of either span.
+The sweeper reads the rule once a minute. A *span* is a period in which the pattern is known. In the
+gap between two spans, the rule may have had the pattern of either span.
 """
 
 from collections.abc import Sequence
@@ -27,7 +27,7 @@ class Match(IntEnum):
 
 class Span(NamedTuple):
     since: int  # from this time on, the pattern was certainly in force
-    until: int  # when the audit last saw the pattern
+    until: int  # when the rule was last seen with this pattern
     pattern: str  # as JSON
 
 
@@ -45,14 +45,15 @@ def is_known_at(spans: Sequence[Span], at: int) -> bool:
 
 
 def after_seeing(spans: Sequence[Span], pattern: str, now: int, deployed_at: int = 0) -> list[Span]:
-    """Return the spans, updated with the fact that the rule has this pattern now."""
+    """Return the rule's history of patterns (`spans`), updated to say that it has `pattern` now."""
     *earlier, last = spans
     if pattern == last.pattern:
         return [*earlier, last._replace(until=now)]
     if pattern == NO_RULE:
         since = now
     elif last.pattern == NO_RULE and deployed_at > last.until:
-        # A stack writes the consumer's SSM parameter only after the rule is ready to deliver.
+        # The rule is new, and was already delivering at `deployed_at`. That is when the stack wrote
+        # the consumer's SSM parameter, which it does only once the rule is ready.
         since = deployed_at
     else:
         since = now + RULE_DELAY_MS
@@ -60,10 +61,10 @@ def after_seeing(spans: Sequence[Span], pattern: str, now: int, deployed_at: int
 
 
 def extended_to(spans: Sequence[Span], replaced_at: int) -> list[Span]:
-    """Extend a replaced consumer's last pattern up to the deploy that replaced the consumer.
+    """Record that a replaced consumer's rule kept its last event pattern until `replaced_at`.
 
-    The audit last saw the pattern up to a minute before that deploy. Without the extension, a row
-    from that minute would be uncertain for both the old consumer and the new consumer.
+    The rule is read only once a minute. Without this, neither the old consumer nor the new one
+    would be known to have received a delivery from the minute before the replacement.
     """
     if len(spans) < 2:
         return list(spans)
@@ -74,7 +75,7 @@ def extended_to(spans: Sequence[Span], replaced_at: int) -> list[Span]:
 
 
 def without_those_before(spans: Sequence[Span], at: int) -> list[Span]:
-    """Return the spans without the old ones that say nothing about `at` or later times."""
+    """Return the rule's history of patterns, without the entries that ended before `at`."""
     remaining = list(spans)
     while len(remaining) > 1 and remaining[1].since < at:
         del remaining[0]
@@ -82,7 +83,7 @@ def without_those_before(spans: Sequence[Span], at: int) -> list[Span]:
 
 
 def _spans_at(spans: Sequence[Span], at: int) -> list[Span]:
-    """Return the span that contains `at`, or the spans on both sides if `at` is in a gap."""
+    """Return the period in `spans` that contains `at`, or the two around `at` if none does."""
     nearest = []
     for position, span in enumerate(spans):
         is_before_span = position > 0 and at <= spans[position - 1].until

@@ -1,7 +1,8 @@
-"""Finds how far a consumer has got with some deliveries, in its current and former tables.
+"""Finds how far a consumer has got with some deliveries.
 
-This module also adds two things that receipts can't show: whether an operator has dismissed a
-delivery, and which of a session's events are in the ledger.
+The main source is the consumer's receipts: the records that it writes for deliveries, in its
+current table or an earlier one. The ledger adds whether an operator has dismissed a delivery, and
+which of a session's events have arrived.
 """
 
 from collections.abc import Sequence
@@ -34,7 +35,7 @@ class Question(NamedTuple):
 
 
 class Reading(NamedTuple):
-    """The answer to a `Question`: the delivery's receipts, and the progress that they show."""
+    """A consumer's records of one delivery (`receipts`), and the progress that they show."""
 
     row: Row
     receipts: Receipts
@@ -48,19 +49,20 @@ class Reading(NamedTuple):
         return self.receipts.first_done_at
 
     def settled_at(self, progress: Progress) -> int:
-        """Return the time at which the delivery was first settled, or 0 if that is unknown.
+        """Return when the work first ended, or 0 if that is unknown.
 
-        Unlike `self.progress`, the `progress` argument takes dismissals into account.
+        Work also ends when an operator dismisses it. `self.progress` doesn't show that, so the
+        caller passes a `progress` that does.
         """
         receipt_at = progress.receipt.at if progress.receipt else 0
         return self.first_done_at or progress.dismissed_at or receipt_at
 
 
 def read_progress(watch: Watch, questions: Sequence[Question], now: float) -> list[Reading]:
-    """Return one reading for each question, in the same order.
+    """Look up each delivery in the consumer's table, and return the results in the same order.
 
-    The consumer's former tables are read only for deliveries that have no receipt in its current
-    table.
+    If the current table has no record of a delivery, the tables that the consumer used earlier are
+    read too.
     """
     todays = _read(watch.consumer, questions, now)
     readings = list(todays)
@@ -113,21 +115,23 @@ def _read(consumer: Consumer, questions: Sequence[Question], now: float) -> list
 def _by_former_table(
     today: Reading, earlier: Reading, was_sent_there: bool, now: float
 ) -> Reading | None:
-    """Combine the readings from the consumer's current table and from a former table.
+    """Combine what the consumer's current table (`today`) and an `earlier` table say of a row.
 
-    Return None if the former table adds nothing to the current table's reading.
+    Return None if the earlier table adds nothing.
     """
     row = today.row
     progress = earlier.progress
     if holds_up_its_session(row, today.receipts, now):
-        # The current table is waiting for this row. If the former table shows the session as done,
-        # a duplicate event has started the session again, and a replay would repeat the work.
+        # The current table says that the handler still needs this row to finish its session. If the
+        # earlier table shows that session as done, a duplicate event must have restarted it. A
+        # replay would then repeat the work, so ask a person to check.
         has_run = progress.is_settled and progress.receipt and progress.receipt.kept
         again = today.progress._replace(remedy=Remedy.CHECK, risk=Risk.DONE_IN_FORMER_TABLE)
         return today._replace(progress=again) if has_run else None
     if progress.is_settled:
-        # The work was last sent to another table, so this receipt counts only if it is newer than
-        # that. An older receipt is about an earlier delivery or replay with the same id.
+        # The earlier table shows the work as ended. Accept that if the row was last sent while that
+        # table was in use (`was_sent_there`), or if the work ended after the row was last sent.
+        # Otherwise the record is about an older delivery or replay with the same id.
         last_sent_at = today.receipts.instruction.replayed_at or row.entered_at
         is_about_this_row = progress.receipt and progress.receipt.finished_at >= last_sent_at
         done = earlier._replace(progress=progress._replace(risk=Risk.DONE_IN_FORMER_TABLE))
@@ -142,10 +146,10 @@ def _by_former_table(
 
 
 def with_its_session(reading: Reading, session: Sequence[Reading], now: float) -> Progress:
-    """Return a row's progress, taking account of dismissals and of the rest of its session.
+    """Return a row's progress, allowing for the `dismiss` command and the rest of its session.
 
-    `session` has the readings of the session's awaited rows. It is empty if no session handler
-    awaits this row.
+    If the handler processes this row together with other events of its session, `session` has all
+    of those events. Otherwise `session` is empty.
     """
     progress = reading.progress
     instruction = reading.receipts.instruction
@@ -168,20 +172,22 @@ def with_its_session(reading: Reading, session: Sequence[Reading], now: float) -
 def _remedy_in_its_session(
     reading: Reading, awaited: Sequence[str], lacking: Sequence[Reading]
 ) -> Remedy:
-    """Return what would settle a delivery, given the other events that its session needs.
+    """Return the action that would finish a delivery whose handler may need other events too.
 
-    `awaited` has the event types that the session still waits for. `lacking` has the session's
-    rows of those types.
+    `awaited` has the event types that the handler still needs for this session. `lacking` has the
+    session's ledger rows of those types.
     """
     remedy = reading.progress.remedy
     if remedy is Remedy.REPLAY:
         return remedy
     if any(other.progress.outcome is Outcome.NO_RECORD for other in lacking):
-        # Another event of the session is missing. Replaying that event also finishes this one.
+        # Another event of the session is in the ledger but never reached the handler. Replaying
+        # that other event will finish this delivery too.
         return Remedy.WAIT
     types_in_ledger = {other.row.event_type for other in lacking}
     if reading.receipts.instruction.redo and awaited and types_in_ledger == set(awaited):
-        # The consumer's stored events have expired, but the ledger still has them all.
+        # The handler's copies of the events that it needs have expired. The ledger still has them
+        # all, so the whole session can be replayed.
         return Remedy.REDO_SESSION
     return remedy
 

@@ -1,4 +1,7 @@
-"""Finds the receipts of some deliveries in a consumer's table, with as few reads as it can."""
+"""Reads receipts from a consumer's table, with as few DynamoDB reads as it can.
+
+A receipt is the record that a consumer writes for a delivery.
+"""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -22,9 +25,10 @@ class Receipts(NamedTuple):
     """What one consumer's table holds about one delivery."""
 
     instruction: Instruction
-    own: Record | None = None  # the current handler's receipt; a session's deliveries share one
-    other: Record | None = None  # a finished receipt from an earlier handler of the function
-    is_first_run_done: bool = False  # the original delivery is done, even if a later redo is not
+    own: Record | None = None  # the current handler's record of the delivery or of its session
+    other: Record | None = None  # a record of finished work from an earlier handler of the function
+    # The work was done once, even if a later `replay --redo` wasn't.
+    is_first_run_done: bool = False
     first_done_at: int = 0  # when the original delivery was done, or 0 if that is unknown
     has_a_record: bool = False  # the current handler has a record of the original delivery
     was_awaited: bool = False  # the session's record shows that an event of this type was stored
@@ -34,10 +38,10 @@ class Receipts(NamedTuple):
 def read_receipts(
     consumer: Consumer, asked: Sequence[tuple[Row, Instruction]], now: float
 ) -> list[Receipts]:
-    """Return the receipts of each delivery in `asked`, in the same order.
+    """Return the consumer's records of each delivery in `asked`, in the same order.
 
-    A receipt can be stored under several ids. The usual id is read first. The others are read only
-    if the usual id doesn't show the work as finished.
+    A delivery's record can be stored under several ids. The usual id is read first. The remaining
+    ids are read only if that record is missing or unfinished.
     """
     if not asked:
         return []
@@ -60,7 +64,7 @@ def read_receipts(
 
 
 def _own_ids(consumer: Consumer, row: Row) -> list[str]:
-    """Return the ids that the current handler's receipt may have, with the usual id first."""
+    """Return the ids under which the current handler may have recorded the row, usual id first."""
     own = consumer.own
     names = [own.name, *consumer.earlier.names(own, row)]
     ids = [record_id(name, consumer.endpoint, row.delivery_id) for name in names]
@@ -70,7 +74,7 @@ def _own_ids(consumer: Consumer, row: Row) -> list[str]:
 
 
 def _other_ids(consumer: Consumer, row: Row) -> list[str]:
-    """Return the ids that a receipt has if an earlier handler or the user's own code wrote it."""
+    """Return the ids under which an earlier handler or the user's code may record the row."""
     names = sorted({DEFAULT_NAME, *consumer.own.names.values()} - {consumer.own.name})
     ids = [record_id(name, consumer.endpoint, row.delivery_id) for name in names]
     session_names = [name for name in names if SESSION_SUFFIX in name]
@@ -79,10 +83,10 @@ def _other_ids(consumer: Consumer, row: Row) -> list[str]:
 
 
 def _redo_id(consumer: Consumer, row: Row, redo: str) -> str:
-    """Return the id of a redo's separate receipt.
+    """Return the id of the separate record for one `replay --redo` of the row.
 
-    Code that writes its own receipts uses such ids. `once` records a redo in the delivery's
-    receipt.
+    Only users' own code writes such records. The `@once` decorator updates the delivery's main
+    record instead.
     """
     return record_id(DEFAULT_NAME, consumer.endpoint, row.delivery_id, redo)
 
@@ -103,12 +107,14 @@ def _own_record(
         return None
     if not own.after:
         return consumer.earlier.translated(own, row, record)
-    # The session handler may once have been a step, which means that another entry point called it.
-    # Its records from that time also show whether a session has run, so they count as receipts.
+    # This handler may earlier have been a helper that another handler called. Its records from that
+    # time have a different `role`, but still show whether it ran for the session. So treat them as
+    # normal records.
     if record.role:
         record = replace(record, role=RECEIPT)
     record = consumer.earlier.translated(own, row, record)
-    # The current handler may await different types than the handler that wrote the record did.
+    # `after` (the event types that the handler needs) may have changed since the record was
+    # written. So make `kept` list exactly the current types, with 0 for any that hasn't arrived.
     return replace(record, kept={kind: record.kept.get(kind, 0) for kind in own.after})
 
 
@@ -140,10 +146,10 @@ def _gather(
 
 
 def _with_unfinished_redo(last: Instruction, receipt: Record | None, row: Row) -> Instruction:
-    """Add to the instruction an unfinished redo that only the receipt knows about.
+    """Return `last`, adding an unfinished `replay --redo` that only the consumer has recorded.
 
-    The row's history loses a redo if the row expires and Votinova then sends the same id again.
-    Without this step, the delivery would count as done although its redo is not.
+    The ledger forgets such a replay if the row expires and Votinova then sends the same id again.
+    The delivery would then wrongly count as done.
     """
     if receipt and receipt.redo and not last.redo and receipt.was_begun_by(row):
         return last._replace(redo=receipt.redo)
@@ -161,7 +167,7 @@ def _was_kept(consumer: Consumer, row: Row, redo: str, records: Mapping[str, Rec
 def _other_record(
     consumer: Consumer, row: Row, redo: str, records: Mapping[str, Record]
 ) -> Record | None:
-    """Return a finished receipt that an earlier handler or the user's own code wrote, if any."""
+    """Return a record showing that an earlier handler or the user's own code finished the row."""
     for record in filter(None, map(records.get, _other_ids(consumer, row))):
         is_about_the_row = not record.kept or row.event_type in record.kept
         was_own_or_by_hand = record.name in consumer.own.names.values() or not record.role

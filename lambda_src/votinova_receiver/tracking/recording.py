@@ -1,4 +1,4 @@
-"""Carries out the audit's verdicts, by updating rows and writing tasks."""
+"""Writes to the ledger what a check found: which deliveries are finished, unfinished or late."""
 
 from collections.abc import Iterator, Sequence
 
@@ -12,9 +12,9 @@ from .verdicts import Verdict
 
 
 def store(judge: Judge, verdicts: Sequence[Verdict]) -> None:
-    """Write the verdicts' changes to the rows, and then to the tasks.
+    """Update each delivery's row, and then its task (the item that marks it as unfinished).
 
-    The rows go first, because the audit never returns to a row once its task is closed.
+    Rows are written first. Once a task is deleted, no later run would retry a failed row update.
     """
     ledger = judge.ledger
     notes = [note_lateness(verdict) for verdict in verdicts if verdict.late_table]
@@ -25,7 +25,7 @@ def store(judge: Judge, verdicts: Sequence[Verdict]) -> None:
 
 
 def note_lateness(verdict: Verdict) -> Update:
-    """Return the write that records on the row that this consumer was late, or may have been."""
+    """Return the write that adds the consumer to the row's list of late consumers."""
     return update_row(
         verdict.row.key,
         "SET #late_tables = list_append(if_not_exists(#late_tables, :none), :table)",
@@ -36,9 +36,9 @@ def note_lateness(verdict: Verdict) -> Update:
 
 
 def _task_writes(owner: str, verdict: Verdict) -> list[Write]:
-    """Return the writes that open, change or close the verdict's task.
+    """Return the writes that create, update or delete the item for one unfinished delivery.
 
-    A task that is stored under an inherited checkpoint is moved to the checkpoint `owner`.
+    `owner` is the consumer's current key. An item under a key from before a rename is moved there.
     """
     own = next((stored for stored in verdict.stored if stored.owner == owner), None)
     obsolete = (stored for stored in verdict.stored if stored is not own or not verdict.task)
@@ -49,9 +49,12 @@ def _task_writes(owner: str, verdict: Verdict) -> list[Write]:
 
 
 def _renewals(judge: Judge, verdicts: Sequence[Verdict]) -> Iterator[Update]:
-    """Yield writes that delay the expiry of owed rows, and of their sessions' awaited rows."""
+    """Yield writes that extend the TTL of the rows that the consumer still has to handle.
+
+    If the handler needs several events of a live session, the rows of all those events are kept.
+    """
     stages = [Stage.OPEN, Stage.OVERDUE]
-    if judge.why_no_receipts:  # without receipts, a waiting task may in fact be owed by now
+    if judge.why_no_receipts:  # the table is unreadable, so the wait may already be over
         stages.append(Stage.WAITING)
     owed = {
         verdict.row.key: verdict.row
@@ -67,9 +70,10 @@ def _renewals(judge: Judge, verdicts: Sequence[Verdict]) -> Iterator[Update]:
 
 
 def _outlast_their_sessions(ledger: Ledger, verdicts: Sequence[Verdict]) -> Iterator[Update]:
-    """Yield writes that keep a dismissed row for longer than the rows that wait for it.
+    """Yield writes that extend the TTL of rows on which an operator ran the `dismiss` command.
 
-    A waiting row counts as dismissed only while the dismissed row is still in the ledger.
+    Dismissing a row also dismisses the rows of its live session that were waiting for it. That
+    lasts only while the first row is in the ledger, so it must expire after the waiting rows.
     """
     dismissed = [verdict for verdict in verdicts if verdict.outcome is Outcome.DISMISSED]
     last_expiry: dict[str, int] = {}

@@ -1,4 +1,8 @@
-"""A task says that one consumer hasn't finished one delivery. It is a ledger item with no TTL."""
+"""Stores tasks. A task is a ledger item saying that one consumer hasn't finished one delivery.
+
+Tasks have no TTL. A consumer's tasks are stored under an `owner`: the key of the ledger item that
+tracks that consumer (its checkpoint).
+"""
 
 import json
 from collections.abc import Iterable, Iterator, Sequence
@@ -17,30 +21,36 @@ BATCH_TASKS = 100  # the most items that one BatchGetItem or one transaction all
 
 
 class Stage(StrEnum):
-    OPEN = "open"  # the deadline is running
+    OPEN = "open"  # the work is unfinished, and its deadline hasn't passed
     OVERDUE = "overdue"  # the deadline has passed
-    WAITING = "waiting"  # the session waits for an event, so the deadline isn't running
-    # The delivery may never have been sent: the rule was changing, or the row is still pending.
+    # The handler needs another event of the session, so no deadline applies yet.
+    WAITING = "waiting"
+    # The consumer may never have received the delivery, because its rule was being changed or the
+    # row isn't published yet.
     UNCERTAIN = "uncertain"
 
 
 @dataclass(frozen=True)
 class Task:
     delivery_id: str
-    # These three are copied from the row, so that `status` can describe the delivery even after the
-    # row has expired.
+    # The next three fields are copied from the ledger row, so that the `status` command can
+    # describe the delivery after the row has expired.
     session_id: str
     event_type: str
     entered_at: int
-    table: str  # the consumer's table at the time when the work was sent
+    table: str  # the name of the consumer's DynamoDB table when the delivery was sent
     stage: Stage
     owed_since: int  # when the delivery came, or was replayed
-    deadline_from: int  # `owed_since`, or later if the deadline waited for the session's last event
-    last_outcome: Outcome = Outcome.NO_RECORD  # kept in case the consumer's table is deleted
-    # The subscription's `deadline` at the last check, in seconds. 0 is the default deadline.
+    # When the time allowed for the work starts. This is `owed_since`, or a later time if the
+    # handler had to wait for another event of the session.
+    deadline_from: int
+    # The last result read from the consumer's table, kept in case that table is deleted.
+    last_outcome: Outcome = Outcome.NO_RECORD
+    # The subscription's `deadline` setting when this task was last checked, in seconds. 0 means the
+    # default deadline.
     chosen_deadline: int | None = None
-    # When the delivery was last replayed. The audit closes a task only if the task hasn't changed
-    # since it was read, so setting this field keeps the audit from closing a replayed task.
+    # When the delivery was last replayed. A task is deleted only if it is unchanged since it was
+    # read. So updating this field stops a concurrent check from deleting a replayed task.
     replayed_at: int = 0
 
     @classmethod
@@ -57,7 +67,7 @@ class Task:
         )
 
     def in_place_of_its_row(self) -> Row:
-        """Return a stand-in for the task's row, for use when the row has left the ledger."""
+        """Build a minimal `Row` from this object's fields, for when the real row has expired."""
         return Row(
             delivery_key(self.delivery_id),
             event_type=self.event_type,
@@ -67,17 +77,16 @@ class Task:
 
 
 class StoredTask(NamedTuple):
-    owner: str  # the key of the checkpoint under which the task is stored
+    owner: str  # identifies the consumer; part of the item's partition key
     task: Task
-    as_read: str  # the task's JSON as it was read; the audit writes only if this is unchanged
+    as_read: str  # the stored JSON, which conditional writes use to detect a concurrent change
 
 
 def write(owner: str, task: Task) -> Update:
-    """Return the write that stores a task, replacing any stored version.
+    """Return the DynamoDB update that stores `task`, replacing any stored version.
 
-    The audit finds due tasks through the same index that the sweeper uses for pending rows. That
-    index is keyed by `queue` and `entered_at`. So a task's item has its owner and stage in `queue`,
-    and the start of its deadline in `entered_at`.
+    The ledger has an index on `queue` and `entered_at`. Those two attributes are set here so that
+    `ids_in_stage` can query that index for work whose deadline has passed.
     """
     return update(
         _key(owner, task.delivery_id),
@@ -89,7 +98,7 @@ def write(owner: str, task: Task) -> Update:
 
 
 def write_if_unchanged(owner: str, task: Task, before: StoredTask | None) -> Update:
-    """Return a write that stores a task, unless a replay has changed it since it was read."""
+    """Return an update that stores `task` only if the stored item still matches `before`."""
     change = write(owner, task)
     if not before:
         return change._replace(condition="attribute_not_exists(#task)")
@@ -110,7 +119,7 @@ def find(ledger: Ledger, owners: Sequence[str], delivery_ids: Iterable[str]) -> 
 def all_of(
     ledger: Ledger, owner: str, after_id: str = "", page: int = BATCH_TASKS
 ) -> Iterator[StoredTask]:
-    """Return a checkpoint's tasks in the order of their delivery ids, with a consistent read."""
+    """Return the tasks stored under `owner`, in order of delivery id, with a consistent read."""
     query = Query(None, "#pk = :pk", {"pk": TASK_PREFIX + owner}, page=page)
     if after_id:
         values = {**query.values, "sk": after_id}
@@ -119,7 +128,7 @@ def all_of(
 
 
 def ids_in_stage(ledger: Ledger, owner: str, stage: Stage, until: int) -> Iterator[str]:
-    """Return the delivery ids of a stage's tasks whose deadlines started by `until`.
+    """Return the delivery ids of the tasks in `stage` whose `deadline_from` is at most `until`.
 
     The oldest come first. The ids come from an index, which can lag behind the table.
     """

@@ -1,4 +1,7 @@
-"""The command line's interface to tracking. Only `note_replay` and `dismiss` write anything."""
+"""Tells the command line which deliveries each consumer has finished.
+
+Only `note_replay` and `dismiss` write anything.
+"""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
@@ -31,17 +34,17 @@ if TYPE_CHECKING:
     from types_boto3_dynamodb import DynamoDBClient
     from types_boto3_ssm import SSMClient
 
-# If a checkpoint has at most this many tasks, they are all read at once. That saves a lookup for
-# each batch of rows.
+# If a consumer has at most this many unfinished deliveries, they are all read at once and cached.
+# That saves a DynamoDB lookup for each batch of rows.
 _FEW_TASKS = 500
 
 
 class NotYetConverted(VotinovaError):
-    """The audit hasn't yet turned an earlier release's state for a consumer into tasks."""
+    """A consumer's state is in an earlier release's format. The sweeper has yet to convert it."""
 
 
 class Tracker:
-    """A receiver's consumers, read once for one command."""
+    """A receiver's consumers and their progress, cached for the duration of one command."""
 
     def __init__(
         self,
@@ -69,7 +72,7 @@ class Tracker:
 
     @cached_property
     def watches(self) -> list[Watch]:
-        """A `Watch` for each consumer, including consumers that have been removed."""
+        """Each consumer with its rule and saved state, including consumers that were removed."""
         now = millis(self._clock())
         bookmarks = legacy.read_bookmarks(self._ledger)
         stored = legacy.with_bookmarks(checkpoints.read_checkpoints(self._ledger), bookmarks, now)
@@ -81,7 +84,7 @@ class Tracker:
         return [watch for watch in watches if watch.name not in self.malformed]
 
     def of(self, name: str) -> list[Watch]:
-        """Return the subscription's consumers. A target that keeps no receipts has none."""
+        """Return the consumers behind a subscription, or [] if their work is not tracked."""
         if error := self.malformed.get(name):
             raise error
         if name not in self.tracked:
@@ -91,7 +94,7 @@ class Tracker:
     def removed(self, name: str) -> list[Watch]:
         return [watch for watch in self.watches if watch.name == name and watch.is_removed]
 
-    # Verdicts.
+    # The status of deliveries.
 
     def verdicts(
         self,
@@ -100,9 +103,10 @@ class Tracker:
         rows_of_session: RowsOfSession | None = None,
         even_if_unreadable: bool = False,
     ) -> list[Verdict]:
-        """Return the verdicts on those of the rows that concern the consumer.
+        """Return how far the consumer has got with each of the rows that concern it.
 
-        If a row belongs to an unfinished session, the session's other awaited rows are included.
+        If the handler waits for several events of a live session and hasn't finished, the result
+        also covers that session's other events.
         """
         judge = replace(self._judge(watch), rows_of_session=rows_of_session)
         verdicts = _judged(judge, lambda judge: judge.of_rows(rows), even_if_unreadable)
@@ -113,10 +117,7 @@ class Tracker:
         return verdicts_of_a_plain_target(rule, rows, why)
 
     def open_work(self, watch: Watch, even_if_unreadable: bool = False) -> Iterator[Verdict]:
-        """Yield the verdict on each delivery that has a task or is about to get one.
-
-        Overdue deliveries come first.
-        """
+        """Yield the status of the consumer's unfinished deliveries, overdue ones first."""
         seen: set[Key] = set()
         for get_verdicts in self._batches_of_open_work(watch):
             for verdict in _judged(self._judge(watch), get_verdicts, even_if_unreadable):
@@ -125,10 +126,10 @@ class Tracker:
                     yield verdict
 
     def sessions_not_begun(self, watch: Watch, last_rows: Sequence[Row]) -> list[str]:
-        """Return the ids of the sessions that the consumer's session handler has yet to act on.
+        """Return the ids of the live sessions whose `once_per_session` handler has yet to finish.
 
-        Use this for sessions in which no awaited event has arrived, since they have no row to
-        judge. `last_rows` has each session's latest row.
+        Use this for sessions that have none of the events that the handler waits for. `last_rows`
+        has each session's latest row.
         """
         ids = [watch.consumer.session_record_id(row) for row in last_rows]
         records = watch.consumer.read(ids)
@@ -163,7 +164,7 @@ class Tracker:
                 yield from (stored.task.delivery_id for stored in in_order)
 
     def _unread_rows(self, read_until: int) -> Iterator[list[Row]]:
-        """Yield, in batches, the rows that the audit hasn't read yet.
+        """Yield, in batches, the rows that entered the ledger after `read_until`.
 
         The first batch is cached, because most consumers have the same `read_until`.
         """
@@ -200,7 +201,7 @@ class Tracker:
                 yield from (few[id] for id in delivery_ids if id in few)
 
     def _tasks_if_few(self, owner: str) -> dict[str, StoredTask] | None:
-        """Return a checkpoint's tasks by delivery id, or None if there are too many to cache."""
+        """Return a consumer's unfinished work by delivery id, or None if it's too much to cache."""
         if owner not in self._few_tasks:
             all_tasks = tasks.all_of(self._ledger, owner, page=_FEW_TASKS + 1)
             first_tasks = islice(all_tasks, _FEW_TASKS + 1)
@@ -211,12 +212,13 @@ class Tracker:
     # Changes.
 
     def note_replay(self, name: str, rows: Sequence[Row], by: str, redo: str | None = None) -> None:
-        """Record a replay in each row's history, and open a task for each row.
+        """Record a replay in each row's history, and mark each delivery as unfinished.
 
-        Call this before the rows are published. If an event is then lost, its task becomes overdue.
+        Call this before publishing the rows. If an event is then lost, it is reported as overdue.
         """
         watches = self.of(name)
-        # A target without receipts has no tasks, so only a redo is recorded.
+        # If the target's work isn't tracked, record only a redo (a replay that repeats finished
+        # work).
         if not (watches or redo):
             return
         now = self._clock()
@@ -235,23 +237,26 @@ class Tracker:
                 verdict = verdicts.get(row.key)
                 task = _task_after_a_replay(watch, row, verdict, millis(now), bool(redo))
                 together[row.key].append(tasks.write(watch.checkpoint.key, task))
-                # Record the lateness now. The replay replaces the old task, so the audit will never
-                # see that task close.
+                # If the delivery is late, note that on its row now. The replay overwrites the
+                # stored deadline, so the sweeper couldn't work it out later.
                 if verdict and verdict.late_table:
                     before.append(note_lateness(verdict))
         self._ledger.write_to_rows([[write] for write in before if write], rows)
         self._ledger.write_to_rows(list(together.values()), rows)
 
     def dismiss(self, name: str, rows: Sequence[Row], by: str) -> None:
-        """Record a dismissal in each row's history. The audit then closes and logs the tasks."""
+        """Record in each row's history that an operator has given up on the delivery.
+
+        The sweeper later logs the dismissal, and stops tracking the delivery.
+        """
         watches = self.of(name) + self.removed(name)
         entry = history.entry(Action.DISMISSED, by, self._clock(), to=name, tables=_tables(watches))
         in_ledger = [row for row in rows if row.state]
         shortenings = filter(None, map(history.shorten, in_ledger))
         writes = chain(shortenings, (history.append(row, entry) for row in in_ledger))
         self._ledger.write_to_rows([[write] for write in writes], in_ledger)
-        # If a row has expired, there is no history in which to record the dismissal. Make its task
-        # uncertain instead, because the audit closes an uncertain task that has no row.
+        # An expired row has no history in which to record the dismissal. Set the delivery's stage
+        # to UNCERTAIN instead: the sweeper stops tracking an UNCERTAIN delivery that has no row.
         lost_ids = [row.delivery_id for row in rows if not row.state]
         owners = [checkpoint.key for watch in watches for checkpoint in watch.checkpoints]
         self._ledger.table.write_groups(
@@ -269,7 +274,7 @@ def _judged(
         if not even_if_unreadable:
             raise
         why = (
-            f"The consumer's receipts can't be read ({error_code(error)}), so it is unknown which "
+            f"The consumer's table can't be read ({error_code(error)}), so it is unknown which "
             "work is done."
         )
         return get_verdicts(replace(judge, why_no_receipts=why))
@@ -278,16 +283,17 @@ def _judged(
 def _task_after_a_replay(
     watch: Watch, row: Row, verdict: Verdict | None, now: int, is_redo: bool
 ) -> Task:
-    """Return the task that a row has once it is replayed.
+    """Return the `Task` that tracks a delivery after it is replayed.
 
-    Unfinished work keeps its deadline, because otherwise a replay would switch the alarm off.
+    Unfinished work keeps its deadline. Otherwise a replay would switch the overdue alarm off.
     """
     table = watch.consumer.table.name
     if not (verdict and verdict.task and verdict.is_outstanding):
         chosen = watch.consumer.declared.deadline
         return replace(Task.new(row, table, now), chosen_deadline=chosen, replayed_at=now)
     task = replace(verdict.task, table=table, replayed_at=now)
-    # Start the deadline now, so that the task becomes overdue if the replay is lost.
+    # A WAITING delivery has no deadline yet. Start one, so that a lost replay is reported as
+    # overdue.
     if task.stage is Stage.WAITING:
         task = replace(task, stage=Stage.OPEN, deadline_from=now)
     if is_redo and task.last_outcome is Outcome.WAITING:

@@ -1,4 +1,4 @@
-"""A verdict says where one delivery stands in one consumer, and what should become of its task."""
+"""Defines `Verdict`, the report on how far one consumer has got with one delivery."""
 
 from dataclasses import dataclass
 
@@ -11,19 +11,22 @@ from .tasks import Stage, StoredTask, Task
 class Verdict:
     row: Row
     subscription: str
-    function: str  # empty if the subscription's target keeps no receipts
+    function: str  # empty if the target doesn't record its work, as with a queue
     progress: Progress
-    redo: str = ""  # the id of the latest redo; if set, `progress` describes that redo
+    # The id of the latest `replay --redo`, if any. `progress` then describes that repeat run.
+    redo: str = ""
     is_dismissed: bool = False  # true even if the dismissed delivery is also done
     replay_to: str = ""  # the subscription through which a replay would reach the function
-    task: Task | None = None  # the task that should be stored; None if the consumer owes nothing
-    stored: tuple[StoredTask, ...] = ()  # the delivery's tasks as they are stored at present
+    task: Task | None = None  # the record of unfinished work to store; None if no work is left
+    stored: tuple[StoredTask, ...] = ()  # the records of unfinished work that the ledger has now
     is_shown: bool = True  # false if the row is of no concern to this consumer
     is_table_unread: bool = False  # the consumer's table couldn't be read
-    first_done_at: int = 0  # when the original delivery was done, ignoring any redo; or 0
+    first_done_at: int = 0  # when the work was first done, ignoring any `replay --redo`; or 0
     has_a_record: bool = False  # the handler has a record of the original delivery, finished or not
     late: bool | None = None  # whether the work missed its deadline; None if that is unknown
-    late_table: str = ""  # a table name to add to the row's `late_tables`, which records lateness
+    # The name of the consumer's table, if the work ended late and the row's `late_tables` doesn't
+    # say so yet.
+    late_table: str = ""
 
     @property
     def outcome(self) -> Outcome:
@@ -35,7 +38,7 @@ class Verdict:
 
     @property
     def is_outstanding(self) -> bool:
-        """Whether the consumer owes the delivery, even if the deadline hasn't passed yet."""
+        """Whether the consumer still has to finish the delivery, overdue or not."""
         return bool(self.task) and not self.is_uncertain
 
     @property
@@ -44,7 +47,10 @@ class Verdict:
 
     @property
     def may_be_outstanding(self) -> bool:
-        """Whether the consumer may owe the work: it isn't known to be settled or never sent."""
+        """Whether the consumer may still have to finish the delivery.
+
+        This is false if the work has ended, was never sent, or went to an untracked target.
+        """
         is_closed = self.progress.is_settled or self.outcome is Outcome.NOT_SENT
         return bool(self.function) and not is_closed
 
@@ -64,15 +70,19 @@ class Verdict:
 
     @property
     def needs_a_decision(self) -> bool:
-        """Whether the work is a problem that a replay wouldn't fix, or might repeat.
+        """Whether the work is overdue or has failed, and a person must decide what to do.
 
-        `dismiss --overdue` dismisses such deliveries.
+        Either a replay wouldn't help, or it might repeat finished work. `dismiss --overdue`
+        dismisses such deliveries.
         """
         return self.is_problem and self.progress.remedy in (Remedy.CHECK, Remedy.DISMISS)
 
     @property
     def needs_no_replay(self) -> bool:
-        """Whether the current handler has settled the delivery, in any table that it has had."""
+        """Whether the current handler has finished, ignored or dropped the delivery.
+
+        A record in a table that the consumer used earlier counts too.
+        """
         is_done = self.progress.is_settled and not self.is_dismissed
         return is_done and self.progress.risk in (None, Risk.DONE_IN_FORMER_TABLE)
 
@@ -86,7 +96,7 @@ class Verdict:
 
     @property
     def done_at(self) -> int:
-        """The time at which the delivery was first done, or 0 if it is undone or has no time."""
+        """When the work was first done, or 0 if it isn't done or no time was recorded."""
         return self.first_done_at if self.outcome is Outcome.DONE else 0
 
     @property

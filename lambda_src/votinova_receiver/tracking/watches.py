@@ -1,16 +1,16 @@
-"""Builds a `Watch` for each consumer, which joins the consumer to its rule and its checkpoint.
+"""Builds a `Watch` for each consumer, which holds the consumer, its rule and its saved state.
 
-A checkpoint and its tasks are stored under a subscription's name and a table's name. A deploy that
-changes either name leaves the old checkpoint without a consumer.
+The saved state is a *checkpoint*. Its key is the subscription's name plus the table's name, so a
+deploy that changes either name leaves the old checkpoint without a consumer.
 
-If a consumer still has the old subscription name or the old table, that consumer is the *heir*, and
-*inherits* the old checkpoint. The heir owes the old tasks too. The audit moves each task to the
-heir's checkpoint when it next checks the task.
+If a consumer still has the old subscription name or the old table, that consumer is the *heir*. It
+*inherits* the old checkpoint, and must finish the deliveries that are unfinished there. Each such
+delivery is moved to the heir's checkpoint when it is next checked.
 
-If there is no heir, the old consumer was *removed*. Its tasks stay and are still checked, but their
-deadlines stop.
+If there is no heir, the old consumer was *removed*. Its unfinished deliveries are still checked,
+but their deadlines stop.
 
-This module writes nothing to AWS, so a command gets the same watches as the audit's next run will.
+This module writes nothing to AWS, so the command line can use it as well as the sweeper.
 """
 
 from collections.abc import Callable, Iterable, Sequence
@@ -33,17 +33,17 @@ from .tasks import Stage, Task
 
 @dataclass
 class Watch:
-    """One consumer, with all that is needed to judge its work."""
+    """One consumer, with its EventBridge rules and the state saved about it between runs."""
 
     consumer: Consumer
     origin: Origin
-    rules: list[Rule]  # the rules of all the function's subscriptions, with this one's first
+    rules: list[Rule]  # all the rules that target the function; this subscription's is first
     checkpoint: Checkpoint
-    is_new: bool = False  # the consumer has no stored checkpoint yet
+    is_new: bool = False  # no state has been saved for this consumer yet
     is_removed: bool = False
     inherited: list[Checkpoint] = field(default_factory=list)
-    # Returns the earliest time at which the rule can have been created, or 0 if that is unknown. It
-    # is used only to decide the outcome `not sent`.
+    # Returns the earliest time at which the rule can have been created, or 0 if that is unknown. A
+    # delivery from before that time can be reported as `not sent`.
     rule_made_at: Callable[[], int] = lambda: 0
 
     @property
@@ -66,10 +66,10 @@ class Watch:
 
     @cached_property
     def tables(self) -> dict[str, int]:
-        """Every table that the consumer has had, current first, with when it stopped using each.
+        """Map each table that the consumer has had, current first, to when it stopped using it.
 
-        The time matters because another function can go on using a former table. Later records in
-        that table are not this consumer's.
+        Another function may go on using a former table, so records written after that time don't
+        count for this consumer.
         """
         tables = {self.consumer.table.name: LAST_DATE}
         for key, left_at in self.checkpoint.former.items():
@@ -99,9 +99,10 @@ class Watch:
 
     @cached_property
     def awaited(self) -> Sequence[str]:
-        """The event types that the consumer's session handler awaits.
+        """The event types that must all arrive before a `once_per_session` handler runs.
 
-        A new table lists the types only after its first event. Until then, a former table is asked.
+        The handler writes this list to its table on its first event. Until a new table has the
+        list, it is read from the consumer's previous table.
         """
         if not self.consumer.is_handler_known:
             for table in reversed(self.former_tables):
@@ -111,7 +112,7 @@ class Watch:
 
     @property
     def why_untracked(self) -> str:
-        """Why the function's entry point writes no receipts, or "" if no such fault is known."""
+        """Why the function doesn't record the deliveries it handles, or "" if no fault is known."""
         return "" if self.consumer.own.name else why_untracked(self.consumer)
 
     def matches_today(self, row: Row) -> bool:
@@ -125,7 +126,7 @@ class Watch:
         return last_instruction(row, self.names, self.tables)
 
     def task_to_open(self, row: Row, now: int) -> Task | None:
-        """Return the task for a row that the audit hasn't read yet, or None if it needs none."""
+        """Like `task_by_pattern`, but return None for a row that an earlier run already read."""
         unread = [
             checkpoint for checkpoint in self.checkpoints if row.entered_at > checkpoint.read_until
         ]
@@ -134,18 +135,22 @@ class Watch:
     def task_by_pattern(
         self, row: Row, now: int, among: Sequence[Checkpoint] | None = None
     ) -> Task | None:
-        """Return the task that the rule's pattern gives the row, even if the work is done."""
+        """Return a `Task` to track the row, if the rule may have sent the row to this consumer.
+
+        This doesn't check whether the consumer has already handled the row.
+        """
         checkpoints = self.checkpoints if among is None else among
         if not checkpoints:
             return None
         matches = {checkpoint.key: self._match(checkpoint, row, now) for checkpoint in checkpoints}
         best = max(matches.values())
-        # A pending row isn't on the bus yet, and the pattern may change before it gets there. So
-        # the row gets an uncertain task, which makes the audit look at it again.
+        # A pending row isn't on the bus yet, and the rule may change before it is published. So
+        # track the row even if it doesn't match now, to have it checked again later.
         may_match_later = row.state is State.PENDING and not self.is_removed
         if best is Match.NO and not may_match_later:
             return None
-        # If several checkpoints match equally well, prefer one that was in use when the row came.
+        # A renamed consumer has several checkpoints (saved states). Among those that match best,
+        # prefer one that was already in use when the row arrived.
         candidates = (checkpoint for checkpoint in checkpoints if matches[checkpoint.key] is best)
         likeliest = max(candidates, key=lambda checkpoint: _began_at(checkpoint) <= row.entered_at)
         table = likeliest.declared.table
@@ -154,7 +159,7 @@ class Watch:
 
     def _match(self, checkpoint: Checkpoint, row: Row, now: int) -> Match:
         times = [row.entered_at]
-        if row.state is State.PENDING or row.attempts:  # the row was not published when it arrived
+        if row.state is State.PENDING or row.attempts:  # it may be published later than it arrived
             times.append(row.published_at or now)
         return max(patterns.match(checkpoint.spans, row, at, self.origin) for at in times)
 
@@ -162,12 +167,12 @@ class Watch:
         """Whether it is certain which pattern the consumer's rule had at the time `at`."""
         if not all(patterns.is_known_at(checkpoint.spans, at) for checkpoint in self.checkpoints):
             return False
-        # Before the consumer's table existed, the function may have been subscribed without the
-        # audit knowing. That is ruled out only for times before the rule was created.
+        # Subscriptions are tracked only once the consumer has a table. For an earlier time, the
+        # answer is certain only if the rule didn't exist yet.
         return at >= self.consumer.table_made_at or at < self.rule_made_at()
 
     def was_subscribed(self, row: Row, now: float) -> bool:
-        """Whether the consumer already existed, and wrote receipts, when the row arrived."""
+        """Whether the consumer existed, and was recording its work, when the row arrived."""
         first_spans = [checkpoint.spans[0] for checkpoint in self.checkpoints]
         at = row.entered_at
         was_absent = all(span.pattern == NO_RULE and at <= span.until for span in first_spans)
@@ -181,9 +186,9 @@ def open_watches(
     origin: Origin,
     now: int,
 ) -> list[Watch]:
-    """Return a watch for each consumer, including removed consumers that still have a checkpoint.
+    """Return a `Watch` for each deployed consumer, and for each removed one with state in `stored`.
 
-    A removed consumer gets no watch if another consumer inherits its checkpoint.
+    A consumer that was only renamed, or given a new table, doesn't count as removed.
     """
     left_over = {checkpoint.key: checkpoint for checkpoint in stored}
     watches = []
@@ -202,8 +207,8 @@ def open_watches(
         for checkpoint in left_over.values()
     ]
     removed = []
-    # Start with the most recently abandoned checkpoint. A consumer that has changed twice then
-    # inherits both of its old checkpoints.
+    # `gone` is saved state that matches no deployed consumer. Go from newest to oldest, so that a
+    # consumer that changed from A to B to C is linked to B first, and through B to A.
     for checkpoint in sorted(gone, key=lambda checkpoint: -checkpoint.spans[-1].since):
         if heir := _heir(checkpoint, watches):
             _inherit(heir, checkpoint)
@@ -214,9 +219,9 @@ def open_watches(
 
 
 def _consumers(declared: Declared, stored: Iterable[Checkpoint]) -> list[Consumer]:
-    """Return the declared consumers, plus the known consumers whose parameter is malformed.
+    """Return the deployed consumers, including known ones whose SSM parameter is malformed.
 
-    A consumer with a malformed SSM parameter still exists, so it must not count as removed.
+    A consumer with a malformed parameter still exists, so it must not count as removed.
     """
     keys = {key_for(consumer.declared) for consumer in declared.consumers}
     malformed = [
@@ -228,53 +233,54 @@ def _consumers(declared: Declared, stored: Iterable[Checkpoint]) -> list[Consume
 
 
 def _as_last_declared(declared: Declared, checkpoint: Checkpoint) -> Consumer:
-    """Rebuild a consumer from the copy of its SSM parameter in its checkpoint."""
+    """Rebuild a consumer from the saved copy of its SSM parameter."""
     consumer = declared.make_consumer(checkpoint.declared, _began_at(checkpoint))
     return replace(consumer, has_shown_a_receipt=checkpoint.has_receipts)
 
 
 def _began_at(checkpoint: Checkpoint) -> int:
-    """Return the earliest time at which the checkpoint's rule is known to have been in force."""
+    """Return the earliest time at which the consumer's rule is known to have been active."""
     return next((span.since for span in checkpoint.spans if span.pattern), 0)
 
 
 def _new_checkpoint(consumer: Consumer, stored: Iterable[Checkpoint]) -> Checkpoint:
-    # The rule can start to deliver a little before the stack writes the consumer's SSM parameter.
+    # `deployed_at` is when the stack wrote the consumer's SSM parameter. The rule can start to
+    # deliver a little before that.
     start = consumer.deployed_at - RULE_DELAY_MS
-    # If the parameter has been changed, `deployed_at` is the time of that change, and nothing shows
-    # when the consumer was first deployed.
+    # If the parameter has been updated, `deployed_at` is only the time of the update. The consumer
+    # may be much older, so there is no time at which it is known to have been absent.
     absent_until = start if consumer.is_unchanged else 0
     if all(checkpoint.declared.table != consumer.table.name for checkpoint in stored):
-        # An older table may have been fed by a subscription that no audit saw.
+        # This table is new to us, but may have received deliveries ever since it was created.
         with suppress(*AWS_ERRORS):
             absent_until = min(absent_until, consumer.table_made_at)
     return Checkpoint(consumer.declared, [Span(0, absent_until, NO_RULE)], read_until=start)
 
 
 def _bring_up_to_date(watch: Watch, now: int) -> None:
-    """Update the checkpoint, in memory, with the consumer's current parameter and pattern."""
+    """Copy the consumer's current settings and event pattern into `watch.checkpoint`, in memory."""
     checkpoint = watch.checkpoint
     consumer = watch.consumer
-    if checkpoint.declared != consumer.declared:  # a new deadline can change the stage of any task
+    if checkpoint.declared != consumer.declared:  # the deadline may differ, so recheck all work
         checkpoint.declared = consumer.declared
         checkpoint.next_round_at = 0
         checkpoint.round_after_id = ""
-    # If the rule was deleted outside CloudFormation, keep its last pattern. The consumer still owes
-    # the deliveries that match that pattern.
+    # If the rule was deleted outside CloudFormation, keep its last pattern. Deliveries that match
+    # the pattern then become overdue, instead of being missed silently.
     pattern = watch.rule.pattern_text if watch.rule else checkpoint.spans[-1].pattern
     *earlier, last = checkpoint.spans
     if earlier and last.pattern == NO_RULE and consumer.is_unchanged:
-        # The consumer was removed and has been deployed again. It was absent until shortly before
-        # its new parameter was written.
+        # The consumer was removed and has been deployed again. Record that it had no rule until
+        # shortly before the new deploy.
         absent_until = max(last.until, consumer.deployed_at - RULE_DELAY_MS)
         checkpoint.spans = [*earlier, last._replace(until=absent_until)]
     checkpoint.spans = patterns.after_seeing(checkpoint.spans, pattern, now, consumer.deployed_at)
 
 
 def _heir(gone: Checkpoint, watches: list[Watch]) -> Watch | None:
-    """Return the consumer that inherits an abandoned checkpoint, or None if there is none.
+    """Return the consumer that takes over the unfinished work of `gone`, or None.
 
-    That is the most recently deployed consumer with the checkpoint's subscription name or table.
+    That is the most recently deployed consumer with the same subscription name or table as `gone`.
     """
 
     def is_related(watch: Watch) -> bool:
@@ -289,20 +295,20 @@ def _heir(gone: Checkpoint, watches: list[Watch]) -> Watch | None:
 
 
 def _inherit(heir: Watch, gone: Checkpoint) -> None:
-    """Give an abandoned checkpoint to the consumer that takes over its tasks.
+    """Make the consumer `heir` take over `gone`, the state saved under its old name or table.
 
-    The heir's checkpoint keeps a list of the former keys, because the old checkpoints will expire.
+    The old key is copied into the heir's `former`, because `gone` will expire from the ledger.
     """
     own = heir.checkpoint
     last_seen_at = max((span.until for span in gone.spans if span.pattern), default=0)
     left_at = own.former.get(gone.key, -1)
-    if left_at < last_seen_at:  # the old checkpoint was in use after the time that the heir noted
+    if left_at < last_seen_at:  # `left_at` is missing, or `gone` has been used again since
         left_at = max(last_seen_at, heir.consumer.deployed_at)
     former = gone.former | own.former | {gone.key: left_at}
     own.former = {key: at for key, at in former.items() if key != own.key}
     if heir.is_new:
-        # Skip the rows from before the deploy that were read under the old checkpoint. Reading
-        # them again could reopen a task that was closed.
+        # Skip the rows that were already read under the old name or table. Reading them again could
+        # mark a finished delivery as unfinished.
         already_read = min(gone.read_until, heir.consumer.deployed_at - 1)
         own.read_until = max(own.read_until, already_read)
     gone.spans = patterns.extended_to(gone.spans, heir.consumer.deployed_at)

@@ -1,1 +1,1 @@
-"""Hands events to the user's own code or URL, for `dev` and `tail`."""
+"""Passes events to the user's own handler or URL, for the commands `dev` and `tail`."""

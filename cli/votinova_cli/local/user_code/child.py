@@ -1,7 +1,7 @@
 """The child process in which the user's handler runs.
 
-It talks to the parent, `dev` or `tail`, through `link`, which is a proxy for `runner._Link`. It
-imports few modules, because each import would hide a module of the user's with the same name.
+It calls the parent process (the `dev` or `tail` command) through `link`, a multiprocessing proxy
+for `runner._Link`. Keep the imports here few: each one would shadow a user's module of that name.
 """
 
 import inspect
@@ -58,7 +58,7 @@ def main() -> None:
     # replies meant for this process.
     if hasattr(os, "fork"):
         os.register_at_fork(after_in_child=lambda: vars(link._tls).clear())
-    # Lambda gives the root logger a handler, so do the same here.
+    # Lambda attaches a logging handler to the root logger, so do the same here.
     logging.getLogger().addHandler(logging.StreamHandler())
     pid = os.getpid()
     act_as(link.identity, settings)
@@ -70,8 +70,8 @@ def main() -> None:
     sys.addaudithook(observer)
 
     def report(ending: Ending) -> None:
-        # If this is a fork that has returned from the handler, exit, so that the fork doesn't take
-        # the next event.
+        # If the handler forked, the forked process may return here too. Exit that process, so that
+        # it doesn't take the next event.
         if os.getpid() != pid:
             os._exit(ending.exit_code)
         if ending.cause in ("ImportError", "ModuleNotFoundError"):
@@ -90,7 +90,7 @@ def main() -> None:
         report(Ending())
         while event := link.next_event():
             lines.clear()
-            # Programs that the handler starts get their AWS credentials from the environment.
+            # Refresh the AWS credentials in the environment, for any subprocess of the handler.
             os.environ.update(link.identity())
             report(_call(function, event, _start_invocation(account, timeout), lines))
 
@@ -138,7 +138,7 @@ def _exit_code(error: BaseException) -> int:
 
 
 class _Observer:
-    """An audit hook that tells the parent when the handler opens a file or starts a debugger."""
+    """A `sys.addaudithook` hook that reports opened files and debugger use to the parent."""
 
     def __init__(self, link: Any) -> None:
         self._link = link

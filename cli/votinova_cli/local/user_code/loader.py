@@ -14,8 +14,8 @@ from votinova_receiver.testing import make_context
 from votinova_shared.zips.location import Location, NoSuchHandler
 
 DEAD_END = "127.0.0.1:9"  # the discard port, on which nothing should be listening
-# These variables are removed, because each could give the handler a different AWS identity from the
-# identity that `dev` or `tail` chose.
+# Environment variables that match this pattern are hidden from the handler. They could override the
+# AWS credentials that the command gives it.
 _IDENTITY = (
     "AWS_(ACCESS_KEY|(SESSION|SECURITY)_TOKEN|CREDENTIAL_EXPIRATION|(DEFAULT_)?PROFILE"
     "|BEARER_TOKEN_.*|CONTAINER_(CREDENTIALS|AUTHORIZATION)_.*)"
@@ -25,7 +25,7 @@ _PATHS = ("PYTHONPATH", "AWS_CA_BUNDLE", "AWS_CONFIG_FILE", "AWS_SHARED_CREDENTI
 
 
 def load(location: Location) -> Callable[[Any, Any], object]:
-    """Import and return the handler. This changes `sys.path`, so call it only in the child."""
+    """Import and return the handler. This changes `sys.path`, so call it in a child process."""
     sys.path.insert(0, str(location.root))
     file = location.file
     module = _import_file(location, file) if file else importlib.import_module(location.where)
@@ -36,14 +36,14 @@ def load(location: Location) -> Callable[[Any, Any], object]:
 
 
 def _import_file(location: Location, file: Path) -> ModuleType:
-    # The user may have meant any of these folders as the root of the zip, so allow imports from all
-    # of them.
+    # We don't know which of these folders will be the root of the Lambda zip, so allow imports from
+    # all of them.
     sys.path += map(str, (file.parent, location.package_top(file), location.start))
     name = location.module
     if name not in sys.modules:
         return importlib.import_module(name)
-    # The file has the name of a module that is already imported, as queue.py would. Load the file
-    # without replacing that module, which this process still uses.
+    # A module with this name is already imported, as when the user's file is called queue.py. Load
+    # the user's file without replacing that module, which this process still uses.
     spec: Any = spec_from_file_location(name, file)
     module = module_from_spec(spec)
     spec.loader.exec_module(module)

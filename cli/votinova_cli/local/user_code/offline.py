@@ -1,4 +1,4 @@
-"""Sets the AWS credentials of the handler's process, and under `dev` blocks its calls to AWS."""
+"""Gives the handler its AWS credentials. For the `dev` command, also blocks calls to real AWS."""
 
 import io
 import os
@@ -38,9 +38,9 @@ def act_as(identity: Callable[[], dict[str, str]], settings: dict[str, Any]) -> 
         }
 
     def credentials(session: Any) -> Any:
-        """Return the parent's credentials, unless the handler gave this session its own.
+        """Return the credentials that the handler set on this session, or else the parent's.
 
-        A handler does that after it assumes a role, for example.
+        A handler sets its own credentials after it assumes a role, for example.
         """
         return session._credentials or DeferredRefreshableCredentials(fetch, "env")
 
@@ -70,9 +70,9 @@ def send_aws_calls_to(answer: Callable[..., Any]) -> None:
     BUILTIN_HANDLERS.append(("before-send", send))
     sys.addaudithook(_refuse_aws)
 
-    # A program that the handler starts doesn't have the hook, so give it an endpoint URL that leads
-    # nowhere. In this process, botocore must ignore that URL, because moto recognises each service
-    # by its AWS host name.
+    # The botocore hook doesn't apply to the handler's subprocesses. To keep them away from AWS, set
+    # an endpoint URL on which nothing listens. The patch below makes this process ignore that URL,
+    # because moto needs the real AWS host name to recognise each service.
     os.environ["AWS_ENDPOINT_URL"] = _NOWHERE
     choose = ClientArgsCreator._compute_configured_endpoint_url  # type: ignore[attr-defined]
 
@@ -84,7 +84,7 @@ def send_aws_calls_to(answer: Callable[..., Any]) -> None:
 
 
 def _refuse_aws(event: str, arguments: tuple[Any, ...]) -> None:
-    """An audit hook that stops libraries other than boto3 from reaching AWS.
+    """A `sys.addaudithook` hook that stops libraries other than boto3 from reaching AWS.
 
     It raises when a library resolves an AWS host name, or asks a proxy to connect to such a host.
     """

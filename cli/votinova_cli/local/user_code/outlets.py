@@ -36,7 +36,7 @@ _TIMEOUT = Option(
 
 @dataclass(frozen=True)
 class OutletChoice:
-    """The options that say where `dev` and `tail` pass each event."""
+    """The options that say where the commands `dev` and `tail` send each event."""
 
     forward_to: Annotated[o.Text, Option(metavar="URL", help="POST each event to this URL.")] = None
     headers: Annotated[
@@ -70,7 +70,7 @@ class OutletChoice:
 
 
 def event_line(outcome: str, about: str, delivery_id: str, seconds: float | None = None) -> Text:
-    """Format one event's line. The longest type and an id from `send` fit in 80 columns."""
+    """Format one line of output about an event, with columns sized for an 80-column terminal."""
     took = ""
     if seconds is not None:
         took = f"{seconds * 1000:.0f} ms" if seconds < 10 else f"{seconds:.0f} s"
@@ -95,8 +95,8 @@ def run_and_show(runner: Runner, event: str) -> bool:
 def warn_about_lambda(location: Location) -> None:
     """Warn about anything that would stop the handler from starting on Lambda.
 
-    The zip's packages are only installed by `cdk synth`. So this check assumes that the zip will
-    have every package of the current Python environment.
+    The Lambda zip's dependencies aren't installed until `cdk synth` runs. So this check assumes
+    that every package installed locally will also be in the zip.
     """
     zip = Zip(Files(location.root), sys.version_info[:2])
     try:
@@ -121,7 +121,7 @@ class _Retry(NamedTuple):
 
 
 class UrlOutlet:
-    """Posts each event as an HTTPS subscription does, and tries again until it gets a 2xx."""
+    """Posts each event to a URL as EventBridge would, and retries until it gets a 2xx response."""
 
     def __init__(self, url: str, headers: list[str]) -> None:
         self._url = http.check_url("--forward-to", url)

@@ -1,8 +1,8 @@
 """Kills the handler's process and every process that the handler started.
 
-This module also runs as a separate process, which does that cleanup if `dev` or `tail` is killed. A
-thread in the handler's process couldn't do the job, because a handler that hangs in C code would
-never let the thread run.
+This module also runs as a separate process, so that the cleanup happens even if the command itself
+is killed. A cleanup thread in the handler's process wouldn't work, because a handler that hangs in
+C code can block every thread.
 """
 
 import signal
@@ -26,9 +26,9 @@ def end_all(tag: str, since: float) -> None:
 
 
 if __name__ == "__main__":
-    # Ignore the signals that are sent to every process of a terminal, so as to outlive the command.
+    # Ignore Ctrl-C and similar signals, because this process must outlive the command to clean up.
     for name in ("SIGINT", "SIGTERM", "SIGHUP"):
         signal.signal(getattr(signal, name, signal.SIGINT), signal.SIG_IGN)
-    # The command writes the tag to standard input. The read returns only when the command exits,
-    # which closes the pipe.
+    # Standard input holds the value of TAG_VARIABLE to look for. `read()` blocks until the parent
+    # command exits and so closes the pipe. Only then are the processes killed.
     end_all(sys.stdin.read(), psutil.Process().create_time())

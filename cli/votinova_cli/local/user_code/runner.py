@@ -25,9 +25,10 @@ from .child import Ending
 from .loader import environment
 from .reaper import TAG_VARIABLE, end_all
 
-PATIENCE_SECONDS = 10  # after a save, how long an event may run before it is stopped and run again
-# -P stops the user's files from hiding our modules. -B writes no bytecode: with cached bytecode,
-# Python could miss a second save within the same second.
+# If the user saves a file, a handler that has run for longer than this is stopped and reloaded.
+PATIENCE_SECONDS = 10
+# -P stops the user's files from shadowing our modules. -B turns off .pyc files, which could be
+# stale if the user saves a file twice within one second.
 _PYTHON = (sys.executable, "-P", "-B", "-u")
 Records = dict[str, Record]
 
@@ -36,7 +37,7 @@ Records = dict[str, Record]
 class Surroundings:
     """The environment in which the user's handler runs.
 
-    Only `dev` sets the last three fields. Under `tail`, AWS is real and nothing is reloaded.
+    Only the `dev` command sets the last three fields, which emulate AWS and detect edited files.
     """
 
     shell: Mapping[str, str]
@@ -50,10 +51,10 @@ class Surroundings:
 
 
 class _Link(Sandbox):
-    """The methods that one child process can call in this process.
+    """The methods that the handler's process can call in this parent process.
 
-    The idempotency records of `@once()` are passed from each link to the next, so they survive a
-    reload.
+    `records` is where the `@once()` decorator remembers which events were handled. Each new `_Link`
+    gets the same `records`, so duplicates are still skipped after a reload.
     """
 
     def __init__(self, location: Location, around: Surroundings, records: Records) -> None:
@@ -184,8 +185,9 @@ class Runner:
         self._link.events.put(None)
         if self._link.in_debugger:
             self._restore_keyboard()
-        # Expire the stopped process's claims on unfinished events, so that those events can run
-        # again. On Lambda, the claims would expire with the function's timeout.
+        # The `@once()` decorator locks an event until `record.deadline` while the handler runs. The
+        # handler's process is gone, so expire its locks now. Its unfinished events can then be
+        # retried.
         records = self._link.records
         for id, record in list(records.items()):
             if record.deadline:
