@@ -160,7 +160,7 @@ REFUSED = {
     ),
     "Powertools' Tracer, under another name": (
         layout("import aws_lambda_powertools as tools\ndef make(): tools.Tracer()\nmake()"),
-        "needs aws_xray_sdk",
+        "aws_xray_sdk isn't in the zip",
     ),
     "missing, beside a harmless use of sys": (
         layout("from sys import stderr # sys.path.append\nimport gone"),

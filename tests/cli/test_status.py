@@ -100,7 +100,7 @@ DAMAGE = {
     "Work: *; its rule has no target": lambda it: it.events.remove_targets(
         Rule="Work", Ids=["Work"], **ON_BUS
     ),
-    "own has no target": lambda it: it.events.remove_targets(
+    "own rule has no target": lambda it: it.events.remove_targets(
         Rule="local", Ids=["local", "log"], **ON_BUS
     ),
     "Work: its rule is gone": delete_the_rule,

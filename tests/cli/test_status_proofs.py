@@ -100,7 +100,7 @@ def states(deployed):
 @pytest.mark.parametrize(
     ("history", "subscribed", "level", "finding"),
     [
-        (["Succeeded"], True, "ok", "for 1 subscriber"),
+        (["Succeeded"], True, "ok", "1 subscriber"),
         (["Succeeded"], False, "problem", "no confirmed subscriber"),
         (["Failed"], True, "problem", "the summary"),
         ([], True, "skipped", "doesn't say"),

@@ -42,8 +42,10 @@ def log_lines(capsys):
 def commands(text):
     """The arguments of each command on a line of its own, less the default stack's address."""
     lines = [line.strip() for line in text.splitlines()]
-    # A command that follows "Only if" is for a case that someone has to know of.
-    conditional = re.findall(r"Only if (?:.*\n)+?\s*(votinova-receiver .*)", text)
+    # A command that follows "only if" is for a case that someone has to know of.
+    conditional = re.findall(
+        r"(?:Only if|Replay these deliveries only if) (?:.*\n)+?\s*(votinova-receiver .*)", text
+    )
     lines = [line for line in lines if line not in conditional]
     lines = (line for line in lines if line.startswith("votinova-receiver "))
     return [shlex.split(line.replace(ADDRESS, ""))[1:] for line in lines]

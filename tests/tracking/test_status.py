@@ -84,7 +84,7 @@ def test_a_function_that_crashes_on_import_owes_its_receipts(world):
     play(world, *AFTER)
     shown = show_session(world)
     assert (world.outcome("report.ready"), shown.code, commands(shown.out)) == ("no record", 1, [])
-    assert says(shown.out, "no receipt", "crash", "import")
+    assert says(shown.out, "no receipt", "crashing", "import")
     world.wait(1000)
     world.letters.clear()
     assert world.status().advice == [[*DISMISS, "session.started", *AFTER]]
