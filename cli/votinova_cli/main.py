@@ -20,9 +20,9 @@ from typer.core import TyperCommand
 
 from votinova_shared.commands import COMMAND
 
-# Each command is a function, named here as module:function. The function's parameters are the
-# command's options, and its docstring is the help. It returns None or True for exit code 0, False
-# for exit code 1, or the exit code itself.
+# Maps each command to its module:function. The function's parameters become the options, and its
+# docstring becomes the help. The function returns an exit code, or False for 1. True and None
+# mean 0.
 COMMANDS = {
     "demo": "local.demo:demo",
     "dev": "local.dev:dev",
@@ -53,8 +53,8 @@ SUMMARIES = {
     "replay": "Publish deliveries again.",
     "redrive": "List a subscription's dead letters, or send them again.",
     "secret": "Store or rotate the signing secret.",
-    "sessions": "Show sessions, and any unfinished work on them.",
-    "deliveries": "Search or dismiss deliveries; release or discard held rows.",
+    "sessions": "Show sessions, and what consumers have yet to do for each.",
+    "deliveries": "Search, show, dismiss, release or discard deliveries.",
 }
 
 
@@ -188,7 +188,7 @@ def _options(function: Any) -> Iterator[inspect.Parameter]:
 
 
 def _call(function: Any, given: dict[str, Any]) -> Any:
-    """Call a function with the parsed options, and build its dataclass parameters from them."""
+    """Call a function with the parsed options. A dataclass parameter groups several options."""
     arguments = {}
     for name, parameter in inspect.signature(function).parameters.items():
         is_group = is_dataclass(parameter.annotation)

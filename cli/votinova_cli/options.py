@@ -26,9 +26,8 @@ _AGO = re.compile(r"([0-9]{1,6}) ?([smhdw])")
 _SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86_400, "w": 604_800}
 
 _LIMIT = (
-    "The most rows to show; 0 for no limit. Default: 50. There is no limit with --json, or with "
-    "both --since and --to. `deliveries list` also has no limit with --csv. `sessions list` also "
-    "has no limit with both --since and its own option --require."
+    "The most rows to show; 0 for no limit. Default: 50. The default is 0 with --json or --csv, "
+    "and when --since is combined with --to or --require."
 )
 _IDS = (
     "Delivery ids, as `deliveries list` shows them. For the ids of a subscription's dead letters, "
@@ -158,4 +157,6 @@ def warn_if_it_outlasts_the_ledger(period: Selection, deployment: Deployment) ->
     """Warn if the period starts so long ago that the ledger's rows from then have expired."""
     days = deployment.manifest.retention_days
     if period.since and period.since < millis(deployment.now() - days * DAY):
-        print_note(f"The ledger keeps {days} days, so most older deliveries are missing.", "yellow")
+        print_note(
+            f"The ledger keeps {days} days of deliveries, so most older ones are missing.", "yellow"
+        )

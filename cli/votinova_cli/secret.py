@@ -20,14 +20,13 @@ from .sending import http
 from .terminal import print_json, print_note, print_result
 
 _REVOKE = (
-    "Stop accepting the previous key without waiting an hour, as after a leak. To keep the "
-    "current key, enter an empty secret."
+    "Revoke the previous key, which otherwise works for another hour. Use this after a leak. To "
+    "revoke it without storing a new key, leave the prompt for the secret empty."
 )
-# Each regular expression matches a value that can't be the real secret, and maps to the reason
-# shown to the user. Storing such a value would let anyone forge deliveries, or make every real
-# delivery fail.
+# Patterns of values that can't be the real secret, each with the reason to show the user. Storing
+# such a value would let anyone forge deliveries, or make every real delivery fail.
 _FAULTS = {
-    f"^{http.SECRET}$": "is the default key of `dev`, with which anyone can sign",
+    f"^{http.SECRET}$": "is the `dev` command's default key, so anyone can sign with it",
     f"^(?!{SECRET_PREFIX})": f"doesn't start with {SECRET_PREFIX}, which is part of the key",
     r"\*\*|\.\.": "looks masked or cut short",
     r"[^A-Za-z0-9+/=_-]": "holds punctuation, as if it was copied with the text around it",
@@ -39,7 +38,7 @@ _FAULTS = {
 def set_secret(
     *,
     revoke_previous: Annotated[bool, Option("--revoke-previous", help=_REVOKE)] = False,
-    force: Annotated[bool, Option("--force", help="Store it even if it looks wrong.")] = False,
+    force: Annotated[bool, Option("--force", help="Store a secret that looks wrong.")] = False,
     as_json: o.Json = False,
     stack: StackChoice,
 ) -> None:
@@ -60,8 +59,8 @@ def set_secret(
 
     now = time.time()
     if current and current.secret == value:
-        # Don't store the same value again. Secrets Manager would move AWSPREVIOUS to the current
-        # key, so the real previous key would stop working early.
+        # Storing the same value again would end the previous key's validity early, because
+        # Secrets Manager would move the AWSPREVIOUS label.
         previous = read_key(client, arn, "AWSPREVIOUS")
         changed = False
     else:
@@ -125,7 +124,7 @@ def _check(typed: str, force: bool) -> str:
         raise UserError("No secret was given, so nothing was stored. Paste Votinova's whole value.")
     if not re.fullmatch(r"[!-~]+", value):
         raise UserError(
-            "The secret holds a space, a second line or a character outside ASCII, so nothing was "
+            "The secret contains a space, a second line or a non-ASCII character, so nothing was "
             "stored. Give only the value itself, unmasked and encoded as UTF-8."
         )
     for pattern, fault in _FAULTS.items():

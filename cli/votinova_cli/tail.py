@@ -29,8 +29,7 @@ from .local.user_code.runner import Runner, Surroundings
 from .terminal import confirm, count, print_note
 
 POLL_SECONDS = 1
-# A row's timestamp is the start of its request, so a slow request's row can appear after rows with
-# later timestamps. To catch such rows, each poll rereads this many recent milliseconds.
+# Each poll rereads this many milliseconds, because a slow request writes its row late.
 OVERLAP_MS = RECEIVER_LEASE * 1000
 
 
@@ -63,9 +62,8 @@ def tail(
         _ask_about_the_past(deployment, selection, yes)
     profile = deployment.aws.session.get_scoped_config()
     around = Surroundings(os.environ, {}, outlets.timeout, deployment.account, profile)
-    # If the handler uses the `@once()` decorator to skip duplicates, the runner remembers the
-    # handled events in memory. Recording them in the real table would make the deployed consumer
-    # skip them.
+    # `Runner` records handled events only in memory. Recording them in DynamoDB would make the
+    # deployed consumer skip those events as duplicates.
     runner = Runner(location, around) if location else None
     with suppress(KeyboardInterrupt), runner or nullcontext():
         if runner:
@@ -117,8 +115,8 @@ def _ask_about_the_past(deployment: Deployment, selection: Selection, yes: bool)
     if past:
         many = count(past, "past delivery", "past deliveries")
         print_note(
-            f"Your code will act, for real, on {many}, including any that a deployed consumer "
-            "has already handled."
+            f"Your code will run on {many}, with real side effects. A deployed consumer may "
+            "already have done the same work."
         )
         confirm("Go ahead?", yes)
 
@@ -150,8 +148,7 @@ class Follower:
         self._selection = selection
         self._now = now
         self._cursor = selection.since
-        # The key and `entered_at` time of each row already yielded, as an ordered set. The time is
-        # included so that a row is shown again when an operator releases it, which resets its time.
+        # The rows already yielded, in order. Each entry is (row key, row timestamp).
         self._seen: dict[tuple[Key, int], None] = {}
         if not selection.since and (last := newest(ledger)):
             self._cursor = min(last.entered_at + 1, self._complete_until())
@@ -159,8 +156,7 @@ class Follower:
                 pass
 
     def poll(self) -> Iterator[Row]:
-        # A new row can take a while to appear in the ledger's index. So never move the cursor past
-        # `complete`, the time before which all rows were visible when this poll began.
+        # The ledger's index lags behind writes, so the cursor must stay behind the present.
         complete = self._complete_until()
         last = newest(self._ledger)
         if last is None:
@@ -174,11 +170,11 @@ class Follower:
         self._advance(min(last.entered_at + 1, complete))
 
     def _complete_until(self) -> int:
-        """Return the time before which every row is already visible in the ledger's index."""
+        """Return a cutoff time. All older rows have reached the ledger's index."""
         return millis(self._now()) - OVERLAP_MS
 
     def _advance(self, reached: int) -> None:
-        """Move the cursor forward, and forget the seen rows that no later poll will read."""
+        """Move the cursor forward, and forget the rows that are older than the cursor."""
         self._cursor = max(self._cursor, reached)
         while self._seen:
             key, entered_at = next(iter(self._seen))

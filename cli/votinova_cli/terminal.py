@@ -40,7 +40,7 @@ def text(value: object, style: str = "") -> Text:
 
 
 def styled(word: object, width: int = 0) -> Text:
-    """Return an outcome or a state in its colour, padded to `width`."""
+    """Colour a status word, such as "pending", and pad it to `width`."""
     return text(str(word).ljust(width), STYLES.get(str(word), "dim"))
 
 
@@ -81,12 +81,12 @@ def print_grid(rows: Iterable[Iterable[Text]]) -> None:
 
 
 def print_indented(line: str, indent: int, style: str = "") -> None:
-    """Wrap a sentence, but leave a command in one piece so that it can be copied."""
+    """Print a line, wrapped to the terminal's width. Commands stay whole, for copying."""
     if line.startswith(COMMAND):
         print_result(f"  {line}", style)
         return
-    # Keep each command in backticks on one line, by replacing its spaces with no-break spaces until
-    # the text is wrapped. No original no-break space is lost, because `text` escapes them.
+    # A command in backticks must stay on one line. So replace its spaces with no-break spaces
+    # before wrapping, and change them back afterwards.
     plain = text(line).plain
     bound = re.sub(f"`{COMMAND} [^`]*`", lambda command: command[0].replace(" ", "\xa0"), plain)
     width = max(out.width - indent, 20)
@@ -135,7 +135,7 @@ def count(number: int, one: str, many: str = "") -> str:
 
 
 def duration(seconds: float) -> str:
-    """Describe a duration, such as "90 minutes", in the largest unit that gives at least 2."""
+    """Describe a duration in words, such as "90 minutes" or "2 hours"."""
     for unit, size in (("day", 86_400), ("hour", 3600), ("minute", 60)):
         if seconds >= 2 * size:
             return count(int(seconds // size), unit)

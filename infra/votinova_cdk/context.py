@@ -48,10 +48,7 @@ def warn_of_ignored_context(receiver: Construct, left_at_default: Collection[str
 
 @jsii.implements(IAspect)
 class _WarnUnlessRead:
-    """Warns of ignored context keys, unless some stack in the app reads them.
-
-    The check runs at synth, because the app may add a `ReceiverStack` after this receiver.
-    """
+    """Warns at synth if the app has `votinova:` context keys but no stack that reads them."""
 
     def __init__(self, receiver: Construct, ignored: dict[str, str]) -> None:
         self._receiver = receiver
@@ -68,5 +65,6 @@ class _WarnUnlessRead:
             IGNORED_CONTEXT,
             f"This receiver ignores {', '.join(self._ignored)} and uses its defaults, because only "
             "ReceiverStack reads context. To use those values here, pass "
-            f"{', '.join(self._ignored.values())} to VotinovaReceiver. Then remove the keys.",
+            f"{', '.join(self._ignored.values())} to VotinovaReceiver. Then remove those keys from "
+            "the CDK context.",
         )

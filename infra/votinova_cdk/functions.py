@@ -21,7 +21,7 @@ from .parts import Parts
 from .policy import acknowledge_nag, allow, allow_keys
 from .resources import asset
 
-SWEEPER_MEMORY = 512  # in MB; some new AWS accounts allow no more
+SWEEPER_MEMORY = 512  # in MB; some new AWS accounts limit a function to 512 MB
 
 
 def make_receiver(
@@ -51,15 +51,14 @@ def make_sweeper(scope: Construct, settings: Settings, parts: Parts) -> lambda_.
     assert function.role
     allow_reading_consumers(function.role, parts)
     allow(function, ["events:ListRules"], "*")
-    acknowledge_nag(function.role, "IAM5[Resource::*]", "ListRules names no resource.")
+    acknowledge_nag(
+        function.role, "IAM5[Resource::*]", "events:ListRules can't be limited to a resource ARN."
+    )
     return function
 
 
 def _allow_closing_tasks(grantee: iam.IGrantable, parts: Parts) -> None:
-    """Allow deleting the ledger rows that list deliveries for the sweeper function to check.
-
-    Only those rows have keys that start with `TASK_PREFIX`, so a delivery can't be deleted.
-    """
+    """Let the sweeper function delete its own to-do rows from the ledger, and no other rows."""
     only_tasks = {"ForAllValues:StringLike": {"dynamodb:LeadingKeys": [f"{TASK_PREFIX}*"]}}
     statement = iam.PolicyStatement(
         actions=["dynamodb:DeleteItem"], resources=[parts.table.table_arn], conditions=only_tasks
@@ -112,6 +111,10 @@ def _function(
         tracing=lambda_.Tracing.ACTIVE if parts.tracing else None,
     )
     if parts.tracing:
-        acknowledge_nag(role, "IAM5[Resource::*]", "X-Ray's actions name no resource.")
-    acknowledge_nag(function, "L1", "The tested Python, which Lambda supports until June 2029.")
+        acknowledge_nag(
+            role, "IAM5[Resource::*]", "X-Ray's actions can't be limited to a resource ARN."
+        )
+    acknowledge_nag(
+        function, "L1", "The runtime is pinned to Python 3.13, which this package is tested on."
+    )
     return function

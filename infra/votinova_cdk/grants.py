@@ -22,9 +22,8 @@ from .policy import acknowledge_nag, allow, allow_keys
 from .subscriptions.consumer_api import TABLE_ID
 from .validation import require
 
-# Dead-letter queues are spread over several managed policies, because a policy holds 6,144
-# characters and a queue's ARN takes up to 140. The first policy also holds the other permissions.
-# Inline policies are too small: all of a user's inline policies together hold 2,048 characters.
+# A managed policy is limited to 6,144 characters, so the queues' ARNs are spread over several
+# policies. The first policy takes fewer queues, because it also holds the other permissions.
 _QUEUES_IN_FIRST_POLICY = 2
 _QUEUES_A_POLICY = 40
 
@@ -63,7 +62,7 @@ class Grant:
         self._queue_statements[number].add_resources(arn)
 
     def add_table(self, table: dynamodb.ITable) -> None:
-        """Allow reading a consumer's table that has a custom name or its own KMS key."""
+        """Let the grantee read one more DynamoDB table."""
         allow_reading_table(self._policy("Tables"), table)
 
     def _policy(self, number: int | str) -> iam.ManagedPolicy:
@@ -73,9 +72,8 @@ class Grant:
         if isinstance(existing, iam.ManagedPolicy):
             return existing
         policy = iam.ManagedPolicy(scope, id)
-        # Prefer attach_to_*, which makes the policy depend on the identity. add_managed_policy does
-        # the reverse, and can cause a circular dependency: the identity depends on this policy,
-        # this policy names a KMS key, and the key's own policy names the identity.
+        # Prefer attach_to_* to add_managed_policy, which can cause a circular dependency: role ->
+        # this policy -> KMS key -> role.
         if isinstance(identity, iam.Role):
             policy.attach_to_role(identity)
         elif hasattr(identity, "user_name"):
@@ -94,7 +92,9 @@ def _allow_looking(policy: iam.ManagedPolicy, parts: Parts) -> None:
     # A nested stack's name is unknown until deploy, but starts with its parent's name. So for a
     # nested stack, match "<parent>-*".
     name = top_stack(stack).stack_name + ("-*" if stack.nested else "")
-    stacks = _wildcard(policy, stack, "cloudformation", f"stack/{name}/*", "AWS chooses its id.")
+    stacks = _wildcard(
+        policy, stack, "cloudformation", f"stack/{name}/*", "A stack's ARN ends in a random id."
+    )
     allow(policy, ["cloudformation:DescribeStacks"], stacks)
     indexes = [f"{table.table_arn}/index/{index}" for index in Index]
     reading = ["dynamodb:BatchGetItem", "dynamodb:GetItem", "dynamodb:Query"]
@@ -108,12 +108,26 @@ def _allow_looking(policy: iam.ManagedPolicy, parts: Parts) -> None:
     # unknown until deploy might be the default bus, so in that case allow rule/*.
     bus_name = getattr(bus.node.default_child, "name", None) or bus.event_bus_name
     on_bus = "" if bus_name == "default" or Token.is_unresolved(bus_name) else f"{bus_name}/"
-    rules = _wildcard(policy, stack, "events", f"rule/{on_bus}*", "It checks each rule on the bus.")
+    rules = _wildcard(
+        policy,
+        stack,
+        "events",
+        f"rule/{on_bus}*",
+        "The `status` command checks every rule on the bus.",
+    )
     allow(policy, ["events:ListTargetsByRule"], rules)
-    functions = _wildcard(policy, stack, "lambda", "function:*", "A rule can target any function.")
+    functions = _wildcard(
+        policy,
+        stack,
+        "lambda",
+        "function:*",
+        "The command line reads the async invoke settings of any function that a rule targets.",
+    )
     allow(policy, ["lambda:GetFunctionEventInvokeConfig"], functions)
     allow(policy, ["cloudwatch:DescribeAlarms", "events:ListConnections", "events:ListRules"], "*")
-    acknowledge_nag(policy, "IAM5[Resource::*]", "These calls list things, or name no resource.")
+    acknowledge_nag(
+        policy, "IAM5[Resource::*]", "These read-only actions list or query across resources."
+    )
     allow_keys(policy, parts.key, table.encryption_key, actions=["kms:Decrypt"])
 
 
@@ -138,10 +152,9 @@ def allow_reading_consumers(policy: iam.ManagedPolicy | iam.IRole, parts: Parts)
     allow(policy, ["ssm:GetParametersByPath"], path)
     # If the bus has a customer managed key, ListRules needs permission to decrypt with that key.
     allow_own_key(policy, parts.bus, ["kms:Decrypt"])
-    # Match the consumers' tables with a wildcard, because listing them would make this stack depend
-    # on every consumer's stack. The wildcard works because CloudFormation puts the construct id,
-    # TABLE_ID, in each table's name. Don't give the tables fixed names: that would replace them.
-    reason = "It can read only hashes, times and outcomes."
+    # Each generated table name contains TABLE_ID, so one wildcard matches them all. Listing the
+    # tables would make this stack depend on every consumer's stack.
+    reason = "Consumers' table names vary. A condition excludes the rows that hold event bodies."
     tables = _wildcard(policy, parts.stack, "dynamodb", f"table/*{TABLE_ID}*", reason)
     _allow_reading_receipts(policy, tables)
 
@@ -152,8 +165,8 @@ def allow_reading_table(grantee: iam.IGrantable, table: dynamodb.ITable) -> None
 
 
 def _allow_reading_receipts(grantee: iam.IGrantable, arn: str) -> None:
-    # Don't allow reading the rows that hold event bodies. `arn` can be a wildcard, which also
-    # matches the tables of other receivers' consumers.
+    # A wildcard `arn` can match the tables of other receivers' consumers. So exclude the rows that
+    # hold event bodies.
     no_body = {"ForAllValues:StringNotLike": {"dynamodb:LeadingKeys": [f"{BODY_PREFIX}*"]}}
     actions = ["dynamodb:BatchGetItem", "dynamodb:DescribeTable"]
     statement = iam.PolicyStatement(actions=actions, resources=[arn], conditions=no_body)

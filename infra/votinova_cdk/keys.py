@@ -54,10 +54,9 @@ def key_of(resource: Any) -> Key | None:
 
 
 def _identifier_in_template(resource: Any) -> str | None:
-    """Return the key id, ARN or alias that is set on the resource's L1 (Cfn) construct, if any.
+    """Return the KMS key id, ARN or alias from the resource's Cfn construct, or None.
 
-    The L2 constructs for a bus and a stream don't expose their key. An app can also set the key of
-    any resource directly on its L1 construct.
+    Some higher-level constructs, such as `EventBus`, don't expose their key.
     """
     defined = resource.node.default_child or resource
     if isinstance(defined, firehose.CfnDeliveryStream):
@@ -105,7 +104,7 @@ def allow_writing_role(scope: IConstruct, role: iam.IRole, target: Any) -> None:
     if _is_in_another_account(key, Stack.of(scope)):
         writer.warn("the key is in another account")
     elif key.is_alias and not key.is_aws_managed:
-        # An AWS managed key needs no warning, because every role in the account may use it.
+        # AWS managed keys are exempt from this warning: every role in the account may use them.
         writer.warn("the app knows the key only by an alias, and IAM needs the key's own ARN")
     else:
         writer.check_policy_at_synth(key)
@@ -159,8 +158,8 @@ class _LaterKey:
         if node is self._resource and key_of(node):
             Annotations.of(self._scope).add_warning_v2(
                 _WARNING,
-                f"{node.node.path} was given its KMS key after you passed it to the receiver, so "
-                "its writers weren't granted access to the key. Set the key first. "
+                f"{node.node.path} was passed to the receiver before it had a KMS key. Writes to "
+                "it may fail, because no access to the key was granted. Set the key first. "
                 + _SEE_THE_DOCS,
             )
 
@@ -201,7 +200,7 @@ class _Writer:
         if not isinstance(node, kms.CfnKey):
             return
         if not all(_admits(node, role) for role in self._roles):
-            self.warn("the key's policy doesn't let IAM policies grant its use")
+            self.warn("the key's policy allows neither the role nor its account")
 
 
 def _admits(key: kms.CfnKey, role: iam.IRole) -> bool:
@@ -222,7 +221,7 @@ def admit_cloudwatch(scope: IConstruct, topic: sns.ITopic) -> None:
 
 
 def admit_eventbridge(scope: IConstruct, target: Any) -> None:
-    """Let EventBridge use the KMS key of a target that it writes to without an IAM role."""
+    """Let the EventBridge service use the target's KMS key."""
     _admit_service(scope, target, "EventBridge", "events.amazonaws.com", "no event arrives")
 
 
@@ -252,8 +251,8 @@ def _admit_service(
 def service_statement(stack: Stack, *services: str) -> iam.PolicyStatement:
     """Return a key policy statement that lets these AWS services use the key.
 
-    The condition checks the source account and not a source ARN. A resource's ARN would make the
-    key's stack depend on that resource's stack.
+    The condition names only the account. Naming a resource would make the key depend on that
+    resource.
     """
     return iam.PolicyStatement(
         principals=[iam.ServicePrincipal(service) for service in services],

@@ -40,10 +40,6 @@ def shorten(name: str, longest: int) -> str:
 
 
 def plain_arn(log_group: logs.ILogGroup) -> str:
-    """Return the log group's ARN without the trailing ":*".
-
-    IAM policies need that suffix, but the services that send logs to the group need the ARN without
-    it.
-    """
+    """Return the log group's ARN without the trailing ":*", as log destinations require."""
     name = f"log-group:{log_group.log_group_name}"
     return Stack.of(log_group).format_arn(service="logs", resource=name)

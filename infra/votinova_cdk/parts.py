@@ -1,4 +1,4 @@
-"""The parts of a receiver that subscriptions and grants use, possibly from another stack."""
+"""Groups the receiver's resources, for subscriptions and IAM grants in any stack to use."""
 
 from contextlib import suppress
 from dataclasses import dataclass
@@ -44,11 +44,10 @@ class Parts(BusParts):
 
 @jsii.implements(IAspect)
 class KeepExported:
-    """Exports every value that a subscription or a grant in another stack might import.
+    """Exports the receiver's shared values, even those that no other stack imports now.
 
-    Otherwise, removing a subscription could fail the deploy. CDK would drop the unused export and
-    deploy the receiver's stack first. CloudFormation would refuse, because the other stack would
-    still import the value. An app with only one stack gets no exports.
+    CDK normally deletes an export as soon as the app stops using it. That deploy fails, because the
+    deployed consumer stack still imports the value.
     """
 
     def __init__(self, parts: Parts, *more: str) -> None:
@@ -85,8 +84,7 @@ class KeepExported:
         values += [behind_alias(key).key_arn for key in keys if key]
         if bus_key := key_of(parts.bus):
             values.append(bus_key.arn)
-        # Alarms in other stacks include the receiver's stack name in their descriptions. If that
-        # stack is nested, its name comes from this Ref.
+        # This Ref gives the nested stack's name, which alarm descriptions in other stacks need.
         if nested_stack := parts.stack.nested_stack_resource:
             values.append(nested_stack.ref)
         return values

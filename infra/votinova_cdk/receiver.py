@@ -75,7 +75,7 @@ class VotinovaReceiver(Construct):
         throttle_burst: The number of requests that the API accepts in a burst.
         log_retention: How long the four log groups keep their lines. `INFINITE` isn't allowed.
         memory_size: The receiver function's memory in MB. More memory also gives more CPU. Some
-            new AWS accounts allow no more than the default.
+            new AWS accounts limit a function to 512 MB, which is the default here.
         provisioned_concurrency: How many execution environments Lambda keeps ready for the
             receiver function.
         encryption_key: A customer managed KMS key for the tables, secret, bus, logs, alarm topic
@@ -87,7 +87,7 @@ class VotinovaReceiver(Construct):
             that also has active tracing.
 
     Raises:
-        ConfigurationError: A property has a value that can't work.
+        ConfigurationError: A property has an invalid value.
     """
 
     url: str
@@ -105,7 +105,7 @@ class VotinovaReceiver(Construct):
     table: dynamodb.ITable
     """The ledger, which has a row for each delivery."""
     secret: secretsmanager.ISecret
-    """The secret that holds Votinova's signing secret. A deploy never writes its value."""
+    """The Secrets Manager secret for Votinova's signing secret. A deploy never writes its value."""
     receiver_function: lambda_.Function
     """The function that verifies, records and publishes each delivery. It also runs a health check
     every minute."""
@@ -252,8 +252,8 @@ class VotinovaReceiver(Construct):
         self.domain = make_domain(self, domain, self.api, stage) if domain else None
         self.url = (f"https://{domain.name}" if domain else self.api.api_endpoint) + ROUTE_PATH
         self._build_monitoring(silence_hours)
-        # Run KeepExported as a CDK aspect, because it needs all the app's stacks to exist. An
-        # aspect runs on a construct and on each child, so attach it to a CfnOutput, which has none.
+        # KeepExported is an aspect, so that it runs after all stacks exist. Attaching it to a
+        # construct with no children makes it run only once.
         Aspects.of(self._output_manifest()).add(
             KeepExported(self._parts, self._sweeper_role.role_name)
         )
@@ -283,23 +283,22 @@ class VotinovaReceiver(Construct):
             target: A Lambda function, SQS queue, SNS topic, state machine, event bus,
                 `HttpsEndpoint`, API destination, or any target from `aws_events_targets`.
             events: Event types such as `report.ready`, families such as `question.*`, or `*`.
-            new_events: Event types or families that are newer than this package. Their spelling
-                can't be checked.
+            new_events: Event types or families that are newer than this package. Unlike `events`,
+                these names aren't checked for typos.
             where: An EventBridge pattern that the webhook's body must match, such as
                 `{"session_id": ["abc"]}`.
-            consumer_api: Give the function a table in which to record the deliveries that it has
-                finished. A Python function also gets a layer with `once`, the decorator that writes
-                those records and skips duplicates. If you have moved the function, pass its
-                previous table in place of `True`. Default: `True` for a `ConsumerFunction`, and
-                otherwise `False`.
+            consumer_api: `True` creates a table in which the function records finished deliveries.
+                You can also pass an existing table. A Python function also gets the `once`
+                decorator, which writes the records and skips duplicates. Default: `True` only for
+                a `ConsumerFunction`.
             written_by: What records the finished deliveries: "once" for the `once` decorator,
                 "hand" for your own code, or "nobody" if the table is used only to drop duplicates.
                 Default: "once" for Python 3.11+ and container images, and otherwise "hand".
             deadline: Raise an alarm if the consumer hasn't finished a delivery this long after the
                 receiver stored it. It can be from a minute to a day, and needs `consumer_api`.
-                Default: 15 minutes, not counting time spent waiting for a session's other events.
-            catch_function_errors: If the target is a function, also send the events that its code
-                keeps failing on to the dead-letter queue.
+                Default: 15 minutes, plus any time spent waiting for related events.
+            catch_function_errors: Also send an event to the dead-letter queue when the target
+                function keeps raising errors.
             scope: The stack in which to create the rule. You need this only for a target from
                 `aws_events_targets` whose resource is in another stack.
         """
@@ -366,10 +365,9 @@ class VotinovaReceiver(Construct):
         return grant.policy
 
     def _cover_table(self, home: Construct, table: dynamodb.ITable) -> None:
-        """Allow reading a consumer's table that has a custom name or its own KMS key.
+        """Let the sweeper function and all grantees read a consumer's table.
 
-        The access goes to the sweeper function, and to everyone passed to `grant_read` or
-        `grant_operate`. A wildcard ARN in their policies already covers other consumers' tables.
+        Only a table with a custom name or its own KMS key needs this extra grant.
         """
         # The policy goes in the consumer's stack, because the receiver's stack must not depend on
         # the consumer's stack.
@@ -396,9 +394,8 @@ class VotinovaReceiver(Construct):
         self.receiver_function = functions.make_receiver(self, settings, self._parts, memory_size)
         self.sweeper_function = functions.make_sweeper(self, settings, self._parts)
         self._sweeper_role = cast(iam.IRole, self.sweeper_function.role)
-        # Deploy the rule before the functions, so that a missing bus fails the deploy before either
-        # function can publish. EventBridge refuses to create a rule on a missing bus, but silently
-        # drops events that are sent to a missing bus.
+        # Events sent to a missing bus are silently lost. Creating a rule on a missing bus fails. So
+        # create the rule before the functions, to stop such a deploy early.
         for function in (self.receiver_function, self.sweeper_function):
             function.node.add_dependency(self.event_log_rule)
             self._reservations.come_before(function)
@@ -450,10 +447,9 @@ class VotinovaReceiver(Construct):
 
 @jsii.implements(IStableStringProducer)
 class _AddressOptions:
-    """Produces the options, such as `--stack`, for the commands that alarm descriptions suggest.
+    """Produces options such as `--stack` for the commands in alarm descriptions.
 
-    A command also needs `--endpoint` if the stack has several receivers. The number of receivers is
-    known only at synth, so the options are produced then.
+    This happens at synth, because the options depend on how many receivers the stack has.
     """
 
     def __init__(self, receiver: VotinovaReceiver) -> None:

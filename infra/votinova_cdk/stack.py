@@ -57,8 +57,8 @@ _CHOICES = {
 }
 _NAME = r"[\w./-]+"
 _ARN = r"arn:[\w-]+:%s:[\w-]+:\d{12}:%s"
-# For each context key that names an existing resource: the receiver's property, a regex for the
-# value, a description of that regex for error messages, and the method that imports the resource.
+# The context keys that name an existing resource. Each maps to:
+# (receiver property, regex for the value, wording for errors, CDK import method).
 _RESOURCES: dict[str, tuple[str, str, str, Callable[[Construct, str, str], Any]]] = {
     "busName": ("bus", _NAME, "a bus's name", events.EventBus.from_event_bus_name),
     "tableName": ("table", _NAME, "a table's name", dynamodb.Table.from_table_name),
@@ -124,8 +124,7 @@ class ReceiverStack(Stack):
         if read_context:
             ContextReader(self, "ContextReader")
         else:
-            # Any `votinova:` context keys are meant for another stack, so don't warn that this
-            # receiver ignores them.
+            # The user chose to ignore the CDK context, so silence the warning about ignored keys.
             Annotations.of(receiver).acknowledge_warning(IGNORED_CONTEXT)
         if subscription := https_subscription(values):
             receiver.subscribe("Https", **subscription)
@@ -149,8 +148,7 @@ class ReceiverStack(Stack):
     def _refuse_a_collision(self) -> None:
         """Fail if another `ReceiverStack` in this account and region has the same name or domain.
 
-        This can happen because CDK context applies to the whole app, so both stacks read the same
-        `votinova:stackName` and `votinova:domainName`.
+        The mistake is easy to make, because all stacks in an app read the same CDK context.
         """
         for other in self.node.root.node.find_all():
             if isinstance(other, ReceiverStack) and other is not self:
@@ -158,8 +156,8 @@ class ReceiverStack(Stack):
                 require(
                     are_apart(other, self) or not shared,
                     f"The stacks {other.node.id} and {self.node.id} would share "
-                    f"{' and '.join(shared)}. Pass each stack its own value as an argument, or "
-                    "pass read_context=False to the stack that the context isn't meant for.",
+                    f"{' and '.join(shared)}. Give each stack a different value as an argument. "
+                    "Or make one stack ignore the CDK context, with read_context=False.",
                 )
 
     def _console_host(self) -> str:
@@ -230,8 +228,8 @@ def https_subscription(values: dict[str, str]) -> dict[str, Any] | None:
         re.fullmatch(r"[\w/+=.@-]+", secret_name),
         f"{PREFIX}httpsSecretName must be the name of a secret in Secrets Manager, not its value.",
     )
-    # The two unsafe_ calls expose no secret. They handle only a dynamic reference, which
-    # CloudFormation resolves at deploy.
+    # The two unsafe_ calls don't expose the secret. The template gets only a reference to Secrets
+    # Manager.
     token = SecretValue.secrets_manager(secret_name).unsafe_unwrap()
     bearer = events.Authorization.api_key(
         "Authorization", SecretValue.unsafe_plain_text(f"Bearer {token}")

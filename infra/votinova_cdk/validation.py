@@ -23,7 +23,7 @@ _KINDS = {
 
 
 class ConfigurationError(VotinovaError, ValueError):
-    """A property or a context value can't work. The message names it and says what to pass."""
+    """A property or a CDK context value is invalid. The message says what to pass instead."""
 
 
 def require(condition: object, message: str) -> None:
@@ -32,11 +32,7 @@ def require(condition: object, message: str) -> None:
 
 
 def require_whole(name: str, value: object, least: int, most: int, *, token: bool = False) -> None:
-    """Require a whole number from `least` to `most`.
-
-    With `token=True`, an unresolved CDK token is accepted too. Use that for a value that is only
-    passed on to CloudFormation, which checks it at deploy.
-    """
+    """Require a whole number from `least` to `most`. `token=True` also allows a CDK token."""
     if not _is_allowed_token(name, value, token):
         require(
             type(value) is int and least <= value <= most,
@@ -70,7 +66,7 @@ def _is_allowed_token(name: str, value: object, allowed: bool) -> bool:
 
 
 def require_resource(scope: Construct, name: str, resource: object, kind: str) -> None:
-    """Require None, or a construct of this kind in the stack's account and region."""
+    """Check an optional resource: it must be a `kind` in the stack's account and region."""
     if resource is None:
         return
     attribute, importer = _KINDS[kind]
@@ -79,8 +75,8 @@ def require_resource(scope: Construct, name: str, resource: object, kind: str) -
         f"{name} must be a {kind} construct, not {_describe(resource)}. To use an existing "
         f"{kind}, pass {importer}(scope, id, ...).",
     )
-    # Some imported resources report the stack's region even if their ARN names another region, so
-    # the ARN is checked too.
+    # Check the ARN too. An imported resource can claim the stack's region while its ARN names
+    # another.
     stack = Stack.of(scope)
     message = f"{name} must be in the stack's account and region."
     arn = stack.split_arn(getattr(resource, attribute), ArnFormat.NO_RESOURCE_NAME)
@@ -91,8 +87,8 @@ def require_resource(scope: Construct, name: str, resource: object, kind: str) -
     ):
         if in_arn and not Token.is_unresolved(in_arn):
             require(not differ(in_arn, in_stack), message)
-            # If the stack's account or region is unknown until deploy, add a template rule that
-            # compares it with the ARN. CloudFormation checks the rule before it changes anything.
+            # The stack's account or region is unknown until deploy, so let CloudFormation do the
+            # comparison.
             if Token.is_unresolved(in_stack):
                 rule = CfnRule(scope, f"{kind}-{part}")
                 rule.add_assertion(Fn.condition_equals(in_stack, in_arn), message)

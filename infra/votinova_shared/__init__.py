@@ -1,1 +1,1 @@
-"""Code that both the construct and the command line need. It imports neither of them."""
+"""Code that the CDK construct and the command line share. It imports neither of them."""

@@ -1,25 +1,22 @@
-"""Builds every command that the product prints, in a terminal or in an alarm's e-mail."""
+"""Builds the commands that are suggested to users, in a terminal or in an alarm's e-mail."""
 
 import shlex
 from collections.abc import Sequence
 from typing import NamedTuple, Self
 
 COMMAND = "votinova-receiver"
-# The replay command to suggest when a fault's start time is unknown. `1d` is only an example.
+# An example command for messages. The user replaces `1d` with how far back to replay.
 TRY_A_REPLAY = "replay --since 1d --dry-run"
 
 
 class Address(NamedTuple):
-    """The options, such as `--stack`, that make a command reach one particular receiver.
-
-    With these options, a printed command reaches the same receiver from any shell.
-    """
+    """The command-line options that select one receiver, such as `--stack` and `--region`."""
 
     options: str
 
     @classmethod
     def of(cls, **named: str | None) -> Self:
-        """Build an address from option names and values, leaving out empty values.
+        """Build the command-line options from their names and values, leaving out empty values.
 
         The values aren't shell-quoted, because during synth they can be CloudFormation references.
         """

@@ -23,8 +23,8 @@ REFUSALS_QUERY = "Refusals by reason"
 SUMMARY_QUERY = "Summary by subscription"
 OUTPUT_DESCRIPTION = "Resources of a Votinova receiver, for the votinova-receiver command"
 DEFAULT_STACK = "VotinovaReceiver"
-# CloudWatch Logs filter patterns for API Gateway's access log. BROKEN matches a 5xx, unless the
-# Lambda function returned it on purpose. The function counts those in its own metrics.
+# Filter patterns for API Gateway's access log. BROKEN matches unexpected 5xx responses. A 5xx that
+# the Lambda function returns on purpose is counted in the function's own metrics.
 THROTTLED = '$.status = "429"'
 BROKEN = '($.status = "5*") && (($.function_status != "5*") || ($.integration_status = "5*"))'
 
@@ -32,8 +32,7 @@ BROKEN = '($.status = "5*") && (($.function_status != "5*") || ($.integration_st
 def subscription_alarm(kind: str, subscription: str, suffix: str) -> str:
     """Return the name of one of a subscription's alarms.
 
-    `suffix` keeps the name unique while a subscription moves to another stack, when the old stack
-    and the new stack each have this alarm.
+    `suffix` avoids a name clash while the subscription moves from one stack to another.
     """
     return f"{kind}/{subscription}/{suffix}"
 
@@ -51,7 +50,7 @@ class Manifest:
     event_log_rule: str
     alarm_topic_arn: str
     alarm_prefix: str
-    # Older stacks lack the fields below. So each needs a default that is right for those stacks.
+    # Older stacks don't have the fields below. The defaults are the right values for those stacks.
     alarms: Sequence[str] = (
         "DeliveriesFailing",
         "DeliveryStuck",

@@ -19,7 +19,7 @@ class Timeouts(NamedTuple):
 SECRET = Timeouts(0.5, 1.0, attempts=1)  # on failure, the cached signing keys are used
 LEDGER = Timeouts(0.5, 1.5, attempts=2)
 AUDIT = Timeouts(1.0, 3.0, attempts=2)
-PUBLISH_AT_ONCE = Timeouts(0.3, 0.7, attempts=1)  # Votinova is waiting for the answer
+PUBLISH_AT_ONCE = Timeouts(0.3, 0.7, attempts=1)  # short, since Votinova awaits our HTTP response
 # One attempt only, because retrying after a timeout could put a duplicate on the bus.
 PUBLISH_LATER = Timeouts(1.0, 3.0, attempts=1)
 

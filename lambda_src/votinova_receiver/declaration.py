@@ -9,11 +9,11 @@ from typing import Any, NamedTuple, Self, get_type_hints
 
 from .errors import VotinovaError
 
-# For an HTTPS target, the rule's description has this text and then the name of the EventBridge
-# connection.
+# If a rule's target is an HTTPS URL, the rule's description ends with this text, followed by the
+# name of the target's EventBridge connection.
 CONNECTION = ", through the connection "
-# The values of `written_by`: which code records that a consumer has finished a delivery.
-BY_ONCE = "once"  # the `once` decorator
+# The values of `ConsumerParameter.written_by`: who marks a consumer's deliveries as finished.
+BY_ONCE = "once"  # this package's `@once()` decorator
 BY_HAND = "hand"  # the user's own code
 BY_NOBODY = "nobody"
 
@@ -28,12 +28,12 @@ def consumers_path(receiver: str) -> str:
 
 
 class ConsumerParameter(NamedTuple):
-    """An SSM parameter that names a consumer's function and its table of finished deliveries."""
+    """An SSM parameter that says in which table a consumer records its finished deliveries."""
 
     subscription: str
     table: str
     function: str
-    deadline: int = 0  # seconds allowed for the work; 0 if the subscription sets no deadline
+    deadline: int = 0  # seconds allowed to finish a delivery; 0 if the subscription sets none
     written_by: str = BY_ONCE
     log_group: str = ""  # the function's log group; empty if unknown
 

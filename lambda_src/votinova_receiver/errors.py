@@ -9,7 +9,7 @@ class VotinovaError(Exception):
 
 
 class NotAVotinovaEvent(VotinovaError):
-    """A consumer was handed a record that the receiver didn't publish."""
+    """A consumer was given input that isn't an event from the receiver."""
 
 
 class InProgress(VotinovaError):
@@ -26,7 +26,7 @@ class InProgress(VotinovaError):
 
 
 class BadPattern(VotinovaError):
-    """EventBridge would refuse the pattern."""
+    """EventBridge would reject the event pattern."""
 
 
 class LedgerUnavailable(VotinovaError):
@@ -34,4 +34,4 @@ class LedgerUnavailable(VotinovaError):
 
 
 class NewerFormat(VotinovaError):
-    """A later release wrote the ledger row, so this release must not read or change it."""
+    """The ledger row has a newer format than this release of the package can read or change."""

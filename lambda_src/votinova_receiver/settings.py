@@ -1,4 +1,4 @@
-"""The functions' environment and time limits, defined once for CDK, local mode and tests."""
+"""The Lambda functions' environment variables and time limits."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -8,18 +8,17 @@ DAY = 86_400
 ROUTE_PATH = "/webhooks/votinova"
 DEFAULT_RETENTION_DAYS = 30
 
-# A lease gives one invocation the sole right to publish a ledger row. It must outlast the
-# invocation, so it is the function's timeout plus ten seconds for clock skew. SWEEPER_LEASE is
-# shorter than SWEEP_INTERVAL, so that the sweeper's next run can retry the row.
+# A lease is how many seconds a function reserves a ledger row for publishing. Each lease is ten
+# seconds longer than the function's timeout, to allow for clock skew.
 RECEIVER_TIMEOUT = 20
 RECEIVER_LEASE = RECEIVER_TIMEOUT + 10
 SWEEPER_TIMEOUT = 45
 SWEEPER_LEASE = SWEEPER_TIMEOUT + 10
-SWEEP_INTERVAL = 60
+SWEEP_INTERVAL = 60  # must exceed SWEEPER_LEASE, so that the next run can retry a failed row
 # The event that the schedule sends to the receiver each minute. An HTTP request can't imitate it,
 # because a caller has no control over the top-level fields of API Gateway's events.
 HEARTBEAT_EVENT = {"votinova": "heartbeat"}
-# The seconds that a consumer has to finish a delivery. It leaves time for Lambda's two retries.
+# How many seconds a consumer has to finish a delivery. This allows for Lambda's two retries.
 DEFAULT_DEADLINE = 900
 STUCK_SECONDS = 300  # a delivery still unpublished after this long needs an operator
 
@@ -31,7 +30,7 @@ class Settings:
     bus: str
     secret_arn: str
     retention_days: int = DEFAULT_RETENTION_DAYS
-    # The SSM path that lists the consumers. If empty, the sweeper doesn't check their progress.
+    # The path of the consumers' SSM parameters. If empty, consumers' progress isn't checked.
     consumers_path: str = ""
     event_log_rule: str = ""  # the rule that copies events to CloudWatch Logs, if any
 

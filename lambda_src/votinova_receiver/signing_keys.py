@@ -37,7 +37,7 @@ class SigningKey(NamedTuple):
 def parse_secret(stored: str) -> str:
     """Return the signing key in a secret's stored value, or "" if the value holds no key."""
     key = _unwrap(stored)
-    # Reject a bare prefix, or a placeholder such as "whsec_...", since anyone could sign with it.
+    # Reject a placeholder such as "whsec_" or "whsec_...", since anyone could guess it.
     return key if any(map(str.isalnum, key.removeprefix(SECRET_PREFIX))) else ""
 
 
@@ -45,8 +45,9 @@ def _unwrap(stored: str) -> str:
     text = stored.strip(_PADDING)
     if not text.startswith("{"):
         return text
-    # The Secrets Manager console stores a key/value pair as JSON, so take the signing key out of
-    # the JSON. Never use the JSON text itself as the key: an empty pair, {"":""}, is easy to guess.
+    # The Secrets Manager console stores a key/value pair as JSON. Extract the signing key from that
+    # pair.
+    # Never fall back to the JSON text, which may be easy to guess.
     with suppress(ValueError, AttributeError):
         [(name, value)] = json.loads(text).items()
         name = name.strip(_PADDING)
@@ -57,9 +58,9 @@ def _unwrap(stored: str) -> str:
 
 
 def read_key(client: "SecretsManagerClient", secret_arn: str, stage: str) -> SigningKey | None:
-    """Read the secret's version that has the staging label `stage`, or return None if none has.
+    """Read the secret's version that has the staging label `stage`, if there is such a version.
 
-    If the stored value is blank, the result's `secret` is "".
+    If the version holds no signing key, the result's `secret` is "".
     """
     try:
         found = reconnecting(
@@ -104,9 +105,8 @@ class Keyring:
         self._fetch(now)
         self._fetch_at = now + CACHE_SECONDS
         key = match()
-        # After a signature that matched no key, wait REFETCH_SECONDS before fetching again, so that
-        # bad requests can't flood Secrets Manager. A routine fetch starts no wait, because the wait
-        # could delay picking up a rotated secret.
+        # After a mismatch, pause fetching briefly. Otherwise forged requests could flood Secrets
+        # Manager with calls.
         if is_cache_fresh or key is None:
             self._refetch_at = now + REFETCH_SECONDS
         return key

@@ -51,9 +51,9 @@ class Planned(NamedTuple):
 
 
 def session_script(rng: Random, questions: int, session_id: str | None = None) -> list[Planned]:
-    """Plan the deliveries of a made-up session, from its presentation's import to its report.
+    """Plan a made-up session's deliveries, from importing the presentation to `report.ready`.
 
-    Votinova documents only `session_id`, so the other ids in the bodies are illustrative.
+    Votinova documents only `session_id`, so the other id fields in the bodies are guesses.
     """
     script = []
 
@@ -91,7 +91,7 @@ def make_event(
     replay_id: str | None = None,
     **data: Any,
 ) -> dict[str, Any]:
-    """Make an EventBridge event as a rule delivers it.
+    """Make an EventBridge event, in the form in which a consumer receives it.
 
     Args:
         event_type: Such as `session.ended`.
@@ -135,9 +135,9 @@ def make_session(
     repeat: bool = False,
     seed: int | None = None,
 ) -> list[dict[str, Any]]:
-    """Make the events of a whole session, from the import of its presentation to its report.
+    """Make the events of a whole session, from importing the presentation to `report.ready`.
 
-    The import always succeeds. Fields other than `event` and `session_id` are illustrative.
+    No import fails. In the bodies, fields other than `event` and `session_id` are made up.
 
     Args:
         session_id: The session's id. Default: a new id.
@@ -166,7 +166,7 @@ class Context:
         self.function_name = function_name
         self.function_version = "$LATEST"
         self.invoked_function_arn = f"{_FUNCTIONS}:{function_name}"
-        self.memory_limit_in_mb = "128"  # text, as in Lambda
+        self.memory_limit_in_mb = "128"  # a string, as in Lambda's own context
         self.aws_request_id = str(uuid.uuid4())
         self.log_group_name = f"/aws/lambda/{function_name}"
         self.log_stream_name = f"{datetime.now(UTC):%Y/%m/%d}/[$LATEST]{uuid.uuid4().hex}"

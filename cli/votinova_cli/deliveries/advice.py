@@ -12,10 +12,11 @@ from ..deployed import failures
 from ..deployed.tracking import Tracking
 from ..errors import UserError
 
-MOST_IDS = 20  # for more rows than this, a suggested command uses --overdue in place of ids
+MOST_IDS = 20  # the most delivery ids to list in a suggested command
 _DISMISSAL = (
-    "the work is done by hand or isn't needed, dismiss it. A dismissal ends any alarm, but stops "
-    "no handler: the handler still runs on a retry, or when an event that it waits for arrives."
+    "you have done the work yourself or don't need it, dismiss it. A dismissal ends any alarm "
+    "about the work, but stops no handler. The handler still runs if the delivery is retried, or "
+    "if a missing event of the session arrives."
 )
 
 
@@ -23,15 +24,16 @@ _DISMISSAL = (
 class Advice:
     """Tells the user what to do about unfinished deliveries.
 
-    Each method takes a list of `Verdict`s (a delivery and how far a consumer has got with it),
-    oldest first. It yields the lines to print.
+    Each method takes the statuses of some deliveries, oldest first, and yields lines to print.
     """
 
     tracking: Tracking
-    # Whether a suggested command may say --overdue in place of a long list of ids. Set this only if
-    # you pass every delivery that --overdue would select.
+    # Whether a suggested command may say --overdue instead of listing many ids. Set this only if
+    # --overdue would select no extra deliveries.
     may_use_overdue: bool = False
-    is_partial: bool = False  # the lists of deliveries were cut short, so commands use --overdue
+    # True if the caller passes only some of the unfinished deliveries. Suggested commands then
+    # select all of them with --overdue.
+    is_partial: bool = False
 
     def replay(self, gaps: list[Verdict], lead: str = "Once the cause is fixed") -> Iterator[str]:
         """Yield the `replay` or `redrive` commands that would finish the deliveries in `gaps`."""
@@ -41,29 +43,24 @@ class Advice:
             unfinished = [gap for gap in gaps if gap.replay_to == to]
             if self._can_be_redriven(unfinished, to):
                 yield self.tracking.deployment.address.command("redrive", ids=[to])
-                yield "The dead letters may belong to other deliveries, so check again afterwards."
+                yield "Then check again, in case some of these deliveries had no dead letter."
             else:
                 yield self._command(unfinished, "replay", "--to", to, "--skip-done")
 
     def _can_be_redriven(self, gaps: list[Verdict], to: str) -> bool:
-        """Whether all of these deliveries have failed, and the queue has enough dead letters.
+        """Return whether every delivery in `gaps` has failed and probably has a dead letter.
 
-        A redrive is then the better advice. A replay would do the work too, but would leave the
-        dead letters in the queue and their alarm firing.
+        For such deliveries, `redrive` is better than `replay`, because it also empties the queue.
         """
         if self.is_partial or not all(gap.progress.has_failed for gap in gaps):
             return False
-        # Several deliveries of a session can share one receipt (the consumer's record of the work)
-        # and one dead letter. So count the receipts, not the deliveries.
+        # A consumer may handle several deliveries as one job. A failed job leaves one record
+        # (`receipt`) and one dead letter, so count the records.
         receipt_ids = {gap.progress.receipt.id for gap in gaps if gap.progress.receipt}
         return self._letters(to) >= len(receipt_ids)
 
     def redo_sessions(self, waiting: list[Verdict]) -> Iterator[str]:
-        """Yield a command to replay each whole session, to finish an earlier `replay --redo`.
-
-        The consumer can't run its handler again until it is sent the session's other events,
-        because its stored copies of them have expired.
-        """
+        """Yield commands that resend whole sessions, because the consumer's copies have expired."""
         yield (
             "The consumer's stored events for this session have expired. Replay the whole session "
             "from the ledger:"
@@ -74,17 +71,16 @@ class Advice:
             yield self.tracking.deployment.address.command("replay", *words)
 
     def dismissal_instead(self, undone: list[Verdict]) -> Iterator[str]:
-        """Yield a `deliveries dismiss` command, for a user who would rather give up than replay.
+        """Yield a command that gives up on the deliveries, as an alternative to replaying them.
 
-        Yield nothing if there are too many ids to list. `dismiss --overdue` is no substitute,
-        because it skips the deliveries that a replay would finish.
+        Yield nothing if there are too many ids to list, because no filter can replace the ids.
         """
         if not self._are_many(undone):
             yield f"Only if {_DISMISSAL}"
             yield self._command(undone, "deliveries", "dismiss", "--to", undone[0].subscription)
 
     def choice(self, stuck: list[Verdict]) -> Iterator[str]:
-        """Yield advice for deliveries that may already be done, or that a replay can't finish."""
+        """Yield advice for deliveries where a replay won't help, or could repeat finished work."""
         name = stuck[0].subscription
         if any(verdict.outcome is Outcome.WAITING for verdict in stuck):
             yield "Look for the missing event in Votinova's panel, and resend it from there."
@@ -94,8 +90,7 @@ class Advice:
                 "Replay these deliveries only if the consumer should handle them and hasn't. "
                 "Fix the cause first, and then run:"
             )
-            # List the ids. A filter could also select finished deliveries that the consumer no
-            # longer has a record of, and the handler would run again for those.
+            # Use ids, because a filter could also replay old deliveries that were finished.
             yield self._by_id(unsure, "replay", "--to", name, "--skip-done")
         yield f"If {_DISMISSAL}"
         yield self._command(stuck, "deliveries", "dismiss", "--to", name)
@@ -113,10 +108,7 @@ class Advice:
         return self.is_partial or (self.may_use_overdue and len(chosen) > MOST_IDS)
 
     def _letters(self, to: str) -> int:
-        """Return the number of the subscription's dead letters.
-
-        A queue that can't be read counts as empty, because another check of `status` reports it.
-        """
+        """Count the subscription's dead letters. Return 0 if the queue can't be read."""
         with suppress(*AWS_ERRORS, UserError):
             return failures.of(self.tracking.deployment, self.tracking.rule(to)).letters
         return 0
@@ -127,6 +119,6 @@ def _warnings(verdicts: list[Verdict]) -> Iterator[str]:
 
 
 def counted(sentences: Iterable[str]) -> Iterator[str]:
-    """Yield each distinct sentence once, with the number of deliveries that it applies to."""
+    """Yield each distinct sentence once, prefixed with the number of times that it occurs."""
     for sentence, number in Counter(sentences).items():
         yield f"For {number:,} of them: {sentence}"

@@ -31,7 +31,7 @@ class Result(NamedTuple):
 
 @dataclass
 class Snapshot:
-    """Holds the rows that the user is asked to confirm, in a file so that memory use stays low.
+    """The rows that the user is asked to confirm. They are kept in a file, to save memory.
 
     The command acts on exactly these rows. Reading the ledger a second time could find new rows
     that the user never confirmed.
@@ -54,7 +54,7 @@ class Job:
     verb: str  # such as "replay"
     past: str  # the past tense of the verb, such as "replayed"
     noun: tuple[str, str]  # what the command acts on, in the singular and the plural
-    destination: str = ""  # follows the noun in messages, such as " to Sessions"
+    destination: str = ""  # the end of a message, such as " to Crm" in "3 deliveries to Crm"
     done: int = 0
     failed: int = 0
     dropped: int = 0
@@ -72,9 +72,11 @@ class Job:
     ) -> bool:
         """Collect the rows, ask the user to confirm, and call `act`. Return True if none failed.
 
-        `chosen` is a list of ids, or filters. Filters search `candidates` if given, and otherwise
-        the ledger. A row is skipped if `why_not` returns a reason, or if `sift` filters it out.
-        `forecast` returns the warnings to show before asking.
+        - `chosen`: the ids or filters that the user gave.
+        - `why_not`: returns a reason to skip a row, or None.
+        - `forecast`: returns the warnings to show before asking.
+        - `sift`: takes the rows, and yields the ones to keep.
+        - `candidates`: the rows to filter. The default is the whole ledger.
         """
         self._is_by_id = isinstance(chosen, list)
         rows = (
@@ -105,10 +107,7 @@ class Job:
         return not self.failed
 
     def refuse(self, row: Row, why: str) -> None:
-        """Record that the command must skip a row.
-
-        This counts as a failure if the user asked for the row by id, but not if a filter chose it.
-        """
+        """Skip a row. Count a failure if the user asked for the row by id."""
         if self._is_by_id:
             self.add(Result(row.ref, why))
         else:
@@ -179,8 +178,7 @@ class Job:
     def _named(self, names: list[str], why_not: WhyNot) -> Iterable[Row]:
         """Return the row for each id in `names`, oldest first.
 
-        Record a failure for an id that matches no usable row, or several. An id matches several
-        rows if the receiver stored more than one request under it.
+        An id counts as a failure if it matches no usable row, or more than one.
         """
         chosen = {}
         for name in names:
@@ -192,7 +190,7 @@ class Job:
                 chosen[matches[0].key] = matches[0]
             elif matches:
                 refs = ", ".join(row.ref for row in matches)
-                self.add(Result(name, f"several rows have this id, so name one of {refs}"))
+                self.add(Result(name, f"several rows have this id, so pass a full id: {refs}"))
             else:
                 self.add(Result(name, why_not(rows[-1]) if rows else "not in the ledger"))
         return sorted(chosen.values(), key=lambda row: row.entered_at)

@@ -24,16 +24,16 @@ from .drop_letters import drop_after_a_dismissal, drop_chosen
 
 ROWS_A_WRITE = 100
 _FORECAST = (
-    "These deliveries will stop counting as unfinished for this consumer, under any of its "
-    "subscriptions, and their dead letters will be deleted. A session that has begun is dismissed "
-    "as a whole. No handler is stopped: the handler still runs if a retry or an awaited event of "
-    "the session arrives. To undo a dismissal, replay the delivery by its id."
+    "These deliveries will stop counting as unfinished in all of this consumer's subscriptions. "
+    "Their dead letters will be deleted. Deliveries that are handled together are dismissed "
+    "together. A retry or a late event can still run the handler. To undo a dismissal, replay the "
+    "delivery by its id."
 )
 _TO = Option(metavar="SUBSCRIPTION", help="The subscription to dismiss the deliveries for.")
 _OVERDUE = Option(
     "--overdue",
-    help="Dismiss only the failed or overdue deliveries that need your decision, because a replay "
-    "wouldn't finish them or might repeat work. The target must be a ConsumerFunction.",
+    help="Dismiss only the failed or overdue deliveries that a replay can't safely finish. "
+    "The subscription's target must be a ConsumerFunction.",
 )
 
 
@@ -48,9 +48,10 @@ def dismiss(
 ) -> bool:
     """Give up on some deliveries for one subscription, and delete their dead letters.
 
-    Use it for work that isn't needed, or that you have done by hand. `redrive NAME --dry-run` lists
-    the dead letters with their ids. If the target is a ConsumerFunction, the deliveries also stop
-    counting as unfinished, which ends its alarm WorkOverdue.
+    Use it for work that isn't needed, or that you have done by hand. If the subscription's target
+    is a ConsumerFunction, dismissed deliveries no longer raise the WorkOverdue alarm.
+
+    To list the dead letters and their ids, run `redrive NAME --dry-run`.
     """
     chosen = rows.parse(has_another_filter=overdue)
     tracking = Tracking(find(stack))
@@ -64,15 +65,12 @@ def dismiss(
 def _dismiss_for_a_plain_target(
     tracking: Tracking, to: str, chosen: Selection | list[str], overdue: bool, options: RunOptions
 ) -> bool:
-    """Delete the chosen dead letters of a target that doesn't record its results, such as SQS.
-
-    For such a target, deleting dead letters is all that the `dismiss` command does.
-    """
+    """Delete the chosen dead letters of a target that doesn't record its results, such as SQS."""
     queues = DeadLetters(tracking.deployment, tracking.rule(to), tracking.rules)
     if overdue:
         raise UserError(
-            f"{to} has no deadline, so nothing is overdue. To dismiss its dead letters, give their "
-            "ids, a filter such as --since 2h, or --all."
+            f"--overdue doesn't apply to {to}, because its target has no deadline for deliveries. "
+            "To dismiss its dead letters, give their ids, a filter such as --since 2h, or --all."
         )
     if not queues.failures.queues:
         raise UserError(
@@ -82,7 +80,7 @@ def _dismiss_for_a_plain_target(
 
 
 class _Dismissal:
-    """Marks deliveries as given up on for one subscription, and deletes their dead letters."""
+    """Records that a consumer needn't finish some deliveries, and deletes their dead letters."""
 
     def __init__(
         self, tracking: Tracking, watches: list[Watch], only_overdue: bool, options: RunOptions
@@ -120,16 +118,15 @@ class _Dismissal:
         return self._run(sorted(chosen, key=_arrival), queues, None) and went_well
 
     def _look_up(self, ids: list[str]) -> dict[str, list[Row]]:
-        """Return the ledger's rows for each id.
+        """Return the ledger's rows for each id, or a placeholder if the ledger has none.
 
-        An id that the ledger lacks gets a placeholder row, because a consumer's work can still be
-        unfinished after the delivery's row has expired.
+        The placeholder lets the user dismiss a delivery whose row has expired.
         """
         ledger = self._tracking.deployment.ledger
         return {id: named(ledger, id) or [Row.with_id(id)] for id in ids}
 
     def _rows_for_the_consumer(self, rows_by_id: dict[str, list[Row]]) -> list[Row]:
-        """Return only the rows that concern one of the subscription's consumers."""
+        """Return only the rows that are meant for a consumer of this subscription."""
         rows = [row for same_id in rows_by_id.values() for row in same_id]
         judged = {verdict.row.key: verdict.row for verdict in self._verdicts(rows)}
         return [judged[row.key] for row in rows if row.key in judged]
@@ -149,11 +146,7 @@ class _Dismissal:
         return went_well
 
     def _selected(self, selection: Selection) -> Iterator[Row]:
-        """Yield the rows that match the filters and that the consumer may not have finished.
-
-        With --overdue, or for a removed consumer, yield only the rows known to be unfinished.
-        Otherwise yield the matching rows of the whole ledger too.
-        """
+        """Yield the rows that match the filters and may need dismissing."""
         tracker = self._tracking.tracker
         rows = []
         for watch in self._watches:
@@ -164,15 +157,15 @@ class _Dismissal:
         if self._only_overdue or all(watch.is_removed for watch in self._watches):
             yield from rows
             return
-        # A row without a state has expired from the ledger, so the search below can't find it.
+        # Include the expired rows, which have no state. A search of the ledger can't find them.
         yield from (row for row in rows if not row.state)
         yield from filter(Row.is_for_consumers, select(self._tracking.deployment.ledger, selection))
 
     def _with_their_sessions(self, rows: Iterable[Row]) -> Iterator[Row]:
-        """Yield the rows to dismiss, together with the other unfinished rows of their sessions.
+        """Yield the rows to dismiss, and any unfinished rows that are handled together with them.
 
-        A session is dismissed as a whole. Otherwise, replaying one of its remaining rows could
-        still run the session's handler.
+        For example, a handler may wait for two events of a session and then run once. Dismissing
+        either event dismisses both.
         """
         for batch in batches(rows, BATCH_ROWS):
             verdicts = self._verdicts(batch)
@@ -192,8 +185,8 @@ class _Dismissal:
         if self._only_overdue:
             return verdict.needs_a_decision
         if verdict.is_table_unread and not self._is_by_id:
-            # The consumer's table of results can't be read, so any row may be done already. Choose
-            # only the rows that are already listed as unfinished or possibly missed.
+            # The consumer's results can't be read. Rely on earlier checks, and choose the rows that
+            # they marked as unfinished or uncertain.
             return verdict.is_outstanding or verdict.is_uncertain
         return self._is_by_id or verdict.may_be_outstanding
 
@@ -218,10 +211,7 @@ class _Dismissal:
         return f"not among the events that {self._name} subscribes to"
 
     def _dead_letters(self) -> DeadLetters | None:
-        """Return the subscription's dead letters, or None if its rule or queue is unavailable.
-
-        That isn't an error, because the consumer's work can be dismissed without them.
-        """
+        """Return the subscription's dead letters, or None if its rule or queue is unavailable."""
         tracking = self._tracking
         if not any(rule.name == self._name for rule in tracking.rules):
             return None
@@ -233,10 +223,7 @@ class _Dismissal:
 
 
 def _receipt_of_open_work(verdict: Verdict) -> str | None:
-    """Return the id of the consumer's record of a delivery, if the delivery is unfinished.
-
-    If a handler waits for several events of a session, their deliveries share one record.
-    """
+    """Return the id of the consumer's record of an unfinished delivery, or None."""
     receipt = verdict.progress.receipt
     return receipt.id if receipt and verdict.may_be_outstanding else None
 

@@ -37,10 +37,9 @@ def drop_chosen(queues: DeadLetters, chosen: Selection | list[str], options: Run
 def drop_after_a_dismissal(
     queues: DeadLetters, dismissed: Collection[str], chosen: Selection | None, options: RunOptions
 ) -> bool:
-    """Delete the dead letters of the delivery ids in `dismissed`. Return True if none failed.
+    """Delete the dead letters of the dismissed deliveries. Return True if nothing failed.
 
-    If the filters in `chosen` match any other dead letters, ask the user whether to delete those
-    too.
+    Offer to delete any other dead letters that match the user's filters (`chosen`).
     """
     deleted = 0
     others = []
@@ -77,10 +76,10 @@ def _ask_and_delete(queues: DeadLetters, letters: Sequence[DeadLetter], job: Job
 def _named(
     queues: DeadLetters, in_queue: Sequence[DeadLetter], ids: list[str], job: Job
 ) -> list[DeadLetter]:
-    """Return the dead letters with the given ids. Add a failure to `job` for each id not found.
+    """Return the dead letters that have the given delivery ids or SQS message ids.
 
-    An id is a delivery id or an SQS message id. A delivery id finds only this subscription's dead
-    letters. A message id finds any dead letter in the queue.
+    Another subscription's dead letter matches only by message id. Each id without a match is
+    recorded as a failure in `job`.
     """
     wanted = set(ids)
     why_not = dict.fromkeys(ids, f"{queues.rule.name} has no dead letter with this id")
@@ -116,9 +115,9 @@ def _selected(
 
 
 def _is_selected(queues: DeadLetters, letter: DeadLetter, selection: Selection) -> bool:
-    """Whether the dead letter's delivery matches the filters.
+    """Return whether the dead letter's delivery matches the filters.
 
-    As in every other command, --since refers to when the delivery came, not to when it failed.
+    --since applies to the delivery's arrival time, not to the time of the failure.
     """
     if selection == Selection():
         return True

@@ -18,7 +18,7 @@ from votinova_receiver.times import LAST_DATE, iso
 from ..errors import UserError
 from ..terminal import on_one_line
 
-CELL_CHARACTERS = 16_000  # an Excel cell holds 32,767 characters, and an emoji counts as two
+CELL_CHARACTERS = 16_000  # Excel allows 32,767 per cell, but counts each emoji twice
 _COLUMNS = (
     *("id", "delivery_id", "state", "reason", "error", "event_type", "session_id", "received_at"),
     *("published_at", "source_ip", "secret_version", "idempotency_key"),
@@ -28,15 +28,14 @@ _MONTH = "(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*+"
 # Matches text that a spreadsheet would change, such as by reading it as a number or a date.
 _NOT_TEXT = re.compile(rf"(?i)(?=.*\d)([\d\s.,:/%$€£¥()+-]|e|[ap]m|{_MONTH})+|true|false|#.*|'.*")
 _ADDRESS = re.compile(r"\d+(\.\d+){3}")
-# Matches each place where a spreadsheet could see the start of a formula: the start of the text, or
-# a separator. Semicolons count, because some locales split cells there even inside quotes.
-# Group 2 is the formula's sign, such as "=". It is optional so that a long run of line breaks is
-# consumed in one match. Retrying from each line break would take quadratic time.
+# Finds where a spreadsheet could start a formula, such as the "=" in "=1" or in "a;=1". Some
+# spreadsheets start a new cell at a semicolon. The last group is optional only for speed: a
+# required group would take quadratic time on many line breaks.
 _FORMULA = re.compile(r"""(^|[;\t\r\n])[\s"]*+([-=+@\uff0b\uff0d\uff1d\uff20])?""")
 
 
 class Columns(NamedTuple):
-    """The fields that `--to` adds to a listed row. A value that isn't known is None."""
+    """What one subscription did with one delivery. An unknown value is None."""
 
     subscription: str
     outcome: str
@@ -81,7 +80,8 @@ def describe(row: Row, endpoint: str) -> dict[str, Any]:
 def print_row(row: Row, endpoint: str, **more: Any) -> None:
     """Print a row as one line of JSON, with the fields in `more` added.
 
-    The body is inserted into `data` as text, because parsing and rewriting it could change numbers.
+    The field `data` holds the request body. The body is copied as text, because parsing could round
+    its numbers.
     """
     data = on_one_line(row.body.decode()) if is_json_object(row.body) else "null"
     unclosed = json.dumps(describe(row, endpoint) | more).removesuffix("}")
@@ -125,16 +125,15 @@ def _write(rows: Iterable[Row], endpoint: str, file: IO[str], progress_of: Colum
 
 
 def _extra_fields(row: Row, progress_of: ColumnsOf) -> list[dict[str, Any]]:
-    """Return the added fields of each CSV row. With --to, each subscription gets its own row."""
     if not progress_of:
         return [{}]
     return [progress._asdict() for progress in progress_of(row)]
 
 
 def _cells(value: str | int | None) -> Iterator[str]:
-    """Yield the cells for one value, escaped so that a spreadsheet shows text as it is.
+    """Yield the CSV cells for one value, escaped for spreadsheets.
 
-    Long text is split over several cells. Only a body is that long, and it is the last column.
+    A long request body takes several cells. The body is the last column, so no other column moves.
     """
     if not isinstance(value, str):  # our own numbers and booleans need no escaping
         yield "" if value is None else str(value)

@@ -20,7 +20,7 @@ _HELD = ("held row", "held rows")
 
 @examples("deliveries release ID", "deliveries release --since 2h --dry-run")
 def release(rows: RowChoice, options: RunOptions, stack: StackChoice) -> bool:
-    """Publish deliveries that the receiver has held back."""
+    """Publish held deliveries, which the receiver stored but didn't send to the bus."""
     chosen = _only_held(rows)
     deployment = find(stack)
     deployment.require_bus()
@@ -70,4 +70,6 @@ def _release(deployment: Deployment, row: Row) -> Result:
     if attempt.error:
         return Result(row.ref, remark=f"pending ({attempt.error}); the sweeper will publish it")
     renamed = fresh.delivery_id != row.delivery_id
-    return Result(row.ref, remark="published under this longer id" if renamed else None)
+    return Result(
+        row.ref, remark="published under this new id; its own id was in use" if renamed else None
+    )

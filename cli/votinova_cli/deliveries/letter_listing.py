@@ -8,7 +8,7 @@ from ..terminal import count, print_json, print_note, print_result, text
 from .export import when
 
 NOT_FOUND_AGAIN = (
-    "SQS didn't return this dead letter on the second read. Run this command again shortly"
+    "SQS listed this dead letter at first, but didn't return it again. Retry this command shortly"
 )
 _WIDEST_ID_COLUMN = 64
 _LONGEST_ERROR = 500
@@ -25,7 +25,7 @@ def show_letters(queues: DeadLetters, letters: Sequence[DeadLetter], as_json: bo
 def warn_of_unseen(queues: DeadLetters, missed: int = 0) -> None:
     """Warn about failed events that couldn't be read, and that the command therefore left out."""
     for target in queues.failures.unread:
-        print_note(f"The failures of {target} can't be read, so they are left out.", "yellow")
+        print_note(f"The failed events of {target} can't be read, so they are left out.", "yellow")
     if missed:
         print_note(_not_handed_out(missed), "yellow")
 

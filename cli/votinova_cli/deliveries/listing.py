@@ -25,10 +25,10 @@ from .progress import Figures, as_delay, not_done
 _TYPE_WIDTH = max(map(len, CATALOGUE))
 _NARROWEST = 15  # the event column is never narrower than this
 _SESSION_WIDTH = 24
-_WIDE = 100  # a narrower terminal has no room for the time at which a delivery was done
+_WIDE = 100  # in a terminal with fewer columns, the finishing time is left out
 _TO = Option(
     metavar="SUBSCRIPTION",
-    help="List only the deliveries that this subscription matches, with outcomes. Repeatable.",
+    help="List only this subscription's deliveries, and what it did with each. Repeatable.",
 )
 _NOT_DONE = Option(
     metavar="SUBSCRIPTION",
@@ -62,7 +62,7 @@ def list_deliveries(
     deployment = find(stack)
     o.warn_if_it_outlasts_the_ledger(selection, deployment)
     if limit is None:
-        # With --to and --since, the totals at the end should cover the whole period.
+        # --to prints totals. With --since, list every row so that the totals cover the period.
         sums_up_a_period = to and filters.since
         limit = 0 if as_json or csv or sums_up_a_period else o.DEFAULT_LIMIT
     rows = _newest_first(deployment, selection, limit)
@@ -115,7 +115,7 @@ def _write_rows(
 
 
 class Listing:
-    """Prints rows as they are read. A narrow terminal shortens the event type, never the id."""
+    """Prints rows as they are read. To fit a narrow terminal, it cuts event types, never ids."""
 
     def __init__(self, as_json: bool, endpoint: str, figures: Figures | None = None) -> None:
         self._as_json = as_json
@@ -175,7 +175,7 @@ class Listing:
 
 
 def _event_column(row: Row, room: int) -> Text:
-    """Format the event type to fit in `room` characters, prefixed by `row.reason` if it is set."""
+    """Format the event type to fit in `room` characters. A held row also shows why it is held."""
     event = text(": ".join(filter(None, [row.reason, row.event_type])))
     width = max(_NARROWEST, min(room, _TYPE_WIDTH))
     event.truncate(width, overflow="ellipsis" if out.is_terminal else "ignore")

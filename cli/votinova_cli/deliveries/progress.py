@@ -20,13 +20,13 @@ from .export import Columns, when
 
 
 class Figures:
-    """Finds the named subscriptions' outcomes for each row, and totals them for the listed rows."""
+    """Finds what each subscription in `names` did with each row, and keeps totals."""
 
     def __init__(self, tracking: Tracking, names: list[str]) -> None:
         self._tracking = tracking
         self._rules = [tracking.rule(name) for name in dict.fromkeys(names)]
         self.names = [rule.name for rule in self._rules]
-        # The outcomes of rows that have been read but not yet listed, by row and subscription.
+        # Holds the columns of each row until the row is printed.
         self._unlisted = defaultdict[Key, dict[str, Columns]](dict)
         self._listed: dict[str, list[Columns]] = {name: [] for name in self.names}
         self._tests = 0
@@ -41,9 +41,8 @@ class Figures:
             for rule in self._rules:
                 verdicts = self._tracking.verdicts(rule.name, batch, of_session)
                 _warn_of_unknowns(verdicts, warned)
-                # A subscription can have several consumers, and the loop below keeps only the last
-                # one's outcome. So sort the least finished consumer last, and break ties by
-                # finishing time.
+                # A subscription can have several consumers, but the listing shows only the slowest.
+                # Sort the slowest to the end, because the loop below keeps the last entry.
                 verdicts.sort(
                     key=lambda verdict: (-verdict.outcome.rank, verdict.done_at or LAST_DATE)
                 )
@@ -72,9 +71,8 @@ class Figures:
         may_have_run = verdict.outcome in (Outcome.DONE, Outcome.NOT_TRACKED)
         if may_have_run or verdict.progress.remedy is Remedy.CHECK:
             return None
-        # No attempt is recorded. That means zero attempts if the consumer uses this library's
-        # `once` decorator, which records each one. If the user's own code writes the records
-        # (BY_HAND), the number is unknown.
+        # No attempt is recorded. This library records every attempt, so the count is 0. But if the
+        # user's own code writes the records (BY_HAND), the count is unknown.
         for watch in self._tracking.of(verdict.subscription):
             declared = watch.consumer.declared
             if declared.function == verdict.function and declared.written_by != BY_HAND:
@@ -108,7 +106,7 @@ class Figures:
                 )
             yield from _timing(listed, done=outcomes[Outcome.DONE])
         if self._tests:
-            yield f"Tests aren't counted: {self._tests:,} listed."
+            yield f"The totals leave out test deliveries ({self._tests:,} listed)."
 
 
 def _timing(listed: list[Columns], done: int) -> Iterator[str]:
@@ -128,10 +126,10 @@ def as_delay(ms: float) -> str:
 
 
 def not_done(tracking: Tracking, names: list[str], rows: Iterable[Row]) -> Iterator[Row]:
-    """Yield the rows that a consumer of the named subscriptions hasn't finished.
+    """Yield the rows that the named subscriptions haven't finished.
 
-    Rows that were never sent to the consumer are included. Rows that the user gave up on with
-    `deliveries dismiss` are not.
+    This includes rows that were never sent to the consumer. It excludes rows that the user has
+    dismissed.
     """
     rules = [tracking.require_tracked(name) for name in names]
     warned: set[str] = set()
@@ -143,10 +141,7 @@ def not_done(tracking: Tracking, names: list[str], rows: Iterable[Row]) -> Itera
 
 
 def _warn_of_unknowns(verdicts: Iterable[Verdict], warned: set[str]) -> None:
-    """Warn if a consumer's function may have handled deliveries without keeping a record.
-
-    `warned` collects the functions' names, so that each gets only one warning.
-    """
+    """Warn once about each function that may have handled deliveries without recording them."""
     for verdict in verdicts:
         is_unsure = (
             verdict.progress.remedy is Remedy.CHECK or verdict.outcome is Outcome.NOT_TRACKED
@@ -154,4 +149,4 @@ def _warn_of_unknowns(verdicts: Iterable[Verdict], warned: set[str]) -> None:
         if is_unsure and verdict.may_be_outstanding and verdict.function not in warned:
             warned.add(verdict.function)
             why = f"{verdict.function} has no records from the time of some of these deliveries"
-            print_note(f"{why}, so it may have done them.", "yellow")
+            print_note(f"{why}, so it may already have handled them.", "yellow")

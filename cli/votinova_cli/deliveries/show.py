@@ -24,8 +24,8 @@ from .advice import Advice
 from .export import print_row, when
 
 _WHY_HELD = {
-    HoldReason.REPLAY: "The same signed request came earlier under another id. Either someone "
-    "captured the request and sent it again, or an identical delivery arrived late.",
+    HoldReason.REPLAY: "The same signed request came earlier with a different delivery id. Either "
+    "someone captured the request and sent it again, or an identical delivery arrived late.",
     HoldReason.CONFLICT: "Its id already belongs to a delivery with another body.",
     HoldReason.UNROUTABLE: "Its body is not a JSON object with a usable event type.",
     HoldReason.REJECTED: "EventBridge can't accept the event.",
@@ -41,8 +41,9 @@ def show_delivery(
     rows = operator.named(deployment.ledger, name)
     if not rows:
         raise UserError(
-            f"No delivery {name} in the ledger: it never got a 200, or it has expired. A test's id "
-            f"starts with test-. For the ids that were refused, run "
+            f"No delivery {name} in the ledger: it never got a 200 from the receiver, or it has "
+            "expired. The id of a test delivery starts with test-. "
+            "To list the deliveries that the receiver refused, run "
             f"{deployment.address.quoted('status')}."
         )
     for position, row in enumerate(rows):
@@ -81,9 +82,10 @@ def _print_outcomes(outcomes: list[dict[str, Any]]) -> None:
 
 
 def _outcomes(deployment: Deployment, row: Row) -> list[dict[str, Any]] | None:
-    """Describe the row's outcome in each consumer that it concerns.
+    """Describe what each consumer did with the delivery.
 
-    Return None if the row isn't meant for consumers, or if the subscriptions can't be listed.
+    Return None if consumers aren't meant to get the delivery, or if AWS can't list the
+    subscriptions.
     """
     if not row.is_for_consumers():
         return None
@@ -104,15 +106,15 @@ def _verdicts(tracking: Tracking, name: str, row: Row) -> list[Verdict]:
 
 
 def _whether_it_is_owed(verdict: Verdict) -> str:
-    """Return a sentence on whether the consumer must still handle the delivery, or nothing."""
+    """Return a sentence on whether the consumer must still handle the delivery, or ""."""
     if verdict.is_overdue:
         return " It is overdue."
     if verdict.is_uncertain:
-        return " It came while the rule was changing, so it may never have been sent."
+        return " It came while the EventBridge rule was changing, so it may have missed the target."
     if verdict.may_be_outstanding and not (verdict.is_outstanding or verdict.is_table_unread):
         return (
-            " It doesn't count as unfinished: either it was done or dismissed earlier, or it isn't "
-            "known to have been sent to this consumer."
+            " The delivery doesn't count as unfinished. Either it was finished or dismissed "
+            "earlier, or nothing shows that it was sent to this consumer."
         )
     return ""
 
@@ -143,10 +145,7 @@ def _about_a_plain_target(tracking: Tracking, name: str) -> str:
 
 
 def _reported_outcome(verdict: Verdict) -> Outcome:
-    """Return the outcome to print. `IGNORED` is replaced, because scripts don't expect it.
-
-    It becomes `DONE` if the consumer has a record of the delivery, and otherwise `NOT_TRACKED`.
-    """
+    """Return the outcome to print. Replace `IGNORED`, because users' scripts don't expect it."""
     if verdict.outcome is not Outcome.IGNORED:
         return verdict.outcome
     return Outcome.DONE if verdict.progress.receipt else Outcome.NOT_TRACKED
@@ -197,7 +196,7 @@ def _facts(deployment: Deployment, row: Row) -> Iterator[tuple[str, str]]:
         if lost := operator.unstored_copies(ledger, row):
             yield (
                 "Flood",
-                f"{lost} more came with the same signed body, which release 0.1.0 didn't store",
+                f"{lost} more requests had the same body, but weren't stored",
             )
     if row.attempts:
         yield "Sweeper", terminal.count(row.attempts, "attempt")

@@ -37,7 +37,7 @@ class Visit:
         self._started_at = millis(deployment.now())
         # The SQS receipt handles of the hidden messages, by queue URL and then by message id.
         self._hidden: dict[str, dict[str, str]] = {queue.url: {} for queue in queues}
-        # How many messages SQS counted but didn't return. This is only complete after the pass.
+        # The number of messages that SQS counted but never returned.
         self.missed = 0
 
     def __iter__(self) -> Iterator[DeadLetter]:
@@ -45,10 +45,10 @@ class Visit:
             yield from self._read(queue)
 
     def find_again(self, letters: Sequence[DeadLetter]) -> Iterator[tuple[DeadLetter, bool]]:
-        """Read the queues again, and yield each of `letters` with whether it was found.
+        """Read the queues again, and yield `(letter, was_found)` for each of `letters`.
 
-        A command lists dead letters, asks for confirmation, and then calls this method. Reading
-        twice means that no message stays hidden in SQS while the user decides.
+        A command doesn't keep messages hidden in SQS while it waits for the user to confirm. It
+        must therefore receive them again afterwards.
         """
         remaining = {letter.message_id: letter for letter in letters}
         for letter in self:
@@ -85,9 +85,8 @@ class Visit:
                 if letter.message_id not in seen:
                     seen.add(letter.message_id)
                     yield letter
-            # If the subscription is still failing, new dead letters keep arriving and this loop
-            # might never end. So stop once `queue.size` messages have been read and a whole batch
-            # is newer than the start of this pass.
+            # New dead letters could keep this loop running forever. Stop when the expected number
+            # has been read and a batch holds only new arrivals.
             are_all_new = all(letter.failed_at > self._started_at for letter in letters)
             if are_all_new and len(seen) >= queue.size:
                 return
@@ -119,10 +118,9 @@ class DeadLetters:
 
     @contextmanager
     def visit(self) -> Iterator[Visit]:
-        """Start a pass through the queues.
+        """Start a pass through the queues. Afterwards, make the remaining messages visible again.
 
-        However the command ends, even by SIGTERM, the messages that it didn't delete become visible
-        again.
+        This cleanup also runs on SIGTERM.
         """
         signal.signal(signal.SIGTERM, signal.default_int_handler)
         visit = Visit(self.deployment, self.failures.queues)
@@ -132,16 +130,15 @@ class DeadLetters:
             visit.make_the_rest_visible()
 
     def read_all(self) -> tuple[list[DeadLetter], int]:
-        """Return the dead letters, oldest first, and how many SQS counted but didn't return."""
+        """Return the dead letters, oldest first, and the number that couldn't be received."""
         with self.visit() as visit:
             letters = sorted(visit, key=lambda letter: letter.failed_at)
             return letters, visit.missed
 
     def why_not_its_own(self, letter: DeadLetter) -> str | None:
-        """Return None if this subscription's failure caused the dead letter, or else a reason.
+        """Return a reason to doubt that this subscription owns the dead letter, or None.
 
-        Several subscriptions can share a queue, so a dead letter may belong to another
-        subscription.
+        Several subscriptions can share a dead-letter queue.
         """
         content = letter.content
         if not content:
@@ -162,15 +159,12 @@ class DeadLetters:
         return None
 
     def _names_a_stranger(self, letter: DeadLetter) -> bool:
-        """Return whether the dead letter names a rule or function outside our subscriptions.
-
-        Only the subscriptions that use these queues are checked. The answer is always False for a
-        queue made by the CDK construct's `subscribe` method. In such a queue, an unknown name only
-        means that the subscription's rule or function was renamed.
-        """
+        """Return whether the dead letter came from a rule or function outside our subscriptions."""
         targets = self.deployment.targets(self.rule.rule)
         queue_arns = [target.get("DeadLetterConfig", {}).get("Arn", "") for target in targets]
         queue_name = letter.queue_url.rpartition("/")[2]
+        # The CDK construct gives each subscription a private queue. In such a queue, an unknown
+        # name is just an old name of the subscription's rule or function.
         if self.rule.from_cdk and any(arn.endswith(f":{queue_name}") for arn in queue_arns):
             return False
         is_named = bool(letter.rule or letter.function)
@@ -179,9 +173,8 @@ class DeadLetters:
     def _possible_owners(self, letter: DeadLetter, content: Content) -> list[Rule]:
         """Return the subscriptions that the dead letter could belong to.
 
-        Start with every subscription that uses these queues, and filter them by each test in
-        `clues`. Skip a test that would leave none, because the rules may have changed since the
-        dead letter was written.
+        Each clue narrows the list. A clue that fits no subscription is skipped, because the rules
+        may have changed since the failure.
         """
         clues: tuple[Callable[[Rule], bool], ...] = (
             lambda rule: rule.takes(entry_of(content, rule)),
@@ -206,10 +199,7 @@ class DeadLetters:
 
     @cached_property
     def _sharers(self) -> list[Rule]:
-        """The subscriptions that use these queues, including this subscription.
-
-        Subscriptions whose rule has the same targets as `self.rule` come first.
-        """
+        """All the subscriptions that use these queues."""
         own_targets = self._target_arns(self.rule)
         same_target = [rule for rule in self._all_rules if self._target_arns(rule) == own_targets]
         return same_target + self._with_other_targets

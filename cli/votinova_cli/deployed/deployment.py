@@ -241,13 +241,13 @@ def find(choice: StackChoice) -> Deployment:
     if not manifests:
         raise UserError(
             f"The stack {name} ({stack['StackStatus']}) holds no receiver. Pass --stack with the "
-            "stack that contains the receiver. If that is a nested stack, give the nested "
-            "stack's own name."
+            "name of the receiver's stack. If the receiver is in a nested stack, give the nested "
+            "stack's name, not its parent's."
         )
     chosen = [manifest for manifest in manifests if choice.endpoint in (None, manifest.endpoint)]
     if len(chosen) != 1:
         names = ", ".join(sorted(manifest.endpoint for manifest in manifests))
-        raise UserError(f"Pass --endpoint with one of the receivers in {name}: {names}.")
+        raise UserError(f"Choose a receiver with --endpoint. The stack {name} has: {names}.")
     deployed_at = (stack.get("LastUpdatedTime") or stack["CreationTime"]).timestamp()
     address = Address.of(
         stack=stack["StackName"],

@@ -22,9 +22,9 @@ from .subscriptions import NoQueue, look_up_queue
 
 RESTORE_THE_QUEUE = "Restore the queue. Until then, failed events are dropped."
 ALLOW_READING = (
-    "Most likely, your role may not read the queue. Check --profile. The role needs the "
-    "receiver's grant_read (docs/permissions.md). If the role has that grant, check that the "
-    "queue still exists, because SQS gives the same answer in both cases."
+    "Your role probably isn't allowed to read it. Check --profile. The role needs the "
+    "CDK construct's grant_read (docs/permissions.md). If the role has that grant, check that the "
+    "queue still exists. SQS can report a deleted queue and a denied request in the same way."
 )
 
 
@@ -33,16 +33,16 @@ class QueueIsGone(UserError):
 
 
 class QueueIsUnreadable(UserError):
-    """The caller can't read a dead-letter queue that the construct's `grant_read` should allow."""
+    """The caller can't read a dead-letter queue that the CDK construct created."""
 
 
 class _Destination(NamedTuple):
     """The place to which one target's failed events go."""
 
     target: str
-    whose: str  # the target as messages describe it, such as "the function worker"
-    arn: str | None  # "" if the failures are dropped, and None if that is unknown
-    is_granted: bool = False  # whether the construct's `grant_read` allows reading the queue
+    whose: str  # a label for the target, such as "the function worker"
+    arn: str | None  # "" if failed events are dropped; None if the destination is unknown
+    is_granted: bool = False  # whether the CDK construct's read permissions cover the queue
 
 
 @dataclass
@@ -114,7 +114,7 @@ def rule_made_at(deployment: Deployment, rule: Rule) -> int:
 
 
 def sharing(deployment: Deployment, rule: Rule, rules: Iterable[Rule]) -> list[Rule]:
-    """Return the subscriptions that have other targets than `rule` but share a queue with it."""
+    """Return the subscriptions that share a dead-letter queue with `rule` but differ in targets."""
     own = _destinations(deployment, rule)
     queues = {destination.arn for destination in own if destination.arn}
     targets = {destination.target for destination in own}
@@ -136,7 +136,7 @@ def _destinations(deployment: Deployment, rule: Rule) -> list[_Destination]:
             _Destination(arn, f"the target {arn.split(':', 6)[-1]}", queue, rule.from_cdk)
         )
         # EventBridge counts an event as delivered once Lambda has queued it. If the function then
-        # fails, the event goes to the function's own destination.
+        # fails, the event goes to the function's on-failure destination, so add that too.
         if ":lambda:" in arn:
             whose = f"the function {arn.split(':')[6]}"
             destinations.append(_Destination(arn, whose, _on_failure(deployment, arn)))
@@ -159,8 +159,8 @@ def _on_failure(deployment: Deployment, function: str) -> str | None:
     except ClientError as error:
         if error_code(error) != "ResourceNotFoundException":
             raise
-    # There is no on-failure destination, so look for a dead-letter queue on the function. Operators
-    # are often denied this call, because it also reveals environment variables.
+    # With no on-failure destination, look for the function's dead-letter queue. AWS may deny this
+    # call: many roles lack the permission, because it also reveals environment variables.
     try:
         settings = client.get_function_configuration(FunctionName=function)
     except ClientError as error:

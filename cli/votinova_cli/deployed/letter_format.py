@@ -31,7 +31,7 @@ class DeadLetter:
     message_id: str
     failed_at: int  # when the dead letter entered the queue, in epoch milliseconds
     error: str  # empty if the dead letter doesn't say
-    rule: str  # the rule that couldn't deliver the event, if EventBridge wrote the dead letter
+    rule: str  # the EventBridge rule that couldn't deliver the event, if known
     function: str  # the function that failed on the event, if the dead letter names it
     content: Content | None
     why_no_content: str
@@ -109,8 +109,8 @@ def _content(body: str) -> Content:
     fields_as_text = unwrap(_fields_as_text(body), _fields_as_text)
     fields = {name: json.loads(value) for name, value in fields_as_text.items()}
     event = Event.parse(fields)
-    # Parsing nested JSON can turn an escape such as \ud800 into a lone surrogate, which UTF-8 can't
-    # encode. `backslashreplace` restores the escape.
+    # The text may hold a lone surrogate such as \ud800, which UTF-8 can't encode. Write such a
+    # character as a JSON escape.
     detail = fields_as_text["detail"].encode(errors="backslashreplace").decode()
     return Content(event, str(fields.get("source", "")), detail)
 
@@ -139,7 +139,7 @@ def _fields_as_text(text: str) -> dict[str, str]:
 def _parts(text: str) -> list[str]:
     """Split a valid JSON array or object into the JSON text of its parts.
 
-    An array gives its elements. An object gives a name, its value, the next name, and so on.
+    For example, `{"a": 1}` gives `['"a"', '1']`.
     """
     inside = text.strip()[1:-1]
     end = 0

@@ -1,7 +1,7 @@
 """Ledger lookups and updates that only the command line needs.
 
-A held row is a delivery that the receiver stored but didn't publish. An operator either releases
-it, which publishes it, or discards it.
+A held row is a delivery that the receiver stored but didn't publish. An operator can release
+(publish) or discard a held row.
 """
 
 from dataclasses import replace
@@ -31,21 +31,21 @@ def why_not_discard(row: Row) -> str | None:
 def why_not_release(row: Row) -> str | None:
     if reason := why_not_discard(row):
         return reason
-    return None if row.is_intact() else "its body can't be published, only read and discarded"
+    return None if row.is_intact() else "its body can't be published. Inspect it, then discard it"
 
 
 def why_not_replay(row: Row) -> str | None:
     if row.state is not State.PUBLISHED:
         return f"{row.state}, and only published deliveries can be replayed"
     if row.event_type == PROBE_TYPE or not row.is_intact():
-        return "a probe, or a damaged row"
+        return "a health probe, or a damaged row"
     return None
 
 
 def may_be_forgotten(ledger: Ledger, row: Row, now: float) -> bool:
-    """Return whether a consumer's record of having handled this row may have expired.
+    """Return whether the delivery is so old that consumers may have forgotten handling it.
 
-    This assumes that the consumer keeps its records as long as the ledger keeps its rows.
+    This assumes that a consumer's records last as long as the ledger's rows.
     """
     return ledger.expiry(row.published_at / 1000) < now
 
@@ -58,17 +58,17 @@ def discard(ledger: Ledger, row: Row, by: str, now: float) -> None:
 
 
 def release(ledger: Ledger, row: Row, by: str, now: float) -> Row | None:
-    """Make a held row (stored, but not published) pending, so that the caller can publish it.
+    """Prepare a held delivery for publishing, and return its new row.
 
-    Return the pending row, which is reserved for the caller for a short time. Return None if the
-    ledger already has the same delivery.
+    The new row is pending, and is briefly locked for the caller. Return None if the ledger has
+    already accepted the same delivery.
     """
     if row.reason is HoldReason.REJECTED:
         return _reopen(ledger, row, by, now)
     end_hold = _end_hold(ledger, row, Action.RELEASED, by, now)
     entries = (history.entry(Action.RELEASED, by, now),)
-    # CONFLICT means that a different body already used this delivery id. Consumers could skip that
-    # id as a duplicate, so publish under `row.ref`, which is the id plus a unique suffix.
+    # In a CONFLICT, another delivery already has this id, so consumers could skip this delivery as
+    # a duplicate. Publish it under `row.ref`: the id plus a unique suffix.
     ids_to_try = [row.ref] if row.reason is HoldReason.CONFLICT else [row.delivery_id, row.ref]
     for name in ids_to_try:
         fresh = leased(replace(row, key=delivery_key(name), reason=None, history=entries), now)
@@ -95,10 +95,7 @@ def add_to_history(
 
 
 def _reopen(ledger: Ledger, row: Row, by: str, now: float) -> Row:
-    """Make a row that EventBridge rejected pending again.
-
-    The row is already stored under its delivery id, so it is updated in place instead of copied.
-    """
+    """Change a rejected delivery's state back to pending, in its existing row."""
     fresh = leased(row, now)
     reopen = update_row(
         row.key,
@@ -138,13 +135,16 @@ def newest(ledger: Ledger) -> Row | None:
 
 
 def under_id(ledger: Ledger, delivery_id: str) -> list[Row]:
-    """Return every row with this delivery id: the accepted row first, then any set aside."""
+    """Return every row with this delivery id: the accepted row first, then any others."""
     pages = ledger.table.pages(Query(None, "#pk = :pk", {"pk": delivery_key(delivery_id).pk}))
     return [Row.decode(item) for item in chain.from_iterable(pages)]
 
 
 def named(ledger: Ledger, name: str) -> list[Row]:
-    """Return the rows that match `name`: a delivery id, or `ID~SUFFIX` for a single row."""
+    """Return the rows that match `name`.
+
+    Several rows can share a delivery id. A name of the form `ID~SUFFIX` picks one of them.
+    """
     rows = under_id(ledger, name)
     if "~" in name:
         delivery_id = name.rpartition("~")[0]
@@ -153,14 +153,14 @@ def named(ledger: Ledger, name: str) -> list[Row]:
 
 
 def first_id(ledger: Ledger, row: Row) -> str | None:
-    """If the same signed body first arrived under another delivery id, return that id."""
+    """Return the id of an earlier delivery with the same signed body but a different id."""
     first = text(ledger.table.get(schema.binding_key(row.fingerprint)) or {}, "delivery_id")
     return first if first not in ("", row.delivery_id) else None
 
 
 def unstored_copies(ledger: Ledger, row: Row) -> int:
-    """Return how many duplicates of this row's body the receiver counted but didn't store.
+    """Return how many copies of this request the receiver counted but didn't store.
 
-    Only version 0.1.0 of the receiver did that.
+    Only version 0.1.0 of the receiver kept this count.
     """
     return number(ledger.table.get(schema.flood_key(row.fingerprint)) or {}, "counted")

@@ -1,8 +1,8 @@
 """Reports what each of a receiver's subscriptions did with each delivery.
 
-A `Verdict` is the status of one delivery for one consumer, such as done or failed. A subscription
-is called tracked if its consumer records the result of each delivery in a DynamoDB table. For other
-subscriptions, the result is unknown.
+A `Verdict` is the status of one delivery for one consumer, such as done or failed.
+
+A subscription is "tracked" if its consumer records each result in a DynamoDB table.
 """
 
 from collections.abc import Sequence
@@ -51,10 +51,10 @@ class Tracking:
         if not self.of(name):
             listing = self.deployment.address.quoted(f"redrive {name} --dry-run")
             raise UserError(
-                f"The receiver can't see what {name} does with its events, so it isn't tracked. "
-                f"To list the events that it failed on, run {listing}. To have each delivery's "
-                "result recorded, use a ConsumerFunction or consumer_api=True in CDK, or "
-                "subscription.json."
+                f"{name} isn't tracked: its consumer doesn't record which deliveries it has "
+                f"handled. To list the events that it failed on, run {listing}. To have each "
+                "delivery's result recorded, subscribe in CDK with a ConsumerFunction or with "
+                "consumer_api=True. Without CDK, use the template subscription.json."
             )
         return rule
 
@@ -71,7 +71,7 @@ class Tracking:
         """
         watches = self.of(name)
         if not watches:
-            why = "The receiver can't see what its target did."
+            why = "The receiver can't see what this subscription's target did."
             return self.tracker.plain_verdicts(self.rule(name), rows, why)
         keys = {row.key for row in rows}
         verdicts: list[Verdict] = []
@@ -81,10 +81,7 @@ class Tracking:
         return verdicts
 
     def verdicts_if_readable(self, name: str, rows: Sequence[Row]) -> list[Verdict]:
-        """Like `verdicts`, but don't raise if a consumer's table of results can't be read.
-
-        That consumer's rows are reported with the status `not tracked`.
-        """
+        """Like `verdicts`, but report `not tracked` if a consumer's results can't be read."""
         if error := self.tracker.malformed.get(name):
             return self.unknown_verdicts(name, rows, str(error))
         return self.verdicts(name, rows, even_if_unreadable=True)

@@ -1,4 +1,4 @@
-"""Creates the stack's resources in moto, and connects the real receiver and sweeper to them."""
+"""Creates the stack's resources in moto, and connects the real Lambda handlers to them."""
 
 import functools
 import json
@@ -38,8 +38,7 @@ OFFLINE = {
     "AWS_SHARED_CREDENTIALS_FILE": os.devnull,
     "AWS_EC2_METADATA_DISABLED": "true",
 }
-# Environment variables with these prefixes are removed. They can set a profile, an endpoint URL or
-# a mode of moto, any of which could make a call bypass the mock.
+# Remove environment variables with these prefixes. They could make a call bypass moto.
 _LEADS_OUTSIDE = ("AWS_", "MOTO_", "TEST_SERVER_MODE", "TEST_PROXY_MODE")
 
 
@@ -96,8 +95,7 @@ class LogLines(logging.Handler):
 class Cloud:
     """The receiver's Lambda handlers, connected to a ledger, bus and secret in moto.
 
-    Create a `Cloud` inside `emulated_aws()`. The handlers make their AWS clients from `session`, so
-    any botocore hooks registered on it apply to their calls.
+    Create a `Cloud` inside `emulated_aws()`. The handlers get their AWS clients from `session`.
     """
 
     def __init__(
@@ -180,7 +178,7 @@ class Cloud:
     def forget_the_handlers(self) -> None:
         """Delete the emulated resources that the user's handler created.
 
-        To do that, reset moto in every region except the one that holds the receiver's resources.
+        This resets every region in moto except the receiver's region.
         """
         from moto.core.base_backend import BackendDict
 
@@ -194,12 +192,12 @@ class Cloud:
 
 
 class LeanSession(Session):
-    """A botocore session that bypasses two moto operations, which slow down as data accumulates.
+    """A botocore session that avoids two operations that get slower as moto holds more data.
 
-    A DynamoDB transaction is sent as separate writes, because moto copies the whole table for each
-    transaction. No other request can interleave, because `Cloud` handles one request at a time.
+    TransactWriteItems is sent as separate writes, because moto copies the whole table for each
+    transaction. That is safe, because the local receiver handles one request at a time.
 
-    PutEvents passes each entry straight to `on_entry`.
+    PutEvents skips moto, and passes each entry straight to `on_entry`.
     """
 
     def __init__(self, on_entry: Callable[[Entry], None]) -> None:

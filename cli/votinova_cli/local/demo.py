@@ -76,7 +76,7 @@ class Demo:
 def demo() -> bool:
     """Play a made-up session locally, with simulated faults.
 
-    Needs no AWS account. Exits 1 if the counts at the end aren't as expected.
+    Needs no AWS account. Exits 1 if a delivery was lost or duplicated, or a forgery got through.
     """
     with emulated_aws():
         scene = Demo()

@@ -1,7 +1,6 @@
 """The command `dev`, which serves the receiver locally and passes events to the user's consumer.
 
-On AWS, a scheduled function (the sweeper) retries deliveries that failed to publish. It isn't
-needed here, because the emulated bus never fails.
+It doesn't retry publishing, because the emulated bus never fails.
 """
 
 import json
@@ -52,8 +51,9 @@ def dev(
 ) -> None:
     """Serve the real receiver on this machine.
 
-    AWS is emulated in memory, for your --handler too, and all data is lost on exit. When you save
-    a file, your handler is reloaded, and is run again on the events that it failed on.
+    AWS is emulated in memory, so all data is lost on exit. The boto3 calls of your --handler go to
+    the same emulator. When you save a file, your handler is reloaded, and is run again on the
+    events that it failed on.
     """
     if not parse_secret(secret):
         raise UserError("The secret is blank. Pass --secret with a value, or leave it out.")
@@ -69,7 +69,7 @@ def dev(
         print_note("Nothing here touches AWS. Ctrl-C stops it. In another terminal, try:")
         print_note(f"  {Address.of(url=url).command('simulate')}", "cyan")
         if secret != http.SECRET:
-            print_note("That command needs the same secret, in VOTINOVA_SECRET or as --secret.")
+            print_note("Give that command this server's secret, in VOTINOVA_SECRET or as --secret.")
         reloader = None
         if location:
             reloader = Reloader(location, cloud, shell, outlets.timeout)
@@ -128,10 +128,7 @@ class Router:
 
 
 def _show_request(line: Json) -> None:
-    """Print the receiver's log line for a request, unless the request was accepted.
-
-    An accepted request is shown when its event arrives instead.
-    """
+    """Print the receiver's log line for a request. Skip accepted requests, which `Router` shows."""
     if line["message"] == "request" and line["outcome"] != "accepted":
         about = line.get("reason") or line.get("event_type", "")
         print_note(event_line(line["outcome"], about, line.get("delivery_id", "")))

@@ -20,12 +20,11 @@ from .user_code.runner import Runner, Surroundings
 # Variables with these prefixes are hidden from the handler, because they could make its AWS calls
 # bypass the emulator.
 _ELSEWHERE = ("AWS_ENDPOINT_URL", "AWS_IGNORE_CONFIGURED_", "AWS_USE_FIPS_", "AWS_USE_DUALSTACK_")
-# After this long without activity, any changed file is assumed to have been saved by the user.
+# After the handler has been idle this long, assume that the user made any change to a file.
 QUIET_SECONDS = 1
 # How long to wait for more changes before reloading, since `git checkout` writes files one by one.
 SETTLE_SECONDS = 0.1
-# The most files to watch in the handler's folder. Files that the handler reads are watched
-# regardless of this limit.
+# The most files to watch when scanning the handler's folder.
 MOST_FILES = 3000
 WALK_SECONDS = 0.25
 _NOT_SOURCE = ("__pycache__", "build", "cdk.out", "dist", "node_modules", "site-packages", "venv")
@@ -65,7 +64,7 @@ class Reloader:
             self.load()
         else:
             self._run_or_keep(self.events.popleft())
-        # Check the files now, so that any that the handler just wrote aren't later mistaken for the
+        # The handler may have just written files. Note them now, or they would later look like the
         # user's edits.
         self._look(is_busy=True)
         return True
@@ -103,8 +102,8 @@ class Reloader:
         ending = self.runner.load()
         if not first and re.search("ResourceInUse|Exists|AlreadyOwned", ending.cause):
             print_note(
-                "Your code creates AWS resources on import, so its emulated resources are "
-                "deleted and start afresh.",
+                "Your code tried to create an AWS resource that exists from before the reload. "
+                "Deleting your emulated resources, so that your code can start afresh.",
                 "yellow",
             )
             self._cloud.forget_the_handlers()
@@ -153,9 +152,8 @@ class Watcher:
     def was_saved(self, is_quiet: bool) -> bool:
         """Return whether the user has saved a file since the last call.
 
-        A change to a Python file, or to a file that the handler has read, always counts. Other
-        files count only if `is_quiet`, which means that nothing has run recently. Otherwise a log
-        file that a library writes could trigger a reload.
+        Python files, and files that the handler has read, always count. Other files count only
+        while the handler is idle (`is_quiet`), because they could be its logs.
         """
         saved = set()
         for path, before in list(self._read.items()):

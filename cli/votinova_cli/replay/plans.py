@@ -1,7 +1,7 @@
-"""Decides which rows a replay sends and to which subscriptions, and warns of the effects.
+"""Decides which rows a replay sends, and to which subscriptions.
 
-A plain replay sends a delivery again, and a consumer that has already done it skips it. A redo is
-a replay with its own id, which makes a consumer do finished work again.
+A consumer normally skips a delivery that it has already handled. With --redo, each event carries a
+replay id, which tells the consumer to run its handler again.
 """
 
 from collections import Counter, defaultdict
@@ -22,14 +22,18 @@ from ..deployed.operator import may_be_forgotten
 from ..deployed.subscriptions import batches
 from ..deployed.tracking import Tracking
 
-_TOO_OLD = "older than the retention period, so consumers could act twice; use --to with --redo"
+_TOO_OLD = (
+    "so old that consumers may no longer recognise it as a duplicate, and could act twice. To send "
+    "it anyway, use --to with --redo"
+)
 _DISMISSED = "dismissed for {}; to replay a dismissed delivery, give its id"
 
 
 class Plan(NamedTuple):
     """Says how one row is replayed."""
 
-    asks: tuple[str, ...] = ()  # the subscriptions that become overdue unless they finish the row
+    # The subscriptions that are expected to handle the row after this replay.
+    asks: tuple[str, ...] = ()
     only_to: tuple[str, ...] = ()  # the subscriptions to send it to; if empty, it goes to all rules
     redo: str = ""  # the id of a `replay --redo`, which repeats finished work; otherwise empty
 
@@ -41,7 +45,7 @@ class Plan(NamedTuple):
 def _judged(
     tracking: Tracking, names: list[str], rows: Iterable[Row]
 ) -> Iterator[tuple[Row, list[Verdict]]]:
-    """Yield each row, with how far the consumers of the named subscriptions have got with it."""
+    """Yield each row with its verdicts. A verdict is one consumer's progress on that row."""
     for batch in batches(rows, BATCH_KEYS):
         verdicts_by_row = defaultdict[Key, list[Verdict]](list)
         for name in names:
@@ -53,9 +57,9 @@ def _judged(
 
 def rows_that_need_a_replay(tracking: Tracking, name: str) -> list[Row]:
     """Return the failed or overdue rows that a replay to `name` would finish, oldest first."""
-    # Check every subscription that targets the same function as `name`. If an event type has moved
-    # from one of them to `name`, its older rows are still listed under the old subscription, but
-    # must now be replayed to `name`.
+    # Check all subscriptions of the same Lambda function. Suppose that a delivery failed under
+    # subscription A, and the user then moved its event type to B. The failure is still recorded
+    # under A, but the replay must go to B.
     sharing = {other for watch in tracking.of(name) for other in watch.consumer.subscriptions}
     rows: dict[Key, Row] = {}
     for subscription in sorted(sharing):
@@ -67,9 +71,10 @@ def rows_that_need_a_replay(tracking: Tracking, name: str) -> list[Row]:
 
 
 def _done_in_a_former_table(verdicts: list[Verdict]) -> set[str]:
-    """Return the subscriptions whose consumer finished the delivery, and then changed tables.
+    """Return the subscriptions that handled the delivery, but have since forgotten it.
 
-    The new table has no record of the delivery, so a replay would run the handler again.
+    A consumer records finished deliveries in a DynamoDB table. If that table is replaced, the
+    consumer no longer recognises those deliveries as duplicates.
     """
     return {verdict.subscription for verdict in verdicts if verdict.is_done_in_a_former_table}
 
@@ -96,14 +101,13 @@ class ToAll:
             if may_be_forgotten(deployment.ledger, row, deployment.now()):
                 self.job.refuse(row, _TOO_OLD)
             elif spared and not recipients:
-                why = _DISMISSED if dismissed else "done by {} under its former table"
+                why = _DISMISSED if dismissed else "handled by {} before it got a new table"
                 self.job.refuse(row, why.format(" and ".join(sorted(spared))))
             else:
                 self._add_plan(row, verdicts, recipients, spares_any=bool(spared))
                 yield row
 
     def _matching(self, row: Row, verdicts: list[Verdict]) -> set[str]:
-        """Return the subscriptions that match the row, or none if `verdicts` is empty."""
         if not verdicts:
             return set()
         return {rule.name for rule in self.tracking.rules if rule.matches(row)}
@@ -117,16 +121,16 @@ class ToAll:
     def _add_plan(
         self, row: Row, verdicts: list[Verdict], recipients: set[str], spares_any: bool
     ) -> None:
-        # An event is addressed either to all rules or to one. So to skip a subscription, the replay
-        # sends a separate event to each of the other subscriptions.
+        # An event can be addressed to all subscriptions or to just one. To skip a subscription,
+        # send each of the others its own event.
         only_to = tuple(sorted(recipients)) if spares_any else ()
         asks = set()
         for verdict in verdicts:
             if verdict.subscription not in recipients:
                 continue
             self._warnings.update(verdict.progress.warnings)
-            # If the user asked with `replay --redo` for this delivery to be done again, an ordinary
-            # replay can't finish that request. So don't expect the consumer to.
+            # An earlier `replay --redo` can be finished only by an event with that replay's id.
+            # This replay has no id, so don't expect it to finish such work.
             is_about_a_redo = verdict.redo and not verdict.is_dismissed
             if not is_about_a_redo and not verdict.needs_no_replay:
                 asks.add(verdict.subscription)
@@ -137,11 +141,11 @@ class ToAll:
         return self._plans.get(row.key, Plan())
 
     def forecast(self) -> Iterator[str]:
-        yield "Each target gets the deliveries again, and acts twice unless it drops duplicates."
+        yield "Each target gets the deliveries again, and repeats work unless it skips duplicates."
         yield from counted(self._warnings)
         spared = (
-            "The replay skips each subscription for which the delivery was dismissed, or was done "
-            "before its consumer moved from a former table to a new one."
+            "The replay skips some subscriptions. Either someone dismissed the delivery for them, "
+            "or they already handled it before they got a new table."
         )
         yield from counted(spared for plan in self._plans.values() if plan.only_to)
 
@@ -154,9 +158,8 @@ class ToOne:
     job: Job
     is_by_id: bool
     rule: Rule
-    # The id of this `replay --redo`, which makes the consumer repeat finished work. If it is empty,
-    # each row is sent with the id of its latest --redo, if it has had one.
-    redo: str
+    redo: str  # the replay id if the user passed --redo; otherwise empty
+    # The id of each row's latest `replay --redo`. A replay without --redo reuses that id.
     _last_redos: dict[Key, str] = field(default_factory=dict)
     _sent: int = 0
     _acting: int = 0  # the number of finished rows for which --redo would run the handler again
@@ -171,7 +174,7 @@ class ToOne:
                 continue
             if not self.redo:
                 if all(verdict.needs_no_replay for verdict in verdicts):
-                    # This isn't a failure, even if the user named the delivery by its id.
+                    # Skipping finished work is never an error, even in a replay by id.
                     self.job.left_out["done already"] += 1
                     continue
                 if last_redo := max(verdict.redo for verdict in verdicts):
@@ -184,7 +187,7 @@ class ToOne:
         return Plan(asks=to, only_to=to, redo=self.redo or self._last_redos.get(row.key, ""))
 
     def _why_not(self, row: Row, verdicts: list[Verdict]) -> str | None:
-        """Return the reason why the row must not be replayed, or None if it may be."""
+        """Return why the row must not be replayed, or None."""
         name = self.rule.name
         [entry] = self.plan_of(row).entries(row, self.tracking.deployment.manifest.endpoint)
         if not (verdicts and self.rule.takes(entry)):
@@ -196,16 +199,19 @@ class ToOne:
         return _TOO_OLD if self._may_have_forgotten(row) else None
 
     def _why_not_redo(self, verdicts: list[Verdict]) -> str | None:
-        # Refuse --redo for an unhandled delivery if the function detects duplicates with its own
-        # code, instead of our `once` decorator. Such code treats the --redo event and the original
-        # as different events, so it would do the work twice if the original arrived later.
+        # Some consumers detect duplicates without our `once` decorator. To them, a --redo event and
+        # the original event look unrelated. If the original is still on its way, they would handle
+        # both. So refuse --redo until such a consumer has a record of the delivery.
         consumers = [watch.consumer for watch in self.tracking.of(self.rule.name)]
         without_once = {
             consumer.declared.function for consumer in consumers if not consumer.uses_once
         }
         for verdict in verdicts:
             if verdict.function in without_once and not verdict.has_a_record:
-                return "no receipt yet, so there is nothing to redo; use --skip-done"
+                return (
+                    "the consumer has no receipt yet to show that it handled this delivery. "
+                    "There is nothing to redo. Use --skip-done instead"
+                )
         return None
 
     def _may_have_forgotten(self, row: Row) -> bool:
@@ -219,7 +225,6 @@ class ToOne:
         return any(watch.consumer.may_forget(row) for watch in watches)
 
     def _count(self, verdicts: list[Verdict]) -> None:
-        """Add one row's outcomes to the totals and warnings shown before the user confirms."""
         self._sent += 1
         if any(self._will_act_again(verdict) for verdict in verdicts):
             self._acting += 1
@@ -229,8 +234,8 @@ class ToOne:
             if self.redo and progress.receipt:
                 for event_type in progress.receipt.expired(self.tracking.deployment.now()):
                     warning = (
-                        f"The consumer's stored {event_type} has expired, so the session is "
-                        "redone only if you replay that event too."
+                        f"The handler also needs the session's {event_type} event, but the "
+                        "consumer's copy has expired. To run the handler, replay that event too."
                     )
                     self._warnings[warning] += 1
             if verdict.is_table_unread or not verdict.function:
@@ -244,17 +249,23 @@ class ToOne:
         """Yield the warnings that the user sees before confirming the replay."""
         watches = self.tracking.of(self.rule.name)
         if not watches:
-            yield f"{self._sent:,} may be done twice: nothing shows what this target has done."
+            yield (
+                "This target doesn't report which deliveries it has already handled, so "
+                f"{self._sent:,} may end up being handled twice."
+            )
         elif self._why_untracked:
             yield self._why_untracked
         elif not all(watch.consumer.own.name for watch in watches):
             yield (
-                "The consumer's Lambda handler is a plain function, so any work outside the `once` "
-                "decorator may be done twice."
+                "The `once` decorator, which skips duplicates, doesn't wrap this consumer's whole "
+                "Lambda handler. Any code outside the decorator might run twice for a delivery."
             )
         elif self.redo:
-            yield f"Done already, and will act again: {self._acting:,} of {self._sent:,}."
+            yield (
+                f"The handler will run again for the {self._acting:,} of {self._sent:,} "
+                "deliveries that it has already finished."
+            )
         yield from counted(self._warnings)
         targets = self.tracking.deployment.targets(self.rule.rule)
         if any(":sns:" in target["Arn"] for target in targets):
-            yield "The target is a topic, so its other subscribers get these events again too."
+            yield "The target is an SNS topic, so all its subscribers get these events again."

@@ -27,11 +27,10 @@ from ..terminal import print_note
 def redrive(
     name: Annotated[str, Argument(metavar="SUBSCRIPTION")], options: RunOptions, stack: StackChoice
 ) -> bool:
-    """Send the events in a subscription's dead-letter queue to that subscription again.
+    """Send a subscription's dead letters to that subscription again.
 
-    With --dry-run, list each dead letter with its delivery id, type, time and error, and leave it
-    in the queue. A dead letter is deleted only once the bus has accepted its event. To delete a
-    dead letter without sending it, use `deliveries dismiss`.
+    Each dead letter is deleted once the bus has accepted its event. With --dry-run, the command
+    only lists the dead letters. To delete one without sending it, use `deliveries dismiss`.
     """
     deployment = find(stack)
     tracking = Tracking(deployment)
@@ -83,7 +82,7 @@ def _send_all(
         if not is_found:
             result = Result(letter.name, NOT_FOUND_AGAIN)
         elif key in sent and not queues.why_not_its_own(letter):
-            result = Result(letter.name, remark="a duplicate was just sent", is_dropped=True)
+            result = Result(letter.name, remark="the same event was just sent", is_dropped=True)
         else:
             result = _send(tracking, queues, letter)
         # Yield before deleting, so that a sent event is counted even if the deletion fails.
@@ -109,17 +108,20 @@ def _send(tracking: Tracking, queues: DeadLetters, letter: DeadLetter) -> Result
         return Result(letter.name, remark=remark, is_dropped=True)
     if _may_be_done_in_a_former_table(tracking, rule.name, row, verdicts):
         if row:
-            fix = "If not, replay it by its id"
+            fix = "If the work is still needed, replay the delivery by its id"
         else:
-            fix = "If not, resend it from Votinova's panel, because its row has expired"
-        why = f"the consumer may have done this delivery while using its former table. {fix}"
+            fix = "The ledger's row has expired. To resend the delivery, use Votinova's panel"
+        why = (
+            "the consumer may already have handled this delivery. It can't tell, because the "
+            f"record would be in its former table. {fix}"
+        )
         return _stays(queues, letter, why)
     entry = entry_of(letter.content, rule)
     if not rule.takes(entry):
         return _stays(queues, letter, f"the rule of {rule.name} no longer matches it")
     if row:
-        # If the user has run `replay --redo` on this delivery, send the event with that replay's
-        # id. Otherwise the consumer would see two different events, and run its handler twice.
+        # Reuse the id of any earlier `replay --redo` of this delivery. The consumer then treats
+        # this event and the replayed event as duplicates, and runs its handler only once.
         if redo := max((verdict.redo for verdict in verdicts), default=""):
             entry = entry_for(rule.name, row, deployment.manifest.endpoint, redo)
         tracking.tracker.note_replay(rule.name, [row], deployment.caller)
@@ -148,17 +150,14 @@ def _why_it_needs_no_sending(verdicts: list[Verdict]) -> str | None:
     if any(verdict.is_dismissed for verdict in verdicts):
         return "it was dismissed, so it isn't sent"
     if verdicts and all(verdict.progress.is_settled for verdict in verdicts):
-        return "the function has done it since"
+        return "the consumer has handled it in the meantime"
     return None
 
 
 def _may_be_done_in_a_former_table(
     tracking: Tracking, name: str, row: Row | None, verdicts: list[Verdict]
 ) -> bool:
-    """Whether the consumer may have recorded the delivery as done in a table it no longer uses.
-
-    That can't be ruled out if the old table was deleted, or if the delivery's row has expired.
-    """
+    """Whether the delivery may be recorded as done in a table that the consumer used earlier."""
     if row:
         return any(verdict.may_be_done_in_a_deleted_table for verdict in verdicts)
     return any(watch.former_tables for watch in tracking.of(name))

@@ -24,13 +24,13 @@ from .plans import Plan, ToAll, ToOne, rows_that_need_a_replay
 
 ROWS_A_REQUEST = 100
 _TO = Option(metavar="SUBSCRIPTION", help="Send only to this subscription.")
-_SKIP_DONE = Option("--skip-done", help="Skip the deliveries that are known to be done.")
+_SKIP_DONE = Option("--skip-done", help="Skip the deliveries that the consumer has finished.")
 _REDO = Option("--redo", help="Make the consumer handle even the deliveries that it has finished.")
 _REPLAY_ID = Option(
     metavar="ID", help="Finish an interrupted --redo, using the id that it printed."
 )
 _OVERDUE = Option(
-    "--overdue", help="Send only the failed or overdue deliveries that a replay would finish."
+    "--overdue", help="Send only failed or overdue deliveries, and only if a replay can help."
 )
 
 
@@ -54,10 +54,11 @@ def replay(
 ) -> bool:
     """Publish deliveries again, oldest first.
 
-    Use --to with --skip-done to send one subscription the deliveries that it has missed.
-    A ConsumerFunction skips the deliveries that it has done, but a queue or a plain function gets
-    them all. With --to and --redo, a ConsumerFunction also does finished work again.
-    Without --to, each delivery goes to every rule, except where that delivery was dismissed.
+    Without --to, each delivery goes to every rule. A subscription is skipped if you dismissed the
+    delivery for that subscription.
+
+    With --to, add --skip-done to send only unfinished work, or --redo to repeat finished work too.
+    Only a ConsumerFunction records its finished work. Any other target gets every chosen delivery.
     """
     chosen = rows.parse(state, overdue)
     redo = redo or replay_id is not None
@@ -70,7 +71,7 @@ def replay(
         replay_id = os.urandom(6).hex()
     if replay_id and not options.dry_run:
         print_note(
-            f"If this command is interrupted, add --replay-id {replay_id} to finish it.", "dim"
+            f"If this command is interrupted, run it again with --replay-id {replay_id}.", "dim"
         )
 
     noun = ("delivery", "deliveries")
@@ -99,7 +100,7 @@ def _check_options(
         )
     if overdue and not skip_done:
         raise UserError("--overdue goes with --to and --skip-done.")
-    if replay_id == "":  # probably an unset shell variable; don't generate a new id
+    if replay_id == "":  # probably an unset shell variable
         raise UserError("--replay-id can't be empty.")
 
 
@@ -120,13 +121,13 @@ def _send(
             now = deployment.now()
             operator.add_to_history(deployment.ledger, row, Action.REPLAYED, caller, now, **to)
         except LedgerUnavailable as failure:
-            return Result(row.ref, f"replayed, but not recorded: {explain(failure)}")
+            return Result(row.ref, f"replayed, but not recorded in the ledger: {explain(failure)}")
         return Result(row.ref)
 
     with ThreadPoolExecutor(BATCH_ENTRIES) as pool:
         for group in batches(rows, ROWS_A_REQUEST):
-            # Before publishing, record which subscriptions must handle each row. If an event is
-            # then lost, its delivery is reported as overdue.
+            # Record the expected work before publishing. If an event gets lost, `status` can then
+            # report that work as overdue.
             for name in sorted({name for row in group for name in plan_of(row).asks}):
                 expected = [row for row in group if name in plan_of(row).asks]
                 tracking.tracker.note_replay(name, expected, caller, new_redo)

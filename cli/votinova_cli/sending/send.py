@@ -28,9 +28,9 @@ PLAYING_SECONDS = 2  # `simulate` pauses for this long in total, so that its out
 MEANINGS = {
     "accepted": "Stored in the ledger, and on its way to the bus.",
     "duplicate": "This id is already stored with the same body, so nothing more happens.",
-    "held": "Stored but not published. Its row in the ledger says why.",
+    "held": "Stored but not published. The delivery's row in the ledger says why.",
     "bad_signature": "Pass the receiver's key with --secret or VOTINOVA_SECRET.",
-    "no_secret": "Store Votinova's key in that receiver's secret.",
+    "no_secret": "The receiver has no signing key yet. Store one with `secret set`.",
     "": "That answer isn't the receiver's. Check the URL. A 429 means the route was throttled.",
 }
 
@@ -59,7 +59,9 @@ class SendChoice:
             url = deployment.manifest.url
             secret = secret or deployment.signing_key()
         if is_real and not secret:
-            raise UserError("No secret for that URL. Set VOTINOVA_SECRET, or pass --stack instead.")
+            raise UserError(
+                "No secret for that URL. Set VOTINOVA_SECRET, or use --stack, not --url."
+            )
         if is_real:
             confirm(f"Real subscribers will act on {what}. Go ahead?", self.yes)
         return Recipient(url, secret or http.SECRET, self._ca_bundle(url))
@@ -115,10 +117,10 @@ def send(
 ) -> bool:
     """Sign and send one made-up delivery.
 
-    The delivery goes to --url, or to the stack that options such as --stack select. Without those
-    options, it goes to the local server of the `dev` command, if that is running on its default
-    port, and otherwise to the default stack. The command asks before it sends anything beyond this
-    machine.
+    Choose the destination with --url or --stack. The default is your local `dev` server, if it is
+    running on its default port, and otherwise the default stack. The command asks before it sends
+    anything beyond this machine.
+
     Exits 1 unless the answer is 200.
     """
     if not event.isprintable() or not event:
@@ -130,8 +132,7 @@ def send(
         raise UserError(f"--data has the event {fields['event']!r}, but you named {event!r}.")
     o.warn_if_unknown(event, CATALOGUE)
     if id is not None:
-        # The prefix keeps a made-up delivery from taking the id of a real delivery. `Event.is_test`
-        # also relies on the prefix.
+        # The prefix marks the delivery as a test, and avoids a clash with a real delivery's id.
         id = TEST_ID_PREFIX + id.removeprefix(TEST_ID_PREFIX)
     delivery = make_delivery(event, fields, id)
 
@@ -179,7 +180,7 @@ def _read_data(option: str) -> dict[str, Any]:
 def simulate(
     *,
     sessions: Annotated[
-        int, Option(min=1, max=10_000, help="How many sessions to play at the same time.")
+        int, Option(min=1, max=10_000, help="How many sessions to simulate at the same time.")
     ] = 1,
     questions: Annotated[
         int, Option(min=0, max=200, help="How many questions each session has.")
@@ -187,7 +188,7 @@ def simulate(
     chaos: Annotated[bool, Option("--chaos", help="Add duplicates and late retries.")] = False,
     seed: Annotated[
         int | None,
-        Option(help="The random seed. The same seed plays the same ids in the same order."),
+        Option(help="The random seed. The same seed sends the same ids in the same order."),
     ] = None,
     session: Annotated[
         o.Text, Option(metavar="ID", help="The session's id. Default: a new id.")
@@ -195,15 +196,16 @@ def simulate(
     as_json: o.Json = False,
     to: SendChoice,
 ) -> bool:
-    """Play whole made-up sessions, from import to report.
+    """Send the deliveries of whole made-up sessions.
 
-    The command chooses its destination as `send` does, and asks before it sends anything beyond
-    this machine. In the bodies, ids other than session_id are only examples. Exits 1 if any
-    delivery was never answered with 200.
+    The destination is chosen as for `send`. The command asks before it sends anything beyond this
+    machine. In the bodies, ids other than session_id are only examples.
+
+    Exits 1 if any delivery was never answered with 200.
     """
     if session == "" or (session and sessions > 1):
         raise UserError(
-            "--session names one session, so it can't be empty or go with --sessions above 1."
+            "--session must not be empty. It names one session, so --sessions must be 1."
         )
     seed = random.randrange(1_000_000) if seed is None else seed
     attempts = plan(sessions, questions, chaos, seed, session)
@@ -234,8 +236,7 @@ def simulate(
 
 
 def _play(attempts: list[Arrival], recipient: Recipient) -> Iterator[tuple[Arrival, Reply]]:
-    # Some simulated retries reuse the first attempt's signature. Remember the clock time at which
-    # each signature was made, so that those retries send the same timestamp.
+    # A retry may reuse the first attempt's signature, so remember each signature's timestamp.
     timestamps: dict[tuple[str, int], float] = {}
     failures = 0
     for attempt in attempts:

@@ -22,7 +22,7 @@ _ANSWER_LOST = 0.3
 
 class Reply(NamedTuple):
     status: int
-    word: str  # the "status" or "error" in the receiver's JSON; "" if something else answered
+    word: str  # the "status" or "error" in the receiver's JSON; "" if the reply has neither
     message: str
 
     def __str__(self) -> str:
@@ -70,22 +70,22 @@ def make_delivery(
 
 
 class Arrival(NamedTuple):
-    """One HTTP request for a delivery that reaches the receiver.
+    """One delivery attempt that reaches the receiver.
 
-    `at` (when it arrives) and `signed_at` are in seconds since the start of the simulation.
+    `at` and `signed_at` are in seconds since the start of the simulation.
     """
 
     at: int
     delivery: Delivery
     number: int  # which attempt this is, from 1 to 8
     signed_at: int
-    session_id: str = ""  # a separate field, because import events have no session_id in the body
+    session_id: str = ""  # kept here, because some event types have no session_id in their body
 
 
 def plan(
     sessions: int, questions: int, chaos: bool, seed: int, session_id: str | None = None
 ) -> list[Arrival]:
-    """Make up some sessions, and return the attempts at their deliveries in order of arrival."""
+    """Make up some sessions, and return the requests that reach the receiver, earliest first."""
     # The simulated network faults use a separate random generator, so that a seed gives the same
     # sessions with and without --chaos.
     session_rng = Random(f"{seed} {session_id}" if session_id else seed)
@@ -107,7 +107,7 @@ def plan(
 
 
 def _with_retries(rng: Random, delivery: Delivery, first: int) -> list[Arrival]:
-    """Return the attempts at one delivery that reach the receiver, under random faults.
+    """Simulate random network faults for one delivery, and return the requests that get through.
 
     If the first requests are lost, the delivery arrives late. If an answer is lost, Votinova
     retries, and the receiver gets a duplicate.

@@ -34,9 +34,8 @@ from .required import problem_in_listing, why_not_handled
 
 BATCH_SESSIONS = 100
 PAGE_ROWS = 1000
-# Reading a small ledger in full takes fewer DynamoDB calls than querying each session. So `sessions
-# list` tries a full read first. It falls back to queries once it has read ROWS_A_SESSION rows per
-# listed session, or MOST_ROWS rows in all.
+# `sessions list` first tries to read the whole ledger, which saves DynamoDB calls. If the ledger
+# exceeds either of these two limits, the command queries each session separately.
 ROWS_A_SESSION = 200
 MOST_ROWS = 100_000
 POLL_SECONDS = 2
@@ -58,12 +57,14 @@ _REQUIRE = Option(
 )
 _REQUIRE_OF_EACH = Option(
     metavar="SUBSCRIPTION",
-    help="Flag a session and exit 1 if this subscription has failed or overdue work in it, or if "
-    "the session is over and the subscription isn't known to have finished it. With --since, "
-    "there is no default limit. Repeatable.",
+    help="Exit 1 if this subscription has a failed or overdue delivery in a listed session. Also "
+    "exit 1 if a session is over, and this subscription may not have finished its work. "
+    "Repeatable.",
 )
 _HEADING = "First, UTC       Last        State  Rows Outstanding Missing Session"
-_OUTSTANDING_OMITS = '"Outstanding" leaves out what queues and plain functions did with the events.'
+_OUTSTANDING_OMITS = (
+    '"Outstanding" leaves out queues and plain Lambda functions, which record no results.'
+)
 _NOT_TRACKED = (
     f'"{Outcome.NOT_TRACKED}" means that the receiver can\'t see whether the target handled the '
     "event. Look in the target's own logs."
@@ -76,7 +77,7 @@ class _Conclusion:
 
     fault: str | None = None  # the reason why the command exits 1, if it does
     advice: list[str] = field(default_factory=list)
-    # A warning for each rule target whose failed events this command can't read.
+    # Warnings about failed events that this command can't read, one for each target.
     unread: list[str] = field(default_factory=list)
 
 
@@ -126,7 +127,6 @@ def list_sessions(
 
 
 def _default_limit(as_json: bool, since: str | None, names_a_subscription: bool) -> int:
-    """Return 0 (no limit) for --json, or for --since with --to or --require. Else the default."""
     if as_json or (since and names_a_subscription):
         return 0
     return o.DEFAULT_LIMIT
@@ -210,8 +210,7 @@ def _rows_of_session(ledger: Ledger, latest: Row, already_read: dict[str, list[R
         rows = list(select(ledger, Selection(session_id=latest.session_id)))
     if any(row.key == latest.key for row in rows):
         return rows
-    # `latest` was read from another DynamoDB index. Indexes are eventually consistent, so the query
-    # by session can miss that row.
+    # DynamoDB indexes are eventually consistent, so `rows` can lack the newest row.
     return [*rows, latest]
 
 
@@ -227,7 +226,8 @@ def show_session(
 ) -> bool:
     """Show each delivery of a session, and what each subscription did with it.
 
-    Exits 1, and says why, if an event is missing or unfinished, or may be in a dead-letter queue.
+    Exits 1, and says why, if an event never arrived, hasn't been handled yet, or might be in a
+    dead-letter queue.
     """
     if not id:
         raise UserError("The session's id can't be empty.")
@@ -246,7 +246,7 @@ def show_session(
             if not conclusion.fault or time.monotonic() >= deadline:
                 break
             if live.is_started:
-                # Put the conclusion on top, because the bottom of a long table is cut off.
+                # Put the conclusion on top, because Rich cuts off what doesn't fit the screen.
                 live.update(Group(_last_line(session, conclusion), *_grids(session)), refresh=True)
             time.sleep(POLL_SECONDS)
         # Clear the live display. Otherwise the lines that don't fit the screen would stay behind.
@@ -284,8 +284,7 @@ def _rows(deployment: Deployment, id: str, period: Selection | None) -> list[Row
 def _grids(session: Overview) -> Iterator[Table]:
     """Yield tables with a row for each delivery and a column for each subscription.
 
-    If the columns don't fit the screen, they are spread over several tables. The screen is taken
-    to be at least 80 characters wide.
+    Columns that don't fit the screen go into further tables.
     """
     room = max(out.width, 80) - _EVENT_WIDTH
     all_names = {verdict.subscription for verdict in session.verdicts}
@@ -340,9 +339,10 @@ def _remarks_on_consumer(
 
 
 def _is_only_waiting(verdict: Verdict, now: float) -> bool:
-    """Whether the delivery's only trouble is that another event of its session hasn't come yet.
+    """Whether the delivery is just waiting for another event of its session.
 
-    The answer is False if an event that the consumer stored for the session has expired.
+    The consumer stores the earlier events while it waits. Once a stored event has expired, waiting
+    can't help.
     """
     receipt = verdict.progress.receipt
     if not verdict.progress.waits_for(now):
@@ -351,20 +351,20 @@ def _is_only_waiting(verdict: Verdict, now: float) -> bool:
 
 
 def _fault(session: Overview, wait: int | None, required: list[str]) -> str | None:
-    """Return the reason why `sessions show` should exit 1, or None if there is none."""
+    """Return why `sessions show` should exit 1, or None."""
     if not session.own_rows:
         return f"The ledger has no delivery of the session {session.id}."
     if session.outstanding:
         return f"{session.outstanding:,} outstanding."
     if session.unknown:
         return (
-            f"{session.unknown:,} not done, and perhaps never sent to the consumer, because a "
-            "subscription changed."
+            f"{session.unknown:,} not done. A subscription changed, so the consumer may never "
+            "have been sent this work."
         )
     if session.never_came:
         return f"Nothing is outstanding, but {count(session.never_came, 'event')} never came."
     for name, _ in session.idle:
-        return f"The events that {name} awaits have come, but its rule doesn't match them."
+        return f"{name} waits for events that have already come, but its rule doesn't match them."
     for name in required:
         if why := why_not_handled(session, name):
             return why
@@ -374,9 +374,9 @@ def _fault(session: Overview, wait: int | None, required: list[str]) -> str | No
 
 
 def _dead_letters(tracking: Tracking, session: Overview) -> _Conclusion:
-    """Look for dead letters of the subscriptions whose targets don't record their results.
+    """Check the dead-letter queue of each subscription that doesn't record its results.
 
-    Any dead letter found makes `sessions show` exit 1, because it may belong to this session.
+    Any dead letter counts as a fault, because it might belong to this session.
     """
     unread: list[str] = []
     for rule in tracking.rules:

@@ -15,8 +15,7 @@ from ..deployed.deployment import Deployment
 from ..deployed.subscriptions import batches, named
 from ..deployed.tracking import Tracking, rule_is_gone
 
-# Maps an event type to the type that must have come before it: a session can't resume unless it was
-# paused. This is used to detect events that never arrived.
+# Each key proves that an earlier event was sent. For example, a resumed session was paused first.
 _IMPLIES = {"session.resumed": "session.paused", "question.closed": "question.activated"}
 
 
@@ -26,22 +25,21 @@ class Overview:
 
     id: str
     rows: list[Row]  # oldest first; `sessions show --since` adds rows that have no session
-    is_whole: bool  # the session is so recent that none of its rows can have expired
+    is_whole: bool  # none of the session's rows is thought to have expired from the ledger
     is_quiet: bool  # the session has had no delivery for a day
     only: Rule | None = None  # the rule of the one subscription to count; None counts them all
     verdicts: list[Verdict] = field(default_factory=list)
-    # The handlers that wait for certain events of a session, and have received none of them yet.
-    # Maps (subscription, handler name) to the event types that the handler waits for.
+    # A handler can wait for several event types of a session. It is idle until the first of them
+    # comes. This maps each idle (subscription, handler name) to the awaited types.
     idle: dict[tuple[str, str], list[str]] = field(default_factory=dict)
 
     def cells(self, row: Row) -> dict[str, Outcome]:
         """Return each subscription's outcome for the row.
 
-        If a subscription has several consumers, the least finished consumer gives the outcome.
+        If a subscription has several consumers, use the outcome of the one that is furthest behind.
         """
         verdicts = [verdict for verdict in self.verdicts if verdict.row.key == row.key]
-        # Sort the least finished consumer last, because the dict below keeps the last value for
-        # each subscription.
+        # The dict below keeps each subscription's last verdict, so put the least advanced last.
         verdicts.sort(key=lambda verdict: (verdict.subscription, -verdict.outcome.rank))
         return {verdict.subscription: verdict.outcome for verdict in verdicts}
 
@@ -56,8 +54,7 @@ class Overview:
     def types(self) -> Counter[str]:
         """The number of the session's events of each type.
 
-        Rows that the receiver held back from the bus aren't counted, because such a row may be a
-        captured request that an attacker sent again.
+        Held rows aren't counted, because they may be an attacker's copies of real requests.
         """
         return Counter(row.event_type for row in self.own_rows if row.state is not State.HELD)
 
@@ -84,7 +81,7 @@ class Overview:
 
     @property
     def untracked(self) -> set[str]:
-        """The subscriptions for which the receiver can't see whether a delivery was handled."""
+        """The subscriptions whose targets don't record their results."""
         return {
             verdict.subscription
             for verdict in self.verdicts
@@ -117,10 +114,10 @@ class Overview:
 
     @property
     def never_came(self) -> int:
-        """The number of event types that should have come in this session, but didn't.
+        """The number of event types that are expected in this session, but never came.
 
-        A type should have come if later events imply it, or if a handler in `self.idle` is waiting
-        for it.
+        For example, session.paused is expected if session.resumed came, or if a handler that has
+        received nothing yet waits for session.paused.
         """
         expected = set()
         for event_type in self.missing:
@@ -162,9 +159,9 @@ class Surveyor:
     def __init__(
         self, deployment: Deployment, only: str | None = None, required: Sequence[str] = ()
     ) -> None:
-        """If `only` names a subscription, the totals count that subscription alone.
+        """Pass `only` to count just one subscription in the totals.
 
-        The results of the subscriptions in `required` are still read, for `--require` to check.
+        `required` names the subscriptions that `--require` checks. Their results are always read.
         """
         self._deployment = deployment
         self.tracking = Tracking(deployment)
@@ -199,13 +196,13 @@ class Surveyor:
         shown = [row for row in rows if row.state not in (State.RELEASED, State.DISCARDED)]
         now = self._deployment.now()
         ages = [now - row.entered_at / 1000 for row in shown if row.session_id] or [0]
-        # `is_whole` means that none of the session's rows has expired from the ledger. That can't
-        # be known for sure, so assume it if the oldest row is under half the retention period old.
+        # Expired rows leave no trace. Assume that none has expired if the session's oldest row is
+        # younger than half the retention time.
         is_whole = max(ages) < self._deployment.manifest.retention_days * DAY / 2
         return Overview(id, shown, is_whole, is_quiet=min(ages) > DAY, only=self._only)
 
     def _add_idle_handler(self, watch: Watch, overviews: dict[str, Overview]) -> None:
-        """Add the handler to `idle` in each session where it has had no event that it waits for."""
+        """Mark the handler as idle in each session where it has received no awaited event."""
         handler = watch.consumer.own
         last_rows = []
         for session in overviews.values():
@@ -229,7 +226,6 @@ def _has_an_awaited_event(watch: Watch, session: Overview) -> bool:
 
 
 def _concerns_the_handler(watch: Watch, session: Overview, rows: list[Row]) -> bool:
-    """Whether the subscription matches any of `rows`, or could match an event it waits for."""
     rule = watch.rule
     awaited = watch.consumer.own.after
     if rule and any(rule.could_take(event_type, session.id) for event_type in awaited):

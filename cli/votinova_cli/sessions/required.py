@@ -12,11 +12,8 @@ from .overview import Overview
 
 
 def why_not_handled(session: Overview, name: str) -> str | None:
-    """Return a message if nothing shows that subscription `name` got any event of the session.
-
-    A message is also returned if the subscription's target doesn't record its results.
-    """
-    unknown = f"{name} isn't known to have handled any of it"
+    """Return why the subscription `name` may not have handled the session, or None."""
+    unknown = f"{name} isn't known to have handled any of this session's events"
     if name in session.untracked:
         return f"{unknown}, because the receiver can't see what its target does."
     sent = (verdict for verdict in session.verdicts if verdict.outcome is not Outcome.NOT_SENT)
@@ -44,7 +41,7 @@ def _problem(tracking: Tracking, session: Overview, name: str) -> str | None:
 
 
 def _unfinished(session: Overview, rule: Rule) -> str | None:
-    """Return a sentence about the subscription's unfinished or missing events, if it has any."""
+    """Describe the subscription's unfinished or missing events, or return None."""
     verdicts = session.verdicts_of(rule.name)
     keys = {verdict.row.key for verdict in verdicts if verdict.may_be_outstanding}
     not_on_the_bus = (row for row in session.rows if row.state is not State.PUBLISHED)

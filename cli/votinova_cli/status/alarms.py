@@ -48,7 +48,7 @@ def _missing_alarms(survey: Survey) -> Iterator[Line]:
     for name in sorted({*survey.tracked} - with_alarm(survey, OVERDUE_ALARM)):
         fix = (
             "Deploy the consumer's stack with this version of votinova-receiver. If you already "
-            f"have, the alarm was deleted. {RESTORE}"
+            f"have, then someone deleted the alarm. {RESTORE}"
         )
         yield problem(f"{OVERDUE_ALARM}/{name} is missing, so undone work raises no alarm", fix)
 
@@ -105,7 +105,7 @@ def send_a_test(survey: Survey) -> Line:
     """
     alarm = survey.alarms.get(TEST_ALARM)
     if not alarm:
-        fix = "Deploy this version of votinova-receiver, which adds one."
+        fix = "Deploy this version of votinova-receiver, which adds the test alarm."
         return skipped("the stack has no test alarm", fix)
     cloudwatch = survey.deployment.aws.cloudwatch
     name = alarm["AlarmName"]

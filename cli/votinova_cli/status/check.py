@@ -33,7 +33,7 @@ class Line(NamedTuple):
     finding: str
     # What the user should do. Commands in this text are never wrapped, so that they can be copied.
     fix: str = ""
-    # A sentence to print at the end of the report, in place of "All is well". Only notes set it.
+    # A note can set this sentence, which replaces "All is well" at the end of the report.
     caveat: str = ""
     name: str = ""  # the name of the check that found this, such as "Secret"
 
@@ -52,7 +52,7 @@ class RefusedId(NamedTuple):
 
 @dataclass
 class Survey:
-    """Holds the options of one run of `status`, and the facts that its checks pass on."""
+    """Holds the options of one run of `status`, and what each check stores for later checks."""
 
     deployment: Deployment
     since: int
@@ -60,7 +60,8 @@ class Survey:
     subscriptions: list[Rule] = field(default_factory=list)
     tracked: list[str] = field(default_factory=list)  # subscriptions whose consumers record results
     secret_changed_at: float = 0
-    is_recovering: bool = False  # a fault was just fixed, so the not-ready alarm should clear soon
+    # True if the receiver seems healthy now, so its health alarm should soon stop firing.
+    is_recovering: bool = False
     never_arrived: list[RefusedId] = field(default_factory=list)
 
     @cached_property
@@ -76,8 +77,8 @@ class Survey:
 def guarded(name: str, run: Callable[[], Line | Iterable[Line]], about: str = "") -> list[Line]:
     """Run a check and return its lines, labelled with `name`.
 
-    An error from AWS or from the receiver's code becomes a line too, so that the remaining checks
-    still run. `about` says what was being checked, and is put at the start of that line.
+    If the check raises a known error, report the error as a line, so that the other checks still
+    run. `about` is a prefix for that line, such as a subscription's name.
     """
     lines: list[Line] = []
     try:

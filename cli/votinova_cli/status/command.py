@@ -18,9 +18,7 @@ from . import alarms, consumers, receiver, subscriptions
 from .check import Level, Line, Survey, guarded
 from .probe import probe as run_probe
 
-# Each check returns one or more lines of the report. The order matters, because some checks store
-# facts in the `Survey` for later checks. For example, "Consumer" uses the subscriptions that "Bus"
-# has stored.
+# The checks run in this order. Later checks use facts that earlier checks store in the `Survey`.
 CHECKS: dict[str, Callable[[Survey], Line | Iterable[Line]]] = {
     "Secret": receiver.secret,
     "Heartbeat": receiver.heartbeat,
@@ -133,7 +131,7 @@ def _print_report(survey: Survey, lines: list[Line]) -> None:
 
 def _print_conclusion(survey: Survey, lines: list[Line], levels: Counter[Level]) -> None:
     period = terminal.duration(time.time() - survey.since / 1000)
-    looked = f"It looked {period} back for refusals."
+    looked = f"The search for refused requests covered the last {period}."
     if problems := levels[Level.PROBLEM]:
         print_result(f"{count(problems, 'problem')}.", "bold red")
     elif unrun := levels[Level.SKIPPED]:

@@ -1,10 +1,8 @@
-"""Reports the deliveries that a consumer has failed on, or hasn't finished by its deadline.
+"""Reports each consumer's failed and overdue deliveries.
 
-This is possible only for a "tracked" consumer, which records the result of each delivery in its own
-DynamoDB table. Each such record is called a receipt.
-
-A `Watch` is one tracked consumer under one subscription. A `Verdict` says how far that consumer has
-got with one delivery.
+- A consumer is "tracked" if it records its results in a DynamoDB table. Only these can be checked.
+- A `Watch` is a tracked consumer together with one of its subscriptions.
+- A `Verdict` is a consumer's progress on one delivery.
 """
 
 from collections import Counter
@@ -25,8 +23,8 @@ from .check import RESTORE, Line, Survey, guarded, note, ok, problem, skipped
 NAMED_ROWS = 3
 MOST_PROBLEMS = 200  # after this many unfinished deliveries, stop and report "at least 200"
 _WHY_NO_RECORD = (
-    "A record is usually missing because the function crashes on import, is throttled, or can't "
-    "reach its table. The subscription's rule may also have been disabled."
+    "When a consumer records no result, usually its function crashes on import, is throttled, or "
+    "can't reach its table. The subscription's rule may also have been disabled."
 )
 _MAY_NOT_BE_SENT = (
     "These deliveries came while the subscription's rule was changing, and the consumer has no "
@@ -53,12 +51,12 @@ class _OpenWork:
     uncertain: list[Verdict] = field(default_factory=list)  # perhaps never sent to the consumer
     in_time: list[Verdict] = field(default_factory=list)  # neither failed nor overdue
     is_partial: bool = False  # there are more problems than `problems` holds
-    has_more_notes: bool = False  # `uncertain` or `in_time` was cut short
+    has_more_notes: bool = False  # `uncertain` or `in_time` overflowed MOST_PROBLEMS
 
     @classmethod
     def collect(cls, verdicts: Iterable[Verdict]) -> "_OpenWork":
         work = cls()
-        with progress("Reading receipts", None) as advance:
+        with progress("Reading the consumer's results", None) as advance:
             for verdict in verdicts:
                 advance(1)
                 group = work._list_for(verdict)
@@ -139,9 +137,9 @@ class _Check:
 
     def _how_to_hand_over(self) -> str:
         return (
-            "If a new subscription has replaced the removed one, give the new subscription the "
-            f"name {self._watch.name} or the table {self._watch.consumer.table.name}, and deploy. "
-            "The new subscription then takes over this work, and `status` says how to finish it."
+            "A new subscription can take over these deliveries. Give it the name "
+            f"{self._watch.name} or the table {self._watch.consumer.table.name}, and deploy. "
+            "Then run `status` again for the next step."
         )
 
     # The next methods report on a consumer that is still deployed and whose table can be read.
@@ -157,7 +155,7 @@ class _Check:
         return lines or [ok("nothing failed or overdue")]
 
     def _why_untracked(self, work: _OpenWork) -> str | None:
-        """Return the reason why the consumer's results aren't recorded, if there is one."""
+        """Return why the consumer's results aren't recorded, or None."""
         default = self._watch.why_untracked
         for verdict in work.in_time:
             if verdict.outcome is Outcome.NOT_TRACKED:
@@ -186,10 +184,10 @@ class _Check:
             yield line(under_way, ["This work may still finish by itself, so check again shortly."])
 
     def _under_way(self, undone: list[Verdict], named: list[Verdict]) -> list[Verdict]:
-        """Return the deliveries in `undone` that may still finish without the user's help.
+        """Return the deliveries that may still finish by themselves.
 
-        A delivery that is waiting for another event is left out if `named` (the deliveries already
-        reported) has a delivery of the same session.
+        Report a waiting delivery only if its session has no delivery in `named`, which the report
+        already lists.
         """
         sessions = {verdict.row.session_id for verdict in named}
         return [
@@ -199,10 +197,9 @@ class _Check:
         ]
 
     def _maybe_sent(self, uncertain: list[Verdict]) -> Iterator[Line]:
-        """Report the deliveries that came while the rule was changing, and have no recorded result.
+        """Report the deliveries that came during a change of the rule, and have no result.
 
-        Usually the old rule didn't match these deliveries, so nothing was lost. They are therefore
-        reported as a note, which doesn't make `status` fail.
+        This is only a note. Most likely, the rule didn't match those deliveries at the time.
         """
         if not uncertain:
             return
@@ -247,15 +244,12 @@ class _Check:
         yield f"Read the log group {group}." if group else "Read the consumer's log."
 
     def _never_sent(self) -> Iterator[Line]:
-        """Report the event types that a handler waits for, but that no rule sends to its function.
-
-        Such a handler would never run.
-        """
+        """Report a handler that can never run, because no rule sends it an awaited event type."""
         watch = self._watch
         selectors = [selector for rule in watch.rules for selector in selectors_of(rule.pattern)]
         never = [kind for kind in watch.consumer.own.after if not selects(selectors, kind)]
         if never and watch.rule:
-            fix = "Add that type to the subscription's events, deploy, and check again."
+            fix = "Add those event types to the subscription, deploy, and check again."
             yield problem(f"a handler awaits {', '.join(never)}, which it is never sent", fix)
 
 
@@ -296,8 +290,8 @@ def _oldest(undone: list[Verdict]) -> Iterator[str]:
     for verdict in undone[:NAMED_ROWS]:
         row = verdict.row
         session = f" of the session {row.session_id}" if row.session_id else ""
-        # These values come from the request, so `text` escapes any line break in them. Otherwise
-        # a sender could add a line to the report that looks like a command to run.
+        # These values come from the sender. `text` escapes line breaks, so that a sender can't add
+        # a fake line to the report.
         yield text(f"{to_the_second(row.entered_at)} {row.ref}, {row.event_type}{session}").plain
     if len(undone) > NAMED_ROWS:
         yield f"and {len(undone) - NAMED_ROWS:,} more"

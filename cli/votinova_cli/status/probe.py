@@ -71,9 +71,9 @@ def _why_not_logged(deployment: Deployment, id: str, wait: int) -> Line:
         fix = f"For the error, run {deployment.address.quoted('deliveries show', id)}."
         return problem(f"accepted, but not on the bus after {wait} s", fix)
     fix = (
-        'If the "Bus" check passed, subscribers still get their events. The likely cause is then '
-        "that the rule which logs every event can't write to the log group "
-        f"{deployment.manifest.event_log_group}. See EventsNotOnBus in docs/runbook.md."
+        f"An EventBridge rule should copy every event to {deployment.manifest.event_log_group}. "
+        'If the "Bus" check passed, the rule probably lacks permission to write to that log group. '
+        "In that case, subscribers still get their events. See EventsNotOnBus in docs/runbook.md."
     )
     return problem(f"published, but not in the event log after {wait} s", fix)
 

@@ -19,14 +19,13 @@ from .check import RESTORE, Line, RefusedId, Survey, note, ok, problem
 
 LATE_SECONDS = 300
 MOST_REFUSED_IDS = 1000
-# The receiver's scheduled health check reads the secret, and logs its result within this time.
+# The receiver's health check reads the secret, and logs its result within this many seconds.
 _BEAT_SECONDS = 5
 _OTHER_PATHS = (
     "These requests most likely came from a scanner. But if the URL in Votinova's panel lacks the "
     f"path {ROUTE_PATH}, correct the URL, and resend the failed deliveries from the panel."
 )
-# The receiver logs a cause when its scheduled health check (the heartbeat) fails. This maps each
-# cause to the finding and the fix that `status` prints.
+# What `status` prints for each cause of a failed health check: a finding and a fix.
 _CAUSES = {
     "no_secret": ("the secret holds no key", ""),
     "secret_unreadable": (
@@ -51,7 +50,7 @@ def secret(survey: Survey) -> Line:
         if error_code(error) != "ResourceNotFoundException":
             raise
         fix = (
-            "Create a new secret, set votinova:secretArn to its ARN, and deploy. "
+            "Create a new secret, set votinova:secretArn to the new secret's ARN, and deploy. "
             f"{_how_to_set_the_secret(survey)}"
         )
         return problem("deleted, so every delivery gets 503", fix)
@@ -108,7 +107,11 @@ def _describe_heartbeat(survey: Survey, line: dict[str, Any], at: float, now: fl
 
 
 def ledger(survey: Survey) -> Iterator[Line]:
-    """Report the pending deliveries, the held deliveries, and the latest delivery."""
+    """Report the latest delivery, and the deliveries that are stored but not published.
+
+    A pending delivery will be published automatically. A held delivery waits until an operator
+    releases or discards it.
+    """
     now = survey.deployment.now()
     pending = survey.deployment.ledger.backlog(State.PENDING)
     held = survey.deployment.ledger.backlog(State.HELD)
@@ -117,8 +120,9 @@ def ledger(survey: Survey) -> Iterator[Line]:
     finding = f"{pending.size:,}, the oldest for {duration(age)}" if pending.size else "none"
     if age >= STUCK_SECONDS:
         fix = (
-            "These deliveries are stored safely, but aren't on the bus yet. The sweeper keeps "
-            "trying to publish them, and its log gives the error. See docs/runbook.md."
+            "These deliveries are stored safely, but aren't on the bus yet. A scheduled Lambda "
+            "function, the sweeper, keeps trying to publish them. Its log gives the error. "
+            "See docs/runbook.md."
         )
         yield problem(finding, fix, name="Pending")
     else:
@@ -126,7 +130,10 @@ def ledger(survey: Survey) -> Iterator[Line]:
 
     if held.size:
         command = survey.deployment.address.quoted("deliveries list --state held")
-        fix = f"List the held deliveries with {command}, then release or discard them."
+        fix = (
+            "The receiver stored these deliveries, but won't publish them until you decide. "
+            f"List them with {command}, then release or discard each one."
+        )
         yield problem(f"{held.size:,}", fix, name="Held")
     else:
         yield ok("none", name="Held")
@@ -163,7 +170,8 @@ def gateway(survey: Survey) -> Iterator[Line]:
     groups = [name for name in deployment.manifest.log_groups if name.endswith("/access")]
     if not groups:
         yield note(
-            "this stack doesn't name its access log", "Deploy this version of votinova-receiver."
+            "this stack is too old to say where its access log is",
+            "Deploy this version of votinova-receiver.",
         )
         return
     on_the_path: list[tuple[int, str]] = []
@@ -186,17 +194,16 @@ def gateway(survey: Survey) -> Iterator[Line]:
 
 
 def _is_on_another_path(line: dict[str, Any]) -> bool:
-    """Whether a request is known to have gone to a path other than the webhook's.
+    """Whether the access log shows a path other than the webhook's.
 
-    A request with an unknown path may have been a delivery, so the answer is then False. The path
-    is unknown if an earlier release didn't log it, or if API Gateway logged "-" in its place.
+    Some log lines have no path. Those requests are assumed to be deliveries.
     """
     path = line.get("path", "-")
     return path != "-" and not path.startswith(ROUTE_PATH)
 
 
 def _failed_requests(survey: Survey, requests: list[tuple[int, str]]) -> Line:
-    """Sum up the requests that API Gateway failed. Each is given as its time and HTTP status."""
+    """Sum up the requests that API Gateway answered with an error, given as (time, status)."""
     counts = Counter(status for _, status in requests)
     first = min(at for at, _ in requests)
     last = max(at for at, _ in requests)
@@ -214,22 +221,18 @@ def _failed_requests(survey: Survey, requests: list[tuple[int, str]]) -> Line:
 
 
 def _has_delivered_since(survey: Survey, at: int) -> bool:
-    """Whether a request that started after the time `at` was answered with 200.
-
-    A request that started earlier is ignored, because its success doesn't show that the receiver
-    has recovered.
-    """
+    """Whether any request began after the time `at` and got a 200, which shows recovery."""
     group = survey.deployment.manifest.receiver_log_group
     lines = (line for _, line in survey.deployment.log_lines(group, "Delivered", at + 1))
-    # In the log line of a successful request, "Failing" holds the request's start time, negated.
+    # In the log line of a successful request, "Failing" holds the negated start time.
     return any("Delivered" in line and -line.get("Failing", -LAST_DATE) >= at for line in lines)
 
 
 def refusals(survey: Survey) -> Line:
-    """Report the deliveries that the receiver refused and that still aren't in the ledger.
+    """Report the refused deliveries that are still missing from the ledger.
 
-    Forged requests are refused too, so a refusal alone shows no fault. Refusals count as a problem
-    only if no request has been answered with 200 since the latest refusal.
+    Refusals are normally just a note, because a healthy receiver refuses forged requests too. They
+    are a problem if no request has succeeded since.
     """
     missing: dict[str, RefusedId] = {}
     latest = None
@@ -246,7 +249,7 @@ def refusals(survey: Survey) -> Line:
     survey.never_arrived += missing.values()
     finding = f"{count(len(missing), 'delivery', 'deliveries')} never arrived"
     fix = "Once the cause is fixed, resend the ids below from Votinova's panel." if missing else ""
-    if len(missing) == MOST_REFUSED_IDS:  # the log wasn't read to its end, so don't say all is well
+    if len(missing) == MOST_REFUSED_IDS:  # the loop stopped early, so later refusals are unknown
         return problem(f"the first {finding}; pass a later --since to see more", fix)
     if _has_delivered_since(survey, latest.at):
         return note(finding, fix, f"{finding}." if missing else "")
@@ -255,11 +258,7 @@ def refusals(survey: Survey) -> Line:
 
 
 def _refusals_not_in_the_ledger(survey: Survey) -> Iterator[RefusedId]:
-    """Yield the refused requests from the receiver's log.
-
-    Test deliveries are skipped, and so are deliveries that have since reached the ledger. A request
-    that had no delivery id is yielded with an empty id.
-    """
+    """Yield the logged refusals, except for test deliveries and those now in the ledger."""
     deployment = survey.deployment
     group = deployment.manifest.receiver_log_group
     is_in_ledger: dict[str, bool] = {}

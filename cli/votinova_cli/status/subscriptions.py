@@ -17,11 +17,12 @@ from .check import Line, Survey, guarded, note, ok, problem, skipped
 
 _CATCH_FAILURES = (
     "Give the rule's target a dead-letter queue. If the target is a Lambda function, also give it "
-    "an on-failure destination. `subscribe` and the template subscription.json do both."
+    "an on-failure destination. A subscription made with `subscribe` in CDK, or with the template "
+    "subscription.json, has both."
 )
 _READ_FAILURES = (
-    "The failed events may be dropped, or may go to something other than a queue. If they go to a "
-    "queue, allow yourself sqs:GetQueueUrl and sqs:GetQueueAttributes on that queue."
+    "The target's failed events may be dropped, or go somewhere that this command can't read. "
+    "If they go to a queue, you need sqs:GetQueueUrl and sqs:GetQueueAttributes on that queue."
 )
 
 
@@ -49,13 +50,12 @@ def bus(survey: Survey) -> Iterator[Line]:
 
 
 def _catch_up(deployment: Deployment) -> str:
-    """Return the words "then replay ...", to follow the advice on how to repair a fault."""
     command = deployment.address.quoted(TRY_A_REPLAY)
     return f"then replay the deliveries that were missed. {command} lists those of the last day."
 
 
 def _without_a_rule(survey: Survey) -> Iterator[Line]:
-    """Report each subscription that still has a dead-letter alarm, but whose rule is gone."""
+    """Report each subscription whose rule was deleted. Its leftover alarm reveals its name."""
     for name in sorted(with_alarm(survey) - {rule.name for rule in survey.subscriptions}):
         fix = f"Restore the rule, {_catch_up(survey.deployment)}"
         yield problem(f"{name}: its rule is gone", fix)
@@ -72,7 +72,7 @@ def _subscription(deployment: Deployment, rule: Rule) -> Line:
 
 
 def _delivers(deployment: Deployment, rule: Rule) -> Line:
-    """Check that the rule can reach its target, and that no failed event is waiting or lost."""
+    """Check that the rule can reach its target, and has a dead-letter queue that is empty."""
     redrive = deployment.address.command("redrive", ids=[rule.name])
     if not rule.enabled:
         return problem("its rule is disabled", f"Enable {rule.rule}, {_catch_up(deployment)}")
@@ -83,8 +83,8 @@ def _delivers(deployment: Deployment, rule: Rule) -> Line:
     if fault := connection_fault(deployment, rule):
         finding, repair = fault
         fix = (
-            f"{repair} Then run `{redrive}` to send the dead letters again. EventBridge retries "
-            "the other events by itself."
+            f"{repair} Then run `{redrive}` to send the dead letters again. EventBridge is "
+            "still retrying the events that haven't reached the dead-letter queue."
         )
         return problem(finding, fix)
     try:

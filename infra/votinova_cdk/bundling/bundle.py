@@ -20,14 +20,13 @@ from ..validation import require
 from .packages import Installer, Notice
 from .uv import bytecode_cache
 
-# Stop adding .pyc files this many bytes short of Lambda's size limit, so that a later deploy can
-# use larger layers. During that deploy, the function briefly has its new layers with its old code,
-# and together they must fit the limit.
+# Don't fill the last 20 MB of Lambda's size limit with .pyc files. A later deploy may add larger
+# layers, and Lambda checks those layers against the old zip.
 ROOM_FOR_LARGER_LAYERS = 20 * 2**20
 
 
 class Bundle:
-    """The files of one zip, which any number of functions can share."""
+    """The files of one Lambda zip. Functions with the same code and settings share a Bundle."""
 
     def __init__(
         self,
@@ -60,10 +59,9 @@ class Bundle:
         self.folder_and_hash = functools.cache(self._assemble)
 
     def room_beside(self, layers: int) -> int:
-        """Return how many bytes are left under Lambda's size limit.
+        """Return how many bytes are left under Lambda's size limit, or raise if it is exceeded.
 
-        `layers` is the total size of the function's layers, in bytes. Raise `ConfigurationError` if
-        the code and the layers together exceed the limit.
+        `layers` is the total size of the function's layers, in bytes.
         """
         total = self._sizes.total() + layers
         largest = ", ".join(

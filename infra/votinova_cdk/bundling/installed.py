@@ -16,10 +16,10 @@ _THIS_PYTHON = re.compile(rb"\A#!(/bin/sh\n'''exec' .*\n' '''|/.*python[\d.]*)\n
 def judge_local_files(
     package: Distribution, folder: Path, source: Files
 ) -> Iterator[tuple[Path, LeftOut | None]]:
-    """Yield `(file, reason to leave it out of the zip)` for a package built from a local folder.
+    """Decide which files of a locally built package belong in the zip.
 
-    The reason is None for a file that belongs in the zip. Some build tools include files that git
-    ignores, and setuptools includes deleted modules that are still in its `build` folder.
+    Yield `(file, None)` to keep a file, or `(file, reason)` to leave it out. For example, a build
+    can install a file that git ignores.
     """
     kept_sources = list(source.walk())
     for name in package.files or ():
@@ -30,10 +30,7 @@ def judge_local_files(
 
 
 def _origin_of(file: Path, kept_sources: list[Path], root: Path) -> Path | None:
-    """Return the source file that an installed file was copied from, or None if there is none.
-
-    A build can move a file, so the search is for a source file with the same name and content.
-    """
+    """Return the original of an installed file, matched by name and content, or None."""
     content = file.read_bytes()
     for path in kept_sources:
         if path.name == file.name and path.read_bytes() == content:
@@ -59,8 +56,8 @@ def make_portable(
         if script.name.removesuffix(".exe") not in launchers:
             script.write_bytes(_THIS_PYTHON.sub(b"#!/usr/bin/env python3\n", content))
             script.chmod(mode)
-    # The package's RECORD file lists a hash for each installed file. Remove the lines for scripts,
-    # and for files that are left out of the zip, so that RECORD is the same on every machine.
+    # RECORD lists the package's files with their hashes. Remove the lines that can differ between
+    # machines.
     [record] = (folder / file for file in files if file.parts[1:] == ("RECORD",))
     left_out = [f"{file}," for file in files if local_files.get(folder / file)]
     dropped_prefixes = ("bin/", *left_out)

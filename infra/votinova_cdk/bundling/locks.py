@@ -52,8 +52,7 @@ def disagreement(dependencies: list[str], locked: list[Any]) -> str | None:
         versions = [package.get("version") for package in locked if package["name"] == name]
         if not versions and (requirement.marker or name == THIS_PACKAGE):
             continue
-        # The lock file gives no version for a package from a local folder. Accept such a package
-        # for any requirement.
+        # A package from a local folder has no locked version, so accept it.
         if not any(
             not version or requirement.specifier.contains(version, prereleases=True)
             for version in versions
@@ -64,8 +63,8 @@ def disagreement(dependencies: list[str], locked: list[Any]) -> str | None:
 
 def refusal(lock: Path) -> ConfigurationError:
     return ConfigurationError(
-        f"The synth can't install the versions in {os.path.relpath(lock)}, and won't install "
-        f"other versions, which you haven't tested. {how_to_use(lock)}"
+        f"The synth can't install the versions in {os.path.relpath(lock)}. It has stopped, because "
+        f"ignoring that lock file could deploy versions that you haven't tested. {how_to_use(lock)}"
     )
 
 
@@ -77,7 +76,7 @@ def how_to_use(lock: Path) -> str:
         return f'To install the locked versions, pass requirements="{os.path.relpath(lock)}".'
     exported = os.path.relpath(lock.with_name("requirements.txt"))
     if command := _EXPORT_COMMANDS.get(lock.name):
-        step = f"run `{command}` in its folder"
+        step = f"run `{command}` in the lock file's folder"
     else:
         step = "export them to a requirements.txt with the tool that wrote the lock"
     return f'To install the locked versions, {step}, and pass requirements="{exported}".'

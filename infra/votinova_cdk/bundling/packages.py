@@ -44,8 +44,7 @@ class Installer:
     """Installs the packages that a requirements file or a `pyproject.toml` lists."""
 
     def __init__(self, requirements: Path, root: Path, python: Version, architecture: str) -> None:
-        # The files that configure the install. They are kept out of the zip, because they can hold
-        # the token for a private package index.
+        # These configuration files stay out of the zip, because they can contain access tokens.
         self.inputs = {requirements}
         self.notices: list[Notice] = []
         self._requirements = requirements
@@ -87,8 +86,9 @@ class Installer:
                 raise locks.refusal(other_locks[0])
         require(
             self._project,
-            f"{self._requirements} has no [project] table. Pass the pyproject.toml of a workspace "
-            "member as requirements=, or export a requirements file.",
+            f"{self._requirements} has no [project] table, so the synth can't find its "
+            "dependencies. Pass the pyproject.toml of a uv workspace member as requirements=, or "
+            "export a requirements file.",
         )
         requires_python = self._project.get("requires-python", "")
         require_supported(self._python, requires_python, os.path.relpath(self._requirements))
@@ -104,15 +104,12 @@ class Installer:
         self._uv.run("export", "--quiet", *options, "--prune", THIS_PACKAGE, *output)
         exported = self._pylock.read_text("utf-8")
         listing = tomllib.loads(exported)
-        # Check the lock's requires-python too. In a uv workspace it can be narrower than the
-        # project's, because it has to suit every project in the workspace.
+        # A workspace's lock file can allow fewer Python versions than this project does.
         require_supported(self._python, listing.get("requires-python", ""), shown_lock)
-        # Remove requires-python. uv would compare it with the Python that runs the synth, and not
-        # with the function's Python.
+        # Remove requires-python, or uv would check it against this machine's Python.
         self._pylock.write_text(re.sub(r"(?m)^requires-python = .*$", "", exported), "utf-8")
         locked = list(listing.get("packages", []))
-        # If `uv lock --check` couldn't run, for example because this machine lacks the project's
-        # Python version, check at least that the lock has the project's direct dependencies.
+        # uv may have been unable to check the lock file. If so, check the direct dependencies here.
         if check.returncode:
             unmet = locks.disagreement(self._project.get("dependencies", []), locked)
             require(not unmet, f"Run `uv lock` for {self._requirements}: the lock lacks {unmet}.")
@@ -124,10 +121,7 @@ class Installer:
         return locked
 
     def _resolve(self) -> list[Any]:
-        """Return the packages that the requirements file lists.
-
-        If any of them is a local folder, the result also includes all indirect dependencies.
-        """
+        """Return the packages that the requirements file asks for."""
         excludes = self._work / "excludes.txt"
         excludes.write_text(THIS_PACKAGE)
         self._options += ["--excludes", str(excludes)]
@@ -135,16 +129,15 @@ class Installer:
         if folders := self._local_folders(wanted):
             wanted = self._compile(*_only_wheels_but(folders))
         for package in wanted:
-            # Refuse a package that has to be built from a source archive or a repository. uv's own
-            # check isn't enough, because uv accepts such a package if its cache holds an earlier
-            # build.
+            # Refuse source archives and repositories. uv would accept one that it had already built
+            # and cached.
             archive = package.get("archive", {})
             file = archive.get("url", archive.get("path", ".whl")).partition("?")[0]
             require(
                 file.endswith(".whl") and "vcs" not in package,
-                f"{self._requirements} takes {package['name']} from its source, as an archive or a "
-                "repository, which the synth doesn't build. Point the requirement at a wheel, or "
-                "at a local folder that holds the source.",
+                f"{self._requirements} takes {package['name']} from its source code. The synth "
+                "doesn't build source archives or repositories. Point the requirement at a wheel "
+                "or a local folder.",
             )
         return wanted
 
@@ -163,7 +156,7 @@ class Installer:
         }
 
     def _local_wheels(self) -> dict[str, str]:
-        """Return the wheel's file name for each package that comes from a wheel on this machine."""
+        """Return `{package name: file name}` for the local wheels."""
         wheels = {}
         for package in self._wanted:
             files = [package.get("archive"), *package.get("wheels", [])]
@@ -204,8 +197,8 @@ class Installer:
         }
         self._notice_unread_locks(list(versions))
         if "botocore" in versions and "boto3" not in versions:
-            # The installed botocore takes precedence over the Lambda runtime's botocore, and the
-            # runtime's boto3 may not work with it. Install a boto3 that matches.
+            # The zip has its own botocore, which may not work with Lambda's built-in boto3. So add
+            # a matching boto3 to the zip.
             pins = [f"{name}=={version}" for name, version in versions.items()]
             requirements = [] if self._uv_lock else source
             self._uv.pip(*command, "boto3", *pins, *requirements)
@@ -227,12 +220,13 @@ class Installer:
         pins_were_skipped = not installed and pinned - {THIS_PACKAGE}
         require(
             not (pins_were_skipped and locks.locks_in(folder)),
-            f"The markers in {self._requirements} leave out every package for the function's "
+            f"No package in {self._requirements} applies to the function's "
             "Python version. Pass a runtime= that the project allows, or change the project's "
             "requires-python and export the file again.",
         )
         nearby = {*locks.locks_in_and_above(folder), *locks.locks_in(self._root)}
-        if self._project:  # beside a pyproject.toml, a requirements.txt may be pip-compile's lock
+        if self._project:
+            # A requirements.txt beside a pyproject.toml is often a lock file, made by pip-compile.
             nearby.update(folder.glob("requirements.txt"))
         for lock in sorted(nearby - {self._requirements}):
             text = (
@@ -240,7 +234,7 @@ class Installer:
                 f"doesn't read {os.path.relpath(lock)}."
             )
             if unpinned:
-                text += f" These may have other versions than the lock: {', '.join(unpinned)}."
+                text += f" These packages may differ from the lock file: {', '.join(unpinned)}."
                 text += f" {locks.how_to_use(lock)}"
             else:
                 text += (

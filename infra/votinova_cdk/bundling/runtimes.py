@@ -7,8 +7,7 @@ from votinova_shared.zips.lambda_python import Version
 from ..validation import ConfigurationError
 
 RUNTIMES: tuple[Version, ...] = ((3, 11), (3, 12), (3, 13), (3, 14))
-# A made-up patch number, as in 3.13.99, that means "the latest patch release". AWS updates the
-# patch release of each Lambda runtime, so the real number is unknown.
+# Stands for the latest patch release, as in 3.13.99. AWS chooses the real patch number.
 LATEST_PATCH = 99
 
 
@@ -17,10 +16,9 @@ def argument_for(python: Version) -> str:
 
 
 def require_supported(python: Version, requires_python: str, source: object) -> None:
-    """Raise `ConfigurationError` unless `requires_python` allows the function's Python version.
+    """Check that `requires_python` allows the function's Python version.
 
-    uv can't make this check, because it ignores upper bounds and the project's own
-    `requires-python`.
+    uv's own check is incomplete: for example, uv ignores upper bounds.
     """
     try:
         allowed = SpecifierSet(requires_python)
@@ -37,7 +35,7 @@ def require_supported(python: Version, requires_python: str, source: object) -> 
         nearest = min(fitting, key=lambda runtime: abs(runtime[1] - python[1]))
         fix = f"Pass {argument_for(nearest)}, or change requires-python."
     else:
-        fix = "Change requires-python, or pass a runtime= of 3.11 or later that it allows."
+        fix = "Change requires-python, or pass a matching runtime= (3.11 or later)."
     major, minor = python
     raise ConfigurationError(
         f'{source} has requires-python = "{requires_python}", but the function runs Python '

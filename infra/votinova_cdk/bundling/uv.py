@@ -65,8 +65,8 @@ class Uv:
         raise self._failure(cause)
 
     def _pip_for(self, python: Version, words: tuple[str, ...]) -> Result:
-        # Lambda's Python 3.11 runtime has glibc 2.26, which uv can't target, so use the next older
-        # version that it can: 2.17. Later runtimes have glibc 2.34.
+        # Lambda has glibc 2.26 for Python 3.11, and 2.34 for later versions. uv doesn't offer 2.26,
+        # so use 2.17 in its place.
         glibc = "2_17" if python == (3, 11) else "2_34"
         processor = self._architecture.replace("arm64", "aarch64")
         major, minor = python
@@ -83,7 +83,7 @@ class Uv:
         major, minor = self._python
         return ConfigurationError(
             f"Can't install {self._requirements} for Python {major}.{minor} on "
-            f"{self._architecture}, from wheels and local folders alone:\n{cause}"
+            f"{self._architecture}. Only wheels and local folders can be used.\n{cause}"
         )
 
 

@@ -25,9 +25,9 @@ from votinova_shared.commands import TRY_A_REPLAY, Address
 
 from ..keys import admit_cloudwatch
 
-# How long a new alarm waits for data before it may fire. Enough data ends the wait sooner.
+# CloudWatch doesn't evaluate a new alarm until it has enough data, or this time has passed.
 WARM_UP_MINUTES = 15
-LONGEST_TIMEOUT = 1800  # the longest timeout that a Lambda function can have, in seconds
+LONGEST_TIMEOUT = 1800  # Lambda's maximum timeout in seconds, since AWS raised it from 900
 
 
 @dataclass(frozen=True)
@@ -131,7 +131,7 @@ class Alarms:
     prefix: str
     topic: sns.ITopic
     address: Address  # adds options such as --stack to the commands in alarm descriptions
-    names: list[str] = field(default_factory=list)  # the alarms so far, for the dashboard
+    names: list[str] = field(default_factory=list)  # the alarms' names, for the dashboard
 
     def add(
         self,
@@ -186,11 +186,7 @@ def make_alarms(
 ) -> dict[str, cloudwatch.Alarm]:
     """Create the receiver's own alarms, and return them by name.
 
-    Each description says what has happened, whether anything is lost, and what to do first. Keep
-    the descriptions short, because template.json is close to CloudFormation's size limit.
-
-    An alarm with `Missing.IGNORE` keeps its state while there is no data, so it stays on through a
-    night without traffic.
+    Keep the descriptions short, because the template is close to CloudFormation's size limit.
     """
     made: dict[str, cloudwatch.Alarm] = {}
     run = alarms.address.quoted
@@ -211,8 +207,7 @@ def make_alarms(
     throttled = metrics.own("Throttled")
     add(
         "RequestsFailed",
-        # FILL counts an hour without data as 0. Otherwise CloudWatch would evaluate the previous
-        # hour instead, and raise the alarm again.
+        # Count an hour without data as 0, or CloudWatch would reuse the previous hour's failures.
         math("FILL(SUM([failed, throttled]), 0)", "failed", 60, failed=failed, throttled=throttled),
         "Three or more of Votinova's requests failed within an hour. A delivery that fails 8 times "
         "has to be resent, and ten failures in a row pause the endpoint. Run "
@@ -299,12 +294,11 @@ def make_alarms(
 def _last_answer_failed(metrics: Metrics) -> cloudwatch.MathExpression:
     """Return a metric that is above 0 if the latest delivery failed.
 
-    Each request writes its start time t to the metric Failing: +t if it failed, and -t if it got a
-    200. So the maximum is the latest failure, and the minimum is the latest success, negated. Their
-    sum is positive if the failure came later.
+    The metric Failing holds request times: positive for failures, and negative for successes. For
+    example, a success at time 100 writes -100, and a failure at time 105 writes 105. The maximum
+    plus the minimum is then 5, which shows that the failure came last.
     """
-    # The IF converts `failed` to milliseconds if it is small enough to be in seconds. The time can
-    # come from API Gateway's access log, and AWS doesn't document the unit there.
+    # API Gateway may log the time in seconds. If so, the IF converts it to milliseconds.
     return math(
         "IF(failed < 100000000000, failed * 1000, failed) + answered",
         "above 0 if the last delivery failed",
@@ -314,17 +308,14 @@ def _last_answer_failed(metrics: Metrics) -> cloudwatch.MathExpression:
 
 
 def _vanishing(metrics: Metrics) -> cloudwatch.MathExpression:
-    """Return a metric that is 1 if published events are not reaching the event log.
+    """Return a metric that shows whether published events reach the event log group.
 
-    The event log is the log group to which a rule on the bus writes every event. The metric is 1 if
-    the bus or that rule is missing, or if the rule failed to write. Otherwise the metric is 0 if an
-    event was logged, and has no value if no event was logged.
-
-    Comparing the counts of published and logged events would be unreliable, because EventBridge can
-    count an event a minute later than the receiver does.
+    - 1: the bus or its logging rule is missing, or the rule failed to write.
+    - 0: events were logged, and nothing failed.
+    - No value: there were no events.
     """
-    # `0 * logged` makes the sum 0 when `gone` and `refused` have no data. FILL can't be used for
-    # this, because it may return nothing for a metric that has no data points at all.
+    # `0 * logged` makes the sum 0 when the other two metrics have no data. FILL can't be relied on
+    # for a metric with no data at all.
     return math(
         "IF(SUM([gone, refused, 0 * logged]) > 0, 1, IF(logged > 0, 0))",
         "1 if events don't reach the log",
@@ -340,9 +331,8 @@ def watch_silence(
 ) -> cloudwatch.Alarm:
     """Add the alarm that fires after `hours` hours without a delivery."""
     shown = Token.as_string(hours) if Token.is_unresolved(hours) else hours
-    # Hours before the first deploy must not count as silent. `sweeps` counts the runs of a function
-    # that runs every minute, so 50 or more shows that the stack was running for most of the hour.
-    # An hour with fewer runs and no delivery has no value, so it doesn't change the alarm's state.
+    # Hours before the first deploy must not count as silent. So an hour counts only if the sweeper
+    # function, which runs every minute, ran at least 50 times.
     silent = math(
         "IF(SUM([delivered, 0 * sweeps]) > 0, 0, IF(sweeps >= 50, 1))",
         "silent hours",
@@ -365,11 +355,7 @@ def watch_silence(
 def watch_overdue(
     subscription: Construct, alarms: Alarms, name: str, endpoint: str
 ) -> cloudwatch.Alarm:
-    """Add the alarm that fires when a consumer hasn't finished a delivery by its deadline.
-
-    The metric Overdue is written every minute, as 1 or 0. Missing data is ignored, so that a gap in
-    the metric doesn't clear the alarm.
-    """
+    """Add the alarm that fires when a consumer hasn't finished a delivery by its deadline."""
     suffix = subscription.node.addr[-6:]
     return alarms.add(
         subscription,
@@ -387,10 +373,10 @@ def watch_overdue(
 def watch_function(
     subscription: Construct, alarms: Alarms, name: str, function: lambda_.Function
 ) -> None:
-    """Add an alarm on the errors of a function whose failed events reach no dead-letter queue.
+    """Add an alarm on a function's errors.
 
-    For example, EventBridge counts an event as delivered once a queue or a topic has accepted it,
-    and never learns that the function behind that queue or topic failed.
+    Some errors reach no dead-letter queue. For example, if the function reads its events from SQS,
+    EventBridge never learns that the function failed.
     """
     suffix = subscription.node.addr[-3:] + function.node.addr[-3:]
     # Lambda's Errors metric is timestamped with the start of the invocation. To catch an invocation
@@ -431,9 +417,7 @@ def watch_backend(
     """
     # A rule's ARN ends in rule/NAME on the default bus, and in rule/BUS/NAME on any other.
     rule_name = Fn.select(1 if bus_name == "default" else 2, Fn.split("/", rule.rule_arn))
-    # Count retries as failures, because EventBridge retries only after a request has failed. An
-    # error that EventBridge doesn't retry goes straight to the dead-letter queue, which has its own
-    # alarm.
+    # Count retries as failures, because EventBridge retries only after a request has failed.
     failing = math(
         "IF(SUM([succeeded, 0 * retried]) > 0, 0, IF(retried > 0, 1))",
         "retries, and no success",

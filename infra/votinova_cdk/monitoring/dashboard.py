@@ -44,9 +44,7 @@ filter message = 'request' and status >= 400
 | stats count(*) as requests, latest(source_ip) as last_ip by reason, well_formed
 | sort requests desc"""
 
-# A query fragment that gives one row for each delivery and consumer, with the latest outcome. It is
-# needed because the log can have several 'outcome' lines for a delivery, such as 'waiting' and
-# later 'done'.
+# A consumer can log several outcomes for one delivery. This query fragment keeps only the latest.
 _EACH_DELIVERY = """\
 | stats latest(outcome) as last_outcome, latest(session_id) as session, max(overdue) as was_late,
 max(delay_ms) as delay, max(handed_over) as was_published by subscription, `function`, delivery_id
@@ -226,11 +224,7 @@ def _table(title: str, group: logs.LogGroup, query: str, width: int = 24) -> clo
 
 
 def save_story(scope: Construct, id: str, folder: str, consumer: str, groups: list[str]) -> None:
-    """Save a Logs Insights query that finds a delivery's lines, including the consumer's lines.
-
-    The query belongs in the consumer's stack, because only that stack can refer to the consumer's
-    log group.
-    """
+    """Save a Logs Insights query that follows one delivery from the receiver to a consumer."""
     name = shorten(f"{folder}/{STORY_QUERY} to {consumer}", 255)
     logs.CfnQueryDefinition(scope, id, name=name, query_string=_WHOLE_STORY, log_group_names=groups)
 

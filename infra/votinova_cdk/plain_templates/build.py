@@ -45,7 +45,7 @@ def make_types(schema: Json) -> str:
     known = "".join(f'\n  | "{event_type}"' for event_type in CATALOGUE)
     return (
         "// Generated from event.schema.json.\n\n"
-        "/** The last member admits newer types, and keeps the editor's hints. */\n"
+        "/** `string & {}` accepts newer event types, without losing autocompletion. */\n"
         f"export type VotinovaEventType ={known}\n  | (string & {{}});\n\n"
         f"/** {schema['title']} */\nexport interface VotinovaEvent {_type('', schema)}\n"
     )

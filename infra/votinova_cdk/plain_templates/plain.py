@@ -20,8 +20,7 @@ Json = dict[str, Any]
 _NO_BOUNDARY = "no-permissions-boundary"
 BOUNDARY = {
     "description": "Optional: the ARN of a permissions boundary for this stack's roles",
-    # The default can't be empty. When an app loads this template with `CfnInclude`, the CDK's
-    # validator refuses an empty boundary, even if a condition leaves it unused.
+    # The default can't be empty, because CDK rejects an empty boundary in an included template.
     "default": _NO_BOUNDARY,
     "allowed_pattern": rf"arn:[\w-]+:iam::\w+:policy/\S+|{_NO_BOUNDARY}",
     "constraint_description": f"must be a policy's ARN, or {_NO_BOUNDARY}",
@@ -74,20 +73,18 @@ def id_of(construct: IConstruct) -> str:
 
 
 def given_or(parameter: str, otherwise: object, given: object = None) -> Json:
-    """Return an `Fn::If` that depends on whether the user set the template parameter.
+    """Return an `Fn::If`: `given` if the user set the parameter, or else `otherwise`.
 
-    If the parameter is set, the result is `given`, which defaults to the parameter's value. If it
-    isn't set, the result is `otherwise`.
+    `given` defaults to the parameter's value.
     """
     return {"Fn::If": [f"Has{parameter}", given or {"Ref": parameter}, otherwise]}
 
 
 def unless_given(template: Json, id: str, parameter: str, *references: tuple[Json, Any]) -> Json:
-    """Change the template to create the resource `id` only if `parameter` is left empty.
+    """Let the user replace the resource `id` with an existing one, by setting `parameter`.
 
-    The user sets the parameter to reuse an existing resource, so references must switch too. Each
-    item of `references` is a pair of expressions: (reference to the new resource, reference to the
-    existing resource). If the second is None, the parameter's value is used.
+    Each pair in `references` is (expression for the new resource, expression for the existing one).
+    None stands for the parameter's value.
     """
     template["Conditions"][f"No{parameter}"] = {"Fn::Not": [{"Condition": f"Has{parameter}"}]}
     template["Resources"][id]["Condition"] = f"No{parameter}"

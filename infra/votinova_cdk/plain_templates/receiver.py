@@ -38,7 +38,7 @@ _PARAMETERS: dict[str, Json] = {
     },
     "Name": optional(
         "replaces the stack's name in resource and endpoint names. Never change it.",
-        r"[A-Za-z][A-Za-z0-9-]{0,45}",  # a rule name that includes Name must fit 64 characters
+        r"[A-Za-z][A-Za-z0-9-]{0,45}",  # keeps rule names within 64 characters
         "a letter, then up to 45 letters, digits or hyphens",
     ),
     "AlarmEmail": optional("an address that gets the alarms", EMAIL, "one address"),
@@ -74,9 +74,8 @@ def make_template() -> Json:
         retention_days=Token.as_number(Fn.ref("RetentionDays")),
     )
     receiver = stack.receiver
-    # Add the Silence alarm (no deliveries for SilenceHours) outside the receiver construct.
-    # Otherwise the dashboard and the stack's Manifest output would list the alarm, although it
-    # exists only if the parameter SilenceHours is set.
+    # The Silence alarm is optional in this template. Add it separately, so that the dashboard
+    # doesn't list an alarm that may not exist.
     address = Address.of(stack=_STAND_IN, region=stack.region, account=stack.account)
     alarms = Alarms(f"{receiver.name}/", receiver.alarm_topic, address)
     hours = Token.as_number(Fn.ref("SilenceHours"))
@@ -108,13 +107,12 @@ def make_template() -> Json:
     table_arns = ({"Fn::GetAtt": [ledger_id, "Arn"]}, {"Fn::Sub": existing_arn})
     template = unless_given(template, ledger_id, "TableName", (table, None), table_arns)
     template = unless_given(template, secret_id, "SecretArn", (secret, None))
-    # Shorten the template, which has a size limit. Each alarm's `endpoint` dimension would need a
-    # long Fn::If to choose between the parameter Name and the stack's name. The bus has that same
-    # value as its name, so use a Ref to the bus instead.
+    # The bus has the same name as the endpoint. A Ref to the bus is the shortest way to write that
+    # name, and the template has a size limit.
     dimension = {"Name": "endpoint", "Value": receiver.endpoint}
     template = replace(template, dimension, dimension | {"Value": {"Ref": id_of(receiver.bus)}})
-    # The placeholder `_STAND_IN` becomes the parameter Name, if that is set. But commands in the
-    # template's descriptions need the real stack name after --stack, so use `_STACK` there.
+    # Alarm descriptions contain commands with --stack. That option needs the real stack name, even
+    # if the user sets the parameter Name.
     template = json.loads(json.dumps(template).replace(f"--stack {_STAND_IN}", f"--stack {_STACK}"))
     chosen = given_or("Name", {"Ref": "AWS::StackName"})
     return cast(Json, swap(template, {_STAND_IN: chosen, _STACK: "AWS::StackName"}))

@@ -1,7 +1,6 @@
 """Builds subscription.json, a plain CloudFormation template that subscribes one function.
 
-The template also creates the table for the function's receipts, which record the deliveries that
-the function has finished.
+The template also creates a table, in which the function records its finished deliveries.
 """
 
 import re
@@ -36,8 +35,8 @@ _ENDPOINT = "StandInEndpoint"
 _WRITER = "StandInWriter"
 _STACK = "StandInStack"
 _DEADLINE = 987_654_321
-# The default name of the receiver's stack: the parameter Receiver without its final "-Webhooks". To
-# match only at the end, append a slash and split on "-Webhooks/". No name contains a slash.
+# Derives the stack's name from the receiver's name: "MyStack-Webhooks" gives "MyStack". The added
+# slash makes the split match only at the end.
 _DEFAULT_STACK = {"Fn::Select": [0, {"Fn::Split": ["-Webhooks/", {"Fn::Sub": "${Receiver}/"}]}]}
 _PARAMETERS: dict[str, Json] = {
     "Receiver": {
@@ -77,14 +76,14 @@ _PARAMETERS: dict[str, Json] = {
     },
     "WrittenBy": {
         "description": (
-            "What writes the receipts, which record finished deliveries: 'hand' for your own code, "
-            "or 'once' for this package's once"
+            "What records finished deliveries: 'hand' for your own code, or 'once' for this "
+            "package's `once` decorator"
         ),
         "default": BY_HAND,
         "allowed_values": [BY_HAND, BY_ONCE],
     },
     "TableName": optional(
-        "a deleted stack's receipts table, to reuse",
+        "a deleted stack's table, to reuse",
         rf".*{TABLE_ID}.*",
         f"a table name that contains {TABLE_ID}",
     ),
@@ -117,8 +116,8 @@ def make_template() -> Json:
     )
     topic = sns.Topic.from_topic_arn(stack, "Topic", Fn.ref("AlarmTopicArn"))
     bus = events.EventBus.from_event_bus_name(stack, "Bus", _BUS)
-    # Alarm descriptions suggest commands to run. Those commands include --endpoint, so that they
-    # fail, rather than use the wrong receiver, if the name of the receiver's stack is wrong.
+    # Alarm descriptions suggest commands, whose --stack may be a wrong guess. Add --endpoint, so
+    # that a command never acts on the wrong receiver.
     address = Address.of(
         stack=_STACK, region=stack.region, account=stack.account, endpoint=_ENDPOINT
     )
@@ -135,8 +134,8 @@ def make_template() -> Json:
     watch_overdue(route, alarms, _NAME, _ENDPOINT)
     groups = [f"/aws/events/{_RECEIVER}", f"/aws/lambda/{Fn.ref('Function')}"]
     save_story(stack, "Story", _RECEIVER, f"{_NAME} in {Fn.ref('Function')}", groups)
-    # Build the table's name from the parameters Receiver and Name, so that the function's stack can
-    # work out the name too. Importing the name from this stack would be a circular dependency.
+    # Give the table a predictable name. The function is deployed before this stack, and already
+    # needs the name then.
     table = make_table(stack, None, RemovalPolicy.RETAIN, f"{_RECEIVER}-{_NAME}-{TABLE_ID}")
     table_arn = stack.format_arn(service="dynamodb", resource=f"table/{table.table_name}")
     grant = iam.Policy(stack, "Grant", policy_name=f"{_RECEIVER}-{_NAME}", roles=[role])
@@ -147,8 +146,7 @@ def make_template() -> Json:
     parameter = ssm.StringParameter(
         stack, "Consumer", parameter_name=name, string_value=declared.value()
     )
-    # Put the receiver's name in the name of the policy for sending dead letters. Functions that
-    # subscribe to different receivers can share a role, whose inline policies need distinct names.
+    # Two subscriptions can share a role, so give this inline policy a unique name.
     letters = cast(Construct, route.dead_letter_queue.node.scope)
     sending = cast(iam.CfnPolicy, letters.node.find_child("Policy").node.default_child)
     sending.policy_name = f"{_RECEIVER}-{_NAME}-Letters"

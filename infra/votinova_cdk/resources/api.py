@@ -74,15 +74,16 @@ def make_api(
     [route] = api.add_routes(
         path=ROUTE_PATH, methods=[apigw.HttpMethod.POST], integration=integration
     )
-    # Send every other path to the function too. Otherwise a URL that was registered with a trailing
-    # slash, or without its path, would get 404s, and Votinova stops sending after ten failures.
+    # Send every other path to the function too, so that a mistyped webhook URL still works.
     # Keep this route second: CDK derives the integration's logical id from the first route.
     any_path = apigw.HttpRoute(
         api, "AnyPath", http_api=api, route_key=apigw.HttpRouteKey.DEFAULT, integration=integration
     )
     for open_route in (route, any_path):
         acknowledge_nag(
-            open_route, "APIG4", "The function checks Votinova's signature of the body."
+            open_route,
+            "APIG4",
+            "No authorizer is needed: the function verifies Votinova's signature.",
         )
     stage = api.add_stage("Stage", stage_name="$default", auto_deploy=True, throttle=throttle)
 
@@ -107,9 +108,8 @@ def make_api(
     cfn_stage.access_log_settings = apigw.CfnStage.AccessLogSettingsProperty(
         destination_arn=plain_arn(access_log), format=line_format
     )
-    # The function can't report a request that was throttled or that crashed it, so count those
-    # requests in the access log. Count only the webhook's path, to leave out internet scanners.
-    # API Gateway's own 4xx metric can't be used, because it includes the scanners' requests.
+    # Count failures from the access log, because the function can't report throttles or crashes.
+    # Count only the webhook's path, to leave out internet scanners.
     on_our_path = f'$.path = "{ROUTE_PATH}*"'
     for name, value, pattern in (
         ("Throttled", "1", THROTTLED),
@@ -123,8 +123,8 @@ def make_api(
             metric_name=name,
             metric_value=value,
             dimensions={"endpoint": "$.endpoint"},
-            # The receiver function also writes to some of these metrics, with the unit Count.
-            # CloudWatch would keep values with a different unit apart.
+            # The receiver function also writes to some of these metrics, with the unit Count. Use
+            # the same unit, because CloudWatch aggregates each unit separately.
             unit=Unit.COUNT,
         )
     return api, stage

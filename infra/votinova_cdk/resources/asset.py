@@ -1,7 +1,6 @@
 """Builds the code asset for the receiver's functions and the layer, without Docker or a network.
 
-The asset leaves out boto3, which Lambda's runtime provides. A bundled boto3 could slow down cold
-starts, because the synth can precompile it only when running on the function's Python version.
+The asset leaves out boto3, because Lambda's runtime provides it.
 """
 
 import atexit
@@ -44,8 +43,7 @@ def add_layer(function: lambda_.Function) -> None:
         description = "votinova_receiver and Powertools"
         layer = lambda_.LayerVersion(stack, LAYER_ID, code=code, description=description)
     function.add_layers(layer)
-    # Make a change to the layer publish a new version of the function. CDK does that by itself only
-    # if a feature flag is set.
+    # Publish a new function version whenever the layer changes.
     function.invalidate_version_based_on(digest())
 
 
@@ -97,9 +95,8 @@ def bytecode_of(source: Path) -> Path:
 
 
 def compile_module(source: Path, name: str, target: Path) -> None:
-    # Use a hash-based .pyc. CDK's zip resets file times, so a timestamp-based .pyc would look
-    # stale. Don't use UNCHECKED_HASH: another Lambda layer can overwrite the source file and leave
-    # the old .pyc in place.
+    # Make Python check each .pyc against the source's hash. A check by timestamp would fail,
+    # because CDK's zip resets file times.
     mode = py_compile.PycInvalidationMode.CHECKED_HASH
     with warnings.catch_warnings(action="ignore"):
         py_compile.compile(

@@ -40,7 +40,9 @@ class DeadLetters(Construct):
             encryption=sqs.QueueEncryption.KMS if key else sqs.QueueEncryption.SQS_MANAGED,
             encryption_master_key=key,
         )
-        acknowledge_nag(self.queue, "SQS3", "This is the dead-letter queue.")
+        acknowledge_nag(
+            self.queue, "SQS3", "This is a dead-letter queue, so it needs none of its own."
+        )
 
     def admit(self, source_arn: str) -> None:
         self.queue.add_to_resource_policy(
@@ -54,11 +56,9 @@ class DeadLetters(Construct):
 
 
 def dead_letters_of(function: lambda_.IFunction, home: Stack, key: kms.IKey | None) -> DeadLetters:
-    """Return the queue for events that the function fails on. Create the queue if it is missing.
+    """Return the function's dead-letter queue, and create the queue if it is missing.
 
-    A function has only one failure destination, so all its subscriptions share this queue. The
-    rule's own dead-letter queue wouldn't catch the function's errors, because EventBridge counts an
-    event as delivered as soon as Lambda has queued it.
+    Lambda allows one failure destination for each function, so subscriptions share the queue.
     """
     scope, id = place_beside(function, "VotinovaDeadLetters")
     shared = scope.node.try_find_child(id)
@@ -78,8 +78,7 @@ def dead_letters_of(function: lambda_.IFunction, home: Stack, key: kms.IKey | No
 
     letters = DeadLetters(scope, id, key)
     config.add_property_override("DestinationConfig.OnFailure.Destination", letters.queue.queue_arn)
-    # Lambda checks that the role may send to the queue at the moment that the destination is set,
-    # so the policy has to be deployed first.
+    # Deploy the policy first. Lambda rejects a destination that the role can't send to.
     assert function.role
     policy = iam.Policy(letters, "Policy", policy_name=letters.name, roles=[function.role])
     allow(policy, ["sqs:SendMessage"], letters.queue.queue_arn)
@@ -104,8 +103,8 @@ def make_bus(
     log_group: logs.LogGroup,
     key: kms.IKey | None,
 ) -> LoggedBus:
-    # If EventBridge accepts an event and then can't use the KMS key, it sends the event to this
-    # queue. So the queue must not be encrypted with that key.
+    # If EventBridge accepts an event and then can't use the KMS key, it sends the event to the
+    # queue `dropped`. So that queue must not be encrypted with the same key.
     dropped = DeadLetters(scope, "Dropped", key=None) if key else None
     bus = existing or events.EventBus(
         scope,
@@ -163,9 +162,9 @@ def make_rule(
 
 
 def add_target(rule: events.Rule, config: events.RuleTargetConfig, **changes: Any) -> None:
-    """Add the target that `config` describes to the rule, with `changes` overriding its fields."""
-    # Copy every field except target_resource. If that field named a resource in another account,
-    # CDK would route the events through that account's default bus.
+    """Add a target to the rule. `changes` overrides fields of `config`."""
+    # Drop target_resource. With that field, CDK would send cross-account events through the other
+    # account's default bus.
     names = inspect.signature(events.RuleTargetConfig).parameters.keys() - {"target_resource"}
     kept = {name: getattr(config, name) for name in names}
     rule.add_target(_Target(events.RuleTargetConfig(**kept | changes)))

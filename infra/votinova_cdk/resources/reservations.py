@@ -22,8 +22,7 @@ _NOUNS = {"table": "ledger", "secret": "secret", "endpoint": "endpoint name"}
 class Reservations(Construct):
     """The three SSM parameters that reserve a receiver's ledger, secret and endpoint name.
 
-    Each parameter's name contains the reserved value, so another stack that uses the value fails to
-    deploy. The logical ids are fixed, so an update never tries to create a duplicate parameter.
+    A second receiver with the same value can't deploy, because the parameter already exists.
     """
 
     def __init__(
@@ -34,8 +33,8 @@ class Reservations(Construct):
         secret: secretsmanager.ISecret,
     ) -> None:
         values = {"table": table.table_name, "secret": secret.secret_arn, "endpoint": endpoint}
-        # Aws.STACK_NAME is the same token in every stack, but resolves to a different name in each.
-        # Substitute the stack's name, so that values from different stacks can be compared.
+        # Replace the Aws.STACK_NAME token with the real name. Otherwise values from different
+        # stacks would look equal.
         stack_name = Stack.of(receiver).stack_name
         values = {name: value.replace(Aws.STACK_NAME, stack_name) for name, value in values.items()}
         for other in receiver.node.root.node.find_all():
@@ -73,7 +72,7 @@ class Reservations(Construct):
             f"{what}, so one could overwrite the other's data or hide its alarms. Give each its "
             f"own {arguments}. If the value comes from context, pass read_context=False to the "
             "ReceiverStack that it isn't meant for. If the stacks go to different accounts or "
-            "regions, say so with env=.",
+            "regions, pass env= to each stack.",
         )
 
 

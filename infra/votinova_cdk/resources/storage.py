@@ -18,10 +18,7 @@ from ..policy import acknowledge_nag
 
 
 def _unless_the_first_deploy_fails(removal: RemovalPolicy) -> RemovalPolicy:
-    """Change RETAIN to a policy that still deletes the resource if its creation is rolled back.
-
-    With plain RETAIN, a failed first deploy would leave an empty table and secret behind.
-    """
+    """Return the removal policy, adjusted so that a failed first deploy leaves nothing behind."""
     retain = removal == RemovalPolicy.RETAIN
     return RemovalPolicy.RETAIN_ON_UPDATE_OR_DELETE if retain else removal
 
@@ -101,8 +98,8 @@ def make_log_groups(
         access=group("AccessLog", f"/aws/vendedlogs/{name}/access"),
         events=group("EventLog", f"/aws/events/{name}"),
     )
-    # Let EventBridge write to the event log through a policy on the log group itself. Such a policy
-    # doesn't count towards the ten resource policies that a region allows.
+    # Let EventBridge write to the event log. Attach the policy to the log group, because AWS allows
+    # only ten account-level log policies in a region.
     statement = {
         "Effect": "Allow",
         "Principal": {"Service": ["events.amazonaws.com", "delivery.logs.amazonaws.com"]},
@@ -118,8 +115,8 @@ def make_log_groups(
 
 def admit_services(scope: Construct, key: kms.IKey) -> None:
     """Let CloudWatch Logs, CloudWatch and EventBridge use the key. Warn if CDK can't do so."""
-    # The statements below apply to the whole account. Naming one of the receiver's resources would
-    # make the KMS key's stack depend on the receiver's stack.
+    # These statements cover the whole account, and name no receiver resource. The key may be in
+    # another stack, which must not depend on the receiver's stack.
     stack = Stack.of(scope)
     log_groups = f"arn:{stack.partition}:logs:{stack.region}:{stack.account}:log-group:*"
     statements = [

@@ -1,8 +1,9 @@
-"""Sets up the consumer API, which lets a consumer skip deliveries that it has already finished.
+"""Sets up what a consumer needs to skip duplicate deliveries (the "consumer API").
 
-Each consumer gets a DynamoDB table, with a record (a receipt) for each finished delivery. A
-function also gets environment variables. A Python function also gets a layer with `once`, the
-decorator that writes those records.
+A consumer is the user's code that handles events. Each consumer gets a DynamoDB table that records
+the deliveries it has finished.
+
+A Python function also gets a layer with the `once` decorator, which writes to that table.
 """
 
 from typing import Any, cast
@@ -41,19 +42,18 @@ TABLE_ACTIONS = ["dynamodb:GetItem", "dynamodb:PutItem", "dynamodb:Scan"]
 
 
 def home_of(consumer: Any, subscription: str) -> Construct:
-    """Return the construct under which a consumer's table and SSM parameter are created.
+    """Return the parent construct for a consumer's table and SSM parameter.
 
-    For a function, this is the function itself. A role gets a separate construct, and so a separate
-    table, for each subscription. Several services often share a role. If they also shared a table,
-    each service would skip the events that another had finished.
+    A function is the parent itself. An IAM role gets one parent, and one table, per subscription.
+    Two services may share a role, but must not share a table.
     """
     if isinstance(consumer, lambda_.Function):
         return consumer
     require(
         hasattr(consumer, "role_arn"),
-        "The consumer API needs a Function of this app, or a role. If your consumer is behind a "
-        "queue, a topic, an alias or a URL, pass its function or role to the subscription's "
-        "add_consumer_api.",
+        "The consumer API can't be added to this target. It needs a Function of this app, or a "
+        "role. Find the function or role that handles the events, and pass it to the "
+        "subscription's add_consumer_api.",
     )
     scope, id = place_beside(consumer, f"VotinovaConsumer-{subscription}")
     return cast(Construct, scope.node.try_find_child(id) or Construct(scope, id))
@@ -92,8 +92,8 @@ class _ConsumerApi(Construct):
     """Holds a consumer's table and settings, which all of the consumer's subscriptions share."""
 
     table: dynamodb.ITable
-    is_given = False  # True if the user's CDK app supplied the table, and this package didn't
-    retention_days = 0  # the longest retention among the receivers that send the consumer events
+    is_given = False  # True if the user passed in an existing table
+    retention_days = 0  # if several receivers feed this consumer, the longest of their retentions
 
     def __init__(self, home: Construct, table: dynamodb.ITable) -> None:
         names = _names(table)
@@ -110,10 +110,12 @@ class _ConsumerApi(Construct):
 
 
 def writer(consumer: Any, written_by: str | None) -> str:
-    """Return what records the deliveries that the consumer has finished.
+    """Return `written_by`, or its default for this consumer.
 
-    The result is "once" (this package's `once` decorator), "hand" (the consumer's own code) or
-    "nobody". The default is "once" for a container image or Python 3.11+, and otherwise "hand".
+    The value says who records finished deliveries:
+    - "once": this package's `once` decorator
+    - "hand": the user's own code
+    - "nobody": nothing is recorded
     """
     choices = (None, BY_ONCE, BY_HAND, BY_NOBODY)
     require(written_by in choices, 'written_by must be "once", "hand" or "nobody".')
@@ -128,8 +130,8 @@ def _equip_function(function: lambda_.Function, table: dynamodb.ITable, subscrip
         asset.add_layer(function)
     elif runtime.startswith("python"):
         message = (
-            f"`once` needs Python 3.11 or later. On {runtime}, your own code must write the "
-            "receipts that record which deliveries the function has finished."
+            f"The decorator `once` needs Python 3.11 or later. On {runtime}, your own code must "
+            "record each finished delivery in the function's table."
         )
         Annotations.of(function).add_warning_v2("votinova:oldPython", message)
     Aspects.of(function).add(_AtSynth(_handler_of(function)))
@@ -147,16 +149,13 @@ def _handler_of(function: lambda_.Function) -> str | None:
     if isinstance(function, ConsumerFunction):
         return function.own_handler
     defined = cast(lambda_.CfnFunction, function.node.default_child)
-    # For a container image, the app knows the handler only if it overrides the Dockerfile's CMD.
+    # A container image's handler is known only if the CDK app overrides the image's CMD.
     command = getattr(defined.image_config, "command", None)
     return defined.handler or (command[-1] if command else None)
 
 
 def _names(table: dynamodb.ITable) -> set[str]:
-    """Return the table's name, both as CDK gives it (perhaps a token) and resolved.
-
-    If two constructs refer to the same table, their results have a name in common.
-    """
+    """Return the table's name both as a CDK token and resolved, for comparing two tables."""
     defined = table.node.default_child
     stack = Stack.of(table)
     if not isinstance(defined, dynamodb.CfnTable | dynamodb.CfnGlobalTable):
@@ -183,14 +182,11 @@ def make_table(
 
 
 def declare(subscription: Any, parts: Parts, consumer: Any, deadline: int, written_by: str) -> None:
-    """Create the SSM parameter that tells the command line and the sweeper about a consumer.
+    """Create an SSM parameter that tells the receiver and the CLI where a consumer's table is.
 
-    The parameter names the table in which the consumer records finished deliveries. The parameter
-    is created in the consumer's stack, because any other stack would have to import the table's
-    name, which could create a circular dependency.
+    The parameter goes in the consumer's stack, to avoid a circular dependency between stacks.
     """
-    # While a subscription moves to another stack, both stacks have a parameter for it. The suffix
-    # gives the two parameters different names.
+    # The suffix avoids a name clash while a subscription moves from one stack to another.
     home = home_of(consumer, subscription.name)
     suffix = home.node.addr[-8:] + subscription.node.addr[-8:]
     name = consumer.function_name if isinstance(consumer, lambda_.Function) else consumer.role_name
@@ -204,9 +200,8 @@ def declare(subscription: Any, parts: Parts, consumer: Any, deadline: int, writt
         description="A consumer of a Votinova receiver, for the votinova-receiver command",
         string_value=parameter.value(),
     )
-    # Deploy the rule before the SSM parameter (`declared`). Once the parameter exists, every new
-    # delivery that the consumer doesn't finish is reported as overdue, even if there was no rule
-    # yet to send it.
+    # Deploy the rule first. Once the SSM parameter exists, the receiver expects the consumer to
+    # handle every new delivery.
     if Stack.of(home) is Stack.of(subscription):
         declared.node.add_dependency(subscription.rule.node.default_child)
 
@@ -222,8 +217,7 @@ def save_story_of(subscription: Any, parts: Parts, function: lambda_.Function) -
     """Save a Logs Insights query that finds one delivery's log lines, including the function's."""
     stack = Stack.of(function)
     names = [f"/aws/events/{parts.name}", _log_group(function)]
-    # Include the receiver's and the sweeper's logs only if naming them adds no new dependency
-    # between the function's stack and the receiver's stack.
+    # Add the receiver's own log groups, unless that would create a new dependency between stacks.
     used_resources: list[IConstruct] = [parts.alarms.topic]
     if Stack.of(subscription) is stack:
         used_resources.append(parts.bus)
@@ -234,8 +228,7 @@ def save_story_of(subscription: Any, parts: Parts, function: lambda_.Function) -
     if stack is parts.stack or depends_on_receiver:
         names = [parts.logs.receiver.log_group_name, parts.logs.sweeper.log_group_name, *names]
     scope, id = place_beside(function, f"VotinovaStory-{subscription.node.addr[-8:]}")
-    # While a function moves to another stack, both stacks have a saved query for it. The suffix
-    # gives the two queries different names.
+    # The suffix avoids a name clash while a function moves from one stack to another.
     suffix = subscription.node.addr[-4:] + function.node.addr[-4:]
     consumer = f"{subscription.name} in {function.node.id} ({suffix})"
     save_story(scope, id, parts.name, consumer, names)
@@ -255,14 +248,13 @@ class _AtSynth:
         if not isinstance(node, lambda_.Function):
             return
         defined = cast(lambda_.CfnFunction, node.node.default_child)
-        # The `once` decorator locks a delivery while the handler runs, and the lock expires at the
-        # function's timeout. Durable functions, and functions on Lambda Managed Instances, can keep
-        # running after that timeout.
+        # The `once` decorator's lock expires at the function's timeout, so the handler must have
+        # stopped by then.
         require(
             not (defined.durable_config or defined.capacity_provider_config),
-            f"{node.node.path} is durable or on Managed Instances, where `once` can't tell when an "
-            "attempt has ended. A retry could then run while the first attempt is still running. "
-            "Use a standard Lambda function.",
+            f"{node.node.path} is a durable function, or runs on Lambda Managed Instances. Such a "
+            "function can outlive its timeout. The `once` decorator could then start a second "
+            "attempt before the first has ended. Use a standard Lambda function.",
         )
         if self._handler and environment.HANDLER_VARIABLE not in variables_of(defined):
             node.add_environment(environment.HANDLER_VARIABLE, self._handler)
@@ -272,8 +264,8 @@ class _AtSynth:
             Annotations.of(defined).add_warning_v2(
                 "votinova:noRouteToDynamoDB",
                 "This function's subnets have no NAT gateway, and this app gives them no gateway "
-                "endpoint for DynamoDB. If the function can't reach DynamoDB, `once` fails on "
-                "every event. Add an endpoint: "
+                "endpoint for DynamoDB. If the function can't reach DynamoDB, the `once` decorator "
+                "fails on every event. Add an endpoint: "
                 'vpc.add_gateway_endpoint("DynamoDB", '
                 "service=ec2.GatewayVpcEndpointAwsService.DYNAMODB).",
             )
@@ -329,6 +321,6 @@ def _without_nat(vpc: Any) -> list[ec2.ISubnet]:
         if isinstance(subnet, ec2.Subnet)
         and not any(isinstance(child, ec2.CfnRoute) for child in subnet.node.children)
     ]
-    # Public subnets are included, because a Lambda function gets no public IP address and so can't
-    # reach the internet from them.
+    # Public subnets are included, because a Lambda function in a public subnet gets no public IP
+    # address, and so can't reach the internet.
     return [*vpc.isolated_subnets, *vpc.public_subnets, *unrouted]

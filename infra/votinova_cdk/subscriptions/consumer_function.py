@@ -37,8 +37,7 @@ from ..resources import asset
 from ..validation import ConfigurationError, require
 
 RUNS_ONCE = re.compile(r"python3\.(1[1-9]|[2-9]\d)")  # the `once` decorator needs Python 3.11+
-# The priority of the CDK aspect that sets the function's code. That aspect must run after the app's
-# own aspects, which may add layers, and before read-only aspects (priority 1000).
+# A CDK aspect priority: after the app's aspects, which may add layers, and before read-only ones.
 _AFTER_OTHER_ASPECTS = 900
 # Functions often share a source folder, so each distinct bundle is built only once.
 _shared_bundle = functools.cache(Bundle)
@@ -55,16 +54,15 @@ class ConsumerFunction(lambda_.Function):
 
     Args:
         scope: The stack or construct that holds the function.
-        id: The construct's id. To turn a `lambda_.Function` into a `ConsumerFunction`, keep its id.
-            The function then keeps its table and dead letters.
-        entry: The handler's file and function, such as `"src/reports.py:handler"`. The command
-            `votinova-receiver dev --handler` takes the same form.
+        id: The construct's id. When you replace a `lambda_.Function`, reuse the old id to keep the
+            existing table and dead-letter queue.
+        entry: The handler's file and function, such as `"src/reports.py:handler"`.
         root: The folder that becomes the root of the zip. Default: the handler's folder. If the
             handler imports from its own package, the default is the folder above that package.
         requirements: A requirements file or a `pyproject.toml`. With a `pyproject.toml`, the
             versions come from its `uv.lock`. Default: the `requirements.txt` in the root, if any.
-        exclude: Patterns for files to leave out, written as in a `.gitignore` in the root. Files
-            that git ignores are also left out, unless a pattern that starts with `!` includes them.
+        exclude: Files to leave out, as `.gitignore` patterns relative to the root. Files that git
+            ignores are left out too. To include such a file, add a pattern like `!generated.py`.
         properties: Any property of `lambda_.Function` except `code`. The defaults are Python 3.13
             on Arm, 512 MB and 30 seconds. The default log group keeps logs for a month, and is
             deleted with the stack.
@@ -142,9 +140,13 @@ def _acknowledge_defaults(function: ConsumerFunction, given: dict[str, Any]) -> 
     """
     if "role" not in given:
         policy = "arn:<AWS::Partition>:iam::aws:policy/service-role/AWSLambdaBasicExecutionRole"
-        acknowledge_nag(function, f"IAM4[Policy::{policy}]", "It allows only writing logs.")
+        acknowledge_nag(
+            function, f"IAM4[Policy::{policy}]", "This AWS managed policy allows only writing logs."
+        )
     if "runtime" not in given:
-        acknowledge_nag(function, "L1", "The tested Python, which Lambda supports until June 2029.")
+        acknowledge_nag(
+            function, "L1", "The default runtime is Python 3.13, which this package is tested on."
+        )
 
 
 def _report_lock_files(function: ConsumerFunction, bundle: Bundle) -> None:
@@ -156,11 +158,7 @@ def _report_lock_files(function: ConsumerFunction, bundle: Bundle) -> None:
 
 
 class _NotBundled(lambda_.Code):
-    """Placeholder code, which the function has until the real zip is added at synth.
-
-    The placeholder names a bucket that S3 doesn't allow, so a template without the real zip can't
-    be deployed.
-    """
+    """Stands in for the zip until synth. The bucket name is invalid, so it can't be deployed."""
 
     def bind(self, scope: Construct) -> lambda_.CodeConfig:
         nowhere = s3.Location(bucket_name="sthree-not-bundled", object_key="synthesise-again.zip")
@@ -202,8 +200,8 @@ class _AddCode:
         for problem in problems:
             Annotations.of(function).add_warning_v2("votinova:mayNotStart", problem.text)
         room = bundle.room_beside(layers=asset.size() if has_our_layer else 0)
-        # Precompiled bytecode (.pyc) is added to the zip only as far as Lambda's size limit allows.
-        # The size of `other_layers` is unknown, so if there are any, allow 0 bytes for bytecode.
+        # Fill the room below Lambda's size limit with .pyc files. If the user added layers, the
+        # room is unknown, so add no .pyc files.
         folder, digest = bundle.folder_and_hash(0 if other_layers else room)
         code = lambda_.Code.from_asset(str(asset.lasting(stack, folder, digest)), asset_hash=digest)
         place = cast(s3.Location, code.bind(function).s3_location)
@@ -268,10 +266,10 @@ def _require_file(path: Path) -> Path:
 
 
 def _refuse_stray_requirements(location: Location, *, root_has_requirements: bool) -> None:
-    """Fail if a requirements.txt near the handler would be ignored.
+    """Fail if a requirements.txt near the handler would be silently ignored.
 
-    Only the requirements.txt in the zip's root folder is installed, but the user probably meant the
-    other file for this function. A file in a parent of the root is allowed if the root has its own.
+    Only the file in the zip's root is installed. If that file exists, folders above the root aren't
+    checked.
     """
     root = location.root
     for folder in location.folders_up_to_the_project()[:-1]:
@@ -281,7 +279,7 @@ def _refuse_stray_requirements(location: Location, *, root_has_requirements: boo
         stray = folder / REQUIREMENTS
         require(
             not stray.exists(),
-            f"{stray} won't be installed, because the root of the zip is {root}. If that is the "
-            f'wrong root, pass root="{os.path.relpath(folder)}". Otherwise name a file in '
-            "requirements=.",
+            f"{stray} won't be installed, because it isn't in the zip's root folder, {root}. Pass "
+            "the file as requirements=. Or change the root with "
+            f'root="{os.path.relpath(folder)}".',
         )

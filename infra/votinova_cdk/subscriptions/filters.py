@@ -17,8 +17,8 @@ from votinova_receiver.protocol.contract import CATALOGUE, SELECTORS, nearest, s
 
 from ..validation import ConfigurationError, require, require_text
 
-# Matches field paths that belong to the whole EventBridge event. Someone who knows EventBridge may
-# use them in `where` by mistake, although `where` applies only to the webhook's body.
+# Matches EventBridge's own fields, such as `detail-type`. They are a mistake in `where`, which
+# filters only the webhook's body.
 _ENVELOPE = re.compile(
     r"detail-type|(detail|data)\.(data|metadata|event|session_id)|metadata\.(delivery_id|endpoint)"
 )
@@ -28,7 +28,7 @@ PATTERN_QUOTA = 2048  # characters
 
 
 def check_events(known: Sequence[str], new: Sequence[str]) -> list[str]:
-    """Validate the event types in `events` (`known`) and `new_events` (`new`), and merge them."""
+    """Validate a subscription's `events` and `new_events` arguments, and return them merged."""
     are_lists = all(
         isinstance(names, Collection) and not isinstance(names, str) for names in (known, new)
     )
@@ -57,16 +57,15 @@ def check_where(where: object, selectors: Sequence[str]) -> None:
         _refuse_what_never_matches(path, place, value)
     pattern = _parse(where, "where")
     if any(name.endswith(("*", "}")) and name not in SELECTORS for name in selectors):
-        return  # we can't tell which event types an unknown wildcard or a custom matcher selects
-    # A wildcard such as "session.*" also matches event types that Votinova may add later. To
-    # represent those, add a made-up type such as "session.unknown".
+        return  # the subscription's event types can't be listed, so skip the check below
+    # "session.*" also matches future event types. A made-up "session.unknown" stands for them.
     types = [event_type for event_type in CATALOGUE if selects(selectors, event_type)]
     types += [selector.replace("*", "unknown") for selector in selectors]
     for tests in pattern.alternatives:
         require(
             ".event" not in tests or any(map(tests[".event"], types)),
-            f"where['event'] matches none of the types that {list(selectors)} takes. Choose types "
-            'with events=[...] alone, as in events=["report.ready"], or with new_events=[...].',
+            f"where['event'] matches none of the subscription's event types, {list(selectors)}. "
+            "Remove 'event' from where=. Choose types with events=[...] or new_events=[...].",
         )
 
 
@@ -81,7 +80,7 @@ def _refuse_what_never_matches(path: str, place: str, value: Any) -> None:
     field, _, last = path.removeprefix(".").rpartition(".")
     require(
         not _ENVELOPE.fullmatch(path[1:]) and (path, value) != (".source", [SOURCE]),
-        f"{place} is part of the whole event, and where is a pattern on the body alone. Write "
+        f"{place} is part of the whole event, but where= is a pattern on the body alone. Write "
         'where={"session_id": ["abc"]}, and choose types with events=[...].',
     )
     require(
@@ -98,11 +97,7 @@ def _refuse_what_never_matches(path: str, place: str, value: Any) -> None:
 
 
 def _parts(fields: object, path: str, place: str) -> Iterator[tuple[str, str, Any]]:
-    """Yield `(path, place, value)` for each field of a pattern, at every depth.
-
-    `path` is the field's path in the body, such as `.a.b`. `place` is how an error message names
-    the field, such as `where['a']['b']`. `value` is what the pattern requires of the field.
-    """
+    """Yield each field of a pattern, at every depth, as in `(".a.b", "where['a']['b']", [1])`."""
     if not isinstance(fields, Mapping):
         return
     for name, value in fields.items():

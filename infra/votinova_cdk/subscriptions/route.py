@@ -34,13 +34,16 @@ class Route(Construct):
     name: str
     """The subscription's name, which you pass to the commands `replay --to` and `redrive`."""
     rule: events.Rule
-    """The EventBridge rule, which retries for 24 hours. Its `add_event_pattern` method extends the
-    event pattern."""
+    """The EventBridge rule, which retries a failing target for 24 hours. To extend its event
+    pattern, call its `add_event_pattern` method."""
     role: iam.IRole | None
-    """The role that EventBridge uses to deliver events. A target in another account must allow
-    this role. A target from `aws_events_targets` supplies its own role, or None."""
+    """The role that EventBridge uses to deliver events.
+
+    A target in another account must allow this role. A target from `aws_events_targets` brings its
+    own role, or has none.
+    """
     dead_letter_queue: sqs.Queue
-    """The queue that keeps, for 14 days, events that the target refused or kept failing on."""
+    """The queue for events that couldn't be delivered. It keeps them for 14 days."""
     dead_letter_queue_name: str
     """The queue's name as a literal string, so other stacks can use it without an export."""
     alarm: cloudwatch.Alarm
@@ -104,12 +107,11 @@ class Route(Construct):
         letters.admit(self.rule.rule_arn)
         if self.role:
             # AWS doesn't document whether EventBridge writes a dead letter with this role or
-            # through the queue's policy, so both allow the write.
+            # through the queue's policy. So grant sqs:SendMessage in both places.
             allow(self.role, ["sqs:SendMessage"], letters.queue.queue_arn)
             allow_keys(self.role, key)
-            # Create the role before the rule, because EventBridge doesn't retry after a permission
-            # error. Put the dependency on the CfnRule, and not on `self.rule`: some targets create
-            # their role as a child of `self.rule`, so the role would depend on itself.
+            # Create the role before the rule, because EventBridge doesn't retry a permission error.
+            # Use the CfnRule: the role can be a child of `self.rule`, which would make a cycle.
             cast(Construct, self.rule.node.default_child).node.add_dependency(self.role)
 
     def _add_alarm(self, letters: DeadLetters, alarms: Alarms) -> None:
@@ -124,6 +126,6 @@ class Route(Construct):
             "lost: the events wait in a dead-letter queue for 14 days. To see each error, run "
             f"{alarms.address.quoted('redrive --dry-run', name)}. Fix the target, then send the "
             f"events again with {alarms.address.quoted('redrive', name)}. The alarm clears when "
-            "the queue is empty, even if that is because the events have expired.",
+            "the queue is empty. Expired events also leave the queue.",
             name=title,
         )

@@ -28,8 +28,11 @@ class Subscription(Route):
     """The table that records which deliveries the consumer has finished. It is None until
     `add_consumer_api` is called, by you or by `subscribe`."""
     overdue_alarm: cloudwatch.Alarm | None = None
-    """The alarm that fires while a delivery is unfinished after its deadline. It is None unless a
-    consumer in the receiver's account and region records the deliveries that it finishes."""
+    """The alarm that fires while a delivery is unfinished after its deadline.
+
+    It is None if finished deliveries aren't recorded, or if the consumer is in another account or
+    region.
+    """
 
     def __init__(
         self,
@@ -81,23 +84,24 @@ class Subscription(Route):
         *,
         written_by: str | None = None,
     ) -> None:
-        """Give a consumer a table for receipts, which record the deliveries that it has finished.
+        """Give a consumer a table that records its finished deliveries, so it can skip duplicates.
 
-        A Python function also gets a layer with the `once` decorator, which writes the receipts.
+        A Python function also gets a layer with the `once` decorator, which writes to the table.
 
         Args:
-            function: The function that handles the events from this subscription's queue, topic or
-                alias. It must be defined in this app. For other code, such as an HTTPS backend on
-                ECS, pass the code's IAM role, and give the code the name of `idempotency_table`.
-            table: The function's previous table, if you have moved the function. Default: a new
-                table.
-            written_by: What writes the receipts. See `VotinovaReceiver.subscribe`.
+            function: The Lambda function that handles the events. It must be defined in this app.
+                For a service outside Lambda, pass the service's IAM role. The service then needs
+                the table's name, `idempotency_table.table_name`.
+            table: An existing table to reuse, for example after moving the function to another
+                stack. Default: a new table.
+            written_by: What records the finished deliveries. See `VotinovaReceiver.subscribe`.
         """
         require(
             not hasattr(self._target, "state_machine_arn"),
-            f"The target of {self.name} is a state machine, so the consumer API can't be added: "
-            "one function finishing would mark the whole workflow as done. To drop duplicates in "
-            "that function, bundle this package with it and pass `once` a table of your own.",
+            f"The consumer API can't be added to {self.name}, because the target is a state "
+            "machine. The whole workflow would count as finished when one step ends. To skip "
+            "duplicates in a step, bundle this package with the step's function. Then pass your "
+            "own table to the `once` decorator.",
         )
         parts = self._parts
         api = consumer_api.equip(function, self.name, parts, table)
@@ -110,9 +114,8 @@ class Subscription(Route):
         )
         writer = self._writer_of(function, written_by)
         is_audited = writer != declaration.BY_NOBODY
-        # The sweeper, and roles that the receiver has granted access, must be able to read the
-        # consumer's table. They already can if this package created the table, with no KMS key or
-        # with this receiver's key. For any other table, `_on_given_table` adds permissions.
+        # The receiver and its operators need to read the consumer's table. They need extra
+        # permissions if the user supplied the table, or if the table has a different KMS key.
         is_readable = not api.is_given and api.table.encryption_key in (None, parts.key)
         if is_audited and not is_remote and not is_readable:
             self._on_given_table(consumer_api.home_of(function, self.name), api.table)
@@ -125,7 +128,7 @@ class Subscription(Route):
             self._monitor(function, is_audited=is_audited)
 
     def _writer_of(self, consumer: lambda_.Function | iam.IRole, written_by: str | None) -> str:
-        """Return the consumer's `written_by` value, or its default. Fail if arguments conflict."""
+        """Return who records the consumer's finished deliveries. Fail on conflicting arguments."""
         writer = self._writers.get(consumer) or consumer_api.writer(consumer, written_by)
         require(
             written_by in (None, writer),
@@ -160,11 +163,7 @@ def _seconds(deadline: Duration) -> int:
 
 @jsii.implements(IValidation)
 class _DeadlineNeedsReceipts:
-    """Fails the synth if a subscription has a deadline, but no table of finished deliveries.
-
-    The check runs at synth, because the app can add the table after `subscribe`, with
-    `add_consumer_api`.
-    """
+    """Fails the synth if a subscription has a deadline, but no table of finished deliveries."""
 
     def __init__(self, subscription: Subscription) -> None:
         self._subscription = subscription

@@ -28,8 +28,7 @@ from ..validation import (
 )
 
 _CREDENTIALS = ("password", "apiKeyValue", "clientSecret")
-# The IAM action that delivers to each kind of target. A target's kind is recognised by its
-# attribute `<kind>_arn`, because `isinstance` doesn't work on imported resources.
+# The IAM action that delivers to each kind of target.
 _ACTIONS = {
     "function": "lambda:InvokeFunction",
     "queue": "sqs:SendMessage",
@@ -55,8 +54,8 @@ class HttpsEndpoint:
     """An API key, basic or OAuth credentials. Take each secret from `SecretValue.secrets_manager`
     or a similar reference. The synth fails if a secret's value would appear in the template."""
     rate_limit: int | None = None
-    """The most requests per second. Events above the limit wait, for up to 24 hours. Default: 300,
-    which is AWS's default."""
+    """The maximum number of requests per second. EventBridge delays events above the limit, for up
+    to 24 hours. Default: 300, which is AWS's default."""
 
 
 def make_api_destination(
@@ -135,10 +134,7 @@ def is_rule_target(target: object) -> bool:
 
 
 def _kind(target: Any, stack: Stack) -> str:
-    """Return the target's kind, as a key of `_ACTIONS`.
-
-    Raise `ConfigurationError` if EventBridge can't deliver to the target from this stack.
-    """
+    """Return the target's kind, such as "queue". Fail if the target isn't supported."""
     kind = next((kind for kind in _ACTIONS if hasattr(target, f"{kind}_arn")), None)
     if kind is None:
         raise ConfigurationError(
@@ -147,7 +143,7 @@ def _kind(target: Any, stack: Stack) -> str:
             f"aws_events_targets, not {type(target).__name__}."
         )
     name = target.node.id
-    fix = "so it can't be a target. Subscribe an event bus in that location instead."
+    fix = "so it can't be a target. Subscribe an event bus there instead, and forward the events."
     if kind != "event_bus":
         require(not differ(target.env.region, stack.region), f"{name} is in another region, {fix}")
     if kind in ("state_machine", "api_destination"):
@@ -171,9 +167,8 @@ def to_resource(scope: Construct, name: str, target: Any) -> TargetSetup:
     kind = _kind(target, Stack.of(scope))
     arn = getattr(target, f"{kind}_arn")
     is_https = kind == "api_destination"
-    # Deliver with an IAM role rather than through a resource policy on the target. CDK can't edit
-    # the policy of a target that is imported or in another account. Also, a new topic policy would
-    # replace the topic's default policy.
+    # Deliver with an IAM role, because CDK can't edit the resource policy of an imported target. A
+    # new policy on a topic would also replace the topic's default policy.
     role = iam.Role(scope, "Role", assumed_by=iam.ServicePrincipal("events.amazonaws.com"))
     # An API destination has a second form of ARN, and a policy has to allow both.
     other_arn = getattr(target, "api_destination_arn_for_policy", None)
@@ -191,14 +186,15 @@ def to_rule_target(rule: events.Rule, target: events.IRuleTarget) -> TargetSetup
     stack = Stack.of(rule)
     require(
         not config.dead_letter_config,
-        "The target has its own dead_letter_queue, but the alarm, `status` and `redrive` need it "
-        "to use the subscription's queue. Remove the target's dead_letter_queue argument.",
+        "The target has its own dead_letter_queue. Remove that argument. The subscription "
+        "creates a dead-letter queue, and the alarm and the CLI watch only that queue.",
     )
     if resource is not None:
         require(
             not (hasattr(resource, "env") and is_elsewhere(cast(Resource, resource), stack)),
-            "A target from aws_events_targets that is in another account or region can't take a "
-            "dead-letter queue here. Pass the bus, queue, topic or function itself as the target.",
+            "The target is in another account or region, so its aws_events_targets wrapper can't "
+            "take a dead-letter queue. Remove the wrapper. Pass the bus, queue, topic or "
+            "function itself as the target.",
         )
         home = Stack.of(resource)
         require(
@@ -236,7 +232,8 @@ def refuse_durable(target: Any, catches_errors: bool) -> None:
     is_alias_or_version = function is not target
     require(
         is_alias_or_version and not catches_errors,
-        "A durable function can be invoked only through an alias or a version, and can't have a "
-        "failure destination. Subscribe an alias of it with catch_function_errors=False, and give "
-        "the function a dead_letter_queue of its own.",
+        "The target is a durable function. Subscribe an alias of it, because Lambda invokes a "
+        "durable function only through an alias or a version. Pass catch_function_errors=False, "
+        "because a durable function can't have a failure destination. Give the function its own "
+        "dead_letter_queue.",
     )

@@ -14,8 +14,8 @@ class Packages(NamedTuple):
 
     folder: Path
     requirements: Path
-    # The files that were installed from the user's own folders, and not from a package index. The
-    # value says why the file is left out of the zip, or is None if the file goes in.
+    # The files of packages that were installed from a local folder. Each value says why the file is
+    # left out of the zip, or is None.
     local_files: Mapping[Path, LeftOut | None]
 
 
@@ -28,7 +28,7 @@ class Zip:
     def contents(self) -> dict[str, Path]:
         """Map each path in the zip to the file on disk that it is copied from.
 
-        If the project and an installed package have the same path, the project's file wins.
+        If a project file and an installed file have the same path in the zip, the project's wins.
         """
         contents = {}
         if packages := self.packages:
@@ -40,10 +40,9 @@ class Zip:
         return contents
 
     def find(self, module: str) -> Path | None:
-        """Return the file that Python would load for a module.
+        """Return the file or folder that Python would load for a module, or None.
 
-        The order of preference is: a file in the zip, a file that is left out of the zip, a folder
-        with the module's name, and None.
+        The result can be a path that is excluded from the zip. Check it with `left_out`.
         """
         return self._find_below(self._roots, module)
 
@@ -74,18 +73,14 @@ class Zip:
         return None
 
     def has_module(self, name: str) -> bool:
-        """Whether the zip has a file for the module.
-
-        A folder without `__init__.py` doesn't count. Python imports such a folder only if it finds
-        no module of that name anywhere else on its path.
-        """
+        """Whether the zip has a file for the module. A package needs an `__init__.py`."""
         return self._is_file_in_zip(self.find(name))
 
     def _is_file_in_zip(self, path: Path | None) -> bool:
         return path is not None and path.is_file() and not self.left_out(path)
 
     def has_folder(self, module: str) -> bool:
-        """Whether the zip has the module's folder, which requires at least one file in it."""
+        """Whether the zip has a folder for the module. An empty project folder doesn't count."""
         parts = module.split(".")
         if self.packages and self.packages.folder.joinpath(*parts).is_dir():
             return True

@@ -14,8 +14,8 @@ from typing import IO, cast
 
 from votinova_receiver.errors import VotinovaError
 
-# Finds git's warning that it can't read an ignore file. Git carries on without that file's rules,
-# so we treat the warning as a failure.
+# Matches git's warning about an unreadable ignore file. We treat the warning as a failure, because
+# ignored files could otherwise end up in the zip.
 _UNREADABLE_RULES = re.compile(r"\.gitignore|info/exclude")
 _FIELDS_IN_AN_ANSWER = 4  # `git check-ignore` answers with source file, line, pattern and path
 
@@ -55,12 +55,12 @@ class Git:
         return work_tree is not None and work_tree.ignores(path)
 
     def stop_ignoring(self, folder: Path) -> None:
-        """Stop ignoring the folder. A file in it stays ignored only if a pattern matches it."""
+        """Stop ignoring the folder. A pattern such as `*.log` still applies to the files inside."""
         if work_tree := self._work_tree_for(folder.parent):
             work_tree.stop_ignoring(folder)
 
     def _choose_work_tree(self, folder: Path) -> "_WorkTree | None":
-        """Return the outermost work tree whose rules apply to the folder, or None."""
+        """Return the outermost git work tree whose ignore rules apply to the folder, or None."""
         passed_over = self._passed_over if folder.is_relative_to(self._root) else []
         for work_tree in self._work_trees_around(folder):
             if work_tree not in passed_over:
@@ -69,10 +69,9 @@ class Git:
 
     @functools.cached_property
     def _passed_over(self) -> list["_WorkTree"]:
-        """The work trees whose ignore rules are skipped, because they ignore all of `_root`.
+        """The work trees to disregard, because their rules would leave the zip empty.
 
-        For example, the user may zip a `build` folder that git ignores. Obeying that rule would
-        leave the zip empty.
+        For example, the user may zip a `build` folder that git ignores.
         """
         passed_over = []
         for work_tree in self._work_trees_around(self._root):
@@ -82,14 +81,13 @@ class Git:
         return passed_over
 
     def _find_work_trees(self, folder: Path) -> tuple["_WorkTree", ...]:
-        """Return the work trees that contain the folder, outermost first.
+        """Return the nearest checkout and each folder with a `.gitignore`, from `folder` upwards.
 
-        A work tree here is a git checkout, or any folder that has a `.gitignore`. The search goes
-        up from `folder`, and stops at the first checkout.
+        The search stops at the checkout. The result lists the outermost folder first.
         """
         if is_checkout(folder):
             return (_WorkTree(folder, is_checkout=True),)
-        # Skip a `.gitignore` in the home folder, which is usually meant for the user's dotfiles.
+        # Stop at the home folder. A `.gitignore` there is usually meant for the user's dotfiles.
         if folder == Path.home().resolve() and folder not in (self._root, Path.cwd()):
             return ()
         outer = () if folder == folder.parent else self._work_trees_around(folder.parent)
@@ -99,7 +97,7 @@ class Git:
 
 
 class _WorkTree:
-    """A git checkout, or a plain folder whose `.gitignore` files are applied as if it were one."""
+    """A folder with ignore rules: a git checkout, or a plain folder with a `.gitignore`."""
 
     def __init__(self, top: Path, is_checkout: bool) -> None:
         self._top = top
@@ -120,9 +118,8 @@ class _WorkTree:
     def stop_ignoring(self, folder: Path) -> None:
         if not self._matches_a_pattern(folder):
             return
-        # List the folder's files as if the folder weren't ignored. A `!` pattern on git's command
-        # line overrules `.gitignore`. Each parent folder needs such a pattern too, because git
-        # never looks inside an ignored folder.
+        # Git never looks inside an ignored folder. To list the files, un-ignore the folder and each
+        # of its parents with a `!` pattern.
         name = self._name(folder)
         escaped_name = re.sub(r"([^\w/])", r"\\\1", name)
         patterns = [f"--exclude=!/{path}/" for path in _with_their_folders([escaped_name])]
@@ -164,8 +161,8 @@ class _WorkTree:
         The process is reused, because starting git takes as long as checking 100 paths.
         """
         errors = tempfile.TemporaryFile(buffering=0)  # noqa: SIM115 (`_stop` closes the file)
-        # `--no-index` stops git from rereading its list of tracked files for every path.
-        # `_kept_anyway` reads that list once instead.
+        # `--no-index` is faster, but reports tracked files as ignored too. `_kept_anyway` corrects
+        # for that.
         options = ["--no-index", "--stdin", "-z", "--verbose", "--non-matching"]
         process = self._start([*self._command, "check-ignore", *options], errors)
         weakref.finalize(self, _stop, process, errors)
@@ -179,9 +176,8 @@ class _WorkTree:
     def _command(self) -> list[str]:
         """The start of every git command line for this work tree.
 
-        `--git-dir` lets git use a repository that another user owns, as is common in CI. Git
-        normally refuses, because a repository's settings can make it run a program. For our
-        commands the only such setting is `core.fsmonitor`, so we turn it off.
+        `--git-dir` lets git read a repository that another user owns, which is common in CI. That
+        user's `core.fsmonitor` setting could run a program, so the setting is turned off.
         """
         command = ["git", "-c", "core.fsmonitor=", f"--work-tree={self._top}"]
         if self._is_checkout:
@@ -221,7 +217,8 @@ class _WorkTree:
     def _failure(self, errors: str) -> GitFailed:
         fix = (
             "Fix the problem that git reports above. Each .gitignore must be a readable file, and "
-            "not a link. If the folder is only a copy of a checkout, delete its .git."
+            "not a link. If the folder is only a copy of a checkout and its .git is broken, delete "
+            "that .git."
         )
         return GitFailed(self._top, f"git failed:\n{errors.strip()}\n{fix}")
 

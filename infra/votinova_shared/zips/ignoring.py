@@ -18,7 +18,7 @@ BY_EXCLUDE = "it is excluded"
 _NEVER_CODE = (".*", "*.pyc", "__pycache__", "cdk.out", "node_modules")
 # Requirements and lock files stay out, because they can hold the token for a private package index.
 _PACKAGE_LISTS = ("requirements.txt", "/requirements[-_.]*.txt", "/requirements/*.txt", "uv.lock")
-# A folder with one of these files is a virtual environment, a cache, or the output of a synth.
+# A folder with one of these files is a virtual environment, a cache, or `cdk synth` output.
 _MARKS_OF_A_TOOLS_FOLDER = ("pyvenv.cfg", "conda-meta/history", "CACHEDIR.TAG", "cdk.out")
 
 
@@ -68,7 +68,10 @@ class Files:
                     f"Can't build the zip: {path} is not a file or folder. It may be a broken link."
                 )
             elif self._holds_any(path, open_folders):
-                raise VotinovaError(f"The link {path} leads to a folder that holds it.")
+                raise VotinovaError(
+                    f"The link {path} leads to a folder that holds it, so the zip would never "
+                    "end. Remove the link, or leave it out with exclude=."
+                )
             else:
                 yield from self._walk([*open_folders, path])
 
@@ -82,8 +85,7 @@ class Files:
     def _why_left_out(self, path: Path) -> str | None:
         """Return why the path is left out of the zip, or None if it goes in.
 
-        An excluded folder gives None if a `!` pattern names a path inside it, so that `walk` can
-        reach that path. The folder's other files stay out.
+        With the pattern `!build/app.py`, the folder `build` goes in too, so that the file is found.
         """
         for name in self._brought_back:
             if name.startswith(f"{self._name(path)}/"):
@@ -96,8 +98,7 @@ class Files:
         if why := self._why_left_out(path.parent):
             return why
         is_folder = path.is_dir()
-        # A link is left out if git ignores its target, because the zip would get the target's
-        # content.
+        # The zip would get the content of a link's target, so git's rules apply to the target too.
         location = self._resolved_folder(path.parent) / path.name
         target = Path(os.path.realpath(location)) if location.is_symlink() else location
         pattern = self._last_pattern_for(self._name(path), is_folder)
@@ -120,9 +121,8 @@ class Files:
             if not pattern.regex:
                 continue
             for match in pattern.regex.finditer(spelling):
-                # Accept only a match of this path itself, not of a folder above it. Otherwise the
-                # pattern `!docs/` would put `docs/.env` into the zip. `lastgroup` is set when
-                # pathspec has matched a folder's trailing slash.
+                # Skip a match on a parent folder. Otherwise `!docs/` would put `docs/.env` into the
+                # zip. (pathspec sets `lastgroup` when it matches a folder.)
                 matches_a_folder = bool(match.lastgroup)
                 ends_with_own_slash = is_folder and match.end() == len(spelling)
                 if matches_a_folder == ends_with_own_slash:

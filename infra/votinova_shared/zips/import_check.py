@@ -1,7 +1,7 @@
 """Follows a handler's imports through the user's files, to find what would fail on Lambda.
 
-The `ConsumerFunction` construct and the `dev` command both run this check. It reads the user's code
-and never runs it.
+The `ConsumerFunction` construct runs this check. So does the `dev` command, which runs a handler
+locally. The check only parses the user's code, and never executes it.
 """
 
 import ast
@@ -26,7 +26,9 @@ class Surroundings(NamedTuple):
     is_in_our_layer: Callable[[str], object]
     has_other_layers: bool = False  # another layer could supply any module
     has_pythonpath: bool = False
-    called_module: str = ""  # the module that Lambda calls: the handler's, or one that wraps it
+    called_module: str = (
+        ""  # the module in Lambda's `handler` setting, such as a monitoring wrapper
+    )
 
 
 class Problem(NamedTuple):
@@ -130,14 +132,13 @@ class _Check:
         try:
             return parse(package, self._zip.python).may_define(name)
         except (SyntaxError, ValueError):
-            return True  # don't add a second problem; `_read` has reported this error
+            return True  # `_read` has already reported that this file can't be parsed
 
     def _note_left_out(self, module: str, left_out: LeftOut, statement: _Import) -> None:
         text = self._left_out_text(module, left_out, statement.importer)
         if left_out.why == BY_GIT:
-            # A module that git ignores is often generated code that the handler needs. So mark the
-            # problem as certain even if the import is inside a function, where it would fail only
-            # once an event arrives.
+            # A git-ignored module is often generated code that the handler needs. Treat the import
+            # as an error even inside a function.
             self.other_problems.append(Problem(text, statement.when is not When.MAYBE))
         elif statement.when is When.AT_START:
             self.other_problems.append(Problem(text, not self._around.has_other_layers))
@@ -146,16 +147,15 @@ class _Check:
         """Report any project file that is hidden by an installed module of the same name."""
         if not (self._zip.packages and self._zip.is_installed(path)):
             return
-        # Choose the module names to look for in the project. An installed file `a.py` hides the
-        # project's `a` and `a.b`. An installed folder `a/` hides only `a`, because the zip merges
-        # it with the project's folder `a/`.
+        # For `import a.b`, an installed `a.py` hides the project's `a/b.py`. An installed package
+        # `a/` doesn't, because the zip merges the two folders.
         is_folder = path.name == "__init__.py"
         names = [module] if is_folder else statement.steps[statement.steps.index(module) :]
         for hidden in filter(None, map(self._zip.find_in_project, names)):
             text = (
                 f"{self._who(statement.importer)} imports {module}, but would get "
                 f"{self._who(path)} from an installed package, in place of {_shown(hidden)}. "
-                f"Give your own {module} another name, or move it into a package."
+                f"Rename your own module {module}, or move it into a package."
             )
             self.other_problems.append(Problem(text, statement.when is not When.MAYBE))
 
@@ -193,8 +193,8 @@ class _Check:
         self.other_problems.append(Problem(text, is_called and not self._around.has_other_layers))
 
     def _note_unreadable(self, file: Path, error: Exception, when: When) -> None:
-        # A syntax error is certain only if the local Python is at least as new as the Lambda
-        # function's. An older Python may reject syntax that is valid on Lambda.
+        # The error is certain only if the local Python is at least as new as Lambda's. An older
+        # Python may reject valid syntax.
         is_certain = when is When.AT_START and sys.version_info >= self._zip.python
         major, minor = min(sys.version_info[:2], self._zip.python)
         text = (
@@ -233,7 +233,7 @@ class _Check:
                 yield Problem(f"{text} {self._how_to_add(module)}", is_certain)
 
     def _ignored_in_any_folder(self, module: str) -> LeftOut | None:
-        """Find a file for the module that git ignores, in any folder of the project.
+        """Search the whole project for a git-ignored file with the module's name.
 
         Code that changes `sys.path` may import the module from a folder such as `vendor`.
         """
@@ -246,11 +246,13 @@ class _Check:
         return None
 
     def name_clashes(self) -> Iterator[Problem]:
-        """Yield a problem for each module in the zip that clashes with one that Lambda supplies."""
+        """Yield a problem for each name clash between the zip's modules and Lambda's own."""
         zip = self._zip
         handler = self._handler.module.partition(".")[0]
         if handler in lambda_python.LOADED_FIRST.split():
-            text = f"Lambda would load Python's own {handler} in place of {zip.find(handler)}."
+            text = (
+                f"Lambda would load Python's own {handler} module in place of {zip.find(handler)}."
+            )
             yield Problem(f"{text} Rename your file.", True)
         taken_names = zip.names_at_the_root().intersection(lambda_python.loaded_later(zip.python))
         for name in filter(zip.has_module, sorted(taken_names)):
@@ -266,7 +268,7 @@ class _Check:
         if zip.has_module("boto3") != zip.has_module("botocore"):
             text = (
                 "The zip has only one of boto3 and botocore. Lambda would supply the other, in a "
-                "version that may not match. Bundle both, or leave yours out with exclude=."
+                "version that may not match. Bundle both, or use exclude= to bundle neither."
             )
             yield Problem(text, self._uses_boto3 and not self._around.has_other_layers)
 
@@ -287,16 +289,16 @@ class _Check:
         name = module.partition(".")[0]
         if name in lambda_python.IN_THE_LAYER:
             return (
-                "That module is in this project's Lambda layer. To get the layer, subscribe the "
-                "function. If the function gets its events indirectly, as from a queue, pass the "
-                "function to that subscription's add_consumer_api."
+                "That module is in votinova-receiver's Lambda layer. To get the layer, subscribe "
+                "the function to the receiver. If the function gets its events indirectly, as from "
+                "a subscribed queue, pass the function to that subscription's add_consumer_api."
             )
         if name in sys.stdlib_module_names:
             return "Python {}.{} doesn't have that module.".format(*self._zip.python)
         if root := self._other_root_with(module):
             return (
-                f"The root of the zip is {_shown(self._handler.root)}. "
-                f'Pass root="{_shown(root)}", or --root to `dev`.'
+                f"The root of the zip is {_shown(self._handler.root)}, but the module is in "
+                f'{_shown(root)}. Pass root="{_shown(root)}", or --root to `dev`.'
             )
         if name != module:
             return "No file of the project or of a package has that name."

@@ -42,9 +42,7 @@ TRACER_NAMES = {
 }
 _IN_THE_RUNTIME = """awslambdaric boto3 botocore dateutil jmespath pip s3transfer simplejson six
     snapshot_restore_py tzdata urllib3"""
-# The standard library differs between Python versions, and Lambda's version may not be the local
-# one. `_UNTIL` lists removed modules under the last version that has them. `_SINCE_3_14` lists the
-# modules added in 3.14.
+# Modules that Python has removed, listed under the last version that has them.
 _UNTIL = {
     (3, 11): "asynchat asyncore distutils imp pkg_resources setuptools smtpd",
     (3, 12): """aifc audioop cgi cgitb chunk crypt imghdr lib2to3 mailcap nis nntplib ossaudiodev
@@ -57,8 +55,8 @@ _SINCE_3_14 = {"annotationlib", "compression"}
 LOADED_FIRST = """abc atexit builtins codecs collections contextlib copyreg decimal encodings enum
     functools importlib io itertools json keyword linecache logging math numbers operator os re
     reprlib site stat string sys textwrap threading time traceback types warnings weakref"""
-# boto3 and our `once` decorator import these modules when the zip is already on `sys.path`. A
-# user's file such as `queue.py` would be imported in place of the real module, and break them.
+# boto3 and votinova_receiver need these modules. A user's file with the same name, such as
+# `queue.py`, would hide the real module.
 _LOADED_LATER = """array base64 binascii bisect boto3 botocore calendar concurrent contextvars copy
     dataclasses datetime dateutil dis email getpass gzip hashlib heapq hmac html http inspect
     ipaddress msvcrt multiprocessing opcode pathlib pickle platform pyexpat queue quopri random
@@ -81,6 +79,6 @@ def modules(python: Version) -> set[str]:
 
 
 def loaded_later(python: Version) -> list[str]:
-    """Return the modules that boto3 and our own code need, so a user's file mustn't hide them."""
+    """Return the names of the modules that boto3 and votinova_receiver need."""
     of_this_version = ["glob", "token"] if python >= (3, 13) else ["ast"]
     return _LOADED_LATER.split() + of_this_version

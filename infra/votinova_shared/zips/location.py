@@ -1,6 +1,6 @@
 """Finds a handler's code, and chooses the folder that becomes the root of its zip.
 
-The `ConsumerFunction` construct and the `dev` command share this module, so that they agree.
+Deploys and local runs both use this module, so they choose the same root.
 """
 
 import os
@@ -33,7 +33,7 @@ class Location(NamedTuple):
         if not where or not function.isidentifier():
             raise NoSuchHandler(
                 f"The handler {spec!r} must name a file and a function, as in "
-                "src/consumer.py:handler. `dev` and `tail` also take module:function."
+                "src/consumer.py:handler. The `dev` and `tail` commands also take module:function."
             )
         given_root = None if root is None else absolute(root)
         location = cls(where, function, Path.cwd(), given_root)
@@ -64,7 +64,7 @@ class Location(NamedTuple):
     def folders_up_to_the_project(self) -> list[Path]:
         """Return the handler's folder and its parents, innermost first.
 
-        The list ends at the first folder that contains the working directory, `self.start`.
+        The list stops at the working directory, or at a parent of the working directory.
         """
         folders = []
         for folder in (self.folder, *self.folder.parents):
@@ -83,8 +83,8 @@ class Location(NamedTuple):
             python_path = os.getenv("PYTHONPATH", "").split(os.pathsep)
             folders = (self.start / entry for entry in ("", *python_path))
             return next((folder for folder in folders if _holds(folder, top_module)), self.start)
-        # If the handler imports its own package, by name or with a relative import, the root must
-        # be the folder above that package. Otherwise the root is the handler's own folder.
+        # If `app/handler.py` imports from `app`, the root is the folder above `app`. Otherwise the
+        # root is `app` itself.
         above = self.package_top(self.file)
         source = self.file.read_text(errors="replace")
         package = re.escape(self.file.relative_to(above).parts[0])
@@ -99,8 +99,7 @@ class Location(NamedTuple):
 
     def package_top(self, file: Path) -> Path:
         """Return the folder that contains the outermost package around the file."""
-        # Go up one folder for each dot in the file's relative imports. Those folders must be
-        # packages, even if they have no __init__.py.
+        # `from .. import x` shows that two folders are packages, even without an __init__.py.
         top = file.parents[_dots(file)]
         while (top / "__init__.py").is_file():
             top = top.parent
@@ -110,7 +109,8 @@ class Location(NamedTuple):
 def absolute(path: str | os.PathLike[str], start: Path | None = None) -> Path:
     """Return the path as an absolute path, without resolving symbolic links.
 
-    A link is kept because it may point to a different place in another checkout.
+    A link's target can differ between checkouts, so resolving it could give different results on
+    different machines.
     """
     return Path(os.path.normpath((start or Path.cwd()) / Path(path).expanduser()))
 
@@ -128,6 +128,6 @@ def _holds(folder: Path, module: str) -> bool:
 
 
 def _dots(file: Path) -> int:
-    """Return the most leading dots in any of the file's relative imports, or 0 if it has none."""
+    """Return the depth of the file's deepest relative import: 2 for `from .. import x`."""
     dots = re.findall(rb"(?m)^\s*from\s+(\.+)[\w.]*\s+import\b", file.read_bytes())
     return max(map(len, dots), default=0)

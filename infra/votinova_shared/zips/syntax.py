@@ -10,12 +10,12 @@ from pathlib import Path
 
 from .lambda_python import Version
 
-# Matches the names whose use can change where Python finds modules. setuptools is among them
-# because it installs an import hook that supplies `distutils`.
+# Matches names such as `sys.path`, which can change where Python finds modules. Importing
+# setuptools counts too: it makes `distutils` importable.
 _IMPORT_SETTINGS = re.compile(
     r"(.*\.)?(sys\.(path|meta_path|path_hooks|modules|\*)|__path__|addsitedir)|setuptools(\..*)?"
 )
-# A module that uses any of these can define names that don't appear in its source.
+# A module that uses any of these features can define names that don't appear in its source.
 _DEFINES_NAMES_AT_RUN_TIME = {"exec", "globals", "sys.modules", "enum.global_enum"}
 # Syntax nodes that are skipped for speed. They are very common, and never contain a name.
 _LEAVES = ast.Constant | ast.expr_context
@@ -95,17 +95,14 @@ class Source:
                 yield from self._global_names(child)
 
     def _imports_own_submodules(self, node: ast.AST) -> bool:
-        """Whether the node is a statement like `from . import db` in an `__init__.py`.
-
-        Such a statement needs `db` to exist already, so it doesn't count as defining `db`.
-        """
+        """Whether the node is a statement like `from . import db` in an `__init__.py`."""
         if not (self._is_package and isinstance(node, ast.ImportFrom)):
             return False
         is_renamed = any(alias.asname for alias in node.names)
         return node.level == 1 and not node.module and not is_renamed
 
     def _bindings(self) -> Iterator[tuple[str, str]]:
-        """Yield a (local name, full name) pair for each absolute import, as ("np", "numpy")."""
+        """Yield a (local name, full name) pair for each absolute import: ("np", "numpy")."""
         for node, _ in self.imports:
             for alias in node.names:
                 if isinstance(node, ast.Import):
@@ -129,7 +126,7 @@ _parsed = lru_cache(maxsize=1000)(Source)  # cached, because Lambda functions of
 
 
 def _nodes_with_their_time(tree: ast.Module) -> list[tuple[ast.AST, When]]:
-    """Return the tree's nodes in source order, each with a `When` that says when it runs.
+    """Return each node and when it runs, in source order.
 
     This avoids recursion, because generated code can nest very deeply.
     """

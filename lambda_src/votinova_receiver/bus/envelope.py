@@ -28,7 +28,7 @@ class Entry(NamedTuple):
 
     @property
     def size(self) -> int:
-        """The entry's size in bytes as EventBridge counts it, including 14 for the time field."""
+        """The entry's size in bytes. EventBridge adds 14 bytes for the event's timestamp."""
         return 14 + sum(len(part.encode()) for part in self)
 
 
@@ -40,8 +40,8 @@ def entry(row: Row, endpoint: str) -> Entry:
 def entry_for(subscription: str, row: Row, endpoint: str, replay_id: str | None) -> Entry:
     """Build an event that only one subscription's rule matches.
 
-    A `replay_id` changes the event's idempotency key, so the consumer handles the delivery again
-    even if it has handled it before.
+    Pass a `replay_id` to make the consumer handle the delivery again, and not skip it as a
+    duplicate.
     """
     source = REPLAY_SOURCE_PREFIX + subscription
     return Entry(source, row.event_type, _detail(row, endpoint, replay_id))
@@ -67,8 +67,7 @@ def subscription_pattern(
 ) -> dict[str, Any]:
     """Build the event pattern of a subscription's rule.
 
-    The pattern matches the types in `events`, from two sources: normal deliveries, and replays
-    addressed to this subscription.
+    The pattern matches new deliveries, and also replays that are sent to this subscription alone.
     """
     pattern = _pattern(endpoint, [SOURCE, REPLAY_SOURCE_PREFIX + name])
     if "*" not in events:
@@ -109,8 +108,8 @@ def _pattern(endpoint: str, sources: list[Any]) -> dict[str, Any]:
 def idempotency_key(endpoint: str, delivery_id: str, replay_id: str | None) -> str:
     """Return the key by which a consumer recognises duplicates of an event.
 
-    Never change the formula, not even its double JSON encoding. New keys would no longer match the
-    keys that consumers have stored.
+    Never change the formula, not even its double JSON encoding. Consumers have stored the keys of
+    past events, and wouldn't recognise a duplicate whose key was computed differently.
     """
     text = json.dumps(json.dumps([endpoint, delivery_id, replay_id]))
     return hashlib.sha256(text.encode()).hexdigest()

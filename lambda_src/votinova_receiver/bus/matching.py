@@ -22,8 +22,8 @@ from ..errors import BadPattern
 from ..protocol.contract import nearest
 
 Test = Callable[[Any], bool]
-# A Slot locates a value inside an event's JSON lists. It has one tuple for each list that encloses
-# the value: (the list's dotted path, the list's id(), the index in that list).
+# A Slot is a value's position in the JSON lists around it. In {"a": ["x", "y"]}, the Slot of "y"
+# has one tuple: (the path of `a`, the list's id(), 1).
 Slot = frozenset[tuple[str, int, int]]
 Leaves = Mapping[str, list[tuple[Any, Slot]]]  # an event's scalar values, by their dotted paths
 
@@ -44,7 +44,10 @@ _ABSENT = object()  # the value that a test receives when the event lacks the fi
 
 
 class Pattern(NamedTuple):
-    """A parsed pattern. An event matches if it passes every test of at least one alternative."""
+    """A parsed pattern, with one alternative for each combination of its `$or` branches.
+
+    An event matches if it passes every test of at least one alternative.
+    """
 
     alternatives: list[dict[str, Test]]  # each maps a field's dotted path to its test
 
@@ -53,7 +56,7 @@ class Pattern(NamedTuple):
 
 
 def leaves_of(event: Mapping[str, Any]) -> Leaves:
-    """Flatten an event into its values by path. The result can be reused for many patterns."""
+    """Map each dotted path in an event to the scalar values at that path."""
     leaves = defaultdict(list)
     for path, value, slot in _leaves(event, "", frozenset()):
         leaves[path].append((value, slot))
@@ -61,7 +64,7 @@ def leaves_of(event: Mapping[str, Any]) -> Leaves:
 
 
 def parse(pattern: object, name: str = "pattern") -> Pattern:
-    """Parse a pattern. If EventBridge would refuse it, raise `BadPattern`, which says where."""
+    """Parse a pattern. Raise `BadPattern` if EventBridge would refuse the pattern."""
     return Pattern(_add_fields([{}], pattern, "", name, in_or=False))
 
 
@@ -83,24 +86,21 @@ def _leaves(value: Any, path: str, slot: Slot) -> Iterator[tuple[str, Any, Slot]
 def _passes(tests: dict[str, Test], leaves: Leaves) -> bool:
     """Return whether an event's values pass all the tests.
 
-    If a pattern tests two fields of the objects in a JSON list, one object must pass both tests.
+    In a JSON list of objects, a single object must pass all the tests on that list.
 
-    As in EventBridge, fields are tested in order of name. The order matters for `"exists": false`.
-    If an earlier field has matched one object of a list, the field must be absent from that object.
-    Otherwise it must be absent from every object of the list.
+    Fields are tested in order of name, as in EventBridge. The order can change the result of
+    `"exists": false`.
     """
-    # A candidate picks one element from each JSON list, such that all tests so far have passed.
+    # A candidate holds the positions of list items that have passed every test so far.
     candidates: set[Slot] = {frozenset()}
     for path, test in sorted(tests.items()):
-        # Drop from each candidate the JSON lists that don't enclose `path`. The paths are sorted,
-        # so no later test looks inside those lists.
+        # Forget the positions in lists that don't contain this field. No later test needs them.
         candidates = {_lists_around(path, candidate) for candidate in candidates}
         candidates = _candidates_that_pass(candidates, test, leaves[path])
     return bool(candidates)
 
 
 def _lists_around(path: str, slot: Slot) -> Slot:
-    """Keep only the slot's entries for the JSON lists that enclose the field at `path`."""
     return frozenset(
         (list_path, list_id, position)
         for list_path, list_id, position in slot
@@ -111,10 +111,7 @@ def _lists_around(path: str, slot: Slot) -> Slot:
 def _candidates_that_pass(
     candidates: set[Slot], test: Test, values: list[tuple[Any, Slot]]
 ) -> set[Slot]:
-    """Apply one field's test to each candidate (a choice of one element from each JSON list).
-
-    Return the candidates that pass, extended with the list positions of the value that passed.
-    """
+    """Return the positions of the list items that pass both this test and the earlier tests."""
     passing_slots = [slot for value, slot in values if test(value)]
     remaining: set[Slot] = set()
     for candidate in candidates:
@@ -125,7 +122,7 @@ def _candidates_that_pass(
 
 
 def _agree(one: Slot, other: Slot) -> bool:
-    """Return whether two values are in the same element of every JSON list that holds both."""
+    """Return whether two positions point to the same item in every list that they share."""
     both = one | other
     return len({list_id for _, list_id, _ in both}) == len(both)
 
@@ -133,11 +130,7 @@ def _agree(one: Slot, other: Slot) -> bool:
 def _add_fields(
     alternatives: list[dict[str, Test]], fields: object, path: str, where: str, in_or: bool
 ) -> list[dict[str, Test]]:
-    """Parse one JSON object of a pattern, `fields`, and add its tests to every alternative.
-
-    An alternative is one combination of `$or` branches. `path` is the object's dotted path in the
-    event. `where` names the object in error messages.
-    """
+    """Parse one JSON object of a pattern, and add its tests to each `$or` alternative."""
     if not isinstance(fields, Mapping) or not fields:
         raise _must(where, 'be a pattern, such as {"session_id": ["abc"]}')
     for name, wanted in fields.items():
@@ -154,11 +147,11 @@ def _add_fields(
             for position, alternative in enumerate(wanted):
                 alternatives += _add_fields(before, alternative, path, f"{inner}[{position}]", True)
             if len(alternatives) > MOST_ALTERNATIVES:
-                raise _must(inner, f"make at most {MOST_ALTERNATIVES:,} combinations")
+                raise _must(inner, f"have at most {MOST_ALTERNATIVES:,} combinations of branches")
         elif isinstance(wanted, Mapping):
             alternatives = _add_fields(alternatives, wanted, f"{path}.{name}", inner, in_or)
         else:
-            # If a field has two conditions, the later one replaces the earlier, as in EventBridge.
+            # If the pattern names a field twice, only the later test counts, as in EventBridge.
             test = _one_of(wanted, inner)
             alternatives = [tests | {f"{path}.{name}": test} for tests in alternatives]
     return alternatives
@@ -213,7 +206,7 @@ def _text(kind: str, argument: str, where: str) -> Test:
         if "\\" in parts or ("*", "*") in pairwise(parts):
             raise _must(
                 where,
-                "not have two * in a row, and may have a backslash only before * or a backslash",
+                "not contain **. A backslash is allowed only before * or another backslash",
             )
         shell = "".join(part if part == "*" else glob.escape(part[-1]) for part in parts)
         return lambda text: fnmatchcase(text, shell)
@@ -259,7 +252,7 @@ def _numeric(argument: Any, where: str) -> Test:
 
 
 def _exclusions(argument: Any, where: str) -> list[Any]:
-    """Return the matchers that a value must not match, given the argument of `anything-but`."""
+    """Return the values or operators that an `anything-but` excludes."""
     kind = None
     if isinstance(argument, Mapping) and len(argument) == 1:
         [(kind, argument)] = argument.items()
@@ -272,8 +265,9 @@ def _exclusions(argument: Any, where: str) -> list[Any]:
         return [{kind: value} for value in values]
     raise _must(
         where,
-        "be one or more strings, one or more numbers, or one of prefix, suffix, wildcard and "
-        "equals-ignore-case with strings",
+        "be a string, a number, a list of strings, a list of numbers, or an operator such as "
+        '{"prefix": "a"}. The operators allowed here are prefix, suffix, wildcard and '
+        "equals-ignore-case",
     )
 
 

@@ -15,8 +15,8 @@ if TYPE_CHECKING:
     from types_boto3_events.type_defs import PutEventsRequestEntryTypeDef
 
 BATCH_ENTRIES = 10
-# AWS documents both 256 KB and 1 MiB as the limit of a PutEvents call. The smaller limit is safe
-# either way, and the largest accepted body fits in it.
+# AWS's pages disagree on the size limit of a PutEvents call: 256 KB or 1 MiB. Use the smaller
+# limit. The largest body that the receiver accepts, 192 KiB, still fits.
 BATCH_BYTES = 256_000
 # These error codes mean that the entry itself is invalid, so sending it again can't help.
 MALFORMED = ("MalformedDetail", "InvalidArgument", "ValidationException")
@@ -29,10 +29,9 @@ class Bus:
         self._name = name
 
     def is_missing(self) -> bool:
-        """Return whether the bus is known not to exist.
+        """Return True if EventBridge says that the bus doesn't exist.
 
-        This needs its own call, because PutEvents reports success for a missing bus and drops the
-        event.
+        PutEvents can't tell us: it reports success even for a missing bus.
         """
         try:
             reconnecting(lambda: self._client.describe_event_bus(Name=self._name))
@@ -43,7 +42,7 @@ class Bus:
     def is_rule_on(self, name: str) -> bool | None:
         """Return whether a rule exists and is enabled, or None if the lookup fails.
 
-        No CloudWatch metric shows that a rule was deleted or disabled.
+        This asks EventBridge, because no CloudWatch metric shows a deleted or disabled rule.
         """
         try:
             rules = self._client.list_rules(EventBusName=self._name, NamePrefix=name)["Rules"]
@@ -91,8 +90,7 @@ class Attempt(NamedTuple):
     """The result of one attempt to publish a ledger row."""
 
     row: Row
-    # The row's state after the attempt. It stays pending if the bus accepted the event but the
-    # ledger write then failed.
+    # The row's state after the attempt. It stays pending if the write to the ledger failed.
     state: State
     error: str | None
     delay_ms: int | None  # time from arrival to publication; None if publishing failed

@@ -1,4 +1,4 @@
-"""Finds the EventBridge rules that are subscriptions, and says which ledger rows each matches."""
+"""Finds the EventBridge rules of subscriptions, and checks which deliveries a rule matches."""
 
 import json
 from collections.abc import Iterable, Iterator
@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     from types_boto3_events.type_defs import RuleTypeDef
 
 BATCH_ROWS = 500  # how many ledger rows are checked against all consumers at a time
-# The pattern fields whose values are the same in all events of one type.
+# A pattern that tests only these fields matches all events of a type, or none.
 _SAME_FOR_A_TYPE = {"source", "detail-type", "metadata", "endpoint"}
 
 
@@ -30,14 +30,14 @@ class Origin(NamedTuple):
 
 @dataclass(frozen=True)
 class Rule:
-    """A subscription, as read from its EventBridge rule. Any stack or tool may have made it."""
+    """A subscription's EventBridge rule, whether our construct or another tool created it."""
 
     name: str  # the subscription's name
     rule: str  # the EventBridge rule's name
     enabled: bool
     pattern: dict[str, Any]
     from_cdk: bool  # whether our construct made the rule, with a dead-letter queue and an alarm
-    connection: str  # the EventBridge connection of an HTTPS target, read from the description
+    connection: str  # the EventBridge connection, if the target is an HTTPS endpoint
     origin: Origin
 
     @cached_property
@@ -50,7 +50,7 @@ class Rule:
     def could_take(self, event_type: str, session_id: str) -> bool:
         """Return whether the rule would match a future event of this type and session.
 
-        The body is assumed to have only the two documented fields, `event` and `session_id`.
+        The event's body isn't known yet, so test a body that has only `event` and `session_id`.
         """
         data = {"event": event_type, "session_id": session_id}
         detail = {"metadata": {"endpoint": self.origin.endpoint}, "data": data}
@@ -75,11 +75,7 @@ def would_take(pattern: str, row: Row, origin: Origin) -> bool:
 
 @lru_cache(maxsize=10_000)
 def _takes_type(pattern: str, event_type: str, origin: Origin) -> bool | None:
-    """Return whether a pattern matches every event of a type, or None if that varies by event.
-
-    Most patterns look only at the source, type and endpoint, so one cached answer serves all rows
-    of a type.
-    """
+    """Return whether a pattern matches events of this type, or None if other fields decide."""
     asked = json.loads(pattern)
     detail = asked.pop("detail", {})
     fields_in_pattern = {*asked, *detail, *detail.get("metadata", ())}
@@ -94,7 +90,7 @@ def _parsed(pattern: str) -> Pattern:
     return parse(json.loads(pattern))
 
 
-# The cache is larger than a batch of rows, so a row is parsed once however many rules test it.
+# The cache holds a whole batch, so each row is parsed once and reused for every rule.
 @lru_cache(maxsize=2 * BATCH_ROWS)
 def _leaves_of_row(row: Row, origin: Origin) -> Leaves:
     return _leaves_of_entry(entry(row, origin.endpoint), origin)
@@ -110,8 +106,8 @@ def _leaves_of_entry(sent: Entry, origin: Origin) -> Leaves:
 def batches_by_time(rows: Iterable[Row]) -> Iterator[list[Row]]:
     """Split rows, given in time order, into batches of about BATCH_ROWS.
 
-    Rows with the same `entered_at` stay in one batch. A caller that stops after a batch resumes
-    from the next millisecond, and would skip any such rows that were left over.
+    Rows from the same millisecond stay in one batch, so a caller can safely resume from the next
+    millisecond.
     """
     batch: list[Row] = []
     for row in rows:
@@ -129,10 +125,9 @@ def all_rules(events: "EventBridgeClient", bus: str) -> "list[RuleTypeDef]":
 
 
 def subscriptions_among(rules: "Iterable[RuleTypeDef]", origin: Origin) -> Iterator[Rule]:
-    """Yield the rules that are subscriptions of this endpoint.
+    """Yield the rules that are subscriptions to this receiver.
 
-    A rule is a subscription if it matches the source `votinova.replay.NAME`, where NAME is the
-    subscription's name. That is the source of events replayed to this subscription alone.
+    A subscription's rule is recognised by a source in its pattern: `votinova.replay.<name>`.
     """
     endpoint = origin.endpoint
     for rule in rules:

@@ -1,1 +1,1 @@
-"""The code that runs in a user's Lambda function: `once`, `once_per_session` and their types."""
+"""The code that runs in a user's Lambda function: the decorators that skip duplicate events."""

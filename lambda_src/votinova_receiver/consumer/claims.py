@@ -1,8 +1,7 @@
-"""The writes with which the `once` decorator marks work as started, finished or failed.
+"""The writes with which the `@once()` decorator marks work as started, finished or failed.
 
-A claim marks a record as being worked on by one invocation. Each change is computed from the record
-as it was last seen, and stored only if the record hasn't changed since. The first try assumes that
-no record exists, so a usual event takes two writes and no read.
+A write succeeds only if the record hasn't changed since it was last seen. The first write assumes
+that no record exists, which saves a read for each new event.
 """
 
 from collections.abc import Callable, Sequence
@@ -18,7 +17,7 @@ class Claim:
     """One invocation's access to the record of one delivery or session."""
 
     store: Store
-    attempt: Record  # what this invocation would write, if the record were new
+    attempt: Record  # this invocation's attempt, without any data from earlier attempts
     now: float
     check: Callable[[Record], None]  # raises if the record belongs to another handler
     former: Sequence[Record | None] = ()  # records that earlier releases stored under other ids
@@ -42,7 +41,7 @@ class Claim:
         return self._change(begin, check=True)
 
     def leave_note(self, note: str) -> Record:
-        """Store why the user's function wasn't called, unless the work is finished or running."""
+        """Store why the user's function wasn't called. Finished or running work gets no note."""
         request = self.attempt.redo
 
         def write(found: Record) -> Record:
@@ -53,9 +52,8 @@ class Claim:
             # If an earlier attempt failed, keep its count, error and time.
             if is_open and (found.attempts or found.deadline):
                 new = replace(new, attempts=found.attempts or 1, error=found.error, at=found.at)
-            # If the function has never run for this session, let its first run also satisfy this
-            # `replay --redo` request. Otherwise it would run twice: when the session's last event
-            # arrives, and again for the request.
+            # The function hasn't run for this session yet, so `replay --redo` has nothing to
+            # repeat. Mark the request as done, or the function could later run twice.
             if note == WAITING and not found.finished:
                 new = replace(new, redone=_with(found.redone, request))
             return new
@@ -84,8 +82,8 @@ class Claim:
             first = found.finished_at if found.finished else at
             done = replace(found, finished=True, finished_at=first, left_open=left_open)
             done = replace(done, redone=_with(found.redone, request))
-            # If another invocation has since started a different `replay --redo` request, keep the
-            # fields that show that request as in progress.
+            # Another invocation may have started a different `replay --redo` request. Don't
+            # release that invocation's lock.
             if found.redo != request:
                 return done
             return replace(done, redo="", deadline=0, at=at, error="", note="")
@@ -103,12 +101,12 @@ class Claim:
         self._change(give_up)
 
     def _renewed(self, found: Record) -> Record:
-        """Return the record set never to expire, with the expiry times in `kept` updated."""
+        """Return a copy of `found` that never expires. Also bring `kept` up to date."""
         kept = {kind: max(at, found.kept.get(kind, 0)) for kind, at in self.attempt.kept.items()}
         return replace(found, expires_at=NEVER, kept=kept)
 
     def _carried_over(self, found: Record) -> Record:
-        """Return this attempt's record, with what `found` says about earlier attempts added."""
+        """Return this attempt's record, plus the results of earlier attempts from `found`."""
         new = replace(self.attempt, finished=found.finished, finished_at=found.finished_at)
         kept = self._renewed(found).kept
         return replace(new, redone=found.redone, left_open=found.left_open, kept=kept)

@@ -6,18 +6,17 @@ from typing import NamedTuple, Self
 TABLE_VARIABLE = "VOTINOVA_IDEMPOTENCY_TABLE"
 SUBSCRIPTION_VARIABLE = "VOTINOVA_SUBSCRIPTION"
 RETENTION_VARIABLE = "VOTINOVA_RETENTION_DAYS"  # sets how long a session's events are stored
-# The names of all the function's subscriptions, separated by commas. It is set only if the function
-# has its own table.
+# The names of all the function's subscriptions, separated by commas. It is set only if CDK made a
+# DynamoDB table for the function's records.
 SUBSCRIPTIONS_VARIABLE = "VOTINOVA_SUBSCRIPTIONS"
-# The name of the table that `subscribe` made for the function. It also serves as the function's
-# identity, because it stays the same if the function is moved.
+# The name of the table that `subscribe` made for the function. This name also identifies the
+# function in records, because moving a CDK construct can rename the function.
 OWN_TABLE_VARIABLE = "VOTINOVA_CONSUMER"
-# The ARNs, separated by commas, of the queues whose event source mappings have
-# ReportBatchItemFailures.
+# Comma-separated ARNs of the queues for which ReportBatchItemFailures is on.
 REPORTING_VARIABLE = "VOTINOVA_REPORTING_QUEUES"
 HANDLER_VARIABLE = "VOTINOVA_HANDLER"  # the handler that Lambda calls; set by CDK or by the user
-# Lambda puts the handler's name in `_HANDLER`. A monitoring layer puts its own wrapper there, and
-# keeps the name of the user's handler in one of the other variables.
+# Variables that may name the user's handler. Lambda sets `_HANDLER`. Monitoring layers such as
+# Datadog's replace the handler, and keep the original name in a variable of their own.
 _LAMBDAS_HANDLER_VARIABLES = (
     "DD_LAMBDA_HANDLER",
     "ORIG_HANDLER",

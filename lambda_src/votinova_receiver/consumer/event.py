@@ -11,9 +11,10 @@ from ..errors import NotAVotinovaEvent
 from ..protocol.contract import TEST_ID_PREFIX
 from .records import session_subject
 
-# The fields in which AWS services wrap an event: "body" (SQS through Lambda), "Body" (SQS through
-# ReceiveMessage), "Sns" and "Message" (SNS to a function or a queue), and "requestPayload"
-# (Lambda's record of a failed invocation).
+# The fields in which AWS services wrap an event:
+# - SQS: "body" or "Body"
+# - SNS: "Sns" and "Message"
+# - Lambda's record of a failed invocation: "requestPayload"
 _WRAPPERS = ("body", "Body", "Sns", "Message", "requestPayload")
 
 
@@ -28,11 +29,11 @@ class Event:
     endpoint: str
     """The name of the receiver that published the event."""
     timestamp: int
-    """When Votinova signed the accepted request, in epoch seconds. Don't order events by it."""
+    """When Votinova signed the request, in epoch seconds. Don't use it to order events."""
     received_at: datetime
-    """When the receiver got the accepted request, in UTC."""
+    """When the receiver got the request, in UTC."""
     data: Mapping[str, Any]
-    """Votinova's body. Only `event` and `session_id` are documented."""
+    """The webhook's JSON body. Votinova documents only its fields `event` and `session_id`."""
     replay_id: str | None = None
     """Set when `replay --redo` asks this consumer to do the work again."""
 
@@ -50,14 +51,14 @@ class Event:
     @property
     def idempotency_key(self) -> str:
         """A key of 64 hex digits that all duplicates share. `replay --redo` gives a new key."""
-        # Compute the key, so that an event whose metadata lacks the field still gets the same key.
+        # Compute the key instead of reading it from the event's metadata, where it may be missing.
         return idempotency_key(self.endpoint, self.delivery_id, self.replay_id)
 
     @property
     def age(self) -> timedelta:
         """The time since the event was signed or received, whichever was earlier.
 
-        The thing that the event reports, such as a session's end, may have happened earlier still.
+        The age starts later than the action itself: a session ends before its event is signed.
         """
         signed_at = datetime.fromtimestamp(self.timestamp, UTC)
         return datetime.now(UTC) - min(signed_at, self.received_at)
@@ -141,14 +142,14 @@ def _moment(text: str) -> datetime:
 
 @dataclass(frozen=True)
 class Session:
-    """A Votinova session for which all the event types that the handler waits for have arrived."""
+    """A Votinova session and its events. The handler gets it once all awaited events arrive."""
 
     id: str
     """Votinova's `session_id`."""
     endpoint: str
     """The name of the receiver that published its events."""
     events: Mapping[str, Event]
-    """The first event that arrived of each type waited for. A retry gets the same events."""
+    """Maps each event type to the first such event that arrived. A retry gets the same events."""
     replay_id: str | None = None
     """Set when `replay --redo` asks for the work to be done again."""
 

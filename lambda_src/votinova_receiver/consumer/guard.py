@@ -24,7 +24,7 @@ if TYPE_CHECKING:
 
     from .table import TableStore
 
-LONGEST_TIMEOUT_MS = 1_800_000  # Lambda's longest timeout, assumed when a call has no context
+LONGEST_TIMEOUT_MS = 1_800_000  # the timeout to assume when there is no Lambda context
 
 
 @dataclass(eq=False)
@@ -39,8 +39,8 @@ class Guard:
     def title(self) -> str | None:
         """The subscription name to show in the log.
 
-        An event doesn't say which subscription delivered it. So unless the user passed
-        `subscription=`, show the names of all the Lambda function's subscriptions.
+        The default lists all the Lambda function's subscriptions, because an event doesn't say
+        which one delivered it.
         """
         variables = Variables.read(os.environ)
         return (
@@ -48,11 +48,11 @@ class Guard:
         )
 
     def set_up(self) -> None:
-        """Connect to the table during Lambda's init phase, when the function has a whole CPU."""
+        """Connect to the table during Lambda's init phase, when Lambda provides extra CPU."""
         try:
             self._table.connect()
-        # VotinovaError means that no table is configured. Ignore it, because a Lambda function that
-        # never calls this handler may import the same module.
+        # No table is configured. Ignore that, because the module may be imported by a Lambda
+        # function that never calls the handler.
         except VotinovaError:
             pass
         except Exception as error:
@@ -72,9 +72,8 @@ class Guard:
         if not too_old:
             return run(claim, call, [event], lambda: self.function(event, call.context))
         record = claim.leave_note(records.TOO_OLD)
-        # The event is too old to run, so no retry will finish work that an earlier attempt left
-        # undone. If there is such work, tell the handlers that called this one not to record all
-        # their work as done.
+        # The event is too old to run. If an earlier attempt left work unfinished, tell the
+        # handlers that called this one, so that they don't record the work as complete.
         is_finished = record.has_finished(claim.attempt.redo)
         is_undone = record.left_open if is_finished else record.attempts > 0
         if is_undone:
@@ -84,7 +83,7 @@ class Guard:
     def locate(self, call: Call) -> Place:
         """Return where this call's record is stored.
 
-        As a side effect, store in the table which handler Lambda calls.
+        Also update the table's item that says which decorated handler Lambda calls directly.
         """
         options = self.options
         variables = Variables.read(os.environ)
@@ -99,9 +98,8 @@ class Guard:
         if options.uses_own_table(variables):
             if not call.callers and own in (None, self):
                 self._note_handler(variables, is_own)
-            # Each guard caches the table's description of the handler that Lambda calls. Prefer the
-            # cache of that handler's guard (`own`), because only that guard updates the
-            # description.
+            # Each guard caches the table's `@own` item. Prefer the cache of the guard `own`,
+            # because only that guard updates the item.
             reader = own if own and own.options.uses_own_table(variables) else self
             noted = reader._table.own_handler()
         received_at = millis(call.event.received_at.timestamp())
@@ -118,7 +116,7 @@ class Guard:
             self._table.amend(lambda noted: noted.with_plain_function(name, now))
 
     def claim(self, place: Place, subject: str, call: Call) -> Claim:
-        """Return a `Claim`, which can lock and update the record of a delivery or session."""
+        """Return an object that can lock and update the record of a delivery or session."""
         now = time.time()
         context = call.context
         left = context.get_remaining_time_in_millis() if context else LONGEST_TIMEOUT_MS
@@ -134,10 +132,10 @@ class Guard:
         )
         key = (sandbox.active, self.options.table, attempt.id)
         first, source = call.memory().setdefault(key, (self, call.source))
-        # `first` is the first handler to use this record in this invocation. If it is another
-        # handler, the two share a name, and this one would wrongly skip its work. But allow the
-        # same function decorated anew for each message of a batch, since a batch can hold
-        # duplicates.
+        # Raise if another guard has used this record id in this invocation. This handler would
+        # otherwise skip its work as a duplicate.
+        # Allow one function to have several guards, if each guard handles a different message.
+        # That happens when the user applies the decorator inside a loop over a batch.
         is_same_function = first.function.name == self.function.name
         if first is not self and (not is_same_function or source == call.source):
             self._refuse_to_share(first, place)
@@ -150,20 +148,21 @@ class Guard:
         Otherwise this handler would mistake the record for its own, and skip its work.
         """
         is_foreign = place.owner and found.owner not in ("", place.owner)
-        # `owner` identifies the Lambda function that wrote the record. A different owner is a
-        # conflict only in a table that the user chose (role GUEST). In the table from `subscribe`,
-        # it only means that the table was restored.
+        # Lambda functions can clash only in a table that the user supplied. In a table that CDK
+        # made, a different owner only means that the table was restored from a backup.
         if is_foreign and GUEST in (place.role, found.role):
             raise VotinovaError(
-                f"Another Lambda ({found.owner}) has taken this event in the same table, under the "
-                "same name. Give each Lambda its own table, or its own name, as in "
+                f"Another Lambda ({found.owner}) has already recorded this event. Both Lambdas "
+                "use the same table and record name, so this Lambda would skip its work. "
+                "Give each Lambda its own table, or its own name, as in "
                 '@once(subscription="Second"). If this Lambda replaces the other one, pass the '
                 f"name that the other one used: {place.name!r}."
             )
-        # `self.claim` detects two handlers that share a name, but only within one invocation. So
-        # also check which function wrote the record if (1) it is a session's record, which several
-        # invocations use, (2) the call has no Lambda context, or (3) Lambda called this handler,
-        # but the record came from a handler that Lambda didn't call.
+        # `self.claim` has already checked that no two handlers share this record. That check
+        # covers only one invocation, so check again if:
+        # - the record is for a session, which spans several invocations;
+        # - there is no Lambda context to identify the invocation; or
+        # - Lambda called this handler, but didn't call the handler that wrote the record.
         may_be_missed = (
             self.options.after
             or call.context is None
@@ -177,7 +176,7 @@ class Guard:
             self._refuse_to_share(other, place)
 
     def _refuse_to_share(self, other: "Guard", place: Place) -> NoReturn:
-        """Raise the error that tells the user that two handlers share a name for their records."""
+        """Raise an error, because two handlers store their records under the same name."""
         variables = Variables.read(os.environ)
         if (
             place.role != GUEST
@@ -186,9 +185,9 @@ class Guard:
         ):
             self._table.amend(lambda noted: noted.without(self.options.declared_name(variables)))
         raise VotinovaError(
-            f"{other.function.name} has taken this event, and {self.function.name} shares its "
-            "records, so one of them would skip its work. Give the newer function its own name, "
-            'as in @once(subscription="Second").'
+            f"{other.function.name} and {self.function.name} record their work under the same "
+            "name. One of them would skip this event as a duplicate. "
+            'Give the newer function its own name, as in @once(subscription="Second").'
         )
 
     @functools.cached_property

@@ -10,10 +10,10 @@ from .records import DEFAULT_NAME, STEP, OwnHandler, Record, Store, record_id
 
 
 def upgraded_at(note: Record) -> int:
-    """Return the time until which an earlier release may have written to the table.
+    """Return the latest time at which an earlier release may have used the table.
 
-    Only release 0.4.0 stored `after` as a list. A list therefore means that 0.4.0 may still be
-    running, so return a time in the far future.
+    Only release 0.4.0 stores `after` as a list. A list means that 0.4.0 may still be running, so
+    the result is then a time in the far future.
     """
     return LAST_DATE if isinstance(note.own["after"], list) else note.at
 
@@ -21,27 +21,27 @@ def upgraded_at(note: Record) -> int:
 def role(item: rows.Item) -> str:
     """Return the role for an old record that has no `role` attribute.
 
-    Release 0.3.0 set `refused` when a second handler tried to use the record and wasn't run. Such a
-    record gets the role STEP, which means that it covers only part of the work.
+    In release 0.3.0, `refused` meant that a second handler was skipped. Such a record covers only
+    part of the work, so its role is STEP.
     """
     return STEP if "refused" in item else ""
 
 
 def left_open(item: rows.Item) -> bool:
-    """Return whether release 0.4.0 listed possibly unfinished work in the attribute `steps`."""
+    """Return whether a record from release 0.4.0 lists steps that may be unfinished."""
     return "steps" in item
 
 
 def is_older(own: OwnHandler, name: str, received_at: int) -> bool:
-    """Return whether a delivery is so old that 0.1.0 may have recorded it under another name."""
+    """Return whether the delivery may have a record from release 0.1.0, which used other ids."""
     return bool(own.upgraded_at) and name == DEFAULT_NAME and received_at <= own.first_at
 
 
 def former_names(subscriptions: Sequence[str], function_name: str) -> list[str]:
     """Return the prefixes that release 0.1.0 may have used for record ids.
 
-    That release used the subscription's name. With an old version of Powertools, it used the name
-    of an inner function of this package instead.
+    Release 0.1.0 wrote records through AWS Powertools. The prefix was a subscription's name or,
+    with older versions of Powertools, a Python function's name.
     """
     return [*subscriptions, f"{function_name}.votinova_receiver.consumer._guard.<locals>.act"]
 
@@ -51,7 +51,8 @@ def in_force(own: Record | None, former: Iterable[Record | None], now: float) ->
 
     Prefer a finished record, then one that an invocation is working on.
     """
-    # Skip a record under a former name if its `function` is set: it belongs to another handler.
+    # Release 0.1.0 never set `function`. Skip a former record that has this field, because
+    # another handler wrote that record.
     candidates = [own] if own else []
     candidates += [record for record in former if record and not record.function]
     return max(
@@ -60,10 +61,11 @@ def in_force(own: Record | None, former: Iterable[Record | None], now: float) ->
 
 
 def has_redone(store: Store, names: Sequence[str], event: Event, now: float) -> bool:
-    """Return whether a separate record shows that this `replay --redo` request is done.
+    """Return whether the event's `replay --redo` request has a finished record of its own.
 
-    Releases up to 0.2.0 wrote one record for each such request, and so does a user's own code.
-    `names` has the handler's current name first, then its former names.
+    Releases up to 0.2.0 wrote such records. Consumers that don't use `@once()` still write them.
+
+    `names` lists the handler's current name, then its former names.
     """
     redo = event.replay_id or ""
     ids = (record_id(name, event.endpoint, event.delivery_id, redo) for name in names)

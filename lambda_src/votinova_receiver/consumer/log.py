@@ -42,7 +42,7 @@ def log_event(
 
 
 def log_trouble(what: str, error: Exception) -> None:
-    """Log a warning about a failure in the `once` decorator, not in the user's function."""
+    """Log a warning about a failure in the `@once()` decorator, not in the user's function."""
     line = {
         "level": "WARN",
         "message": f"once {what}",
@@ -55,8 +55,8 @@ def log_trouble(what: str, error: Exception) -> None:
 
 def _write(line: Mapping[str, Any]) -> None:
     known = {name: value for name, value in line.items() if value is not None}
-    # Lambda's JSON log format treats a line as INFO unless it has both a timestamp and a known
-    # level. Without the timestamp, a function whose log level is WARN would lose its failures.
+    # Lambda's JSON log format treats a line without a timestamp as INFO. A log level of WARN would
+    # then hide failures.
     known["timestamp"] = iso(millis(time.time()))
     if sandbox.active and sandbox.active.on_line:
         sandbox.active.on_line(known)

@@ -1,4 +1,4 @@
-"""The `once` decorator, and the Lambda handler it builds, which unpacks batches and logs."""
+"""The `@once()` decorator, which makes a Lambda handler that skips duplicate events."""
 
 import functools
 import logging
@@ -50,12 +50,13 @@ def once(
     table: str | None = None,
     client: "DynamoDBClient | None" = None,
 ) -> Callable[[Function], Handler[Function]]:
-    """Turn a function of an `Event` into a Lambda handler that runs once for each delivery.
+    """Turn a function into a Lambda handler that runs once for each delivery.
 
-    The handler takes events from EventBridge, SQS and SNS, and logs one JSON line for each. The
-    function takes `(event)` or `(event, context)`, and can be an `async def`. If the function
-    raises, the next retry runs it again. Another handler can call this handler with an `Event`, to
-    run it as one step of a larger job.
+    The function takes an `Event` and, optionally, the Lambda context. It can be an `async def`.
+    If the function raises, the next retry runs it again.
+
+    The handler accepts events from EventBridge, SQS and SNS, and logs one JSON line for each.
+    Your own code can also call the handler with an `Event`.
 
     Args:
         max_age: Drop events that are older than this. Default: no limit.
@@ -66,7 +67,8 @@ def once(
         client: A DynamoDB client of your own.
 
     Raises:
-        VotinovaError: The function is a generator or a method, or takes other arguments.
+        VotinovaError: The function is a generator or a method, or its signature isn't
+            `(event)` or `(event, context)`.
 
     Example:
         @once()
@@ -94,16 +96,16 @@ def make_handler(function: Any, guard: Guard, handle: Callable[[Call], LogOutcom
         if keywords:  # Powertools' batch processor passes `record=`
             raise VotinovaError(
                 f"{guard.function.name} takes (event, context), but was called with "
-                f"{', '.join(keywords)}=. It handles batches itself and needs no batch processor, "
-                "so have Lambda call it directly, with the whole batch."
+                f"{', '.join(keywords)}=. Remove the batch processor, and let Lambda call the "
+                "handler directly. @once() handles batches itself."
             )
         records = _split(payload)
         failed = _run_all(records, guard, handle, context)
         if not failed:
             return None
-        # Raise if Lambda wouldn't read a returned list of failures. Also raise if every record
-        # failed: the same messages are retried either way, and raising counts in Lambda's Errors
-        # metric.
+        # Return the failed records, so that Lambda retries only those. Raise instead if:
+        # - every record failed, so that Lambda's Errors metric counts the failure; or
+        # - Lambda would ignore the returned list.
         must_raise = len(failed) == len(records) or not _will_lambda_read_failures(handler, records)
         errors = [error for _, error in failed]
         # Log each error that won't be raised, because error trackers only see exceptions that are
@@ -135,7 +137,7 @@ def _run_all(
             call = Call.of(record, context)
             if group and group in stopped_groups:
                 raise VotinovaError(
-                    "This message was not run, because an earlier message of its FIFO group failed."
+                    "This message was skipped, because an earlier message of its FIFO group failed."
                 )
             outcome = handle(call)
         except KeyboardInterrupt:
@@ -155,9 +157,9 @@ def _run_all(
 def _will_lambda_read_failures(handler: object, records: list[Any]) -> bool:
     """Return whether Lambda will read a list of failed records, if `handler` returns one.
 
-    If Lambda doesn't read the list, it deletes the whole batch, including the failed records. Two
-    things must hold: the queue's event source mapping has ReportBatchItemFailures, and Lambda calls
-    `handler` directly, since a wrapper might not pass the list on.
+    Two conditions must hold:
+    - The queue's event source mapping has ReportBatchItemFailures.
+    - Lambda calls `handler` directly. A wrapper might drop the list.
     """
     queues = os.environ.get(environment.REPORTING_VARIABLE, "").split(",")
     return steps.loaded(os.environ.get("_HANDLER", "")) is handler and all(

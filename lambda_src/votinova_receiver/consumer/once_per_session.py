@@ -26,9 +26,8 @@ from .user_function import UserFunction
 if TYPE_CHECKING:
     from types_boto3_dynamodb import DynamoDBClient
 
-# A session's stored events must outlast their ledger rows, so keep them this many days beyond the
-# ledger's retention. The margin covers the ledger's one extra day, DynamoDB's late deletion of
-# expired rows, and a day of EventBridge retries.
+# Keep a session's events this many days longer than the ledger keeps deliveries. A late replay of
+# one delivery still needs the session's other events.
 SPARE_DAYS = 7
 # Extend a stored event's expiry at most this often, so that a burst of events doesn't rewrite it.
 RENEW_SECONDS = 3600
@@ -47,23 +46,23 @@ def once_per_session(
     table: str | None = None,
     client: "DynamoDBClient | None" = None,
 ) -> Callable[[Function], Handler[Function]]:
-    """Turn a function of a `Session` into a Lambda handler that runs once for each session.
+    """Turn a function into a Lambda handler that runs once for each `Session`.
 
     The function runs when an event of each type in `after` has arrived, in any order. Other types
     are ignored. In every other way, this decorator works like `@once()`.
 
     Args:
         after: The types to wait for, such as `["session.ended", "report.ready"]`.
-        new_events: More types to wait for, which are newer than this package. Their spelling
-            isn't checked.
+        new_events: More types to wait for. Use this for types that Votinova added after this
+            package was released, because `after` rejects unknown types.
         subscription: A name for this function's records. If one Lambda has two such functions,
             each needs its own name.
         table: The DynamoDB table for the records. Default: the table that `subscribe` makes.
         client: A DynamoDB client of your own.
 
     Raises:
-        VotinovaError: A type in `after` is unknown, or the function is a generator or a method, or
-            takes other arguments.
+        VotinovaError: A type in `after` is unknown. Or the function is a generator or a method, or
+            doesn't take `(session)` or `(session, context)`.
     """
     awaited = _check(after, new_events)
 
@@ -77,7 +76,7 @@ def once_per_session(
 
 def _check(after: Sequence[str], new: Sequence[str]) -> tuple[str, ...]:
     if isinstance(after, str) or isinstance(new, str) or not (after or new):
-        raise VotinovaError('after must be a list of types, such as ["session.ended"].')
+        raise VotinovaError('after= must be a list of event types, such as ["session.ended"].')
     for name in after:
         if name not in CATALOGUE:
             raise VotinovaError(
@@ -91,26 +90,27 @@ def _handle(guard: Guard, call: Call) -> LogOutcome:
     place = guard.locate(call)
     event = call.event
     id = usable_session_id(event.data)
-    # This handler also returns normally while it is still waiting for events. So tell any handler
-    # that called it not to record all the work as done.
+    # This handler may return while the session is still waiting for events. Tell the handlers
+    # that called this one, so that they don't record the work as complete.
     call.leave_callers_open()
     if event.type not in guard.options.after:
         if id:
             _advance(guard, call, place, id)
-        # Record the ignored event as finished. Otherwise it would be reported as a lost event.
+        # Record the ignored event as finished. Without a record, the command line would report
+        # that this consumer never received the event.
         if place.role == RECEIPT:
             guard.claim(place, event.delivery_id, call).finish_without_a_call(IGNORED)
         return "ignored"
     if id:
         return _advance(guard, call, place, id)
-    # The event has no session id. The command line reports problems only for the handler that
-    # Lambda calls (role RECEIPT), so any other handler must raise to make the problem visible.
+    # The event has no session id. Raise if the command line won't report the problem: it reports
+    # only on the handler that Lambda calls.
     if place.role != RECEIPT:
         raise VotinovaError(
-            "This event has an awaited type but no session_id, so it can't be added to a session."
+            "This event has no session_id, so @once_per_session can't tell which session it "
+            "belongs to."
         )
-    # Record the missing session id, and don't raise. No retry could succeed, so raising would only
-    # leave a dead letter that no redrive can clear.
+    # Record the problem instead of raising, because no retry could succeed.
     guard.claim(place, event.delivery_id, call).leave_note(NO_SESSION)
     return "no_session"
 
@@ -118,7 +118,7 @@ def _handle(guard: Guard, call: Call) -> LogOutcome:
 def _advance(guard: Guard, call: Call, place: Place, id: str) -> LogOutcome:
     """Add the event to its session, and run the user's function if the session is complete.
 
-    The function is run only if this event's type is one of those in `after`.
+    An event whose type isn't in `after` never starts the function.
     """
     event = call.event
     after = guard.options.after
@@ -129,8 +129,8 @@ def _advance(guard: Guard, call: Call, place: Place, id: str) -> LogOutcome:
     events = _gather(after, claim, event, id)
     if 0 < len(events) < len(after):
         claim.leave_note(WAITING)
-        # For a `replay --redo` request, read the stored events again. The missing event may have
-        # arrived just now, and then no later event would come to start the repeated run.
+        # Read the events again, in case another invocation just stored the last one. That
+        # invocation doesn't know about this `replay --redo` request, and won't run the request.
         if request:
             events = _gather(after, claim, event, id)
     if not is_awaited or len(events) < len(after):
@@ -142,9 +142,8 @@ def _advance(guard: Guard, call: Call, place: Place, id: str) -> LogOutcome:
     except InProgress as error:
         match error.args:
             case [Record(id=claim.attempt.id, redo=claim.attempt.redo, trigger=other)]:
-                # Another invocation is already running the function for this session. If it was
-                # invoked for a different delivery, this one needs no retry: should that invocation
-                # fail, Lambda retries it.
+                # Another invocation is running the function for this session. If that run is for
+                # a different delivery, this delivery needs no retry: the other has its own retries.
                 if other != event.delivery_id:
                     return "waiting"
         raise
@@ -175,8 +174,8 @@ def _gather(after: Sequence[str], claim: Claim, event: Event, id: str) -> dict[s
             body = stored.event if stored and is_alive else _freeze(event)
             new = Record(item_id, expiry, holder=claim.attempt.holder, event=body)
             stored = claim.store.swap(stored, new)
-    # Copy each stored event's type and expiry into the session's record, for the command line to
-    # read. IAM doesn't let it read the stored events, because they contain bodies.
+    # Copy the expiry times into the session's record, where the command line can read them.
+    # The command line isn't allowed to read the stored events.
     until = dict.fromkeys(after, 0) | {kind: record.expires_at for kind, record in kept.items()}
     claim.attempt = replace(claim.attempt, kept=until)
     return {kind: _thaw(record) for kind, record in kept.items()}

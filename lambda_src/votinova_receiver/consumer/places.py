@@ -1,7 +1,7 @@
 """Decides in which table, and under which name, a handler keeps its records.
 
-Nothing here reads or writes the table. A handler finds its earlier records by that name, so
-changing these rules would make deployed functions repeat their work.
+Take care when changing how names are chosen. A deployed handler that gets a new name can't find
+its records, and repeats finished work.
 """
 
 from collections.abc import Sequence
@@ -14,7 +14,7 @@ from .records import DEFAULT_NAME, GUEST, RECEIPT, SESSION_SUFFIX, STEP, OwnHand
 
 
 class Options(NamedTuple):
-    """What the user passed to `once` or `once_per_session`."""
+    """What the user passed to the decorator `@once()` or `@once_per_session()`."""
 
     subscription: str | None = None
     table: str | None = None
@@ -36,7 +36,7 @@ class Options(NamedTuple):
     def uses_own_table(self, variables: Variables) -> bool:
         """Return whether the handler uses the table that `subscribe` gave its function.
 
-        Only that table is read to find out whether the function finished a delivery.
+        The command line and the scheduled sweeper Lambda read no other consumer table.
         """
         if not variables.subscriptions:
             return False
@@ -44,14 +44,14 @@ class Options(NamedTuple):
 
 
 class Place(NamedTuple):
-    """The values that identify a handler in the records that it stores."""
+    """The name, role and owner under which a handler stores its records."""
 
     name: str  # the prefix of the records' ids
     role: str = STEP
-    # Identifies the Lambda function. Empty if the user passed `subscription=`, because several
-    # Lambda functions may then share the records.
+    # Identifies the Lambda function. Empty if the user passed `subscription=`, which lets several
+    # Lambda functions share records.
     owner: str = ""
-    former_names: Sequence[str] = ()  # names that an earlier release may have used for this event
+    former_names: Sequence[str] = ()  # id prefixes that an earlier release may have used
 
 
 def place(
@@ -62,19 +62,19 @@ def place(
     is_own: bool,
     received_at: int,
 ) -> Place:
-    """Return where a handler with `options` records a delivery received at `received_at`.
+    """Return where a handler records a delivery.
 
-    `own` holds the options of the handler that Lambda calls, or is None if that is undecorated.
-    `is_own` is true if Lambda made this call, and false if the user's code did.
+    - `options` belongs to this handler.
+    - `own` belongs to the Lambda function's entry point. It is None if that is undecorated.
+    - `is_own` is true if Lambda made this call, and false if the user's code did.
     """
     name = options.declared_name(variables)
     owner = "" if options.subscription else variables.own_table or variables.function
     if not options.uses_own_table(variables):
         return Place(name, GUEST, owner)
     name = noted.names.get(name, name)
-    # If Lambda used to call this handler and now calls another (`own`), the other handler has taken
-    # over this one's records. So give this one a new name. No work is repeated, because the other
-    # handler skips every delivery that those records show as done.
+    # Example: Lambda used to call handler A, and now calls handler B, which calls A.
+    # B inherits A's record id prefix. Two handlers can't share a prefix, so A gets a new one.
     if name == noted.name and own and own.subscription != options.subscription:
         name += "/step"
     former: Sequence[str] = ()
@@ -86,7 +86,7 @@ def place(
 def _required(value: str, variable: str) -> str:
     if not value:
         raise VotinovaError(
-            f"{variable} is not set. Subscribe with consumer_api=True, or pass table= and "
-            "subscription= to once()."
+            f"{variable} is not set. In your CDK app, pass consumer_api=True to subscribe(). "
+            "Or pass table= and subscription= to @once()."
         )
     return value

@@ -1,11 +1,11 @@
 """The records in which a consumer remembers its work (docs/development.md).
 
-Each decorated handler has one record for each delivery or session. While an invocation is working,
-the record also acts as a lock, called a claim.
+A handler is a function decorated with `@once()` or `@once_per_session()`. It has one record for
+each delivery or session. While an invocation is working, the record also serves as a lock.
 
-The handler that Lambda calls is the "entry point". Its record is called a receipt, and shows
-whether all the work is done. Any other decorated handler is a "step", whose record covers only part
-of the work.
+One handler can call others:
+- A "step" is a handler that the user's code calls. A step may do only part of the work.
+- A "receipt" is a record of the handler that Lambda calls. Only a receipt covers all the work.
 """
 
 from collections.abc import Iterator, Mapping, Sequence
@@ -20,25 +20,23 @@ from ..ledger.rows import Row
 KEY_ATTRIBUTE = "id"
 TTL_ATTRIBUTE = "expiration"
 OWN_ID = "@own"  # the id of the item that says which handler Lambda calls; see `OwnHandler`
-# The id prefix of items that hold an event's body. IAM stops the command line from reading them.
+# The id prefix of items that hold an event's body. The command line may not read these items.
 BODY_PREFIX = "@body#"
-# The default prefix of record ids, in the table that `subscribe` makes for a function. The
-# subscription's name can't be the prefix: an event doesn't say which subscription delivered it, and
-# a function's subscriptions can change.
+# The default prefix of record ids. A subscription's name can't be the prefix, because an event
+# doesn't say which subscription delivered it.
 DEFAULT_NAME = "@function"
-SESSION_SUFFIX = "/session"  # keeps the records of `once_per_session` apart from those of `once`
-NEVER = 32_503_680_000  # the year 3000, as the expiry of a record that is to stay
+SESSION_SUFFIX = "/session"  # ends the id prefix of every session record
+NEVER = 32_503_680_000  # the year 3000, used as the TTL of a record that must not expire
 # The values of a record's `role`, which says what kind of handler wrote the record.
 RECEIPT = "receipt"  # the handler that Lambda calls
-STEP = "step"  # a handler that the user's code calls, and that uses the table from `subscribe`
-GUEST = "guest"  # a handler that uses a table other than the one from `subscribe`
+STEP = "step"  # a handler that the user's code calls, not Lambda
+GUEST = "guest"  # a handler that uses a table that the user supplied
 # The values of a record's `note`, which says why the user's function wasn't called.
 WAITING = "waiting"
 TOO_OLD = "too old"
 IGNORED = "ignored"
 NO_SESSION = "no session"
-# This note is never stored. `decode` adds it when the user's own code wrote an item with an unknown
-# `status`.
+# Marks a user-written item whose `status` is unknown. This note is added on reading, never stored.
 BAD_STATUS = "bad status"
 # The most tries to change one item. A try fails only when another writer changed the item first.
 MOST_TRIES = 100
@@ -48,8 +46,7 @@ MOST_TRIES = 100
 def record_id(name: str, endpoint: str, delivery_id: str, redo: str = "") -> str:
     """Return the id of the record that the handler called `name` keeps for a delivery.
 
-    `redo` is the id of a `replay --redo` request. Pass it only for records that the user's own code
-    writes, one for each request. The `once` decorator keeps a single record for the delivery.
+    Pass `redo` to get the id of a separate record for that `replay --redo` request.
     """
     return f"{name}#{idempotency_key(endpoint, delivery_id, redo or None)}"
 
@@ -79,13 +76,11 @@ class Record:
     role: str = ""  # empty if the user's own code or an earlier release wrote the record
     finished: bool = False  # stays true while `replay --redo` repeats the work
     finished_at: int = 0  # epoch milliseconds: when the first attempt finished
-    redone: tuple[str, ...] = ()  # `replay --redo` ids that count as done if `finished` is true
-    # True if the handler returned, but another decorated handler that it called may have work left.
-    # Either that handler uses `once_per_session`, or it failed earlier and the event is now too old
-    # to retry.
+    redone: tuple[str, ...] = ()  # ids of the `replay --redo` requests that are done
+    # True if this handler returned, but a handler that it called may still have work to do.
     left_open: bool = False
-    # Only in a session's record. Maps each event type that the handler waits for to the epoch
-    # second at which the stored event of that type expires, or to 0 if none has arrived.
+    # For a session: maps each awaited event type to the time when the stored event expires.
+    # The time is in epoch seconds, and is 0 until an event of that type arrives.
     kept: Mapping[str, int] = field(default_factory=dict)
     # The next ten fields describe the latest attempt.
     redo: str = ""  # the id of the `replay --redo` request being run; cleared when it finishes
@@ -98,9 +93,11 @@ class Record:
     error: str = ""  # the exception's type only, since its message may quote a body or a secret
     note: str = ""  # why the user's function wasn't called, such as WAITING
     trigger: str = ""  # in a session's record: the id of the delivery that started the attempt
-    # The next two fields are only for the table's other items: stored events, and the item `@own`.
+    # The next two fields are for the table's other items: stored events, and the `@own` item.
     event: bytes = b""  # a compressed event, stored until the rest of its session arrives
-    own: Mapping[str, Any] = field(default_factory=dict)  # the fields of the `OwnHandler`
+    own: Mapping[str, Any] = field(
+        default_factory=dict
+    )  # which handler Lambda calls; see OwnHandler
 
     @property
     def name(self) -> str:
@@ -108,7 +105,7 @@ class Record:
 
     @property
     def is_from_a_step(self) -> bool:
-        """Whether the record may cover only part of the Lambda function's work on a delivery."""
+        """Whether this record may cover only part of the Lambda function's work."""
         return self.role in (STEP, GUEST)
 
     def lacking(self, now: float) -> list[str]:
@@ -123,10 +120,9 @@ class Record:
         return self.finished and (not request or request in self.redone)
 
     def was_begun_by(self, row: Row) -> bool:
-        """Return whether this row's delivery started the work.
+        """Return whether the delivery in the ledger row started the latest attempt.
 
-        The answer is False only for a session's record, when another delivery of the session
-        started the work.
+        The answer can be False only for a session's record, which several deliveries share.
         """
         return self.trigger in ("", row.delivery_id)
 
@@ -140,12 +136,11 @@ class OwnHandler:
 
     name: str = ""  # the prefix of the handler's record ids; empty if the handler is undecorated
     after: Sequence[str] = ()  # the event types that `once_per_session` waits for, if it is used
-    since: int = 0  # epoch milliseconds since which the handler has kept records; 0 means always
+    since: int = 0  # epoch milliseconds: when the handler began to keep records; 0 if it always has
     first_at: int = 0  # epoch milliseconds: when this item was first written
-    # Lets a renamed handler find its records. Maps each name that the handler has had, oldest
-    # first, to the prefix of the record ids that it used under that name.
+    # Maps the handler's past and present names, oldest first, to their record id prefixes.
     names: Mapping[str, str] = field(default_factory=dict)
-    # The time until which an earlier release of this package may have written here; 0 if none did.
+    # When the user upgraded from a release with an older record format; 0 if there was no upgrade.
     upgraded_at: int = 0
     # If Lambda calls an undecorated function: that function's name, if known.
     plain_function: str = ""
@@ -153,17 +148,15 @@ class OwnHandler:
     def with_handler(self, declared: str, after: Sequence[str], now: int) -> Self:
         """Return a copy that says that Lambda now calls the handler named `declared`.
 
-        A renamed handler keeps the prefix of its record ids, so that it doesn't repeat its work. A
-        handler that replaces an undecorated function doesn't take over records in this way, because
-        the existing records cover only parts of that function's work.
+        A renamed handler keeps its old record id prefix, so that it still finds its records.
         """
         other_names = {old: name for old, name in self.names.items() if old != declared}
         name = self._name_for_records(declared, is_for_sessions=bool(after))
         upgraded_at = min(self.upgraded_at, now)
         since = self.since
         if self.first_at and name != self.name:
-            # `self.name` is set if Lambda already called a decorated handler, whose records since
-            # the package's upgrade still count. Otherwise, records of whole deliveries begin now.
+            # The prefix has changed, so older deliveries may have no record under the new prefix.
+            # An undecorated function kept no records at all.
             since = max(since, upgraded_at) if self.name else now
         names = other_names | {declared: name}
         return type(self)(name, list(after), since, self.first_at or now, names, upgraded_at)
@@ -187,9 +180,8 @@ class OwnHandler:
     def without(self, declared: str) -> Self:
         """Return a copy with `declared` removed from `names`.
 
-        This is used when two handlers turn out to share that name, and the user is told to rename
-        one. If the name stayed, `with_handler` would let the renamed handler keep using the other
-        handler's records.
+        Call this when two handlers clash over a name. The user will then rename one handler.
+        If the name stayed in `names`, the renamed handler would inherit the shared records.
         """
         return replace(
             self, names={old: name for old, name in self.names.items() if old != declared}
@@ -197,9 +189,12 @@ class OwnHandler:
 
 
 def tries(id: str) -> Iterator[int]:
-    """Yield once for each try to store an item, and raise if the caller uses up all the tries."""
+    """Yield once for each try of a retry loop. Raise when the tries run out."""
     yield from range(MOST_TRIES)
-    raise VotinovaError(f"The item {id} was changed by others {MOST_TRIES} times in a row.")
+    raise VotinovaError(
+        f"Couldn't update the DynamoDB item {id}. It was changed by others during each of "
+        f"{MOST_TRIES} tries."
+    )
 
 
 class Store(Protocol):

@@ -28,8 +28,8 @@ class Sandbox:
             return self.records.get(new.id)
 
 
-# This is a global and not a context variable. A new thread wouldn't inherit a context variable, and
-# so would write to the real table.
+# A global, so that all threads see it. With a context variable, a new thread would write to the
+# real table.
 active: Sandbox | None = None
 
 

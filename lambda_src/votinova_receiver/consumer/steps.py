@@ -1,8 +1,8 @@
-"""Finds which decorated handler Lambda calls, and tracks calls from one handler to another.
+"""Tracks calls between handlers that are decorated with `@once()` or `@once_per_session()`.
 
-The handler that Lambda calls is the "entry point". Only its record can show that all the work on a
-delivery is done. Every other decorated handler is a "step", whose records serve only to drop
-duplicates.
+Lambda calls one handler. That handler may call other decorated handlers, known as steps. A step
+does only part of the work. A delivery therefore counts as done only when the outer handler has
+finished.
 """
 
 import sys
@@ -23,7 +23,7 @@ by_name: dict[str, Any] = {}
 # The calls in progress, and the events that each is handling. This is a global and not a context
 # variable, because one handler may call another in a different thread.
 _running: dict["Call", list[Event]] = {}
-# Stands in for Lambda's context in `Call.memory`, when a call has no context.
+# Stands in for Lambda's context object when a handler is called without one.
 _without_context = SimpleNamespace(event=None)
 
 
@@ -34,14 +34,14 @@ class Call:
     event: Event
     context: Any
     source: Any  # the event as it was passed in: Lambda's payload, a batch's record, or an Event
-    callers: Sequence["Call"] = ()  # the running handler calls from which this call was made
-    left_open: bool = False  # whether a handler called from this one may have work left
+    callers: Sequence["Call"] = ()  # the outer calls, if this call is nested
+    left_open: bool = False  # whether a nested handler may have unfinished work
 
     @classmethod
     def of(cls, source: Any, context: Any) -> Self:
-        """Create the call for a payload, a batch's record or an `Event`.
+        """Create a `Call` from Lambda's payload, a record of a batch, or an `Event`.
 
-        Any handler that is already working on the same delivery is taken to be the caller.
+        Any handler that is already working on the same delivery is assumed to be the caller.
         """
         event = source if isinstance(source, Event) else Event.parse(source)
         callers = []
@@ -55,21 +55,17 @@ class Call:
                 callers_with_this_object.append(call)
         if not callers:
             return cls(event, context, source)
-        # Prefer a caller that has this very `Event` object to one that has only a duplicate.
+        # Several calls may have the same delivery id. Prefer the call with this exact object.
         caller = (callers_with_this_object or callers)[0]
-        # Take the caller's `replay_id`, because `once_per_session` stores events without theirs.
+        # `@once_per_session()` stores events without `replay_id`, so take it from the caller.
         event = replace(event, replay_id=caller.event.replay_id)
-        # Leave out calls from other invocations, which may be handling a duplicate in another
-        # thread.
+        # Ignore other invocations. They may be handling a duplicate in another thread.
         same_invocation = [call for call in callers if call.context is caller.context]
         return cls(event, caller.context, caller.source, same_invocation)
 
     @contextmanager
     def running(self, events: Iterable[Event]) -> Iterator[None]:
-        """Mark this call as in progress.
-
-        Inside the block, any handler called with one of `events` gets this call in its `callers`.
-        """
+        """Mark this call as in progress, so that nested handlers can find their caller."""
         _running[self] = list(events)
         try:
             yield
@@ -77,7 +73,7 @@ class Call:
             del _running[self]
 
     def leave_callers_open(self) -> None:
-        """Tell the handlers that called this one not to record all their work as done."""
+        """Tell the outer handlers that some of this delivery's work may still be unfinished."""
         for caller in self.callers:
             caller.left_open = True
 
@@ -98,7 +94,7 @@ class Call:
 
 
 def own_guard(variables: Variables) -> Any:
-    """Return the `Guard` of the handler that Lambda calls, or None if it is undecorated."""
+    """Return the duplicate filter (`Guard`) of the handler that Lambda calls, or None."""
     return next(filter(None, map(_guard_of, variables.handlers)), None)
 
 

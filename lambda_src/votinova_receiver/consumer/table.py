@@ -23,22 +23,21 @@ if TYPE_CHECKING:
     from types_boto3_dynamodb import DynamoDBClient
 
 BATCH_KEYS = 100
-# How long to cache the item `@own`, which says which handler Lambda calls. The cache must expire,
-# because another version of the function can rewrite the item, or someone can recreate the table.
+# How long to cache the name of the handler that Lambda calls. Another version of the function can
+# change that name in the table.
 NOTE_SECONDS = 180
-# Retry generously, because if the write that records "done" fails, the work may run again.
+# Retry generously. If finished work isn't recorded, a duplicate event repeats the work.
 _TIMEOUTS = aws.Timeouts(connect=1, read=2, attempts=5)
 _RUNNING = "INPROGRESS"
 _DONE = "COMPLETED"
 _DEADLINE = "in_progress_expiration"
-_YEAR_2001 = 10**12  # epoch milliseconds; a smaller `finished_at` must be in another unit
+_YEAR_2001 = 10**12  # in epoch milliseconds; a smaller timestamp is probably in seconds
 _TEXTS = ("redo", "holder", "function", "owner", "error", "note", "trigger")
 _NUMBERS = ("attempts", "at", "finished_at")
 _JSON = ("kept", "own")
 
 # The condition that a record hasn't changed since it was read. Comparing three attributes is
-# enough, because every write that matters changes one of them. `holder` and the deadline may be
-# absent, because an item written by the user's own code has only a status.
+# enough, because starting or ending an attempt changes at least one of them.
 _UNCHANGED = (
     "#status = :status AND (#holder = :holder OR attribute_not_exists(#holder)) "
     "AND (#deadline = :deadline OR attribute_not_exists(#deadline))"
@@ -69,8 +68,7 @@ class TableStore:
 
     def connect(self) -> None:
         """Make the client's first call now, because it takes far more CPU than later calls."""
-        # Turn retries off for this call. If DynamoDB is unreachable, they would use up Lambda's
-        # init phase.
+        # Don't retry. If DynamoDB is unreachable, retries would use up Lambda's init phase.
         self._client.meta.events.register_first("needs-retry.dynamodb", _give_up)
         try:
             self.own_handler()
@@ -90,12 +88,12 @@ class TableStore:
         return self._noted
 
     def amend(self, change: Callable[[OwnHandler], OwnHandler]) -> None:
-        """Apply a change to the item `@own`, which says which handler Lambda calls.
+        """Update the table item that says which handler Lambda calls.
 
-        If another writer changed the item first, apply the change again to the new version.
+        If another writer gets there first, apply `change` again to the new version.
         """
         for _ in tries(OWN_ID):
-            note = self._note()  # read once, because another thread may write it meanwhile
+            note = self._note()  # keep this copy, because another thread may replace the cache
             old = decode_note(note) if note else OwnHandler()
             if not note and self._has_records():
                 old = OwnHandler(upgraded_at=LAST_DATE)
@@ -105,12 +103,7 @@ class TableStore:
             self._noted = self.swap(note, encode_note(new, os.urandom(8).hex()))
 
     def _has_records(self) -> bool:
-        """Return whether the table holds any item.
-
-        If the table is empty when the first event arrives, no earlier release of this package used
-        it. The caller stores that fact, so that later events needn't look for records under old
-        ids.
-        """
+        """Return whether the table holds any item, which an older release may have written."""
         return self._client.scan(TableName=self.name, Limit=1, ConsistentRead=True)["Count"] > 0
 
     def get(self, id: str) -> Record | None:
@@ -140,12 +133,12 @@ class TableStore:
         except ClientError as error:
             if aws.error_code(error) != "ConditionalCheckFailedException":
                 raise
-            # The error carries the stored item. If the SDK retried a write that had succeeded, that
-            # item equals `new`.
+            # Return the item that is now stored. It can equal `new`, if the SDK retried a write
+            # that had already succeeded.
             response: Any = error.response
             found = decode(response["Item"]) if response.get("Item") else None
-            # If the stored item still equals `old`, the condition didn't fail because of another
-            # writer, so a retry would fail too.
+            # The condition failed although nobody changed the item. The item must have an
+            # unexpected format, so a retry wouldn't help.
             if found == old:
                 raise VotinovaError(
                     f"The item {new.id} in {self.name} isn't a record that `once` can read. Other "
@@ -203,7 +196,7 @@ def encode(record: Record) -> rows.Item:
 
 
 def _trusted_attributes(item: rows.Item) -> rows.Item:
-    """Drop the attributes that may mean something else in an item written by the user's code."""
+    """Drop the attributes to which the user's own code may have given another meaning."""
     trusted = [KEY_ATTRIBUTE, TTL_ATTRIBUTE, "status", "refused"]
     if _YEAR_2001 <= rows.number(item, "finished_at") < LAST_DATE:
         trusted.append("finished_at")
@@ -233,10 +226,9 @@ def decode(item: rows.Item) -> Record:
 
 
 def encode_note(own: OwnHandler, holder: str) -> Record:
-    """Convert `own` to the item `@own`, in the format that deployed tables already use.
+    """Build the table item that says which handler Lambda calls.
 
-    `after` is stored as a JSON object, because a list would mark the item as written by release
-    0.4.0.
+    Keep `after` a JSON object. A list there marks an item as written by release 0.4.0.
     """
     fields: dict[str, Any] = vars(own) | {"after": dict.fromkeys(own.after)}
     upgraded_at = fields.pop("upgraded_at")

@@ -1,4 +1,4 @@
-"""Calls the user's function, and returns only when its work is really done."""
+"""Calls the user's function, and waits for any coroutine or future that it returns."""
 
 import inspect
 import sys
@@ -29,7 +29,7 @@ class UserFunction:
         self._finish(self._call(event, context))
 
     def _choose_arguments(self) -> Callable[[object, object], object]:
-        """Return a callable of (event, context) that passes on the arguments the function takes."""
+        """Wrap the user's function, so that it can always be called with (event, context)."""
         function = self._function
         try:
             signature = _signature(function)
@@ -65,8 +65,8 @@ class UserFunction:
             or type(result) in (map, filter)
         ):
             raise VotinovaError(
-                f"{self.name} returned a {type(result).__name__}, so its work is not done. "
-                "Loop over it before you return."
+                f"{self.name} returned a {type(result).__name__}, which runs only when iterated, "
+                "so its work is not done. Loop over it before you return."
             )
 
     async def _await(self, work: Awaitable[Any]) -> object:

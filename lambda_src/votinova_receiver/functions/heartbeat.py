@@ -1,6 +1,6 @@
 """The receiver's self-check, which runs each minute.
 
-It also keeps an execution environment warm and its signing keys fresh.
+The check also keeps a Lambda execution environment warm, and refreshes its cached signing keys.
 """
 
 import traceback
@@ -36,6 +36,6 @@ def beat(keyring: Keyring, ledger: Ledger, now: float) -> Beat:
     # signing keys. A cold start would have none.
     if keyring.error:
         return Beat(Cause.SECRET_UNREADABLE, keyring.error)
-    # Only the current signing key counts as ready. The previous key stays valid for an hour after a
-    # rotation, so counting it would hide an empty secret for that hour.
+    # The receiver is ready only if the secret has a current signing key. The previous key isn't
+    # enough, because it stops working an hour after a rotation.
     return Beat() if keyring.has_current_key() else Beat(Cause.NO_SECRET)

@@ -39,7 +39,7 @@ REFUSALS = {
     Refusal.TOO_LARGE: (413, "The body is over 192 KiB."),
     Refusal.MALFORMED_SIGNATURE: (
         401,
-        "X-Votinova-Signature must be 64 hex digits, and X-Votinova-Timestamp epoch seconds.",
+        "X-Votinova-Signature must be 64 hex digits. X-Votinova-Timestamp must be epoch seconds.",
     ),
     Refusal.NO_SECRET: (503, "The endpoint's secret is not set yet, or can't be read."),
     Refusal.BAD_SIGNATURE: (401, "The signature doesn't match the timestamp, body and secret."),
@@ -101,7 +101,7 @@ class HttpRequest(NamedTuple):
 
 
 def _body(text: str, is_base64: bool) -> bytes | None:
-    if len(text) > 2 * MAX_BODY_BYTES:  # too large whether base64 or not, so skip decoding
+    if len(text) > 2 * MAX_BODY_BYTES:  # too large even after base64 decoding, so don't decode
         return None
     body = base64.b64decode(text) if is_base64 else text.encode(errors="surrogatepass")
     return body if len(body) <= MAX_BODY_BYTES else None

@@ -15,11 +15,11 @@ from ..ledger.rows import Row, State
 from ..settings import SWEEP_INTERVAL, SWEEPER_LEASE
 from .telemetry import Telemetry
 
-# The longest backoff, in seconds, before a row is retried. The next sweeper run can start up to
-# SWEEP_INTERVAL after the backoff ends, so attempts are at most 300 seconds apart.
+# The longest backoff, in seconds. Together with the wait for the next scheduled run, it gives at
+# most 300 seconds between retries.
 MAX_WAIT = 300 - SWEEP_INTERVAL
-# Start no more rows when the Lambda has this much time left. That time is needed to publish the
-# current batch, update its rows and log the metrics.
+# Stop taking new rows when the invocation has only this many milliseconds left. That time is needed
+# to publish the current batch, update its rows and log the metrics.
 RESERVE_MS = 10_000
 
 
@@ -42,8 +42,7 @@ class Sweeper:
 
     def __call__(self, event: object, context: Deadline) -> None:
         is_logging = self.bus.is_rule_on(self.event_log_rule) if self.event_log_rule else None
-        # `event_log_rule` copies every event to CloudWatch Logs. If that rule is enabled, its bus
-        # must exist, so skip the call that checks the bus.
+        # An enabled rule proves that the bus exists, which saves a call.
         bus_missing = not is_logging and self.bus.is_missing()
         if not bus_missing:
             leased = filter(None, map(self._lease, self._due_rows(context)))
@@ -76,8 +75,8 @@ class Sweeper:
             self.ledger.set_resume_at(0)
 
     def _lease(self, due: Due) -> Row | None:
-        # Lease the row: reserve it for `wait` seconds, during which nothing else publishes it.
-        # `wait` grows with the number of attempts, so the lease also serves as the retry backoff.
+        # Reserve the row for `wait` seconds. If publishing fails, the reservation also serves as
+        # the backoff before the next retry.
         doublings = min(max(due.attempts, 0), 3)
         wait = min(MAX_WAIT, SWEEPER_LEASE * 2**doublings)
         try:

@@ -21,7 +21,7 @@ NAMESPACE = "VotinovaReceiver"
 OTHER_TYPE = "other"
 
 _UNITS = {"PublishDelay": "Milliseconds", "Latency": "Milliseconds", "OldestPending": "Seconds"}
-# Used only to serialise metrics. It stores none, so one instance can serve every log line.
+# This instance only formats metrics and keeps no state, so it is safe to share.
 _FORMAT = EphemeralMetrics(namespace=NAMESPACE)
 
 Fields = dict[str, Any]
@@ -29,7 +29,7 @@ MetricSet = tuple[Fields, dict[str, str]]  # the metrics' values by name, and th
 
 
 class Failure(StrEnum):
-    """The outcome of a request that got no 200."""
+    """The outcome of a request that was answered with a 4xx or 5xx status."""
 
     REFUSED = "refused"  # 4xx
     ERROR = "error"  # 5xx
@@ -46,9 +46,9 @@ class Report(NamedTuple):
 
 
 def make_logger(handler: logging.Handler | None = None, service: str = "votinova") -> Logger:
-    # The log level is fixed, because a higher level would drop the lines that carry the alarms'
-    # metrics. json.dumps escapes control characters, so text from a request can't split a log line
-    # or send control codes to a terminal.
+    # The level is always INFO, because INFO lines carry the metrics that the alarms need.
+    # json.dumps escapes control characters, so text from a request can't split a log line or send
+    # control codes to a terminal.
     return Logger(
         service, level="INFO", logger_handler=handler, json_serializer=json.dumps, location=None
     )
@@ -71,8 +71,8 @@ class Telemetry:
         """Log one request, with its metrics."""
         latency_ms = millis(ended - started)
         fields = _request_fields(request, report, status, latency_ms, key_error)
-        # Timestamp the metrics with the time when the request reached API Gateway. The metrics for
-        # requests that API Gateway itself refuses use that time too.
+        # Timestamp the metrics with the time when the request reached API Gateway. They then line
+        # up with the metrics that come from API Gateway's access log.
         at = request.started_at or millis(started)
 
         totals: Fields = {"Latency": latency_ms} | _published(report.attempt)
@@ -111,10 +111,9 @@ class Telemetry:
         self.emit(level, "publish", fields, (_published(attempt), {}))
 
     def sweep(self, pending: Backlog, held: Backlog, is_cut_off: bool, now: float) -> None:
-        """Log how many rows are still unpublished after a sweeper run, as metrics.
+        """Log metrics for the rows that are still unpublished after the sweeper's run.
 
-        `is_cut_off` is true if the bus is missing, or if the rule that copies events to CloudWatch
-        Logs is missing or disabled.
+        `is_cut_off` means that the bus is missing, or that its logging rule is missing or disabled.
         """
         age = 0 if pending.oldest is None else max(0, now - pending.oldest / 1000)
         gauges = {"Pending": pending.size, "OldestPending": round(age), "Held": held.size}
@@ -195,19 +194,20 @@ def _request_error(request: HttpRequest, report: Report, key_error: str | None) 
 
 
 def _has_failed(request: HttpRequest, status: int) -> bool:
-    """Return whether the receiver failed, or refused a request that looks like Votinova's."""
+    """Return True for any 5xx. For a 4xx, return True only if the headers look like Votinova's."""
     return status != 200 and (status >= 500 or request.well_formed)
 
 
 def _delivery_metrics(request: HttpRequest, status: int, at: int) -> Fields:
     """Return the metrics that say whether Votinova's deliveries are getting through."""
-    # Test deliveries neither raise nor clear the DeliveriesFailing alarm. Votinova didn't sign
-    # them, so they don't show whether the stored secret is the one that Votinova uses.
+    # Test deliveries must neither raise nor clear the DeliveriesFailing alarm. They come from our
+    # own command line, so they don't show whether Votinova's requests are accepted.
     if str(request.delivery_id).startswith(TEST_ID_PREFIX):
         return {}
-    # `Failing` tells the alarm whether the latest request failed. Its value is the request's time,
-    # `at`: positive for a failure and negative for a 200. So maximum + minimum is positive when the
-    # latest failure is newer than the latest 200. The `1 -` makes a tie count as a failure.
+    # `Failing` is a timestamp: positive for a failure, negative for a success. The alarm computes
+    # max + min, which is positive if the latest request failed.
+    # Example: a success at time 100 gives -99, and a failure at time 105 gives 105. The sum is 6.
+    # The extra 1 makes a tie count as a failure.
     if status == 200:
         return {"Delivered": 1, "Failing": 1 - at}
     if _has_failed(request, status):

@@ -1,4 +1,4 @@
-"""Builds the receiver and the sweeper from their settings."""
+"""Builds the receiver, and the sweeper that retries failed publishes, from their settings."""
 
 import gzip
 import json
@@ -41,8 +41,7 @@ class Wiring:
     def sweeper(self, make_audit: "Callable[[Wiring], Audit] | None" = None) -> Sweeper:
         """Build the sweeper, which retries unpublished deliveries.
 
-        `make_audit` builds the check that consumers have handled their deliveries. It is passed in
-        so that this module doesn't have to import the `tracking` package.
+        `make_audit` builds an optional check for deliveries that consumers haven't finished.
         """
         publisher = self._publisher(aws.PUBLISH_LATER)
         telemetry = self.telemetry()
@@ -80,7 +79,8 @@ class _FewServices(Loader):
     def list_available_services(self, type_name: str) -> list[str]:
         """List only the services that these functions call.
 
-        By default, botocore searches the folders of all its 400 services, twice, to check one name.
+        This shortens the cold start. By default, botocore builds the list by searching the folders
+        of about 400 services.
         """
         return ["dynamodb", "events", "secretsmanager", "ssm"]
 

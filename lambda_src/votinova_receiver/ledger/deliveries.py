@@ -1,10 +1,10 @@
-"""The ledger's rules: how a delivery is recorded, leased and marked, and why each race is safe.
+"""Records deliveries in the ledger, and changes their state.
 
-A fingerprint is the hash of a request's signed bytes. A binding is an item that records when a
-fingerprint was first seen. The delivery id isn't signed, so bindings are how the receiver detects a
-captured request that is sent again under a new id.
+Votinova signs a request's timestamp and body, but not the delivery id. An attacker could therefore
+resend a captured request with a new id. To detect such copies, the ledger stores a hash of the
+timestamp and body (a fingerprint) in a separate item (a binding).
 
-A lease makes one caller the only publisher of a pending row, until a set time.
+Before a function publishes a row, the function reserves the row for a short time (a lease).
 """
 
 import os
@@ -30,17 +30,17 @@ from .schema import (
 )
 from .table import MOST_ITEMS, Insert, Query, Table, Touch, Update, Write, update, update_row
 
-# A second delivery id with the same body and timestamp may be a replay attack, or may be a real
-# delivery. It is accepted as real if it arrives within this many seconds of the first.
+# Requests that differ only in their delivery id are all accepted if they arrive within this many
+# seconds. A later copy may be a replay attack.
 IDENTICAL_SECONDS = 30
 
 _IS_PENDING = "#state = :pending"
-_LEASE_IS_OVER = "NOT #lease_until > :now"  # unlike <=, this also holds for a row without a lease
-_LEASE_IS_MINE = "#holder = :me"  # lets the SDK retry a write that had already succeeded
+_LEASE_IS_OVER = "NOT #lease_until > :now"  # unlike <=, also true if `lease_until` is missing
+# The SDK may retry a write that has already succeeded. This condition lets that retry succeed too.
+_LEASE_IS_MINE = "#holder = :me"
 _NOT_SEEN_EARLIER = "attribute_not_exists(#bound_at) OR #bound_at >= :recently"
 
-# A row's TTL is extended only when the row is within this many seconds of expiring. Four days is
-# well over both the longest deadline that a consumer can have and the time between extensions.
+# A row that a consumer still needs gets a longer TTL when it has less than this many seconds left.
 RENEW_WITHIN = 4 * 86_400
 _TRANSACTION_BYTES = 4_000_000
 _BYTES_BESIDE_BODY_AND_HISTORY = 4_000
@@ -58,10 +58,7 @@ class Decision(NamedTuple):
 
 
 class Due(NamedTuple):
-    """The key and retry count of an unpublished row that is ready for another attempt.
-
-    These fields come from an index. `Ledger.lease` reads the full row.
-    """
+    """An unpublished row that is ready for a retry, as an index lists it."""
 
     key: Key
     entered_at: int
@@ -69,15 +66,12 @@ class Due(NamedTuple):
 
 
 class Backlog(NamedTuple):
-    size: int  # may be too low, because only 1 MB of each index partition is read
+    size: int  # the number of rows; a very large backlog is undercounted
     oldest: int | None
 
 
 def leased(row: Row, now: float) -> Row:
-    """Return the row as it is first stored: pending, and reserved for this caller to publish.
-
-    The sweeper, which retries pending rows, skips the row until `lease_until`.
-    """
+    """Return a copy of the row that is pending, and reserved for this caller to publish."""
     return replace(
         row,
         state=State.PENDING,
@@ -120,41 +114,40 @@ class Ledger:
         return {row.delivery_id: row for row in rows}
 
     def write_to_rows(self, groups: Iterable[Sequence[Write]], rows: Iterable[Row]) -> None:
-        """Apply `groups` with `Table.write_groups`. `rows` are the rows that the writes change.
+        """Apply each group of writes atomically.
 
-        DynamoDB limits a transaction's items to 4 MB in total. So the larger the rows, the fewer
-        writes go into each transaction.
+        Pass the affected rows as `rows`. Their sizes are used to keep each transaction under
+        DynamoDB's limit of 4 MB.
         """
         sizes = (len(row.body) + sum(map(len, row.history)) for row in rows)
         largest = max(sizes, default=0) + _BYTES_BESIDE_BODY_AND_HISTORY
         self.table.write_groups(groups, min(MOST_ITEMS, _TRANSACTION_BYTES // largest))
 
     def record(self, row: Row, now: float) -> Decision:
-        """Store an authentic delivery, or find out why it must not be published."""
+        """Store a verified delivery. Return whether it is new, a duplicate, or held for review."""
         if not row.event_type:
             taken = self.get(row.delivery_id)
             return self._hold(row, HoldReason.CONFLICT if taken else HoldReason.UNROUTABLE)
 
-        # The binding is an item that records a hash of the signed timestamp and body. Write it in
-        # the same transaction as the row. Otherwise, after a crash between the two writes, the same
-        # request could be accepted again under a new delivery id.
+        # Store the row together with a hash of the request's timestamp and body (`binding`). The
+        # hash reveals whether someone later resends the request with a new delivery id.
         late = abs(now - row.timestamp) > IDENTICAL_SECONDS
         failed = self.table.transact(row=Insert(row), binding=self.bind(row, now, first=late))
         if not failed:
             return Decision(Status.ACCEPTED)
         if "row" not in failed:
-            # The delivery id has no row, but this signed timestamp and body were seen before. This
-            # may be a captured request with a new id, so hold it for an operator to review.
+            # The delivery id is new, but the timestamp and body were seen before. This may be a
+            # replay attack, so hold the request for an operator to review.
             return self._hold(row, HoldReason.REPLAY)
 
         known = Row.decode(failed["row"])
-        if known.holder == row.holder:  # the SDK retried a put that had succeeded
+        # Each request has a random `holder` id. A match means that our own write succeeded, and
+        # that the SDK then retried it.
+        if known.holder == row.holder:
             return Decision(Status.ACCEPTED)
         if known.body != row.body:
-            # The delivery id is already stored with another body, so hold this request for an
-            # operator. First record its fingerprint (the hash of its timestamp and body). Otherwise
-            # it could be accepted under a new id, and then be published again when the operator
-            # releases it.
+            # Another body already has this delivery id, so hold the request for review. Store the
+            # request's hash too, to detect any copy that arrives with a new id.
             self.table.update(self.bind(row, now))
             return self._hold(row, HoldReason.CONFLICT)
         if known.fingerprint != row.fingerprint and not self._rebind(known, row, now):
@@ -164,16 +157,15 @@ class Ledger:
     def try_a_write(self, now: float) -> None:
         """Check that the table is writable, without touching any delivery.
 
-        This makes the same kind of call as `record`, and so needs the same permissions.
+        This uses a transaction, as storing a delivery does, so it tests the same IAM permissions.
         """
         at = update(HEARTBEAT_UPDATE_KEY, "SET #at = :now", now=millis(now))
         self.table.transact(put=Touch(HEARTBEAT_PUT_KEY), update=at)
 
     def bind(self, row: Row, now: float, *, first: bool = False) -> Update:
-        """Return the write that records when a row's signed timestamp and body were first seen.
+        """Return the write that records when a row's timestamp and body were first seen.
 
-        The item is kept until the timestamp is too old for the receiver to accept. With `first`,
-        the write fails if they were first seen more than IDENTICAL_SECONDS ago.
+        With `first=True`, the write fails if they were seen over IDENTICAL_SECONDS ago.
         """
         recently = {"recently": millis(now - IDENTICAL_SECONDS)} if first else {}
         return update(
@@ -188,15 +180,12 @@ class Ledger:
         )
 
     def _rebind(self, known: Row, repeat: Row, now: float) -> bool:
-        """Record `repeat`, a duplicate of the stored row `known` that has a new timestamp.
+        """Record that Votinova resent a stored delivery with a new timestamp.
 
-        Also extend the TTL of `known` for as long as the new timestamp would be accepted. If
-        `known` expired sooner, another copy of `repeat` would be mistaken for a replay attack.
-
-        Return False if `known` expired just before this write.
+        Extend the stored row's TTL too, so that later copies are still recognised as duplicates.
+        Return False if the stored row has just expired.
         """
-        # A row that isn't published yet has no TTL to extend. The TTL that it gets later will be
-        # late enough.
+        # An unpublished row has no TTL to extend.
         if not known.expires_at:
             self.table.update(self.bind(repeat, now))
             return True
@@ -268,13 +257,12 @@ class Ledger:
         )
 
     def _end_attempt(self, row: Row, change: str, **values: Value) -> None:
-        # The write changes nothing if the row is no longer pending. That isn't an error: it happens
-        # when the SDK retries a write that had already succeeded.
+        # Ignore a failed condition. The SDK may have retried a write that had already succeeded.
         write = update_row(row.key, change, condition=_IS_PENDING, pending=State.PENDING, **values)
         self.table.update(write)
 
     def resume_at(self) -> int:
-        """Return the `entered_at` of the row at which the sweeper ran out of time, or 0 if none."""
+        """Return the time in the ledger at which the sweeper should resume its retries, or 0."""
         return number(self.table.get(RESUME_KEY) or {}, "resume_at")
 
     def set_resume_at(self, entered_at: int) -> None:

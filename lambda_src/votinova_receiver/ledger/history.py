@@ -19,7 +19,7 @@ def entry(action: Action, by: str, now: float, **more: Any) -> str:
 def append(row: Row, new_entry: str) -> Update:
     """Return the write that adds an entry to a row's history.
 
-    The write fails if the row has expired and been deleted, so that it never creates a new item.
+    The write requires the row to exist. Otherwise DynamoDB would recreate an expired row.
     """
     exists = "attribute_exists(#pk)"
     return update_row(row.key, f"SET {APPEND}", condition=exists, none=(), entry=(new_entry,))
@@ -42,7 +42,7 @@ def shorten(row: Row) -> Update | None:
 
 
 def _shortened(history: Sequence[str]) -> tuple[str, ...]:
-    """Keep the newest entries, plus the last entry of each action for each subscription."""
+    """Keep the newest entries, plus the last entry of each kind for each subscription."""
     last_of_its_kind: dict[str, int] = {}
     for position, fields in enumerate(map(json.loads, history)):
         kind = [fields["action"], fields.get("to"), fields.get("tables"), "replay_id" in fields]

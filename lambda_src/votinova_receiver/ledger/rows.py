@@ -1,8 +1,10 @@
 """A delivery's row in the ledger, and how it is stored (docs/development.md).
 
-Each field of `Row` is stored as a DynamoDB attribute of the same name. A new field needs a default.
-If an older release would do harm by ignoring the new field, also increase FORMAT. Older releases
-then leave the new rows alone.
+Each field of `Row` is stored as a DynamoDB attribute of the same name. Give each new field a
+default.
+
+FORMAT is the version number of the row layout. A release refuses rows with a higher number than its
+own. Increase FORMAT if older releases can't safely ignore a new field.
 """
 
 import zlib
@@ -18,8 +20,8 @@ from ..times import LAST_DATE
 from .schema import PARTITION_KEY, SHARDS, SORT_KEY, Key, delivery_key, queue_name
 
 FORMAT = 1
-# `Row.late_tables` names the DynamoDB tables of consumers that handled the delivery late. This mark
-# before a name means "possibly late": an earlier release stored too little to be sure.
+# A prefix for an entry in `Row.late_tables`. It means that the consumer may have missed its
+# deadline, but an older release stored too little data to tell.
 LATENESS_UNKNOWN = "?"
 
 Item = dict[str, Any]  # in DynamoDB's wire format
@@ -31,8 +33,8 @@ class State(StrEnum):
     PENDING = "pending"  # stored, and not yet known to be on the bus
     PUBLISHED = "published"
     HELD = "held"  # not published until an operator has reviewed it
-    RELEASED = "released"  # an operator approved the held row; a new row has the delivery
-    DISCARDED = "discarded"  # an operator rejected it; kept so a duplicate raises no alarm
+    RELEASED = "released"  # an operator approved it, and the delivery was copied to a new row
+    DISCARDED = "discarded"  # an operator rejected it; the row stays, to recognise duplicates
 
 
 class HoldReason(StrEnum):
@@ -47,15 +49,14 @@ class Action(StrEnum):
 
     RELEASED = "released"
     DISCARDED = "discarded"
-    # The next three record an operator's command about this delivery for one subscription. The
-    # entry is written before the command sends any event.
-    REQUESTED = "requested"  # handle the delivery, unless that is already done
-    REDO = "redo"  # handle the delivery again; only this entry has a `replay_id`
+    # The next three actions are an operator's instructions to one consumer.
+    REQUESTED = "requested"  # handle the delivery, unless the consumer has already handled it
+    REDO = "redo"  # handle the delivery again, even if it was already handled
     DISMISSED = "dismissed"  # the delivery no longer needs to be handled
-    # The next two record that an operator sent the event again, and that the bus accepted it.
+    # The next two actions record that an operator resent the event, and that the bus accepted it.
     REPLAYED = "replayed"
     REDRIVEN = "redriven"
-    # An operator deleted the event from a dead-letter queue. This entry is only for the record.
+    # An operator deleted the event from a dead-letter queue. This entry is only informational.
     DROPPED = "dropped"
 
 
@@ -64,8 +65,8 @@ class Row:
     """One delivery, as the ledger stores it.
 
     Fields that end in `_at` or `_until` are epoch milliseconds, except `expires_at`, the TTL, which
-    is in seconds. Every field but the key has a default, so that a damaged row can still be listed
-    and held.
+    is in seconds. Every field but the key has a default, so that a row with missing attributes can
+    still be read.
     """
 
     key: Key
@@ -80,14 +81,14 @@ class Row:
     entered_at: int = 0  # received_at, or the time when an operator released the held delivery
     source_ip: str = ""
     secret_version: str = ""
-    holder: str = ""  # a random id of the one caller that may publish the row until lease_until
+    holder: str = ""  # a random id of the invocation that has reserved the row for publishing
     lease_until: int = 0
     attempts: int = 0
     error: str = ""
     published_at: int = 0
     expires_at: int = 0
     history: tuple[str, ...] = ()  # one JSON object for each action of an operator
-    late_tables: tuple[str, ...] = ()  # the DynamoDB table of each consumer that handled it late
+    late_tables: tuple[str, ...] = ()  # the table names of consumers that missed their deadline
 
     @classmethod
     def with_id(cls, delivery_id: str) -> Self:
@@ -100,10 +101,10 @@ class Row:
 
     @property
     def ref(self) -> str:
-        """The name by which an operator refers to the row: usually just the delivery id.
+        """The row's name on the command line: usually just the delivery id.
 
-        A row that was held for review on arrival may share its id with another row. Its name also
-        has part of the body's hash, as in `ID~1a2b3c4d`.
+        Several held rows can share a delivery id. Their names add a hash of the body, as in
+        `ID~1a2b3c4d`.
         """
         _, separator, digest = self.key.sk.partition("#")
         return f"{self.delivery_id}~{digest[:8]}" if separator else self.delivery_id
@@ -119,7 +120,7 @@ class Row:
     def is_intact(self) -> bool:
         """Return whether a valid event can be built from the row.
 
-        A row that was valid when stored can only be damaged by a manual edit.
+        This detects a row that someone has damaged by editing the table by hand.
         """
         dated = self.timestamp > 0 and 0 < self.received_at < LAST_DATE
         return dated and route(self.body).event_type == self.event_type
@@ -132,13 +133,12 @@ class Row:
         is_open = self.state in (State.PENDING, State.HELD)
         attributes = {name: value for name, value in vars(self).items() if name != "key"} | {
             "format": FORMAT,
-            # `shard` and `queue` are the partition keys of two indexes. A probe (a health-check
-            # delivery) gets no `shard`, so that frequent probes don't fill the `by_time` index.
+            # Health checks (probes) get no `shard`, which keeps them out of the `by_time` index.
             "shard": None if self.event_type == PROBE_TYPE else str(self.shard),
             "queue": queue_name(str(self.state), self.shard) if is_open else None,
         }
-        # Leave out empty values. An index key can't be empty, and a TTL of 0 would be read as a
-        # date.
+        # Leave out empty values. DynamoDB refuses an empty index key, and would read a TTL of 0 as
+        # a date in 1970.
         stored = {name: encode(value) for name, value in attributes.items() if value}
         return self.key.encode() | stored
 

@@ -30,8 +30,11 @@ class Key(NamedTuple):
         return {PARTITION_KEY: {"S": self.pk}, SORT_KEY: {"S": self.sk}}
 
 
-RESUME_KEY = Key("sweeper", "bookmark")  # the row at which the sweeper last ran out of time
-CHECKPOINT_PARTITION = "checkpoint"  # records how far each consumer's work has been checked
+# This item records where the sweeper, which retries unpublished rows, last ran out of time.
+RESUME_KEY = Key("sweeper", "bookmark")
+# This partition has one item for each consumer. The item records how much of the ledger has been
+# searched for that consumer's unfinished deliveries.
+CHECKPOINT_PARTITION = "checkpoint"
 TASK_PREFIX = "task#"  # a task item records a delivery that a consumer hasn't finished
 BOOKMARK_PARTITION = "audit"  # what releases up to 0.6.0 used in place of CHECKPOINT_PARTITION
 # The receiver writes these two items every minute, only to check that the table is writable.
@@ -46,8 +49,7 @@ def delivery_key(delivery_id: str) -> Key:
 def held_key(delivery_id: str, body: bytes) -> Key:
     """Return the key for a delivery that is held for an operator to review.
 
-    The key differs from `delivery_key`, so a valid delivery with the same id can still be stored.
-    The timestamp isn't part of the key, so Votinova's retries don't create more held rows.
+    Held rows have their own sort key, so that they never block a valid delivery with the same id.
     """
     return Key(delivery_key(delivery_id).pk, f"held#{hashlib.sha256(body).hexdigest()}")
 
@@ -61,10 +63,7 @@ def binding_key(fingerprint: str) -> Key:
 
 
 def flood_key(fingerprint: str) -> Key:
-    """Return the key of a counter that only release 0.1.0 wrote.
-
-    It counted the suspicious copies of a request that the release didn't store.
-    """
+    """Return the key of an obsolete item, in which release 0.1.0 counted copies of a request."""
     return Key(binding_key(fingerprint).pk, "flood")
 
 

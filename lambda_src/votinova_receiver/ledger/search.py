@@ -23,13 +23,13 @@ class Selection:
     def includes(self, row: Row) -> bool:
         """Return whether a row meets every condition, including the period and the session.
 
-        Use this for a row that didn't come from `select`.
+        Use this for a row that didn't come from `select`, which applies these conditions itself.
         """
         is_in_period = self.since <= row.entered_at <= self.until
         return is_in_period and self.session_id in (None, row.session_id) and self.matches(row)
 
     def matches(self, row: Row) -> bool:
-        """Check the state, secret version and event type, which `select`'s query doesn't check."""
+        """Return whether a row has the selected state, secret version and event type."""
         return (
             self.state in (None, row.state)
             and self.secret_version in (None, row.secret_version)

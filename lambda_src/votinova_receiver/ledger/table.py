@@ -34,14 +34,13 @@ _NAME = re.compile(r"#\w+")
 T = TypeVar("T")
 PAGE_ROWS = 250
 MOST_ITEMS = 100  # DynamoDB's limit for one BatchGetItem call, and for one transaction
-# The seconds to wait before each retry of a transaction conflict. DynamoDB refuses a write to an
-# item that is in another transaction, and botocore doesn't retry that. Duplicates of a delivery
-# that arrive together cause such conflicts, and each should still get a 200.
+# The seconds to wait before each retry of a transaction conflict, which botocore doesn't retry.
+# Conflicts happen when duplicates of a delivery arrive together.
 _CONFLICT_WAITS = (0.02, 0.04, 0.08, 0.16, 0.32, 0.64)
 
 
 class Insert(NamedTuple):
-    """Stores a row, on the condition that its key is free."""
+    """Stores a row, unless an item with the same key already exists."""
 
     row: Row
 
@@ -119,7 +118,7 @@ class Query(NamedTuple):
     only: str = ""  # a filter expression
     attributes: str = ""  # a projection expression; empty returns all attributes
     newest_first: bool = False
-    page: int = 0  # rows per page; 0 leaves only DynamoDB's limit of one megabyte
+    page: int = 0  # the most rows in a page; with 0, a page holds up to DynamoDB's 1 MB
 
     def request(self, table: str) -> "QueryInputTypeDef":
         request: QueryInputTypeDef = {
@@ -157,8 +156,8 @@ class _ConditionFailed(Exception):
 class Table:
     """Carries out reads and writes on the ledger's table.
 
-    Methods raise `LedgerUnavailable` if DynamoDB fails, and `NewerFormat` if a write meets a row
-    that a later release wrote.
+    Methods raise `LedgerUnavailable` if DynamoDB fails, and `NewerFormat` if a write finds a row
+    in a newer format than this release knows.
     """
 
     def __init__(
@@ -200,10 +199,9 @@ class Table:
         return answer.get("Attributes", {})
 
     def transact(self, **writes: Insert | Touch | Update | Delete) -> dict[str, Item]:
-        """Apply all the writes in one transaction, and return {} on success.
+        """Apply the named writes in one transaction. Return {} on success.
 
-        If conditions fail, nothing is written. The result then maps the keyword of each failed
-        write to the item that is stored now.
+        If a condition fails, write nothing, and return {name of the failed write: existing item}.
         """
         items = [self._in_a_transaction(write) for write in writes.values()]
         try:
@@ -311,7 +309,7 @@ class Table:
 
 
 def _causes(error: Exception) -> set[str]:
-    """Return an error's codes, in the spelling that DynamoDB uses for a cancelled transaction."""
+    """Return an error's codes, spelled the same way for a single write and for a transaction."""
     reasons = error.response.get("CancellationReasons") if isinstance(error, ClientError) else None
     if reasons:
         return {reason["Code"] for reason in reasons} - {"None"}

@@ -12,7 +12,8 @@ MAX_SESSION_ID_LENGTH = 256  # fits a DynamoDB index key, even at four bytes a c
 
 _STRING = re.compile(r'"(?:[^"\\]++|\\.)*+"')
 _BRACKET = re.compile(r"[][{}]")
-# JSON can escape half a surrogate pair, which no AWS service can store.
+# A JSON string can hold half of a Unicode surrogate pair. That isn't valid UTF-8, so AWS services
+# can't store it.
 _SURROGATE = re.compile(r"[\ud800-\udfff]")
 
 

@@ -1,4 +1,4 @@
-"""Votinova's signature scheme. Pure: bytes, keys and timestamps are passed in."""
+"""Votinova's signature scheme. These functions do no I/O and never read the clock."""
 
 import hashlib
 import hmac

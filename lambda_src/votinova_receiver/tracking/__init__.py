@@ -1,34 +1,36 @@
-"""Finds the work that consumers haven't finished, for the alarm WorkOverdue and for the commands.
+"""Finds the deliveries that consumers haven't finished.
 
-A *consumer* is a function behind one subscription. It writes a *receipt* in a table of its own for
-each delivery that it works on. A *task* is an item in the ledger for one delivery that one consumer
-hasn't finished. The *audit* runs in the sweeper each minute, and keeps the tasks up to date. It
-remembers each consumer in a *checkpoint*, under which that consumer's tasks are stored.
+A *consumer* is a function that receives the events of one subscription. For each delivery that it
+works on, the consumer writes a *receipt* in its own table.
 
-- **A task is opened** by the audit for each new row that the consumer's rule matched, unless the
-  receipt already shows the work finished. `replay` and `redrive` open a task before they publish.
-  If the rule was changing when the row came, the task is *uncertain*, and raises no alarm. The
-  consumer *owes* a delivery while it has a task for it that isn't uncertain.
-- **A task is closed**, which deletes it, when its work is *settled*: done, dropped for its age,
-  ignored by the handler, or dismissed by an operator.
-- **A task is overdue** once its deadline has passed, and WorkOverdue is then on. A *session
-  handler* runs once for each live session, after all the events that it *awaits* have arrived. By
-  default, the deadline of those events starts only when the last of them arrives.
-- **After a rename or a new table**, the consumer takes over its old tasks. The audit recognises
-  the consumer by whichever stayed the same: its table, or its subscription's name. Work that a
-  former table shows as done stays done.
-- **A removed consumer** has no alarm, and its deadlines stop. Its tasks stay until they are
-  settled, and `status` lists them.
+A *task* is a ledger item which says that one consumer hasn't finished one delivery. The *audit* is
+a check that runs each minute and updates the tasks.
+
+The life of a task:
+
+1. A new delivery matches a consumer's EventBridge rule. The audit opens a task, unless the receipt
+   shows finished work. The `replay` and `redrive` commands open tasks too.
+2. If the deadline passes, the task is *overdue*. The WorkOverdue alarm goes off.
+3. The task is deleted when the work is *settled*: done, too old to handle, ignored by the handler,
+   or dismissed by an operator.
+
+Special cases:
+
+- A delivery that arrives while the rule is changing may never reach the consumer. The task is then
+  *uncertain*, and raises no alarm. In every other case, the consumer *owes* the delivery.
+- A *session handler* waits for several events of a session, and then runs once. By default, the
+  time allowed starts when the last event arrives.
+- A consumer keeps its tasks if it gets a new name or a new table, but not both at once.
+- A removed consumer has no alarm. The `status` command still lists its tasks.
 
 Read the modules in this order:
 
-1. `tasks.py`: what a task holds, and its stages.
-2. `judge.py`: what should become of a task, given its row and its receipt.
-3. `audit.py`: when the audit calls `judge.py`. `recording.py` stores the results.
+1. `tasks.py`: what a task holds.
+2. `judge.py`: what should become of a task.
+3. `audit.py`: when tasks are judged. `recording.py` stores the results.
 4. `watches.py`: renames, new tables and removals.
 
-The command line imports only the names below. A time that is an `int` is in epoch milliseconds, and
-a time that is a `float` is in epoch seconds.
+Times of type `int` are epoch milliseconds. Times of type `float` are epoch seconds.
 """
 
 from .cases import RowsOfSession

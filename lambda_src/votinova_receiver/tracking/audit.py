@@ -1,8 +1,7 @@
 """The audit, which finds the deliveries that a consumer hasn't finished by its deadline.
 
-It runs after each sweep, and keeps a task (a ledger item) for each unfinished delivery.
-`opening.py` creates tasks for the ledger's new rows. `checking.py` rechecks one consumer's tasks.
-Both work in short steps, so that they can take turns and stop before the Lambda function times out.
+The audit runs each minute in a scheduled Lambda function. It keeps one ledger item, called a task,
+for each unfinished delivery. `opening.py` creates the tasks, and `checking.py` rechecks them.
 """
 
 import sys
@@ -50,9 +49,8 @@ class Audit:
     def _run(self, context: Any) -> None:
         settings = self._settings
         now = millis(self._clock())
-        # Read the saved state (`stored`) before the list of consumers (`declared`). In the other
-        # order, an overlapping run could save a new consumer's state between the two reads. This
-        # run would find that consumer in `stored` only, and conclude that it was removed.
+        # Read the saved state before listing the consumers. Otherwise a consumer added between the
+        # two reads could have saved state but be missing from the list. It would look removed.
         bookmarks = legacy.read_bookmarks(self._ledger)
         stored = legacy.with_bookmarks(read_checkpoints(self._ledger), bookmarks, now)
         declared = find_consumers(
@@ -89,8 +87,7 @@ class Audit:
     ) -> None:
         """Look for each consumer's unfinished deliveries, until Lambda's time is nearly up.
 
-        Consumers that failed in the last run go last, because timeouts from one consumer's table
-        can use up most of a run.
+        Consumers whose last check failed go last, so that another timeout can't delay the others.
         """
         healthy = [audit for audit in audits if not audit.watch.checkpoint.failed_at]
         failing = [audit for audit in audits if audit.watch.checkpoint.failed_at]
@@ -112,8 +109,7 @@ class Audit:
     def _tell_the_alarms(self, audits: list[ConsumerAudit], malformed: Collection[str]) -> None:
         """Emit each subscription's `Overdue` metric, which drives its WorkOverdue alarm.
 
-        The alarm keeps its state while the metric is missing. So emit 0 only when it is certain
-        that nothing is overdue.
+        If the count is in doubt, emit nothing. A wrong 0 would clear the alarm.
         """
         by_name = defaultdict[str, list[ConsumerAudit]](list)
         for audit in audits:

@@ -25,10 +25,10 @@ class Case(NamedTuple):
     """The data needed to decide whether one consumer has finished one row."""
 
     reading: Reading
-    # The ledger's record of the unfinished work, whether stored or still to be stored.
+    # The record that the consumer hasn't finished the row. It may not be stored yet.
     task: Task | None
     stored: tuple[StoredTask, ...]
-    by_pattern: Task | None  # what `task` would be, going only by the rule's event pattern
+    by_pattern: Task | None  # the task implied by the EventBridge rule's pattern alone
 
     @property
     def row(self) -> Row:
@@ -44,10 +44,9 @@ class Case(NamedTuple):
         return self._is_firm(self.task)
 
     def _is_firm(self, task: Task | None) -> bool:
-        """Whether `task` exists, and its delivery is known to have been sent to the consumer.
+        """Whether `task` exists, and its delivery was definitely sent to the consumer.
 
-        In the stage UNCERTAIN, the only proof is the consumer's own record of the delivery (its
-        receipt).
+        An UNCERTAIN task needs proof: a record of the delivery in the consumer's own table.
         """
         has_a_receipt = bool(self.reading.progress.receipt)
         return bool(task and (task.stage is not Stage.UNCERTAIN or has_a_receipt))
@@ -70,32 +69,28 @@ class CaseReader:
     # it has already read.
     find_tasks: Callable[[list[str]], Iterable[StoredTask]] | None = None
     rows_of_session: RowsOfSession | None = None
-    # Optional. Decides whether to start tracking a row as unfinished work. By default, tracking
-    # starts if the consumer's rule matched the row and the sweeper hasn't checked the row yet.
+    # Optional. Overrides the decision to start tracking a row as unfinished work.
     task_to_open: Callable[[Row], Task | None] | None = None
 
     def read_cases(self, rows: Sequence[Row]) -> tuple[list[Case], list[Leftover]]:
-        """Read the data for each row that concerns the consumer, and return it as a `Case`.
+        """Return a `Case` for each row that concerns the consumer, and any obsolete tasks.
 
-        If the handler needs other rows to finish a row's session, those rows are included too. The
-        second list has the records of unfinished work whose rows have expired or no longer concern
-        the consumer.
+        If the handler waits for several events of a session, their rows get a `Case` too.
         """
         cases, leftovers = self._read(rows)
         more_cases, more_leftovers = self._read(self._rest_of_their_sessions(cases))
         return cases + more_cases, leftovers + more_leftovers
 
     def is_awaited(self, row: Row) -> bool:
-        """Whether the row is one of the events that the handler collects before it runs."""
+        """Whether the row is one of the events that a `@once_per_session()` handler waits for."""
         if self.why_no_receipts or not row.session_id:
             return False
         return row.event_type in self.watch.awaited
 
     def _read(self, rows: Sequence[Row]) -> tuple[list[Case], list[Leftover]]:
         stored = self._stored_tasks(rows)
-        # `rows` may come from an index that lags, and so may miss a recent replay. A replay updates
-        # the row and its entry in `stored` in one transaction. So read those rows again now, to
-        # make them at least as new as `stored`.
+        # `rows` may come from an index that lags. Reread the rows that have unfinished work, so
+        # that a recent replay isn't missed.
         current = self.ledger.get_many(stored)
         rows = [row for row in rows if row.delivery_id not in stored] + list(current.values())
         questions = []
@@ -124,8 +119,8 @@ class CaseReader:
     def _stored_tasks(self, rows: Sequence[Row]) -> dict[str, tuple[StoredTask, ...]]:
         """Return the ledger's records of unfinished work (tasks) for these rows, by delivery id.
 
-        A delivery can have several, because a renamed consumer inherits the tasks stored under its
-        earlier names.
+        One delivery can have several tasks, because a renamed consumer inherits the tasks stored
+        under its earlier names.
         """
         owners = [checkpoint.key for checkpoint in self.watch.checkpoints]
         ids = [row.delivery_id for row in rows if row.key == delivery_key(row.delivery_id)]
@@ -138,8 +133,7 @@ class CaseReader:
             return stored.task.stage is Stage.UNCERTAIN, owners.index(stored.owner)
 
         by_id = defaultdict[str, tuple[StoredTask, ...]](tuple)
-        # Callers use only the first task of each delivery. So put first the tasks whose deliveries
-        # were certainly sent, and among those prefer the consumer's own task to an inherited one.
+        # Callers use a delivery's first task, so put the most reliable task first.
         for stored in sorted(stored_tasks, key=precedence):
             by_id[stored.task.delivery_id] += (stored,)
         return dict(by_id)
@@ -147,23 +141,23 @@ class CaseReader:
     def _task_so_far(
         self, row: Row, stored: Sequence[StoredTask], by_pattern: Task | None
     ) -> Task | None:
-        """Return the record of unfinished work (the task) that the ledger implies for the row.
+        """Return the row's unfinished work according to the ledger, or None.
 
-        The consumer's own table isn't consulted here, so the work may in fact be done.
+        The consumer's own table may still show that the work is done.
         """
         if not stored:
             if self.task_to_open:
                 return self.task_to_open(row)
             return self.watch.task_to_open(row, millis(self.now)) if by_pattern else None
         task = stored[0].task
-        # A row gets a new `entered_at` if an operator releases it for publishing, or if it expires
-        # and Votinova sends it again. If the times differ, `task` describes the older row.
+        # A row can be replaced, as when it expires and Votinova resends the delivery. A different
+        # `entered_at` means that `task` describes the old row.
         is_outdated = task.entered_at != row.entered_at and task.stage is not Stage.OVERDUE
-        # An UNCERTAIN task is replaced too, because its row may have been published by now.
+        # Recompute an UNCERTAIN task too, because its row may have been published since.
         return by_pattern if is_outdated or task.stage is Stage.UNCERTAIN else task
 
     def _question(self, row: Row, task: Task | None, by_pattern: Task | None) -> Question | None:
-        """Return what to look up for the row, or None if the row can't concern the consumer."""
+        """Return what to look up in the consumer's table, or None if the row is irrelevant."""
         instruction = self.watch.last_instruction(row)
         if task:
             return Question(row, instruction, task.table)
@@ -176,7 +170,7 @@ class CaseReader:
         return Question(row, instruction, "") if may_concern or self.is_awaited(row) else None
 
     def _rest_of_their_sessions(self, cases: list[Case]) -> list[Row]:
-        """Return the other rows that the handler needs to finish the sessions in `cases`."""
+        """Return the other rows that a `@once_per_session()` handler needs for these sessions."""
         unfinished = {
             case.row.session_id
             for case in cases

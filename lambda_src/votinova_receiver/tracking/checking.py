@@ -1,8 +1,9 @@
-"""Checks whether one consumer has finished its open deliveries, and which are overdue.
+"""Checks whether one consumer has finished its deliveries, and which of them are overdue.
 
-Each unfinished delivery has a task, which is an item in the ledger. If there are few tasks, every
-run checks them all. Otherwise a run checks those that have just passed their deadline, and the
-oldest overdue ones. A *round*, which starts every 50 minutes, then goes through all the tasks.
+The check runs on a schedule. The ledger has one item, a *task*, for each unfinished delivery.
+
+With up to 50 tasks, every run checks them all. With more, a run checks the most urgent tasks. A
+full pass over all tasks, a *round*, then starts every 50 minutes.
 """
 
 import traceback
@@ -25,8 +26,8 @@ from .tasks import BATCH_TASKS, Stage
 from .verdicts import Verdict
 from .watches import Watch
 
-SHORT_LIST = 50  # up to this many unfinished deliveries are all rechecked in every run
-ROUND_MS = 3_000_000  # if there are more, they are all rechecked only every 50 minutes
+SHORT_LIST = 50  # the most unfinished deliveries that are rechecked in full on every run
+ROUND_MS = 3_000_000  # a longer list is rechecked in full every 50 minutes
 
 
 class ConsumerAudit:
@@ -44,31 +45,30 @@ class ConsumerAudit:
         self._has_checked_overdue_tasks = False
         self._has_failed = False
         self._is_table_unreadable = False
-        self._without_tasks: set[str] = set()  # keys of checkpoints with no unfinished work
+        self._without_tasks: set[str] = set()
 
     @property
     def is_up_to_date(self) -> bool:
-        """Whether this run has caught up with new rows and passed deadlines, without an error."""
+        """Whether this run has checked the new rows and the expired deadlines, without an error."""
         has_looked = self.has_read_new_rows and (self._has_checked_due_tasks or self.overdue)
         return bool(has_looked) and not (self._has_failed or self.watch.is_converting)
 
     @property
     def has_seen_all(self) -> bool:
-        """Whether this run has checked enough to trust an empty `self.overdue`."""
+        """Whether an empty `self.overdue` proves that no delivery is overdue."""
         return self.is_up_to_date and self._has_checked_overdue_tasks
 
-    # Starting to track new deliveries. `opening.py` calls these two methods.
+    # Tracking new deliveries.
 
     def open_tasks(self, rows: Sequence[Row], window: Window, read_again: bool) -> None:
-        """Start to track the unfinished deliveries in `rows`, and mark `window` as read."""
-        # If there is a gap before this window, an earlier one failed. Don't skip past its rows.
+        """Track the unfinished deliveries in `rows`, and record that their period has been read."""
+        # If an earlier time window failed, stop here. The next run retries from that window.
         if window.first > self.watch.read_until + 1:
             return
         with self._failure_ends_only_this_step():
             new_rows = [row for row in rows if self.watch.task_to_open(row, self._run_at)]
 
             def judge_with_awaited_rows(judge: Judge) -> list[Verdict]:
-                """Check `new_rows`, and rows of the event types that the handler waits for."""
                 matched = {row.key for row in new_rows}
                 return judge.of_rows(
                     [row for row in rows if row.key in matched or judge.is_awaited(row)]
@@ -81,7 +81,7 @@ class ConsumerAudit:
                 self.watch.checkpoint.to_read_again = [*self.watch.checkpoint.to_read_again, window]
 
     def open_tasks_again(self, rows: Sequence[Row], window: Window) -> None:
-        """Track the unfinished deliveries that the ledger's lagging index hid on the first read."""
+        """Check a period again, to catch rows that reached the ledger's index late."""
         with self._failure_ends_only_this_step():
             by_pattern = {row.key: self.watch.task_by_pattern(row, self._run_at) for row in rows}
             matched = [row for row in rows if by_pattern[row.key]]
@@ -148,11 +148,7 @@ class ConsumerAudit:
             yield
 
     def _go_round(self, checkpoint: Checkpoint) -> Iterator[None]:
-        """Recheck every unfinished delivery, resuming where the last run stopped.
-
-        A delivery that is now done is no longer tracked. If the consumer still has to handle a
-        delivery, the TTL of its ledger row is extended.
-        """
+        """Recheck every unfinished delivery, resuming where the last run stopped."""
         if not checkpoint.round_after_id:
             if self._run_at < checkpoint.next_round_at:
                 return
@@ -169,10 +165,9 @@ class ConsumerAudit:
         return self._record(lambda judge: judge.of_tasks(delivery_ids))
 
     def _convert(self, bookmarks: legacy.Bookmarks) -> Iterator[None]:
-        """Convert the state that an earlier release stored, and yield after each batch."""
+        """Migrate the consumer's saved state from an old format, and yield after each batch."""
         self.save()  # lets the command line report that the conversion has begun
-        # Only the consumer's table shows which live sessions still wait for an event. So fail if
-        # that table can't be read, unless the consumer has been removed.
+        # The conversion needs the consumer's table. Only a removed consumer may go without it.
         if not self.watch.is_removed:
             self.watch.consumer.require_readable()
         elif not self.watch.consumer.is_readable:
@@ -189,15 +184,15 @@ class ConsumerAudit:
     def _record(
         self, get_verdicts: Callable[[Judge], list[Verdict]], new_rows: Iterable[Row] = ()
     ) -> list[Verdict]:
-        """Call `get_verdicts` to find the status of some deliveries. Log, store and return it.
+        """Get the status of some deliveries, and then log and store each status.
 
-        If the consumer's table can't be read, try again without that table. New deliveries are then
-        still tracked, and their ledger rows are still kept from expiring.
+        If the consumer's table can't be read, use only the ledger. New deliveries are then still
+        tracked.
         """
         judge = self._judge()
         try:
             verdicts = get_verdicts(judge)
-        except AWS_ERRORS:  # from the consumer's table; the ledger raises a different type
+        except AWS_ERRORS:  # only the consumer's table raises these errors here
             self._is_table_unreadable = True
             is_expected = self.watch.is_removed and not self.watch.consumer.is_readable
             if not is_expected:
@@ -222,7 +217,7 @@ class ConsumerAudit:
         return Judge(self._ledger, self.watch, self._clock(), why)
 
     def save(self) -> None:
-        """Save this consumer's state for the next run, dropping event patterns that are too old."""
+        """Save this consumer's state in the ledger, for the next run."""
         watch = self.watch
         if self._has_failed or self._has_checked_due_tasks:
             watch.checkpoint.failed_at = self._run_at if self._has_failed else 0

@@ -31,19 +31,17 @@ class Conversion(NamedTuple):
 
 @dataclass
 class Checkpoint:
-    declared: ConsumerParameter  # a copy, since a removal deletes the consumer's SSM parameter
+    declared: ConsumerParameter  # a copy of the consumer's SSM parameter, in case it is deleted
     spans: list[Span]  # the event patterns that the consumer's rule has had, and when
     read_until: int  # the ledger's rows up to this time have been read for this consumer
     # Periods that will be read a second time, because the ledger's index can lag.
     to_read_again: list[Window] = field(default_factory=list)
-    # The values that `key` had before the subscription was renamed or the table was replaced, each
-    # with the time of that change.
+    # Maps each former "<subscription>/<table>" of this consumer to the time when it changed.
     former: dict[str, int] = field(default_factory=dict)
-    # A round is a pass through all of a large backlog of unfinished deliveries, and can take
-    # several runs. These are the next round's start time, and the last id checked in this round.
-    next_round_at: int = 0
-    round_after_id: str = ""
-    has_receipts: bool = False  # the consumer has been seen to record a delivery in its table
+    # If many deliveries are unfinished, rechecking them all (a "round") can take several runs.
+    next_round_at: int = 0  # when the next round starts
+    round_after_id: str = ""  # the last delivery id that the current round has checked
+    has_receipts: bool = False  # whether the consumer has ever been seen to record a delivery
     failed_at: int = 0  # when the last check of this consumer failed, or 0 if it succeeded
     conversion: Conversion | None = None
 
@@ -66,10 +64,10 @@ def read_checkpoints(ledger: Ledger) -> list[Checkpoint]:
 
 
 def save(ledger: Ledger, checkpoint: Checkpoint, run_at: int, may_expire: bool) -> None:
-    """Store a consumer's state, unless a run that started after `run_at` has already stored it.
+    """Store a consumer's state, unless a newer run has already stored it.
 
-    `may_expire` sets a TTL. Pass it only if the consumer is gone and has no unfinished deliveries,
-    because those deliveries can't be found without this item.
+    `may_expire` sets a TTL. Pass True only for a removed consumer with no unfinished deliveries.
+    Once the state expires, that consumer's deliveries can't be found.
     """
     change = "SET #state = :state, #run_at = :run_at"
     values: dict[str, str | int] = {"state": _encode(checkpoint), "run_at": run_at}
@@ -85,8 +83,7 @@ def save(ledger: Ledger, checkpoint: Checkpoint, run_at: int, may_expire: bool) 
 def save_if_missing(ledger: Ledger, checkpoint: Checkpoint) -> None:
     """Store a consumer's state if none is stored yet, and remove any TTL.
 
-    A replay calls this first. Without this item, the replayed deliveries could not be found if the
-    consumer were removed before the sweeper's next run.
+    Call this before a replay. The replay then stays tracked even if the consumer is removed.
     """
     key = Key(CHECKPOINT_PARTITION, checkpoint.key)
     change = "SET #state = if_not_exists(#state, :state) REMOVE #expires_at"

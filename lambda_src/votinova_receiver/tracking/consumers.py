@@ -25,11 +25,11 @@ if TYPE_CHECKING:
 
 @dataclass
 class Consumer:
-    """A function or role behind one subscription, with a table in which it records its work."""
+    """A Lambda function or IAM role that handles deliveries and records its work in a table."""
 
     declared: ConsumerParameter
-    deployed_at: int  # when a deploy last wrote the SSM parameter that `declared` comes from
-    is_unchanged: bool  # the parameter is at version 1, so `deployed_at` is the first deploy
+    deployed_at: int  # when a deploy last wrote this consumer's SSM parameter
+    is_unchanged: bool  # True if the SSM parameter has never been updated
     endpoint: str
     table: TableStore
     subscriptions: Sequence[str]  # the names of all subscriptions that share this table
@@ -46,18 +46,17 @@ class Consumer:
 
     @cached_property
     def own(self) -> OwnHandler:
-        """The handler that Lambda calls, as it is described in the consumer's table."""
+        """The description of the consumer's Lambda handler, read from the consumer's table."""
         note = self._notes.get(OWN_ID)
         own = self.earlier.own_handler(decode_note(decode(note)) if note else None)
         if self.declared.written_by == BY_HAND and own.name != DEFAULT_NAME:
-            # The user's own code now records the deliveries in this table, without the `once`
-            # decorator. So ignore the decorated handler that the table still describes.
+            # The user has removed the `@once` decorator, so the stored description is out of date.
             return OwnHandler(DEFAULT_NAME, since=self.deployed_at, first_at=self.deployed_at)
         return own
 
     @property
     def is_handler_known(self) -> bool:
-        """Whether `self.own` is the real handler, not the default used before its first event."""
+        """Whether the consumer's handler is known. A `@once` handler is unknown until it runs."""
         return bool(self._notes) or self.declared.written_by == BY_HAND
 
     @property
@@ -82,14 +81,11 @@ class Consumer:
 
     @property
     def had_records_at_first(self) -> bool:
-        """Whether the table already had records when a `@once` handler first ran.
-
-        That happens after an upgrade or a restore.
-        """
+        """Whether the table had records before the handler's first run, as after a restore."""
         return bool(self._notes and self.own.upgraded_at)
 
     def would_have_a_receipt(self, row: Row, asked_at: int, now: float) -> bool:
-        """Whether the table would still show the row as done, had it been handled at `asked_at`."""
+        """Whether the table would still have a record, had the row been handled at `asked_at`."""
         is_forgotten = self.earlier.may_have_expired(self.own, row, asked_at, now)
         return asked_at >= self.receipts_since and not is_forgotten
 
@@ -119,7 +115,7 @@ class Consumer:
         return self._former[name]
 
     def may_forget(self, row: Row) -> bool:
-        """Whether the row may have been handled by an early release, whose records expire."""
+        """Whether the consumer's record of this row may expire. Early releases set a TTL."""
         return self.earlier.may_expire(self.own, row)
 
     def session_record_id(self, row: Row) -> str:
@@ -137,7 +133,7 @@ class Consumer:
 
     @cached_property
     def _notes(self) -> dict[str, Item]:
-        """The table's items that describe the function's handlers. `@once` writes them."""
+        """The items in which the `@once` decorator describes the function's handlers."""
         return self.table.read([OWN_ID, WRITERS_ID])
 
     @cached_property

@@ -1,7 +1,6 @@
-"""Translates what releases up to 0.4.0 left in a consumer's table into the current format.
+"""Translates a consumer's old records (release 0.4.0 or earlier) into the current format.
 
-The sweeper and the commands use this module. The `@once` decorator uses `consumer/legacy.py` for
-the same job.
+`consumer/legacy.py` does the same job inside the consumer's own Lambda function.
 """
 
 from collections.abc import Mapping, Sequence
@@ -14,19 +13,15 @@ from ..ledger.rows import Item, Row, number, texts
 from ..settings import DAY
 from ..times import LAST_DATE
 
-# Up to release 0.3.0, a consumer's records had a TTL. It was at least this long: the ledger's
-# shortest retention, plus a week.
+# Up to release 0.3.0, a consumer's records expired. They lasted at least this long.
 _SHORTEST_MEMORY = 14 * DAY
 
 
-WRITERS_ID = "@handlers"  # the item in which 0.3.0 listed a table's handlers
+WRITERS_ID = "@handlers"  # the id of the item in which release 0.3.0 listed a table's handlers
 
 
 class Writer(NamedTuple):
-    """A handler that release 0.3.0 listed in a consumer's table.
-
-    The list doesn't say whether Lambda called the handler directly.
-    """
+    """A Python function that wrote to a consumer's table under release 0.3.0."""
 
     since: int  # when the handler got its first event, in epoch milliseconds
     after: tuple[str, ...]
@@ -43,17 +38,16 @@ def writers(item: Item) -> dict[str, Writer]:
 class EarlierRecords:
     """What releases up to 0.4.0 may have left in one consumer's table."""
 
-    listed: Mapping[str, Writer]  # the handlers that 0.3.0 listed there
-    former_names: Sequence[str]  # the names under which release 0.1.0 kept records
-    has_a_note: bool  # a newer release has recorded in the table which handler Lambda calls
-    deployed_at: int  # the function has run a release newer than 0.4.0 since this time
+    listed: Mapping[str, Writer]  # the handlers that release 0.3.0 listed in the table
+    former_names: Sequence[str]  # the handler names that release 0.1.0 used in record ids
+    has_a_note: bool  # True if the table says which Python function is the Lambda handler
+    deployed_at: int  # by this time, the consumer had been upgraded past release 0.4.0
 
     def own_handler(self, own: OwnHandler | None) -> OwnHandler:
-        """Describe the handler that Lambda calls, including since when its records can be trusted.
+        """Describe the consumer's Lambda handler, and say when its reliable records begin.
 
-        If release 0.3.0 listed just one handler, Lambda called that handler, so its old records
-        count. If the release listed several, nothing shows which one Lambda called, so only records
-        written since the upgrade count.
+        Release 0.3.0 listed the handler and its helper functions without telling them apart. So
+        records from that release are reliable only if the list has a single name.
         """
         lone = next(iter(self.listed)) if len(self.listed) == 1 else ""
         if own is None:  # no event has come since the upgrade
@@ -69,24 +63,20 @@ class EarlierRecords:
         return self.former_names if legacy.is_older(own, own.name, row.received_at) else ()
 
     def translated(self, own: OwnHandler, row: Row, record: Record) -> Record:
-        """Return the record with the fields filled in that release 0.3.0 didn't write."""
-        # Only release 0.3.0 wrote records with an expiry and no role. If that release also listed
-        # other handlers, the record may come from a helper function and not from the Lambda
-        # handler. So mark it as a helper's record (STEP), which doesn't prove that all the work was
-        # done.
+        """Return `record`, filling in the fields that release 0.3.0 didn't write."""
+        # Release 0.3.0 didn't say whether the Lambda handler or a helper function wrote a record.
+        # If in doubt, assume a helper, so that the delivery doesn't count as finished.
         if not record.role and record.expires_at and self.listed.keys() - {own.name}:
             record = replace(record, role=STEP)
-        # `kept` lists the session's events that have arrived. Release 0.3.0 wrote one record for
-        # each delivery and had no `kept`, so such a record shows only that this row's event
-        # arrived.
+        # `kept` lists the events that have arrived. In release 0.3.0, a record covered one event.
         if own.after and not record.kept:
             record = replace(record, kept={row.event_type: NEVER})
         return record
 
     def left_no_receipt_if_ignored(self, own: OwnHandler, row: Row, asked_at: int) -> bool:
-        """Whether the row may have been handled by a release up to 0.4.0.
+        """Whether the row may date from release 0.4.0 or earlier.
 
-        In those releases, a session handler wrote no receipt for a type that it didn't await.
+        Those releases wrote no record when a handler ignored an event type.
         """
         return asked_at < own.upgraded_at and (self.has_a_note or row.entered_at < self.deployed_at)
 

@@ -1,6 +1,6 @@
-"""Builds a `Verdict`: the report on one delivery for one consumer.
+"""Builds the report (`Verdict`) on one delivery for one consumer.
 
-This module adds whether the work was late, and which action would finish it.
+The report says whether the work was late, and what an operator can do to finish the work.
 """
 
 from collections.abc import Iterable
@@ -15,8 +15,8 @@ from .tasks import Stage, StoredTask, Task
 from .verdicts import Verdict
 from .watches import Watch
 
-JUST_SENT_MS = 120_000  # for this long after a replay, no further replay is advised
-_NOT_SENT = "The delivery came before this consumer was subscribed to such deliveries."
+JUST_SENT_MS = 120_000  # for this long after a replay, `status` doesn't advise another replay
+_NOT_SENT = "When the delivery arrived, this consumer wasn't subscribed to such deliveries."
 
 
 def make_verdict(
@@ -28,10 +28,9 @@ def make_verdict(
     remaining: Task | None,
     deadline: int,
 ) -> Verdict:
-    """Build the report (a `Verdict`) on one row for one consumer.
+    """Build the report on one delivery for one consumer.
 
-    `task` is the record of the unfinished work before this check. `remaining` is the updated
-    record, or None if there is nothing left to track.
+    `task` describes the unfinished work before this check, and `remaining` describes it afterwards.
     """
     watch = reader.watch
     receipts = case.reading.receipts
@@ -65,7 +64,7 @@ def make_verdict(
 def verdict_without_a_row(
     watch: Watch, stored: tuple[StoredTask, ...], remaining: Task | None
 ) -> Verdict:
-    """Report on unfinished work whose row has expired, or no longer concerns the consumer."""
+    """Report on a tracked delivery that has expired or is no longer meant for this consumer."""
     return Verdict(
         row=stored[0].task.in_place_of_its_row(),
         subscription=watch.name,
@@ -81,8 +80,7 @@ def verdict_without_a_row(
 def verdicts_of_a_plain_target(rule: Rule, rows: Iterable[Row], why: str) -> list[Verdict]:
     """Report each row that the rule matches as "not tracked".
 
-    This is for a target that doesn't record what it has done, such as a queue or a function without
-    the `@once` decorator.
+    Use this for a target that keeps no record of its work, such as an SQS queue.
     """
     verdicts = []
     for row in rows:
@@ -103,17 +101,17 @@ def verdicts_of_a_plain_target(rule: Rule, rows: Iterable[Row], why: str) -> lis
 
 
 def _concerns(watch: Watch, case: Case, task: Task | None) -> bool:
-    """Whether the row concerns the consumer, so that reports should show it."""
+    """Whether reports on this consumer should show the row."""
     if case.was_sent or watch.matches_today(case.row):
         return True
-    # A row that isn't published yet is tracked as UNCERTAIN for every consumer, even if no rule
-    # matches it. So that alone doesn't show that the row concerns this consumer.
+    # Show a row that is tracked for this consumer. But an unpublished row is tracked for every
+    # consumer as a precaution, so don't show that one.
     is_merely_pending = task and task.stage is Stage.UNCERTAIN and case.row.state is State.PENDING
     return bool(task) and not is_merely_pending
 
 
 def _ended_late(task: Task, deadline: int, progress: Progress, case: Case) -> bool:
-    """Whether the work first ended after `deadline`. Repeating the work later doesn't count."""
+    """Whether the work first ended after `deadline`."""
     if not progress.is_settled or task.stage is Stage.UNCERTAIN:
         return False
     settled_at = case.reading.settled_at(progress)
@@ -125,10 +123,7 @@ def _ended_late(task: Task, deadline: int, progress: Progress, case: Case) -> bo
 def _if_not_known_to_be_late(
     watch: Watch, row: Row, progress: Progress, first_done_at: int
 ) -> bool | None:
-    """Return False if the work has been on time so far, or None if that can't be told.
-
-    The caller has already found no evidence that the work was late.
-    """
+    """Return the `late` value when nothing shows a delay: False (on time) or None (unknown)."""
     if any(LATENESS_UNKNOWN + table in row.late_tables for table in watch.tables_since(row)):
         return None
     if first_done_at:
@@ -149,17 +144,14 @@ def _was_never_sent(reader: CaseReader, case: Case, progress: Progress) -> bool:
 def _with_its_remedy(
     progress: Progress, case: Case, session: list[Case], rule: Rule | None, now: float
 ) -> Progress:
-    """Return `progress` with different advice (`remedy`) if a replay wouldn't help.
-
-    A replay doesn't help if no rule would deliver it, or if another replay has only just been sent.
-    """
+    """Replace the advice to replay when a replay wouldn't help."""
     if progress.remedy in (Remedy.REPLAY, Remedy.REDO_SESSION) and not rule:
         why = "No rule of this consumer matches the delivery now, so a replay would not arrive."
         return progress._replace(remedy=Remedy.DISMISS, why=why)
     if progress.remedy not in (Remedy.REPLAY, Remedy.CHECK):
         return progress
-    # A handler that collects a session's events keeps one record (`receipt`) for all of them. So a
-    # recent replay of any of those events also counts as a replay of this row.
+    # Some handlers process several events of a session together. A replay of any of those events
+    # retries the same work, so find the latest replay among them all.
     sharing = [case]
     if progress.receipt:
         sharing += [other for other in session if other.reading.progress.receipt]

@@ -1,7 +1,8 @@
-"""Finds in a row's history the last replay or dismissal that applies to a consumer.
+"""Reads a delivery's history to find what an operator last asked a consumer to do.
 
-A redo is a replay that runs the handler again even if the work was done. A dismissal is an
-operator's decision that the consumer needn't finish the delivery.
+- A *replay* sends the delivery again.
+- A *redo* is a replay that runs the handler even if the work is already done.
+- A *dismissal* says that the consumer needn't finish the delivery.
 """
 
 import json
@@ -21,7 +22,7 @@ class Instruction(NamedTuple):
     redo: str = NO_REDO  # the id of the latest `replay --redo`, which repeats finished work
     is_dismissal: bool = False
     replayed_at: int = 0  # the time of the last replay, or 0 if there was none
-    tables: tuple[str, ...] = ()  # the consumer's tables at the time of the last replay
+    tables: tuple[str, ...] = ()  # names of the consumer's DynamoDB tables at the last replay
     sent_at: int = 0  # when the bus accepted that replay, or 0 if it hasn't yet
 
     @property
@@ -30,10 +31,10 @@ class Instruction(NamedTuple):
 
 
 def last_instruction(row: Row, names: Sequence[str], tables: Mapping[str, int]) -> Instruction:
-    """Return the row's last replay or dismissal for a consumer, or else the row's arrival.
+    """Return the row's last replay or dismissal for a consumer. Default to the row's arrival.
 
-    `names` has every subscription name that the consumer has had, with the current name first.
-    `tables` maps each DynamoDB table that it has had to the time until which it used that table.
+    `names` lists the consumer's current subscription name, and then any former names. `tables` maps
+    each of the consumer's DynamoDB tables to the time when its use ended.
     """
     last = Instruction(row.entered_at)
     for entry in map(json.loads, row.history):
@@ -66,20 +67,19 @@ def _is_instruction(entry: dict[str, Any]) -> bool:
 
 
 def _is_for(entry: dict[str, Any], names: Sequence[str], tables: Mapping[str, int]) -> bool:
-    """Whether a history entry applies to the consumer that has had these names and tables.
+    """Whether a history entry applies to this consumer.
 
-    A function can have several subscriptions but has one table at a time. So tables are compared
-    where possible, which also finds the entries for the function's other subscriptions.
+    A function can have several subscriptions but only one table, so compare tables if possible.
     """
     if not (tables and entry.get("tables")):
         return entry["to"] in names
     had_until = max(tables.get(table, 0) for table in entry["tables"])
-    # The entry applies if it was written while the consumer used one of the entry's tables. A
-    # command that overlaps a deploy can record the old table slightly later than that. So also
-    # accept an old table if the entry has the current subscription name, `names[0]`.
+    # Accept an entry that was written while the consumer used that table. A command that runs
+    # during a deploy may still name the old table. So also accept a later entry for the current
+    # subscription.
     return from_iso(entry["at"]) <= had_until or (had_until > 0 and entry["to"] == names[0])
 
 
 def _went_to(entry: dict[str, Any], names: Collection[str]) -> bool:
-    """Whether a replay went to one of these subscriptions. Without `to`, it went to all."""
+    """Whether a replay went to any of `names`. An entry without `to` went to every subscription."""
     return "to" not in entry or any(name in names for name in entry["to"].split(" and "))

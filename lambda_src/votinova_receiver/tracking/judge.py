@@ -1,7 +1,7 @@
 """Decides whether a consumer's work on a delivery is finished, still in time, or overdue.
 
-The result is a `Verdict`. The sweeper and the commands all use this module, so they always agree.
-The module writes nothing. Start reading at `Judge._judge`.
+The scheduled check and the command line both use this module, so they agree. The module writes
+nothing. Start reading at `Judge._judge`.
 """
 
 from collections import defaultdict
@@ -19,7 +19,7 @@ from .progress import with_its_session
 from .tasks import Stage, Task
 from .verdicts import Verdict
 
-# Used as a deadline's start time while the handler still waits for another event of the session.
+# The start time of a deadline while the handler is still waiting for another event.
 NOT_YET = LAST_DATE
 
 
@@ -31,11 +31,10 @@ class Judge(CaseReader):
         return self.of_rows([Row.with_id(id) for id in dict.fromkeys(delivery_ids)])
 
     def of_rows(self, rows: Sequence[Row]) -> list[Verdict]:
-        """Return the consumer's status (a `Verdict`) for each row, in no particular order.
+        """Return the consumer's status for each row, in no particular order.
 
-        Some handlers wait for several events of a session, and then run once. If such a handler
-        hasn't finished a session, the result also covers the other rows that it needs from that
-        session.
+        The result can include extra rows. If a handler waits for several events of a session and
+        hasn't finished, that session's other rows are included.
         """
         cases, leftovers = self.read_cases(rows)
         sessions = defaultdict[str, list[Case]](list)
@@ -51,8 +50,7 @@ class Judge(CaseReader):
     def _judge(self, case: Case, session: list[Case]) -> Verdict:
         """Work out whether the consumer's work on one row is finished, in time, or overdue.
 
-        If the handler processes this row together with other events of its session, `session` has
-        all of those events. Otherwise `session` is empty.
+        `session` lists the events that the handler processes together, if any.
         """
         progress = self._progress(case, session)
         task = self._task(case, progress, session)
@@ -66,11 +64,7 @@ class Judge(CaseReader):
         return make_verdict(self, case, session, progress, task, remaining, deadline)
 
     def _judge_leftover(self, leftover: Leftover) -> Verdict:
-        """Handle unfinished work whose row has expired, or no longer concerns the consumer.
-
-        If the row has expired and the work is open or overdue, it is still tracked. In every other
-        case `remaining` stays None, which ends the tracking.
-        """
+        """Report on a tracked delivery that has expired or is no longer meant for this consumer."""
         task = leftover.stored[0].task
         remaining = None
         if not leftover.has_a_row and task.stage in (Stage.OPEN, Stage.OVERDUE):
@@ -78,10 +72,7 @@ class Judge(CaseReader):
         return verdict_without_a_row(self.watch, leftover.stored, remaining)
 
     def _task(self, case: Case, progress: Progress, session: list[Case]) -> Task | None:
-        """Return the `Task` that tracks the consumer's work on this delivery, or None.
-
-        The caller then checks whether the work is finished or overdue.
-        """
+        """Return the `Task` that tracks this delivery for the consumer, or None."""
         task = case.task
         if task and case.has_a_firm_task:
             return replace(task, stage=Stage.OPEN) if task.stage is Stage.UNCERTAIN else task
@@ -90,11 +81,7 @@ class Judge(CaseReader):
         return self._task_for_its_session(case, session) or task
 
     def _task_for_its_session(self, case: Case, session: list[Case]) -> Task | None:
-        """Start tracking this row if the consumer needs it to finish the row's session.
-
-        Return a new `Task` only if another row of the session is already tracked as unfinished.
-        Otherwise return None.
-        """
+        """Start to track this row if the consumer needs it to finish a tracked session."""
         is_needed = holds_up_its_session(case.row, case.reading.receipts, self.now)
         shares_the_receipt = case.was_sent and case.reading.progress.receipt
         if not (is_needed or shares_the_receipt):
@@ -112,11 +99,7 @@ class Judge(CaseReader):
         return Task.new(case.row, self.watch.consumer.table.name, since)
 
     def _in_its_stage(self, task: Task, deadline_from: int, progress: Progress) -> Task:
-        """Return `task` with its stage brought up to date: waiting, open or overdue.
-
-        Return it unchanged if the consumer's table can't be read, or if the delivery may never have
-        been sent to the consumer (`Stage.UNCERTAIN`).
-        """
+        """Return `task` with its current stage: waiting, open or overdue."""
         if self.why_no_receipts or task.stage is Stage.UNCERTAIN:
             return task
         outcome = Outcome.FAILED if progress.has_failed else progress.outcome
@@ -132,8 +115,8 @@ class Judge(CaseReader):
     def _chosen_deadline(self, case: Case, progress: Progress) -> int:
         """Return the subscription's `deadline` setting in seconds, or 0 for the default.
 
-        A deploy can change the setting. Work that ended before the last deploy keeps the earlier
-        value.
+        Finished work keeps its old deadline. Otherwise, deploying a shorter deadline could make
+        that work look late.
         """
         consumer = self.watch.consumer
         earlier = case.task.chosen_deadline if case.task else None
@@ -143,14 +126,12 @@ class Judge(CaseReader):
         return earlier if was_settled and earlier is not None else consumer.declared.deadline
 
     def _deadline_from(self, case: Case, task: Task, session: list[Case], chosen: int) -> int:
-        """Return when the time allowed for the work starts, or NOT_YET if it hasn't started.
+        """Return when the countdown to the deadline starts, or NOT_YET.
 
-        If the handler needs several events of a session, the time starts by default when the last
-        of those events arrives.
+        By default, the countdown starts when all the events that the handler needs have arrived.
         """
-        # If the subscription sets its own deadline (`chosen`), count from the row's arrival or
-        # replay. The alarm then fires even if another event of the session never comes. Test
-        # deliveries are exempt, because their made-up sessions may never be completed.
+        # A custom deadline starts at once, so a missing event makes the work overdue. Test
+        # deliveries are exempt, because a test may send only one event of a session.
         if chosen and not case.row.is_test():
             return task.owed_since
         progress = case.reading.progress
@@ -174,10 +155,10 @@ class Judge(CaseReader):
         return progress
 
     def _is_no_longer_awaited(self, case: Case) -> bool:
-        """Whether the handler received this row, but no longer lists the row's type in `after`.
+        """Whether the handler received this event, but has since stopped using its event type.
 
-        A handler with `after` keeps one record for a whole session. That record is looked up only
-        for the types now in `after`, so without this check the row would appear unhandled.
+        For example, the user removed the type from `@once_per_session(after=...)`. Without this
+        check, earlier events of that type would look unhandled.
         """
         awaited = self.watch.consumer.own.after
         if not awaited or case.row.event_type in awaited:

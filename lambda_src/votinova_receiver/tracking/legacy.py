@@ -1,15 +1,14 @@
-"""Converts the state that releases 0.4.0 to 0.6.0 kept about each consumer's unfinished work.
+"""Converts the tracking state of releases 0.4.0 to 0.6.0 to the current format.
 
-Those releases kept one item for each consumer, called a *bookmark*. It held a *mark*: the time of
-the oldest row that might be overdue. It also held the periods *in doubt*, whose rows were not yet
-confirmed as done. The current release keeps one item, a *task*, for each unfinished delivery.
+Those releases kept one item for each consumer, a *bookmark*. A bookmark holds:
 
-The conversion reads the ledger once. It creates a task for each unfinished row that was in doubt,
-or whose live session still waits for an event. It also notes which rows were late.
+- the *mark*: the time of the oldest delivery that might be overdue
+- the periods *in doubt*: those whose deliveries might be unfinished
 
-Bookmarks are never changed here, so release 0.6.0 can still use them after a rollback. If 0.6.0
-then changes a bookmark, the next upgrade converts that bookmark again. Bookmarks expire by their
-TTL.
+The current release keeps one item for each unfinished delivery, a *task*. The conversion reads the
+ledger once and creates these tasks.
+
+The conversion never changes a bookmark, so a rollback to 0.6.0 still works.
 """
 
 import hashlib
@@ -43,8 +42,7 @@ from .verdicts import Verdict
 from .watches import Watch
 
 _NOT_BEGUN = -1  # the `read_until` of a conversion that hasn't started
-# Rows newer than this may be missing from the ledger's index. The conversion skips them, and they
-# are read later like any new row.
+# The conversion leaves rows younger than this to the regular check, as the index can lag.
 _OVERLAP_MS = 30_000
 
 
@@ -52,16 +50,15 @@ _OVERLAP_MS = 30_000
 class Bookmark:
     """The state that releases 0.4.0 to 0.6.0 kept about one consumer's progress.
 
-    The defaults describe a consumer that was never checked, so that all of its rows get checked.
+    The defaults mean that nothing is known about the consumer, so every row has to be checked.
     """
 
     digest: str = ""
     spans: Sequence[Span] = (Span(0, 0, NO_RULE),)
-    # The rule's event pattern wasn't recorded before `assumed_until`. Older rows are matched
-    # against `assumed_pattern`, the first pattern that was recorded.
+    # The EventBridge rule's pattern is unknown up to this time, so `assumed_pattern` is used.
     assumed_until: int = LAST_DATE
     assumed_pattern: str = ""
-    logged_until: int = 0  # each row up to this time has had its `outcome` log line
+    logged_until: int = 0  # the outcomes of rows up to this time have been logged
     replays_until: int = 0  # the earlier release has checked each replay up to this time
     # The periods whose rows may be unfinished.
     in_doubt: Sequence[tuple[int, int]] = ((0, LAST_DATE),)
@@ -69,8 +66,7 @@ class Bookmark:
     marked_id: str = ""
     marked_session: str = ""
     is_mark_dismissed: bool = False
-    # Each deadline that the subscription has had, as (when it was set, its length in seconds). A
-    # length of 0 means the default deadline.
+    # The history of the `deadline` setting, as (time set, seconds). 0 seconds means the default.
     deadlines: Sequence[tuple[int, int]] = ()
     has_receipts: bool = False
 
@@ -91,9 +87,9 @@ def read_bookmarks(ledger: Ledger) -> Bookmarks:
 
 
 def with_bookmarks(stored: list[Checkpoint], bookmarks: Bookmarks, now: int) -> list[Checkpoint]:
-    """Merge the old-format state (`bookmarks`) into the current state (`stored`), in memory.
+    """Merge the old-format state into the current state, in memory.
 
-    Each bookmark that is new or has changed is marked for conversion.
+    Schedule a conversion for any old-format state that is new or has changed.
     """
     checkpoints = {checkpoint.key: checkpoint for checkpoint in stored}
     for key, bookmark in bookmarks.items():
@@ -111,10 +107,9 @@ def with_bookmarks(stored: list[Checkpoint], bookmarks: Bookmarks, now: int) -> 
 
 
 def include_older_tables(watches: Sequence[Watch], now: int) -> None:
-    """Mark each consumer from release 0.3.0 or earlier to have all its past rows checked.
+    """Schedule a check of all past rows for consumers upgraded from release 0.3.0 or earlier.
 
-    Those releases saved no state about consumers in the ledger. So such a consumer is recognised by
-    the old records in its own table.
+    The only sign of such an upgrade is that the consumer's own table has old records.
     """
     for watch in watches:
         if watch.is_new and not watch.inherited:
@@ -126,7 +121,7 @@ def include_older_tables(watches: Sequence[Watch], now: int) -> None:
 
 
 def has_begun(watch: Watch) -> bool:
-    """Whether the sweeper has started to convert all of the consumer's old-format state."""
+    """Whether every planned conversion of this consumer's old state has started."""
     conversions = filter(None, (checkpoint.conversion for checkpoint in watch.checkpoints))
     return all(conversion.read_until != _NOT_BEGUN for conversion in conversions)
 
@@ -154,11 +149,7 @@ def convert(judge: Judge, bookmarks: Bookmarks) -> Iterator[Batch]:
 
 
 def _continued(spans: Sequence[Span], of_a_bookmark: Sequence[Span]) -> list[Span]:
-    """Merge two histories of a rule's event pattern: this release's and an earlier release's.
-
-    Both exist after a rollback. The earlier release's history (`of_a_bookmark`) is used only for
-    the time after `spans` ends.
-    """
+    """Extend the history of a rule's event pattern with the changes made during a rollback."""
     if not spans:
         return list(of_a_bookmark)
     *merged, last = spans
@@ -201,9 +192,9 @@ class _Converter:
         self._last = last
 
     def lost_rows(self) -> list[Verdict]:
-        """Keep tracking a delivery that was overdue before the upgrade, but whose row has expired.
+        """Track the deliveries that were overdue before the upgrade and have left the ledger.
 
-        It stays overdue until an operator runs `dismiss`. Return the status of each such delivery.
+        They stay overdue until an operator runs the `dismiss` command.
         """
         ledger = self._judge.ledger
         ids = []
@@ -237,7 +228,7 @@ class _Converter:
         return bool(proposal and row.entered_at > proposal.bookmark.logged_until)
 
     def _corrected(self, verdict: Verdict) -> Verdict:
-        """Add whether the row was late, and stop tracking it if the earlier release saw it done."""
+        """Return `verdict`, adjusted for what the earlier release recorded about the delivery."""
         proposal = self._propose(verdict.row)
         if not proposal or verdict.stored:
             return verdict
@@ -257,27 +248,26 @@ class _Converter:
 
     def _is_still_owed(self, verdict: Verdict, proposal: _Proposal) -> bool:
         progress = verdict.progress
-        # The rule's pattern when the row arrived is only a guess, so the row may never have been
-        # sent. Track the row only if the work is known to be unfinished.
+        # The row may never have been sent to the consumer, as the rule's pattern was only assumed.
+        # So track the row only if it is known to be unfinished.
         if proposal.is_assumed:
             return (
                 progress.outcome is not Outcome.NOT_TRACKED and progress.remedy is not Remedy.CHECK
             )
-        # If it is unknown whether the rule matched the row, do as release 0.6.0 did: report the row
-        # only if it arrived after the rule's first recorded pattern.
+        # The rule may not have matched this row. Track the row only if it is newer than the first
+        # recorded event pattern, as release 0.6.0 did.
         if verdict.is_uncertain:
             patterns_since = (span.since for span in proposal.bookmark.spans if span.pattern)
             return verdict.row.entered_at > min(patterns_since, default=LAST_DATE)
-        # Track the rows that the earlier release hadn't confirmed as done (`is_in_doubt`). Also
-        # track the rows of live sessions that wait for an event, because that release skipped them.
+        # Track the rows that the earlier release hadn't confirmed as done. That release skipped
+        # handlers that were waiting for another event, so track their rows too.
         is_of_an_open_session = progress.receipt or self._judge.is_awaited(verdict.row)
         return proposal.is_in_doubt or bool(is_of_an_open_session and verdict.has_a_record)
 
     def _propose(self, row: Row) -> _Proposal | None:
-        """Return how to track the row. A renamed consumer's old states can each give an answer.
+        """Return how to track the row, or None if it needs no tracking.
 
-        Prefer an answer in which the row was certainly sent, and then the one with the latest
-        replay.
+        A renamed consumer has old state under each name, so there can be several candidates.
         """
         if row.entered_at > self._last:
             return None
@@ -296,7 +286,6 @@ class _Converter:
     def _propose_under(
         self, checkpoint: Checkpoint, bookmark: Bookmark, row: Row
     ) -> _Proposal | None:
-        """Return how to track the row according to one old state, or None for no tracking."""
         declared = checkpoint.declared
         task = self._watch.task_by_pattern(row, millis(self._judge.now), [checkpoint])
         is_assumed = row.entered_at <= bookmark.assumed_until
@@ -313,11 +302,11 @@ class _Converter:
             return None
         may_be_overdue = 0 < bookmark.mark <= row.entered_at <= bookmark.logged_until
         if may_be_overdue and task.stage is Stage.OPEN:
-            # OVERDUE is a guess. `Judge` corrects it if the consumer's table can be read.
+            # Assume that the delivery is overdue until the consumer's table has been read.
             task = replace(task, stage=Stage.OVERDUE)
         periods = bookmark.in_doubt
         if bookmark.is_mark_dismissed and checkpoint.spans[-1].pattern == NO_RULE:
-            periods = ()  # for a removed consumer, one `dismiss` used to cover all its work
+            periods = ()  # old releases dismissed all the work of a removed consumer at once
         is_in_doubt = any(first <= row.entered_at <= last for first, last in periods)
         is_in_doubt |= task.replayed_at > bookmark.replays_until
         return _Proposal(task, bookmark, is_in_doubt, is_assumed and not instructions)
@@ -332,9 +321,8 @@ class _Converter:
         ends = [from_iso(entry["at"]) for entry in dismissals]
         ends += filter(None, [verdict.first_done_at, verdict.progress.dismissed_at])
         if not ends:
-            # No finish time is known. If the handler dropped or ignored the delivery, use the time
-            # of its record (`receipt.at`). A duplicate event can move that time later, so it can
-            # prove that the handler was on time, but not that it was late.
+            # For a dropped or ignored event, only the time of the last attempt is recorded. A late
+            # attempt proves nothing, because an earlier one may have been on time.
             receipt = verdict.progress.receipt
             was_dropped = verdict.outcome in (Outcome.TOO_OLD, Outcome.IGNORED)
             dropped_by = receipt.at if receipt and was_dropped else 0
@@ -348,10 +336,9 @@ class _Converter:
     def _was_late_despite_waiting(
         self, verdict: Verdict, started_at: int, ended_at: int
     ) -> bool | None:
-        """Whether the work was late, not counting the wait for its live session's other events.
+        """Whether the work was late, or None if that is unknown.
 
-        Return None if that is unknown. If the subscription sets its own `deadline`, the wait
-        counts.
+        Time spent waiting for other events counts only if the subscription has a custom deadline.
         """
         row = verdict.row
         waiting_counted = self._deadline_at(ended_at) and not row.is_test()
@@ -385,7 +372,7 @@ class _Converter:
     def _first_owed_at(
         self, verdict: Verdict, proposal: _Proposal, instructions: list[dict[str, Any]]
     ) -> int:
-        """Return when the row first became this consumer's work, or LAST_DATE if unknown."""
+        """Return when the row was first sent or replayed to this consumer, or LAST_DATE."""
         row = verdict.row
         by_pattern = self._watch.task_by_pattern(row, millis(self._judge.now))
         if by_pattern and by_pattern.stage is Stage.OPEN:
@@ -400,9 +387,9 @@ class _Converter:
 def _after_replays(
     task: Task | None, instructions: list[dict[str, Any]], row: Row, table: str
 ) -> Task | None:
-    """Return `task` (the state of an unfinished delivery), updated for the row's past replays.
+    """Apply the row's past replays to `task`, and return the result.
 
-    Release 0.6.0 set `was_owed` in a replay's history entry if the work was unfinished at the time.
+    In a history entry, `was_owed` means that the work was unfinished when it was replayed.
     """
     is_owed = bool(task and task.stage is Stage.OPEN)
     for entry in instructions:

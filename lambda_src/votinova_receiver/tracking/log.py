@@ -17,18 +17,19 @@ class AuditLog:
     telemetry: Telemetry
 
     def run(self, state: str, error: str | None = None) -> None:
-        """Log the state of a run, with the metric AuditBehind: 0 if finished, and otherwise 1.
+        """Log the state of a run of the check for overdue deliveries.
 
-        The alarm uses each minute's minimum, which is 0 only if a run finished in that minute.
+        The AuditBehind metric is 1 when a run starts, and 0 when it finishes. A minimum of 0
+        therefore tells the alarm that a run has finished.
         """
         metrics = {"AuditBehind": 0 if state == "finished" else 1}
         level = "error" if error else "info"
         self.telemetry.emit(level, "audit", {"state": state, "error": error}, (metrics, {}))
 
     def outcomes(self, verdicts: Sequence[Verdict], new_rows: Container[Key]) -> None:
-        """Log an `outcome` line for each delivery whose status has changed in a notable way.
+        """Log an `outcome` line for each delivery that has a new status to report.
 
-        Call this before storing the new statuses. A crash can then repeat a line, but not lose it.
+        Call this before storing the statuses, so that a crash can't lose a line.
         """
         for verdict in sorted(verdicts, key=lambda verdict: verdict.row.entered_at):
             if _has_news(verdict, is_new=verdict.row.key in new_rows):
@@ -67,19 +68,15 @@ class AuditLog:
         self.telemetry.emit("warning", "overdue", fields, metric)
 
     def unsubscribed(self, subscription: str) -> None:
-        """Log a line that takes a removed subscription off the dashboard's overdue list.
+        """Tell the dashboard to stop listing a removed subscription as overdue.
 
-        The line emits no metric, because a metric of 0 could clear an alarm.
+        This emits no metric, because a value of 0 could clear an alarm.
         """
         self.telemetry.emit("info", "overdue", {"subscription": subscription, "Overdue": 0})
 
 
 def _has_news(verdict: Verdict, is_new: bool) -> bool:
-    """Whether this delivery should get an `outcome` log line now.
-
-    A delivery is logged when it needs no more work. It is also logged when it becomes overdue, or
-    starts to wait for another event of its live session.
-    """
+    """Whether the delivery has just ended, become overdue or begun to wait for another event."""
     before = verdict.stored[0].task if verdict.stored else None
     if verdict.outcome is Outcome.IGNORED or not verdict.is_shown:
         return False
@@ -92,8 +89,7 @@ def _has_news(verdict: Verdict, is_new: bool) -> bool:
         return False
     if not before:
         return is_new
-    # A redo is a replay that runs the handler again for a finished delivery. That delivery was
-    # already logged, and the weekly summary would count a second line too. So log a redo only if it
-    # was overdue.
+    # `replay --redo` repeats work that has already been logged. A second line would count twice in
+    # the weekly summary. So log the repeat only if it was overdue.
     is_redo = 0 < verdict.first_done_at < before.owed_since
     return before.stage is Stage.OVERDUE or not is_redo

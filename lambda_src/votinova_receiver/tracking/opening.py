@@ -11,8 +11,8 @@ from ..ledger.search import Selection, select
 from .checking import ConsumerAudit
 from .checkpoints import Window
 
-# Rows younger than this are left to the next run. Most consumers finish within this time, which
-# saves writing an item to track the unfinished delivery.
+# Leave rows younger than this to the next run. By then, the consumer has usually finished them.
+# That saves the DynamoDB write that tracks an unfinished delivery.
 HEAD_START_MS = 30_000
 # The ledger's index lags behind its table, usually by under a second. To catch rows that were
 # missing from the index, each period is read a second time after this delay.
@@ -20,9 +20,9 @@ INDEX_LAG_MS = 300_000
 
 
 def open_tasks(ledger: Ledger, audits: Sequence[ConsumerAudit], now: int) -> Iterator[None]:
-    """Pass the ledger's new rows to each consumer's `open_tasks`, and yield after each step.
+    """Start to track each consumer's new, unfinished deliveries. Yield after each batch.
 
-    Consumers that have read up to the same time share one query of the ledger.
+    Consumers that need the same rows share one query of the ledger.
     """
     by_position = defaultdict[int, list[ConsumerAudit]](list)
     for audit in audits:
@@ -55,10 +55,10 @@ def _windows(ledger: Ledger, first: int, last: int) -> Iterator[tuple[Window, li
 
 
 def _read_again(ledger: Ledger, audits: Sequence[ConsumerAudit], now: int) -> Iterator[None]:
-    """Read recent time windows again, to catch rows that were missing from the ledger's index.
+    """Read recent time windows again, to catch rows that reached the ledger's index late.
 
-    A window's rows are checked again only if their number has grown. A needless second check could
-    mark a finished delivery as unfinished.
+    Skip a window that has gained no rows. A needless check could make finished deliveries look
+    unfinished, if the consumer's table is unreadable at that moment.
     """
 
     @cache

@@ -1,7 +1,6 @@
-"""Works out what became of a delivery in a consumer, why, and which action would finish it.
+"""Works out a delivery's status in one consumer, and the action that would finish the delivery.
 
-The input is the consumer's receipts: the records that it writes for deliveries. `judge.py` decides
-whether the consumer had to handle the delivery at all.
+The status comes from receipts. A receipt is the record that a consumer writes for a delivery.
 """
 
 from enum import Enum, StrEnum, auto
@@ -15,24 +14,24 @@ from .instructions import NO_REDO, Instruction
 from .receipts import Receipts
 
 _ADD_ONCE = (
-    'decorate it with @once(subscription="A new name"), and keep the names in any @once on the '
-    "functions that it calls"
+    'decorate it with @once(subscription="A new name"). Do not change any @once that is already '
+    "on a helper function"
 )
 _LEFT_OPEN = (
-    "The handler returned, but some of its work may be undone. It called another function that has "
-    "@once: either a session handler (one with `after`), or a step that failed and is now too old "
-    "to retry. Give that code a Lambda function of its own: "
+    "The handler returned, but one of its helper functions may have work left. The helper is "
+    "waiting for more events of the session, or has failed and can no longer be retried. "
+    "To track the helper's work, move the helper to a separate Lambda function: "
     "see 'Split a function' in docs/consumers.md."
 )
 IGNORED_TYPE = "The handler runs once for each session, and doesn't await this type of event."
 _NO_SESSION = (
-    "The handler awaits this type of event, but the delivery has no usable session_id. "
+    "The handler groups events by session, but the delivery has no usable session_id. "
     "No replay can finish the delivery."
 )
 _NO_RECEIPTS = (
-    "The function has written no receipt (a record of its work) for any delivery. It may be "
-    "crashing early, for example on import. But if the function has run without `once`, or "
-    "without its table, a replay will repeat its work."
+    "The function has written no receipt (a record of its work) for any delivery. The function "
+    "may be crashing early, for example on import. Or the @once decorator or its table may be "
+    "missing. In that case the work may be done already, and a replay would repeat it."
 )
 
 
@@ -40,12 +39,12 @@ class Risk(Enum):
     """A reason why a replay might repeat work. Each value is the warning that the user sees."""
 
     DONE_BY_EARLIER_HANDLER = (
-        "The function's earlier handler did the work, so a replay will run the current handler "
-        "and may repeat that work."
+        "The function's earlier handler did the work. A replay will run the current handler, "
+        "which may repeat that work."
     )
     DONE_IN_FORMER_TABLE = (
-        "The consumer did the work, but recorded that in its former table, so "
-        "a replay will run the handler again."
+        "The consumer did the work, but recorded that in its former table. The handler checks "
+        "only the current table, so a replay will run the handler again."
     )
     FORMER_TABLE_IS_GONE = (
         "The consumer's former table is gone, with its records of finished work. A replay will "
@@ -57,11 +56,12 @@ class Risk(Enum):
     )
     BEFORE_FIRST_RECEIPT = (
         "The delivery came before the function wrote its first receipt (a record of its work). "
-        "If code without `once` handled the delivery, a replay will repeat that work."
+        "Earlier code may have done the work without recording it. If so, a replay will repeat "
+        "that work."
     )
     ONLY_REDONE = (
-        "The consumer recorded the run for `replay --redo` as done, but not the original "
-        "delivery. So after a replay to all rules, the handler would act again."
+        "The work was done only through `replay --redo`. The original delivery isn't recorded as "
+        "done. If you replay the original to all rules, the handler would act again."
     )
     MAY_HAVE_FINISHED = (
         "An attempt timed out or crashed, so the work may have finished. Read the log first."
@@ -80,7 +80,7 @@ class Outcome(StrEnum):
     DISMISSED = "dismissed"
     DONE = "done"
     TOO_OLD = TOO_OLD  # the delivery was older than the handler's `max_age`
-    IGNORED = IGNORED  # the handler's `after` list doesn't include this event type
+    IGNORED = IGNORED  # the handler doesn't use this event type
 
     @property
     def rank(self) -> int:
@@ -96,14 +96,17 @@ class Remedy(Enum):
     NONE = auto()  # the work has ended, or the target doesn't record its work
     WAIT = auto()  # the work is under way
     JUST_SENT = auto()  # a replay was sent a moment ago, and the function hasn't started on it
-    REPLAY = auto()  # the work is known to be undone, and a replay would do it
-    CHECK = auto()  # the work may be done, so a person must choose to replay or dismiss
-    REDO_SESSION = auto()  # a `replay --redo` needs the session's other events to be replayed too
+    REPLAY = auto()  # the work is known to be unfinished, and a replay would finish it
+    CHECK = auto()  # it is unknown whether the work was done, so a person must decide
+    REDO_SESSION = auto()  # to repeat the work, every event of the session must be replayed
     DISMISS = auto()  # no replay would finish the work
 
 
 class Progress(NamedTuple):
-    """How far a consumer has got with a delivery, or with its latest `replay --redo`."""
+    """How far a consumer has got with a delivery.
+
+    If an operator has asked to repeat the work (`replay --redo`), this describes the repeat run.
+    """
 
     outcome: Outcome
     why: str
@@ -111,7 +114,7 @@ class Progress(NamedTuple):
     receipt: Record | None = None
     risk: Risk | None = None
     dismissed_at: int = 0
-    # An operator dismissed another event that the handler needs for this session.
+    # An operator ran `dismiss` on another event that the handler needs for this session.
     is_dismissed_with_its_session: bool = False
 
     @property
@@ -168,8 +171,8 @@ def _by_todays_handler(receipts: Receipts, now: float) -> Progress | None:
     progress = _by_receipt(receipt, receipts.instruction, now)
     if not progress:
         return None
-    # A "step" is a helper function with its own `@once`, which the Lambda handler calls. The helper
-    # can finish and the handler still fail, so the helper's record proves nothing.
+    # This record was written by a helper function (a "step"), not by the handler. The handler may
+    # have failed after the helper finished.
     if receipt.is_from_a_step:
         return unknown()
     if progress.outcome is Outcome.DONE and not receipts.is_first_run_done:
@@ -193,13 +196,13 @@ def _without_a_receipt(consumer: Consumer, row: Row, receipts: Receipts, now: fl
 
 
 def holds_up_its_session(row: Row, receipts: Receipts, now: float) -> bool:
-    """Whether the handler has other events of the row's session, and still needs this one."""
+    """Whether the handler is waiting for this row's event before it can finish the session."""
     own = receipts.own
     redo = receipts.instruction.redo
     if not (own and own.note == WAITING and row.event_type in own.lacking(now)):
         return False
-    # After the handler has finished a session, it needs the events again only for an unfinished
-    # `replay --redo`.
+    # A finished session needs its events again only during a `replay --redo`, which repeats the
+    # work.
     return not own.finished or (not own.has_finished(redo) and _waits(own, redo, now))
 
 
@@ -207,43 +210,41 @@ def why_untracked(consumer: Consumer) -> str:
     """Explain why a consumer's function doesn't record its work, and how to fix that."""
     if name := consumer.own.plain_function:
         return (
-            f"Lambda calls {name} there, which has no @once and so doesn't record what it has "
+            f"Lambda calls {name}, which has no @once decorator and so doesn't record what it has "
             f"done. If {name} is a layer or a wrapper, set VOTINOVA_HANDLER to the name of your "
             f"handler. If {name} is your handler, {_ADD_ONCE}."
         )
     return (
-        "Nothing says which handler Lambda calls in this function, so finished work isn't "
+        "This function's handler can't be identified, so finished work isn't "
         "recorded. Set VOTINOVA_HANDLER to your handler's name, such as reports.handler. "
         f"If your handler has no @once, {_ADD_ONCE}."
     )
 
 
 def _is_ignored_without_a_receipt(consumer: Consumer, row: Row, asked_at: int) -> bool:
-    """Whether the handler ignores the row's event type, and wouldn't have recorded doing so.
+    """Whether the handler ignores the row's event type, and the row is too old to have a record.
 
-    A handler with `after` ignores every type that `after` doesn't list, and normally records each
-    ignored delivery. No such record exists from releases up to 0.4.0, or from before
-    `consumer.receipts_since`.
+    Releases up to 0.4.0 wrote no record of an ignored delivery.
     """
     own = consumer.own
     if not own.after or row.event_type in own.after:
         return False
+    # The handler ignores this event type, because the type isn't listed in `after`.
     is_early = consumer.earlier.left_no_receipt_if_ignored(own, row, asked_at)
     return is_early or asked_at < consumer.receipts_since
 
 
 def _by_receipt(receipt: Record, instruction: Instruction, now: float) -> Progress | None:
-    """Return the progress that the consumer's record (`receipt`) shows for the delivery.
+    """Return the progress that the consumer's record shows.
 
-    After a `replay --redo`, only that repeat run counts. Return None if the record doesn't mention
-    that run, for example because the replayed event never arrived.
+    Return None if the record doesn't yet show the latest `replay --redo`.
     """
     if receipt.has_finished(instruction.redo):
         return _finished(receipt, instruction)
     if receipt.note == NO_SESSION:
         return Progress(Outcome.FAILED, _NO_SESSION, Remedy.DISMISS, receipt)
     if receipt.note == BAD_STATUS:
-        why = f"The receipt has an unknown status. In the item {receipt.id}, it must be COMPLETED."
+        why = f"The item {receipt.id} in the consumer's table has an unknown status, not COMPLETED."
         return Progress(Outcome.FAILED, why, Remedy.DISMISS, receipt)
     if _waits(receipt, instruction.redo, now):
         return _waiting(receipt, instruction, now)
@@ -260,11 +261,11 @@ def _by_receipt(receipt: Record, instruction: Instruction, now: float) -> Progre
 
 
 def _covers(receipt: Record, instruction: Instruction) -> bool:
-    """Whether `receipt` describes the latest `replay --redo`. True if there has been none."""
+    """Whether the record is up to date with the latest `replay --redo`, if there was one."""
     if instruction.redo in (NO_REDO, receipt.redo, *receipt.redone):
         return True
-    # The record doesn't name this `replay --redo`. But if it shows that the delivery was dropped as
-    # too old after that replay was sent, then the replay is too old as well.
+    # A "too old" record also counts if it was written after the `replay --redo`. A replay keeps
+    # the age of the original event, so the handler drops the replay too.
     return receipt.note == TOO_OLD and not receipt.attempts and receipt.at > instruction.at
 
 
@@ -273,8 +274,8 @@ def _waiting(receipt: Record, instruction: Instruction, now: float) -> Progress:
     subject = _subject(instruction)
     lacking = " and ".join(receipt.lacking(now))
     if not lacking:
-        # No event is missing, yet the handler hasn't run. This happens when a deploy removes the
-        # missing type from the handler's `after` list. Replaying any stored event runs the handler.
+        # The handler was waiting for an event type, and then a deploy stopped requiring that type.
+        # The handler will run when any event of the session is replayed.
         return Progress(Outcome.WAITING, f"{subject} waits for a replay.", Remedy.REPLAY, receipt)
     why = f"{subject} waits for {lacking}."
     if expired := " and ".join(receipt.expired(now)):
@@ -297,18 +298,13 @@ def _failed(receipt: Record, instruction: Instruction) -> Progress:
 
 
 def _subject(instruction: Instruction) -> str:
-    """Return the subject for a message: "The delivery", or "The redo ID" after `replay --redo`."""
     return f"The redo {instruction.redo}" if instruction.redo else "The delivery"
 
 
 def _waits(receipt: Record, redo: str, now: float) -> bool:
-    """Whether the handler received the delivery, but still needs another event of its session.
-
-    `redo` is the id of the `replay --redo` to ask about, or NO_REDO for the original delivery.
-    """
+    """Whether the handler received the delivery, but still needs another event of its session."""
     is_named = redo in (NO_REDO, receipt.redo, *receipt.redone)
-    # The record names only the latest unfinished redo. But if one of the session's stored events
-    # has expired, the handler can't run for any redo, so an unnamed redo is waiting too.
+    # The handler can't run once a stored event has expired, so any `replay --redo` waits too.
     return receipt.note == WAITING and (is_named or bool(receipt.expired(now)))
 
 

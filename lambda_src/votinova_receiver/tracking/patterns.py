@@ -11,10 +11,10 @@ from typing import NamedTuple
 from ..bus.rules import Origin, would_take
 from ..ledger.rows import Row
 
-# How long a new or changed rule may take to deliver. EventBridge needs a moment to apply the
+# How long a new or changed rule may take to work. EventBridge needs a moment to apply the
 # pattern, and CloudFormation adds the rule's target some 30 seconds later.
 RULE_DELAY_MS = 60_000
-NO_RULE = ""  # the pattern before a subscription is made, and after it is removed
+NO_RULE = ""  # the pattern that is recorded while the rule doesn't exist
 
 
 class Match(IntEnum):
@@ -52,8 +52,7 @@ def after_seeing(spans: Sequence[Span], pattern: str, now: int, deployed_at: int
     if pattern == NO_RULE:
         since = now
     elif last.pattern == NO_RULE and deployed_at > last.until:
-        # The rule is new, and was already delivering at `deployed_at`. That is when the stack wrote
-        # the consumer's SSM parameter, which it does only once the rule is ready.
+        # The rule is new. CloudFormation records `deployed_at` only after the rule is ready.
         since = deployed_at
     else:
         since = now + RULE_DELAY_MS
@@ -61,10 +60,9 @@ def after_seeing(spans: Sequence[Span], pattern: str, now: int, deployed_at: int
 
 
 def extended_to(spans: Sequence[Span], replaced_at: int) -> list[Span]:
-    """Record that a replaced consumer's rule kept its last event pattern until `replaced_at`.
+    """Extend the rule's last known pattern up to the deploy that replaced the consumer.
 
-    The rule is read only once a minute. Without this, neither the old consumer nor the new one
-    would be known to have received a delivery from the minute before the replacement.
+    The rule is read only once a minute. This fills the gap between the last read and the deploy.
     """
     if len(spans) < 2:
         return list(spans)
@@ -83,7 +81,7 @@ def without_those_before(spans: Sequence[Span], at: int) -> list[Span]:
 
 
 def _spans_at(spans: Sequence[Span], at: int) -> list[Span]:
-    """Return the period in `spans` that contains `at`, or the two around `at` if none does."""
+    """Return the span that contains the time `at`. In a gap, return the spans on both sides."""
     nearest = []
     for position, span in enumerate(spans):
         is_before_span = position > 0 and at <= spans[position - 1].until

@@ -1,8 +1,7 @@
 """Finds how far a consumer has got with some deliveries.
 
-The main source is the consumer's receipts: the records that it writes for deliveries, in its
-current table or an earlier one. The ledger adds whether an operator has dismissed a delivery, and
-which of a session's events have arrived.
+It reads the records in the consumer's current table and former tables. It also checks whether an
+operator has given up on a delivery with the `dismiss` command.
 """
 
 from collections.abc import Sequence
@@ -30,7 +29,8 @@ class Question(NamedTuple):
 
     row: Row
     instruction: Instruction
-    # The consumer's table when the delivery was sent, or "" if it isn't known to have been sent.
+    # The name of the consumer's table when the delivery was sent. Empty if nothing shows that the
+    # delivery was sent to this consumer.
     table: str
 
 
@@ -49,11 +49,7 @@ class Reading(NamedTuple):
         return self.receipts.first_done_at
 
     def settled_at(self, progress: Progress) -> int:
-        """Return when the work first ended, or 0 if that is unknown.
-
-        Work also ends when an operator dismisses it. `self.progress` doesn't show that, so the
-        caller passes a `progress` that does.
-        """
+        """Return when the work was first finished or an operator dismissed it, or 0 if unknown."""
         receipt_at = progress.receipt.at if progress.receipt else 0
         return self.first_done_at or progress.dismissed_at or receipt_at
 
@@ -122,16 +118,14 @@ def _by_former_table(
     row = today.row
     progress = earlier.progress
     if holds_up_its_session(row, today.receipts, now):
-        # The current table says that the handler still needs this row to finish its session. If the
-        # earlier table shows that session as done, a duplicate event must have restarted it. A
-        # replay would then repeat the work, so ask a person to check.
+        # The current table shows the session as unfinished. If the earlier table shows it as
+        # finished, a replay would repeat the work, so a person must decide.
         has_run = progress.is_settled and progress.receipt and progress.receipt.kept
         again = today.progress._replace(remedy=Remedy.CHECK, risk=Risk.DONE_IN_FORMER_TABLE)
         return today._replace(progress=again) if has_run else None
     if progress.is_settled:
-        # The earlier table shows the work as ended. Accept that if the row was last sent while that
-        # table was in use (`was_sent_there`), or if the work ended after the row was last sent.
-        # Otherwise the record is about an older delivery or replay with the same id.
+        # The same delivery can be sent more than once. An earlier table's record counts only if it
+        # is about the latest send.
         last_sent_at = today.receipts.instruction.replayed_at or row.entered_at
         is_about_this_row = progress.receipt and progress.receipt.finished_at >= last_sent_at
         done = earlier._replace(progress=progress._replace(risk=Risk.DONE_IN_FORMER_TABLE))
@@ -146,10 +140,9 @@ def _by_former_table(
 
 
 def with_its_session(reading: Reading, session: Sequence[Reading], now: float) -> Progress:
-    """Return a row's progress, allowing for the `dismiss` command and the rest of its session.
+    """Return a row's progress, updated for any `dismiss` command and for related events.
 
-    If the handler processes this row together with other events of its session, `session` has all
-    of those events. Otherwise `session` is empty.
+    `session` lists the events that the handler processes together with this row, if any.
     """
     progress = reading.progress
     instruction = reading.receipts.instruction
@@ -172,22 +165,21 @@ def with_its_session(reading: Reading, session: Sequence[Reading], now: float) -
 def _remedy_in_its_session(
     reading: Reading, awaited: Sequence[str], lacking: Sequence[Reading]
 ) -> Remedy:
-    """Return the action that would finish a delivery whose handler may need other events too.
+    """Return the action that would finish a delivery.
 
-    `awaited` has the event types that the handler still needs for this session. `lacking` has the
-    session's ledger rows of those types.
+    `awaited` lists the event types that the handler is waiting for. `lacking` has their rows.
     """
     remedy = reading.progress.remedy
     if remedy is Remedy.REPLAY:
         return remedy
     if any(other.progress.outcome is Outcome.NO_RECORD for other in lacking):
         # Another event of the session is in the ledger but never reached the handler. Replaying
-        # that other event will finish this delivery too.
+        # that other event will finish this delivery too, so this delivery needs no action.
         return Remedy.WAIT
     types_in_ledger = {other.row.event_type for other in lacking}
     if reading.receipts.instruction.redo and awaited and types_in_ledger == set(awaited):
-        # The handler's copies of the events that it needs have expired. The ledger still has them
-        # all, so the whole session can be replayed.
+        # `replay --redo` needs all of the session's events, but the consumer lacks some of them.
+        # The ledger has the missing events, so replay the whole session.
         return Remedy.REDO_SESSION
     return remedy
 

@@ -27,12 +27,12 @@ class Receipts(NamedTuple):
     instruction: Instruction
     own: Record | None = None  # the current handler's record of the delivery or of its session
     other: Record | None = None  # a record of finished work from an earlier handler of the function
-    # The work was done once, even if a later `replay --redo` wasn't.
+    # The handler finished the original delivery, whatever became of a later `replay --redo`.
     is_first_run_done: bool = False
     first_done_at: int = 0  # when the original delivery was done, or 0 if that is unknown
     has_a_record: bool = False  # the current handler has a record of the original delivery
-    was_awaited: bool = False  # the session's record shows that an event of this type was stored
-    table_has_any: bool = False  # the table returned a record for at least one of the ids asked for
+    was_awaited: bool = False  # the handler has stored an event of this type for the session
+    table_has_any: bool = False  # the read found at least one record, for any delivery
 
 
 def read_receipts(
@@ -74,7 +74,7 @@ def _own_ids(consumer: Consumer, row: Row) -> list[str]:
 
 
 def _other_ids(consumer: Consumer, row: Row) -> list[str]:
-    """Return the ids under which an earlier handler or the user's code may record the row."""
+    """Return the record ids that an earlier handler, or hand-written code, may have used."""
     names = sorted({DEFAULT_NAME, *consumer.own.names.values()} - {consumer.own.name})
     ids = [record_id(name, consumer.endpoint, row.delivery_id) for name in names]
     session_names = [name for name in names if SESSION_SUFFIX in name]
@@ -83,10 +83,9 @@ def _other_ids(consumer: Consumer, row: Row) -> list[str]:
 
 
 def _redo_id(consumer: Consumer, row: Row, redo: str) -> str:
-    """Return the id of the separate record for one `replay --redo` of the row.
+    """Return the id of the separate record for one `replay --redo`.
 
-    Only users' own code writes such records. The `@once` decorator updates the delivery's main
-    record instead.
+    Only hand-written consumers write such a record. The `@once` decorator doesn't.
     """
     return record_id(DEFAULT_NAME, consumer.endpoint, row.delivery_id, redo)
 
@@ -107,14 +106,13 @@ def _own_record(
         return None
     if not own.after:
         return consumer.earlier.translated(own, row, record)
-    # This handler may earlier have been a helper that another handler called. Its records from that
-    # time have a different `role`, but still show whether it ran for the session. So treat them as
-    # normal records.
+    # The handler may have been a helper function in an earlier deploy. Count the records that it
+    # wrote as a helper too, by giving them the handler's role, RECEIPT.
     if record.role:
         record = replace(record, role=RECEIPT)
     record = consumer.earlier.translated(own, row, record)
-    # `after` (the event types that the handler needs) may have changed since the record was
-    # written. So make `kept` list exactly the current types, with 0 for any that hasn't arrived.
+    # A deploy may have changed which event types the handler needs. List the current types, with 0
+    # for each type that hasn't arrived.
     return replace(record, kept={kind: record.kept.get(kind, 0) for kind in own.after})
 
 
@@ -146,10 +144,10 @@ def _gather(
 
 
 def _with_unfinished_redo(last: Instruction, receipt: Record | None, row: Row) -> Instruction:
-    """Return `last`, adding an unfinished `replay --redo` that only the consumer has recorded.
+    """Return `last`, with any unfinished `replay --redo` restored from the consumer's record.
 
-    The ledger forgets such a replay if the row expires and Votinova then sends the same id again.
-    The delivery would then wrongly count as done.
+    The ledger forgets a `replay --redo` when the row expires. If Votinova then resends the
+    delivery, the unfinished work would wrongly count as done.
     """
     if receipt and receipt.redo and not last.redo and receipt.was_begun_by(row):
         return last._replace(redo=receipt.redo)

@@ -12,9 +12,10 @@ from .verdicts import Verdict
 
 
 def store(judge: Judge, verdicts: Sequence[Verdict]) -> None:
-    """Update each delivery's row, and then its task (the item that marks it as unfinished).
+    """Save the results of a check in the ledger.
 
-    Rows are written first. Once a task is deleted, no later run would retry a failed row update.
+    An unfinished delivery has a row and a task item. The row is written first. Deleting the task
+    ends all checks of the delivery, so a row write that failed afterwards would never be retried.
     """
     ledger = judge.ledger
     notes = [note_lateness(verdict) for verdict in verdicts if verdict.late_table]
@@ -38,7 +39,7 @@ def note_lateness(verdict: Verdict) -> Update:
 def _task_writes(owner: str, verdict: Verdict) -> list[Write]:
     """Return the writes that create, update or delete the item for one unfinished delivery.
 
-    `owner` is the consumer's current key. An item under a key from before a rename is moved there.
+    An item stored under the consumer's old name or old table is deleted.
     """
     own = next((stored for stored in verdict.stored if stored.owner == owner), None)
     obsolete = (stored for stored in verdict.stored if stored is not own or not verdict.task)
@@ -54,7 +55,7 @@ def _renewals(judge: Judge, verdicts: Sequence[Verdict]) -> Iterator[Update]:
     If the handler needs several events of a live session, the rows of all those events are kept.
     """
     stages = [Stage.OPEN, Stage.OVERDUE]
-    if judge.why_no_receipts:  # the table is unreadable, so the wait may already be over
+    if judge.why_no_receipts:  # the consumer's table is unreadable, so the wait may be over
         stages.append(Stage.WAITING)
     owed = {
         verdict.row.key: verdict.row
@@ -70,10 +71,10 @@ def _renewals(judge: Judge, verdicts: Sequence[Verdict]) -> Iterator[Update]:
 
 
 def _outlast_their_sessions(ledger: Ledger, verdicts: Sequence[Verdict]) -> Iterator[Update]:
-    """Yield writes that extend the TTL of rows on which an operator ran the `dismiss` command.
+    """Yield writes that extend the TTL of dismissed rows.
 
-    Dismissing a row also dismisses the rows of its live session that were waiting for it. That
-    lasts only while the first row is in the ledger, so it must expire after the waiting rows.
+    Suppose that a handler needs events A and B, and an operator dismisses A. B then counts as
+    dismissed too, but only while A's row exists. So A's row must outlive B's row.
     """
     dismissed = [verdict for verdict in verdicts if verdict.outcome is Outcome.DISMISSED]
     last_expiry: dict[str, int] = {}

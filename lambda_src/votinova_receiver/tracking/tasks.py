@@ -1,7 +1,6 @@
 """Stores tasks. A task is a ledger item saying that one consumer hasn't finished one delivery.
 
-Tasks have no TTL. A consumer's tasks are stored under an `owner`: the key of the ledger item that
-tracks that consumer (its checkpoint).
+Tasks never expire. The `owner` argument identifies the consumer.
 """
 
 import json
@@ -40,7 +39,7 @@ class Task:
     entered_at: int
     table: str  # the name of the consumer's DynamoDB table when the delivery was sent
     stage: Stage
-    owed_since: int  # when the delivery came, or was replayed
+    owed_since: int  # when the delivery arrived or was replayed, in epoch milliseconds
     # When the time allowed for the work starts. This is `owed_since`, or a later time if the
     # handler had to wait for another event of the session.
     deadline_from: int
@@ -49,8 +48,8 @@ class Task:
     # The subscription's `deadline` setting when this task was last checked, in seconds. 0 means the
     # default deadline.
     chosen_deadline: int | None = None
-    # When the delivery was last replayed. A task is deleted only if it is unchanged since it was
-    # read. So updating this field stops a concurrent check from deleting a replayed task.
+    # When the delivery was last replayed. A replay changes this field, so a concurrent check fails
+    # its conditional delete and the task survives.
     replayed_at: int = 0
 
     @classmethod
@@ -83,11 +82,9 @@ class StoredTask(NamedTuple):
 
 
 def write(owner: str, task: Task) -> Update:
-    """Return the DynamoDB update that stores `task`, replacing any stored version.
-
-    The ledger has an index on `queue` and `entered_at`. Those two attributes are set here so that
-    `ids_in_stage` can query that index for work whose deadline has passed.
-    """
+    """Return the DynamoDB update that stores `task`, replacing any stored version."""
+    # The index sorts by `entered_at`. Storing the deadline's start there lets a query find overdue
+    # work.
     return update(
         _key(owner, task.delivery_id),
         "SET #task = :task, #queue = :queue, #entered_at = :deadline_from",
@@ -119,7 +116,7 @@ def find(ledger: Ledger, owners: Sequence[str], delivery_ids: Iterable[str]) -> 
 def all_of(
     ledger: Ledger, owner: str, after_id: str = "", page: int = BATCH_TASKS
 ) -> Iterator[StoredTask]:
-    """Return the tasks stored under `owner`, in order of delivery id, with a consistent read."""
+    """Return one consumer's records of unfinished work, by delivery id, with a consistent read."""
     query = Query(None, "#pk = :pk", {"pk": TASK_PREFIX + owner}, page=page)
     if after_id:
         values = {**query.values, "sk": after_id}
@@ -128,9 +125,9 @@ def all_of(
 
 
 def ids_in_stage(ledger: Ledger, owner: str, stage: Stage, until: int) -> Iterator[str]:
-    """Return the delivery ids of the tasks in `stage` whose `deadline_from` is at most `until`.
+    """Return the ids of one consumer's unfinished deliveries in `stage`, oldest first.
 
-    The oldest come first. The ids come from an index, which can lag behind the table.
+    Tasks with a `deadline_from` after `until` are left out. The index can lag behind the table.
     """
     queue = _queue(owner, stage)
     items = ledger.table.in_time_order(Index.OPEN, [queue], 0, until)

@@ -1,6 +1,6 @@
 """Tells the command line which deliveries each consumer has finished.
 
-Only `note_replay` and `dismiss` write anything.
+Only the methods `note_replay` and `dismiss` write to AWS.
 """
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -84,7 +84,7 @@ class Tracker:
         return [watch for watch in watches if watch.name not in self.malformed]
 
     def of(self, name: str) -> list[Watch]:
-        """Return the consumers behind a subscription, or [] if their work is not tracked."""
+        """Return a subscription's consumers, or [] if their work is not tracked."""
         if error := self.malformed.get(name):
             raise error
         if name not in self.tracked:
@@ -103,10 +103,9 @@ class Tracker:
         rows_of_session: RowsOfSession | None = None,
         even_if_unreadable: bool = False,
     ) -> list[Verdict]:
-        """Return how far the consumer has got with each of the rows that concern it.
+        """Return the consumer's progress with each row that was meant for the consumer.
 
-        If the handler waits for several events of a live session and hasn't finished, the result
-        also covers that session's other events.
+        The result can include extra rows: the other events of an unfinished session.
         """
         judge = replace(self._judge(watch), rows_of_session=rows_of_session)
         verdicts = _judged(judge, lambda judge: judge.of_rows(rows), even_if_unreadable)
@@ -126,10 +125,10 @@ class Tracker:
                     yield verdict
 
     def sessions_not_begun(self, watch: Watch, last_rows: Sequence[Row]) -> list[str]:
-        """Return the ids of the live sessions whose `once_per_session` handler has yet to finish.
+        """Return the ids of the sessions that the `once_per_session` handler hasn't finished.
 
-        Use this for sessions that have none of the events that the handler waits for. `last_rows`
-        has each session's latest row.
+        In `last_rows`, pass the latest row of each session. Pass only sessions that have none of
+        the events that the handler needs.
         """
         ids = [watch.consumer.session_record_id(row) for row in last_rows]
         records = watch.consumer.read(ids)
@@ -214,11 +213,11 @@ class Tracker:
     def note_replay(self, name: str, rows: Sequence[Row], by: str, redo: str | None = None) -> None:
         """Record a replay in each row's history, and mark each delivery as unfinished.
 
-        Call this before publishing the rows. If an event is then lost, it is reported as overdue.
+        Call this before publishing the rows. If a replayed event is lost, its delivery then stays
+        unfinished, and is reported as overdue.
         """
         watches = self.of(name)
-        # If the target's work isn't tracked, record only a redo (a replay that repeats finished
-        # work).
+        # A target such as a queue doesn't record its work. For such a target, note only `--redo`.
         if not (watches or redo):
             return
         now = self._clock()
@@ -237,8 +236,7 @@ class Tracker:
                 verdict = verdicts.get(row.key)
                 task = _task_after_a_replay(watch, row, verdict, millis(now), bool(redo))
                 together[row.key].append(tasks.write(watch.checkpoint.key, task))
-                # If the delivery is late, note that on its row now. The replay overwrites the
-                # stored deadline, so the sweeper couldn't work it out later.
+                # Mark a late delivery as late now, because the replay may overwrite its deadline.
                 if verdict and verdict.late_table:
                     before.append(note_lateness(verdict))
         self._ledger.write_to_rows([[write] for write in before if write], rows)
@@ -255,8 +253,8 @@ class Tracker:
         shortenings = filter(None, map(history.shorten, in_ledger))
         writes = chain(shortenings, (history.append(row, entry) for row in in_ledger))
         self._ledger.write_to_rows([[write] for write in writes], in_ledger)
-        # An expired row has no history in which to record the dismissal. Set the delivery's stage
-        # to UNCERTAIN instead: the sweeper stops tracking an UNCERTAIN delivery that has no row.
+        # An expired row can't hold a dismissal. Mark its task UNCERTAIN instead, which makes the
+        # sweeper delete the task.
         lost_ids = [row.delivery_id for row in rows if not row.state]
         owners = [checkpoint.key for watch in watches for checkpoint in watch.checkpoints]
         self._ledger.table.write_groups(
@@ -270,7 +268,7 @@ def _judged(
 ) -> list[Verdict]:
     try:
         return get_verdicts(judge)
-    except AWS_ERRORS as error:  # from the consumer's table; the ledger raises a different type
+    except AWS_ERRORS as error:  # only the consumer's table raises these, not the ledger
         if not even_if_unreadable:
             raise
         why = (
@@ -285,15 +283,15 @@ def _task_after_a_replay(
 ) -> Task:
     """Return the `Task` that tracks a delivery after it is replayed.
 
-    Unfinished work keeps its deadline. Otherwise a replay would switch the overdue alarm off.
+    An unfinished delivery keeps its deadline. A new deadline would clear the overdue alarm before
+    the work was done.
     """
     table = watch.consumer.table.name
     if not (verdict and verdict.task and verdict.is_outstanding):
         chosen = watch.consumer.declared.deadline
         return replace(Task.new(row, table, now), chosen_deadline=chosen, replayed_at=now)
     task = replace(verdict.task, table=table, replayed_at=now)
-    # A WAITING delivery has no deadline yet. Start one, so that a lost replay is reported as
-    # overdue.
+    # A WAITING task has no deadline. Start one, so that a lost replay is reported as overdue.
     if task.stage is Stage.WAITING:
         task = replace(task, stage=Stage.OPEN, deadline_from=now)
     if is_redo and task.last_outcome is Outcome.WAITING:
@@ -316,11 +314,12 @@ def _without_repeats(ids: Iterable[str]) -> Iterator[str]:
 def _why_not_converted(watch: Watch) -> str:
     if legacy.has_begun(watch):
         return (
-            f"The audit is still converting what an earlier release stored for {watch.name}. Try "
-            "again in a few minutes. If this error persists, read the sweeper's `audit` log lines."
+            f"After an upgrade, the receiver is still converting its saved state for {watch.name}. "
+            "Try again in a few minutes. If this error persists, read the `audit` lines in the "
+            "sweeper function's log."
         )
     return (
-        f"The state of {watch.name} was stored by an earlier release, in a form that this version "
-        "can't read. Deploy the receiver with this version first. The receiver then starts to "
-        "convert the state within a minute."
+        f"The saved state of {watch.name} is in an older format, which this command can't read. "
+        "Deploy the receiver with the same release as this command line. The receiver then starts "
+        "to convert the state within a minute."
     )

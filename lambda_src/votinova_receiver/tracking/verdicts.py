@@ -13,19 +13,19 @@ class Verdict:
     subscription: str
     function: str  # empty if the target doesn't record its work, as with a queue
     progress: Progress
-    # The id of the latest `replay --redo`, if any. `progress` then describes that repeat run.
+    # The id of the latest `replay --redo`, which repeats finished work. If there is one,
+    # `progress` describes the repeat.
     redo: str = ""
-    is_dismissed: bool = False  # true even if the dismissed delivery is also done
+    is_dismissed: bool = False  # an operator gave up on the delivery, even if it finished later
     replay_to: str = ""  # the subscription through which a replay would reach the function
     task: Task | None = None  # the record of unfinished work to store; None if no work is left
     stored: tuple[StoredTask, ...] = ()  # the records of unfinished work that the ledger has now
     is_shown: bool = True  # false if the row is of no concern to this consumer
     is_table_unread: bool = False  # the consumer's table couldn't be read
-    first_done_at: int = 0  # when the work was first done, ignoring any `replay --redo`; or 0
+    first_done_at: int = 0  # when the handler first finished the delivery, or 0
     has_a_record: bool = False  # the handler has a record of the original delivery, finished or not
     late: bool | None = None  # whether the work missed its deadline; None if that is unknown
-    # The name of the consumer's table, if the work ended late and the row's `late_tables` doesn't
-    # say so yet.
+    # If the work was late, the consumer's table name, to be noted on the row. Otherwise "".
     late_table: str = ""
 
     @property
@@ -47,9 +47,10 @@ class Verdict:
 
     @property
     def may_be_outstanding(self) -> bool:
-        """Whether the consumer may still have to finish the delivery.
+        """Whether the delivery is possibly unfinished in this consumer.
 
-        This is false if the work has ended, was never sent, or went to an untracked target.
+        This is false if the work has ended, if the delivery was never sent, or if the target
+        doesn't record its work.
         """
         is_closed = self.progress.is_settled or self.outcome is Outcome.NOT_SENT
         return bool(self.function) and not is_closed
@@ -72,8 +73,8 @@ class Verdict:
     def needs_a_decision(self) -> bool:
         """Whether the work is overdue or has failed, and a person must decide what to do.
 
-        Either a replay wouldn't help, or it might repeat finished work. `dismiss --overdue`
-        dismisses such deliveries.
+        Either a replay wouldn't help, or it might repeat finished work. The command
+        `dismiss --overdue` gives up on such deliveries.
         """
         return self.is_problem and self.progress.remedy in (Remedy.CHECK, Remedy.DISMISS)
 
@@ -81,7 +82,7 @@ class Verdict:
     def needs_no_replay(self) -> bool:
         """Whether the current handler has finished, ignored or dropped the delivery.
 
-        A record in a table that the consumer used earlier counts too.
+        A record in one of the consumer's former tables counts too.
         """
         is_done = self.progress.is_settled and not self.is_dismissed
         return is_done and self.progress.risk in (None, Risk.DONE_IN_FORMER_TABLE)
@@ -103,6 +104,6 @@ class Verdict:
     def delay_ms(self) -> int | None:
         """The milliseconds from the row's arrival until the work was done.
 
-        This is None if `done_at` is 0, or if the row's session was done before the row arrived.
+        This is None if the finish time is unknown, or is before the row's arrival.
         """
         return self.done_at - self.row.entered_at if self.done_at >= self.row.entered_at else None

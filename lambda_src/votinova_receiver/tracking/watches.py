@@ -1,16 +1,14 @@
-"""Builds a `Watch` for each consumer, which holds the consumer, its rule and its saved state.
+"""Builds a `Watch` for each consumer: the consumer, its EventBridge rules and its saved state.
 
-The saved state is a *checkpoint*. Its key is the subscription's name plus the table's name, so a
-deploy that changes either name leaves the old checkpoint without a consumer.
+The saved state is called a *checkpoint*. Its key is "<subscription name>/<table name>".
 
-If a consumer still has the old subscription name or the old table, that consumer is the *heir*. It
-*inherits* the old checkpoint, and must finish the deliveries that are unfinished there. Each such
-delivery is moved to the heir's checkpoint when it is next checked.
+A deploy can leave a checkpoint whose key matches no consumer. There are two cases:
 
-If there is no heir, the old consumer was *removed*. Its unfinished deliveries are still checked,
-but their deadlines stop.
+- Only one of the two names changed. The consumer with the new key is the *heir*, and takes over
+  the unfinished deliveries.
+- The consumer was removed. Its unfinished deliveries are still checked, but their deadlines stop.
 
-This module writes nothing to AWS, so the command line can use it as well as the sweeper.
+This module writes nothing to AWS.
 """
 
 from collections.abc import Callable, Iterable, Sequence
@@ -39,11 +37,10 @@ class Watch:
     origin: Origin
     rules: list[Rule]  # all the rules that target the function; this subscription's is first
     checkpoint: Checkpoint
-    is_new: bool = False  # no state has been saved for this consumer yet
+    is_new: bool = False  # True if no state has been saved for this consumer yet
     is_removed: bool = False
     inherited: list[Checkpoint] = field(default_factory=list)
-    # Returns the earliest time at which the rule can have been created, or 0 if that is unknown. A
-    # delivery from before that time can be reported as `not sent`.
+    # Returns a time before which the rule certainly didn't exist, or 0 if that is unknown.
     rule_made_at: Callable[[], int] = lambda: 0
 
     @property
@@ -66,10 +63,9 @@ class Watch:
 
     @cached_property
     def tables(self) -> dict[str, int]:
-        """Map each table that the consumer has had, current first, to when it stopped using it.
+        """Map each table name to the time when the consumer stopped using the table.
 
-        Another function may go on using a former table, so records written after that time don't
-        count for this consumer.
+        The current table comes first, with a time in the far future.
         """
         tables = {self.consumer.table.name: LAST_DATE}
         for key, left_at in self.checkpoint.former.items():
@@ -101,8 +97,8 @@ class Watch:
     def awaited(self) -> Sequence[str]:
         """The event types that must all arrive before a `once_per_session` handler runs.
 
-        The handler writes this list to its table on its first event. Until a new table has the
-        list, it is read from the consumer's previous table.
+        The handler saves this list in its table. A new table has no list yet, so the list comes
+        from the previous table.
         """
         if not self.consumer.is_handler_known:
             for table in reversed(self.former_tables):
@@ -112,7 +108,7 @@ class Watch:
 
     @property
     def why_untracked(self) -> str:
-        """Why the function doesn't record the deliveries it handles, or "" if no fault is known."""
+        """The reason why the function keeps no record of its work, or ""."""
         return "" if self.consumer.own.name else why_untracked(self.consumer)
 
     def matches_today(self, row: Row) -> bool:
@@ -126,7 +122,7 @@ class Watch:
         return last_instruction(row, self.names, self.tables)
 
     def task_to_open(self, row: Row, now: int) -> Task | None:
-        """Like `task_by_pattern`, but return None for a row that an earlier run already read."""
+        """Return a `Task` to track a new row, or None if the row is already read or not matched."""
         unread = [
             checkpoint for checkpoint in self.checkpoints if row.entered_at > checkpoint.read_until
         ]
@@ -144,13 +140,13 @@ class Watch:
             return None
         matches = {checkpoint.key: self._match(checkpoint, row, now) for checkpoint in checkpoints}
         best = max(matches.values())
-        # A pending row isn't on the bus yet, and the rule may change before it is published. So
-        # track the row even if it doesn't match now, to have it checked again later.
+        # A pending row hasn't been published yet, and the rule may change before it is. So track a
+        # pending row even if the rule doesn't match it now.
         may_match_later = row.state is State.PENDING and not self.is_removed
         if best is Match.NO and not may_match_later:
             return None
-        # A renamed consumer has several checkpoints (saved states). Among those that match best,
-        # prefer one that was already in use when the row arrived.
+        # A renamed consumer has one saved state for each of its names. Prefer a state that was
+        # already in use when the row arrived.
         candidates = (checkpoint for checkpoint in checkpoints if matches[checkpoint.key] is best)
         likeliest = max(candidates, key=lambda checkpoint: _began_at(checkpoint) <= row.entered_at)
         table = likeliest.declared.table
@@ -159,7 +155,7 @@ class Watch:
 
     def _match(self, checkpoint: Checkpoint, row: Row, now: int) -> Match:
         times = [row.entered_at]
-        if row.state is State.PENDING or row.attempts:  # it may be published later than it arrived
+        if row.state is State.PENDING or row.attempts:  # publishing may have been delayed
             times.append(row.published_at or now)
         return max(patterns.match(checkpoint.spans, row, at, self.origin) for at in times)
 
@@ -167,8 +163,8 @@ class Watch:
         """Whether it is certain which pattern the consumer's rule had at the time `at`."""
         if not all(patterns.is_known_at(checkpoint.spans, at) for checkpoint in self.checkpoints):
             return False
-        # Subscriptions are tracked only once the consumer has a table. For an earlier time, the
-        # answer is certain only if the rule didn't exist yet.
+        # No patterns were recorded before the consumer's table was created. A time before the rule
+        # was created is certain anyway, because there was no pattern.
         return at >= self.consumer.table_made_at or at < self.rule_made_at()
 
     def was_subscribed(self, row: Row, now: float) -> bool:
@@ -186,10 +182,7 @@ def open_watches(
     origin: Origin,
     now: int,
 ) -> list[Watch]:
-    """Return a `Watch` for each deployed consumer, and for each removed one with state in `stored`.
-
-    A consumer that was only renamed, or given a new table, doesn't count as removed.
-    """
+    """Return a `Watch` for each consumer, including removed consumers that have saved state."""
     left_over = {checkpoint.key: checkpoint for checkpoint in stored}
     watches = []
     for consumer in _consumers(declared, stored):
@@ -207,8 +200,8 @@ def open_watches(
         for checkpoint in left_over.values()
     ]
     removed = []
-    # `gone` is saved state that matches no deployed consumer. Go from newest to oldest, so that a
-    # consumer that changed from A to B to C is linked to B first, and through B to A.
+    # Take the newest state first. If a consumer was renamed from A to B to C, then C must take
+    # over B before it can find A.
     for checkpoint in sorted(gone, key=lambda checkpoint: -checkpoint.spans[-1].since):
         if heir := _heir(checkpoint, watches):
             _inherit(heir, checkpoint)
@@ -219,9 +212,10 @@ def open_watches(
 
 
 def _consumers(declared: Declared, stored: Iterable[Checkpoint]) -> list[Consumer]:
-    """Return the deployed consumers, including known ones whose SSM parameter is malformed.
+    """Return the deployed consumers.
 
-    A consumer with a malformed parameter still exists, so it must not count as removed.
+    If a consumer's SSM parameter is malformed, use the last good copy. Otherwise the consumer would
+    seem to have been removed.
     """
     keys = {key_for(consumer.declared) for consumer in declared.consumers}
     malformed = [
@@ -244,14 +238,13 @@ def _began_at(checkpoint: Checkpoint) -> int:
 
 
 def _new_checkpoint(consumer: Consumer, stored: Iterable[Checkpoint]) -> Checkpoint:
-    # `deployed_at` is when the stack wrote the consumer's SSM parameter. The rule can start to
-    # deliver a little before that.
+    # The rule can start to deliver a little before the recorded time of the deploy.
     start = consumer.deployed_at - RULE_DELAY_MS
-    # If the parameter has been updated, `deployed_at` is only the time of the update. The consumer
-    # may be much older, so there is no time at which it is known to have been absent.
+    # A consumer didn't exist before its first deploy. If the consumer has been updated since, the
+    # time of that first deploy is unknown (0).
     absent_until = start if consumer.is_unchanged else 0
     if all(checkpoint.declared.table != consumer.table.name for checkpoint in stored):
-        # This table is new to us, but may have received deliveries ever since it was created.
+        # The consumer may have been running, untracked, ever since its table was created.
         with suppress(*AWS_ERRORS):
             absent_until = min(absent_until, consumer.table_made_at)
     return Checkpoint(consumer.declared, [Span(0, absent_until, NO_RULE)], read_until=start)
@@ -278,9 +271,9 @@ def _bring_up_to_date(watch: Watch, now: int) -> None:
 
 
 def _heir(gone: Checkpoint, watches: list[Watch]) -> Watch | None:
-    """Return the consumer that takes over the unfinished work of `gone`, or None.
+    """Return the consumer that takes over a former consumer's unfinished work, or None.
 
-    That is the most recently deployed consumer with the same subscription name or table as `gone`.
+    The two must share a subscription name or a table. If several do, the latest deploy wins.
     """
 
     def is_related(watch: Watch) -> bool:
@@ -295,20 +288,18 @@ def _heir(gone: Checkpoint, watches: list[Watch]) -> Watch | None:
 
 
 def _inherit(heir: Watch, gone: Checkpoint) -> None:
-    """Make the consumer `heir` take over `gone`, the state saved under its old name or table.
-
-    The old key is copied into the heir's `former`, because `gone` will expire from the ledger.
-    """
+    """Give a consumer the state that was saved under its old subscription name or table."""
     own = heir.checkpoint
     last_seen_at = max((span.until for span in gone.spans if span.pattern), default=0)
     left_at = own.former.get(gone.key, -1)
-    if left_at < last_seen_at:  # `left_at` is missing, or `gone` has been used again since
+    if left_at < last_seen_at:  # the saved time is missing or out of date
         left_at = max(last_seen_at, heir.consumer.deployed_at)
+    # The old state will expire from the ledger, so the consumer remembers the old key.
     former = gone.former | own.former | {gone.key: left_at}
     own.former = {key: at for key, at in former.items() if key != own.key}
     if heir.is_new:
-        # Skip the rows that were already read under the old name or table. Reading them again could
-        # mark a finished delivery as unfinished.
+        # Don't read old rows again. A new table has no record of them, so finished deliveries
+        # would look unfinished.
         already_read = min(gone.read_until, heir.consumer.deployed_at - 1)
         own.read_until = max(own.read_until, already_read)
     gone.spans = patterns.extended_to(gone.spans, heir.consumer.deployed_at)

@@ -1,7 +1,9 @@
 """The child process in which the user's handler runs.
 
-It calls the parent process (the `dev` or `tail` command) through `link`, a multiprocessing proxy
-for `runner._Link`. Keep the imports here few: each one would shadow a user's module of that name.
+It talks to the parent process through `link`, a multiprocessing proxy.
+
+Import few modules here. If this file imports `queue`, for example, the handler can no longer import
+its own `queue.py`.
 """
 
 import inspect
@@ -54,8 +56,8 @@ def main() -> None:
     manager.connect()
     link = manager.link()
     location, account, settings, is_emulated, timeout = link.settings()
-    # If the handler forks, drop the inherited connection in the fork. Otherwise the fork would read
-    # replies meant for this process.
+    # If the handler forks, the new process must not share our connection to the parent. It would
+    # steal our replies.
     if hasattr(os, "fork"):
         os.register_at_fork(after_in_child=lambda: vars(link._tls).clear())
     # Lambda attaches a logging handler to the root logger, so do the same here.
@@ -76,7 +78,7 @@ def main() -> None:
             os._exit(ending.exit_code)
         if ending.cause in ("ImportError", "ModuleNotFoundError"):
             observer.note_import_paths()
-            hint = f"Here, packages come from {sys.prefix}, and your modules from --root."
+            hint = f"Locally, packages come from {sys.prefix}, and your own modules from --root."
             ending = ending._replace(failure=(*ending.failure, hint))
         link.report(ending)
 
@@ -112,7 +114,7 @@ def _call(function: Callable[..., object], event: str, context: object, lines: l
         result = function(json.loads(event), context)
         if inspect.iscoroutine(result):
             result.close()
-            raise TypeError("Lambda doesn't run an async handler. Put @once() on the handler.")
+            raise TypeError("Lambda doesn't await an async handler. Add @once(), which awaits it.")
         # Lambda fails an invocation whose result can't be serialised as JSON, so do the same.
         if not isinstance(result, bytes):
             json.dumps(result, default=float)

@@ -14,8 +14,8 @@ from votinova_receiver.testing import make_context
 from votinova_shared.zips.location import Location, NoSuchHandler
 
 DEAD_END = "127.0.0.1:9"  # the discard port, on which nothing should be listening
-# Environment variables that match this pattern are hidden from the handler. They could override the
-# AWS credentials that the command gives it.
+# Hide these environment variables from the handler. They could override the AWS credentials that we
+# supply.
 _IDENTITY = (
     "AWS_(ACCESS_KEY|(SESSION|SECURITY)_TOKEN|CREDENTIAL_EXPIRATION|(DEFAULT_)?PROFILE"
     "|BEARER_TOKEN_.*|CONTAINER_(CREDENTIALS|AUTHORIZATION)_.*)"
@@ -36,14 +36,13 @@ def load(location: Location) -> Callable[[Any, Any], object]:
 
 
 def _import_file(location: Location, file: Path) -> ModuleType:
-    # We don't know which of these folders will be the root of the Lambda zip, so allow imports from
-    # all of them.
+    # Any of these folders could be the root of the Lambda zip, so allow imports from each.
     sys.path += map(str, (file.parent, location.package_top(file), location.start))
     name = location.module
     if name not in sys.modules:
         return importlib.import_module(name)
-    # A module with this name is already imported, as when the user's file is called queue.py. Load
-    # the user's file without replacing that module, which this process still uses.
+    # The user's file has the same name as a module that is already imported, such as `queue`. This
+    # process still needs that module, so load the user's file without adding it to `sys.modules`.
     spec: Any = spec_from_file_location(name, file)
     module = module_from_spec(spec)
     spec.loader.exec_module(module)

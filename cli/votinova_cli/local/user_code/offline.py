@@ -26,8 +26,8 @@ def act_as(identity: Callable[[], dict[str, str]], settings: dict[str, Any]) -> 
     """Make boto3 use these credentials and settings, whichever profile the handler asks for."""
 
     def fetch() -> dict[str, Any]:
-        # Say that the credentials expire in a minute. botocore then fetches them again for each
-        # call, so it always has the parent's latest credentials.
+        # Claim that the credentials expire in a minute. botocore then fetches fresh credentials
+        # from the parent process for every AWS call.
         soon = datetime.now(UTC) + timedelta(minutes=1)
         given = identity()
         return {
@@ -38,10 +38,7 @@ def act_as(identity: Callable[[], dict[str, str]], settings: dict[str, Any]) -> 
         }
 
     def credentials(session: Any) -> Any:
-        """Return the credentials that the handler set on this session, or else the parent's.
-
-        A handler sets its own credentials after it assumes a role, for example.
-        """
+        """Return the handler's own credentials if it set any, or else the parent process's."""
         return session._credentials or DeferredRefreshableCredentials(fetch, "env")
 
     patch.object(Session, "get_scoped_config", lambda _: settings).start()
@@ -49,10 +46,9 @@ def act_as(identity: Callable[[], dict[str, str]], settings: dict[str, Any]) -> 
 
 
 def send_aws_calls_to(answer: Callable[..., Any]) -> None:
-    """Make `answer` respond to every boto3 call to AWS, and block other libraries' calls to AWS.
+    """Route every boto3 call to the function `answer`, and block other libraries' calls to AWS.
 
-    This uses a botocore hook, which catches every client. An endpoint URL in the environment
-    wouldn't be enough, because a client can override it.
+    This uses a botocore hook, because a client could override AWS_ENDPOINT_URL.
     """
 
     def send(request: Any, **_: Any) -> AWSResponse | None:
@@ -60,8 +56,8 @@ def send_aws_calls_to(answer: Callable[..., Any]) -> None:
         answered = answer(request.method, request.url, dict(request.headers), body)
         if answered is None:
             request.reset_stream()
-            # The request isn't for AWS, so let botocore send it. It may be for the user's own
-            # emulator.
+            # The URL isn't an AWS host (it may be the user's own emulator), so let botocore send
+            # the request as usual.
             return None
         status, headers, content = answered
         raw = HTTPResponse(io.BytesIO(content), preload_content=False)
@@ -71,9 +67,10 @@ def send_aws_calls_to(answer: Callable[..., Any]) -> None:
     sys.addaudithook(_refuse_aws)
 
     # The botocore hook doesn't apply to the handler's subprocesses. To keep them away from AWS, set
-    # an endpoint URL on which nothing listens. The patch below makes this process ignore that URL,
-    # because moto needs the real AWS host name to recognise each service.
+    # an endpoint URL on which nothing listens.
     os.environ["AWS_ENDPOINT_URL"] = _NOWHERE
+    # This process must ignore AWS_ENDPOINT_URL, because moto recognises each service by its real
+    # AWS host name.
     choose = ClientArgsCreator._compute_configured_endpoint_url  # type: ignore[attr-defined]
 
     def endpoint(*given: Any, **named: Any) -> Any:
@@ -95,4 +92,4 @@ def _refuse_aws(event: str, arguments: tuple[Any, ...]) -> None:
         tunnel = re.match(rb"CONNECT ([\w.-]+)", arguments[1])
         host = tunnel[1].decode() if tunnel else ""
     if host.endswith(_DOMAINS):
-        raise OSError(f"`dev` lets no call reach {host}. It emulates AWS for boto3.")
+        raise OSError(f"`dev` lets no call reach {host}. Use boto3 to call the emulated AWS.")

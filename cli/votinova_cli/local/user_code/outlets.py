@@ -49,7 +49,9 @@ class OutletChoice:
     ] = None
     handler: Annotated[
         o.Text,
-        Option(metavar="WHERE:FUNCTION", help="Call this Lambda handler, in a module or a file."),
+        Option(
+            metavar="WHERE:FUNCTION", help="Run this Lambda handler. WHERE is a module or file."
+        ),
     ] = None
     root: Annotated[
         o.Text,
@@ -95,14 +97,13 @@ def run_and_show(runner: Runner, event: str) -> bool:
 def warn_about_lambda(location: Location) -> None:
     """Warn about anything that would stop the handler from starting on Lambda.
 
-    The Lambda zip's dependencies aren't installed until `cdk synth` runs. So this check assumes
-    that every package installed locally will also be in the zip.
+    This check assumes that every locally installed package will also be deployed.
     """
     zip = Zip(Files(location.root), sys.version_info[:2])
     try:
         problems = find_problems(zip, location, Surroundings(find_spec))
     except VotinovaError as error:
-        for line in f"Warning: The synth would stop here. {error}".splitlines():
+        for line in f"Warning: `cdk synth` would fail. {error}".splitlines():
             print_note(line, "yellow")
         return
     for problem in problems:
@@ -142,8 +143,8 @@ class UrlOutlet:
             failure = None if 200 <= status < 300 else f"{self._url} answered {status}."
             if status in (401, 407):
                 failure = (
-                    f"{failure} On AWS that de-authorises the connection, and EventBridge stops "
-                    "delivering. Answer 403 instead."
+                    f"{failure} On AWS, that status makes EventBridge de-authorise its connection "
+                    "to your server and stop delivering. Answer 403 instead."
                 )
         except UserError as error:
             failure = str(error)

@@ -1,8 +1,6 @@
 """Kills the handler's process and every process that the handler started.
 
-This module also runs as a separate process, so that the cleanup happens even if the command itself
-is killed. A cleanup thread in the handler's process wouldn't work, because a handler that hangs in
-C code can block every thread.
+This module also runs as a separate process, so that it can clean up even if the command is killed.
 """
 
 import signal
@@ -29,6 +27,6 @@ if __name__ == "__main__":
     # Ignore Ctrl-C and similar signals, because this process must outlive the command to clean up.
     for name in ("SIGINT", "SIGTERM", "SIGHUP"):
         signal.signal(getattr(signal, name, signal.SIGINT), signal.SIG_IGN)
-    # Standard input holds the value of TAG_VARIABLE to look for. `read()` blocks until the parent
-    # command exits and so closes the pipe. Only then are the processes killed.
+    # The parent sends the tag that marks the processes to kill. `read()` returns only when the
+    # parent closes the pipe or exits.
     end_all(sys.stdin.read(), psutil.Process().create_time())

@@ -53,8 +53,7 @@ class Surroundings:
 class _Link(Sandbox):
     """The methods that the handler's process can call in this parent process.
 
-    `records` is where the `@once()` decorator remembers which events were handled. Each new `_Link`
-    gets the same `records`, so duplicates are still skipped after a reload.
+    `records` lists the handled events. It survives a reload, so duplicates are still skipped.
     """
 
     def __init__(self, location: Location, around: Surroundings, records: Records) -> None:
@@ -152,7 +151,7 @@ class Runner:
         return self._wait(self.around.timeout)
 
     def _wait(self, timeout: float) -> Ending:
-        """Wait for the child's next report, or return a failure if it dies or is stopped."""
+        """Return the next result from the handler's process, or a failure if it exits or hangs."""
         assert self._process
         started = time.monotonic()
         link = self._link
@@ -185,9 +184,8 @@ class Runner:
         self._link.events.put(None)
         if self._link.in_debugger:
             self._restore_keyboard()
-        # The `@once()` decorator locks an event until `record.deadline` while the handler runs. The
-        # handler's process is gone, so expire its locks now. Its unfinished events can then be
-        # retried.
+        # The `@once()` decorator locks an event while the handler runs. The handler's process is
+        # now gone, so release the locks. Unfinished events can then be retried immediately.
         records = self._link.records
         for id, record in list(records.items()):
             if record.deadline:
