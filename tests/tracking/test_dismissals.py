@@ -2,6 +2,7 @@
 
 import pytest
 
+from tests.support.handlers import WHOLE
 from tests.support.moves import (
     DISMISS,
     ENDED,
@@ -109,3 +110,15 @@ def test_a_row_that_was_never_sent_isnt_owed_for_a_session_that_is_dismissed(ses
     sessions.cli(*DISMISS, "--yes", AFTER[1])
     sessions.wait(5)
     assert sessions.cli("sessions", "list", "--json").json[0]["outstanding"] == 0
+
+
+def test_undoing_a_dismissal_reopens_the_events_that_were_waiting_for_the_dismissed_event(sessions):
+    sessions.post("ended", ENDED)
+    lose(sessions, "report", REPORT)
+    sessions.cli(*DISMISS, "--yes", "report")
+    assert not is_overdue(sessions)
+    sessions.deploy(WHOLE.replace("AFTER", repr([ENDED])))
+    sessions.replay("--skip-done", "report", wait=1000)
+    assert is_overdue(sessions)
+    follow_the_advice(sessions)
+    assert sessions.done() == [("whole", "s1")]
