@@ -59,8 +59,8 @@ def explain_code(code: str, operation: str) -> str | None:
         return f"AWS doesn't accept your credentials ({code}). Check --region. {_SIGN_IN}"
     if code in _DENIED:
         return (
-            f"AWS denied {operation}. Check --stack and --profile. To give your role access, call "
-            "the CDK construct's grant_read, or grant_operate to make changes "
+            f"AWS denied {operation}. Check --stack and --profile. To give your role access, use "
+            "the CDK construct's grant_read for reading, or grant_operate for changes "
             "(docs/permissions.md)."
         )
     return None

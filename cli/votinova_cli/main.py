@@ -20,9 +20,8 @@ from typer.core import TyperCommand
 
 from votinova_shared.commands import COMMAND
 
-# Maps each command to its module:function. The function's parameters become the options, and its
-# docstring becomes the help. The function returns an exit code, or False for 1. True and None
-# mean 0.
+# Maps each command to its module:function. The function's parameters become the options.
+# The function can return an exit code. Returning False exits 1. Returning True or None exits 0.
 COMMANDS = {
     "demo": "local.demo:demo",
     "dev": "local.dev:dev",
@@ -88,9 +87,10 @@ def main() -> None:
 
 
 def make_app(first_word: str | None = None) -> typer.Typer:
-    """Build the Typer app, and import only the commands whose names start with `first_word`.
+    """Build the Typer app.
 
-    If `first_word` is None, every command is imported.
+    To start faster, pass the command's first word, such as "sessions". Only the matching commands
+    are then imported.
     """
     app = typer.Typer(add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
     app.callback(no_args_is_help=True)(_top)
@@ -123,10 +123,9 @@ def _top(version: Annotated[bool, _VERSION] = False) -> None:
 
 
 class _Strict(TyperCommand):
-    """A command that refuses a repeated option, and an option whose value is missing.
+    """A command that refuses a repeated option, or an option without its value.
 
-    Typer would silently keep only the last value of a repeated option. If a value was missing,
-    Typer would use the next option as the value.
+    Typer alone would read `--to A --to B` as `--to B`, and `--to --yes` as `--to=--yes`.
     """
 
     def parse_args(self, ctx: Any, args: list[str]) -> list[str]:

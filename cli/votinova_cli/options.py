@@ -104,7 +104,7 @@ class Filters:
 
 @dataclass(frozen=True)
 class RowChoice(Filters):
-    """The ids or filters that select ledger rows, for a command that acts on many rows."""
+    """The user's choice of ledger rows: ids, filters or --all."""
 
     ids: Annotated[Texts, Argument(metavar="[ID]...", help=_IDS)] = None
     everything: Annotated[bool, Option("--all", help="Select every row.")] = False
@@ -154,7 +154,7 @@ def decode(raw: bytes, what: str) -> str:
 
 
 def warn_if_it_outlasts_the_ledger(period: Selection, deployment: Deployment) -> None:
-    """Warn if the period starts so long ago that the ledger's rows from then have expired."""
+    """Warn if the period reaches further back than the ledger keeps rows."""
     days = deployment.manifest.retention_days
     if period.since and period.since < millis(deployment.now() - days * DAY):
         print_note(

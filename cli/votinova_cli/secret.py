@@ -23,8 +23,7 @@ _REVOKE = (
     "Revoke the previous key, which otherwise works for another hour. Use this after a leak. To "
     "revoke it without storing a new key, leave the prompt for the secret empty."
 )
-# Patterns of values that can't be the real secret, each with the reason to show the user. Storing
-# such a value would let anyone forge deliveries, or make every real delivery fail.
+# Each pattern matches a mistaken secret. Each text completes the sentence "The secret ...".
 _FAULTS = {
     f"^{http.SECRET}$": "is the `dev` command's default key, so anyone can sign with it",
     f"^(?!{SECRET_PREFIX})": f"doesn't start with {SECRET_PREFIX}, which is part of the key",
@@ -59,8 +58,8 @@ def set_secret(
 
     now = time.time()
     if current and current.secret == value:
-        # Storing the same value again would end the previous key's validity early, because
-        # Secrets Manager would move the AWSPREVIOUS label.
+        # Don't store the same value again. Secrets Manager would label the current key AWSPREVIOUS,
+        # and the real previous key would stop working early.
         previous = read_key(client, arn, "AWSPREVIOUS")
         changed = False
     else:
@@ -92,7 +91,7 @@ def set_secret(
 def _previous_valid_until(
     current: SigningKey, previous: SigningKey | None, now: float, is_revoked: bool
 ) -> str | None:
-    """Return the ISO time by which the previous key stops working, or None if it is not in use."""
+    """Return when the previous key will stop working, or None if no previous key works now."""
     ends_at = current.created + OVERLAP_SECONDS
     if not previous or not previous.secret or now >= ends_at:
         return None

@@ -1,4 +1,4 @@
-"""The command `tail`. It polls the ledger, so it needs to create nothing in the AWS account."""
+"""The command `tail`, which polls the ledger and shows new deliveries."""
 
 import os
 import time
@@ -29,7 +29,7 @@ from .local.user_code.runner import Runner, Surroundings
 from .terminal import confirm, count, print_note
 
 POLL_SECONDS = 1
-# Each poll rereads this many milliseconds, because a slow request writes its row late.
+# A slow request writes its row late. To catch such rows, each poll looks back this far.
 OVERLAP_MS = RECEIVER_LEASE * 1000
 
 
@@ -50,9 +50,8 @@ def tail(
 ) -> None:
     """Follow deliveries live.
 
-    The command itself only reads the ledger, but a --handler runs with your real AWS credentials.
-    With --since, the command asks for confirmation before it sends earlier deliveries to your
-    handler or URL.
+    This command only reads the ledger. Your --handler, however, runs with your real AWS
+    credentials. With --since, you are asked before past deliveries go to your handler or URL.
     """
     selection = o.Filters(since, events=events, session=session).selection()
     deployment = find(stack)
@@ -156,7 +155,7 @@ class Follower:
                 pass
 
     def poll(self) -> Iterator[Row]:
-        # The ledger's index lags behind writes, so the cursor must stay behind the present.
+        # Recent rows can appear late, so the cursor must not move past `complete`.
         complete = self._complete_until()
         last = newest(self._ledger)
         if last is None:
@@ -170,7 +169,7 @@ class Follower:
         self._advance(min(last.entered_at + 1, complete))
 
     def _complete_until(self) -> int:
-        """Return a cutoff time. All older rows have reached the ledger's index."""
+        """Return the time before which no more rows can appear in the ledger's index."""
         return millis(self._now()) - OVERLAP_MS
 
     def _advance(self, reached: int) -> None:

@@ -81,7 +81,7 @@ def print_grid(rows: Iterable[Iterable[Text]]) -> None:
 
 
 def print_indented(line: str, indent: int, style: str = "") -> None:
-    """Print a line, wrapped to the terminal's width. Commands stay whole, for copying."""
+    """Print text wrapped to the terminal's width. Never split a command that the user may copy."""
     if line.startswith(COMMAND):
         print_result(f"  {line}", style)
         return
@@ -108,7 +108,7 @@ def confirm(question: str, yes: bool) -> None:
 def keyboard_restorer() -> Callable[[], None]:
     """Return a function that restores the terminal's settings to what they are now.
 
-    A debugger that is killed at its prompt leaves the terminal with echo turned off.
+    This is needed because a killed debugger can leave the terminal's echo turned off.
     """
     if sys.platform == "win32" or not sys.stdin.isatty():
         return lambda: None

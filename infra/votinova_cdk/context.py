@@ -33,7 +33,7 @@ KEY_OF_PROPERTY = {
 
 
 class ContextReader(Construct):
-    """A marker that `ReceiverStack` adds to itself when it reads the `votinova:` context keys."""
+    """Marks a stack that reads the `votinova:` context keys."""
 
 
 def warn_of_ignored_context(receiver: Construct, left_at_default: Collection[str]) -> None:

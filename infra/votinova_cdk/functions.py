@@ -1,7 +1,7 @@
-"""Creates the two Lambda functions, each with a role that allows only the calls that it makes.
+"""Creates the two Lambda functions and their least-privilege roles.
 
-The receiver answers webhooks. The sweeper runs every minute, to publish the deliveries that the
-receiver couldn't publish, and to check that consumers have finished their deliveries.
+- The receiver answers webhooks.
+- The sweeper runs every minute. It retries publishing, and checks for overdue deliveries.
 """
 
 from aws_cdk import Duration
@@ -58,7 +58,7 @@ def make_sweeper(scope: Construct, settings: Settings, parts: Parts) -> lambda_.
 
 
 def _allow_closing_tasks(grantee: iam.IGrantable, parts: Parts) -> None:
-    """Let the sweeper function delete its own to-do rows from the ledger, and no other rows."""
+    """Let the sweeper function delete only task rows, which are its to-do list in the ledger."""
     only_tasks = {"ForAllValues:StringLike": {"dynamodb:LeadingKeys": [f"{TASK_PREFIX}*"]}}
     statement = iam.PolicyStatement(
         actions=["dynamodb:DeleteItem"], resources=[parts.table.table_arn], conditions=only_tasks

@@ -31,8 +31,8 @@ _QUEUES_A_POLICY = 40
 class Grant:
     """Gives one role, user or group the permissions to read or to operate a receiver.
 
-    The permissions go in separate managed policies, so that their cdk-nag suppressions don't hide
-    findings in the grantee's other policies.
+    The permissions get their own managed policies. This keeps their cdk-nag suppressions away from
+    the grantee's other policies.
     """
 
     def __init__(self, parts: Parts, grantee: iam.IGrantable, operate: bool) -> None:
@@ -80,7 +80,7 @@ class Grant:
             policy.attach_to_user(identity)
         elif hasattr(identity, "group_name"):
             policy.attach_to_group(identity)
-        else:  # an imported role; this call does nothing if it was imported as immutable
+        else:  # an imported role; CDK ignores this call if the role is immutable
             identity.add_managed_policy(policy)
         return policy
 
@@ -104,8 +104,8 @@ def _allow_looking(policy: iam.ManagedPolicy, parts: Parts) -> None:
     allow(policy, ["sns:ListSubscriptionsByTopic"], parts.alarms.topic.topic_arn)
     allow(policy, ["logs:FilterLogEvents"], *(group.log_group_arn for group in parts.logs))
     allow_reading_consumers(policy, parts)
-    # A rule's ARN ends in rule/BUS/NAME, or in rule/NAME on the default bus. A bus whose name is
-    # unknown until deploy might be the default bus, so in that case allow rule/*.
+    # A rule's ARN contains the bus's name, except on the default bus. An unresolved name could be
+    # "default", so it needs rule/* too.
     bus_name = getattr(bus.node.default_child, "name", None) or bus.event_bus_name
     on_bus = "" if bus_name == "default" or Token.is_unresolved(bus_name) else f"{bus_name}/"
     rules = _wildcard(
@@ -152,9 +152,9 @@ def allow_reading_consumers(policy: iam.ManagedPolicy | iam.IRole, parts: Parts)
     allow(policy, ["ssm:GetParametersByPath"], path)
     # If the bus has a customer managed key, ListRules needs permission to decrypt with that key.
     allow_own_key(policy, parts.bus, ["kms:Decrypt"])
-    # Each generated table name contains TABLE_ID, so one wildcard matches them all. Listing the
-    # tables would make this stack depend on every consumer's stack.
-    reason = "Consumers' table names vary. A condition excludes the rows that hold event bodies."
+    # Match the consumers' tables with a wildcard. Exact ARNs would make this stack depend on every
+    # consumer's stack.
+    reason = "The tables' names are generated. A condition blocks reading event bodies."
     tables = _wildcard(policy, parts.stack, "dynamodb", f"table/*{TABLE_ID}*", reason)
     _allow_reading_receipts(policy, tables)
 
@@ -165,8 +165,8 @@ def allow_reading_table(grantee: iam.IGrantable, table: dynamodb.ITable) -> None
 
 
 def _allow_reading_receipts(grantee: iam.IGrantable, arn: str) -> None:
-    # A wildcard `arn` can match the tables of other receivers' consumers. So exclude the rows that
-    # hold event bodies.
+    # Exclude the rows that hold event bodies. A wildcard in `arn` could otherwise expose another
+    # receiver's events.
     no_body = {"ForAllValues:StringNotLike": {"dynamodb:LeadingKeys": [f"{BODY_PREFIX}*"]}}
     actions = ["dynamodb:BatchGetItem", "dynamodb:DescribeTable"]
     statement = iam.PolicyStatement(actions=actions, resources=[arn], conditions=no_body)

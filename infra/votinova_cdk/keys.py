@@ -1,7 +1,6 @@
-"""Grants use of a KMS key to whatever writes to an encrypted topic, queue, bus or stream.
+"""Grants access to the KMS keys of encrypted topics, queues, buses and streams.
 
-A role needs a statement in its own policy, and an AWS service needs a statement in the key's
-policy. If CDK can't add the statement, the synth prints a warning (docs/permissions.md).
+If CDK can't grant the access, the synth prints a warning. See docs/permissions.md.
 """
 
 from collections.abc import Sequence
@@ -144,10 +143,9 @@ def _warn_of_a_later_key(scope: IConstruct, resource: IConstruct | None) -> None
 
 @jsii.implements(IAspect)
 class _LaterKey:
-    """Warns if a resource was given a KMS key after it was passed to the receiver.
+    """Warns if a resource gets its KMS key too late for the receiver to grant access to the key.
 
-    The roles and services that write to the resource then have no access to the key. This happens,
-    for example, when a CDK aspect encrypts every topic in the app.
+    For example, the user passes in an unencrypted topic, and a CDK aspect encrypts the topic later.
     """
 
     def __init__(self, scope: IConstruct, resource: IConstruct) -> None:
@@ -192,7 +190,7 @@ class _Writer:
         )
 
     def check_policy_at_synth(self, key: Key) -> None:
-        """Check the key's policy at synth, when the app has added all its statements."""
+        """Schedule a check of the key's policy for synth, when the policy is complete."""
         if isinstance(key.construct, kms.Key):
             Aspects.of(key.construct).add(self, priority=AspectPriority.READONLY)
 
@@ -204,7 +202,7 @@ class _Writer:
 
 
 def _admits(key: kms.CfnKey, role: iam.IRole) -> bool:
-    """Return whether the key's policy lets the role, or a whole account, use the key."""
+    """Return whether the key's policy gives access to the role or to a whole account."""
     stack = Stack.of(key)
     names = (":root", "'*'", str(stack.resolve(role.role_arn)))
     patterns: list[str] = []
@@ -234,8 +232,8 @@ def _admit_service(
         return
     require(
         not key.is_aws_managed,
-        f"{title} can't write to {resource.node.path}, so {consequence}. It is encrypted with an "
-        "AWS managed key (alias/aws/...), whose policy can't be changed. Give it a customer key. "
+        f"{title} can't write to {resource.node.path}, so {consequence}. That resource uses an "
+        "AWS managed key (alias/aws/...), whose policy can't be changed. Use a customer key. "
         + _SEE_THE_DOCS,
     )
     statement = service_statement(Stack.of(scope), service)
@@ -251,8 +249,7 @@ def _admit_service(
 def service_statement(stack: Stack, *services: str) -> iam.PolicyStatement:
     """Return a key policy statement that lets these AWS services use the key.
 
-    The condition names only the account. Naming a resource would make the key depend on that
-    resource.
+    The condition checks the source account. A source ARN could create a circular dependency.
     """
     return iam.PolicyStatement(
         principals=[iam.ServicePrincipal(service) for service in services],

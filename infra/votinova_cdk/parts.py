@@ -44,10 +44,10 @@ class Parts(BusParts):
 
 @jsii.implements(IAspect)
 class KeepExported:
-    """Exports the receiver's shared values, even those that no other stack imports now.
+    """Keeps the receiver's CloudFormation exports, even when no stack in the app uses them.
 
-    CDK normally deletes an export as soon as the app stops using it. That deploy fails, because the
-    deployed consumer stack still imports the value.
+    Without this, removing a consumer from the app would make CDK delete an export. The deploy would
+    fail, because the consumer's deployed stack still imports the value.
     """
 
     def __init__(self, parts: Parts, *more: str) -> None:
@@ -62,7 +62,7 @@ class KeepExported:
             return
         for value in self._shared_values():
             if Token.is_unresolved(value):
-                # Skip values that CDK can't export: those of imported resources or other stacks.
+                # CDK can't export a value from an imported resource or from another stack.
                 with suppress(RuntimeError):
                     top.export_value(value)
 

@@ -53,10 +53,11 @@ from .validation import (
 class VotinovaReceiver(Construct):
     """Receives Votinova's webhooks, records each delivery once, and publishes it to a bus.
 
-    Don't rename or move the construct. Doing so gives you a new URL, an empty secret and an empty
-    ledger, which is the DynamoDB table of deliveries. Existing resources that you pass must be in
-    the stack's account and region. Two receivers in the same account and region can't share a
-    ledger, a secret or an endpoint name.
+    The ledger is the DynamoDB table that records the deliveries.
+
+    - Don't rename or move the construct: you would get a new URL, secret and ledger.
+    - Resources that you pass in must be in the stack's account and region.
+    - Each receiver in a region needs its own ledger, secret and endpoint name.
 
     Args:
         scope: The stack or construct that holds the receiver.
@@ -105,7 +106,7 @@ class VotinovaReceiver(Construct):
     table: dynamodb.ITable
     """The ledger, which has a row for each delivery."""
     secret: secretsmanager.ISecret
-    """The Secrets Manager secret for Votinova's signing secret. A deploy never writes its value."""
+    """Holds the secret that Votinova signs webhooks with. A deploy never writes the value."""
     receiver_function: lambda_.Function
     """The function that verifies, records and publishes each delivery. It also runs a health check
     every minute."""
@@ -115,8 +116,7 @@ class VotinovaReceiver(Construct):
     receiver_log_group: logs.LogGroup
     """The receiver function's log, with one line for each request."""
     sweeper_log_group: logs.LogGroup
-    """The log of `sweeper_function`. It has a line for each run, each attempt to publish, and each
-    check of whether a consumer has finished a delivery."""
+    """The log of `sweeper_function`."""
     access_log_group: logs.LogGroup
     """API Gateway's access log, with one line for each request, including throttled requests."""
     event_log_group: logs.LogGroup
@@ -126,7 +126,7 @@ class VotinovaReceiver(Construct):
     dashboard: cloudwatch.Dashboard
     """The CloudWatch dashboard."""
     alarm_topic: sns.ITopic
-    """The SNS topic that alarms notify when they fire. Most alarms also notify it on OK."""
+    """The SNS topic that alarms notify when they fire. Most also notify when they clear."""
     alarms: dict[str, cloudwatch.Alarm]
     """The receiver's alarms by name, such as `DeliveriesFailing`."""
     subscriptions: dict[str, Subscription]
@@ -252,8 +252,8 @@ class VotinovaReceiver(Construct):
         self.domain = make_domain(self, domain, self.api, stage) if domain else None
         self.url = (f"https://{domain.name}" if domain else self.api.api_endpoint) + ROUTE_PATH
         self._build_monitoring(silence_hours)
-        # KeepExported is an aspect, so that it runs after all stacks exist. Attaching it to a
-        # construct with no children makes it run only once.
+        # An aspect runs at synth, when all stacks exist. It runs once for each construct that it
+        # covers, so attach it to a construct with no children.
         Aspects.of(self._output_manifest()).add(
             KeepExported(self._parts, self._sweeper_role.role_name)
         )
@@ -287,16 +287,16 @@ class VotinovaReceiver(Construct):
                 these names aren't checked for typos.
             where: An EventBridge pattern that the webhook's body must match, such as
                 `{"session_id": ["abc"]}`.
-            consumer_api: `True` creates a table in which the function records finished deliveries.
-                You can also pass an existing table. A Python function also gets the `once`
-                decorator, which writes the records and skips duplicates. Default: `True` only for
-                a `ConsumerFunction`.
-            written_by: What records the finished deliveries: "once" for the `once` decorator,
-                "hand" for your own code, or "nobody" if the table is used only to drop duplicates.
-                Default: "once" for Python 3.11+ and container images, and otherwise "hand".
-            deadline: Raise an alarm if the consumer hasn't finished a delivery this long after the
-                receiver stored it. It can be from a minute to a day, and needs `consumer_api`.
-                Default: 15 minutes, plus any time spent waiting for related events.
+            consumer_api: `True` creates a table in which the target function records each delivery
+                that it finishes. Pass a table to use your own. A Python function also gets the
+                `once` decorator, which writes these records and skips duplicates. Default: `True`
+                if the target is a `ConsumerFunction`.
+            written_by: What writes those records: "once" (the decorator), "hand" (your own code),
+                or "nobody" (the table serves only to drop duplicates). Default: "once" for Python
+                3.11+ and container images, and otherwise "hand".
+            deadline: How long the target has to finish a stored delivery before an alarm fires,
+                from a minute to a day. Needs `consumer_api`. Default: 15 minutes, plus any time
+                spent waiting for related events.
             catch_function_errors: Also send an event to the dead-letter queue when the target
                 function keeps raising errors.
             scope: The stack in which to create the rule. You need this only for a target from
@@ -309,8 +309,8 @@ class VotinovaReceiver(Construct):
         if where is not None:
             check_where(where, selectors)
 
-        # If the target is in another stack in the same account and region, create the rule there.
-        # Otherwise the target's stack and the receiver's stack would depend on each other.
+        # Create the rule in the target's stack where possible. This avoids a circular dependency
+        # between that stack and the receiver's stack.
         stack = Stack.of(self)
         owner = scope or target
         target_stack = Stack.of(cast(Construct, owner)) if hasattr(owner, "node") else stack
@@ -365,9 +365,9 @@ class VotinovaReceiver(Construct):
         return grant.policy
 
     def _cover_table(self, home: Construct, table: dynamodb.ITable) -> None:
-        """Let the sweeper function and all grantees read a consumer's table.
+        """Let the sweeper function and the command line's users read a consumer's table.
 
-        Only a table with a custom name or its own KMS key needs this extra grant.
+        Their usual grant misses a table that has a custom name or its own KMS key.
         """
         # The policy goes in the consumer's stack, because the receiver's stack must not depend on
         # the consumer's stack.
@@ -394,8 +394,8 @@ class VotinovaReceiver(Construct):
         self.receiver_function = functions.make_receiver(self, settings, self._parts, memory_size)
         self.sweeper_function = functions.make_sweeper(self, settings, self._parts)
         self._sweeper_role = cast(iam.IRole, self.sweeper_function.role)
-        # Events sent to a missing bus are silently lost. Creating a rule on a missing bus fails. So
-        # create the rule before the functions, to stop such a deploy early.
+        # If the bus doesn't exist, the functions would lose events without an error. The rule can't
+        # be created without the bus, so deploy the rule first as a check.
         for function in (self.receiver_function, self.sweeper_function):
             function.node.add_dependency(self.event_log_rule)
             self._reservations.come_before(function)

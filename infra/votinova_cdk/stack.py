@@ -57,8 +57,8 @@ _CHOICES = {
 }
 _NAME = r"[\w./-]+"
 _ARN = r"arn:[\w-]+:%s:[\w-]+:\d{12}:%s"
-# The context keys that name an existing resource. Each maps to:
-# (receiver property, regex for the value, wording for errors, CDK import method).
+# Context keys that name an existing AWS resource. Each tuple holds the `VotinovaReceiver` property,
+# a regex for the value, a description for error messages, and the CDK method that imports it.
 _RESOURCES: dict[str, tuple[str, str, str, Callable[[Construct, str, str], Any]]] = {
     "busName": ("bus", _NAME, "a bus's name", events.EventBus.from_event_bus_name),
     "tableName": ("table", _NAME, "a table's name", dynamodb.Table.from_table_name),
@@ -156,7 +156,7 @@ class ReceiverStack(Stack):
                 require(
                     are_apart(other, self) or not shared,
                     f"The stacks {other.node.id} and {self.node.id} would share "
-                    f"{' and '.join(shared)}. Give each stack a different value as an argument. "
+                    f"{' and '.join(shared)}. Pass a different value to each stack's constructor. "
                     "Or make one stack ignore the CDK context, with read_context=False.",
                 )
 
@@ -184,7 +184,7 @@ def _read(scope: Construct) -> dict[str, str]:
             text = ",".join(map(str, value)) if isinstance(value, list) else str(value)
             values[name] = text.strip()
         else:
-            require(key not in KEYS, f"The setting {key} is spelled {PREFIX}{key}.")
+            require(key not in KEYS, f"The context key {key} must be written {PREFIX}{key}.")
     return values
 
 

@@ -66,7 +66,7 @@ def _is_allowed_token(name: str, value: object, allowed: bool) -> bool:
 
 
 def require_resource(scope: Construct, name: str, resource: object, kind: str) -> None:
-    """Check an optional resource: it must be a `kind` in the stack's account and region."""
+    """Require None, or a resource of the given kind in the stack's account and region."""
     if resource is None:
         return
     attribute, importer = _KINDS[kind]
@@ -75,8 +75,7 @@ def require_resource(scope: Construct, name: str, resource: object, kind: str) -
         f"{name} must be a {kind} construct, not {_describe(resource)}. To use an existing "
         f"{kind}, pass {importer}(scope, id, ...).",
     )
-    # Check the ARN too. An imported resource can claim the stack's region while its ARN names
-    # another.
+    # CDK may assume that an imported resource is in the stack's region, so check the ARN too.
     stack = Stack.of(scope)
     message = f"{name} must be in the stack's account and region."
     arn = stack.split_arn(getattr(resource, attribute), ArnFormat.NO_RESOURCE_NAME)

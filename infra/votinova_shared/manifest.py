@@ -23,8 +23,8 @@ REFUSALS_QUERY = "Refusals by reason"
 SUMMARY_QUERY = "Summary by subscription"
 OUTPUT_DESCRIPTION = "Resources of a Votinova receiver, for the votinova-receiver command"
 DEFAULT_STACK = "VotinovaReceiver"
-# Filter patterns for API Gateway's access log. BROKEN matches unexpected 5xx responses. A 5xx that
-# the Lambda function returns on purpose is counted in the function's own metrics.
+# Filter patterns for API Gateway's access log. BROKEN matches only unexpected 5xx responses,
+# because the receiver's Lambda function counts its deliberate 5xx responses itself.
 THROTTLED = '$.status = "429"'
 BROKEN = '($.status = "5*") && (($.function_status != "5*") || ($.integration_status = "5*"))'
 
@@ -32,7 +32,8 @@ BROKEN = '($.status = "5*") && (($.function_status != "5*") || ($.integration_st
 def subscription_alarm(kind: str, subscription: str, suffix: str) -> str:
     """Return the name of one of a subscription's alarms.
 
-    `suffix` avoids a name clash while the subscription moves from one stack to another.
+    While a subscription moves between stacks, its alarm exists in both. `suffix` keeps the two
+    names different.
     """
     return f"{kind}/{subscription}/{suffix}"
 

@@ -32,8 +32,8 @@ def config(timeouts: Timeouts) -> Config:
         tcp_keepalive=True,
         # A fixed user agent saves botocore from building one for each call.
         user_agent="votinova-receiver",
-        # AWS validates the parameters anyway, and botocore's validation error would quote the
-        # delivery's body in the log.
+        # botocore's validation errors would put the delivery's body in the log. AWS still validates
+        # the parameters.
         parameter_validation=False,
     )
 

@@ -1,7 +1,9 @@
-"""The formats of a subscription's rule description and of its SSM parameter.
+"""Defines how a deployed stack describes its consumers.
 
-The sweeper and the command line read both to find consumers. Don't change the formats incompatibly,
-because deployed stacks already use them.
+Each subscription has an EventBridge rule with a fixed description, and may have SSM parameters. The
+sweeper and the command line read these to find the consumers.
+
+Keep both formats backward compatible, because deployed stacks already use them.
 """
 
 import json
@@ -9,8 +11,8 @@ from typing import Any, NamedTuple, Self, get_type_hints
 
 from .errors import VotinovaError
 
-# If a rule's target is an HTTPS URL, the rule's description ends with this text, followed by the
-# name of the target's EventBridge connection.
+# A rule that targets an HTTPS URL names its EventBridge connection in its description. Example:
+# "Subscription crm of prod, through the connection backend".
 CONNECTION = ", through the connection "
 # The values of `ConsumerParameter.written_by`: who marks a consumer's deliveries as finished.
 BY_ONCE = "once"  # this package's `@once()` decorator
@@ -19,7 +21,7 @@ BY_NOBODY = "nobody"
 
 
 def rule_description(subscription: str, endpoint: str) -> str:
-    """Return the description that marks an EventBridge rule as made by `subscribe`."""
+    """Return the description of a subscription's EventBridge rule."""
     return f"Subscription {subscription} of {endpoint}"
 
 
@@ -28,7 +30,7 @@ def consumers_path(receiver: str) -> str:
 
 
 class ConsumerParameter(NamedTuple):
-    """An SSM parameter that says in which table a consumer records its finished deliveries."""
+    """An SSM parameter that names a consumer's function and DynamoDB table."""
 
     subscription: str
     table: str

@@ -8,7 +8,7 @@ DAY = 86_400
 ROUTE_PATH = "/webhooks/votinova"
 DEFAULT_RETENTION_DAYS = 30
 
-# A lease is how many seconds a function reserves a ledger row for publishing. Each lease is ten
+# A function reserves a ledger row while publishing it. That reservation, the lease, lasts ten
 # seconds longer than the function's timeout, to allow for clock skew.
 RECEIVER_TIMEOUT = 20
 RECEIVER_LEASE = RECEIVER_TIMEOUT + 10
@@ -30,7 +30,7 @@ class Settings:
     bus: str
     secret_arn: str
     retention_days: int = DEFAULT_RETENTION_DAYS
-    # The path of the consumers' SSM parameters. If empty, consumers' progress isn't checked.
+    # The path of the SSM parameters that list the consumers. If empty, no consumer is checked.
     consumers_path: str = ""
     event_log_rule: str = ""  # the rule that copies events to CloudWatch Logs, if any
 

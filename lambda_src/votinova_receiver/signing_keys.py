@@ -45,9 +45,8 @@ def _unwrap(stored: str) -> str:
     text = stored.strip(_PADDING)
     if not text.startswith("{"):
         return text
-    # The Secrets Manager console stores a key/value pair as JSON. Extract the signing key from that
-    # pair.
-    # Never fall back to the JSON text, which may be easy to guess.
+    # The Secrets Manager console saves a key/value pair as JSON. Look for the signing key in the
+    # pair. Never use the whole JSON text as the key, because it may be easy to guess.
     with suppress(ValueError, AttributeError):
         [(name, value)] = json.loads(text).items()
         name = name.strip(_PADDING)
@@ -58,9 +57,9 @@ def _unwrap(stored: str) -> str:
 
 
 def read_key(client: "SecretsManagerClient", secret_arn: str, stage: str) -> SigningKey | None:
-    """Read the secret's version that has the staging label `stage`, if there is such a version.
+    """Return the signing key with the staging label `stage`, or None if the label is unused.
 
-    If the version holds no signing key, the result's `secret` is "".
+    If the version holds no usable key, the result's `secret` is "".
     """
     try:
         found = reconnecting(
@@ -105,8 +104,8 @@ class Keyring:
         self._fetch(now)
         self._fetch_at = now + CACHE_SECONDS
         key = match()
-        # After a mismatch, pause fetching briefly. Otherwise forged requests could flood Secrets
-        # Manager with calls.
+        # If the signature didn't match, wait before the next fetch. Otherwise forged requests could
+        # flood Secrets Manager with calls.
         if is_cache_fresh or key is None:
             self._refetch_at = now + REFETCH_SECONDS
         return key

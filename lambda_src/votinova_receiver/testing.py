@@ -98,7 +98,7 @@ def make_event(
         delivery_id: Give two events the same id to make a duplicate. Default: a new id.
         endpoint: The name of the receiver.
         received_at: When the delivery arrived and was signed. Default: now.
-        replay_id: Set this to imitate an event that `replay --redo` sends.
+        replay_id: Set this to imitate `replay --redo`, which makes a handler repeat its work.
         data: The body's other fields, such as `session_id`.
     """
     at = (received_at or datetime.now(UTC)).timestamp()
@@ -137,7 +137,8 @@ def make_session(
 ) -> list[dict[str, Any]]:
     """Make the events of a whole session, from importing the presentation to `report.ready`.
 
-    No import fails. In the bodies, fields other than `event` and `session_id` are made up.
+    There is no `presentation.import.failed` event. In the bodies, fields other than `event` and
+    `session_id` are made up.
 
     Args:
         session_id: The session's id. Default: a new id.

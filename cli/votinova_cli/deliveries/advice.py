@@ -12,11 +12,10 @@ from ..deployed import failures
 from ..deployed.tracking import Tracking
 from ..errors import UserError
 
-MOST_IDS = 20  # the most delivery ids to list in a suggested command
+MOST_IDS = 20  # a suggested command with more ids than this counts as too long
 _DISMISSAL = (
-    "you have done the work yourself or don't need it, dismiss it. A dismissal ends any alarm "
-    "about the work, but stops no handler. The handler still runs if the delivery is retried, or "
-    "if a missing event of the session arrives."
+    "you have done the work yourself or don't need it, dismiss it. Dismissing the work ends its "
+    "alarm, but stops no handler: a retry or a late event can still run your code."
 )
 
 
@@ -24,15 +23,16 @@ _DISMISSAL = (
 class Advice:
     """Tells the user what to do about unfinished deliveries.
 
-    Each method takes the statuses of some deliveries, oldest first, and yields lines to print.
+    The methods take `Verdict`s, oldest first, and yield lines to print. A `Verdict` is the status
+    of one delivery, such as failed.
     """
 
     tracking: Tracking
-    # Whether a suggested command may say --overdue instead of listing many ids. Set this only if
-    # --overdue would select no extra deliveries.
+    # True if `--overdue` selects exactly these deliveries. A suggested command can then use
+    # `--overdue` in place of a long list of ids.
     may_use_overdue: bool = False
-    # True if the caller passes only some of the unfinished deliveries. Suggested commands then
-    # select all of them with --overdue.
+    # True if there are more unfinished deliveries than the caller passes. Suggested commands then
+    # use `--overdue` to cover all of them.
     is_partial: bool = False
 
     def replay(self, gaps: list[Verdict], lead: str = "Once the cause is fixed") -> Iterator[str]:
@@ -43,27 +43,24 @@ class Advice:
             unfinished = [gap for gap in gaps if gap.replay_to == to]
             if self._can_be_redriven(unfinished, to):
                 yield self.tracking.deployment.address.command("redrive", ids=[to])
-                yield "Then check again, in case some of these deliveries had no dead letter."
+                yield "Then run `status` to see whether any deliveries are still unfinished."
             else:
                 yield self._command(unfinished, "replay", "--to", to, "--skip-done")
 
     def _can_be_redriven(self, gaps: list[Verdict], to: str) -> bool:
-        """Return whether every delivery in `gaps` has failed and probably has a dead letter.
-
-        For such deliveries, `redrive` is better than `replay`, because it also empties the queue.
-        """
+        """Return whether every delivery in `gaps` has failed and probably has a dead letter."""
         if self.is_partial or not all(gap.progress.has_failed for gap in gaps):
             return False
-        # A consumer may handle several deliveries as one job. A failed job leaves one record
-        # (`receipt`) and one dead letter, so count the records.
+        # One run of a consumer can handle several deliveries. A failed run leaves one `receipt` (a
+        # record of the result) and one dead letter. So expect one dead letter per receipt.
         receipt_ids = {gap.progress.receipt.id for gap in gaps if gap.progress.receipt}
         return self._letters(to) >= len(receipt_ids)
 
     def redo_sessions(self, waiting: list[Verdict]) -> Iterator[str]:
-        """Yield commands that resend whole sessions, because the consumer's copies have expired."""
+        """Yield a `replay` command for each session that has a delivery in `waiting`."""
         yield (
-            "The consumer's stored events for this session have expired. Replay the whole session "
-            "from the ledger:"
+            "The consumer was collecting this session's events, but its copies have expired. "
+            "Replay the whole session from the ledger:"
         )
         by_session = {verdict.row.session_id: verdict for verdict in waiting}
         for id, verdict in by_session.items():
@@ -71,19 +68,16 @@ class Advice:
             yield self.tracking.deployment.address.command("replay", *words)
 
     def dismissal_instead(self, undone: list[Verdict]) -> Iterator[str]:
-        """Yield a command that gives up on the deliveries, as an alternative to replaying them.
-
-        Yield nothing if there are too many ids to list, because no filter can replace the ids.
-        """
+        """Yield a `deliveries dismiss` command, if the deliveries are few enough to list by id."""
         if not self._are_many(undone):
             yield f"Only if {_DISMISSAL}"
             yield self._command(undone, "deliveries", "dismiss", "--to", undone[0].subscription)
 
     def choice(self, stuck: list[Verdict]) -> Iterator[str]:
-        """Yield advice for deliveries where a replay won't help, or could repeat finished work."""
+        """Yield advice for the `stuck` deliveries: the user must choose to resend or dismiss."""
         name = stuck[0].subscription
         if any(verdict.outcome is Outcome.WAITING for verdict in stuck):
-            yield "Look for the missing event in Votinova's panel, and resend it from there."
+            yield "An event is missing. Find it in Votinova's panel, and resend it from there."
         if unsure := [verdict for verdict in stuck if verdict.progress.remedy is Remedy.CHECK]:
             yield from _warnings(unsure)
             yield (

@@ -31,10 +31,9 @@ class Result(NamedTuple):
 
 @dataclass
 class Snapshot:
-    """The rows that the user is asked to confirm. They are kept in a file, to save memory.
+    """A copy of the chosen rows, kept in a file to save memory.
 
-    The command acts on exactly these rows. Reading the ledger a second time could find new rows
-    that the user never confirmed.
+    The user confirms this copy, so the command never acts on rows that arrive later.
     """
 
     file: IO[bytes]
@@ -47,7 +46,7 @@ class Snapshot:
 
 @dataclass
 class Job:
-    """One run of a bulk command, with the words for its messages and its running totals."""
+    """Runs a command such as `replay` on many rows, and counts the results."""
 
     deployment: Deployment
     options: RunOptions
@@ -157,7 +156,7 @@ class Job:
             write(summary, "red" if self.failed else "green")
 
     def add(self, result: Result) -> None:
-        """Count one result, and print it if there is something to say."""
+        """Add one result to the totals, and print any failure or remark."""
         if result.failure:
             self.failed += 1
             word = "failed"
@@ -176,10 +175,7 @@ class Job:
             print_note(f"{prefix}{result.id}: {result.remark}")
 
     def _named(self, names: list[str], why_not: WhyNot) -> Iterable[Row]:
-        """Return the row for each id in `names`, oldest first.
-
-        An id counts as a failure if it matches no usable row, or more than one.
-        """
+        """Return the row for each id in `names`, oldest first. Report unusable ids as failures."""
         chosen = {}
         for name in names:
             rows = named(self.deployment.ledger, name)
@@ -200,10 +196,7 @@ class Job:
 
 
 def stop_if_locked_out(errors: Iterable[str | None]) -> None:
-    """Raise if PutEvents failed with an error that every later call would get too.
-
-    Examples are a denied permission and expired credentials.
-    """
+    """Raise `UserError` if PutEvents failed because of bad credentials or permissions."""
     for error in errors:
         if error and (advice := explain_code(error, "PutEvents")):
             raise UserError(advice)

@@ -24,10 +24,10 @@ from .drop_letters import drop_after_a_dismissal, drop_chosen
 
 ROWS_A_WRITE = 100
 _FORECAST = (
-    "These deliveries will stop counting as unfinished in all of this consumer's subscriptions. "
-    "Their dead letters will be deleted. Deliveries that are handled together are dismissed "
-    "together. A retry or a late event can still run the handler. To undo a dismissal, replay the "
-    "delivery by its id."
+    "These deliveries will no longer count as unfinished for this consumer, in any subscription. "
+    "Their dead letters will be deleted. If the consumer handles several deliveries as a group, "
+    "the whole group is dismissed. A retry or a late event can still run the handler. To undo a "
+    "dismissal, replay the delivery by its id."
 )
 _TO = Option(metavar="SUBSCRIPTION", help="The subscription to dismiss the deliveries for.")
 _OVERDUE = Option(
@@ -157,15 +157,16 @@ class _Dismissal:
         if self._only_overdue or all(watch.is_removed for watch in self._watches):
             yield from rows
             return
-        # Include the expired rows, which have no state. A search of the ledger can't find them.
+        # A delivery can still be unfinished after its ledger row has expired. `select` can't find
+        # such a delivery, so yield its placeholder row, which has no `state`.
         yield from (row for row in rows if not row.state)
         yield from filter(Row.is_for_consumers, select(self._tracking.deployment.ledger, selection))
 
     def _with_their_sessions(self, rows: Iterable[Row]) -> Iterator[Row]:
-        """Yield the rows to dismiss, and any unfinished rows that are handled together with them.
+        """Yield the rows to dismiss, including the rest of each row's group.
 
-        For example, a handler may wait for two events of a session and then run once. Dismissing
-        either event dismisses both.
+        For example, a handler may wait for two events of a session and then run once. Those two
+        events are a group, so dismissing one dismisses both.
         """
         for batch in batches(rows, BATCH_ROWS):
             verdicts = self._verdicts(batch)
@@ -185,8 +186,8 @@ class _Dismissal:
         if self._only_overdue:
             return verdict.needs_a_decision
         if verdict.is_table_unread and not self._is_by_id:
-            # The consumer's results can't be read. Rely on earlier checks, and choose the rows that
-            # they marked as unfinished or uncertain.
+            # The consumer's table of results can't be read. Use the status that was last saved for
+            # this delivery.
             return verdict.is_outstanding or verdict.is_uncertain
         return self._is_by_id or verdict.may_be_outstanding
 
@@ -223,7 +224,7 @@ class _Dismissal:
 
 
 def _receipt_of_open_work(verdict: Verdict) -> str | None:
-    """Return the id of the consumer's record of an unfinished delivery, or None."""
+    """Return the id of an unfinished delivery's `receipt` (the consumer's record), or None."""
     receipt = verdict.progress.receipt
     return receipt.id if receipt and verdict.may_be_outstanding else None
 

@@ -76,10 +76,9 @@ def _ask_and_delete(queues: DeadLetters, letters: Sequence[DeadLetter], job: Job
 def _named(
     queues: DeadLetters, in_queue: Sequence[DeadLetter], ids: list[str], job: Job
 ) -> list[DeadLetter]:
-    """Return the dead letters that have the given delivery ids or SQS message ids.
+    """Return the dead letters that have these delivery ids or SQS message ids.
 
-    Another subscription's dead letter matches only by message id. Each id without a match is
-    recorded as a failure in `job`.
+    Report each unmatched id to `job` as a failure.
     """
     wanted = set(ids)
     why_not = dict.fromkeys(ids, f"{queues.rule.name} has no dead letter with this id")
@@ -137,7 +136,7 @@ def _in_place_of_an_expired_row(letter: DeadLetter) -> Row:
 
 
 def _delete(queues: DeadLetters, visit: Visit, letters: Sequence[DeadLetter]) -> Iterator[Result]:
-    """Delete the dead letters that the user confirmed, but none that have arrived since."""
+    """Find `letters` in the queue again, and delete them."""
     for letter, is_found in visit.find_again(letters):
         if is_found:
             visit.delete(letter)

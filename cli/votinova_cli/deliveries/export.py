@@ -18,7 +18,7 @@ from votinova_receiver.times import LAST_DATE, iso
 from ..errors import UserError
 from ..terminal import on_one_line
 
-CELL_CHARACTERS = 16_000  # Excel allows 32,767 per cell, but counts each emoji twice
+CELL_CHARACTERS = 16_000  # under half of Excel's limit, as Excel counts an emoji as two characters
 _COLUMNS = (
     *("id", "delivery_id", "state", "reason", "error", "event_type", "session_id", "received_at"),
     *("published_at", "source_ip", "secret_version", "idempotency_key"),
@@ -28,9 +28,8 @@ _MONTH = "(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*+"
 # Matches text that a spreadsheet would change, such as by reading it as a number or a date.
 _NOT_TEXT = re.compile(rf"(?i)(?=.*\d)([\d\s.,:/%$€£¥()+-]|e|[ap]m|{_MONTH})+|true|false|#.*|'.*")
 _ADDRESS = re.compile(r"\d+(\.\d+){3}")
-# Finds where a spreadsheet could start a formula, such as the "=" in "=1" or in "a;=1". Some
-# spreadsheets start a new cell at a semicolon. The last group is optional only for speed: a
-# required group would take quadratic time on many line breaks.
+# Matches the start of a spreadsheet formula, such as the "=" in "=1" or "a;=1". The last group is
+# optional because a required group would make the search very slow on many line breaks.
 _FORMULA = re.compile(r"""(^|[;\t\r\n])[\s"]*+([-=+@\uff0b\uff0d\uff1d\uff20])?""")
 
 
@@ -131,10 +130,7 @@ def _extra_fields(row: Row, progress_of: ColumnsOf) -> list[dict[str, Any]]:
 
 
 def _cells(value: str | int | None) -> Iterator[str]:
-    """Yield the CSV cells for one value, escaped for spreadsheets.
-
-    A long request body takes several cells. The body is the last column, so no other column moves.
-    """
+    """Yield one value as CSV cells, escaped for spreadsheets. Long text takes several cells."""
     if not isinstance(value, str):  # our own numbers and booleans need no escaping
         yield "" if value is None else str(value)
         return

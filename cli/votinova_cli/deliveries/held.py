@@ -71,5 +71,5 @@ def _release(deployment: Deployment, row: Row) -> Result:
         return Result(row.ref, remark=f"pending ({attempt.error}); the sweeper will publish it")
     renamed = fresh.delivery_id != row.delivery_id
     return Result(
-        row.ref, remark="published under this new id; its own id was in use" if renamed else None
+        row.ref, remark="published under a new id, as the original was taken" if renamed else None
     )

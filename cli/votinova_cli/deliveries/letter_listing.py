@@ -23,7 +23,7 @@ def show_letters(queues: DeadLetters, letters: Sequence[DeadLetter], as_json: bo
 
 
 def warn_of_unseen(queues: DeadLetters, missed: int = 0) -> None:
-    """Warn about failed events that couldn't be read, and that the command therefore left out."""
+    """Warn the user about any failed events that the command couldn't read."""
     for target in queues.failures.unread:
         print_note(f"The failed events of {target} can't be read, so they are left out.", "yellow")
     if missed:
@@ -32,8 +32,8 @@ def warn_of_unseen(queues: DeadLetters, missed: int = 0) -> None:
 
 def _not_handed_out(missed: int) -> str:
     return (
-        f"SQS counts {count(missed, 'more dead letter')} than it returned. Another command may "
-        "be reading the queue, or the count may be a minute old. Run this command again shortly."
+        f"SQS counted {count(missed, 'more dead letter')} than it returned. Another command may be "
+        "reading the queue, or SQS's count may be out of date. Run this command again shortly."
     )
 
 

@@ -62,7 +62,7 @@ def list_deliveries(
     deployment = find(stack)
     o.warn_if_it_outlasts_the_ledger(selection, deployment)
     if limit is None:
-        # --to prints totals. With --since, list every row so that the totals cover the period.
+        # With --to and --since, the command prints totals for a period, so it needs every row.
         sums_up_a_period = to and filters.since
         limit = 0 if as_json or csv or sums_up_a_period else o.DEFAULT_LIMIT
     rows = _newest_first(deployment, selection, limit)
@@ -89,7 +89,7 @@ def _check_options(
     if csv == "":
         raise UserError("--csv needs the name of a file, or - for standard output.")
     if not_done_by and state not in (None, State.PUBLISHED):
-        raise UserError("--not-done-by lists published deliveries, so leave --state out.")
+        raise UserError("--not-done-by lists only published deliveries, so leave --state out.")
 
 
 def _newest_first(deployment: Deployment, selection: Selection, limit: int) -> Iterator[Row]:

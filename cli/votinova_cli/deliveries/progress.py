@@ -41,8 +41,8 @@ class Figures:
             for rule in self._rules:
                 verdicts = self._tracking.verdicts(rule.name, batch, of_session)
                 _warn_of_unknowns(verdicts, warned)
-                # A subscription can have several consumers, but the listing shows only the slowest.
-                # Sort the slowest to the end, because the loop below keeps the last entry.
+                # A subscription can have several consumers. Sort the slowest consumer's verdict
+                # last, so that it overwrites the others in the loop below.
                 verdicts.sort(
                     key=lambda verdict: (-verdict.outcome.rank, verdict.done_at or LAST_DATE)
                 )
@@ -71,8 +71,8 @@ class Figures:
         may_have_run = verdict.outcome in (Outcome.DONE, Outcome.NOT_TRACKED)
         if may_have_run or verdict.progress.remedy is Remedy.CHECK:
             return None
-        # No attempt is recorded. This library records every attempt, so the count is 0. But if the
-        # user's own code writes the records (BY_HAND), the count is unknown.
+        # No attempt is recorded. That means 0 attempts if this library writes the records. User
+        # code that writes its own records (BY_HAND) may not record attempts.
         for watch in self._tracking.of(verdict.subscription):
             declared = watch.consumer.declared
             if declared.function == verdict.function and declared.written_by != BY_HAND:
@@ -80,7 +80,7 @@ class Figures:
         return None
 
     def add(self, row: Row) -> list[Columns]:
-        """Count a listed row in the totals, and return its columns for each subscription."""
+        """Add a row to the totals, and return what each subscription did with the row."""
         all_columns = list(self._unlisted.pop(row.key).values())
         if row.is_test():
             self._tests += 1
@@ -118,7 +118,7 @@ def _timing(listed: list[Columns], done: int) -> Iterator[str]:
     if delays:
         yield f"  Delay: median {as_delay(median(delays))}, longest {as_delay(max(delays))}."
     if untimed := done - len(delays):
-        yield f"  No delay is known for {untimed:,} of the finished deliveries."
+        yield f"  The time taken is unknown for {untimed:,} of the finished deliveries."
 
 
 def as_delay(ms: float) -> str:
@@ -126,11 +126,7 @@ def as_delay(ms: float) -> str:
 
 
 def not_done(tracking: Tracking, names: list[str], rows: Iterable[Row]) -> Iterator[Row]:
-    """Yield the rows that the named subscriptions haven't finished.
-
-    This includes rows that were never sent to the consumer. It excludes rows that the user has
-    dismissed.
-    """
+    """Yield each row that one of the named subscriptions has neither finished nor dismissed."""
     rules = [tracking.require_tracked(name) for name in names]
     warned: set[str] = set()
     for batch in batches(rows, BATCH_KEYS):
@@ -148,5 +144,5 @@ def _warn_of_unknowns(verdicts: Iterable[Verdict], warned: set[str]) -> None:
         )
         if is_unsure and verdict.may_be_outstanding and verdict.function not in warned:
             warned.add(verdict.function)
-            why = f"{verdict.function} has no records from the time of some of these deliveries"
-            print_note(f"{why}, so it may already have handled them.", "yellow")
+            why = f"{verdict.function} has no records for the period when some deliveries arrived"
+            print_note(f"{why}. The function may already have handled those deliveries.", "yellow")

@@ -26,8 +26,8 @@ from .export import print_row, when
 _WHY_HELD = {
     HoldReason.REPLAY: "The same signed request came earlier with a different delivery id. Either "
     "someone captured the request and sent it again, or an identical delivery arrived late.",
-    HoldReason.CONFLICT: "Its id already belongs to a delivery with another body.",
-    HoldReason.UNROUTABLE: "Its body is not a JSON object with a usable event type.",
+    HoldReason.CONFLICT: "An earlier delivery has the same id but another body.",
+    HoldReason.UNROUTABLE: "The request body is not a JSON object with a usable event type.",
     HoldReason.REJECTED: "EventBridge can't accept the event.",
 }
 
@@ -82,11 +82,7 @@ def _print_outcomes(outcomes: list[dict[str, Any]]) -> None:
 
 
 def _outcomes(deployment: Deployment, row: Row) -> list[dict[str, Any]] | None:
-    """Describe what each consumer did with the delivery.
-
-    Return None if consumers aren't meant to get the delivery, or if AWS can't list the
-    subscriptions.
-    """
+    """Describe what each consumer did with the delivery, or return None if that isn't possible."""
     if not row.is_for_consumers():
         return None
     try:
@@ -108,9 +104,9 @@ def _verdicts(tracking: Tracking, name: str, row: Row) -> list[Verdict]:
 def _whether_it_is_owed(verdict: Verdict) -> str:
     """Return a sentence on whether the consumer must still handle the delivery, or ""."""
     if verdict.is_overdue:
-        return " It is overdue."
+        return " The delivery is overdue."
     if verdict.is_uncertain:
-        return " It came while the EventBridge rule was changing, so it may have missed the target."
+        return " The EventBridge rule was changing at the time, and may have missed this delivery."
     if verdict.may_be_outstanding and not (verdict.is_outstanding or verdict.is_table_unread):
         return (
             " The delivery doesn't count as unfinished. Either it was finished or dismissed "
@@ -120,7 +116,7 @@ def _whether_it_is_owed(verdict: Verdict) -> str:
 
 
 def _detail(tracking: Tracking, verdict: Verdict) -> str:
-    """Explain a delivery's outcome in one consumer, in a few sentences."""
+    """Explain in a few sentences what one consumer did with a delivery."""
     name = verdict.subscription
     detail = verdict.progress.why
     if verdict.function:
@@ -145,14 +141,14 @@ def _about_a_plain_target(tracking: Tracking, name: str) -> str:
 
 
 def _reported_outcome(verdict: Verdict) -> Outcome:
-    """Return the outcome to print. Replace `IGNORED`, because users' scripts don't expect it."""
+    """Return the outcome to print. `IGNORED` is internal, so it is printed as another outcome."""
     if verdict.outcome is not Outcome.IGNORED:
         return verdict.outcome
     return Outcome.DONE if verdict.progress.receipt else Outcome.NOT_TRACKED
 
 
 def _describe(tracking: Tracking, verdict: Verdict) -> dict[str, Any]:
-    """Return a delivery's outcome in one consumer, with the fields that --json prints."""
+    """Return what one consumer did with a delivery, as the fields that --json prints."""
     progress = verdict.progress
     receipt = progress.receipt
     detail = _detail(tracking, verdict)

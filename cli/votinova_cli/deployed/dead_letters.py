@@ -15,8 +15,8 @@ from .failures import LetterQueue
 from .letter_format import Content, DeadLetter, function_name, parse
 from .subscriptions import batches
 
-# The visibility timeout of the messages that a command reads. It only matters if the command is
-# killed before it can make the messages visible again.
+# The SQS visibility timeout. If a command is killed, the messages that it read reappear after this
+# long.
 HIDDEN_SECONDS = 300
 # Use long polling. With no wait, SQS asks only some of its servers, and can wrongly answer that the
 # queue is empty.
@@ -45,11 +45,7 @@ class Visit:
             yield from self._read(queue)
 
     def find_again(self, letters: Sequence[DeadLetter]) -> Iterator[tuple[DeadLetter, bool]]:
-        """Read the queues again, and yield `(letter, was_found)` for each of `letters`.
-
-        A command doesn't keep messages hidden in SQS while it waits for the user to confirm. It
-        must therefore receive them again afterwards.
-        """
+        """Read the queues again, and yield `(letter, was_found)` for each of `letters`."""
         remaining = {letter.message_id: letter for letter in letters}
         for letter in self:
             if remaining.pop(letter.message_id, None):
@@ -75,18 +71,14 @@ class Visit:
                 )
 
     def _read(self, queue: LetterQueue) -> Iterator[DeadLetter]:
-        """Yield a queue's dead letters.
-
-        Reading doesn't stop at the queue's reported size, because that count can be too low.
-        """
+        """Yield a queue's dead letters."""
         seen: set[str] = set()
         while letters := self._receive(queue.url):
             for letter in letters:
                 if letter.message_id not in seen:
                     seen.add(letter.message_id)
                     yield letter
-            # New dead letters could keep this loop running forever. Stop when the expected number
-            # has been read and a batch holds only new arrivals.
+            # Stop early, or a steady stream of new dead letters would keep this loop running.
             are_all_new = all(letter.failed_at > self._started_at for letter in letters)
             if are_all_new and len(seen) >= queue.size:
                 return
@@ -163,18 +155,17 @@ class DeadLetters:
         targets = self.deployment.targets(self.rule.rule)
         queue_arns = [target.get("DeadLetterConfig", {}).get("Arn", "") for target in targets]
         queue_name = letter.queue_url.rpartition("/")[2]
-        # The CDK construct gives each subscription a private queue. In such a queue, an unknown
-        # name is just an old name of the subscription's rule or function.
+        # A queue made by the CDK construct serves only one subscription. So every dead letter in
+        # that queue is ours, even if the rule or function has since been renamed.
         if self.rule.from_cdk and any(arn.endswith(f":{queue_name}") for arn in queue_arns):
             return False
         is_named = bool(letter.rule or letter.function)
         return is_named and not any(self._is_named_by(letter, rule) for rule in self._sharers)
 
     def _possible_owners(self, letter: DeadLetter, content: Content) -> list[Rule]:
-        """Return the subscriptions that the dead letter could belong to.
+        """Return the subscriptions that could own the dead letter.
 
-        Each clue narrows the list. A clue that fits no subscription is skipped, because the rules
-        may have changed since the failure.
+        Each test in `clues` narrows the list. A test that would empty the list is skipped.
         """
         clues: tuple[Callable[[Rule], bool], ...] = (
             lambda rule: rule.takes(entry_of(content, rule)),

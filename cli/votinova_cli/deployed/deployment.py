@@ -44,14 +44,14 @@ if TYPE_CHECKING:
     from types_boto3_ssm import SSMClient
     from types_boto3_sts import STSClient
 
-# Retries aren't set here, so that the user's AWS profile decides them. Parameter validation is off,
-# because botocore's validation errors could quote a delivery's body.
+# Parameter validation is off, because botocore's validation errors could reveal a delivery's body.
+# The user's AWS profile sets the number of retries.
 CONFIG = Config(connect_timeout=5, read_timeout=20, parameter_validation=False)
 
 
 @dataclass(frozen=True)
 class StackChoice:
-    """The options by which a command finds the receiver."""
+    """The command-line options that select a deployed receiver."""
 
     stack: Annotated[
         str | None,
@@ -211,7 +211,7 @@ def open_session(choice: StackChoice) -> Session:
 
 
 def find(choice: StackChoice) -> Deployment:
-    """Find the deployed receiver that the options name, by reading its stack's outputs."""
+    """Find the receiver in the stack that `choice` names, by reading the stack's outputs."""
     session = open_session(choice)
     clock = AwsClock(session)
     name = choice.stack or DEFAULT_STACK

@@ -22,9 +22,9 @@ from .subscriptions import NoQueue, look_up_queue
 
 RESTORE_THE_QUEUE = "Restore the queue. Until then, failed events are dropped."
 ALLOW_READING = (
-    "Your role probably isn't allowed to read it. Check --profile. The role needs the "
-    "CDK construct's grant_read (docs/permissions.md). If the role has that grant, check that the "
-    "queue still exists. SQS can report a deleted queue and a denied request in the same way."
+    "Your role probably lacks permission to read the queue. Check --profile, and give the role "
+    "access with the CDK construct's grant_read (docs/permissions.md). If the role already has "
+    "access, check that the queue still exists."
 )
 
 
@@ -114,7 +114,7 @@ def rule_made_at(deployment: Deployment, rule: Rule) -> int:
 
 
 def sharing(deployment: Deployment, rule: Rule, rules: Iterable[Rule]) -> list[Rule]:
-    """Return the subscriptions that share a dead-letter queue with `rule` but differ in targets."""
+    """Return the subscriptions that use `rule`'s dead-letter queue but have different targets."""
     own = _destinations(deployment, rule)
     queues = {destination.arn for destination in own if destination.arn}
     targets = {destination.target for destination in own}
@@ -159,8 +159,8 @@ def _on_failure(deployment: Deployment, function: str) -> str | None:
     except ClientError as error:
         if error_code(error) != "ResourceNotFoundException":
             raise
-    # With no on-failure destination, look for the function's dead-letter queue. AWS may deny this
-    # call: many roles lack the permission, because it also reveals environment variables.
+    # The function has no on-failure destination, so look for its dead-letter queue. Many roles are
+    # denied this call, because the response includes environment variables.
     try:
         settings = client.get_function_configuration(FunctionName=function)
     except ClientError as error:

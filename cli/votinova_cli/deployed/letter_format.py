@@ -22,7 +22,7 @@ class Content:
 
     event: Event
     source: str
-    detail: str  # kept as text, because parsing and serialising it could change its numbers
+    detail: str  # the event's JSON, left unparsed because parsing could round numbers
 
 
 @dataclass(frozen=True)
@@ -68,7 +68,7 @@ def parse(queue_url: str, message: "MessageTypeDef") -> DeadLetter:
 
 
 def function_name(arn: str) -> str:
-    """Return the function's name without a version or alias, or "" for any other kind of ARN."""
+    """Return the function name in a Lambda ARN, or "" if the ARN isn't a function's."""
     return arn.partition(":function:")[2].partition(":")[0]
 
 

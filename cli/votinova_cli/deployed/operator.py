@@ -43,9 +43,9 @@ def why_not_replay(row: Row) -> str | None:
 
 
 def may_be_forgotten(ledger: Ledger, row: Row, now: float) -> bool:
-    """Return whether the delivery is so old that consumers may have forgotten handling it.
+    """Return whether consumers' records of this delivery may have expired.
 
-    This assumes that a consumer's records last as long as the ledger's rows.
+    Assume that those records last as long as the ledger's rows.
     """
     return ledger.expiry(row.published_at / 1000) < now
 
@@ -58,17 +58,16 @@ def discard(ledger: Ledger, row: Row, by: str, now: float) -> None:
 
 
 def release(ledger: Ledger, row: Row, by: str, now: float) -> Row | None:
-    """Prepare a held delivery for publishing, and return its new row.
+    """Give a held delivery a pending row, and return that row for the caller to publish.
 
-    The new row is pending, and is briefly locked for the caller. Return None if the ledger has
-    already accepted the same delivery.
+    Return None if the ledger has already accepted a copy of the delivery.
     """
     if row.reason is HoldReason.REJECTED:
         return _reopen(ledger, row, by, now)
     end_hold = _end_hold(ledger, row, Action.RELEASED, by, now)
     entries = (history.entry(Action.RELEASED, by, now),)
-    # In a CONFLICT, another delivery already has this id, so consumers could skip this delivery as
-    # a duplicate. Publish it under `row.ref`: the id plus a unique suffix.
+    # CONFLICT means that another delivery already has this id. Consumers would skip a repeated id,
+    # so use `row.ref`, which is the id plus a unique suffix.
     ids_to_try = [row.ref] if row.reason is HoldReason.CONFLICT else [row.delivery_id, row.ref]
     for name in ids_to_try:
         fresh = leased(replace(row, key=delivery_key(name), reason=None, history=entries), now)
@@ -95,7 +94,7 @@ def add_to_history(
 
 
 def _reopen(ledger: Ledger, row: Row, by: str, now: float) -> Row:
-    """Change a rejected delivery's state back to pending, in its existing row."""
+    """Set the row's state back to pending."""
     fresh = leased(row, now)
     reopen = update_row(
         row.key,
@@ -135,7 +134,7 @@ def newest(ledger: Ledger) -> Row | None:
 
 
 def under_id(ledger: Ledger, delivery_id: str) -> list[Row]:
-    """Return every row with this delivery id: the accepted row first, then any others."""
+    """Return every row with this delivery id."""
     pages = ledger.table.pages(Query(None, "#pk = :pk", {"pk": delivery_key(delivery_id).pk}))
     return [Row.decode(item) for item in chain.from_iterable(pages)]
 
@@ -159,8 +158,8 @@ def first_id(ledger: Ledger, row: Row) -> str | None:
 
 
 def unstored_copies(ledger: Ledger, row: Row) -> int:
-    """Return how many copies of this request the receiver counted but didn't store.
+    """Return how many duplicates of this request were counted but not stored.
 
-    Only version 0.1.0 of the receiver kept this count.
+    Only version 0.1.0 of the receiver counted them.
     """
     return number(ledger.table.get(schema.flood_key(row.fingerprint)) or {}, "counted")

@@ -19,7 +19,7 @@ if TYPE_CHECKING:
     from types_boto3_events.type_defs import ConnectionTypeDef
 
 T = TypeVar("T")
-_WORKING = ("AUTHORIZED", "ACTIVE")  # ACTIVE is the healthy state for a private API
+_WORKING = ("AUTHORIZED", "ACTIVE")  # the states of a healthy EventBridge connection
 _CHANGING = ("CREATING", "UPDATING", "AUTHORIZING")
 _NO_SUCH_QUEUE = ("QueueDoesNotExist", "AWS.SimpleQueueService.NonExistentQueue")
 _DENIED = ("AccessDenied", "AccessDeniedException")
@@ -92,8 +92,8 @@ def connection_fault(deployment: Deployment, rule: Rule) -> tuple[str, str] | No
         except ClientError as error:
             if error_code(error) == "ResourceNotFoundException":
                 return f"its API destination {destination_name} is gone", "Restore it."
-            # Many roles may not describe an API destination, because its URL can hold a secret. In
-            # that case, use the connection name that is recorded on the rule.
+            # Many roles are denied DescribeApiDestination, because the URL can contain a secret. If
+            # the call is denied, take the connection's name from `rule`.
             if error_code(error) != "AccessDeniedException" or not rule.connection:
                 raise
             connection_name = rule.connection.partition("/")[0]

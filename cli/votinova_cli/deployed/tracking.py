@@ -51,10 +51,10 @@ class Tracking:
         if not self.of(name):
             listing = self.deployment.address.quoted(f"redrive {name} --dry-run")
             raise UserError(
-                f"{name} isn't tracked: its consumer doesn't record which deliveries it has "
-                f"handled. To list the events that it failed on, run {listing}. To have each "
-                "delivery's result recorded, subscribe in CDK with a ConsumerFunction or with "
-                "consumer_api=True. Without CDK, use the template subscription.json."
+                f"{name} isn't tracked: its consumer doesn't record its results. To list its "
+                f"failed events, run {listing}. To track it, subscribe in CDK with a "
+                "ConsumerFunction or consumer_api=True. Without CDK, deploy the template "
+                "subscription.json."
             )
         return rule
 
@@ -65,9 +65,9 @@ class Tracking:
         rows_of_session: RowsOfSession | None = None,
         even_if_unreadable: bool = False,
     ) -> list[Verdict]:
-        """Return the status (such as done) of each row, for each consumer of the subscription.
+        """Return a `Verdict` (a status, such as done) for each row and each consumer.
 
-        Rows that the subscription doesn't receive are left out.
+        `name` is the subscription. Rows that it doesn't subscribe to are left out.
         """
         watches = self.of(name)
         if not watches:

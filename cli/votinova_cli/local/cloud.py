@@ -178,7 +178,7 @@ class Cloud:
     def forget_the_handlers(self) -> None:
         """Delete the emulated resources that the user's handler created.
 
-        This resets every region in moto except the receiver's region.
+        The receiver has a region to itself, so reset all the other regions.
         """
         from moto.core.base_backend import BackendDict
 
@@ -192,12 +192,10 @@ class Cloud:
 
 
 class LeanSession(Session):
-    """A botocore session that avoids two operations that get slower as moto holds more data.
+    """A botocore session that replaces two operations that are slow in moto.
 
-    TransactWriteItems is sent as separate writes, because moto copies the whole table for each
-    transaction. That is safe, because the local receiver handles one request at a time.
-
-    PutEvents skips moto, and passes each entry straight to `on_entry`.
+    - TransactWriteItems becomes separate writes. No other request can run between them.
+    - PutEvents passes each entry straight to `on_entry`.
     """
 
     def __init__(self, on_entry: Callable[[Entry], None]) -> None:

@@ -1,7 +1,4 @@
-"""The command `dev`, which serves the receiver locally and passes events to the user's consumer.
-
-It doesn't retry publishing, because the emulated bus never fails.
-"""
+"""The `dev` command: serves the receiver locally, and passes its events to the user's code."""
 
 import json
 import os
@@ -51,9 +48,9 @@ def dev(
 ) -> None:
     """Serve the real receiver on this machine.
 
-    AWS is emulated in memory, so all data is lost on exit. The boto3 calls of your --handler go to
-    the same emulator. When you save a file, your handler is reloaded, and is run again on the
-    events that it failed on.
+    AWS is emulated in memory, so all data is lost on exit. Your --handler's boto3 calls also go to
+    the emulator. When you save a file, the command reloads your handler and retries the failed
+    events.
     """
     if not parse_secret(secret):
         raise UserError("The secret is blank. Pass --secret with a value, or leave it out.")
@@ -69,7 +66,9 @@ def dev(
         print_note("Nothing here touches AWS. Ctrl-C stops it. In another terminal, try:")
         print_note(f"  {Address.of(url=url).command('simulate')}", "cyan")
         if secret != http.SECRET:
-            print_note("Give that command this server's secret, in VOTINOVA_SECRET or as --secret.")
+            print_note(
+                "`simulate` needs this server's secret. Set VOTINOVA_SECRET or pass --secret."
+            )
         reloader = None
         if location:
             reloader = Reloader(location, cloud, shell, outlets.timeout)
@@ -87,7 +86,7 @@ def dev(
 
 @dataclass
 class Router:
-    """Stands in for a subscription: passes each matching event to the handler, URL or terminal."""
+    """Passes each event that matches `events` to the user's handler, URL or terminal."""
 
     events: list[str]
     as_json: bool

@@ -20,11 +20,11 @@ from .user_code.runner import Runner, Surroundings
 # Variables with these prefixes are hidden from the handler, because they could make its AWS calls
 # bypass the emulator.
 _ELSEWHERE = ("AWS_ENDPOINT_URL", "AWS_IGNORE_CONFIGURED_", "AWS_USE_FIPS_", "AWS_USE_DUALSTACK_")
-# After the handler has been idle this long, assume that the user made any change to a file.
+# A file that changes after the handler has been idle this long counts as saved by the user.
 QUIET_SECONDS = 1
 # How long to wait for more changes before reloading, since `git checkout` writes files one by one.
 SETTLE_SECONDS = 0.1
-# The most files to watch when scanning the handler's folder.
+# Watch at most this many files in the handler's folder.
 MOST_FILES = 3000
 WALK_SECONDS = 0.25
 _NOT_SOURCE = ("__pycache__", "build", "cdk.out", "dist", "node_modules", "site-packages", "venv")
@@ -64,8 +64,8 @@ class Reloader:
             self.load()
         else:
             self._run_or_keep(self.events.popleft())
-        # The handler may have just written files. Note them now, or they would later look like the
-        # user's edits.
+        # Scan the files now, so that the handler's own writes aren't later mistaken for the user's
+        # edits.
         self._look(is_busy=True)
         return True
 
@@ -117,7 +117,7 @@ class Reloader:
             return False
         warn_about_lambda(location)
         if first:
-            print_note(f"Loaded {location}. Save a file to reload it.")
+            print_note(f"Loaded {location}. The handler reloads when you save a file.")
         return True
 
 
@@ -152,8 +152,8 @@ class Watcher:
     def was_saved(self, is_quiet: bool) -> bool:
         """Return whether the user has saved a file since the last call.
 
-        Python files, and files that the handler has read, always count. Other files count only
-        while the handler is idle (`is_quiet`), because they could be its logs.
+        A busy handler may be writing logs. So unless the handler is idle (`is_quiet`), check only
+        Python files and files that the handler has read.
         """
         saved = set()
         for path, before in list(self._read.items()):

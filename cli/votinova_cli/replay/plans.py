@@ -32,10 +32,10 @@ _DISMISSED = "dismissed for {}; to replay a dismissed delivery, give its id"
 class Plan(NamedTuple):
     """Says how one row is replayed."""
 
-    # The subscriptions that are expected to handle the row after this replay.
+    # The subscriptions that this replay asks to handle the row. `status` checks that they do.
     asks: tuple[str, ...] = ()
-    only_to: tuple[str, ...] = ()  # the subscriptions to send it to; if empty, it goes to all rules
-    redo: str = ""  # the id of a `replay --redo`, which repeats finished work; otherwise empty
+    only_to: tuple[str, ...] = ()  # the subscriptions that get the row; empty means all of them
+    redo: str = ""  # a replay id, which makes consumers repeat finished work; empty for none
 
     def entries(self, row: Row, endpoint: str) -> list[envelope.Entry]:
         aimed = [envelope.entry_for(to, row, endpoint, self.redo or None) for to in self.only_to]
@@ -57,9 +57,8 @@ def _judged(
 
 def rows_that_need_a_replay(tracking: Tracking, name: str) -> list[Row]:
     """Return the failed or overdue rows that a replay to `name` would finish, oldest first."""
-    # Check all subscriptions of the same Lambda function. Suppose that a delivery failed under
-    # subscription A, and the user then moved its event type to B. The failure is still recorded
-    # under A, but the replay must go to B.
+    # The user may have moved an event type to `name` from another subscription of the same
+    # consumer. Earlier failures stay recorded under the other subscription, so look there too.
     sharing = {other for watch in tracking.of(name) for other in watch.consumer.subscriptions}
     rows: dict[Key, Row] = {}
     for subscription in sorted(sharing):
@@ -71,22 +70,20 @@ def rows_that_need_a_replay(tracking: Tracking, name: str) -> list[Row]:
 
 
 def _done_in_a_former_table(verdicts: list[Verdict]) -> set[str]:
-    """Return the subscriptions that handled the delivery, but have since forgotten it.
+    """Return the subscriptions whose consumer handled the delivery, and then got a new table.
 
-    A consumer records finished deliveries in a DynamoDB table. If that table is replaced, the
-    consumer no longer recognises those deliveries as duplicates.
+    The new table has no record of the delivery, so a replay would repeat the work.
     """
     return {verdict.subscription for verdict in verdicts if verdict.is_done_in_a_former_table}
 
 
 @dataclass
 class ToAll:
-    """Plans a replay without --to, which goes to all rules."""
+    """Plans a replay to all of the bus's rules. Used when --to isn't given."""
 
     tracking: Tracking
     job: Job
     is_by_id: bool
-    # Rows that are replayed with the default `Plan()` aren't stored here.
     _plans: dict[Key, Plan] = field(default_factory=dict)
     _warnings: Counter[str] = field(default_factory=Counter)
 
@@ -113,7 +110,6 @@ class ToAll:
         return {rule.name for rule in self.tracking.rules if rule.matches(row)}
 
     def _dismissed_for(self, verdicts: list[Verdict]) -> set[str]:
-        """Return the subscriptions for which the user has given up on this delivery."""
         if self.is_by_id:  # a replay by id overrides an earlier `deliveries dismiss`
             return set()
         return {verdict.subscription for verdict in verdicts if verdict.is_dismissed}
@@ -129,8 +125,8 @@ class ToAll:
             if verdict.subscription not in recipients:
                 continue
             self._warnings.update(verdict.progress.warnings)
-            # An earlier `replay --redo` can be finished only by an event with that replay's id.
-            # This replay has no id, so don't expect it to finish such work.
+            # `verdict.redo` is set if the user ran `replay --redo` on this row earlier. A replay to
+            # all rules can't finish a redo, so don't add the subscription to `asks`.
             is_about_a_redo = verdict.redo and not verdict.is_dismissed
             if not is_about_a_redo and not verdict.needs_no_replay:
                 asks.add(verdict.subscription)
@@ -152,17 +148,17 @@ class ToAll:
 
 @dataclass
 class ToOne:
-    """Plans a replay with --to, which goes to one subscription."""
+    """Plans a replay to the one subscription that --to names."""
 
     tracking: Tracking
     job: Job
     is_by_id: bool
     rule: Rule
     redo: str  # the replay id if the user passed --redo; otherwise empty
-    # The id of each row's latest `replay --redo`. A replay without --redo reuses that id.
+    # The replay id of each row's latest --redo. Sending that id again finishes an unfinished redo.
     _last_redos: dict[Key, str] = field(default_factory=dict)
     _sent: int = 0
-    _acting: int = 0  # the number of finished rows for which --redo would run the handler again
+    _acting: int = 0  # how many finished rows the handler would act on again
     _warnings: Counter[str] = field(default_factory=Counter)
     _why_untracked: str = ""
 
@@ -174,7 +170,7 @@ class ToOne:
                 continue
             if not self.redo:
                 if all(verdict.needs_no_replay for verdict in verdicts):
-                    # Skipping finished work is never an error, even in a replay by id.
+                    # The consumer needs nothing more for this row. Skip the row without an error.
                     self.job.left_out["done already"] += 1
                     continue
                 if last_redo := max(verdict.redo for verdict in verdicts):
@@ -199,9 +195,9 @@ class ToOne:
         return _TOO_OLD if self._may_have_forgotten(row) else None
 
     def _why_not_redo(self, verdicts: list[Verdict]) -> str | None:
-        # Some consumers detect duplicates without our `once` decorator. To them, a --redo event and
-        # the original event look unrelated. If the original is still on its way, they would handle
-        # both. So refuse --redo until such a consumer has a record of the delivery.
+        # If a consumer has no record of a delivery, the original event may still be on its way.
+        # Without our `once` decorator, the consumer would then handle both the original event and
+        # the --redo event.
         consumers = [watch.consumer for watch in self.tracking.of(self.rule.name)]
         without_once = {
             consumer.declared.function for consumer in consumers if not consumer.uses_once

@@ -112,16 +112,16 @@ def _send(tracking: Tracking, queues: DeadLetters, letter: DeadLetter) -> Result
         else:
             fix = "The ledger's row has expired. To resend the delivery, use Votinova's panel"
         why = (
-            "the consumer may already have handled this delivery. It can't tell, because the "
-            f"record would be in its former table. {fix}"
+            "the consumer may already have handled this delivery. Its table was replaced, and "
+            f"only the former table would have the record. {fix}"
         )
         return _stays(queues, letter, why)
     entry = entry_of(letter.content, rule)
     if not rule.takes(entry):
         return _stays(queues, letter, f"the rule of {rule.name} no longer matches it")
     if row:
-        # Reuse the id of any earlier `replay --redo` of this delivery. The consumer then treats
-        # this event and the replayed event as duplicates, and runs its handler only once.
+        # The user may already have sent this delivery with `replay --redo`. Reuse that replay's
+        # id, so that the consumer doesn't run its handler for both events.
         if redo := max((verdict.redo for verdict in verdicts), default=""):
             entry = entry_for(rule.name, row, deployment.manifest.endpoint, redo)
         tracking.tracker.note_replay(rule.name, [row], deployment.caller)
@@ -139,7 +139,7 @@ def _send(tracking: Tracking, queues: DeadLetters, letter: DeadLetter) -> Result
 
 
 def _stays(queues: DeadLetters, letter: DeadLetter, why: str) -> Result:
-    """Return a failure that says why the dead letter stays queued, and how to delete it."""
+    """Return a failed `Result`, which leaves the dead letter in its queue."""
     dismiss = queues.deployment.address.quoted(
         f"deliveries dismiss --to {queues.rule.name}", letter.message_id
     )
@@ -157,7 +157,7 @@ def _why_it_needs_no_sending(verdicts: list[Verdict]) -> str | None:
 def _may_be_done_in_a_former_table(
     tracking: Tracking, name: str, row: Row | None, verdicts: list[Verdict]
 ) -> bool:
-    """Whether the delivery may be recorded as done in a table that the consumer used earlier."""
+    """Whether the consumer may have handled the delivery before its table was replaced."""
     if row:
         return any(verdict.may_be_done_in_a_deleted_table for verdict in verdicts)
     return any(watch.former_tables for watch in tracking.of(name))

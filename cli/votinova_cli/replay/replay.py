@@ -25,12 +25,12 @@ from .plans import Plan, ToAll, ToOne, rows_that_need_a_replay
 ROWS_A_REQUEST = 100
 _TO = Option(metavar="SUBSCRIPTION", help="Send only to this subscription.")
 _SKIP_DONE = Option("--skip-done", help="Skip the deliveries that the consumer has finished.")
-_REDO = Option("--redo", help="Make the consumer handle even the deliveries that it has finished.")
+_REDO = Option("--redo", help="Make the consumer handle finished deliveries again too.")
 _REPLAY_ID = Option(
     metavar="ID", help="Finish an interrupted --redo, using the id that it printed."
 )
 _OVERDUE = Option(
-    "--overdue", help="Send only failed or overdue deliveries, and only if a replay can help."
+    "--overdue", help="Send only the failed or overdue deliveries that a replay can fix."
 )
 
 
@@ -54,11 +54,12 @@ def replay(
 ) -> bool:
     """Publish deliveries again, oldest first.
 
-    Without --to, each delivery goes to every rule. A subscription is skipped if you dismissed the
-    delivery for that subscription.
+    Without --to, each delivery goes to every rule. The replay skips any subscription for which you
+    gave up on the delivery with `deliveries dismiss`.
 
     With --to, add --skip-done to send only unfinished work, or --redo to repeat finished work too.
-    Only a ConsumerFunction records its finished work. Any other target gets every chosen delivery.
+    Only a target built with the ConsumerFunction construct records which work is finished.
+    Other targets get every chosen delivery.
     """
     chosen = rows.parse(state, overdue)
     redo = redo or replay_id is not None
@@ -126,8 +127,8 @@ def _send(
 
     with ThreadPoolExecutor(BATCH_ENTRIES) as pool:
         for group in batches(rows, ROWS_A_REQUEST):
-            # Record the expected work before publishing. If an event gets lost, `status` can then
-            # report that work as overdue.
+            # Before publishing, note which subscriptions should handle each row. If an event is
+            # then lost, `status` reports the row as overdue.
             for name in sorted({name for row in group for name in plan_of(row).asks}):
                 expected = [row for row in group if name in plan_of(row).asks]
                 tracking.tracker.note_replay(name, expected, caller, new_redo)

@@ -80,8 +80,8 @@ class SendChoice:
         try:
             return http.trust(open_session(self.stack))
         except ProfileNotFound:
-            # Posting to a URL needs no AWS profile, so ignore a missing profile unless the user
-            # named it with --profile.
+            # The AWS profile only supplies an optional CA bundle. A missing profile is an error
+            # only if the user passed --profile.
             if self.stack.profile:
                 raise
             return None
@@ -117,9 +117,9 @@ def send(
 ) -> bool:
     """Sign and send one made-up delivery.
 
-    Choose the destination with --url or --stack. The default is your local `dev` server, if it is
-    running on its default port, and otherwise the default stack. The command asks before it sends
-    anything beyond this machine.
+    Choose the destination with --url or --stack. Without either, the command looks for a local
+    `dev` server on the default port. If none is running, it uses the default stack. The command
+    asks before it sends anything beyond this machine.
 
     Exits 1 unless the answer is 200.
     """
@@ -199,7 +199,7 @@ def simulate(
     """Send the deliveries of whole made-up sessions.
 
     The destination is chosen as for `send`. The command asks before it sends anything beyond this
-    machine. In the bodies, ids other than session_id are only examples.
+    machine. In each request body, all ids except session_id are placeholders.
 
     Exits 1 if any delivery was never answered with 200.
     """

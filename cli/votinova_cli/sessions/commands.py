@@ -34,8 +34,8 @@ from .required import problem_in_listing, why_not_handled
 
 BATCH_SESSIONS = 100
 PAGE_ROWS = 1000
-# `sessions list` first tries to read the whole ledger, which saves DynamoDB calls. If the ledger
-# exceeds either of these two limits, the command queries each session separately.
+# Reading a small ledger whole takes fewer calls than querying each session. A ledger is small if it
+# has at most ROWS_A_SESSION rows for each listed session, and at most MOST_ROWS in total.
 ROWS_A_SESSION = 200
 MOST_ROWS = 100_000
 POLL_SECONDS = 2
@@ -49,7 +49,7 @@ _WAIT = Option(
 )
 _TO = Option(metavar="SUBSCRIPTION", help="Count only this subscription's deliveries.")
 _SINCE = Option(
-    metavar="TIME", help="Also show the deliveries since this time that belong to no session."
+    metavar="TIME", help="Also show deliveries that have no session, from this time on."
 )
 _REQUIRE = Option(
     metavar="SUBSCRIPTION",
@@ -77,7 +77,7 @@ class _Conclusion:
 
     fault: str | None = None  # the reason why the command exits 1, if it does
     advice: list[str] = field(default_factory=list)
-    # Warnings about failed events that this command can't read, one for each target.
+    # One warning for each target whose failed events this command can't read.
     unread: list[str] = field(default_factory=list)
 
 
@@ -339,11 +339,7 @@ def _remarks_on_consumer(
 
 
 def _is_only_waiting(verdict: Verdict, now: float) -> bool:
-    """Whether the delivery is just waiting for another event of its session.
-
-    The consumer stores the earlier events while it waits. Once a stored event has expired, waiting
-    can't help.
-    """
+    """Whether the handler waits for more events, and none of its stored events has expired."""
     receipt = verdict.progress.receipt
     if not verdict.progress.waits_for(now):
         return False
@@ -359,7 +355,7 @@ def _fault(session: Overview, wait: int | None, required: list[str]) -> str | No
     if session.unknown:
         return (
             f"{session.unknown:,} not done. A subscription changed, so the consumer may never "
-            "have been sent this work."
+            "have been sent these deliveries."
         )
     if session.never_came:
         return f"Nothing is outstanding, but {count(session.never_came, 'event')} never came."

@@ -15,7 +15,7 @@ from ..deployed.deployment import Deployment
 from ..deployed.subscriptions import batches, named
 from ..deployed.tracking import Tracking, rule_is_gone
 
-# Each key proves that an earlier event was sent. For example, a resumed session was paused first.
+# Maps an event type to a type that must have come first: a resumed session was paused earlier.
 _IMPLIES = {"session.resumed": "session.paused", "question.closed": "question.activated"}
 
 
@@ -25,12 +25,12 @@ class Overview:
 
     id: str
     rows: list[Row]  # oldest first; `sessions show --since` adds rows that have no session
-    is_whole: bool  # none of the session's rows is thought to have expired from the ledger
+    is_whole: bool  # the ledger probably still has all of the session's rows
     is_quiet: bool  # the session has had no delivery for a day
-    only: Rule | None = None  # the rule of the one subscription to count; None counts them all
+    only: Rule | None = None  # if set, the totals count only this subscription
     verdicts: list[Verdict] = field(default_factory=list)
-    # A handler can wait for several event types of a session. It is idle until the first of them
-    # comes. This maps each idle (subscription, handler name) to the awaited types.
+    # The handlers that wait for certain event types, and have received none of them yet.
+    # Maps (subscription, handler name) to those event types.
     idle: dict[tuple[str, str], list[str]] = field(default_factory=dict)
 
     def cells(self, row: Row) -> dict[str, Outcome]:
@@ -39,7 +39,7 @@ class Overview:
         If a subscription has several consumers, use the outcome of the one that is furthest behind.
         """
         verdicts = [verdict for verdict in self.verdicts if verdict.row.key == row.key]
-        # The dict below keeps each subscription's last verdict, so put the least advanced last.
+        # In the dict, the last verdict wins. Sort the consumer that is furthest behind to the end.
         verdicts.sort(key=lambda verdict: (verdict.subscription, -verdict.outcome.rank))
         return {verdict.subscription: verdict.outcome for verdict in verdicts}
 
@@ -54,7 +54,7 @@ class Overview:
     def types(self) -> Counter[str]:
         """The number of the session's events of each type.
 
-        Held rows aren't counted, because they may be an attacker's copies of real requests.
+        Held rows aren't counted. The receiver holds a request back if it may be an attacker's copy.
         """
         return Counter(row.event_type for row in self.own_rows if row.state is not State.HELD)
 
@@ -116,8 +116,7 @@ class Overview:
     def never_came(self) -> int:
         """The number of event types that are expected in this session, but never came.
 
-        For example, session.paused is expected if session.resumed came, or if a handler that has
-        received nothing yet waits for session.paused.
+        A type is expected if a later event implies it, or if a handler in `idle` waits for it.
         """
         expected = set()
         for event_type in self.missing:
@@ -159,9 +158,10 @@ class Surveyor:
     def __init__(
         self, deployment: Deployment, only: str | None = None, required: Sequence[str] = ()
     ) -> None:
-        """Pass `only` to count just one subscription in the totals.
+        """Both `only` and `required` hold subscription names.
 
-        `required` names the subscriptions that `--require` checks. Their results are always read.
+        - `only` comes from --to. The totals count only this subscription.
+        - `required` comes from --require. These subscriptions' results are read too.
         """
         self._deployment = deployment
         self.tracking = Tracking(deployment)
@@ -196,8 +196,7 @@ class Surveyor:
         shown = [row for row in rows if row.state not in (State.RELEASED, State.DISCARDED)]
         now = self._deployment.now()
         ages = [now - row.entered_at / 1000 for row in shown if row.session_id] or [0]
-        # Expired rows leave no trace. Assume that none has expired if the session's oldest row is
-        # younger than half the retention time.
+        # The ledger doesn't show whether rows have expired, so guess from the oldest row's age.
         is_whole = max(ages) < self._deployment.manifest.retention_days * DAY / 2
         return Overview(id, shown, is_whole, is_quiet=min(ages) > DAY, only=self._only)
 

@@ -12,7 +12,7 @@ from .overview import Overview
 
 
 def why_not_handled(session: Overview, name: str) -> str | None:
-    """Return why the subscription `name` may not have handled the session, or None."""
+    """Return a message if nothing shows that the subscription `name` got the session's events."""
     unknown = f"{name} isn't known to have handled any of this session's events"
     if name in session.untracked:
         return f"{unknown}, because the receiver can't see what its target does."

@@ -47,8 +47,8 @@ def _missing_alarms(survey: Survey) -> Iterator[Line]:
         yield problem(f"{name} is missing", RESTORE)
     for name in sorted({*survey.tracked} - with_alarm(survey, OVERDUE_ALARM)):
         fix = (
-            "Deploy the consumer's stack with this version of votinova-receiver. If you already "
-            f"have, then someone deleted the alarm. {RESTORE}"
+            "Deploy the consumer's stack with this version of votinova-receiver. If the stack "
+            f"already has this version, someone deleted the alarm. {RESTORE}"
         )
         yield problem(f"{OVERDUE_ALARM}/{name} is missing, so undone work raises no alarm", fix)
 
@@ -73,7 +73,7 @@ def _evaluation_faults(name: str, alarm: "MetricAlarmTypeDef") -> Iterator[Line]
         fix = f"CloudWatch says: {reason}\nCorrect the alarm's settings in CloudWatch."
         yield problem(f"{name} can't be evaluated, so it won't fire", fix)
     elif state == "EVALUATION_FAILURE":
-        fix = "CloudWatch has a temporary fault. Check again in a few minutes."
+        fix = "CloudWatch has a temporary fault. Run `status` again in a few minutes."
         yield skipped(f"{name} isn't being evaluated just now", fix)
 
 

@@ -1,4 +1,4 @@
-"""Defines the input of each `status` check (`Survey`) and the findings it returns (`Line`)."""
+"""Types for the `status` checks. Each check takes a `Survey`, and returns `Line`s to print."""
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
@@ -33,7 +33,7 @@ class Line(NamedTuple):
     finding: str
     # What the user should do. Commands in this text are never wrapped, so that they can be copied.
     fix: str = ""
-    # A note can set this sentence, which replaces "All is well" at the end of the report.
+    # A warning for the report's last line, printed instead of "All is well". Only notes set it.
     caveat: str = ""
     name: str = ""  # the name of the check that found this, such as "Secret"
 
@@ -52,7 +52,7 @@ class RefusedId(NamedTuple):
 
 @dataclass
 class Survey:
-    """Holds the options of one run of `status`, and what each check stores for later checks."""
+    """The state that all checks share: the options of `status`, and the facts found so far."""
 
     deployment: Deployment
     since: int
@@ -77,8 +77,8 @@ class Survey:
 def guarded(name: str, run: Callable[[], Line | Iterable[Line]], about: str = "") -> list[Line]:
     """Run a check and return its lines, labelled with `name`.
 
-    If the check raises a known error, report the error as a line, so that the other checks still
-    run. `about` is a prefix for that line, such as a subscription's name.
+    A known error becomes a line too, so that the other checks still run. The error's line starts
+    with `about`, such as a subscription's name.
     """
     lines: list[Line] = []
     try:

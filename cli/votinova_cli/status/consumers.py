@@ -1,8 +1,7 @@
 """Reports each consumer's failed and overdue deliveries.
 
-- A consumer is "tracked" if it records its results in a DynamoDB table. Only these can be checked.
-- A `Watch` is a tracked consumer together with one of its subscriptions.
-- A `Verdict` is a consumer's progress on one delivery.
+A consumer is a Lambda function that subscribes to events. It is "tracked" if it records its results
+in a DynamoDB table. This module checks only tracked consumers.
 """
 
 from collections import Counter
@@ -50,8 +49,8 @@ class _OpenWork:
     problems: list[Verdict] = field(default_factory=list)
     uncertain: list[Verdict] = field(default_factory=list)  # perhaps never sent to the consumer
     in_time: list[Verdict] = field(default_factory=list)  # neither failed nor overdue
-    is_partial: bool = False  # there are more problems than `problems` holds
-    has_more_notes: bool = False  # `uncertain` or `in_time` overflowed MOST_PROBLEMS
+    is_partial: bool = False  # `problems` was cut off at MOST_PROBLEMS
+    has_more_notes: bool = False  # `uncertain` or `in_time` was cut off at MOST_PROBLEMS
 
     @classmethod
     def collect(cls, verdicts: Iterable[Verdict]) -> "_OpenWork":
@@ -166,7 +165,7 @@ class _Check:
         """Report the failed and overdue deliveries, grouped by what would fix them."""
         undone = work.problems
         if not self._watch.rule:
-            fix = [*_oldest(undone), f"Restore the rule, and check again. {RESTORE}"]
+            fix = [*_oldest(undone), f"Restore the rule, and run `status` again. {RESTORE}"]
             yield problem(f"its rule is gone, with {len(undone):,} undone so far", "\n".join(fix))
             return
         advice = Advice(self._tracking, may_use_overdue=True, is_partial=work.is_partial)
@@ -179,15 +178,19 @@ class _Check:
             yield line(stuck, advice.choice(stuck))
         if sent := _with_remedy(undone, Remedy.JUST_SENT):
             finding = f"{_deliveries(sent, work.is_partial)} just sent again, and not done yet"
-            yield problem(finding, "\n".join([*_oldest(sent), "Check again in two minutes."]))
+            yield problem(
+                finding, "\n".join([*_oldest(sent), "Run `status` again in two minutes."])
+            )
         if under_way := self._under_way(undone, named=[*gaps, *stuck, *sent]):
-            yield line(under_way, ["This work may still finish by itself, so check again shortly."])
+            yield line(
+                under_way, ["This work may still finish by itself, so run `status` again soon."]
+            )
 
     def _under_way(self, undone: list[Verdict], named: list[Verdict]) -> list[Verdict]:
         """Return the deliveries that may still finish by themselves.
 
-        Report a waiting delivery only if its session has no delivery in `named`, which the report
-        already lists.
+        The report already lists the deliveries in `named`. Leave out the deliveries that are only
+        waiting in those same sessions.
         """
         sessions = {verdict.row.session_id for verdict in named}
         return [
@@ -197,10 +200,7 @@ class _Check:
         ]
 
     def _maybe_sent(self, uncertain: list[Verdict]) -> Iterator[Line]:
-        """Report the deliveries that came during a change of the rule, and have no result.
-
-        This is only a note. Most likely, the rule didn't match those deliveries at the time.
-        """
+        """Report deliveries that the consumer may have missed while its rule was being changed."""
         if not uncertain:
             return
         advice = Advice(self._tracking)
@@ -244,12 +244,12 @@ class _Check:
         yield f"Read the log group {group}." if group else "Read the consumer's log."
 
     def _never_sent(self) -> Iterator[Line]:
-        """Report a handler that can never run, because no rule sends it an awaited event type."""
+        """Report a handler that waits for an event type that none of its rules match."""
         watch = self._watch
         selectors = [selector for rule in watch.rules for selector in selectors_of(rule.pattern)]
         never = [kind for kind in watch.consumer.own.after if not selects(selectors, kind)]
         if never and watch.rule:
-            fix = "Add those event types to the subscription, deploy, and check again."
+            fix = "Add those event types to the subscription, deploy, and run `status` again."
             yield problem(f"a handler awaits {', '.join(never)}, which it is never sent", fix)
 
 

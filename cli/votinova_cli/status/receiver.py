@@ -19,13 +19,13 @@ from .check import RESTORE, Line, RefusedId, Survey, note, ok, problem
 
 LATE_SECONDS = 300
 MOST_REFUSED_IDS = 1000
-# The receiver's health check reads the secret, and logs its result within this many seconds.
+# The longest delay between a heartbeat's reading of the secret and the heartbeat's log line.
 _BEAT_SECONDS = 5
 _OTHER_PATHS = (
     "These requests most likely came from a scanner. But if the URL in Votinova's panel lacks the "
     f"path {ROUTE_PATH}, correct the URL, and resend the failed deliveries from the panel."
 )
-# What `status` prints for each cause of a failed health check: a finding and a fix.
+# Maps the cause of a failed heartbeat to the finding and the fix that `status` prints.
 _CAUSES = {
     "no_secret": ("the secret holds no key", ""),
     "secret_unreadable": (
@@ -203,7 +203,7 @@ def _is_on_another_path(line: dict[str, Any]) -> bool:
 
 
 def _failed_requests(survey: Survey, requests: list[tuple[int, str]]) -> Line:
-    """Sum up the requests that API Gateway answered with an error, given as (time, status)."""
+    """Summarise API Gateway's error answers. Each item of `requests` is (time, status)."""
     counts = Counter(status for _, status in requests)
     first = min(at for at, _ in requests)
     last = max(at for at, _ in requests)
@@ -221,18 +221,18 @@ def _failed_requests(survey: Survey, requests: list[tuple[int, str]]) -> Line:
 
 
 def _has_delivered_since(survey: Survey, at: int) -> bool:
-    """Whether any request began after the time `at` and got a 200, which shows recovery."""
+    """Whether a request that began after the time `at` was answered with 200."""
     group = survey.deployment.manifest.receiver_log_group
     lines = (line for _, line in survey.deployment.log_lines(group, "Delivered", at + 1))
-    # In the log line of a successful request, "Failing" holds the negated start time.
+    # A request that starts at time T and succeeds logs "Failing": -T. Negate that to get T.
     return any("Delivered" in line and -line.get("Failing", -LAST_DATE) >= at for line in lines)
 
 
 def refusals(survey: Survey) -> Line:
     """Report the refused deliveries that are still missing from the ledger.
 
-    Refusals are normally just a note, because a healthy receiver refuses forged requests too. They
-    are a problem if no request has succeeded since.
+    A healthy receiver refuses forged requests, so a refusal alone isn't a problem. It becomes a
+    problem if no later request has succeeded.
     """
     missing: dict[str, RefusedId] = {}
     latest = None
@@ -258,7 +258,7 @@ def refusals(survey: Survey) -> Line:
 
 
 def _refusals_not_in_the_ledger(survey: Survey) -> Iterator[RefusedId]:
-    """Yield the logged refusals, except for test deliveries and those now in the ledger."""
+    """Yield the logged refusals. Skip test deliveries, and deliveries that were stored later."""
     deployment = survey.deployment
     group = deployment.manifest.receiver_log_group
     is_in_ledger: dict[str, bool] = {}

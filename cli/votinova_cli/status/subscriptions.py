@@ -17,8 +17,8 @@ from .check import Line, Survey, guarded, note, ok, problem, skipped
 
 _CATCH_FAILURES = (
     "Give the rule's target a dead-letter queue. If the target is a Lambda function, also give it "
-    "an on-failure destination. A subscription made with `subscribe` in CDK, or with the template "
-    "subscription.json, has both."
+    "an on-failure destination. The CDK method `subscribe` sets up both. So does the template "
+    "subscription.json."
 )
 _READ_FAILURES = (
     "The target's failed events may be dropped, or go somewhere that this command can't read. "
@@ -51,11 +51,13 @@ def bus(survey: Survey) -> Iterator[Line]:
 
 def _catch_up(deployment: Deployment) -> str:
     command = deployment.address.quoted(TRY_A_REPLAY)
-    return f"then replay the deliveries that were missed. {command} lists those of the last day."
+    return (
+        f"then replay the deliveries that were missed. {command} lists the last day's deliveries."
+    )
 
 
 def _without_a_rule(survey: Survey) -> Iterator[Line]:
-    """Report each subscription whose rule was deleted. Its leftover alarm reveals its name."""
+    """Report each subscription that still has an alarm, but whose rule was deleted."""
     for name in sorted(with_alarm(survey) - {rule.name for rule in survey.subscriptions}):
         fix = f"Restore the rule, {_catch_up(survey.deployment)}"
         yield problem(f"{name}: its rule is gone", fix)

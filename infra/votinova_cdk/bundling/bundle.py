@@ -20,8 +20,8 @@ from ..validation import require
 from .packages import Installer, Notice
 from .uv import bytecode_cache
 
-# Don't fill the last 20 MB of Lambda's size limit with .pyc files. A later deploy may add larger
-# layers, and Lambda checks those layers against the old zip.
+# The .pyc files must leave this much of Lambda's size limit free. When a deploy adds a larger
+# layer, Lambda checks the limit while the old zip is still in place.
 ROOM_FOR_LARGER_LAYERS = 20 * 2**20
 
 
@@ -59,7 +59,7 @@ class Bundle:
         self.folder_and_hash = functools.cache(self._assemble)
 
     def room_beside(self, layers: int) -> int:
-        """Return how many bytes are left under Lambda's size limit, or raise if it is exceeded.
+        """Return the bytes left under Lambda's size limit. Raise if the code is too large.
 
         `layers` is the total size of the function's layers, in bytes.
         """

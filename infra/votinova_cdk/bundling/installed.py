@@ -18,8 +18,8 @@ def judge_local_files(
 ) -> Iterator[tuple[Path, LeftOut | None]]:
     """Decide which files of a locally built package belong in the zip.
 
-    Yield `(file, None)` to keep a file, or `(file, reason)` to leave it out. For example, a build
-    can install a file that git ignores.
+    Yield `(file, None)` to keep a file, or `(file, reason)` to leave it out. One such reason is
+    that git ignores the file.
     """
     kept_sources = list(source.walk())
     for name in package.files or ():
@@ -30,7 +30,7 @@ def judge_local_files(
 
 
 def _origin_of(file: Path, kept_sources: list[Path], root: Path) -> Path | None:
-    """Return the original of an installed file, matched by name and content, or None."""
+    """Return the source file that the installed `file` was copied from, or None."""
     content = file.read_bytes()
     for path in kept_sources:
         if path.name == file.name and path.read_bytes() == content:

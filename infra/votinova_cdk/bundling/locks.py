@@ -1,4 +1,4 @@
-"""Finds lock files that the bundling can't use, such as poetry.lock, to tell the user."""
+"""Finds a project's lock files, such as poetry.lock, and tells the user how to use them."""
 
 import os
 from collections.abc import Iterator

@@ -44,7 +44,7 @@ class Installer:
     """Installs the packages that a requirements file or a `pyproject.toml` lists."""
 
     def __init__(self, requirements: Path, root: Path, python: Version, architecture: str) -> None:
-        # These configuration files stay out of the zip, because they can contain access tokens.
+        # The files that uv reads. They stay out of the zip, because they can hold access tokens.
         self.inputs = {requirements}
         self.notices: list[Notice] = []
         self._requirements = requirements
@@ -104,12 +104,12 @@ class Installer:
         self._uv.run("export", "--quiet", *options, "--prune", THIS_PACKAGE, *output)
         exported = self._pylock.read_text("utf-8")
         listing = tomllib.loads(exported)
-        # A workspace's lock file can allow fewer Python versions than this project does.
+        # The lock file has its own requires-python, which can be stricter than the project's.
         require_supported(self._python, listing.get("requires-python", ""), shown_lock)
         # Remove requires-python, or uv would check it against this machine's Python.
         self._pylock.write_text(re.sub(r"(?m)^requires-python = .*$", "", exported), "utf-8")
         locked = list(listing.get("packages", []))
-        # uv may have been unable to check the lock file. If so, check the direct dependencies here.
+        # If `uv lock --check` couldn't run, check at least the direct dependencies.
         if check.returncode:
             unmet = locks.disagreement(self._project.get("dependencies", []), locked)
             require(not unmet, f"Run `uv lock` for {self._requirements}: the lock lacks {unmet}.")
@@ -129,8 +129,8 @@ class Installer:
         if folders := self._local_folders(wanted):
             wanted = self._compile(*_only_wheels_but(folders))
         for package in wanted:
-            # Refuse source archives and repositories. uv would accept one that it had already built
-            # and cached.
+            # Refuse source archives and repositories here. uv's own check lets them through if its
+            # cache has an earlier build.
             archive = package.get("archive", {})
             file = archive.get("url", archive.get("path", ".whl")).partition("?")[0]
             require(

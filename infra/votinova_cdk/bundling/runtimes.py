@@ -7,7 +7,7 @@ from votinova_shared.zips.lambda_python import Version
 from ..validation import ConfigurationError
 
 RUNTIMES: tuple[Version, ...] = ((3, 11), (3, 12), (3, 13), (3, 14))
-# Stands for the latest patch release, as in 3.13.99. AWS chooses the real patch number.
+# Lambda's exact Python version is unknown, so 3.13.99 stands for the newest 3.13.x.
 LATEST_PATCH = 99
 
 
@@ -44,9 +44,6 @@ def require_supported(python: Version, requires_python: str, source: object) -> 
 
 
 def _allows(allowed: SpecifierSet, python: Version) -> bool:
-    """Return whether the range allows any patch release of this Python version.
-
-    Any patch release counts, because only AWS knows which one the runtime has.
-    """
+    """Return whether `allowed` includes some patch release of `python`, such as 3.13.2 of 3.13."""
     major, minor = python
     return any(f"{major}.{minor}.{patch}" in allowed for patch in range(LATEST_PATCH + 1))

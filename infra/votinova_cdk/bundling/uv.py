@@ -91,7 +91,7 @@ class Uv:
 def bytecode_cache() -> Path:
     """Return the folder in which compiled bytecode is cached between synths.
 
-    The folder is inside uv's cache, so that saving or cleaning uv's cache covers the bytecode too.
+    The folder is inside uv's cache, so a CI job that saves uv's cache also saves the bytecode.
     """
     command = [find_uv_bin(), "cache", "dir", "--no-config", _NO_COLOURS]
     uv_cache = subprocess.check_output(command, text=True).strip()

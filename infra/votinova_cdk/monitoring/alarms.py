@@ -25,9 +25,9 @@ from votinova_shared.commands import TRY_A_REPLAY, Address
 
 from ..keys import admit_cloudwatch
 
-# CloudWatch doesn't evaluate a new alarm until it has enough data, or this time has passed.
+# The longest time that a new alarm waits for its metric's first data.
 WARM_UP_MINUTES = 15
-LONGEST_TIMEOUT = 1800  # Lambda's maximum timeout in seconds, since AWS raised it from 900
+LONGEST_TIMEOUT = 1800  # in seconds; AWS raised Lambda's maximum timeout from 900
 
 
 @dataclass(frozen=True)
@@ -145,7 +145,7 @@ class Alarms:
         comparison: Comparison = Comparison.GREATER_THAN_OR_EQUAL_TO_THRESHOLD,
         periods: tuple[int, int] = (1, 1),  # (M, N): fire when M of the last N periods breach
         name: str | None = None,
-        # Whether to notify on OK. Pass False if the alarm can clear just because traffic stopped.
+        # Pass False if a pause in traffic can clear the alarm. An OK e-mail would then mislead.
         sends_ok: bool = True,
     ) -> cloudwatch.Alarm:
         alarm_name = self.prefix + (name or id)
@@ -244,8 +244,8 @@ def make_alarms(
     add(
         "SweeperNotRunning",
         metrics.own("Pending", "SampleCount"),
-        "The sweeper function hasn't finished a run for 5 minutes. Nothing is lost, but pending "
-        "deliveries wait, and stuck, held or overdue work raises no alarm. Check that its schedule "
+        "The sweeper function hasn't finished a run for 5 minutes. Nothing is lost, but publishing "
+        "isn't retried, and late deliveries raise no alarm. Check that the sweeper's schedule "
         f"rule is enabled, read the log group {sweeper_log}, and run {run('status')}.",
         missing=Missing.BREACHING,
         periods=(5, 5),
@@ -280,8 +280,8 @@ def make_alarms(
         )
     if silence_hours:
         made["Silence"] = watch_silence(scope, alarms, metrics, silence_hours)
-    # The command `status --test-alarm` fires this alarm, to test notifications without touching a
-    # real alarm. Its metric never has data, so the alarm returns to OK by itself.
+    # `status --test-alarm` fires this alarm to test notifications. The metric never has data, so
+    # the alarm returns to OK by itself.
     add(
         manifest.TEST_ALARM,
         metrics.own("NeverEmitted"),
@@ -294,9 +294,12 @@ def make_alarms(
 def _last_answer_failed(metrics: Metrics) -> cloudwatch.MathExpression:
     """Return a metric that is above 0 if the latest delivery failed.
 
-    The metric Failing holds request times: positive for failures, and negative for successes. For
-    example, a success at time 100 writes -100, and a failure at time 105 writes 105. The maximum
-    plus the minimum is then 5, which shows that the failure came last.
+    Each request writes its time to the metric Failing. A success writes the time as a negative
+    number. Example:
+
+    - A success at time 100 writes -100, which is the minimum.
+    - A failure at time 105 writes 105, which is the maximum.
+    - Their sum is above 0, so the failure came last.
     """
     # API Gateway may log the time in seconds. If so, the IF converts it to milliseconds.
     return math(
@@ -314,8 +317,8 @@ def _vanishing(metrics: Metrics) -> cloudwatch.MathExpression:
     - 0: events were logged, and nothing failed.
     - No value: there were no events.
     """
-    # `0 * logged` makes the sum 0 when the other two metrics have no data. FILL can't be relied on
-    # for a metric with no data at all.
+    # The sum needs a value even when `gone` and `refused` have no data. `0 * logged` supplies a 0.
+    # CloudWatch's FILL function is unreliable for a metric with no data.
     return math(
         "IF(SUM([gone, refused, 0 * logged]) > 0, 1, IF(logged > 0, 0))",
         "1 if events don't reach the log",
@@ -331,8 +334,8 @@ def watch_silence(
 ) -> cloudwatch.Alarm:
     """Add the alarm that fires after `hours` hours without a delivery."""
     shown = Token.as_string(hours) if Token.is_unresolved(hours) else hours
-    # Hours before the first deploy must not count as silent. So an hour counts only if the sweeper
-    # function, which runs every minute, ran at least 50 times.
+    # `sweeps` counts the runs of a function that runs every minute. An hour with fewer than 50 runs
+    # is skipped, because the stack may not have existed yet.
     silent = math(
         "IF(SUM([delivered, 0 * sweeps]) > 0, 0, IF(sweeps >= 50, 1))",
         "silent hours",
@@ -379,8 +382,8 @@ def watch_function(
     EventBridge never learns that the function failed.
     """
     suffix = subscription.node.addr[-3:] + function.node.addr[-3:]
-    # Lambda's Errors metric is timestamped with the start of the invocation. To catch an invocation
-    # that fails late, the alarm has to look further back than the function's timeout.
+    # Lambda dates an error at the start of the invocation. After a 10-minute run, the error is
+    # already 10 minutes old. So the alarm must look back further than the timeout.
     minutes_to_look_back = 5 + _timeout_seconds(function) // 60
     alarms.add(
         function,
@@ -389,8 +392,8 @@ def watch_function(
         f"The function {function.function_name}, behind the subscription {name}, has failed. "
         "Nothing is lost: the receiver stores each delivery for its retention period. Read the "
         f"function's log, and run {alarms.address.quoted('status')} to see the unfinished "
-        "deliveries. The alarm clears when the errors stop, even if that is only because no events "
-        "arrive. So no e-mail is sent when it clears.",
+        "deliveries. No e-mail is sent when the alarm clears, because a pause in events also "
+        "clears it.",
         periods=(1, minutes_to_look_back),
         name=manifest.subscription_alarm(manifest.CONSUMER_ALARM, name, suffix),
         sends_ok=False,
@@ -412,8 +415,7 @@ def watch_backend(
 ) -> None:
     """Add an alarm that fires when an HTTPS backend fails every request for 5 minutes.
 
-    The alarm on dead letters would come too late, because EventBridge retries for 24 hours before
-    it writes a dead letter.
+    The dead-letter queue's alarm is too slow for this: EventBridge first retries for 24 hours.
     """
     # A rule's ARN ends in rule/NAME on the default bus, and in rule/BUS/NAME on any other.
     rule_name = Fn.select(1 if bus_name == "default" else 2, Fn.split("/", rule.rule_arn))

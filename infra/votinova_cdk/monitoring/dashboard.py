@@ -89,8 +89,8 @@ fields @timestamp, event_type, outcome, reason, state, delivery_id, session_id
 class _AlarmStatus:
     """A dashboard widget that shows the state of the alarms listed in `names`.
 
-    CDK's AlarmStatusWidget isn't used. It can't show alarms that are created after the widget, or
-    alarms in a stack that depends on the dashboard's stack.
+    CDK's own AlarmStatusWidget needs the alarm constructs. Some alarms are created later, or in
+    other stacks, so this widget takes names.
     """
 
     def __init__(self, stack: Stack, names: list[str]) -> None:

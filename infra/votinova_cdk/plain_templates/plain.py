@@ -1,8 +1,9 @@
 """Turns a CDK stack into a plain CloudFormation template that takes parameters.
 
-The constructs need resource names at synth, but template parameters have no values until deploy. So
-the constructs get placeholder names, called stand-ins. After the synth, `swap` replaces each
-stand-in with a reference to a parameter.
+The constructs need resource names at synth, but parameters have no values until deploy. So:
+
+1. The stack is synthesised with placeholder names, called stand-ins.
+2. `swap` replaces each stand-in with a reference to a parameter.
 """
 
 import json
@@ -20,7 +21,7 @@ Json = dict[str, Any]
 _NO_BOUNDARY = "no-permissions-boundary"
 BOUNDARY = {
     "description": "Optional: the ARN of a permissions boundary for this stack's roles",
-    # The default can't be empty, because CDK rejects an empty boundary in an included template.
+    # The default can't be empty: CDK's CfnInclude would reject the template.
     "default": _NO_BOUNDARY,
     "allowed_pattern": rf"arn:[\w-]+:iam::\w+:policy/\S+|{_NO_BOUNDARY}",
     "constraint_description": f"must be a policy's ARN, or {_NO_BOUNDARY}",
@@ -30,8 +31,7 @@ BOUNDARY = {
 def optional(description: str, pattern: str, meaning: str) -> Json:
     """Return the settings of a template parameter that is either empty or matches `pattern`.
 
-    CloudFormation has to check the value, because the constructs' own checks run at synth, before
-    the parameter has a value.
+    CloudFormation must check the value, because the value is unknown at synth.
     """
     checks = {"allowed_pattern": f"({pattern})?", "constraint_description": f"must be {meaning}"}
     return {"description": f"Optional: {description}", "default": ""} | checks
@@ -40,8 +40,8 @@ def optional(description: str, pattern: str, meaning: str) -> Json:
 def synthesise(stack: Stack, parameters: Mapping[str, Json], *conditions: str) -> Json:
     """Add the parameters to the stack, synthesise it, and return its template.
 
-    Each parameter X that is named in `conditions` also gets a condition `HasX`, which is true when
-    X differs from its default.
+    `conditions` lists parameter names. For example, "Name" adds the condition `HasName`, which is
+    true if the user changed the parameter Name from its default.
     """
     for name, settings in parameters.items():
         cdk.CfnParameter(stack, name, **settings)
@@ -73,18 +73,19 @@ def id_of(construct: IConstruct) -> str:
 
 
 def given_or(parameter: str, otherwise: object, given: object = None) -> Json:
-    """Return an `Fn::If`: `given` if the user set the parameter, or else `otherwise`.
+    """Return an `Fn::If` that chooses `otherwise` when the user hasn't set `parameter`.
 
-    `given` defaults to the parameter's value.
+    When the parameter is set, the `Fn::If` chooses `given`, or by default the parameter's value.
     """
     return {"Fn::If": [f"Has{parameter}", given or {"Ref": parameter}, otherwise]}
 
 
 def unless_given(template: Json, id: str, parameter: str, *references: tuple[Json, Any]) -> Json:
-    """Let the user replace the resource `id` with an existing one, by setting `parameter`.
+    """Create the resource `id` only if the user leaves `parameter` empty.
 
-    Each pair in `references` is (expression for the new resource, expression for the existing one).
-    None stands for the parameter's value.
+    Otherwise, the template uses the existing resource that the parameter names. Each pair in
+    `references` has an expression to find, and its replacement for that case. A replacement of None
+    means the parameter's value.
     """
     template["Conditions"][f"No{parameter}"] = {"Fn::Not": [{"Condition": f"Has{parameter}"}]}
     template["Resources"][id]["Condition"] = f"No{parameter}"

@@ -33,17 +33,17 @@ _PARAMETERS: dict[str, Json] = {
         "allowed_pattern": r"[a-z0-9][a-z0-9.-]{1,61}[a-z0-9]",
     },
     "CodeKey": {
-        "description": "The key of code.zip. It must change with each release.",
+        "description": "The S3 key of code.zip. Use a new key per release.",
         "min_length": 1,
     },
     "Name": optional(
-        "replaces the stack's name in resource and endpoint names. Never change it.",
+        "a prefix for resource names. Default: the stack's name. Never change it.",
         r"[A-Za-z][A-Za-z0-9-]{0,45}",  # keeps rule names within 64 characters
         "a letter, then up to 45 letters, digits or hyphens",
     ),
     "AlarmEmail": optional("an address that gets the alarms", EMAIL, "one address"),
     "RetentionDays": {
-        "description": "Days that deliveries are kept. Older requests are refused.",
+        "description": "Days to keep deliveries. Older webhooks are refused.",
         "default": str(DEFAULT_RETENTION_DAYS),
         # The parameter is a String with a pattern, because a Number would also accept 7.5.
         "allowed_pattern": r"[7-9]|[1-9]\d\d?|[12]\d\d\d|3[0-5]\d\d|36[0-4]\d|3650",
@@ -54,10 +54,8 @@ _PARAMETERS: dict[str, Json] = {
         r"[1-9]\d?|1[0-5]\d|16[0-8]",
         "a whole number from 1 to 168",
     ),
-    "TableName": optional("a deleted stack's ledger, to reuse", r"[\w.-]{3,255}", "a name"),
-    "SecretArn": optional(
-        "a deleted stack's secret, to reuse", r"arn:\S+:secret:\S+-\w{6}", "a whole ARN"
-    ),
+    "TableName": optional("a retained ledger table to reuse", r"[\w.-]{3,255}", "a name"),
+    "SecretArn": optional("a retained secret to reuse", r"arn:\S+:secret:\S+-\w{6}", "a whole ARN"),
     "PermissionsBoundary": BOUNDARY,
 }
 
@@ -107,12 +105,11 @@ def make_template() -> Json:
     table_arns = ({"Fn::GetAtt": [ledger_id, "Arn"]}, {"Fn::Sub": existing_arn})
     template = unless_given(template, ledger_id, "TableName", (table, None), table_arns)
     template = unless_given(template, secret_id, "SecretArn", (secret, None))
-    # The bus has the same name as the endpoint. A Ref to the bus is the shortest way to write that
-    # name, and the template has a size limit.
+    # Shorten the template: write the endpoint's name as a Ref to the bus, which has the same name.
     dimension = {"Name": "endpoint", "Value": receiver.endpoint}
     template = replace(template, dimension, dimension | {"Value": {"Ref": id_of(receiver.bus)}})
-    # Alarm descriptions contain commands with --stack. That option needs the real stack name, even
-    # if the user sets the parameter Name.
+    # The parameter Name replaces the stack's name in most places. But the commands in alarm
+    # descriptions need the real stack name after --stack.
     template = json.loads(json.dumps(template).replace(f"--stack {_STAND_IN}", f"--stack {_STACK}"))
     chosen = given_or("Name", {"Ref": "AWS::StackName"})
     return cast(Json, swap(template, {_STAND_IN: chosen, _STACK: "AWS::StackName"}))

@@ -35,8 +35,7 @@ _ENDPOINT = "StandInEndpoint"
 _WRITER = "StandInWriter"
 _STACK = "StandInStack"
 _DEADLINE = 987_654_321
-# Derives the stack's name from the receiver's name: "MyStack-Webhooks" gives "MyStack". The added
-# slash makes the split match only at the end.
+# Removes the final "-Webhooks" from the receiver's name, to get the stack's name.
 _DEFAULT_STACK = {"Fn::Select": [0, {"Fn::Split": ["-Webhooks/", {"Fn::Sub": "${Receiver}/"}]}]}
 _PARAMETERS: dict[str, Json] = {
     "Receiver": {
@@ -83,7 +82,7 @@ _PARAMETERS: dict[str, Json] = {
         "allowed_values": [BY_HAND, BY_ONCE],
     },
     "TableName": optional(
-        "a deleted stack's table, to reuse",
+        "a retained table to reuse",
         rf".*{TABLE_ID}.*",
         f"a table name that contains {TABLE_ID}",
     ),
@@ -106,7 +105,7 @@ def make_template() -> Json:
     stack = Stack(
         App(analytics_reporting=False),
         _NAME,
-        description="Sends Votinova's events to one function, and records which it has finished",
+        description="Sends Votinova's events to one function, and records finished deliveries",
         synthesizer=CliCredentialsStackSynthesizer(),
     )
     role = iam.Role.from_role_name(stack, "Role", Fn.ref("FunctionRole"))
@@ -116,8 +115,8 @@ def make_template() -> Json:
     )
     topic = sns.Topic.from_topic_arn(stack, "Topic", Fn.ref("AlarmTopicArn"))
     bus = events.EventBus.from_event_bus_name(stack, "Bus", _BUS)
-    # Alarm descriptions suggest commands, whose --stack may be a wrong guess. Add --endpoint, so
-    # that a command never acts on the wrong receiver.
+    # Alarm descriptions contain commands. This template may guess their --stack wrongly, so add
+    # --endpoint to keep them from acting on another receiver.
     address = Address.of(
         stack=_STACK, region=stack.region, account=stack.account, endpoint=_ENDPOINT
     )
@@ -134,8 +133,8 @@ def make_template() -> Json:
     watch_overdue(route, alarms, _NAME, _ENDPOINT)
     groups = [f"/aws/events/{_RECEIVER}", f"/aws/lambda/{Fn.ref('Function')}"]
     save_story(stack, "Story", _RECEIVER, f"{_NAME} in {Fn.ref('Function')}", groups)
-    # Give the table a predictable name. The function is deployed before this stack, and already
-    # needs the name then.
+    # The function is deployed before this stack, and needs the table's name. So the name must be
+    # predictable.
     table = make_table(stack, None, RemovalPolicy.RETAIN, f"{_RECEIVER}-{_NAME}-{TABLE_ID}")
     table_arn = stack.format_arn(service="dynamodb", resource=f"table/{table.table_name}")
     grant = iam.Policy(stack, "Grant", policy_name=f"{_RECEIVER}-{_NAME}", roles=[role])

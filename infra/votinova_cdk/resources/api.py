@@ -75,7 +75,7 @@ def make_api(
         path=ROUTE_PATH, methods=[apigw.HttpMethod.POST], integration=integration
     )
     # Send every other path to the function too, so that a mistyped webhook URL still works.
-    # Keep this route second: CDK derives the integration's logical id from the first route.
+    # Don't swap the two routes: that would change the integration's logical id.
     any_path = apigw.HttpRoute(
         api, "AnyPath", http_api=api, route_key=apigw.HttpRouteKey.DEFAULT, integration=integration
     )
@@ -101,8 +101,7 @@ def make_api(
         "function_status": "$context.integration.status",
         "endpoint": endpoint,
     }
-    # Log the request time without quotes. A metric filter below uses the time as its value, and
-    # might not read a quoted number.
+    # Log the time as a JSON number, without quotes. A metric filter below needs a numeric value.
     line_format = json.dumps(line).replace(f'"{_EPOCH}"', _EPOCH)
     cfn_stage = cast(apigw.CfnStage, stage.node.default_child)
     cfn_stage.access_log_settings = apigw.CfnStage.AccessLogSettingsProperty(

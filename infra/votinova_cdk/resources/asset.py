@@ -1,6 +1,6 @@
-"""Builds the code asset for the receiver's functions and the layer, without Docker or a network.
+"""Builds the code asset for the receiver's functions and for the consumers' layer.
 
-The asset leaves out boto3, because Lambda's runtime provides it.
+The build needs no Docker and no network. It leaves out boto3, which Lambda provides.
 """
 
 import atexit
@@ -53,10 +53,10 @@ def _source(scope: Construct) -> Path:
 
 
 def lasting(scope: Construct, built: Path, digest: str) -> Path:
-    """Return the temporary folder `built`, or a permanent copy if CDK runs with `--no-staging`.
+    """Return a folder with the asset's files that will still exist when CDK needs them.
 
-    Normally CDK copies each asset during the synth. With `--no-staging`, CDK only records the
-    folder's path, so the folder must still exist after the synth.
+    `built` is deleted after the synth. With `--no-staging`, CDK makes no copy of its own, so this
+    function makes one.
     """
     if not scope.node.try_get_context("aws:cdk:disable-asset-staging"):
         return built

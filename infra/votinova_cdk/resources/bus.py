@@ -1,6 +1,4 @@
-"""The event bus, the rule that logs the receiver's events, and helpers for rules and their
-dead-letter queues.
-"""
+"""Creates the event bus, EventBridge rules and dead-letter queues."""
 
 import inspect
 from collections.abc import Mapping
@@ -28,8 +26,7 @@ _OPT_OUT = "Pass catch_function_errors=False and handle the function's errors yo
 class DeadLetters(Construct):
     def __init__(self, scope: Construct, id: str, key: kms.IKey | None) -> None:
         super().__init__(scope, id)
-        # The queue has a fixed name, so that the dashboard and the grants can name it from other
-        # stacks without a cross-stack reference.
+        # A fixed name lets other stacks refer to the queue without a CloudFormation export.
         self.name = path_name(self, longest=80)
         self.queue = sqs.Queue(
             self,
@@ -103,8 +100,8 @@ def make_bus(
     log_group: logs.LogGroup,
     key: kms.IKey | None,
 ) -> LoggedBus:
-    # If EventBridge accepts an event and then can't use the KMS key, it sends the event to the
-    # queue `dropped`. So that queue must not be encrypted with the same key.
+    # EventBridge sends events to this queue when the bus's KMS key is unusable. So the queue must
+    # not use that key.
     dropped = DeadLetters(scope, "Dropped", key=None) if key else None
     bus = existing or events.EventBus(
         scope,
@@ -163,7 +160,7 @@ def make_rule(
 
 def add_target(rule: events.Rule, config: events.RuleTargetConfig, **changes: Any) -> None:
     """Add a target to the rule. `changes` overrides fields of `config`."""
-    # Drop target_resource. With that field, CDK would send cross-account events through the other
+    # Leave out target_resource. If it is in another account, CDK reroutes the events through that
     # account's default bus.
     names = inspect.signature(events.RuleTargetConfig).parameters.keys() - {"target_resource"}
     kept = {name: getattr(config, name) for name in names}

@@ -1,8 +1,7 @@
 """Prevents two receivers from using the same ledger, secret or endpoint name.
 
-A synth can check only the receivers in its own app. So each receiver also creates three SSM
-parameters, named after those three values. If another stack uses one of the values, its deploy
-fails because the parameter already exists.
+Each receiver reserves a value by creating an SSM parameter with that value in its name. A second
+receiver with the same value fails to deploy, because the parameter already exists.
 """
 
 from typing import cast
@@ -20,10 +19,7 @@ _NOUNS = {"table": "ledger", "secret": "secret", "endpoint": "endpoint name"}
 
 
 class Reservations(Construct):
-    """The three SSM parameters that reserve a receiver's ledger, secret and endpoint name.
-
-    A second receiver with the same value can't deploy, because the parameter already exists.
-    """
+    """Reserves a receiver's ledger, secret and endpoint name, with one SSM parameter for each."""
 
     def __init__(
         self,
@@ -33,8 +29,8 @@ class Reservations(Construct):
         secret: secretsmanager.ISecret,
     ) -> None:
         values = {"table": table.table_name, "secret": secret.secret_arn, "endpoint": endpoint}
-        # Replace the Aws.STACK_NAME token with the real name. Otherwise values from different
-        # stacks would look equal.
+        # Aws.STACK_NAME is the same token in every stack. Use the real name, so that values from
+        # two stacks can be compared.
         stack_name = Stack.of(receiver).stack_name
         values = {name: value.replace(Aws.STACK_NAME, stack_name) for name, value in values.items()}
         for other in receiver.node.root.node.find_all():
@@ -49,10 +45,9 @@ class Reservations(Construct):
         self._reserve("EndpointName", "endpoint-name", endpoint)
 
     def come_before(self, function: lambda_.Function) -> None:
-        """Make CloudFormation create this construct's SSM parameters before the function.
+        """Make CloudFormation create the SSM parameters before the function.
 
-        Creating them fails if another receiver already uses the ledger. The deploy then stops
-        before the function can write to that ledger.
+        If another receiver owns the ledger, the deploy then fails before the function can write.
         """
         cast(CfnResource, function.node.default_child).node.add_dependency(self)
 
@@ -82,12 +77,9 @@ def _describe(argument: str, value: str) -> str:
 
 
 def _name_for_ssm(secret_arn: str) -> str:
-    """Return the last part of the secret's ARN, for use in the name of an SSM parameter.
-
-    That part is the secret's name followed by six random characters, which make it unique.
-    """
+    """Return the secret's name and random suffix, in a form that is valid in an SSM name."""
     name = Fn.select(6, Fn.split(":", secret_arn))
-    # SSM doesn't allow +, = or @ in a name. It also refuses doubled slashes, and too many slashes.
+    # SSM forbids +, = and @ in a name, and restricts slashes.
     for character in "/+=@":
         name = Fn.join("_", Fn.split(character, name))
     return name

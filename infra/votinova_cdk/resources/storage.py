@@ -115,8 +115,8 @@ def make_log_groups(
 
 def admit_services(scope: Construct, key: kms.IKey) -> None:
     """Let CloudWatch Logs, CloudWatch and EventBridge use the key. Warn if CDK can't do so."""
-    # These statements cover the whole account, and name no receiver resource. The key may be in
-    # another stack, which must not depend on the receiver's stack.
+    # The key may be in another stack. Naming a receiver resource in the key's policy would make
+    # that stack depend on the receiver's stack. So the statements cover the whole account.
     stack = Stack.of(scope)
     log_groups = f"arn:{stack.partition}:logs:{stack.region}:{stack.account}:log-group:*"
     statements = [

@@ -44,16 +44,16 @@ TABLE_ACTIONS = ["dynamodb:GetItem", "dynamodb:PutItem", "dynamodb:Scan"]
 def home_of(consumer: Any, subscription: str) -> Construct:
     """Return the parent construct for a consumer's table and SSM parameter.
 
-    A function is the parent itself. An IAM role gets one parent, and one table, per subscription.
-    Two services may share a role, but must not share a table.
+    For a Lambda function, the parent is the function. For an IAM role, each subscription has its
+    own parent and table, because two separate services may use the same role.
     """
     if isinstance(consumer, lambda_.Function):
         return consumer
     require(
         hasattr(consumer, "role_arn"),
-        "The consumer API can't be added to this target. It needs a Function of this app, or a "
-        "role. Find the function or role that handles the events, and pass it to the "
-        "subscription's add_consumer_api.",
+        "The consumer API can't be added to this target. It needs a Function defined in this CDK "
+        "app, or an IAM role. Call the subscription's add_consumer_api method with the function "
+        "or role that handles the events.",
     )
     scope, id = place_beside(consumer, f"VotinovaConsumer-{subscription}")
     return cast(Construct, scope.node.try_find_child(id) or Construct(scope, id))
@@ -93,7 +93,7 @@ class _ConsumerApi(Construct):
 
     table: dynamodb.ITable
     is_given = False  # True if the user passed in an existing table
-    retention_days = 0  # if several receivers feed this consumer, the longest of their retentions
+    retention_days = 0  # the longest retention among the receivers that send to this consumer
 
     def __init__(self, home: Construct, table: dynamodb.ITable) -> None:
         names = _names(table)
@@ -143,8 +143,7 @@ def _equip_function(function: lambda_.Function, table: dynamodb.ITable, subscrip
 def _handler_of(function: lambda_.Function) -> str | None:
     """Return the name of the function's handler, or None if the CDK app doesn't set one.
 
-    Call this as soon as the function is subscribed, because a monitoring construct may later
-    replace the handler with a wrapper.
+    Call this during `subscribe`. Later, a monitoring tool may replace the handler with a wrapper.
     """
     if isinstance(function, ConsumerFunction):
         return function.own_handler
@@ -155,7 +154,7 @@ def _handler_of(function: lambda_.Function) -> str | None:
 
 
 def _names(table: dynamodb.ITable) -> set[str]:
-    """Return the table's name both as a CDK token and resolved, for comparing two tables."""
+    """Return the names that identify a table, to detect two consumers that share one table."""
     defined = table.node.default_child
     stack = Stack.of(table)
     if not isinstance(defined, dynamodb.CfnTable | dynamodb.CfnGlobalTable):
@@ -186,7 +185,7 @@ def declare(subscription: Any, parts: Parts, consumer: Any, deadline: int, writt
 
     The parameter goes in the consumer's stack, to avoid a circular dependency between stacks.
     """
-    # The suffix avoids a name clash while a subscription moves from one stack to another.
+    # While a subscription moves between stacks, both have this parameter. The suffixes differ.
     home = home_of(consumer, subscription.name)
     suffix = home.node.addr[-8:] + subscription.node.addr[-8:]
     name = consumer.function_name if isinstance(consumer, lambda_.Function) else consumer.role_name
@@ -214,7 +213,7 @@ def _log_group(function: lambda_.Function) -> str:
 
 
 def save_story_of(subscription: Any, parts: Parts, function: lambda_.Function) -> None:
-    """Save a Logs Insights query that finds one delivery's log lines, including the function's."""
+    """Save a Logs Insights query that follows one delivery from the bus to the function."""
     stack = Stack.of(function)
     names = [f"/aws/events/{parts.name}", _log_group(function)]
     # Add the receiver's own log groups, unless that would create a new dependency between stacks.
@@ -228,7 +227,7 @@ def save_story_of(subscription: Any, parts: Parts, function: lambda_.Function) -
     if stack is parts.stack or depends_on_receiver:
         names = [parts.logs.receiver.log_group_name, parts.logs.sweeper.log_group_name, *names]
     scope, id = place_beside(function, f"VotinovaStory-{subscription.node.addr[-8:]}")
-    # The suffix avoids a name clash while a function moves from one stack to another.
+    # While a function moves between stacks, both have this query. The suffixes differ.
     suffix = subscription.node.addr[-4:] + function.node.addr[-4:]
     consumer = f"{subscription.name} in {function.node.id} ({suffix})"
     save_story(scope, id, parts.name, consumer, names)
@@ -248,8 +247,8 @@ class _AtSynth:
         if not isinstance(node, lambda_.Function):
             return
         defined = cast(lambda_.CfnFunction, node.node.default_child)
-        # The `once` decorator's lock expires at the function's timeout, so the handler must have
-        # stopped by then.
+        # The `once` decorator locks a delivery until the function's timeout. A handler that ran
+        # longer would lose the lock.
         require(
             not (defined.durable_config or defined.capacity_provider_config),
             f"{node.node.path} is a durable function, or runs on Lambda Managed Instances. Such a "

@@ -37,7 +37,7 @@ from ..resources import asset
 from ..validation import ConfigurationError, require
 
 RUNS_ONCE = re.compile(r"python3\.(1[1-9]|[2-9]\d)")  # the `once` decorator needs Python 3.11+
-# A CDK aspect priority: after the app's aspects, which may add layers, and before read-only ones.
+# A CDK aspect priority. The app's own aspects run earlier, so we see any layers that they add.
 _AFTER_OTHER_ASPECTS = 900
 # Functions often share a source folder, so each distinct bundle is built only once.
 _shared_bundle = functools.cache(Bundle)
@@ -69,8 +69,8 @@ class ConsumerFunction(lambda_.Function):
     """
 
     own_handler: str
-    """Your handler, from the `entry` argument, as `module.function`. This value stays the same
-    even if you set the `handler` property to a wrapper, such as a monitoring tool's."""
+    """The handler named in `entry`, as `module.function`. Setting the `handler` property, for
+    example to a monitoring tool's wrapper, doesn't change this value."""
 
     def __init__(
         self,
@@ -158,7 +158,7 @@ def _report_lock_files(function: ConsumerFunction, bundle: Bundle) -> None:
 
 
 class _NotBundled(lambda_.Code):
-    """Stands in for the zip until synth. The bucket name is invalid, so it can't be deployed."""
+    """Placeholder code until the zip is built. An invalid bucket name prevents deploying it."""
 
     def bind(self, scope: Construct) -> lambda_.CodeConfig:
         nowhere = s3.Location(bucket_name="sthree-not-bundled", object_key="synthesise-again.zip")
@@ -200,8 +200,8 @@ class _AddCode:
         for problem in problems:
             Annotations.of(function).add_warning_v2("votinova:mayNotStart", problem.text)
         room = bundle.room_beside(layers=asset.size() if has_our_layer else 0)
-        # Fill the room below Lambda's size limit with .pyc files. If the user added layers, the
-        # room is unknown, so add no .pyc files.
+        # Add as many .pyc files as fit within Lambda's size limit. Add none if the user added
+        # layers, because the size of those layers is unknown.
         folder, digest = bundle.folder_and_hash(0 if other_layers else room)
         code = lambda_.Code.from_asset(str(asset.lasting(stack, folder, digest)), asset_hash=digest)
         place = cast(s3.Location, code.bind(function).s3_location)
@@ -226,7 +226,7 @@ def _locate(entry: str, root: str | os.PathLike[str] | None) -> Location:
     location = Location.parse(entry, root)
     if not location.file:
         raise ConfigurationError(
-            "The function needs its handler's file in entry, as in src/consumer.py:handler."
+            "The function needs its handler's file. Example: entry='src/consumer.py:handler'."
         )
     # If this Python can't parse the file, assume that the handler exists. The later check of the
     # imports reports the syntax error.
@@ -268,8 +268,7 @@ def _require_file(path: Path) -> Path:
 def _refuse_stray_requirements(location: Location, *, root_has_requirements: bool) -> None:
     """Fail if a requirements.txt near the handler would be silently ignored.
 
-    Only the file in the zip's root is installed. If that file exists, folders above the root aren't
-    checked.
+    By default, only the requirements.txt in the zip's root is installed.
     """
     root = location.root
     for folder in location.folders_up_to_the_project()[:-1]:

@@ -57,8 +57,8 @@ def check_where(where: object, selectors: Sequence[str]) -> None:
         _refuse_what_never_matches(path, place, value)
     pattern = _parse(where, "where")
     if any(name.endswith(("*", "}")) and name not in SELECTORS for name in selectors):
-        return  # the subscription's event types can't be listed, so skip the check below
-    # "session.*" also matches future event types. A made-up "session.unknown" stands for them.
+        return  # "*", a new event family or a CDK token could match types that we don't know
+    # "session.*" also matches types that Votinova adds later. Test "session.unknown" as an example.
     types = [event_type for event_type in CATALOGUE if selects(selectors, event_type)]
     types += [selector.replace("*", "unknown") for selector in selectors]
     for tests in pattern.alternatives:
@@ -80,12 +80,12 @@ def _refuse_what_never_matches(path: str, place: str, value: Any) -> None:
     field, _, last = path.removeprefix(".").rpartition(".")
     require(
         not _ENVELOPE.fullmatch(path[1:]) and (path, value) != (".source", [SOURCE]),
-        f"{place} is part of the whole event, but where= is a pattern on the body alone. Write "
-        'where={"session_id": ["abc"]}, and choose types with events=[...].',
+        f"{place} is a field of the EventBridge event. where= filters on the body alone, as in "
+        'where={"session_id": ["abc"]}. To choose event types, use events=[...].',
     )
     require(
         not any(type(leaf) is int and abs(leaf) > 2**53 for leaf in _values(value)),
-        f"{place} has a number that CDK would round, because its size is above 2**53.",
+        f"{place} has a number that CDK would round. Use numbers from -2**53 to 2**53.",
     )
     if field and last.replace("_", "-") in _LIKE_OPERATORS and place.endswith(f"[{last!r}]"):
         has_one_item = isinstance(value, list | tuple) and len(value) == 1
@@ -97,7 +97,7 @@ def _refuse_what_never_matches(path: str, place: str, value: Any) -> None:
 
 
 def _parts(fields: object, path: str, place: str) -> Iterator[tuple[str, str, Any]]:
-    """Yield each field of a pattern, at every depth, as in `(".a.b", "where['a']['b']", [1])`."""
+    """Yield (dotted path, name for error messages, value) for each field, at every depth."""
     if not isinstance(fields, Mapping):
         return
     for name, value in fields.items():
@@ -173,9 +173,9 @@ class FinalPattern:
         if len(text) > PATTERN_QUOTA:
             Annotations.of(node).add_warning_v2(
                 "votinova:longPattern",
-                f"The rule's pattern has {len(text):,} characters. The deploy fails unless your "
-                f"quota is above the default of {PATTERN_QUOTA:,}. Shorten where=, or split it "
-                "over several subscriptions.",
+                f"The rule's pattern has {len(text):,} characters. The deploy will fail, unless "
+                f"you have raised EventBridge's quota from the default of {PATTERN_QUOTA:,}. "
+                "Shorten where=, or split it over several subscriptions.",
             )
         # CloudFormation refuses a null in a template, so write a pattern that contains a null as a
         # JSON string.

@@ -39,8 +39,8 @@ class Route(Construct):
     role: iam.IRole | None
     """The role that EventBridge uses to deliver events.
 
-    A target in another account must allow this role. A target from `aws_events_targets` brings its
-    own role, or has none.
+    A target in another account must grant access to this role. For a target from
+    `aws_events_targets`, this is the target's own role, or None.
     """
     dead_letter_queue: sqs.Queue
     """The queue for events that couldn't be delivered. It keeps them for 14 days."""
@@ -111,7 +111,7 @@ class Route(Construct):
             allow(self.role, ["sqs:SendMessage"], letters.queue.queue_arn)
             allow_keys(self.role, key)
             # Create the role before the rule, because EventBridge doesn't retry a permission error.
-            # Use the CfnRule: the role can be a child of `self.rule`, which would make a cycle.
+            # Only the CfnRule waits for the role, because `self.rule` may contain the role.
             cast(Construct, self.rule.node.default_child).node.add_dependency(self.role)
 
     def _add_alarm(self, letters: DeadLetters, alarms: Alarms) -> None:

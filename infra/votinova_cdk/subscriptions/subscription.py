@@ -28,9 +28,9 @@ class Subscription(Route):
     """The table that records which deliveries the consumer has finished. It is None until
     `add_consumer_api` is called, by you or by `subscribe`."""
     overdue_alarm: cloudwatch.Alarm | None = None
-    """The alarm that fires while a delivery is unfinished after its deadline.
+    """The alarm that fires when the consumer hasn't finished a delivery by the deadline.
 
-    It is None if finished deliveries aren't recorded, or if the consumer is in another account or
+    It is None unless the consumer records finished deliveries and is in the receiver's account and
     region.
     """
 
@@ -71,7 +71,7 @@ class Subscription(Route):
             consumer_api = True
         require(
             consumer_api or not written_by,
-            "written_by goes with consumer_api. Pass consumer_api=True, or leave written_by out.",
+            "written_by needs the consumer API. Pass consumer_api=True, or remove written_by.",
         )
         if consumer_api:
             table = None if consumer_api is True else consumer_api
@@ -99,9 +99,9 @@ class Subscription(Route):
         require(
             not hasattr(self._target, "state_machine_arn"),
             f"The consumer API can't be added to {self.name}, because the target is a state "
-            "machine. The whole workflow would count as finished when one step ends. To skip "
-            "duplicates in a step, bundle this package with the step's function. Then pass your "
-            "own table to the `once` decorator.",
+            "machine. The whole workflow would count as finished after one step. To skip "
+            "duplicates within a step, add votinova-receiver to the requirements of the step's "
+            "function. Then use the `once` decorator with your own table.",
         )
         parts = self._parts
         api = consumer_api.equip(function, self.name, parts, table)
@@ -114,8 +114,8 @@ class Subscription(Route):
         )
         writer = self._writer_of(function, written_by)
         is_audited = writer != declaration.BY_NOBODY
-        # The receiver and its operators need to read the consumer's table. They need extra
-        # permissions if the user supplied the table, or if the table has a different KMS key.
+        # The receiver and its operators can already read a table that this construct creates with
+        # the receiver's KMS key, or with none. Any other table needs extra permissions.
         is_readable = not api.is_given and api.table.encryption_key in (None, parts.key)
         if is_audited and not is_remote and not is_readable:
             self._on_given_table(consumer_api.home_of(function, self.name), api.table)
@@ -132,7 +132,8 @@ class Subscription(Route):
         writer = self._writers.get(consumer) or consumer_api.writer(consumer, written_by)
         require(
             written_by in (None, writer),
-            f"{self.name} already has that consumer. Pass written_by where you first add it.",
+            f"{self.name} already has that consumer, with a different written_by. "
+            "Pass written_by where you first add it.",
         )
         require(
             writer != declaration.BY_NOBODY or not self._deadline,
@@ -171,7 +172,7 @@ class _DeadlineNeedsReceipts:
     def validate(self) -> list[str]:
         if self._subscription._deadline and not self._subscription.idempotency_table:
             return [
-                "A deadline needs receipts, which record the deliveries that a consumer has "
-                "finished. Pass consumer_api=True, or call add_consumer_api."
+                "A deadline needs receipts (records of finished deliveries), but this subscription "
+                "has no table for them. Pass consumer_api=True, or call add_consumer_api."
             ]
         return []

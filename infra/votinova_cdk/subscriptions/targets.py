@@ -51,8 +51,8 @@ class HttpsEndpoint:
     """The URL to post to. It must start with `https://`."""
     _: KW_ONLY
     authorization: events.Authorization
-    """An API key, basic or OAuth credentials. Take each secret from `SecretValue.secrets_manager`
-    or a similar reference. The synth fails if a secret's value would appear in the template."""
+    """The credentials: an API key, basic authentication or OAuth. Pass secrets as references, such
+    as `SecretValue.secrets_manager(...)`. A plain-text secret fails the synth."""
     rate_limit: int | None = None
     """The maximum number of requests per second. EventBridge delays events above the limit, for up
     to 24 hours. Default: 300, which is AWS's default."""
@@ -167,10 +167,10 @@ def to_resource(scope: Construct, name: str, target: Any) -> TargetSetup:
     kind = _kind(target, Stack.of(scope))
     arn = getattr(target, f"{kind}_arn")
     is_https = kind == "api_destination"
-    # Deliver with an IAM role, because CDK can't edit the resource policy of an imported target. A
-    # new policy on a topic would also replace the topic's default policy.
+    # Grant access through an IAM role, not a resource policy. CDK can't edit an imported target's
+    # policy, and adding a policy to an SNS topic would replace the topic's default policy.
     role = iam.Role(scope, "Role", assumed_by=iam.ServicePrincipal("events.amazonaws.com"))
-    # An API destination has a second form of ARN, and a policy has to allow both.
+    # An API destination's ARN has two forms. The role's policy must allow both.
     other_arn = getattr(target, "api_destination_arn_for_policy", None)
     allow(role, [_ACTIONS[kind]], *filter(None, [arn, other_arn]))
     allow_writing_role(scope, role, target)
@@ -232,8 +232,8 @@ def refuse_durable(target: Any, catches_errors: bool) -> None:
     is_alias_or_version = function is not target
     require(
         is_alias_or_version and not catches_errors,
-        "The target is a durable function. Subscribe an alias of it, because Lambda invokes a "
-        "durable function only through an alias or a version. Pass catch_function_errors=False, "
-        "because a durable function can't have a failure destination. Give the function its own "
-        "dead_letter_queue.",
+        "The target is a durable function. (1) Subscribe an alias of it, because Lambda "
+        "invokes a durable function only through an alias or a version. (2) Pass "
+        "catch_function_errors=False, because a durable function can't have a failure "
+        "destination. (3) Give the function its own dead_letter_queue.",
     )

@@ -14,8 +14,8 @@ class Packages(NamedTuple):
 
     folder: Path
     requirements: Path
-    # The files of packages that were installed from a local folder. Each value says why the file is
-    # left out of the zip, or is None.
+    # Files of packages installed from a local folder, as with `./libs/shared` in requirements.txt.
+    # The value is the reason to leave the file out of the zip, or None to include the file.
     local_files: Mapping[Path, LeftOut | None]
 
 
@@ -42,7 +42,7 @@ class Zip:
     def find(self, module: str) -> Path | None:
         """Return the file or folder that Python would load for a module, or None.
 
-        The result can be a path that is excluded from the zip. Check it with `left_out`.
+        This also finds excluded files. Call `left_out` to check whether the result is in the zip.
         """
         return self._find_below(self._roots, module)
 

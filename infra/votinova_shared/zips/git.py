@@ -1,4 +1,4 @@
-"""Asks git which files it ignores, in a checkout or in a copy that has no `.git`."""
+"""Asks git which files it ignores. The folder doesn't have to be a git repository."""
 
 import functools
 import os
@@ -21,7 +21,7 @@ _FIELDS_IN_AN_ANSWER = 4  # `git check-ignore` answers with source file, line, p
 
 
 class GitFailed(VotinovaError):
-    """Git is missing or has failed, so the ignored files can't be determined."""
+    """Git is missing or has failed, so we can't tell which files to leave out of the zip."""
 
     def __init__(self, folder: Path, cause: str) -> None:
         super().__init__(
@@ -55,12 +55,12 @@ class Git:
         return work_tree is not None and work_tree.ignores(path)
 
     def stop_ignoring(self, folder: Path) -> None:
-        """Stop ignoring the folder. A pattern such as `*.log` still applies to the files inside."""
+        """Include a folder that git ignores. Patterns such as `*.log` still apply inside it."""
         if work_tree := self._work_tree_for(folder.parent):
             work_tree.stop_ignoring(folder)
 
     def _choose_work_tree(self, folder: Path) -> "_WorkTree | None":
-        """Return the outermost git work tree whose ignore rules apply to the folder, or None."""
+        """Return the work tree that decides which of the folder's files are ignored, or None."""
         passed_over = self._passed_over if folder.is_relative_to(self._root) else []
         for work_tree in self._work_trees_around(folder):
             if work_tree not in passed_over:
@@ -69,9 +69,9 @@ class Git:
 
     @functools.cached_property
     def _passed_over(self) -> list["_WorkTree"]:
-        """The work trees to disregard, because their rules would leave the zip empty.
+        """The work trees whose ignore rules we skip.
 
-        For example, the user may zip a `build` folder that git ignores.
+        The user may zip a `build` folder that git ignores. Obeying git would leave that zip empty.
         """
         passed_over = []
         for work_tree in self._work_trees_around(self._root):
@@ -81,9 +81,9 @@ class Git:
         return passed_over
 
     def _find_work_trees(self, folder: Path) -> tuple["_WorkTree", ...]:
-        """Return the nearest checkout and each folder with a `.gitignore`, from `folder` upwards.
+        """Return the work trees that contain `folder`, outermost first.
 
-        The search stops at the checkout. The result lists the outermost folder first.
+        The search goes upwards, and stops at the first git checkout.
         """
         if is_checkout(folder):
             return (_WorkTree(folder, is_checkout=True),)
@@ -118,8 +118,8 @@ class _WorkTree:
     def stop_ignoring(self, folder: Path) -> None:
         if not self._matches_a_pattern(folder):
             return
-        # Git never looks inside an ignored folder. To list the files, un-ignore the folder and each
-        # of its parents with a `!` pattern.
+        # Git doesn't list files inside an ignored folder. Pass `!` patterns that make git include
+        # this folder and its parents.
         name = self._name(folder)
         escaped_name = re.sub(r"([^\w/])", r"\\\1", name)
         patterns = [f"--exclude=!/{path}/" for path in _with_their_folders([escaped_name])]
@@ -161,8 +161,8 @@ class _WorkTree:
         The process is reused, because starting git takes as long as checking 100 paths.
         """
         errors = tempfile.TemporaryFile(buffering=0)  # noqa: SIM115 (`_stop` closes the file)
-        # `--no-index` is faster, but reports tracked files as ignored too. `_kept_anyway` corrects
-        # for that.
+        # `--no-index` is faster, but also reports tracked files as ignored.
+        # `ignores` therefore looks the path up in `_kept_anyway` too.
         options = ["--no-index", "--stdin", "-z", "--verbose", "--non-matching"]
         process = self._start([*self._command, "check-ignore", *options], errors)
         weakref.finalize(self, _stop, process, errors)
@@ -176,8 +176,8 @@ class _WorkTree:
     def _command(self) -> list[str]:
         """The start of every git command line for this work tree.
 
-        `--git-dir` lets git read a repository that another user owns, which is common in CI. That
-        user's `core.fsmonitor` setting could run a program, so the setting is turned off.
+        In CI, another user often owns the repository. `--git-dir` lets git read it anyway.
+        `core.fsmonitor` is turned off, because the owner could set it to run any program.
         """
         command = ["git", "-c", "core.fsmonitor=", f"--work-tree={self._top}"]
         if self._is_checkout:

@@ -69,8 +69,8 @@ class Files:
                 )
             elif self._holds_any(path, open_folders):
                 raise VotinovaError(
-                    f"The link {path} leads to a folder that holds it, so the zip would never "
-                    "end. Remove the link, or leave it out with exclude=."
+                    f"The link {path} points to one of its own parent folders, so the zip would "
+                    "never end. Remove the link, or leave it out with exclude=."
                 )
             else:
                 yield from self._walk([*open_folders, path])
@@ -85,7 +85,7 @@ class Files:
     def _why_left_out(self, path: Path) -> str | None:
         """Return why the path is left out of the zip, or None if it goes in.
 
-        With the pattern `!build/app.py`, the folder `build` goes in too, so that the file is found.
+        A pattern such as `!build/app.py` includes a file. The file's folder must then go in too.
         """
         for name in self._brought_back:
             if name.startswith(f"{self._name(path)}/"):
@@ -98,7 +98,7 @@ class Files:
         if why := self._why_left_out(path.parent):
             return why
         is_folder = path.is_dir()
-        # The zip would get the content of a link's target, so git's rules apply to the target too.
+        # A symbolic link is zipped as a copy of its target, so check both paths.
         location = self._resolved_folder(path.parent) / path.name
         target = Path(os.path.realpath(location)) if location.is_symlink() else location
         pattern = self._last_pattern_for(self._name(path), is_folder)
@@ -121,8 +121,8 @@ class Files:
             if not pattern.regex:
                 continue
             for match in pattern.regex.finditer(spelling):
-                # Skip a match on a parent folder. Otherwise `!docs/` would put `docs/.env` into the
-                # zip. (pathspec sets `lastgroup` when it matches a folder.)
+                # A match on a parent folder doesn't count: `!docs/` must not include `docs/.env`.
+                # The pathspec library sets `lastgroup` when a pattern matches a folder.
                 matches_a_folder = bool(match.lastgroup)
                 ends_with_own_slash = is_folder and match.end() == len(spelling)
                 if matches_a_folder == ends_with_own_slash:

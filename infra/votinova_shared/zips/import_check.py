@@ -27,7 +27,7 @@ class Surroundings(NamedTuple):
     has_other_layers: bool = False  # another layer could supply any module
     has_pythonpath: bool = False
     called_module: str = (
-        ""  # the module in Lambda's `handler` setting, such as a monitoring wrapper
+        ""  # the module that Lambda calls; may be a wrapper around the user's handler
     )
 
 
@@ -147,8 +147,8 @@ class _Check:
         """Report any project file that is hidden by an installed module of the same name."""
         if not (self._zip.packages and self._zip.is_installed(path)):
             return
-        # For `import a.b`, an installed `a.py` hides the project's `a/b.py`. An installed package
-        # `a/` doesn't, because the zip merges the two folders.
+        # Example: for `import a.b`, an installed `a.py` hides the project's `a/b.py`.
+        # An installed folder `a/` is merged with the project's `a/`, so `b.py` is still found.
         is_folder = path.name == "__init__.py"
         names = [module] if is_folder else statement.steps[statement.steps.index(module) :]
         for hidden in filter(None, map(self._zip.find_in_project, names)):
@@ -175,10 +175,7 @@ class _Check:
         self._check_tracer(source, file, when)
 
     def _check_tracer(self, source: Source, file: Path, when: When) -> None:
-        """Report a use of Powertools' Tracer without the X-Ray SDK.
-
-        Importing the Tracer works without the SDK, but calling it fails.
-        """
+        """Report code that uses Powertools' Tracer when the X-Ray SDK is missing."""
         names = lambda_python.TRACER_NAMES
         sdk = lambda_python.X_RAY_SDK
         if not source.mentions & names or self._zip.has_module(sdk) or self._is_supplied(sdk):
@@ -193,8 +190,7 @@ class _Check:
         self.other_problems.append(Problem(text, is_called and not self._around.has_other_layers))
 
     def _note_unreadable(self, file: Path, error: Exception, when: When) -> None:
-        # The error is certain only if the local Python is at least as new as Lambda's. An older
-        # Python may reject valid syntax.
+        # An older local Python may reject syntax that Lambda's newer Python accepts.
         is_certain = when is When.AT_START and sys.version_info >= self._zip.python
         major, minor = min(sys.version_info[:2], self._zip.python)
         text = (
@@ -290,18 +286,18 @@ class _Check:
         if name in lambda_python.IN_THE_LAYER:
             return (
                 "That module is in votinova-receiver's Lambda layer. To get the layer, subscribe "
-                "the function to the receiver. If the function gets its events indirectly, as from "
-                "a subscribed queue, pass the function to that subscription's add_consumer_api."
+                "the function to the receiver. If the function reads from a subscribed queue, "
+                "pass the function to that subscription's add_consumer_api method."
             )
         if name in sys.stdlib_module_names:
             return "Python {}.{} doesn't have that module.".format(*self._zip.python)
         if root := self._other_root_with(module):
             return (
                 f"The root of the zip is {_shown(self._handler.root)}, but the module is in "
-                f'{_shown(root)}. Pass root="{_shown(root)}", or --root to `dev`.'
+                f'{_shown(root)}. Pass root="{_shown(root)}". With the `dev` command, use --root.'
             )
         if name != module:
-            return "No file of the project or of a package has that name."
+            return "Neither your project nor an installed package has that module."
         return self._where_to_list_a_package()
 
     def _other_root_with(self, module: str) -> Path | None:

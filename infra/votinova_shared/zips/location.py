@@ -64,7 +64,7 @@ class Location(NamedTuple):
     def folders_up_to_the_project(self) -> list[Path]:
         """Return the handler's folder and its parents, innermost first.
 
-        The list stops at the working directory, or at a parent of the working directory.
+        The list ends with the first folder that is, or contains, the working directory.
         """
         folders = []
         for folder in (self.folder, *self.folder.parents):
@@ -98,8 +98,8 @@ class Location(NamedTuple):
         return ".".join(self.file.relative_to(self.root).with_suffix("").parts)
 
     def package_top(self, file: Path) -> Path:
-        """Return the folder that contains the outermost package around the file."""
-        # `from .. import x` shows that two folders are packages, even without an __init__.py.
+        """Return the folder above the file's top-level package: `src` for `src/app/db/x.py`."""
+        # A package may have no __init__.py, so first go up as far as the file's relative imports.
         top = file.parents[_dots(file)]
         while (top / "__init__.py").is_file():
             top = top.parent
@@ -109,14 +109,13 @@ class Location(NamedTuple):
 def absolute(path: str | os.PathLike[str], start: Path | None = None) -> Path:
     """Return the path as an absolute path, without resolving symbolic links.
 
-    A link's target can differ between checkouts, so resolving it could give different results on
-    different machines.
+    A link may point to a different place on each machine.
     """
     return Path(os.path.normpath((start or Path.cwd()) / Path(path).expanduser()))
 
 
 def _can_be_imported(module: str, folder: Path) -> bool:
-    """Whether the first part of the module's name is in the folder, or on Python's path."""
+    """Whether the top-level module (`a` in `a.b`) is in the folder or on Python's path."""
     top_module = module.partition(".")[0]
     if not top_module or "/" in top_module:
         return False

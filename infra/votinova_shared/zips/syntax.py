@@ -10,8 +10,8 @@ from pathlib import Path
 
 from .lambda_python import Version
 
-# Matches names such as `sys.path`, which can change where Python finds modules. Importing
-# setuptools counts too: it makes `distutils` importable.
+# Names that can change where Python finds modules, such as `sys.path`.
+# setuptools is one of them, because importing setuptools makes `distutils` importable.
 _IMPORT_SETTINGS = re.compile(
     r"(.*\.)?(sys\.(path|meta_path|path_hooks|modules|\*)|__path__|addsitedir)|setuptools(\..*)?"
 )
@@ -24,7 +24,7 @@ _FUNCTIONS = ast.FunctionDef | ast.AsyncFunctionDef | ast.Lambda
 
 
 class When(IntEnum):
-    """When a statement runs. A higher value means that the statement is less certain to run."""
+    """When a statement runs, ordered from most certain to least certain."""
 
     AT_START = 0
     IN_A_FUNCTION = 1
@@ -102,7 +102,7 @@ class Source:
         return node.level == 1 and not node.module and not is_renamed
 
     def _bindings(self) -> Iterator[tuple[str, str]]:
-        """Yield a (local name, full name) pair for each absolute import: ("np", "numpy")."""
+        """Yield the names that absolute imports bind: ("np", "numpy") for `import numpy as np`."""
         for node, _ in self.imports:
             for alias in node.names:
                 if isinstance(node, ast.Import):

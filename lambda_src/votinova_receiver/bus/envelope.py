@@ -40,8 +40,7 @@ def entry(row: Row, endpoint: str) -> Entry:
 def entry_for(subscription: str, row: Row, endpoint: str, replay_id: str | None) -> Entry:
     """Build an event that only one subscription's rule matches.
 
-    Pass a `replay_id` to make the consumer handle the delivery again, and not skip it as a
-    duplicate.
+    A `replay_id` changes the idempotency key, so the consumer handles the delivery again.
     """
     source = REPLAY_SOURCE_PREFIX + subscription
     return Entry(source, row.event_type, _detail(row, endpoint, replay_id))
@@ -108,8 +107,8 @@ def _pattern(endpoint: str, sources: list[Any]) -> dict[str, Any]:
 def idempotency_key(endpoint: str, delivery_id: str, replay_id: str | None) -> str:
     """Return the key by which a consumer recognises duplicates of an event.
 
-    Never change the formula, not even its double JSON encoding. Consumers have stored the keys of
-    past events, and wouldn't recognise a duplicate whose key was computed differently.
+    Never change this formula, including the double `json.dumps`. Consumers compare new keys with
+    keys that they have already stored.
     """
     text = json.dumps(json.dumps([endpoint, delivery_id, replay_id]))
     return hashlib.sha256(text.encode()).hexdigest()

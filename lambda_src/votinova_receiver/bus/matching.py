@@ -22,8 +22,8 @@ from ..errors import BadPattern
 from ..protocol.contract import nearest
 
 Test = Callable[[Any], bool]
-# A Slot is a value's position in the JSON lists around it. In {"a": ["x", "y"]}, the Slot of "y"
-# has one tuple: (the path of `a`, the list's id(), 1).
+# A Slot says where a value is inside an event's JSON lists. It has one tuple for each list that
+# contains the value: (the list's path, the list's id(), the index in the list).
 Slot = frozenset[tuple[str, int, int]]
 Leaves = Mapping[str, list[tuple[Any, Slot]]]  # an event's scalar values, by their dotted paths
 
@@ -44,9 +44,9 @@ _ABSENT = object()  # the value that a test receives when the event lacks the fi
 
 
 class Pattern(NamedTuple):
-    """A parsed pattern, with one alternative for each combination of its `$or` branches.
+    """A parsed pattern. An event matches if it passes all the tests of any one alternative.
 
-    An event matches if it passes every test of at least one alternative.
+    A pattern without `$or` has one alternative. Each `$or` multiplies the alternatives.
     """
 
     alternatives: list[dict[str, Test]]  # each maps a field's dotted path to its test
@@ -86,15 +86,15 @@ def _leaves(value: Any, path: str, slot: Slot) -> Iterator[tuple[str, Any, Slot]
 def _passes(tests: dict[str, Test], leaves: Leaves) -> bool:
     """Return whether an event's values pass all the tests.
 
-    In a JSON list of objects, a single object must pass all the tests on that list.
+    Tests on a list of objects must all pass on the same object. For example, `a.x = 1` and
+    `a.y = 2` together don't match {"a": [{"x": 1}, {"y": 2}]}.
 
-    Fields are tested in order of name, as in EventBridge. The order can change the result of
-    `"exists": false`.
+    Like EventBridge, this tests fields in order of name. The order matters for `"exists": false`.
     """
-    # A candidate holds the positions of list items that have passed every test so far.
+    # Each candidate is a choice of list items that has passed every test so far.
     candidates: set[Slot] = {frozenset()}
     for path, test in sorted(tests.items()):
-        # Forget the positions in lists that don't contain this field. No later test needs them.
+        # Keep only positions in the lists that contain this field. Earlier lists are finished.
         candidates = {_lists_around(path, candidate) for candidate in candidates}
         candidates = _candidates_that_pass(candidates, test, leaves[path])
     return bool(candidates)
@@ -111,7 +111,7 @@ def _lists_around(path: str, slot: Slot) -> Slot:
 def _candidates_that_pass(
     candidates: set[Slot], test: Test, values: list[tuple[Any, Slot]]
 ) -> set[Slot]:
-    """Return the positions of the list items that pass both this test and the earlier tests."""
+    """Return the candidates that also pass this test, extended with the items that passed."""
     passing_slots = [slot for value, slot in values if test(value)]
     remaining: set[Slot] = set()
     for candidate in candidates:
@@ -122,7 +122,7 @@ def _candidates_that_pass(
 
 
 def _agree(one: Slot, other: Slot) -> bool:
-    """Return whether two positions point to the same item in every list that they share."""
+    """Return whether two slots have the same index in every list that they share."""
     both = one | other
     return len({list_id for _, list_id, _ in both}) == len(both)
 

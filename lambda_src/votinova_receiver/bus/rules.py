@@ -15,8 +15,8 @@ if TYPE_CHECKING:
     from types_boto3_events import EventBridgeClient
     from types_boto3_events.type_defs import RuleTypeDef
 
-BATCH_ROWS = 500  # how many ledger rows are checked against all consumers at a time
-# A pattern that tests only these fields matches all events of a type, or none.
+BATCH_ROWS = 500  # the number of ledger rows in one batch; see `batches_by_time`
+# These fields have the same value in all of a receiver's events of one type.
 _SAME_FOR_A_TYPE = {"source", "detail-type", "metadata", "endpoint"}
 
 
@@ -50,7 +50,7 @@ class Rule:
     def could_take(self, event_type: str, session_id: str) -> bool:
         """Return whether the rule would match a future event of this type and session.
 
-        The event's body isn't known yet, so test a body that has only `event` and `session_id`.
+        The test uses a made-up body with only the fields `event` and `session_id`.
         """
         data = {"event": event_type, "session_id": session_id}
         detail = {"metadata": {"endpoint": self.origin.endpoint}, "data": data}
@@ -75,7 +75,7 @@ def would_take(pattern: str, row: Row, origin: Origin) -> bool:
 
 @lru_cache(maxsize=10_000)
 def _takes_type(pattern: str, event_type: str, origin: Origin) -> bool | None:
-    """Return whether a pattern matches events of this type, or None if other fields decide."""
+    """Return whether a pattern matches this event type, or None if it also tests other fields."""
     asked = json.loads(pattern)
     detail = asked.pop("detail", {})
     fields_in_pattern = {*asked, *detail, *detail.get("metadata", ())}
@@ -90,7 +90,7 @@ def _parsed(pattern: str) -> Pattern:
     return parse(json.loads(pattern))
 
 
-# The cache holds a whole batch, so each row is parsed once and reused for every rule.
+# Every rule is tested against the same batch of rows. The cache avoids parsing a row for each rule.
 @lru_cache(maxsize=2 * BATCH_ROWS)
 def _leaves_of_row(row: Row, origin: Origin) -> Leaves:
     return _leaves_of_entry(entry(row, origin.endpoint), origin)
@@ -127,7 +127,7 @@ def all_rules(events: "EventBridgeClient", bus: str) -> "list[RuleTypeDef]":
 def subscriptions_among(rules: "Iterable[RuleTypeDef]", origin: Origin) -> Iterator[Rule]:
     """Yield the rules that are subscriptions to this receiver.
 
-    A subscription's rule is recognised by a source in its pattern: `votinova.replay.<name>`.
+    A rule is a subscription if its pattern lists the source `votinova.replay.<subscription name>`.
     """
     endpoint = origin.endpoint
     for rule in rules:

@@ -14,7 +14,7 @@ from .records import NEVER, WAITING, Record, Store, tries
 
 @dataclass
 class Claim:
-    """One invocation's access to the record of one delivery or session."""
+    """Locks and updates the record of one delivery or session, for one invocation."""
 
     store: Store
     attempt: Record  # this invocation's attempt, without any data from earlier attempts
@@ -41,7 +41,7 @@ class Claim:
         return self._change(begin, check=True)
 
     def leave_note(self, note: str) -> Record:
-        """Store why the user's function wasn't called. Finished or running work gets no note."""
+        """Record why the user's function wasn't called, unless the work is finished or running."""
         request = self.attempt.redo
 
         def write(found: Record) -> Record:
@@ -52,8 +52,8 @@ class Claim:
             # If an earlier attempt failed, keep its count, error and time.
             if is_open and (found.attempts or found.deadline):
                 new = replace(new, attempts=found.attempts or 1, error=found.error, at=found.at)
-            # The function hasn't run for this session yet, so `replay --redo` has nothing to
-            # repeat. Mark the request as done, or the function could later run twice.
+            # The session is still waiting, so the user's function has yet to run for the first
+            # time. Mark any `replay --redo` request as done, to prevent a second run.
             if note == WAITING and not found.finished:
                 new = replace(new, redone=_with(found.redone, request))
             return new
@@ -101,12 +101,12 @@ class Claim:
         self._change(give_up)
 
     def _renewed(self, found: Record) -> Record:
-        """Return a copy of `found` that never expires. Also bring `kept` up to date."""
+        """Return a copy of `found` that never expires, with updated expiry times for its events."""
         kept = {kind: max(at, found.kept.get(kind, 0)) for kind, at in self.attempt.kept.items()}
         return replace(found, expires_at=NEVER, kept=kept)
 
     def _carried_over(self, found: Record) -> Record:
-        """Return this attempt's record, plus the results of earlier attempts from `found`."""
+        """Return `self.attempt`, with the results of earlier attempts copied in from `found`."""
         new = replace(self.attempt, finished=found.finished, finished_at=found.finished_at)
         kept = self._renewed(found).kept
         return replace(new, redone=found.redone, left_open=found.left_open, kept=kept)

@@ -6,11 +6,11 @@ from typing import NamedTuple, Self
 TABLE_VARIABLE = "VOTINOVA_IDEMPOTENCY_TABLE"
 SUBSCRIPTION_VARIABLE = "VOTINOVA_SUBSCRIPTION"
 RETENTION_VARIABLE = "VOTINOVA_RETENTION_DAYS"  # sets how long a session's events are stored
-# The names of all the function's subscriptions, separated by commas. It is set only if CDK made a
-# DynamoDB table for the function's records.
+# The function's subscription names, separated by commas. CDK sets this variable only when it
+# creates a DynamoDB table for the function.
 SUBSCRIPTIONS_VARIABLE = "VOTINOVA_SUBSCRIPTIONS"
-# The name of the table that `subscribe` made for the function. This name also identifies the
-# function in records, because moving a CDK construct can rename the function.
+# The name of the table that `subscribe` made for the Lambda function. The table's name also
+# serves as the function's id, because the function's own name can change.
 OWN_TABLE_VARIABLE = "VOTINOVA_CONSUMER"
 # Comma-separated ARNs of the queues for which ReportBatchItemFailures is on.
 REPORTING_VARIABLE = "VOTINOVA_REPORTING_QUEUES"

@@ -51,14 +51,15 @@ class Event:
     @property
     def idempotency_key(self) -> str:
         """A key of 64 hex digits that all duplicates share. `replay --redo` gives a new key."""
-        # Compute the key instead of reading it from the event's metadata, where it may be missing.
+        # Compute the key, because some events don't carry one in their metadata.
         return idempotency_key(self.endpoint, self.delivery_id, self.replay_id)
 
     @property
     def age(self) -> timedelta:
         """The time since the event was signed or received, whichever was earlier.
 
-        The age starts later than the action itself: a session ends before its event is signed.
+        This is not the time since the action happened. For example, a session ends some time
+        before Votinova signs `session.ended`.
         """
         signed_at = datetime.fromtimestamp(self.timestamp, UTC)
         return datetime.now(UTC) - min(signed_at, self.received_at)
@@ -142,7 +143,7 @@ def _moment(text: str) -> datetime:
 
 @dataclass(frozen=True)
 class Session:
-    """A Votinova session and its events. The handler gets it once all awaited events arrive."""
+    """A Votinova session, with the events that `@once_per_session()` waited for."""
 
     id: str
     """Votinova's `session_id`."""

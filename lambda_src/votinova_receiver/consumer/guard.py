@@ -1,4 +1,4 @@
-"""Runs a handler's work, unless its records say that the work is done."""
+"""Runs a decorated function, and skips the deliveries that the function has already finished."""
 
 import functools
 import os
@@ -39,8 +39,7 @@ class Guard:
     def title(self) -> str | None:
         """The subscription name to show in the log.
 
-        The default lists all the Lambda function's subscriptions, because an event doesn't say
-        which one delivered it.
+        An event doesn't say which subscription delivered it, so the default lists them all.
         """
         variables = Variables.read(os.environ)
         return (
@@ -51,8 +50,8 @@ class Guard:
         """Connect to the table during Lambda's init phase, when Lambda provides extra CPU."""
         try:
             self._table.connect()
-        # No table is configured. Ignore that, because the module may be imported by a Lambda
-        # function that never calls the handler.
+        # VotinovaError means that no table is configured. That is harmless here: a Lambda may
+        # import the handler and never call it.
         except VotinovaError:
             pass
         except Exception as error:
@@ -72,8 +71,8 @@ class Guard:
         if not too_old:
             return run(claim, call, [event], lambda: self.function(event, call.context))
         record = claim.leave_note(records.TOO_OLD)
-        # The event is too old to run. If an earlier attempt left work unfinished, tell the
-        # handlers that called this one, so that they don't record the work as complete.
+        # The event is too old to run, but an earlier attempt may have left work unfinished.
+        # In that case, any handler that called this one must not count the work as complete.
         is_finished = record.has_finished(claim.attempt.redo)
         is_undone = record.left_open if is_finished else record.attempts > 0
         if is_undone:
@@ -81,9 +80,9 @@ class Guard:
         return "too_old"
 
     def locate(self, call: Call) -> Place:
-        """Return where this call's record is stored.
+        """Return where to store the record for this call.
 
-        Also update the table's item that says which decorated handler Lambda calls directly.
+        As a side effect, note in the table which handler Lambda calls.
         """
         options = self.options
         variables = Variables.read(os.environ)
@@ -98,8 +97,8 @@ class Guard:
         if options.uses_own_table(variables):
             if not call.callers and own in (None, self):
                 self._note_handler(variables, is_own)
-            # Each guard caches the table's `@own` item. Prefer the cache of the guard `own`,
-            # because only that guard updates the item.
+            # The table has an item that describes Lambda's entry point. Each guard caches the item.
+            # Prefer the entry point's guard, which writes the item and so has the newest copy.
             reader = own if own and own.options.uses_own_table(variables) else self
             noted = reader._table.own_handler()
         received_at = millis(call.event.received_at.timestamp())
@@ -132,10 +131,8 @@ class Guard:
         )
         key = (sandbox.active, self.options.table, attempt.id)
         first, source = call.memory().setdefault(key, (self, call.source))
-        # Raise if another guard has used this record id in this invocation. This handler would
-        # otherwise skip its work as a duplicate.
-        # Allow one function to have several guards, if each guard handles a different message.
-        # That happens when the user applies the decorator inside a loop over a batch.
+        # Two handlers must not share a record, or the second would skip its work as a duplicate.
+        # One function that is decorated again for each message of a batch counts as one handler.
         is_same_function = first.function.name == self.function.name
         if first is not self and (not is_same_function or source == call.source):
             self._refuse_to_share(first, place)
@@ -148,8 +145,8 @@ class Guard:
         Otherwise this handler would mistake the record for its own, and skip its work.
         """
         is_foreign = place.owner and found.owner not in ("", place.owner)
-        # Lambda functions can clash only in a table that the user supplied. In a table that CDK
-        # made, a different owner only means that the table was restored from a backup.
+        # Two Lambdas can share only a table that the user supplied (role GUEST). Other tables
+        # contain foreign records only after a restore from a backup, which is harmless.
         if is_foreign and GUEST in (place.role, found.role):
             raise VotinovaError(
                 f"Another Lambda ({found.owner}) has already recorded this event. Both Lambdas "
@@ -158,11 +155,11 @@ class Guard:
                 '@once(subscription="Second"). If this Lambda replaces the other one, pass the '
                 f"name that the other one used: {place.name!r}."
             )
-        # `self.claim` has already checked that no two handlers share this record. That check
-        # covers only one invocation, so check again if:
+        # `self.claim` detects two handlers that share a record, but only within one invocation.
+        # It can miss them when:
         # - the record is for a session, which spans several invocations;
         # - there is no Lambda context to identify the invocation; or
-        # - Lambda called this handler, but didn't call the handler that wrote the record.
+        # - this handler is Lambda's entry point, and the record's writer was not.
         may_be_missed = (
             self.options.after
             or call.context is None
@@ -217,7 +214,7 @@ def run(claim: Claim, call: Call, events: Iterable[Event], work: Callable[[], No
 
 
 def _record(what: str, write: Callable[[], None]) -> None:
-    """Make a write, and only log a warning if it fails.
+    """Call `write`. If it fails, log a warning instead of raising.
 
     Raising would hide the user's own error, or cause a retry of work that is already done.
     """

@@ -12,8 +12,8 @@ from .records import DEFAULT_NAME, STEP, OwnHandler, Record, Store, record_id
 def upgraded_at(note: Record) -> int:
     """Return the latest time at which an earlier release may have used the table.
 
-    Only release 0.4.0 stores `after` as a list. A list means that 0.4.0 may still be running, so
-    the result is then a time in the far future.
+    If `after` is a list, release 0.4.0 wrote the note and may still be running. In that case,
+    return a time in the far future.
     """
     return LAST_DATE if isinstance(note.own["after"], list) else note.at
 
@@ -21,14 +21,14 @@ def upgraded_at(note: Record) -> int:
 def role(item: rows.Item) -> str:
     """Return the role for an old record that has no `role` attribute.
 
-    In release 0.3.0, `refused` meant that a second handler was skipped. Such a record covers only
-    part of the work, so its role is STEP.
+    Release 0.3.0 set `refused` when it skipped a second handler. The skipped handler's work is
+    missing, so the record gets the role STEP, which means partial work.
     """
     return STEP if "refused" in item else ""
 
 
 def left_open(item: rows.Item) -> bool:
-    """Return whether a record from release 0.4.0 lists steps that may be unfinished."""
+    """Return whether the record has `steps`, release 0.4.0's mark for possibly unfinished work."""
     return "steps" in item
 
 
@@ -51,8 +51,8 @@ def in_force(own: Record | None, former: Iterable[Record | None], now: float) ->
 
     Prefer a finished record, then one that an invocation is working on.
     """
-    # Release 0.1.0 never set `function`. Skip a former record that has this field, because
-    # another handler wrote that record.
+    # The former names come from release 0.1.0, which never set `function`. A record that has
+    # `function` therefore belongs to another handler.
     candidates = [own] if own else []
     candidates += [record for record in former if record and not record.function]
     return max(
@@ -61,9 +61,10 @@ def in_force(own: Record | None, former: Iterable[Record | None], now: float) ->
 
 
 def has_redone(store: Store, names: Sequence[str], event: Event, now: float) -> bool:
-    """Return whether the event's `replay --redo` request has a finished record of its own.
+    """Return whether a separate record says that this `replay --redo` request is finished.
 
-    Releases up to 0.2.0 wrote such records. Consumers that don't use `@once()` still write them.
+    Releases up to 0.2.0 wrote a separate record for each request. So do consumers that don't use
+    `@once()`.
 
     `names` lists the handler's current name, then its former names.
     """

@@ -55,8 +55,8 @@ def log_trouble(what: str, error: Exception) -> None:
 
 def _write(line: Mapping[str, Any]) -> None:
     known = {name: value for name, value in line.items() if value is not None}
-    # Lambda's JSON log format treats a line without a timestamp as INFO. A log level of WARN would
-    # then hide failures.
+    # Without a timestamp, Lambda's JSON logging ignores the line's level and assumes INFO.
+    # A function whose log level is WARN would then drop the lines about failures.
     known["timestamp"] = iso(millis(time.time()))
     if sandbox.active and sandbox.active.on_line:
         sandbox.active.on_line(known)

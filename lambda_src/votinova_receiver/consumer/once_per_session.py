@@ -90,8 +90,8 @@ def _handle(guard: Guard, call: Call) -> LogOutcome:
     place = guard.locate(call)
     event = call.event
     id = usable_session_id(event.data)
-    # This handler may return while the session is still waiting for events. Tell the handlers
-    # that called this one, so that they don't record the work as complete.
+    # This handler can return while the session still waits for events. Any handler that called
+    # this one must therefore not count the work as complete.
     call.leave_callers_open()
     if event.type not in guard.options.after:
         if id:
@@ -103,8 +103,8 @@ def _handle(guard: Guard, call: Call) -> LogOutcome:
         return "ignored"
     if id:
         return _advance(guard, call, place, id)
-    # The event has no session id. Raise if the command line won't report the problem: it reports
-    # only on the handler that Lambda calls.
+    # The event has no session id. The command line reports this problem only for the Lambda's
+    # entry point (role RECEIPT). Any other handler must raise, or the problem would go unseen.
     if place.role != RECEIPT:
         raise VotinovaError(
             "This event has no session_id, so @once_per_session can't tell which session it "
@@ -129,8 +129,8 @@ def _advance(guard: Guard, call: Call, place: Place, id: str) -> LogOutcome:
     events = _gather(after, claim, event, id)
     if 0 < len(events) < len(after):
         claim.leave_note(WAITING)
-        # Read the events again, in case another invocation just stored the last one. That
-        # invocation doesn't know about this `replay --redo` request, and won't run the request.
+        # Another invocation may have just stored the session's last event. That invocation knows
+        # nothing of our `replay --redo` request. Read the events again, to run the request here.
         if request:
             events = _gather(after, claim, event, id)
     if not is_awaited or len(events) < len(after):
@@ -142,8 +142,8 @@ def _advance(guard: Guard, call: Call, place: Place, id: str) -> LogOutcome:
     except InProgress as error:
         match error.args:
             case [Record(id=claim.attempt.id, redo=claim.attempt.redo, trigger=other)]:
-                # Another invocation is running the function for this session. If that run is for
-                # a different delivery, this delivery needs no retry: the other has its own retries.
+                # Another invocation is running the function for this session. If a different
+                # delivery started that run, rely on that delivery's retries and don't raise.
                 if other != event.delivery_id:
                     return "waiting"
         raise
@@ -183,8 +183,7 @@ def _gather(after: Sequence[str], claim: Claim, event: Event, id: str) -> dict[s
 
 def _freeze(event: Event) -> bytes:
     fields = vars(event) | {"received_at": event.received_at.isoformat(), "replay_id": None}
-    # Compress the event, because JSON escapes could push the largest body past DynamoDB's limit for
-    # an item.
+    # Without compression, a large event could exceed DynamoDB's item size limit.
     return zlib.compress(json.dumps(fields).encode())
 
 

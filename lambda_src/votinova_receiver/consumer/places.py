@@ -34,9 +34,9 @@ class Options(NamedTuple):
         return (self.subscription or _required(default, SUBSCRIPTION_VARIABLE)) + self.suffix
 
     def uses_own_table(self, variables: Variables) -> bool:
-        """Return whether the handler uses the table that `subscribe` gave its function.
+        """Return whether the handler uses the table that `subscribe` made for this Lambda.
 
-        The command line and the scheduled sweeper Lambda read no other consumer table.
+        The command line can report only on records in that table.
         """
         if not variables.subscriptions:
             return False
@@ -44,12 +44,12 @@ class Options(NamedTuple):
 
 
 class Place(NamedTuple):
-    """The name, role and owner under which a handler stores its records."""
+    """The values that mark a record as belonging to one handler."""
 
     name: str  # the prefix of the records' ids
     role: str = STEP
-    # Identifies the Lambda function. Empty if the user passed `subscription=`, which lets several
-    # Lambda functions share records.
+    # The id of the Lambda function that owns the records. It is empty if the user passed
+    # `subscription=`, because several Lambda functions may then share the records.
     owner: str = ""
     former_names: Sequence[str] = ()  # id prefixes that an earlier release may have used
 
@@ -64,17 +64,17 @@ def place(
 ) -> Place:
     """Return where a handler records a delivery.
 
-    - `options` belongs to this handler.
-    - `own` belongs to the Lambda function's entry point. It is None if that is undecorated.
-    - `is_own` is true if Lambda made this call, and false if the user's code did.
+    - `options` holds the arguments of this handler's decorator.
+    - `own` holds the same for the Lambda's entry point, or None if the entry point is undecorated.
+    - `is_own` is true if Lambda called this handler directly.
     """
     name = options.declared_name(variables)
     owner = "" if options.subscription else variables.own_table or variables.function
     if not options.uses_own_table(variables):
         return Place(name, GUEST, owner)
     name = noted.names.get(name, name)
-    # Example: Lambda used to call handler A, and now calls handler B, which calls A.
-    # B inherits A's record id prefix. Two handlers can't share a prefix, so A gets a new one.
+    # Two handlers must not share a name. Example: handler A was the Lambda's entry point.
+    # The user adds a new entry point B, which calls A. B takes over A's name, so A needs a new one.
     if name == noted.name and own and own.subscription != options.subscription:
         name += "/step"
     former: Sequence[str] = ()

@@ -3,9 +3,10 @@
 A handler is a function decorated with `@once()` or `@once_per_session()`. It has one record for
 each delivery or session. While an invocation is working, the record also serves as a lock.
 
-One handler can call others:
-- A "step" is a handler that the user's code calls. A step may do only part of the work.
-- A "receipt" is a record of the handler that Lambda calls. Only a receipt covers all the work.
+Lambda calls one handler, the entry point. The user's code can call more handlers, named "steps".
+A step's record may cover only part of the work on a delivery.
+
+The entry point's record covers all the work, and is named a "receipt".
 """
 
 from collections.abc import Iterator, Mapping, Sequence
@@ -20,12 +21,12 @@ from ..ledger.rows import Row
 KEY_ATTRIBUTE = "id"
 TTL_ATTRIBUTE = "expiration"
 OWN_ID = "@own"  # the id of the item that says which handler Lambda calls; see `OwnHandler`
-# The id prefix of items that hold an event's body. The command line may not read these items.
+# The id prefix of items that hold an event's body. The command line isn't allowed to read them.
 BODY_PREFIX = "@body#"
 # The default prefix of record ids. A subscription's name can't be the prefix, because an event
 # doesn't say which subscription delivered it.
 DEFAULT_NAME = "@function"
-SESSION_SUFFIX = "/session"  # ends the id prefix of every session record
+SESSION_SUFFIX = "/session"  # added to a handler's name in the ids of its session records
 NEVER = 32_503_680_000  # the year 3000, used as the TTL of a record that must not expire
 # The values of a record's `role`, which says what kind of handler wrote the record.
 RECEIPT = "receipt"  # the handler that Lambda calls
@@ -36,9 +37,9 @@ WAITING = "waiting"
 TOO_OLD = "too old"
 IGNORED = "ignored"
 NO_SESSION = "no session"
-# Marks a user-written item whose `status` is unknown. This note is added on reading, never stored.
+# The reader adds this note to a record whose `status` attribute has an unknown value.
 BAD_STATUS = "bad status"
-# The most tries to change one item. A try fails only when another writer changed the item first.
+# How many times to try a write that keeps conflicting with other writers.
 MOST_TRIES = 100
 
 
@@ -79,8 +80,8 @@ class Record:
     redone: tuple[str, ...] = ()  # ids of the `replay --redo` requests that are done
     # True if this handler returned, but a handler that it called may still have work to do.
     left_open: bool = False
-    # For a session: maps each awaited event type to the time when the stored event expires.
-    # The time is in epoch seconds, and is 0 until an event of that type arrives.
+    # For a session: when each stored event expires, by event type, in epoch seconds.
+    # 0 means that no event of that type has arrived.
     kept: Mapping[str, int] = field(default_factory=dict)
     # The next ten fields describe the latest attempt.
     redo: str = ""  # the id of the `replay --redo` request being run; cleared when it finishes
@@ -93,7 +94,7 @@ class Record:
     error: str = ""  # the exception's type only, since its message may quote a body or a secret
     note: str = ""  # why the user's function wasn't called, such as WAITING
     trigger: str = ""  # in a session's record: the id of the delivery that started the attempt
-    # The next two fields are for the table's other items: stored events, and the `@own` item.
+    # Two special kinds of item also use this class. Each uses one of the next two fields.
     event: bytes = b""  # a compressed event, stored until the rest of its session arrives
     own: Mapping[str, Any] = field(
         default_factory=dict
@@ -113,7 +114,7 @@ class Record:
         return sorted(kind for kind, until in self.kept.items() if until < now)
 
     def expired(self, now: float) -> list[str]:
-        """Return the event types that arrived for this session, but whose stored event expired."""
+        """Return the types of the session's events that were stored and have since expired."""
         return [kind for kind in self.lacking(now) if self.kept[kind]]
 
     def has_finished(self, request: str) -> bool:
@@ -122,7 +123,7 @@ class Record:
     def was_begun_by(self, row: Row) -> bool:
         """Return whether the delivery in the ledger row started the latest attempt.
 
-        The answer can be False only for a session's record, which several deliveries share.
+        Several deliveries share a session's record. For any other record, the answer is True.
         """
         return self.trigger in ("", row.delivery_id)
 
@@ -132,13 +133,13 @@ class Record:
 
 @dataclass(frozen=True)
 class OwnHandler:
-    """What a consumer's table stores about the handler that Lambda calls."""
+    """Describes a consumer's entry point: the handler that Lambda calls directly."""
 
     name: str = ""  # the prefix of the handler's record ids; empty if the handler is undecorated
     after: Sequence[str] = ()  # the event types that `once_per_session` waits for, if it is used
     since: int = 0  # epoch milliseconds: when the handler began to keep records; 0 if it always has
     first_at: int = 0  # epoch milliseconds: when this item was first written
-    # Maps the handler's past and present names, oldest first, to their record id prefixes.
+    # Maps each name that the handler has had to the prefix of its record ids. Oldest name first.
     names: Mapping[str, str] = field(default_factory=dict)
     # When the user upgraded from a release with an older record format; 0 if there was no upgrade.
     upgraded_at: int = 0
@@ -146,7 +147,7 @@ class OwnHandler:
     plain_function: str = ""
 
     def with_handler(self, declared: str, after: Sequence[str], now: int) -> Self:
-        """Return a copy that says that Lambda now calls the handler named `declared`.
+        """Return a copy in which the Lambda's entry point is the handler named `declared`.
 
         A renamed handler keeps its old record id prefix, so that it still finds its records.
         """
@@ -155,8 +156,8 @@ class OwnHandler:
         upgraded_at = min(self.upgraded_at, now)
         since = self.since
         if self.first_at and name != self.name:
-            # The prefix has changed, so older deliveries may have no record under the new prefix.
-            # An undecorated function kept no records at all.
+            # The prefix has changed, so older deliveries may have no record with the new prefix.
+            # If the previous entry point was undecorated, records begin only now.
             since = max(since, upgraded_at) if self.name else now
         names = other_names | {declared: name}
         return type(self)(name, list(after), since, self.first_at or now, names, upgraded_at)
@@ -180,8 +181,9 @@ class OwnHandler:
     def without(self, declared: str) -> Self:
         """Return a copy with `declared` removed from `names`.
 
-        Call this when two handlers clash over a name. The user will then rename one handler.
-        If the name stayed in `names`, the renamed handler would inherit the shared records.
+        Call this when two handlers have the same name. The user must then rename one of them.
+        A renamed handler normally inherits its old records, but these records are shared.
+        Removing the name prevents the inheritance.
         """
         return replace(
             self, names={old: name for old, name in self.names.items() if old != declared}

@@ -28,8 +28,8 @@ class Sandbox:
             return self.records.get(new.id)
 
 
-# A global, so that all threads see it. With a context variable, a new thread would write to the
-# real table.
+# The sandbox in use. A context variable would hide the sandbox from new threads, and they would
+# write to the real table.
 active: Sandbox | None = None
 
 

@@ -15,10 +15,9 @@ from typing import Any, Self
 from .environment import Variables
 from .event import Event
 
-# The attribute that holds a handler's `Guard`, the object that skips duplicates. `functools.wraps`
-# copies the attribute to any wrapper of the handler.
+# A `Guard` skips duplicate events. Each decorated handler keeps its `Guard` in this attribute.
 GUARD_ATTRIBUTE = "_votinova_guard"
-# Maps a function's name to its `Guard`, for wrappers that don't copy GUARD_ATTRIBUTE.
+# Each handler's `Guard`, by handler name. Used when another decorator hides GUARD_ATTRIBUTE.
 by_name: dict[str, Any] = {}
 # The calls in progress, and the events that each is handling. This is a global and not a context
 # variable, because one handler may call another in a different thread.
@@ -39,9 +38,9 @@ class Call:
 
     @classmethod
     def of(cls, source: Any, context: Any) -> Self:
-        """Create a `Call` from Lambda's payload, a record of a batch, or an `Event`.
+        """Create a `Call` for the event in `source`.
 
-        Any handler that is already working on the same delivery is assumed to be the caller.
+        If another handler is running for the same delivery, treat that handler as the caller.
         """
         event = source if isinstance(source, Event) else Event.parse(source)
         callers = []
@@ -55,11 +54,11 @@ class Call:
                 callers_with_this_object.append(call)
         if not callers:
             return cls(event, context, source)
-        # Several calls may have the same delivery id. Prefer the call with this exact object.
+        # Prefer a caller that is handling this very `Event` object, not just the same delivery id.
         caller = (callers_with_this_object or callers)[0]
-        # `@once_per_session()` stores events without `replay_id`, so take it from the caller.
+        # An event loses its `replay_id` when `@once_per_session()` stores it. Use the caller's.
         event = replace(event, replay_id=caller.event.replay_id)
-        # Ignore other invocations. They may be handling a duplicate in another thread.
+        # A call with another context belongs to another Lambda invocation, so it isn't a caller.
         same_invocation = [call for call in callers if call.context is caller.context]
         return cls(event, caller.context, caller.source, same_invocation)
 
@@ -78,12 +77,9 @@ class Call:
             caller.left_open = True
 
     def memory(self) -> dict[object, Any]:
-        """Return a dict shared by all calls in one Lambda invocation.
-
-        If there is no Lambda context, the dict is shared by consecutive calls with the same
-        `Event`.
-        """
+        """Return a dict that all calls in one Lambda invocation share."""
         scope = self.context
+        # Without a context, consecutive calls with the same `Event` count as one invocation.
         if scope is None and isinstance(self.source, Event):
             scope = _without_context
             if scope.event is not self.source:
@@ -94,15 +90,15 @@ class Call:
 
 
 def own_guard(variables: Variables) -> Any:
-    """Return the duplicate filter (`Guard`) of the handler that Lambda calls, or None."""
+    """Return the `Guard` of the Lambda function's entry point, or None."""
     return next(filter(None, map(_guard_of, variables.handlers)), None)
 
 
 def _guard_of(name: str) -> Any:
     if handler := loaded(name):
         return getattr(handler, GUARD_ATTRIBUTE, None) or by_name.get(name.replace("/", "."))
-    # Sentry's Lambda layer loads `src/reports.handler` as the module `reports`, and doesn't add it
-    # to `sys.modules`. So look the handler up by its name without the folder.
+    # The handler's module isn't in `sys.modules`. This happens with Sentry's Lambda layer, which
+    # also drops the folder: `src/reports.handler` becomes `reports.handler`.
     return by_name.get(name.rpartition("/")[2])
 
 

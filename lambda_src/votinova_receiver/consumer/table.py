@@ -23,8 +23,8 @@ if TYPE_CHECKING:
     from types_boto3_dynamodb import DynamoDBClient
 
 BATCH_KEYS = 100
-# How long to cache the name of the handler that Lambda calls. Another version of the function can
-# change that name in the table.
+# The note is a table item that names the Lambda function's entry point. Cache the note only
+# briefly, because a new deployment can change it.
 NOTE_SECONDS = 180
 # Retry generously. If finished work isn't recorded, a duplicate event repeats the work.
 _TIMEOUTS = aws.Timeouts(connect=1, read=2, attempts=5)
@@ -36,8 +36,8 @@ _TEXTS = ("redo", "holder", "function", "owner", "error", "note", "trigger")
 _NUMBERS = ("attempts", "at", "finished_at")
 _JSON = ("kept", "own")
 
-# The condition that a record hasn't changed since it was read. Comparing three attributes is
-# enough, because starting or ending an attempt changes at least one of them.
+# True if the record hasn't changed since it was read. Every attempt to handle an event changes one
+# of these three attributes when it starts and when it ends.
 _UNCHANGED = (
     "#status = :status AND (#holder = :holder OR attribute_not_exists(#holder)) "
     "AND (#deadline = :deadline OR attribute_not_exists(#deadline))"
@@ -50,7 +50,7 @@ class Description(NamedTuple):
 
 
 def default_client() -> "DynamoDBClient":
-    # boto3's default session shares loaded service models with the user's own clients.
+    # Use boto3, as the user's code probably does. The DynamoDB service model then loads only once.
     import boto3
 
     return boto3.client("dynamodb", config=aws.config(_TIMEOUTS))
@@ -67,7 +67,7 @@ class TableStore:
         return TableStore(self._client, name)
 
     def connect(self) -> None:
-        """Make the client's first call now, because it takes far more CPU than later calls."""
+        """Warm up the client. Its first call takes far more CPU than later calls."""
         # Don't retry. If DynamoDB is unreachable, retries would use up Lambda's init phase.
         self._client.meta.events.register_first("needs-retry.dynamodb", _give_up)
         try:
@@ -80,7 +80,6 @@ class TableStore:
         return decode_note(note) if note else OwnHandler()
 
     def _note(self) -> Record | None:
-        """Return the item that says which handler Lambda calls, from the cache if fresh."""
         now = time.time()
         if now >= self._noted_until:
             self._noted = self.get(OWN_ID)
@@ -88,13 +87,14 @@ class TableStore:
         return self._noted
 
     def amend(self, change: Callable[[OwnHandler], OwnHandler]) -> None:
-        """Update the table item that says which handler Lambda calls.
+        """Apply `change` to the stored `OwnHandler`, which describes the function's entry point.
 
-        If another writer gets there first, apply `change` again to the new version.
+        Retry if another writer changes the item at the same time.
         """
         for _ in tries(OWN_ID):
             note = self._note()  # keep this copy, because another thread may replace the cache
             old = decode_note(note) if note else OwnHandler()
+            # If the table has records but no note, an older release may have written them.
             if not note and self._has_records():
                 old = OwnHandler(upgraded_at=LAST_DATE)
             new = change(old)
@@ -103,7 +103,6 @@ class TableStore:
             self._noted = self.swap(note, encode_note(new, os.urandom(8).hex()))
 
     def _has_records(self) -> bool:
-        """Return whether the table holds any item, which an older release may have written."""
         return self._client.scan(TableName=self.name, Limit=1, ConsistentRead=True)["Count"] > 0
 
     def get(self, id: str) -> Record | None:
@@ -133,8 +132,7 @@ class TableStore:
         except ClientError as error:
             if aws.error_code(error) != "ConditionalCheckFailedException":
                 raise
-            # Return the item that is now stored. It can equal `new`, if the SDK retried a write
-            # that had already succeeded.
+            # The condition failed. DynamoDB's error includes the item that is stored now.
             response: Any = error.response
             found = decode(response["Item"]) if response.get("Item") else None
             # The condition failed although nobody changed the item. The item must have an
@@ -145,7 +143,7 @@ class TableStore:
                     "code probably wrote it. If the item's work is done, set its status to "
                     f"{_DONE}. Otherwise delete the item."
                 ) from None
-            return found
+            return found  # may equal `new`, if the SDK retried a successful write
         return new
 
     # Only the command line and the sweeper call the next two methods, so a consumer's IAM role
@@ -196,7 +194,7 @@ def encode(record: Record) -> rows.Item:
 
 
 def _trusted_attributes(item: rows.Item) -> rows.Item:
-    """Drop the attributes to which the user's own code may have given another meaning."""
+    """Keep only the attributes that are safe to read from an item that the user's code wrote."""
     trusted = [KEY_ATTRIBUTE, TTL_ATTRIBUTE, "status", "refused"]
     if _YEAR_2001 <= rows.number(item, "finished_at") < LAST_DATE:
         trusted.append("finished_at")
@@ -204,7 +202,7 @@ def _trusted_attributes(item: rows.Item) -> rows.Item:
 
 
 def decode(item: rows.Item) -> Record:
-    # `encode` always writes a deadline, so an item without one may come from the user's own code.
+    # This package always writes a deadline. An item without one may come from the user's own code.
     if _DEADLINE not in item:
         item = _trusted_attributes(item)
     plain: dict[str, Any] = {name: rows.text(item, name) for name in _TEXTS}
@@ -226,10 +224,8 @@ def decode(item: rows.Item) -> Record:
 
 
 def encode_note(own: OwnHandler, holder: str) -> Record:
-    """Build the table item that says which handler Lambda calls.
-
-    Keep `after` a JSON object. A list there marks an item as written by release 0.4.0.
-    """
+    """Convert an `OwnHandler` to the record that is stored in the table."""
+    # Store `after` as a dict. A list would be mistaken for the format of release 0.4.0.
     fields: dict[str, Any] = vars(own) | {"after": dict.fromkeys(own.after)}
     upgraded_at = fields.pop("upgraded_at")
     function = fields.pop("plain_function")

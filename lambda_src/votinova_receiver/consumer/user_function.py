@@ -73,7 +73,7 @@ class UserFunction:
         import asyncio
 
         result = await work
-        # The event loop closes after this event, and would silently cancel any unfinished tasks.
+        # Unfinished asyncio tasks would be silently cancelled when the event loop closes.
         others = asyncio.all_tasks() - {asyncio.current_task()}
         if running := [task for task in others if not task.cancelling()]:
             raise VotinovaError(

@@ -15,8 +15,8 @@ from ..ledger.rows import Row, State
 from ..settings import SWEEP_INTERVAL, SWEEPER_LEASE
 from .telemetry import Telemetry
 
-# The longest backoff, in seconds. Together with the wait for the next scheduled run, it gives at
-# most 300 seconds between retries.
+# The longest backoff, in seconds. A retry can wait one more SWEEP_INTERVAL for the next run, so
+# retries are at most 300 seconds apart.
 MAX_WAIT = 300 - SWEEP_INTERVAL
 # Stop taking new rows when the invocation has only this many milliseconds left. That time is needed
 # to publish the current batch, update its rows and log the metrics.
@@ -42,7 +42,7 @@ class Sweeper:
 
     def __call__(self, event: object, context: Deadline) -> None:
         is_logging = self.bus.is_rule_on(self.event_log_rule) if self.event_log_rule else None
-        # An enabled rule proves that the bus exists, which saves a call.
+        # If the bus's logging rule is enabled, the bus must exist. Skip the check in that case.
         bus_missing = not is_logging and self.bus.is_missing()
         if not bus_missing:
             leased = filter(None, map(self._lease, self._due_rows(context)))
@@ -75,8 +75,8 @@ class Sweeper:
             self.ledger.set_resume_at(0)
 
     def _lease(self, due: Due) -> Row | None:
-        # Reserve the row for `wait` seconds. If publishing fails, the reservation also serves as
-        # the backoff before the next retry.
+        # The lease reserves the row for `wait` seconds. If publishing fails, nobody retries the row
+        # until the lease ends.
         doublings = min(max(due.attempts, 0), 3)
         wait = min(MAX_WAIT, SWEEPER_LEASE * 2**doublings)
         try:

@@ -113,7 +113,7 @@ class Telemetry:
     def sweep(self, pending: Backlog, held: Backlog, is_cut_off: bool, now: float) -> None:
         """Log metrics for the rows that are still unpublished after the sweeper's run.
 
-        `is_cut_off` means that the bus is missing, or that its logging rule is missing or disabled.
+        `is_cut_off` means that the bus is missing, or has stopped copying events to the event log.
         """
         age = 0 if pending.oldest is None else max(0, now - pending.oldest / 1000)
         gauges = {"Pending": pending.size, "OldestPending": round(age), "Held": held.size}
@@ -129,7 +129,7 @@ class Telemetry:
         *sets: MetricSet,
         at: int = 0,
     ) -> None:
-        """Write one log line with `fields`, and with `sets` as CloudWatch embedded metrics.
+        """Write one log line that holds `fields` and CloudWatch embedded metrics.
 
         `at` is the metrics' timestamp, in epoch milliseconds. The default is the current time.
         """
@@ -194,22 +194,21 @@ def _request_error(request: HttpRequest, report: Report, key_error: str | None) 
 
 
 def _has_failed(request: HttpRequest, status: int) -> bool:
-    """Return True for any 5xx. For a 4xx, return True only if the headers look like Votinova's."""
+    """Return whether the status is a 5xx, or a 4xx for a request that looks like Votinova's."""
     return status != 200 and (status >= 500 or request.well_formed)
 
 
 def _delivery_metrics(request: HttpRequest, status: int, at: int) -> Fields:
     """Return the metrics that say whether Votinova's deliveries are getting through."""
-    # Test deliveries must neither raise nor clear the DeliveriesFailing alarm. They come from our
-    # own command line, so they don't show whether Votinova's requests are accepted.
+    # Test deliveries come from our command line, not from Votinova. They must not affect the
+    # DeliveriesFailing alarm.
     if str(request.delivery_id).startswith(TEST_ID_PREFIX):
         return {}
-    # `Failing` is a timestamp: positive for a failure, negative for a success. The alarm computes
-    # max + min, which is positive if the latest request failed.
-    # Example: a success at time 100 gives -99, and a failure at time 105 gives 105. The sum is 6.
-    # The extra 1 makes a tie count as a failure.
+    # The alarm must know whether the latest request failed, but CloudWatch has no "latest"
+    # statistic. So a failure reports its time, and a success reports minus its time. The alarm adds
+    # the maximum and the minimum. A positive sum means that the failure came last.
     if status == 200:
-        return {"Delivered": 1, "Failing": 1 - at}
+        return {"Delivered": 1, "Failing": 1 - at}  # the 1 makes a failure win a tie
     if _has_failed(request, status):
         return {"Failed": 1, "Failing": at}
     return {}

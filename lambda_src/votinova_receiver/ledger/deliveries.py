@@ -1,10 +1,13 @@
 """Records deliveries in the ledger, and changes their state.
 
-Votinova signs a request's timestamp and body, but not the delivery id. An attacker could therefore
-resend a captured request with a new id. To detect such copies, the ledger stores a hash of the
-timestamp and body (a fingerprint) in a separate item (a binding).
+Votinova doesn't sign the delivery id, so an attacker could resend a captured request with a new id.
+The ledger detects such copies.
 
-Before a function publishes a row, the function reserves the row for a short time (a lease).
+Terms:
+
+- A *fingerprint* is a hash of a request's timestamp and body.
+- A *binding* is a ledger item that records when a fingerprint was first seen.
+- A *lease* briefly reserves a row, so that only one invocation publishes it.
 """
 
 import os
@@ -36,11 +39,11 @@ IDENTICAL_SECONDS = 30
 
 _IS_PENDING = "#state = :pending"
 _LEASE_IS_OVER = "NOT #lease_until > :now"  # unlike <=, also true if `lease_until` is missing
-# The SDK may retry a write that has already succeeded. This condition lets that retry succeed too.
+# True if this caller already holds the lease, as when the SDK retries a successful write.
 _LEASE_IS_MINE = "#holder = :me"
 _NOT_SEEN_EARLIER = "attribute_not_exists(#bound_at) OR #bound_at >= :recently"
 
-# A row that a consumer still needs gets a longer TTL when it has less than this many seconds left.
+# A row's TTL can be extended once the row is within this many seconds of expiring.
 RENEW_WITHIN = 4 * 86_400
 _TRANSACTION_BYTES = 4_000_000
 _BYTES_BESIDE_BODY_AND_HISTORY = 4_000
@@ -58,7 +61,7 @@ class Decision(NamedTuple):
 
 
 class Due(NamedTuple):
-    """An unpublished row that is ready for a retry, as an index lists it."""
+    """An unpublished row that is due for a retry."""
 
     key: Key
     entered_at: int
@@ -71,7 +74,7 @@ class Backlog(NamedTuple):
 
 
 def leased(row: Row, now: float) -> Row:
-    """Return a copy of the row that is pending, and reserved for this caller to publish."""
+    """Return a pending copy of the row. The copy is reserved for this caller to publish."""
     return replace(
         row,
         state=State.PENDING,
@@ -97,7 +100,7 @@ class Ledger:
         """Return the write that postpones a row's expiry, or None if the row won't expire soon."""
         if not 0 < row.expires_at < now + RENEW_WITHIN:
             return None
-        # The condition also stops the update from creating an item if the row was just deleted.
+        # If the row was just deleted, the condition fails, so the row isn't recreated.
         return update_row(
             row.key,
             "SET #expires_at = :later",
@@ -141,13 +144,13 @@ class Ledger:
             return self._hold(row, HoldReason.REPLAY)
 
         known = Row.decode(failed["row"])
-        # Each request has a random `holder` id. A match means that our own write succeeded, and
-        # that the SDK then retried it.
+        # `holder` is a random id of this request. If the stored row has the same id, this request
+        # stored the row, and the SDK then repeated the write.
         if known.holder == row.holder:
             return Decision(Status.ACCEPTED)
         if known.body != row.body:
-            # Another body already has this delivery id, so hold the request for review. Store the
-            # request's hash too, to detect any copy that arrives with a new id.
+            # This delivery id is already stored with a different body. Hold the request for review,
+            # and record its fingerprint to detect later copies.
             self.table.update(self.bind(row, now))
             return self._hold(row, HoldReason.CONFLICT)
         if known.fingerprint != row.fingerprint and not self._rebind(known, row, now):
@@ -163,9 +166,9 @@ class Ledger:
         self.table.transact(put=Touch(HEARTBEAT_PUT_KEY), update=at)
 
     def bind(self, row: Row, now: float, *, first: bool = False) -> Update:
-        """Return the write that records when a row's timestamp and body were first seen.
+        """Return the write that records when the row's fingerprint (request hash) was first seen.
 
-        With `first=True`, the write fails if they were seen over IDENTICAL_SECONDS ago.
+        With `first=True`, the write fails if the fingerprint is older than IDENTICAL_SECONDS.
         """
         recently = {"recently": millis(now - IDENTICAL_SECONDS)} if first else {}
         return update(
@@ -257,12 +260,12 @@ class Ledger:
         )
 
     def _end_attempt(self, row: Row, change: str, **values: Value) -> None:
-        # Ignore a failed condition. The SDK may have retried a write that had already succeeded.
+        # If the row is no longer pending, the update does nothing and raises no error.
         write = update_row(row.key, change, condition=_IS_PENDING, pending=State.PENDING, **values)
         self.table.update(write)
 
     def resume_at(self) -> int:
-        """Return the time in the ledger at which the sweeper should resume its retries, or 0."""
+        """Return the `entered_at` of the row where the sweeper should resume, or 0."""
         return number(self.table.get(RESUME_KEY) or {}, "resume_at")
 
     def set_resume_at(self, entered_at: int) -> None:

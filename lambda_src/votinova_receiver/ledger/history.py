@@ -42,7 +42,7 @@ def shorten(row: Row) -> Update | None:
 
 
 def _shortened(history: Sequence[str]) -> tuple[str, ...]:
-    """Keep the newest entries, plus the last entry of each kind for each subscription."""
+    """Keep the newest entries. Also keep the last entry of each `kind`, however old."""
     last_of_its_kind: dict[str, int] = {}
     for position, fields in enumerate(map(json.loads, history)):
         kind = [fields["action"], fields.get("to"), fields.get("tables"), "replay_id" in fields]

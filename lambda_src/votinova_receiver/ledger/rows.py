@@ -1,10 +1,9 @@
 """A delivery's row in the ledger, and how it is stored (docs/development.md).
 
-Each field of `Row` is stored as a DynamoDB attribute of the same name. Give each new field a
-default.
+Each field of `Row` is stored as a DynamoDB attribute of the same name.
 
-FORMAT is the version number of the row layout. A release refuses rows with a higher number than its
-own. Increase FORMAT if older releases can't safely ignore a new field.
+When you add a field, give it a default. If older releases can't safely ignore the field, also
+increase FORMAT, the layout's version number. Older releases will then refuse the new rows.
 """
 
 import zlib
@@ -20,8 +19,7 @@ from ..times import LAST_DATE
 from .schema import PARTITION_KEY, SHARDS, SORT_KEY, Key, delivery_key, queue_name
 
 FORMAT = 1
-# A prefix for an entry in `Row.late_tables`. It means that the consumer may have missed its
-# deadline, but an older release stored too little data to tell.
+# Put before a table name in `Row.late_tables` if it is unknown whether that consumer was late.
 LATENESS_UNKNOWN = "?"
 
 Item = dict[str, Any]  # in DynamoDB's wire format
@@ -33,8 +31,8 @@ class State(StrEnum):
     PENDING = "pending"  # stored, and not yet known to be on the bus
     PUBLISHED = "published"
     HELD = "held"  # not published until an operator has reviewed it
-    RELEASED = "released"  # an operator approved it, and the delivery was copied to a new row
-    DISCARDED = "discarded"  # an operator rejected it; the row stays, to recognise duplicates
+    RELEASED = "released"  # an operator approved the held row, and a copy was made to publish
+    DISCARDED = "discarded"  # an operator rejected the held row
 
 
 class HoldReason(StrEnum):
@@ -78,7 +76,7 @@ class Row:
     body: bytes = b""
     fingerprint: str = ""
     received_at: int = 0
-    entered_at: int = 0  # received_at, or the time when an operator released the held delivery
+    entered_at: int = 0  # when the delivery arrived, or when an operator released it from hold
     source_ip: str = ""
     secret_version: str = ""
     holder: str = ""  # a random id of the invocation that has reserved the row for publishing
@@ -88,11 +86,11 @@ class Row:
     published_at: int = 0
     expires_at: int = 0
     history: tuple[str, ...] = ()  # one JSON object for each action of an operator
-    late_tables: tuple[str, ...] = ()  # the table names of consumers that missed their deadline
+    late_tables: tuple[str, ...] = ()  # the consumers that missed their deadline, by table name
 
     @classmethod
     def with_id(cls, delivery_id: str) -> Self:
-        """Return a placeholder row for a delivery of which only the id is known."""
+        """Return a placeholder row that has only a delivery id."""
         return cls(delivery_key(delivery_id))
 
     @property
@@ -133,7 +131,7 @@ class Row:
         is_open = self.state in (State.PENDING, State.HELD)
         attributes = {name: value for name, value in vars(self).items() if name != "key"} | {
             "format": FORMAT,
-            # Health checks (probes) get no `shard`, which keeps them out of the `by_time` index.
+            # A probe is a health check. Omit its `shard` to keep it out of the `by_time` index.
             "shard": None if self.event_type == PROBE_TYPE else str(self.shard),
             "queue": queue_name(str(self.state), self.shard) if is_open else None,
         }

@@ -8,8 +8,7 @@ PARTITION_KEY = "pk"
 SORT_KEY = "sk"
 INDEX_SORT_KEY = "entered_at"
 TTL_ATTRIBUTE = "expires_at"
-# Rows are spread over several index partitions. One partition allows 1,000 writes a second, and
-# each delivery makes two writes to each index.
+# Spread rows over this many index partitions, because one allows only 1,000 writes a second.
 SHARDS = 4
 
 
@@ -30,10 +29,10 @@ class Key(NamedTuple):
         return {PARTITION_KEY: {"S": self.pk}, SORT_KEY: {"S": self.sk}}
 
 
-# This item records where the sweeper, which retries unpublished rows, last ran out of time.
+# When the sweeper runs out of time, it saves its position in this item.
 RESUME_KEY = Key("sweeper", "bookmark")
-# This partition has one item for each consumer. The item records how much of the ledger has been
-# searched for that consumer's unfinished deliveries.
+# A checkpoint records how far the ledger has been searched for one consumer's unfinished
+# deliveries.
 CHECKPOINT_PARTITION = "checkpoint"
 TASK_PREFIX = "task#"  # a task item records a delivery that a consumer hasn't finished
 BOOKMARK_PARTITION = "audit"  # what releases up to 0.6.0 used in place of CHECKPOINT_PARTITION
@@ -63,7 +62,7 @@ def binding_key(fingerprint: str) -> Key:
 
 
 def flood_key(fingerprint: str) -> Key:
-    """Return the key of an obsolete item, in which release 0.1.0 counted copies of a request."""
+    """Return the key of a counter of repeated requests. Only release 0.1.0 wrote such counters."""
     return Key(binding_key(fingerprint).pk, "flood")
 
 

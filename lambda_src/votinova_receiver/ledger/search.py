@@ -21,10 +21,7 @@ class Selection:
     secret_version: str | None = None
 
     def includes(self, row: Row) -> bool:
-        """Return whether a row meets every condition, including the period and the session.
-
-        Use this for a row that didn't come from `select`, which applies these conditions itself.
-        """
+        """Return whether a row meets every condition of this selection."""
         is_in_period = self.since <= row.entered_at <= self.until
         return is_in_period and self.session_id in (None, row.session_id) and self.matches(row)
 

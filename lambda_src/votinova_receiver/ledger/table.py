@@ -88,7 +88,7 @@ def update(key: Key, change: str, *, condition: str = "", **values: Value) -> Up
 
 
 def update_row(key: Key, change: str, *, condition: str, **values: Value) -> Update:
-    """Return a write that changes a row, unless a later release wrote the row in a newer format."""
+    """Return a write that changes a row. The write fails if the row has a newer format."""
     condition += " AND NOT #format > :format"
     return Update(key, change, condition, values | {"format": FORMAT})
 
@@ -118,7 +118,7 @@ class Query(NamedTuple):
     only: str = ""  # a filter expression
     attributes: str = ""  # a projection expression; empty returns all attributes
     newest_first: bool = False
-    page: int = 0  # the most rows in a page; with 0, a page holds up to DynamoDB's 1 MB
+    page: int = 0  # the page size in rows; 0 means DynamoDB's limit of 1 MB
 
     def request(self, table: str) -> "QueryInputTypeDef":
         request: QueryInputTypeDef = {
@@ -199,9 +199,9 @@ class Table:
         return answer.get("Attributes", {})
 
     def transact(self, **writes: Insert | Touch | Update | Delete) -> dict[str, Item]:
-        """Apply the named writes in one transaction. Return {} on success.
+        """Apply the writes in one transaction, and return those whose condition failed.
 
-        If a condition fails, write nothing, and return {name of the failed write: existing item}.
+        The result maps each failed write's keyword to the existing item. It is empty on success.
         """
         items = [self._in_a_transaction(write) for write in writes.values()]
         try:
@@ -309,7 +309,7 @@ class Table:
 
 
 def _causes(error: Exception) -> set[str]:
-    """Return an error's codes, spelled the same way for a single write and for a transaction."""
+    """Return the error codes of a failed write or transaction, in one common spelling."""
     reasons = error.response.get("CancellationReasons") if isinstance(error, ClientError) else None
     if reasons:
         return {reason["Code"] for reason in reasons} - {"None"}

@@ -1,10 +1,11 @@
 """Finds the deliveries that consumers haven't finished.
 
-A *consumer* is a function that receives the events of one subscription. For each delivery that it
-works on, the consumer writes a *receipt* in its own table.
+Terms:
 
-A *task* is a ledger item which says that one consumer hasn't finished one delivery. The *audit* is
-a check that runs each minute and updates the tasks.
+- A *consumer* is a function that receives events through an EventBridge rule.
+- A *receipt* records a consumer's work on one delivery. It is stored in the consumer's own table.
+- A *task* is a ledger item for one delivery that one consumer hasn't finished.
+- The *audit* runs each minute and updates the tasks.
 
 The life of a task:
 
@@ -16,10 +17,10 @@ The life of a task:
 
 Special cases:
 
-- A delivery that arrives while the rule is changing may never reach the consumer. The task is then
-  *uncertain*, and raises no alarm. In every other case, the consumer *owes* the delivery.
-- A *session handler* waits for several events of a session, and then runs once. By default, the
-  time allowed starts when the last event arrives.
+- A delivery that arrives while the rule is changing may never reach the consumer. Its task is
+  *uncertain*, and raises no alarm. If a task isn't uncertain, the consumer *owes* the delivery.
+- A *session handler* waits for several events of a session, and then runs once. By default, its
+  deadline counts from the last of those events.
 - A consumer keeps its tasks if it gets a new name or a new table, but not both at once.
 - A removed consumer has no alarm. The `status` command still lists its tasks.
 

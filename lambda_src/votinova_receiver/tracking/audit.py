@@ -49,8 +49,9 @@ class Audit:
     def _run(self, context: Any) -> None:
         settings = self._settings
         now = millis(self._clock())
-        # Read the saved state before listing the consumers. Otherwise a consumer added between the
-        # two reads could have saved state but be missing from the list. It would look removed.
+        # Read the checkpoints (each consumer's saved position) before listing the consumers. In the
+        # other order, a new consumer could have a checkpoint but be missing from the list, and
+        # would look removed.
         bookmarks = legacy.read_bookmarks(self._ledger)
         stored = legacy.with_bookmarks(read_checkpoints(self._ledger), bookmarks, now)
         declared = find_consumers(
@@ -68,7 +69,7 @@ class Audit:
 
         faults = [str(error) for error in declared.malformed.values()]
         faults += {
-            f"The rule of {watch.name} is gone."
+            f"The EventBridge rule of the subscription {watch.name} is gone."
             for watch in watches
             if not (watch.rule or watch.is_removed)
         }
@@ -87,7 +88,7 @@ class Audit:
     ) -> None:
         """Look for each consumer's unfinished deliveries, until Lambda's time is nearly up.
 
-        Consumers whose last check failed go last, so that another timeout can't delay the others.
+        Check the healthy consumers first, so that a failing consumer can't delay them.
         """
         healthy = [audit for audit in audits if not audit.watch.checkpoint.failed_at]
         failing = [audit for audit in audits if audit.watch.checkpoint.failed_at]
@@ -109,7 +110,7 @@ class Audit:
     def _tell_the_alarms(self, audits: list[ConsumerAudit], malformed: Collection[str]) -> None:
         """Emit each subscription's `Overdue` metric, which drives its WorkOverdue alarm.
 
-        If the count is in doubt, emit nothing. A wrong 0 would clear the alarm.
+        Emit 0 only after a complete check, because a wrong 0 would clear the alarm.
         """
         by_name = defaultdict[str, list[ConsumerAudit]](list)
         for audit in audits:

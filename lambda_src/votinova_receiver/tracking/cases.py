@@ -1,6 +1,6 @@
-"""Reads the data that `judge.py` needs to decide whether a consumer has finished some rows.
+"""Reads what the ledger and a consumer's own table say about each delivery.
 
-The data comes from the ledger and from the consumer's own table.
+`judge.py` uses the result to decide whether the consumer has finished the delivery.
 """
 
 from collections import defaultdict
@@ -25,10 +25,10 @@ class Case(NamedTuple):
     """The data needed to decide whether one consumer has finished one row."""
 
     reading: Reading
-    # The record that the consumer hasn't finished the row. It may not be stored yet.
+    # A task marks the delivery as unfinished. This task may not be in the ledger yet.
     task: Task | None
     stored: tuple[StoredTask, ...]
-    by_pattern: Task | None  # the task implied by the EventBridge rule's pattern alone
+    by_pattern: Task | None  # set if the consumer's EventBridge rule may send the row to it
 
     @property
     def row(self) -> Row:
@@ -44,16 +44,16 @@ class Case(NamedTuple):
         return self._is_firm(self.task)
 
     def _is_firm(self, task: Task | None) -> bool:
-        """Whether `task` exists, and its delivery was definitely sent to the consumer.
+        """Whether the task's delivery was definitely sent to the consumer.
 
-        An UNCERTAIN task needs proof: a record of the delivery in the consumer's own table.
+        For an UNCERTAIN task, the proof is a receipt: an item in the consumer's own table.
         """
         has_a_receipt = bool(self.reading.progress.receipt)
         return bool(task and (task.stage is not Stage.UNCERTAIN or has_a_receipt))
 
 
 class Leftover(NamedTuple):
-    """A record of unfinished work whose row has expired, or no longer concerns the consumer."""
+    """The obsolete tasks of one delivery. Its row has expired or doesn't concern the consumer."""
 
     stored: tuple[StoredTask, ...]
     has_a_row: bool
@@ -69,13 +69,13 @@ class CaseReader:
     # it has already read.
     find_tasks: Callable[[list[str]], Iterable[StoredTask]] | None = None
     rows_of_session: RowsOfSession | None = None
-    # Optional. Overrides the decision to start tracking a row as unfinished work.
+    # If set, this function is called in place of `watch.task_to_open`.
     task_to_open: Callable[[Row], Task | None] | None = None
 
     def read_cases(self, rows: Sequence[Row]) -> tuple[list[Case], list[Leftover]]:
-        """Return a `Case` for each row that concerns the consumer, and any obsolete tasks.
+        """Return a `Case` for each row that concerns the consumer. Also return any obsolete tasks.
 
-        If the handler waits for several events of a session, their rows get a `Case` too.
+        For a `@once_per_session()` handler, add cases for the other rows of unfinished sessions.
         """
         cases, leftovers = self._read(rows)
         more_cases, more_leftovers = self._read(self._rest_of_their_sessions(cases))
@@ -89,8 +89,8 @@ class CaseReader:
 
     def _read(self, rows: Sequence[Row]) -> tuple[list[Case], list[Leftover]]:
         stored = self._stored_tasks(rows)
-        # `rows` may come from an index that lags. Reread the rows that have unfinished work, so
-        # that a recent replay isn't missed.
+        # `rows` may come from an out-of-date index. Reread each row that has a stored task, in case
+        # an operator has just replayed that row.
         current = self.ledger.get_many(stored)
         rows = [row for row in rows if row.delivery_id not in stored] + list(current.values())
         questions = []
@@ -117,10 +117,9 @@ class CaseReader:
         return read_progress(self.watch, questions, self.now)
 
     def _stored_tasks(self, rows: Sequence[Row]) -> dict[str, tuple[StoredTask, ...]]:
-        """Return the ledger's records of unfinished work (tasks) for these rows, by delivery id.
+        """Return the stored tasks of these rows, by delivery id.
 
-        One delivery can have several tasks, because a renamed consumer inherits the tasks stored
-        under its earlier names.
+        A renamed consumer can have several tasks for one delivery: one under each name.
         """
         owners = [checkpoint.key for checkpoint in self.watch.checkpoints]
         ids = [row.delivery_id for row in rows if row.key == delivery_key(row.delivery_id)]
@@ -133,7 +132,7 @@ class CaseReader:
             return stored.task.stage is Stage.UNCERTAIN, owners.index(stored.owner)
 
         by_id = defaultdict[str, tuple[StoredTask, ...]](tuple)
-        # Callers use a delivery's first task, so put the most reliable task first.
+        # Callers use a delivery's first task, so sort UNCERTAIN tasks last.
         for stored in sorted(stored_tasks, key=precedence):
             by_id[stored.task.delivery_id] += (stored,)
         return dict(by_id)
@@ -141,19 +140,16 @@ class CaseReader:
     def _task_so_far(
         self, row: Row, stored: Sequence[StoredTask], by_pattern: Task | None
     ) -> Task | None:
-        """Return the row's unfinished work according to the ledger, or None.
-
-        The consumer's own table may still show that the work is done.
-        """
+        """Return the row's task, or None. This doesn't read the consumer's table."""
         if not stored:
             if self.task_to_open:
                 return self.task_to_open(row)
             return self.watch.task_to_open(row, millis(self.now)) if by_pattern else None
         task = stored[0].task
-        # A row can be replaced, as when it expires and Votinova resends the delivery. A different
-        # `entered_at` means that `task` describes the old row.
+        # If a row expires and Votinova resends the delivery, the new row has a new `entered_at`.
+        # The stored task then describes the old row.
         is_outdated = task.entered_at != row.entered_at and task.stage is not Stage.OVERDUE
-        # Recompute an UNCERTAIN task too, because its row may have been published since.
+        # Don't reuse an UNCERTAIN task either. Its row may have been published in the meantime.
         return by_pattern if is_outdated or task.stage is Stage.UNCERTAIN else task
 
     def _question(self, row: Row, task: Task | None, by_pattern: Task | None) -> Question | None:
@@ -170,7 +166,7 @@ class CaseReader:
         return Question(row, instruction, "") if may_concern or self.is_awaited(row) else None
 
     def _rest_of_their_sessions(self, cases: list[Case]) -> list[Row]:
-        """Return the other rows that a `@once_per_session()` handler needs for these sessions."""
+        """Return the other rows of each unfinished session, for a `@once_per_session()` handler."""
         unfinished = {
             case.row.session_id
             for case in cases

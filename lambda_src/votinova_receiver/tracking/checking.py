@@ -1,9 +1,9 @@
-"""Checks whether one consumer has finished its deliveries, and which of them are overdue.
+"""Runs the scheduled check of one consumer, to find its overdue deliveries.
 
-The check runs on a schedule. The ledger has one item, a *task*, for each unfinished delivery.
+Each unfinished delivery has a *task*, which is an item in the ledger.
 
-With up to 50 tasks, every run checks them all. With more, a run checks the most urgent tasks. A
-full pass over all tasks, a *round*, then starts every 50 minutes.
+If the consumer has at most 50 tasks, every run checks them all. Otherwise, a run checks the most
+urgent tasks, and a pass over all tasks (a *round*) starts every 50 minutes.
 """
 
 import traceback
@@ -26,8 +26,8 @@ from .tasks import BATCH_TASKS, Stage
 from .verdicts import Verdict
 from .watches import Watch
 
-SHORT_LIST = 50  # the most unfinished deliveries that are rechecked in full on every run
-ROUND_MS = 3_000_000  # a longer list is rechecked in full every 50 minutes
+SHORT_LIST = 50  # if a consumer has this many tasks or fewer, every run rechecks them all
+ROUND_MS = 3_000_000  # a consumer with more tasks has them all rechecked every 50 minutes
 
 
 class ConsumerAudit:
@@ -49,7 +49,7 @@ class ConsumerAudit:
 
     @property
     def is_up_to_date(self) -> bool:
-        """Whether this run has checked the new rows and the expired deadlines, without an error."""
+        """Whether this run has checked the new rows and the tasks that are due, without errors."""
         has_looked = self.has_read_new_rows and (self._has_checked_due_tasks or self.overdue)
         return bool(has_looked) and not (self._has_failed or self.watch.is_converting)
 
@@ -61,8 +61,8 @@ class ConsumerAudit:
     # Tracking new deliveries.
 
     def open_tasks(self, rows: Sequence[Row], window: Window, read_again: bool) -> None:
-        """Track the unfinished deliveries in `rows`, and record that their period has been read."""
-        # If an earlier time window failed, stop here. The next run retries from that window.
+        """Create a task for each unfinished delivery in `rows`, and mark `window` as read."""
+        # A gap means that an earlier window failed. The next run starts again at the gap.
         if window.first > self.watch.read_until + 1:
             return
         with self._failure_ends_only_this_step():
@@ -81,7 +81,7 @@ class ConsumerAudit:
                 self.watch.checkpoint.to_read_again = [*self.watch.checkpoint.to_read_again, window]
 
     def open_tasks_again(self, rows: Sequence[Row], window: Window) -> None:
-        """Check a period again, to catch rows that reached the ledger's index late."""
+        """Check a time window again, to catch rows that reached the ledger's index late."""
         with self._failure_ends_only_this_step():
             by_pattern = {row.key: self.watch.task_by_pattern(row, self._run_at) for row in rows}
             matched = [row for row in rows if by_pattern[row.key]]
@@ -116,7 +116,7 @@ class ConsumerAudit:
                 yield from self._go_round(checkpoint)
 
     def _check_if_short(self, checkpoint: Checkpoint) -> bool:
-        """If at most SHORT_LIST deliveries are unfinished, recheck them all and return True."""
+        """Recheck all the tasks if there are at most SHORT_LIST. Return False if there are more."""
         stored_tasks = tasks.all_of(self._ledger, checkpoint.key)
         ids = [stored.task.delivery_id for stored in islice(stored_tasks, SHORT_LIST + 1)]
         if not ids:
@@ -165,9 +165,9 @@ class ConsumerAudit:
         return self._record(lambda judge: judge.of_tasks(delivery_ids))
 
     def _convert(self, bookmarks: legacy.Bookmarks) -> Iterator[None]:
-        """Migrate the consumer's saved state from an old format, and yield after each batch."""
+        """Convert the state that an earlier release saved. Yield after each batch."""
         self.save()  # lets the command line report that the conversion has begun
-        # The conversion needs the consumer's table. Only a removed consumer may go without it.
+        # If the consumer has been removed, convert even when its table can't be read.
         if not self.watch.is_removed:
             self.watch.consumer.require_readable()
         elif not self.watch.consumer.is_readable:
@@ -184,15 +184,14 @@ class ConsumerAudit:
     def _record(
         self, get_verdicts: Callable[[Judge], list[Verdict]], new_rows: Iterable[Row] = ()
     ) -> list[Verdict]:
-        """Get the status of some deliveries, and then log and store each status.
+        """Call `get_verdicts`, and then log and store the verdicts.
 
-        If the consumer's table can't be read, use only the ledger. New deliveries are then still
-        tracked.
+        If the consumer's table can't be read, call it again using only the ledger.
         """
         judge = self._judge()
         try:
             verdicts = get_verdicts(judge)
-        except AWS_ERRORS:  # only the consumer's table raises these errors here
+        except AWS_ERRORS:  # reading the consumer's table failed
             self._is_table_unreadable = True
             is_expected = self.watch.is_removed and not self.watch.consumer.is_readable
             if not is_expected:
@@ -217,7 +216,7 @@ class ConsumerAudit:
         return Judge(self._ledger, self.watch, self._clock(), why)
 
     def save(self) -> None:
-        """Save this consumer's state in the ledger, for the next run."""
+        """Save this consumer's checkpoints in the ledger, for the next run."""
         watch = self.watch
         if self._has_failed or self._has_checked_due_tasks:
             watch.checkpoint.failed_at = self._run_at if self._has_failed else 0

@@ -22,7 +22,7 @@ class Window(NamedTuple):
 
 
 class Conversion(NamedTuple):
-    """How far `legacy.py` has got in converting the state that an earlier release stored."""
+    """The progress of converting an earlier release's state to the current format."""
 
     source: str  # a hash of the old state, to detect whether it has changed since
     read_until: int
@@ -36,9 +36,9 @@ class Checkpoint:
     read_until: int  # the ledger's rows up to this time have been read for this consumer
     # Periods that will be read a second time, because the ledger's index can lag.
     to_read_again: list[Window] = field(default_factory=list)
-    # Maps each former "<subscription>/<table>" of this consumer to the time when it changed.
+    # The consumer's former keys ("<subscription>/<table>"), and when each one was replaced.
     former: dict[str, int] = field(default_factory=dict)
-    # If many deliveries are unfinished, rechecking them all (a "round") can take several runs.
+    # A "round" rechecks every unfinished delivery. It can take several scheduled runs.
     next_round_at: int = 0  # when the next round starts
     round_after_id: str = ""  # the last delivery id that the current round has checked
     has_receipts: bool = False  # whether the consumer has ever been seen to record a delivery
@@ -64,10 +64,10 @@ def read_checkpoints(ledger: Ledger) -> list[Checkpoint]:
 
 
 def save(ledger: Ledger, checkpoint: Checkpoint, run_at: int, may_expire: bool) -> None:
-    """Store a consumer's state, unless a newer run has already stored it.
+    """Store a checkpoint, unless a later run of the scheduled check has already stored it.
 
-    `may_expire` sets a TTL. Pass True only for a removed consumer with no unfinished deliveries.
-    Once the state expires, that consumer's deliveries can't be found.
+    `may_expire` lets DynamoDB delete the checkpoint later. Pass True only when the consumer has
+    been removed and has no unfinished deliveries.
     """
     change = "SET #state = :state, #run_at = :run_at"
     values: dict[str, str | int] = {"state": _encode(checkpoint), "run_at": run_at}
@@ -81,9 +81,10 @@ def save(ledger: Ledger, checkpoint: Checkpoint, run_at: int, may_expire: bool) 
 
 
 def save_if_missing(ledger: Ledger, checkpoint: Checkpoint) -> None:
-    """Store a consumer's state if none is stored yet, and remove any TTL.
+    """Make sure that the checkpoint is stored and won't expire.
 
-    Call this before a replay. The replay then stays tracked even if the consumer is removed.
+    Call this before a replay. The scheduled check needs the checkpoint to follow up on the replay
+    if the consumer is later removed.
     """
     key = Key(CHECKPOINT_PARTITION, checkpoint.key)
     change = "SET #state = if_not_exists(#state, :state) REMOVE #expires_at"

@@ -56,7 +56,7 @@ class Consumer:
 
     @property
     def is_handler_known(self) -> bool:
-        """Whether the consumer's handler is known. A `@once` handler is unknown until it runs."""
+        """Whether the handler has described itself in the table, or writes its records by hand."""
         return bool(self._notes) or self.declared.written_by == BY_HAND
 
     @property
@@ -65,7 +65,7 @@ class Consumer:
         return self.declared.written_by != BY_HAND and OWN_ID in self._notes
 
     def has_receipts(self, has_just_shown_one: bool) -> bool:
-        """Whether the consumer is known to record the deliveries that it handles in its table."""
+        """Whether the consumer is known to write receipts (records of handled deliveries)."""
         if self._notes and self.declared.written_by != BY_HAND:
             return self.uses_once
         return has_just_shown_one or self.has_shown_a_receipt or self._described.items > 0
@@ -81,11 +81,11 @@ class Consumer:
 
     @property
     def had_records_at_first(self) -> bool:
-        """Whether the table had records before the handler's first run, as after a restore."""
+        """Whether the table already had records when the handler first ran."""
         return bool(self._notes and self.own.upgraded_at)
 
     def would_have_a_receipt(self, row: Row, asked_at: int, now: float) -> bool:
-        """Whether the table would still have a record, had the row been handled at `asked_at`."""
+        """Whether the table would still hold a receipt for a row handled at the time `asked_at`."""
         is_forgotten = self.earlier.may_have_expired(self.own, row, asked_at, now)
         return asked_at >= self.receipts_since and not is_forgotten
 
@@ -95,7 +95,7 @@ class Consumer:
 
     @cached_property
     def is_readable(self) -> bool:
-        """Whether the consumer's table still exists, and this role is allowed to read it."""
+        """Whether the consumer's table exists, and the caller has permission to read it."""
         try:
             self.require_readable()
         except ClientError as error:
@@ -105,10 +105,7 @@ class Consumer:
         return True
 
     def with_former_table(self, name: str) -> "Consumer | None":
-        """Return a copy of this consumer that reads one of its former tables.
-
-        Return None if that table has been deleted, or if this role isn't allowed to read it.
-        """
+        """Return a copy of this consumer that uses an old table, or None if it can't be read."""
         if name not in self._former:
             former = replace(self, table=self.table.named(name), has_shown_a_receipt=False)
             self._former[name] = former if former.is_readable else None
@@ -133,7 +130,6 @@ class Consumer:
 
     @cached_property
     def _notes(self) -> dict[str, Item]:
-        """The items in which the `@once` decorator describes the function's handlers."""
         return self.table.read([OWN_ID, WRITERS_ID])
 
     @cached_property
@@ -168,8 +164,8 @@ def find_consumers(
         for page in pages:
             parameters += page["Parameters"]
     declared = Declared([], {}, endpoint, dynamodb)
-    # While a function moves between stacks, each stack has an SSM parameter for it. Sort by date,
-    # so that the newer parameter overwrites the older one in `latest`.
+    # Two stacks can declare the same consumer while it moves from one to the other. Sort by date,
+    # so that the newer SSM parameter wins.
     latest = {}
     for stored in sorted(parameters, key=lambda stored: stored["LastModifiedDate"]):
         try:

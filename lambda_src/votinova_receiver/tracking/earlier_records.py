@@ -44,13 +44,13 @@ class EarlierRecords:
     deployed_at: int  # by this time, the consumer had been upgraded past release 0.4.0
 
     def own_handler(self, own: OwnHandler | None) -> OwnHandler:
-        """Describe the consumer's Lambda handler, and say when its reliable records begin.
+        """Return the Lambda handler's description, with `since` set to when its records begin.
 
-        Release 0.3.0 listed the handler and its helper functions without telling them apart. So
-        records from that release are reliable only if the list has a single name.
+        Release 0.3.0 listed every function that wrote records. If only one function is listed,
+        that function must be the Lambda handler.
         """
         lone = next(iter(self.listed)) if len(self.listed) == 1 else ""
-        if own is None:  # no event has come since the upgrade
+        if own is None:  # the handler hasn't run since the upgrade
             after = self.listed[lone].after if lone else ()
             own = OwnHandler(lone or DEFAULT_NAME, after, first_at=LAST_DATE, upgraded_at=LAST_DATE)
         if not self.listed or own.since:
@@ -64,24 +64,24 @@ class EarlierRecords:
 
     def translated(self, own: OwnHandler, row: Row, record: Record) -> Record:
         """Return `record`, filling in the fields that release 0.3.0 didn't write."""
-        # Release 0.3.0 didn't say whether the Lambda handler or a helper function wrote a record.
-        # If in doubt, assume a helper, so that the delivery doesn't count as finished.
+        # A record without a role may come from a helper function (STEP), not the Lambda handler.
+        # Assume a helper, because a helper's record doesn't mark the delivery as finished.
         if not record.role and record.expires_at and self.listed.keys() - {own.name}:
             record = replace(record, role=STEP)
-        # `kept` lists the events that have arrived. In release 0.3.0, a record covered one event.
+        # Release 0.3.0 didn't list the events received so far (`kept`). Use this row's event.
         if own.after and not record.kept:
             record = replace(record, kept={row.event_type: NEVER})
         return record
 
     def left_no_receipt_if_ignored(self, own: OwnHandler, row: Row, asked_at: int) -> bool:
-        """Whether the row may date from release 0.4.0 or earlier.
+        """Whether release 0.4.0 or earlier may have handled the row.
 
-        Those releases wrote no record when a handler ignored an event type.
+        Those releases wrote no receipt (record) when a handler ignored an event.
         """
         return asked_at < own.upgraded_at and (self.has_a_note or row.entered_at < self.deployed_at)
 
     def may_expire(self, own: OwnHandler, row: Row) -> bool:
-        """Whether the row may have been handled by a release whose records expire."""
+        """Whether the row's record may have a TTL, as records did up to release 0.3.0."""
         return bool(self.listed) and row.entered_at < own.first_at
 
     def may_have_expired(self, own: OwnHandler, row: Row, asked_at: int, now: float) -> bool:

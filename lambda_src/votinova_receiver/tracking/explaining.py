@@ -16,7 +16,7 @@ from .verdicts import Verdict
 from .watches import Watch
 
 JUST_SENT_MS = 120_000  # for this long after a replay, `status` doesn't advise another replay
-_NOT_SENT = "When the delivery arrived, this consumer wasn't subscribed to such deliveries."
+_NOT_SENT = "The delivery matched none of this consumer's subscriptions when it arrived."
 
 
 def make_verdict(
@@ -28,9 +28,9 @@ def make_verdict(
     remaining: Task | None,
     deadline: int,
 ) -> Verdict:
-    """Build the report on one delivery for one consumer.
+    """Build the verdict on one delivery for one consumer.
 
-    `task` describes the unfinished work before this check, and `remaining` describes it afterwards.
+    `task` is the record of unfinished work before this check. `remaining` is what is left after it.
     """
     watch = reader.watch
     receipts = case.reading.receipts
@@ -64,7 +64,7 @@ def make_verdict(
 def verdict_without_a_row(
     watch: Watch, stored: tuple[StoredTask, ...], remaining: Task | None
 ) -> Verdict:
-    """Report on a tracked delivery that has expired or is no longer meant for this consumer."""
+    """Build the verdict for a task whose row has expired or no longer concerns the consumer."""
     return Verdict(
         row=stored[0].task.in_place_of_its_row(),
         subscription=watch.name,
@@ -104,14 +104,14 @@ def _concerns(watch: Watch, case: Case, task: Task | None) -> bool:
     """Whether reports on this consumer should show the row."""
     if case.was_sent or watch.matches_today(case.row):
         return True
-    # Show a row that is tracked for this consumer. But an unpublished row is tracked for every
-    # consumer as a precaution, so don't show that one.
+    # Until a row is published, every consumer has an UNCERTAIN task for it. Such a task is no
+    # reason to show the row.
     is_merely_pending = task and task.stage is Stage.UNCERTAIN and case.row.state is State.PENDING
     return bool(task) and not is_merely_pending
 
 
 def _ended_late(task: Task, deadline: int, progress: Progress, case: Case) -> bool:
-    """Whether the work first ended after `deadline`."""
+    """Whether the work ended after `deadline`."""
     if not progress.is_settled or task.stage is Stage.UNCERTAIN:
         return False
     settled_at = case.reading.settled_at(progress)
@@ -123,7 +123,7 @@ def _ended_late(task: Task, deadline: int, progress: Progress, case: Case) -> bo
 def _if_not_known_to_be_late(
     watch: Watch, row: Row, progress: Progress, first_done_at: int
 ) -> bool | None:
-    """Return the `late` value when nothing shows a delay: False (on time) or None (unknown)."""
+    """Return False if the work was on time, or None if its timing is unknown."""
     if any(LATENESS_UNKNOWN + table in row.late_tables for table in watch.tables_since(row)):
         return None
     if first_done_at:
@@ -144,9 +144,9 @@ def _was_never_sent(reader: CaseReader, case: Case, progress: Progress) -> bool:
 def _with_its_remedy(
     progress: Progress, case: Case, session: list[Case], rule: Rule | None, now: float
 ) -> Progress:
-    """Replace the advice to replay when a replay wouldn't help."""
+    """Return `progress`, changing its remedy (the advice) if a replay wouldn't help."""
     if progress.remedy in (Remedy.REPLAY, Remedy.REDO_SESSION) and not rule:
-        why = "No rule of this consumer matches the delivery now, so a replay would not arrive."
+        why = "A replay can't reach this consumer: none of its EventBridge rules matches the event."
         return progress._replace(remedy=Remedy.DISMISS, why=why)
     if progress.remedy not in (Remedy.REPLAY, Remedy.CHECK):
         return progress

@@ -23,7 +23,7 @@ class Instruction(NamedTuple):
     is_dismissal: bool = False
     replayed_at: int = 0  # the time of the last replay, or 0 if there was none
     tables: tuple[str, ...] = ()  # names of the consumer's DynamoDB tables at the last replay
-    sent_at: int = 0  # when the bus accepted that replay, or 0 if it hasn't yet
+    sent_at: int = 0  # when EventBridge accepted the last replay, or 0 if it hasn't yet
 
     @property
     def was_replayed(self) -> bool:
@@ -31,10 +31,10 @@ class Instruction(NamedTuple):
 
 
 def last_instruction(row: Row, names: Sequence[str], tables: Mapping[str, int]) -> Instruction:
-    """Return the row's last replay or dismissal for a consumer. Default to the row's arrival.
+    """Return the row's last replay or dismissal for a consumer, or else the row's arrival.
 
-    `names` lists the consumer's current subscription name, and then any former names. `tables` maps
-    each of the consumer's DynamoDB tables to the time when its use ended.
+    - `names`: the consumer's subscription names, with the current name first
+    - `tables`: the consumer's DynamoDB tables, each with the time when its use ended
     """
     last = Instruction(row.entered_at)
     for entry in map(json.loads, row.history):
@@ -67,16 +67,13 @@ def _is_instruction(entry: dict[str, Any]) -> bool:
 
 
 def _is_for(entry: dict[str, Any], names: Sequence[str], tables: Mapping[str, int]) -> bool:
-    """Whether a history entry applies to this consumer.
-
-    A function can have several subscriptions but only one table, so compare tables if possible.
-    """
+    """Whether an entry in a row's history applies to this consumer."""
+    # A consumer can have several subscription names, so its table identifies it better.
     if not (tables and entry.get("tables")):
         return entry["to"] in names
     had_until = max(tables.get(table, 0) for table in entry["tables"])
-    # Accept an entry that was written while the consumer used that table. A command that runs
-    # during a deploy may still name the old table. So also accept a later entry for the current
-    # subscription.
+    # The entry applies if the consumer was using the entry's table at the time. An entry written
+    # during a deploy can name an outdated table, so a matching subscription name also counts.
     return from_iso(entry["at"]) <= had_until or (had_until > 0 and entry["to"] == names[0])
 
 

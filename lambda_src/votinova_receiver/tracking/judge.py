@@ -19,7 +19,7 @@ from .progress import with_its_session
 from .tasks import Stage, Task
 from .verdicts import Verdict
 
-# The start time of a deadline while the handler is still waiting for another event.
+# Means that the countdown to a deadline hasn't started, because an event is still missing.
 NOT_YET = LAST_DATE
 
 
@@ -31,10 +31,9 @@ class Judge(CaseReader):
         return self.of_rows([Row.with_id(id) for id in dict.fromkeys(delivery_ids)])
 
     def of_rows(self, rows: Sequence[Row]) -> list[Verdict]:
-        """Return the consumer's status for each row, in no particular order.
+        """Return a verdict for each row, in no particular order.
 
-        The result can include extra rows. If a handler waits for several events of a session and
-        hasn't finished, that session's other rows are included.
+        If a row belongs to an unfinished session, the session's other rows may get verdicts too.
         """
         cases, leftovers = self.read_cases(rows)
         sessions = defaultdict[str, list[Case]](list)
@@ -64,7 +63,7 @@ class Judge(CaseReader):
         return make_verdict(self, case, session, progress, task, remaining, deadline)
 
     def _judge_leftover(self, leftover: Leftover) -> Verdict:
-        """Report on a tracked delivery that has expired or is no longer meant for this consumer."""
+        """Judge a task whose row has expired or no longer concerns this consumer."""
         task = leftover.stored[0].task
         remaining = None
         if not leftover.has_a_row and task.stage in (Stage.OPEN, Stage.OVERDUE):
@@ -81,7 +80,7 @@ class Judge(CaseReader):
         return self._task_for_its_session(case, session) or task
 
     def _task_for_its_session(self, case: Case, session: list[Case]) -> Task | None:
-        """Start to track this row if the consumer needs it to finish a tracked session."""
+        """Return a new task if this row is part of a session's unfinished work, or else None."""
         is_needed = holds_up_its_session(case.row, case.reading.receipts, self.now)
         shares_the_receipt = case.was_sent and case.reading.progress.receipt
         if not (is_needed or shares_the_receipt):
@@ -115,8 +114,7 @@ class Judge(CaseReader):
     def _chosen_deadline(self, case: Case, progress: Progress) -> int:
         """Return the subscription's `deadline` setting in seconds, or 0 for the default.
 
-        Finished work keeps its old deadline. Otherwise, deploying a shorter deadline could make
-        that work look late.
+        If the work ended before the last deploy, return the setting that applied then.
         """
         consumer = self.watch.consumer
         earlier = case.task.chosen_deadline if case.task else None
@@ -126,12 +124,9 @@ class Judge(CaseReader):
         return earlier if was_settled and earlier is not None else consumer.declared.deadline
 
     def _deadline_from(self, case: Case, task: Task, session: list[Case], chosen: int) -> int:
-        """Return when the countdown to the deadline starts, or NOT_YET.
-
-        By default, the countdown starts when all the events that the handler needs have arrived.
-        """
-        # A custom deadline starts at once, so a missing event makes the work overdue. Test
-        # deliveries are exempt, because a test may send only one event of a session.
+        """Return when the countdown to the deadline starts, or NOT_YET if an event is missing."""
+        # If the user chose a deadline, the countdown doesn't wait for the session's other events.
+        # A test delivery does wait, because those events may never be sent.
         if chosen and not case.row.is_test():
             return task.owed_since
         progress = case.reading.progress
@@ -155,10 +150,9 @@ class Judge(CaseReader):
         return progress
 
     def _is_no_longer_awaited(self, case: Case) -> bool:
-        """Whether the handler received this event, but has since stopped using its event type.
+        """Whether the handler used to wait for this row's event type, but no longer does.
 
-        For example, the user removed the type from `@once_per_session(after=...)`. Without this
-        check, earlier events of that type would look unhandled.
+        This happens when a user removes the type from `@once_per_session(after=...)`.
         """
         awaited = self.watch.consumer.own.after
         if not awaited or case.row.event_type in awaited:

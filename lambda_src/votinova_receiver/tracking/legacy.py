@@ -42,7 +42,7 @@ from .verdicts import Verdict
 from .watches import Watch
 
 _NOT_BEGUN = -1  # the `read_until` of a conversion that hasn't started
-# The conversion leaves rows younger than this to the regular check, as the index can lag.
+# The conversion skips rows younger than this, because the ledger's index may not have them yet.
 _OVERLAP_MS = 30_000
 
 
@@ -87,9 +87,9 @@ def read_bookmarks(ledger: Ledger) -> Bookmarks:
 
 
 def with_bookmarks(stored: list[Checkpoint], bookmarks: Bookmarks, now: int) -> list[Checkpoint]:
-    """Merge the old-format state into the current state, in memory.
+    """Return the checkpoints, updated from the bookmarks that earlier releases saved.
 
-    Schedule a conversion for any old-format state that is new or has changed.
+    Plan a conversion for each bookmark that is new or has changed.
     """
     checkpoints = {checkpoint.key: checkpoint for checkpoint in stored}
     for key, bookmark in bookmarks.items():
@@ -107,9 +107,9 @@ def with_bookmarks(stored: list[Checkpoint], bookmarks: Bookmarks, now: int) -> 
 
 
 def include_older_tables(watches: Sequence[Watch], now: int) -> None:
-    """Schedule a check of all past rows for consumers upgraded from release 0.3.0 or earlier.
+    """Plan a check of all past rows for each consumer that ran release 0.3.0 or earlier.
 
-    The only sign of such an upgrade is that the consumer's own table has old records.
+    Those releases saved no bookmark, so look for old records in the consumer's table.
     """
     for watch in watches:
         if watch.is_new and not watch.inherited:
@@ -127,7 +127,7 @@ def has_begun(watch: Watch) -> bool:
 
 
 def convert(judge: Judge, bookmarks: Bookmarks) -> Iterator[Batch]:
-    """Yield the status of the consumer's past deliveries, resuming where the last run stopped.
+    """Yield verdicts on the consumer's past deliveries, resuming where the last run stopped.
 
     The caller must store each batch, and then call the batch's `mark_as_converted`.
     """
@@ -149,7 +149,10 @@ def convert(judge: Judge, bookmarks: Bookmarks) -> Iterator[Batch]:
 
 
 def _continued(spans: Sequence[Span], of_a_bookmark: Sequence[Span]) -> list[Span]:
-    """Extend the history of a rule's event pattern with the changes made during a rollback."""
+    """Return `spans` (the history of a rule's pattern), plus the bookmark's newer spans.
+
+    A bookmark has newer spans after a rollback to an earlier release.
+    """
     if not spans:
         return list(of_a_bookmark)
     *merged, last = spans
@@ -176,7 +179,7 @@ def _advance(checkpoints: Sequence[Checkpoint], read_until: int) -> None:
 
 
 class _Proposal(NamedTuple):
-    """How a row will be tracked, if it turns out that the consumer hasn't finished it."""
+    """The task that a row will get if the consumer hasn't finished the row."""
 
     task: Task
     bookmark: Bookmark
@@ -192,9 +195,9 @@ class _Converter:
         self._last = last
 
     def lost_rows(self) -> list[Verdict]:
-        """Track the deliveries that were overdue before the upgrade and have left the ledger.
+        """Create a task for each overdue delivery that a bookmark names but the ledger has lost.
 
-        They stay overdue until an operator runs the `dismiss` command.
+        The task stays overdue until an operator runs the `dismiss` command.
         """
         ledger = self._judge.ledger
         ids = []
@@ -248,26 +251,26 @@ class _Converter:
 
     def _is_still_owed(self, verdict: Verdict, proposal: _Proposal) -> bool:
         progress = verdict.progress
-        # The row may never have been sent to the consumer, as the rule's pattern was only assumed.
-        # So track the row only if it is known to be unfinished.
+        # The rule's pattern at the time is unknown, so the consumer may never have got the row.
+        # Keep the task only if the work is known to be unfinished.
         if proposal.is_assumed:
             return (
                 progress.outcome is not Outcome.NOT_TRACKED and progress.remedy is not Remedy.CHECK
             )
-        # The rule may not have matched this row. Track the row only if it is newer than the first
-        # recorded event pattern, as release 0.6.0 did.
+        # It is uncertain whether the rule matched the row. Release 0.6.0 tracked such a row only
+        # if it arrived after the first saved event pattern. Do the same.
         if verdict.is_uncertain:
             patterns_since = (span.since for span in proposal.bookmark.spans if span.pattern)
             return verdict.row.entered_at > min(patterns_since, default=LAST_DATE)
-        # Track the rows that the earlier release hadn't confirmed as done. That release skipped
-        # handlers that were waiting for another event, so track their rows too.
+        # Keep the task if the bookmark says that the row may be unfinished. Bookmarks omit
+        # handlers that are waiting for another event, so keep those tasks too.
         is_of_an_open_session = progress.receipt or self._judge.is_awaited(verdict.row)
         return proposal.is_in_doubt or bool(is_of_an_open_session and verdict.has_a_record)
 
     def _propose(self, row: Row) -> _Proposal | None:
-        """Return how to track the row, or None if it needs no tracking.
+        """Propose a task for the row, or return None if the row needs no task.
 
-        A renamed consumer has old state under each name, so there can be several candidates.
+        A renamed consumer has one bookmark for each name. Each bookmark can propose a task.
         """
         if row.entered_at > self._last:
             return None
@@ -306,7 +309,7 @@ class _Converter:
             task = replace(task, stage=Stage.OVERDUE)
         periods = bookmark.in_doubt
         if bookmark.is_mark_dismissed and checkpoint.spans[-1].pattern == NO_RULE:
-            periods = ()  # old releases dismissed all the work of a removed consumer at once
+            periods = ()  # this consumer was removed, and an operator dismissed all its work
         is_in_doubt = any(first <= row.entered_at <= last for first, last in periods)
         is_in_doubt |= task.replayed_at > bookmark.replays_until
         return _Proposal(task, bookmark, is_in_doubt, is_assumed and not instructions)
@@ -321,8 +324,8 @@ class _Converter:
         ends = [from_iso(entry["at"]) for entry in dismissals]
         ends += filter(None, [verdict.first_done_at, verdict.progress.dismissed_at])
         if not ends:
-            # For a dropped or ignored event, only the time of the last attempt is recorded. A late
-            # attempt proves nothing, because an earlier one may have been on time.
+            # A dropped or ignored event has only the time of its last attempt. If that attempt was
+            # late, return None (unknown), because an earlier attempt may have been on time.
             receipt = verdict.progress.receipt
             was_dropped = verdict.outcome in (Outcome.TOO_OLD, Outcome.IGNORED)
             dropped_by = receipt.at if receipt and was_dropped else 0
@@ -336,17 +339,15 @@ class _Converter:
     def _was_late_despite_waiting(
         self, verdict: Verdict, started_at: int, ended_at: int
     ) -> bool | None:
-        """Whether the work was late, or None if that is unknown.
-
-        Time spent waiting for other events counts only if the subscription has a custom deadline.
-        """
+        """Whether the work was late, allowing for any wait for other events. None means unknown."""
         row = verdict.row
+        # Waiting counts as delay only if the user chose a deadline.
         waiting_counted = self._deadline_at(ended_at) and not row.is_test()
         if waiting_counted or not (self._judge.is_awaited(row) and verdict.has_a_record):
             return True
         session = in_ledger(self._judge.ledger)(row.session_id)
         arrivals = first_arrivals(filter(self._judge.is_awaited, session))
-        # If an event that the handler needs isn't in the ledger, it never came or its row expired.
+        # A required event is missing from the ledger. Either it never arrived, or its row expired.
         if set(self._watch.awaited) - set(arrivals):
             return None if verdict.first_done_at else False
         return self._is_past(max(started_at, *arrivals.values()), ended_at)
@@ -387,16 +388,14 @@ class _Converter:
 def _after_replays(
     task: Task | None, instructions: list[dict[str, Any]], row: Row, table: str
 ) -> Task | None:
-    """Apply the row's past replays to `task`, and return the result.
-
-    In a history entry, `was_owed` means that the work was unfinished when it was replayed.
-    """
+    """Return `task`, updated for each past replay of the row."""
     is_owed = bool(task and task.stage is Stage.OPEN)
     for entry in instructions:
         at = from_iso(entry["at"])
         if entry["action"] == Action.DISMISSED:
             is_owed = False
             continue
+        # `was_owed` is true if the work was unfinished at the time of the replay.
         if not entry.get("was_owed", is_owed and "replay_id" not in entry):
             task = Task.new(row, table, at)
         elif not (task and task.stage is Stage.OPEN):
@@ -409,7 +408,7 @@ def _after_replays(
 
 def _decode(item: Item) -> Bookmark:
     digest = hashlib.sha256(json.dumps(item, sort_keys=True).encode()).hexdigest()[:16]
-    if "state" not in item:  # 0.4.0 stored only how far it had read
+    if "state" not in item:  # release 0.4.0 stored only how far it had read the ledger
         return Bookmark(digest, logged_until=number(item, "until"))
     state = json.loads(text(item, "state"))
     assumed = [Span(*span[:3]) for span in state["spans"] if span[3]]

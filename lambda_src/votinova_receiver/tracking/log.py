@@ -17,19 +17,18 @@ class AuditLog:
     telemetry: Telemetry
 
     def run(self, state: str, error: str | None = None) -> None:
-        """Log the state of a run of the check for overdue deliveries.
+        """Log the state of the scheduled check, such as "finished" or "failed".
 
-        The AuditBehind metric is 1 when a run starts, and 0 when it finishes. A minimum of 0
-        therefore tells the alarm that a run has finished.
+        The AuditBehind metric is 0 for "finished", and 1 for every other state.
         """
         metrics = {"AuditBehind": 0 if state == "finished" else 1}
         level = "error" if error else "info"
         self.telemetry.emit(level, "audit", {"state": state, "error": error}, (metrics, {}))
 
     def outcomes(self, verdicts: Sequence[Verdict], new_rows: Container[Key]) -> None:
-        """Log an `outcome` line for each delivery that has a new status to report.
+        """Log an `outcome` line for each verdict that has something new to report.
 
-        Call this before storing the statuses, so that a crash can't lose a line.
+        Call this before storing the verdicts, so that a crash can't lose a line.
         """
         for verdict in sorted(verdicts, key=lambda verdict: verdict.row.entered_at):
             if _has_news(verdict, is_new=verdict.row.key in new_rows):
@@ -68,9 +67,9 @@ class AuditLog:
         self.telemetry.emit("warning", "overdue", fields, metric)
 
     def unsubscribed(self, subscription: str) -> None:
-        """Tell the dashboard to stop listing a removed subscription as overdue.
+        """Log that a removed subscription has nothing overdue, so that the dashboard drops it.
 
-        This emits no metric, because a value of 0 could clear an alarm.
+        The line has no metric, because a metric of 0 could clear an alarm.
         """
         self.telemetry.emit("info", "overdue", {"subscription": subscription, "Overdue": 0})
 
@@ -89,7 +88,7 @@ def _has_news(verdict: Verdict, is_new: bool) -> bool:
         return False
     if not before:
         return is_new
-    # `replay --redo` repeats work that has already been logged. A second line would count twice in
-    # the weekly summary. So log the repeat only if it was overdue.
+    # `replay --redo` repeats finished work. Log the repeat only if it was overdue, because the
+    # weekly summary would count the delivery twice.
     is_redo = 0 < verdict.first_done_at < before.owed_since
     return before.stage is Stage.OVERDUE or not is_redo

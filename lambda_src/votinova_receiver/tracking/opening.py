@@ -11,8 +11,8 @@ from ..ledger.search import Selection, select
 from .checking import ConsumerAudit
 from .checkpoints import Window
 
-# Leave rows younger than this to the next run. By then, the consumer has usually finished them.
-# That saves the DynamoDB write that tracks an unfinished delivery.
+# Leave rows younger than this to the next run. Most deliveries are finished by then, and a
+# finished delivery needs no task (a DynamoDB item that tracks unfinished work).
 HEAD_START_MS = 30_000
 # The ledger's index lags behind its table, usually by under a second. To catch rows that were
 # missing from the index, each period is read a second time after this delay.
@@ -57,8 +57,7 @@ def _windows(ledger: Ledger, first: int, last: int) -> Iterator[tuple[Window, li
 def _read_again(ledger: Ledger, audits: Sequence[ConsumerAudit], now: int) -> Iterator[None]:
     """Read recent time windows again, to catch rows that reached the ledger's index late.
 
-    Skip a window that has gained no rows. A needless check could make finished deliveries look
-    unfinished, if the consumer's table is unreadable at that moment.
+    A window's rows are checked again only if the window has gained rows.
     """
 
     @cache

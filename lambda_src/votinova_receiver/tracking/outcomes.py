@@ -1,6 +1,6 @@
-"""Works out a delivery's status in one consumer, and the action that would finish the delivery.
+"""Works out a consumer's progress with a delivery, and what an operator should do about it.
 
-The status comes from receipts. A receipt is the record that a consumer writes for a delivery.
+The progress comes from receipts. A receipt is the record that a consumer writes for a delivery.
 """
 
 from enum import Enum, StrEnum, auto
@@ -14,14 +14,14 @@ from .instructions import NO_REDO, Instruction
 from .receipts import Receipts
 
 _ADD_ONCE = (
-    'decorate it with @once(subscription="A new name"). Do not change any @once that is already '
-    "on a helper function"
+    'decorate it with @once(subscription="A new name"). If a helper function already has @once, '
+    "leave that decorator unchanged"
 )
 _LEFT_OPEN = (
     "The handler returned, but one of its helper functions may have work left. The helper is "
     "waiting for more events of the session, or has failed and can no longer be retried. "
-    "To track the helper's work, move the helper to a separate Lambda function: "
-    "see 'Split a function' in docs/consumers.md."
+    "To track the helper's work, move the helper to a separate Lambda function. "
+    "See 'Split a function' in docs/consumers.md."
 )
 IGNORED_TYPE = "The handler runs once for each session, and doesn't await this type of event."
 _NO_SESSION = (
@@ -30,8 +30,8 @@ _NO_SESSION = (
 )
 _NO_RECEIPTS = (
     "The function has written no receipt (a record of its work) for any delivery. The function "
-    "may be crashing early, for example on import. Or the @once decorator or its table may be "
-    "missing. In that case the work may be done already, and a replay would repeat it."
+    "may be crashing early, for example on import. Or it may be doing the work without recording "
+    "it, because the @once decorator or the table is missing. A replay would then repeat the work."
 )
 
 
@@ -60,11 +60,12 @@ class Risk(Enum):
         "that work."
     )
     ONLY_REDONE = (
-        "The work was done only through `replay --redo`. The original delivery isn't recorded as "
-        "done. If you replay the original to all rules, the handler would act again."
+        "A `replay --redo` did the work, but the original delivery isn't recorded as done. "
+        "If you replayed the delivery to all rules, the handler would act again."
     )
     MAY_HAVE_FINISHED = (
-        "An attempt timed out or crashed, so the work may have finished. Read the log first."
+        "An attempt timed out or crashed, but the work may have finished before that. "
+        "Read the function's log before you replay the delivery."
     )
 
 
@@ -76,7 +77,7 @@ class Outcome(StrEnum):
     RUNNING = "running"
     WAITING = WAITING  # the handler needs another event of the session
     NOT_TRACKED = "not tracked"
-    NOT_SENT = "not sent"  # the subscription didn't match such deliveries at the time
+    NOT_SENT = "not sent"  # the subscription's rule didn't match the delivery
     DISMISSED = "dismissed"
     DONE = "done"
     TOO_OLD = TOO_OLD  # the delivery was older than the handler's `max_age`
@@ -93,19 +94,20 @@ _SETTLED = {Outcome.DISMISSED, Outcome.DONE, Outcome.TOO_OLD, Outcome.IGNORED}
 class Remedy(Enum):
     """The action that would end a consumer's unfinished work on a delivery."""
 
-    NONE = auto()  # the work has ended, or the target doesn't record its work
+    NONE = auto()  # there is nothing to do
     WAIT = auto()  # the work is under way
     JUST_SENT = auto()  # a replay was sent a moment ago, and the function hasn't started on it
     REPLAY = auto()  # the work is known to be unfinished, and a replay would finish it
     CHECK = auto()  # it is unknown whether the work was done, so a person must decide
-    REDO_SESSION = auto()  # to repeat the work, every event of the session must be replayed
+    REDO_SESSION = auto()  # run `replay --redo` on every event of the session
     DISMISS = auto()  # no replay would finish the work
 
 
 class Progress(NamedTuple):
     """How far a consumer has got with a delivery.
 
-    If an operator has asked to repeat the work (`replay --redo`), this describes the repeat run.
+    An operator can repeat finished work with `replay --redo`. The progress then describes the
+    repeat.
     """
 
     outcome: Outcome
@@ -114,7 +116,7 @@ class Progress(NamedTuple):
     receipt: Record | None = None
     risk: Risk | None = None
     dismissed_at: int = 0
-    # An operator ran `dismiss` on another event that the handler needs for this session.
+    # The handler was waiting for another delivery, and an operator gave up on that delivery.
     is_dismissed_with_its_session: bool = False
 
     @property
@@ -146,7 +148,7 @@ ROW_IS_GONE = Progress(
 
 
 def progress_of(consumer: Consumer, row: Row, receipts: Receipts, now: float) -> Progress:
-    """Return the consumer's progress with a delivery, going by the records in one table."""
+    """Return the consumer's progress with a delivery, as one table's receipts show it."""
     instruction = receipts.instruction
     if not consumer.own.name:
         return Progress(Outcome.NOT_TRACKED, why_untracked(consumer), Remedy.DISMISS)
@@ -164,15 +166,14 @@ def progress_of(consumer: Consumer, row: Row, receipts: Receipts, now: float) ->
 
 
 def _by_todays_handler(receipts: Receipts, now: float) -> Progress | None:
-    """Return the progress that the current handler has recorded, or None if there is none."""
     receipt = receipts.own
     if not receipt:
         return None
     progress = _by_receipt(receipt, receipts.instruction, now)
     if not progress:
         return None
-    # This record was written by a helper function (a "step"), not by the handler. The handler may
-    # have failed after the helper finished.
+    # A "step" is a helper function that the handler calls. A step's receipt doesn't prove that the
+    # handler finished.
     if receipt.is_from_a_step:
         return unknown()
     if progress.outcome is Outcome.DONE and not receipts.is_first_run_done:
@@ -181,7 +182,6 @@ def _by_todays_handler(receipts: Receipts, now: float) -> Progress | None:
 
 
 def _without_a_receipt(consumer: Consumer, row: Row, receipts: Receipts, now: float) -> Progress:
-    """Return the progress of a delivery of which the consumer's table has no record."""
     instruction = receipts.instruction
     if row.state is State.PENDING:
         return Progress(Outcome.NO_RECORD, "The delivery isn't on the bus yet.", Remedy.WAIT)
@@ -201,8 +201,8 @@ def holds_up_its_session(row: Row, receipts: Receipts, now: float) -> bool:
     redo = receipts.instruction.redo
     if not (own and own.note == WAITING and row.event_type in own.lacking(now)):
         return False
-    # A finished session needs its events again only during a `replay --redo`, which repeats the
-    # work.
+    # The session needs this event if the handler hasn't finished yet, or if an operator has asked
+    # to repeat the work (`redo`).
     return not own.finished or (not own.has_finished(redo) and _waits(own, redo, now))
 
 
@@ -222,23 +222,20 @@ def why_untracked(consumer: Consumer) -> str:
 
 
 def _is_ignored_without_a_receipt(consumer: Consumer, row: Row, asked_at: int) -> bool:
-    """Whether the handler ignores the row's event type, and the row is too old to have a record.
+    """Whether the handler ignored the delivery without writing a receipt.
 
-    Releases up to 0.4.0 wrote no record of an ignored delivery.
+    Releases up to 0.4.0 wrote no receipt for an ignored event type.
     """
     own = consumer.own
+    # `after` lists the event types that the handler needs.
     if not own.after or row.event_type in own.after:
         return False
-    # The handler ignores this event type, because the type isn't listed in `after`.
     is_early = consumer.earlier.left_no_receipt_if_ignored(own, row, asked_at)
     return is_early or asked_at < consumer.receipts_since
 
 
 def _by_receipt(receipt: Record, instruction: Instruction, now: float) -> Progress | None:
-    """Return the progress that the consumer's record shows.
-
-    Return None if the record doesn't yet show the latest `replay --redo`.
-    """
+    """Return the progress that a receipt shows, or None if the receipt is out of date."""
     if receipt.has_finished(instruction.redo):
         return _finished(receipt, instruction)
     if receipt.note == NO_SESSION:
@@ -261,21 +258,20 @@ def _by_receipt(receipt: Record, instruction: Instruction, now: float) -> Progre
 
 
 def _covers(receipt: Record, instruction: Instruction) -> bool:
-    """Whether the record is up to date with the latest `replay --redo`, if there was one."""
+    """Whether the receipt is up to date. A later `replay --redo` makes it out of date."""
     if instruction.redo in (NO_REDO, receipt.redo, *receipt.redone):
         return True
-    # A "too old" record also counts if it was written after the `replay --redo`. A replay keeps
-    # the age of the original event, so the handler drops the replay too.
+    # If the delivery is older than `max_age`, the handler drops the replay and notes only TOO_OLD.
+    # The time of that note shows whether it came after the replay.
     return receipt.note == TOO_OLD and not receipt.attempts and receipt.at > instruction.at
 
 
 def _waiting(receipt: Record, instruction: Instruction, now: float) -> Progress:
-    """Return the progress of a delivery whose session waits for further events."""
     subject = _subject(instruction)
     lacking = " and ".join(receipt.lacking(now))
     if not lacking:
-        # The handler was waiting for an event type, and then a deploy stopped requiring that type.
-        # The handler will run when any event of the session is replayed.
+        # No event is missing, because a deploy has shortened the list of required event types. But
+        # only an incoming event starts the handler, so a replay is needed.
         return Progress(Outcome.WAITING, f"{subject} waits for a replay.", Remedy.REPLAY, receipt)
     why = f"{subject} waits for {lacking}."
     if expired := " and ".join(receipt.expired(now)):
@@ -304,7 +300,8 @@ def _subject(instruction: Instruction) -> str:
 def _waits(receipt: Record, redo: str, now: float) -> bool:
     """Whether the handler received the delivery, but still needs another event of its session."""
     is_named = redo in (NO_REDO, receipt.redo, *receipt.redone)
-    # The handler can't run once a stored event has expired, so any `replay --redo` waits too.
+    # The handler stores each event until the rest arrive. If a stored event has expired, the
+    # session is still incomplete, even after a `replay --redo`.
     return receipt.note == WAITING and (is_named or bool(receipt.expired(now)))
 
 

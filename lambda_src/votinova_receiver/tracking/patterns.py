@@ -21,7 +21,7 @@ class Match(IntEnum):
     """Whether a rule matched a row."""
 
     NO = 0
-    MAYBE = 1  # the rule was changing, and only one of its two patterns matches the row
+    MAYBE = 1  # the rule was being changed, and only its old or only its new pattern matches
     YES = 2
 
 
@@ -45,14 +45,14 @@ def is_known_at(spans: Sequence[Span], at: int) -> bool:
 
 
 def after_seeing(spans: Sequence[Span], pattern: str, now: int, deployed_at: int = 0) -> list[Span]:
-    """Return the rule's history of patterns (`spans`), updated to say that it has `pattern` now."""
+    """Return `spans`, updated to record that the rule has `pattern` at the time `now`."""
     *earlier, last = spans
     if pattern == last.pattern:
         return [*earlier, last._replace(until=now)]
     if pattern == NO_RULE:
         since = now
     elif last.pattern == NO_RULE and deployed_at > last.until:
-        # The rule is new. CloudFormation records `deployed_at` only after the rule is ready.
+        # The rule is new. It was ready by `deployed_at`, so no delay needs to be added.
         since = deployed_at
     else:
         since = now + RULE_DELAY_MS
@@ -60,9 +60,10 @@ def after_seeing(spans: Sequence[Span], pattern: str, now: int, deployed_at: int
 
 
 def extended_to(spans: Sequence[Span], replaced_at: int) -> list[Span]:
-    """Extend the rule's last known pattern up to the deploy that replaced the consumer.
+    """Extend the rule's last known pattern until `replaced_at`, the time of a deploy.
 
-    The rule is read only once a minute. This fills the gap between the last read and the deploy.
+    The rule is read only once a minute. Assume that it didn't change between the last read and the
+    deploy.
     """
     if len(spans) < 2:
         return list(spans)

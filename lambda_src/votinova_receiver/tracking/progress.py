@@ -29,8 +29,7 @@ class Question(NamedTuple):
 
     row: Row
     instruction: Instruction
-    # The name of the consumer's table when the delivery was sent. Empty if nothing shows that the
-    # delivery was sent to this consumer.
+    # The table that the consumer was using when the delivery was sent, or "" if unknown.
     table: str
 
 
@@ -49,16 +48,15 @@ class Reading(NamedTuple):
         return self.receipts.first_done_at
 
     def settled_at(self, progress: Progress) -> int:
-        """Return when the work was first finished or an operator dismissed it, or 0 if unknown."""
+        """Return when the work ended, by being finished or dismissed. Return 0 if unknown."""
         receipt_at = progress.receipt.at if progress.receipt else 0
         return self.first_done_at or progress.dismissed_at or receipt_at
 
 
 def read_progress(watch: Watch, questions: Sequence[Question], now: float) -> list[Reading]:
-    """Look up each delivery in the consumer's table, and return the results in the same order.
+    """Return the consumer's progress with each delivery, in the order of `questions`.
 
-    If the current table has no record of a delivery, the tables that the consumer used earlier are
-    read too.
+    If the consumer's current table has no record of a delivery, its former tables are read too.
     """
     todays = _read(watch.consumer, questions, now)
     readings = list(todays)
@@ -111,9 +109,9 @@ def _read(consumer: Consumer, questions: Sequence[Question], now: float) -> list
 def _by_former_table(
     today: Reading, earlier: Reading, was_sent_there: bool, now: float
 ) -> Reading | None:
-    """Combine what the consumer's current table (`today`) and an `earlier` table say of a row.
+    """Return a better reading from the consumer's former table, or None if there is none.
 
-    Return None if the earlier table adds nothing.
+    `today` was read from the current table, and `earlier` from the former table.
     """
     row = today.row
     progress = earlier.progress
@@ -124,8 +122,8 @@ def _by_former_table(
         again = today.progress._replace(remedy=Remedy.CHECK, risk=Risk.DONE_IN_FORMER_TABLE)
         return today._replace(progress=again) if has_run else None
     if progress.is_settled:
-        # The same delivery can be sent more than once. An earlier table's record counts only if it
-        # is about the latest send.
+        # A record in the former table counts in two cases: the delivery was sent while that table
+        # was in use, or the work finished after the delivery was last sent.
         last_sent_at = today.receipts.instruction.replayed_at or row.entered_at
         is_about_this_row = progress.receipt and progress.receipt.finished_at >= last_sent_at
         done = earlier._replace(progress=progress._replace(risk=Risk.DONE_IN_FORMER_TABLE))
@@ -140,9 +138,10 @@ def _by_former_table(
 
 
 def with_its_session(reading: Reading, session: Sequence[Reading], now: float) -> Progress:
-    """Return a row's progress, updated for any `dismiss` command and for related events.
+    """Return a delivery's progress, allowing for the other deliveries of its live session.
 
-    `session` lists the events that the handler processes together with this row, if any.
+    An operator can dismiss (give up on) a delivery. Any delivery that waits for the dismissed one
+    then counts as dismissed too.
     """
     progress = reading.progress
     instruction = reading.receipts.instruction
@@ -167,19 +166,20 @@ def _remedy_in_its_session(
 ) -> Remedy:
     """Return the action that would finish a delivery.
 
-    `awaited` lists the event types that the handler is waiting for. `lacking` has their rows.
+    The handler still needs the event types in `awaited`. `lacking` holds the session's deliveries
+    of those types.
     """
     remedy = reading.progress.remedy
     if remedy is Remedy.REPLAY:
         return remedy
     if any(other.progress.outcome is Outcome.NO_RECORD for other in lacking):
-        # Another event of the session is in the ledger but never reached the handler. Replaying
-        # that other event will finish this delivery too, so this delivery needs no action.
+        # The handler is waiting for another delivery, which is in the ledger. That delivery is the
+        # one to replay.
         return Remedy.WAIT
     types_in_ledger = {other.row.event_type for other in lacking}
     if reading.receipts.instruction.redo and awaited and types_in_ledger == set(awaited):
-        # `replay --redo` needs all of the session's events, but the consumer lacks some of them.
-        # The ledger has the missing events, so replay the whole session.
+        # An operator asked to repeat the work, but replayed too few of the session's events. The
+        # ledger has the rest, so the whole session can be replayed.
         return Remedy.REDO_SESSION
     return remedy
 

@@ -27,7 +27,7 @@ class Receipts(NamedTuple):
     instruction: Instruction
     own: Record | None = None  # the current handler's record of the delivery or of its session
     other: Record | None = None  # a record of finished work from an earlier handler of the function
-    # The handler finished the original delivery, whatever became of a later `replay --redo`.
+    # The handler finished the original delivery. A later `replay --redo` doesn't reset this.
     is_first_run_done: bool = False
     first_done_at: int = 0  # when the original delivery was done, or 0 if that is unknown
     has_a_record: bool = False  # the current handler has a record of the original delivery
@@ -40,8 +40,8 @@ def read_receipts(
 ) -> list[Receipts]:
     """Return the consumer's records of each delivery in `asked`, in the same order.
 
-    A delivery's record can be stored under several ids. The usual id is read first. The remaining
-    ids are read only if that record is missing or unfinished.
+    Earlier versions of a handler may have used other record ids. Those ids are read only if the
+    usual record is missing or unfinished.
     """
     if not asked:
         return []
@@ -83,10 +83,7 @@ def _other_ids(consumer: Consumer, row: Row) -> list[str]:
 
 
 def _redo_id(consumer: Consumer, row: Row, redo: str) -> str:
-    """Return the id of the separate record for one `replay --redo`.
-
-    Only hand-written consumers write such a record. The `@once` decorator doesn't.
-    """
+    """Return the id under which a consumer without `@once` records a `replay --redo`."""
     return record_id(DEFAULT_NAME, consumer.endpoint, row.delivery_id, redo)
 
 
@@ -106,13 +103,13 @@ def _own_record(
         return None
     if not own.after:
         return consumer.earlier.translated(own, row, record)
-    # The handler may have been a helper function in an earlier deploy. Count the records that it
-    # wrote as a helper too, by giving them the handler's role, RECEIPT.
+    # `role` says whether the handler (RECEIPT) or a helper function wrote the record. This handler
+    # may once have been a helper, so accept either role.
     if record.role:
         record = replace(record, role=RECEIPT)
     record = consumer.earlier.translated(own, row, record)
-    # A deploy may have changed which event types the handler needs. List the current types, with 0
-    # for each type that hasn't arrived.
+    # `kept` has an entry for each event type that the handler needs (0 if it hasn't arrived).
+    # Rebuild `kept`, because a deploy may have changed those types.
     return replace(record, kept={kind: record.kept.get(kind, 0) for kind in own.after})
 
 
@@ -144,10 +141,10 @@ def _gather(
 
 
 def _with_unfinished_redo(last: Instruction, receipt: Record | None, row: Row) -> Instruction:
-    """Return `last`, with any unfinished `replay --redo` restored from the consumer's record.
+    """Return `last`, with its `redo` id filled in from the receipt if the ledger has lost it.
 
-    The ledger forgets a `replay --redo` when the row expires. If Votinova then resends the
-    delivery, the unfinished work would wrongly count as done.
+    The ledger stores the id of a `replay --redo` on the row, and rows expire. Without the id, an
+    unfinished repeat of the work would look finished.
     """
     if receipt and receipt.redo and not last.redo and receipt.was_begun_by(row):
         return last._replace(redo=receipt.redo)
@@ -155,7 +152,7 @@ def _with_unfinished_redo(last: Instruction, receipt: Record | None, row: Row) -
 
 
 def _was_kept(consumer: Consumer, row: Row, redo: str, records: Mapping[str, Record]) -> bool:
-    """Whether the session's record shows that the handler stored an event of the row's type."""
+    """Whether the handler has stored an event of this type for the row's session."""
     session = records.get(consumer.session_record_id(row))
     if not (session and session.kept.get(row.event_type) and session.at >= row.entered_at):
         return False
@@ -165,7 +162,7 @@ def _was_kept(consumer: Consumer, row: Row, redo: str, records: Mapping[str, Rec
 def _other_record(
     consumer: Consumer, row: Row, redo: str, records: Mapping[str, Record]
 ) -> Record | None:
-    """Return a record showing that an earlier handler or the user's own code finished the row."""
+    """Return a record of finished work from an earlier handler or from code without `@once`."""
     for record in filter(None, map(records.get, _other_ids(consumer, row))):
         is_about_the_row = not record.kept or row.event_type in record.kept
         was_own_or_by_hand = record.name in consumer.own.names.values() or not record.role

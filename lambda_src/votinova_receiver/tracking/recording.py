@@ -1,4 +1,4 @@
-"""Writes to the ledger what a check found: which deliveries are finished, unfinished or late."""
+"""Saves in the ledger which deliveries a consumer has finished, left unfinished or done late."""
 
 from collections.abc import Iterator, Sequence
 
@@ -12,10 +12,10 @@ from .verdicts import Verdict
 
 
 def store(judge: Judge, verdicts: Sequence[Verdict]) -> None:
-    """Save the results of a check in the ledger.
+    """Save each verdict (a consumer's progress with one delivery) in the ledger.
 
-    An unfinished delivery has a row and a task item. The row is written first. Deleting the task
-    ends all checks of the delivery, so a row write that failed afterwards would never be retried.
+    Rows are written before tasks, the items that mark deliveries as unfinished. If a row write
+    fails, the task still exists, so the next check tries again.
     """
     ledger = judge.ledger
     notes = [note_lateness(verdict) for verdict in verdicts if verdict.late_table]
@@ -37,10 +37,7 @@ def note_lateness(verdict: Verdict) -> Update:
 
 
 def _task_writes(owner: str, verdict: Verdict) -> list[Write]:
-    """Return the writes that create, update or delete the item for one unfinished delivery.
-
-    An item stored under the consumer's old name or old table is deleted.
-    """
+    """Return the writes that store `verdict.task` and delete the delivery's obsolete tasks."""
     own = next((stored for stored in verdict.stored if stored.owner == owner), None)
     obsolete = (stored for stored in verdict.stored if stored is not own or not verdict.task)
     writes: list[Write] = [tasks.delete_if_unchanged(stored) for stored in obsolete]
@@ -50,12 +47,13 @@ def _task_writes(owner: str, verdict: Verdict) -> list[Write]:
 
 
 def _renewals(judge: Judge, verdicts: Sequence[Verdict]) -> Iterator[Update]:
-    """Yield writes that extend the TTL of the rows that the consumer still has to handle.
+    """Yield writes that extend the TTL of the rows that the consumer hasn't finished.
 
-    If the handler needs several events of a live session, the rows of all those events are kept.
+    A handler may need several events of one session. The TTL of all their rows is then extended.
     """
     stages = [Stage.OPEN, Stage.OVERDUE]
-    if judge.why_no_receipts:  # the consumer's table is unreadable, so the wait may be over
+    # If the consumer's table can't be read, a WAITING stage may be out of date. Keep those rows.
+    if judge.why_no_receipts:
         stages.append(Stage.WAITING)
     owed = {
         verdict.row.key: verdict.row

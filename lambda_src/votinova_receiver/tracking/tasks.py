@@ -24,8 +24,8 @@ class Stage(StrEnum):
     OVERDUE = "overdue"  # the deadline has passed
     # The handler needs another event of the session, so no deadline applies yet.
     WAITING = "waiting"
-    # The consumer may never have received the delivery, because its rule was being changed or the
-    # row isn't published yet.
+    # The delivery may not have reached the consumer. Either the EventBridge rule was being changed,
+    # or the row isn't published yet.
     UNCERTAIN = "uncertain"
 
 
@@ -45,11 +45,10 @@ class Task:
     deadline_from: int
     # The last result read from the consumer's table, kept in case that table is deleted.
     last_outcome: Outcome = Outcome.NO_RECORD
-    # The subscription's `deadline` setting when this task was last checked, in seconds. 0 means the
-    # default deadline.
+    # A copy of the subscription's `deadline` setting, in seconds. 0 means the default deadline.
     chosen_deadline: int | None = None
-    # When the delivery was last replayed. A replay changes this field, so a concurrent check fails
-    # its conditional delete and the task survives.
+    # When the delivery was last replayed. Changing this field stops a concurrent check from
+    # deleting the task, because only an unchanged task can be deleted.
     replayed_at: int = 0
 
     @classmethod
@@ -83,8 +82,8 @@ class StoredTask(NamedTuple):
 
 def write(owner: str, task: Task) -> Update:
     """Return the DynamoDB update that stores `task`, replacing any stored version."""
-    # The index sorts by `entered_at`. Storing the deadline's start there lets a query find overdue
-    # work.
+    # The index's sort key is named `entered_at`. A task stores `deadline_from` in that attribute,
+    # so that a query can find overdue tasks.
     return update(
         _key(owner, task.delivery_id),
         "SET #task = :task, #queue = :queue, #entered_at = :deadline_from",
@@ -116,7 +115,7 @@ def find(ledger: Ledger, owners: Sequence[str], delivery_ids: Iterable[str]) -> 
 def all_of(
     ledger: Ledger, owner: str, after_id: str = "", page: int = BATCH_TASKS
 ) -> Iterator[StoredTask]:
-    """Return one consumer's records of unfinished work, by delivery id, with a consistent read."""
+    """Return one consumer's tasks in order of delivery id. The read is strongly consistent."""
     query = Query(None, "#pk = :pk", {"pk": TASK_PREFIX + owner}, page=page)
     if after_id:
         values = {**query.values, "sk": after_id}
@@ -125,9 +124,10 @@ def all_of(
 
 
 def ids_in_stage(ledger: Ledger, owner: str, stage: Stage, until: int) -> Iterator[str]:
-    """Return the ids of one consumer's unfinished deliveries in `stage`, oldest first.
+    """Return the delivery ids of one consumer's tasks in `stage`, oldest first.
 
-    Tasks with a `deadline_from` after `until` are left out. The index can lag behind the table.
+    `until` is the latest `deadline_from` to include. The result can be slightly out of date,
+    because it comes from an index.
     """
     queue = _queue(owner, stage)
     items = ledger.table.in_time_order(Index.OPEN, [queue], 0, until)

@@ -34,13 +34,12 @@ if TYPE_CHECKING:
     from types_boto3_dynamodb import DynamoDBClient
     from types_boto3_ssm import SSMClient
 
-# If a consumer has at most this many unfinished deliveries, they are all read at once and cached.
-# That saves a DynamoDB lookup for each batch of rows.
+# The size limit of the cache of one consumer's tasks (its unfinished deliveries).
 _FEW_TASKS = 500
 
 
 class NotYetConverted(VotinovaError):
-    """A consumer's state is in an earlier release's format. The sweeper has yet to convert it."""
+    """The receiver hasn't yet converted a consumer's saved state from an older format."""
 
 
 class Tracker:
@@ -103,9 +102,9 @@ class Tracker:
         rows_of_session: RowsOfSession | None = None,
         even_if_unreadable: bool = False,
     ) -> list[Verdict]:
-        """Return the consumer's progress with each row that was meant for the consumer.
+        """Return a `Verdict` (a progress report) for each row that concerns the consumer.
 
-        The result can include extra rows: the other events of an unfinished session.
+        If a row's session is unfinished, the session's other rows may get verdicts too.
         """
         judge = replace(self._judge(watch), rows_of_session=rows_of_session)
         verdicts = _judged(judge, lambda judge: judge.of_rows(rows), even_if_unreadable)
@@ -116,7 +115,7 @@ class Tracker:
         return verdicts_of_a_plain_target(rule, rows, why)
 
     def open_work(self, watch: Watch, even_if_unreadable: bool = False) -> Iterator[Verdict]:
-        """Yield the status of the consumer's unfinished deliveries, overdue ones first."""
+        """Yield a verdict for each of the consumer's unfinished deliveries, overdue ones first."""
         seen: set[Key] = set()
         for get_verdicts in self._batches_of_open_work(watch):
             for verdict in _judged(self._judge(watch), get_verdicts, even_if_unreadable):
@@ -125,10 +124,10 @@ class Tracker:
                     yield verdict
 
     def sessions_not_begun(self, watch: Watch, last_rows: Sequence[Row]) -> list[str]:
-        """Return the ids of the sessions that the `once_per_session` handler hasn't finished.
+        """Return the ids of the sessions that the `once_per_session` handler has yet to handle.
 
-        In `last_rows`, pass the latest row of each session. Pass only sessions that have none of
-        the events that the handler needs.
+        `last_rows` has the latest row of each session to check. The caller passes only sessions in
+        which no required event has arrived.
         """
         ids = [watch.consumer.session_record_id(row) for row in last_rows]
         records = watch.consumer.read(ids)
@@ -200,7 +199,7 @@ class Tracker:
                 yield from (few[id] for id in delivery_ids if id in few)
 
     def _tasks_if_few(self, owner: str) -> dict[str, StoredTask] | None:
-        """Return a consumer's unfinished work by delivery id, or None if it's too much to cache."""
+        """Return a consumer's tasks by delivery id, or None if there are too many to cache."""
         if owner not in self._few_tasks:
             all_tasks = tasks.all_of(self._ledger, owner, page=_FEW_TASKS + 1)
             first_tasks = islice(all_tasks, _FEW_TASKS + 1)
@@ -213,11 +212,11 @@ class Tracker:
     def note_replay(self, name: str, rows: Sequence[Row], by: str, redo: str | None = None) -> None:
         """Record a replay in each row's history, and mark each delivery as unfinished.
 
-        Call this before publishing the rows. If a replayed event is lost, its delivery then stays
-        unfinished, and is reported as overdue.
+        Call this before publishing the rows, so that a lost replay is reported as overdue.
         """
         watches = self.of(name)
-        # A target such as a queue doesn't record its work. For such a target, note only `--redo`.
+        # A target without a watch, such as a queue, isn't tracked. Its replays are recorded only if
+        # they use `--redo`.
         if not (watches or redo):
             return
         now = self._clock()
@@ -237,7 +236,7 @@ class Tracker:
                 task = _task_after_a_replay(watch, row, verdict, millis(now), bool(redo))
                 together[row.key].append(tasks.write(watch.checkpoint.key, task))
                 together[row.key] += self._reopen_its_session(watch, verdict, together, now)
-                # Mark a late delivery as late now, because the replay may overwrite its deadline.
+                # If the work was late, record that now. The replay may reset the deadline.
                 if verdict and verdict.late_table:
                     before.append(note_lateness(verdict))
         self._ledger.write_to_rows([[write] for write in before if write], rows)
@@ -246,10 +245,10 @@ class Tracker:
     def _reopen_its_session(
         self, watch: Watch, verdict: Verdict | None, replayed: Container[Key], now: float
     ) -> Iterator[Write]:
-        """Yield the writes that reopen the events which were waiting for a dismissed delivery.
+        """Yield writes that mark the session's waiting deliveries as unfinished again.
 
-        Dismissing a delivery also ends the wait of its session's other events. A replay undoes the
-        dismissal, so those events are unfinished again.
+        Suppose that delivery B waits for delivery A. If an operator dismisses (gives up on) A, then
+        B is dismissed too. Replaying A must therefore reopen B.
         """
         if not (verdict and verdict.is_dismissed and verdict.row.session_id):
             return
@@ -272,8 +271,8 @@ class Tracker:
         shortenings = filter(None, map(history.shorten, in_ledger))
         writes = chain(shortenings, (history.append(row, entry) for row in in_ledger))
         self._ledger.write_to_rows([[write] for write in writes], in_ledger)
-        # An expired row can't hold a dismissal. Mark its task UNCERTAIN instead, which makes the
-        # sweeper delete the task.
+        # Some rows have expired, so their history can't be written. Mark their tasks UNCERTAIN
+        # instead. The sweeper deletes an UNCERTAIN task that has no row.
         lost_ids = [row.delivery_id for row in rows if not row.state]
         owners = [checkpoint.key for watch in watches for checkpoint in watch.checkpoints]
         self._ledger.table.write_groups(
@@ -287,7 +286,7 @@ def _judged(
 ) -> list[Verdict]:
     try:
         return get_verdicts(judge)
-    except AWS_ERRORS as error:  # only the consumer's table raises these, not the ledger
+    except AWS_ERRORS as error:  # from the consumer's table; ledger errors have another type
         if not even_if_unreadable:
             raise
         why = (

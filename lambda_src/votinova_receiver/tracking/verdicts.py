@@ -13,19 +13,18 @@ class Verdict:
     subscription: str
     function: str  # empty if the target doesn't record its work, as with a queue
     progress: Progress
-    # The id of the latest `replay --redo`, which repeats finished work. If there is one,
-    # `progress` describes the repeat.
+    # The id of the latest request to repeat the work (`replay --redo`), or "".
     redo: str = ""
-    is_dismissed: bool = False  # an operator gave up on the delivery, even if it finished later
+    is_dismissed: bool = False  # an operator gave up on the delivery
     replay_to: str = ""  # the subscription through which a replay would reach the function
-    task: Task | None = None  # the record of unfinished work to store; None if no work is left
-    stored: tuple[StoredTask, ...] = ()  # the records of unfinished work that the ledger has now
+    task: Task | None = None  # the ledger item that marks the work as unfinished, or None
+    stored: tuple[StoredTask, ...] = ()  # the delivery's tasks, as they were read from the ledger
     is_shown: bool = True  # false if the row is of no concern to this consumer
     is_table_unread: bool = False  # the consumer's table couldn't be read
     first_done_at: int = 0  # when the handler first finished the delivery, or 0
-    has_a_record: bool = False  # the handler has a record of the original delivery, finished or not
+    has_a_record: bool = False  # the handler has a record of the delivery, finished or not
     late: bool | None = None  # whether the work missed its deadline; None if that is unknown
-    # If the work was late, the consumer's table name, to be noted on the row. Otherwise "".
+    # The name of the consumer's table if the row must be marked as late, or else "".
     late_table: str = ""
 
     @property
@@ -47,11 +46,7 @@ class Verdict:
 
     @property
     def may_be_outstanding(self) -> bool:
-        """Whether the delivery is possibly unfinished in this consumer.
-
-        This is false if the work has ended, if the delivery was never sent, or if the target
-        doesn't record its work.
-        """
+        """Whether the consumer may still have to finish the delivery."""
         is_closed = self.progress.is_settled or self.outcome is Outcome.NOT_SENT
         return bool(self.function) and not is_closed
 
@@ -66,24 +61,20 @@ class Verdict:
 
     @property
     def needs_a_replay(self) -> bool:
-        """Whether a replay would fix the problem. `replay --overdue` sends such deliveries."""
+        """Whether the work is overdue or has failed, and a replay would finish it."""
         return self.is_problem and self.progress.remedy is Remedy.REPLAY
 
     @property
     def needs_a_decision(self) -> bool:
-        """Whether the work is overdue or has failed, and a person must decide what to do.
+        """Whether a person must decide what to do about overdue or failed work.
 
-        Either a replay wouldn't help, or it might repeat finished work. The command
-        `dismiss --overdue` gives up on such deliveries.
+        That is the case if a replay would be useless or might repeat finished work.
         """
         return self.is_problem and self.progress.remedy in (Remedy.CHECK, Remedy.DISMISS)
 
     @property
     def needs_no_replay(self) -> bool:
-        """Whether the current handler has finished, ignored or dropped the delivery.
-
-        A record in one of the consumer's former tables counts too.
-        """
+        """Whether the current handler has finished, ignored or dropped the delivery."""
         is_done = self.progress.is_settled and not self.is_dismissed
         return is_done and self.progress.risk in (None, Risk.DONE_IN_FORMER_TABLE)
 

@@ -1,12 +1,13 @@
-"""Builds a `Watch` for each consumer: the consumer, its EventBridge rules and its saved state.
+"""Builds a `Watch` for each consumer: the consumer, its EventBridge rules and its checkpoint.
 
-The saved state is called a *checkpoint*. Its key is "<subscription name>/<table name>".
+A *checkpoint* is the state that the ledger keeps about one consumer. Its key is "<subscription
+name>/<table name>".
 
-A deploy can leave a checkpoint whose key matches no consumer. There are two cases:
+If a deploy changes one of those names, the consumer gets a new key. The consumer then inherits its
+old checkpoint and its unfinished deliveries.
 
-- Only one of the two names changed. The consumer with the new key is the *heir*, and takes over
-  the unfinished deliveries.
-- The consumer was removed. Its unfinished deliveries are still checked, but their deadlines stop.
+If a deploy removes a consumer, its unfinished deliveries are still checked. Their deadlines stop
+running.
 
 This module writes nothing to AWS.
 """
@@ -31,16 +32,16 @@ from .tasks import Stage, Task
 
 @dataclass
 class Watch:
-    """One consumer, with its EventBridge rules and the state saved about it between runs."""
+    """One consumer, with its EventBridge rules and its checkpoint (its state in the ledger)."""
 
     consumer: Consumer
     origin: Origin
-    rules: list[Rule]  # all the rules that target the function; this subscription's is first
+    rules: list[Rule]  # the rules that target the function, with the consumer's own rule first
     checkpoint: Checkpoint
-    is_new: bool = False  # True if no state has been saved for this consumer yet
+    is_new: bool = False  # the checkpoint hasn't been saved yet
     is_removed: bool = False
     inherited: list[Checkpoint] = field(default_factory=list)
-    # Returns a time before which the rule certainly didn't exist, or 0 if that is unknown.
+    # Returns the earliest time at which the rule may have been created, or 0 if unknown.
     rule_made_at: Callable[[], int] = lambda: 0
 
     @property
@@ -97,8 +98,8 @@ class Watch:
     def awaited(self) -> Sequence[str]:
         """The event types that must all arrive before a `once_per_session` handler runs.
 
-        The handler saves this list in its table. A new table has no list yet, so the list comes
-        from the previous table.
+        The list is read from the consumer's table. If that table is new and has no list, a former
+        table is read instead.
         """
         if not self.consumer.is_handler_known:
             for table in reversed(self.former_tables):
@@ -122,7 +123,10 @@ class Watch:
         return last_instruction(row, self.names, self.tables)
 
     def task_to_open(self, row: Row, now: int) -> Task | None:
-        """Return a `Task` to track a new row, or None if the row is already read or not matched."""
+        """Return a `Task` to track a new row that may concern this consumer, or None.
+
+        A row is new if it arrived after a checkpoint's `read_until`.
+        """
         unread = [
             checkpoint for checkpoint in self.checkpoints if row.entered_at > checkpoint.read_until
         ]
@@ -145,8 +149,8 @@ class Watch:
         may_match_later = row.state is State.PENDING and not self.is_removed
         if best is Match.NO and not may_match_later:
             return None
-        # A renamed consumer has one saved state for each of its names. Prefer a state that was
-        # already in use when the row arrived.
+        # A renamed consumer has a checkpoint for each of its names. Prefer a checkpoint that
+        # existed when the row arrived.
         candidates = (checkpoint for checkpoint in checkpoints if matches[checkpoint.key] is best)
         likeliest = max(candidates, key=lambda checkpoint: _began_at(checkpoint) <= row.entered_at)
         table = likeliest.declared.table
@@ -163,8 +167,8 @@ class Watch:
         """Whether it is certain which pattern the consumer's rule had at the time `at`."""
         if not all(patterns.is_known_at(checkpoint.spans, at) for checkpoint in self.checkpoints):
             return False
-        # No patterns were recorded before the consumer's table was created. A time before the rule
-        # was created is certain anyway, because there was no pattern.
+        # Before the consumer's table existed, nothing recorded the pattern. The answer for such a
+        # time is certain only if the rule didn't exist yet.
         return at >= self.consumer.table_made_at or at < self.rule_made_at()
 
     def was_subscribed(self, row: Row, now: float) -> bool:
@@ -200,8 +204,8 @@ def open_watches(
         for checkpoint in left_over.values()
     ]
     removed = []
-    # Take the newest state first. If a consumer was renamed from A to B to C, then C must take
-    # over B before it can find A.
+    # Take the newest checkpoint first. Suppose that a consumer was renamed from A to B to C. Only
+    # B's checkpoint links C to A, so C must inherit B first.
     for checkpoint in sorted(gone, key=lambda checkpoint: -checkpoint.spans[-1].since):
         if heir := _heir(checkpoint, watches):
             _inherit(heir, checkpoint)
@@ -240,11 +244,11 @@ def _began_at(checkpoint: Checkpoint) -> int:
 def _new_checkpoint(consumer: Consumer, stored: Iterable[Checkpoint]) -> Checkpoint:
     # The rule can start to deliver a little before the recorded time of the deploy.
     start = consumer.deployed_at - RULE_DELAY_MS
-    # A consumer didn't exist before its first deploy. If the consumer has been updated since, the
-    # time of that first deploy is unknown (0).
+    # The consumer didn't exist before its first deploy. `deployed_at` gives the time of that deploy
+    # only if the consumer has never been updated.
     absent_until = start if consumer.is_unchanged else 0
     if all(checkpoint.declared.table != consumer.table.name for checkpoint in stored):
-        # The consumer may have been running, untracked, ever since its table was created.
+        # No checkpoint mentions this table. The consumer may be as old as the table.
         with suppress(*AWS_ERRORS):
             absent_until = min(absent_until, consumer.table_made_at)
     return Checkpoint(consumer.declared, [Span(0, absent_until, NO_RULE)], read_until=start)
@@ -254,7 +258,8 @@ def _bring_up_to_date(watch: Watch, now: int) -> None:
     """Copy the consumer's current settings and event pattern into `watch.checkpoint`, in memory."""
     checkpoint = watch.checkpoint
     consumer = watch.consumer
-    if checkpoint.declared != consumer.declared:  # the deadline may differ, so recheck all work
+    # New settings may include a new deadline, so restart the check of unfinished deliveries.
+    if checkpoint.declared != consumer.declared:
         checkpoint.declared = consumer.declared
         checkpoint.next_round_at = 0
         checkpoint.round_after_id = ""
@@ -271,9 +276,10 @@ def _bring_up_to_date(watch: Watch, now: int) -> None:
 
 
 def _heir(gone: Checkpoint, watches: list[Watch]) -> Watch | None:
-    """Return the consumer that takes over a former consumer's unfinished work, or None.
+    """Return the consumer that inherits the checkpoint `gone`, or None.
 
-    The two must share a subscription name or a table. If several do, the latest deploy wins.
+    The heir has the same subscription name or the same table. If several consumers qualify, the
+    most recently deployed one inherits.
     """
 
     def is_related(watch: Watch) -> bool:
@@ -288,18 +294,18 @@ def _heir(gone: Checkpoint, watches: list[Watch]) -> Watch | None:
 
 
 def _inherit(heir: Watch, gone: Checkpoint) -> None:
-    """Give a consumer the state that was saved under its old subscription name or table."""
+    """Give a consumer the checkpoint that was saved under its old name or old table."""
     own = heir.checkpoint
     last_seen_at = max((span.until for span in gone.spans if span.pattern), default=0)
     left_at = own.former.get(gone.key, -1)
-    if left_at < last_seen_at:  # the saved time is missing or out of date
+    if left_at < last_seen_at:  # `left_at` is missing or out of date
         left_at = max(last_seen_at, heir.consumer.deployed_at)
-    # The old state will expire from the ledger, so the consumer remembers the old key.
+    # The old checkpoint will expire from the ledger, so save its key in the new checkpoint.
     former = gone.former | own.former | {gone.key: left_at}
     own.former = {key: at for key, at in former.items() if key != own.key}
     if heir.is_new:
-        # Don't read old rows again. A new table has no record of them, so finished deliveries
-        # would look unfinished.
+        # Skip the rows that the old checkpoint has covered. If the consumer's table is new, it has
+        # no record of those rows, and they would look unfinished.
         already_read = min(gone.read_until, heir.consumer.deployed_at - 1)
         own.read_until = max(own.read_until, already_read)
     gone.spans = patterns.extended_to(gone.spans, heir.consumer.deployed_at)

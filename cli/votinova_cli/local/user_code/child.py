@@ -56,8 +56,8 @@ def main() -> None:
     manager.connect()
     link = manager.link()
     location, account, settings, is_emulated, timeout = link.settings()
-    # If the handler forks, the new process must not share our connection to the parent. It would
-    # steal our replies.
+    # If the handler forks, make the forked process open its own connection to the parent. On a
+    # shared connection, either process could read the other's replies.
     if hasattr(os, "fork"):
         os.register_at_fork(after_in_child=lambda: vars(link._tls).clear())
     # Lambda attaches a logging handler to the root logger, so do the same here.
@@ -78,7 +78,7 @@ def main() -> None:
             os._exit(ending.exit_code)
         if ending.cause in ("ImportError", "ModuleNotFoundError"):
             observer.note_import_paths()
-            hint = f"Locally, packages come from {sys.prefix}, and your own modules from --root."
+            hint = f"Your packages come from {sys.prefix}. Your own modules come from --root."
             ending = ending._replace(failure=(*ending.failure, hint))
         link.report(ending)
 
@@ -156,9 +156,9 @@ class _Observer:
             self._note(os.fsdecode(arguments[1]), True)
 
     def note_import_paths(self) -> None:
-        """Have the parent watch every folder from which a module can be imported.
+        """Ask the parent process to watch every import folder for changes.
 
-        When the user adds a missing module, its folder changes, and the handler is reloaded.
+        The handler then reloads when the user adds a missing module.
         """
         folders = list(sys.path)
         for module in list(sys.modules.values()):

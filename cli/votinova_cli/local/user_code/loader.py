@@ -36,7 +36,7 @@ def load(location: Location) -> Callable[[Any, Any], object]:
 
 
 def _import_file(location: Location, file: Path) -> ModuleType:
-    # Any of these folders could be the root of the Lambda zip, so allow imports from each.
+    # We don't know which folder the user will deploy, so allow imports from each likely one.
     sys.path += map(str, (file.parent, location.package_top(file), location.start))
     name = location.module
     if name not in sys.modules:
@@ -50,11 +50,7 @@ def _import_file(location: Location, file: Path) -> ModuleType:
 
 
 def environment(location: Location, shell: Mapping[str, str]) -> dict[str, str]:
-    """Return the handler's environment variables.
-
-    They are the shell's variables, without its AWS identity and locale, plus the variables that
-    Lambda sets.
-    """
+    """Return the shell's variables plus Lambda's, without the shell's AWS identity or locale."""
     unwanted = re.compile(f"{_IDENTITY}|{_LOCALE}")
     inherited = {name: value for name, value in shell.items() if not unwanted.fullmatch(name)}
     # Make relative paths absolute, because the handler's process starts in another folder.

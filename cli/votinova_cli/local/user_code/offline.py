@@ -26,8 +26,8 @@ def act_as(identity: Callable[[], dict[str, str]], settings: dict[str, Any]) -> 
     """Make boto3 use these credentials and settings, whichever profile the handler asks for."""
 
     def fetch() -> dict[str, Any]:
-        # Claim that the credentials expire in a minute. botocore then fetches fresh credentials
-        # from the parent process for every AWS call.
+        # botocore refreshes credentials that are about to expire. Set a one-minute expiry, so that
+        # botocore calls `identity` again before every AWS call.
         soon = datetime.now(UTC) + timedelta(minutes=1)
         given = identity()
         return {
@@ -46,10 +46,7 @@ def act_as(identity: Callable[[], dict[str, str]], settings: dict[str, Any]) -> 
 
 
 def send_aws_calls_to(answer: Callable[..., Any]) -> None:
-    """Route every boto3 call to the function `answer`, and block other libraries' calls to AWS.
-
-    This uses a botocore hook, because a client could override AWS_ENDPOINT_URL.
-    """
+    """Route every boto3 call to the function `answer`, and block other libraries' calls to AWS."""
 
     def send(request: Any, **_: Any) -> AWSResponse | None:
         body = request.body.read() if hasattr(request.body, "read") else request.body
@@ -66,8 +63,8 @@ def send_aws_calls_to(answer: Callable[..., Any]) -> None:
     BUILTIN_HANDLERS.append(("before-send", send))
     sys.addaudithook(_refuse_aws)
 
-    # The botocore hook doesn't apply to the handler's subprocesses. To keep them away from AWS, set
-    # an endpoint URL on which nothing listens.
+    # The handler's subprocesses don't inherit `send`. Keep them away from AWS with an endpoint URL
+    # on which nothing listens.
     os.environ["AWS_ENDPOINT_URL"] = _NOWHERE
     # This process must ignore AWS_ENDPOINT_URL, because moto recognises each service by its real
     # AWS host name.

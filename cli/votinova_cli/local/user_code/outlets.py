@@ -28,7 +28,7 @@ from ...terminal import print_note, styled, text
 from .child import Ending
 from .runner import Runner
 
-LONGEST_WAIT = 15  # seconds between retries of --forward-to
+LONGEST_WAIT = 15  # the longest wait before retrying a POST, in seconds
 _TIMEOUT = Option(
     min=1, max=o.LARGEST, metavar="SECONDS", help="How long the handler may run for one event."
 )
@@ -55,9 +55,7 @@ class OutletChoice:
     ] = None
     root: Annotated[
         o.Text,
-        Option(
-            metavar="FOLDER", help="The folder that is the root of the handler's zip when deployed."
-        ),
+        Option(metavar="FOLDER", help="The folder that you deploy as the handler's Lambda zip."),
     ] = None
     timeout: Annotated[int, _TIMEOUT] = TIMEOUT
 
@@ -165,7 +163,7 @@ class UrlOutlet:
         for position, retry in enumerate(due):
             was_answered = self.send(retry.event, min(2 * retry.wait, LONGEST_WAIT))
             if not was_answered:
-                rescheduled = self._retries[-1]  # `send` has just added this
+                rescheduled = self._retries[-1]  # the retry that `send` has just scheduled
                 for untried in due[position + 1 :]:
                     self._retries.append(rescheduled._replace(event=untried.event))
                 break

@@ -27,6 +27,6 @@ if __name__ == "__main__":
     # Ignore Ctrl-C and similar signals, because this process must outlive the command to clean up.
     for name in ("SIGINT", "SIGTERM", "SIGHUP"):
         signal.signal(getattr(signal, name, signal.SIGINT), signal.SIG_IGN)
-    # The parent sends the tag that marks the processes to kill. `read()` returns only when the
-    # parent closes the pipe or exits.
+    # The parent writes `end_all`'s tag to stdin. `read()` then blocks until the parent closes the
+    # pipe or exits.
     end_all(sys.stdin.read(), psutil.Process().create_time())

@@ -25,7 +25,7 @@ from .child import Ending
 from .loader import environment
 from .reaper import TAG_VARIABLE, end_all
 
-# If the user saves a file, a handler that has run for longer than this is stopped and reloaded.
+# When the user edits a file, a running handler is stopped once it has run for this long.
 PATIENCE_SECONDS = 10
 # -P stops the user's files from shadowing our modules. -B turns off .pyc files, which could be
 # stale if the user saves a file twice within one second.
@@ -37,7 +37,7 @@ Records = dict[str, Record]
 class Surroundings:
     """The environment in which the user's handler runs.
 
-    Only the `dev` command sets the last three fields, which emulate AWS and detect edited files.
+    The `dev` command uses the last three fields to emulate AWS and to detect edited files.
     """
 
     shell: Mapping[str, str]
@@ -51,10 +51,7 @@ class Surroundings:
 
 
 class _Link(Sandbox):
-    """The methods that the handler's process can call in this parent process.
-
-    `records` lists the handled events. It survives a reload, so duplicates are still skipped.
-    """
+    """The methods that the handler's process can call in this parent process."""
 
     def __init__(self, location: Location, around: Surroundings, records: Records) -> None:
         super().__init__()
@@ -129,6 +126,7 @@ class Runner:
         If the load fails, no process is left running, so outdated code never handles an event.
         """
         self._stop()
+        # Keep the records of handled events, so that the new process still skips duplicates.
         self._link = _Link(self.location, self.around, self._link.records)
         ours = {child.ADDRESS_VARIABLE: self._address, TAG_VARIABLE: self._tag}
         try:
@@ -184,8 +182,8 @@ class Runner:
         self._link.events.put(None)
         if self._link.in_debugger:
             self._restore_keyboard()
-        # The `@once()` decorator locks an event while the handler runs. The handler's process is
-        # now gone, so release the locks. Unfinished events can then be retried immediately.
+        # A record's deadline locks its event while the handler runs. The handler has stopped, so
+        # clear the deadlines to allow an immediate retry.
         records = self._link.records
         for id, record in list(records.items()):
             if record.deadline:
