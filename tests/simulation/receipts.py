@@ -242,7 +242,10 @@ class Episode:
             world.rename("Work" if world.name != "Work" else "Renamed")
             self.sweep()
         elif what == "existence":
-            self.overdue_at_removal = set(filter(oracle.must, oracle.visible()))
+            # A removal deletes the deadline too, so nothing can know a deadline that no sweep saw.
+            is_deadline_known = self.deadline_at_last_sweep == oracle.deadline
+            overdue = set(filter(oracle.must, oracle.visible()))
+            self.overdue_at_removal = overdue if is_deadline_known else set()
             self.removed = world.consumers.pop(world.name)
             self.sweep()
             self.look_while_removed()
@@ -279,6 +282,7 @@ class Episode:
     def sweep(self):
         self.world.wait(0.01)
         lines = self.world.sweep()
+        self.deadline_at_last_sweep = self.oracle.deadline
         assert (self.removed and not lines) or lines[-1]["state"] == "finished", lines
         self.oracle.seen.append((self.world.clock.now, [] if self.removed else self.types))
         self.world.wait(0.01)
