@@ -44,7 +44,7 @@ COMMANDS = {
 # import the commands.
 SUMMARIES = {
     "demo": "Play a made-up session locally, with simulated faults.",
-    "dev": "Serve the real receiver on this machine.",
+    "dev": "Run the receiver's code on this machine.",
     "send": "Sign and send one made-up delivery.",
     "simulate": "Play whole made-up sessions.",
     "status": "Say whether all is well, and what to do if not.",
@@ -52,7 +52,7 @@ SUMMARIES = {
     "replay": "Publish deliveries again.",
     "redrive": "List a subscription's dead letters, or send them again.",
     "secret": "Store or rotate the signing secret.",
-    "sessions": "Show sessions, and what consumers have yet to do for each.",
+    "sessions": "Show sessions, and the work still outstanding in each.",
     "deliveries": "Search, show, dismiss, release or discard deliveries.",
 }
 

@@ -26,8 +26,9 @@ _AGO = re.compile(r"([0-9]{1,6}) ?([smhdw])")
 _SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86_400, "w": 604_800}
 
 _LIMIT = (
-    "The most rows to show; 0 for no limit. Default: 50. The default is 0 with --json or --csv, "
-    "and when --since is combined with --to or --require."
+    "The most rows to show, or 0 for all. Without this option you get 50 rows, except that --json "
+    "and --csv give all rows. So does --since with --to or --require, so that the report covers "
+    "the whole period."
 )
 _IDS = (
     "Delivery ids, as `deliveries list` shows them. For the ids of a subscription's dead letters, "

@@ -23,10 +23,11 @@ _REVOKE = (
     "Revoke the previous key, which otherwise works for another hour. Use this after a leak. To "
     "revoke it without storing a new key, leave the prompt for the secret empty."
 )
-# Each pattern matches a mistaken secret. Each text completes the sentence "The secret ...".
+# Maps a regex for input that is probably not the real secret to the error message for that input.
+# The user sees, for example, "The secret looks like a placeholder, so nothing was stored".
 _FAULTS = {
     f"^{http.SECRET}$": "is the `dev` command's default key, so anyone can sign with it",
-    f"^(?!{SECRET_PREFIX})": f"doesn't start with {SECRET_PREFIX}, which is part of the key",
+    f"^(?!{SECRET_PREFIX})": f"doesn't start with {SECRET_PREFIX} (paste that prefix too)",
     r"\*\*|\.\.": "looks masked or cut short",
     r"[^A-Za-z0-9+/=_-]": "holds punctuation, as if it was copied with the text around it",
     rf"(?i)^{SECRET_PREFIX}(.)\1*$|your.?(secret|key)": "looks like a placeholder",
@@ -41,9 +42,9 @@ def set_secret(
     as_json: o.Json = False,
     stack: StackChoice,
 ) -> None:
-    """Store Votinova's secret, from a hidden prompt or standard input.
+    """Store Votinova's secret (the signing key), from a hidden prompt or standard input.
 
-    The previous key keeps working for an hour.
+    The previous secret keeps working for an hour.
     """
     deployment = find(stack)
     print_note(deployment.title, "dim")
@@ -124,7 +125,8 @@ def _check(typed: str, force: bool) -> str:
     if not re.fullmatch(r"[!-~]+", value):
         raise UserError(
             "The secret contains a space, a second line or a non-ASCII character, so nothing was "
-            "stored. Give only the value itself, unmasked and encoded as UTF-8."
+            "stored. Copy the real value, not the dots that may hide it. If it comes from a file, "
+            "save the file as UTF-8."
         )
     for pattern, fault in _FAULTS.items():
         if not force and re.search(pattern, value):

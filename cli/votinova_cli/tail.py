@@ -29,7 +29,8 @@ from .local.user_code.runner import Runner, Surroundings
 from .terminal import confirm, count, print_note
 
 POLL_SECONDS = 1
-# A slow request writes its row late. To catch such rows, each poll looks back this far.
+# A row can appear in the ledger later than its timestamp, if the receiver was slow to write it.
+# Each poll looks back this far, so that it doesn't miss such rows.
 OVERLAP_MS = RECEIVER_LEASE * 1000
 
 
@@ -155,7 +156,7 @@ class Follower:
                 pass
 
     def poll(self) -> Iterator[Row]:
-        # Recent rows can appear late, so the cursor must not move past `complete`.
+        # Never move the cursor past `complete`, or later polls would miss rows that appear late.
         complete = self._complete_until()
         last = newest(self._ledger)
         if last is None:

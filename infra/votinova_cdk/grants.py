@@ -93,7 +93,11 @@ def _allow_looking(policy: iam.ManagedPolicy, parts: Parts) -> None:
     # nested stack, match "<parent>-*".
     name = top_stack(stack).stack_name + ("-*" if stack.nested else "")
     stacks = _wildcard(
-        policy, stack, "cloudformation", f"stack/{name}/*", "A stack's ARN ends in a random id."
+        policy,
+        stack,
+        "cloudformation",
+        f"stack/{name}/*",
+        "The policy needs a wildcard, because a stack's ARN ends in a random id.",
     )
     allow(policy, ["cloudformation:DescribeStacks"], stacks)
     indexes = [f"{table.table_arn}/index/{index}" for index in Index]
@@ -104,8 +108,8 @@ def _allow_looking(policy: iam.ManagedPolicy, parts: Parts) -> None:
     allow(policy, ["sns:ListSubscriptionsByTopic"], parts.alarms.topic.topic_arn)
     allow(policy, ["logs:FilterLogEvents"], *(group.log_group_arn for group in parts.logs))
     allow_reading_consumers(policy, parts)
-    # A rule's ARN contains the bus's name, except on the default bus. An unresolved name could be
-    # "default", so it needs rule/* too.
+    # A rule's ARN ends in rule/NAME on the default bus, and in rule/BUS/NAME on any other. If the
+    # bus's name is unknown until deploy, use rule/*, which matches both forms.
     bus_name = getattr(bus.node.default_child, "name", None) or bus.event_bus_name
     on_bus = "" if bus_name == "default" or Token.is_unresolved(bus_name) else f"{bus_name}/"
     rules = _wildcard(
@@ -152,9 +156,12 @@ def allow_reading_consumers(policy: iam.ManagedPolicy | iam.IRole, parts: Parts)
     allow(policy, ["ssm:GetParametersByPath"], path)
     # If the bus has a customer managed key, ListRules needs permission to decrypt with that key.
     allow_own_key(policy, parts.bus, ["kms:Decrypt"])
-    # Match the consumers' tables with a wildcard. Exact ARNs would make this stack depend on every
-    # consumer's stack.
-    reason = "The tables' names are generated. A condition blocks reading event bodies."
+    # Match the consumers' tables with a wildcard. Exact ARNs would create a circular dependency,
+    # because the consumers' stacks already depend on this stack.
+    reason = (
+        "The policy needs a wildcard, because the consumers' tables have generated names. An IAM "
+        "condition excludes the rows that hold event bodies, in case the wildcard matches a ledger."
+    )
     tables = _wildcard(policy, parts.stack, "dynamodb", f"table/*{TABLE_ID}*", reason)
     _allow_reading_receipts(policy, tables)
 
@@ -165,8 +172,8 @@ def allow_reading_table(grantee: iam.IGrantable, table: dynamodb.ITable) -> None
 
 
 def _allow_reading_receipts(grantee: iam.IGrantable, arn: str) -> None:
-    # Exclude the rows that hold event bodies. A wildcard in `arn` could otherwise expose another
-    # receiver's events.
+    # Exclude the rows that hold event bodies. A wildcard in `arn` could also match another
+    # receiver's ledger, and the grantee must not read that receiver's events.
     no_body = {"ForAllValues:StringNotLike": {"dynamodb:LeadingKeys": [f"{BODY_PREFIX}*"]}}
     actions = ["dynamodb:BatchGetItem", "dynamodb:DescribeTable"]
     statement = iam.PolicyStatement(actions=actions, resources=[arn], conditions=no_body)

@@ -102,8 +102,8 @@ def allow_writing_role(scope: IConstruct, role: iam.IRole, target: Any) -> None:
     writer = _Writer(scope, "The subscription's role", [role], target)
     if _is_in_another_account(key, Stack.of(scope)):
         writer.warn("the key is in another account")
+    # An AWS managed key's alias needs no warning: every role in the account may use such a key.
     elif key.is_alias and not key.is_aws_managed:
-        # AWS managed keys are exempt from this warning: every role in the account may use them.
         writer.warn("the app knows the key only by an alias, and IAM needs the key's own ARN")
     else:
         writer.check_policy_at_synth(key)
@@ -156,9 +156,9 @@ class _LaterKey:
         if node is self._resource and key_of(node):
             Annotations.of(self._scope).add_warning_v2(
                 _WARNING,
-                f"{node.node.path} was passed to the receiver before it had a KMS key. Writes to "
-                "it may fail, because no access to the key was granted. Set the key first. "
-                + _SEE_THE_DOCS,
+                f"{node.node.path} got its KMS key after you passed the resource to the receiver. "
+                "So the receiver granted no access to the key, and writes to the resource may "
+                "fail. Set the key first, and then pass the resource. " + _SEE_THE_DOCS,
             )
 
 
@@ -233,8 +233,8 @@ def _admit_service(
     require(
         not key.is_aws_managed,
         f"{title} can't write to {resource.node.path}, so {consequence}. That resource uses an "
-        "AWS managed key (alias/aws/...), whose policy can't be changed. Use a customer key. "
-        + _SEE_THE_DOCS,
+        "AWS managed key (alias/aws/...), whose policy can't be changed. Use a customer key "
+        "(a KMS customer managed key) instead. " + _SEE_THE_DOCS,
     )
     statement = service_statement(Stack.of(scope), service)
     if key.construct and key.construct.add_to_resource_policy(statement).statement_added:
@@ -249,7 +249,8 @@ def _admit_service(
 def service_statement(stack: Stack, *services: str) -> iam.PolicyStatement:
     """Return a key policy statement that lets these AWS services use the key.
 
-    The condition checks the source account. A source ARN could create a circular dependency.
+    The statement covers the whole account. If it named one resource with aws:SourceArn, the key
+    would depend on that resource, which already depends on the key: a circular dependency.
     """
     return iam.PolicyStatement(
         principals=[iam.ServicePrincipal(service) for service in services],

@@ -62,7 +62,8 @@ class KeepExported:
             return
         for value in self._shared_values():
             if Token.is_unresolved(value):
-                # CDK can't export a value from an imported resource or from another stack.
+                # export_value raises if the value belongs to an imported resource, or to a resource
+                # outside the stack `top`. Skip such values.
                 with suppress(RuntimeError):
                     top.export_value(value)
 

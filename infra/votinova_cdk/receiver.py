@@ -252,8 +252,8 @@ class VotinovaReceiver(Construct):
         self.domain = make_domain(self, domain, self.api, stage) if domain else None
         self.url = (f"https://{domain.name}" if domain else self.api.api_endpoint) + ROUTE_PATH
         self._build_monitoring(silence_hours)
-        # An aspect runs at synth, when all stacks exist. It runs once for each construct that it
-        # covers, so attach it to a construct with no children.
+        # KeepExported is an aspect so that it runs at synth, when all stacks exist. Attach it to an
+        # output, which has no children, because CDK would run it again for each child.
         Aspects.of(self._output_manifest()).add(
             KeepExported(self._parts, self._sweeper_role.role_name)
         )
@@ -287,16 +287,18 @@ class VotinovaReceiver(Construct):
                 these names aren't checked for typos.
             where: An EventBridge pattern that the webhook's body must match, such as
                 `{"session_id": ["abc"]}`.
-            consumer_api: `True` creates a table in which the target function records each delivery
-                that it finishes. Pass a table to use your own. A Python function also gets the
-                `once` decorator, which writes these records and skips duplicates. Default: `True`
-                if the target is a `ConsumerFunction`.
+            consumer_api: Whether to set up the target function to track its work. `True` creates a
+                table in which the function records each delivery that it finishes. Pass a table to
+                use your own. A Python function also gets this package's API for consumers, whose
+                `once` decorator writes these records and skips duplicates. Default: `True` if the
+                target is a `ConsumerFunction`.
             written_by: What writes those records: "once" (the decorator), "hand" (your own code),
                 or "nobody" (the table serves only to drop duplicates). Default: "once" for Python
                 3.11+ and container images, and otherwise "hand".
             deadline: How long the target has to finish a stored delivery before an alarm fires,
-                from a minute to a day. Needs `consumer_api`. Default: 15 minutes, plus any time
-                spent waiting for related events.
+                from a minute to a day. Needs `consumer_api`. Default: 15 minutes. If a handler
+                waits for several events of one Votinova session, those default 15 minutes start
+                when the last of the events arrives.
             catch_function_errors: Also send an event to the dead-letter queue when the target
                 function keeps raising errors.
             scope: The stack in which to create the rule. You need this only for a target from
@@ -369,8 +371,9 @@ class VotinovaReceiver(Construct):
 
         Their usual grant misses a table that has a custom name or its own KMS key.
         """
-        # The policy goes in the consumer's stack, because the receiver's stack must not depend on
-        # the consumer's stack.
+        # Create the policy in the consumer's stack, which already depends on the receiver's stack.
+        # If the policy were in the receiver's stack, its reference to the table would make the two
+        # stacks depend on each other.
         scope, id = place_beside(home, f"VotinovaAudit-{self.node.addr[-8:]}")
         if not scope.node.try_find_child(id):
             name = f"Audit-{home.node.addr[-12:]}"
@@ -394,8 +397,9 @@ class VotinovaReceiver(Construct):
         self.receiver_function = functions.make_receiver(self, settings, self._parts, memory_size)
         self.sweeper_function = functions.make_sweeper(self, settings, self._parts)
         self._sweeper_role = cast(iam.IRole, self.sweeper_function.role)
-        # If the bus doesn't exist, the functions would lose events without an error. The rule can't
-        # be created without the bus, so deploy the rule first as a check.
+        # A user can pass in a bus that doesn't exist. The functions would then lose events, because
+        # PutEvents reports no error. But creating a rule on a missing bus does fail. So deploy the
+        # rule that logs the bus's events first, and the deploy stops before the functions go live.
         for function in (self.receiver_function, self.sweeper_function):
             function.node.add_dependency(self.event_log_rule)
             self._reservations.come_before(function)

@@ -66,7 +66,7 @@ def _is_allowed_token(name: str, value: object, allowed: bool) -> bool:
 
 
 def require_resource(scope: Construct, name: str, resource: object, kind: str) -> None:
-    """Require None, or a resource of the given kind in the stack's account and region."""
+    """If a resource is given, check its kind, and that it is in the stack's account and region."""
     if resource is None:
         return
     attribute, importer = _KINDS[kind]

@@ -18,7 +18,8 @@ class Address(NamedTuple):
     def of(cls, **named: str | None) -> Self:
         """Build the command-line options from their names and values, leaving out empty values.
 
-        The values aren't shell-quoted, because during synth they can be CloudFormation references.
+        The values aren't shell-quoted. During synth a value can be a CDK token, like `${Token[1]}`.
+        Quoting that would leave needless quotes around the real value in the deployed text.
         """
         return cls(" ".join(f"--{name} {value}" for name, value in named.items() if value))
 

@@ -23,9 +23,11 @@ REFUSALS_QUERY = "Refusals by reason"
 SUMMARY_QUERY = "Summary by subscription"
 OUTPUT_DESCRIPTION = "Resources of a Votinova receiver, for the votinova-receiver command"
 DEFAULT_STACK = "VotinovaReceiver"
-# Filter patterns for API Gateway's access log. BROKEN matches only unexpected 5xx responses,
-# because the receiver's Lambda function counts its deliberate 5xx responses itself.
+# Filter patterns for API Gateway's access log.
 THROTTLED = '$.status = "429"'
+# When the receiver's Lambda function returns a 5xx itself, it counts that in its own metrics. To
+# avoid counting it twice, BROKEN matches a 5xx only if the function returned no 5xx
+# (`function_status`), or if the Lambda service failed (`integration_status`).
 BROKEN = '($.status = "5*") && (($.function_status != "5*") || ($.integration_status = "5*"))'
 
 
@@ -51,7 +53,8 @@ class Manifest:
     event_log_rule: str
     alarm_topic_arn: str
     alarm_prefix: str
-    # Older stacks don't have the fields below. The defaults are the right values for those stacks.
+    # A stack deployed by an earlier release may lack the fields below in its manifest. Each
+    # default describes such a stack, for example the five alarms that it has.
     alarms: Sequence[str] = (
         "DeliveriesFailing",
         "DeliveryStuck",

@@ -16,7 +16,8 @@ class Timeouts(NamedTuple):
     attempts: int
 
 
-SECRET = Timeouts(0.5, 1.0, attempts=1)  # on failure, the cached signing keys are used
+# One attempt only. If Secrets Manager doesn't answer, the receiver uses its cached signing keys.
+SECRET = Timeouts(0.5, 1.0, attempts=1)
 LEDGER = Timeouts(0.5, 1.5, attempts=2)
 AUDIT = Timeouts(1.0, 3.0, attempts=2)
 PUBLISH_AT_ONCE = Timeouts(0.3, 0.7, attempts=1)  # short, since Votinova awaits our HTTP response

@@ -9,7 +9,8 @@ ROUTE_PATH = "/webhooks/votinova"
 DEFAULT_RETENTION_DAYS = 30
 
 # A function reserves a ledger row while publishing it. That reservation, the lease, lasts ten
-# seconds longer than the function's timeout, to allow for clock skew.
+# seconds longer than the function's timeout. Otherwise another function, whose clock runs ahead,
+# could see the lease as ended and publish the row a second time.
 RECEIVER_TIMEOUT = 20
 RECEIVER_LEASE = RECEIVER_TIMEOUT + 10
 SWEEPER_TIMEOUT = 45
@@ -18,7 +19,8 @@ SWEEP_INTERVAL = 60  # must exceed SWEEPER_LEASE, so that the next run can retry
 # The event that the schedule sends to the receiver each minute. An HTTP request can't imitate it,
 # because a caller has no control over the top-level fields of API Gateway's events.
 HEARTBEAT_EVENT = {"votinova": "heartbeat"}
-# How many seconds a consumer has to finish a delivery. This allows for Lambda's two retries.
+# How many seconds a consumer has to finish a delivery. It is long enough that the alarm doesn't go
+# off while Lambda is still making its two automatic retries.
 DEFAULT_DEADLINE = 900
 STUCK_SECONDS = 300  # a delivery still unpublished after this long needs an operator
 

@@ -46,7 +46,7 @@ def _unwrap(stored: str) -> str:
     if not text.startswith("{"):
         return text
     # The Secrets Manager console saves a key/value pair as JSON. Look for the signing key in the
-    # pair. Never use the whole JSON text as the key, because it may be easy to guess.
+    # pair. Never use the whole JSON text as the key: anyone could guess a text like {"key": ""}.
     with suppress(ValueError, AttributeError):
         [(name, value)] = json.loads(text).items()
         name = name.strip(_PADDING)
@@ -104,8 +104,9 @@ class Keyring:
         self._fetch(now)
         self._fetch_at = now + CACHE_SECONDS
         key = match()
-        # If the signature didn't match, wait before the next fetch. Otherwise forged requests could
-        # flood Secrets Manager with calls.
+        # A forged request matches no key, so every forgery would cause a call to Secrets Manager.
+        # To prevent that, block the next fetch for a moment after any mismatch. `is_cache_fresh`
+        # counts as a mismatch: with a fresh cache, we get here only if no cached key matched.
         if is_cache_fresh or key is None:
             self._refetch_at = now + REFETCH_SECONDS
         return key

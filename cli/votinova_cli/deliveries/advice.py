@@ -13,9 +13,10 @@ from ..deployed.tracking import Tracking
 from ..errors import UserError
 
 MOST_IDS = 20  # a suggested command with more ids than this counts as too long
+# Printed after "If" or "Only if", as in "If you have done the work yourself or don't need it, ...".
 _DISMISSAL = (
-    "you have done the work yourself or don't need it, dismiss it. Dismissing the work ends its "
-    "alarm, but stops no handler: a retry or a late event can still run your code."
+    "you have done the work yourself or don't need it, dismiss it. Dismissed work no longer raises "
+    "an alarm. Dismissing stops no handler, so a retry or a late event can still run your code."
 )
 
 
@@ -31,8 +32,8 @@ class Advice:
     # True if `--overdue` selects exactly these deliveries. A suggested command can then use
     # `--overdue` in place of a long list of ids.
     may_use_overdue: bool = False
-    # True if there are more unfinished deliveries than the caller passes. Suggested commands then
-    # use `--overdue` to cover all of them.
+    # True if the lists given to the methods are truncated. A command that listed their ids would
+    # miss some unfinished deliveries, so the suggested commands use `--overdue`.
     is_partial: bool = False
 
     def replay(self, gaps: list[Verdict], lead: str = "Once the cause is fixed") -> Iterator[str]:
@@ -51,16 +52,21 @@ class Advice:
         """Return whether every delivery in `gaps` has failed and probably has a dead letter."""
         if self.is_partial or not all(gap.progress.has_failed for gap in gaps):
             return False
-        # One run of a consumer can handle several deliveries. A failed run leaves one `receipt` (a
-        # record of the result) and one dead letter. So expect one dead letter per receipt.
+        # A handler may wait for three events of a session and then run once. If that run fails,
+        # three deliveries fail but there is only one dead letter. So count runs, not deliveries.
+        # A `receipt` is the consumer's record of one run.
         receipt_ids = {gap.progress.receipt.id for gap in gaps if gap.progress.receipt}
         return self._letters(to) >= len(receipt_ids)
 
     def redo_sessions(self, waiting: list[Verdict]) -> Iterator[str]:
-        """Yield a `replay` command for each session that has a delivery in `waiting`."""
+        """Yield an explanation, and then one `replay` command for each affected session.
+
+        `waiting` holds the deliveries whose stored copies expired while the consumer waited for
+        the rest of their session.
+        """
         yield (
-            "The consumer was collecting this session's events, but its copies have expired. "
-            "Replay the whole session from the ledger:"
+            "The consumer stored some of this session's events while it waited for the rest, but "
+            "the stored copies have expired. Replay the whole session from the ledger:"
         )
         by_session = {verdict.row.session_id: verdict for verdict in waiting}
         for id, verdict in by_session.items():
@@ -77,14 +83,19 @@ class Advice:
         """Yield advice for the `stuck` deliveries: the user must choose to resend or dismiss."""
         name = stuck[0].subscription
         if any(verdict.outcome is Outcome.WAITING for verdict in stuck):
-            yield "An event is missing. Find it in Votinova's panel, and resend it from there."
+            yield (
+                "An event is missing from a session, and the consumer is waiting for it. "
+                "Find it in Votinova's panel, and resend it from there."
+            )
         if unsure := [verdict for verdict in stuck if verdict.progress.remedy is Remedy.CHECK]:
             yield from _warnings(unsure)
             yield (
                 "Replay these deliveries only if the consumer should handle them and hasn't. "
                 "Fix the cause first, and then run:"
             )
-            # Use ids, because a filter could also replay old deliveries that were finished.
+            # --skip-done skips a delivery only if the consumer has a record of finishing it, and
+            # records can expire or be missing. A replay by filter could therefore repeat finished
+            # work, so list the ids.
             yield self._by_id(unsure, "replay", "--to", name, "--skip-done")
         yield f"If {_DISMISSAL}"
         yield self._command(stuck, "deliveries", "dismiss", "--to", name)

@@ -24,15 +24,17 @@ from .drop_letters import drop_after_a_dismissal, drop_chosen
 
 ROWS_A_WRITE = 100
 _FORECAST = (
-    "These deliveries will no longer count as unfinished for this consumer, in any subscription. "
-    "Their dead letters will be deleted. If the consumer handles several deliveries as a group, "
-    "the whole group is dismissed. A retry or a late event can still run the handler. To undo a "
-    "dismissal, replay the delivery by its id."
+    "The consumer will no longer be expected to finish these deliveries, and their dead letters "
+    "will be deleted. If the consumer has other subscriptions, the dismissal applies to those too. "
+    "If the handler waits for several events of a session, dismissing one of them dismisses them "
+    "all. The handler can still run, if AWS retries it or an event that it waits for arrives. "
+    "To undo a dismissal, replay the delivery by its id."
 )
 _TO = Option(metavar="SUBSCRIPTION", help="The subscription to dismiss the deliveries for.")
 _OVERDUE = Option(
     "--overdue",
-    help="Dismiss only the failed or overdue deliveries that a replay can't safely finish. "
+    help="Of the deliveries that have failed or are overdue, dismiss only those for which a replay "
+    "would be useless or might repeat finished work. "
     "The subscription's target must be a ConsumerFunction.",
 )
 
@@ -126,8 +128,9 @@ class _Dismissal:
         return {id: named(ledger, id) or [Row.with_id(id)] for id in ids}
 
     def _rows_for_the_consumer(self, rows_by_id: dict[str, list[Row]]) -> list[Row]:
-        """Return only the rows that are meant for a consumer of this subscription."""
+        """Return the rows that a consumer of the --to subscription is supposed to handle."""
         rows = [row for same_id in rows_by_id.values() for row in same_id]
+        # A verdict is one consumer's status for one row. A row meant for no consumer gets none.
         judged = {verdict.row.key: verdict.row for verdict in self._verdicts(rows)}
         return [judged[row.key] for row in rows if row.key in judged]
 
@@ -157,16 +160,16 @@ class _Dismissal:
         if self._only_overdue or all(watch.is_removed for watch in self._watches):
             yield from rows
             return
-        # A delivery can still be unfinished after its ledger row has expired. `select` can't find
-        # such a delivery, so yield its placeholder row, which has no `state`.
+        # A delivery can stay unfinished after its ledger row has expired, and `select` won't find
+        # it. For such a delivery, `open_work` above made a stand-in `Row` with an empty `state`.
         yield from (row for row in rows if not row.state)
         yield from filter(Row.is_for_consumers, select(self._tracking.deployment.ledger, selection))
 
     def _with_their_sessions(self, rows: Iterable[Row]) -> Iterator[Row]:
-        """Yield the rows to dismiss, including the rest of each row's group.
+        """Yield the rows to dismiss, adding any rows that the handler processes together with them.
 
-        For example, a handler may wait for two events of a session and then run once. Those two
-        events are a group, so dismissing one dismisses both.
+        For example, a handler may wait for two events of a session and then run once. Dismissing
+        either event dismisses both.
         """
         for batch in batches(rows, BATCH_ROWS):
             verdicts = self._verdicts(batch)
@@ -186,8 +189,9 @@ class _Dismissal:
         if self._only_overdue:
             return verdict.needs_a_decision
         if verdict.is_table_unread and not self._is_by_id:
-            # The consumer's table of results can't be read. Use the status that was last saved for
-            # this delivery.
+            # The consumer's table couldn't be read, so even finished deliveries look unfinished.
+            # The ledger keeps its own list of the deliveries that may be unfinished. Dismiss only
+            # the deliveries on that list.
             return verdict.is_outstanding or verdict.is_uncertain
         return self._is_by_id or verdict.may_be_outstanding
 
@@ -224,7 +228,10 @@ class _Dismissal:
 
 
 def _receipt_of_open_work(verdict: Verdict) -> str | None:
-    """Return the id of an unfinished delivery's `receipt` (the consumer's record), or None."""
+    """Return the id of the item in the consumer's table that records attempts at this delivery.
+
+    Return None if there is no such item, or if the consumer has nothing left to do.
+    """
     receipt = verdict.progress.receipt
     return receipt.id if receipt and verdict.may_be_outstanding else None
 

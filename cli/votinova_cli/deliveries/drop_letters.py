@@ -106,8 +106,9 @@ def _selected(
     if others := len(in_queue) - len(own_letters):
         listing = queues.deployment.address.quoted(f"redrive {queues.rule.name} --dry-run")
         print_note(
-            f"Leaving out {count(others, 'dead letter')} that can be deleted only by message id. "
-            f"To see why, run {listing}.",
+            f"Leaving out {count(others, 'dead letter')} that may not belong to this subscription. "
+            "To dismiss such a dead letter, give its SQS message id. "
+            f"For details, run {listing}.",
             "yellow",
         )
     return [letter for letter in own_letters if _is_selected(queues, letter, selection)]

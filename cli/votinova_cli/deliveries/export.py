@@ -18,7 +18,9 @@ from votinova_receiver.times import LAST_DATE, iso
 from ..errors import UserError
 from ..terminal import on_one_line
 
-CELL_CHARACTERS = 16_000  # under half of Excel's limit, as Excel counts an emoji as two characters
+# Text longer than this is split across several cells. Excel allows 32,767 characters in a cell but
+# counts an emoji as two, so this is just under half of Excel's limit.
+CELL_CHARACTERS = 16_000
 _COLUMNS = (
     *("id", "delivery_id", "state", "reason", "error", "event_type", "session_id", "received_at"),
     *("published_at", "source_ip", "secret_version", "idempotency_key"),
@@ -28,8 +30,11 @@ _MONTH = "(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*+"
 # Matches text that a spreadsheet would change, such as by reading it as a number or a date.
 _NOT_TEXT = re.compile(rf"(?i)(?=.*\d)([\d\s.,:/%$€£¥()+-]|e|[ap]m|{_MONTH})+|true|false|#.*|'.*")
 _ADDRESS = re.compile(r"\d+(\.\d+){3}")
-# Matches the start of a spreadsheet formula, such as the "=" in "=1" or "a;=1". The last group is
-# optional because a required group would make the search very slow on many line breaks.
+# Matches each place where a spreadsheet could start a cell, and captures any formula sign there.
+# For example, a spreadsheet that splits cells at ";" would find the formula "=1" in "a;=1".
+#
+# The sign is optional only for speed; `_defuse` leaves a match without a sign unchanged. If the
+# sign were required, 1,000 line breaks in a row would be scanned 1,000 times, once from each.
 _FORMULA = re.compile(r"""(^|[;\t\r\n])[\s"]*+([-=+@\uff0b\uff0d\uff1d\uff20])?""")
 
 

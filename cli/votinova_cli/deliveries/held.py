@@ -60,7 +60,7 @@ def _release(deployment: Deployment, row: Row) -> Result:
     except NoLongerHeld as error:
         return Result(row.ref, str(error))
     if fresh is None:
-        remark = "Votinova has resent this delivery in the meantime, so it isn't published twice"
+        remark = "a resent copy was already accepted; skipped this one so it isn't published twice"
         return Result(row.ref, remark=remark)
     endpoint = deployment.manifest.endpoint
     publisher = Publisher(deployment.ledger, deployment.bus, endpoint, deployment.now)
@@ -68,8 +68,15 @@ def _release(deployment: Deployment, row: Row) -> Result:
     if attempt.state is State.HELD:
         return Result(row.ref, f"EventBridge rejected it ({attempt.error})")
     if attempt.error:
-        return Result(row.ref, remark=f"pending ({attempt.error}); the sweeper will publish it")
+        return Result(
+            row.ref,
+            remark=f"pending ({attempt.error}); the sweeper will publish it on a later run "
+            "(the sweeper is the receiver's scheduled retry function)",
+        )
     renamed = fresh.delivery_id != row.delivery_id
     return Result(
-        row.ref, remark="published under a new id, as the original was taken" if renamed else None
+        row.ref,
+        remark="published under a new id, as another delivery already has its id"
+        if renamed
+        else None,
     )

@@ -25,7 +25,8 @@ from .progress import Figures, as_delay, not_done
 _TYPE_WIDTH = max(map(len, CATALOGUE))
 _NARROWEST = 15  # the event column is never narrower than this
 _SESSION_WIDTH = 24
-_WIDE = 100  # in a terminal with fewer columns, the finishing time is left out
+# In a terminal narrower than this, don't show the time at which a consumer finished a delivery.
+_WIDE = 100
 _TO = Option(
     metavar="SUBSCRIPTION",
     help="List only this subscription's deliveries, and what it did with each. Repeatable.",

@@ -26,13 +26,17 @@ class Figures:
         self._tracking = tracking
         self._rules = [tracking.rule(name) for name in dict.fromkeys(names)]
         self.names = [rule.name for rule in self._rules]
-        # Holds the columns of each row until the row is printed.
+        # Holds a row's outcomes, by subscription name, from when `taken` finds them until `add`
+        # returns them for printing.
         self._unlisted = defaultdict[Key, dict[str, Columns]](dict)
         self._listed: dict[str, list[Columns]] = {name: [] for name in self.names}
         self._tests = 0
 
     def taken(self, rows: Iterable[Row]) -> Iterator[Row]:
-        """Yield the rows that are meant for any of the subscriptions, and store their outcomes."""
+        """Yield each row that is meant for at least one of the subscriptions.
+
+        Remember what each subscription did with the row, so that `add` can return that later.
+        """
         ledger = self._tracking.deployment.ledger
         warned: set[str] = set()
         for batch in batches(rows, BATCH_KEYS):
@@ -41,8 +45,9 @@ class Figures:
             for rule in self._rules:
                 verdicts = self._tracking.verdicts(rule.name, batch, of_session)
                 _warn_of_unknowns(verdicts, warned)
-                # A subscription can have several consumers. Sort the slowest consumer's verdict
-                # last, so that it overwrites the others in the loop below.
+                # A subscription can have several consumers, and hasn't finished a delivery until
+                # the slowest one has. The loop below keeps only the last verdict for each row, so
+                # sort the slowest consumer's verdict last.
                 verdicts.sort(
                     key=lambda verdict: (-verdict.outcome.rank, verdict.done_at or LAST_DATE)
                 )
@@ -144,5 +149,7 @@ def _warn_of_unknowns(verdicts: Iterable[Verdict], warned: set[str]) -> None:
         )
         if is_unsure and verdict.may_be_outstanding and verdict.function not in warned:
             warned.add(verdict.function)
-            why = f"{verdict.function} has no records for the period when some deliveries arrived"
+            why = (
+                f"{verdict.function} has no record of its results from when some deliveries arrived"
+            )
             print_note(f"{why}. The function may already have handled those deliveries.", "yellow")

@@ -42,7 +42,7 @@ def show_delivery(
     if not rows:
         raise UserError(
             f"No delivery {name} in the ledger: it never got a 200 from the receiver, or it has "
-            "expired. The id of a test delivery starts with test-. "
+            "expired. If you meant a test delivery, check that the id you gave starts with test-. "
             "To list the deliveries that the receiver refused, run "
             f"{deployment.address.quoted('status')}."
         )
@@ -102,15 +102,22 @@ def _verdicts(tracking: Tracking, name: str, row: Row) -> list[Verdict]:
 
 
 def _whether_it_is_owed(verdict: Verdict) -> str:
-    """Return a sentence on whether the consumer must still handle the delivery, or ""."""
+    """Return a remark if the delivery is overdue, may have been missed, or is no longer expected.
+
+    Otherwise return an empty string.
+    """
     if verdict.is_overdue:
         return " The delivery is overdue."
     if verdict.is_uncertain:
-        return " The EventBridge rule was changing at the time, and may have missed this delivery."
+        return (
+            " This delivery was published while the EventBridge rule was being updated, so the "
+            "rule may have missed it."
+        )
     if verdict.may_be_outstanding and not (verdict.is_outstanding or verdict.is_table_unread):
         return (
-            " The delivery doesn't count as unfinished. Either it was finished or dismissed "
-            "earlier, or nothing shows that it was sent to this consumer."
+            " The consumer isn't expected to handle this delivery, so no alarm will fire for it. "
+            "Either the delivery was finished or dismissed earlier, or nothing shows that it was "
+            "ever sent to this consumer."
         )
     return ""
 
@@ -124,7 +131,10 @@ def _detail(tracking: Tracking, verdict: Verdict) -> str:
     elif name not in tracking.tracked and name not in tracking.tracker.malformed:
         detail = _about_a_plain_target(tracking, name)
     if verdict.redo and verdict.first_done_at:
-        detail += f" The delivery was first done at {to_the_second(verdict.first_done_at)}."
+        detail += (
+            " Before `replay --redo` asked the consumer to repeat the work, the work was "
+            f"first done at {to_the_second(verdict.first_done_at)}."
+        )
     return detail + _whether_it_is_owed(verdict)
 
 
@@ -141,7 +151,10 @@ def _about_a_plain_target(tracking: Tracking, name: str) -> str:
 
 
 def _reported_outcome(verdict: Verdict) -> Outcome:
-    """Return the outcome to print. `IGNORED` is internal, so it is printed as another outcome."""
+    """Return the outcome to print, replacing `IGNORED` (the handler skips this event type).
+
+    It becomes "done" if the consumer recorded the delivery, and "not tracked" otherwise.
+    """
     if verdict.outcome is not Outcome.IGNORED:
         return verdict.outcome
     return Outcome.DONE if verdict.progress.receipt else Outcome.NOT_TRACKED
@@ -173,7 +186,10 @@ def _describe(tracking: Tracking, verdict: Verdict) -> dict[str, Any]:
 
 def _history_line(entry: dict[str, Any]) -> tuple[str, str]:
     if entry["action"] == Action.DROPPED:
-        return "Dismissed", f"{entry['at']} by {entry['by']}: its dead letter for {entry['to']}"
+        return "Dismissed", (
+            f"{entry['at']} by {entry['by']}, who deleted the delivery's dead letter "
+            f"from the queue of {entry['to']}"
+        )
     target = f" to {entry['to']}" if "to" in entry else ""
     return entry["action"].capitalize(), f"{entry['at']}{target} by {entry['by']}"
 
@@ -192,7 +208,8 @@ def _facts(deployment: Deployment, row: Row) -> Iterator[tuple[str, str]]:
         if lost := operator.unstored_copies(ledger, row):
             yield (
                 "Flood",
-                f"{lost} more requests had the same body, but weren't stored",
+                f"{lost} more requests had the same body. They got a 200 but weren't stored, "
+                "because version 0.1.0 of the receiver dropped them as a flood of copies",
             )
     if row.attempts:
         yield "Sweeper", terminal.count(row.attempts, "attempt")

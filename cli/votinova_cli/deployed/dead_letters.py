@@ -78,7 +78,9 @@ class Visit:
                 if letter.message_id not in seen:
                     seen.add(letter.message_id)
                     yield letter
-            # Stop early, or a steady stream of new dead letters would keep this loop running.
+            # A steady stream of new dead letters would keep this loop running forever. So stop when
+            # a whole batch is newer than this pass, provided that we have also seen at least as
+            # many messages as the queue held at the start.
             are_all_new = all(letter.failed_at > self._started_at for letter in letters)
             if are_all_new and len(seen) >= queue.size:
                 return
@@ -147,7 +149,10 @@ class DeadLetters:
             )
         for owner in owners:
             if owner in self._with_other_targets:
-                return f"it may belong to {owner.name}, which shares the queue"
+                return (
+                    f"it may belong to {owner.name}, which shares the queue; the dead letter "
+                    "doesn't say which subscription it came from"
+                )
         return None
 
     def _names_a_stranger(self, letter: DeadLetter) -> bool:
@@ -165,7 +170,8 @@ class DeadLetters:
     def _possible_owners(self, letter: DeadLetter, content: Content) -> list[Rule]:
         """Return the subscriptions that could own the dead letter.
 
-        Each test in `clues` narrows the list. A test that would empty the list is skipped.
+        Start with every subscription that uses the queue, and keep those that pass each test in
+        `clues`. If none passes a test, that test says nothing about the owner, so ignore it.
         """
         clues: tuple[Callable[[Rule], bool], ...] = (
             lambda rule: rule.takes(entry_of(content, rule)),

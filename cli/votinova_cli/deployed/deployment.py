@@ -45,7 +45,7 @@ if TYPE_CHECKING:
     from types_boto3_sts import STSClient
 
 # Parameter validation is off, because botocore's validation errors could reveal a delivery's body.
-# The user's AWS profile sets the number of retries.
+# `retries` is left unset, so that it doesn't override the setting in the user's AWS profile.
 CONFIG = Config(connect_timeout=5, read_timeout=20, parameter_validation=False)
 
 
@@ -64,7 +64,9 @@ class StackChoice:
     endpoint: Annotated[
         str | None,
         Option(
-            metavar="NAME", help="The receiver's endpoint name, if the stack has several receivers."
+            metavar="NAME",
+            help="Which receiver to use, if the stack has several. Give the name that you passed "
+            "to the CDK construct as endpoint=.",
         ),
     ] = None
     profile: Annotated[str | None, Option(metavar="NAME", help="The AWS profile.")] = None
@@ -76,7 +78,7 @@ class StackChoice:
 
 
 class Clients:
-    """The AWS clients of one session. Each client is created when it is first used."""
+    """The AWS clients of one botocore session. Each client is created when it is first used."""
 
     cloudformation: "CloudFormationClient"
     cloudwatch: "CloudWatchClient"

@@ -51,7 +51,9 @@ class Failures:
 
     queues: list[LetterQueue] = field(default_factory=list)
     dropped: list[str] = field(default_factory=list)  # the targets whose failures go nowhere
-    unread: list[str] = field(default_factory=list)  # targets whose failures can't be read
+    # The targets whose failures go somewhere that this command can't read: an unknown destination,
+    # a destination other than SQS, or a queue that the user has no access to.
+    unread: list[str] = field(default_factory=list)
 
     @property
     def letters(self) -> int:
@@ -159,11 +161,11 @@ def _on_failure(deployment: Deployment, function: str) -> str | None:
     except ClientError as error:
         if error_code(error) != "ResourceNotFoundException":
             raise
-    # The function has no on-failure destination, so look for its dead-letter queue. Many roles are
-    # denied this call, because the response includes environment variables.
+    # The function has no on-failure destination, so look for its dead-letter queue.
     try:
         settings = client.get_function_configuration(FunctionName=function)
     except ClientError as error:
+        # Expect a denial: many roles lack this permission, as it reveals environment variables.
         if error_code(error) != "AccessDeniedException":
             raise
         return None

@@ -36,6 +36,7 @@ def why_not_release(row: Row) -> str | None:
 
 def why_not_replay(row: Row) -> str | None:
     if row.state is not State.PUBLISHED:
+        # Printed after the delivery's id, as in "held, and only published deliveries can be ...".
         return f"{row.state}, and only published deliveries can be replayed"
     if row.event_type == PROBE_TYPE or not row.is_intact():
         return "a health probe, or a damaged row"
@@ -58,9 +59,10 @@ def discard(ledger: Ledger, row: Row, by: str, now: float) -> None:
 
 
 def release(ledger: Ledger, row: Row, by: str, now: float) -> Row | None:
-    """Give a held delivery a pending row, and return that row for the caller to publish.
+    """End a delivery's hold, and return a row in the state PENDING for the caller to publish.
 
-    Return None if the ledger has already accepted a copy of the delivery.
+    Votinova may have resent the delivery while it was held. If the ledger has accepted that copy,
+    the hold still ends, but there is nothing to publish, so return None.
     """
     if row.reason is HoldReason.REJECTED:
         return _reopen(ledger, row, by, now)
@@ -160,6 +162,6 @@ def first_id(ledger: Ledger, row: Row) -> str | None:
 def unstored_copies(ledger: Ledger, row: Row) -> int:
     """Return how many duplicates of this request were counted but not stored.
 
-    Only version 0.1.0 of the receiver counted them.
+    The result is 0 unless version 0.1.0 received the duplicates. Later versions keep no such count.
     """
     return number(ledger.table.get(schema.flood_key(row.fingerprint)) or {}, "counted")

@@ -56,7 +56,8 @@ def named(rules: Iterable[Rule], name: str) -> Rule:
     by_name = {rule.name: rule for rule in rules}
     if name not in by_name:
         raise UserError(
-            f"No subscription {name}. There is: {', '.join(sorted(by_name)) or 'none'}."
+            f"No subscription {name}. Give the name of an existing subscription. "
+            f"There is: {', '.join(sorted(by_name)) or 'none'}."
         )
     return by_name[name]
 

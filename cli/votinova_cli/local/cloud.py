@@ -194,7 +194,8 @@ class Cloud:
 class LeanSession(Session):
     """A botocore session that replaces two operations that are slow in moto.
 
-    - TransactWriteItems becomes separate writes. No other request can run between them.
+    - TransactWriteItems becomes separate writes. That is safe, because `Cloud` handles only one
+      request at a time.
     - PutEvents passes each entry straight to `on_entry`.
     """
 

@@ -133,7 +133,9 @@ def _tally(demo: Demo) -> bool:
     right = all(actual == expected for _, actual, expected in figures)
     print_result("")
     if right:
-        print_result("Nothing lost, nothing twice, nothing unsigned.", "bold green")
+        print_result(
+            "Nothing lost, nothing published twice, no forged request accepted.", "bold green"
+        )
     else:
         print_result("The tally is wrong.", "bold red")
     return right

@@ -46,7 +46,7 @@ def dev(
     as_json: o.Json = False,
     outlets: OutletChoice,
 ) -> None:
-    """Serve the real receiver on this machine.
+    """Run the receiver's code on this machine.
 
     AWS is emulated in memory, so all data is lost on exit. Your --handler's boto3 calls also go to
     the emulator. When you save a file, the command reloads your handler and retries the failed
@@ -73,7 +73,8 @@ def dev(
         if location:
             reloader = Reloader(location, cloud, shell, outlets.timeout)
             running.enter_context(reloader.runner)
-        # The main thread blocks while the user's handler runs, so a second thread reads the inbox.
+        # The local receiver puts its events and log lines on the queue `inbox`. The main thread
+        # blocks while the user's handler runs, so a second thread reads that queue.
         router = Router(events or ["*"], as_json, reloader, forwarder)
         routing = threading.Thread(target=router.serve, args=[inbox], daemon=True)
         routing.start()

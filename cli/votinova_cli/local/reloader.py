@@ -20,7 +20,8 @@ from .user_code.runner import Runner, Surroundings
 # Variables with these prefixes are hidden from the handler, because they could make its AWS calls
 # bypass the emulator.
 _ELSEWHERE = ("AWS_ENDPOINT_URL", "AWS_IGNORE_CONFIGURED_", "AWS_USE_FIPS_", "AWS_USE_DUALSTACK_")
-# A file that changes after the handler has been idle this long counts as saved by the user.
+# Once the handler has been idle this long, assume that a changed file was saved by the user, and
+# not written by the handler.
 QUIET_SECONDS = 1
 # How long to wait for more changes before reloading, since `git checkout` writes files one by one.
 SETTLE_SECONDS = 0.1
@@ -64,8 +65,9 @@ class Reloader:
             self.load()
         else:
             self._run_or_keep(self.events.popleft())
-        # Scan the files now, so that the handler's own writes aren't later mistaken for the user's
-        # edits.
+        # The handler may just have written a file, such as a log. A later scan would take that for
+        # the user's edit, and reload. So scan now with `is_busy=True`, which notes such changes
+        # without treating them as edits.
         self._look(is_busy=True)
         return True
 
@@ -139,7 +141,7 @@ class Watcher:
     def note(self, path: Path, is_written: bool) -> None:
         """Record that the handler is about to read or write a file.
 
-        A file that the handler writes never counts as saved by the user.
+        Changes to a file that the handler itself writes don't trigger a reload.
         """
         if is_written:
             self._written.add(path)

@@ -23,16 +23,17 @@ from ..deployed.subscriptions import batches
 from ..deployed.tracking import Tracking
 
 _TOO_OLD = (
-    "so old that consumers may no longer recognise it as a duplicate, and could act twice. To send "
-    "it anyway, use --to with --redo"
+    "the delivery is so old that a consumer may have forgotten handling it, and could act twice by "
+    "repeating that work. To send it anyway, pass --to SUBSCRIPTION --redo"
 )
 _DISMISSED = "dismissed for {}; to replay a dismissed delivery, give its id"
 
 
 class Plan(NamedTuple):
-    """Says how one row is replayed."""
+    """Which subscriptions get a replayed row, and whether they repeat finished work."""
 
-    # The subscriptions that this replay asks to handle the row. `status` checks that they do.
+    # The subscriptions that are expected to handle the row; others may get the row too. The ledger
+    # records these names, so that `status` can report the row as overdue if one doesn't handle it.
     asks: tuple[str, ...] = ()
     only_to: tuple[str, ...] = ()  # the subscriptions that get the row; empty means all of them
     redo: str = ""  # a replay id, which makes consumers repeat finished work; empty for none
@@ -98,7 +99,12 @@ class ToAll:
             if may_be_forgotten(deployment.ledger, row, deployment.now()):
                 self.job.refuse(row, _TOO_OLD)
             elif spared and not recipients:
-                why = _DISMISSED if dismissed else "handled by {} before it got a new table"
+                why = (
+                    _DISMISSED
+                    if dismissed
+                    else "already handled by {}, whose new table has no record of that, "
+                    "so a replay would repeat the work"
+                )
                 self.job.refuse(row, why.format(" and ".join(sorted(spared))))
             else:
                 self._add_plan(row, verdicts, recipients, spares_any=bool(spared))
@@ -125,8 +131,9 @@ class ToAll:
             if verdict.subscription not in recipients:
                 continue
             self._warnings.update(verdict.progress.warnings)
-            # `verdict.redo` is set if the user ran `replay --redo` on this row earlier. A replay to
-            # all rules can't finish a redo, so don't add the subscription to `asks`.
+            # Suppose that the user asked earlier, with --redo, for this row to be handled again.
+            # The current replay has no --redo, so the consumer may skip it as a duplicate. Don't
+            # record in the ledger that we expect work, or `status` would report it as overdue.
             is_about_a_redo = verdict.redo and not verdict.is_dismissed
             if not is_about_a_redo and not verdict.needs_no_replay:
                 asks.add(verdict.subscription)
@@ -137,11 +144,15 @@ class ToAll:
         return self._plans.get(row.key, Plan())
 
     def forecast(self) -> Iterator[str]:
-        yield "Each target gets the deliveries again, and repeats work unless it skips duplicates."
+        yield (
+            "Each target gets the deliveries again. A target that doesn't detect duplicates will "
+            "do its work twice."
+        )
         yield from counted(self._warnings)
         spared = (
             "The replay skips some subscriptions. Either someone dismissed the delivery for them, "
-            "or they already handled it before they got a new table."
+            "or their consumer handled it and then got a new table. A new table has no record of "
+            "the delivery, so the consumer would repeat the work."
         )
         yield from counted(spared for plan in self._plans.values() if plan.only_to)
 
@@ -155,10 +166,12 @@ class ToOne:
     is_by_id: bool
     rule: Rule
     redo: str  # the replay id if the user passed --redo; otherwise empty
-    # The replay id of each row's latest --redo. Sending that id again finishes an unfinished redo.
+    # Each --redo has an id, and a consumer runs its handler again for an id that is new to it. If
+    # the consumer missed a --redo, a later --skip-done must send the same id, or the consumer would
+    # skip the event as a duplicate. So this maps each row to the id of its latest --redo.
     _last_redos: dict[Key, str] = field(default_factory=dict)
     _sent: int = 0
-    _acting: int = 0  # how many finished rows the handler would act on again
+    _acting: int = 0  # how many already handled rows this --redo would run the handler for again
     _warnings: Counter[str] = field(default_factory=Counter)
     _why_untracked: str = ""
 
@@ -195,9 +208,9 @@ class ToOne:
         return _TOO_OLD if self._may_have_forgotten(row) else None
 
     def _why_not_redo(self, verdicts: list[Verdict]) -> str | None:
-        # If a consumer has no record of a delivery, the original event may still be on its way.
-        # Without our `once` decorator, the consumer would then handle both the original event and
-        # the --redo event.
+        # A consumer can record its results without using our `once` decorator, but then nothing
+        # skips duplicates. If it has no record of this delivery, the original event may still be
+        # on its way, and the consumer would handle both events. So refuse --redo in that case.
         consumers = [watch.consumer for watch in self.tracking.of(self.rule.name)]
         without_once = {
             consumer.declared.function for consumer in consumers if not consumer.uses_once
@@ -205,7 +218,7 @@ class ToOne:
         for verdict in verdicts:
             if verdict.function in without_once and not verdict.has_a_record:
                 return (
-                    "the consumer has no receipt yet to show that it handled this delivery. "
+                    "the consumer has no receipt yet (a record that it handled this delivery). "
                     "There is nothing to redo. Use --skip-done instead"
                 )
         return None
@@ -230,8 +243,9 @@ class ToOne:
             if self.redo and progress.receipt:
                 for event_type in progress.receipt.expired(self.tracking.deployment.now()):
                     warning = (
-                        f"The handler also needs the session's {event_type} event, but the "
-                        "consumer's copy has expired. To run the handler, replay that event too."
+                        "The consumer stores a session's events until its handler has all that it "
+                        f"needs. The stored {event_type} event has expired. To run the handler, "
+                        "replay that event too."
                     )
                     self._warnings[warning] += 1
             if verdict.is_table_unread or not verdict.function:
@@ -246,20 +260,20 @@ class ToOne:
         watches = self.tracking.of(self.rule.name)
         if not watches:
             yield (
-                "This target doesn't report which deliveries it has already handled, so "
-                f"{self._sent:,} may end up being handled twice."
+                "This target doesn't report which deliveries it has already handled. Of the "
+                f"deliveries in this replay, all {self._sent:,} may be handled twice."
             )
         elif self._why_untracked:
             yield self._why_untracked
         elif not all(watch.consumer.own.name for watch in watches):
             yield (
-                "The `once` decorator, which skips duplicates, doesn't wrap this consumer's whole "
-                "Lambda handler. Any code outside the decorator might run twice for a delivery."
+                "This consumer's Lambda handler isn't itself decorated with `once`, which skips "
+                "duplicates. Code outside a decorated function might run twice for a delivery."
             )
         elif self.redo:
             yield (
-                f"The handler will run again for the {self._acting:,} of {self._sent:,} "
-                "deliveries that it has already finished."
+                f"The handler has already finished {self._acting:,} of {self._sent:,} "
+                "deliveries in this replay, and will run again for the finished ones."
             )
         yield from counted(self._warnings)
         targets = self.tracking.deployment.targets(self.rule.rule)

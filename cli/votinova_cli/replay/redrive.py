@@ -66,7 +66,10 @@ def redrive(
 def _forecast(queues: DeadLetters, letters: list[DeadLetter]) -> Iterator[str]:
     staying = [letter for letter in letters if queues.why_not_its_own(letter)]
     if staying:
-        yield f"{len(staying):,} of them can't be sent to {queues.rule.name}, and will stay queued."
+        yield (
+            f"Some dead letters don't appear to be this subscription's events, so {len(staying):,} "
+            f"of them can't be sent to {queues.rule.name}, and will stay queued."
+        )
 
 
 def _send_all(
@@ -121,7 +124,7 @@ def _send(tracking: Tracking, queues: DeadLetters, letter: DeadLetter) -> Result
         return _stays(queues, letter, f"the rule of {rule.name} no longer matches it")
     if row:
         # The user may already have sent this delivery with `replay --redo`. Reuse that replay's
-        # id, so that the consumer doesn't run its handler for both events.
+        # id, so that the consumer sees the two events as duplicates, and handles only one.
         if redo := max((verdict.redo for verdict in verdicts), default=""):
             entry = entry_for(rule.name, row, deployment.manifest.endpoint, redo)
         tracking.tracker.note_replay(rule.name, [row], deployment.caller)

@@ -100,7 +100,7 @@ def _check_options(
             "missing work is done. With --redo (or --replay-id), finished work is done again too."
         )
     if overdue and not skip_done:
-        raise UserError("--overdue goes with --to and --skip-done.")
+        raise UserError("--overdue needs both --to and --skip-done.")
     if replay_id == "":  # probably an unset shell variable
         raise UserError("--replay-id can't be empty.")
 

@@ -218,7 +218,11 @@ def simulate(
     for number, session_id in enumerate(session_ids, 1):
         labels[session_id] = f" #{number}" if sessions > 1 else ""
         print_note(f"Session{labels[session_id]}: {session_id}")
-    print_note("In the bodies, ids other than session_id are illustrative.", "dim")
+    print_note(
+        "Votinova documents only the body fields event and session_id. The other fields here are "
+        "illustrative, so don't rely on them.",
+        "dim",
+    )
 
     answers: list[Reply] = []
     missing = set(ids)
@@ -236,7 +240,8 @@ def simulate(
 
 
 def _play(attempts: list[Arrival], recipient: Recipient) -> Iterator[tuple[Arrival, Reply]]:
-    # A retry may reuse the first attempt's signature, so remember each signature's timestamp.
+    # Some simulated retries must repeat the first attempt's signature exactly. A signature depends
+    # on its timestamp, so remember the real time that was used for each (id, simulated time).
     timestamps: dict[tuple[str, int], float] = {}
     failures = 0
     for attempt in attempts:

@@ -45,25 +45,33 @@ _WAIT = Option(
     min=0,
     max=o.LARGEST,
     metavar="SECONDS",
-    help="Wait up to this long for the session to end and for all of its work to be done.",
+    help="Wait up to this long for the session to end, and for consumers to finish handling its "
+    "deliveries.",
 )
 _TO = Option(metavar="SUBSCRIPTION", help="Count only this subscription's deliveries.")
 _SINCE = Option(
-    metavar="TIME", help="Also show deliveries that have no session, from this time on."
+    metavar="TIME",
+    help="Some event types have no session_id, even if they came during the session. Also show "
+    "those deliveries, from this time on.",
 )
 _REQUIRE = Option(
     metavar="SUBSCRIPTION",
-    help="Fail unless this subscription is known to have handled the session. Repeatable.",
+    help="Also exit 1 if this subscription got none of the session's deliveries, or if its target "
+    "records no results, as with a queue. Repeatable.",
 )
 _REQUIRE_OF_EACH = Option(
     metavar="SUBSCRIPTION",
     help="Exit 1 if this subscription has a failed or overdue delivery in a listed session. Also "
-    "exit 1 if a session is over, and this subscription may not have finished its work. "
-    "Repeatable.",
+    "exit 1 if a session has ended or been quiet for a day, and nothing confirms that this "
+    "subscription handled all the events that it needs. Repeatable.",
 )
+# The columns: the times of the session's first and last delivery, its state, how many deliveries it
+# has ("Rows"), how many are unfinished ("Outstanding"), how many expected event types never came
+# from Votinova ("Missing"), and the session's id.
 _HEADING = "First, UTC       Last        State  Rows Outstanding Missing Session"
 _OUTSTANDING_OMITS = (
-    '"Outstanding" leaves out queues and plain Lambda functions, which record no results.'
+    '"Outstanding" leaves out subscriptions whose target records no results, such as a queue or a '
+    "Lambda function that doesn't use this project's decorators."
 )
 _NOT_TRACKED = (
     f'"{Outcome.NOT_TRACKED}" means that the receiver can\'t see whether the target handled the '
@@ -135,7 +143,10 @@ def _default_limit(as_json: bool, since: str | None, names_a_subscription: bool)
 def _mention_untracked_targets(tracking: Tracking) -> None:
     if len(tracking.tracked) < len(tracking.names):
         status = tracking.deployment.address.quoted("status")
-        print_note(f"{_OUTSTANDING_OMITS} For their dead letters, run {status}.", "dim")
+        print_note(
+            f"{_OUTSTANDING_OMITS} To check every subscription for dead letters, run {status}.",
+            "dim",
+        )
 
 
 def _print_listed(session: Overview, problem: str | None, is_first: bool) -> None:
@@ -249,7 +260,8 @@ def show_session(
                 # Put the conclusion on top, because Rich cuts off what doesn't fit the screen.
                 live.update(Group(_last_line(session, conclusion), *_grids(session)), refresh=True)
             time.sleep(POLL_SECONDS)
-        # Clear the live display. Otherwise the lines that don't fit the screen would stay behind.
+        # On exit, Rich draws the live display in full and then erases it, but can't erase lines
+        # that scrolled off the screen. Empty the display, or those lines would be printed twice.
         live.update("")
     if as_json:
         _print_json(surveyor.tracking, session, conclusion)
@@ -339,7 +351,11 @@ def _remarks_on_consumer(
 
 
 def _is_only_waiting(verdict: Verdict, now: float) -> bool:
-    """Whether the handler waits for more events, and none of its stored events has expired."""
+    """Whether the delivery is unfinished only because more of the session's events must come.
+
+    A `once_per_session` handler stores a session's early events until the rest arrive. If a stored
+    event has expired, waiting is no longer enough.
+    """
     receipt = verdict.progress.receipt
     if not verdict.progress.waits_for(now):
         return False
@@ -354,13 +370,19 @@ def _fault(session: Overview, wait: int | None, required: list[str]) -> str | No
         return f"{session.outstanding:,} outstanding."
     if session.unknown:
         return (
-            f"{session.unknown:,} not done. A subscription changed, so the consumer may never "
-            "have been sent these deliveries."
+            f"Deliveries not known to be done: {session.unknown:,}. A subscription's rule changed, "
+            "so the consumer may never have been sent them. To get them handled, replay them."
         )
     if session.never_came:
-        return f"Nothing is outstanding, but {count(session.never_came, 'event')} never came."
+        return (
+            "The deliveries that arrived need no more work, but "
+            f"{count(session.never_came, 'expected event')} never came from Votinova."
+        )
     for name, _ in session.idle:
-        return f"{name} waits for events that have already come, but its rule doesn't match them."
+        return (
+            f"The events that {name} needs reached the receiver, but were never sent to {name}, "
+            "because its rule doesn't match them."
+        )
     for name in required:
         if why := why_not_handled(session, name):
             return why
@@ -386,7 +408,10 @@ def _dead_letters(tracking: Tracking, session: Overview) -> _Conclusion:
             fault = f"{rule.name} has {count(size, 'dead letter')}, perhaps from this session."
             advice = failures.how_to_handle_letters(tracking.deployment, rule.name)
             return _Conclusion(fault, advice)
-        unread += (f"The failures of {target} can't be read." for target in failed.unread)
+        unread += (
+            f"The queue or destination for the failed events of {target} can't be read from here."
+            for target in failed.unread
+        )
     return _Conclusion(unread=unread)
 
 

@@ -24,7 +24,9 @@ class Overview:
     """One session's rows, and how far each subscription has got with them."""
 
     id: str
-    rows: list[Row]  # oldest first; `sessions show --since` adds rows that have no session
+    # Oldest first. Some event types have no session_id. `sessions show --since` includes such rows
+    # here too, so that the user can see what else arrived around the session.
+    rows: list[Row]
     is_whole: bool  # the ledger probably still has all of the session's rows
     is_quiet: bool  # the session has had no delivery for a day
     only: Rule | None = None  # if set, the totals count only this subscription
@@ -54,7 +56,8 @@ class Overview:
     def types(self) -> Counter[str]:
         """The number of the session's events of each type.
 
-        Held rows aren't counted. The receiver holds a request back if it may be an attacker's copy.
+        Rows in the state HELD (stored, but not published) aren't counted. Such a row may be an
+        attacker's copy of a real request, so it doesn't prove that Votinova sent the event.
         """
         return Counter(row.event_type for row in self.own_rows if row.state is not State.HELD)
 
@@ -108,7 +111,11 @@ class Overview:
 
     @property
     def unknown(self) -> int:
-        """The number of unfinished rows that may never have been sent to their consumer."""
+        """The number of rows for which we can't tell whether a consumer still has work to do.
+
+        For example, a row was published while the subscription's rule was changing, so the rule
+        may not have matched it. `outstanding` doesn't count such doubtful work.
+        """
         unsettled = (verdict for verdict in self.counted_verdicts if verdict.may_be_outstanding)
         return len({verdict.row.key for verdict in unsettled if not verdict.is_outstanding})
 
@@ -116,7 +123,8 @@ class Overview:
     def never_came(self) -> int:
         """The number of event types that are expected in this session, but never came.
 
-        A type is expected if a later event implies it, or if a handler in `idle` waits for it.
+        One event can imply another: if session.resumed came, session.paused is expected. A type is
+        also expected if a `once_per_session` handler needs it, and has got none of its types yet.
         """
         expected = set()
         for event_type in self.missing:
@@ -158,10 +166,11 @@ class Surveyor:
     def __init__(
         self, deployment: Deployment, only: str | None = None, required: Sequence[str] = ()
     ) -> None:
-        """Both `only` and `required` hold subscription names.
+        """Choose the subscriptions whose results are read. By default, that is all of them.
 
-        - `only` comes from --to. The totals count only this subscription.
-        - `required` comes from --require. These subscriptions' results are read too.
+        - `only` is the subscription named by --to. It limits what is read, and what is counted.
+        - `required` has the subscriptions named by --require, which must have handled the session.
+          To check that, we read those subscriptions even if `only` names another.
         """
         self._deployment = deployment
         self.tracking = Tracking(deployment)
@@ -196,12 +205,17 @@ class Surveyor:
         shown = [row for row in rows if row.state not in (State.RELEASED, State.DISCARDED)]
         now = self._deployment.now()
         ages = [now - row.entered_at / 1000 for row in shown if row.session_id] or [0]
-        # The ledger doesn't show whether rows have expired, so guess from the oldest row's age.
+        # Expired rows leave no trace. If the session's oldest remaining row is younger than half
+        # the retention period, assume that no earlier row of the session has expired.
         is_whole = max(ages) < self._deployment.manifest.retention_days * DAY / 2
         return Overview(id, shown, is_whole, is_quiet=min(ages) > DAY, only=self._only)
 
     def _add_idle_handler(self, watch: Watch, overviews: dict[str, Overview]) -> None:
-        """Mark the handler as idle in each session where it has received no awaited event."""
+        """Record in `Overview.idle` the sessions that a `once_per_session` handler hasn't begun.
+
+        Such a handler lists the event types that it needs in `after`. In these sessions, it has
+        got none of those types.
+        """
         handler = watch.consumer.own
         last_rows = []
         for session in overviews.values():

@@ -41,7 +41,10 @@ def _problem(tracking: Tracking, session: Overview, name: str) -> str | None:
 
 
 def _unfinished(session: Overview, rule: Rule) -> str | None:
-    """Describe the subscription's unfinished or missing events, or return None."""
+    """Say what keeps the subscription from finishing this session, or return None.
+
+    Either it hasn't handled some deliveries yet, or it needs an event type that it never got.
+    """
     verdicts = session.verdicts_of(rule.name)
     keys = {verdict.row.key for verdict in verdicts if verdict.may_be_outstanding}
     not_on_the_bus = (row for row in session.rows if row.state is not State.PUBLISHED)

@@ -50,7 +50,9 @@ def _missing_alarms(survey: Survey) -> Iterator[Line]:
             "Deploy the consumer's stack with this version of votinova-receiver. If the stack "
             f"already has this version, someone deleted the alarm. {RESTORE}"
         )
-        yield problem(f"{OVERDUE_ALARM}/{name} is missing, so undone work raises no alarm", fix)
+        yield problem(
+            f"{OVERDUE_ALARM}/{name} is missing, so unfinished deliveries raise no alarm", fix
+        )
 
 
 def _faults_of_alarm(survey: Survey, name: str, alarm: "MetricAlarmTypeDef") -> Iterator[Line]:
@@ -136,4 +138,5 @@ def send_a_test(survey: Survey) -> Line:
     subscribers = topic(survey)
     if subscribers.level is not Level.OK:
         return problem("the topic was notified, but has no confirmed subscriber", subscribers.fix)
+    # Prints, for example, "sent to the topic's 2 subscribers; check that ...".
     return ok(f"sent to the topic's {subscribers.finding}; check that the notification arrives")

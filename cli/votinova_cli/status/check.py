@@ -33,7 +33,8 @@ class Line(NamedTuple):
     finding: str
     # What the user should do. Commands in this text are never wrapped, so that they can be copied.
     fix: str = ""
-    # A warning for the report's last line, printed instead of "All is well". Only notes set it.
+    # If the report has no problem, it ends with this warning instead of "All is well". Only a line
+    # with Level.NOTE has a caveat.
     caveat: str = ""
     name: str = ""  # the name of the check that found this, such as "Secret"
 

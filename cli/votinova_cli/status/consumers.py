@@ -148,7 +148,7 @@ class _Check:
         lines = [*self._undone_work(work), *self._never_sent()]
         why_untracked = self._why_untracked(work)
         if why_untracked and not lines:
-            caveat = f"Not checked: {self.title} is not tracked."
+            caveat = f"Not checked: whether {self.title} handled its events. It records no results."
             lines.append(note("not tracked", why_untracked, caveat))
         lines += self._maybe_sent(work.uncertain)
         return lines or [ok("nothing failed or overdue")]
@@ -166,7 +166,9 @@ class _Check:
         undone = work.problems
         if not self._watch.rule:
             fix = [*_oldest(undone), f"Restore the rule, and run `status` again. {RESTORE}"]
-            yield problem(f"its rule is gone, with {len(undone):,} undone so far", "\n".join(fix))
+            yield problem(
+                f"its rule is gone; unfinished deliveries so far: {len(undone):,}", "\n".join(fix)
+            )
             return
         advice = Advice(self._tracking, may_use_overdue=True, is_partial=work.is_partial)
         line = partial(self._problem, is_partial=work.is_partial)
@@ -189,8 +191,9 @@ class _Check:
     def _under_way(self, undone: list[Verdict], named: list[Verdict]) -> list[Verdict]:
         """Return the deliveries that may still finish by themselves.
 
-        The report already lists the deliveries in `named`. Leave out the deliveries that are only
-        waiting in those same sessions.
+        `named` has the deliveries that the report already lists as problems. Suppose that a
+        session's report.ready failed, and its session.ended is waiting for that event. The failure
+        probably explains the wait, so leave out the waiting deliveries of such a session.
         """
         sessions = {verdict.row.session_id for verdict in named}
         return [
@@ -227,7 +230,8 @@ class _Check:
         for outcome, number in others.items():
             amount = f"{least}{number:,}"
             if outcome is Outcome.NO_RECORD:
-                yield f"no record of {amount} after over {deadline}"
+                # Prints, for example, "no record of 3 of its deliveries in its table, ...".
+                yield f"no record of {amount} of its deliveries in its table, over {deadline} later"
             else:
                 yield f"{amount} {outcome} after over {deadline}"
 

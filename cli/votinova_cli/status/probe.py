@@ -19,9 +19,10 @@ LOOK_BACK = 600  # log searches are widened by this many seconds, in case our cl
 
 
 def probe(survey: Survey) -> Iterator[Line]:
-    """Send a signed test request twice, and then run the saved Logs Insights queries.
+    """Send a signed test request twice, and check that the stack's log queries work.
 
-    The first request must reach the bus, and the second must be answered as a duplicate.
+    The first request must reach the bus, and the second must be answered as a duplicate. The stack
+    saves Logs Insights queries for operators, and running them shows whether any is broken.
     """
     deployment = survey.deployment
     delivery = make_delivery(PROBE_TYPE, {})
@@ -30,7 +31,7 @@ def probe(survey: Survey) -> Iterator[Line]:
         [sent] = guarded("Probe", partial(_find_on_bus, deployment, delivery.id, survey.wait))
         [repeat] = guarded("Repeat", partial(_post, deployment, delivery, "duplicate"))
     else:
-        repeat = skipped("not sent, since the probe didn't get through", name="Repeat")
+        repeat = skipped("not sent, since the first request wasn't accepted", name="Repeat")
     yield from (sent, repeat)
 
     titles = [names.STORY_QUERY, names.TIMELINE_QUERY, names.REFUSALS_QUERY]

@@ -19,7 +19,9 @@ from .check import RESTORE, Line, RefusedId, Survey, note, ok, problem
 
 LATE_SECONDS = 300
 MOST_REFUSED_IDS = 1000
-# The longest delay between a heartbeat's reading of the secret and the heartbeat's log line.
+# The heartbeat, a scheduled self-test, reads the secret and logs its result a moment later. If the
+# user stores a key in between, the log still says "no_secret". So `status` treats that result as
+# outdated even if the secret changed up to this many seconds before the log line.
 _BEAT_SECONDS = 5
 _OTHER_PATHS = (
     "These requests most likely came from a scanner. But if the URL in Votinova's panel lacks the "
@@ -50,7 +52,8 @@ def secret(survey: Survey) -> Line:
         if error_code(error) != "ResourceNotFoundException":
             raise
         fix = (
-            "Create a new secret, set votinova:secretArn to the new secret's ARN, and deploy. "
+            "Create a new secret, put its ARN in the CDK context value votinova:secretArn (in "
+            "cdk.json), and deploy. "
             f"{_how_to_set_the_secret(survey)}"
         )
         return problem("deleted, so every delivery gets 503", fix)
@@ -74,8 +77,11 @@ def heartbeat(survey: Survey) -> Line:
     deployment = survey.deployment
     now = deployment.now()
     if NOT_READY_ALARM not in deployment.manifest.alarms:
+        # Printed after the check's name, "Heartbeat".
         return note(
-            "this stack has none", "To get a heartbeat, deploy this version of votinova-receiver."
+            "this stack has none",
+            "An older release, which had no heartbeat, deployed this stack. Deploy again with the "
+            "version of votinova-receiver that you have installed.",
         )
     group = deployment.manifest.receiver_log_group
     lines = deployment.log_lines(group, "heartbeat", millis(now - LATE_SECONDS))
@@ -97,7 +103,10 @@ def _describe_heartbeat(survey: Survey, line: dict[str, Any], at: float, now: fl
     if line["Ready"]:
         return ok(f"ready, {duration(now - at)} ago")
     if is_outdated:
-        return note("the secret is newer than the last heartbeat; the next is due within a minute")
+        return note(
+            "the last heartbeat found no secret, but the secret has changed since; the next "
+            "heartbeat is due within a minute"
+        )
     cause, fix = _CAUSES.get(line["cause"], _UNKNOWN_CAUSE)
     error = f" ({line['error'].splitlines()[-1]})" if line.get("error") else ""
     return problem(
@@ -187,10 +196,13 @@ def gateway(survey: Survey) -> Iterator[Line]:
     if on_the_path:
         yield _failed_requests(survey, on_the_path)
     if elsewhere:
-        finding = f"it answered 429 or 5xx to {count(elsewhere, 'request')} on other paths"
+        finding = (
+            f"API Gateway answered 429 or 5xx to {count(elsewhere, 'request')} on other paths "
+            "than the webhook's"
+        )
         yield note(finding, _OTHER_PATHS)
     if not on_the_path and not elsewhere:
-        yield ok("no 429 or 5xx of its own")
+        yield ok("API Gateway itself answered no request with 429 or 5xx")
 
 
 def _is_on_another_path(line: dict[str, Any]) -> bool:
@@ -224,13 +236,16 @@ def _has_delivered_since(survey: Survey, at: int) -> bool:
     """Whether a request that began after the time `at` was answered with 200."""
     group = survey.deployment.manifest.receiver_log_group
     lines = (line for _, line in survey.deployment.log_lines(group, "Delivered", at + 1))
-    # A request that starts at time T and succeeds logs "Failing": -T. Negate that to get T.
+    # The log field "Failing" holds a request's start time T: a failure logs T, and a success logs
+    # 1 - T, so that an alarm can tell which came last (see functions/telemetry.py). For a success,
+    # the comparison below therefore means T > at.
     return any("Delivered" in line and -line.get("Failing", -LAST_DATE) >= at for line in lines)
 
 
 def refusals(survey: Survey) -> Line:
-    """Report the refused deliveries that are still missing from the ledger.
+    """Report the deliveries that the receiver refused, and hasn't stored since.
 
+    A real delivery can be refused, say because our secret is wrong, and be stored on a later retry.
     A healthy receiver refuses forged requests, so a refusal alone isn't a problem. It becomes a
     problem if no later request has succeeded.
     """
@@ -250,10 +265,13 @@ def refusals(survey: Survey) -> Line:
     finding = f"{count(len(missing), 'delivery', 'deliveries')} never arrived"
     fix = "Once the cause is fixed, resend the ids below from Votinova's panel." if missing else ""
     if len(missing) == MOST_REFUSED_IDS:  # the loop stopped early, so later refusals are unknown
-        return problem(f"the first {finding}; pass a later --since to see more", fix)
+        return problem(
+            f"at least {finding}; only the oldest are listed. For newer ones, pass a later --since",
+            fix,
+        )
     if _has_delivered_since(survey, latest.at):
         return note(finding, fix, f"{finding}." if missing else "")
-    finding += f", and none got a 200 since the last refusal ({latest.reason})"
+    finding += f" in the ledger, and no request got a 200 since the last refusal ({latest.reason})"
     return problem(finding, f"See DeliveriesFailing in docs/runbook.md. {fix}".strip())
 
 

@@ -21,8 +21,9 @@ _CATCH_FAILURES = (
     "subscription.json."
 )
 _READ_FAILURES = (
-    "The target's failed events may be dropped, or go somewhere that this command can't read. "
-    "If they go to a queue, you need sqs:GetQueueUrl and sqs:GetQueueAttributes on that queue."
+    "This command couldn't see what happens to the events that the target fails to handle. Check "
+    "yourself that those events are kept. If they go to an SQS queue, this command needs "
+    "sqs:GetQueueUrl and sqs:GetQueueAttributes on that queue."
 )
 
 
@@ -42,7 +43,7 @@ def bus(survey: Survey) -> Iterator[Line]:
         yield ok(finding)
     else:
         fault = "has no target" if is_on else "is off"
-        fix = f"Restore the rule {log_rule}, which writes every event to the event log."
+        fix = f"Restore the rule {log_rule}, which copies every event to CloudWatch Logs."
         yield problem(f"{finding}; the receiver's own rule {fault}", fix)
     for rule in survey.subscriptions:
         yield from guarded("Subscription", partial(_subscription, deployment, rule), rule.name)
@@ -50,9 +51,11 @@ def bus(survey: Survey) -> Iterator[Line]:
 
 
 def _catch_up(deployment: Deployment) -> str:
+    """Return the second half of a fix, as in "Restore the rule, then replay the deliveries..."."""
     command = deployment.address.quoted(TRY_A_REPLAY)
     return (
-        f"then replay the deliveries that were missed. {command} lists the last day's deliveries."
+        f"then replay the deliveries that were missed. {command} previews a replay of the last "
+        "day. To send the deliveries, run that command again without --dry-run."
     )
 
 
@@ -99,8 +102,10 @@ def _delivers(deployment: Deployment, rule: Rule) -> Line:
         advice = failures.how_to_handle_letters(deployment, rule.name)
         return problem(count(size, "dead letter"), "\n".join(advice))
     if targets := " and ".join(failed.dropped):
-        return problem(f"the failures of {targets} are dropped", _CATCH_FAILURES)
+        return problem(f"events that {targets} can't handle are dropped", _CATCH_FAILURES)
     if targets := " and ".join(failed.unread):
-        caveat = f"Not checked: the failures of {rule.name}."
-        return note(f"the failures of {targets} can't be read", _READ_FAILURES, caveat)
+        caveat = f"Not checked: whether {rule.name} failed to handle any events."
+        return note(
+            f"the destination for failed events of {targets} can't be read", _READ_FAILURES, caveat
+        )
     return ok("no dead letters")

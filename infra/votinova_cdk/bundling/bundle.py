@@ -20,8 +20,9 @@ from ..validation import require
 from .packages import Installer, Notice
 from .uv import bytecode_cache
 
-# The .pyc files must leave this much of Lambda's size limit free. When a deploy adds a larger
-# layer, Lambda checks the limit while the old zip is still in place.
+# The zip gets optional precompiled .pyc files only while this many bytes stay free under Lambda's
+# size limit. If the zip were full, a later deploy with a larger layer could fail, because Lambda
+# checks the size of the new layer together with the old zip.
 ROOM_FOR_LARGER_LAYERS = 20 * 2**20
 
 
@@ -110,7 +111,7 @@ def _add_bytecode(source: Path, name: str, key: str, room: int) -> int:
     """
     cached = bytecode_cache() / key
     if not cached.exists():
-        # Some .py files aren't valid Python, such as code templates that nothing imports.
+        # A .py file that isn't valid Python, such as a code template, is zipped without bytecode.
         with suppress(py_compile.PyCompileError):
             asset.compile_module(source, name, cached)
     if not cached.exists():

@@ -56,8 +56,8 @@ def make_portable(
         if script.name.removesuffix(".exe") not in launchers:
             script.write_bytes(_THIS_PYTHON.sub(b"#!/usr/bin/env python3\n", content))
             script.chmod(mode)
-    # RECORD lists the package's files with their hashes. Remove the lines that can differ between
-    # machines.
+    # RECORD lists the package's files with their hashes. Remove its lines for scripts and for
+    # left-out files, or the same project could give a different zip on each machine.
     [record] = (folder / file for file in files if file.parts[1:] == ("RECORD",))
     left_out = [f"{file}," for file in files if local_files.get(folder / file)]
     dropped_prefixes = ("bin/", *left_out)

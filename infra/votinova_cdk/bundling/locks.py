@@ -63,8 +63,8 @@ def disagreement(dependencies: list[str], locked: list[Any]) -> str | None:
 
 def refusal(lock: Path) -> ConfigurationError:
     return ConfigurationError(
-        f"The synth can't install the versions in {os.path.relpath(lock)}. It has stopped, because "
-        f"ignoring that lock file could deploy versions that you haven't tested. {how_to_use(lock)}"
+        f"The synth stopped, because it can't read the lock file {os.path.relpath(lock)} directly. "
+        f"Ignoring that file could deploy versions that you haven't tested. {how_to_use(lock)}"
     )
 
 

@@ -220,7 +220,8 @@ class Installer:
         pins_were_skipped = not installed and pinned - {THIS_PACKAGE}
         require(
             not (pins_were_skipped and locks.locks_in(folder)),
-            f"No package in {self._requirements} applies to the function's "
+            f"No package in {self._requirements} was installed. The file seems to be exported from "
+            "a lock file, with markers such as python_version that exclude the function's "
             "Python version. Pass a runtime= that the project allows, or change the project's "
             "requires-python and export the file again.",
         )

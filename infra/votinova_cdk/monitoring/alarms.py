@@ -25,9 +25,11 @@ from votinova_shared.commands import TRY_A_REPLAY, Address
 
 from ..keys import admit_cloudwatch
 
-# The longest time that a new alarm waits for its metric's first data.
+# A new alarm waits up to this long for its first data, before it counts missing data as a breach.
 WARM_UP_MINUTES = 15
-LONGEST_TIMEOUT = 1800  # in seconds; AWS raised Lambda's maximum timeout from 900
+# The timeout, in seconds, to assume for a function whose timeout is unknown until deploy. It is
+# above Lambda's familiar limit of 900 on purpose, because AWS has raised that limit.
+LONGEST_TIMEOUT = 1800
 
 
 @dataclass(frozen=True)
@@ -62,7 +64,7 @@ class Metrics:
         return of_rule("MatchedEvents", self.bus_name, self.event_log_rule, "on the bus")
 
     def not_logged(self) -> cloudwatch.Metric:
-        label = "on the bus, but refused by the event log"
+        label = "on the bus, but not written to the logs"
         return of_rule("FailedInvocations", self.bus_name, self.event_log_rule, label)
 
 
@@ -197,10 +199,10 @@ def make_alarms(
     add(
         "DeliveriesFailing",
         _last_answer_failed(metrics),
-        "Votinova's latest delivery failed. It is retried for 49 minutes and then has to be "
-        f"resent. Ten failures in a row pause the endpoint. Run {run('status')} now and fix the "
-        "cause, most often a wrong secret. Then re-enable the endpoint in Votinova's panel, and "
-        "resend what never arrived. The alarm stays on until a delivery succeeds.",
+        "Votinova's latest delivery failed. Votinova retries for 49 minutes; then it has to be "
+        f"resent by hand. Ten failures in a row pause the endpoint. Run {run('status')} now and "
+        "fix the cause, often a wrong secret. In Votinova's panel, re-enable the endpoint and "
+        "resend what is missing. The alarm stays on until a delivery succeeds.",
         missing=Missing.IGNORE,
     )
     failed = metrics.own("Failed")
@@ -209,10 +211,9 @@ def make_alarms(
         "RequestsFailed",
         # Count an hour without data as 0, or CloudWatch would reuse the previous hour's failures.
         math("FILL(SUM([failed, throttled]), 0)", "failed", 60, failed=failed, throttled=throttled),
-        "Three or more of Votinova's requests failed within an hour. A delivery that fails 8 times "
-        "has to be resent, and ten failures in a row pause the endpoint. Run "
-        f"{run('status')}, and check the endpoint in Votinova's panel. No e-mail is sent when the "
-        "alarm clears.",
+        "3+ requests failed in an hour. Votinova stops after 8 tries; then a delivery has to be "
+        "resent by hand. Votinova pauses the endpoint after 10 failures in a row. Run "
+        f"{run('status')}, and check Votinova's panel. No e-mail is sent when the alarm clears.",
         threshold=3,
         sends_ok=False,
     )
@@ -254,8 +255,8 @@ def make_alarms(
     add(
         "EventsNotOnBus",
         _vanishing(metrics),
-        "Published events aren't reaching the event log: the bus is gone, or the log's rule is "
-        f"off or can't write. No stored delivery is lost. Run {run('status --probe')} for the "
+        "A rule should copy each event to CloudWatch Logs, but it is off or can't write, or the "
+        f"bus is gone. No stored delivery is lost. Run {run('status --probe')} for the "
         "cause. If the bus is gone, restore it and replay the events that subscribers missed. The "
         "alarm stays on until events are logged again.",
         missing=Missing.IGNORE,
@@ -263,7 +264,7 @@ def make_alarms(
     add(
         manifest.AUDIT_ALARM,
         metrics.own("AuditBehind", "Minimum"),
-        "For 3 minutes, the sweeper hasn't finished checking consumers' work. Nothing is lost, but "
+        "The scheduled check for overdue deliveries has fallen behind. Nothing is lost, but "
         f"the WorkOverdue alarm may fire late or never. Run {run('status')}, and read the 'audit' "
         f"lines in the log group {sweeper_log}. No e-mail is sent when the alarm clears.",
         periods=(3, 3),
@@ -294,14 +295,16 @@ def make_alarms(
 def _last_answer_failed(metrics: Metrics) -> cloudwatch.MathExpression:
     """Return a metric that is above 0 if the latest delivery failed.
 
-    Each request writes its time to the metric Failing. A success writes the time as a negative
-    number. Example:
-
-    - A success at time 100 writes -100, which is the minimum.
-    - A failure at time 105 writes 105, which is the maximum.
-    - Their sum is above 0, so the failure came last.
+    Each request writes a timestamp to the metric Failing: positive for a failure, and negative for
+    a success. The returned metric is each minute's Maximum plus its Minimum. For example, a success
+    at time 100 writes -100, and a failure at time 105 writes 105. Maximum plus Minimum is 5, which
+    is above 0, so the failure came last.
     """
-    # API Gateway may log the time in seconds. If so, the IF converts it to milliseconds.
+    # `failed` and `answered` are timestamps, not counts. In a minute with both outcomes, `failed`
+    # is the latest failure's timestamp, and `answered` is minus the latest success's timestamp.
+    #
+    # The receiver writes milliseconds, but failures from API Gateway's access log may be in
+    # seconds. A timestamp below 10**11 must be in seconds, so the IF converts it to milliseconds.
     return math(
         "IF(failed < 100000000000, failed * 1000, failed) + answered",
         "above 0 if the last delivery failed",
@@ -317,8 +320,11 @@ def _vanishing(metrics: Metrics) -> cloudwatch.MathExpression:
     - 0: events were logged, and nothing failed.
     - No value: there were no events.
     """
-    # The sum needs a value even when `gone` and `refused` have no data. `0 * logged` supplies a 0.
-    # CloudWatch's FILL function is unreliable for a metric with no data.
+    # In Python terms: 1 if gone + refused > 0, else 0 if logged > 0, else None.
+    #
+    # When all is well, `gone` and `refused` have no data. Their SUM would have no value, so the
+    # alarm would never clear. Adding `0 * logged` makes the SUM 0 whenever events were logged. We
+    # avoid the usual fix, FILL(gone, 0), because FILL is unreliable for a metric with no data.
     return math(
         "IF(SUM([gone, refused, 0 * logged]) > 0, 1, IF(logged > 0, 0))",
         "1 if events don't reach the log",
@@ -334,8 +340,13 @@ def watch_silence(
 ) -> cloudwatch.Alarm:
     """Add the alarm that fires after `hours` hours without a delivery."""
     shown = Token.as_string(hours) if Token.is_unresolved(hours) else hours
-    # `sweeps` counts the runs of a function that runs every minute. An hour with fewer than 50 runs
-    # is skipped, because the stack may not have existed yet.
+    # In Python terms: 0 if delivered > 0, else 1 (silent) if sweeps >= 50, else None.
+    #
+    # `sweeps` counts the runs of the scheduled sweeper function: about 60 in a full hour. An hour
+    # with fewer than 50 may have begun before the stack existed. Such an hour doesn't count as
+    # silent, or a new stack would raise the alarm.
+    #
+    # In a silent hour, `delivered` has no data. Adding `0 * sweeps` makes the SUM 0 for that hour.
     silent = math(
         "IF(SUM([delivered, 0 * sweeps]) > 0, 0, IF(sweeps >= 50, 1))",
         "silent hours",
@@ -420,6 +431,9 @@ def watch_backend(
     # A rule's ARN ends in rule/NAME on the default bus, and in rule/BUS/NAME on any other.
     rule_name = Fn.select(1 if bus_name == "default" else 2, Fn.split("/", rule.rule_arn))
     # Count retries as failures, because EventBridge retries only after a request has failed.
+    # In Python terms: 0 if succeeded > 0, else 1 if retried > 0, else None.
+    #
+    # If every request fails, `succeeded` has no data. Adding `0 * retried` then makes the SUM 0.
     failing = math(
         "IF(SUM([succeeded, 0 * retried]) > 0, 0, IF(retried > 0, 1))",
         "retries, and no success",

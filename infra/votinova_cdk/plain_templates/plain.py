@@ -56,7 +56,7 @@ def synthesise(stack: Stack, parameters: Mapping[str, Json], *conditions: str) -
             construct.permissions_boundary = boundary.to_string()
     reasons = {
         "W2001": "References to the parameter are added after the synth.",
-        "W8001": "References to the condition are added after the synth.",
+        "W8001": "The condition only looks unused: we edit the template after the synth to use it.",
         "W2509": "SecretArn is only the ARN of a secret, and not the secret's value.",
     }
     for rule, reason in reasons.items():
@@ -83,9 +83,10 @@ def given_or(parameter: str, otherwise: object, given: object = None) -> Json:
 def unless_given(template: Json, id: str, parameter: str, *references: tuple[Json, Any]) -> Json:
     """Create the resource `id` only if the user leaves `parameter` empty.
 
-    Otherwise, the template uses the existing resource that the parameter names. Each pair in
-    `references` has an expression to find, and its replacement for that case. A replacement of None
-    means the parameter's value.
+    If the user sets `parameter` to an existing resource, the rest of the template must refer to
+    that resource instead. Each pair in `references` is (an expression that refers to the new
+    resource, what to use instead when `parameter` is set). None means the parameter's value. For
+    example, ({"Ref": "Ledger"}, None) uses the parameter wherever the template has that Ref.
     """
     template["Conditions"][f"No{parameter}"] = {"Fn::Not": [{"Condition": f"Has{parameter}"}]}
     template["Resources"][id]["Condition"] = f"No{parameter}"
@@ -122,7 +123,11 @@ def swap(template: Any, stand_ins: Mapping[str, Any]) -> Any:
 
 
 def _as_sub(parts: list[Any], stand_ins: Mapping[str, Any]) -> Json:
-    """Join strings and expressions into one `Fn::Sub`, and replace the placeholder names."""
+    """Join strings and expressions into one `Fn::Sub`.
+
+    Each key of `stand_ins` that appears in the text becomes a variable of the `Fn::Sub`. For
+    example, with {"StandInName": "Name"}, the text "StandInName-queue" becomes "${Name}-queue".
+    """
     text = ""
     variables: Json = {}
     for part in parts:

@@ -37,7 +37,7 @@ _PARAMETERS: dict[str, Json] = {
         "min_length": 1,
     },
     "Name": optional(
-        "a prefix for resource names. Default: the stack's name. Never change it.",
+        "resource name prefix (default: stack name). Don't edit once deployed.",
         r"[A-Za-z][A-Za-z0-9-]{0,45}",  # keeps rule names within 64 characters
         "a letter, then up to 45 letters, digits or hyphens",
     ),
@@ -72,8 +72,8 @@ def make_template() -> Json:
         retention_days=Token.as_number(Fn.ref("RetentionDays")),
     )
     receiver = stack.receiver
-    # The Silence alarm is optional in this template. Add it separately, so that the dashboard
-    # doesn't list an alarm that may not exist.
+    # The Silence alarm exists only if the user sets SilenceHours. If the receiver construct created
+    # the alarm, its dashboard would always list the alarm. So create the alarm here instead.
     address = Address.of(stack=_STAND_IN, region=stack.region, account=stack.account)
     alarms = Alarms(f"{receiver.name}/", receiver.alarm_topic, address)
     hours = Token.as_number(Fn.ref("SilenceHours"))
@@ -108,8 +108,10 @@ def make_template() -> Json:
     # Shorten the template: write the endpoint's name as a Ref to the bus, which has the same name.
     dimension = {"Name": "endpoint", "Value": receiver.endpoint}
     template = replace(template, dimension, dimension | {"Value": {"Ref": id_of(receiver.bus)}})
-    # The parameter Name replaces the stack's name in most places. But the commands in alarm
-    # descriptions need the real stack name after --stack.
+    # So far, the template has the placeholder _STAND_IN wherever the stack's name belongs. `swap`
+    # turns that placeholder into the template parameter `Name`, if the user sets it. But commands
+    # such as `status --stack ...` always need the real stack name, so give them a second
+    # placeholder, _STACK.
     template = json.loads(json.dumps(template).replace(f"--stack {_STAND_IN}", f"--stack {_STACK}"))
     chosen = given_or("Name", {"Ref": "AWS::StackName"})
     return cast(Json, swap(template, {_STAND_IN: chosen, _STACK: "AWS::StackName"}))

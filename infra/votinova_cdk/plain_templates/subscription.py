@@ -35,7 +35,8 @@ _ENDPOINT = "StandInEndpoint"
 _WRITER = "StandInWriter"
 _STACK = "StandInStack"
 _DEADLINE = 987_654_321
-# Removes the final "-Webhooks" from the receiver's name, to get the stack's name.
+# By default, a receiver is named "<stack name>-Webhooks". This expression removes "-Webhooks" from
+# the parameter `Receiver`, to get the name of the receiver's stack.
 _DEFAULT_STACK = {"Fn::Select": [0, {"Fn::Split": ["-Webhooks/", {"Fn::Sub": "${Receiver}/"}]}]}
 _PARAMETERS: dict[str, Json] = {
     "Receiver": {
@@ -47,7 +48,7 @@ _PARAMETERS: dict[str, Json] = {
         "allowed_pattern": r"arn:\S+",
     },
     "Name": {
-        "description": "A name for the subscription. It is also part of the table's name.",
+        "description": "The subscription's name. Also used in its new table's name.",
         "allowed_pattern": r"[\w-]{1,64}",
     },
     "Events": {
@@ -75,8 +76,8 @@ _PARAMETERS: dict[str, Json] = {
     },
     "WrittenBy": {
         "description": (
-            "What records finished deliveries: 'hand' for your own code, or 'once' for this "
-            "package's `once` decorator"
+            "How the function records finished deliveries: 'hand' (by hand, in your code) or "
+            "'once' (our decorator)"
         ),
         "default": BY_HAND,
         "allowed_values": [BY_HAND, BY_ONCE],
@@ -96,7 +97,7 @@ _PARAMETERS: dict[str, Json] = {
         r"[\w./-]+",
         "a name",
     ),
-    "Endpoint": optional("the receiver's endpoint name, if you set one", r"[\w.-]+", "a name"),
+    "Endpoint": optional("the endpoint= name given to a CDK receiver", r"[\w.-]+", "a name"),
     "PermissionsBoundary": BOUNDARY,
 }
 
@@ -115,8 +116,9 @@ def make_template() -> Json:
     )
     topic = sns.Topic.from_topic_arn(stack, "Topic", Fn.ref("AlarmTopicArn"))
     bus = events.EventBus.from_event_bus_name(stack, "Bus", _BUS)
-    # Alarm descriptions contain commands. This template may guess their --stack wrongly, so add
-    # --endpoint to keep them from acting on another receiver.
+    # Alarm descriptions suggest commands such as `status --stack X`. Unless the user sets
+    # ReceiverStack, X is derived from the parameter `Receiver`, and could be another receiver's
+    # stack. So add --endpoint, which makes the command act only on a receiver with that endpoint.
     address = Address.of(
         stack=_STACK, region=stack.region, account=stack.account, endpoint=_ENDPOINT
     )
@@ -133,8 +135,8 @@ def make_template() -> Json:
     watch_overdue(route, alarms, _NAME, _ENDPOINT)
     groups = [f"/aws/events/{_RECEIVER}", f"/aws/lambda/{Fn.ref('Function')}"]
     save_story(stack, "Story", _RECEIVER, f"{_NAME} in {Fn.ref('Function')}", groups)
-    # The function is deployed before this stack, and needs the table's name. So the name must be
-    # predictable.
+    # Users deploy their own Lambda function before this stack, so they must give that function the
+    # table's name before the table exists. That is why the name follows a fixed pattern.
     table = make_table(stack, None, RemovalPolicy.RETAIN, f"{_RECEIVER}-{_NAME}-{TABLE_ID}")
     table_arn = stack.format_arn(service="dynamodb", resource=f"table/{table.table_name}")
     grant = iam.Policy(stack, "Grant", policy_name=f"{_RECEIVER}-{_NAME}", roles=[role])

@@ -74,8 +74,9 @@ def make_api(
     [route] = api.add_routes(
         path=ROUTE_PATH, methods=[apigw.HttpMethod.POST], integration=integration
     )
-    # Send every other path to the function too, so that a mistyped webhook URL still works.
-    # Don't swap the two routes: that would change the integration's logical id.
+    # Send every other path to the function too, so that a mistyped webhook URL still works. Create
+    # this route second: the integration takes its logical id from the first route, and a new id
+    # would make CloudFormation replace the integration.
     any_path = apigw.HttpRoute(
         api, "AnyPath", http_api=api, route_key=apigw.HttpRouteKey.DEFAULT, integration=integration
     )

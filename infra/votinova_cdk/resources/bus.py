@@ -160,8 +160,8 @@ def make_rule(
 
 def add_target(rule: events.Rule, config: events.RuleTargetConfig, **changes: Any) -> None:
     """Add a target to the rule. `changes` overrides fields of `config`."""
-    # Leave out target_resource. If it is in another account, CDK reroutes the events through that
-    # account's default bus.
+    # Leave out target_resource. Otherwise, for a target in another account, CDK would send the
+    # events through that account's default bus rather than straight to the target.
     names = inspect.signature(events.RuleTargetConfig).parameters.keys() - {"target_resource"}
     kept = {name: getattr(config, name) for name in names}
     rule.add_target(_Target(events.RuleTargetConfig(**kept | changes)))

@@ -19,7 +19,11 @@ _NOUNS = {"table": "ledger", "secret": "secret", "endpoint": "endpoint name"}
 
 
 class Reservations(Construct):
-    """Reserves a receiver's ledger, secret and endpoint name, with one SSM parameter for each."""
+    """Stops a second receiver from using this receiver's ledger, secret or endpoint name.
+
+    Each of the three gets an SSM parameter that is named after it. A second receiver would try to
+    create the same parameter, so its deploy would fail.
+    """
 
     def __init__(
         self,
@@ -47,7 +51,8 @@ class Reservations(Construct):
     def come_before(self, function: lambda_.Function) -> None:
         """Make CloudFormation create the SSM parameters before the function.
 
-        If another receiver owns the ledger, the deploy then fails before the function can write.
+        Each parameter is a lock: creating it fails if another receiver already uses the same
+        ledger, secret or endpoint name. The deploy must fail before the function can write data.
         """
         cast(CfnResource, function.node.default_child).node.add_dependency(self)
 
@@ -65,9 +70,9 @@ class Reservations(Construct):
             not shared,
             f"The receivers {self._receiver.node.path} and {newcomer.node.path} would share "
             f"{what}, so one could overwrite the other's data or hide its alarms. Give each its "
-            f"own {arguments}. If the value comes from context, pass read_context=False to the "
-            "ReceiverStack that it isn't meant for. If the stacks go to different accounts or "
-            "regions, pass env= to each stack.",
+            f"own {arguments}. If both read the value from CDK context, pass read_context=False to "
+            "the ReceiverStack that should ignore the context. If the stacks go to different "
+            "accounts or regions, sharing is harmless: pass env= to each stack to say so.",
         )
 
 

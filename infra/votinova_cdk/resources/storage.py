@@ -114,9 +114,12 @@ def make_log_groups(
 
 
 def admit_services(scope: Construct, key: kms.IKey) -> None:
-    """Let CloudWatch Logs, CloudWatch and EventBridge use the key. Warn if CDK can't do so."""
-    # The key may be in another stack. Naming a receiver resource in the key's policy would make
-    # that stack depend on the receiver's stack. So the statements cover the whole account.
+    """Add CloudWatch Logs, CloudWatch and EventBridge to the key's policy.
+
+    CDK can't edit the policy of an imported key, so in that case warn the user instead.
+    """
+    # The statements cover the whole account. If they named the receiver's resources, a key in
+    # another stack would make the two stacks depend on each other.
     stack = Stack.of(scope)
     log_groups = f"arn:{stack.partition}:logs:{stack.region}:{stack.account}:log-group:*"
     statements = [

@@ -93,7 +93,7 @@ class _ConsumerApi(Construct):
 
     table: dynamodb.ITable
     is_given = False  # True if the user passed in an existing table
-    retention_days = 0  # the longest retention among the receivers that send to this consumer
+    retention_days = 0  # the largest `retention_days` of the receivers that feed this consumer
 
     def __init__(self, home: Construct, table: dynamodb.ITable) -> None:
         names = _names(table)
@@ -143,7 +143,8 @@ def _equip_function(function: lambda_.Function, table: dynamodb.ITable, subscrip
 def _handler_of(function: lambda_.Function) -> str | None:
     """Return the name of the function's handler, or None if the CDK app doesn't set one.
 
-    Call this during `subscribe`. Later, a monitoring tool may replace the handler with a wrapper.
+    Call this during `subscribe`. By the time of the synth, a monitoring tool may have replaced the
+    handler, and this would return the name of the tool's wrapper.
     """
     if isinstance(function, ConsumerFunction):
         return function.own_handler
@@ -185,7 +186,8 @@ def declare(subscription: Any, parts: Parts, consumer: Any, deadline: int, writt
 
     The parameter goes in the consumer's stack, to avoid a circular dependency between stacks.
     """
-    # While a subscription moves between stacks, both have this parameter. The suffixes differ.
+    # While a subscription moves between stacks, this parameter exists in both stacks. Each copy
+    # needs its own name, or the second deploy would fail. The suffix provides that.
     home = home_of(consumer, subscription.name)
     suffix = home.node.addr[-8:] + subscription.node.addr[-8:]
     name = consumer.function_name if isinstance(consumer, lambda_.Function) else consumer.role_name
@@ -199,8 +201,9 @@ def declare(subscription: Any, parts: Parts, consumer: Any, deadline: int, writt
         description="A consumer of a Votinova receiver, for the votinova-receiver command",
         string_value=parameter.value(),
     )
-    # Deploy the rule first. Once the SSM parameter exists, the receiver expects the consumer to
-    # handle every new delivery.
+    # Deploy the rule before the SSM parameter. Once the parameter exists, the receiver expects the
+    # consumer to finish every new delivery. With no rule yet, a delivery wouldn't reach the
+    # consumer, and would be reported as overdue.
     if Stack.of(home) is Stack.of(subscription):
         declared.node.add_dependency(subscription.rule.node.default_child)
 
@@ -216,7 +219,9 @@ def save_story_of(subscription: Any, parts: Parts, function: lambda_.Function) -
     """Save a Logs Insights query that follows one delivery from the bus to the function."""
     stack = Stack.of(function)
     names = [f"/aws/events/{parts.name}", _log_group(function)]
-    # Add the receiver's own log groups, unless that would create a new dependency between stacks.
+    # Naming the receiver's log groups in the query makes this stack depend on the receiver's stack,
+    # which could create a circular dependency. So name them only in the receiver's own stack, or in
+    # a stack that already uses the receiver's alarm topic or bus.
     used_resources: list[IConstruct] = [parts.alarms.topic]
     if Stack.of(subscription) is stack:
         used_resources.append(parts.bus)
@@ -227,7 +232,9 @@ def save_story_of(subscription: Any, parts: Parts, function: lambda_.Function) -
     if stack is parts.stack or depends_on_receiver:
         names = [parts.logs.receiver.log_group_name, parts.logs.sweeper.log_group_name, *names]
     scope, id = place_beside(function, f"VotinovaStory-{subscription.node.addr[-8:]}")
-    # While a function moves between stacks, both have this query. The suffixes differ.
+    # `save_story` creates a saved Logs Insights query, whose name must be unique. While a user
+    # moves a function to another stack, both stacks have that query. The suffix keeps the two
+    # names different.
     suffix = subscription.node.addr[-4:] + function.node.addr[-4:]
     consumer = f"{subscription.name} in {function.node.id} ({suffix})"
     save_story(scope, id, parts.name, consumer, names)

@@ -37,7 +37,8 @@ from ..resources import asset
 from ..validation import ConfigurationError, require
 
 RUNS_ONCE = re.compile(r"python3\.(1[1-9]|[2-9]\d)")  # the `once` decorator needs Python 3.11+
-# A CDK aspect priority. The app's own aspects run earlier, so we see any layers that they add.
+# The priority of the `_AddCode` aspect. It runs after the app's own aspects, so that it sees any
+# layers that they add to the function.
 _AFTER_OTHER_ASPECTS = 900
 # Functions often share a source folder, so each distinct bundle is built only once.
 _shared_bundle = functools.cache(Bundle)
@@ -85,7 +86,9 @@ class ConsumerFunction(lambda_.Function):
     ) -> None:
         given = {name: value for name, value in properties.items() if value is not None}
         require(
-            "code" not in given, f"{id} makes its own code. To pass code=, use a lambda_.Function."
+            "code" not in given,
+            f"{id} doesn't accept code=, because it makes its own code asset by zipping the files "
+            "for entry=. To supply the code yourself, use a lambda_.Function.",
         )
         require(not isinstance(exclude, str), f"{id}: exclude must be a list of patterns.")
         settings: dict[str, Any] = {
@@ -158,7 +161,11 @@ def _report_lock_files(function: ConsumerFunction, bundle: Bundle) -> None:
 
 
 class _NotBundled(lambda_.Code):
-    """Placeholder code until the zip is built. An invalid bucket name prevents deploying it."""
+    """Placeholder code, which `_AddCode` replaces with the real zip.
+
+    The placeholder can't be deployed by mistake, because S3 forbids bucket names that start with
+    `sthree-`.
+    """
 
     def bind(self, scope: Construct) -> lambda_.CodeConfig:
         nowhere = s3.Location(bucket_name="sthree-not-bundled", object_key="synthesise-again.zip")
@@ -237,8 +244,9 @@ def _locate(entry: str, root: str | os.PathLike[str] | None) -> Location:
     top = location.root
     require(
         root or top == location.folder or not location.start.is_relative_to(top),
-        f"The handler imports from its own package, so the zip would hold all of {top}. If that "
-        f'is what you want, pass root="{os.path.relpath(top)}".',
+        "The handler imports from its own package, so the zip must start at the folder above that "
+        f"package. The zip would then hold all of {top}. To accept that, pass "
+        f'root="{os.path.relpath(top)}". Otherwise, move the package into a folder such as src/.',
     )
     return location
 

@@ -28,7 +28,12 @@ PATTERN_QUOTA = 2048  # characters
 
 
 def check_events(known: Sequence[str], new: Sequence[str]) -> list[str]:
-    """Validate a subscription's `events` and `new_events` arguments, and return them merged."""
+    """Validate a subscription's event types, and return them as one list.
+
+    `known` is the user's `events=`, whose entries must be types or wildcards that this package
+    knows. `new` is the user's `new_events=`, for types that Votinova added after this package was
+    released.
+    """
     are_lists = all(
         isinstance(names, Collection) and not isinstance(names, str) for names in (known, new)
     )
@@ -57,9 +62,13 @@ def check_where(where: object, selectors: Sequence[str]) -> None:
         _refuse_what_never_matches(path, place, value)
     pattern = _parse(where, "where")
     if any(name.endswith(("*", "}")) and name not in SELECTORS for name in selectors):
-        return  # "*", a new event family or a CDK token could match types that we don't know
-    # "session.*" also matches types that Votinova adds later. Test "session.unknown" as an example.
+        # The rest of this function needs a list of the subscribed event types. We can't make that
+        # list for "*", for a wildcard that we don't know, such as "new.*", or for a CDK token.
+        return
+    # If where['event'] accepts none of the subscribed event types, the rule can never match.
     types = [event_type for event_type in CATALOGUE if selects(selectors, event_type)]
+    # A wildcard such as "session.*" also covers types that Votinova adds later. Represent those
+    # with a made-up type, such as "session.unknown".
     types += [selector.replace("*", "unknown") for selector in selectors]
     for tests in pattern.alternatives:
         require(
@@ -177,8 +186,8 @@ class FinalPattern:
                 f"you have raised EventBridge's quota from the default of {PATTERN_QUOTA:,}. "
                 "Shorten where=, or split it over several subscriptions.",
             )
-        # CloudFormation refuses a null in a template, so write a pattern that contains a null as a
-        # JSON string.
+        # CloudFormation refuses a null in a template. If the pattern contains one, write the whole
+        # pattern as a JSON string, which hides the null from CloudFormation.
         if _has_null(pattern):
             node.add_property_override("EventPattern", stack.to_json_string(node.event_pattern))
 

@@ -37,10 +37,11 @@ class Route(Construct):
     """The EventBridge rule, which retries a failing target for 24 hours. To extend its event
     pattern, call its `add_event_pattern` method."""
     role: iam.IRole | None
-    """The role that EventBridge uses to deliver events.
+    """The IAM role that EventBridge assumes to deliver events.
 
-    A target in another account must grant access to this role. For a target from
-    `aws_events_targets`, this is the target's own role, or None.
+    A target in another account must grant access to this role. If you pass a wrapper from
+    `aws_events_targets`, the wrapper chooses the role. The value is None if the wrapper uses a
+    resource policy instead, as `LambdaFunction` does.
     """
     dead_letter_queue: sqs.Queue
     """The queue for events that couldn't be delivered. It keeps them for 14 days."""
@@ -111,7 +112,8 @@ class Route(Construct):
             allow(self.role, ["sqs:SendMessage"], letters.queue.queue_arn)
             allow_keys(self.role, key)
             # Create the role before the rule, because EventBridge doesn't retry a permission error.
-            # Only the CfnRule waits for the role, because `self.rule` may contain the role.
+            # Add the dependency to the CfnRule. The role can be a child construct of `self.rule`,
+            # so adding it to `self.rule` would make the role depend on itself.
             cast(Construct, self.rule.node.default_child).node.add_dependency(self.role)
 
     def _add_alarm(self, letters: DeadLetters, alarms: Alarms) -> None:
@@ -122,10 +124,10 @@ class Route(Construct):
             self,
             "DeadLetters",
             dead_letters(letters.name),
-            f"The target of the subscription {name} has failed to process some events. Nothing is "
-            "lost: the events wait in a dead-letter queue for 14 days. To see each error, run "
+            f"The target of the subscription {name} has failed to process some events. They "
+            "wait in a dead-letter queue for 14 days. To see each error, run "
             f"{alarms.address.quoted('redrive --dry-run', name)}. Fix the target, then send the "
             f"events again with {alarms.address.quoted('redrive', name)}. The alarm clears when "
-            "the queue is empty. Expired events also leave the queue.",
+            "the queue is empty, even if SQS deleted the events after 14 days.",
             name=title,
         )

@@ -71,7 +71,8 @@ class Subscription(Route):
             consumer_api = True
         require(
             consumer_api or not written_by,
-            "written_by needs the consumer API. Pass consumer_api=True, or remove written_by.",
+            "written_by needs the consumer API, which gives the consumer a DynamoDB table for "
+            "recording finished deliveries. Pass consumer_api=True, or remove written_by.",
         )
         if consumer_api:
             table = None if consumer_api is True else consumer_api
@@ -99,9 +100,10 @@ class Subscription(Route):
         require(
             not hasattr(self._target, "state_machine_arn"),
             f"The consumer API can't be added to {self.name}, because the target is a state "
-            "machine. The whole workflow would count as finished after one step. To skip "
-            "duplicates within a step, add votinova-receiver to the requirements of the step's "
-            "function. Then use the `once` decorator with your own table.",
+            "machine. As soon as one step recorded a delivery as finished, the whole workflow "
+            "would count as finished. To skip duplicates within a step, add votinova-receiver to "
+            "the requirements of the step's function. Then use the `once` decorator with your own "
+            "table.",
         )
         parts = self._parts
         api = consumer_api.equip(function, self.name, parts, table)
@@ -114,8 +116,9 @@ class Subscription(Route):
         )
         writer = self._writer_of(function, written_by)
         is_audited = writer != declaration.BY_NOBODY
-        # The receiver and its operators can already read a table that this construct creates with
-        # the receiver's KMS key, or with none. Any other table needs extra permissions.
+        # The receiver and the CLI's users read the consumer's table to see what is finished. They
+        # need extra permissions if the user supplied the table, or if it is encrypted with a KMS
+        # key other than the receiver's.
         is_readable = not api.is_given and api.table.encryption_key in (None, parts.key)
         if is_audited and not is_remote and not is_readable:
             self._on_given_table(consumer_api.home_of(function, self.name), api.table)
@@ -137,8 +140,8 @@ class Subscription(Route):
         )
         require(
             writer != declaration.BY_NOBODY or not self._deadline,
-            'With written_by="nobody", nothing records when a delivery is finished, so leave '
-            "deadline out.",
+            'With written_by="nobody", nothing records when a delivery is finished, so a '
+            "deadline can't be checked. In your call, leave deadline out of the arguments.",
         )
         return writer
 

@@ -85,7 +85,7 @@ def make_api_destination(
 def _validate(endpoint: HttpsEndpoint) -> None:
     url = endpoint.url
     require(isinstance(url, str), "The HttpsEndpoint's url must be a string.")
-    # The URL is not quoted in these errors, since it may hold a password.
+    # The next two error messages leave the URL out, since it may hold a password.
     require(
         url.startswith("https://") or (Token.is_unresolved(url) and "://" not in url),
         "The HttpsEndpoint's url must start with https://. EventBridge supports only HTTPS.",

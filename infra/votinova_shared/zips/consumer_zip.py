@@ -14,8 +14,9 @@ class Packages(NamedTuple):
 
     folder: Path
     requirements: Path
-    # Files of packages installed from a local folder, as with `./libs/shared` in requirements.txt.
-    # The value is the reason to leave the file out of the zip, or None to include the file.
+    # requirements.txt can name a local folder, such as `./libs/shared`. This maps each file
+    # installed from such a folder to the reason for leaving it out of the zip, or to None if it
+    # goes in.
     local_files: Mapping[Path, LeftOut | None]
 
 
@@ -66,7 +67,7 @@ class Zip:
         files += (file for place in places for file in place.parent.glob(f"{place.name}.*so"))
         files += (Path(f"{place}.py") for place in places)
         for existing in (filter(Path.is_file, files), filter(Path.is_dir, places)):
-            # Prefer a path that goes into the zip, since `min` puts False before True.
+            # Take the first path that goes into the zip. If none does, take the first path.
             best = min(existing, key=lambda path: bool(self.left_out(path)), default=None)
             if best:
                 return best

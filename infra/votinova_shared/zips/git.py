@@ -55,7 +55,10 @@ class Git:
         return work_tree is not None and work_tree.ignores(path)
 
     def stop_ignoring(self, folder: Path) -> None:
-        """Include a folder that git ignores. Patterns such as `*.log` still apply inside it."""
+        """Treat a git-ignored folder as not ignored, so that it goes into the zip.
+
+        Patterns such as `*.log` still apply to the files inside it.
+        """
         if work_tree := self._work_tree_for(folder.parent):
             work_tree.stop_ignoring(folder)
 
@@ -81,9 +84,10 @@ class Git:
         return passed_over
 
     def _find_work_trees(self, folder: Path) -> tuple["_WorkTree", ...]:
-        """Return the work trees that contain `folder`, outermost first.
+        """Return the folders whose ignore rules may apply to `folder`, outermost first.
 
-        The search goes upwards, and stops at the first git checkout.
+        There can be several, because any folder with a `.gitignore` counts as a `_WorkTree`. The
+        search goes upwards from `folder`, and ends at the first git checkout.
         """
         if is_checkout(folder):
             return (_WorkTree(folder, is_checkout=True),)
@@ -118,8 +122,9 @@ class _WorkTree:
     def stop_ignoring(self, folder: Path) -> None:
         if not self._matches_a_pattern(folder):
             return
-        # Git doesn't list files inside an ignored folder. Pass `!` patterns that make git include
-        # this folder and its parents.
+        # Ask git which of this folder's files belong in the zip. Git lists nothing inside an
+        # ignored folder, so we pass `!` patterns that un-ignore the folder and its parents for this
+        # command.
         name = self._name(folder)
         escaped_name = re.sub(r"([^\w/])", r"\\\1", name)
         patterns = [f"--exclude=!/{path}/" for path in _with_their_folders([escaped_name])]
@@ -161,8 +166,8 @@ class _WorkTree:
         The process is reused, because starting git takes as long as checking 100 paths.
         """
         errors = tempfile.TemporaryFile(buffering=0)  # noqa: SIM115 (`_stop` closes the file)
-        # `--no-index` is faster, but also reports tracked files as ignored.
-        # `ignores` therefore looks the path up in `_kept_anyway` too.
+        # `--no-index` is faster, but git then reports a file that matches an ignore pattern even if
+        # the file is tracked. Our `ignores` method corrects that, by checking `_kept_anyway`.
         options = ["--no-index", "--stdin", "-z", "--verbose", "--non-matching"]
         process = self._start([*self._command, "check-ignore", *options], errors)
         weakref.finalize(self, _stop, process, errors)
@@ -176,9 +181,10 @@ class _WorkTree:
     def _command(self) -> list[str]:
         """The start of every git command line for this work tree.
 
-        In CI, another user often owns the repository. `--git-dir` lets git read it anyway.
-        `core.fsmonitor` is turned off, because the owner could set it to run any program.
+        In CI, another user often owns the repository. Git then refuses to read it, unless
+        `--git-dir` names it.
         """
+        # Turn off `core.fsmonitor`, with which the repository's owner could make git run a program.
         command = ["git", "-c", "core.fsmonitor=", f"--work-tree={self._top}"]
         if self._is_checkout:
             return [*command, f"--git-dir={self._top / '.git'}"]

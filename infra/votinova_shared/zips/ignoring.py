@@ -83,10 +83,10 @@ class Files:
         return path.relative_to(self.root).as_posix()
 
     def _why_left_out(self, path: Path) -> str | None:
-        """Return why the path is left out of the zip, or None if it goes in.
-
-        A pattern such as `!build/app.py` includes a file. The file's folder must then go in too.
-        """
+        """Return why the path is left out of the zip, or None if it goes in."""
+        # A `!` pattern can put back a file from an excluded folder, for example `!build/app.py`.
+        # `walk` would never reach that file if it skipped `build`, so keep the file's parent
+        # folders.
         for name in self._brought_back:
             if name.startswith(f"{self._name(path)}/"):
                 return None
@@ -98,7 +98,8 @@ class Files:
         if why := self._why_left_out(path.parent):
             return why
         is_folder = path.is_dir()
-        # A symbolic link is zipped as a copy of its target, so check both paths.
+        # A symbolic link is zipped as a copy of its target. So leave the link out if git ignores
+        # either the link or the target.
         location = self._resolved_folder(path.parent) / path.name
         target = Path(os.path.realpath(location)) if location.is_symlink() else location
         pattern = self._last_pattern_for(self._name(path), is_folder)
@@ -121,8 +122,10 @@ class Files:
             if not pattern.regex:
                 continue
             for match in pattern.regex.finditer(spelling):
-                # A match on a parent folder doesn't count: `!docs/` must not include `docs/.env`.
-                # The pathspec library sets `lastgroup` when a pattern matches a folder.
+                # Accept only a match on the path itself, and not on a parent folder. Otherwise
+                # `!docs/` would also put `docs/.env` into the zip.
+                # The `pathspec` library's regex has a named group for the `/` after a folder's
+                # name. So `lastgroup` is set only if the pattern matched a folder.
                 matches_a_folder = bool(match.lastgroup)
                 ends_with_own_slash = is_folder and match.end() == len(spelling)
                 if matches_a_folder == ends_with_own_slash:

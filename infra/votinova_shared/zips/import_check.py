@@ -137,8 +137,9 @@ class _Check:
     def _note_left_out(self, module: str, left_out: LeftOut, statement: _Import) -> None:
         text = self._left_out_text(module, left_out, statement.importer)
         if left_out.why == BY_GIT:
-            # A git-ignored module is often generated code that the handler needs. Treat the import
-            # as an error even inside a function.
+            # A git-ignored module is often generated code that the handler needs. So fail the build
+            # (`is_certain`) even if the import is inside a function. The exception is an import
+            # under an `if` or a `try` (`When.MAYBE`), which may be optional.
             self.other_problems.append(Problem(text, statement.when is not When.MAYBE))
         elif statement.when is When.AT_START:
             self.other_problems.append(Problem(text, not self._around.has_other_layers))
@@ -190,7 +191,8 @@ class _Check:
         self.other_problems.append(Problem(text, is_called and not self._around.has_other_layers))
 
     def _note_unreadable(self, file: Path, error: Exception, when: When) -> None:
-        # An older local Python may reject syntax that Lambda's newer Python accepts.
+        # If the local Python is older than Lambda's, the problem isn't certain: the file may use
+        # new syntax that Lambda accepts.
         is_certain = when is When.AT_START and sys.version_info >= self._zip.python
         major, minor = min(sys.version_info[:2], self._zip.python)
         text = (
@@ -208,8 +210,9 @@ class _Check:
         if node.level > len(package):
             if when is When.AT_START:
                 text = (
-                    f"{self._who(file)} has a relative import that leaves the root of the zip. "
-                    f'Pass root="{os.path.relpath(file.parents[node.level])}".'
+                    f"{self._who(file)} has a relative import that reaches above the zip's top "
+                    f'folder. Pass root="{os.path.relpath(file.parents[node.level])}" to the '
+                    "construct that builds the function."
                 )
                 self.other_problems.append(Problem(text, True))
             return []
@@ -231,7 +234,8 @@ class _Check:
     def _ignored_in_any_folder(self, module: str) -> LeftOut | None:
         """Search the whole project for a git-ignored file with the module's name.
 
-        Code that changes `sys.path` may import the module from a folder such as `vendor`.
+        Code that changes `sys.path` can import from any folder, such as `vendor`. So a missing
+        module may be a file in such a folder that was left out of the zip because git ignores it.
         """
         files = self._zip.files
         path = module.replace(".", "/")
@@ -310,11 +314,15 @@ class _Check:
 
     def _where_to_list_a_package(self) -> str:
         if packages := self._zip.packages:
-            return f"If it is a package, add that to {_shown(packages.requirements)}."
+            return (
+                "If the module comes from a package, find the package's name and add that to "
+                f"{_shown(packages.requirements)}."
+            )
         for folder in self._handler.folders_up_to_the_project():
             for file in filter(Path.is_file, (folder / "pyproject.toml", folder / REQUIREMENTS)):
                 return (
-                    f'To install the packages of {file.name}, pass requirements="{_shown(file)}".'
+                    f"To install the packages that {file.name} lists, pass "
+                    f'requirements="{_shown(file)}" to the construct that builds the function.'
                 )
         return f"If it is a package, list it in {_shown(self._handler.root / REQUIREMENTS)}."
 

@@ -99,7 +99,8 @@ class Location(NamedTuple):
 
     def package_top(self, file: Path) -> Path:
         """Return the folder above the file's top-level package: `src` for `src/app/db/x.py`."""
-        # A package may have no __init__.py, so first go up as far as the file's relative imports.
+        # A package may have no __init__.py, so use the file's relative imports as a clue too. If
+        # `src/app/db/x.py` has `from .. import y`, `app` is a package, so start at `src`.
         top = file.parents[_dots(file)]
         while (top / "__init__.py").is_file():
             top = top.parent
@@ -109,7 +110,8 @@ class Location(NamedTuple):
 def absolute(path: str | os.PathLike[str], start: Path | None = None) -> Path:
     """Return the path as an absolute path, without resolving symbolic links.
 
-    A link may point to a different place on each machine.
+    A link may point to a different place on each machine. Resolving it could therefore give the zip
+    a different root on each machine.
     """
     return Path(os.path.normpath((start or Path.cwd()) / Path(path).expanduser()))
 

@@ -107,8 +107,8 @@ def _pattern(endpoint: str, sources: list[Any]) -> dict[str, Any]:
 def idempotency_key(endpoint: str, delivery_id: str, replay_id: str | None) -> str:
     """Return the key by which a consumer recognises duplicates of an event.
 
-    Never change this formula, including the double `json.dumps`. Consumers compare new keys with
-    keys that they have already stored.
+    Never change this formula, including the double `json.dumps`. After a change, a duplicate's key
+    wouldn't match the key that a consumer has stored, so the consumer would handle the duplicate.
     """
     text = json.dumps(json.dumps([endpoint, delivery_id, replay_id]))
     return hashlib.sha256(text.encode()).hexdigest()

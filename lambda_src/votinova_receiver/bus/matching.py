@@ -44,9 +44,10 @@ _ABSENT = object()  # the value that a test receives when the event lacks the fi
 
 
 class Pattern(NamedTuple):
-    """A parsed pattern. An event matches if it passes all the tests of any one alternative.
+    """A parsed pattern, expanded into alternatives that contain no `$or`.
 
-    A pattern without `$or` has one alternative. Each `$or` multiplies the alternatives.
+    For example, `A and (B or C)` becomes two alternatives: `A and B`, and `A and C`. A pattern
+    without `$or` has one alternative. An event matches the pattern if it matches any alternative.
     """
 
     alternatives: list[dict[str, Test]]  # each maps a field's dotted path to its test
@@ -88,13 +89,16 @@ def _passes(tests: dict[str, Test], leaves: Leaves) -> bool:
 
     Tests on a list of objects must all pass on the same object. For example, `a.x = 1` and
     `a.y = 2` together don't match {"a": [{"x": 1}, {"y": 2}]}.
-
-    Like EventBridge, this tests fields in order of name. The order matters for `"exists": false`.
     """
-    # Each candidate is a choice of list items that has passed every test so far.
+    # A candidate is one choice of an index in each list, with which all the tests so far pass. If
+    # items 0 and 2 of the list `a` both pass `a.x = 1`, there are two candidates: a[0] and a[2].
     candidates: set[Slot] = {frozenset()}
+    # Test the fields in order of name, as EventBridge does. The order can change the result,
+    # because `"exists": false` looks only at the list items that earlier tests have chosen.
     for path, test in sorted(tests.items()):
-        # Keep only positions in the lists that contain this field. Earlier lists are finished.
+        # When the tests move on from `a.y` to `b.x`, for example, drop the index into the list `a`.
+        # The fields are sorted, so no later test needs it, and candidates that differ only in that
+        # index merge into one.
         candidates = {_lists_around(path, candidate) for candidate in candidates}
         candidates = _candidates_that_pass(candidates, test, leaves[path])
     return bool(candidates)
@@ -111,7 +115,12 @@ def _lists_around(path: str, slot: Slot) -> Slot:
 def _candidates_that_pass(
     candidates: set[Slot], test: Test, values: list[tuple[Any, Slot]]
 ) -> set[Slot]:
-    """Return the candidates that also pass this test, extended with the items that passed."""
+    """Test one more field, and return the candidates that still match.
+
+    A candidate is a choice of one item in each list, such as a[0]. If the field is `a.y`, that
+    candidate remains only if a[0].y passes the test. If the passing value is inside further lists,
+    the returned candidate also has the value's index in each of those.
+    """
     passing_slots = [slot for value, slot in values if test(value)]
     remaining: set[Slot] = set()
     for candidate in candidates:
@@ -122,7 +131,10 @@ def _candidates_that_pass(
 
 
 def _agree(one: Slot, other: Slot) -> bool:
-    """Return whether two slots have the same index in every list that they share."""
+    """Return whether two positions in an event use the same index in every list that they share.
+
+    For example, a[0].x agrees with a[0].y and with b[1].x, but not with a[1].y.
+    """
     both = one | other
     return len({list_id for _, list_id, _ in both}) == len(both)
 
@@ -137,7 +149,9 @@ def _add_fields(
         inner = f"{where}[{name!r}]"
         if not isinstance(name, str) or (in_or and name in _RESERVED_IN_OR):
             raise _must(
-                inner, "be a field's name. Inside $or, a field can't be named like an operator"
+                inner,
+                "have a string as its key. Inside $or, the key also can't be the name of an "
+                "operator, such as 'prefix', 'exists' or 'numeric'",
             )
         if name == "$or":
             if not isinstance(wanted, list | tuple) or len(wanted) < 2:

@@ -90,7 +90,8 @@ class Attempt(NamedTuple):
     """The result of one attempt to publish a ledger row."""
 
     row: Row
-    # The row's state after the attempt. It stays pending if the write to the ledger failed.
+    # The row's state after the attempt. If the result couldn't be written to the ledger, the state
+    # is still pending, even if the bus accepted the event.
     state: State
     error: str | None
     delay_ms: int | None  # time from arrival to publication; None if publishing failed

@@ -16,7 +16,8 @@ if TYPE_CHECKING:
     from types_boto3_events.type_defs import RuleTypeDef
 
 BATCH_ROWS = 500  # the number of ledger rows in one batch; see `batches_by_time`
-# These fields have the same value in all of a receiver's events of one type.
+# For a given receiver and event type, these fields never change, so a pattern that tests only them
+# needs one check per type, not one per row. `metadata` is listed only as the parent of `endpoint`.
 _SAME_FOR_A_TYPE = {"source", "detail-type", "metadata", "endpoint"}
 
 
@@ -85,7 +86,7 @@ def _takes_type(pattern: str, event_type: str, origin: Origin) -> bool | None:
     return _parsed(pattern).accepts(_leaves_of_entry(typical, origin))
 
 
-@lru_cache(maxsize=300)  # EventBridge's default quota of rules on one bus
+@lru_cache(maxsize=300)  # one pattern for each rule; by default, a bus has at most 300 rules
 def _parsed(pattern: str) -> Pattern:
     return parse(json.loads(pattern))
 
@@ -106,8 +107,8 @@ def _leaves_of_entry(sent: Entry, origin: Origin) -> Leaves:
 def batches_by_time(rows: Iterable[Row]) -> Iterator[list[Row]]:
     """Split rows, given in time order, into batches of about BATCH_ROWS.
 
-    Rows from the same millisecond stay in one batch, so a caller can safely resume from the next
-    millisecond.
+    Rows from the same millisecond stay in one batch. Otherwise a caller that stops after a batch,
+    and later resumes from the next millisecond, would skip some rows.
     """
     batch: list[Row] = []
     for row in rows:
@@ -142,6 +143,10 @@ def subscriptions_among(rules: "Iterable[RuleTypeDef]", origin: Origin) -> Itera
 
 
 def _admits(pattern: dict[str, Any], endpoint: str) -> bool:
-    """Return whether a pattern matches this endpoint, or has no condition on the endpoint."""
+    """Return whether a pattern allows events from the receiver whose name is `endpoint`.
+
+    Events carry that name in `detail.metadata.endpoint`. A pattern that doesn't test that field
+    allows every receiver.
+    """
     wanted = pattern.get("detail", {}).get("metadata", {}).get("endpoint", [endpoint])
     return matches({"endpoint": wanted}, {"endpoint": endpoint})

@@ -1,4 +1,8 @@
-"""The environment variables that `subscribe(consumer_api=True)` and Lambda set on a function."""
+"""The environment variables that a consumer's Lambda function reads.
+
+Most come from the CDK method `subscribe`, when `consumer_api=True` asks it to set the function up
+for the `@once()` decorator. The others come from Lambda or from a monitoring layer.
+"""
 
 from collections.abc import Mapping
 from typing import NamedTuple, Self
@@ -9,8 +13,9 @@ RETENTION_VARIABLE = "VOTINOVA_RETENTION_DAYS"  # sets how long a session's even
 # The function's subscription names, separated by commas. CDK sets this variable only when it
 # creates a DynamoDB table for the function.
 SUBSCRIPTIONS_VARIABLE = "VOTINOVA_SUBSCRIPTIONS"
-# The name of the table that `subscribe` made for the Lambda function. The table's name also
-# serves as the function's id, because the function's own name can change.
+# The table that `subscribe` made for this function. TABLE_VARIABLE starts with the same value, but
+# the user may point that one at another table. `@once()` also writes this name into its records to
+# identify the consumer, because the function's own name can change.
 OWN_TABLE_VARIABLE = "VOTINOVA_CONSUMER"
 # Comma-separated ARNs of the queues for which ReportBatchItemFailures is on.
 REPORTING_VARIABLE = "VOTINOVA_REPORTING_QUEUES"
@@ -27,7 +32,7 @@ _LAMBDAS_HANDLER_VARIABLES = (
 
 
 class Variables(NamedTuple):
-    """The variables that decide where a function's records go."""
+    """The environment variables that tell `@once()` where in DynamoDB to record finished work."""
 
     table: str = ""
     own_table: str = ""

@@ -51,7 +51,7 @@ class Event:
     @property
     def idempotency_key(self) -> str:
         """A key of 64 hex digits that all duplicates share. `replay --redo` gives a new key."""
-        # Compute the key, because some events don't carry one in their metadata.
+        # The receiver also publishes this key in `detail.metadata`, but not every event has it.
         return idempotency_key(self.endpoint, self.delivery_id, self.replay_id)
 
     @property
@@ -148,7 +148,7 @@ class Session:
     id: str
     """Votinova's `session_id`."""
     endpoint: str
-    """The name of the receiver that published its events."""
+    """The `endpoint` name of the receiver that published this session's events. Not a URL."""
     events: Mapping[str, Event]
     """Maps each event type to the first such event that arrived. A retry gets the same events."""
     replay_id: str | None = None

@@ -39,7 +39,8 @@ class Guard:
     def title(self) -> str | None:
         """The subscription name to show in the log.
 
-        An event doesn't say which subscription delivered it, so the default lists them all.
+        Unless the user passed `subscription=`, this lists all of the Lambda's subscriptions,
+        because an event doesn't say which one delivered it.
         """
         variables = Variables.read(os.environ)
         return (
@@ -71,8 +72,9 @@ class Guard:
         if not too_old:
             return run(claim, call, [event], lambda: self.function(event, call.context))
         record = claim.leave_note(records.TOO_OLD)
-        # The event is too old to run, but an earlier attempt may have left work unfinished.
-        # In that case, any handler that called this one must not count the work as complete.
+        # The event is too old, so we skip it, even if an earlier attempt left work unfinished.
+        # Another decorated function may have called this one. Mark that caller's work as unfinished
+        # too, so that its record doesn't claim that the whole delivery is done.
         is_finished = record.has_finished(claim.attempt.redo)
         is_undone = record.left_open if is_finished else record.attempts > 0
         if is_undone:
@@ -82,7 +84,9 @@ class Guard:
     def locate(self, call: Call) -> Place:
         """Return where to store the record for this call.
 
-        As a side effect, note in the table which handler Lambda calls.
+        A Lambda can have several decorated functions, but the command line needs to know which one
+        is the entry point. So this method also saves that fact in the DynamoDB table that
+        `subscribe` made.
         """
         options = self.options
         variables = Variables.read(os.environ)
@@ -97,8 +101,9 @@ class Guard:
         if options.uses_own_table(variables):
             if not call.callers and own in (None, self):
                 self._note_handler(variables, is_own)
-            # The table has an item that describes Lambda's entry point. Each guard caches the item.
-            # Prefer the entry point's guard, which writes the item and so has the newest copy.
+            # Read the table item that names the Lambda's entry point. Each decorated function's
+            # guard caches its own copy of that item. Use the copy in `own` if possible: that guard
+            # writes the item, so its copy is the newest.
             reader = own if own and own.options.uses_own_table(variables) else self
             noted = reader._table.own_handler()
         received_at = millis(call.event.received_at.timestamp())
@@ -131,8 +136,11 @@ class Guard:
         )
         key = (sandbox.active, self.options.table, attempt.id)
         first, source = call.memory().setdefault(key, (self, call.source))
-        # Two handlers must not share a record, or the second would skip its work as a duplicate.
-        # One function that is decorated again for each message of a batch counts as one handler.
+        # Each `once()` call makes a guard, and `first` is the first guard to use this record in
+        # this invocation. Refuse a second guard, which would skip its work as a duplicate. The
+        # exception is the same function with a different message: code that calls `once()` in a
+        # loop over a batch makes a new guard for each message, and two messages can hold the same
+        # delivery.
         is_same_function = first.function.name == self.function.name
         if first is not self and (not is_same_function or source == call.source):
             self._refuse_to_share(first, place)
@@ -145,21 +153,25 @@ class Guard:
         Otherwise this handler would mistake the record for its own, and skip its work.
         """
         is_foreign = place.owner and found.owner not in ("", place.owner)
-        # Two Lambdas can share only a table that the user supplied (role GUEST). Other tables
-        # contain foreign records only after a restore from a backup, which is harmless.
+        # Two Lambdas can share a table only if the user supplied the table to one of them, which
+        # `GUEST` indicates. Without `GUEST`, a different owner is harmless: the user has restored
+        # this Lambda's records from a backup of its earlier table.
         if is_foreign and GUEST in (place.role, found.role):
             raise VotinovaError(
                 f"Another Lambda ({found.owner}) has already recorded this event. Both Lambdas "
-                "use the same table and record name, so this Lambda would skip its work. "
-                "Give each Lambda its own table, or its own name, as in "
-                '@once(subscription="Second"). If this Lambda replaces the other one, pass the '
-                f"name that the other one used: {place.name!r}."
+                "record finished work in the same table under the same name, so this Lambda would "
+                "skip its work. If both should process the event, give each its own table, or its "
+                'own name, as in @once(subscription="Second"). If instead this Lambda replaces the '
+                "other one and should skip what that one finished, confirm it by passing "
+                f"subscription={place.name!r}."
             )
-        # `self.claim` detects two handlers that share a record, but only within one invocation.
-        # It can miss them when:
+        # Two decorated functions in one Lambda also share a record if they have the same
+        # `subscription=`, or none. `self.claim` notices only when both use the record in one
+        # invocation. So look at which function finished the record in these remaining cases:
         # - the record is for a session, which spans several invocations;
         # - there is no Lambda context to identify the invocation; or
-        # - this handler is Lambda's entry point, and the record's writer was not.
+        # - this function is Lambda's entry point, and the record's writer was not. If the entry
+        #   point skips its work, it never calls the writer, so `self.claim` sees only one function.
         may_be_missed = (
             self.options.after
             or call.context is None
@@ -184,7 +196,8 @@ class Guard:
         raise VotinovaError(
             f"{other.function.name} and {self.function.name} record their work under the same "
             "name. One of them would skip this event as a duplicate. "
-            'Give the newer function its own name, as in @once(subscription="Second").'
+            'Give the newer function its own name, as in @once(subscription="Second"). '
+            "The name only labels the function's records, and needn't be a real subscription."
         )
 
     @functools.cached_property

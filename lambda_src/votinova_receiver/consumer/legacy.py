@@ -12,17 +12,20 @@ from .records import DEFAULT_NAME, STEP, OwnHandler, Record, Store, record_id
 def upgraded_at(note: Record) -> int:
     """Return the latest time at which an earlier release may have used the table.
 
-    If `after` is a list, release 0.4.0 wrote the note and may still be running. In that case,
-    return a time in the far future.
+    `note` is the table item that describes the Lambda's entry point. Normally `note.at` holds the
+    answer. But if `note.own["after"]` is a list and not a dict, release 0.4.0 wrote the item last.
+    That release may still be deployed, so return a time in the far future.
     """
     return LAST_DATE if isinstance(note.own["after"], list) else note.at
 
 
 def role(item: rows.Item) -> str:
-    """Return the role for an old record that has no `role` attribute.
+    """Return a value for `role` (what kind of handler wrote the record) if an old record has none.
 
-    Release 0.3.0 set `refused` when it skipped a second handler. The skipped handler's work is
-    missing, so the record gets the role STEP, which means partial work.
+    If two decorated functions had the same record id, release 0.3.0 ran only the first, and set
+    `refused` on the record. The command line must not report that delivery as done. So return STEP,
+    which means that the record covers only part of the work. For any other record, return an empty
+    string, which means unknown.
     """
     return STEP if "refused" in item else ""
 
@@ -51,8 +54,8 @@ def in_force(own: Record | None, former: Iterable[Record | None], now: float) ->
 
     Prefer a finished record, then one that an invocation is working on.
     """
-    # The former names come from release 0.1.0, which never set `function`. A record that has
-    # `function` therefore belongs to another handler.
+    # Only releases after 0.1.0 write a record's `function` field. So if a record under an old name
+    # has that field, it belongs to another handler that uses the name today. Ignore that record.
     candidates = [own] if own else []
     candidates += [record for record in former if record and not record.function]
     return max(
@@ -61,10 +64,10 @@ def in_force(own: Record | None, former: Iterable[Record | None], now: float) ->
 
 
 def has_redone(store: Store, names: Sequence[str], event: Event, now: float) -> bool:
-    """Return whether a separate record says that this `replay --redo` request is finished.
+    """Return whether this `replay --redo` request has a record of its own that is finished.
 
-    Releases up to 0.2.0 wrote a separate record for each request. So do consumers that don't use
-    `@once()`.
+    `@once()` lists finished requests in the delivery's record. But releases up to 0.2.0 wrote one
+    extra record for each request. Consumers that write their records without `@once()` still do.
 
     `names` lists the handler's current name, then its former names.
     """

@@ -55,8 +55,9 @@ def once_per_session(
         after: The types to wait for, such as `["session.ended", "report.ready"]`.
         new_events: More types to wait for. Use this for types that Votinova added after this
             package was released, because `after` rejects unknown types.
-        subscription: A name for this function's records. If one Lambda has two such functions,
-            each needs its own name.
+        subscription: A label for the DynamoDB records that say which sessions are finished. It
+            needn't match a name given to `subscribe()`. If you decorate two Python functions in
+            the same Lambda, give each a different label.
         table: The DynamoDB table for the records. Default: the table that `subscribe` makes.
         client: A DynamoDB client of your own.
 
@@ -90,8 +91,9 @@ def _handle(guard: Guard, call: Call) -> LogOutcome:
     place = guard.locate(call)
     event = call.event
     id = usable_session_id(event.data)
-    # This handler can return while the session still waits for events. Any handler that called
-    # this one must therefore not count the work as complete.
+    # While the session waits for more events, we return without running the user's function. If
+    # another decorated function called us, it would then record the delivery as fully done. So mark
+    # every such caller's work as possibly unfinished.
     call.leave_callers_open()
     if event.type not in guard.options.after:
         if id:
@@ -103,8 +105,9 @@ def _handle(guard: Guard, call: Call) -> LogOutcome:
         return "ignored"
     if id:
         return _advance(guard, call, place, id)
-    # The event has no session id. The command line reports this problem only for the Lambda's
-    # entry point (role RECEIPT). Any other handler must raise, or the problem would go unseen.
+    # The event has no session id. If Lambda called this function directly (RECEIPT), we can record
+    # the problem for the command line to report. If the user's own code called it, or the user
+    # supplied the table, the command line wouldn't report the record, so raise.
     if place.role != RECEIPT:
         raise VotinovaError(
             "This event has no session_id, so @once_per_session can't tell which session it "
@@ -129,8 +132,9 @@ def _advance(guard: Guard, call: Call, place: Place, id: str) -> LogOutcome:
     events = _gather(after, claim, event, id)
     if 0 < len(events) < len(after):
         claim.leave_note(WAITING)
-        # Another invocation may have just stored the session's last event. That invocation knows
-        # nothing of our `replay --redo` request. Read the events again, to run the request here.
+        # Another invocation may have stored the last awaited event since we read the events. That
+        # invocation handles the ordinary run, but knows nothing of our `replay --redo` request. So
+        # if we have a request, read the events again to see whether we can run it now.
         if request:
             events = _gather(after, claim, event, id)
     if not is_awaited or len(events) < len(after):
@@ -142,8 +146,9 @@ def _advance(guard: Guard, call: Call, place: Place, id: str) -> LogOutcome:
     except InProgress as error:
         match error.args:
             case [Record(id=claim.attempt.id, redo=claim.attempt.redo, trigger=other)]:
-                # Another invocation is running the function for this session. If a different
-                # delivery started that run, rely on that delivery's retries and don't raise.
+                # Another invocation is running the function for this session, for the delivery
+                # `other`. If that run fails, `other` is retried. So our delivery needs no retry,
+                # unless it is that same delivery.
                 if other != event.delivery_id:
                     return "waiting"
         raise

@@ -48,8 +48,9 @@ class Place(NamedTuple):
 
     name: str  # the prefix of the records' ids
     role: str = STEP
-    # The id of the Lambda function that owns the records. It is empty if the user passed
-    # `subscription=`, because several Lambda functions may then share the records.
+    # The id of the Lambda function that owns the records. Empty if the user chose the prefix, as in
+    # `@once(subscription="Reports")`: several Lambda functions that use one table can choose the
+    # same prefix, and so share the records.
     owner: str = ""
     former_names: Sequence[str] = ()  # id prefixes that an earlier release may have used
 
@@ -62,19 +63,24 @@ def place(
     is_own: bool,
     received_at: int,
 ) -> Place:
-    """Return where a handler records a delivery.
+    """Return the id prefix, role and owner of the record that a handler keeps for a delivery.
 
+    The "entry point" is the function that Lambda calls directly.
+
+    - `noted` is the description of the entry point that is stored in the consumer's table.
     - `options` holds the arguments of this handler's decorator.
-    - `own` holds the same for the Lambda's entry point, or None if the entry point is undecorated.
-    - `is_own` is true if Lambda called this handler directly.
+    - `own` holds the arguments of the entry point's decorator, or None if it has no decorator.
+    - `is_own` is true if this handler is running as the entry point.
     """
     name = options.declared_name(variables)
     owner = "" if options.subscription else variables.own_table or variables.function
     if not options.uses_own_table(variables):
         return Place(name, GUEST, owner)
     name = noted.names.get(name, name)
-    # Two handlers must not share a name. Example: handler A was the Lambda's entry point.
-    # The user adds a new entry point B, which calls A. B takes over A's name, so A needs a new one.
+    # Suppose that this handler used to be the entry point, and the user added a new entry point
+    # that calls it. The change looks like a rename, and a renamed handler keeps its record id
+    # prefix, so both handlers now have the prefix `name`. Change this handler's prefix, or the two
+    # would compete for the same record.
     if name == noted.name and own and own.subscription != options.subscription:
         name += "/step"
     former: Sequence[str] = ()

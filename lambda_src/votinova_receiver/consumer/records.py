@@ -21,23 +21,25 @@ from ..ledger.rows import Row
 KEY_ATTRIBUTE = "id"
 TTL_ATTRIBUTE = "expiration"
 OWN_ID = "@own"  # the id of the item that says which handler Lambda calls; see `OwnHandler`
-# The id prefix of items that hold an event's body. The command line isn't allowed to read them.
+# The id prefix of items that hold an event's body. The command line's IAM policy excludes ids with
+# this prefix, so that permission to check a consumer's progress doesn't expose its events.
 BODY_PREFIX = "@body#"
-# The default prefix of record ids. A subscription's name can't be the prefix, because an event
-# doesn't say which subscription delivered it.
+# The default prefix of record ids. It is a fixed word, because one Lambda function can have several
+# subscriptions, and an event doesn't say which of them delivered it.
 DEFAULT_NAME = "@function"
 SESSION_SUFFIX = "/session"  # added to a handler's name in the ids of its session records
 NEVER = 32_503_680_000  # the year 3000, used as the TTL of a record that must not expire
-# The values of a record's `role`, which says what kind of handler wrote the record.
-RECEIPT = "receipt"  # the handler that Lambda calls
-STEP = "step"  # a handler that the user's code calls, not Lambda
-GUEST = "guest"  # a handler that uses a table that the user supplied
+# The values of a record's `role`. A handler is any function decorated with `@once()` or
+# `@once_per_session()`, and the role says what kind of handler wrote the record.
+RECEIPT = "receipt"  # written by the handler that Lambda calls, so it covers all the work
+STEP = "step"  # written by a handler that the user's own code calls
+GUEST = "guest"  # written to a table that the user supplied, no matter who called the handler
 # The values of a record's `note`, which says why the user's function wasn't called.
 WAITING = "waiting"
 TOO_OLD = "too old"
 IGNORED = "ignored"
 NO_SESSION = "no session"
-# The reader adds this note to a record whose `status` attribute has an unknown value.
+# `table.decode` sets this note when an item's `status` is neither INPROGRESS nor COMPLETED.
 BAD_STATUS = "bad status"
 # How many times to try a write that keeps conflicting with other writers.
 MOST_TRIES = 100
@@ -74,31 +76,36 @@ class Record:
 
     id: str
     expires_at: int = NEVER  # epoch seconds
-    role: str = ""  # empty if the user's own code or an earlier release wrote the record
-    finished: bool = False  # stays true while `replay --redo` repeats the work
-    finished_at: int = 0  # epoch milliseconds: when the first attempt finished
+    # The kind of handler that wrote the record: RECEIPT, STEP or GUEST. Empty if the writer was the
+    # user's own code or an earlier release of this package.
+    role: str = ""
+    finished: bool = False  # true once the work has succeeded, even if it is now being redone
+    finished_at: int = 0  # epoch milliseconds: when the work first succeeded
     redone: tuple[str, ...] = ()  # ids of the `replay --redo` requests that are done
     # True if this handler returned, but a handler that it called may still have work to do.
     left_open: bool = False
-    # For a session: when each stored event expires, by event type, in epoch seconds.
-    # 0 means that no event of that type has arrived.
+    # In a session's record: maps each event type that the handler waits for to the expiry of the
+    # stored event, in epoch seconds. The value is 0 until an event of that type arrives.
     kept: Mapping[str, int] = field(default_factory=dict)
     # The next ten fields describe the latest attempt.
     redo: str = ""  # the id of the `replay --redo` request being run; cleared when it finishes
     attempts: int = 0
     at: int = 0  # epoch milliseconds: when the attempt began, failed or finished
     deadline: int = 0  # epoch milliseconds: when the invocation times out; 0 after the attempt
-    holder: str = ""  # a random id, different for each attempt
+    holder: str = ""  # a random id that identifies the attempt that locked the record
     function: str = ""  # the name of the decorated Python function that made the attempt
     owner: str = ""  # identifies the Lambda function that made the attempt
     error: str = ""  # the exception's type only, since its message may quote a body or a secret
-    note: str = ""  # why the user's function wasn't called, such as WAITING
+    # Why the user's function wasn't called. For example, WAITING means that the session's other
+    # events haven't all arrived.
+    note: str = ""
     trigger: str = ""  # in a session's record: the id of the delivery that started the attempt
-    # Two special kinds of item also use this class. Each uses one of the next two fields.
+    # The table has two other kinds of item, and this class represents them too. Each kind uses one
+    # of the fields below.
     event: bytes = b""  # a compressed event, stored until the rest of its session arrives
-    own: Mapping[str, Any] = field(
-        default_factory=dict
-    )  # which handler Lambda calls; see OwnHandler
+    # In the item with the id OWN_ID: the fields of `OwnHandler`, which describes the handler that
+    # Lambda calls.
+    own: Mapping[str, Any] = field(default_factory=dict)
 
     @property
     def name(self) -> str:
@@ -106,7 +113,11 @@ class Record:
 
     @property
     def is_from_a_step(self) -> bool:
-        """Whether this record may cover only part of the Lambda function's work."""
+        """Whether the record may come from a decorated helper, not the handler that Lambda calls.
+
+        A helper does only part of the work, so its record can't prove that a delivery is done. A
+        GUEST record counts too, because that role doesn't say who called the handler.
+        """
         return self.role in (STEP, GUEST)
 
     def lacking(self, now: float) -> list[str]:
@@ -133,13 +144,19 @@ class Record:
 
 @dataclass(frozen=True)
 class OwnHandler:
-    """Describes a consumer's entry point: the handler that Lambda calls directly."""
+    """Describes a consumer's entry point: the handler that Lambda calls directly.
+
+    The description is stored in the consumer's DynamoDB table, as the item with the id OWN_ID.
+    """
 
     name: str = ""  # the prefix of the handler's record ids; empty if the handler is undecorated
     after: Sequence[str] = ()  # the event types that `once_per_session` waits for, if it is used
-    since: int = 0  # epoch milliseconds: when the handler began to keep records; 0 if it always has
-    first_at: int = 0  # epoch milliseconds: when this item was first written
-    # Maps each name that the handler has had to the prefix of its record ids. Oldest name first.
+    # Epoch milliseconds. Deliveries from before this time may have no record under the prefix
+    # `name`. 0 means that no such cutoff has been set.
+    since: int = 0
+    first_at: int = 0  # epoch milliseconds: when the OWN_ID item was created; never changes
+    # The keys are the handler's past and present names, oldest first. Each value is the record id
+    # prefix that goes with that name.
     names: Mapping[str, str] = field(default_factory=dict)
     # When the user upgraded from a release with an older record format; 0 if there was no upgrade.
     upgraded_at: int = 0
@@ -156,20 +173,28 @@ class OwnHandler:
         upgraded_at = min(self.upgraded_at, now)
         since = self.since
         if self.first_at and name != self.name:
-            # The prefix has changed, so older deliveries may have no record with the new prefix.
-            # If the previous entry point was undecorated, records begin only now.
+            # The record id prefix is changing, so earlier deliveries may have no record under the
+            # new prefix. The command line expects records only from the time `since`, so move
+            # `since` forward. If the previous entry point was decorated, use the time when the user
+            # upgraded from an older record format, if that is later. An undecorated entry point
+            # kept no records at all, so in that case use the present time.
             since = max(since, upgraded_at) if self.name else now
         names = other_names | {declared: name}
         return type(self)(name, list(after), since, self.first_at or now, names, upgraded_at)
 
     def _name_for_records(self, declared: str, *, is_for_sessions: bool) -> str:
-        """Return the prefix of record ids for a handler that is now named `declared`."""
+        """Return the record id prefix for the entry point, whose current name is in `declared`.
+
+        A handler that was renamed from "Reports" to "Exports" keeps the prefix "Reports".
+        """
         if declared in self.names:
             return self.names[declared]
         same_kind = [
             name for name in self.names.values() if name.endswith(SESSION_SUFFIX) == is_for_sessions
         ]
-        if same_kind and self.name:  # the handler was only renamed
+        # The name is new. If the previous entry point was decorated, and an earlier one was of the
+        # same kind (`once` or `once_per_session`), assume a rename and keep that kind's prefix.
+        if same_kind and self.name:
             return same_kind[-1]
         return declared
 
@@ -179,11 +204,12 @@ class OwnHandler:
         return type(self)("", [], self.since, first_at, self.names, upgraded_at, called)
 
     def without(self, declared: str) -> Self:
-        """Return a copy with `declared` removed from `names`.
+        """Return a copy that has forgotten the record id prefix of the name in `declared`.
 
-        Call this when two handlers have the same name. The user must then rename one of them.
-        A renamed handler normally inherits its old records, but these records are shared.
-        Removing the name prevents the inheritance.
+        Suppose that the handler that Lambda calls and one of its helpers are both named "Reports".
+        They share records, so the user must rename one. If the user renames the handler that Lambda
+        calls, it would normally keep the prefix "Reports", and the two would still share records.
+        Once "Reports" is removed from `names`, the renamed handler can't inherit that prefix.
         """
         return replace(
             self, names={old: name for old, name in self.names.items() if old != declared}

@@ -28,8 +28,8 @@ class Sandbox:
             return self.records.get(new.id)
 
 
-# The sandbox in use. A context variable would hide the sandbox from new threads, and they would
-# write to the real table.
+# The sandbox in use. This is a plain global, so that every thread sees it. A new thread wouldn't
+# see a context variable, and would write to the real table.
 active: Sandbox | None = None
 
 

@@ -22,7 +22,9 @@ by_name: dict[str, Any] = {}
 # The calls in progress, and the events that each is handling. This is a global and not a context
 # variable, because one handler may call another in a different thread.
 _running: dict["Call", list[Event]] = {}
-# Stands in for Lambda's context object when a handler is called without one.
+# `Call.memory` normally stores an invocation's shared data on Lambda's context object. When a
+# handler is called without a context, it uses this object. `event` says which event the data is
+# for.
 _without_context = SimpleNamespace(event=None)
 
 
@@ -54,11 +56,16 @@ class Call:
                 callers_with_this_object.append(call)
         if not callers:
             return cls(event, context, source)
-        # Prefer a caller that is handling this very `Event` object, not just the same delivery id.
+        # Choose the outer handler that called this one. If two threads are handling duplicates of
+        # one delivery, the delivery id matches a call in each thread. So prefer a call that holds
+        # this very `Event` object.
         caller = (callers_with_this_object or callers)[0]
-        # An event loses its `replay_id` when `@once_per_session()` stores it. Use the caller's.
+        # A `@once_per_session()` handler stores events without their `replay_id`, and may later
+        # pass a stored event to this handler. During `replay --redo`, this handler would then skip
+        # the event as already done. So take the `replay_id` from the outer handler's event.
         event = replace(event, replay_id=caller.event.replay_id)
-        # A call with another context belongs to another Lambda invocation, so it isn't a caller.
+        # The delivery id may also have matched handlers in other Lambda invocations. Keep only
+        # those that have the same Lambda context object as `caller`.
         same_invocation = [call for call in callers if call.context is caller.context]
         return cls(event, caller.context, caller.source, same_invocation)
 
@@ -72,7 +79,11 @@ class Call:
             del _running[self]
 
     def leave_callers_open(self) -> None:
-        """Tell the outer handlers that some of this delivery's work may still be unfinished."""
+        """Tell the decorated handlers that called this one that some work may be unfinished.
+
+        Each of them saves `left_open` in its record when it finishes. The command line then doesn't
+        report the delivery as done.
+        """
         for caller in self.callers:
             caller.left_open = True
 
@@ -90,7 +101,11 @@ class Call:
 
 
 def own_guard(variables: Variables) -> Any:
-    """Return the `Guard` of the Lambda function's entry point, or None."""
+    """Return the `Guard` of the function that Lambda calls, or None if no `Guard` is found.
+
+    A `Guard` is the object behind a `@once()` or `@once_per_session()` decorator, so an undecorated
+    function has none.
+    """
     return next(filter(None, map(_guard_of, variables.handlers)), None)
 
 

@@ -23,10 +23,11 @@ if TYPE_CHECKING:
     from types_boto3_dynamodb import DynamoDBClient
 
 BATCH_KEYS = 100
-# The note is a table item that names the Lambda function's entry point. Cache the note only
-# briefly, because a new deployment can change it.
+# The "note" is a table item that records which handler Lambda calls directly. It is cached for only
+# this many seconds, because a new deployment can change that handler.
 NOTE_SECONDS = 180
-# Retry generously. If finished work isn't recorded, a duplicate event repeats the work.
+# Give each DynamoDB call several attempts. If the write that marks work as finished fails, a
+# duplicate event can repeat the work.
 _TIMEOUTS = aws.Timeouts(connect=1, read=2, attempts=5)
 _RUNNING = "INPROGRESS"
 _DONE = "COMPLETED"
@@ -36,8 +37,8 @@ _TEXTS = ("redo", "holder", "function", "owner", "error", "note", "trigger")
 _NUMBERS = ("attempts", "at", "finished_at")
 _JSON = ("kept", "own")
 
-# True if the record hasn't changed since it was read. Every attempt to handle an event changes one
-# of these three attributes when it starts and when it ends.
+# True if the record hasn't changed since it was read. Comparing three attributes is enough,
+# because starting or ending an attempt to handle an event always changes one of them.
 _UNCHANGED = (
     "#status = :status AND (#holder = :holder OR attribute_not_exists(#holder)) "
     "AND (#deadline = :deadline OR attribute_not_exists(#deadline))"
@@ -50,7 +51,8 @@ class Description(NamedTuple):
 
 
 def default_client() -> "DynamoDBClient":
-    # Use boto3, as the user's code probably does. The DynamoDB service model then loads only once.
+    # Use boto3's default session, which the user's code probably uses too. A separate botocore
+    # session would load DynamoDB's service model a second time, and slow down the cold start.
     import boto3
 
     return boto3.client("dynamodb", config=aws.config(_TIMEOUTS))
@@ -94,7 +96,9 @@ class TableStore:
         for _ in tries(OWN_ID):
             note = self._note()  # keep this copy, because another thread may replace the cache
             old = decode_note(note) if note else OwnHandler()
-            # If the table has records but no note, an older release may have written them.
+            # If the table has records but no stored `OwnHandler`, an older release of this package
+            # may have written them. Treat that as an upgrade. LAST_DATE is a far-future
+            # placeholder, which the methods of `OwnHandler` replace with the current time.
             if not note and self._has_records():
                 old = OwnHandler(upgraded_at=LAST_DATE)
             new = change(old)
@@ -135,8 +139,8 @@ class TableStore:
             # The condition failed. DynamoDB's error includes the item that is stored now.
             response: Any = error.response
             found = decode(response["Item"]) if response.get("Item") else None
-            # The condition failed although nobody changed the item. The item must have an
-            # unexpected format, so a retry wouldn't help.
+            # If the item is the same as when we read it, no other writer caused the failure. The
+            # item must have an unexpected format, so a retry wouldn't help.
             if found == old:
                 raise VotinovaError(
                     f"The item {new.id} in {self.name} isn't a record that `once` can read. Other "
@@ -202,7 +206,9 @@ def _trusted_attributes(item: rows.Item) -> rows.Item:
 
 
 def decode(item: rows.Item) -> Record:
-    # This package always writes a deadline. An item without one may come from the user's own code.
+    # Every item that this package writes has the attribute `in_progress_expiration` (_DEADLINE). An
+    # item without it may come from the user's own code, which could use our attribute names, such
+    # as `owner`, for something else.
     if _DEADLINE not in item:
         item = _trusted_attributes(item)
     plain: dict[str, Any] = {name: rows.text(item, name) for name in _TEXTS}
@@ -225,7 +231,9 @@ def decode(item: rows.Item) -> Record:
 
 def encode_note(own: OwnHandler, holder: str) -> Record:
     """Convert an `OwnHandler` to the record that is stored in the table."""
-    # Store `after` as a dict. A list would be mistaken for the format of release 0.4.0.
+    # The type of `after` serves as a version marker: release 0.4.0 stored a list, and later
+    # releases store a dict. Given a list, `legacy.upgraded_at` would conclude that the consumer
+    # hasn't been upgraded yet, and may still be writing records in the old format.
     fields: dict[str, Any] = vars(own) | {"after": dict.fromkeys(own.after)}
     upgraded_at = fields.pop("upgraded_at")
     function = fields.pop("plain_function")

@@ -125,7 +125,8 @@ def verify(request: HttpRequest, keyring: Keyring, retention: int, now: float) -
     )
     if key is None:
         return Unverified(Refusal.BAD_SIGNATURE if keyring.valid(now) else Refusal.NO_SECRET)
-    signed_at = float(timestamp)  # unlike int(), float() takes any number of digits
+    # Use float(), because int() raises ValueError on a string of more than 4,300 digits.
+    signed_at = float(timestamp)
     if not now - retention <= signed_at <= now + MAX_SECONDS_AHEAD:
         return Unverified(Refusal.BAD_TIMESTAMP, key.version)
     if request.delivery_id is None:

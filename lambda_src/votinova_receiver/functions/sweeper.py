@@ -15,8 +15,8 @@ from ..ledger.rows import Row, State
 from ..settings import SWEEP_INTERVAL, SWEEPER_LEASE
 from .telemetry import Telemetry
 
-# The longest backoff, in seconds. A retry can wait one more SWEEP_INTERVAL for the next run, so
-# retries are at most 300 seconds apart.
+# The longest backoff, in seconds. Retries should be at most 300 seconds apart, and after its
+# backoff a row can wait up to SWEEP_INTERVAL for the sweeper's next run.
 MAX_WAIT = 300 - SWEEP_INTERVAL
 # Stop taking new rows when the invocation has only this many milliseconds left. That time is needed
 # to publish the current batch, update its rows and log the metrics.
@@ -75,8 +75,8 @@ class Sweeper:
             self.ledger.set_resume_at(0)
 
     def _lease(self, due: Due) -> Row | None:
-        # The lease reserves the row for `wait` seconds. If publishing fails, nobody retries the row
-        # until the lease ends.
+        # Reserve the row for `wait` seconds. If publishing fails, nobody retries the row until that
+        # time is up, so doubling `wait` with each attempt gives an exponential backoff.
         doublings = min(max(due.attempts, 0), 3)
         wait = min(MAX_WAIT, SWEEPER_LEASE * 2**doublings)
         try:

@@ -47,8 +47,8 @@ class Report(NamedTuple):
 
 def make_logger(handler: logging.Handler | None = None, service: str = "votinova") -> Logger:
     # The level is always INFO, because INFO lines carry the metrics that the alarms need.
-    # json.dumps escapes control characters, so text from a request can't split a log line or send
-    # control codes to a terminal.
+    # Serialize with json.dumps, which escapes control characters. Otherwise text from a request
+    # could split a log line, or send control codes to a terminal.
     return Logger(
         service, level="INFO", logger_handler=handler, json_serializer=json.dumps, location=None
     )
@@ -205,10 +205,12 @@ def _delivery_metrics(request: HttpRequest, status: int, at: int) -> Fields:
     if str(request.delivery_id).startswith(TEST_ID_PREFIX):
         return {}
     # The alarm must know whether the latest request failed, but CloudWatch has no "latest"
-    # statistic. So a failure reports its time, and a success reports minus its time. The alarm adds
-    # the maximum and the minimum. A positive sum means that the failure came last.
+    # statistic. So `Failing` is the epoch timestamp for a failure, and the negated timestamp for a
+    # success. The alarm adds the maximum and the minimum. For example, a success at 100 and a
+    # failure at 105 give about 105 - 100. A positive sum means that the failure came last.
     if status == 200:
-        return {"Delivered": 1, "Failing": 1 - at}  # the 1 makes a failure win a tie
+        # Add 1, so that a failure wins a tie with a success in the same millisecond.
+        return {"Delivered": 1, "Failing": 1 - at}
     if _has_failed(request, status):
         return {"Failed": 1, "Failing": at}
     return {}

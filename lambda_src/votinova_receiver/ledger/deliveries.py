@@ -1,12 +1,13 @@
 """Records deliveries in the ledger, and changes their state.
 
 Votinova doesn't sign the delivery id, so an attacker could resend a captured request with a new id.
-The ledger detects such copies.
+To detect that, the ledger stores each request's *fingerprint*: a hash of its timestamp and body. A
+known fingerprint under a new delivery id may be such a copy.
 
-Terms:
+Other terms:
 
-- A *fingerprint* is a hash of a request's timestamp and body.
-- A *binding* is a ledger item that records when a fingerprint was first seen.
+- A *binding* is a ledger item that ties a fingerprint to the delivery id and time with which the
+  fingerprint first arrived.
 - A *lease* briefly reserves a row, so that only one invocation publishes it.
 """
 
@@ -33,17 +34,21 @@ from .schema import (
 )
 from .table import MOST_ITEMS, Insert, Query, Table, Touch, Update, Write, update, update_row
 
-# Requests that differ only in their delivery id are all accepted if they arrive within this many
-# seconds. A later copy may be a replay attack.
+# Two real events can have the same timestamp and body, and differ only in their delivery id. The
+# second is accepted if it arrives within this many seconds of being signed, or within this many
+# seconds of the first event's arrival. Otherwise it may be a replay attack.
 IDENTICAL_SECONDS = 30
 
 _IS_PENDING = "#state = :pending"
-_LEASE_IS_OVER = "NOT #lease_until > :now"  # unlike <=, also true if `lease_until` is missing
-# True if this caller already holds the lease, as when the SDK retries a successful write.
+# Written with NOT, because `#lease_until <= :now` would be false for a row with no `lease_until`.
+_LEASE_IS_OVER = "NOT #lease_until > :now"
+# True if this caller has already reserved the row for publishing. That happens when the write
+# succeeds, its response is lost, and botocore retries the write.
 _LEASE_IS_MINE = "#holder = :me"
 _NOT_SEEN_EARLIER = "attribute_not_exists(#bound_at) OR #bound_at >= :recently"
 
-# A row's TTL can be extended once the row is within this many seconds of expiring.
+# A row must not expire while a consumer still needs it. `Ledger.renewal` extends the row's TTL, but
+# only when fewer than this many seconds remain.
 RENEW_WITHIN = 4 * 86_400
 _TRANSACTION_BYTES = 4_000_000
 _BYTES_BESIDE_BODY_AND_HISTORY = 4_000
@@ -92,7 +97,8 @@ class Ledger:
     def expiry(self, since: float) -> int:
         """Return the TTL for an item whose retention starts at `since`.
 
-        The extra day covers timestamps that are in the future and clocks that disagree.
+        The item lasts an extra day, in case clocks disagree. If it expired while the receiver still
+        accepted the request's timestamp, a duplicate would be published as a new delivery.
         """
         return int(since) + self.retention + DAY
 
@@ -100,7 +106,7 @@ class Ledger:
         """Return the write that postpones a row's expiry, or None if the row won't expire soon."""
         if not 0 < row.expires_at < now + RENEW_WITHIN:
             return None
-        # If the row was just deleted, the condition fails, so the row isn't recreated.
+        # Without the condition, this update would recreate a row that DynamoDB has just deleted.
         return update_row(
             row.key,
             "SET #expires_at = :later",
@@ -132,9 +138,10 @@ class Ledger:
             taken = self.get(row.delivery_id)
             return self._hold(row, HoldReason.CONFLICT if taken else HoldReason.UNROUTABLE)
 
+        # Only a request that arrives long after it was signed is checked for a replay attack.
+        late = abs(now - row.timestamp) > IDENTICAL_SECONDS
         # Store the row together with a hash of the request's timestamp and body (`binding`). The
         # hash reveals whether someone later resends the request with a new delivery id.
-        late = abs(now - row.timestamp) > IDENTICAL_SECONDS
         failed = self.table.transact(row=Insert(row), binding=self.bind(row, now, first=late))
         if not failed:
             return Decision(Status.ACCEPTED)
@@ -144,8 +151,8 @@ class Ledger:
             return self._hold(row, HoldReason.REPLAY)
 
         known = Row.decode(failed["row"])
-        # `holder` is a random id of this request. If the stored row has the same id, this request
-        # stored the row, and the SDK then repeated the write.
+        # Each request puts its own random value in `holder`. If the stored row has our value, then
+        # our first write succeeded, and the write that failed was only botocore's retry.
         if known.holder == row.holder:
             return Decision(Status.ACCEPTED)
         if known.body != row.body:
@@ -166,9 +173,11 @@ class Ledger:
         self.table.transact(put=Touch(HEARTBEAT_PUT_KEY), update=at)
 
     def bind(self, row: Row, now: float, *, first: bool = False) -> Update:
-        """Return the write that records when the row's fingerprint (request hash) was first seen.
+        """Build an update that stores when the row's fingerprint (request hash) first arrived.
 
-        With `first=True`, the write fails if the fingerprint is older than IDENTICAL_SECONDS.
+        Pass `first=True` to require that this request is the first with that fingerprint, or came
+        within IDENTICAL_SECONDS of the first. Otherwise the update's condition fails, which tells
+        the caller that the request may be a replay attack.
         """
         recently = {"recently": millis(now - IDENTICAL_SECONDS)} if first else {}
         return update(

@@ -42,7 +42,10 @@ def shorten(row: Row) -> Update | None:
 
 
 def _shortened(history: Sequence[str]) -> tuple[str, ...]:
-    """Keep the newest entries. Also keep the last entry of each `kind`, however old."""
+    """Keep the newest entries, and the last entry for each combination of action and consumer.
+
+    Otherwise, many replays to one consumer could erase an operator's instruction to another.
+    """
     last_of_its_kind: dict[str, int] = {}
     for position, fields in enumerate(map(json.loads, history)):
         kind = [fields["action"], fields.get("to"), fields.get("tables"), "replay_id" in fields]

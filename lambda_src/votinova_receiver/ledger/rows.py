@@ -19,7 +19,9 @@ from ..times import LAST_DATE
 from .schema import PARTITION_KEY, SHARDS, SORT_KEY, Key, delivery_key, queue_name
 
 FORMAT = 1
-# Put before a table name in `Row.late_tables` if it is unknown whether that consumer was late.
+# `Row.late_tables` lists the consumers that didn't finish a delivery in the time allowed. Each
+# entry is the name of a consumer's DynamoDB table, such as "reports". With this prefix, as in
+# "?reports", the entry means that nobody knows whether the consumer finished in time.
 LATENESS_UNKNOWN = "?"
 
 Item = dict[str, Any]  # in DynamoDB's wire format
@@ -52,8 +54,8 @@ class Action(StrEnum):
     REDO = "redo"  # handle the delivery again, even if it was already handled
     DISMISSED = "dismissed"  # the delivery no longer needs to be handled
     # The next two actions record that an operator resent the event, and that the bus accepted it.
-    REPLAYED = "replayed"
-    REDRIVEN = "redriven"
+    REPLAYED = "replayed"  # resent from the ledger
+    REDRIVEN = "redriven"  # resent from a dead-letter queue
     # An operator deleted the event from a dead-letter queue. This entry is only informational.
     DROPPED = "dropped"
 
@@ -101,8 +103,8 @@ class Row:
     def ref(self) -> str:
         """The row's name on the command line: usually just the delivery id.
 
-        Several held rows can share a delivery id. Their names add a hash of the body, as in
-        `ID~1a2b3c4d`.
+        Rows that were set aside for an operator to review can share a delivery id. Their names add
+        a hash of the body, as in `ID~1a2b3c4d`.
         """
         _, separator, digest = self.key.sk.partition("#")
         return f"{self.delivery_id}~{digest[:8]}" if separator else self.delivery_id

@@ -36,7 +36,8 @@ RESUME_KEY = Key("sweeper", "bookmark")
 CHECKPOINT_PARTITION = "checkpoint"
 TASK_PREFIX = "task#"  # a task item records a delivery that a consumer hasn't finished
 BOOKMARK_PARTITION = "audit"  # what releases up to 0.6.0 used in place of CHECKPOINT_PARTITION
-# The receiver writes these two items every minute, only to check that the table is writable.
+# An EventBridge schedule invokes the receiver every minute, as a heartbeat. The receiver then
+# writes these two items, only to check that the table is writable.
 HEARTBEAT_PUT_KEY = Key("heartbeat", "put")
 HEARTBEAT_UPDATE_KEY = Key("heartbeat", "update")
 

@@ -18,10 +18,12 @@ The life of a task:
 Special cases:
 
 - A delivery that arrives while the rule is changing may never reach the consumer. Its task is
-  *uncertain*, and raises no alarm. If a task isn't uncertain, the consumer *owes* the delivery.
+  *uncertain*, and raises no alarm.
+- A consumer *owes* work on an unfinished delivery that is known to have been sent to it.
 - A *session handler* waits for several events of a session, and then runs once. By default, its
   deadline counts from the last of those events.
-- A consumer keeps its tasks if it gets a new name or a new table, but not both at once.
+- A consumer keeps its tasks when a deploy renames its subscription or replaces its table. If one
+  deploy does both, the audit sees a new consumer.
 - A removed consumer has no alarm. The `status` command still lists its tasks.
 
 Read the modules in this order:

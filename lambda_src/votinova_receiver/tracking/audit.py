@@ -50,8 +50,8 @@ class Audit:
         settings = self._settings
         now = millis(self._clock())
         # Read the checkpoints (each consumer's saved position) before listing the consumers. In the
-        # other order, a new consumer could have a checkpoint but be missing from the list, and
-        # would look removed.
+        # other order, a consumer that was added between the two reads could have a checkpoint but
+        # be missing from the list. The audit would then treat it as removed.
         bookmarks = legacy.read_bookmarks(self._ledger)
         stored = legacy.with_bookmarks(read_checkpoints(self._ledger), bookmarks, now)
         declared = find_consumers(
@@ -110,7 +110,8 @@ class Audit:
     def _tell_the_alarms(self, audits: list[ConsumerAudit], malformed: Collection[str]) -> None:
         """Emit each subscription's `Overdue` metric, which drives its WorkOverdue alarm.
 
-        Emit 0 only after a complete check, because a wrong 0 would clear the alarm.
+        If a check was incomplete and found nothing, emit no value. A 0 would clear the alarm,
+        although a delivery that wasn't checked may be overdue.
         """
         by_name = defaultdict[str, list[ConsumerAudit]](list)
         for audit in audits:

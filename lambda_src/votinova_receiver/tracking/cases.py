@@ -25,10 +25,12 @@ class Case(NamedTuple):
     """The data needed to decide whether one consumer has finished one row."""
 
     reading: Reading
-    # A task marks the delivery as unfinished. This task may not be in the ledger yet.
+    # The note that the consumer has this delivery to finish. A new note isn't in the ledger yet.
     task: Task | None
     stored: tuple[StoredTask, ...]
-    by_pattern: Task | None  # set if the consumer's EventBridge rule may send the row to it
+    # The task that the event pattern of the consumer's rule calls for, or None if the rule can't
+    # send this row. Unlike `task`, this field ignores the tasks stored in the ledger.
+    by_pattern: Task | None
 
     @property
     def row(self) -> Row:
@@ -53,7 +55,10 @@ class Case(NamedTuple):
 
 
 class Leftover(NamedTuple):
-    """The obsolete tasks of one delivery. Its row has expired or doesn't concern the consumer."""
+    """Stored tasks (notes of unfinished work) for a delivery that has no `Case`.
+
+    Either the delivery's row has expired, or the row no longer concerns this consumer.
+    """
 
     stored: tuple[StoredTask, ...]
     has_a_row: bool
@@ -69,7 +74,8 @@ class CaseReader:
     # it has already read.
     find_tasks: Callable[[list[str]], Iterable[StoredTask]] | None = None
     rows_of_session: RowsOfSession | None = None
-    # If set, this function is called in place of `watch.task_to_open`.
+    # Returns the task (note of unfinished work) to create for a row that has none. By default, only
+    # rows that the sweeper hasn't read yet get a task. Set this to give older rows a task too.
     task_to_open: Callable[[Row], Task | None] | None = None
 
     def read_cases(self, rows: Sequence[Row]) -> tuple[list[Case], list[Leftover]]:
@@ -89,8 +95,9 @@ class CaseReader:
 
     def _read(self, rows: Sequence[Row]) -> tuple[list[Case], list[Leftover]]:
         stored = self._stored_tasks(rows)
-        # `rows` may come from an out-of-date index. Reread each row that has a stored task, in case
-        # an operator has just replayed that row.
+        # A replay adds an entry to the row's history, but `rows` may come from an index that
+        # doesn't show the entry yet. We would then mistake work done before the replay for the
+        # replay's result. So reread each row that has a task (a replay always stores one).
         current = self.ledger.get_many(stored)
         rows = [row for row in rows if row.delivery_id not in stored] + list(current.values())
         questions = []
@@ -132,7 +139,9 @@ class CaseReader:
             return stored.task.stage is Stage.UNCERTAIN, owners.index(stored.owner)
 
         by_id = defaultdict[str, tuple[StoredTask, ...]](tuple)
-        # Callers use a delivery's first task, so sort UNCERTAIN tasks last.
+        # A renamed consumer can have one task under each name, and callers use only the first. An
+        # UNCERTAIN task (the delivery may not have been sent) never becomes overdue. Sort those
+        # last, or callers could miss an overdue task for the same delivery.
         for stored in sorted(stored_tasks, key=precedence):
             by_id[stored.task.delivery_id] += (stored,)
         return dict(by_id)
@@ -146,10 +155,14 @@ class CaseReader:
                 return self.task_to_open(row)
             return self.watch.task_to_open(row, millis(self.now)) if by_pattern else None
         task = stored[0].task
-        # If a row expires and Votinova resends the delivery, the new row has a new `entered_at`.
-        # The stored task then describes the old row.
+        # If a row expires and Votinova resends the delivery, the new row has a later `entered_at`.
+        # The old task's deadline would be too early, so replace that task. The exception is an
+        # overdue task: the consumer has already missed the deadline, and a resend doesn't undo
+        # that.
         is_outdated = task.entered_at != row.entered_at and task.stage is not Stage.OVERDUE
-        # Don't reuse an UNCERTAIN task either. Its row may have been published in the meantime.
+        # An UNCERTAIN task was stored when we couldn't tell whether the consumer's rule would send
+        # the row. The row may have been published since then, so use `by_pattern`, which comes from
+        # matching the row against the rule just now.
         return by_pattern if is_outdated or task.stage is Stage.UNCERTAIN else task
 
     def _question(self, row: Row, task: Task | None, by_pattern: Task | None) -> Question | None:

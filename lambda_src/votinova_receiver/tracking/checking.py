@@ -26,8 +26,11 @@ from .tasks import BATCH_TASKS, Stage
 from .verdicts import Verdict
 from .watches import Watch
 
-SHORT_LIST = 50  # if a consumer has this many tasks or fewer, every run rechecks them all
-ROUND_MS = 3_000_000  # a consumer with more tasks has them all rechecked every 50 minutes
+# A task is the sweeper's note of one unfinished delivery. If a consumer has at most this many
+# tasks, the sweeper rechecks them all each time it runs.
+SHORT_LIST = 50
+# How often the sweeper rechecks all tasks of a consumer that has more than SHORT_LIST: 50 minutes.
+ROUND_MS = 3_000_000
 
 
 class ConsumerAudit:
@@ -49,7 +52,11 @@ class ConsumerAudit:
 
     @property
     def is_up_to_date(self) -> bool:
-        """Whether this run has checked the new rows and the tasks that are due, without errors."""
+        """Whether this run has checked, without errors, for deliveries that have become overdue.
+
+        The run must have read the new rows. It must also have found an overdue delivery, or else
+        rechecked every unfinished delivery whose deadline has just passed.
+        """
         has_looked = self.has_read_new_rows and (self._has_checked_due_tasks or self.overdue)
         return bool(has_looked) and not (self._has_failed or self.watch.is_converting)
 
@@ -61,8 +68,12 @@ class ConsumerAudit:
     # Tracking new deliveries.
 
     def open_tasks(self, rows: Sequence[Row], window: Window, read_again: bool) -> None:
-        """Create a task for each unfinished delivery in `rows`, and mark `window` as read."""
-        # A gap means that an earlier window failed. The next run starts again at the gap.
+        """Store a task (a note of unfinished work) for each row that the consumer hasn't finished.
+
+        `rows` entered the ledger during the period `window`, which this method marks as read.
+        """
+        # A gap between `read_until` and `window` means that an earlier batch of rows failed. Going
+        # on would move `read_until` past that batch, and the next run would never retry it.
         if window.first > self.watch.read_until + 1:
             return
         with self._failure_ends_only_this_step():
@@ -135,9 +146,10 @@ class ConsumerAudit:
             yield
 
     def _check_oldest_overdue_tasks(self, checkpoint: Checkpoint) -> Iterator[None]:
-        """Recheck overdue deliveries, oldest first, and stop at one that is still overdue.
+        """Recheck overdue deliveries, oldest first, until one proves to be still overdue.
 
-        One overdue delivery is enough to keep the alarm on. `_go_round` rechecks the rest later.
+        That one delivery keeps the WorkOverdue alarm on, so the others can wait for the periodic
+        recheck of all unfinished deliveries.
         """
         ids = tasks.ids_in_stage(self._ledger, checkpoint.key, Stage.OVERDUE, LAST_DATE)
         size = 1
@@ -167,7 +179,8 @@ class ConsumerAudit:
     def _convert(self, bookmarks: legacy.Bookmarks) -> Iterator[None]:
         """Convert the state that an earlier release saved. Yield after each batch."""
         self.save()  # lets the command line report that the conversion has begun
-        # If the consumer has been removed, convert even when its table can't be read.
+        # A removed consumer's table may be gone for good. Requiring that table would block the
+        # conversion forever.
         if not self.watch.is_removed:
             self.watch.consumer.require_readable()
         elif not self.watch.consumer.is_readable:
@@ -184,10 +197,7 @@ class ConsumerAudit:
     def _record(
         self, get_verdicts: Callable[[Judge], list[Verdict]], new_rows: Iterable[Row] = ()
     ) -> list[Verdict]:
-        """Call `get_verdicts`, and then log and store the verdicts.
-
-        If the consumer's table can't be read, call it again using only the ledger.
-        """
+        """Get a verdict (a status report) on each delivery, then log and store the verdicts."""
         judge = self._judge()
         try:
             verdicts = get_verdicts(judge)
@@ -196,6 +206,7 @@ class ConsumerAudit:
             is_expected = self.watch.is_removed and not self.watch.consumer.is_readable
             if not is_expected:
                 self._fail()
+            # `_is_table_unreadable` is now set, so this second Judge reads only the ledger.
             judge = self._judge()
             verdicts = get_verdicts(judge)
         self._log.outcomes(verdicts, {row.key for row in new_rows})

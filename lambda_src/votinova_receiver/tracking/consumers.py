@@ -46,22 +46,26 @@ class Consumer:
 
     @cached_property
     def own(self) -> OwnHandler:
-        """The description of the consumer's Lambda handler, read from the consumer's table."""
+        """The Lambda handler's name and the events it waits for, read from the consumer's table."""
         note = self._notes.get(OWN_ID)
         own = self.earlier.own_handler(decode_note(decode(note)) if note else None)
         if self.declared.written_by == BY_HAND and own.name != DEFAULT_NAME:
-            # The user has removed the `@once` decorator, so the stored description is out of date.
+            # The user has replaced `@once` with their own code, so ignore what `@once` stored.
             return OwnHandler(DEFAULT_NAME, since=self.deployed_at, first_at=self.deployed_at)
         return own
 
     @property
     def is_handler_known(self) -> bool:
-        """Whether the handler has described itself in the table, or writes its records by hand."""
+        """Whether we know the handler's name, which is the prefix of its record ids.
+
+        A decorated handler stores its name in the table. Records that the user's own code writes
+        (BY_HAND) always use DEFAULT_NAME, so that name is known too.
+        """
         return bool(self._notes) or self.declared.written_by == BY_HAND
 
     @property
     def uses_once(self) -> bool:
-        """Whether the function has handled an event with `@once` or `@once_per_session`."""
+        """Whether the consumer has run a handler decorated with `@once` or `@once_per_session`."""
         return self.declared.written_by != BY_HAND and OWN_ID in self._notes
 
     def has_receipts(self, has_just_shown_one: bool) -> bool:
@@ -81,11 +85,18 @@ class Consumer:
 
     @property
     def had_records_at_first(self) -> bool:
-        """Whether the table already had records when the handler first ran."""
+        """Whether an earlier release of this package seems to have written records to the table.
+
+        The decorator sets `upgraded_at` if it finds records already there on its first run.
+        """
         return bool(self._notes and self.own.upgraded_at)
 
     def would_have_a_receipt(self, row: Row, asked_at: int, now: float) -> bool:
-        """Whether the table would still hold a receipt for a row handled at the time `asked_at`."""
+        """Whether the consumer's table would have a record of this delivery, had it been handled.
+
+        `asked_at` is when the delivery arrived, or was last replayed or dismissed. The result is
+        False if the consumer kept no records at that time, or if the record may have expired since.
+        """
         is_forgotten = self.earlier.may_have_expired(self.own, row, asked_at, now)
         return asked_at >= self.receipts_since and not is_forgotten
 
@@ -116,7 +127,7 @@ class Consumer:
         return self.earlier.may_expire(self.own, row)
 
     def session_record_id(self, row: Row) -> str:
-        """Return the id of the record for the row's live session in the consumer's table."""
+        """Return the id under which a `@once_per_session` handler records the row's session."""
         return record_id(self.own.name, self.endpoint, session_subject(row.session_id))
 
     def read(self, ids: Iterable[str]) -> dict[str, Record]:
@@ -138,7 +149,7 @@ class Consumer:
 
 
 class Declared(NamedTuple):
-    """The consumers that the deployed stacks declare."""
+    """The consumers found in SSM, where a stack writes one parameter for each of its consumers."""
 
     consumers: list[Consumer]
     # The error for each subscription whose SSM parameter is malformed. These errors aren't raised,

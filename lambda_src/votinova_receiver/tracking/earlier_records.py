@@ -44,13 +44,15 @@ class EarlierRecords:
     deployed_at: int  # by this time, the consumer had been upgraded past release 0.4.0
 
     def own_handler(self, own: OwnHandler | None) -> OwnHandler:
-        """Return the Lambda handler's description, with `since` set to when its records begin.
+        """Describe the Lambda handler, including when it began to write records (`since`).
 
-        Release 0.3.0 listed every function that wrote records. If only one function is listed,
-        that function must be the Lambda handler.
+        `own` is the description that the handler stores in its table on its first run under a
+        release after 0.3.0. Before that run, `own` is None.
         """
+        # Release 0.3.0 listed every decorated Python function that wrote to the table. If the list
+        # has just one name, that name must be the Lambda handler's.
         lone = next(iter(self.listed)) if len(self.listed) == 1 else ""
-        if own is None:  # the handler hasn't run since the upgrade
+        if own is None:
             after = self.listed[lone].after if lone else ()
             own = OwnHandler(lone or DEFAULT_NAME, after, first_at=LAST_DATE, upgraded_at=LAST_DATE)
         if not self.listed or own.since:
@@ -64,24 +66,28 @@ class EarlierRecords:
 
     def translated(self, own: OwnHandler, row: Row, record: Record) -> Record:
         """Return `record`, filling in the fields that release 0.3.0 didn't write."""
-        # A record without a role may come from a helper function (STEP), not the Lambda handler.
-        # Assume a helper, because a helper's record doesn't mark the delivery as finished.
+        # Release 0.3.0 didn't say whether a record came from the Lambda handler or from a decorated
+        # helper (STEP). Mistaking a helper's success for the handler's would make a failed delivery
+        # look finished. So assume a helper if `listed`, the Python functions that wrote to this
+        # table, includes any besides the handler.
         if not record.role and record.expires_at and self.listed.keys() - {own.name}:
             record = replace(record, role=STEP)
-        # Release 0.3.0 didn't list the events received so far (`kept`). Use this row's event.
+        # `kept` lists the session's events that the handler has received. Release 0.3.0 didn't
+        # write it, so assume that the handler received this row's event.
         if own.after and not record.kept:
             record = replace(record, kept={row.event_type: NEVER})
         return record
 
     def left_no_receipt_if_ignored(self, own: OwnHandler, row: Row, asked_at: int) -> bool:
-        """Whether release 0.4.0 or earlier may have handled the row.
+        """Whether the handler could have ignored this delivery without writing a record.
 
-        Those releases wrote no receipt (record) when a handler ignored an event.
+        Releases up to 0.4.0 wrote no record for an ignored event. If such a release may have
+        received the delivery, a missing record doesn't prove that the consumer missed it.
         """
         return asked_at < own.upgraded_at and (self.has_a_note or row.entered_at < self.deployed_at)
 
     def may_expire(self, own: OwnHandler, row: Row) -> bool:
-        """Whether the row's record may have a TTL, as records did up to release 0.3.0."""
+        """Whether the consumer's record of this delivery may have a TTL (0.3.0 and earlier)."""
         return bool(self.listed) and row.entered_at < own.first_at
 
     def may_have_expired(self, own: OwnHandler, row: Row, asked_at: int, now: float) -> bool:

@@ -28,9 +28,10 @@ def make_verdict(
     remaining: Task | None,
     deadline: int,
 ) -> Verdict:
-    """Build the verdict on one delivery for one consumer.
+    """Build the status report (`Verdict`) on one delivery for one consumer.
 
-    `task` is the record of unfinished work before this check. `remaining` is what is left after it.
+    `task` is the note of the consumer's unfinished work, as it was before this check. `remaining`
+    is the same note after this check, or None if no work is left.
     """
     watch = reader.watch
     receipts = case.reading.receipts
@@ -64,7 +65,11 @@ def make_verdict(
 def verdict_without_a_row(
     watch: Watch, stored: tuple[StoredTask, ...], remaining: Task | None
 ) -> Verdict:
-    """Build the verdict for a task whose row has expired or no longer concerns the consumer."""
+    """Build the status report for a task (a stored note of unfinished work) with no usable row.
+
+    Either the row has expired, or the row has turned out not to be for this consumer. For example,
+    the consumer's rule didn't match the row when the row was finally published.
+    """
     return Verdict(
         row=stored[0].task.in_place_of_its_row(),
         subscription=watch.name,
@@ -104,8 +109,9 @@ def _concerns(watch: Watch, case: Case, task: Task | None) -> bool:
     """Whether reports on this consumer should show the row."""
     if case.was_sent or watch.matches_today(case.row):
         return True
-    # Until a row is published, every consumer has an UNCERTAIN task for it. Such a task is no
-    # reason to show the row.
+    # Until a row is published, we can't tell which rules will match it. So every consumer gets an
+    # UNCERTAIN task, a note that the delivery might come. That note alone is no reason to show the
+    # row.
     is_merely_pending = task and task.stage is Stage.UNCERTAIN and case.row.state is State.PENDING
     return bool(task) and not is_merely_pending
 
@@ -123,7 +129,10 @@ def _ended_late(task: Task, deadline: int, progress: Progress, case: Case) -> bo
 def _if_not_known_to_be_late(
     watch: Watch, row: Row, progress: Progress, first_done_at: int
 ) -> bool | None:
-    """Return False if the work was on time, or None if its timing is unknown."""
+    """Return the value of `Verdict.late`, once the caller has found no sign of late work.
+
+    False means that the work wasn't late. None means that we can't tell.
+    """
     if any(LATENESS_UNKNOWN + table in row.late_tables for table in watch.tables_since(row)):
         return None
     if first_done_at:
@@ -144,14 +153,18 @@ def _was_never_sent(reader: CaseReader, case: Case, progress: Progress) -> bool:
 def _with_its_remedy(
     progress: Progress, case: Case, session: list[Case], rule: Rule | None, now: float
 ) -> Progress:
-    """Return `progress`, changing its remedy (the advice) if a replay wouldn't help."""
+    """Return `progress`, correcting the next step that it suggests to the operator (`remedy`).
+
+    For example, don't suggest a replay if the delivery has only just been replayed.
+    """
     if progress.remedy in (Remedy.REPLAY, Remedy.REDO_SESSION) and not rule:
         why = "A replay can't reach this consumer: none of its EventBridge rules matches the event."
         return progress._replace(remedy=Remedy.DISMISS, why=why)
     if progress.remedy not in (Remedy.REPLAY, Remedy.CHECK):
         return progress
-    # Some handlers process several events of a session together. A replay of any of those events
-    # retries the same work, so find the latest replay among them all.
+    # A `@once_per_session` handler keeps one receipt (its record of the work) for all the events of
+    # a session that it has received. Replaying any event with that receipt retries the same work,
+    # so find the latest replay among those events.
     sharing = [case]
     if progress.receipt:
         sharing += [other for other in session if other.reading.progress.receipt]

@@ -18,11 +18,16 @@ NO_REDO = ""  # the value of `redo` when there has been no `replay --redo`
 class Instruction(NamedTuple):
     """What a consumer was last asked to do with a delivery."""
 
-    at: int  # the time of the last replay or dismissal, or else of the row's arrival
+    # When an operator last replayed the delivery or dismissed it (said that the consumer needn't
+    # finish it). If no operator has done either, this is when the row arrived.
+    at: int
     redo: str = NO_REDO  # the id of the latest `replay --redo`, which repeats finished work
     is_dismissal: bool = False
     replayed_at: int = 0  # the time of the last replay, or 0 if there was none
-    tables: tuple[str, ...] = ()  # names of the consumer's DynamoDB tables at the last replay
+    # The DynamoDB tables of all the consumers that the last replay was sent to. A deploy may have
+    # replaced this consumer's table since, so these names say where to look for the replay's
+    # result.
+    tables: tuple[str, ...] = ()
     sent_at: int = 0  # when EventBridge accepted the last replay, or 0 if it hasn't yet
 
     @property
@@ -31,10 +36,12 @@ class Instruction(NamedTuple):
 
 
 def last_instruction(row: Row, names: Sequence[str], tables: Mapping[str, int]) -> Instruction:
-    """Return the row's last replay or dismissal for a consumer, or else the row's arrival.
+    """Return the latest `Instruction` that a consumer was given for this row.
+
+    The row's arrival counts as the first instruction. Replays and dismissals are later ones.
 
     - `names`: the consumer's subscription names, with the current name first
-    - `tables`: the consumer's DynamoDB tables, each with the time when its use ended
+    - `tables`: when the consumer stopped using each table (far in the future for the current one)
     """
     last = Instruction(row.entered_at)
     for entry in map(json.loads, row.history):
@@ -68,15 +75,22 @@ def _is_instruction(entry: dict[str, Any]) -> bool:
 
 def _is_for(entry: dict[str, Any], names: Sequence[str], tables: Mapping[str, int]) -> bool:
     """Whether an entry in a row's history applies to this consumer."""
-    # A consumer can have several subscription names, so its table identifies it better.
+    # Match by table where possible, because a consumer keeps its table when its subscription is
+    # renamed. Compare subscription names only if the tables are unknown.
     if not (tables and entry.get("tables")):
         return entry["to"] in names
+    # An entry lists the tables of the consumers that the replay or dismissal was meant for.
+    # `had_until` is when this consumer stopped using them, or 0 if it never used any.
     had_until = max(tables.get(table, 0) for table in entry["tables"])
-    # The entry applies if the consumer was using the entry's table at the time. An entry written
-    # during a deploy can name an outdated table, so a matching subscription name also counts.
+    # Normally, an entry written after `had_until` is for some other consumer. But a replay made
+    # during a deploy can list the table that the deploy has just replaced. So accept such an entry
+    # if it is addressed to this consumer's current subscription, `names[0]`.
     return from_iso(entry["at"]) <= had_until or (had_until > 0 and entry["to"] == names[0])
 
 
 def _went_to(entry: dict[str, Any], names: Collection[str]) -> bool:
-    """Whether a replay went to any of `names`. An entry without `to` went to every subscription."""
+    """Whether the replay that this history entry records went to a subscription in `names`.
+
+    If the entry has no `to` field, the replay went to every subscription.
+    """
     return "to" not in entry or any(name in names for name in entry["to"].split(" and "))

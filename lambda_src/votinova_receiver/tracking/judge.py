@@ -19,7 +19,8 @@ from .progress import with_its_session
 from .tasks import Stage, Task
 from .verdicts import Verdict
 
-# Means that the countdown to a deadline hasn't started, because an event is still missing.
+# The placeholder start time of a deadline's countdown, used while a handler is waiting for another
+# event of the session.
 NOT_YET = LAST_DATE
 
 
@@ -47,7 +48,7 @@ class Judge(CaseReader):
         return verdicts + [self._judge_leftover(leftover) for leftover in leftovers]
 
     def _judge(self, case: Case, session: list[Case]) -> Verdict:
-        """Work out whether the consumer's work on one row is finished, in time, or overdue.
+        """Decide whether the work on one row is finished, still within its deadline, or overdue.
 
         `session` lists the events that the handler processes together, if any.
         """
@@ -80,7 +81,11 @@ class Judge(CaseReader):
         return self._task_for_its_session(case, session) or task
 
     def _task_for_its_session(self, case: Case, session: list[Case]) -> Task | None:
-        """Return a new task if this row is part of a session's unfinished work, or else None."""
+        """Return a new task if the handler needs this row to finish a session, or else None.
+
+        A `@once_per_session` handler acts once on several events of a session. While the work on
+        one of those events is unfinished, the other events that the handler needs are tracked too.
+        """
         is_needed = holds_up_its_session(case.row, case.reading.receipts, self.now)
         shares_the_receipt = case.was_sent and case.reading.progress.receipt
         if not (is_needed or shares_the_receipt):
@@ -98,7 +103,12 @@ class Judge(CaseReader):
         return Task.new(case.row, self.watch.consumer.table.name, since)
 
     def _in_its_stage(self, task: Task, deadline_from: int, progress: Progress) -> Task:
-        """Return `task` with its current stage: waiting, open or overdue."""
+        """Return `task` with its stage recomputed.
+
+        - WAITING: the handler needs another event of the session, so no deadline applies yet.
+        - OPEN: the deadline hasn't passed.
+        - OVERDUE: the deadline has passed.
+        """
         if self.why_no_receipts or task.stage is Stage.UNCERTAIN:
             return task
         outcome = Outcome.FAILED if progress.has_failed else progress.outcome
@@ -114,7 +124,8 @@ class Judge(CaseReader):
     def _chosen_deadline(self, case: Case, progress: Progress) -> int:
         """Return the subscription's `deadline` setting in seconds, or 0 for the default.
 
-        If the work ended before the last deploy, return the setting that applied then.
+        A deploy can change the setting after the work has ended. In that case, return the value
+        that applied when the work ended.
         """
         consumer = self.watch.consumer
         earlier = case.task.chosen_deadline if case.task else None
@@ -124,9 +135,13 @@ class Judge(CaseReader):
         return earlier if was_settled and earlier is not None else consumer.declared.deadline
 
     def _deadline_from(self, case: Case, task: Task, session: list[Case], chosen: int) -> int:
-        """Return when the countdown to the deadline starts, or NOT_YET if an event is missing."""
-        # If the user chose a deadline, the countdown doesn't wait for the session's other events.
-        # A test delivery does wait, because those events may never be sent.
+        """Return the start time of the countdown to the deadline.
+
+        The result is NOT_YET if the countdown must wait for another event of the session.
+        """
+        # If the user set `deadline`, start the countdown even if the handler is still waiting for
+        # the session's other events. Test deliveries are exempt: their other events may never be
+        # sent, so they would raise a false alarm.
         if chosen and not case.row.is_test():
             return task.owed_since
         progress = case.reading.progress
@@ -135,7 +150,11 @@ class Judge(CaseReader):
             return task.deadline_from
         expired = receipt.expired(self.now)
         was_kept = not receipt.finished and case.row.event_type in expired
-        if not (progress.receipt or was_kept):  # the row never reached the handler
+        # The handler keeps one record (`receipt`) for the whole session. `progress.receipt` is set
+        # if that record covers this row's event, and `was_kept` if the record held the event until
+        # the event expired. If neither is true, the handler never got the event, so the session's
+        # other events don't postpone the deadline.
+        if not (progress.receipt or was_kept):
             return task.deadline_from
         arrivals = first_arrivals(other.row for other in session)
         still_to_come = set(receipt.lacking(self.now)) - set(arrivals) - set(expired)

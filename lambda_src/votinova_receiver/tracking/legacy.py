@@ -41,7 +41,9 @@ from .tasks import Stage, Task
 from .verdicts import Verdict
 from .watches import Watch
 
-_NOT_BEGUN = -1  # the `read_until` of a conversion that hasn't started
+# `Conversion.read_until` says how far the migration of an old release's tracking data has read the
+# ledger. This value means that the migration hasn't started.
+_NOT_BEGUN = -1
 # The conversion skips rows younger than this, because the ledger's index may not have them yet.
 _OVERLAP_MS = 30_000
 
@@ -55,12 +57,16 @@ class Bookmark:
 
     digest: str = ""
     spans: Sequence[Span] = (Span(0, 0, NO_RULE),)
-    # The EventBridge rule's pattern is unknown up to this time, so `assumed_pattern` is used.
+    # The rule's event pattern decides which rows the consumer was sent. For rows that arrived up to
+    # `assumed_until`, the old release didn't see the pattern, so `assumed_pattern` is the guess.
     assumed_until: int = LAST_DATE
     assumed_pattern: str = ""
-    logged_until: int = 0  # the outcomes of rows up to this time have been logged
-    replays_until: int = 0  # the earlier release has checked each replay up to this time
-    # The periods whose rows may be unfinished.
+    # The old release has logged the consumer's result for rows that arrived up to `logged_until`.
+    logged_until: int = 0
+    # For replays sent up to `replays_until`, the old release checked whether the consumer finished.
+    replays_until: int = 0
+    # Ranges of arrival times, as (first, last) in epoch milliseconds. The consumer may not have
+    # finished the deliveries that arrived in these ranges.
     in_doubt: Sequence[tuple[int, int]] = ((0, LAST_DATE),)
     mark: int = 0
     marked_id: str = ""
@@ -87,9 +93,10 @@ def read_bookmarks(ledger: Ledger) -> Bookmarks:
 
 
 def with_bookmarks(stored: list[Checkpoint], bookmarks: Bookmarks, now: int) -> list[Checkpoint]:
-    """Return the checkpoints, updated from the bookmarks that earlier releases saved.
+    """Return each consumer's tracking state, including what releases 0.4.0 to 0.6.0 saved.
 
-    Plan a conversion for each bookmark that is new or has changed.
+    Those releases saved a consumer's state as a `Bookmark`. This release uses a `Checkpoint`. If a
+    bookmark is new or has changed, note in the checkpoint that `convert` must migrate the bookmark.
     """
     checkpoints = {checkpoint.key: checkpoint for checkpoint in stored}
     for key, bookmark in bookmarks.items():
@@ -109,7 +116,8 @@ def with_bookmarks(stored: list[Checkpoint], bookmarks: Bookmarks, now: int) -> 
 def include_older_tables(watches: Sequence[Watch], now: int) -> None:
     """Plan a check of all past rows for each consumer that ran release 0.3.0 or earlier.
 
-    Those releases saved no bookmark, so look for old records in the consumer's table.
+    Those releases saved no tracking data in the ledger, so such a consumer looks new. Only the old
+    records in the consumer's own DynamoDB table show that it has handled deliveries before.
     """
     for watch in watches:
         if watch.is_new and not watch.inherited:
@@ -121,15 +129,23 @@ def include_older_tables(watches: Sequence[Watch], now: int) -> None:
 
 
 def has_begun(watch: Watch) -> bool:
-    """Whether every planned conversion of this consumer's old state has started."""
+    """Whether the migration of an old release's tracking data has started, or isn't needed.
+
+    A renamed consumer can have one migration for each of its names. All must have started.
+    """
     conversions = filter(None, (checkpoint.conversion for checkpoint in watch.checkpoints))
     return all(conversion.read_until != _NOT_BEGUN for conversion in conversions)
 
 
 def convert(judge: Judge, bookmarks: Bookmarks) -> Iterator[Batch]:
-    """Yield verdicts on the consumer's past deliveries, resuming where the last run stopped.
+    """Migrate an old release's tracking data by checking the consumer's past deliveries again.
 
-    The caller must store each batch, and then call the batch's `mark_as_converted`.
+    Old releases saved only time ranges that might hold unfinished deliveries. This release needs
+    one record for each unfinished delivery. So read the ledger, and yield batches that say how far
+    the consumer got with each delivery.
+
+    The caller must store each batch, and then call the batch's `mark_as_converted`, so that the
+    next run resumes after that batch.
     """
     watch = judge.watch
     converting = [checkpoint for checkpoint in watch.checkpoints if checkpoint.is_converting]
@@ -149,9 +165,10 @@ def convert(judge: Judge, bookmarks: Bookmarks) -> Iterator[Batch]:
 
 
 def _continued(spans: Sequence[Span], of_a_bookmark: Sequence[Span]) -> list[Span]:
-    """Return `spans` (the history of a rule's pattern), plus the bookmark's newer spans.
+    """Return `spans`, the history of a rule's event patterns, with any newer entries added.
 
-    A bookmark has newer spans after a rollback to an earlier release.
+    After a rollback, the old release continues the history in its own item, a `Bookmark`. At the
+    next upgrade, `of_a_bookmark` therefore has entries that `spans` lacks.
     """
     if not spans:
         return list(of_a_bookmark)
@@ -179,7 +196,7 @@ def _advance(checkpoints: Sequence[Checkpoint], read_until: int) -> None:
 
 
 class _Proposal(NamedTuple):
-    """The task that a row will get if the consumer hasn't finished the row."""
+    """A record of unfinished work (`task`), to store if the consumer hasn't finished a delivery."""
 
     task: Task
     bookmark: Bookmark
@@ -195,9 +212,11 @@ class _Converter:
         self._last = last
 
     def lost_rows(self) -> list[Verdict]:
-        """Create a task for each overdue delivery that a bookmark names but the ledger has lost.
+        """Keep reporting overdue deliveries whose rows have expired from the ledger.
 
-        The task stays overdue until an operator runs the `dismiss` command.
+        An old release saved the id of the consumer's oldest overdue delivery. If that delivery's
+        row has expired, reading the ledger won't find it. So record the delivery as overdue here.
+        It stays overdue until an operator runs the `dismiss` command.
         """
         ledger = self._judge.ledger
         ids = []
@@ -251,26 +270,31 @@ class _Converter:
 
     def _is_still_owed(self, verdict: Verdict, proposal: _Proposal) -> bool:
         progress = verdict.progress
-        # The rule's pattern at the time is unknown, so the consumer may never have got the row.
-        # Keep the task only if the work is known to be unfinished.
+        # If the rule's event pattern had to be guessed, the consumer may never have been sent this
+        # delivery. So drop the delivery if the consumer's table can't tell whether the work was
+        # done, which is what NOT_TRACKED and CHECK both mean.
         if proposal.is_assumed:
             return (
                 progress.outcome is not Outcome.NOT_TRACKED and progress.remedy is not Remedy.CHECK
             )
-        # It is uncertain whether the rule matched the row. Release 0.6.0 tracked such a row only
-        # if it arrived after the first saved event pattern. Do the same.
+        # If the delivery arrived while a deploy was creating or changing the rule, EventBridge may
+        # or may not have sent it to the consumer. Release 0.6.0 tracked such a delivery only if it
+        # arrived after the earliest saved event pattern took effect. Do the same.
         if verdict.is_uncertain:
             patterns_since = (span.since for span in proposal.bookmark.spans if span.pattern)
             return verdict.row.entered_at > min(patterns_since, default=LAST_DATE)
-        # Keep the task if the bookmark says that the row may be unfinished. Bookmarks omit
-        # handlers that are waiting for another event, so keep those tasks too.
+        # Keep tracking the delivery if the old release noted that it may be unfinished. The old
+        # release didn't note handlers that were waiting for a session's other events, so also keep
+        # tracking a delivery whose handler may still be waiting.
         is_of_an_open_session = progress.receipt or self._judge.is_awaited(verdict.row)
         return proposal.is_in_doubt or bool(is_of_an_open_session and verdict.has_a_record)
 
     def _propose(self, row: Row) -> _Proposal | None:
-        """Propose a task for the row, or return None if the row needs no task.
+        """Return what to record if the consumer hasn't finished this delivery, or None for nothing.
 
-        A renamed consumer has one bookmark for each name. Each bookmark can propose a task.
+        An old release saved separate data for each name of a renamed consumer, and the answers can
+        differ. Prefer an answer in which the consumer was certainly sent the delivery, and then the
+        answer with the latest replay.
         """
         if row.entered_at > self._last:
             return None
@@ -324,8 +348,9 @@ class _Converter:
         ends = [from_iso(entry["at"]) for entry in dismissals]
         ends += filter(None, [verdict.first_done_at, verdict.progress.dismissed_at])
         if not ends:
-            # A dropped or ignored event has only the time of its last attempt. If that attempt was
-            # late, return None (unknown), because an earlier attempt may have been on time.
+            # A handler skips an event that is too old or of a type that it ignores. The first skip
+            # ends the work, but the consumer's record has only the time of the latest skip. If that
+            # time is past the deadline, the first skip may still have been on time: return None.
             receipt = verdict.progress.receipt
             was_dropped = verdict.outcome in (Outcome.TOO_OLD, Outcome.IGNORED)
             dropped_by = receipt.at if receipt and was_dropped else 0
@@ -339,15 +364,22 @@ class _Converter:
     def _was_late_despite_waiting(
         self, verdict: Verdict, started_at: int, ended_at: int
     ) -> bool | None:
-        """Whether the work was late, allowing for any wait for other events. None means unknown."""
+        """Whether the work missed its deadline, allowing for a `once_per_session` handler's wait.
+
+        Such a handler can't run until several events have arrived, so the countdown to the deadline
+        normally starts when the last of them arrives. None means unknown.
+        """
         row = verdict.row
-        # Waiting counts as delay only if the user chose a deadline.
+        # A `deadline` that the user set limits the whole time, including the wait for other events.
+        # Test deliveries are exempt, because their other events may never be sent.
         waiting_counted = self._deadline_at(ended_at) and not row.is_test()
         if waiting_counted or not (self._judge.is_awaited(row) and verdict.has_a_record):
             return True
         session = in_ledger(self._judge.ledger)(row.session_id)
         arrivals = first_arrivals(filter(self._judge.is_awaited, session))
-        # A required event is missing from the ledger. Either it never arrived, or its row expired.
+        # If the ledger lacks an event that the handler needs, there are two cases:
+        # - The handler finished, so the event came and its row has expired. Return None (unknown).
+        # - The handler didn't finish. Assume that the event never came. Return False (not late).
         if set(self._watch.awaited) - set(arrivals):
             return None if verdict.first_done_at else False
         return self._is_past(max(started_at, *arrivals.values()), ended_at)
@@ -364,7 +396,7 @@ class _Converter:
         return at - started_at > (self._deadline_at(at) or DEFAULT_DEADLINE) * 1000
 
     def _deadline_at(self, at: int) -> int:
-        """Return the `deadline` setting at a given time, in seconds, or 0 for the default."""
+        """Return how many seconds the user's `deadline` allowed at the time `at`; 0 if unset."""
         deadlines = sorted(pair for _, bookmark in self._old for pair in bookmark.deadlines)
         deadlines = deadlines or [(0, self._watch.consumer.declared.deadline)]
         in_force = (seconds for since, seconds in reversed(deadlines) if since <= at)
@@ -388,14 +420,20 @@ class _Converter:
 def _after_replays(
     task: Task | None, instructions: list[dict[str, Any]], row: Row, table: str
 ) -> Task | None:
-    """Return `task`, updated for each past replay of the row."""
+    """Apply the row's past replays to `task`, the record of the consumer's unfinished work.
+
+    A replay can restart the countdown to the deadline. A replay also gives the consumer work to do,
+    so it creates a task if `task` is None.
+    """
     is_owed = bool(task and task.stage is Stage.OPEN)
     for entry in instructions:
         at = from_iso(entry["at"])
         if entry["action"] == Action.DISMISSED:
             is_owed = False
             continue
-        # `was_owed` is true if the work was unfinished at the time of the replay.
+        # Some entries store `was_owed`: whether the consumer still had the delivery to finish when
+        # the replay was sent. For other entries, use `is_owed`, except that a `replay --redo`
+        # (which has a `replay_id`) always starts new work.
         if not entry.get("was_owed", is_owed and "replay_id" not in entry):
             task = Task.new(row, table, at)
         elif not (task and task.stage is Stage.OPEN):
@@ -413,8 +451,9 @@ def _decode(item: Item) -> Bookmark:
     state = json.loads(text(item, "state"))
     assumed = [Span(*span[:3]) for span in state["spans"] if span[3]]
     seen = [Span(*span[:3]) for span in state["spans"] if not span[3]]
-    # Release 0.5.0 didn't store when a subscription began. Assume that it began two minutes before
-    # the rule's first event pattern was recorded.
+    # Release 0.5.0 didn't store when a subscription began, but it did store a history of the rule's
+    # event patterns (`spans`). A rule can deliver events before its first entry in that history
+    # starts, so assume that the subscription began two minutes before that entry.
     began_at = 0 if assumed else state.get("began_at", seen[0].since - 120_000)
     starts = filter(None, [state["mark"], state["look_back"], state["until"] + 1])
     rechecks = [(period[0], period[1]) for period in state["rechecks"]]

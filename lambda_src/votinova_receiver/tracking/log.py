@@ -26,9 +26,10 @@ class AuditLog:
         self.telemetry.emit(level, "audit", {"state": state, "error": error}, (metrics, {}))
 
     def outcomes(self, verdicts: Sequence[Verdict], new_rows: Container[Key]) -> None:
-        """Log an `outcome` line for each verdict that has something new to report.
+        """Log an `outcome` line for each delivery that has ended, become overdue or begun to wait.
 
-        Call this before storing the verdicts, so that a crash can't lose a line.
+        Call this before storing `verdicts`. If they were stored first and the function then
+        crashed, the next run would see no change, and the lines would never be logged.
         """
         for verdict in sorted(verdicts, key=lambda verdict: verdict.row.entered_at):
             if _has_news(verdict, is_new=verdict.row.key in new_rows):
@@ -67,10 +68,12 @@ class AuditLog:
         self.telemetry.emit("warning", "overdue", fields, metric)
 
     def unsubscribed(self, subscription: str) -> None:
-        """Log that a removed subscription has nothing overdue, so that the dashboard drops it.
+        """Take a removed subscription off the dashboard's list of overdue work.
 
-        The line has no metric, because a metric of 0 could clear an alarm.
+        The dashboard lists a subscription while its latest log line has the field `Overdue` = 1.
         """
+        # This 0 is only a log field. Publishing it as a CloudWatch metric could clear the
+        # subscription's WorkOverdue alarm, although the work may still be unfinished.
         self.telemetry.emit("info", "overdue", {"subscription": subscription, "Overdue": 0})
 
 
@@ -88,7 +91,8 @@ def _has_news(verdict: Verdict, is_new: bool) -> bool:
         return False
     if not before:
         return is_new
-    # `replay --redo` repeats finished work. Log the repeat only if it was overdue, because the
-    # weekly summary would count the delivery twice.
+    # An operator can repeat finished work with `replay --redo`. The delivery was logged when it
+    # first finished, and a second line would count it twice in the weekly summary. But a repeat
+    # that became overdue has already been logged as unfinished, so do log the end of that repeat.
     is_redo = 0 < verdict.first_done_at < before.owed_since
     return before.stage is Stage.OVERDUE or not is_redo

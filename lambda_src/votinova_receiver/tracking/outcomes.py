@@ -13,12 +13,15 @@ from .consumers import Consumer
 from .instructions import NO_REDO, Instruction
 from .receipts import Receipts
 
+# Printed as: "If your handler has no @once, decorate it with ...". "A new name" is a placeholder.
+# The name keeps the handler's records apart from those of a helper function that also has @once.
 _ADD_ONCE = (
     'decorate it with @once(subscription="A new name"). If a helper function already has @once, '
     "leave that decorator unchanged"
 )
 _LEFT_OPEN = (
-    "The handler returned, but one of its helper functions may have work left. The helper is "
+    "The handler returned, but it called a helper function that has its own @once or "
+    "@once_per_session decorator, and that helper may have work left. The helper is "
     "waiting for more events of the session, or has failed and can no longer be retried. "
     "To track the helper's work, move the helper to a separate Lambda function. "
     "See 'Split a function' in docs/consumers.md."
@@ -39,12 +42,12 @@ class Risk(Enum):
     """A reason why a replay might repeat work. Each value is the warning that the user sees."""
 
     DONE_BY_EARLIER_HANDLER = (
-        "The function's earlier handler did the work. A replay will run the current handler, "
-        "which may repeat that work."
+        "The work was done by a handler that has since been renamed or replaced. The current "
+        "handler doesn't use the old handler's records, so a replay may repeat the work."
     )
     DONE_IN_FORMER_TABLE = (
-        "The consumer did the work, but recorded that in its former table. The handler checks "
-        "only the current table, so a replay will run the handler again."
+        "The consumer did the work, but its DynamoDB table has since been replaced. Only the "
+        "former table shows the work as done, so a replay will run the handler again."
     )
     FORMER_TABLE_IS_GONE = (
         "The consumer's former table is gone, with its records of finished work. A replay will "
@@ -60,8 +63,9 @@ class Risk(Enum):
         "that work."
     )
     ONLY_REDONE = (
-        "A `replay --redo` did the work, but the original delivery isn't recorded as done. "
-        "If you replayed the delivery to all rules, the handler would act again."
+        "The work was done in a `replay --redo`, which is recorded separately from the original "
+        "delivery. The original still counts as unfinished, so if you ran `replay` without --to, "
+        "the handler would act again."
     )
     MAY_HAVE_FINISHED = (
         "An attempt timed out or crashed, but the work may have finished before that. "
@@ -77,7 +81,7 @@ class Outcome(StrEnum):
     RUNNING = "running"
     WAITING = WAITING  # the handler needs another event of the session
     NOT_TRACKED = "not tracked"
-    NOT_SENT = "not sent"  # the subscription's rule didn't match the delivery
+    NOT_SENT = "not sent"  # the delivery didn't match the consumer's EventBridge rule
     DISMISSED = "dismissed"
     DONE = "done"
     TOO_OLD = TOO_OLD  # the delivery was older than the handler's `max_age`
@@ -116,7 +120,8 @@ class Progress(NamedTuple):
     receipt: Record | None = None
     risk: Risk | None = None
     dismissed_at: int = 0
-    # The handler was waiting for another delivery, and an operator gave up on that delivery.
+    # A handler can wait for several events of one session, say A and B. If an operator gives up on
+    # B with `dismiss`, the handler won't run, so A counts as dismissed too. This is True for A.
     is_dismissed_with_its_session: bool = False
 
     @property
@@ -148,7 +153,11 @@ ROW_IS_GONE = Progress(
 
 
 def progress_of(consumer: Consumer, row: Row, receipts: Receipts, now: float) -> Progress:
-    """Return the consumer's progress with a delivery, as one table's receipts show it."""
+    """Return how far the consumer has got with a delivery.
+
+    `receipts` holds the consumer's records of its work on the delivery, from one DynamoDB table. If
+    a deploy has replaced the consumer's table, that can be either the old table or the new one.
+    """
     instruction = receipts.instruction
     if not consumer.own.name:
         return Progress(Outcome.NOT_TRACKED, why_untracked(consumer), Remedy.DISMISS)
@@ -156,7 +165,11 @@ def progress_of(consumer: Consumer, row: Row, receipts: Receipts, now: float) ->
         return Progress(Outcome.IGNORED, IGNORED_TYPE)
     if holds_up_its_session(row, receipts, now):
         remedy = Remedy.REPLAY if row.state is State.PUBLISHED else Remedy.WAIT
-        return Progress(Outcome.NO_RECORD, "The session is waiting for this delivery.", remedy)
+        return Progress(
+            Outcome.NO_RECORD,
+            "The handler needs this delivery to finish the session, but doesn't have it.",
+            remedy,
+        )
     if progress := _by_todays_handler(receipts, now):
         return progress
     if receipts.other:
@@ -172,8 +185,8 @@ def _by_todays_handler(receipts: Receipts, now: float) -> Progress | None:
     progress = _by_receipt(receipt, receipts.instruction, now)
     if not progress:
         return None
-    # A "step" is a helper function that the handler calls. A step's receipt doesn't prove that the
-    # handler finished.
+    # A helper function (a "step") can have its own @once, and then records its own work. Such a
+    # record doesn't prove that the handler that called the helper finished.
     if receipt.is_from_a_step:
         return unknown()
     if progress.outcome is Outcome.DONE and not receipts.is_first_run_done:
@@ -196,13 +209,17 @@ def _without_a_receipt(consumer: Consumer, row: Row, receipts: Receipts, now: fl
 
 
 def holds_up_its_session(row: Row, receipts: Receipts, now: float) -> bool:
-    """Whether the handler is waiting for this row's event before it can finish the session."""
+    """Whether a `once_per_session` handler can't run because it lacks this row's event.
+
+    Such a handler stores a session's events, and runs when it has them all. An event can be in the
+    ledger but never have reached the handler, or the handler's stored copy can have expired.
+    """
     own = receipts.own
     redo = receipts.instruction.redo
     if not (own and own.note == WAITING and row.event_type in own.lacking(now)):
         return False
-    # The session needs this event if the handler hasn't finished yet, or if an operator has asked
-    # to repeat the work (`redo`).
+    # The missing event matters if the handler has yet to finish its one run for this session, or if
+    # the handler is collecting the events again for a `replay --redo`.
     return not own.finished or (not own.has_finished(redo) and _waits(own, redo, now))
 
 
@@ -227,7 +244,8 @@ def _is_ignored_without_a_receipt(consumer: Consumer, row: Row, asked_at: int) -
     Releases up to 0.4.0 wrote no receipt for an ignored event type.
     """
     own = consumer.own
-    # `after` lists the event types that the handler needs.
+    # A handler with @once_per_session(after=[...]) runs when those event types have all arrived,
+    # and ignores other types. For any other handler, `after` is empty.
     if not own.after or row.event_type in own.after:
         return False
     is_early = consumer.earlier.left_no_receipt_if_ignored(own, row, asked_at)
@@ -235,13 +253,19 @@ def _is_ignored_without_a_receipt(consumer: Consumer, row: Row, asked_at: int) -
 
 
 def _by_receipt(receipt: Record, instruction: Instruction, now: float) -> Progress | None:
-    """Return the progress that a receipt shows, or None if the receipt is out of date."""
+    """Return the progress shown by `receipt`, the consumer's record of its work on a delivery.
+
+    Return None if an operator has asked for a `replay --redo` that the record doesn't show yet.
+    """
     if receipt.has_finished(instruction.redo):
         return _finished(receipt, instruction)
     if receipt.note == NO_SESSION:
         return Progress(Outcome.FAILED, _NO_SESSION, Remedy.DISMISS, receipt)
     if receipt.note == BAD_STATUS:
-        why = f"The item {receipt.id} in the consumer's table has an unknown status, not COMPLETED."
+        why = (
+            f"The item {receipt.id} in the consumer's table has a status other than INPROGRESS or "
+            "COMPLETED. @once writes no other status, so other code must have written it."
+        )
         return Progress(Outcome.FAILED, why, Remedy.DISMISS, receipt)
     if _waits(receipt, instruction.redo, now):
         return _waiting(receipt, instruction, now)
@@ -249,6 +273,7 @@ def _by_receipt(receipt: Record, instruction: Instruction, now: float) -> Progre
         return None
     subject = _subject(instruction)
     if receipt.is_claimed(now):
+        # Prints "The delivery is being handled, ...", or "The redo <id> ..." for a `replay --redo`.
         why = f"{subject} is being handled, on attempt {receipt.attempts or 1}."
         return Progress(Outcome.RUNNING, why, Remedy.WAIT, receipt)
     if receipt.note and not receipt.attempts:
@@ -258,11 +283,15 @@ def _by_receipt(receipt: Record, instruction: Instruction, now: float) -> Progre
 
 
 def _covers(receipt: Record, instruction: Instruction) -> bool:
-    """Whether the receipt is up to date. A later `replay --redo` makes it out of date."""
+    """Whether the consumer wrote `receipt` in response to the latest `replay --redo`.
+
+    Also True if no operator has requested a `replay --redo`.
+    """
     if instruction.redo in (NO_REDO, receipt.redo, *receipt.redone):
         return True
-    # If the delivery is older than `max_age`, the handler drops the replay and notes only TOO_OLD.
-    # The time of that note shows whether it came after the replay.
+    # A handler skips a delivery that is older than its `max_age`, even in a `replay --redo`. The
+    # handler then records TOO_OLD without the redo's id, so the test above can't match. Match by
+    # time instead: a TOO_OLD written after the redo was requested belongs to that redo.
     return receipt.note == TOO_OLD and not receipt.attempts and receipt.at > instruction.at
 
 
@@ -275,19 +304,29 @@ def _waiting(receipt: Record, instruction: Instruction, now: float) -> Progress:
         return Progress(Outcome.WAITING, f"{subject} waits for a replay.", Remedy.REPLAY, receipt)
     why = f"{subject} waits for {lacking}."
     if expired := " and ".join(receipt.expired(now)):
-        why += f" {expired} did arrive, but the consumer's stored copy has expired."
+        why += (
+            " The consumer keeps a copy of each event until the session's other events arrive, but "
+            f"its copy of {expired} has expired."
+        )
     return Progress(Outcome.WAITING, why, Remedy.DISMISS, receipt)
 
 
 def _failed(receipt: Record, instruction: Instruction) -> Progress:
     """Return the progress of a delivery whose last attempt raised, timed out or crashed."""
-    handler = f"In the redo {instruction.redo}, the handler" if instruction.redo else "The handler"
+    handler = (
+        f"In the `replay --redo` request with the id {instruction.redo}, the handler"
+        if instruction.redo
+        else "The handler"
+    )
     failure = f"raised {receipt.error}" if receipt.error else "had timed out or crashed"
     failed_at = to_the_second(receipt.deadline or receipt.at)
     why = f"{handler} {failure} at {failed_at}, on attempt {receipt.attempts or 1}."
     remedy = Remedy.REPLAY
     if receipt.note:
-        why += " The delivery is now too old for `max_age`, so a replay would be dropped."
+        why += (
+            " The delivery is now older than the `max_age` in the handler's decorator, so the "
+            "handler would skip a replay."
+        )
         remedy = Remedy.DISMISS
     risk = None if receipt.error else Risk.MAY_HAVE_FINISHED
     return Progress(Outcome.FAILED, why, remedy, receipt, risk)
@@ -300,8 +339,9 @@ def _subject(instruction: Instruction) -> str:
 def _waits(receipt: Record, redo: str, now: float) -> bool:
     """Whether the handler received the delivery, but still needs another event of its session."""
     is_named = redo in (NO_REDO, receipt.redo, *receipt.redone)
-    # The handler stores each event until the rest arrive. If a stored event has expired, the
-    # session is still incomplete, even after a `replay --redo`.
+    # Normally a wait counts only if the record has the id of the latest `replay --redo`
+    # (`is_named`), because otherwise the wait may date from before that redo. But if the handler's
+    # stored copy of an event has expired, the handler lacks that event now, whatever the redo.
     return receipt.note == WAITING and (is_named or bool(receipt.expired(now)))
 
 

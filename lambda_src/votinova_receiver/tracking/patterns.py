@@ -45,14 +45,16 @@ def is_known_at(spans: Sequence[Span], at: int) -> bool:
 
 
 def after_seeing(spans: Sequence[Span], pattern: str, now: int, deployed_at: int = 0) -> list[Span]:
-    """Return `spans`, updated to record that the rule has `pattern` at the time `now`."""
+    """Return `spans`, the history of a rule's event patterns, with `pattern` seen at `now`."""
     *earlier, last = spans
     if pattern == last.pattern:
         return [*earlier, last._replace(until=now)]
     if pattern == NO_RULE:
         since = now
     elif last.pattern == NO_RULE and deployed_at > last.until:
-        # The rule is new. It was ready by `deployed_at`, so no delay needs to be added.
+        # A deploy has just created the rule. A new rule can take RULE_DELAY_MS to start working,
+        # but CloudFormation finishes the rule before it writes the consumer's SSM parameter.
+        # `deployed_at` is the time of that write, so no further delay is needed.
         since = deployed_at
     else:
         since = now + RULE_DELAY_MS
@@ -60,10 +62,12 @@ def after_seeing(spans: Sequence[Span], pattern: str, now: int, deployed_at: int
 
 
 def extended_to(spans: Sequence[Span], replaced_at: int) -> list[Span]:
-    """Extend the rule's last known pattern until `replaced_at`, the time of a deploy.
+    """Assume that a rule kept its old pattern until the deploy that removed or replaced the rule.
 
-    The rule is read only once a minute. Assume that it didn't change between the last read and the
-    deploy.
+    `replaced_at` is the time of that deploy.
+
+    The sweeper reads the rule only once a minute. Without this assumption, it would be uncertain
+    whether the rule matched a delivery that arrived between the last read and the deploy.
     """
     if len(spans) < 2:
         return list(spans)

@@ -34,7 +34,7 @@ class Question(NamedTuple):
 
 
 class Reading(NamedTuple):
-    """A consumer's records of one delivery (`receipts`), and the progress that they show."""
+    """One delivery, what the consumer's table says about it, and how far the work has got."""
 
     row: Row
     receipts: Receipts
@@ -85,7 +85,11 @@ def read_progress(watch: Watch, questions: Sequence[Question], now: float) -> li
 
 
 def _may_have_gone_to(table: str, question: Question, watch: Watch) -> bool:
-    """Whether the delivery may have been sent while the consumer had this former table."""
+    """Whether the consumer may have been using `table` when it received the delivery.
+
+    A deploy can replace a consumer's DynamoDB table. The records of earlier work stay in the old
+    table, so the caller may have to look there too.
+    """
     return table == question.table or table in watch.tables_since(question.row)
 
 
@@ -109,21 +113,25 @@ def _read(consumer: Consumer, questions: Sequence[Question], now: float) -> list
 def _by_former_table(
     today: Reading, earlier: Reading, was_sent_there: bool, now: float
 ) -> Reading | None:
-    """Return a better reading from the consumer's former table, or None if there is none.
+    """Return the reading to report in place of `today`, or None if `today` should stand.
 
-    `today` was read from the current table, and `earlier` from the former table.
+    `today` was read from the consumer's current table, and `earlier` from a table that it used
+    before. For example, `today` may show no record of work that `earlier` shows as done.
     """
     row = today.row
     progress = earlier.progress
     if holds_up_its_session(row, today.receipts, now):
-        # The current table shows the session as unfinished. If the earlier table shows it as
-        # finished, a replay would repeat the work, so a person must decide.
+        # The handler may have finished this session while it used the old table. But the handler
+        # looks for duplicates only in its current table, so a replay would make it do the work
+        # again. In that case, let a person decide.
         has_run = progress.is_settled and progress.receipt and progress.receipt.kept
         again = today.progress._replace(remedy=Remedy.CHECK, risk=Risk.DONE_IN_FORMER_TABLE)
         return today._replace(progress=again) if has_run else None
     if progress.is_settled:
-        # A record in the former table counts in two cases: the delivery was sent while that table
-        # was in use, or the work finished after the delivery was last sent.
+        # The old table says that the work is over, but that can be stale. Suppose that the handler
+        # finished, a deploy replaced the table, and an operator then replayed the delivery. The old
+        # record says nothing about that replay. So trust the record only if the delivery went to
+        # the old table, or the work finished after the last send.
         last_sent_at = today.receipts.instruction.replayed_at or row.entered_at
         is_about_this_row = progress.receipt and progress.receipt.finished_at >= last_sent_at
         done = earlier._replace(progress=progress._replace(risk=Risk.DONE_IN_FORMER_TABLE))
@@ -138,10 +146,11 @@ def _by_former_table(
 
 
 def with_its_session(reading: Reading, session: Sequence[Reading], now: float) -> Progress:
-    """Return a delivery's progress, allowing for the other deliveries of its live session.
+    """Return a delivery's progress, taking the other deliveries of its session into account.
 
-    An operator can dismiss (give up on) a delivery. Any delivery that waits for the dismissed one
-    then counts as dismissed too.
+    Suppose that a handler needs two events of a session, A and B, and has only A. What to do about
+    A then depends on B. For example, if an operator gives up on B with the `dismiss` command, the
+    handler can't finish A. So A counts as dismissed too.
     """
     progress = reading.progress
     instruction = reading.receipts.instruction
@@ -156,7 +165,10 @@ def with_its_session(reading: Reading, session: Sequence[Reading], now: float) -
     if dismissed := [other for other in lacking if other.receipts.instruction.is_dismissal]:
         types = " and ".join(sorted({other.row.event_type for other in dismissed}))
         at = min(other.receipts.instruction.at for other in dismissed)
-        why = f"The session waits for {types}, which was dismissed."
+        why = (
+            f"The handler waits for {types} before it runs, but an operator dismissed the "
+            f"session's delivery of {types}. So this delivery counts as dismissed too."
+        )
         return _dismissed(progress, why, at)._replace(is_dismissed_with_its_session=True)
     return progress._replace(remedy=_remedy_in_its_session(reading, awaited, lacking))
 
@@ -166,20 +178,22 @@ def _remedy_in_its_session(
 ) -> Remedy:
     """Return the action that would finish a delivery.
 
-    The handler still needs the event types in `awaited`. `lacking` holds the session's deliveries
-    of those types.
+    A handler may need several events of a session before it runs. `awaited` lists the event types
+    that the handler is still missing. The ledger may have deliveries of those types even though the
+    handler doesn't. `lacking` lists those deliveries.
     """
     remedy = reading.progress.remedy
     if remedy is Remedy.REPLAY:
         return remedy
     if any(other.progress.outcome is Outcome.NO_RECORD for other in lacking):
-        # The handler is waiting for another delivery, which is in the ledger. That delivery is the
-        # one to replay.
+        # The ledger has an event that the handler is missing, but the handler's own table has no
+        # record of that event. That event needs attention, so leave this delivery alone.
         return Remedy.WAIT
     types_in_ledger = {other.row.event_type for other in lacking}
     if reading.receipts.instruction.redo and awaited and types_in_ledger == set(awaited):
-        # An operator asked to repeat the work, but replayed too few of the session's events. The
-        # ledger has the rest, so the whole session can be replayed.
+        # To repeat its work, the handler must be sent every event that it waits for again. An
+        # operator ran `replay --redo` on only some of them. The ledger still has the others, so
+        # advise a redo of the whole session.
         return Remedy.REDO_SESSION
     return remedy
 

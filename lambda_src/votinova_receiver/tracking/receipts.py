@@ -26,13 +26,19 @@ class Receipts(NamedTuple):
 
     instruction: Instruction
     own: Record | None = None  # the current handler's record of the delivery or of its session
-    other: Record | None = None  # a record of finished work from an earlier handler of the function
-    # The handler finished the original delivery. A later `replay --redo` doesn't reset this.
-    is_first_run_done: bool = False
-    first_done_at: int = 0  # when the original delivery was done, or 0 if that is unknown
-    has_a_record: bool = False  # the current handler has a record of the original delivery
-    was_awaited: bool = False  # the handler has stored an event of this type for the session
-    table_has_any: bool = False  # the read found at least one record, for any delivery
+    # A record that the work was finished by code that the Lambda function ran before a deploy
+    # changed its handler, or by code that writes its records by hand.
+    other: Record | None = None
+    # An operator can make the handler repeat its work, with `replay --redo`. The next three fields
+    # ignore such repeats, whereas `own` may be the record of a repeat.
+    is_first_run_done: bool = False  # true if the handler has finished the delivery
+    first_done_at: int = 0  # when the handler first finished the delivery, or 0 if unknown
+    has_a_record: bool = False  # true if the handler has a record of the delivery, finished or not
+    # A `once_per_session` handler stores each event that it awaits until the rest arrive. True if
+    # `own` is None, yet the session's record shows a stored event of this delivery's type.
+    was_awaited: bool = False
+    # Many deliveries are looked up in one batch. True if the table had a record for any of them.
+    table_has_any: bool = False
 
 
 def read_receipts(
@@ -83,7 +89,12 @@ def _other_ids(consumer: Consumer, row: Row) -> list[str]:
 
 
 def _redo_id(consumer: Consumer, row: Row, redo: str) -> str:
-    """Return the id under which a consumer without `@once` records a `replay --redo`."""
+    """Return the id of the record that hand-written code saves when it repeats a delivery.
+
+    Some consumers write their records by hand, instead of using the `@once` decorator. When an
+    operator asks for the work again (`replay --redo`), such a consumer writes a separate record,
+    whose id includes `redo`, the id of that request.
+    """
     return record_id(DEFAULT_NAME, consumer.endpoint, row.delivery_id, redo)
 
 
@@ -103,13 +114,14 @@ def _own_record(
         return None
     if not own.after:
         return consumer.earlier.translated(own, row, record)
-    # `role` says whether the handler (RECEIPT) or a helper function wrote the record. This handler
-    # may once have been a helper, so accept either role.
+    # `role` says who called the Python function that wrote the record: Lambda (RECEIPT) or the
+    # user's own code. A deploy may since have made such a helper the Lambda entry point. Count its
+    # old records as the entry point's, or its finished work would be reported as unknown.
     if record.role:
         record = replace(record, role=RECEIPT)
     record = consumer.earlier.translated(own, row, record)
-    # `kept` has an entry for each event type that the handler needs (0 if it hasn't arrived).
-    # Rebuild `kept`, because a deploy may have changed those types.
+    # `kept` maps each event type that the handler waits for to the expiry time of the stored event,
+    # or to 0 if none has arrived. A deploy may have changed the types, so use today's.
     return replace(record, kept={kind: record.kept.get(kind, 0) for kind in own.after})
 
 
@@ -141,10 +153,11 @@ def _gather(
 
 
 def _with_unfinished_redo(last: Instruction, receipt: Record | None, row: Row) -> Instruction:
-    """Return `last`, with its `redo` id filled in from the receipt if the ledger has lost it.
+    """Return `last`, taking its `redo` id from the consumer's record if `last` has none.
 
-    The ledger stores the id of a `replay --redo` on the row, and rows expire. Without the id, an
-    unfinished repeat of the work would look finished.
+    When an operator asks to repeat work (`replay --redo`), the request's id is saved on the ledger
+    row. If that row expires, `row` is a stand-in that lacks the id. Without the id we would check
+    the first run, which is finished, and miss that the repeat is not.
     """
     if receipt and receipt.redo and not last.redo and receipt.was_begun_by(row):
         return last._replace(redo=receipt.redo)
@@ -152,17 +165,25 @@ def _with_unfinished_redo(last: Instruction, receipt: Record | None, row: Row) -
 
 
 def _was_kept(consumer: Consumer, row: Row, redo: str, records: Mapping[str, Record]) -> bool:
-    """Whether the handler has stored an event of this type for the row's session."""
+    """Whether the session's record shows a stored event of type `row.event_type`.
+
+    A `once_per_session` handler stores a session's events until it has all that it needs.
+    """
     session = records.get(consumer.session_record_id(row))
     if not (session and session.kept.get(row.event_type) and session.at >= row.entered_at):
         return False
+    # If an operator asked to repeat the work, the record counts only if it has that request's id.
     return redo in (NO_REDO, session.redo, *session.redone)
 
 
 def _other_record(
     consumer: Consumer, row: Row, redo: str, records: Mapping[str, Record]
 ) -> Record | None:
-    """Return a record of finished work from an earlier handler or from code without `@once`."""
+    """Return a record showing that code other than today's handler finished the row, or None.
+
+    Records are normally written by the `@once` decorator on the handler. But the Lambda function
+    may have had a different handler before a deploy, or code that wrote its records by hand.
+    """
     for record in filter(None, map(records.get, _other_ids(consumer, row))):
         is_about_the_row = not record.kept or row.event_type in record.kept
         was_own_or_by_hand = record.name in consumer.own.names.values() or not record.role

@@ -12,14 +12,13 @@ from .verdicts import Verdict
 
 
 def store(judge: Judge, verdicts: Sequence[Verdict]) -> None:
-    """Save each verdict (a consumer's progress with one delivery) in the ledger.
-
-    Rows are written before tasks, the items that mark deliveries as unfinished. If a row write
-    fails, the task still exists, so the next check tries again.
-    """
+    """Save each verdict (a consumer's progress with one delivery) in the ledger."""
     ledger = judge.ledger
     notes = [note_lateness(verdict) for verdict in verdicts if verdict.late_table]
     row_writes = [*notes, *_renewals(judge, verdicts), *_outlast_their_sessions(ledger, verdicts)]
+    # Each unfinished delivery has a task, a ledger item that makes us check the delivery again. The
+    # last line below may delete that task, so update the rows first. If a row update fails, the
+    # task survives, and the next check retries the update.
     ledger.write_to_rows([[write] for write in row_writes], [verdict.row for verdict in verdicts])
     owner = judge.watch.checkpoint.key
     ledger.table.write_groups([_task_writes(owner, verdict) for verdict in verdicts])
@@ -47,12 +46,15 @@ def _task_writes(owner: str, verdict: Verdict) -> list[Write]:
 
 
 def _renewals(judge: Judge, verdicts: Sequence[Verdict]) -> Iterator[Update]:
-    """Yield writes that extend the TTL of the rows that the consumer hasn't finished.
+    """Yield writes that extend the TTL of each row whose delivery is unfinished.
 
-    A handler may need several events of one session. The TTL of all their rows is then extended.
+    If the handler needs several events of one session, an operator may have to replay all of them.
+    So the rows of all those events are extended too.
     """
     stages = [Stage.OPEN, Stage.OVERDUE]
-    # If the consumer's table can't be read, a WAITING stage may be out of date. Keep those rows.
+    # We normally don't extend the TTL when the handler is only waiting for another event of the
+    # session. But if we can't read the consumer's table, we can't tell whether the handler is still
+    # waiting, or has run and failed. So keep the row, in case it needs a replay.
     if judge.why_no_receipts:
         stages.append(Stage.WAITING)
     owed = {

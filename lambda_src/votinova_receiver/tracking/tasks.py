@@ -45,10 +45,12 @@ class Task:
     deadline_from: int
     # The last result read from the consumer's table, kept in case that table is deleted.
     last_outcome: Outcome = Outcome.NO_RECORD
-    # A copy of the subscription's `deadline` setting, in seconds. 0 means the default deadline.
+    # A copy of the subscription's `deadline` setting, in seconds. It is 0 if the subscription uses
+    # the default deadline, and None if the setting hasn't been copied here yet.
     chosen_deadline: int | None = None
-    # When the delivery was last replayed. Changing this field stops a concurrent check from
-    # deleting the task, because only an unchanged task can be deleted.
+    # When the delivery was last replayed. The sweeper deletes a finished task only if the task is
+    # unchanged since it was read. This field makes each replay a change, so the sweeper can't
+    # delete the task of a delivery that has just been replayed.
     replayed_at: int = 0
 
     @classmethod
@@ -82,8 +84,9 @@ class StoredTask(NamedTuple):
 
 def write(owner: str, task: Task) -> Update:
     """Return the DynamoDB update that stores `task`, replacing any stored version."""
-    # The index's sort key is named `entered_at`. A task stores `deadline_from` in that attribute,
-    # so that a query can find overdue tasks.
+    # Tasks share a DynamoDB index (`Index.OPEN`) with the ledger's rows, so they must use its sort
+    # key, `entered_at`. A task puts there the time at which its deadline's clock starts
+    # (`deadline_from`), so that a range query can find the overdue tasks.
     return update(
         _key(owner, task.delivery_id),
         "SET #task = :task, #queue = :queue, #entered_at = :deadline_from",
@@ -126,8 +129,8 @@ def all_of(
 def ids_in_stage(ledger: Ledger, owner: str, stage: Stage, until: int) -> Iterator[str]:
     """Return the delivery ids of one consumer's tasks in `stage`, oldest first.
 
-    `until` is the latest `deadline_from` to include. The result can be slightly out of date,
-    because it comes from an index.
+    A task is included only if the clock for its deadline started at or before `until`. The result
+    comes from a DynamoDB index, so it can be slightly out of date.
     """
     queue = _queue(owner, stage)
     items = ledger.table.in_time_order(Index.OPEN, [queue], 0, until)

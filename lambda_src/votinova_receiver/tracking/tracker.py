@@ -83,7 +83,11 @@ class Tracker:
         return [watch for watch in watches if watch.name not in self.malformed]
 
     def of(self, name: str) -> list[Watch]:
-        """Return a subscription's consumers, or [] if their work is not tracked."""
+        """Return a `Watch` (a consumer with its rules and saved state) for each consumer of `name`.
+
+        `name` is a subscription. The list is empty if the subscription's target keeps no record of
+        its work, as with an SQS queue.
+        """
         if error := self.malformed.get(name):
             raise error
         if name not in self.tracked:
@@ -93,7 +97,7 @@ class Tracker:
     def removed(self, name: str) -> list[Watch]:
         return [watch for watch in self.watches if watch.name == name and watch.is_removed]
 
-    # The status of deliveries.
+    # The methods below report how far a consumer has got with its deliveries.
 
     def verdicts(
         self,
@@ -124,10 +128,11 @@ class Tracker:
                     yield verdict
 
     def sessions_not_begun(self, watch: Watch, last_rows: Sequence[Row]) -> list[str]:
-        """Return the ids of the sessions that the `once_per_session` handler has yet to handle.
+        """Return the ids of the sessions for which the handler has yet to run.
 
-        `last_rows` has the latest row of each session to check. The caller passes only sessions in
-        which no required event has arrived.
+        A `once_per_session` handler should run for each session, once certain events have arrived.
+        The caller passes sessions in which none of those events has arrived yet. `last_rows` has
+        the latest row of each such session.
         """
         ids = [watch.consumer.session_record_id(row) for row in last_rows]
         records = watch.consumer.read(ids)
@@ -199,7 +204,10 @@ class Tracker:
                 yield from (few[id] for id in delivery_ids if id in few)
 
     def _tasks_if_few(self, owner: str) -> dict[str, StoredTask] | None:
-        """Return a consumer's tasks by delivery id, or None if there are too many to cache."""
+        """Return a consumer's tasks by delivery id, or None if there are too many to cache.
+
+        A task is a ledger item that notes one delivery that the consumer hasn't finished.
+        """
         if owner not in self._few_tasks:
             all_tasks = tasks.all_of(self._ledger, owner, page=_FEW_TASKS + 1)
             first_tasks = islice(all_tasks, _FEW_TASKS + 1)
@@ -215,8 +223,9 @@ class Tracker:
         Call this before publishing the rows, so that a lost replay is reported as overdue.
         """
         watches = self.of(name)
-        # A target without a watch, such as a queue, isn't tracked. Its replays are recorded only if
-        # they use `--redo`.
+        # `watches` is empty if the target keeps no record of its work, as with an SQS queue. There
+        # is then no progress to follow, so we don't record the replay. The exception is a `--redo`,
+        # because the id of the redo request must be saved in the row's history.
         if not (watches or redo):
             return
         now = self._clock()
@@ -236,7 +245,8 @@ class Tracker:
                 task = _task_after_a_replay(watch, row, verdict, millis(now), bool(redo))
                 together[row.key].append(tasks.write(watch.checkpoint.key, task))
                 together[row.key] += self._reopen_its_session(watch, verdict, together, now)
-                # If the work was late, record that now. The replay may reset the deadline.
+                # The replay may start a new deadline, which would hide that the work missed the old
+                # one. So mark the row as late now.
                 if verdict and verdict.late_table:
                     before.append(note_lateness(verdict))
         self._ledger.write_to_rows([[write] for write in before if write], rows)
@@ -271,8 +281,9 @@ class Tracker:
         shortenings = filter(None, map(history.shorten, in_ledger))
         writes = chain(shortenings, (history.append(row, entry) for row in in_ledger))
         self._ledger.write_to_rows([[write] for write in writes], in_ledger)
-        # Some rows have expired, so their history can't be written. Mark their tasks UNCERTAIN
-        # instead. The sweeper deletes an UNCERTAIN task that has no row.
+        # If a row has expired, there is nowhere to record the dismissal, but we still want the
+        # sweeper (the scheduled check) to stop tracking the delivery. The sweeper deletes any task
+        # that is UNCERTAIN and has no row, so mark these deliveries' tasks UNCERTAIN.
         lost_ids = [row.delivery_id for row in rows if not row.state]
         owners = [checkpoint.key for watch in watches for checkpoint in watch.checkpoints]
         self._ledger.table.write_groups(

@@ -11,12 +11,16 @@ from .tasks import Stage, StoredTask, Task
 class Verdict:
     row: Row
     subscription: str
-    function: str  # empty if the target doesn't record its work, as with a queue
+    # The Lambda function that does the work, or "" if the target keeps no record of its work, as
+    # with an SQS queue.
+    function: str
     progress: Progress
     # The id of the latest request to repeat the work (`replay --redo`), or "".
     redo: str = ""
     is_dismissed: bool = False  # an operator gave up on the delivery
-    replay_to: str = ""  # the subscription through which a replay would reach the function
+    # The subscription to send a replay to. This is `subscription`, unless the function has several
+    # subscriptions and only another one's rule matches the row. It is "" if none was chosen.
+    replay_to: str = ""
     task: Task | None = None  # the ledger item that marks the work as unfinished, or None
     stored: tuple[StoredTask, ...] = ()  # the delivery's tasks, as they were read from the ledger
     is_shown: bool = True  # false if the row is of no concern to this consumer
@@ -24,7 +28,8 @@ class Verdict:
     first_done_at: int = 0  # when the handler first finished the delivery, or 0
     has_a_record: bool = False  # the handler has a record of the delivery, finished or not
     late: bool | None = None  # whether the work missed its deadline; None if that is unknown
-    # The name of the consumer's table if the row must be marked as late, or else "".
+    # A ledger row lists the consumers that were late with it, by the names of their tables. This is
+    # the name that still has to be added to that list, or "" if there is nothing to add.
     late_table: str = ""
 
     @property
@@ -68,13 +73,19 @@ class Verdict:
     def needs_a_decision(self) -> bool:
         """Whether a person must decide what to do about overdue or failed work.
 
-        That is the case if a replay would be useless or might repeat finished work.
+        Either no replay can help, or the function may have done the work without recording it, in
+        which case a replay would do the work twice.
         """
         return self.is_problem and self.progress.remedy in (Remedy.CHECK, Remedy.DISMISS)
 
     @property
     def needs_no_replay(self) -> bool:
-        """Whether the current handler has finished, ignored or dropped the delivery."""
+        """Whether the handler has already dealt with the delivery.
+
+        The handler did the work, or skipped the delivery because of its event type or its age. A
+        record in a table that the consumer used earlier counts. Work done by a different handler,
+        which a deploy has since replaced, doesn't count.
+        """
         is_done = self.progress.is_settled and not self.is_dismissed
         return is_done and self.progress.risk in (None, Risk.DONE_IN_FORMER_TABLE)
 

@@ -123,9 +123,10 @@ class Watch:
         return last_instruction(row, self.names, self.tables)
 
     def task_to_open(self, row: Row, now: int) -> Task | None:
-        """Return a `Task` to track a new row that may concern this consumer, or None.
+        """Return a `Task` to track the row if it is new and the consumer's rule may match it.
 
-        A row is new if it arrived after a checkpoint's `read_until`.
+        A scheduled Lambda function reads the ledger in time order, and saves how far it has got for
+        this consumer in `read_until`. A row is new if it arrived after that time.
         """
         unread = [
             checkpoint for checkpoint in self.checkpoints if row.entered_at > checkpoint.read_until
@@ -149,8 +150,9 @@ class Watch:
         may_match_later = row.state is State.PENDING and not self.is_removed
         if best is Match.NO and not may_match_later:
             return None
-        # A renamed consumer has a checkpoint for each of its names. Prefer a checkpoint that
-        # existed when the row arrived.
+        # After a deploy replaces the consumer's table, we hold two checkpoints (saved states), one
+        # for each table. The task must name the table that was in use when the row arrived. So
+        # prefer a checkpoint that shows the consumer as already subscribed at that time.
         candidates = (checkpoint for checkpoint in checkpoints if matches[checkpoint.key] is best)
         likeliest = max(candidates, key=lambda checkpoint: _began_at(checkpoint) <= row.entered_at)
         table = likeliest.declared.table
@@ -159,7 +161,9 @@ class Watch:
 
     def _match(self, checkpoint: Checkpoint, row: Row, now: int) -> Match:
         times = [row.entered_at]
-        if row.state is State.PENDING or row.attempts:  # publishing may have been delayed
+        # This row may reach the bus well after it arrived, and the rule can change in between. So
+        # also test the pattern that the rule had at the time of publishing (or has now).
+        if row.state is State.PENDING or row.attempts:
             times.append(row.published_at or now)
         return max(patterns.match(checkpoint.spans, row, at, self.origin) for at in times)
 
@@ -167,8 +171,9 @@ class Watch:
         """Whether it is certain which pattern the consumer's rule had at the time `at`."""
         if not all(patterns.is_known_at(checkpoint.spans, at) for checkpoint in self.checkpoints):
             return False
-        # Before the consumer's table existed, nothing recorded the pattern. The answer for such a
-        # time is certain only if the rule didn't exist yet.
+        # If the consumer's table is newer than `at`, the rule may have been running then with a
+        # pattern that we never saved. So we can't be certain, unless the rule is newer than `at`
+        # too: a rule that didn't exist matched nothing.
         return at >= self.consumer.table_made_at or at < self.rule_made_at()
 
     def was_subscribed(self, row: Row, now: float) -> bool:
@@ -186,7 +191,10 @@ def open_watches(
     origin: Origin,
     now: int,
 ) -> list[Watch]:
-    """Return a `Watch` for each consumer, including removed consumers that have saved state."""
+    """Pair each consumer with its EventBridge rules and its saved state, as a `Watch`.
+
+    A consumer that a deploy has removed is included for as long as the ledger has its saved state.
+    """
     left_over = {checkpoint.key: checkpoint for checkpoint in stored}
     watches = []
     for consumer in _consumers(declared, stored):
@@ -204,8 +212,10 @@ def open_watches(
         for checkpoint in left_over.values()
     ]
     removed = []
-    # Take the newest checkpoint first. Suppose that a consumer was renamed from A to B to C. Only
-    # B's checkpoint links C to A, so C must inherit B first.
+    # A consumer inherits an old checkpoint (saved state) that shares a subscription name or a table
+    # name with one it already has. Suppose that two deploys took the names from A/T1 to B/T1 to
+    # B/T2. A/T1 shares nothing with B/T2, so the consumer can inherit A/T1 only after B/T1. That is
+    # why we take the newest first.
     for checkpoint in sorted(gone, key=lambda checkpoint: -checkpoint.spans[-1].since):
         if heir := _heir(checkpoint, watches):
             _inherit(heir, checkpoint)
@@ -231,7 +241,10 @@ def _consumers(declared: Declared, stored: Iterable[Checkpoint]) -> list[Consume
 
 
 def _as_last_declared(declared: Declared, checkpoint: Checkpoint) -> Consumer:
-    """Rebuild a consumer from the saved copy of its SSM parameter."""
+    """Rebuild a consumer whose SSM parameter is gone or malformed.
+
+    Each consumer is declared in an SSM parameter, and `checkpoint` holds the last good copy.
+    """
     consumer = declared.make_consumer(checkpoint.declared, _began_at(checkpoint))
     return replace(consumer, has_shown_a_receipt=checkpoint.has_receipts)
 
@@ -244,11 +257,14 @@ def _began_at(checkpoint: Checkpoint) -> int:
 def _new_checkpoint(consumer: Consumer, stored: Iterable[Checkpoint]) -> Checkpoint:
     # The rule can start to deliver a little before the recorded time of the deploy.
     start = consumer.deployed_at - RULE_DELAY_MS
-    # The consumer didn't exist before its first deploy. `deployed_at` gives the time of that deploy
-    # only if the consumer has never been updated.
+    # We want to record that the consumer had no rule before its first deploy. But `deployed_at` is
+    # its latest deploy. If the consumer has ever been updated, we don't know when the first deploy
+    # was, so we claim nothing (0).
     absent_until = start if consumer.is_unchanged else 0
     if all(checkpoint.declared.table != consumer.table.name for checkpoint in stored):
-        # No checkpoint mentions this table. The consumer may be as old as the table.
+        # We have never saved any state for this consumer's table. The consumer may still have been
+        # running, without our knowledge, since the table was created. So move `absent_until` back
+        # to the table's creation, if that is earlier.
         with suppress(*AWS_ERRORS):
             absent_until = min(absent_until, consumer.table_made_at)
     return Checkpoint(consumer.declared, [Span(0, absent_until, NO_RULE)], read_until=start)
@@ -258,7 +274,8 @@ def _bring_up_to_date(watch: Watch, now: int) -> None:
     """Copy the consumer's current settings and event pattern into `watch.checkpoint`, in memory."""
     checkpoint = watch.checkpoint
     consumer = watch.consumer
-    # New settings may include a new deadline, so restart the check of unfinished deliveries.
+    # New settings may change the deadline, and so which deliveries are overdue. Make the sweeper
+    # check all the unfinished deliveries again, from the first, without waiting.
     if checkpoint.declared != consumer.declared:
         checkpoint.declared = consumer.declared
         checkpoint.next_round_at = 0
@@ -276,10 +293,11 @@ def _bring_up_to_date(watch: Watch, now: int) -> None:
 
 
 def _heir(gone: Checkpoint, watches: list[Watch]) -> Watch | None:
-    """Return the consumer that inherits the checkpoint `gone`, or None.
+    """Return the consumer that takes over `gone`, or None.
 
-    The heir has the same subscription name or the same table. If several consumers qualify, the
-    most recently deployed one inherits.
+    `gone` is the saved state of a consumer that a deploy removed, renamed or gave a new table. Its
+    successor has the same subscription name or the same table. If several consumers qualify, the
+    most recently deployed one is chosen.
     """
 
     def is_related(watch: Watch) -> bool:
@@ -294,18 +312,26 @@ def _heir(gone: Checkpoint, watches: list[Watch]) -> Watch | None:
 
 
 def _inherit(heir: Watch, gone: Checkpoint) -> None:
-    """Give a consumer the checkpoint that was saved under its old name or old table."""
+    """Let `heir` take over `gone`, the state that the ledger kept for it before a deploy.
+
+    The ledger stores such state (a checkpoint) under the key "<subscription name>/<table name>". So
+    a deploy that changes either name leaves the old checkpoint behind.
+    """
     own = heir.checkpoint
     last_seen_at = max((span.until for span in gone.spans if span.pattern), default=0)
     left_at = own.former.get(gone.key, -1)
-    if left_at < last_seen_at:  # `left_at` is missing or out of date
+    # `left_at` is when the consumer stopped using the old key. Work it out if we haven't yet (-1),
+    # or if the old key has been in use again since then.
+    if left_at < last_seen_at:
         left_at = max(last_seen_at, heir.consumer.deployed_at)
-    # The old checkpoint will expire from the ledger, so save its key in the new checkpoint.
+    # The old checkpoint will expire from the ledger. Its key holds the consumer's former
+    # subscription name and table name, which we still need, so keep the key in the new checkpoint.
     former = gone.former | own.former | {gone.key: left_at}
     own.former = {key: at for key, at in former.items() if key != own.key}
     if heir.is_new:
-        # Skip the rows that the old checkpoint has covered. If the consumer's table is new, it has
-        # no record of those rows, and they would look unfinished.
+        # `read_until` is how far we have read the ledger for this consumer. Carry on from where we
+        # had got to before the deploy. Otherwise we would look for older rows in the consumer's new
+        # table, find no record of them, and report finished work as unfinished.
         already_read = min(gone.read_until, heir.consumer.deployed_at - 1)
         own.read_until = max(own.read_until, already_read)
     gone.spans = patterns.extended_to(gone.spans, heir.consumer.deployed_at)

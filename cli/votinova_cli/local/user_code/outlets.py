@@ -50,7 +50,8 @@ class OutletChoice:
     handler: Annotated[
         o.Text,
         Option(
-            metavar="WHERE:FUNCTION", help="Run this Lambda handler. WHERE is a module or file."
+            metavar="WHERE:FUNCTION",
+            help="Run this Lambda handler, such as src/consumer.py:handler or consumer:handler.",
         ),
     ] = None
     root: Annotated[
@@ -155,7 +156,7 @@ class UrlOutlet:
     def retry(self) -> bool:
         """Send the events whose retry is due, and return whether there were any.
 
-        If the server doesn't answer at all, postpone the remaining events without trying them.
+        If the server doesn't answer one event, it is probably down, so postpone the others untried.
         """
         now = time.monotonic()
         due = [retry for retry in self._retries if retry.due <= now]

@@ -25,7 +25,8 @@ from .child import Ending
 from .loader import environment
 from .reaper import TAG_VARIABLE, end_all
 
-# When the user edits a file, a running handler is stopped once it has run for this long.
+# If the user saves a file while the handler is running, the new code can't load until that run
+# ends. So stop the run once it has lasted this long, counted from the start of the run.
 PATIENCE_SECONDS = 10
 # -P stops the user's files from shadowing our modules. -B turns off .pyc files, which could be
 # stale if the user saves a file twice within one second.
@@ -182,8 +183,8 @@ class Runner:
         self._link.events.put(None)
         if self._link.in_debugger:
             self._restore_keyboard()
-        # A record's deadline locks its event while the handler runs. The handler has stopped, so
-        # clear the deadlines to allow an immediate retry.
+        # `@once` locks an event until `record.deadline`, so that two runs can't handle it at once.
+        # A killed handler leaves its lock behind. Clear the locks, or a retry would be refused.
         records = self._link.records
         for id, record in list(records.items()):
             if record.deadline:
