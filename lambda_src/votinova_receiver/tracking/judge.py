@@ -56,7 +56,11 @@ class Judge(CaseReader):
         task = self._task(case, progress, session)
         chosen = self._chosen_deadline(case, progress)
         deadline_from = self._deadline_from(case, task, session, chosen) if task else NOT_YET
-        if not task or progress.is_settled:
+        if task and progress.is_dismissed_with_its_session:
+            # An operator has dismissed the event that this delivery waits for. A replay or a new
+            # handler can undo that, so keep the task, without a deadline.
+            remaining = self._in_its_stage(task, NOT_YET, progress)
+        elif not task or progress.is_settled:
             remaining = None  # nothing is left to track
         else:
             remaining = self._in_its_stage(task, deadline_from, progress)
@@ -178,7 +182,7 @@ class Judge(CaseReader):
             return False
         if not case.task:
             return case.was_sent
-        had_a_receipt = case.task.last_outcome in (Outcome.WAITING, Outcome.RUNNING, Outcome.FAILED)
+        had_a_receipt = case.task.last_outcome not in (Outcome.NO_RECORD, Outcome.NOT_TRACKED)
         return had_a_receipt or case.reading.receipts.was_awaited
 
 

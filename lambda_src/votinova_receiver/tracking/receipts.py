@@ -35,7 +35,7 @@ class Receipts(NamedTuple):
     first_done_at: int = 0  # when the handler first finished the delivery, or 0 if unknown
     has_a_record: bool = False  # true if the handler has a record of the delivery, finished or not
     # A `once_per_session` handler stores each event that it awaits until the rest arrive. True if
-    # `own` is None, yet the session's record shows a stored event of this delivery's type.
+    # the session's record shows that the handler had this delivery while it awaited that type.
     was_awaited: bool = False
     # Many deliveries are looked up in one batch. True if the table had a record for any of them.
     table_has_any: bool = False
@@ -140,6 +140,7 @@ def _gather(
         own = replace(redo_record, redone=(last.redo,))
     instruction = _with_unfinished_redo(last, own, row)
     is_finished = own and own.has_finished(instruction.redo)
+    was_awaited = _has_redone_its_session if own else _was_kept
     return Receipts(
         instruction=instruction,
         own=own,
@@ -147,7 +148,7 @@ def _gather(
         is_first_run_done=is_first_run_done,
         first_done_at=first_done_at,
         has_a_record=has_a_record,
-        was_awaited=not own and _was_kept(consumer, row, last.redo, records),
+        was_awaited=was_awaited(consumer, row, last.redo, records),
         table_has_any=bool(records),
     )
 
@@ -174,6 +175,14 @@ def _was_kept(consumer: Consumer, row: Row, redo: str, records: Mapping[str, Rec
         return False
     # If an operator asked to repeat the work, the record counts only if it has that request's id.
     return redo in (NO_REDO, session.redo, *session.redone)
+
+
+def _has_redone_its_session(
+    consumer: Consumer, row: Row, redo: str, records: Mapping[str, Record]
+) -> bool:
+    """Whether the handler has finished the row's session for the `replay --redo` with this id."""
+    session = records.get(consumer.session_record_id(row))
+    return bool(redo and session and session.has_finished(redo))
 
 
 def _other_record(

@@ -3,7 +3,7 @@
 Only the methods `note_replay` and `dismiss` write to AWS.
 """
 
-from collections.abc import Callable, Container, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from functools import cache, cached_property, partial
 from itertools import chain, islice
@@ -20,7 +20,7 @@ from ..ledger.search import Selection, select
 from ..ledger.table import Write
 from ..times import LAST_DATE, millis
 from . import checkpoints, legacy, tasks
-from .cases import RowsOfSession, in_ledger
+from .cases import RowsOfSession
 from .consumers import find_consumers
 from .explaining import verdicts_of_a_plain_target
 from .judge import Judge
@@ -123,7 +123,8 @@ class Tracker:
         seen: set[Key] = set()
         for get_verdicts in self._batches_of_open_work(watch):
             for verdict in _judged(self._judge(watch), get_verdicts, even_if_unreadable):
-                if verdict.task and verdict.is_shown and verdict.row.key not in seen:
+                is_open = verdict.is_outstanding or verdict.is_uncertain
+                if is_open and verdict.is_shown and verdict.row.key not in seen:
                     seen.add(verdict.row.key)
                     yield verdict
 
@@ -244,31 +245,12 @@ class Tracker:
                 verdict = verdicts.get(row.key)
                 task = _task_after_a_replay(watch, row, verdict, millis(now), bool(redo))
                 together[row.key].append(tasks.write(watch.checkpoint.key, task))
-                together[row.key] += self._reopen_its_session(watch, verdict, together, now)
                 # The replay may start a new deadline, which would hide that the work missed the old
                 # one. So mark the row as late now.
                 if verdict and verdict.late_table:
                     before.append(note_lateness(verdict))
         self._ledger.write_to_rows([[write] for write in before if write], rows)
         self._ledger.write_to_rows(list(together.values()), rows)
-
-    def _reopen_its_session(
-        self, watch: Watch, verdict: Verdict | None, replayed: Container[Key], now: float
-    ) -> Iterator[Write]:
-        """Yield writes that mark the session's waiting deliveries as unfinished again.
-
-        Suppose that delivery B waits for delivery A. If an operator dismisses (gives up on) A, then
-        B is dismissed too. Replaying A must therefore reopen B.
-        """
-        if not (verdict and verdict.is_dismissed and verdict.row.session_id):
-            return
-        session = list(in_ledger(self._ledger)(verdict.row.session_id))
-        for other in self.verdicts(watch, session, even_if_unreadable=True):
-            was_waiting = other.progress.is_dismissed_with_its_session
-            is_waiting = other.outcome is Outcome.WAITING
-            if (was_waiting or is_waiting) and not (other.task or other.row.key in replayed):
-                task = _task_after_a_replay(watch, other.row, None, millis(now), is_redo=False)
-                yield tasks.write(watch.checkpoint.key, task)
 
     def dismiss(self, name: str, rows: Sequence[Row], by: str) -> None:
         """Record in each row's history that an operator has given up on the delivery.

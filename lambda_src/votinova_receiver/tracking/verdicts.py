@@ -43,7 +43,7 @@ class Verdict:
     @property
     def is_outstanding(self) -> bool:
         """Whether the consumer still has to finish the delivery, overdue or not."""
-        return bool(self.task) and not self.is_uncertain
+        return bool(self.task) and not (self.is_uncertain or self.progress.is_settled)
 
     @property
     def is_overdue(self) -> bool:
