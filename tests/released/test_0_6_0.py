@@ -37,7 +37,7 @@ def test_the_inherited_mark_stands_and_its_row_is_kept(world):
 
 def test_a_dismissed_mark_stays_dismissed(world):
     assert ("audit", "Removed/removed") in world.rig.table.items
-    assert "is gone" not in world.status().said
+    assert "Removed" not in world.status().said
 
 
 def test_an_earlier_deadline_and_a_replays_clock_still_count():

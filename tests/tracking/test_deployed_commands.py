@@ -213,7 +213,7 @@ def test_a_dry_run_of_replay_says_what_the_consumer_will_do(cli, work):
 
     assert says(prompt("Work", "--skip-done"), "Would", "1 delivery", "Work")
     assert "For " not in prompt("Work", "--skip-done")
-    assert says(prompt("Work", "--redo"), "again", "1 of 2")
+    assert says(prompt("Work", "--redo"), "1 of 2", "again")
     assert says(prompt("Queue", "--skip-done"), "3 may", "twice")
 
 

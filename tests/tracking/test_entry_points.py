@@ -219,7 +219,7 @@ def test_an_alias_can_go_back_to_a_warm_execution_environment_of_the_other_kind_
 @pytest.mark.parametrize(
     ("environment", "cause"),
     [
-        ({"_HANDLER": ""}, "which handler"),
+        ({"_HANDLER": ""}, "identified"),
         ({"_HANDLER": "layer.wrap"}, "layer.wrap"),
     ],
 )

@@ -163,7 +163,9 @@ def test_a_redo_of_a_session_waits_if_a_stored_event_has_expired(world, lag):
     play(world, *AFTER)
     world.wait(days=15)
     world.expire(lag)
-    assert "session.ended has expired" in world.replay("--redo", "report.ready", wait=1000).err
+    assert (
+        "session.ended event has expired" in world.replay("--redo", "report.ready", wait=1000).err
+    )
     shown, status = world.shown("report.ready"), world.status()
     assert (len(world.done()), shown["progress"], show_session(world).code) == (1, "waiting", 1)
     assert "has expired" in shown["detail"]

@@ -67,7 +67,7 @@ def test_a_listing_ends_with_figures_that_leave_test_deliveries_out(week):
     assert says(totals, "Work", "4", "3 done", "1 failed")
     assert says(late, "2", "deadline")
     assert says(delay, f"median {delays[1]:,} ms", "longest 33 minutes")
-    assert says(tests, "counted", "1")
+    assert says(tests, "test deliveries", "1")
 
 
 def test_the_figures_cover_a_whole_period_unless_a_limit_shortens_the_listing(world):

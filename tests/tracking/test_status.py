@@ -76,7 +76,7 @@ def test_a_failed_delivery_stays_failed_when_its_last_retry_is_too_old(world):
     world.post("a", wait=600)
     status = world.status()
     assert (world.outcome("a"), status.code, status.advice) == ("failed", 1, [[*DISMISS, "a"]])
-    assert "too old" in status.said
+    assert "max_age" in status.said
 
 
 def test_a_function_that_crashes_on_import_owes_its_receipts(world):

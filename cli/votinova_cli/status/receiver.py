@@ -80,8 +80,8 @@ def heartbeat(survey: Survey) -> Line:
         # Printed after the check's name, "Heartbeat".
         return note(
             "this stack has none",
-            "An older release, which had no heartbeat, deployed this stack. Deploy again with the "
-            "version of votinova-receiver that you have installed.",
+            "An older release, which had no heartbeat, deployed this stack. Deploy the stack again, "
+            "with the release that you have installed.",
         )
     group = deployment.manifest.receiver_log_group
     lines = deployment.log_lines(group, "heartbeat", millis(now - LATE_SECONDS))

@@ -150,11 +150,12 @@ class Watch:
         may_match_later = row.state is State.PENDING and not self.is_removed
         if best is Match.NO and not may_match_later:
             return None
-        # After a deploy replaces the consumer's table, we hold two checkpoints (saved states), one
-        # for each table. The task must name the table that was in use when the row arrived. So
-        # prefer a checkpoint that shows the consumer as already subscribed at that time.
+        # A row from around a deploy can match under the old table and under the new table. Choose
+        # the table that was in use when the row arrived, or else the one that came into use next.
         candidates = (checkpoint for checkpoint in checkpoints if matches[checkpoint.key] is best)
-        likeliest = max(candidates, key=lambda checkpoint: _began_at(checkpoint) <= row.entered_at)
+        likeliest = min(
+            candidates, key=lambda checkpoint: max(_began_at(checkpoint), row.entered_at)
+        )
         table = likeliest.declared.table
         stage = Stage.OPEN if best is Match.YES else Stage.UNCERTAIN
         return Task.new(row, table, row.entered_at, stage)
