@@ -374,10 +374,8 @@ def _fault(session: Overview, wait: int | None, required: list[str]) -> str | No
             "so the consumer may never have been sent them. To get them handled, replay them."
         )
     if session.never_came:
-        return (
-            "The deliveries that arrived need no more work, but "
-            f"{count(session.never_came, 'expected event')} never came from Votinova."
-        )
+        events = count(session.never_came, "expected event")
+        return f"Nothing is outstanding, but {events} never came from Votinova."
     for name, _ in session.idle:
         return (
             f"The events that {name} needs reached the receiver, but were never sent to {name}, "
