@@ -293,12 +293,11 @@ class VotinovaReceiver(Construct):
                 `once` decorator writes these records and skips duplicates. Default: `True` if the
                 target is a `ConsumerFunction`.
             written_by: What writes those records: "once" (the decorator), "hand" (your own code),
-                or "nobody" (the table serves only to drop duplicates). Default: "once" for Python
+                or "nobody" (no command or alarm checks for records). Default: "once" for Python
                 3.11+ and container images, and otherwise "hand".
-            deadline: How long the target has to finish a stored delivery before an alarm fires,
-                from a minute to a day. Needs `consumer_api`. Default: 15 minutes. If a handler
-                waits for several events of one Votinova session, those default 15 minutes start
-                when the last of the events arrives.
+            deadline: How long the target has to finish a delivery before an alarm fires, from a
+                minute to a day. Needs `consumer_api`. Default: 15 minutes, not counting a handler's
+                wait for other events of a session. A deadline that you set does count that wait.
             catch_function_errors: Also send an event to the dead-letter queue when the target
                 function keeps raising errors.
             scope: The stack in which to create the rule. You need this only for a target from

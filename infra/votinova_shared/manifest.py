@@ -25,9 +25,8 @@ OUTPUT_DESCRIPTION = "Resources of a Votinova receiver, for the votinova-receive
 DEFAULT_STACK = "VotinovaReceiver"
 # Filter patterns for API Gateway's access log.
 THROTTLED = '$.status = "429"'
-# When the receiver's Lambda function returns a 5xx itself, it counts that in its own metrics. To
-# avoid counting it twice, BROKEN matches a 5xx only if the function returned no 5xx
-# (`function_status`), or if the Lambda service failed (`integration_status`).
+# Matches API Gateway's 5xx answers, except those that the receiver's function returned.
+# The function counts those itself, so the error metric would count them twice.
 BROKEN = '($.status = "5*") && (($.function_status != "5*") || ($.integration_status = "5*"))'
 
 

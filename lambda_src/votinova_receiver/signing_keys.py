@@ -104,9 +104,8 @@ class Keyring:
         self._fetch(now)
         self._fetch_at = now + CACHE_SECONDS
         key = match()
-        # A forged request matches no key, so every forgery would cause a call to Secrets Manager.
-        # To prevent that, block the next fetch for a moment after any mismatch. `is_cache_fresh`
-        # counts as a mismatch: with a fresh cache, we get here only if no cached key matched.
+        # Delay the next refetch if a cache miss forced this fetch, or if still no key matches.
+        # Otherwise every forged request would cause a call to Secrets Manager.
         if is_cache_fresh or key is None:
             self._refetch_at = now + REFETCH_SECONDS
         return key

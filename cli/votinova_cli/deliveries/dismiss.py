@@ -24,18 +24,16 @@ from .drop_letters import drop_after_a_dismissal, drop_chosen
 
 ROWS_A_WRITE = 100
 _FORECAST = (
-    "The consumer will no longer be expected to finish these deliveries, and their dead letters "
-    "will be deleted. If the consumer has other subscriptions, the dismissal applies to those too. "
-    "If the handler waits for several events of a session, dismissing one of them dismisses them "
-    "all. The handler can still run, if AWS retries it or an event that it waits for arrives. "
+    "Dismissing stops tracking these deliveries in all of the consumer's subscriptions, and "
+    "deletes their dead letters. It doesn't stop the consumer from running. "
+    "Events of a session that a handler needs together are dismissed together. "
     "To undo a dismissal, replay the delivery by its id."
 )
 _TO = Option(metavar="SUBSCRIPTION", help="The subscription to dismiss the deliveries for.")
 _OVERDUE = Option(
     "--overdue",
-    help="Of the deliveries that have failed or are overdue, dismiss only those for which a replay "
-    "would be useless or might repeat finished work. "
-    "The subscription's target must be a ConsumerFunction.",
+    help="Dismiss only the overdue or failed deliveries that a replay can't fix, or might run "
+    "twice. The subscription's target must be a ConsumerFunction.",
 )
 
 
@@ -189,9 +187,8 @@ class _Dismissal:
         if self._only_overdue:
             return verdict.needs_a_decision
         if verdict.is_table_unread and not self._is_by_id:
-            # The consumer's table couldn't be read, so even finished deliveries look unfinished.
-            # The ledger keeps its own list of the deliveries that may be unfinished. Dismiss only
-            # the deliveries on that list.
+            # Dismiss only work that the ledger marks as unfinished; both properties need that mark.
+            # Without the consumer's table, `may_be_outstanding` is true even for finished work.
             return verdict.is_outstanding or verdict.is_uncertain
         return self._is_by_id or verdict.may_be_outstanding
 

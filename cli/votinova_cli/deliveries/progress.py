@@ -149,7 +149,5 @@ def _warn_of_unknowns(verdicts: Iterable[Verdict], warned: set[str]) -> None:
         )
         if is_unsure and verdict.may_be_outstanding and verdict.function not in warned:
             warned.add(verdict.function)
-            why = (
-                f"{verdict.function} has no record of its results from when some deliveries arrived"
-            )
+            why = f"Some deliveries arrived while {verdict.function} wasn't recording its work"
             print_note(f"{why}. The function may already have handled those deliveries.", "yellow")

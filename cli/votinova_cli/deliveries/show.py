@@ -115,9 +115,8 @@ def _whether_it_is_owed(verdict: Verdict) -> str:
         )
     if verdict.may_be_outstanding and not (verdict.is_outstanding or verdict.is_table_unread):
         return (
-            " The consumer isn't expected to handle this delivery, so no alarm will fire for it. "
-            "Either the delivery was finished or dismissed earlier, or nothing shows that it was "
-            "ever sent to this consumer."
+            " No alarm will fire for this delivery, because the ledger doesn't list it as "
+            "unfinished work for this consumer."
         )
     return ""
 

@@ -78,9 +78,8 @@ class Visit:
                 if letter.message_id not in seen:
                     seen.add(letter.message_id)
                     yield letter
-            # A steady stream of new dead letters would keep this loop running forever. So stop when
-            # a whole batch is newer than this pass, provided that we have also seen at least as
-            # many messages as the queue held at the start.
+            # Stop once we have seen the queue's initial count, and a whole batch failed after we
+            # started. Otherwise a steady stream of new dead letters would keep the loop running.
             are_all_new = all(letter.failed_at > self._started_at for letter in letters)
             if are_all_new and len(seen) >= queue.size:
                 return

@@ -59,10 +59,9 @@ def discard(ledger: Ledger, row: Row, by: str, now: float) -> None:
 
 
 def release(ledger: Ledger, row: Row, by: str, now: float) -> Row | None:
-    """End a delivery's hold, and return a row in the state PENDING for the caller to publish.
+    """Release a held (stored but unpublished) delivery, and return a PENDING row to publish.
 
-    Votinova may have resent the delivery while it was held. If the ledger has accepted that copy,
-    the hold still ends, but there is nothing to publish, so return None.
+    Return None if the ledger has already accepted a resent copy. The hold still ends.
     """
     if row.reason is HoldReason.REJECTED:
         return _reopen(ledger, row, by, now)

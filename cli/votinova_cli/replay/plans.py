@@ -32,8 +32,8 @@ _DISMISSED = "dismissed for {}; to replay a dismissed delivery, give its id"
 class Plan(NamedTuple):
     """Which subscriptions get a replayed row, and whether they repeat finished work."""
 
-    # The subscriptions that are expected to handle the row; others may get the row too. The ledger
-    # records these names, so that `status` can report the row as overdue if one doesn't handle it.
+    # The subscriptions for which the ledger will track the row as unfinished work.
+    # A recipient that has already handled the row, or isn't tracked, can be left out.
     asks: tuple[str, ...] = ()
     only_to: tuple[str, ...] = ()  # the subscriptions that get the row; empty means all of them
     redo: str = ""  # a replay id, which makes consumers repeat finished work; empty for none
@@ -102,8 +102,8 @@ class ToAll:
                 why = (
                     _DISMISSED
                     if dismissed
-                    else "already handled by {}, whose new table has no record of that, "
-                    "so a replay would repeat the work"
+                    else "already handled by {}, whose new DynamoDB table wouldn't stop "
+                    "the work from running twice"
                 )
                 self.job.refuse(row, why.format(" and ".join(sorted(spared))))
             else:
@@ -131,9 +131,8 @@ class ToAll:
             if verdict.subscription not in recipients:
                 continue
             self._warnings.update(verdict.progress.warnings)
-            # Suppose that the user asked earlier, with --redo, for this row to be handled again.
-            # The current replay has no --redo, so the consumer may skip it as a duplicate. Don't
-            # record in the ledger that we expect work, or `status` would report it as overdue.
+            # Don't expect work from a subscription whose last request was an undismissed --redo.
+            # It may skip this replay as a duplicate, and the redo would be reported as overdue.
             is_about_a_redo = verdict.redo and not verdict.is_dismissed
             if not is_about_a_redo and not verdict.needs_no_replay:
                 asks.add(verdict.subscription)
@@ -150,9 +149,8 @@ class ToAll:
         )
         yield from counted(self._warnings)
         spared = (
-            "The replay skips some subscriptions. Either someone dismissed the delivery for them, "
-            "or their consumer handled it and then got a new table. A new table has no record of "
-            "the delivery, so the consumer would repeat the work."
+            "The replay skips subscriptions where the delivery was dismissed, or was handled "
+            "before the consumer's DynamoDB table was replaced."
         )
         yield from counted(spared for plan in self._plans.values() if plan.only_to)
 
@@ -166,9 +164,8 @@ class ToOne:
     is_by_id: bool
     rule: Rule
     redo: str  # the replay id if the user passed --redo; otherwise empty
-    # Each --redo has an id, and a consumer runs its handler again for an id that is new to it. If
-    # the consumer missed a --redo, a later --skip-done must send the same id, or the consumer would
-    # skip the event as a duplicate. So this maps each row to the id of its latest --redo.
+    # The replay id of each row's latest redo, which --skip-done reuses if that redo is unfinished.
+    # Without the id, the consumer would skip the event as a duplicate.
     _last_redos: dict[Key, str] = field(default_factory=dict)
     _sent: int = 0
     _acting: int = 0  # how many already handled rows this --redo would run the handler for again
@@ -272,8 +269,8 @@ class ToOne:
             )
         elif self.redo:
             yield (
-                f"The handler has already finished {self._acting:,} of {self._sent:,} "
-                "deliveries in this replay, and will run again for the finished ones."
+                f"{self._acting:,} of {self._sent:,} deliveries were already handled, and --redo "
+                "will handle them again."
             )
         yield from counted(self._warnings)
         targets = self.tracking.deployment.targets(self.rule.rule)

@@ -56,14 +56,14 @@ _SINCE = Option(
 )
 _REQUIRE = Option(
     metavar="SUBSCRIPTION",
-    help="Also exit 1 if this subscription got none of the session's deliveries, or if its target "
-    "records no results, as with a queue. Repeatable.",
+    help="Exit 1 unless this subscription's records confirm that it handled the session. A queue "
+    "target keeps no such records. Repeatable.",
 )
 _REQUIRE_OF_EACH = Option(
     metavar="SUBSCRIPTION",
-    help="Exit 1 if this subscription has a failed or overdue delivery in a listed session. Also "
-    "exit 1 if a session has ended or been quiet for a day, and nothing confirms that this "
-    "subscription handled all the events that it needs. Repeatable.",
+    help="Exit 1 if this subscription has a failed or overdue delivery in a listed session. Its "
+    "records must also confirm that it handled each session that has ended, or has had no "
+    "delivery for a day. Repeatable.",
 )
 # The columns: the times of the session's first and last delivery, its state, how many deliveries it
 # has ("Rows"), how many are unfinished ("Outstanding"), how many expected event types never came
@@ -407,7 +407,7 @@ def _dead_letters(tracking: Tracking, session: Overview) -> _Conclusion:
             advice = failures.how_to_handle_letters(tracking.deployment, rule.name)
             return _Conclusion(fault, advice)
         unread += (
-            f"The queue or destination for the failed events of {target} can't be read from here."
+            f"The failure destination of {target} can't be read by this command."
             for target in failed.unread
         )
     return _Conclusion(unread=unread)

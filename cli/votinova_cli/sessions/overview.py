@@ -24,8 +24,7 @@ class Overview:
     """One session's rows, and how far each subscription has got with them."""
 
     id: str
-    # Oldest first. Some event types have no session_id. `sessions show --since` includes such rows
-    # here too, so that the user can see what else arrived around the session.
+    # The session's rows, oldest first. `sessions show --since` adds rows that have no session_id.
     rows: list[Row]
     is_whole: bool  # the ledger probably still has all of the session's rows
     is_quiet: bool  # the session has had no delivery for a day
@@ -123,8 +122,8 @@ class Overview:
     def never_came(self) -> int:
         """The number of event types that are expected in this session, but never came.
 
-        One event can imply another: if session.resumed came, session.paused is expected. A type is
-        also expected if a `once_per_session` handler needs it, and has got none of its types yet.
+        A type is expected if another implies it, as session.resumed implies session.paused. If a
+        handler waits for several types and has received no event, all those types are expected.
         """
         expected = set()
         for event_type in self.missing:
@@ -166,11 +165,9 @@ class Surveyor:
     def __init__(
         self, deployment: Deployment, only: str | None = None, required: Sequence[str] = ()
     ) -> None:
-        """Choose the subscriptions whose results are read. By default, that is all of them.
+        """Choose which subscriptions to survey: all of them, unless `only` names one.
 
-        - `only` is the subscription named by --to. It limits what is read, and what is counted.
-        - `required` has the subscriptions named by --require, which must have handled the session.
-          To check that, we read those subscriptions even if `only` names another.
+        With `only`, the subscriptions named in `required` are read too, but not counted in totals.
         """
         self._deployment = deployment
         self.tracking = Tracking(deployment)

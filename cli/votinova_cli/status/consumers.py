@@ -191,9 +191,8 @@ class _Check:
     def _under_way(self, undone: list[Verdict], named: list[Verdict]) -> list[Verdict]:
         """Return the deliveries that may still finish by themselves.
 
-        `named` has the deliveries that the report already lists as problems. Suppose that a
-        session's report.ready failed, and its session.ended is waiting for that event. The failure
-        probably explains the wait, so leave out the waiting deliveries of such a session.
+        Omit a delivery that waits for another event, if a delivery of its session is in `named`.
+        Those were already reported as problems, and probably explain the wait.
         """
         sessions = {verdict.row.session_id for verdict in named}
         return [
@@ -230,8 +229,7 @@ class _Check:
         for outcome, number in others.items():
             amount = f"{least}{number:,}"
             if outcome is Outcome.NO_RECORD:
-                # Prints, for example, "no record of 3 of its deliveries in its table, ...".
-                yield f"no record of {amount} of its deliveries in its table, over {deadline} later"
+                yield f"no record of {amount} being handled, over {deadline} after publishing"
             else:
                 yield f"{amount} {outcome} after over {deadline}"
 

@@ -80,7 +80,7 @@ def heartbeat(survey: Survey) -> Line:
         # Printed after the check's name, "Heartbeat".
         return note(
             "this stack has none",
-            "An older release, which had no heartbeat, deployed this stack. Deploy the stack again, "
+            "An older release, which had no heartbeat, deployed this stack. Deploy it again, "
             "with the release that you have installed.",
         )
     group = deployment.manifest.receiver_log_group
@@ -202,7 +202,7 @@ def gateway(survey: Survey) -> Iterator[Line]:
         )
         yield note(finding, _OTHER_PATHS)
     if not on_the_path and not elsewhere:
-        yield ok("API Gateway itself answered no request with 429 or 5xx")
+        yield ok("no request got a 429 or 5xx from API Gateway")
 
 
 def _is_on_another_path(line: dict[str, Any]) -> bool:
@@ -236,9 +236,8 @@ def _has_delivered_since(survey: Survey, at: int) -> bool:
     """Whether a request that began after the time `at` was answered with 200."""
     group = survey.deployment.manifest.receiver_log_group
     lines = (line for _, line in survey.deployment.log_lines(group, "Delivered", at + 1))
-    # The log field "Failing" holds a request's start time T: a failure logs T, and a success logs
-    # 1 - T, so that an alarm can tell which came last (see functions/telemetry.py). For a success,
-    # the comparison below therefore means T > at.
+    # A success logs "Failing" as 1 - start time (see functions/telemetry.py).
+    # So `-Failing >= at` means start time > at.
     return any("Delivered" in line and -line.get("Failing", -LAST_DATE) >= at for line in lines)
 
 
@@ -271,7 +270,7 @@ def refusals(survey: Survey) -> Line:
         )
     if _has_delivered_since(survey, latest.at):
         return note(finding, fix, f"{finding}." if missing else "")
-    finding += f" in the ledger, and no request got a 200 since the last refusal ({latest.reason})"
+    finding += f"; the receiver has accepted nothing since its last refusal ({latest.reason})"
     return problem(finding, f"See DeliveriesFailing in docs/runbook.md. {fix}".strip())
 
 

@@ -105,7 +105,5 @@ def _delivers(deployment: Deployment, rule: Rule) -> Line:
         return problem(f"events that {targets} can't handle are dropped", _CATCH_FAILURES)
     if targets := " and ".join(failed.unread):
         caveat = f"Not checked: whether {rule.name} failed to handle any events."
-        return note(
-            f"the destination for failed events of {targets} can't be read", _READ_FAILURES, caveat
-        )
+        return note(f"the failure destination of {targets} can't be read", _READ_FAILURES, caveat)
     return ok("no dead letters")

@@ -255,7 +255,7 @@ def make_alarms(
     add(
         "EventsNotOnBus",
         _vanishing(metrics),
-        "A rule should copy each event to CloudWatch Logs, but it is off or can't write, or the "
+        "Events aren't reaching the event log: its rule is off or can't write, or the "
         f"bus is gone. No stored delivery is lost. Run {run('status --probe')} for the "
         "cause. If the bus is gone, restore it and replay the events that subscribers missed. The "
         "alarm stays on until events are logged again.",

@@ -72,8 +72,8 @@ def make_template() -> Json:
         retention_days=Token.as_number(Fn.ref("RetentionDays")),
     )
     receiver = stack.receiver
-    # The Silence alarm exists only if the user sets SilenceHours. If the receiver construct created
-    # the alarm, its dashboard would always list the alarm. So create the alarm here instead.
+    # Create the Silence alarm here, to keep it off the receiver's dashboard.
+    # The alarm is deployed only if SilenceHours is set, so the dashboard can't rely on it.
     address = Address.of(stack=_STAND_IN, region=stack.region, account=stack.account)
     alarms = Alarms(f"{receiver.name}/", receiver.alarm_topic, address)
     hours = Token.as_number(Fn.ref("SilenceHours"))
@@ -108,10 +108,8 @@ def make_template() -> Json:
     # Shorten the template: write the endpoint's name as a Ref to the bus, which has the same name.
     dimension = {"Name": "endpoint", "Value": receiver.endpoint}
     template = replace(template, dimension, dimension | {"Value": {"Ref": id_of(receiver.bus)}})
-    # So far, the template has the placeholder _STAND_IN wherever the stack's name belongs. `swap`
-    # turns that placeholder into the template parameter `Name`, if the user sets it. But commands
-    # such as `status --stack ...` always need the real stack name, so give them a second
-    # placeholder, _STACK.
+    # Keep the real stack name in the `--stack` commands that the template's texts suggest.
+    # Everywhere else, the parameter `Name`, if set, replaces the stack name (_STAND_IN).
     template = json.loads(json.dumps(template).replace(f"--stack {_STAND_IN}", f"--stack {_STACK}"))
     chosen = given_or("Name", {"Ref": "AWS::StackName"})
     return cast(Json, swap(template, {_STAND_IN: chosen, _STACK: "AWS::StackName"}))

@@ -48,7 +48,7 @@ _PARAMETERS: dict[str, Json] = {
         "allowed_pattern": r"arn:\S+",
     },
     "Name": {
-        "description": "The subscription's name. Also used in its new table's name.",
+        "description": "The subscription's name, also used in its table's name",
         "allowed_pattern": r"[\w-]{1,64}",
     },
     "Events": {
@@ -97,7 +97,7 @@ _PARAMETERS: dict[str, Json] = {
         r"[\w./-]+",
         "a name",
     ),
-    "Endpoint": optional("the endpoint= name given to a CDK receiver", r"[\w.-]+", "a name"),
+    "Endpoint": optional("the receiver's endpoint= name in CDK code", r"[\w.-]+", "a name"),
     "PermissionsBoundary": BOUNDARY,
 }
 
@@ -116,9 +116,8 @@ def make_template() -> Json:
     )
     topic = sns.Topic.from_topic_arn(stack, "Topic", Fn.ref("AlarmTopicArn"))
     bus = events.EventBus.from_event_bus_name(stack, "Bus", _BUS)
-    # Alarm descriptions suggest commands such as `status --stack X`. Unless the user sets
-    # ReceiverStack, X is derived from the parameter `Receiver`, and could be another receiver's
-    # stack. So add --endpoint, which makes the command act only on a receiver with that endpoint.
+    # Add --endpoint (the receiver's unique name) to the commands that alarm descriptions suggest.
+    # Their --stack may be only a guess from the parameter `Receiver`, and so name the wrong stack.
     address = Address.of(
         stack=_STACK, region=stack.region, account=stack.account, endpoint=_ENDPOINT
     )

@@ -122,10 +122,8 @@ class Files:
             if not pattern.regex:
                 continue
             for match in pattern.regex.finditer(spelling):
-                # Accept only a match on the path itself, and not on a parent folder. Otherwise
-                # `!docs/` would also put `docs/.env` into the zip.
-                # The `pathspec` library's regex has a named group for the `/` after a folder's
-                # name. So `lastgroup` is set only if the pattern matched a folder.
+                # Ignore a match on a parent folder, or `!docs/` would re-include `docs/.env`.
+                # `pathspec` sets `lastgroup` when a match ends with a folder's slash.
                 matches_a_folder = bool(match.lastgroup)
                 ends_with_own_slash = is_folder and match.end() == len(spelling)
                 if matches_a_folder == ends_with_own_slash:

@@ -90,15 +90,13 @@ def _passes(tests: dict[str, Test], leaves: Leaves) -> bool:
     Tests on a list of objects must all pass on the same object. For example, `a.x = 1` and
     `a.y = 2` together don't match {"a": [{"x": 1}, {"y": 2}]}.
     """
-    # A candidate is one choice of an index in each list, with which all the tests so far pass. If
-    # items 0 and 2 of the list `a` both pass `a.x = 1`, there are two candidates: a[0] and a[2].
+    # Each candidate holds indexes into the event's lists: items that pass every test so far.
     candidates: set[Slot] = {frozenset()}
     # Test the fields in order of name, as EventBridge does. The order can change the result,
     # because `"exists": false` looks only at the list items that earlier tests have chosen.
     for path, test in sorted(tests.items()):
-        # When the tests move on from `a.y` to `b.x`, for example, drop the index into the list `a`.
-        # The fields are sorted, so no later test needs it, and candidates that differ only in that
-        # index merge into one.
+        # Forget the indexes of lists that we have finished with, to keep the set small. The fields
+        # are sorted, so no later test needs those indexes.
         candidates = {_lists_around(path, candidate) for candidate in candidates}
         candidates = _candidates_that_pass(candidates, test, leaves[path])
     return bool(candidates)
@@ -115,11 +113,9 @@ def _lists_around(path: str, slot: Slot) -> Slot:
 def _candidates_that_pass(
     candidates: set[Slot], test: Test, values: list[tuple[Any, Slot]]
 ) -> set[Slot]:
-    """Test one more field, and return the candidates that still match.
+    """Keep the candidates (sets of list indexes) that pass `test`.
 
-    A candidate is a choice of one item in each list, such as a[0]. If the field is `a.y`, that
-    candidate remains only if a[0].y passes the test. If the passing value is inside further lists,
-    the returned candidate also has the value's index in each of those.
+    Add the indexes of the value that passed, so that later tests must match the same list items.
     """
     passing_slots = [slot for value, slot in values if test(value)]
     remaining: set[Slot] = set()

@@ -16,8 +16,8 @@ if TYPE_CHECKING:
     from types_boto3_events.type_defs import RuleTypeDef
 
 BATCH_ROWS = 500  # the number of ledger rows in one batch; see `batches_by_time`
-# For a given receiver and event type, these fields never change, so a pattern that tests only them
-# needs one check per type, not one per row. `metadata` is listed only as the parent of `endpoint`.
+# Fields that never vary within an event type, so a pattern on them is matched once per type.
+# `metadata` is listed only because it is part of the path `metadata.endpoint`.
 _SAME_FOR_A_TYPE = {"source", "detail-type", "metadata", "endpoint"}
 
 

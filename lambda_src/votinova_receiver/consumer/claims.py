@@ -52,10 +52,8 @@ class Claim:
             # If an earlier attempt failed, keep its count, error and time.
             if is_open and (found.attempts or found.deadline):
                 new = replace(new, attempts=found.attempts or 1, error=found.error, at=found.at)
-            # WAITING means that the session needs more events before the user's function can run.
-            # If the function has never finished, its coming run will also satisfy a `replay --redo`
-            # request. So mark the request as done now. Otherwise a duplicate of the request,
-            # arriving after that run, would run the function a second time.
+            # Count a `replay --redo` request as done if the session has yet to finish a run.
+            # The first run will serve as the redo, so a resent request must not cause a second.
             if note == WAITING and not found.finished:
                 new = replace(new, redone=_with(found.redone, request))
             return new
@@ -84,9 +82,8 @@ class Claim:
             first = found.finished_at if found.finished else at
             done = replace(found, finished=True, finished_at=first, left_open=left_open)
             done = replace(done, redone=_with(found.redone, request))
-            # The fields `redo` and `deadline` act as a lock, and clearing them releases it. Leave
-            # them alone if another invocation has since locked the record for a different `replay
-            # --redo` request.
+            # Don't unlock the record if the latest attempt is for a different `replay --redo`
+            # request. That attempt may still be running.
             if found.redo != request:
                 return done
             return replace(done, redo="", deadline=0, at=at, error="", note="")

@@ -13,9 +13,8 @@ RETENTION_VARIABLE = "VOTINOVA_RETENTION_DAYS"  # sets how long a session's even
 # The function's subscription names, separated by commas. CDK sets this variable only when it
 # creates a DynamoDB table for the function.
 SUBSCRIPTIONS_VARIABLE = "VOTINOVA_SUBSCRIPTIONS"
-# The table that `subscribe` made for this function. TABLE_VARIABLE starts with the same value, but
-# the user may point that one at another table. `@once()` also writes this name into its records to
-# identify the consumer, because the function's own name can change.
+# The Lambda's stable id: the name of the table that `subscribe` made for the Lambda.
+# Unlike TABLE_VARIABLE, this variable is not meant for the user to override.
 OWN_TABLE_VARIABLE = "VOTINOVA_CONSUMER"
 # Comma-separated ARNs of the queues for which ReportBatchItemFailures is on.
 REPORTING_VARIABLE = "VOTINOVA_REPORTING_QUEUES"

@@ -72,9 +72,8 @@ class Guard:
         if not too_old:
             return run(claim, call, [event], lambda: self.function(event, call.context))
         record = claim.leave_note(records.TOO_OLD)
-        # The event is too old, so we skip it, even if an earlier attempt left work unfinished.
-        # Another decorated function may have called this one. Mark that caller's work as unfinished
-        # too, so that its record doesn't claim that the whole delivery is done.
+        # If an earlier attempt left work unfinished, mark the calling handlers as unfinished.
+        # Otherwise skipping this old event would let them report the delivery as done.
         is_finished = record.has_finished(claim.attempt.redo)
         is_undone = record.left_open if is_finished else record.attempts > 0
         if is_undone:
@@ -84,9 +83,7 @@ class Guard:
     def locate(self, call: Call) -> Place:
         """Return where to store the record for this call.
 
-        A Lambda can have several decorated functions, but the command line needs to know which one
-        is the entry point. So this method also saves that fact in the DynamoDB table that
-        `subscribe` made.
+        Also save which Python function is the Lambda's entry point, for the command line to read.
         """
         options = self.options
         variables = Variables.read(os.environ)
@@ -101,9 +98,8 @@ class Guard:
         if options.uses_own_table(variables):
             if not call.callers and own in (None, self):
                 self._note_handler(variables, is_own)
-            # Read the table item that names the Lambda's entry point. Each decorated function's
-            # guard caches its own copy of that item. Use the copy in `own` if possible: that guard
-            # writes the item, so its copy is the newest.
+            # Read the entry point's description, preferably through the entry point's `Guard`.
+            # Each `Guard` caches the description, and that `Guard` has the newest copy.
             reader = own if own and own.options.uses_own_table(variables) else self
             noted = reader._table.own_handler()
         received_at = millis(call.event.received_at.timestamp())
@@ -136,11 +132,8 @@ class Guard:
         )
         key = (sandbox.active, self.options.table, attempt.id)
         first, source = call.memory().setdefault(key, (self, call.source))
-        # Each `once()` call makes a guard, and `first` is the first guard to use this record in
-        # this invocation. Refuse a second guard, which would skip its work as a duplicate. The
-        # exception is the same function with a different message: code that calls `once()` in a
-        # loop over a batch makes a new guard for each message, and two messages can hold the same
-        # delivery.
+        # Raise if two decorators use one record id: the second would skip its work as a duplicate.
+        # But a batch loop may decorate the same function again for each SQS message, so allow that.
         is_same_function = first.function.name == self.function.name
         if first is not self and (not is_same_function or source == call.source):
             self._refuse_to_share(first, place)
@@ -153,25 +146,20 @@ class Guard:
         Otherwise this handler would mistake the record for its own, and skip its work.
         """
         is_foreign = place.owner and found.owner not in ("", place.owner)
-        # Two Lambdas can share a table only if the user supplied the table to one of them, which
-        # `GUEST` indicates. Without `GUEST`, a different owner is harmless: the user has restored
-        # this Lambda's records from a backup of its earlier table.
+        # Another owner is an error only in a user-supplied table (GUEST), which Lambdas can share.
+        # In a private table, such records are this Lambda's own, restored from a backup.
         if is_foreign and GUEST in (place.role, found.role):
             raise VotinovaError(
-                f"Another Lambda ({found.owner}) has already recorded this event. Both Lambdas "
-                "record finished work in the same table under the same name, so this Lambda would "
-                "skip its work. If both should process the event, give each its own table, or its "
-                'own name, as in @once(subscription="Second"). If instead this Lambda replaces the '
-                "other one and should skip what that one finished, confirm it by passing "
-                f"subscription={place.name!r}."
+                f"Another Lambda ({found.owner}) has already recorded this event in the same table "
+                "under the same name, so this Lambda would skip its work. If both should process "
+                "the event, give each its own table, or its own name, as in "
+                '@once(subscription="Second"). If this Lambda replaces the other and should skip '
+                "what that one finished, turn this check off with "
+                f"@once(subscription={place.name!r})."
             )
-        # Two decorated functions in one Lambda also share a record if they have the same
-        # `subscription=`, or none. `self.claim` notices only when both use the record in one
-        # invocation. So look at which function finished the record in these remaining cases:
-        # - the record is for a session, which spans several invocations;
-        # - there is no Lambda context to identify the invocation; or
-        # - this function is Lambda's entry point, and the record's writer was not. If the entry
-        #   point skips its work, it never calls the writer, so `self.claim` sees only one function.
+        # Raise if another decorated function with the same `subscription=` finished this record.
+        # `self.claim` detects that clash only if it sees both functions in one invocation, which
+        # isn't guaranteed in these three cases.
         may_be_missed = (
             self.options.after
             or call.context is None
@@ -194,10 +182,10 @@ class Guard:
         ):
             self._table.amend(lambda noted: noted.without(self.options.declared_name(variables)))
         raise VotinovaError(
-            f"{other.function.name} and {self.function.name} record their work under the same "
-            "name. One of them would skip this event as a duplicate. "
-            'Give the newer function its own name, as in @once(subscription="Second"). '
-            "The name only labels the function's records, and needn't be a real subscription."
+            f"{other.function.name} and {self.function.name} use the same subscription= label "
+            "(or the default), so one would skip this event as a duplicate. "
+            'Give the newer one its own name in the decorator: @once(subscription="Second"). '
+            "The label needn't be a real subscription."
         )
 
     @functools.cached_property

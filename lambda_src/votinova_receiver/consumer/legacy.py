@@ -20,12 +20,9 @@ def upgraded_at(note: Record) -> int:
 
 
 def role(item: rows.Item) -> str:
-    """Return a value for `role` (what kind of handler wrote the record) if an old record has none.
+    """Return the `role` for an old record: STEP (only part of the work) or "" (unknown).
 
-    If two decorated functions had the same record id, release 0.3.0 ran only the first, and set
-    `refused` on the record. The command line must not report that delivery as done. So return STEP,
-    which means that the record covers only part of the work. For any other record, return an empty
-    string, which means unknown.
+    Release 0.3.0 set `refused` when it left a second function's work undone.
     """
     return STEP if "refused" in item else ""
 
@@ -64,10 +61,10 @@ def in_force(own: Record | None, former: Iterable[Record | None], now: float) ->
 
 
 def has_redone(store: Store, names: Sequence[str], event: Event, now: float) -> bool:
-    """Return whether this `replay --redo` request has a record of its own that is finished.
+    """Return whether an old-format record shows that this `replay --redo` request finished.
 
-    `@once()` lists finished requests in the delivery's record. But releases up to 0.2.0 wrote one
-    extra record for each request. Consumers that write their records without `@once()` still do.
+    The old format has one record per request. Releases up to 0.2.0 wrote that format, and consumers
+    that don't use `@once()` still do.
 
     `names` lists the handler's current name, then its former names.
     """

@@ -105,9 +105,8 @@ def _handle(guard: Guard, call: Call) -> LogOutcome:
         return "ignored"
     if id:
         return _advance(guard, call, place, id)
-    # The event has no session id. If Lambda called this function directly (RECEIPT), we can record
-    # the problem for the command line to report. If the user's own code called it, or the user
-    # supplied the table, the command line wouldn't report the record, so raise.
+    # Raise for the missing session id, unless the command line can report the problem.
+    # It reports only RECEIPT records: the entry point's, in the table that `subscribe` made.
     if place.role != RECEIPT:
         raise VotinovaError(
             "This event has no session_id, so @once_per_session can't tell which session it "
@@ -132,9 +131,8 @@ def _advance(guard: Guard, call: Call, place: Place, id: str) -> LogOutcome:
     events = _gather(after, claim, event, id)
     if 0 < len(events) < len(after):
         claim.leave_note(WAITING)
-        # Another invocation may have stored the last awaited event since we read the events. That
-        # invocation handles the ordinary run, but knows nothing of our `replay --redo` request. So
-        # if we have a request, read the events again to see whether we can run it now.
+        # For a request to repeat finished work (`replay --redo`), read the events again.
+        # Another invocation may have just stored the last event, and won't do the repeat for us.
         if request:
             events = _gather(after, claim, event, id)
     if not is_awaited or len(events) < len(after):

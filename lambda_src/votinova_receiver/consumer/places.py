@@ -63,24 +63,19 @@ def place(
     is_own: bool,
     received_at: int,
 ) -> Place:
-    """Return the id prefix, role and owner of the record that a handler keeps for a delivery.
+    """Return the `Place` that identifies a handler's record of a delivery.
 
-    The "entry point" is the function that Lambda calls directly.
-
-    - `noted` is the description of the entry point that is stored in the consumer's table.
-    - `options` holds the arguments of this handler's decorator.
-    - `own` holds the arguments of the entry point's decorator, or None if it has no decorator.
-    - `is_own` is true if this handler is running as the entry point.
+    The handler is either the Lambda's entry point (`is_own`) or a helper that other code calls.
+    `options` and `own` are the decorator arguments of the handler and of the entry point (None if
+    undecorated). `noted` is the table's description of the entry point.
     """
     name = options.declared_name(variables)
     owner = "" if options.subscription else variables.own_table or variables.function
     if not options.uses_own_table(variables):
         return Place(name, GUEST, owner)
     name = noted.names.get(name, name)
-    # Suppose that this handler used to be the entry point, and the user added a new entry point
-    # that calls it. The change looks like a rename, and a renamed handler keeps its record id
-    # prefix, so both handlers now have the prefix `name`. Change this handler's prefix, or the two
-    # would compete for the same record.
+    # Keep a helper's prefix distinct from the entry point's, or they would share a record.
+    # A new entry point inherits the old one's prefix, even if the old one remains as a helper.
     if name == noted.name and own and own.subscription != options.subscription:
         name += "/step"
     former: Sequence[str] = ()

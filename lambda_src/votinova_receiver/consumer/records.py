@@ -24,16 +24,15 @@ OWN_ID = "@own"  # the id of the item that says which handler Lambda calls; see 
 # The id prefix of items that hold an event's body. The command line's IAM policy excludes ids with
 # this prefix, so that permission to check a consumer's progress doesn't expose its events.
 BODY_PREFIX = "@body#"
-# The default prefix of record ids. It is a fixed word, because one Lambda function can have several
-# subscriptions, and an event doesn't say which of them delivered it.
+# The default prefix of record ids. A subscription's name can't be the default, because an event
+# doesn't say which of a Lambda's subscriptions delivered it.
 DEFAULT_NAME = "@function"
 SESSION_SUFFIX = "/session"  # added to a handler's name in the ids of its session records
 NEVER = 32_503_680_000  # the year 3000, used as the TTL of a record that must not expire
-# The values of a record's `role`. A handler is any function decorated with `@once()` or
-# `@once_per_session()`, and the role says what kind of handler wrote the record.
-RECEIPT = "receipt"  # written by the handler that Lambda calls, so it covers all the work
-STEP = "step"  # written by a handler that the user's own code calls
-GUEST = "guest"  # written to a table that the user supplied, no matter who called the handler
+# The values of a record's `role`: who wrote the record.
+RECEIPT = "receipt"  # the Lambda's entry point, whose record covers all the work on a delivery
+STEP = "step"  # a decorated helper function, whose record covers part of the work
+GUEST = "guest"  # any handler in a user-supplied table, where entry points aren't tracked
 # The values of a record's `note`, which says why the user's function wasn't called.
 WAITING = "waiting"
 TOO_OLD = "too old"
@@ -76,8 +75,8 @@ class Record:
 
     id: str
     expires_at: int = NEVER  # epoch seconds
-    # The kind of handler that wrote the record: RECEIPT, STEP or GUEST. Empty if the writer was the
-    # user's own code or an earlier release of this package.
+    # Who wrote the record: RECEIPT (the entry point), STEP (a helper) or GUEST (any handler in a
+    # user-supplied table). Empty if the user's own code or an earlier release wrote it.
     role: str = ""
     finished: bool = False  # true once the work has succeeded, even if it is now being redone
     finished_at: int = 0  # epoch milliseconds: when the work first succeeded
@@ -103,8 +102,7 @@ class Record:
     # The table has two other kinds of item, and this class represents them too. Each kind uses one
     # of the fields below.
     event: bytes = b""  # a compressed event, stored until the rest of its session arrives
-    # In the item with the id OWN_ID: the fields of `OwnHandler`, which describes the handler that
-    # Lambda calls.
+    # A description of the Lambda's entry point (see `OwnHandler`). Only the OWN_ID item has one.
     own: Mapping[str, Any] = field(default_factory=dict)
 
     @property
@@ -113,10 +111,9 @@ class Record:
 
     @property
     def is_from_a_step(self) -> bool:
-        """Whether the record may come from a decorated helper, not the handler that Lambda calls.
+        """Whether a helper function, which does only part of the work, may have written the record.
 
-        A helper does only part of the work, so its record can't prove that a delivery is done. A
-        GUEST record counts too, because that role doesn't say who called the handler.
+        GUEST counts, because that role doesn't distinguish helpers from entry points.
         """
         return self.role in (STEP, GUEST)
 
@@ -151,12 +148,12 @@ class OwnHandler:
 
     name: str = ""  # the prefix of the handler's record ids; empty if the handler is undecorated
     after: Sequence[str] = ()  # the event types that `once_per_session` waits for, if it is used
-    # Epoch milliseconds. Deliveries from before this time may have no record under the prefix
-    # `name`. 0 means that no such cutoff has been set.
+    # When records under the prefix `name` began, in epoch milliseconds; 0 if no start is set.
+    # The handler may have processed earlier deliveries without leaving such a record.
     since: int = 0
     first_at: int = 0  # epoch milliseconds: when the OWN_ID item was created; never changes
-    # The keys are the handler's past and present names, oldest first. Each value is the record id
-    # prefix that goes with that name.
+    # The record id prefix for each name that the entry point has had, oldest name first.
+    # A name comes from `@once(subscription="Name")`, or is the default.
     names: Mapping[str, str] = field(default_factory=dict)
     # When the user upgraded from a release with an older record format; 0 if there was no upgrade.
     upgraded_at: int = 0
@@ -173,27 +170,25 @@ class OwnHandler:
         upgraded_at = min(self.upgraded_at, now)
         since = self.since
         if self.first_at and name != self.name:
-            # The record id prefix is changing, so earlier deliveries may have no record under the
-            # new prefix. The command line expects records only from the time `since`, so move
-            # `since` forward. If the previous entry point was decorated, use the time when the user
-            # upgraded from an older record format, if that is later. An undecorated entry point
-            # kept no records at all, so in that case use the present time.
+            # The prefix changed, so update `since`, the time from which records are complete.
+            # A decorated entry point has kept current-format records since the package upgrade;
+            # an undecorated one kept none.
             since = max(since, upgraded_at) if self.name else now
         names = other_names | {declared: name}
         return type(self)(name, list(after), since, self.first_at or now, names, upgraded_at)
 
     def _name_for_records(self, declared: str, *, is_for_sessions: bool) -> str:
-        """Return the record id prefix for the entry point, whose current name is in `declared`.
+        """Return the record id prefix for the handler named `declared`.
 
-        A handler that was renamed from "Reports" to "Exports" keeps the prefix "Reports".
+        The prefix is normally the name itself, but a renamed handler keeps its old prefix.
         """
         if declared in self.names:
             return self.names[declared]
         same_kind = [
             name for name in self.names.values() if name.endswith(SESSION_SUFFIX) == is_for_sessions
         ]
-        # The name is new. If the previous entry point was decorated, and an earlier one was of the
-        # same kind (`once` or `once_per_session`), assume a rename and keep that kind's prefix.
+        # If the previous entry point was decorated (`self.name`), treat the new name as a rename.
+        # Reuse the latest prefix of the same kind: per-session or per-delivery.
         if same_kind and self.name:
             return same_kind[-1]
         return declared
@@ -204,12 +199,9 @@ class OwnHandler:
         return type(self)("", [], self.since, first_at, self.names, upgraded_at, called)
 
     def without(self, declared: str) -> Self:
-        """Return a copy that has forgotten the record id prefix of the name in `declared`.
+        """Return a copy with `declared` removed from `names`.
 
-        Suppose that the handler that Lambda calls and one of its helpers are both named "Reports".
-        They share records, so the user must rename one. If the user renames the handler that Lambda
-        calls, it would normally keep the prefix "Reports", and the two would still share records.
-        Once "Reports" is removed from `names`, the renamed handler can't inherit that prefix.
+        Two handlers used that name, so the next name must not inherit their record id prefix.
         """
         return replace(
             self, names={old: name for old, name in self.names.items() if old != declared}

@@ -22,9 +22,8 @@ by_name: dict[str, Any] = {}
 # The calls in progress, and the events that each is handling. This is a global and not a context
 # variable, because one handler may call another in a different thread.
 _running: dict["Call", list[Event]] = {}
-# `Call.memory` normally stores an invocation's shared data on Lambda's context object. When a
-# handler is called without a context, it uses this object. `event` says which event the data is
-# for.
+# Stands in for a missing Lambda context, to hold the data that nested handlers share.
+# `event` is the event that the data belongs to.
 _without_context = SimpleNamespace(event=None)
 
 
@@ -60,12 +59,11 @@ class Call:
         # one delivery, the delivery id matches a call in each thread. So prefer a call that holds
         # this very `Event` object.
         caller = (callers_with_this_object or callers)[0]
-        # A `@once_per_session()` handler stores events without their `replay_id`, and may later
-        # pass a stored event to this handler. During `replay --redo`, this handler would then skip
-        # the event as already done. So take the `replay_id` from the outer handler's event.
+        # Copy the caller's `replay_id`, which is what makes `@once()` repeat finished work.
+        # Events that `@once_per_session()` stored and passes on have lost their `replay_id`.
         event = replace(event, replay_id=caller.event.replay_id)
-        # The delivery id may also have matched handlers in other Lambda invocations. Keep only
-        # those that have the same Lambda context object as `caller`.
+        # Drop the calls from other Lambda invocations.
+        # When `context` is None, `callers` was matched by delivery id alone.
         same_invocation = [call for call in callers if call.context is caller.context]
         return cls(event, caller.context, caller.source, same_invocation)
 

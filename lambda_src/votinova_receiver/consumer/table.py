@@ -231,9 +231,8 @@ def decode(item: rows.Item) -> Record:
 
 def encode_note(own: OwnHandler, holder: str) -> Record:
     """Convert an `OwnHandler` to the record that is stored in the table."""
-    # The type of `after` serves as a version marker: release 0.4.0 stored a list, and later
-    # releases store a dict. Given a list, `legacy.upgraded_at` would conclude that the consumer
-    # hasn't been upgraded yet, and may still be writing records in the old format.
+    # Store `after` (the awaited event types) as a dict on purpose. `legacy.upgraded_at` takes a
+    # list to mean that release 0.4.0 wrote the item.
     fields: dict[str, Any] = vars(own) | {"after": dict.fromkeys(own.after)}
     upgraded_at = fields.pop("upgraded_at")
     function = fields.pop("plain_function")

@@ -34,9 +34,8 @@ from .schema import (
 )
 from .table import MOST_ITEMS, Insert, Query, Table, Touch, Update, Write, update, update_row
 
-# Two real events can have the same timestamp and body, and differ only in their delivery id. The
-# second is accepted if it arrives within this many seconds of being signed, or within this many
-# seconds of the first event's arrival. Otherwise it may be a replay attack.
+# The grace period, from signing or first arrival, for real events that differ only in delivery id.
+# A later copy may be a replay attack, because the signature doesn't cover the delivery id.
 IDENTICAL_SECONDS = 30
 
 _IS_PENDING = "#state = :pending"
@@ -173,11 +172,10 @@ class Ledger:
         self.table.transact(put=Touch(HEARTBEAT_PUT_KEY), update=at)
 
     def bind(self, row: Row, now: float, *, first: bool = False) -> Update:
-        """Build an update that stores when the row's fingerprint (request hash) first arrived.
+        """Build an update that records the time at which the request's hash was first seen.
 
-        Pass `first=True` to require that this request is the first with that fingerprint, or came
-        within IDENTICAL_SECONDS of the first. Otherwise the update's condition fails, which tells
-        the caller that the request may be a replay attack.
+        With `first=True`, the update fails if that time is over IDENTICAL_SECONDS ago, which
+        suggests a replay attack.
         """
         recently = {"recently": millis(now - IDENTICAL_SECONDS)} if first else {}
         return update(

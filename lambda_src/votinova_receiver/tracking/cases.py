@@ -25,11 +25,10 @@ class Case(NamedTuple):
     """The data needed to decide whether one consumer has finished one row."""
 
     reading: Reading
-    # The note that the consumer has this delivery to finish. A new note isn't in the ledger yet.
+    # The ledger item (possibly not yet written) that marks the delivery as unfinished, or None.
     task: Task | None
     stored: tuple[StoredTask, ...]
-    # The task that the event pattern of the consumer's rule calls for, or None if the rule can't
-    # send this row. Unlike `task`, this field ignores the tasks stored in the ledger.
+    # A fresh task if the consumer's EventBridge rule may match this row (now or later), else None.
     by_pattern: Task | None
 
     @property
@@ -55,9 +54,9 @@ class Case(NamedTuple):
 
 
 class Leftover(NamedTuple):
-    """Stored tasks (notes of unfinished work) for a delivery that has no `Case`.
+    """Tasks (unfinished-delivery items) whose row has expired or isn't for this consumer.
 
-    Either the delivery's row has expired, or the row no longer concerns this consumer.
+    `Judge._judge_leftover` decides whether to keep or drop them.
     """
 
     stored: tuple[StoredTask, ...]
@@ -74,8 +73,8 @@ class CaseReader:
     # it has already read.
     find_tasks: Callable[[list[str]], Iterable[StoredTask]] | None = None
     rows_of_session: RowsOfSession | None = None
-    # Returns the task (note of unfinished work) to create for a row that has none. By default, only
-    # rows that the sweeper hasn't read yet get a task. Set this to give older rows a task too.
+    # Builds the task (unfinished-delivery item) for a row that has no stored task.
+    # Pass it when rechecking old rows: by default, only rows not yet checked get a task.
     task_to_open: Callable[[Row], Task | None] | None = None
 
     def read_cases(self, rows: Sequence[Row]) -> tuple[list[Case], list[Leftover]]:
@@ -95,9 +94,8 @@ class CaseReader:
 
     def _read(self, rows: Sequence[Row]) -> tuple[list[Case], list[Leftover]]:
         stored = self._stored_tasks(rows)
-        # A replay adds an entry to the row's history, but `rows` may come from an index that
-        # doesn't show the entry yet. We would then mistake work done before the replay for the
-        # replay's result. So reread each row that has a task (a replay always stores one).
+        # Reread each row that is tracked as unfinished: the index may not show a recent replay.
+        # With a stale row, earlier work would pass for the replay's result.
         current = self.ledger.get_many(stored)
         rows = [row for row in rows if row.delivery_id not in stored] + list(current.values())
         questions = []
@@ -139,9 +137,8 @@ class CaseReader:
             return stored.task.stage is Stage.UNCERTAIN, owners.index(stored.owner)
 
         by_id = defaultdict[str, tuple[StoredTask, ...]](tuple)
-        # A renamed consumer can have one task under each name, and callers use only the first. An
-        # UNCERTAIN task (the delivery may not have been sent) never becomes overdue. Sort those
-        # last, or callers could miss an overdue task for the same delivery.
+        # Sort UNCERTAIN tasks (deliveries that may not have been sent) last.
+        # Callers use only a delivery's first task, and an UNCERTAIN one never becomes overdue.
         for stored in sorted(stored_tasks, key=precedence):
             by_id[stored.task.delivery_id] += (stored,)
         return dict(by_id)
@@ -155,14 +152,11 @@ class CaseReader:
                 return self.task_to_open(row)
             return self.watch.task_to_open(row, millis(self.now)) if by_pattern else None
         task = stored[0].task
-        # If a row expires and Votinova resends the delivery, the new row has a later `entered_at`.
-        # The old task's deadline would be too early, so replace that task. The exception is an
-        # overdue task: the consumer has already missed the deadline, and a resend doesn't undo
-        # that.
+        # Ignore a task left from an expired row: a resend made a new row, with a new `entered_at`.
+        # An overdue task is the exception, because a resend doesn't undo a missed deadline.
         is_outdated = task.entered_at != row.entered_at and task.stage is not Stage.OVERDUE
-        # An UNCERTAIN task was stored when we couldn't tell whether the consumer's rule would send
-        # the row. The row may have been published since then, so use `by_pattern`, which comes from
-        # matching the row against the rule just now.
+        # Also recompute an UNCERTAIN task (the row may not have been sent to this consumer).
+        # The rule's pattern at publication decides, and the row may have been published by now.
         return by_pattern if is_outdated or task.stage is Stage.UNCERTAIN else task
 
     def _question(self, row: Row, task: Task | None, by_pattern: Task | None) -> Question | None:

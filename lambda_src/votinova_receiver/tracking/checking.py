@@ -54,8 +54,7 @@ class ConsumerAudit:
     def is_up_to_date(self) -> bool:
         """Whether this run has checked, without errors, for deliveries that have become overdue.
 
-        The run must have read the new rows. It must also have found an overdue delivery, or else
-        rechecked every unfinished delivery whose deadline has just passed.
+        One overdue delivery is enough to set the alarm, so the rest needn't have been checked.
         """
         has_looked = self.has_read_new_rows and (self._has_checked_due_tasks or self.overdue)
         return bool(has_looked) and not (self._has_failed or self.watch.is_converting)

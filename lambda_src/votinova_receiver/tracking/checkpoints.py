@@ -31,15 +31,15 @@ class Conversion(NamedTuple):
 
 @dataclass
 class Checkpoint:
-    # A copy of the SSM parameter that names the consumer's subscription, function and table.
-    # Removing the consumer deletes that parameter, but the sweeper still needs those names.
+    # A copy of the consumer's SSM parameter, which is deleted when the consumer is removed.
+    # The scheduled check needs the copy to keep tracking that consumer's unfinished deliveries.
     declared: ConsumerParameter
     spans: list[Span]  # the event patterns that the consumer's rule has had, and when
     read_until: int  # the ledger's rows up to this time have been read for this consumer
     # Periods that will be read a second time, because the ledger's index can lag.
     to_read_again: list[Window] = field(default_factory=list)
-    # A checkpoint is stored under "<subscription>/<table>", so a new subscription name or table
-    # means a new checkpoint. This maps each earlier such name to when the consumer left it.
+    # The earlier values of `key` ("<subscription>/<table>"), each with the time it was replaced.
+    # Renaming the subscription or replacing the consumer's table changes `key`.
     former: dict[str, int] = field(default_factory=dict)
     # A "round" rechecks every unfinished delivery. It can take several scheduled runs.
     next_round_at: int = 0  # when the next round starts
@@ -84,11 +84,9 @@ def save(ledger: Ledger, checkpoint: Checkpoint, run_at: int, may_expire: bool) 
 
 
 def save_if_missing(ledger: Ledger, checkpoint: Checkpoint) -> None:
-    """Make sure that the checkpoint is stored and won't expire. Call this before a replay.
+    """Store the consumer's tracking state if missing, and clear its expiry. Call before a replay.
 
-    Suppose that a deploy removes the consumer before it finishes the replayed delivery. The sweeper
-    and `status` find a removed consumer only through its checkpoint, so without one they would lose
-    sight of the unfinished delivery.
+    If a deploy removes the consumer, only this item lets us find its unfinished deliveries.
     """
     key = Key(CHECKPOINT_PARTITION, checkpoint.key)
     change = "SET #state = if_not_exists(#state, :state) REMOVE #expires_at"

@@ -87,7 +87,7 @@ class Consumer:
     def had_records_at_first(self) -> bool:
         """Whether an earlier release of this package seems to have written records to the table.
 
-        The decorator sets `upgraded_at` if it finds records already there on its first run.
+        This release's `@once` sets `upgraded_at` if its first run finds older records.
         """
         return bool(self._notes and self.own.upgraded_at)
 

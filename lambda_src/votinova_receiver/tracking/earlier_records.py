@@ -44,10 +44,9 @@ class EarlierRecords:
     deployed_at: int  # by this time, the consumer had been upgraded past release 0.4.0
 
     def own_handler(self, own: OwnHandler | None) -> OwnHandler:
-        """Describe the Lambda handler, including when it began to write records (`since`).
+        """Return `own`, filling in missing details from the handlers that release 0.3.0 listed.
 
-        `own` is the description that the handler stores in its table on its first run under a
-        release after 0.3.0. Before that run, `own` is None.
+        `own` is None until the Lambda handler has run under a release newer than 0.3.0.
         """
         # Release 0.3.0 listed every decorated Python function that wrote to the table. If the list
         # has just one name, that name must be the Lambda handler's.
@@ -66,10 +65,8 @@ class EarlierRecords:
 
     def translated(self, own: OwnHandler, row: Row, record: Record) -> Record:
         """Return `record`, filling in the fields that release 0.3.0 didn't write."""
-        # Release 0.3.0 didn't say whether a record came from the Lambda handler or from a decorated
-        # helper (STEP). Mistaking a helper's success for the handler's would make a failed delivery
-        # look finished. So assume a helper if `listed`, the Python functions that wrote to this
-        # table, includes any besides the handler.
+        # Treat a 0.3.0 record as a helper's (STEP) if another decorated function used this table.
+        # Mistaking a helper's success for the handler's would hide a failed delivery.
         if not record.role and record.expires_at and self.listed.keys() - {own.name}:
             record = replace(record, role=STEP)
         # `kept` lists the session's events that the handler has received. Release 0.3.0 didn't
@@ -87,7 +84,10 @@ class EarlierRecords:
         return asked_at < own.upgraded_at and (self.has_a_note or row.entered_at < self.deployed_at)
 
     def may_expire(self, own: OwnHandler, row: Row) -> bool:
-        """Whether the consumer's record of this delivery may have a TTL (0.3.0 and earlier)."""
+        """Whether the consumer's record of this delivery may expire.
+
+        Only records written by releases up to 0.3.0 have a TTL.
+        """
         return bool(self.listed) and row.entered_at < own.first_at
 
     def may_have_expired(self, own: OwnHandler, row: Row, asked_at: int, now: float) -> bool:

@@ -65,10 +65,9 @@ def make_verdict(
 def verdict_without_a_row(
     watch: Watch, stored: tuple[StoredTask, ...], remaining: Task | None
 ) -> Verdict:
-    """Build the status report for a task (a stored note of unfinished work) with no usable row.
+    """Report on a tracked delivery whose row has expired or isn't for this consumer.
 
-    Either the row has expired, or the row has turned out not to be for this consumer. For example,
-    the consumer's rule didn't match the row when the row was finally published.
+    A row tracked before it was published can turn out not to match the consumer's rule.
     """
     return Verdict(
         row=stored[0].task.in_place_of_its_row(),
@@ -129,10 +128,7 @@ def _ended_late(task: Task, deadline: int, progress: Progress, case: Case) -> bo
 def _if_not_known_to_be_late(
     watch: Watch, row: Row, progress: Progress, first_done_at: int
 ) -> bool | None:
-    """Return the value of `Verdict.late`, once the caller has found no sign of late work.
-
-    False means that the work wasn't late. None means that we can't tell.
-    """
+    """Return False if the work is known not to be late, or None if that is unknown."""
     if any(LATENESS_UNKNOWN + table in row.late_tables for table in watch.tables_since(row)):
         return None
     if first_done_at:

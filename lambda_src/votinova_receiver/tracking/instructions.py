@@ -24,9 +24,8 @@ class Instruction(NamedTuple):
     redo: str = NO_REDO  # the id of the latest `replay --redo`, which repeats finished work
     is_dismissal: bool = False
     replayed_at: int = 0  # the time of the last replay, or 0 if there was none
-    # The DynamoDB tables of all the consumers that the last replay was sent to. A deploy may have
-    # replaced this consumer's table since, so these names say where to look for the replay's
-    # result.
+    # The names of the DynamoDB tables that the last replay's recipients were using at the time.
+    # Each consumer records results in its own table, which a later deploy can replace.
     tables: tuple[str, ...] = ()
     sent_at: int = 0  # when EventBridge accepted the last replay, or 0 if it hasn't yet
 
@@ -36,12 +35,10 @@ class Instruction(NamedTuple):
 
 
 def last_instruction(row: Row, names: Sequence[str], tables: Mapping[str, int]) -> Instruction:
-    """Return the latest `Instruction` that a consumer was given for this row.
-
-    The row's arrival counts as the first instruction. Replays and dismissals are later ones.
+    """Return the consumer's latest replay or dismissal of this row, or else the row's arrival.
 
     - `names`: the consumer's subscription names, with the current name first
-    - `tables`: when the consumer stopped using each table (far in the future for the current one)
+    - `tables`: maps each table name to when the consumer left it (far future if still in use)
     """
     last = Instruction(row.entered_at)
     for entry in map(json.loads, row.history):
@@ -79,12 +76,11 @@ def _is_for(entry: dict[str, Any], names: Sequence[str], tables: Mapping[str, in
     # renamed. Compare subscription names only if the tables are unknown.
     if not (tables and entry.get("tables")):
         return entry["to"] in names
-    # An entry lists the tables of the consumers that the replay or dismissal was meant for.
-    # `had_until` is when this consumer stopped using them, or 0 if it never used any.
+    # When this consumer stopped using the last of the tables that the entry is meant for.
+    # Far in the future if the consumer still uses one, and 0 if it never used any.
     had_until = max(tables.get(table, 0) for table in entry["tables"])
-    # Normally, an entry written after `had_until` is for some other consumer. But a replay made
-    # during a deploy can list the table that the deploy has just replaced. So accept such an entry
-    # if it is addressed to this consumer's current subscription, `names[0]`.
+    # Accept an entry written after `had_until` only if it names the current subscription.
+    # A replay may have read the table's name just before a deploy replaced the table.
     return from_iso(entry["at"]) <= had_until or (had_until > 0 and entry["to"] == names[0])
 
 

@@ -19,8 +19,7 @@ from .progress import with_its_session
 from .tasks import Stage, Task
 from .verdicts import Verdict
 
-# The placeholder start time of a deadline's countdown, used while a handler is waiting for another
-# event of the session.
+# A far-future start time that keeps a delivery from becoming overdue.
 NOT_YET = LAST_DATE
 
 
@@ -48,17 +47,17 @@ class Judge(CaseReader):
         return verdicts + [self._judge_leftover(leftover) for leftover in leftovers]
 
     def _judge(self, case: Case, session: list[Case]) -> Verdict:
-        """Decide whether the work on one row is finished, still within its deadline, or overdue.
+        """Decide whether one delivery (`case`) is finished, still within its deadline, or overdue.
 
-        `session` lists the events that the handler processes together, if any.
+        `session` holds the cases that a `@once_per_session` handler needs together, or is empty.
         """
         progress = self._progress(case, session)
         task = self._task(case, progress, session)
         chosen = self._chosen_deadline(case, progress)
         deadline_from = self._deadline_from(case, task, session, chosen) if task else NOT_YET
         if task and progress.is_dismissed_with_its_session:
-            # An operator has dismissed the event that this delivery waits for. A replay or a new
-            # handler can undo that, so keep the task, without a deadline.
+            # Keep the task, with no deadline: an operator gave up on an event the handler needs.
+            # A replay or a changed handler may still resume the work.
             remaining = self._in_its_stage(task, NOT_YET, progress)
         elif not task or progress.is_settled:
             remaining = None  # nothing is left to track
@@ -85,10 +84,9 @@ class Judge(CaseReader):
         return self._task_for_its_session(case, session) or task
 
     def _task_for_its_session(self, case: Case, session: list[Case]) -> Task | None:
-        """Return a new task if the handler needs this row to finish a session, or else None.
+        """Return a new task if an unfinished `@once_per_session` handler needs this row, else None.
 
-        A `@once_per_session` handler acts once on several events of a session. While the work on
-        one of those events is unfinished, the other events that the handler needs are tracked too.
+        Retrying the session may take this row too, even if the row isn't tracked on its own.
         """
         is_needed = holds_up_its_session(case.row, case.reading.receipts, self.now)
         shares_the_receipt = case.was_sent and case.reading.progress.receipt
@@ -139,9 +137,9 @@ class Judge(CaseReader):
         return earlier if was_settled and earlier is not None else consumer.declared.deadline
 
     def _deadline_from(self, case: Case, task: Task, session: list[Case], chosen: int) -> int:
-        """Return the start time of the countdown to the deadline.
+        """Return the time at which the countdown to the deadline starts.
 
-        The result is NOT_YET if the countdown must wait for another event of the session.
+        The result is NOT_YET while the handler waits for more of the session's events.
         """
         # If the user set `deadline`, start the countdown even if the handler is still waiting for
         # the session's other events. Test deliveries are exempt: their other events may never be
@@ -154,10 +152,8 @@ class Judge(CaseReader):
             return task.deadline_from
         expired = receipt.expired(self.now)
         was_kept = not receipt.finished and case.row.event_type in expired
-        # The handler keeps one record (`receipt`) for the whole session. `progress.receipt` is set
-        # if that record covers this row's event, and `was_kept` if the record held the event until
-        # the event expired. If neither is true, the handler never got the event, so the session's
-        # other events don't postpone the deadline.
+        # Postpone the deadline only if the handler received this row's event.
+        # The session's record shows that by listing the event, as current or as expired.
         if not (progress.receipt or was_kept):
             return task.deadline_from
         arrivals = first_arrivals(other.row for other in session)

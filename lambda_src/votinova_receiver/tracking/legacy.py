@@ -61,7 +61,7 @@ class Bookmark:
     # `assumed_until`, the old release didn't see the pattern, so `assumed_pattern` is the guess.
     assumed_until: int = LAST_DATE
     assumed_pattern: str = ""
-    # The old release has logged the consumer's result for rows that arrived up to `logged_until`.
+    # The old release wrote "outcome" log lines for rows up to this time. Don't log them twice.
     logged_until: int = 0
     # For replays sent up to `replays_until`, the old release checked whether the consumer finished.
     replays_until: int = 0
@@ -196,7 +196,7 @@ def _advance(checkpoints: Sequence[Checkpoint], read_until: int) -> None:
 
 
 class _Proposal(NamedTuple):
-    """A record of unfinished work (`task`), to store if the consumer hasn't finished a delivery."""
+    """A tracking item for a possibly unfinished delivery. `_Converter` keeps or drops it."""
 
     task: Task
     bookmark: Bookmark
@@ -283,18 +283,15 @@ class _Converter:
         if verdict.is_uncertain:
             patterns_since = (span.since for span in proposal.bookmark.spans if span.pattern)
             return verdict.row.entered_at > min(patterns_since, default=LAST_DATE)
-        # Keep tracking the delivery if the old release noted that it may be unfinished. The old
-        # release didn't note handlers that were waiting for a session's other events, so also keep
-        # tracking a delivery whose handler may still be waiting.
+        # Keep the task if the old release marked the delivery as maybe unfinished (`is_in_doubt`).
+        # It never marked half-done sessions, so also keep the task if the handler began a session.
         is_of_an_open_session = progress.receipt or self._judge.is_awaited(verdict.row)
         return proposal.is_in_doubt or bool(is_of_an_open_session and verdict.has_a_record)
 
     def _propose(self, row: Row) -> _Proposal | None:
-        """Return what to record if the consumer hasn't finished this delivery, or None for nothing.
+        """Return the best proposal for tracking the row, or None.
 
-        An old release saved separate data for each name of a renamed consumer, and the answers can
-        differ. Prefer an answer in which the consumer was certainly sent the delivery, and then the
-        answer with the latest replay.
+        Old releases kept separate state for each subscription name, so there can be several.
         """
         if row.entered_at > self._last:
             return None
@@ -348,9 +345,8 @@ class _Converter:
         ends = [from_iso(entry["at"]) for entry in dismissals]
         ends += filter(None, [verdict.first_done_at, verdict.progress.dismissed_at])
         if not ends:
-            # A handler skips an event that is too old or of a type that it ignores. The first skip
-            # ends the work, but the consumer's record has only the time of the latest skip. If that
-            # time is past the deadline, the first skip may still have been on time: return None.
+            # If the event was dropped (TOO_OLD or IGNORED) after the deadline, lateness is unknown.
+            # Only the latest drop's time is stored, and an earlier drop may have been in time.
             receipt = verdict.progress.receipt
             was_dropped = verdict.outcome in (Outcome.TOO_OLD, Outcome.IGNORED)
             dropped_by = receipt.at if receipt and was_dropped else 0
@@ -431,9 +427,8 @@ def _after_replays(
         if entry["action"] == Action.DISMISSED:
             is_owed = False
             continue
-        # Some entries store `was_owed`: whether the consumer still had the delivery to finish when
-        # the replay was sent. For other entries, use `is_owed`, except that a `replay --redo`
-        # (which has a `replay_id`) always starts new work.
+        # A replay continues the old task if the work was unfinished, and otherwise starts anew.
+        # Without a stored `was_owed`, a `replay --redo` (it has a `replay_id`) always starts anew.
         if not entry.get("was_owed", is_owed and "replay_id" not in entry):
             task = Task.new(row, table, at)
         elif not (task and task.stage is Stage.OPEN):
@@ -451,9 +446,8 @@ def _decode(item: Item) -> Bookmark:
     state = json.loads(text(item, "state"))
     assumed = [Span(*span[:3]) for span in state["spans"] if span[3]]
     seen = [Span(*span[:3]) for span in state["spans"] if not span[3]]
-    # Release 0.5.0 didn't store when a subscription began, but it did store a history of the rule's
-    # event patterns (`spans`). A rule can deliver events before its first entry in that history
-    # starts, so assume that the subscription began two minutes before that entry.
+    # Without `began_at` (release 0.5.0), use two minutes before the rule was first seen.
+    # A rule can already deliver events before we first see it.
     began_at = 0 if assumed else state.get("began_at", seen[0].since - 120_000)
     starts = filter(None, [state["mark"], state["look_back"], state["until"] + 1])
     rechecks = [(period[0], period[1]) for period in state["rechecks"]]

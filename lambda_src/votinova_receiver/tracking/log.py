@@ -26,10 +26,9 @@ class AuditLog:
         self.telemetry.emit(level, "audit", {"state": state, "error": error}, (metrics, {}))
 
     def outcomes(self, verdicts: Sequence[Verdict], new_rows: Container[Key]) -> None:
-        """Log an `outcome` line for each delivery that has ended, become overdue or begun to wait.
+        """Log each delivery that has just ended, become overdue or begun to wait for another event.
 
-        Call this before storing `verdicts`. If they were stored first and the function then
-        crashed, the next run would see no change, and the lines would never be logged.
+        Call this before storing `verdicts`: once stored, a change no longer counts as new.
         """
         for verdict in sorted(verdicts, key=lambda verdict: verdict.row.entered_at):
             if _has_news(verdict, is_new=verdict.row.key in new_rows):
@@ -91,8 +90,7 @@ def _has_news(verdict: Verdict, is_new: bool) -> bool:
         return False
     if not before:
         return is_new
-    # An operator can repeat finished work with `replay --redo`. The delivery was logged when it
-    # first finished, and a second line would count it twice in the weekly summary. But a repeat
-    # that became overdue has already been logged as unfinished, so do log the end of that repeat.
+    # Skip a finished `replay --redo`: the weekly summary already counts the original completion.
+    # An overdue redo is the exception, or its last log line would still say overdue.
     is_redo = 0 < verdict.first_done_at < before.owed_since
     return before.stage is Stage.OVERDUE or not is_redo

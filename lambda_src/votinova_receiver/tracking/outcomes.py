@@ -13,8 +13,8 @@ from .consumers import Consumer
 from .instructions import NO_REDO, Instruction
 from .receipts import Receipts
 
-# Printed as: "If your handler has no @once, decorate it with ...". "A new name" is a placeholder.
-# The name keeps the handler's records apart from those of a helper function that also has @once.
+# Advice for a handler that lacks @once. Records are stored under the `subscription=` name, so the
+# name must differ from any helper function's.
 _ADD_ONCE = (
     'decorate it with @once(subscription="A new name"). If a helper function already has @once, '
     "leave that decorator unchanged"
@@ -63,9 +63,8 @@ class Risk(Enum):
         "that work."
     )
     ONLY_REDONE = (
-        "The work was done in a `replay --redo`, which is recorded separately from the original "
-        "delivery. The original still counts as unfinished, so if you ran `replay` without --to, "
-        "the handler would act again."
+        "Only the `replay --redo` is recorded as done, not the original delivery. So the handler "
+        "would act again on a `replay` without --to."
     )
     MAY_HAVE_FINISHED = (
         "An attempt timed out or crashed, but the work may have finished before that. "
@@ -167,7 +166,7 @@ def progress_of(consumer: Consumer, row: Row, receipts: Receipts, now: float) ->
         remedy = Remedy.REPLAY if row.state is State.PUBLISHED else Remedy.WAIT
         return Progress(
             Outcome.NO_RECORD,
-            "The handler needs this delivery to finish the session, but doesn't have it.",
+            "The handler can't run without this event, and has no stored copy of it.",
             remedy,
         )
     if progress := _by_todays_handler(receipts, now):
@@ -218,8 +217,7 @@ def holds_up_its_session(row: Row, receipts: Receipts, now: float) -> bool:
     redo = receipts.instruction.redo
     if not (own and own.note == WAITING and row.event_type in own.lacking(now)):
         return False
-    # The missing event matters if the handler has yet to finish its one run for this session, or if
-    # the handler is collecting the events again for a `replay --redo`.
+    # The handler is blocked if it hasn't run yet, or is waiting to run again (`replay --redo`).
     return not own.finished or (not own.has_finished(redo) and _waits(own, redo, now))
 
 
@@ -339,9 +337,8 @@ def _subject(instruction: Instruction) -> str:
 def _waits(receipt: Record, redo: str, now: float) -> bool:
     """Whether the handler received the delivery, but still needs another event of its session."""
     is_named = redo in (NO_REDO, receipt.redo, *receipt.redone)
-    # Normally a wait counts only if the record has the id of the latest `replay --redo`
-    # (`is_named`), because otherwise the wait may date from before that redo. But if the handler's
-    # stored copy of an event has expired, the handler lacks that event now, whatever the redo.
+    # Ignore a WAITING left over from before a `replay --redo`, unless a stored event has expired:
+    # the handler then lacks that event for the redo too.
     return receipt.note == WAITING and (is_named or bool(receipt.expired(now)))
 
 

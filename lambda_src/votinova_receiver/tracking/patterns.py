@@ -45,7 +45,7 @@ def is_known_at(spans: Sequence[Span], at: int) -> bool:
 
 
 def after_seeing(spans: Sequence[Span], pattern: str, now: int, deployed_at: int = 0) -> list[Span]:
-    """Return `spans`, the history of a rule's event patterns, with `pattern` seen at `now`."""
+    """Return a copy of `spans`, updated to record that the rule had `pattern` at `now`."""
     *earlier, last = spans
     if pattern == last.pattern:
         return [*earlier, last._replace(until=now)]
@@ -62,12 +62,9 @@ def after_seeing(spans: Sequence[Span], pattern: str, now: int, deployed_at: int
 
 
 def extended_to(spans: Sequence[Span], replaced_at: int) -> list[Span]:
-    """Assume that a rule kept its old pattern until the deploy that removed or replaced the rule.
+    """Extend the second-to-last span to `replaced_at`, the time of the deploy that ended it.
 
-    `replaced_at` is the time of that deploy.
-
-    The sweeper reads the rule only once a minute. Without this assumption, it would be uncertain
-    whether the rule matched a delivery that arrived between the last read and the deploy.
+    The rule is read only once a minute, so its pattern just before the deploy is otherwise unknown.
     """
     if len(spans) < 2:
         return list(spans)

@@ -121,17 +121,14 @@ def _by_former_table(
     row = today.row
     progress = earlier.progress
     if holds_up_its_session(row, today.receipts, now):
-        # The handler may have finished this session while it used the old table. But the handler
-        # looks for duplicates only in its current table, so a replay would make it do the work
-        # again. In that case, let a person decide.
+        # If the old table shows the session as done, advise a manual check instead of a replay.
+        # The handler reads only its current table, so a replay would repeat the work.
         has_run = progress.is_settled and progress.receipt and progress.receipt.kept
         again = today.progress._replace(remedy=Remedy.CHECK, risk=Risk.DONE_IN_FORMER_TABLE)
         return today._replace(progress=again) if has_run else None
     if progress.is_settled:
-        # The old table says that the work is over, but that can be stale. Suppose that the handler
-        # finished, a deploy replaced the table, and an operator then replayed the delivery. The old
-        # record says nothing about that replay. So trust the record only if the delivery went to
-        # the old table, or the work finished after the last send.
+        # Trust the old table only if the latest send went there, or the work finished after that
+        # send. Otherwise an old record could hide an unfinished replay.
         last_sent_at = today.receipts.instruction.replayed_at or row.entered_at
         is_about_this_row = progress.receipt and progress.receipt.finished_at >= last_sent_at
         done = earlier._replace(progress=progress._replace(risk=Risk.DONE_IN_FORMER_TABLE))
@@ -186,14 +183,11 @@ def _remedy_in_its_session(
     if remedy is Remedy.REPLAY:
         return remedy
     if any(other.progress.outcome is Outcome.NO_RECORD for other in lacking):
-        # The ledger has an event that the handler is missing, but the handler's own table has no
-        # record of that event. That event needs attention, so leave this delivery alone.
+        # This delivery just waits: the advice to replay belongs to the missing delivery.
         return Remedy.WAIT
     types_in_ledger = {other.row.event_type for other in lacking}
     if reading.receipts.instruction.redo and awaited and types_in_ledger == set(awaited):
-        # To repeat its work, the handler must be sent every event that it waits for again. An
-        # operator ran `replay --redo` on only some of them. The ledger still has the others, so
-        # advise a redo of the whole session.
+        # Resend every awaited event: a `replay --redo` ignores events that were stored before it.
         return Remedy.REDO_SESSION
     return remedy
 

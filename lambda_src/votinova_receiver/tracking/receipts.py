@@ -26,18 +26,17 @@ class Receipts(NamedTuple):
 
     instruction: Instruction
     own: Record | None = None  # the current handler's record of the delivery or of its session
-    # A record that the work was finished by code that the Lambda function ran before a deploy
-    # changed its handler, or by code that writes its records by hand.
+    # A finished record from a previous handler, or from code that doesn't use @once.
     other: Record | None = None
     # An operator can make the handler repeat its work, with `replay --redo`. The next three fields
     # ignore such repeats, whereas `own` may be the record of a repeat.
     is_first_run_done: bool = False  # true if the handler has finished the delivery
     first_done_at: int = 0  # when the handler first finished the delivery, or 0 if unknown
-    has_a_record: bool = False  # true if the handler has a record of the delivery, finished or not
-    # A `once_per_session` handler stores each event that it awaits until the rest arrive. True if
-    # the session's record shows that the handler had this delivery while it awaited that type.
+    has_a_record: bool = False  # true if the original run left a record, finished or not
+    # True if a `once_per_session` handler is known to have used this event type. The evidence is
+    # a stored event if `own` is None, and otherwise a finished `replay --redo` of the session.
     was_awaited: bool = False
-    # Many deliveries are looked up in one batch. True if the table had a record for any of them.
+    # True if any delivery in the same lookup had a record: proof that the consumer writes records.
     table_has_any: bool = False
 
 
@@ -114,14 +113,13 @@ def _own_record(
         return None
     if not own.after:
         return consumer.earlier.translated(own, row, record)
-    # `role` says who called the Python function that wrote the record: Lambda (RECEIPT) or the
-    # user's own code. A deploy may since have made such a helper the Lambda entry point. Count its
-    # old records as the entry point's, or its finished work would be reported as unknown.
+    # Treat the record as the Lambda handler's own (RECEIPT), or finished work would look unknown.
+    # The function that wrote the record may have been only a helper before a deploy.
     if record.role:
         record = replace(record, role=RECEIPT)
     record = consumer.earlier.translated(own, row, record)
-    # `kept` maps each event type that the handler waits for to the expiry time of the stored event,
-    # or to 0 if none has arrived. A deploy may have changed the types, so use today's.
+    # Rebuild `kept` (event type -> expiry of the stored event, or 0) for the types in `own.after`.
+    # The record may predate a deploy that changed those types.
     return replace(record, kept={kind: record.kept.get(kind, 0) for kind in own.after})
 
 
@@ -154,11 +152,9 @@ def _gather(
 
 
 def _with_unfinished_redo(last: Instruction, receipt: Record | None, row: Row) -> Instruction:
-    """Return `last`, taking its `redo` id from the consumer's record if `last` has none.
+    """Fill in a missing `redo` id on `last`, the latest operator request, from `receipt`.
 
-    When an operator asks to repeat work (`replay --redo`), the request's id is saved on the ledger
-    row. If that row expires, `row` is a stand-in that lacks the id. Without the id we would check
-    the first run, which is finished, and miss that the repeat is not.
+    The id is lost when the ledger row expires, and an unfinished redo would then look finished.
     """
     if receipt and receipt.redo and not last.redo and receipt.was_begun_by(row):
         return last._replace(redo=receipt.redo)
@@ -166,21 +162,18 @@ def _with_unfinished_redo(last: Instruction, receipt: Record | None, row: Row) -
 
 
 def _was_kept(consumer: Consumer, row: Row, redo: str, records: Mapping[str, Record]) -> bool:
-    """Whether the session's record shows a stored event of type `row.event_type`.
-
-    A `once_per_session` handler stores a session's events until it has all that it needs.
-    """
+    """Whether the consumer's table shows a stored `row.event_type` event for the row's session."""
     session = records.get(consumer.session_record_id(row))
     if not (session and session.kept.get(row.event_type) and session.at >= row.entered_at):
         return False
-    # If an operator asked to repeat the work, the record counts only if it has that request's id.
+    # After a `replay --redo`, only a record with that request's id shows the event was resent.
     return redo in (NO_REDO, session.redo, *session.redone)
 
 
 def _has_redone_its_session(
     consumer: Consumer, row: Row, redo: str, records: Mapping[str, Record]
 ) -> bool:
-    """Whether the handler has finished the row's session for the `replay --redo` with this id."""
+    """Whether the handler has redone the session's work for `redo`, a `replay --redo` id."""
     session = records.get(consumer.session_record_id(row))
     return bool(redo and session and session.has_finished(redo))
 

@@ -52,9 +52,8 @@ def _renewals(judge: Judge, verdicts: Sequence[Verdict]) -> Iterator[Update]:
     So the rows of all those events are extended too.
     """
     stages = [Stage.OPEN, Stage.OVERDUE]
-    # We normally don't extend the TTL when the handler is only waiting for another event of the
-    # session. But if we can't read the consumer's table, we can't tell whether the handler is still
-    # waiting, or has run and failed. So keep the row, in case it needs a replay.
+    # Keep WAITING rows too if the consumer's table can't be read.
+    # The handler may since have run and failed, and a replay would need the row.
     if judge.why_no_receipts:
         stages.append(Stage.WAITING)
     owed = {

@@ -84,9 +84,8 @@ class StoredTask(NamedTuple):
 
 def write(owner: str, task: Task) -> Update:
     """Return the DynamoDB update that stores `task`, replacing any stored version."""
-    # Tasks share a DynamoDB index (`Index.OPEN`) with the ledger's rows, so they must use its sort
-    # key, `entered_at`. A task puts there the time at which its deadline's clock starts
-    # (`deadline_from`), so that a range query can find the overdue tasks.
+    # Sort `Index.OPEN` by the start of the deadline's countdown, so a query can find overdue work.
+    # The shared index calls its sort key `entered_at`; that attribute isn't `task.entered_at`.
     return update(
         _key(owner, task.delivery_id),
         "SET #task = :task, #queue = :queue, #entered_at = :deadline_from",
@@ -127,10 +126,9 @@ def all_of(
 
 
 def ids_in_stage(ledger: Ledger, owner: str, stage: Stage, until: int) -> Iterator[str]:
-    """Return the delivery ids of one consumer's tasks in `stage`, oldest first.
+    """Return the ids of one consumer's unfinished deliveries in `stage`, oldest first.
 
-    A task is included only if the clock for its deadline started at or before `until`. The result
-    comes from a DynamoDB index, so it can be slightly out of date.
+    Omit deliveries whose countdown to the deadline began after `until`. The read may be stale.
     """
     queue = _queue(owner, stage)
     items = ledger.table.in_time_order(Index.OPEN, [queue], 0, until)

@@ -129,11 +129,10 @@ class Tracker:
                     yield verdict
 
     def sessions_not_begun(self, watch: Watch, last_rows: Sequence[Row]) -> list[str]:
-        """Return the ids of the sessions for which the handler has yet to run.
+        """Return the ids of the sessions that a `once_per_session` handler has yet to handle.
 
-        A `once_per_session` handler should run for each session, once certain events have arrived.
-        The caller passes sessions in which none of those events has arrived yet. `last_rows` has
-        the latest row of each such session.
+        `last_rows` has the latest row of each session in which no required event has arrived.
+        A session with no record counts only if the consumer was recording when that row arrived.
         """
         ids = [watch.consumer.session_record_id(row) for row in last_rows]
         records = watch.consumer.read(ids)
@@ -224,9 +223,8 @@ class Tracker:
         Call this before publishing the rows, so that a lost replay is reported as overdue.
         """
         watches = self.of(name)
-        # `watches` is empty if the target keeps no record of its work, as with an SQS queue. There
-        # is then no progress to follow, so we don't record the replay. The exception is a `--redo`,
-        # because the id of the redo request must be saved in the row's history.
+        # Skip an untracked target, such as an SQS queue: there is no progress to follow.
+        # But always record a redo, because later replays of the row reuse the redo's id.
         if not (watches or redo):
             return
         now = self._clock()
@@ -263,9 +261,8 @@ class Tracker:
         shortenings = filter(None, map(history.shorten, in_ledger))
         writes = chain(shortenings, (history.append(row, entry) for row in in_ledger))
         self._ledger.write_to_rows([[write] for write in writes], in_ledger)
-        # If a row has expired, there is nowhere to record the dismissal, but we still want the
-        # sweeper (the scheduled check) to stop tracking the delivery. The sweeper deletes any task
-        # that is UNCERTAIN and has no row, so mark these deliveries' tasks UNCERTAIN.
+        # Get the sweeper to delete the tasks (unfinished-work items) of rows that have expired.
+        # The sweeper deletes any task that is marked UNCERTAIN and has no row.
         lost_ids = [row.delivery_id for row in rows if not row.state]
         owners = [checkpoint.key for watch in watches for checkpoint in watch.checkpoints]
         self._ledger.table.write_groups(

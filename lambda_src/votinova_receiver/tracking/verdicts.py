@@ -18,8 +18,8 @@ class Verdict:
     # The id of the latest request to repeat the work (`replay --redo`), or "".
     redo: str = ""
     is_dismissed: bool = False  # an operator gave up on the delivery
-    # The subscription to send a replay to. This is `subscription`, unless the function has several
-    # subscriptions and only another one's rule matches the row. It is "" if none was chosen.
+    # The subscription to send a replay to. If only another subscription of the same function
+    # matches the row, this names that other subscription.
     replay_to: str = ""
     task: Task | None = None  # the ledger item that marks the work as unfinished, or None
     stored: tuple[StoredTask, ...] = ()  # the delivery's tasks, as they were read from the ledger
@@ -28,8 +28,7 @@ class Verdict:
     first_done_at: int = 0  # when the handler first finished the delivery, or 0
     has_a_record: bool = False  # the handler has a record of the delivery, finished or not
     late: bool | None = None  # whether the work missed its deadline; None if that is unknown
-    # A ledger row lists the consumers that were late with it, by the names of their tables. This is
-    # the name that still has to be added to that list, or "" if there is nothing to add.
+    # The consumer's table name, if the work was late and `row.late_tables` lacks it. Otherwise "".
     late_table: str = ""
 
     @property

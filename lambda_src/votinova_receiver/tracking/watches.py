@@ -123,10 +123,9 @@ class Watch:
         return last_instruction(row, self.names, self.tables)
 
     def task_to_open(self, row: Row, now: int) -> Task | None:
-        """Return a `Task` to track the row if it is new and the consumer's rule may match it.
+        """Return a `Task` (an unfinished-work item) for a new row that might reach the consumer.
 
-        A scheduled Lambda function reads the ledger in time order, and saves how far it has got for
-        this consumer in `read_until`. A row is new if it arrived after that time.
+        A row is new if it arrived after `read_until`, the point to which the ledger has been read.
         """
         unread = [
             checkpoint for checkpoint in self.checkpoints if row.entered_at > checkpoint.read_until
@@ -150,8 +149,8 @@ class Watch:
         may_match_later = row.state is State.PENDING and not self.is_removed
         if best is Match.NO and not may_match_later:
             return None
-        # A row from around a deploy can match under the old table and under the new table. Choose
-        # the table that was in use when the row arrived, or else the one that came into use next.
+        # Choose the table in use when the row arrived, or else the next one to come into use.
+        # Each checkpoint names one table, and near a deploy several checkpoints can match.
         candidates = (checkpoint for checkpoint in checkpoints if matches[checkpoint.key] is best)
         likeliest = min(
             candidates, key=lambda checkpoint: max(_began_at(checkpoint), row.entered_at)
@@ -172,9 +171,8 @@ class Watch:
         """Whether it is certain which pattern the consumer's rule had at the time `at`."""
         if not all(patterns.is_known_at(checkpoint.spans, at) for checkpoint in self.checkpoints):
             return False
-        # If the consumer's table is newer than `at`, the rule may have been running then with a
-        # pattern that we never saved. So we can't be certain, unless the rule is newer than `at`
-        # too: a rule that didn't exist matched nothing.
+        # The pattern is certain if the table already existed at `at`, or the rule didn't exist yet.
+        # Patterns are saved per table, so those from before the table may be missing.
         return at >= self.consumer.table_made_at or at < self.rule_made_at()
 
     def was_subscribed(self, row: Row, now: float) -> bool:
@@ -213,10 +211,8 @@ def open_watches(
         for checkpoint in left_over.values()
     ]
     removed = []
-    # A consumer inherits an old checkpoint (saved state) that shares a subscription name or a table
-    # name with one it already has. Suppose that two deploys took the names from A/T1 to B/T1 to
-    # B/T2. A/T1 shares nothing with B/T2, so the consumer can inherit A/T1 only after B/T1. That is
-    # why we take the newest first.
+    # Go newest first: after several renames, an old checkpoint may be linked to its consumer only
+    # through the subscription name or table name of a newer checkpoint.
     for checkpoint in sorted(gone, key=lambda checkpoint: -checkpoint.spans[-1].since):
         if heir := _heir(checkpoint, watches):
             _inherit(heir, checkpoint)
@@ -263,9 +259,8 @@ def _new_checkpoint(consumer: Consumer, stored: Iterable[Checkpoint]) -> Checkpo
     # was, so we claim nothing (0).
     absent_until = start if consumer.is_unchanged else 0
     if all(checkpoint.declared.table != consumer.table.name for checkpoint in stored):
-        # We have never saved any state for this consumer's table. The consumer may still have been
-        # running, without our knowledge, since the table was created. So move `absent_until` back
-        # to the table's creation, if that is earlier.
+        # Claim that there was no rule only until the table was created.
+        # From then on, the consumer may have been running untracked.
         with suppress(*AWS_ERRORS):
             absent_until = min(absent_until, consumer.table_made_at)
     return Checkpoint(consumer.declared, [Span(0, absent_until, NO_RULE)], read_until=start)
@@ -313,16 +308,15 @@ def _heir(gone: Checkpoint, watches: list[Watch]) -> Watch | None:
 
 
 def _inherit(heir: Watch, gone: Checkpoint) -> None:
-    """Let `heir` take over `gone`, the state that the ledger kept for it before a deploy.
+    """Attach a consumer's old checkpoint (saved tracking state), `gone`, to `heir`.
 
-    The ledger stores such state (a checkpoint) under the key "<subscription name>/<table name>". So
-    a deploy that changes either name leaves the old checkpoint behind.
+    `heir` is the same consumer after a deploy renamed its subscription or replaced its table.
     """
     own = heir.checkpoint
     last_seen_at = max((span.until for span in gone.spans if span.pattern), default=0)
     left_at = own.former.get(gone.key, -1)
-    # `left_at` is when the consumer stopped using the old key. Work it out if we haven't yet (-1),
-    # or if the old key has been in use again since then.
+    # `left_at` is when the consumer stopped using `gone.key`, its old "<subscription>/<table>".
+    # Compute the time if it is unknown (-1), or if the consumer has since used those names again.
     if left_at < last_seen_at:
         left_at = max(last_seen_at, heir.consumer.deployed_at)
     # The old checkpoint will expire from the ledger. Its key holds the consumer's former
@@ -330,9 +324,8 @@ def _inherit(heir: Watch, gone: Checkpoint) -> None:
     former = gone.former | own.former | {gone.key: left_at}
     own.former = {key: at for key, at in former.items() if key != own.key}
     if heir.is_new:
-        # `read_until` is how far we have read the ledger for this consumer. Carry on from where we
-        # had got to before the deploy. Otherwise we would look for older rows in the consumer's new
-        # table, find no record of them, and report finished work as unfinished.
+        # Resume reading the ledger where the old checkpoint stopped. Earlier deliveries may have
+        # their records only in a replaced table, and would look unfinished if read again.
         already_read = min(gone.read_until, heir.consumer.deployed_at - 1)
         own.read_until = max(own.read_until, already_read)
     gone.spans = patterns.extended_to(gone.spans, heir.consumer.deployed_at)
