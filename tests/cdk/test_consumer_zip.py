@@ -306,7 +306,7 @@ def test_exclude_leaves_files_out_and_brings_them_back():
     ("links", "cause"),
     [
         ({"a": ".", "b": "."}, "link .*src/a .*folder"),
-        ({"up": ".."}, "The link .*src/up leads"),
+        ({"up": ".."}, "link .*src/up .*parent"),
         ({"a": "a"}, "src/a is not a file"),
         ({"requirements.txt": "gone"}, "requirements.txt is not a file"),
         ({"Requirements.txt": "lms.py"}, "must be spelled requirements.txt"),

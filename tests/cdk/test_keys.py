@@ -124,7 +124,7 @@ def test_a_subscriptions_role_is_granted_the_key_behind_an_alias(stack, kind):
     [
         ("imported alias", "only by an alias"),
         ("another account's", "another account"),
-        ("without IAM", "doesn't let IAM"),
+        ("without IAM", "neither the role nor its account"),
         ("imported", None),
         ("AWS's", None),  # its policy admits the account's roles
     ],

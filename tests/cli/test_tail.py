@@ -68,7 +68,7 @@ def test_tail_forwards_and_rides_out_a_network_failure(cli, deployed, between_po
     done = cli("tail", "--forward-to", deployed.url)
     assert "Trying again" in done.err
     assert "meanwhile" in done.out
-    assert re.search(r"401.*de-?authorises", done.err)
+    assert re.search(r"401.*de-?authorise", done.err)
 
 
 @pytest.mark.parametrize("skew", [120, -120])

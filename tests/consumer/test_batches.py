@@ -85,5 +85,5 @@ def test_each_failure_is_raised_or_goes_through_logging(handler, queue, logged):
 
 
 def test_under_powertools_batch_processor_once_says_what_to_do(handler):
-    with pytest.raises(BatchProcessingError, match="have Lambda call it directly"):
+    with pytest.raises(BatchProcessingError, match="Remove the batch processor"):
         process_partial_response(batch("a"), handler, BatchProcessor(EventType.SQS))

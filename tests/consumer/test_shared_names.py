@@ -55,7 +55,7 @@ def test_two_handlers_of_a_module_are_told_apart_without_a_context(acted, monkey
     for name in ("mail", "bill"):
         exec(f"@once()\ndef {name}(event): acted.append({name!r})", vars(module))
     module.mail(event := Event.parse(make_event("x")))
-    with pytest.raises(VotinovaError, match=r"shop\.mail has taken"):
+    with pytest.raises(VotinovaError, match=r"shop\.mail and shop\.bill.*subscription="):
         module.bill(event)
     del by_name["shop.mail"]  # now it is a rename, which forgets nothing
     module.bill(replace(event))

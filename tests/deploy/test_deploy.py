@@ -242,7 +242,9 @@ def test_the_one_delivery_that_a_consumer_failed_on_is_found_and_made_up_for(lif
     )
 
     life.dynamodb.delete_item(**table, Key=broken)
-    [advice] = commands(life.command("Reader", "status").stdout)
+    report = life.command("Reader", "status").stdout
+    # The report also has a note on earlier tests' deliveries, which came just before the consumer.
+    [advice] = [command for command in commands(report) if "broken" in command]
     assert life.command("Operator", *advice, "--yes").returncode == 0
     wait_for(lambda: "broken" in life.consumer_log("done"))
     life.command("Operator", "replay", "--since", since, "--yes")
