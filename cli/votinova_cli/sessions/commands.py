@@ -45,8 +45,7 @@ _WAIT = Option(
     min=0,
     max=o.LARGEST,
     metavar="SECONDS",
-    help="Wait up to this long for the session to end, and for consumers to finish handling its "
-    "deliveries.",
+    help="Wait up to this long for the session to end, and for its deliveries to be handled.",
 )
 _TO = Option(metavar="SUBSCRIPTION", help="Count only this subscription's deliveries.")
 _SINCE = Option(

@@ -131,7 +131,7 @@ def _print_report(survey: Survey, lines: list[Line]) -> None:
 
 def _print_conclusion(survey: Survey, lines: list[Line], levels: Counter[Level]) -> None:
     period = terminal.duration(time.time() - survey.since / 1000)
-    looked = f"The search for refused requests covered the last {period}."
+    looked = f"Checked the last {period} for refusals."
     if problems := levels[Level.PROBLEM]:
         print_result(f"{count(problems, 'problem')}.", "bold red")
     elif unrun := levels[Level.SKIPPED]:

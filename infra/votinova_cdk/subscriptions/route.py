@@ -125,7 +125,7 @@ class Route(Construct):
             "DeadLetters",
             dead_letters(letters.name),
             f"The target of the subscription {name} has failed to process some events. They "
-            "wait in a dead-letter queue for 14 days. To see each error, run "
+            "aren't lost: they wait in a dead-letter queue for 14 days. To see each error, run "
             f"{alarms.address.quoted('redrive --dry-run', name)}. Fix the target, then send the "
             f"events again with {alarms.address.quoted('redrive', name)}. The alarm clears when "
             "the queue is empty, even if SQS deleted the events after 14 days.",
