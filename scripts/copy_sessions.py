@@ -13,7 +13,7 @@ from typing import Any
 import boto3
 
 from votinova_receiver.consumer import records
-from votinova_receiver.consumer.records import BODY_PREFIX, RECEIPT, OwnHandler, Record
+from votinova_receiver.consumer.records import BODY_PREFIX, RECEIPT, EntryPoint, Record
 from votinova_receiver.consumer.table import decode, encode, encode_note
 from votinova_receiver.times import millis
 
@@ -45,7 +45,7 @@ def as_own_handlers(found: Sequence[Record]) -> list[Record]:
     latest = max(found, key=lambda record: record.at)
     after = sorted(latest.kept)
     # With this note, the handler inherits the records whatever name its decorator gives it.
-    note = OwnHandler().with_handler(NEW_NAME, after, millis(time.time()))
+    note = EntryPoint().with_handler(NEW_NAME, after, millis(time.time()))
     return [*copies.values(), encode_note(note, holder="copy")]
 
 

@@ -184,4 +184,4 @@ def test_two_first_events_at_once_do_not_pass_for_an_upgrade(rig, monkeypatch):
 
     monkeypatch.setattr(rig.dynamodb, "scan", scan_after_the_other_thread)
     store.amend(lambda own: replace(own, name="handler"))
-    assert store.own_handler().upgraded_at == 0
+    assert store.entry_point().upgraded_at == 0

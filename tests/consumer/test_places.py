@@ -5,13 +5,13 @@ import pytest
 from votinova_receiver import VotinovaError
 from votinova_receiver.consumer.environment import Variables
 from votinova_receiver.consumer.places import Options, Place, place
-from votinova_receiver.consumer.records import OwnHandler
+from votinova_receiver.consumer.records import EntryPoint
 
 SUBSCRIBED = Variables("own", "own", "A", "A,B", "worker")
 BY_HAND = Variables(table="mine", subscription="A", function="worker")
-NEW = OwnHandler("@function", first_at=50, names={"@function": "@function"})
-UPGRADED = OwnHandler("@function", first_at=200, upgraded_at=200)
-RENAMED = OwnHandler("@function", names={"@function": "@function", "Lms": "@function"})
+NEW = EntryPoint("@function", first_at=50, names={"@function": "@function"})
+UPGRADED = EntryPoint("@function", first_at=200, upgraded_at=200)
+RENAMED = EntryPoint("@function", names={"@function": "@function", "Lms": "@function"})
 PLAIN, LMS, MAIL = Options(), Options("Lms"), Options("Mail")
 SESSIONS = Options(after=("report.ready",))
 FORMER = ["A", "B", "worker.votinova_receiver.consumer._guard.<locals>.act"]
@@ -19,7 +19,7 @@ FORMER = ["A", "B", "worker.votinova_receiver.consumer._guard.<locals>.act"]
 # What it was told, what its table notes, its options, the own handler's, whether it is that one.
 CASES = {
     "own": (SUBSCRIBED, NEW, PLAIN, PLAIN, True, Place("@function", "receipt", "own")),
-    "own, named": (SUBSCRIBED, OwnHandler("Lms"), LMS, LMS, True, Place("Lms", "receipt")),
+    "own, named": (SUBSCRIBED, EntryPoint("Lms"), LMS, LMS, True, Place("Lms", "receipt")),
     "own, renamed": (SUBSCRIBED, RENAMED, LMS, LMS, True, Place("@function", "receipt")),
     "own, for sessions": (
         SUBSCRIBED,
@@ -64,7 +64,7 @@ CASES = {
     ),
     "step of a plain function": (
         SUBSCRIBED,
-        OwnHandler(),
+        EntryPoint(),
         PLAIN,
         None,
         False,
@@ -94,7 +94,7 @@ CASES = {
         True,
         Place("@function", "guest", "own"),
     ),
-    "without subscribe": (BY_HAND, OwnHandler(), PLAIN, PLAIN, True, Place("A", "guest", "worker")),
+    "without subscribe": (BY_HAND, EntryPoint(), PLAIN, PLAIN, True, Place("A", "guest", "worker")),
 }
 
 
@@ -106,4 +106,4 @@ def test_records_go_under_the_names_that_deployed_functions_have_stored(case):
 
 def test_a_function_that_was_told_nothing_is_refused():
     with pytest.raises(VotinovaError, match="VOTINOVA_SUBSCRIPTION is not set"):
-        place(Variables(), OwnHandler(), PLAIN, None, False, 0)
+        place(Variables(), EntryPoint(), PLAIN, None, False, 0)

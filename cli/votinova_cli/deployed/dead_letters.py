@@ -173,7 +173,7 @@ class DeadLetters:
         `clues`. If none passes a test, that test says nothing about the owner, so ignore it.
         """
         clues: tuple[Callable[[Rule], bool], ...] = (
-            lambda rule: rule.takes(entry_of(content, rule)),
+            lambda rule: rule.matches_entry(entry_of(content, rule)),
             lambda rule: content.source == REPLAY_SOURCE_PREFIX + rule.name,
             lambda rule: self._is_named_by(letter, rule),
         )

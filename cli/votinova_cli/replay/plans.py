@@ -196,7 +196,7 @@ class ToOne:
         """Return why the row must not be replayed, or None."""
         name = self.rule.name
         [entry] = self.plan_of(row).entries(row, self.tracking.deployment.manifest.endpoint)
-        if not (verdicts and self.rule.takes(entry)):
+        if not (verdicts and self.rule.matches_entry(entry)):
             return f"not among the events that {name} subscribes to"
         if not self.is_by_id and any(verdict.is_dismissed for verdict in verdicts):
             return _DISMISSED.format(name)
@@ -262,7 +262,7 @@ class ToOne:
             )
         elif self._why_untracked:
             yield self._why_untracked
-        elif not all(watch.consumer.own.name for watch in watches):
+        elif not all(watch.consumer.entry_point.name for watch in watches):
             yield (
                 "This consumer's Lambda handler isn't itself decorated with `once`, which skips "
                 "duplicates. Code outside a decorated function might run twice for a delivery."

@@ -120,7 +120,7 @@ def _send(tracking: Tracking, queues: DeadLetters, letter: DeadLetter) -> Result
         )
         return _stays(queues, letter, why)
     entry = entry_of(letter.content, rule)
-    if not rule.takes(entry):
+    if not rule.matches_entry(entry):
         return _stays(queues, letter, f"the rule of {rule.name} no longer matches it")
     if row:
         # The user may already have sent this delivery with `replay --redo`. Reuse that replay's

@@ -127,7 +127,7 @@ class Overview:
         """
         expected = set()
         for event_type in self.missing:
-            if not self.only or self.only.could_take(event_type, self.id):
+            if not self.only or self.only.could_match(event_type, self.id):
                 expected.add(event_type)
         for (subscription, _), awaited in self.idle.items():
             if self._is_counted(subscription):
@@ -194,7 +194,7 @@ class Surveyor:
                         session_of[verdict.row.key].verdicts.append(verdict)
         for name in self._names:
             for watch in self.tracking.of(name):
-                if watch.consumer.own.after:  # the event types that the handler waits for
+                if watch.consumer.entry_point.after:  # the event types that the handler waits for
                     self._add_idle_handler(watch, overviews)
         return list(overviews.values())
 
@@ -213,7 +213,7 @@ class Surveyor:
         Such a handler lists the event types that it needs in `after`. In these sessions, it has
         got none of those types.
         """
-        handler = watch.consumer.own
+        handler = watch.consumer.entry_point
         last_rows = []
         for session in overviews.values():
             rows = [row for row in session.own_rows if row.is_for_consumers()]
@@ -230,14 +230,14 @@ def _has_an_awaited_event(watch: Watch, session: Overview) -> bool:
     consumer = watch.consumer
     return any(
         verdict.function == consumer.declared.function
-        and verdict.row.event_type in consumer.own.after
+        and verdict.row.event_type in consumer.entry_point.after
         for verdict in session.verdicts
     )
 
 
 def _concerns_the_handler(watch: Watch, session: Overview, rows: list[Row]) -> bool:
     rule = watch.rule
-    awaited = watch.consumer.own.after
-    if rule and any(rule.could_take(event_type, session.id) for event_type in awaited):
+    awaited = watch.consumer.entry_point.after
+    if rule and any(rule.could_match(event_type, session.id) for event_type in awaited):
         return True
     return any(watch.matches_today(row) for row in rows)

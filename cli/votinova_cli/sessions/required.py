@@ -51,7 +51,7 @@ def _unfinished(session: Overview, rule: Rule) -> str | None:
     keys |= {row.key for row in not_on_the_bus if rule.matches(row)}
     if keys:
         return f"{rule.name} has {count(len(keys), 'delivery', 'deliveries')} outstanding."
-    lacking = {kind for kind in session.missing if rule.could_take(kind, session.id)}
+    lacking = {kind for kind in session.missing if rule.could_match(kind, session.id)}
     for (name, _), awaited in session.idle.items():
         if name == rule.name:
             lacking.update(awaited)

@@ -249,7 +249,7 @@ class _Check:
         """Report a handler that waits for an event type that none of its rules match."""
         watch = self._watch
         selectors = [selector for rule in watch.rules for selector in selectors_of(rule.pattern)]
-        never = [kind for kind in watch.consumer.own.after if not selects(selectors, kind)]
+        never = [kind for kind in watch.consumer.entry_point.after if not selects(selectors, kind)]
         if never and watch.rule:
             fix = "Add those event types to the subscription, deploy, and run `status` again."
             yield problem(f"a handler awaits {', '.join(never)}, which it is never sent", fix)

@@ -46,36 +46,36 @@ class Rule:
         return json.dumps(self.pattern, sort_keys=True, separators=(",", ":"))
 
     def matches(self, row: Row) -> bool:
-        return would_take(self.pattern_text, row, self.origin)
+        return pattern_matches(self.pattern_text, row, self.origin)
 
-    def could_take(self, event_type: str, session_id: str) -> bool:
+    def could_match(self, event_type: str, session_id: str) -> bool:
         """Return whether the rule would match a future event of this type and session.
 
         The test uses a made-up body with only the fields `event` and `session_id`.
         """
         data = {"event": event_type, "session_id": session_id}
         detail = {"metadata": {"endpoint": self.origin.endpoint}, "data": data}
-        return self.takes(Entry(SOURCE, event_type, json.dumps(detail)))
+        return self.matches_entry(Entry(SOURCE, event_type, json.dumps(detail)))
 
-    def takes(self, sent: Entry) -> bool:
+    def matches_entry(self, sent: Entry) -> bool:
         return _parsed(self.pattern_text).accepts(_leaves_of_entry(sent, self.origin))
 
 
-def would_take(pattern: str, row: Row, origin: Origin) -> bool:
+def pattern_matches(pattern: str, row: Row, origin: Origin) -> bool:
     """Return whether a pattern, given as JSON, matches a ledger row's event.
 
     An empty pattern matches nothing.
     """
     if not pattern:
         return False
-    matches_type = _takes_type(pattern, row.event_type, origin)
+    matches_type = _matches_type(pattern, row.event_type, origin)
     if matches_type is not None:
         return matches_type and _is_intact(row)
     return _is_intact(row) and _parsed(pattern).accepts(_leaves_of_row(row, origin))
 
 
 @lru_cache(maxsize=10_000)
-def _takes_type(pattern: str, event_type: str, origin: Origin) -> bool | None:
+def _matches_type(pattern: str, event_type: str, origin: Origin) -> bool | None:
     """Return whether a pattern matches this event type, or None if it also tests other fields."""
     asked = json.loads(pattern)
     detail = asked.pop("detail", {})

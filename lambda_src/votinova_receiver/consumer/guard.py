@@ -15,7 +15,7 @@ from .environment import Variables
 from .event import Event
 from .log import LogOutcome, log_trouble
 from .places import Options, Place, place
-from .records import GUEST, RECEIPT, OwnHandler, Record, record_id
+from .records import GUEST, RECEIPT, EntryPoint, Record, record_id
 from .steps import Call
 from .user_function import UserFunction
 
@@ -87,13 +87,15 @@ class Guard:
         """
         options = self.options
         variables = Variables.read(os.environ)
-        noted = OwnHandler()
+        noted = EntryPoint()
         if sandbox.active:
             # In tests and local runs, one in-memory store replaces all tables. Put the table's name
             # in the record's id, to keep the tables' records apart.
             table = options.table or getattr(call.context, "function_name", "")
             return Place(f"{table}/{options.subscription or ''}{options.suffix}")
-        own = steps.own_guard(variables)  # the guard of the handler that Lambda calls, or None
+        own = steps.entry_point_guard(
+            variables
+        )  # the guard of the handler that Lambda calls, or None
         is_own = own is self and not call.callers and not isinstance(call.source, Event)
         if options.uses_own_table(variables):
             if not call.callers and own in (None, self):
@@ -101,7 +103,7 @@ class Guard:
             # Read the entry point's description, preferably through the entry point's `Guard`.
             # Each `Guard` caches the description, and that `Guard` has the newest copy.
             reader = own if own and own.options.uses_own_table(variables) else self
-            noted = reader._table.own_handler()
+            noted = reader._table.entry_point()
         received_at = millis(call.event.received_at.timestamp())
         own_options = own.options if own else None
         return place(variables, noted, options, own_options, is_own, received_at)
@@ -178,7 +180,7 @@ class Guard:
         if (
             place.role != GUEST
             and not sandbox.active
-            and steps.own_guard(variables) in (self, other)
+            and steps.entry_point_guard(variables) in (self, other)
         ):
             self._table.amend(lambda noted: noted.without(self.options.declared_name(variables)))
         raise VotinovaError(

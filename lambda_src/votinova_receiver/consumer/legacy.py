@@ -6,7 +6,7 @@ from ..errors import InProgress
 from ..ledger import rows
 from ..times import LAST_DATE
 from .event import Event
-from .records import DEFAULT_NAME, STEP, OwnHandler, Record, Store, record_id
+from .records import DEFAULT_NAME, STEP, EntryPoint, Record, Store, record_id
 
 
 def upgraded_at(note: Record) -> int:
@@ -32,7 +32,7 @@ def left_open(item: rows.Item) -> bool:
     return "steps" in item
 
 
-def is_older(own: OwnHandler, name: str, received_at: int) -> bool:
+def is_older(own: EntryPoint, name: str, received_at: int) -> bool:
     """Return whether the delivery may have a record from release 0.1.0, which used other ids."""
     return bool(own.upgraded_at) and name == DEFAULT_NAME and received_at <= own.first_at
 

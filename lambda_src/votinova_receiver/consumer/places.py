@@ -10,7 +10,7 @@ from typing import NamedTuple
 from ..errors import VotinovaError
 from . import legacy
 from .environment import SUBSCRIPTION_VARIABLE, TABLE_VARIABLE, Variables
-from .records import DEFAULT_NAME, GUEST, RECEIPT, SESSION_SUFFIX, STEP, OwnHandler
+from .records import DEFAULT_NAME, GUEST, RECEIPT, SESSION_SUFFIX, STEP, EntryPoint
 
 
 class Options(NamedTuple):
@@ -57,7 +57,7 @@ class Place(NamedTuple):
 
 def place(
     variables: Variables,
-    noted: OwnHandler,
+    noted: EntryPoint,
     options: Options,
     own: Options | None,
     is_own: bool,

@@ -20,7 +20,7 @@ from ..ledger.rows import Row
 
 KEY_ATTRIBUTE = "id"
 TTL_ATTRIBUTE = "expiration"
-OWN_ID = "@own"  # the id of the item that says which handler Lambda calls; see `OwnHandler`
+ENTRY_POINT_ID = "@own"  # the id of the item that says which handler Lambda calls; see `EntryPoint`
 # The id prefix of items that hold an event's body. The command line's IAM policy excludes ids with
 # this prefix, so that permission to check a consumer's progress doesn't expose its events.
 BODY_PREFIX = "@body#"
@@ -102,7 +102,7 @@ class Record:
     # The table has two other kinds of item, and this class represents them too. Each kind uses one
     # of the fields below.
     event: bytes = b""  # a compressed event, stored until the rest of its session arrives
-    # A description of the Lambda's entry point (see `OwnHandler`). Only the OWN_ID item has one.
+    # The fields of `EntryPoint`. Only the item ENTRY_POINT_ID has them.
     own: Mapping[str, Any] = field(default_factory=dict)
 
     @property
@@ -140,10 +140,10 @@ class Record:
 
 
 @dataclass(frozen=True)
-class OwnHandler:
+class EntryPoint:
     """Describes a consumer's entry point: the handler that Lambda calls directly.
 
-    The description is stored in the consumer's DynamoDB table, as the item with the id OWN_ID.
+    The description is stored in the consumer's DynamoDB table, as the item with the id ENTRY_POINT_ID.
     """
 
     name: str = ""  # the prefix of the handler's record ids; empty if the handler is undecorated
@@ -151,7 +151,7 @@ class OwnHandler:
     # When records under the prefix `name` began, in epoch milliseconds; 0 if no start is set.
     # The handler may have processed earlier deliveries without leaving such a record.
     since: int = 0
-    first_at: int = 0  # epoch milliseconds: when the OWN_ID item was created; never changes
+    first_at: int = 0  # when this description was first stored, in epoch milliseconds
     # The record id prefix for each name that the entry point has had, oldest name first.
     # A name comes from `@once(subscription="Name")`, or is the default.
     names: Mapping[str, str] = field(default_factory=dict)

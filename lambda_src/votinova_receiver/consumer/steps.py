@@ -98,7 +98,7 @@ class Call:
         return found
 
 
-def own_guard(variables: Variables) -> Any:
+def entry_point_guard(variables: Variables) -> Any:
     """Return the `Guard` of the function that Lambda calls, or None if no `Guard` is found.
 
     A `Guard` is the object behind a `@once()` or `@once_per_session()` decorator, so an undecorated

@@ -17,7 +17,15 @@ from ..errors import VotinovaError
 from ..ledger import rows
 from ..times import LAST_DATE, millis
 from . import legacy
-from .records import BAD_STATUS, KEY_ATTRIBUTE, OWN_ID, TTL_ATTRIBUTE, OwnHandler, Record, tries
+from .records import (
+    BAD_STATUS,
+    ENTRY_POINT_ID,
+    KEY_ATTRIBUTE,
+    TTL_ATTRIBUTE,
+    EntryPoint,
+    Record,
+    tries,
+)
 
 if TYPE_CHECKING:
     from types_boto3_dynamodb import DynamoDBClient
@@ -73,34 +81,34 @@ class TableStore:
         # Don't retry. If DynamoDB is unreachable, retries would use up Lambda's init phase.
         self._client.meta.events.register_first("needs-retry.dynamodb", _give_up)
         try:
-            self.own_handler()
+            self.entry_point()
         finally:
             self._client.meta.events.unregister("needs-retry.dynamodb", _give_up)
 
-    def own_handler(self) -> OwnHandler:
+    def entry_point(self) -> EntryPoint:
         note = self._note()
-        return decode_note(note) if note else OwnHandler()
+        return decode_note(note) if note else EntryPoint()
 
     def _note(self) -> Record | None:
         now = time.time()
         if now >= self._noted_until:
-            self._noted = self.get(OWN_ID)
+            self._noted = self.get(ENTRY_POINT_ID)
             self._noted_until = now + NOTE_SECONDS
         return self._noted
 
-    def amend(self, change: Callable[[OwnHandler], OwnHandler]) -> None:
-        """Apply `change` to the stored `OwnHandler`, which describes the function's entry point.
+    def amend(self, change: Callable[[EntryPoint], EntryPoint]) -> None:
+        """Apply `change` to the stored `EntryPoint`, which describes the function's entry point.
 
         Retry if another writer changes the item at the same time.
         """
-        for _ in tries(OWN_ID):
+        for _ in tries(ENTRY_POINT_ID):
             note = self._note()  # keep this copy, because another thread may replace the cache
-            old = decode_note(note) if note else OwnHandler()
-            # If the table has records but no stored `OwnHandler`, an older release of this package
+            old = decode_note(note) if note else EntryPoint()
+            # If the table has records but no stored `EntryPoint`, an older release of this package
             # may have written them. Treat that as an upgrade. LAST_DATE is a far-future
-            # placeholder, which the methods of `OwnHandler` replace with the current time.
+            # placeholder, which the methods of `EntryPoint` replace with the current time.
             if not note and self._has_records():
-                old = OwnHandler(upgraded_at=LAST_DATE)
+                old = EntryPoint(upgraded_at=LAST_DATE)
             new = change(old)
             if new == old:
                 return
@@ -229,19 +237,19 @@ def decode(item: rows.Item) -> Record:
     )
 
 
-def encode_note(own: OwnHandler, holder: str) -> Record:
-    """Convert an `OwnHandler` to the record that is stored in the table."""
+def encode_note(own: EntryPoint, holder: str) -> Record:
+    """Convert an `EntryPoint` to the record that is stored in the table."""
     # Store `after` (the awaited event types) as a dict on purpose. `legacy.upgraded_at` takes a
     # list to mean that release 0.4.0 wrote the item.
     fields: dict[str, Any] = vars(own) | {"after": dict.fromkeys(own.after)}
     upgraded_at = fields.pop("upgraded_at")
     function = fields.pop("plain_function")
-    return Record(OWN_ID, holder=holder, own=fields, at=upgraded_at, function=function)
+    return Record(ENTRY_POINT_ID, holder=holder, own=fields, at=upgraded_at, function=function)
 
 
-def decode_note(note: Record) -> OwnHandler:
+def decode_note(note: Record) -> EntryPoint:
     fields: dict[str, Any] = {**note.own, "after": list(note.own["after"])}
-    return OwnHandler(**fields, upgraded_at=legacy.upgraded_at(note), plain_function=note.function)
+    return EntryPoint(**fields, upgraded_at=legacy.upgraded_at(note), plain_function=note.function)
 
 
 def key(id: str) -> rows.Item:

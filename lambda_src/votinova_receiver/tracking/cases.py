@@ -38,13 +38,13 @@ class Case(NamedTuple):
     @property
     def was_sent(self) -> bool:
         """Whether the row is known to have been sent to this subscription."""
-        return self.reading.receipts.instruction.was_replayed or self._is_firm(self.by_pattern)
+        return self.reading.receipts.instruction.was_replayed or self._is_certain(self.by_pattern)
 
     @property
-    def has_a_firm_task(self) -> bool:
-        return self._is_firm(self.task)
+    def has_a_certain_task(self) -> bool:
+        return self._is_certain(self.task)
 
-    def _is_firm(self, task: Task | None) -> bool:
+    def _is_certain(self, task: Task | None) -> bool:
         """Whether the task's delivery was definitely sent to the consumer.
 
         For an UNCERTAIN task, the proof is a receipt: an item in the consumer's own table.

@@ -9,7 +9,14 @@ from botocore.exceptions import ClientError
 
 from ..aws import error_code
 from ..consumer.legacy import former_names
-from ..consumer.records import DEFAULT_NAME, OWN_ID, OwnHandler, Record, record_id, session_subject
+from ..consumer.records import (
+    DEFAULT_NAME,
+    ENTRY_POINT_ID,
+    EntryPoint,
+    Record,
+    record_id,
+    session_subject,
+)
 from ..consumer.table import Description, TableStore, decode, decode_note
 from ..declaration import BY_HAND, ConsumerParameter, subscription_of
 from ..errors import VotinovaError
@@ -45,13 +52,13 @@ class Consumer:
         return (self.declared.deadline or DEFAULT_DEADLINE) * 1000
 
     @cached_property
-    def own(self) -> OwnHandler:
+    def entry_point(self) -> EntryPoint:
         """The Lambda handler's name and the events it waits for, read from the consumer's table."""
-        note = self._notes.get(OWN_ID)
-        own = self.earlier.own_handler(decode_note(decode(note)) if note else None)
+        note = self._notes.get(ENTRY_POINT_ID)
+        own = self.earlier.entry_point(decode_note(decode(note)) if note else None)
         if self.declared.written_by == BY_HAND and own.name != DEFAULT_NAME:
             # The user has replaced `@once` with their own code, so ignore what `@once` stored.
-            return OwnHandler(DEFAULT_NAME, since=self.deployed_at, first_at=self.deployed_at)
+            return EntryPoint(DEFAULT_NAME, since=self.deployed_at, first_at=self.deployed_at)
         return own
 
     @property
@@ -66,7 +73,7 @@ class Consumer:
     @property
     def uses_once(self) -> bool:
         """Whether the consumer has run a handler decorated with `@once` or `@once_per_session`."""
-        return self.declared.written_by != BY_HAND and OWN_ID in self._notes
+        return self.declared.written_by != BY_HAND and ENTRY_POINT_ID in self._notes
 
     def has_receipts(self, has_just_shown_one: bool) -> bool:
         """Whether the consumer is known to write receipts (records of handled deliveries)."""
@@ -81,7 +88,7 @@ class Consumer:
     @property
     def receipts_since(self) -> int:
         """The time since which the consumer has recorded every finished delivery in its table."""
-        return max(self.own.since, self.table_made_at)
+        return max(self.entry_point.since, self.table_made_at)
 
     @property
     def had_records_at_first(self) -> bool:
@@ -89,7 +96,7 @@ class Consumer:
 
         This release's `@once` sets `upgraded_at` if its first run finds older records.
         """
-        return bool(self._notes and self.own.upgraded_at)
+        return bool(self._notes and self.entry_point.upgraded_at)
 
     def would_have_a_receipt(self, row: Row, asked_at: int, now: float) -> bool:
         """Whether the consumer's table would have a record of this delivery, had it been handled.
@@ -97,7 +104,7 @@ class Consumer:
         `asked_at` is when the delivery arrived, or was last replayed or dismissed. The result is
         False if the consumer kept no records at that time, or if the record may have expired since.
         """
-        is_forgotten = self.earlier.may_have_expired(self.own, row, asked_at, now)
+        is_forgotten = self.earlier.may_have_expired(self.entry_point, row, asked_at, now)
         return asked_at >= self.receipts_since and not is_forgotten
 
     def require_readable(self) -> None:
@@ -124,11 +131,11 @@ class Consumer:
 
     def may_forget(self, row: Row) -> bool:
         """Whether the consumer's record of this row may expire. Early releases set a TTL."""
-        return self.earlier.may_expire(self.own, row)
+        return self.earlier.may_expire(self.entry_point, row)
 
     def session_record_id(self, row: Row) -> str:
         """Return the id under which a `@once_per_session` handler records the row's session."""
-        return record_id(self.own.name, self.endpoint, session_subject(row.session_id))
+        return record_id(self.entry_point.name, self.endpoint, session_subject(row.session_id))
 
     def read(self, ids: Iterable[str]) -> dict[str, Record]:
         return {id: decode(item) for id, item in self.table.read(ids).items()}
@@ -141,7 +148,7 @@ class Consumer:
 
     @cached_property
     def _notes(self) -> dict[str, Item]:
-        return self.table.read([OWN_ID, WRITERS_ID])
+        return self.table.read([ENTRY_POINT_ID, WRITERS_ID])
 
     @cached_property
     def _described(self) -> Description:

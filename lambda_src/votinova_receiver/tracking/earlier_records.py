@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from ..consumer import legacy
-from ..consumer.records import DEFAULT_NAME, NEVER, STEP, OwnHandler, Record
+from ..consumer.records import DEFAULT_NAME, NEVER, STEP, EntryPoint, Record
 from ..ledger.rows import Item, Row, number, texts
 from ..settings import DAY
 from ..times import LAST_DATE
@@ -43,7 +43,7 @@ class EarlierRecords:
     has_a_note: bool  # True if the table says which Python function is the Lambda handler
     deployed_at: int  # by this time, the consumer had been upgraded past release 0.4.0
 
-    def own_handler(self, own: OwnHandler | None) -> OwnHandler:
+    def entry_point(self, own: EntryPoint | None) -> EntryPoint:
         """Return `own`, filling in missing details from the handlers that release 0.3.0 listed.
 
         `own` is None until the Lambda handler has run under a release newer than 0.3.0.
@@ -53,17 +53,17 @@ class EarlierRecords:
         lone = next(iter(self.listed)) if len(self.listed) == 1 else ""
         if own is None:
             after = self.listed[lone].after if lone else ()
-            own = OwnHandler(lone or DEFAULT_NAME, after, first_at=LAST_DATE, upgraded_at=LAST_DATE)
+            own = EntryPoint(lone or DEFAULT_NAME, after, first_at=LAST_DATE, upgraded_at=LAST_DATE)
         if not self.listed or own.since:
             return own
         earlier = self.listed[lone].since if lone and lone == own.name else LAST_DATE
         return replace(own, since=min(earlier, own.first_at, self.deployed_at))
 
-    def names(self, own: OwnHandler, row: Row) -> Sequence[str]:
+    def names(self, own: EntryPoint, row: Row) -> Sequence[str]:
         """Return the handler names under which release 0.1.0 may have recorded the row."""
         return self.former_names if legacy.is_older(own, own.name, row.received_at) else ()
 
-    def translated(self, own: OwnHandler, row: Row, record: Record) -> Record:
+    def translated(self, own: EntryPoint, row: Row, record: Record) -> Record:
         """Return `record`, filling in the fields that release 0.3.0 didn't write."""
         # Treat a 0.3.0 record as a helper's (STEP) if another decorated function used this table.
         # Mistaking a helper's success for the handler's would hide a failed delivery.
@@ -75,7 +75,7 @@ class EarlierRecords:
             record = replace(record, kept={row.event_type: NEVER})
         return record
 
-    def left_no_receipt_if_ignored(self, own: OwnHandler, row: Row, asked_at: int) -> bool:
+    def left_no_receipt_if_ignored(self, own: EntryPoint, row: Row, asked_at: int) -> bool:
         """Whether the handler could have ignored this delivery without writing a record.
 
         Releases up to 0.4.0 wrote no record for an ignored event. If such a release may have
@@ -83,12 +83,12 @@ class EarlierRecords:
         """
         return asked_at < own.upgraded_at and (self.has_a_note or row.entered_at < self.deployed_at)
 
-    def may_expire(self, own: OwnHandler, row: Row) -> bool:
+    def may_expire(self, own: EntryPoint, row: Row) -> bool:
         """Whether the consumer's record of this delivery may expire.
 
         Only records written by releases up to 0.3.0 have a TTL.
         """
         return bool(self.listed) and row.entered_at < own.first_at
 
-    def may_have_expired(self, own: OwnHandler, row: Row, asked_at: int, now: float) -> bool:
+    def may_have_expired(self, own: EntryPoint, row: Row, asked_at: int, now: float) -> bool:
         return self.may_expire(own, row) and asked_at / 1000 < now - _SHORTEST_MEMORY

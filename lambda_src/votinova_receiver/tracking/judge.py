@@ -77,7 +77,7 @@ class Judge(CaseReader):
     def _task(self, case: Case, progress: Progress, session: list[Case]) -> Task | None:
         """Return the `Task` that tracks this delivery for the consumer, or None."""
         task = case.task
-        if task and case.has_a_firm_task:
+        if task and case.has_a_certain_task:
             return replace(task, stage=Stage.OPEN) if task.stage is Stage.UNCERTAIN else task
         if progress.is_settled:
             return task
@@ -96,7 +96,7 @@ class Judge(CaseReader):
             other.task.owed_since
             for other in session
             if other.task
-            and other.has_a_firm_task
+            and other.has_a_certain_task
             and not self._progress(other, session).is_settled
         ]
         if not owed_since:
@@ -173,7 +173,7 @@ class Judge(CaseReader):
 
         This happens when a user removes the type from `@once_per_session(after=...)`.
         """
-        awaited = self.watch.consumer.own.after
+        awaited = self.watch.consumer.entry_point.after
         if not awaited or case.row.event_type in awaited:
             return False
         if not case.task:

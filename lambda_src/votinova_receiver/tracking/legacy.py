@@ -21,7 +21,7 @@ from itertools import chain, takewhile
 from typing import Any, NamedTuple
 
 from ..aws import AWS_ERRORS
-from ..bus.rules import batches_by_time, would_take
+from ..bus.rules import batches_by_time, pattern_matches
 from ..declaration import ConsumerParameter
 from ..ledger.deliveries import Ledger
 from ..ledger.rows import LATENESS_UNKNOWN, Action, Item, Row, key_of, number, text
@@ -316,7 +316,7 @@ class _Converter:
         if is_assumed:
             rule = self._watch.rule
             pattern = bookmark.assumed_pattern or (rule.pattern_text if rule else NO_RULE)
-            is_matched = would_take(pattern, row, self._watch.origin)
+            is_matched = pattern_matches(pattern, row, self._watch.origin)
             task = Task.new(row, declared.table, row.entered_at) if is_matched else None
         instructions = list(
             all_instructions(row, [declared.subscription], {declared.table: LAST_DATE})

@@ -158,7 +158,7 @@ def progress_of(consumer: Consumer, row: Row, receipts: Receipts, now: float) ->
     a deploy has replaced the consumer's table, that can be either the old table or the new one.
     """
     instruction = receipts.instruction
-    if not consumer.own.name:
+    if not consumer.entry_point.name:
         return Progress(Outcome.NOT_TRACKED, why_untracked(consumer), Remedy.DISMISS)
     if _is_ignored_without_a_receipt(consumer, row, instruction.at):
         return Progress(Outcome.IGNORED, IGNORED_TYPE)
@@ -201,7 +201,7 @@ def _without_a_receipt(consumer: Consumer, row: Row, receipts: Receipts, now: fl
         return unknown()
     if not consumer.has_receipts(receipts.table_has_any):
         return Progress(Outcome.NO_RECORD, _NO_RECEIPTS, Remedy.CHECK)
-    is_early = instruction.at < consumer.own.first_at < LAST_DATE
+    is_early = instruction.at < consumer.entry_point.first_at < LAST_DATE
     risk = Risk.BEFORE_FIRST_RECEIPT if is_early else None
     why = f"{_subject(instruction)} has no receipt."
     return Progress(Outcome.NO_RECORD, why, Remedy.REPLAY, risk=risk)
@@ -223,7 +223,7 @@ def holds_up_its_session(row: Row, receipts: Receipts, now: float) -> bool:
 
 def why_untracked(consumer: Consumer) -> str:
     """Explain why a consumer's function doesn't record its work, and how to fix that."""
-    if name := consumer.own.plain_function:
+    if name := consumer.entry_point.plain_function:
         return (
             f"Lambda calls {name}, which has no @once decorator and so doesn't record what it has "
             f"done. If {name} is a layer or a wrapper, set VOTINOVA_HANDLER to the name of your "
@@ -241,7 +241,7 @@ def _is_ignored_without_a_receipt(consumer: Consumer, row: Row, asked_at: int) -
 
     Releases up to 0.4.0 wrote no receipt for an ignored event type.
     """
-    own = consumer.own
+    own = consumer.entry_point
     # A handler with @once_per_session(after=[...]) runs when those event types have all arrived,
     # and ignores other types. For any other handler, `after` is empty.
     if not own.after or row.event_type in own.after:

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from enum import IntEnum
 from typing import NamedTuple
 
-from ..bus.rules import Origin, would_take
+from ..bus.rules import Origin, pattern_matches
 from ..ledger.rows import Row
 
 # How long a new or changed rule may take to work. EventBridge needs a moment to apply the
@@ -33,7 +33,7 @@ class Span(NamedTuple):
 
 def match(spans: Sequence[Span], row: Row, at: int, origin: Origin) -> Match:
     """Return whether the rule matched the row at the time `at`."""
-    answers = [would_take(span.pattern, row, origin) for span in _spans_at(spans, at)]
+    answers = [pattern_matches(span.pattern, row, origin) for span in _spans_at(spans, at)]
     if not any(answers):
         return Match.NO
     return Match.YES if all(answers) and at >= spans[0].since else Match.MAYBE

@@ -58,7 +58,11 @@ def read_receipts(
         usual_record = records.get(ids[0])
         if not (usual_record and usual_record.has_finished(last.redo)):
             further_ids += ids[1:] + _other_ids(consumer, row)
-            if consumer.own.after and row.session_id and row.event_type not in consumer.own.after:
+            if (
+                consumer.entry_point.after
+                and row.session_id
+                and row.event_type not in consumer.entry_point.after
+            ):
                 further_ids.append(consumer.session_record_id(row))
     records |= consumer.read(further_ids)
     all_receipts = []
@@ -70,7 +74,7 @@ def read_receipts(
 
 def _own_ids(consumer: Consumer, row: Row) -> list[str]:
     """Return the ids under which the current handler may have recorded the row, usual id first."""
-    own = consumer.own
+    own = consumer.entry_point
     names = [own.name, *consumer.earlier.names(own, row)]
     ids = [record_id(name, consumer.endpoint, row.delivery_id) for name in names]
     if row.event_type in own.after and row.session_id:
@@ -80,7 +84,9 @@ def _own_ids(consumer: Consumer, row: Row) -> list[str]:
 
 def _other_ids(consumer: Consumer, row: Row) -> list[str]:
     """Return the record ids that an earlier handler, or hand-written code, may have used."""
-    names = sorted({DEFAULT_NAME, *consumer.own.names.values()} - {consumer.own.name})
+    names = sorted(
+        {DEFAULT_NAME, *consumer.entry_point.names.values()} - {consumer.entry_point.name}
+    )
     ids = [record_id(name, consumer.endpoint, row.delivery_id) for name in names]
     session_names = [name for name in names if SESSION_SUFFIX in name]
     subject = session_subject(row.session_id)
@@ -101,7 +107,7 @@ def _own_record(
     consumer: Consumer, row: Row, ids: list[str], records: Mapping[str, Record], now: float
 ) -> Record | None:
     """Pick the current handler's record for the row from `records`, or None if it has none."""
-    own = consumer.own
+    own = consumer.entry_point
     usual = records.get(ids[0])
     rare = [records.get(id) for id in ids[1:]]
     if own.after:
@@ -188,8 +194,10 @@ def _other_record(
     """
     for record in filter(None, map(records.get, _other_ids(consumer, row))):
         is_about_the_row = not record.kept or row.event_type in record.kept
-        was_own_or_by_hand = record.name in consumer.own.names.values() or not record.role
-        is_a_receipt = not consumer.earlier.translated(consumer.own, row, record).is_from_a_step
+        was_own_or_by_hand = record.name in consumer.entry_point.names.values() or not record.role
+        is_a_receipt = not consumer.earlier.translated(
+            consumer.entry_point, row, record
+        ).is_from_a_step
         if is_about_the_row and was_own_or_by_hand and is_a_receipt and record.has_finished(redo):
             return record
     return None

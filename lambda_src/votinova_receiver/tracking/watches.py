@@ -104,13 +104,13 @@ class Watch:
         if not self.consumer.is_handler_known:
             for table in reversed(self.former_tables):
                 if former := self.consumer.with_former_table(table):
-                    return former.own.after
-        return self.consumer.own.after
+                    return former.entry_point.after
+        return self.consumer.entry_point.after
 
     @property
     def why_untracked(self) -> str:
         """The reason why the function keeps no record of its work, or ""."""
-        return "" if self.consumer.own.name else why_untracked(self.consumer)
+        return "" if self.consumer.entry_point.name else why_untracked(self.consumer)
 
     def matches_today(self, row: Row) -> bool:
         return bool(self.rule and self.rule.matches(row))
