@@ -26,8 +26,8 @@ _AGO = re.compile(r"([0-9]{1,6}) ?([smhdw])")
 _SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86_400, "w": 604_800}
 
 _LIMIT = (
-    "The most rows to show, or 0 for all. Default: 50, but no limit if you pass --json, --csv, "
-    "or --since with --to or --require."
+    "The most rows to show; 0 for no limit. Default: 50. There is no default limit with --json "
+    "or --csv, or when you combine --since with --to or --require."
 )
 _IDS = (
     "Delivery ids, as `deliveries list` shows them. For the ids of a subscription's dead letters, "

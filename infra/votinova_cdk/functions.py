@@ -58,7 +58,7 @@ def make_sweeper(scope: Construct, settings: Settings, parts: Parts) -> lambda_.
 
 
 def _allow_closing_tasks(grantee: iam.IGrantable, parts: Parts) -> None:
-    """Let the sweeper function delete only task rows, which are its to-do list in the ledger."""
+    """Let the sweeper delete tasks from the ledger, but no other items."""
     only_tasks = {"ForAllValues:StringLike": {"dynamodb:LeadingKeys": [f"{TASK_PREFIX}*"]}}
     statement = iam.PolicyStatement(
         actions=["dynamodb:DeleteItem"], resources=[parts.table.table_arn], conditions=only_tasks

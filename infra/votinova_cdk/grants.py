@@ -160,7 +160,7 @@ def allow_reading_consumers(policy: iam.ManagedPolicy | iam.IRole, parts: Parts)
     # because the consumers' stacks already depend on this stack.
     reason = (
         "The policy needs a wildcard, because the consumers' tables have generated names. An IAM "
-        "condition excludes the rows that hold event bodies, in case the wildcard matches a ledger."
+        "condition excludes the items that hold event bodies."
     )
     tables = _wildcard(policy, parts.stack, "dynamodb", f"table/*{TABLE_ID}*", reason)
     _allow_reading_receipts(policy, tables)
@@ -172,8 +172,8 @@ def allow_reading_table(grantee: iam.IGrantable, table: dynamodb.ITable) -> None
 
 
 def _allow_reading_receipts(grantee: iam.IGrantable, arn: str) -> None:
-    # Exclude the rows that hold event bodies. A wildcard in `arn` could also match another
-    # receiver's ledger, and the grantee must not read that receiver's events.
+    # A session handler stores events in its table. Exclude those items, so that the grantee can see
+    # the receipts but not the events' bodies.
     no_body = {"ForAllValues:StringNotLike": {"dynamodb:LeadingKeys": [f"{BODY_PREFIX}*"]}}
     actions = ["dynamodb:BatchGetItem", "dynamodb:DescribeTable"]
     statement = iam.PolicyStatement(actions=actions, resources=[arn], conditions=no_body)

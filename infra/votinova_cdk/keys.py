@@ -102,7 +102,8 @@ def allow_writing_role(scope: IConstruct, role: iam.IRole, target: Any) -> None:
     writer = _Writer(scope, "The subscription's role", [role], target)
     if _is_in_another_account(key, Stack.of(scope)):
         writer.warn("the key is in another account")
-    # An AWS managed key's alias needs no warning: every role in the account may use such a key.
+    # A grant to an alias has no effect, so warn. AWS managed keys are the exception, because every
+    # role in the account may use them.
     elif key.is_alias and not key.is_aws_managed:
         writer.warn("the app knows the key only by an alias, and IAM needs the key's own ARN")
     else:

@@ -252,8 +252,8 @@ class VotinovaReceiver(Construct):
         self.domain = make_domain(self, domain, self.api, stage) if domain else None
         self.url = (f"https://{domain.name}" if domain else self.api.api_endpoint) + ROUTE_PATH
         self._build_monitoring(silence_hours)
-        # KeepExported is an aspect so that it runs at synth, when all stacks exist. Attach it to an
-        # output, which has no children, because CDK would run it again for each child.
+        # KeepExported must run once, at synth, when all stacks exist. CDK runs an aspect for each
+        # child of its construct, so attach the aspect to an output, which has no children.
         Aspects.of(self._output_manifest()).add(
             KeepExported(self._parts, self._sweeper_role.role_name)
         )

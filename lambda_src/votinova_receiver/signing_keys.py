@@ -104,8 +104,9 @@ class Keyring:
         self._fetch(now)
         self._fetch_at = now + CACHE_SECONDS
         key = match()
-        # Delay the next refetch if a cache miss forced this fetch, or if still no key matches.
-        # Otherwise every forged request would cause a call to Secrets Manager.
+        # Limit the fetches that a bad signature causes. Otherwise every forged request would cost a
+        # call to Secrets Manager. A routine refresh that finds the key doesn't count towards the
+        # limit.
         if is_cache_fresh or key is None:
             self._refetch_at = now + REFETCH_SECONDS
         return key

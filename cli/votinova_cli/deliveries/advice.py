@@ -24,8 +24,7 @@ _DISMISSAL = (
 class Advice:
     """Tells the user what to do about unfinished deliveries.
 
-    The methods take `Verdict`s, oldest first, and yield lines to print. A `Verdict` is the status
-    of one delivery, such as failed.
+    The methods take verdicts, oldest first, and yield lines to print.
     """
 
     tracking: Tracking
@@ -52,9 +51,8 @@ class Advice:
         """Return whether every delivery in `gaps` has failed and probably has a dead letter."""
         if self.is_partial or not all(gap.progress.has_failed for gap in gaps):
             return False
-        # A handler may wait for three events of a session and then run once. If that run fails,
-        # three deliveries fail but there is only one dead letter. So count runs, not deliveries.
-        # A `receipt` is the consumer's record of one run.
+        # When a session handler fails, all the session's deliveries count as failed, but there is
+        # only one dead letter. They also share one receipt, so count the receipts.
         receipt_ids = {gap.progress.receipt.id for gap in gaps if gap.progress.receipt}
         return self._letters(to) >= len(receipt_ids)
 
@@ -93,9 +91,9 @@ class Advice:
                 "Replay these deliveries only if the consumer should handle them and hasn't. "
                 "Fix the cause first, and then run:"
             )
-            # --skip-done skips a delivery only if the consumer has a record of finishing it, and
-            # records can expire or be missing. A replay by filter could therefore repeat finished
-            # work, so list the ids.
+            # These deliveries may be done although they have no receipt, so --skip-done can't
+            # protect them. List their ids, so that the user sees exactly which work might be
+            # repeated.
             yield self._by_id(unsure, "replay", "--to", name, "--skip-done")
         yield f"If {_DISMISSAL}"
         yield self._command(stuck, "deliveries", "dismiss", "--to", name)

@@ -24,16 +24,16 @@ from .drop_letters import drop_after_a_dismissal, drop_chosen
 
 ROWS_A_WRITE = 100
 _FORECAST = (
-    "Dismissing stops tracking these deliveries in all of the consumer's subscriptions, and "
-    "deletes their dead letters. It doesn't stop the consumer from running. "
-    "Events of a session that a handler needs together are dismissed together. "
-    "To undo a dismissal, replay the delivery by its id."
+    "The consumer will no longer owe these deliveries, in any of its subscriptions, and their "
+    "dead letters will be deleted. If the consumer waits for several events of a session, all of "
+    "them are dismissed. Dismissing stops no handler that is running or being retried. To undo a "
+    "dismissal, replay the delivery by its id."
 )
 _TO = Option(metavar="SUBSCRIPTION", help="The subscription to dismiss the deliveries for.")
 _OVERDUE = Option(
     "--overdue",
-    help="Dismiss only the overdue or failed deliveries that a replay can't fix, or might run "
-    "twice. The subscription's target must be a ConsumerFunction.",
+    help="Dismiss only the overdue or failed deliveries for which `status` advises no replay. The "
+    "subscription's target must be a ConsumerFunction.",
 )
 
 
@@ -128,7 +128,7 @@ class _Dismissal:
     def _rows_for_the_consumer(self, rows_by_id: dict[str, list[Row]]) -> list[Row]:
         """Return the rows that a consumer of the --to subscription is supposed to handle."""
         rows = [row for same_id in rows_by_id.values() for row in same_id]
-        # A verdict is one consumer's status for one row. A row meant for no consumer gets none.
+        # A row that concerns none of the consumers gets no verdict.
         judged = {verdict.row.key: verdict.row for verdict in self._verdicts(rows)}
         return [judged[row.key] for row in rows if row.key in judged]
 
@@ -158,8 +158,8 @@ class _Dismissal:
         if self._only_overdue or all(watch.is_removed for watch in self._watches):
             yield from rows
             return
-        # A delivery can stay unfinished after its ledger row has expired, and `select` won't find
-        # it. For such a delivery, `open_work` above made a stand-in `Row` with an empty `state`.
+        # A task can outlive its row, and `select` can't find such a delivery. `open_work` returned
+        # a placeholder row for it, which has no `state`.
         yield from (row for row in rows if not row.state)
         yield from filter(Row.is_for_consumers, select(self._tracking.deployment.ledger, selection))
 
@@ -187,8 +187,8 @@ class _Dismissal:
         if self._only_overdue:
             return verdict.needs_a_decision
         if verdict.is_table_unread and not self._is_by_id:
-            # Dismiss only work that the ledger marks as unfinished; both properties need that mark.
-            # Without the consumer's table, `may_be_outstanding` is true even for finished work.
+            # Without the consumer's table, even finished work looks unfinished. So dismiss only the
+            # deliveries that have a task.
             return verdict.is_outstanding or verdict.is_uncertain
         return self._is_by_id or verdict.may_be_outstanding
 
@@ -225,10 +225,7 @@ class _Dismissal:
 
 
 def _receipt_of_open_work(verdict: Verdict) -> str | None:
-    """Return the id of the item in the consumer's table that records attempts at this delivery.
-
-    Return None if there is no such item, or if the consumer has nothing left to do.
-    """
+    """Return the id of the delivery's receipt, or None if it has none or is settled."""
     receipt = verdict.progress.receipt
     return receipt.id if receipt and verdict.may_be_outstanding else None
 

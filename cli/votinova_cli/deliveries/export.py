@@ -33,8 +33,8 @@ _ADDRESS = re.compile(r"\d+(\.\d+){3}")
 # Matches each place where a spreadsheet could start a cell, and captures any formula sign there.
 # For example, a spreadsheet that splits cells at ";" would find the formula "=1" in "a;=1".
 #
-# Keep the sign optional, so that one match consumes a whole run of whitespace. A failed match
-# would rescan the run from each line break, in quadratic time.
+# The sign is optional only for speed: if it were required, a long run of blank lines would be
+# scanned again from each line break.
 _FORMULA = re.compile(r"""(^|[;\t\r\n])[\s"]*+([-=+@\uff0b\uff0d\uff1d\uff20])?""")
 
 

@@ -70,8 +70,7 @@ def _release(deployment: Deployment, row: Row) -> Result:
     if attempt.error:
         return Result(
             row.ref,
-            remark=f"pending ({attempt.error}); the sweeper will publish it on a later run "
-            "(the sweeper is the receiver's scheduled retry function)",
+            remark=f"pending ({attempt.error}); the sweeper will publish it on its next run",
         )
     renamed = fresh.delivery_id != row.delivery_id
     return Result(

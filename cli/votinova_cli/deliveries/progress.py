@@ -26,8 +26,7 @@ class Figures:
         self._tracking = tracking
         self._rules = [tracking.rule(name) for name in dict.fromkeys(names)]
         self.names = [rule.name for rule in self._rules]
-        # Holds a row's outcomes, by subscription name, from when `taken` finds them until `add`
-        # returns them for printing.
+        # The outcomes of the rows that haven't been printed yet, by row and subscription.
         self._unlisted = defaultdict[Key, dict[str, Columns]](dict)
         self._listed: dict[str, list[Columns]] = {name: [] for name in self.names}
         self._tests = 0
@@ -45,9 +44,8 @@ class Figures:
             for rule in self._rules:
                 verdicts = self._tracking.verdicts(rule.name, batch, of_session)
                 _warn_of_unknowns(verdicts, warned)
-                # A subscription can have several consumers, and hasn't finished a delivery until
-                # the slowest one has. The loop below keeps only the last verdict for each row, so
-                # sort the slowest consumer's verdict last.
+                # If a subscription has several consumers, show the one that is furthest behind. The
+                # loop below keeps the last verdict for each row, so sort that consumer last.
                 verdicts.sort(
                     key=lambda verdict: (-verdict.outcome.rank, verdict.done_at or LAST_DATE)
                 )
@@ -76,8 +74,8 @@ class Figures:
         may_have_run = verdict.outcome in (Outcome.DONE, Outcome.NOT_TRACKED)
         if may_have_run or verdict.progress.remedy is Remedy.CHECK:
             return None
-        # No attempt is recorded. That means 0 attempts if this library writes the records. User
-        # code that writes its own records (BY_HAND) may not record attempts.
+        # `@once()` records every attempt, so no record means 0 attempts. If the user's own code
+        # writes the receipts, the number is unknown.
         for watch in self._tracking.of(verdict.subscription):
             declared = watch.consumer.declared
             if declared.function == verdict.function and declared.written_by != BY_HAND:

@@ -150,9 +150,9 @@ def _about_a_plain_target(tracking: Tracking, name: str) -> str:
 
 
 def _reported_outcome(verdict: Verdict) -> Outcome:
-    """Return the outcome to print, replacing `IGNORED` (the handler skips this event type).
+    """Return the outcome to print. This command never prints "ignored".
 
-    It becomes "done" if the consumer recorded the delivery, and "not tracked" otherwise.
+    An ignored delivery is shown as "done" if it has a receipt, and otherwise as "not tracked".
     """
     if verdict.outcome is not Outcome.IGNORED:
         return verdict.outcome

@@ -78,8 +78,8 @@ class Visit:
                 if letter.message_id not in seen:
                     seen.add(letter.message_id)
                     yield letter
-            # Stop once we have seen the queue's initial count, and a whole batch failed after we
-            # started. Otherwise a steady stream of new dead letters would keep the loop running.
+            # New dead letters may keep arriving, so the queue may never be empty. Stop when we have
+            # read as many as the queue held at the start, and SQS returns only new ones.
             are_all_new = all(letter.failed_at > self._started_at for letter in letters)
             if are_all_new and len(seen) >= queue.size:
                 return

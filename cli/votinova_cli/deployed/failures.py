@@ -165,7 +165,8 @@ def _on_failure(deployment: Deployment, function: str) -> str | None:
     try:
         settings = client.get_function_configuration(FunctionName=function)
     except ClientError as error:
-        # Expect a denial: many roles lack this permission, as it reveals environment variables.
+        # Many roles may not make this call, because it also reveals the function's environment
+        # variables. In that case the destination is unknown.
         if error_code(error) != "AccessDeniedException":
             raise
         return None

@@ -36,7 +36,6 @@ def why_not_release(row: Row) -> str | None:
 
 def why_not_replay(row: Row) -> str | None:
     if row.state is not State.PUBLISHED:
-        # Printed after the delivery's id, as in "held, and only published deliveries can be ...".
         return f"{row.state}, and only published deliveries can be replayed"
     if row.event_type == PROBE_TYPE or not row.is_intact():
         return "a health probe, or a damaged row"

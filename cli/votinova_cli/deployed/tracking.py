@@ -1,9 +1,4 @@
-"""Reports what each of a receiver's subscriptions did with each delivery.
-
-A `Verdict` is the status of one delivery for one consumer, such as done or failed.
-
-A subscription is "tracked" if its consumer records each result in a DynamoDB table.
-"""
+"""Reports what each of a receiver's subscriptions did with each delivery."""
 
 from collections.abc import Sequence
 from functools import partial
@@ -65,9 +60,9 @@ class Tracking:
         rows_of_session: RowsOfSession | None = None,
         even_if_unreadable: bool = False,
     ) -> list[Verdict]:
-        """Return a `Verdict` (a status, such as done) for each row and each consumer.
+        """Return a verdict for each row and each consumer of the subscription `name`.
 
-        `name` is the subscription. Rows that it doesn't subscribe to are left out.
+        Rows that the subscription doesn't match are left out.
         """
         watches = self.of(name)
         if not watches:

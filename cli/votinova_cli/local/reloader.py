@@ -65,9 +65,8 @@ class Reloader:
             self.load()
         else:
             self._run_or_keep(self.events.popleft())
-        # The handler may just have written a file, such as a log. A later scan would take that for
-        # the user's edit, and reload. So scan now with `is_busy=True`, which notes such changes
-        # without treating them as edits.
+        # The handler may just have written a file, such as a log. Scan the files now, while the
+        # change can still be blamed on the handler. A later scan would take it for the user's edit.
         self._look(is_busy=True)
         return True
 

@@ -23,8 +23,8 @@ from ..deployed.subscriptions import batches
 from ..deployed.tracking import Tracking
 
 _TOO_OLD = (
-    "the delivery is so old that a consumer may have forgotten handling it, and could act twice by "
-    "repeating that work. To send it anyway, pass --to SUBSCRIPTION --redo"
+    "the delivery is so old that a consumer may have forgotten it, and so could act twice. To "
+    "send it anyway, pass --to SUBSCRIPTION --redo"
 )
 _DISMISSED = "dismissed for {}; to replay a dismissed delivery, give its id"
 
@@ -32,8 +32,7 @@ _DISMISSED = "dismissed for {}; to replay a dismissed delivery, give its id"
 class Plan(NamedTuple):
     """Which subscriptions get a replayed row, and whether they repeat finished work."""
 
-    # The subscriptions for which the ledger will track the row as unfinished work.
-    # A recipient that has already handled the row, or isn't tracked, can be left out.
+    # The subscriptions that get a task for this row, so that a lost replay raises their alarm.
     asks: tuple[str, ...] = ()
     only_to: tuple[str, ...] = ()  # the subscriptions that get the row; empty means all of them
     redo: str = ""  # a replay id, which makes consumers repeat finished work; empty for none
@@ -46,7 +45,7 @@ class Plan(NamedTuple):
 def _judged(
     tracking: Tracking, names: list[str], rows: Iterable[Row]
 ) -> Iterator[tuple[Row, list[Verdict]]]:
-    """Yield each row with its verdicts. A verdict is one consumer's progress on that row."""
+    """Yield each row with its verdicts for the subscriptions in `names`."""
     for batch in batches(rows, BATCH_KEYS):
         verdicts_by_row = defaultdict[Key, list[Verdict]](list)
         for name in names:
@@ -131,8 +130,8 @@ class ToAll:
             if verdict.subscription not in recipients:
                 continue
             self._warnings.update(verdict.progress.warnings)
-            # Don't expect work from a subscription whose last request was an undismissed --redo.
-            # It may skip this replay as a duplicate, and the redo would be reported as overdue.
+            # Open no task if the latest request was a redo. The consumer would skip this plain
+            # replay as a duplicate, so the replay could never finish the redo.
             is_about_a_redo = verdict.redo and not verdict.is_dismissed
             if not is_about_a_redo and not verdict.needs_no_replay:
                 asks.add(verdict.subscription)
@@ -164,8 +163,8 @@ class ToOne:
     is_by_id: bool
     rule: Rule
     redo: str  # the replay id if the user passed --redo; otherwise empty
-    # The replay id of each row's latest redo, which --skip-done reuses if that redo is unfinished.
-    # Without the id, the consumer would skip the event as a duplicate.
+    # The id of each row's unfinished redo. --skip-done sends that id again, because the consumer
+    # would skip an event without it as a duplicate.
     _last_redos: dict[Key, str] = field(default_factory=dict)
     _sent: int = 0
     _acting: int = 0  # how many already handled rows this --redo would run the handler for again
@@ -205,9 +204,8 @@ class ToOne:
         return _TOO_OLD if self._may_have_forgotten(row) else None
 
     def _why_not_redo(self, verdicts: list[Verdict]) -> str | None:
-        # A consumer can record its results without using our `once` decorator, but then nothing
-        # skips duplicates. If it has no record of this delivery, the original event may still be
-        # on its way, and the consumer would handle both events. So refuse --redo in that case.
+        # A consumer that writes its own receipts treats a redo and the original event as different
+        # work. If it has no receipt, the original may still arrive, and the work would run twice.
         consumers = [watch.consumer for watch in self.tracking.of(self.rule.name)]
         without_once = {
             consumer.declared.function for consumer in consumers if not consumer.uses_once
@@ -215,8 +213,8 @@ class ToOne:
         for verdict in verdicts:
             if verdict.function in without_once and not verdict.has_a_record:
                 return (
-                    "the consumer has no receipt yet (a record that it handled this delivery). "
-                    "There is nothing to redo. Use --skip-done instead"
+                    "the consumer has no receipt for this delivery yet, so there is nothing to "
+                    "redo. Use --skip-done instead"
                 )
         return None
 

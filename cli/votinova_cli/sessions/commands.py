@@ -34,8 +34,8 @@ from .required import problem_in_listing, why_not_handled
 
 BATCH_SESSIONS = 100
 PAGE_ROWS = 1000
-# Reading a small ledger whole takes fewer calls than querying each session. A ledger is small if it
-# has at most ROWS_A_SESSION rows for each listed session, and at most MOST_ROWS in total.
+# Reading a small ledger whole takes fewer calls than one query for each session. These two limits
+# say what counts as small: rows for each listed session, and rows in total.
 ROWS_A_SESSION = 200
 MOST_ROWS = 100_000
 POLL_SECONDS = 2
@@ -50,8 +50,8 @@ _WAIT = Option(
 _TO = Option(metavar="SUBSCRIPTION", help="Count only this subscription's deliveries.")
 _SINCE = Option(
     metavar="TIME",
-    help="Some event types have no session_id, even if they came during the session. Also show "
-    "those deliveries, from this time on.",
+    help="Also show the deliveries since this time that have no session_id, such as a "
+    "presentation's import.",
 )
 _REQUIRE = Option(
     metavar="SUBSCRIPTION",
@@ -60,9 +60,8 @@ _REQUIRE = Option(
 )
 _REQUIRE_OF_EACH = Option(
     metavar="SUBSCRIPTION",
-    help="Exit 1 if this subscription has a failed or overdue delivery in a listed session. Its "
-    "records must also confirm that it handled each session that has ended, or has had no "
-    "delivery for a day. Repeatable.",
+    help="Mark each session that this subscription hasn't finished, and exit 1 if there is one. A "
+    "live session is marked only if its work has failed or is overdue. Repeatable.",
 )
 # The columns: the times of the session's first and last delivery, its state, how many deliveries it
 # has ("Rows"), how many are unfinished ("Outstanding"), how many expected event types never came

@@ -120,10 +120,10 @@ class Overview:
 
     @property
     def never_came(self) -> int:
-        """The number of event types that are expected in this session, but never came.
+        """The number of event types that this session should have, but that never came.
 
-        A type is expected if another implies it, as session.resumed implies session.paused. If a
-        handler waits for several types and has received no event, all those types are expected.
+        For example, session.resumed shows that there must have been a session.paused. If a session
+        handler has received none of its awaited types, those types count too.
         """
         expected = set()
         for event_type in self.missing:
@@ -165,9 +165,9 @@ class Surveyor:
     def __init__(
         self, deployment: Deployment, only: str | None = None, required: Sequence[str] = ()
     ) -> None:
-        """Choose which subscriptions to survey: all of them, unless `only` names one.
+        """Survey all the subscriptions, or just the subscription that `only` names.
 
-        With `only`, the subscriptions named in `required` are read too, but not counted in totals.
+        The subscriptions in `required` are always checked, but with `only` they aren't counted.
         """
         self._deployment = deployment
         self.tracking = Tracking(deployment)
@@ -208,10 +208,9 @@ class Surveyor:
         return Overview(id, shown, is_whole, is_quiet=min(ages) > DAY, only=self._only)
 
     def _add_idle_handler(self, watch: Watch, overviews: dict[str, Overview]) -> None:
-        """Record in `Overview.idle` the sessions that a `once_per_session` handler hasn't begun.
+        """Find the sessions for which a session handler has received none of its awaited events.
 
-        Such a handler lists the event types that it needs in `after`. In these sessions, it has
-        got none of those types.
+        Note each such session in its `Overview.idle`.
         """
         handler = watch.consumer.entry_point
         last_rows = []

@@ -1,8 +1,4 @@
-"""Reports each consumer's failed and overdue deliveries.
-
-A consumer is a Lambda function that subscribes to events. It is "tracked" if it records its results
-in a DynamoDB table. This module checks only tracked consumers.
-"""
+"""Reports the failed and overdue deliveries of each tracked consumer."""
 
 from collections import Counter
 from collections.abc import Iterable, Iterator
@@ -191,8 +187,8 @@ class _Check:
     def _under_way(self, undone: list[Verdict], named: list[Verdict]) -> list[Verdict]:
         """Return the deliveries that may still finish by themselves.
 
-        Omit a delivery that waits for another event, if a delivery of its session is in `named`.
-        Those were already reported as problems, and probably explain the wait.
+        `named` holds the deliveries that the report has already listed. Leave out a delivery that
+        only waits for one of those, so that one cause isn't reported twice.
         """
         sessions = {verdict.row.session_id for verdict in named}
         return [
@@ -252,7 +248,7 @@ class _Check:
         never = [kind for kind in watch.consumer.entry_point.after if not selects(selectors, kind)]
         if never and watch.rule:
             fix = "Add those event types to the subscription, deploy, and run `status` again."
-            yield problem(f"a handler awaits {', '.join(never)}, which it is never sent", fix)
+            yield problem(f"the handler awaits {', '.join(never)}, which it is never sent", fix)
 
 
 def _failures(undone: list[Verdict], least: str) -> Iterator[str]:

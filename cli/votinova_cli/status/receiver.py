@@ -19,9 +19,8 @@ from .check import RESTORE, Line, RefusedId, Survey, note, ok, problem
 
 LATE_SECONDS = 300
 MOST_REFUSED_IDS = 1000
-# The heartbeat, a scheduled self-test, reads the secret and logs its result a moment later. If the
-# user stores a key in between, the log still says "no_secret". So `status` treats that result as
-# outdated even if the secret changed up to this many seconds before the log line.
+# The longest time between a heartbeat's read of the secret and its log line. If the user stores the
+# secret in that time, the line still says "no_secret", and `status` must not believe it.
 _BEAT_SECONDS = 5
 _OTHER_PATHS = (
     "These requests most likely came from a scanner. But if the URL in Votinova's panel lacks the "
@@ -129,9 +128,8 @@ def ledger(survey: Survey) -> Iterator[Line]:
     finding = f"{pending.size:,}, the oldest for {duration(age)}" if pending.size else "none"
     if age >= STUCK_SECONDS:
         fix = (
-            "These deliveries are stored safely, but aren't on the bus yet. A scheduled Lambda "
-            "function, the sweeper, keeps trying to publish them. Its log gives the error. "
-            "See docs/runbook.md."
+            "These deliveries are stored safely, but aren't on the bus yet. The sweeper function "
+            "keeps trying to publish them, and its log gives the error. See docs/runbook.md."
         )
         yield problem(finding, fix, name="Pending")
     else:
@@ -236,8 +234,8 @@ def _has_delivered_since(survey: Survey, at: int) -> bool:
     """Whether a request that began after the time `at` was answered with 200."""
     group = survey.deployment.manifest.receiver_log_group
     lines = (line for _, line in survey.deployment.log_lines(group, "Delivered", at + 1))
-    # A success logs "Failing" as 1 - start time (see functions/telemetry.py).
-    # So `-Failing >= at` means start time > at.
+    # For a successful request, the field "Failing" holds the negated start time. See
+    # functions/telemetry.py.
     return any("Delivered" in line and -line.get("Failing", -LAST_DATE) >= at for line in lines)
 
 

@@ -27,8 +27,8 @@ from ..keys import admit_cloudwatch
 
 # A new alarm waits up to this long for its first data, before it counts missing data as a breach.
 WARM_UP_MINUTES = 15
-# The timeout, in seconds, to assume for a function whose timeout is unknown until deploy. It is
-# above Lambda's familiar limit of 900 on purpose, because AWS has raised that limit.
+# The timeout to assume, in seconds, if a function's timeout is unknown until deploy. This is
+# Lambda's current limit, which used to be 900.
 LONGEST_TIMEOUT = 1800
 
 
@@ -300,11 +300,8 @@ def _last_answer_failed(metrics: Metrics) -> cloudwatch.MathExpression:
     at time 100 writes -100, and a failure at time 105 writes 105. Maximum plus Minimum is 5, which
     is above 0, so the failure came last.
     """
-    # `failed` and `answered` are timestamps, not counts. In a minute with both outcomes, `failed`
-    # is the latest failure's timestamp, and `answered` is minus the latest success's timestamp.
-    #
-    # The receiver writes milliseconds, but failures from API Gateway's access log may be in
-    # seconds. A timestamp below 10**11 must be in seconds, so the IF converts it to milliseconds.
+    # The receiver writes its timestamps in milliseconds, but API Gateway's access log may give
+    # seconds. A timestamp below 10**11 must be in seconds, so the IF converts it.
     return math(
         "IF(failed < 100000000000, failed * 1000, failed) + answered",
         "above 0 if the last delivery failed",

@@ -83,10 +83,11 @@ def given_or(parameter: str, otherwise: object, given: object = None) -> Json:
 def unless_given(template: Json, id: str, parameter: str, *references: tuple[Json, Any]) -> Json:
     """Create the resource `id` only if the user leaves `parameter` empty.
 
-    If the user sets `parameter` to an existing resource, the rest of the template must refer to
-    that resource instead. Each pair in `references` is (an expression that refers to the new
-    resource, what to use instead when `parameter` is set). None means the parameter's value. For
-    example, ({"Ref": "Ledger"}, None) uses the parameter wherever the template has that Ref.
+    Otherwise the template uses the user's existing resource. `references` says how to rewrite each
+    reference to the resource. Each entry is a pair:
+
+    - the reference as it is in the template, such as {"Ref": "Ledger"}
+    - its replacement, or None to use the parameter's value
     """
     template["Conditions"][f"No{parameter}"] = {"Fn::Not": [{"Condition": f"Has{parameter}"}]}
     template["Resources"][id]["Condition"] = f"No{parameter}"

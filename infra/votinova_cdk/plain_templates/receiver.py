@@ -108,8 +108,8 @@ def make_template() -> Json:
     # Shorten the template: write the endpoint's name as a Ref to the bus, which has the same name.
     dimension = {"Name": "endpoint", "Value": receiver.endpoint}
     template = replace(template, dimension, dimension | {"Value": {"Ref": id_of(receiver.bus)}})
-    # Keep the real stack name in the `--stack` commands that the template's texts suggest.
-    # Everywhere else, the parameter `Name`, if set, replaces the stack name (_STAND_IN).
+    # Resource names use the parameter `Name` if it is set. But the `--stack` option of a suggested
+    # command must always be the real stack name, so give that option its own placeholder.
     template = json.loads(json.dumps(template).replace(f"--stack {_STAND_IN}", f"--stack {_STACK}"))
     chosen = given_or("Name", {"Ref": "AWS::StackName"})
     return cast(Json, swap(template, {_STAND_IN: chosen, _STACK: "AWS::StackName"}))

@@ -116,8 +116,8 @@ def make_template() -> Json:
     )
     topic = sns.Topic.from_topic_arn(stack, "Topic", Fn.ref("AlarmTopicArn"))
     bus = events.EventBus.from_event_bus_name(stack, "Bus", _BUS)
-    # Add --endpoint (the receiver's unique name) to the commands that alarm descriptions suggest.
-    # Their --stack may be only a guess from the parameter `Receiver`, and so name the wrong stack.
+    # The alarms suggest commands whose --stack may be only a guess. Add --endpoint too, so that a
+    # command with a wrong stack fails instead of acting on another receiver.
     address = Address.of(
         stack=_STACK, region=stack.region, account=stack.account, endpoint=_ENDPOINT
     )

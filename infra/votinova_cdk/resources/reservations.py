@@ -51,8 +51,8 @@ class Reservations(Construct):
     def come_before(self, function: lambda_.Function) -> None:
         """Make CloudFormation create the SSM parameters before the function.
 
-        Each parameter is a lock: creating it fails if another receiver already uses the same
-        ledger, secret or endpoint name. The deploy must fail before the function can write data.
+        If another receiver has the same ledger, the deploy then fails before the function can write
+        to that ledger.
         """
         cast(CfnResource, function.node.default_child).node.add_dependency(self)
 

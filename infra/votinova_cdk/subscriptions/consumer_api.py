@@ -219,9 +219,9 @@ def save_story_of(subscription: Any, parts: Parts, function: lambda_.Function) -
     """Save a Logs Insights query that follows one delivery from the bus to the function."""
     stack = Stack.of(function)
     names = [f"/aws/events/{parts.name}", _log_group(function)]
-    # Naming the receiver's log groups in the query makes this stack depend on the receiver's stack,
-    # which could create a circular dependency. So name them only in the receiver's own stack, or in
-    # a stack that already uses the receiver's alarm topic or bus.
+    # The query should also search the receiver's log groups. But referring to them makes this stack
+    # depend on the receiver's stack, which could create a cycle. So add them only if that
+    # dependency exists already.
     used_resources: list[IConstruct] = [parts.alarms.topic]
     if Stack.of(subscription) is stack:
         used_resources.append(parts.bus)
@@ -232,9 +232,8 @@ def save_story_of(subscription: Any, parts: Parts, function: lambda_.Function) -
     if stack is parts.stack or depends_on_receiver:
         names = [parts.logs.receiver.log_group_name, parts.logs.sweeper.log_group_name, *names]
     scope, id = place_beside(function, f"VotinovaStory-{subscription.node.addr[-8:]}")
-    # `save_story` creates a saved Logs Insights query, whose name must be unique. While a user
-    # moves a function to another stack, both stacks have that query. The suffix keeps the two
-    # names different.
+    # A saved query's name must be unique. While a user moves a function to another stack, both
+    # stacks have the query, so add a suffix that differs between them.
     suffix = subscription.node.addr[-4:] + function.node.addr[-4:]
     consumer = f"{subscription.name} in {function.node.id} ({suffix})"
     save_story(scope, id, parts.name, consumer, names)

@@ -175,7 +175,8 @@ class _DeadlineNeedsReceipts:
     def validate(self) -> list[str]:
         if self._subscription._deadline and not self._subscription.idempotency_table:
             return [
-                "A deadline needs receipts (records of finished deliveries), but this subscription "
-                "has no table for them. Pass consumer_api=True, or call add_consumer_api."
+                "A deadline needs receipts, the records in which a consumer notes its finished "
+                "deliveries. This subscription has no table for them. Pass consumer_api=True, or "
+                "call add_consumer_api."
             ]
         return []

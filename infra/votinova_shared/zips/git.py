@@ -122,9 +122,8 @@ class _WorkTree:
     def stop_ignoring(self, folder: Path) -> None:
         if not self._matches_a_pattern(folder):
             return
-        # Ask git which of this folder's files belong in the zip. Git lists nothing inside an
-        # ignored folder, so we pass `!` patterns that un-ignore the folder and its parents for this
-        # command.
+        # Git lists no files inside an ignored folder. So un-ignore the folder and its parents with
+        # `!` patterns, for this one command, and keep the files that git then lists.
         name = self._name(folder)
         escaped_name = re.sub(r"([^\w/])", r"\\\1", name)
         patterns = [f"--exclude=!/{path}/" for path in _with_their_folders([escaped_name])]

@@ -122,8 +122,9 @@ class Files:
             if not pattern.regex:
                 continue
             for match in pattern.regex.finditer(spelling):
-                # Ignore a match on a parent folder, or `!docs/` would re-include `docs/.env`.
-                # `pathspec` sets `lastgroup` when a match ends with a folder's slash.
+                # Accept the match only if it is on the path itself, and not on a parent folder.
+                # Otherwise `!docs/` would also bring back `docs/.env`. `pathspec` sets `lastgroup`
+                # if the pattern matched a folder.
                 matches_a_folder = bool(match.lastgroup)
                 ends_with_own_slash = is_folder and match.end() == len(spelling)
                 if matches_a_folder == ends_with_own_slash:

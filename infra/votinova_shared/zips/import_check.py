@@ -26,9 +26,7 @@ class Surroundings(NamedTuple):
     is_in_our_layer: Callable[[str], object]
     has_other_layers: bool = False  # another layer could supply any module
     has_pythonpath: bool = False
-    called_module: str = (
-        ""  # the module that Lambda calls; may be a wrapper around the user's handler
-    )
+    called_module: str = ""  # the module that Lambda calls, which may wrap the user's handler
 
 
 class Problem(NamedTuple):
@@ -137,9 +135,9 @@ class _Check:
     def _note_left_out(self, module: str, left_out: LeftOut, statement: _Import) -> None:
         text = self._left_out_text(module, left_out, statement.importer)
         if left_out.why == BY_GIT:
-            # A git-ignored module is often generated code that the handler needs. So fail the build
-            # (`is_certain`) even if the import is inside a function. The exception is an import
-            # under an `if` or a `try` (`When.MAYBE`), which may be optional.
+            # A module that git ignores is often generated code that the handler needs. So stop the
+            # synth even if only a function imports it. An import under `if` or `try` may be
+            # optional, so it gets only a warning.
             self.other_problems.append(Problem(text, statement.when is not When.MAYBE))
         elif statement.when is When.AT_START:
             self.other_problems.append(Problem(text, not self._around.has_other_layers))

@@ -22,8 +22,8 @@ from ..errors import BadPattern
 from ..protocol.contract import nearest
 
 Test = Callable[[Any], bool]
-# A Slot says where a value is inside an event's JSON lists. It has one tuple for each list that
-# contains the value: (the list's path, the list's id(), the index in the list).
+# A Slot says which list items lead to a value in an event. For the value at a[2].x, the Slot holds
+# one tuple: (the path of `a`, the id() of `a`, 2).
 Slot = frozenset[tuple[str, int, int]]
 Leaves = Mapping[str, list[tuple[Any, Slot]]]  # an event's scalar values, by their dotted paths
 
@@ -90,13 +90,13 @@ def _passes(tests: dict[str, Test], leaves: Leaves) -> bool:
     Tests on a list of objects must all pass on the same object. For example, `a.x = 1` and
     `a.y = 2` together don't match {"a": [{"x": 1}, {"y": 2}]}.
     """
-    # Each candidate holds indexes into the event's lists: items that pass every test so far.
+    # Each candidate is one choice of list items, such as a[0], that has passed every test so far.
     candidates: set[Slot] = {frozenset()}
     # Test the fields in order of name, as EventBridge does. The order can change the result,
     # because `"exists": false` looks only at the list items that earlier tests have chosen.
     for path, test in sorted(tests.items()):
-        # Forget the indexes of lists that we have finished with, to keep the set small. The fields
-        # are sorted, so no later test needs those indexes.
+        # To keep the set small, forget the choices in lists that don't contain this field. The
+        # fields are sorted by path, so no later field is in those lists either.
         candidates = {_lists_around(path, candidate) for candidate in candidates}
         candidates = _candidates_that_pass(candidates, test, leaves[path])
     return bool(candidates)
@@ -113,9 +113,9 @@ def _lists_around(path: str, slot: Slot) -> Slot:
 def _candidates_that_pass(
     candidates: set[Slot], test: Test, values: list[tuple[Any, Slot]]
 ) -> set[Slot]:
-    """Keep the candidates (sets of list indexes) that pass `test`.
+    """Return the candidates that pass `test`, each extended by the list items that passed.
 
-    Add the indexes of the value that passed, so that later tests must match the same list items.
+    For example, if the value at a[1].x passes, later tests inside `a` must also use a[1].
     """
     passing_slots = [slot for value, slot in values if test(value)]
     remaining: set[Slot] = set()

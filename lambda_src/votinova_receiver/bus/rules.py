@@ -16,8 +16,8 @@ if TYPE_CHECKING:
     from types_boto3_events.type_defs import RuleTypeDef
 
 BATCH_ROWS = 500  # the number of ledger rows in one batch; see `batches_by_time`
-# Fields that never vary within an event type, so a pattern on them is matched once per type.
-# `metadata` is listed only because it is part of the path `metadata.endpoint`.
+# If a pattern tests only these fields, it gives the same answer for every event of one type, so the
+# answer can be cached.
 _SAME_FOR_A_TYPE = {"source", "detail-type", "metadata", "endpoint"}
 
 

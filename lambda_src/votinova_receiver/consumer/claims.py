@@ -52,8 +52,8 @@ class Claim:
             # If an earlier attempt failed, keep its count, error and time.
             if is_open and (found.attempts or found.deadline):
                 new = replace(new, attempts=found.attempts or 1, error=found.error, at=found.at)
-            # Count a `replay --redo` request as done if the session has yet to finish a run.
-            # The first run will serve as the redo, so a resent request must not cause a second.
+            # If the session has never run, there is nothing to repeat, and its first run will serve
+            # as the redo. Mark the redo as done now, so that it can't cause a second run later.
             if note == WAITING and not found.finished:
                 new = replace(new, redone=_with(found.redone, request))
             return new
@@ -82,8 +82,8 @@ class Claim:
             first = found.finished_at if found.finished else at
             done = replace(found, finished=True, finished_at=first, left_open=left_open)
             done = replace(done, redone=_with(found.redone, request))
-            # Don't unlock the record if the latest attempt is for a different `replay --redo`
-            # request. That attempt may still be running.
+            # If another invocation has since claimed the record for a different redo, leave that
+            # claim in place.
             if found.redo != request:
                 return done
             return replace(done, redo="", deadline=0, at=at, error="", note="")
@@ -101,7 +101,10 @@ class Claim:
         self._change(give_up)
 
     def _renewed(self, found: Record) -> Record:
-        """Return a copy of `found` that never expires, with updated expiry times for its events."""
+        """Return a copy of `found` that never expires.
+
+        For a session, the copy also has the latest expiry time of each stored event.
+        """
         kept = {kind: max(at, found.kept.get(kind, 0)) for kind, at in self.attempt.kept.items()}
         return replace(found, expires_at=NEVER, kept=kept)
 

@@ -1,7 +1,6 @@
 """The environment variables that a consumer's Lambda function reads.
 
-Most come from the CDK method `subscribe`, when `consumer_api=True` asks it to set the function up
-for the `@once()` decorator. The others come from Lambda or from a monitoring layer.
+The CDK construct sets most of them. The others come from Lambda or from a monitoring layer.
 """
 
 from collections.abc import Mapping
@@ -13,8 +12,8 @@ RETENTION_VARIABLE = "VOTINOVA_RETENTION_DAYS"  # sets how long a session's even
 # The function's subscription names, separated by commas. CDK sets this variable only when it
 # creates a DynamoDB table for the function.
 SUBSCRIPTIONS_VARIABLE = "VOTINOVA_SUBSCRIPTIONS"
-# The Lambda's stable id: the name of the table that `subscribe` made for the Lambda.
-# Unlike TABLE_VARIABLE, this variable is not meant for the user to override.
+# The name of the table that the construct made for this Lambda function. Users may override
+# TABLE_VARIABLE but not this variable, so its value also serves as a stable id for the function.
 OWN_TABLE_VARIABLE = "VOTINOVA_CONSUMER"
 # Comma-separated ARNs of the queues for which ReportBatchItemFailures is on.
 REPORTING_VARIABLE = "VOTINOVA_REPORTING_QUEUES"

@@ -72,8 +72,8 @@ class Guard:
         if not too_old:
             return run(claim, call, [event], lambda: self.function(event, call.context))
         record = claim.leave_note(records.TOO_OLD)
-        # If an earlier attempt left work unfinished, mark the calling handlers as unfinished.
-        # Otherwise skipping this old event would let them report the delivery as done.
+        # This handler may be a step, and an earlier attempt at it may have failed. Skipping the
+        # event now leaves that work undone, so tell the callers not to report the delivery as done.
         is_finished = record.has_finished(claim.attempt.redo)
         is_undone = record.left_open if is_finished else record.attempts > 0
         if is_undone:
@@ -100,8 +100,8 @@ class Guard:
         if options.uses_own_table(variables):
             if not call.callers and own in (None, self):
                 self._note_handler(variables, is_own)
-            # Read the entry point's description, preferably through the entry point's `Guard`.
-            # Each `Guard` caches the description, and that `Guard` has the newest copy.
+            # Each guard caches the description of the entry point. Only the entry point's own guard
+            # updates that description, so read it from that guard if we can.
             reader = own if own and own.options.uses_own_table(variables) else self
             noted = reader._table.entry_point()
         received_at = millis(call.event.received_at.timestamp())
@@ -134,8 +134,9 @@ class Guard:
         )
         key = (sandbox.active, self.options.table, attempt.id)
         first, source = call.memory().setdefault(key, (self, call.source))
-        # Raise if two decorators use one record id: the second would skip its work as a duplicate.
-        # But a batch loop may decorate the same function again for each SQS message, so allow that.
+        # If two decorated functions used the same record, the second would skip its work as a
+        # duplicate, so raise. It is fine to decorate one function again for each message of a
+        # batch.
         is_same_function = first.function.name == self.function.name
         if first is not self and (not is_same_function or source == call.source):
             self._refuse_to_share(first, place)
@@ -148,20 +149,20 @@ class Guard:
         Otherwise this handler would mistake the record for its own, and skip its work.
         """
         is_foreign = place.owner and found.owner not in ("", place.owner)
-        # Another owner is an error only in a user-supplied table (GUEST), which Lambdas can share.
-        # In a private table, such records are this Lambda's own, restored from a backup.
+        # Only a table that the user supplied (GUEST) can be shared with another Lambda function. In
+        # any other table, a different owner just means that the table was restored from a backup.
         if is_foreign and GUEST in (place.role, found.role):
             raise VotinovaError(
-                f"Another Lambda ({found.owner}) has already recorded this event in the same table "
-                "under the same name, so this Lambda would skip its work. If both should process "
-                "the event, give each its own table, or its own name, as in "
-                '@once(subscription="Second"). If this Lambda replaces the other and should skip '
-                "what that one finished, turn this check off with "
+                f"Another Lambda function ({found.owner}) has already recorded this event, in the "
+                "same table and under the same name. This function would therefore skip its "
+                "work. If both functions should handle the event, give each its own table or its "
+                'own name, as in @once(subscription="Second"). If this function replaces the '
+                "other, write the shared name out to show that you mean it: "
                 f"@once(subscription={place.name!r})."
             )
-        # Raise if another decorated function with the same `subscription=` finished this record.
-        # `self.claim` detects that clash only if it sees both functions in one invocation, which
-        # isn't guaranteed in these three cases.
+        # Two decorated functions in this Lambda may be using the same name. `self.claim` notices
+        # that if both run in one invocation. In the three cases below they may run in separate
+        # invocations, so check which function wrote the record.
         may_be_missed = (
             self.options.after
             or call.context is None
@@ -184,10 +185,9 @@ class Guard:
         ):
             self._table.amend(lambda noted: noted.without(self.options.declared_name(variables)))
         raise VotinovaError(
-            f"{other.function.name} and {self.function.name} use the same subscription= label "
-            "(or the default), so one would skip this event as a duplicate. "
-            'Give the newer one its own name in the decorator: @once(subscription="Second"). '
-            "The label needn't be a real subscription."
+            f"{other.function.name} and {self.function.name} record their work under the same "
+            "name, so one would skip this event as a duplicate. Give the newer function its own "
+            'name in the decorator, as in @once(subscription="Second"). Any name will do.'
         )
 
     @functools.cached_property

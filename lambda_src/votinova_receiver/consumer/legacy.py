@@ -10,25 +10,24 @@ from .records import DEFAULT_NAME, STEP, EntryPoint, Record, Store, record_id
 
 
 def upgraded_at(note: Record) -> int:
-    """Return the latest time at which an earlier release may have used the table.
+    """Return the time of the upgrade from an earlier release, or 0 if there was no upgrade.
 
-    `note` is the table item that describes the Lambda's entry point. Normally `note.at` holds the
-    answer. But if `note.own["after"]` is a list and not a dict, release 0.4.0 wrote the item last.
-    That release may still be deployed, so return a time in the far future.
+    `note` is the item that describes the entry point. If its `after` field is a list, release 0.4.0
+    wrote the item, so the upgrade is still to come. The result is then in the far future.
     """
     return LAST_DATE if isinstance(note.own["after"], list) else note.at
 
 
 def role(item: rows.Item) -> str:
-    """Return the `role` for an old record: STEP (only part of the work) or "" (unknown).
+    """Return the `role` of a record from an earlier release: STEP, or "" if unknown.
 
-    Release 0.3.0 set `refused` when it left a second function's work undone.
+    Release 0.3.0 set the attribute `refused` on a record that covered only part of the work.
     """
     return STEP if "refused" in item else ""
 
 
 def left_open(item: rows.Item) -> bool:
-    """Return whether the record has `steps`, release 0.4.0's mark for possibly unfinished work."""
+    """Return whether release 0.4.0 marked the record as having a step with unfinished work."""
     return "steps" in item
 
 
@@ -51,8 +50,8 @@ def in_force(own: Record | None, former: Iterable[Record | None], now: float) ->
 
     Prefer a finished record, then one that an invocation is working on.
     """
-    # Only releases after 0.1.0 write a record's `function` field. So if a record under an old name
-    # has that field, it belongs to another handler that uses the name today. Ignore that record.
+    # A record under an old name is ours only if release 0.1.0 wrote it. Later releases always set
+    # `function`, so a record with that field belongs to another handler.
     candidates = [own] if own else []
     candidates += [record for record in former if record and not record.function]
     return max(
@@ -61,12 +60,10 @@ def in_force(own: Record | None, former: Iterable[Record | None], now: float) ->
 
 
 def has_redone(store: Store, names: Sequence[str], event: Event, now: float) -> bool:
-    """Return whether an old-format record shows that this `replay --redo` request finished.
+    """Return whether this event's redo is already finished, according to a separate record.
 
-    The old format has one record per request. Releases up to 0.2.0 wrote that format, and consumers
-    that don't use `@once()` still do.
-
-    `names` lists the handler's current name, then its former names.
+    Releases up to 0.2.0 wrote a separate record for each redo, and so do consumers that don't use
+    `@once()`. `names` lists the handler's current name, and then its former names.
     """
     redo = event.replay_id or ""
     ids = (record_id(name, event.endpoint, event.delivery_id, redo) for name in names)

@@ -91,9 +91,8 @@ def _handle(guard: Guard, call: Call) -> LogOutcome:
     place = guard.locate(call)
     event = call.event
     id = usable_session_id(event.data)
-    # While the session waits for more events, we return without running the user's function. If
-    # another decorated function called us, it would then record the delivery as fully done. So mark
-    # every such caller's work as possibly unfinished.
+    # Another decorated function may have called this handler. That caller can't know whether the
+    # session's work has run yet, so it must not report the delivery as done.
     call.leave_callers_open()
     if event.type not in guard.options.after:
         if id:
@@ -105,8 +104,8 @@ def _handle(guard: Guard, call: Call) -> LogOutcome:
         return "ignored"
     if id:
         return _advance(guard, call, place, id)
-    # Raise for the missing session id, unless the command line can report the problem.
-    # It reports only RECEIPT records: the entry point's, in the table that `subscribe` made.
+    # The event has no session id. `status` can report that, but it reads only receipts. If this
+    # handler doesn't write receipts, raise, so that the problem doesn't go unnoticed.
     if place.role != RECEIPT:
         raise VotinovaError(
             "This event has no session_id, so @once_per_session can't tell which session it "
@@ -131,8 +130,8 @@ def _advance(guard: Guard, call: Call, place: Place, id: str) -> LogOutcome:
     events = _gather(after, claim, event, id)
     if 0 < len(events) < len(after):
         claim.leave_note(WAITING)
-        # For a request to repeat finished work (`replay --redo`), read the events again.
-        # Another invocation may have just stored the last event, and won't do the repeat for us.
+        # For a redo, look again. Another invocation may have stored the last event a moment ago.
+        # That invocation doesn't know about the redo, so this one must run it.
         if request:
             events = _gather(after, claim, event, id)
     if not is_awaited or len(events) < len(after):
@@ -144,9 +143,8 @@ def _advance(guard: Guard, call: Call, place: Place, id: str) -> LogOutcome:
     except InProgress as error:
         match error.args:
             case [Record(id=claim.attempt.id, redo=claim.attempt.redo, trigger=other)]:
-                # Another invocation is running the function for this session, for the delivery
-                # `other`. If that run fails, `other` is retried. So our delivery needs no retry,
-                # unless it is that same delivery.
+                # Another delivery of this session is already running the function, and will be
+                # retried if it fails. So our delivery needs no retry of its own.
                 if other != event.delivery_id:
                     return "waiting"
         raise

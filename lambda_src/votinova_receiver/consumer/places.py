@@ -48,9 +48,8 @@ class Place(NamedTuple):
 
     name: str  # the prefix of the records' ids
     role: str = STEP
-    # The id of the Lambda function that owns the records. Empty if the user chose the prefix, as in
-    # `@once(subscription="Reports")`: several Lambda functions that use one table can choose the
-    # same prefix, and so share the records.
+    # The id of the Lambda function that owns the records. It is empty if the user passed
+    # `subscription=`, because several Lambda functions may then share the records on purpose.
     owner: str = ""
     former_names: Sequence[str] = ()  # id prefixes that an earlier release may have used
 
@@ -63,19 +62,20 @@ def place(
     is_own: bool,
     received_at: int,
 ) -> Place:
-    """Return the `Place` that identifies a handler's record of a delivery.
+    """Return the name and the role under which a handler records a delivery.
 
-    The handler is either the Lambda's entry point (`is_own`) or a helper that other code calls.
-    `options` and `own` are the decorator arguments of the handler and of the entry point (None if
-    undecorated). `noted` is the table's description of the entry point.
+    - `noted`: the table's description of the entry point.
+    - `options`: the arguments of this handler's decorator.
+    - `own`: the arguments of the entry point's decorator, or None if it has no decorator.
+    - `is_own`: whether this handler is the entry point, and not a step.
     """
     name = options.declared_name(variables)
     owner = "" if options.subscription else variables.own_table or variables.function
     if not options.uses_own_table(variables):
         return Place(name, GUEST, owner)
     name = noted.names.get(name, name)
-    # Keep a helper's prefix distinct from the entry point's, or they would share a record.
-    # A new entry point inherits the old one's prefix, even if the old one remains as a helper.
+    # A new entry point takes over the records of the old entry point. If the old entry point is
+    # still called as a step, it needs a different name, or the two would share a record.
     if name == noted.name and own and own.subscription != options.subscription:
         name += "/step"
     former: Sequence[str] = ()

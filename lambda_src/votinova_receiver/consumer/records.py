@@ -1,12 +1,10 @@
 """The records in which a consumer remembers its work (docs/development.md).
 
-A handler is a function decorated with `@once()` or `@once_per_session()`. It has one record for
-each delivery or session. While an invocation is working, the record also serves as a lock.
+Each function that is decorated with `@once()` or `@once_per_session()` has one record for each
+delivery or session. While an invocation is working, the record also serves as a lock.
 
-Lambda calls one handler, the entry point. The user's code can call more handlers, named "steps".
-A step's record may cover only part of the work on a delivery.
-
-The entry point's record covers all the work, and is named a "receipt".
+The entry point's record covers all the work on a delivery, and is called a receipt. A step's record
+covers only part of the work.
 """
 
 from collections.abc import Iterator, Mapping, Sequence
@@ -32,7 +30,7 @@ NEVER = 32_503_680_000  # the year 3000, used as the TTL of a record that must n
 # The values of a record's `role`: who wrote the record.
 RECEIPT = "receipt"  # the Lambda's entry point, whose record covers all the work on a delivery
 STEP = "step"  # a decorated helper function, whose record covers part of the work
-GUEST = "guest"  # any handler in a user-supplied table, where entry points aren't tracked
+GUEST = "guest"  # any handler that uses a table other than the one that `subscribe` set up
 # The values of a record's `note`, which says why the user's function wasn't called.
 WAITING = "waiting"
 TOO_OLD = "too old"
@@ -75,8 +73,8 @@ class Record:
 
     id: str
     expires_at: int = NEVER  # epoch seconds
-    # Who wrote the record: RECEIPT (the entry point), STEP (a helper) or GUEST (any handler in a
-    # user-supplied table). Empty if the user's own code or an earlier release wrote it.
+    # Who wrote the record: RECEIPT, STEP or GUEST. Empty if the user's own code or an earlier
+    # release wrote it.
     role: str = ""
     finished: bool = False  # true once the work has succeeded, even if it is now being redone
     finished_at: int = 0  # epoch milliseconds: when the work first succeeded
@@ -111,9 +109,9 @@ class Record:
 
     @property
     def is_from_a_step(self) -> bool:
-        """Whether a helper function, which does only part of the work, may have written the record.
+        """Whether a step may have written the record.
 
-        GUEST counts, because that role doesn't distinguish helpers from entry points.
+        A GUEST record doesn't say whether its writer was a step, so it counts too.
         """
         return self.role in (STEP, GUEST)
 
@@ -129,9 +127,9 @@ class Record:
         return self.finished and (not request or request in self.redone)
 
     def was_begun_by(self, row: Row) -> bool:
-        """Return whether the delivery in the ledger row started the latest attempt.
+        """Return whether this row's delivery started the latest attempt.
 
-        Several deliveries share a session's record. For any other record, the answer is True.
+        Only a session's record can give False, because several deliveries share such a record.
         """
         return self.trigger in ("", row.delivery_id)
 
@@ -143,17 +141,17 @@ class Record:
 class EntryPoint:
     """Describes a consumer's entry point: the handler that Lambda calls directly.
 
-    The description is stored in the consumer's DynamoDB table, as the item with the id ENTRY_POINT_ID.
+    The description is stored in the consumer's table, as the item ENTRY_POINT_ID.
     """
 
     name: str = ""  # the prefix of the handler's record ids; empty if the handler is undecorated
     after: Sequence[str] = ()  # the event types that `once_per_session` waits for, if it is used
-    # When records under the prefix `name` began, in epoch milliseconds; 0 if no start is set.
-    # The handler may have processed earlier deliveries without leaving such a record.
+    # When this entry point began to write receipts, in epoch milliseconds, or 0 if it always has. A
+    # delivery from before that time may be done even though it has no receipt.
     since: int = 0
     first_at: int = 0  # when this description was first stored, in epoch milliseconds
-    # The record id prefix for each name that the entry point has had, oldest name first.
-    # A name comes from `@once(subscription="Name")`, or is the default.
+    # Maps each name that the entry point has had to the prefix of its record ids, oldest first. The
+    # name is what the user passes as `@once(subscription=...)`.
     names: Mapping[str, str] = field(default_factory=dict)
     # When the user upgraded from a release with an older record format; 0 if there was no upgrade.
     upgraded_at: int = 0
@@ -170,9 +168,9 @@ class EntryPoint:
         upgraded_at = min(self.upgraded_at, now)
         since = self.since
         if self.first_at and name != self.name:
-            # The prefix changed, so update `since`, the time from which records are complete.
-            # A decorated entry point has kept current-format records since the package upgrade;
-            # an undecorated one kept none.
+            # The entry point has changed. If the old entry point had no decorator, it wrote no
+            # receipts, so receipts begin only now. Otherwise they began no earlier than the
+            # upgrade.
             since = max(since, upgraded_at) if self.name else now
         names = other_names | {declared: name}
         return type(self)(name, list(after), since, self.first_at or now, names, upgraded_at)
@@ -187,8 +185,8 @@ class EntryPoint:
         same_kind = [
             name for name in self.names.values() if name.endswith(SESSION_SUFFIX) == is_for_sessions
         ]
-        # If the previous entry point was decorated (`self.name`), treat the new name as a rename.
-        # Reuse the latest prefix of the same kind: per-session or per-delivery.
+        # If the previous entry point was decorated too, treat the new name as a rename and keep the
+        # old prefix. A session handler can only take over from another session handler.
         if same_kind and self.name:
             return same_kind[-1]
         return declared
@@ -199,9 +197,10 @@ class EntryPoint:
         return type(self)("", [], self.since, first_at, self.names, upgraded_at, called)
 
     def without(self, declared: str) -> Self:
-        """Return a copy with `declared` removed from `names`.
+        """Return a copy that has forgotten the name `declared`.
 
-        Two handlers used that name, so the next name must not inherit their record id prefix.
+        Call this when two handlers clash over that name. The handler that the user then renames
+        gets new records, instead of still sharing the old ones.
         """
         return replace(
             self, names={old: name for old, name in self.names.items() if old != declared}

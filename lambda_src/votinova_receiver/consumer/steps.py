@@ -1,8 +1,7 @@
-"""Tracks calls between handlers that are decorated with `@once()` or `@once_per_session()`.
+"""Finds out which decorated handler has called which.
 
-Lambda calls one handler. That handler may call other decorated handlers, known as steps. A step
-does only part of the work. A delivery therefore counts as done only when the outer handler has
-finished.
+The entry point may call steps. Each step needs to know its callers, so that it can tell them if it
+has left work unfinished.
 """
 
 import sys
@@ -15,15 +14,15 @@ from typing import Any, Self
 from .environment import Variables
 from .event import Event
 
-# A `Guard` skips duplicate events. Each decorated handler keeps its `Guard` in this attribute.
+# Each decorated handler keeps its `Guard` in an attribute with this name.
 GUARD_ATTRIBUTE = "_votinova_guard"
 # Each handler's `Guard`, by handler name. Used when another decorator hides GUARD_ATTRIBUTE.
 by_name: dict[str, Any] = {}
 # The calls in progress, and the events that each is handling. This is a global and not a context
 # variable, because one handler may call another in a different thread.
 _running: dict["Call", list[Event]] = {}
-# Stands in for a missing Lambda context, to hold the data that nested handlers share.
-# `event` is the event that the data belongs to.
+# Nested handlers share data by storing it on the Lambda context. If there is no context, they use
+# this object instead. Its `event` says which event the data is about.
 _without_context = SimpleNamespace(event=None)
 
 
@@ -59,11 +58,11 @@ class Call:
         # one delivery, the delivery id matches a call in each thread. So prefer a call that holds
         # this very `Event` object.
         caller = (callers_with_this_object or callers)[0]
-        # Copy the caller's `replay_id`, which is what makes `@once()` repeat finished work.
-        # Events that `@once_per_session()` stored and passes on have lost their `replay_id`.
+        # If the caller is running a redo, this step must repeat its work too. So copy the redo's id
+        # from the caller's event. An event that a session handler had stored doesn't have the id.
         event = replace(event, replay_id=caller.event.replay_id)
-        # Drop the calls from other Lambda invocations.
-        # When `context` is None, `callers` was matched by delivery id alone.
+        # Keep only the callers from the same Lambda invocation. Without a context, the search above
+        # may also have found calls from other invocations.
         same_invocation = [call for call in callers if call.context is caller.context]
         return cls(event, caller.context, caller.source, same_invocation)
 
@@ -99,11 +98,7 @@ class Call:
 
 
 def entry_point_guard(variables: Variables) -> Any:
-    """Return the `Guard` of the function that Lambda calls, or None if no `Guard` is found.
-
-    A `Guard` is the object behind a `@once()` or `@once_per_session()` decorator, so an undecorated
-    function has none.
-    """
+    """Return the `Guard` of the entry point, or None if the entry point isn't decorated."""
     return next(filter(None, map(_guard_of, variables.handlers)), None)
 
 

@@ -31,8 +31,7 @@ if TYPE_CHECKING:
     from types_boto3_dynamodb import DynamoDBClient
 
 BATCH_KEYS = 100
-# The "note" is a table item that records which handler Lambda calls directly. It is cached for only
-# this many seconds, because a new deployment can change that handler.
+# How long to cache the item that describes the entry point. A deploy can change that item.
 NOTE_SECONDS = 180
 # Give each DynamoDB call several attempts. If the write that marks work as finished fails, a
 # duplicate event can repeat the work.
@@ -104,9 +103,8 @@ class TableStore:
         for _ in tries(ENTRY_POINT_ID):
             note = self._note()  # keep this copy, because another thread may replace the cache
             old = decode_note(note) if note else EntryPoint()
-            # If the table has records but no stored `EntryPoint`, an older release of this package
-            # may have written them. Treat that as an upgrade. LAST_DATE is a far-future
-            # placeholder, which the methods of `EntryPoint` replace with the current time.
+            # If the table has records but no description of the entry point, an older release wrote
+            # them. Note that this is an upgrade. `change` replaces LAST_DATE with the current time.
             if not note and self._has_records():
                 old = EntryPoint(upgraded_at=LAST_DATE)
             new = change(old)
@@ -239,8 +237,8 @@ def decode(item: rows.Item) -> Record:
 
 def encode_note(own: EntryPoint, holder: str) -> Record:
     """Convert an `EntryPoint` to the record that is stored in the table."""
-    # Store `after` (the awaited event types) as a dict on purpose. `legacy.upgraded_at` takes a
-    # list to mean that release 0.4.0 wrote the item.
+    # Store the awaited event types as a dict, and not as a list. Release 0.4.0 stored a list, and
+    # `legacy.upgraded_at` relies on that difference to recognise its items.
     fields: dict[str, Any] = vars(own) | {"after": dict.fromkeys(own.after)}
     upgraded_at = fields.pop("upgraded_at")
     function = fields.pop("plain_function")

@@ -52,8 +52,7 @@ class Sweeper:
         pending = self.ledger.backlog(State.PENDING)
         held = self.ledger.backlog(State.HELD)
         self.telemetry.sweep(pending, held, bus_missing or is_logging is False, self.clock())
-        # `audit` checks whether consumers have handled their deliveries. It runs last, so that it
-        # never delays publishing.
+        # The audit runs last, so that it never delays publishing.
         if self.audit:
             self.audit(context)
 

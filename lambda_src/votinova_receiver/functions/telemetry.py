@@ -205,11 +205,12 @@ def _delivery_metrics(request: HttpRequest, status: int, at: int) -> Fields:
     if str(request.delivery_id).startswith(TEST_ID_PREFIX):
         return {}
     # The alarm must know whether the latest request failed, but CloudWatch has no "latest"
-    # statistic. So `Failing` is the epoch timestamp for a failure, and the negated timestamp for a
-    # success. The alarm adds the maximum and the minimum. For example, a success at 100 and a
-    # failure at 105 give about 105 - 100. A positive sum means that the failure came last.
+    # statistic. So write the request's time: positive for a failure, and negative for a success.
+    # The alarm adds the largest and the smallest value. A success at 100 and a failure at 105 give
+    # 105 - 100. The sum is positive, so the failure came last.
     if status == 200:
-        # Add 1, so that a failure wins a tie with a success in the same millisecond.
+        # Add 1, so that a success and a failure in the same millisecond give a positive sum, which
+        # counts as a failure.
         return {"Delivered": 1, "Failing": 1 - at}
     if _has_failed(request, status):
         return {"Failed": 1, "Failing": at}

@@ -39,10 +39,7 @@ class Wiring:
         return Receiver(keyring, publisher.ledger, publisher, telemetry, self.clock, retention)
 
     def sweeper(self, make_audit: "Callable[[Wiring], Audit] | None" = None) -> Sweeper:
-        """Build the sweeper, which retries unpublished deliveries.
-
-        `make_audit` builds an optional check for deliveries that consumers haven't finished.
-        """
+        """Build the sweeper. If `make_audit` is given, the sweeper also runs that audit."""
         publisher = self._publisher(aws.PUBLISH_LATER)
         telemetry = self.telemetry()
         ledger = publisher.ledger

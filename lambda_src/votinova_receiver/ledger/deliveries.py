@@ -34,8 +34,8 @@ from .schema import (
 )
 from .table import MOST_ITEMS, Insert, Query, Table, Touch, Update, Write, update, update_row
 
-# The grace period, from signing or first arrival, for real events that differ only in delivery id.
-# A later copy may be a replay attack, because the signature doesn't cover the delivery id.
+# Two real deliveries can have the same body and timestamp, and differ only in their ids. Accept
+# both if they arrive within this many seconds. A later copy may be a replay attack.
 IDENTICAL_SECONDS = 30
 
 _IS_PENDING = "#state = :pending"
@@ -139,8 +139,8 @@ class Ledger:
 
         # Only a request that arrives long after it was signed is checked for a replay attack.
         late = abs(now - row.timestamp) > IDENTICAL_SECONDS
-        # Store the row together with a hash of the request's timestamp and body (`binding`). The
-        # hash reveals whether someone later resends the request with a new delivery id.
+        # Store the request's fingerprint together with the row. The fingerprint reveals whether
+        # someone later resends the request with a new delivery id.
         failed = self.table.transact(row=Insert(row), binding=self.bind(row, now, first=late))
         if not failed:
             return Decision(Status.ACCEPTED)
@@ -172,10 +172,10 @@ class Ledger:
         self.table.transact(put=Touch(HEARTBEAT_PUT_KEY), update=at)
 
     def bind(self, row: Row, now: float, *, first: bool = False) -> Update:
-        """Build an update that records the time at which the request's hash was first seen.
+        """Build an update that records when the request's fingerprint was first seen.
 
-        With `first=True`, the update fails if that time is over IDENTICAL_SECONDS ago, which
-        suggests a replay attack.
+        With `first=True`, the update fails if the fingerprint was first seen more than
+        IDENTICAL_SECONDS ago, which suggests a replay attack.
         """
         recently = {"recently": millis(now - IDENTICAL_SECONDS)} if first else {}
         return update(

@@ -42,9 +42,9 @@ def shorten(row: Row) -> Update | None:
 
 
 def _shortened(history: Sequence[str]) -> tuple[str, ...]:
-    """Keep the newest entries, and the last entry for each combination of action and consumer.
+    """Keep the newest entries, plus each consumer's last entry of each kind.
 
-    Otherwise, many replays to one consumer could erase an operator's instruction to another.
+    Otherwise, many replays to one consumer could push out the dismissal for another consumer.
     """
     last_of_its_kind: dict[str, int] = {}
     for position, fields in enumerate(map(json.loads, history)):

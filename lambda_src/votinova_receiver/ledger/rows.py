@@ -19,9 +19,8 @@ from ..times import LAST_DATE
 from .schema import PARTITION_KEY, SHARDS, SORT_KEY, Key, delivery_key, queue_name
 
 FORMAT = 1
-# `Row.late_tables` lists the consumers that didn't finish a delivery in the time allowed. Each
-# entry is the name of a consumer's DynamoDB table, such as "reports". With this prefix, as in
-# "?reports", the entry means that nobody knows whether the consumer finished in time.
+# `Row.late_tables` names the table of each consumer that finished the delivery late. A name with
+# this prefix, such as "?reports", means that it is unknown whether the consumer was late.
 LATENESS_UNKNOWN = "?"
 
 Item = dict[str, Any]  # in DynamoDB's wire format

@@ -31,8 +31,7 @@ class Key(NamedTuple):
 
 # When the sweeper runs out of time, it saves its position in this item.
 RESUME_KEY = Key("sweeper", "bookmark")
-# A checkpoint records how far the ledger has been searched for one consumer's unfinished
-# deliveries.
+# The partition that holds the audit's checkpoints, one for each consumer.
 CHECKPOINT_PARTITION = "checkpoint"
 TASK_PREFIX = "task#"  # a task item records a delivery that a consumer hasn't finished
 BOOKMARK_PARTITION = "audit"  # what releases up to 0.6.0 used in place of CHECKPOINT_PARTITION

@@ -1,27 +1,21 @@
-"""Finds the deliveries that consumers haven't finished.
+"""Finds the deliveries that consumers haven't finished. docs/glossary.md defines the terms.
 
-Terms:
-
-- A *consumer* is a function that receives events through an EventBridge rule.
-- A *receipt* records a consumer's work on one delivery. It is stored in the consumer's own table.
-- A *task* is a ledger item for one delivery that one consumer hasn't finished.
-- The *audit* runs each minute and updates the tasks.
+Each minute, the audit compares the ledger with the consumers' receipts. It keeps a task in the
+ledger for each delivery that a consumer hasn't finished.
 
 The life of a task:
 
-1. A new delivery matches a consumer's EventBridge rule. The audit opens a task, unless the receipt
+1. A new delivery matches a consumer's rule. The audit opens a task, unless the receipt already
    shows finished work. The `replay` and `redrive` commands open tasks too.
-2. If the deadline passes, the task is *overdue*. The WorkOverdue alarm goes off.
-3. The task is deleted when the work is *settled*: done, too old to handle, ignored by the handler,
-   or dismissed by an operator.
+2. If the deadline passes, the task is overdue, and the WorkOverdue alarm fires.
+3. The audit deletes the task when the work is settled.
 
 Special cases:
 
 - A delivery that arrives while the rule is changing may never reach the consumer. Its task is
-  *uncertain*, and raises no alarm.
-- A consumer *owes* work on an unfinished delivery that is known to have been sent to it.
-- A *session handler* waits for several events of a session, and then runs once. By default, its
-  deadline counts from the last of those events.
+  uncertain, and raises no alarm.
+- A session handler can't run until all its awaited events have arrived. By default, its deadline
+  counts from the last of those events.
 - A consumer keeps its tasks when a deploy renames its subscription or replaces its table. If one
   deploy does both, the audit sees a new consumer.
 - A removed consumer has no alarm. The `status` command still lists its tasks.

@@ -1,7 +1,6 @@
 """The audit, which finds the deliveries that a consumer hasn't finished by its deadline.
 
-The audit runs each minute in a scheduled Lambda function. It keeps one ledger item, called a task,
-for each unfinished delivery. `opening.py` creates the tasks, and `checking.py` rechecks them.
+`opening.py` opens tasks for new deliveries, and `checking.py` checks the existing tasks.
 """
 
 import sys
@@ -49,9 +48,9 @@ class Audit:
     def _run(self, context: Any) -> None:
         settings = self._settings
         now = millis(self._clock())
-        # Read the checkpoints (each consumer's saved position) before listing the consumers. In the
-        # other order, a consumer that was added between the two reads could have a checkpoint but
-        # be missing from the list. The audit would then treat it as removed.
+        # Read the checkpoints before listing the consumers. In the other order, a consumer that was
+        # added between the two reads could have a checkpoint but be missing from the list. The
+        # audit would then treat that consumer as removed.
         bookmarks = legacy.read_bookmarks(self._ledger)
         stored = legacy.with_bookmarks(read_checkpoints(self._ledger), bookmarks, now)
         declared = find_consumers(
@@ -86,9 +85,9 @@ class Audit:
     def _work_through(
         self, audits: list[ConsumerAudit], bookmarks: legacy.Bookmarks, now: int, context: Any
     ) -> None:
-        """Look for each consumer's unfinished deliveries, until Lambda's time is nearly up.
+        """Open and check each consumer's tasks, until Lambda's time is nearly up.
 
-        Check the healthy consumers first, so that a failing consumer can't delay them.
+        Consumers whose last audit failed go last, so that they can't delay the others.
         """
         healthy = [audit for audit in audits if not audit.watch.checkpoint.failed_at]
         failing = [audit for audit in audits if audit.watch.checkpoint.failed_at]

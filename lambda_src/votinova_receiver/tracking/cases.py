@@ -25,10 +25,10 @@ class Case(NamedTuple):
     """The data needed to decide whether one consumer has finished one row."""
 
     reading: Reading
-    # The ledger item (possibly not yet written) that marks the delivery as unfinished, or None.
+    # The delivery's task, if it has one. The task may be new, and not stored yet.
     task: Task | None
     stored: tuple[StoredTask, ...]
-    # A fresh task if the consumer's EventBridge rule may match this row (now or later), else None.
+    # The task that the row would get if it arrived as new. None if the rule doesn't match the row.
     by_pattern: Task | None
 
     @property
@@ -45,19 +45,16 @@ class Case(NamedTuple):
         return self._is_certain(self.task)
 
     def _is_certain(self, task: Task | None) -> bool:
-        """Whether the task's delivery was definitely sent to the consumer.
+        """Whether the task's delivery is known to have been sent to the consumer.
 
-        For an UNCERTAIN task, the proof is a receipt: an item in the consumer's own table.
+        An uncertain task leaves that open, unless the consumer has a receipt for the delivery.
         """
         has_a_receipt = bool(self.reading.progress.receipt)
         return bool(task and (task.stage is not Stage.UNCERTAIN or has_a_receipt))
 
 
 class Leftover(NamedTuple):
-    """Tasks (unfinished-delivery items) whose row has expired or isn't for this consumer.
-
-    `Judge._judge_leftover` decides whether to keep or drop them.
-    """
+    """The tasks of a delivery whose row has expired, or no longer concerns this consumer."""
 
     stored: tuple[StoredTask, ...]
     has_a_row: bool
@@ -69,33 +66,34 @@ class CaseReader:
     watch: Watch
     now: float
     why_no_receipts: str = ""  # why the consumer's table can't be read; if set, no read is tried
-    # Optional replacements for two ledger queries. The command line passes them to reuse data that
-    # it has already read.
+    # The command line sets the next two fields, to reuse tasks and rows that it has already read.
+    # By default, both are read from the ledger.
     find_tasks: Callable[[list[str]], Iterable[StoredTask]] | None = None
     rows_of_session: RowsOfSession | None = None
-    # Builds the task (unfinished-delivery item) for a row that has no stored task.
-    # Pass it when rechecking old rows: by default, only rows not yet checked get a task.
+    # Decides whether a row without a stored task gets a new task. By default, a row gets a new task
+    # only if the audit hasn't read that row before.
     task_to_open: Callable[[Row], Task | None] | None = None
 
     def read_cases(self, rows: Sequence[Row]) -> tuple[list[Case], list[Leftover]]:
-        """Return a `Case` for each row that concerns the consumer. Also return any obsolete tasks.
+        """Return a `Case` for each row that concerns the consumer, and any leftover tasks.
 
-        For a `@once_per_session()` handler, add cases for the other rows of unfinished sessions.
+        If a row belongs to a session that is unfinished, the session's other rows get cases too.
         """
         cases, leftovers = self._read(rows)
         more_cases, more_leftovers = self._read(self._rest_of_their_sessions(cases))
         return cases + more_cases, leftovers + more_leftovers
 
     def is_awaited(self, row: Row) -> bool:
-        """Whether the row is one of the events that a `@once_per_session()` handler waits for."""
+        """Whether the consumer is a session handler that awaits this row's event type."""
         if self.why_no_receipts or not row.session_id:
             return False
         return row.event_type in self.watch.awaited
 
     def _read(self, rows: Sequence[Row]) -> tuple[list[Case], list[Leftover]]:
         stored = self._stored_tasks(rows)
-        # Reread each row that is tracked as unfinished: the index may not show a recent replay.
-        # With a stale row, earlier work would pass for the replay's result.
+        # The rows came from an index, which may not show a recent replay yet. So read each row that
+        # has a task again, from the table itself. Otherwise we could close a task whose replay is
+        # still unfinished.
         current = self.ledger.get_many(stored)
         rows = [row for row in rows if row.delivery_id not in stored] + list(current.values())
         questions = []
@@ -137,8 +135,8 @@ class CaseReader:
             return stored.task.stage is Stage.UNCERTAIN, owners.index(stored.owner)
 
         by_id = defaultdict[str, tuple[StoredTask, ...]](tuple)
-        # Sort UNCERTAIN tasks (deliveries that may not have been sent) last.
-        # Callers use only a delivery's first task, and an UNCERTAIN one never becomes overdue.
+        # Callers use only the first task of each delivery. Put uncertain tasks last, so that they
+        # can't hide a task that should raise the alarm.
         for stored in sorted(stored_tasks, key=precedence):
             by_id[stored.task.delivery_id] += (stored,)
         return dict(by_id)
@@ -152,11 +150,10 @@ class CaseReader:
                 return self.task_to_open(row)
             return self.watch.task_to_open(row, millis(self.now)) if by_pattern else None
         task = stored[0].task
-        # Ignore a task left from an expired row: a resend made a new row, with a new `entered_at`.
-        # An overdue task is the exception, because a resend doesn't undo a missed deadline.
+        # If the arrival times differ, the task's row has expired, and Votinova has since resent the
+        # delivery. Start again with a new task, unless the old task is already overdue.
         is_outdated = task.entered_at != row.entered_at and task.stage is not Stage.OVERDUE
-        # Also recompute an UNCERTAIN task (the row may not have been sent to this consumer).
-        # The rule's pattern at publication decides, and the row may have been published by now.
+        # Work out an uncertain task again too, because we may now know whether the rule matched.
         return by_pattern if is_outdated or task.stage is Stage.UNCERTAIN else task
 
     def _question(self, row: Row, task: Task | None, by_pattern: Task | None) -> Question | None:
@@ -173,7 +170,7 @@ class CaseReader:
         return Question(row, instruction, "") if may_concern or self.is_awaited(row) else None
 
     def _rest_of_their_sessions(self, cases: list[Case]) -> list[Row]:
-        """Return the other rows of each unfinished session, for a `@once_per_session()` handler."""
+        """Return the other awaited rows of each session that the handler hasn't finished."""
         unfinished = {
             case.row.session_id
             for case in cases

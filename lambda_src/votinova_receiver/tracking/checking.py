@@ -1,6 +1,4 @@
-"""Runs the scheduled check of one consumer, to find its overdue deliveries.
-
-Each unfinished delivery has a *task*, which is an item in the ledger.
+"""Runs the audit for one consumer: opens its tasks, checks them, and stores the results.
 
 If the consumer has at most 50 tasks, every run checks them all. Otherwise, a run checks the most
 urgent tasks, and a pass over all tasks (a *round*) starts every 50 minutes.
@@ -26,10 +24,9 @@ from .tasks import BATCH_TASKS, Stage
 from .verdicts import Verdict
 from .watches import Watch
 
-# A task is the sweeper's note of one unfinished delivery. If a consumer has at most this many
-# tasks, the sweeper rechecks them all each time it runs.
+# If a consumer has at most this many tasks, every run of the audit checks them all.
 SHORT_LIST = 50
-# How often the sweeper rechecks all tasks of a consumer that has more than SHORT_LIST: 50 minutes.
+# How often the audit checks every task of a consumer that has more tasks than SHORT_LIST.
 ROUND_MS = 3_000_000
 
 
@@ -52,9 +49,10 @@ class ConsumerAudit:
 
     @property
     def is_up_to_date(self) -> bool:
-        """Whether this run has checked, without errors, for deliveries that have become overdue.
+        """Whether this run has done enough, without errors, for the alarm to be right.
 
-        One overdue delivery is enough to set the alarm, so the rest needn't have been checked.
+        The run must have read the new rows. It must also have checked every task whose deadline has
+        passed, or have found an overdue task.
         """
         has_looked = self.has_read_new_rows and (self._has_checked_due_tasks or self.overdue)
         return bool(has_looked) and not (self._has_failed or self.watch.is_converting)
@@ -64,15 +62,15 @@ class ConsumerAudit:
         """Whether an empty `self.overdue` proves that no delivery is overdue."""
         return self.is_up_to_date and self._has_checked_overdue_tasks
 
-    # Tracking new deliveries.
+    # Opening tasks for new deliveries.
 
     def open_tasks(self, rows: Sequence[Row], window: Window, read_again: bool) -> None:
-        """Store a task (a note of unfinished work) for each row that the consumer hasn't finished.
+        """Open a task for each of these new rows that the consumer hasn't finished.
 
-        `rows` entered the ledger during the period `window`, which this method marks as read.
+        `window` is the period in which the rows arrived. The checkpoint then moves to its end.
         """
-        # A gap between `read_until` and `window` means that an earlier batch of rows failed. Going
-        # on would move `read_until` past that batch, and the next run would never retry it.
+        # If the checkpoint hasn't reached the start of this period, an earlier batch of rows has
+        # failed. Leave the checkpoint where it is, so that the next run retries that batch.
         if window.first > self.watch.read_until + 1:
             return
         with self._failure_ends_only_this_step():
@@ -105,10 +103,10 @@ class ConsumerAudit:
                 remaining = (other for other in checkpoint.to_read_again if other != window)
                 checkpoint.to_read_again = list(remaining)
 
-    # Rechecking unfinished deliveries.
+    # Checking the existing tasks.
 
     def steps(self, bookmarks: legacy.Bookmarks) -> Iterator[None]:
-        """Recheck the unfinished deliveries, most urgent first, and yield after each batch."""
+        """Check the consumer's tasks, most urgent first, and yield after each batch."""
         with self._failure_ends_only_this_step():
             if self.watch.is_converting:
                 yield from self._convert(bookmarks)
@@ -145,10 +143,9 @@ class ConsumerAudit:
             yield
 
     def _check_oldest_overdue_tasks(self, checkpoint: Checkpoint) -> Iterator[None]:
-        """Recheck overdue deliveries, oldest first, until one proves to be still overdue.
+        """Check the overdue tasks, oldest first, and stop at the first that is still overdue.
 
-        That one delivery keeps the WorkOverdue alarm on, so the others can wait for the periodic
-        recheck of all unfinished deliveries.
+        One overdue task is enough to keep the alarm on.
         """
         ids = tasks.ids_in_stage(self._ledger, checkpoint.key, Stage.OVERDUE, LAST_DATE)
         size = 1
@@ -159,7 +156,7 @@ class ConsumerAudit:
             yield
 
     def _go_round(self, checkpoint: Checkpoint) -> Iterator[None]:
-        """Recheck every unfinished delivery, resuming where the last run stopped."""
+        """Check every task of the consumer, resuming where the last run stopped."""
         if not checkpoint.round_after_id:
             if self._run_at < checkpoint.next_round_at:
                 return
@@ -196,7 +193,7 @@ class ConsumerAudit:
     def _record(
         self, get_verdicts: Callable[[Judge], list[Verdict]], new_rows: Iterable[Row] = ()
     ) -> list[Verdict]:
-        """Get a verdict (a status report) on each delivery, then log and store the verdicts."""
+        """Call `get_verdicts`, and then log and store the verdicts."""
         judge = self._judge()
         try:
             verdicts = get_verdicts(judge)

@@ -1,4 +1,4 @@
-"""Stores each consumer's checkpoint: what the check for overdue work remembers between runs."""
+"""Stores each consumer's checkpoint: what the audit remembers from one run to the next."""
 
 import json
 from dataclasses import dataclass, field
@@ -31,20 +31,20 @@ class Conversion(NamedTuple):
 
 @dataclass
 class Checkpoint:
-    # A copy of the consumer's SSM parameter, which is deleted when the consumer is removed.
-    # The scheduled check needs the copy to keep tracking that consumer's unfinished deliveries.
+    # A copy of the consumer's SSM parameter. Removing the consumer deletes that parameter, and the
+    # audit then needs this copy to find the consumer's table.
     declared: ConsumerParameter
     spans: list[Span]  # the event patterns that the consumer's rule has had, and when
     read_until: int  # the ledger's rows up to this time have been read for this consumer
     # Periods that will be read a second time, because the ledger's index can lag.
     to_read_again: list[Window] = field(default_factory=list)
-    # The earlier values of `key` ("<subscription>/<table>"), each with the time it was replaced.
-    # Renaming the subscription or replacing the consumer's table changes `key`.
+    # The keys that this consumer had before a deploy renamed its subscription or replaced its
+    # table. Each key, "<subscription>/<table>", maps to the time of that deploy.
     former: dict[str, int] = field(default_factory=dict)
-    # A "round" rechecks every unfinished delivery. It can take several scheduled runs.
+    # A round is one pass over all the consumer's tasks. It can take several runs of the audit.
     next_round_at: int = 0  # when the next round starts
     round_after_id: str = ""  # the last delivery id that the current round has checked
-    has_receipts: bool = False  # whether the consumer has ever been seen to record a delivery
+    has_receipts: bool = False  # whether the audit has ever found a receipt in this table
     failed_at: int = 0  # when the last check of this consumer failed, or 0 if it succeeded
     conversion: Conversion | None = None
 
@@ -67,10 +67,10 @@ def read_checkpoints(ledger: Ledger) -> list[Checkpoint]:
 
 
 def save(ledger: Ledger, checkpoint: Checkpoint, run_at: int, may_expire: bool) -> None:
-    """Store a checkpoint, unless a later run of the scheduled check has already stored it.
+    """Store a checkpoint, unless a later run of the audit has already stored a newer one.
 
-    `may_expire` lets DynamoDB delete the checkpoint later. Pass True only when the consumer has
-    been removed and has no unfinished deliveries.
+    `may_expire` gives the checkpoint a TTL. Pass True only if the consumer has been removed and has
+    no tasks left.
     """
     change = "SET #state = :state, #run_at = :run_at"
     values: dict[str, str | int] = {"state": _encode(checkpoint), "run_at": run_at}
@@ -84,9 +84,10 @@ def save(ledger: Ledger, checkpoint: Checkpoint, run_at: int, may_expire: bool) 
 
 
 def save_if_missing(ledger: Ledger, checkpoint: Checkpoint) -> None:
-    """Store the consumer's tracking state if missing, and clear its expiry. Call before a replay.
+    """Make sure that the consumer has a checkpoint that won't expire.
 
-    If a deploy removes the consumer, only this item lets us find its unfinished deliveries.
+    Call this before a command opens a task. If the consumer is then removed, its checkpoint is the
+    only way to find that task.
     """
     key = Key(CHECKPOINT_PARTITION, checkpoint.key)
     change = "SET #state = if_not_exists(#state, :state) REMOVE #expires_at"

@@ -63,10 +63,10 @@ class Consumer:
 
     @property
     def is_handler_known(self) -> bool:
-        """Whether we know the handler's name, which is the prefix of its record ids.
+        """Whether we know which prefix the ids of the consumer's receipts have.
 
-        A decorated handler stores its name in the table. Records that the user's own code writes
-        (BY_HAND) always use DEFAULT_NAME, so that name is known too.
+        `@once()` stores its prefix in the table on its first run. Receipts that the user's own code
+        writes always have the prefix DEFAULT_NAME.
         """
         return bool(self._notes) or self.declared.written_by == BY_HAND
 
@@ -76,7 +76,7 @@ class Consumer:
         return self.declared.written_by != BY_HAND and ENTRY_POINT_ID in self._notes
 
     def has_receipts(self, has_just_shown_one: bool) -> bool:
-        """Whether the consumer is known to write receipts (records of handled deliveries)."""
+        """Whether the consumer is known to write receipts."""
         if self._notes and self.declared.written_by != BY_HAND:
             return self.uses_once
         return has_just_shown_one or self.has_shown_a_receipt or self._described.items > 0
@@ -87,22 +87,22 @@ class Consumer:
 
     @property
     def receipts_since(self) -> int:
-        """The time since which the consumer has recorded every finished delivery in its table."""
+        """The time at which the consumer began to write receipts to its current table."""
         return max(self.entry_point.since, self.table_made_at)
 
     @property
     def had_records_at_first(self) -> bool:
-        """Whether an earlier release of this package seems to have written records to the table.
+        """Whether the table already held records when this release's `@once()` first ran.
 
-        This release's `@once` sets `upgraded_at` if its first run finds older records.
+        If so, an earlier release probably wrote those records.
         """
         return bool(self._notes and self.entry_point.upgraded_at)
 
     def would_have_a_receipt(self, row: Row, asked_at: int, now: float) -> bool:
-        """Whether the consumer's table would have a record of this delivery, had it been handled.
+        """Whether we would find a receipt, if the consumer had handled this delivery.
 
-        `asked_at` is when the delivery arrived, or was last replayed or dismissed. The result is
-        False if the consumer kept no records at that time, or if the record may have expired since.
+        `asked_at` is when the delivery arrived, or was last replayed or dismissed. The answer is
+        False if the consumer wrote no receipts at that time, or if the receipt may have expired.
         """
         is_forgotten = self.earlier.may_have_expired(self.entry_point, row, asked_at, now)
         return asked_at >= self.receipts_since and not is_forgotten
@@ -134,7 +134,7 @@ class Consumer:
         return self.earlier.may_expire(self.entry_point, row)
 
     def session_record_id(self, row: Row) -> str:
-        """Return the id under which a `@once_per_session` handler records the row's session."""
+        """Return the id of a session handler's receipt for the row's session."""
         return record_id(self.entry_point.name, self.endpoint, session_subject(row.session_id))
 
     def read(self, ids: Iterable[str]) -> dict[str, Record]:

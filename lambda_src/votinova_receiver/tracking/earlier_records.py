@@ -40,13 +40,13 @@ class EarlierRecords:
 
     listed: Mapping[str, Writer]  # the handlers that release 0.3.0 listed in the table
     former_names: Sequence[str]  # the handler names that release 0.1.0 used in record ids
-    has_a_note: bool  # True if the table says which Python function is the Lambda handler
-    deployed_at: int  # by this time, the consumer had been upgraded past release 0.4.0
+    has_a_note: bool  # true if the table has the item that describes the entry point
+    deployed_at: int  # the time of the consumer's latest deploy
 
     def entry_point(self, own: EntryPoint | None) -> EntryPoint:
-        """Return `own`, filling in missing details from the handlers that release 0.3.0 listed.
+        """Return the description of the entry point, completed from what release 0.3.0 stored.
 
-        `own` is None until the Lambda handler has run under a release newer than 0.3.0.
+        `own` is the description that later releases store, or None if the table has none yet.
         """
         # Release 0.3.0 listed every decorated Python function that wrote to the table. If the list
         # has just one name, that name must be the Lambda handler's.
@@ -65,8 +65,9 @@ class EarlierRecords:
 
     def translated(self, own: EntryPoint, row: Row, record: Record) -> Record:
         """Return `record`, filling in the fields that release 0.3.0 didn't write."""
-        # Treat a 0.3.0 record as a helper's (STEP) if another decorated function used this table.
-        # Mistaking a helper's success for the handler's would hide a failed delivery.
+        # Release 0.3.0 didn't record whether the entry point or a step wrote a record. If several
+        # decorated functions used this table, assume a step. That is the safe guess: taking a
+        # step's success for the entry point's could hide a failed delivery.
         if not record.role and record.expires_at and self.listed.keys() - {own.name}:
             record = replace(record, role=STEP)
         # `kept` lists the session's events that the handler has received. Release 0.3.0 didn't

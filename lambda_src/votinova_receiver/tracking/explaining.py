@@ -1,6 +1,6 @@
-"""Builds the report (`Verdict`) on one delivery for one consumer.
+"""Builds the verdict on one delivery for one consumer.
 
-The report says whether the work was late, and what an operator can do to finish the work.
+The verdict says whether the work was late, and what an operator can do to finish the work.
 """
 
 from collections.abc import Iterable
@@ -28,10 +28,10 @@ def make_verdict(
     remaining: Task | None,
     deadline: int,
 ) -> Verdict:
-    """Build the status report (`Verdict`) on one delivery for one consumer.
+    """Build the verdict on one delivery for one consumer.
 
-    `task` is the note of the consumer's unfinished work, as it was before this check. `remaining`
-    is the same note after this check, or None if no work is left.
+    `task` is the delivery's task before this check. `remaining` is the task after this check, or
+    None if no work is left.
     """
     watch = reader.watch
     receipts = case.reading.receipts
@@ -65,10 +65,7 @@ def make_verdict(
 def verdict_without_a_row(
     watch: Watch, stored: tuple[StoredTask, ...], remaining: Task | None
 ) -> Verdict:
-    """Report on a tracked delivery whose row has expired or isn't for this consumer.
-
-    A row tracked before it was published can turn out not to match the consumer's rule.
-    """
+    """Build the verdict for a task whose row has expired, or no longer concerns the consumer."""
     return Verdict(
         row=stored[0].task.in_place_of_its_row(),
         subscription=watch.name,
@@ -82,9 +79,9 @@ def verdict_without_a_row(
 
 
 def verdicts_of_a_plain_target(rule: Rule, rows: Iterable[Row], why: str) -> list[Verdict]:
-    """Report each row that the rule matches as "not tracked".
+    """Return the verdict "not tracked" for each row that the rule matches.
 
-    Use this for a target that keeps no record of its work, such as an SQS queue.
+    Use this for a target that writes no receipts, such as an SQS queue.
     """
     verdicts = []
     for row in rows:
@@ -108,9 +105,8 @@ def _concerns(watch: Watch, case: Case, task: Task | None) -> bool:
     """Whether reports on this consumer should show the row."""
     if case.was_sent or watch.matches_today(case.row):
         return True
-    # Until a row is published, we can't tell which rules will match it. So every consumer gets an
-    # UNCERTAIN task, a note that the delivery might come. That note alone is no reason to show the
-    # row.
+    # A pending row gets an uncertain task for every consumer, because any rule might match the row
+    # by the time it is published. Such a task is no reason to show the row.
     is_merely_pending = task and task.stage is Stage.UNCERTAIN and case.row.state is State.PENDING
     return bool(task) and not is_merely_pending
 
@@ -128,7 +124,7 @@ def _ended_late(task: Task, deadline: int, progress: Progress, case: Case) -> bo
 def _if_not_known_to_be_late(
     watch: Watch, row: Row, progress: Progress, first_done_at: int
 ) -> bool | None:
-    """Return False if the work is known not to be late, or None if that is unknown."""
+    """For work that isn't marked as late: return False, or None if it may have been late."""
     if any(LATENESS_UNKNOWN + table in row.late_tables for table in watch.tables_since(row)):
         return None
     if first_done_at:
@@ -149,18 +145,17 @@ def _was_never_sent(reader: CaseReader, case: Case, progress: Progress) -> bool:
 def _with_its_remedy(
     progress: Progress, case: Case, session: list[Case], rule: Rule | None, now: float
 ) -> Progress:
-    """Return `progress`, correcting the next step that it suggests to the operator (`remedy`).
+    """Return `progress`, with its advice corrected where a replay would be pointless.
 
-    For example, don't suggest a replay if the delivery has only just been replayed.
+    That is the case if no rule matches the delivery, or if it has only just been replayed.
     """
     if progress.remedy in (Remedy.REPLAY, Remedy.REDO_SESSION) and not rule:
         why = "A replay can't reach this consumer: none of its EventBridge rules matches the event."
         return progress._replace(remedy=Remedy.DISMISS, why=why)
     if progress.remedy not in (Remedy.REPLAY, Remedy.CHECK):
         return progress
-    # A `@once_per_session` handler keeps one receipt (its record of the work) for all the events of
-    # a session that it has received. Replaying any event with that receipt retries the same work,
-    # so find the latest replay among those events.
+    # A session handler has one receipt for the whole session, so replaying any of the session's
+    # events retries the same work. Find the latest replay among all those events.
     sharing = [case]
     if progress.receipt:
         sharing += [other for other in session if other.reading.progress.receipt]

@@ -18,14 +18,12 @@ NO_REDO = ""  # the value of `redo` when there has been no `replay --redo`
 class Instruction(NamedTuple):
     """What a consumer was last asked to do with a delivery."""
 
-    # When an operator last replayed the delivery or dismissed it (said that the consumer needn't
-    # finish it). If no operator has done either, this is when the row arrived.
+    # The time of the latest replay or dismissal. If there has been neither, the row's arrival.
     at: int
     redo: str = NO_REDO  # the id of the latest `replay --redo`, which repeats finished work
     is_dismissal: bool = False
     replayed_at: int = 0  # the time of the last replay, or 0 if there was none
-    # The names of the DynamoDB tables that the last replay's recipients were using at the time.
-    # Each consumer records results in its own table, which a later deploy can replace.
+    # The tables that the consumer was using at the time of the last replay.
     tables: tuple[str, ...] = ()
     sent_at: int = 0  # when EventBridge accepted the last replay, or 0 if it hasn't yet
 
@@ -35,10 +33,12 @@ class Instruction(NamedTuple):
 
 
 def last_instruction(row: Row, names: Sequence[str], tables: Mapping[str, int]) -> Instruction:
-    """Return the consumer's latest replay or dismissal of this row, or else the row's arrival.
+    """Return the latest replay or dismissal of this row for one consumer.
 
-    - `names`: the consumer's subscription names, with the current name first
-    - `tables`: maps each table name to when the consumer left it (far future if still in use)
+    If there has been neither, the result has only the time at which the row arrived.
+
+    `names` lists the names that the consumer's subscription has had, current name first. `tables`
+    maps each table that the consumer has had to the time when it was replaced.
     """
     last = Instruction(row.entered_at)
     for entry in map(json.loads, row.history):
@@ -76,11 +76,12 @@ def _is_for(entry: dict[str, Any], names: Sequence[str], tables: Mapping[str, in
     # renamed. Compare subscription names only if the tables are unknown.
     if not (tables and entry.get("tables")):
         return entry["to"] in names
-    # When this consumer stopped using the last of the tables that the entry is meant for.
-    # Far in the future if the consumer still uses one, and 0 if it never used any.
+    # Find out until when this consumer used a table that the entry names. The result is 0 if the
+    # consumer never did, and a time in the far future if it still does.
     had_until = max(tables.get(table, 0) for table in entry["tables"])
-    # Accept an entry written after `had_until` only if it names the current subscription.
-    # A replay may have read the table's name just before a deploy replaced the table.
+    # An entry that was written later is normally meant for another consumer, which took over the
+    # table. But a replay may have looked up our table just before a deploy replaced it. So accept a
+    # later entry too, if it names our subscription.
     return from_iso(entry["at"]) <= had_until or (had_until > 0 and entry["to"] == names[0])
 
 

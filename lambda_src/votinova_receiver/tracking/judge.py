@@ -1,6 +1,6 @@
 """Decides whether a consumer's work on a delivery is finished, still in time, or overdue.
 
-The scheduled check and the command line both use this module, so they agree. The module writes
+The audit and the command line both use this module, so they always agree. The module writes
 nothing. Start reading at `Judge._judge`.
 """
 
@@ -19,7 +19,7 @@ from .progress import with_its_session
 from .tasks import Stage, Task
 from .verdicts import Verdict
 
-# A far-future start time that keeps a delivery from becoming overdue.
+# Stands for a deadline that hasn't started to count down. It is a time in the far future.
 NOT_YET = LAST_DATE
 
 
@@ -47,17 +47,18 @@ class Judge(CaseReader):
         return verdicts + [self._judge_leftover(leftover) for leftover in leftovers]
 
     def _judge(self, case: Case, session: list[Case]) -> Verdict:
-        """Decide whether one delivery (`case`) is finished, still within its deadline, or overdue.
+        """Decide whether one delivery is finished, still within its deadline, or overdue.
 
-        `session` holds the cases that a `@once_per_session` handler needs together, or is empty.
+        For a session handler, `session` holds the cases of all the session's awaited events. For
+        any other handler, `session` is empty.
         """
         progress = self._progress(case, session)
         task = self._task(case, progress, session)
         chosen = self._chosen_deadline(case, progress)
         deadline_from = self._deadline_from(case, task, session, chosen) if task else NOT_YET
         if task and progress.is_dismissed_with_its_session:
-            # Keep the task, with no deadline: an operator gave up on an event the handler needs.
-            # A replay or a changed handler may still resume the work.
+            # The handler can't run, because an operator dismissed another event that it awaits.
+            # Keep this task, with no deadline, in case that event is replayed later.
             remaining = self._in_its_stage(task, NOT_YET, progress)
         elif not task or progress.is_settled:
             remaining = None  # nothing is left to track
@@ -75,7 +76,7 @@ class Judge(CaseReader):
         return verdict_without_a_row(self.watch, leftover.stored, remaining)
 
     def _task(self, case: Case, progress: Progress, session: list[Case]) -> Task | None:
-        """Return the `Task` that tracks this delivery for the consumer, or None."""
+        """Return the delivery's task, or None if it needs no task."""
         task = case.task
         if task and case.has_a_certain_task:
             return replace(task, stage=Stage.OPEN) if task.stage is Stage.UNCERTAIN else task
@@ -84,9 +85,10 @@ class Judge(CaseReader):
         return self._task_for_its_session(case, session) or task
 
     def _task_for_its_session(self, case: Case, session: list[Case]) -> Task | None:
-        """Return a new task if an unfinished `@once_per_session` handler needs this row, else None.
+        """Return a new task if a session handler needs this row to finish a session, else None.
 
-        Retrying the session may take this row too, even if the row isn't tracked on its own.
+        For example, the handler awaits an event that is in the ledger, but that the rule never
+        sent.
         """
         is_needed = holds_up_its_session(case.row, case.reading.receipts, self.now)
         shares_the_receipt = case.was_sent and case.reading.progress.receipt
@@ -141,9 +143,9 @@ class Judge(CaseReader):
 
         The result is NOT_YET while the handler waits for more of the session's events.
         """
-        # If the user set `deadline`, start the countdown even if the handler is still waiting for
-        # the session's other events. Test deliveries are exempt: their other events may never be
-        # sent, so they would raise a false alarm.
+        # If the user chose a deadline, it also covers the wait for the session's other events. Test
+        # deliveries are exempt: their other events may never be sent, which would raise a false
+        # alarm.
         if chosen and not case.row.is_test():
             return task.owed_since
         progress = case.reading.progress
@@ -152,8 +154,8 @@ class Judge(CaseReader):
             return task.deadline_from
         expired = receipt.expired(self.now)
         was_kept = not receipt.finished and case.row.event_type in expired
-        # Postpone the deadline only if the handler received this row's event.
-        # The session's record shows that by listing the event, as current or as expired.
+        # Waiting is an excuse only if the handler did receive this event. A lost event must become
+        # overdue as usual.
         if not (progress.receipt or was_kept):
             return task.deadline_from
         arrivals = first_arrivals(other.row for other in session)

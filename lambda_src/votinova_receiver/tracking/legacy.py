@@ -41,8 +41,7 @@ from .tasks import Stage, Task
 from .verdicts import Verdict
 from .watches import Watch
 
-# `Conversion.read_until` says how far the migration of an old release's tracking data has read the
-# ledger. This value means that the migration hasn't started.
+# The value of `Conversion.read_until` before the conversion has started.
 _NOT_BEGUN = -1
 # The conversion skips rows younger than this, because the ledger's index may not have them yet.
 _OVERLAP_MS = 30_000
@@ -57,13 +56,13 @@ class Bookmark:
 
     digest: str = ""
     spans: Sequence[Span] = (Span(0, 0, NO_RULE),)
-    # The rule's event pattern decides which rows the consumer was sent. For rows that arrived up to
-    # `assumed_until`, the old release didn't see the pattern, so `assumed_pattern` is the guess.
+    # The old release didn't know the rule's pattern for rows that arrived up to `assumed_until`. It
+    # used `assumed_pattern` as a guess for those rows.
     assumed_until: int = LAST_DATE
     assumed_pattern: str = ""
     # The old release wrote "outcome" log lines for rows up to this time. Don't log them twice.
     logged_until: int = 0
-    # For replays sent up to `replays_until`, the old release checked whether the consumer finished.
+    # The old release had already checked the replays that were sent up to this time.
     replays_until: int = 0
     # Ranges of arrival times, as (first, last) in epoch milliseconds. The consumer may not have
     # finished the deliveries that arrived in these ranges.
@@ -93,10 +92,9 @@ def read_bookmarks(ledger: Ledger) -> Bookmarks:
 
 
 def with_bookmarks(stored: list[Checkpoint], bookmarks: Bookmarks, now: int) -> list[Checkpoint]:
-    """Return each consumer's tracking state, including what releases 0.4.0 to 0.6.0 saved.
+    """Return the stored checkpoints, plus a new checkpoint for each bookmark that has none.
 
-    Those releases saved a consumer's state as a `Bookmark`. This release uses a `Checkpoint`. If a
-    bookmark is new or has changed, note in the checkpoint that `convert` must migrate the bookmark.
+    If a bookmark is new or has changed, its checkpoint is marked as needing a conversion.
     """
     checkpoints = {checkpoint.key: checkpoint for checkpoint in stored}
     for key, bookmark in bookmarks.items():
@@ -129,20 +127,16 @@ def include_older_tables(watches: Sequence[Watch], now: int) -> None:
 
 
 def has_begun(watch: Watch) -> bool:
-    """Whether the migration of an old release's tracking data has started, or isn't needed.
-
-    A renamed consumer can have one migration for each of its names. All must have started.
-    """
+    """Whether the conversion of the consumer's bookmarks has started, or isn't needed."""
     conversions = filter(None, (checkpoint.conversion for checkpoint in watch.checkpoints))
     return all(conversion.read_until != _NOT_BEGUN for conversion in conversions)
 
 
 def convert(judge: Judge, bookmarks: Bookmarks) -> Iterator[Batch]:
-    """Migrate an old release's tracking data by checking the consumer's past deliveries again.
+    """Convert a consumer's bookmarks to tasks, by reading its past deliveries in batches.
 
-    Old releases saved only time ranges that might hold unfinished deliveries. This release needs
-    one record for each unfinished delivery. So read the ledger, and yield batches that say how far
-    the consumer got with each delivery.
+    A bookmark says only which periods might hold unfinished deliveries, so each delivery has to be
+    checked against its receipt.
 
     The caller must store each batch, and then call the batch's `mark_as_converted`, so that the
     next run resumes after that batch.
@@ -165,10 +159,9 @@ def convert(judge: Judge, bookmarks: Bookmarks) -> Iterator[Batch]:
 
 
 def _continued(spans: Sequence[Span], of_a_bookmark: Sequence[Span]) -> list[Span]:
-    """Return `spans`, the history of a rule's event patterns, with any newer entries added.
+    """Return the rule's history of patterns, with any newer entries from the bookmark added.
 
-    After a rollback, the old release continues the history in its own item, a `Bookmark`. At the
-    next upgrade, `of_a_bookmark` therefore has entries that `spans` lacks.
+    The bookmark has newer entries only if the user went back to the old release for a while.
     """
     if not spans:
         return list(of_a_bookmark)
@@ -196,7 +189,7 @@ def _advance(checkpoints: Sequence[Checkpoint], read_until: int) -> None:
 
 
 class _Proposal(NamedTuple):
-    """A tracking item for a possibly unfinished delivery. `_Converter` keeps or drops it."""
+    """A possible task for one delivery. The conversion keeps it only if the work is unfinished."""
 
     task: Task
     bookmark: Bookmark
@@ -212,11 +205,10 @@ class _Converter:
         self._last = last
 
     def lost_rows(self) -> list[Verdict]:
-        """Keep reporting overdue deliveries whose rows have expired from the ledger.
+        """Open an overdue task for each overdue delivery whose row has expired.
 
-        An old release saved the id of the consumer's oldest overdue delivery. If that delivery's
-        row has expired, reading the ledger won't find it. So record the delivery as overdue here.
-        It stays overdue until an operator runs the `dismiss` command.
+        Reading the ledger can't find such a delivery, but the bookmark has the id of the oldest.
+        The task stays overdue until an operator dismisses the delivery.
         """
         ledger = self._judge.ledger
         ids = []
@@ -270,28 +262,27 @@ class _Converter:
 
     def _is_still_owed(self, verdict: Verdict, proposal: _Proposal) -> bool:
         progress = verdict.progress
-        # If the rule's event pattern had to be guessed, the consumer may never have been sent this
-        # delivery. So drop the delivery if the consumer's table can't tell whether the work was
-        # done, which is what NOT_TRACKED and CHECK both mean.
+        # If the rule's pattern was only guessed, the delivery may never have been sent to the
+        # consumer. Then keep the task only if the receipts prove that the work is unfinished.
         if proposal.is_assumed:
             return (
                 progress.outcome is not Outcome.NOT_TRACKED and progress.remedy is not Remedy.CHECK
             )
-        # If the delivery arrived while a deploy was creating or changing the rule, EventBridge may
-        # or may not have sent it to the consumer. Release 0.6.0 tracked such a delivery only if it
-        # arrived after the earliest saved event pattern took effect. Do the same.
+        # The delivery arrived while the rule was changing. Release 0.6.0 reported such a delivery
+        # if an existing rule was being changed, but not if the rule was being created. Do the same.
         if verdict.is_uncertain:
             patterns_since = (span.since for span in proposal.bookmark.spans if span.pattern)
             return verdict.row.entered_at > min(patterns_since, default=LAST_DATE)
-        # Keep the task if the old release marked the delivery as maybe unfinished (`is_in_doubt`).
-        # It never marked half-done sessions, so also keep the task if the handler began a session.
+        # Keep the task if the bookmark lists its period as possibly unfinished. Bookmarks never
+        # listed sessions that were only waiting, so keep the tasks of those sessions too.
         is_of_an_open_session = progress.receipt or self._judge.is_awaited(verdict.row)
         return proposal.is_in_doubt or bool(is_of_an_open_session and verdict.has_a_record)
 
     def _propose(self, row: Row) -> _Proposal | None:
-        """Return the best proposal for tracking the row, or None.
+        """Return the task that the row may need, or None.
 
-        Old releases kept separate state for each subscription name, so there can be several.
+        A renamed consumer has one bookmark for each name, and each bookmark can propose a task.
+        Prefer a task that isn't uncertain, and then the task with the latest replay.
         """
         if row.entered_at > self._last:
             return None
@@ -345,8 +336,9 @@ class _Converter:
         ends = [from_iso(entry["at"]) for entry in dismissals]
         ends += filter(None, [verdict.first_done_at, verdict.progress.dismissed_at])
         if not ends:
-            # If the event was dropped (TOO_OLD or IGNORED) after the deadline, lateness is unknown.
-            # Only the latest drop's time is stored, and an earlier drop may have been in time.
+            # The handler may have skipped the event several times, and the receipt has only the
+            # last time. If that time is after the deadline, we can't tell whether the first was
+            # too.
             receipt = verdict.progress.receipt
             was_dropped = verdict.outcome in (Outcome.TOO_OLD, Outcome.IGNORED)
             dropped_by = receipt.at if receipt and was_dropped else 0
@@ -360,10 +352,10 @@ class _Converter:
     def _was_late_despite_waiting(
         self, verdict: Verdict, started_at: int, ended_at: int
     ) -> bool | None:
-        """Whether the work missed its deadline, allowing for a `once_per_session` handler's wait.
+        """Whether work that took longer than the deadline was really late. None means unknown.
 
-        Such a handler can't run until several events have arrived, so the countdown to the deadline
-        normally starts when the last of them arrives. None means unknown.
+        A session handler can't run until all its awaited events have arrived. By default, that wait
+        doesn't count towards the deadline.
         """
         row = verdict.row
         # A `deadline` that the user set limits the whole time, including the wait for other events.
@@ -416,7 +408,7 @@ class _Converter:
 def _after_replays(
     task: Task | None, instructions: list[dict[str, Any]], row: Row, table: str
 ) -> Task | None:
-    """Apply the row's past replays to `task`, the record of the consumer's unfinished work.
+    """Return the task as it would be after the row's past replays.
 
     A replay can restart the countdown to the deadline. A replay also gives the consumer work to do,
     so it creates a task if `task` is None.
@@ -427,8 +419,9 @@ def _after_replays(
         if entry["action"] == Action.DISMISSED:
             is_owed = False
             continue
-        # A replay continues the old task if the work was unfinished, and otherwise starts anew.
-        # Without a stored `was_owed`, a `replay --redo` (it has a `replay_id`) always starts anew.
+        # Replaying unfinished work keeps the old task, and replaying finished work opens a new one.
+        # Release 0.6.0 stored which case applied, as `was_owed`. For older entries, assume that the
+        # work was finished if the entry is a redo.
         if not entry.get("was_owed", is_owed and "replay_id" not in entry):
             task = Task.new(row, table, at)
         elif not (task and task.stage is Stage.OPEN):
@@ -446,8 +439,8 @@ def _decode(item: Item) -> Bookmark:
     state = json.loads(text(item, "state"))
     assumed = [Span(*span[:3]) for span in state["spans"] if span[3]]
     seen = [Span(*span[:3]) for span in state["spans"] if not span[3]]
-    # Without `began_at` (release 0.5.0), use two minutes before the rule was first seen.
-    # A rule can already deliver events before we first see it.
+    # Release 0.5.0 didn't store when the rule was created (`began_at`). Assume that it was created
+    # at most two minutes before the audit first saw it.
     began_at = 0 if assumed else state.get("began_at", seen[0].since - 120_000)
     starts = filter(None, [state["mark"], state["look_back"], state["until"] + 1])
     rechecks = [(period[0], period[1]) for period in state["rechecks"]]

@@ -1,4 +1,4 @@
-"""The log lines and metrics of the check for overdue deliveries (see docs/runbook.md)."""
+"""The audit's log lines and metrics (see docs/tracking.md)."""
 
 from collections.abc import Container, Sequence
 from dataclasses import dataclass
@@ -17,7 +17,7 @@ class AuditLog:
     telemetry: Telemetry
 
     def run(self, state: str, error: str | None = None) -> None:
-        """Log the state of the scheduled check, such as "finished" or "failed".
+        """Log the state of this run of the audit, such as "finished" or "failed".
 
         The AuditBehind metric is 0 for "finished", and 1 for every other state.
         """
@@ -26,9 +26,10 @@ class AuditLog:
         self.telemetry.emit(level, "audit", {"state": state, "error": error}, (metrics, {}))
 
     def outcomes(self, verdicts: Sequence[Verdict], new_rows: Container[Key]) -> None:
-        """Log each delivery that has just ended, become overdue or begun to wait for another event.
+        """Log each delivery that has just become settled, overdue or waiting.
 
-        Call this before storing `verdicts`: once stored, a change no longer counts as new.
+        Call this before storing the verdicts. If the function crashes in between, a line is then
+        repeated rather than lost.
         """
         for verdict in sorted(verdicts, key=lambda verdict: verdict.row.entered_at):
             if _has_news(verdict, is_new=verdict.row.key in new_rows):
@@ -77,7 +78,7 @@ class AuditLog:
 
 
 def _has_news(verdict: Verdict, is_new: bool) -> bool:
-    """Whether the delivery has just ended, become overdue or begun to wait for another event."""
+    """Whether the delivery has just become settled, overdue or waiting."""
     before = verdict.stored[0].task if verdict.stored else None
     if verdict.outcome is Outcome.IGNORED or not verdict.is_shown:
         return False
@@ -90,7 +91,7 @@ def _has_news(verdict: Verdict, is_new: bool) -> bool:
         return False
     if not before:
         return is_new
-    # Skip a finished `replay --redo`: the weekly summary already counts the original completion.
-    # An overdue redo is the exception, or its last log line would still say overdue.
+    # Log nothing when a redo finishes, because the delivery was logged as done the first time. But
+    # if the redo was logged as overdue, a new line must say that it is done now.
     is_redo = 0 < verdict.first_done_at < before.owed_since
     return before.stage is Stage.OVERDUE or not is_redo

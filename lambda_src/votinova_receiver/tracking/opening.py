@@ -1,4 +1,4 @@
-"""Reads the ledger's new rows, and starts to track each one that a consumer hasn't finished."""
+"""Reads the ledger's new rows, and opens a task for each that a consumer hasn't finished."""
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
@@ -11,8 +11,8 @@ from ..ledger.search import Selection, select
 from .checking import ConsumerAudit
 from .checkpoints import Window
 
-# Leave rows younger than this to the next run. Most deliveries are finished by then, and a
-# finished delivery needs no task (a DynamoDB item that tracks unfinished work).
+# Leave rows younger than this to the next run. Most deliveries are finished by then, so they never
+# need a task, which saves a write.
 HEAD_START_MS = 30_000
 # The ledger's index lags behind its table, usually by under a second. To catch rows that were
 # missing from the index, each period is read a second time after this delay.
@@ -20,7 +20,7 @@ INDEX_LAG_MS = 300_000
 
 
 def open_tasks(ledger: Ledger, audits: Sequence[ConsumerAudit], now: int) -> Iterator[None]:
-    """Start to track each consumer's new, unfinished deliveries. Yield after each batch.
+    """Open tasks for each consumer's new, unfinished deliveries. Yield after each batch.
 
     Consumers that need the same rows share one query of the ledger.
     """
@@ -69,8 +69,10 @@ def _read_again(ledger: Ledger, audits: Sequence[ConsumerAudit], now: int) -> It
             window for checkpoint in audit.watch.checkpoints for window in checkpoint.to_read_again
         }
         due = sorted(window for window in windows if window.last + INDEX_LAG_MS <= now)
+        if not due:
+            continue
+        all_rows = rows_between(due[0].first, max(window.last for window in due))
         for window in due:
-            all_rows = rows_between(due[0].first, max(period.last for period in due))
             rows = [row for row in all_rows if window.first <= row.entered_at <= window.last]
             audit.open_tasks_again(rows if len(rows) > window.rows else [], window)
             yield

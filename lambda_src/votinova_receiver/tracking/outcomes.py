@@ -1,7 +1,4 @@
-"""Works out a consumer's progress with a delivery, and what an operator should do about it.
-
-The progress comes from receipts. A receipt is the record that a consumer writes for a delivery.
-"""
+"""Works out from a receipt how far a delivery has got, and what an operator should do."""
 
 from enum import Enum, StrEnum, auto
 from typing import NamedTuple
@@ -13,18 +10,15 @@ from .consumers import Consumer
 from .instructions import NO_REDO, Instruction
 from .receipts import Receipts
 
-# Advice for a handler that lacks @once. Records are stored under the `subscription=` name, so the
-# name must differ from any helper function's.
+# The end of the advice for an entry point that has no @once decorator.
 _ADD_ONCE = (
-    'decorate it with @once(subscription="A new name"). If a helper function already has @once, '
-    "leave that decorator unchanged"
+    'add @once(subscription="A new name") to it. Don\'t change the @once of any function that it '
+    "calls"
 )
 _LEFT_OPEN = (
-    "The handler returned, but it called a helper function that has its own @once or "
-    "@once_per_session decorator, and that helper may have work left. The helper is "
-    "waiting for more events of the session, or has failed and can no longer be retried. "
-    "To track the helper's work, move the helper to a separate Lambda function. "
-    "See 'Split a function' in docs/consumers.md."
+    "The handler returned, but it called another function that has @once or @once_per_session, "
+    "and that function hasn't finished its work. To track that work, give the other function a "
+    "Lambda function of its own. See 'Split a function' in docs/consumers.md."
 )
 IGNORED_TYPE = "The handler runs once for each session, and doesn't await this type of event."
 _NO_SESSION = (
@@ -63,8 +57,8 @@ class Risk(Enum):
         "that work."
     )
     ONLY_REDONE = (
-        "Only the `replay --redo` is recorded as done, not the original delivery. So the handler "
-        "would act again on a `replay` without --to."
+        "The consumer finished a redo of this delivery, but has no record of the original "
+        "delivery. So a plain `replay`, to all rules, would run the handler again."
     )
     MAY_HAVE_FINISHED = (
         "An attempt timed out or crashed, but the work may have finished before that. "
@@ -107,11 +101,7 @@ class Remedy(Enum):
 
 
 class Progress(NamedTuple):
-    """How far a consumer has got with a delivery.
-
-    An operator can repeat finished work with `replay --redo`. The progress then describes the
-    repeat.
-    """
+    """How far a consumer has got with a delivery. After a redo, this describes the redo."""
 
     outcome: Outcome
     why: str
@@ -119,8 +109,8 @@ class Progress(NamedTuple):
     receipt: Record | None = None
     risk: Risk | None = None
     dismissed_at: int = 0
-    # A handler can wait for several events of one session, say A and B. If an operator gives up on
-    # B with `dismiss`, the handler won't run, so A counts as dismissed too. This is True for A.
+    # True if this delivery counts as dismissed only because an operator dismissed another event of
+    # its session. The session handler can't run without that other event.
     is_dismissed_with_its_session: bool = False
 
     @property
@@ -152,11 +142,7 @@ ROW_IS_GONE = Progress(
 
 
 def progress_of(consumer: Consumer, row: Row, receipts: Receipts, now: float) -> Progress:
-    """Return how far the consumer has got with a delivery.
-
-    `receipts` holds the consumer's records of its work on the delivery, from one DynamoDB table. If
-    a deploy has replaced the consumer's table, that can be either the old table or the new one.
-    """
+    """Return how far the consumer has got with a delivery, going by its receipts."""
     instruction = receipts.instruction
     if not consumer.entry_point.name:
         return Progress(Outcome.NOT_TRACKED, why_untracked(consumer), Remedy.DISMISS)
@@ -184,8 +170,7 @@ def _by_todays_handler(receipts: Receipts, now: float) -> Progress | None:
     progress = _by_receipt(receipt, receipts.instruction, now)
     if not progress:
         return None
-    # A helper function (a "step") can have its own @once, and then records its own work. Such a
-    # record doesn't prove that the handler that called the helper finished.
+    # A step does only part of the work, so its record doesn't show whether the delivery is done.
     if receipt.is_from_a_step:
         return unknown()
     if progress.outcome is Outcome.DONE and not receipts.is_first_run_done:
@@ -208,16 +193,16 @@ def _without_a_receipt(consumer: Consumer, row: Row, receipts: Receipts, now: fl
 
 
 def holds_up_its_session(row: Row, receipts: Receipts, now: float) -> bool:
-    """Whether a `once_per_session` handler can't run because it lacks this row's event.
+    """Whether a session handler can't run because it lacks this row's event.
 
-    Such a handler stores a session's events, and runs when it has them all. An event can be in the
-    ledger but never have reached the handler, or the handler's stored copy can have expired.
+    Either the event never reached the handler, or the handler's stored copy has expired.
     """
     own = receipts.own
     redo = receipts.instruction.redo
     if not (own and own.note == WAITING and row.event_type in own.lacking(now)):
         return False
-    # The handler is blocked if it hasn't run yet, or is waiting to run again (`replay --redo`).
+    # The missing event matters only if the handler still has to run: for the first time, or for a
+    # redo.
     return not own.finished or (not own.has_finished(redo) and _waits(own, redo, now))
 
 
@@ -242,8 +227,7 @@ def _is_ignored_without_a_receipt(consumer: Consumer, row: Row, asked_at: int) -
     Releases up to 0.4.0 wrote no receipt for an ignored event type.
     """
     own = consumer.entry_point
-    # A handler with @once_per_session(after=[...]) runs when those event types have all arrived,
-    # and ignores other types. For any other handler, `after` is empty.
+    # Only a session handler ignores events. It ignores every type that isn't listed in `after`.
     if not own.after or row.event_type in own.after:
         return False
     is_early = consumer.earlier.left_no_receipt_if_ignored(own, row, asked_at)
@@ -251,9 +235,10 @@ def _is_ignored_without_a_receipt(consumer: Consumer, row: Row, asked_at: int) -
 
 
 def _by_receipt(receipt: Record, instruction: Instruction, now: float) -> Progress | None:
-    """Return the progress shown by `receipt`, the consumer's record of its work on a delivery.
+    """Return the progress that `receipt` shows.
 
-    Return None if an operator has asked for a `replay --redo` that the record doesn't show yet.
+    Return None if the receipt is outdated: an operator has asked for a redo, and the consumer
+    hasn't started on it.
     """
     if receipt.has_finished(instruction.redo):
         return _finished(receipt, instruction)
@@ -271,7 +256,6 @@ def _by_receipt(receipt: Record, instruction: Instruction, now: float) -> Progre
         return None
     subject = _subject(instruction)
     if receipt.is_claimed(now):
-        # Prints "The delivery is being handled, ...", or "The redo <id> ..." for a `replay --redo`.
         why = f"{subject} is being handled, on attempt {receipt.attempts or 1}."
         return Progress(Outcome.RUNNING, why, Remedy.WAIT, receipt)
     if receipt.note and not receipt.attempts:
@@ -281,15 +265,11 @@ def _by_receipt(receipt: Record, instruction: Instruction, now: float) -> Progre
 
 
 def _covers(receipt: Record, instruction: Instruction) -> bool:
-    """Whether the consumer wrote `receipt` in response to the latest `replay --redo`.
-
-    Also True if no operator has requested a `replay --redo`.
-    """
+    """Whether the receipt is about the latest redo. Also True if there has been no redo."""
     if instruction.redo in (NO_REDO, receipt.redo, *receipt.redone):
         return True
-    # A handler skips a delivery that is older than its `max_age`, even in a `replay --redo`. The
-    # handler then records TOO_OLD without the redo's id, so the test above can't match. Match by
-    # time instead: a TOO_OLD written after the redo was requested belongs to that redo.
+    # When a handler skips a redo because the delivery is older than `max_age`, the receipt doesn't
+    # get the redo's id. So check whether that receipt was written after the redo was requested.
     return receipt.note == TOO_OLD and not receipt.attempts and receipt.at > instruction.at
 
 
@@ -337,8 +317,8 @@ def _subject(instruction: Instruction) -> str:
 def _waits(receipt: Record, redo: str, now: float) -> bool:
     """Whether the handler received the delivery, but still needs another event of its session."""
     is_named = redo in (NO_REDO, receipt.redo, *receipt.redone)
-    # Ignore a WAITING left over from before a `replay --redo`, unless a stored event has expired:
-    # the handler then lacks that event for the redo too.
+    # A WAITING note from before the latest redo is normally outdated. It still applies if one of
+    # the stored events has expired, because the redo needs that event too.
     return receipt.note == WAITING and (is_named or bool(receipt.expired(now)))
 
 

@@ -1,7 +1,8 @@
 """Records which event pattern a subscription's rule had at which time.
 
-The sweeper reads the rule once a minute. A *span* is a period in which the pattern is known. In the
-gap between two spans, the rule may have had the pattern of either span.
+The audit reads the rule once a minute, so it can't know exactly when a pattern changed. A *span* is
+a period in which the pattern is certain. Between two spans, the rule had either the old pattern or
+the new one.
 """
 
 from collections.abc import Sequence
@@ -52,9 +53,8 @@ def after_seeing(spans: Sequence[Span], pattern: str, now: int, deployed_at: int
     if pattern == NO_RULE:
         since = now
     elif last.pattern == NO_RULE and deployed_at > last.until:
-        # A deploy has just created the rule. A new rule can take RULE_DELAY_MS to start working,
-        # but CloudFormation finishes the rule before it writes the consumer's SSM parameter.
-        # `deployed_at` is the time of that write, so no further delay is needed.
+        # A deploy has just created the rule, and we know when it started to work. CloudFormation
+        # finishes the rule before it writes the consumer's SSM parameter, at `deployed_at`.
         since = deployed_at
     else:
         since = now + RULE_DELAY_MS
@@ -62,9 +62,10 @@ def after_seeing(spans: Sequence[Span], pattern: str, now: int, deployed_at: int
 
 
 def extended_to(spans: Sequence[Span], replaced_at: int) -> list[Span]:
-    """Extend the second-to-last span to `replaced_at`, the time of the deploy that ended it.
+    """Record that the old pattern was in force right up to the deploy at `replaced_at`.
 
-    The rule is read only once a minute, so its pattern just before the deploy is otherwise unknown.
+    Without this, the pattern is certain only up to the last time that the audit read the rule. The
+    last span stands for the time after the deploy, so the span before it is extended.
     """
     if len(spans) < 2:
         return list(spans)

@@ -113,22 +113,23 @@ def _read(consumer: Consumer, questions: Sequence[Question], now: float) -> list
 def _by_former_table(
     today: Reading, earlier: Reading, was_sent_there: bool, now: float
 ) -> Reading | None:
-    """Return the reading to report in place of `today`, or None if `today` should stand.
+    """Return a corrected reading if the consumer's former table knows better, else None.
 
-    `today` was read from the consumer's current table, and `earlier` from a table that it used
-    before. For example, `today` may show no record of work that `earlier` shows as done.
+    `today` comes from the current table, and `earlier` from the former table. For example, the
+    current table has no receipt for work that the former table shows as done.
     """
     row = today.row
     progress = earlier.progress
     if holds_up_its_session(row, today.receipts, now):
-        # If the old table shows the session as done, advise a manual check instead of a replay.
-        # The handler reads only its current table, so a replay would repeat the work.
+        # The current table says that the session is incomplete. If the former table shows it as
+        # done, a replay would run the handler a second time, so leave the decision to a person.
         has_run = progress.is_settled and progress.receipt and progress.receipt.kept
         again = today.progress._replace(remedy=Remedy.CHECK, risk=Risk.DONE_IN_FORMER_TABLE)
         return today._replace(progress=again) if has_run else None
     if progress.is_settled:
-        # Trust the old table only if the latest send went there, or the work finished after that
-        # send. Otherwise an old record could hide an unfinished replay.
+        # The former table's receipt may be older than a replay that is still unfinished. So trust
+        # the receipt only if the delivery was last sent while that table was in use, or if the work
+        # finished after the delivery was last sent.
         last_sent_at = today.receipts.instruction.replayed_at or row.entered_at
         is_about_this_row = progress.receipt and progress.receipt.finished_at >= last_sent_at
         done = earlier._replace(progress=progress._replace(risk=Risk.DONE_IN_FORMER_TABLE))
@@ -173,21 +174,22 @@ def with_its_session(reading: Reading, session: Sequence[Reading], now: float) -
 def _remedy_in_its_session(
     reading: Reading, awaited: Sequence[str], lacking: Sequence[Reading]
 ) -> Remedy:
-    """Return the action that would finish a delivery.
+    """Return the action that would finish a delivery whose session handler is waiting.
 
-    A handler may need several events of a session before it runs. `awaited` lists the event types
-    that the handler is still missing. The ledger may have deliveries of those types even though the
-    handler doesn't. `lacking` lists those deliveries.
+    `awaited` lists the event types that the handler is still missing. `lacking` lists the
+    deliveries of those types that the ledger has.
     """
     remedy = reading.progress.remedy
     if remedy is Remedy.REPLAY:
         return remedy
     if any(other.progress.outcome is Outcome.NO_RECORD for other in lacking):
-        # This delivery just waits: the advice to replay belongs to the missing delivery.
+        # Another delivery of the session never reached the handler. Replaying that other delivery
+        # finishes this one too, so this one needs no action.
         return Remedy.WAIT
     types_in_ledger = {other.row.event_type for other in lacking}
     if reading.receipts.instruction.redo and awaited and types_in_ledger == set(awaited):
-        # Resend every awaited event: a `replay --redo` ignores events that were stored before it.
+        # A redo is stuck, because the handler no longer has the session's other events. The ledger
+        # has them all, so send the redo to the whole session.
         return Remedy.REDO_SESSION
     return remedy
 

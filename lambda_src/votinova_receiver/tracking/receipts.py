@@ -1,7 +1,4 @@
-"""Reads receipts from a consumer's table, with as few DynamoDB reads as it can.
-
-A receipt is the record that a consumer writes for a delivery.
-"""
+"""Reads receipts from a consumer's table, with as few DynamoDB reads as it can."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -28,15 +25,14 @@ class Receipts(NamedTuple):
     own: Record | None = None  # the current handler's record of the delivery or of its session
     # A finished record from a previous handler, or from code that doesn't use @once.
     other: Record | None = None
-    # An operator can make the handler repeat its work, with `replay --redo`. The next three fields
-    # ignore such repeats, whereas `own` may be the record of a repeat.
+    # The next three fields describe the original delivery, whatever became of a later redo.
     is_first_run_done: bool = False  # true if the handler has finished the delivery
     first_done_at: int = 0  # when the handler first finished the delivery, or 0 if unknown
     has_a_record: bool = False  # true if the original run left a record, finished or not
-    # True if a `once_per_session` handler is known to have used this event type. The evidence is
-    # a stored event if `own` is None, and otherwise a finished `replay --redo` of the session.
+    # True if the table shows that a session handler once awaited this row's event type.
     was_awaited: bool = False
-    # True if any delivery in the same lookup had a record: proof that the consumer writes records.
+    # True if the same read found a record for any delivery. That proves that the consumer writes
+    # receipts.
     table_has_any: bool = False
 
 
@@ -83,7 +79,7 @@ def _own_ids(consumer: Consumer, row: Row) -> list[str]:
 
 
 def _other_ids(consumer: Consumer, row: Row) -> list[str]:
-    """Return the record ids that an earlier handler, or hand-written code, may have used."""
+    """Return the record ids that an earlier handler, or code without `@once()`, may have used."""
     names = sorted(
         {DEFAULT_NAME, *consumer.entry_point.names.values()} - {consumer.entry_point.name}
     )
@@ -94,11 +90,9 @@ def _other_ids(consumer: Consumer, row: Row) -> list[str]:
 
 
 def _redo_id(consumer: Consumer, row: Row, redo: str) -> str:
-    """Return the id of the record that hand-written code saves when it repeats a delivery.
+    """Return the id of the receipt that a consumer without `@once()` writes for a redo.
 
-    Some consumers write their records by hand, instead of using the `@once` decorator. When an
-    operator asks for the work again (`replay --redo`), such a consumer writes a separate record,
-    whose id includes `redo`, the id of that request.
+    Such a consumer builds the id from the event's idempotency key, and each redo has a new key.
     """
     return record_id(DEFAULT_NAME, consumer.endpoint, row.delivery_id, redo)
 
@@ -119,13 +113,13 @@ def _own_record(
         return None
     if not own.after:
         return consumer.earlier.translated(own, row, record)
-    # Treat the record as the Lambda handler's own (RECEIPT), or finished work would look unknown.
-    # The function that wrote the record may have been only a helper before a deploy.
+    # The session handler may have been a step when it wrote this record. It is the entry point now,
+    # so count the record as a receipt. Otherwise its finished work would show as unknown.
     if record.role:
         record = replace(record, role=RECEIPT)
     record = consumer.earlier.translated(own, row, record)
-    # Rebuild `kept` (event type -> expiry of the stored event, or 0) for the types in `own.after`.
-    # The record may predate a deploy that changed those types.
+    # A deploy may have changed the awaited types since the record was written. So make `kept` list
+    # today's types, with 0 for each type that hasn't arrived.
     return replace(record, kept={kind: record.kept.get(kind, 0) for kind in own.after})
 
 
@@ -158,9 +152,9 @@ def _gather(
 
 
 def _with_unfinished_redo(last: Instruction, receipt: Record | None, row: Row) -> Instruction:
-    """Fill in a missing `redo` id on `last`, the latest operator request, from `receipt`.
+    """Return `last`, with the id of any unfinished redo that only the receipt knows about.
 
-    The id is lost when the ledger row expires, and an unfinished redo would then look finished.
+    The ledger forgets a redo if the row expires and Votinova then resends the delivery.
     """
     if receipt and receipt.redo and not last.redo and receipt.was_begun_by(row):
         return last._replace(redo=receipt.redo)
@@ -168,18 +162,18 @@ def _with_unfinished_redo(last: Instruction, receipt: Record | None, row: Row) -
 
 
 def _was_kept(consumer: Consumer, row: Row, redo: str, records: Mapping[str, Record]) -> bool:
-    """Whether the consumer's table shows a stored `row.event_type` event for the row's session."""
+    """Whether a session handler has stored this row's event."""
     session = records.get(consumer.session_record_id(row))
     if not (session and session.kept.get(row.event_type) and session.at >= row.entered_at):
         return False
-    # After a `replay --redo`, only a record with that request's id shows the event was resent.
+    # If there has been a redo, the record must be about that redo, and not about the first run.
     return redo in (NO_REDO, session.redo, *session.redone)
 
 
 def _has_redone_its_session(
     consumer: Consumer, row: Row, redo: str, records: Mapping[str, Record]
 ) -> bool:
-    """Whether the handler has redone the session's work for `redo`, a `replay --redo` id."""
+    """Whether the session handler has finished the redo with the id `redo`."""
     session = records.get(consumer.session_record_id(row))
     return bool(redo and session and session.has_finished(redo))
 

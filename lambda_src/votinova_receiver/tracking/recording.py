@@ -1,4 +1,4 @@
-"""Saves in the ledger which deliveries a consumer has finished, left unfinished or done late."""
+"""Stores the audit's verdicts in the ledger: it opens, updates and deletes tasks."""
 
 from collections.abc import Iterator, Sequence
 
@@ -12,13 +12,12 @@ from .verdicts import Verdict
 
 
 def store(judge: Judge, verdicts: Sequence[Verdict]) -> None:
-    """Save each verdict (a consumer's progress with one delivery) in the ledger."""
+    """Write each verdict's changes to the delivery's row and to its task."""
     ledger = judge.ledger
     notes = [note_lateness(verdict) for verdict in verdicts if verdict.late_table]
     row_writes = [*notes, *_renewals(judge, verdicts), *_outlast_their_sessions(ledger, verdicts)]
-    # Each unfinished delivery has a task, a ledger item that makes us check the delivery again. The
-    # last line below may delete that task, so update the rows first. If a row update fails, the
-    # task survives, and the next check retries the update.
+    # Update the rows before deleting any task. If a row's update fails, its task is then still
+    # there, so the next audit tries the update again.
     ledger.write_to_rows([[write] for write in row_writes], [verdict.row for verdict in verdicts])
     owner = judge.watch.checkpoint.key
     ledger.table.write_groups([_task_writes(owner, verdict) for verdict in verdicts])
@@ -46,14 +45,13 @@ def _task_writes(owner: str, verdict: Verdict) -> list[Write]:
 
 
 def _renewals(judge: Judge, verdicts: Sequence[Verdict]) -> Iterator[Update]:
-    """Yield writes that extend the TTL of each row whose delivery is unfinished.
+    """Yield writes that keep the row of each unfinished delivery from expiring.
 
-    If the handler needs several events of one session, an operator may have to replay all of them.
-    So the rows of all those events are extended too.
+    The other awaited rows of its session are kept too, because an operator may have to replay them.
     """
     stages = [Stage.OPEN, Stage.OVERDUE]
-    # Keep WAITING rows too if the consumer's table can't be read.
-    # The handler may since have run and failed, and a replay would need the row.
+    # A session that only waits may normally expire. But if the consumer's table can't be read, the
+    # handler may have run and failed without our knowing, so keep those rows too.
     if judge.why_no_receipts:
         stages.append(Stage.WAITING)
     owed = {

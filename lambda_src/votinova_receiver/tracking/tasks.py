@@ -40,7 +40,7 @@ class Task:
     table: str  # the name of the consumer's DynamoDB table when the delivery was sent
     stage: Stage
     owed_since: int  # when the delivery arrived or was replayed, in epoch milliseconds
-    # When the time allowed for the work starts. This is `owed_since`, or a later time if the
+    # When the countdown to the deadline starts. This is `owed_since`, or a later time if the
     # handler had to wait for another event of the session.
     deadline_from: int
     # The last result read from the consumer's table, kept in case that table is deleted.
@@ -48,9 +48,9 @@ class Task:
     # A copy of the subscription's `deadline` setting, in seconds. It is 0 if the subscription uses
     # the default deadline, and None if the setting hasn't been copied here yet.
     chosen_deadline: int | None = None
-    # When the delivery was last replayed. The sweeper deletes a finished task only if the task is
-    # unchanged since it was read. This field makes each replay a change, so the sweeper can't
-    # delete the task of a delivery that has just been replayed.
+    # When the delivery was last replayed. The audit deletes a task only if the task is unchanged
+    # since it was read. Each replay changes this field, so the audit can't delete the task of a
+    # delivery that has just been replayed.
     replayed_at: int = 0
 
     @classmethod
@@ -84,8 +84,8 @@ class StoredTask(NamedTuple):
 
 def write(owner: str, task: Task) -> Update:
     """Return the DynamoDB update that stores `task`, replacing any stored version."""
-    # Sort `Index.OPEN` by the start of the deadline's countdown, so a query can find overdue work.
-    # The shared index calls its sort key `entered_at`; that attribute isn't `task.entered_at`.
+    # The index `Index.OPEN` sorts by an attribute called `entered_at`. Store the start of the
+    # countdown there, so that a query can find the tasks whose deadline has passed.
     return update(
         _key(owner, task.delivery_id),
         "SET #task = :task, #queue = :queue, #entered_at = :deadline_from",
@@ -126,9 +126,10 @@ def all_of(
 
 
 def ids_in_stage(ledger: Ledger, owner: str, stage: Stage, until: int) -> Iterator[str]:
-    """Return the ids of one consumer's unfinished deliveries in `stage`, oldest first.
+    """Return the delivery ids of one consumer's tasks in `stage`, earliest deadline first.
 
-    Omit deliveries whose countdown to the deadline began after `until`. The read may be stale.
+    Only tasks whose countdown started by the time `until` are included. The ids come from an index,
+    so they may be slightly out of date.
     """
     queue = _queue(owner, stage)
     items = ledger.table.in_time_order(Index.OPEN, [queue], 0, until)

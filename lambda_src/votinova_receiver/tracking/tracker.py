@@ -34,7 +34,7 @@ if TYPE_CHECKING:
     from types_boto3_dynamodb import DynamoDBClient
     from types_boto3_ssm import SSMClient
 
-# The size limit of the cache of one consumer's tasks (its unfinished deliveries).
+# If a consumer has at most this many tasks, a command reads them all at once and caches them.
 _FEW_TASKS = 500
 
 
@@ -83,10 +83,9 @@ class Tracker:
         return [watch for watch in watches if watch.name not in self.malformed]
 
     def of(self, name: str) -> list[Watch]:
-        """Return a `Watch` (a consumer with its rules and saved state) for each consumer of `name`.
+        """Return a `Watch` for each consumer of the subscription `name`.
 
-        `name` is a subscription. The list is empty if the subscription's target keeps no record of
-        its work, as with an SQS queue.
+        The list is empty if the subscription isn't tracked.
         """
         if error := self.malformed.get(name):
             raise error
@@ -106,7 +105,7 @@ class Tracker:
         rows_of_session: RowsOfSession | None = None,
         even_if_unreadable: bool = False,
     ) -> list[Verdict]:
-        """Return a `Verdict` (a progress report) for each row that concerns the consumer.
+        """Return a verdict for each row that concerns the consumer.
 
         If a row's session is unfinished, the session's other rows may get verdicts too.
         """
@@ -129,10 +128,10 @@ class Tracker:
                     yield verdict
 
     def sessions_not_begun(self, watch: Watch, last_rows: Sequence[Row]) -> list[str]:
-        """Return the ids of the sessions that a `once_per_session` handler has yet to handle.
+        """Return the ids of the sessions that a session handler should run for, and hasn't.
 
-        `last_rows` has the latest row of each session in which no required event has arrived.
-        A session with no record counts only if the consumer was recording when that row arrived.
+        `last_rows` has one row for each session to check: the session's latest. A session from
+        before the consumer existed is left out.
         """
         ids = [watch.consumer.session_record_id(row) for row in last_rows]
         records = watch.consumer.read(ids)
@@ -204,10 +203,7 @@ class Tracker:
                 yield from (few[id] for id in delivery_ids if id in few)
 
     def _tasks_if_few(self, owner: str) -> dict[str, StoredTask] | None:
-        """Return a consumer's tasks by delivery id, or None if there are too many to cache.
-
-        A task is a ledger item that notes one delivery that the consumer hasn't finished.
-        """
+        """Return a consumer's tasks by delivery id, or None if there are too many to cache."""
         if owner not in self._few_tasks:
             all_tasks = tasks.all_of(self._ledger, owner, page=_FEW_TASKS + 1)
             first_tasks = islice(all_tasks, _FEW_TASKS + 1)
@@ -218,13 +214,13 @@ class Tracker:
     # Changes.
 
     def note_replay(self, name: str, rows: Sequence[Row], by: str, redo: str | None = None) -> None:
-        """Record a replay in each row's history, and mark each delivery as unfinished.
+        """Record a replay in each row's history, and open a task for each delivery.
 
         Call this before publishing the rows, so that a lost replay is reported as overdue.
         """
         watches = self.of(name)
-        # Skip an untracked target, such as an SQS queue: there is no progress to follow.
-        # But always record a redo, because later replays of the row reuse the redo's id.
+        # A plain target, such as an SQS queue, gets no tasks, so there is usually nothing to
+        # record. A redo is the exception: a later replay must be able to reuse the redo's id.
         if not (watches or redo):
             return
         now = self._clock()
@@ -243,17 +239,17 @@ class Tracker:
                 verdict = verdicts.get(row.key)
                 task = _task_after_a_replay(watch, row, verdict, millis(now), bool(redo))
                 together[row.key].append(tasks.write(watch.checkpoint.key, task))
-                # The replay may start a new deadline, which would hide that the work missed the old
-                # one. So mark the row as late now.
+                # If the earlier work ended late, note that on the row now. The replay's new task
+                # replaces the old task, so this is the last chance.
                 if verdict and verdict.late_table:
                     before.append(note_lateness(verdict))
         self._ledger.write_to_rows([[write] for write in before if write], rows)
         self._ledger.write_to_rows(list(together.values()), rows)
 
     def dismiss(self, name: str, rows: Sequence[Row], by: str) -> None:
-        """Record in each row's history that an operator has given up on the delivery.
+        """Record in each row's history that an operator has dismissed the delivery.
 
-        The sweeper later logs the dismissal, and stops tracking the delivery.
+        The next audit sees the entry, and deletes the delivery's task.
         """
         watches = self.of(name) + self.removed(name)
         entry = history.entry(Action.DISMISSED, by, self._clock(), to=name, tables=_tables(watches))
@@ -261,8 +257,8 @@ class Tracker:
         shortenings = filter(None, map(history.shorten, in_ledger))
         writes = chain(shortenings, (history.append(row, entry) for row in in_ledger))
         self._ledger.write_to_rows([[write] for write in writes], in_ledger)
-        # Get the sweeper to delete the tasks (unfinished-work items) of rows that have expired.
-        # The sweeper deletes any task that is marked UNCERTAIN and has no row.
+        # A row that has expired has no history in which to record the dismissal. So mark its task
+        # as uncertain instead. The audit deletes every uncertain task whose row is gone.
         lost_ids = [row.delivery_id for row in rows if not row.state]
         owners = [checkpoint.key for watch in watches for checkpoint in watch.checkpoints]
         self._ledger.table.write_groups(
@@ -289,10 +285,10 @@ def _judged(
 def _task_after_a_replay(
     watch: Watch, row: Row, verdict: Verdict | None, now: int, is_redo: bool
 ) -> Task:
-    """Return the `Task` that tracks a delivery after it is replayed.
+    """Return the task that a delivery should have after it is replayed.
 
-    An unfinished delivery keeps its deadline. A new deadline would clear the overdue alarm before
-    the work was done.
+    An unfinished delivery keeps its deadline. A new deadline would clear the alarm before the work
+    was done.
     """
     table = watch.consumer.table.name
     if not (verdict and verdict.task and verdict.is_outstanding):

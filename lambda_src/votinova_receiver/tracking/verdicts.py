@@ -11,24 +11,23 @@ from .tasks import Stage, StoredTask, Task
 class Verdict:
     row: Row
     subscription: str
-    # The Lambda function that does the work, or "" if the target keeps no record of its work, as
-    # with an SQS queue.
+    # The name of the consumer's Lambda function. Empty for a plain target, such as an SQS queue.
     function: str
     progress: Progress
     # The id of the latest request to repeat the work (`replay --redo`), or "".
     redo: str = ""
     is_dismissed: bool = False  # an operator gave up on the delivery
-    # The subscription to send a replay to. If only another subscription of the same function
-    # matches the row, this names that other subscription.
+    # The subscription through which a replay would reach the function. This is usually the same as
+    # `subscription`, but a function can have several subscriptions.
     replay_to: str = ""
-    task: Task | None = None  # the ledger item that marks the work as unfinished, or None
+    task: Task | None = None  # the delivery's task after this check, or None
     stored: tuple[StoredTask, ...] = ()  # the delivery's tasks, as they were read from the ledger
     is_shown: bool = True  # false if the row is of no concern to this consumer
     is_table_unread: bool = False  # the consumer's table couldn't be read
     first_done_at: int = 0  # when the handler first finished the delivery, or 0
     has_a_record: bool = False  # the handler has a record of the delivery, finished or not
     late: bool | None = None  # whether the work missed its deadline; None if that is unknown
-    # The consumer's table name, if the work was late and `row.late_tables` lacks it. Otherwise "".
+    # If the work was late and the row doesn't say so yet: the name to add to `row.late_tables`.
     late_table: str = ""
 
     @property
@@ -79,11 +78,9 @@ class Verdict:
 
     @property
     def needs_no_replay(self) -> bool:
-        """Whether the handler has already dealt with the delivery.
+        """Whether the current handler has already finished the delivery, or skipped it on purpose.
 
-        The handler did the work, or skipped the delivery because of its event type or its age. A
-        record in a table that the consumer used earlier counts. Work done by a different handler,
-        which a deploy has since replaced, doesn't count.
+        A receipt in a former table counts too.
         """
         is_done = self.progress.is_settled and not self.is_dismissed
         return is_done and self.progress.risk in (None, Risk.DONE_IN_FORMER_TABLE)

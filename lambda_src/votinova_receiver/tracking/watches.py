@@ -1,13 +1,9 @@
 """Builds a `Watch` for each consumer: the consumer, its EventBridge rules and its checkpoint.
 
-A *checkpoint* is the state that the ledger keeps about one consumer. Its key is "<subscription
-name>/<table name>".
+A checkpoint's key is "<subscription name>/<table name>". If a deploy changes one of those names,
+the consumer gets a new checkpoint, and inherits the tasks of the old one.
 
-If a deploy changes one of those names, the consumer gets a new key. The consumer then inherits its
-old checkpoint and its unfinished deliveries.
-
-If a deploy removes a consumer, its unfinished deliveries are still checked. Their deadlines stop
-running.
+If a deploy removes a consumer, its tasks are still checked, but no more of them become overdue.
 
 This module writes nothing to AWS.
 """
@@ -32,7 +28,7 @@ from .tasks import Stage, Task
 
 @dataclass
 class Watch:
-    """One consumer, with its EventBridge rules and its checkpoint (its state in the ledger)."""
+    """One consumer, with its EventBridge rules and its checkpoint."""
 
     consumer: Consumer
     origin: Origin
@@ -123,10 +119,7 @@ class Watch:
         return last_instruction(row, self.names, self.tables)
 
     def task_to_open(self, row: Row, now: int) -> Task | None:
-        """Return a `Task` (an unfinished-work item) for a new row that might reach the consumer.
-
-        A row is new if it arrived after `read_until`, the point to which the ledger has been read.
-        """
+        """Return a task for a row that the audit hasn't read yet, if the rule may match the row."""
         unread = [
             checkpoint for checkpoint in self.checkpoints if row.entered_at > checkpoint.read_until
         ]
@@ -135,7 +128,7 @@ class Watch:
     def task_by_pattern(
         self, row: Row, now: int, among: Sequence[Checkpoint] | None = None
     ) -> Task | None:
-        """Return a `Task` to track the row, if the rule may have sent the row to this consumer.
+        """Return a new task for the row, if the rule may have sent the row to this consumer.
 
         This doesn't check whether the consumer has already handled the row.
         """
@@ -144,13 +137,13 @@ class Watch:
             return None
         matches = {checkpoint.key: self._match(checkpoint, row, now) for checkpoint in checkpoints}
         best = max(matches.values())
-        # A pending row hasn't been published yet, and the rule may change before it is. So track a
-        # pending row even if the rule doesn't match it now.
+        # The rule may change before a pending row is published. So a pending row gets a task even
+        # if the rule doesn't match it now.
         may_match_later = row.state is State.PENDING and not self.is_removed
         if best is Match.NO and not may_match_later:
             return None
-        # Choose the table in use when the row arrived, or else the next one to come into use.
-        # Each checkpoint names one table, and near a deploy several checkpoints can match.
+        # The task must name the table in which to look for the receipt. If a deploy replaced the
+        # table at about this time, prefer the table that was already in use when the row arrived.
         candidates = (checkpoint for checkpoint in checkpoints if matches[checkpoint.key] is best)
         likeliest = min(
             candidates, key=lambda checkpoint: max(_began_at(checkpoint), row.entered_at)
@@ -171,8 +164,8 @@ class Watch:
         """Whether it is certain which pattern the consumer's rule had at the time `at`."""
         if not all(patterns.is_known_at(checkpoint.spans, at) for checkpoint in self.checkpoints):
             return False
-        # The pattern is certain if the table already existed at `at`, or the rule didn't exist yet.
-        # Patterns are saved per table, so those from before the table may be missing.
+        # We know the rule's patterns only since the consumer's table was created. For an earlier
+        # time, we can be sure only if the rule didn't exist yet either.
         return at >= self.consumer.table_made_at or at < self.rule_made_at()
 
     def was_subscribed(self, row: Row, now: float) -> bool:
@@ -190,9 +183,9 @@ def open_watches(
     origin: Origin,
     now: int,
 ) -> list[Watch]:
-    """Pair each consumer with its EventBridge rules and its saved state, as a `Watch`.
+    """Pair each consumer with its EventBridge rules and its checkpoint, as a `Watch`.
 
-    A consumer that a deploy has removed is included for as long as the ledger has its saved state.
+    A removed consumer is included for as long as the ledger has its checkpoint.
     """
     left_over = {checkpoint.key: checkpoint for checkpoint in stored}
     watches = []
@@ -211,8 +204,9 @@ def open_watches(
         for checkpoint in left_over.values()
     ]
     removed = []
-    # Go newest first: after several renames, an old checkpoint may be linked to its consumer only
-    # through the subscription name or table name of a newer checkpoint.
+    # Match the newest checkpoint first. Suppose that one deploy replaced a consumer's table, and
+    # the next renamed its subscription. The oldest checkpoint then shares no name with the
+    # consumer, and can be matched only through the checkpoint in between.
     for checkpoint in sorted(gone, key=lambda checkpoint: -checkpoint.spans[-1].since):
         if heir := _heir(checkpoint, watches):
             _inherit(heir, checkpoint)
@@ -254,13 +248,12 @@ def _began_at(checkpoint: Checkpoint) -> int:
 def _new_checkpoint(consumer: Consumer, stored: Iterable[Checkpoint]) -> Checkpoint:
     # The rule can start to deliver a little before the recorded time of the deploy.
     start = consumer.deployed_at - RULE_DELAY_MS
-    # We want to record that the consumer had no rule before its first deploy. But `deployed_at` is
-    # its latest deploy. If the consumer has ever been updated, we don't know when the first deploy
-    # was, so we claim nothing (0).
+    # Before its first deploy, the consumer had no rule. We know the time of that deploy only if the
+    # SSM parameter has never been updated. Otherwise use 0, which means unknown.
     absent_until = start if consumer.is_unchanged else 0
     if all(checkpoint.declared.table != consumer.table.name for checkpoint in stored):
-        # Claim that there was no rule only until the table was created.
-        # From then on, the consumer may have been running untracked.
+        # The table may be older than the SSM parameter, for example if tracking was turned on
+        # later. The rule may then have existed for as long as the table has.
         with suppress(*AWS_ERRORS):
             absent_until = min(absent_until, consumer.table_made_at)
     return Checkpoint(consumer.declared, [Span(0, absent_until, NO_RULE)], read_until=start)
@@ -270,8 +263,8 @@ def _bring_up_to_date(watch: Watch, now: int) -> None:
     """Copy the consumer's current settings and event pattern into `watch.checkpoint`, in memory."""
     checkpoint = watch.checkpoint
     consumer = watch.consumer
-    # New settings may change the deadline, and so which deliveries are overdue. Make the sweeper
-    # check all the unfinished deliveries again, from the first, without waiting.
+    # New settings may change the deadline, and so change which tasks are overdue. Make the audit
+    # check all the tasks again right away.
     if checkpoint.declared != consumer.declared:
         checkpoint.declared = consumer.declared
         checkpoint.next_round_at = 0
@@ -289,11 +282,10 @@ def _bring_up_to_date(watch: Watch, now: int) -> None:
 
 
 def _heir(gone: Checkpoint, watches: list[Watch]) -> Watch | None:
-    """Return the consumer that takes over `gone`, or None.
+    """Return the consumer that takes over an old checkpoint, or None if it was removed.
 
-    `gone` is the saved state of a consumer that a deploy removed, renamed or gave a new table. Its
-    successor has the same subscription name or the same table. If several consumers qualify, the
-    most recently deployed one is chosen.
+    That is the consumer with the same subscription name or the same table. If several consumers
+    qualify, the most recently deployed one is chosen.
     """
 
     def is_related(watch: Watch) -> bool:
@@ -308,24 +300,21 @@ def _heir(gone: Checkpoint, watches: list[Watch]) -> Watch | None:
 
 
 def _inherit(heir: Watch, gone: Checkpoint) -> None:
-    """Attach a consumer's old checkpoint (saved tracking state), `gone`, to `heir`.
-
-    `heir` is the same consumer after a deploy renamed its subscription or replaced its table.
-    """
+    """Give `heir` the checkpoint `gone`, which it had under its old name or table."""
     own = heir.checkpoint
     last_seen_at = max((span.until for span in gone.spans if span.pattern), default=0)
     left_at = own.former.get(gone.key, -1)
-    # `left_at` is when the consumer stopped using `gone.key`, its old "<subscription>/<table>".
-    # Compute the time if it is unknown (-1), or if the consumer has since used those names again.
+    # `left_at` is when the consumer gave up its old name or table. Work it out the first time that
+    # we see the change, and again if the consumer has since gone back and forth.
     if left_at < last_seen_at:
         left_at = max(last_seen_at, heir.consumer.deployed_at)
-    # The old checkpoint will expire from the ledger. Its key holds the consumer's former
-    # subscription name and table name, which we still need, so keep the key in the new checkpoint.
+    # The old checkpoint will expire, but we will still need the old subscription name and table
+    # name. So copy them into the new checkpoint.
     former = gone.former | own.former | {gone.key: left_at}
     own.former = {key: at for key, at in former.items() if key != own.key}
     if heir.is_new:
-        # Resume reading the ledger where the old checkpoint stopped. Earlier deliveries may have
-        # their records only in a replaced table, and would look unfinished if read again.
+        # Go on reading the ledger from where the old checkpoint stopped. Reading earlier rows again
+        # would open tasks for work that is recorded only in the old table.
         already_read = min(gone.read_until, heir.consumer.deployed_at - 1)
         own.read_until = max(own.read_until, already_read)
     gone.spans = patterns.extended_to(gone.spans, heir.consumer.deployed_at)

@@ -183,8 +183,8 @@ class Runner:
         self._link.events.put(None)
         if self._link.in_debugger:
             self._restore_keyboard()
-        # `@once` locks an event until `record.deadline`, so that two runs can't handle it at once.
-        # A killed handler leaves its lock behind. Clear the locks, or a retry would be refused.
+        # `@once()` locks an event while the handler runs, and a killed handler leaves its lock
+        # behind. Clear those locks, or the next run would be refused.
         records = self._link.records
         for id, record in list(records.items()):
             if record.deadline:
