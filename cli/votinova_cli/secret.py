@@ -92,7 +92,7 @@ def set_secret(
 def _previous_valid_until(
     current: SigningKey, previous: SigningKey | None, now: float, is_revoked: bool
 ) -> str | None:
-    """Return when the previous key will stop working, or None if no previous key works now."""
+    """Return the time at which the previous key expires, or None if no previous key works."""
     ends_at = current.created + OVERLAP_SECONDS
     if not previous or not previous.secret or now >= ends_at:
         return None

@@ -111,8 +111,7 @@ class VotinovaReceiver(Construct):
     """The function that verifies, records and publishes each delivery. It also runs a health check
     every minute."""
     sweeper_function: lambda_.Function
-    """The function that runs every minute to publish the deliveries that the receiver couldn't,
-    and to check that consumers have finished their deliveries."""
+    """The sweeper, which runs every minute to publish pending deliveries and to run the audit."""
     receiver_log_group: logs.LogGroup
     """The receiver function's log, with one line for each request."""
     sweeper_log_group: logs.LogGroup
@@ -252,8 +251,8 @@ class VotinovaReceiver(Construct):
         self.domain = make_domain(self, domain, self.api, stage) if domain else None
         self.url = (f"https://{domain.name}" if domain else self.api.api_endpoint) + ROUTE_PATH
         self._build_monitoring(silence_hours)
-        # KeepExported must run once, at synth, when all stacks exist. CDK runs an aspect for each
-        # child of its construct, so attach the aspect to an output, which has no children.
+        # KeepExported must run once, at synth, when all stacks exist. CDK runs an aspect on a
+        # construct and again on each of its children. So attach it to an output, which has none.
         Aspects.of(self._output_manifest()).add(
             KeepExported(self._parts, self._sweeper_role.role_name)
         )

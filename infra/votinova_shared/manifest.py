@@ -52,8 +52,8 @@ class Manifest:
     event_log_rule: str
     alarm_topic_arn: str
     alarm_prefix: str
-    # A stack deployed by an earlier release may lack the fields below in its manifest. Each
-    # default describes such a stack, for example the five alarms that it has.
+    # The manifest of an older stack may lack the fields below. The defaults are the values that are
+    # right for those older stacks.
     alarms: Sequence[str] = (
         "DeliveriesFailing",
         "DeliveryStuck",

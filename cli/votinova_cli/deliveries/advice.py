@@ -13,7 +13,7 @@ from ..deployed.tracking import Tracking
 from ..errors import UserError
 
 MOST_IDS = 20  # a suggested command with more ids than this counts as too long
-# Printed after "If" or "Only if", as in "If you have done the work yourself or don't need it, ...".
+# The rest of a sentence that starts with "If" or "Only if".
 _DISMISSAL = (
     "you have done the work yourself or don't need it, dismiss it. Dismissed work no longer raises "
     "an alarm. Dismissing stops no handler, so a retry or a late event can still run your code."

@@ -167,7 +167,7 @@ class ToOne:
     # would skip an event without it as a duplicate.
     _last_redos: dict[Key, str] = field(default_factory=dict)
     _sent: int = 0
-    _acting: int = 0  # how many already handled rows this --redo would run the handler for again
+    _acting: int = 0  # the number of finished rows that this redo would repeat
     _warnings: Counter[str] = field(default_factory=Counter)
     _why_untracked: str = ""
 

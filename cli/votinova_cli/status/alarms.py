@@ -138,5 +138,5 @@ def send_a_test(survey: Survey) -> Line:
     subscribers = topic(survey)
     if subscribers.level is not Level.OK:
         return problem("the topic was notified, but has no confirmed subscriber", subscribers.fix)
-    # Prints, for example, "sent to the topic's 2 subscribers; check that ...".
+    # `subscribers.finding` is a count, such as "2 subscribers".
     return ok(f"sent to the topic's {subscribers.finding}; check that the notification arrives")

@@ -76,9 +76,8 @@ def heartbeat(survey: Survey) -> Line:
     deployment = survey.deployment
     now = deployment.now()
     if NOT_READY_ALARM not in deployment.manifest.alarms:
-        # Printed after the check's name, "Heartbeat".
         return note(
-            "this stack has none",
+            "this stack has no heartbeat",
             "An older release, which had no heartbeat, deployed this stack. Deploy it again, "
             "with the release that you have installed.",
         )

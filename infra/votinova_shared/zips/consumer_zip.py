@@ -14,9 +14,8 @@ class Packages(NamedTuple):
 
     folder: Path
     requirements: Path
-    # requirements.txt can name a local folder, such as `./libs/shared`. This maps each file
-    # installed from such a folder to the reason for leaving it out of the zip, or to None if it
-    # goes in.
+    # The files that were installed from a local folder, such as `./libs/shared`. Each file maps to
+    # the reason for leaving it out of the zip, or to None if it goes in.
     local_files: Mapping[Path, LeftOut | None]
 
 

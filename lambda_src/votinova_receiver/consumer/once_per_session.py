@@ -104,8 +104,8 @@ def _handle(guard: Guard, call: Call) -> LogOutcome:
         return "ignored"
     if id:
         return _advance(guard, call, place, id)
-    # The event has no session id. `status` can report that, but it reads only receipts. If this
-    # handler doesn't write receipts, raise, so that the problem doesn't go unnoticed.
+    # The event has no session id. Normally we note that in the receipt, where `status` finds it. A
+    # step writes no receipt, so it must raise, or the problem would go unnoticed.
     if place.role != RECEIPT:
         raise VotinovaError(
             "This event has no session_id, so @once_per_session can't tell which session it "

@@ -146,8 +146,9 @@ class EntryPoint:
 
     name: str = ""  # the prefix of the handler's record ids; empty if the handler is undecorated
     after: Sequence[str] = ()  # the event types that `once_per_session` waits for, if it is used
-    # When this entry point began to write receipts, in epoch milliseconds, or 0 if it always has. A
-    # delivery from before that time may be done even though it has no receipt.
+    # The time from which the entry point has written receipts, in epoch milliseconds. It is 0 if
+    # the entry point has written them from the start. An earlier delivery may be done even though
+    # it has no receipt.
     since: int = 0
     first_at: int = 0  # when this description was first stored, in epoch milliseconds
     # Maps each name that the entry point has had to the prefix of its record ids, oldest first. The

@@ -272,7 +272,7 @@ class Ledger:
         self.table.update(write)
 
     def resume_at(self) -> int:
-        """Return the `entered_at` of the row where the sweeper should resume, or 0."""
+        """Return the arrival time from which the sweeper should resume. 0 means from the start."""
         return number(self.table.get(RESUME_KEY) or {}, "resume_at")
 
     def set_resume_at(self, entered_at: int) -> None:

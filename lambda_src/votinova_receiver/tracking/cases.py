@@ -47,7 +47,7 @@ class Case(NamedTuple):
     def _is_certain(self, task: Task | None) -> bool:
         """Whether the task's delivery is known to have been sent to the consumer.
 
-        An uncertain task leaves that open, unless the consumer has a receipt for the delivery.
+        If the task's stage is UNCERTAIN, only a receipt proves that the delivery was sent.
         """
         has_a_receipt = bool(self.reading.progress.receipt)
         return bool(task and (task.stage is not Stage.UNCERTAIN or has_a_receipt))

@@ -130,7 +130,7 @@ class Consumer:
         return self._former[name]
 
     def may_forget(self, row: Row) -> bool:
-        """Whether the consumer's record of this row may expire. Early releases set a TTL."""
+        """Whether the receipt for this row may expire, as receipts did up to release 0.3.0."""
         return self.earlier.may_expire(self.entry_point, row)
 
     def session_record_id(self, row: Row) -> str:

@@ -48,8 +48,8 @@ class EarlierRecords:
 
         `own` is the description that later releases store, or None if the table has none yet.
         """
-        # Release 0.3.0 listed every decorated Python function that wrote to the table. If the list
-        # has just one name, that name must be the Lambda handler's.
+        # Release 0.3.0 listed every decorated function that wrote to the table. If only one
+        # function is listed, it must be the entry point.
         lone = next(iter(self.listed)) if len(self.listed) == 1 else ""
         if own is None:
             after = self.listed[lone].after if lone else ()
@@ -66,8 +66,8 @@ class EarlierRecords:
     def translated(self, own: EntryPoint, row: Row, record: Record) -> Record:
         """Return `record`, filling in the fields that release 0.3.0 didn't write."""
         # Release 0.3.0 didn't record whether the entry point or a step wrote a record. If several
-        # decorated functions used this table, assume a step. That is the safe guess: taking a
-        # step's success for the entry point's could hide a failed delivery.
+        # decorated functions used this table, assume that a step wrote it. The opposite guess could
+        # make a failed delivery look done.
         if not record.role and record.expires_at and self.listed.keys() - {own.name}:
             record = replace(record, role=STEP)
         # `kept` lists the session's events that the handler has received. Release 0.3.0 didn't

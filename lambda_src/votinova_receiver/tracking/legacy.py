@@ -393,7 +393,10 @@ class _Converter:
     def _first_owed_at(
         self, verdict: Verdict, proposal: _Proposal, instructions: list[dict[str, Any]]
     ) -> int:
-        """Return when the row was first sent or replayed to this consumer, or LAST_DATE."""
+        """Return the time at which the row was first sent or replayed to this consumer.
+
+        If the row isn't known to have been sent, return a time in the far future.
+        """
         row = verdict.row
         by_pattern = self._watch.task_by_pattern(row, millis(self._judge.now))
         if by_pattern and by_pattern.stage is Stage.OPEN:

@@ -64,8 +64,7 @@ def after_seeing(spans: Sequence[Span], pattern: str, now: int, deployed_at: int
 def extended_to(spans: Sequence[Span], replaced_at: int) -> list[Span]:
     """Record that the old pattern was in force right up to the deploy at `replaced_at`.
 
-    Without this, the pattern is certain only up to the last time that the audit read the rule. The
-    last span stands for the time after the deploy, so the span before it is extended.
+    Otherwise the pattern would be certain only up to the last time that the audit read the rule.
     """
     if len(spans) < 2:
         return list(spans)

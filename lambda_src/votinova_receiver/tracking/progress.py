@@ -48,7 +48,7 @@ class Reading(NamedTuple):
         return self.receipts.first_done_at
 
     def settled_at(self, progress: Progress) -> int:
-        """Return when the work ended, by being finished or dismissed. Return 0 if unknown."""
+        """Return the time at which the work was finished or dismissed, or 0 if that is unknown."""
         receipt_at = progress.receipt.at if progress.receipt else 0
         return self.first_done_at or progress.dismissed_at or receipt_at
 

@@ -22,7 +22,7 @@ class Receipts(NamedTuple):
     """What one consumer's table holds about one delivery."""
 
     instruction: Instruction
-    own: Record | None = None  # the current handler's record of the delivery or of its session
+    own: Record | None = None  # the entry point's record of the delivery or of its session
     # A finished record from a previous handler, or from code that doesn't use @once.
     other: Record | None = None
     # The next three fields describe the original delivery, whatever became of a later redo.
@@ -69,7 +69,7 @@ def read_receipts(
 
 
 def _own_ids(consumer: Consumer, row: Row) -> list[str]:
-    """Return the ids under which the current handler may have recorded the row, usual id first."""
+    """Return the ids under which the entry point may have recorded the row, usual id first."""
     own = consumer.entry_point
     names = [own.name, *consumer.earlier.names(own, row)]
     ids = [record_id(name, consumer.endpoint, row.delivery_id) for name in names]
@@ -100,7 +100,7 @@ def _redo_id(consumer: Consumer, row: Row, redo: str) -> str:
 def _own_record(
     consumer: Consumer, row: Row, ids: list[str], records: Mapping[str, Record], now: float
 ) -> Record | None:
-    """Pick the current handler's record for the row from `records`, or None if it has none."""
+    """Return the entry point's record of this row, or None if `records` has no such record."""
     own = consumer.entry_point
     usual = records.get(ids[0])
     rare = [records.get(id) for id in ids[1:]]
@@ -181,10 +181,10 @@ def _has_redone_its_session(
 def _other_record(
     consumer: Consumer, row: Row, redo: str, records: Mapping[str, Record]
 ) -> Record | None:
-    """Return a record showing that code other than today's handler finished the row, or None.
+    """Return a record that shows the row as finished by earlier code, or None.
 
-    Records are normally written by the `@once` decorator on the handler. But the Lambda function
-    may have had a different handler before a deploy, or code that wrote its records by hand.
+    Before a deploy, the function may have had another entry point, or may have written its receipts
+    without `@once()`.
     """
     for record in filter(None, map(records.get, _other_ids(consumer, row))):
         is_about_the_row = not record.kept or row.event_type in record.kept

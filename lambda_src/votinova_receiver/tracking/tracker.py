@@ -128,10 +128,10 @@ class Tracker:
                     yield verdict
 
     def sessions_not_begun(self, watch: Watch, last_rows: Sequence[Row]) -> list[str]:
-        """Return the ids of the sessions that a session handler should run for, and hasn't.
+        """Return the ids of the given sessions that the session handler hasn't finished.
 
-        `last_rows` has one row for each session to check: the session's latest. A session from
-        before the consumer existed is left out.
+        `last_rows` holds the latest row of each session to check. A session from before the
+        consumer existed is left out.
         """
         ids = [watch.consumer.session_record_id(row) for row in last_rows]
         records = watch.consumer.read(ids)

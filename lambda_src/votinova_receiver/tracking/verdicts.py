@@ -14,7 +14,7 @@ class Verdict:
     # The name of the consumer's Lambda function. Empty for a plain target, such as an SQS queue.
     function: str
     progress: Progress
-    # The id of the latest request to repeat the work (`replay --redo`), or "".
+    # The id of the latest redo. Empty if there has been no redo.
     redo: str = ""
     is_dismissed: bool = False  # an operator gave up on the delivery
     # The subscription through which a replay would reach the function. This is usually the same as
@@ -24,7 +24,7 @@ class Verdict:
     stored: tuple[StoredTask, ...] = ()  # the delivery's tasks, as they were read from the ledger
     is_shown: bool = True  # false if the row is of no concern to this consumer
     is_table_unread: bool = False  # the consumer's table couldn't be read
-    first_done_at: int = 0  # when the handler first finished the delivery, or 0
+    first_done_at: int = 0  # when the handler first finished the delivery; 0 if unknown
     has_a_record: bool = False  # the handler has a record of the delivery, finished or not
     late: bool | None = None  # whether the work missed its deadline; None if that is unknown
     # If the work was late and the row doesn't say so yet: the name to add to `row.late_tables`.
@@ -78,9 +78,9 @@ class Verdict:
 
     @property
     def needs_no_replay(self) -> bool:
-        """Whether the current handler has already finished the delivery, or skipped it on purpose.
+        """Whether the consumer has already finished the delivery, or skipped it on purpose.
 
-        A receipt in a former table counts too.
+        A receipt in a former table counts. A receipt from a different entry point doesn't.
         """
         is_done = self.progress.is_settled and not self.is_dismissed
         return is_done and self.progress.risk in (None, Risk.DONE_IN_FORMER_TABLE)

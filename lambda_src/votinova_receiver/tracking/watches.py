@@ -105,7 +105,7 @@ class Watch:
 
     @property
     def why_untracked(self) -> str:
-        """The reason why the function keeps no record of its work, or ""."""
+        """Why the function writes no receipts. Empty if it does write them."""
         return "" if self.consumer.entry_point.name else why_untracked(self.consumer)
 
     def matches_today(self, row: Row) -> bool:
@@ -300,7 +300,10 @@ def _heir(gone: Checkpoint, watches: list[Watch]) -> Watch | None:
 
 
 def _inherit(heir: Watch, gone: Checkpoint) -> None:
-    """Give `heir` the checkpoint `gone`, which it had under its old name or table."""
+    """Let a consumer take over the checkpoint that it had before a rename or a new table.
+
+    `heir` is the consumer as it is now, and `gone` is its old checkpoint.
+    """
     own = heir.checkpoint
     last_seen_at = max((span.until for span in gone.spans if span.pattern), default=0)
     left_at = own.former.get(gone.key, -1)

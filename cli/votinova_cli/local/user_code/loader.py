@@ -36,7 +36,7 @@ def load(location: Location) -> Callable[[Any, Any], object]:
 
 
 def _import_file(location: Location, file: Path) -> ModuleType:
-    # We don't know which folder the user will deploy, so allow imports from each likely one.
+    # We don't know which folder will be the root of the user's zip, so try each likely folder.
     sys.path += map(str, (file.parent, location.package_top(file), location.start))
     name = location.module
     if name not in sys.modules:

@@ -38,7 +38,7 @@ def act_as(identity: Callable[[], dict[str, str]], settings: dict[str, Any]) -> 
         }
 
     def credentials(session: Any) -> Any:
-        """Return the handler's own credentials if it set any, or else the parent process's."""
+        """Return the credentials that the handler set. By default, ask the parent process."""
         return session._credentials or DeferredRefreshableCredentials(fetch, "env")
 
     patch.object(Session, "get_scoped_config", lambda _: settings).start()
