@@ -57,6 +57,6 @@ def test_right_after_secret_set_nothing_is_a_problem(cli, status, deployed):
 
 def test_a_missing_heartbeat_is_a_problem_except_just_after_a_deploy(cli, status, monkeypatch):
     assert checks(status(), "Heartbeat")[0][0] == "note"
-    assert checks(cli("status", "--json"), "Heartbeat") == [("note", "this stack has none")]
+    assert checks(cli("status", "--json"), "Heartbeat") == [("note", "this stack has no heartbeat")]
     monkeypatch.setattr(receiver, "LATE_SECONDS", -5)
     assert problems(status()).keys() == {"Heartbeat"}

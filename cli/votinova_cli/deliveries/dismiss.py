@@ -24,10 +24,11 @@ from .drop_letters import drop_after_a_dismissal, drop_chosen
 
 ROWS_A_WRITE = 100
 _FORECAST = (
-    "The consumer will no longer owe these deliveries, in any of its subscriptions, and their "
-    "dead letters will be deleted. If the consumer waits for several events of a session, all of "
-    "them are dismissed. Dismissing stops no handler that is running or being retried. To undo a "
-    "dismissal, replay the delivery by its id."
+    "The consumer will no longer be expected to finish these deliveries, and their dead letters "
+    "will be deleted. That applies to all of the consumer's subscriptions. If the consumer waits "
+    "for several events of a session, the whole session is dismissed. Dismissing stops no "
+    "handler that is running or being retried. To undo a dismissal, replay the delivery by its "
+    "id."
 )
 _TO = Option(metavar="SUBSCRIPTION", help="The subscription to dismiss the deliveries for.")
 _OVERDUE = Option(

@@ -58,8 +58,8 @@ class Call:
         # one delivery, the delivery id matches a call in each thread. So prefer a call that holds
         # this very `Event` object.
         caller = (callers_with_this_object or callers)[0]
-        # If the caller is running a redo, this step must repeat its work too. So copy the redo's id
-        # from the caller's event. An event that a session handler had stored doesn't have the id.
+        # If the caller is running a redo, this step must repeat its work too. The event that the
+        # step was given may lack the redo's id, so copy the id from the caller's event.
         event = replace(event, replay_id=caller.event.replay_id)
         # Keep only the callers from the same Lambda invocation. Without a context, the search above
         # may also have found calls from other invocations.

@@ -273,8 +273,8 @@ class _Converter:
         if verdict.is_uncertain:
             patterns_since = (span.since for span in proposal.bookmark.spans if span.pattern)
             return verdict.row.entered_at > min(patterns_since, default=LAST_DATE)
-        # Keep the task if the bookmark lists its period as possibly unfinished. Bookmarks never
-        # listed sessions that were only waiting, so keep the tasks of those sessions too.
+        # Keep the task if the old release hadn't yet seen this delivery finished (`is_in_doubt`).
+        # Also keep it if a session handler has begun the session, and is waiting for more events.
         is_of_an_open_session = progress.receipt or self._judge.is_awaited(verdict.row)
         return proposal.is_in_doubt or bool(is_of_an_open_session and verdict.has_a_record)
 

@@ -1,9 +1,10 @@
 """Builds a `Watch` for each consumer: the consumer, its EventBridge rules and its checkpoint.
 
-A checkpoint's key is "<subscription name>/<table name>". If a deploy changes one of those names,
-the consumer gets a new checkpoint, and inherits the tasks of the old one.
+A checkpoint is what the audit remembers about a consumer. Its key is "<subscription name>/<table
+name>". If a deploy changes one of those names, the consumer gets a new checkpoint, and takes over
+the unfinished work of the old checkpoint.
 
-If a deploy removes a consumer, its tasks are still checked, but no more of them become overdue.
+If a deploy removes a consumer, its unfinished work is still reported, but raises no alarm.
 
 This module writes nothing to AWS.
 """
@@ -307,8 +308,8 @@ def _inherit(heir: Watch, gone: Checkpoint) -> None:
     own = heir.checkpoint
     last_seen_at = max((span.until for span in gone.spans if span.pattern), default=0)
     left_at = own.former.get(gone.key, -1)
-    # `left_at` is when the consumer gave up its old name or table. Work it out the first time that
-    # we see the change, and again if the consumer has since gone back and forth.
+    # `left_at` is when the consumer gave up its old name or table. Work it out if it isn't stored
+    # yet, or if the consumer has used the old name or table again since then.
     if left_at < last_seen_at:
         left_at = max(last_seen_at, heir.consumer.deployed_at)
     # The old checkpoint will expire, but we will still need the old subscription name and table
