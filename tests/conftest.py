@@ -24,15 +24,19 @@ os.environ.update(
     JSII_SILENCE_WARNING_END_OF_LIFE_NODE_VERSION="20",
 )
 
-# A file's tests run in one worker. The CDK starts slowly, so the files that need it share two.
+# A file's tests run in one worker. The CDK starts slowly, so the files that need it share two
+# workers. Keep those two groups about equally long, since the longer one ends the run.
 GROUPS = {
     "alarms": (
         "cdk/test_alarm_stories.py",
+        "cdk/test_subscribe.py",
+        "cdk/test_targets.py",
+        "docs/",
         "simulation/test_outcomes.py",
         "released/",
         "tracking/",
     ),
-    "synth": ("cdk/", "docs/", "deploy/test_template.py", "examples/test_archive.py"),
+    "synth": ("cdk/", "deploy/test_template.py", "examples/test_archive.py"),
 }
 # These run on moto and don't need the CDK, so they stay out of their folder's group.
 UNGROUPED = ("tracking/test_deployed_",)
