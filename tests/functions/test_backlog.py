@@ -58,6 +58,7 @@ def test_the_sweepers_memory_stays_flat_as_the_backlog_grows():
         assert rig.bus.calls == count / 10
         return most
 
+    peak(100)  # the first sweep in a process also fills caches, whatever the backlog's size
     assert peak(4000) < 1.2 * peak(2000)
 
 
