@@ -130,4 +130,4 @@ def test_the_list_of_0_3_0_excuses_nothing_that_came_after_the_upgrade(writer):
         world.losing = 1
         world.post("lost", "question.closed", wait=1000)
         assert (world.outcome("lost"), world.status().code) == ("no record", 1)
-        assert "no receipt yet" in world.replay("--redo", "lost").err
+        assert "nothing to redo" in world.replay("--redo", "lost").err

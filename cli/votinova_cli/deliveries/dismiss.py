@@ -25,16 +25,17 @@ from .drop_letters import drop_after_a_dismissal, drop_chosen
 ROWS_A_WRITE = 100
 _FORECAST = (
     "The consumer will no longer be expected to finish these deliveries, and their dead letters "
-    "will be deleted. That applies to all of the consumer's subscriptions. If the consumer waits "
-    "for several events of a session, the whole session is dismissed. Dismissing stops no "
-    "handler that is running or being retried. To undo a dismissal, replay the delivery by its "
-    "id."
+    "will be deleted. That applies to all of the consumer's subscriptions. If the consumer has "
+    "stored several events of a session to handle together, those events are dismissed together. "
+    "Dismissing stops no handler that is running or being retried. To undo a dismissal, replay "
+    "the delivery by its id."
 )
 _TO = Option(metavar="SUBSCRIPTION", help="The subscription to dismiss the deliveries for.")
 _OVERDUE = Option(
     "--overdue",
-    help="Dismiss only the overdue or failed deliveries for which `status` advises no replay. The "
-    "subscription's target must be a ConsumerFunction.",
+    help="Dismiss only the overdue or failed deliveries that need your decision: a replay can't "
+    "finish them, or might repeat their work. The subscription's target must be a "
+    "ConsumerFunction.",
 )
 
 

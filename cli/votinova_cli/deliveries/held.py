@@ -70,7 +70,7 @@ def _release(deployment: Deployment, row: Row) -> Result:
     if attempt.error:
         return Result(
             row.ref,
-            remark=f"pending ({attempt.error}); the sweeper will publish it on its next run",
+            remark=f"pending ({attempt.error}); the sweeper will keep trying to publish it",
         )
     renamed = fresh.delivery_id != row.delivery_id
     return Result(

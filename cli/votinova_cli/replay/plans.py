@@ -213,7 +213,7 @@ class ToOne:
         for verdict in verdicts:
             if verdict.function in without_once and not verdict.has_a_record:
                 return (
-                    "the consumer has no receipt for this delivery yet, so there is nothing to "
+                    "the consumer has no record of this delivery yet, so there is nothing to "
                     "redo. Use --skip-done instead"
                 )
         return None

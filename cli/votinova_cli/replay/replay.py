@@ -54,12 +54,12 @@ def replay(
 ) -> bool:
     """Publish deliveries again, oldest first.
 
-    Without --to, each delivery goes to every rule. The replay skips any subscription for which you
-    gave up on the delivery with `deliveries dismiss`.
+    Without --to, each delivery goes to every rule. A replay by filter skips any subscription for
+    which you dismissed the delivery. A replay by id undoes the dismissal.
 
     With --to, add --skip-done to send only unfinished work, or --redo to repeat finished work too.
-    Only a target built with the ConsumerFunction construct records which work is finished.
-    Other targets get every chosen delivery.
+    Only a target built with the ConsumerFunction construct records which work is finished. Other
+    targets get every chosen delivery.
     """
     chosen = rows.parse(state, overdue)
     redo = redo or replay_id is not None

@@ -60,8 +60,9 @@ _REQUIRE = Option(
 )
 _REQUIRE_OF_EACH = Option(
     metavar="SUBSCRIPTION",
-    help="Mark each session that this subscription hasn't finished, and exit 1 if there is one. A "
-    "live session is marked only if its work has failed or is overdue. Repeatable.",
+    help="Mark each session that this subscription hasn't finished, and exit 1 if there is one. "
+    "Until a session has ended or been quiet for a day, it is marked only if its work has "
+    "failed or is overdue. Repeatable.",
 )
 # The columns: the times of the session's first and last delivery, its state, how many deliveries it
 # has ("Rows"), how many are unfinished ("Outstanding"), how many expected event types never came

@@ -147,7 +147,7 @@ def _handler_of(function: lambda_.Function) -> str | None:
     handler, and this would return the name of the tool's wrapper.
     """
     if isinstance(function, ConsumerFunction):
-        return function.entry_point
+        return function.own_handler
     defined = cast(lambda_.CfnFunction, function.node.default_child)
     # A container image's handler is known only if the CDK app overrides the image's CMD.
     command = getattr(defined.image_config, "command", None)

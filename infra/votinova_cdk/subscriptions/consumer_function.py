@@ -69,7 +69,7 @@ class ConsumerFunction(lambda_.Function):
             deleted with the stack.
     """
 
-    entry_point: str
+    own_handler: str
     """The handler named in `entry`, as `module.function`. Setting the `handler` property, for
     example to a monitoring tool's wrapper, doesn't change this value."""
 
@@ -125,10 +125,10 @@ class ConsumerFunction(lambda_.Function):
                 retention=logs.RetentionDays.ONE_MONTH,
                 removal_policy=RemovalPolicy.DESTROY,
             )
-        entry_point = f"{location.module}.{location.function}"
-        settings.setdefault("handler", entry_point)
+        own_handler = f"{location.module}.{location.function}"
+        settings.setdefault("handler", own_handler)
         super().__init__(scope, id, code=_NotBundled(), **settings)
-        self.entry_point = entry_point
+        self.own_handler = own_handler
         _acknowledge_defaults(self, given)
         if bundle:
             _report_lock_files(self, bundle)

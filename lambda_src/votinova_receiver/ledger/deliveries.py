@@ -34,8 +34,9 @@ from .schema import (
 )
 from .table import MOST_ITEMS, Insert, Query, Table, Touch, Update, Write, update, update_row
 
-# Two real deliveries can have the same body and timestamp, and differ only in their ids. Accept
-# both if they arrive within this many seconds. A later copy may be a replay attack.
+# Two real deliveries can have the same body and timestamp, and differ only in their ids. So a copy
+# is accepted for this many seconds after it was signed, or after the first one arrived. A later
+# copy may be a replay attack.
 IDENTICAL_SECONDS = 30
 
 _IS_PENDING = "#state = :pending"

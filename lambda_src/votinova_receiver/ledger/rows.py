@@ -19,8 +19,8 @@ from ..times import LAST_DATE
 from .schema import PARTITION_KEY, SHARDS, SORT_KEY, Key, delivery_key, queue_name
 
 FORMAT = 1
-# `Row.late_tables` names the table of each consumer that finished the delivery late. A name with
-# this prefix, such as "?reports", means that it is unknown whether the consumer was late.
+# `Row.late_tables` names the table of each consumer that missed its deadline. A name with this
+# prefix, such as "?reports", means that it is unknown whether the consumer was late.
 LATENESS_UNKNOWN = "?"
 
 Item = dict[str, Any]  # in DynamoDB's wire format

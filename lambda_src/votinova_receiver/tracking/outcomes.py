@@ -17,8 +17,8 @@ _ADD_ONCE = (
 )
 _LEFT_OPEN = (
     "The handler returned, but it called another function that has @once or @once_per_session, "
-    "and that function hasn't finished its work. To track that work, give the other function a "
-    "Lambda function of its own. See 'Split a function' in docs/consumers.md."
+    "and that function may have work left. To track that work, move the other function to a "
+    "separate Lambda function. See 'Split a function' in docs/consumers.md."
 )
 IGNORED_TYPE = "The handler runs once for each session, and doesn't await this type of event."
 _NO_SESSION = (
