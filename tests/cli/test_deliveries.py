@@ -132,7 +132,7 @@ def test_release_publishes_under_a_free_id_or_with_a_suffix(cli, deployed, held)
 
 def test_a_release_that_cant_publish_is_left_to_the_sweeper(cli, deployed, held, break_call):
     break_call("PutEvents", error("InternalFailure"))
-    assert "the sweeper will publish it" in cli("deliveries", "release", "twin", "--yes").err
+    assert "the sweeper will keep trying" in cli("deliveries", "release", "twin", "--yes").err
     deployed.sweep_later(3600)
     assert ids(deployed.take_events()) == ["twin"]
 

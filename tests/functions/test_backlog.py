@@ -1,3 +1,4 @@
+import gc
 import json
 import tracemalloc
 from collections import Counter
@@ -51,6 +52,7 @@ def test_the_sweepers_memory_stays_flat_as_the_backlog_grows():
         rig.bus.on_entry = lambda entry: None
         rig.table.rows_a_megabyte = 400  # so that both sizes fill a page
         rig.table.store = lambda key, item: None  # the table's own growth isn't the sweeper's
+        gc.collect()  # empties Python's free lists, which would hide a varying share of the memory
         tracemalloc.start()
         rig.sweeper({}, make_context(timeout=3600))
         _, most = tracemalloc.get_traced_memory()
@@ -58,7 +60,6 @@ def test_the_sweepers_memory_stays_flat_as_the_backlog_grows():
         assert rig.bus.calls == count / 10
         return most
 
-    peak(100)  # the first sweep in a process also fills caches, whatever the backlog's size
     assert peak(4000) < 1.2 * peak(2000)
 
 

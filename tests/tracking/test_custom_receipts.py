@@ -71,7 +71,7 @@ def test_deliveries_show_warns_when_only_a_redo_has_a_receipt(world):
         ToOne, "_why_not", return_value=None
     ):  # as a command of an earlier release would
         world.replay("--redo", "a")
-    assert "would act again" in world.shown("a")["advice"][0]
+    assert "run the handler again" in world.shown("a")["advice"][0]
 
 
 @pytest.mark.parametrize("writer", ["hand", "once"])
