@@ -3,9 +3,11 @@ import gc
 import os
 from unittest.mock import patch
 
+import jsonpath_ng.ext
 import pytest
-from botocore.hooks import EventAliaser
+from botocore.hooks import EventAliaser, NodeList
 from botocore.loaders import create_loader
+from moto.core.utils import method_names_from_class
 
 from tests.support.rig import Rig
 from votinova_cli.local.cloud import OFFLINE, emulated_aws
@@ -92,4 +94,31 @@ def one_table_of_aliases_for_all_sessions():
     aliaser = EventAliaser(None)
     alias = functools.cache(aliaser._alias_event_name)
     with patch.object(EventAliaser, "_alias_event_name", staticmethod(alias)):
+        yield
+
+
+@pytest.fixture(scope="session", autouse=True)
+def one_parse_of_each_json_path():
+    """moto would parse the same eight JSON paths again for each event that a rule matches."""
+    with patch("jsonpath_ng.ext.parse", functools.cache(jsonpath_ng.ext.parse)):
+        yield
+
+
+@pytest.fixture(scope="session", autouse=True)
+def one_list_of_each_services_actions():
+    """moto would inspect a service's class again for each request."""
+    with patch(
+        "moto.core.responses.method_names_from_class", functools.cache(method_names_from_class)
+    ):
+        yield
+
+
+@pytest.fixture(scope="session", autouse=True)
+def quick_copies_of_botocores_hooks():
+    """Each new client copies hundreds of lists of hooks, which the generic `copy` does slowly."""
+
+    def copy_of(hooks):
+        return NodeList(hooks.first[:], hooks.middle[:], hooks.last[:])
+
+    with patch.object(NodeList, "__copy__", copy_of):
         yield
