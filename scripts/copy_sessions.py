@@ -1,6 +1,6 @@
 """Copies a session handler's records to a new table.
 
-See "Split a function" in docs/consumers.md.
+See "Split a function" in docs/advanced-consumers.md.
 """
 
 import argparse

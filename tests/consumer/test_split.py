@@ -1,4 +1,4 @@
-"""Follows "Split a function" in docs/consumers.md."""
+"""Follows "Split a function" in docs/advanced-consumers.md."""
 
 import pytest
 

@@ -56,11 +56,11 @@ def test_the_wheel_works_outside_the_checkout(tmp_path):
 
 @pytest.mark.slow
 def test_what_the_docs_bundle_into_an_image_runs_on_the_runtimes_boto3(tmp_path):
-    [command] = (each for each in blocks("docs/consumers.md", "sh") if "--no-deps" in each)
+    [command] = (each for each in blocks("docs/advanced-consumers.md", "sh") if "--no-deps" in each)
     words = shlex.split(command.replace("path/to/clone", str(ROOT)))
     subprocess.run([sys.executable, "-m", *words], cwd=tmp_path, check=True)
     bundle = tmp_path / words[words.index("--target") + 1]
-    assert f"COPY {bundle.name}/ " in blocks("docs/consumers.md", "dockerfile")[0]
+    assert f"COPY {bundle.name}/ " in blocks("docs/advanced-consumers.md", "dockerfile")[0]
     assert [
         it.name for it in bundle.iterdir() if not it.name.startswith(("votinova_", "bin"))
     ] == []

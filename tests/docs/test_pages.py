@@ -207,4 +207,5 @@ def test_every_section_that_a_message_points_to_exists():
     named = {found for path in files for found in re.findall(pointer, path.read_text())}
     assert len(named) >= 5
     named.add(("Split a function", "docs/runbook.md"))  # where the messages of 0.5.0 point
+    named.add(("Split a function", "docs/consumers.md"))  # where the messages of 0.6.0 point
     assert [it for it in named if f"# {it[0]}\n" not in read(it[1])] == []

@@ -18,7 +18,7 @@ _ADD_ONCE = (
 _LEFT_OPEN = (
     "The handler returned, but it called another function that has @once or @once_per_session, "
     "and that function may have work left. To track that work, move the other function to a "
-    "separate Lambda function. See 'Split a function' in docs/consumers.md."
+    "separate Lambda function. See 'Split a function' in docs/advanced-consumers.md."
 )
 IGNORED_TYPE = "The handler runs once for each session, and doesn't await this type of event."
 _NO_SESSION = (
