@@ -37,7 +37,7 @@ WRITTEN_AT = {
     "once_records_3.json": 1_798_720_483,
 }
 APPS = [(app_0_1_0, "0_1_0"), (app_0_2_0, "0_2_0"), (app_0_4_0, "0_4_0"), (app_0_5_0, "0_5_0")]
-APPS.append((app_0_5_0, "0_6_0"))  # the same app, with what 0.6.0 adds to its stacks
+APPS += [(app_0_5_0, "0_6_0"), (app_0_5_0, "0_7_0")]  # the same app, with what each release adds
 
 
 @functools.cache
