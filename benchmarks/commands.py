@@ -42,7 +42,9 @@ COMMANDS = (
 )
 
 
-def fill(world: Any, rows: int, subscriptions: int) -> dict[tuple[str], Any]:
+def fill(
+    world: Any, rows: int, subscriptions: int, rows_a_session: int = ROWS_A_SESSION
+) -> dict[tuple[str], Any]:
     """Fill the ledger, and add consumers that have finished every delivery.
 
     Run one sweep, so that the audit has caught up. Return the receipts, which all the consumers
@@ -57,7 +59,7 @@ def fill(world: Any, rows: int, subscriptions: int) -> dict[tuple[str], Any]:
         world.clock.now += DAYS * 86_400 / rows
         world.rig.now = world.clock.now
         kind = KINDS[number % len(KINDS)]
-        body = rig.body_of(kind, session_id=f"s{number // ROWS_A_SESSION}", n=number)
+        body = rig.body_of(kind, session_id=f"s{number // rows_a_session}", n=number)
         world.rig.receiver(rig.request(f"d{number}", body, int(world.clock.now)))
         id = f"@function#{envelope.idempotency_key('local', f'd{number}', None)}"
         done_at = {"N": str(int(world.clock.now * 1000) + 80)}
@@ -194,11 +196,12 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--rows", type=int, default=120_000)
     parser.add_argument("--subscriptions", type=int, default=30)
+    parser.add_argument("--rows-a-session", type=int, default=ROWS_A_SESSION)
     parser.add_argument("--lost-a-minute", type=int, default=1000)
     options = parser.parse_args()
     running = import_module("tests.support.world").running
     with running() as world:
-        fill(world, options.rows, options.subscriptions)
+        fill(world, options.rows, options.subscriptions, options.rows_a_session)
         world.cli("--version")  # do the imports now, so that no measurement includes them
         for command in COMMANDS:
             measure(world, command)

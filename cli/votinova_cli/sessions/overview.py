@@ -1,12 +1,14 @@
 """Works out each session's state, from the ledger and the results that consumers recorded."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any
 
 from votinova_receiver.bus.rules import BATCH_ROWS, Rule
 from votinova_receiver.ledger.rows import Row, State
+from votinova_receiver.ledger.schema import Key
 from votinova_receiver.settings import DAY
 from votinova_receiver.tracking import Outcome, Verdict, Watch
 
@@ -39,10 +41,17 @@ class Overview:
 
         If a subscription has several consumers, use the outcome of the one that is furthest behind.
         """
-        verdicts = [verdict for verdict in self.verdicts if verdict.row.key == row.key]
-        # In the dict, the last verdict wins. Sort the consumer that is furthest behind to the end.
-        verdicts.sort(key=lambda verdict: (verdict.subscription, -verdict.outcome.rank))
-        return {verdict.subscription: verdict.outcome for verdict in verdicts}
+        return self._cells_by_row.get(row.key, {})
+
+    @cached_property
+    def _cells_by_row(self) -> dict[Key, dict[str, Outcome]]:
+        cells = defaultdict[Key, dict[str, Outcome]](dict)
+        for verdict in sorted(self.verdicts, key=lambda verdict: verdict.subscription):
+            outcomes = cells[verdict.row.key]
+            so_far = outcomes.get(verdict.subscription)
+            if so_far is None or verdict.outcome.rank < so_far.rank:
+                outcomes[verdict.subscription] = verdict.outcome
+        return cells
 
     def verdicts_of(self, subscription: str) -> list[Verdict]:
         return [verdict for verdict in self.verdicts if verdict.subscription == subscription]
