@@ -117,9 +117,9 @@ def send(
 ) -> bool:
     """Sign and send one made-up delivery.
 
-    Choose the destination with --url or --stack. Without either, the command looks for a local
-    `dev` server on the default port. If none is running, it uses the default stack. The command
-    asks before it sends anything beyond this machine.
+    Choose the destination with --url, or with options such as --stack and --profile. Without any of
+    these, the command looks for a local `dev` server on the default port. If none is running, it
+    uses the default stack. The command asks before it sends anything beyond this machine.
 
     Exits 1 unless the answer is 200.
     """
