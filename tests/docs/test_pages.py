@@ -18,6 +18,7 @@ from tests.support.projects import pyproject, write
 from tests.support.rig import ROOT
 from tests.support.synth import (
     ACCOUNT,
+    EXISTING,
     REGION,
     allowed,
     default_stack,
@@ -62,6 +63,7 @@ def test_each_pages_python_runs_and_synthesises(page, tmp_path, monkeypatch):
         "topic": sns.Topic(stack, "Topic"),
         "support_role": role(stack, "Support"),
         "on_call_role": role(stack, "OnCall"),
+        "staging_secret_arn": EXISTING["secretArn"],
     }
     before = len(stack.node.root.node.find_all())
     for code in blocks(page, "python"):

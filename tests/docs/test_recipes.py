@@ -7,9 +7,9 @@ import pytest
 from aws_cdk import App, Stack
 from pathspec import GitIgnoreSpec
 
-from tests.support.pages import blocks, section
+from tests.support.pages import blocks
 from tests.support.processes import dev
-from tests.support.synth import ENV, flat, function, only, resources, template
+from tests.support.synth import ENV, EXISTING, flat, function, only, resources, template
 
 USES_A_BUCKET = """
 import os
@@ -37,18 +37,22 @@ def test_the_wrapper_module_gives_a_handler_its_bucket_under_dev(tmp_path):
         assert "stored ['test-a']" in server.expect(" done ")
 
 
-def test_the_recipe_for_adopting_creates_no_new_table_or_secret():
-    stack = Stack(App(), "Shop", env=ENV)
-    names = {"stack": stack, "function": function(stack)}
-    recipe = section("docs/runbook.md", "Destroy and adopt")
-    for code in blocks("docs/runbook.md", "python"):
-        assert code.splitlines()[-1] in recipe
-        exec(code, names)
-    document = template(stack)
-    assert resources(document, "DynamoDB::Table") == {}
-    assert resources(document, "SecretsManager::Secret") == {}
-    variables = only(document, "Lambda::Function", "Function")["Environment"]["Variables"]
-    assert flat(variables["VOTINOVA_IDEMPOTENCY_TABLE"]) == "CONSUMER_TABLE_NAME"
+def test_the_recipes_for_adopting_create_no_new_table_or_secret():
+    adopt_receiver, adopt_consumer, adopt_staging = blocks("docs/runbook.md", "python")
+    app = App()
+    stack = Stack(app, "Shop", env=ENV)
+    names = {"app": app, "stack": stack, "function": function(stack)}
+    names["staging_secret_arn"] = EXISTING["secretArn"]
+    exec(adopt_receiver, names)
+    stack.receiver = names["receiver"]
+    exec(adopt_consumer, names)
+    exec(adopt_staging, names)
+    for document in (template(stack), template(names["staging"])):
+        assert resources(document, "DynamoDB::Table") == {}
+        assert resources(document, "SecretsManager::Secret") == {}
+    consumer = only(template(stack), "Lambda::Function", "Function")
+    table = consumer["Environment"]["Variables"]["VOTINOVA_IDEMPOTENCY_TABLE"]
+    assert flat(table) == "CONSUMER_TABLE_NAME"
 
 
 def test_the_settings_for_cdk_watch_exclude_what_setuptools_writes_but_no_source():

@@ -12,7 +12,7 @@ import pytest
 from tests.support.pages import blocks
 from tests.support.processes import dev, run
 from tests.support.rig import UNVALIDATED
-from tests.support.synth import rule_of
+from tests.support.synth import only, rule_of
 
 PAGE = "docs/tutorial.md"
 
@@ -44,7 +44,10 @@ def test_the_tutorials_steps_work_from_writing_a_handler_to_subscribing_it(tmp_p
     assert b"1 passed" in subprocess.check_output(
         [sys.executable, "-m", "pytest"], cwd=tmp_path, env={}
     )
-    environment = os.environ | UNVALIDATED | {"CDK_OUTDIR": "out"}
+    [settings] = blocks(PAGE, "json")
+    context = json.dumps(json.loads(settings)["context"])
+    environment = os.environ | UNVALIDATED | {"CDK_OUTDIR": "out", "CDK_CONTEXT_JSON": context}
     subprocess.run([sys.executable, "app.py"], cwd=tmp_path, env=environment, check=True)
     template = json.loads((tmp_path / "out" / "VotinovaReceiver.template.json").read_text())
     assert rule_of(template, "Reports")[1]["EventPattern"]["detail-type"] == ["report.ready"]
+    assert only(template, "SNS::Subscription")["Endpoint"] == "you@example.com"
