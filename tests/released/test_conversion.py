@@ -43,6 +43,13 @@ def test_before_the_deploy_a_command_says_to_deploy_and_changes_nothing():
         assert (world.rig.table.items, world.sent) == (before, [])
 
 
+def test_before_the_conversion_deliveries_show_doesnt_deny_that_work_is_overdue():
+    with unconverted(*OF_0_6_0) as world:
+        shown = world.shown("inherited")
+        assert (shown["outstanding"], shown["overdue"]) == (None, None)
+        assert "just deployed" in shown["detail"]
+
+
 @pytest.mark.parametrize("stored", OWED, ids=["0.5.0", "0.6.0"])
 def test_a_sweep_that_is_cut_short_at_any_call_loses_nothing_and_clears_no_alarm(
     stored, monkeypatch

@@ -127,7 +127,7 @@ def _detail(tracking: Tracking, verdict: Verdict) -> str:
     detail = verdict.progress.why
     if verdict.function:
         detail = f"In the function {verdict.function}. {detail}"
-    elif name not in tracking.tracked and name not in tracking.tracker.malformed:
+    elif _has_a_plain_target(tracking, name):
         detail = _about_a_plain_target(tracking, name)
     if verdict.redo and verdict.first_done_at:
         detail += (
@@ -135,6 +135,10 @@ def _detail(tracking: Tracking, verdict: Verdict) -> str:
             f"first done at {to_the_second(verdict.first_done_at)}."
         )
     return detail + _whether_it_is_owed(verdict)
+
+
+def _has_a_plain_target(tracking: Tracking, name: str) -> bool:
+    return name not in tracking.tracked and name not in tracking.tracker.malformed
 
 
 def _about_a_plain_target(tracking: Tracking, name: str) -> str:
@@ -167,11 +171,13 @@ def _describe(tracking: Tracking, verdict: Verdict) -> dict[str, Any]:
     at = (receipt.at or receipt.finished_at) if receipt else None
     endpoint = tracking.deployment.manifest.endpoint
     is_gap = verdict.may_be_outstanding and progress.remedy is Remedy.REPLAY
+    # A tracked subscription's verdict names no function if its consumer couldn't be checked.
+    is_known = verdict.function or _has_a_plain_target(tracking, verdict.subscription)
     return {
         "subscription": verdict.subscription,
         "progress": _reported_outcome(verdict),
-        "outstanding": verdict.is_outstanding,
-        "overdue": verdict.is_overdue,
+        "outstanding": verdict.is_outstanding if is_known else None,
+        "overdue": verdict.is_overdue if is_known else None,
         "function": verdict.function or None,
         "idempotency_key": idempotency_key(endpoint, verdict.row.delivery_id, verdict.redo or None),
         "at": when(at) if at else None,

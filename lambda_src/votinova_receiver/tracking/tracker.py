@@ -324,6 +324,6 @@ def _why_not_converted(watch: Watch) -> str:
         )
     return (
         f"The saved state of {watch.name} is in an older format, which this command can't read. "
-        "Deploy the receiver with the same release as this command line. The receiver then starts "
-        "to convert the state within a minute."
+        "Deploy the receiver with the same release as this command line. If you have just "
+        "deployed, try again in a minute."
     )
