@@ -21,6 +21,7 @@ os.environ.update(
     OFFLINE,
     AWS_ENDPOINT_URL="http://127.0.0.1:9",
     CDK_DISABLE_CLI_TELEMETRY="true",
+    CDK_DISABLE_STACK_TRACE="1",  # recording where each token was made slows a synth by an eighth
     CDK_DISABLE_VERSION_CHECK="true",
     CDK_NOTICES="false",
     JSII_SILENCE_WARNING_END_OF_LIFE_NODE_VERSION="20",

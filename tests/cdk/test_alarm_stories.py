@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from typing import NamedTuple
 
 import pytest
-from aws_cdk import App, Duration, NestedStack, Stack
+from aws_cdk import Duration, NestedStack, Stack
 from aws_cdk import aws_kms as kms
 from aws_cdk import aws_sqs as sqs
 
@@ -19,6 +19,7 @@ from tests.support.synth import (
     REGION,
     flat,
     function,
+    new_app,
     plain_template,
     resources,
     template,
@@ -42,7 +43,7 @@ def stack_of(kind):
     if kind == "subscription.json":
         given = {"Receiver": "Staging-Webhooks", "Name": "Work", "AWS::StackName": "Reports"}
         return evaluate(plain_template(subscription_template), **PSEUDO | given), "Staging-Webhooks"
-    stack = Stack(App(), "Staging", env=ENV)
+    stack = Stack(new_app(), "Staging", env=ENV)
     receiver = VotinovaReceiver(
         stack, "Polls", silence_hours=2, encryption_key=kms.Key(stack, "Key")
     )
@@ -318,7 +319,7 @@ def test_an_alarms_email_says_what_is_lost_and_its_commands_go_to_its_own_stack(
 
 
 def test_the_commands_of_a_consumers_stack_name_the_receivers_and_its_endpoint_if_need_be():
-    stack = Stack(app := App(), "Staging", env=ENV)
+    stack = Stack(app := new_app(), "Staging", env=ENV)
     other, receiver = Stack(app, "Consumers", env=ENV), VotinovaReceiver(stack, "Polls")
     receiver.subscribe("Work", events=["*"], target=sqs.Queue(other, "Queue"))
     VotinovaReceiver(stack, "Training")
@@ -330,7 +331,7 @@ def test_the_commands_of_a_consumers_stack_name_the_receivers_and_its_endpoint_i
 
 
 def test_the_alarm_commands_of_a_nested_receiver_name_the_nested_stack():
-    nested = NestedStack(top := Stack(app := App(), "Top", env=ENV), "Inner")
+    nested = NestedStack(top := Stack(app := new_app(), "Top", env=ENV), "Inner")
     other, receiver = Stack(app, "Consumers", env=ENV), VotinovaReceiver(nested, "Polls")
     receiver.subscribe("Work", events=["*"], target=sqs.Queue(other, "Queue"))
     [alarm] = resources(template(other), "CloudWatch::Alarm").values()

@@ -4,7 +4,7 @@ import json
 import re
 
 import pytest
-from aws_cdk import App, Aws, Duration, RemovalPolicy, Stack, Token
+from aws_cdk import Aws, Duration, RemovalPolicy, Stack, Token
 from aws_cdk import aws_dynamodb as dynamodb
 from aws_cdk import aws_ec2 as ec2
 from aws_cdk import aws_ecr as ecr
@@ -25,6 +25,7 @@ from tests.support.synth import (
     flat,
     function,
     granted,
+    new_app,
     only,
     only_consumer_parameter,
     own_stack,
@@ -278,7 +279,7 @@ def test_a_consumers_stack_has_its_saved_query_and_lets_the_audit_read_a_table_o
 
 
 def test_the_saved_query_adds_no_stack_dependency_and_another_regions_consumer_gets_no_deadline():
-    own = Stack(App(), "App", env=ENV)
+    own = Stack(new_app(), "App", env=ENV)
     given = {"bus": events.EventBus(own, "Bus"), "alarm_topic": sns.Topic(own, "Topic")}
     receiver = VotinovaReceiver(Stack(own.node.root, "Shop", env=ENV), "Polls", **given)
     receiver.subscribe("Work", events=["*"], target=function(own), consumer_api=True)

@@ -1,7 +1,7 @@
 """Whoever writes to a given topic, queue or bus may use its key, or the synth says otherwise."""
 
 import pytest
-from aws_cdk import App, Stack
+from aws_cdk import Stack
 from aws_cdk import aws_events as events
 from aws_cdk import aws_events_targets as targets
 from aws_cdk import aws_iam as iam
@@ -16,6 +16,7 @@ from tests.support.synth import (
     allowed,
     flat,
     granted,
+    new_app,
     only,
     template,
     warnings,
@@ -27,7 +28,7 @@ KEY_ARN = f"arn:aws:kms:{REGION}:{ACCOUNT}:key/1234abcd"
 
 @pytest.fixture
 def stack():
-    return Stack(App(), "Shop", env=ENV)
+    return Stack(new_app(), "Shop", env=ENV)
 
 
 def key_without_iam(stack):

@@ -3,7 +3,7 @@
 import re
 
 import pytest
-from aws_cdk import App, Aws, CfnParameter, NestedStack, Stack
+from aws_cdk import Aws, CfnParameter, NestedStack, Stack
 from aws_cdk import aws_dynamodb as dynamodb
 from aws_cdk import aws_secretsmanager as secretsmanager
 
@@ -13,6 +13,7 @@ from tests.support.synth import (
     EXISTING,
     FLAGS,
     default_template,
+    new_app,
     own_stack,
     plain_template,
     resources,
@@ -69,7 +70,7 @@ def test_the_plain_template_reserves_the_same_names():
 
 def test_a_secrets_name_gives_one_valid_parameter_name_at_synth_and_at_deploy():
     arn = SECRET_ARN.replace("old", "/team//a+b=c@d.e")
-    stack = Stack(App(), "Shop")
+    stack = Stack(new_app(), "Shop")
     given = CfnParameter(stack, "Given").value_as_string
     secret = secretsmanager.Secret.from_secret_complete_arn(stack, "Kept", given)
     VotinovaReceiver(stack, "Polls", secret=secret)
@@ -86,7 +87,7 @@ def test_neither_function_exists_before_the_names_are_reserved(default):
 
 
 def test_a_new_endpoint_name_or_a_move_to_the_construct_keeps_the_parameters_ids(default):
-    stack = Stack(App(context=FLAGS), "VotinovaReceiver")
+    stack = Stack(new_app(context=FLAGS), "VotinovaReceiver")
     VotinovaReceiver(stack, "Webhooks", endpoint="renamed")
     moved = template(stack)
     assert resources(moved, "SSM::Parameter").keys() == resources(default, "SSM::Parameter").keys()
@@ -110,7 +111,7 @@ SHARED = {
 
 @pytest.mark.parametrize("argument", SHARED)
 def test_two_receivers_of_one_app_cant_share_a_reserved_name_and_the_error_gives_the_fix(argument):
-    app = App()
+    app = new_app()
     production = Stack(app, "Production", env=ENV)
     staging = NestedStack(Stack(app, "Staging"), "Inner")
     VotinovaReceiver(production, "Polls", **{argument: SHARED[argument](production)})
@@ -127,20 +128,20 @@ def test_a_receiver_cant_use_the_ledger_or_secret_that_another_receiver_creates(
 
 
 def test_receivers_in_two_regions_or_accounts_can_share_an_endpoint_name():
-    app = App()
+    app = new_app()
     for number, env in enumerate([ENV, ENV | {"region": "us-east-1"}, {"account": "2" * 12}]):
         VotinovaReceiver(Stack(app, f"Stack{number}", env=env), "Polls", endpoint="polls")
 
 
 def test_an_endpoint_that_is_its_stacks_name_differs_between_stacks():
-    app = App()
+    app = new_app()
     for name in ("Production", "Staging"):
         VotinovaReceiver(Stack(app, name), "Polls", endpoint=Aws.STACK_NAME)
 
 
 def test_two_stacks_cant_share_the_domain_that_context_names():
     certificate = "arn:aws:acm:eu-central-1:111111111111:certificate/1"
-    app = App(
+    app = new_app(
         context={"votinova:domainName": "a.example.com", "votinova:certificateArn": certificate}
     )
     ReceiverStack(app, "Production")

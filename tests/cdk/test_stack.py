@@ -2,7 +2,7 @@ import json
 import re
 
 import pytest
-from aws_cdk import App, CfnParameter, NestedStack, RemovalPolicy, Stack
+from aws_cdk import CfnParameter, NestedStack, RemovalPolicy, Stack
 from aws_cdk import aws_certificatemanager as acm
 from aws_cdk import aws_dynamodb as dynamodb
 from aws_cdk import aws_events as events
@@ -19,6 +19,7 @@ from tests.support.synth import (
     default_stack,
     default_template,
     flat,
+    new_app,
     only,
     own_stack,
     resources,
@@ -212,11 +213,11 @@ def test_bad_settings_fail_at_synth(settings, message):
 
 def test_a_setting_without_its_prefix_isnt_ignored():
     with pytest.raises(ConfigurationError, match="votinova:tableName"):
-        ReceiverStack(App(context={"tableName": "old"}), "Stack")
+        ReceiverStack(new_app(context={"tableName": "old"}), "Stack")
 
 
 def test_bad_properties_fail_at_synth():
-    stack = Stack(App(), "Shop", env=ENV)
+    stack = Stack(new_app(), "Shop", env=ENV)
     far = "arn:aws:events:us-east-1:111111111111:event-bus/far"
     bus = events.EventBus.from_event_bus_arn(stack, "Bus", far)
     secret = secretsmanager.Secret.from_secret_name_v2(stack, "Secret", "name")
@@ -246,7 +247,7 @@ def test_bad_properties_fail_at_synth():
 
 
 def test_a_stack_without_a_region_checks_an_imported_arn_before_it_deploys():
-    stack = Stack(App(), "Shop")
+    stack = Stack(new_app(), "Shop")
     VotinovaReceiver(stack, "Polls", table=dynamodb.Table.from_table_arn(stack, "Far", FAR_TABLE))
     rules = template(stack)["Rules"].values()
     asserted = [each["Assert"] for rule in rules for each in rule["Assertions"]]
@@ -255,7 +256,7 @@ def test_a_stack_without_a_region_checks_an_imported_arn_before_it_deploys():
 
 
 def test_a_value_that_is_only_passed_on_may_be_a_token():
-    stack = Stack(App(), "Shop", env=ENV)
+    stack = Stack(new_app(), "Shop", env=ENV)
     rate, name, host = (CfnParameter(stack, each) for each in ("Rate", "Name", "Host"))
     rate.type = "Number"
     certificate = acm.Certificate.from_certificate_arn(stack, "C", EVERY_SETTING["certificateArn"])
@@ -289,7 +290,7 @@ def test_a_value_that_is_only_passed_on_may_be_a_token():
     ],
 )
 def test_nothing_assumes_the_commercial_partition(default, region, console):
-    stack = ReceiverStack(App(context=FLAGS), "Polls", env=ENV | {"region": region})
+    stack = ReceiverStack(new_app(context=FLAGS), "Polls", env=ENV | {"region": region})
     url = flat(template(stack)["Outputs"]["DashboardUrl"]["Value"])
     assert url.startswith(f"https://{console}/cloudwatch/home?region={region}")
     assert console in json.dumps(default["Outputs"]["DashboardUrl"])
@@ -317,7 +318,7 @@ def test_two_receivers_share_a_stack_and_a_bus():
 
 
 def test_a_nested_stack_and_long_ids_give_valid_names():
-    nested = NestedStack(Stack(App(), "Shop"), "Inner")
+    nested = NestedStack(Stack(new_app(), "Shop"), "Inner")
     receiver = VotinovaReceiver(nested, "A very long id! " * 10)
     assert receiver.endpoint.startswith("Shop-Inner-A-very-long-id")
     assert len(receiver.endpoint) == 100
@@ -336,7 +337,7 @@ def test_no_function_is_larger_than_a_new_account_allows_unless_asked(default):
 
 
 def test_the_stack_takes_the_constructs_properties_which_win_over_context():
-    app = App(context={"votinova:retentionDays": 60, "votinova:memorySize": 256})
+    app = new_app(context={"votinova:retentionDays": 60, "votinova:memorySize": 256})
     stacks = [
         ReceiverStack(app, "VotinovaReceiver"),
         ReceiverStack(app, "Staging", retention_days=7, termination_protection=True),
@@ -363,7 +364,7 @@ def test_the_stack_takes_the_constructs_properties_which_win_over_context():
 
 @pytest.mark.parametrize("key", ["stackName", "endpoint", "tableName", "secretArn"])
 def test_two_stacks_never_share_what_context_names_for_one(key):
-    app = App(context={f"votinova:{key}": (EVERY_SETTING | EXISTING)[key]})
+    app = new_app(context={f"votinova:{key}": (EVERY_SETTING | EXISTING)[key]})
     ReceiverStack(app, "VotinovaReceiver", env=ENV)
     own = ReceiverStack(app, "Own", read_context=False)
     assert (own.stack_name, own.receiver.endpoint) == ("Own", "Own-Webhooks")
@@ -373,7 +374,7 @@ def test_two_stacks_never_share_what_context_names_for_one(key):
 
 
 def test_two_stacks_cant_have_one_name_or_one_endpoint():
-    app = App(context={"votinova:busName": "shared"})
+    app = new_app(context={"votinova:busName": "shared"})
     ReceiverStack(app, "A", endpoint="e")
     ReceiverStack(app, "OnTheSameBus")
     with pytest.raises(ConfigurationError, match="the endpoint name e"):
@@ -383,6 +384,6 @@ def test_two_stacks_cant_have_one_name_or_one_endpoint():
 
 
 def test_stacks_in_two_regions_can_share_a_name():
-    app = App(context={"votinova:stackName": "Polls"})
+    app = new_app(context={"votinova:stackName": "Polls"})
     stacks = [ReceiverStack(app, it, env={"region": it}) for it in ("eu-west-1", "us-east-1")]
     assert [each.stack_name for each in stacks] == ["Polls", "Polls"]

@@ -1,5 +1,5 @@
 import pytest
-from aws_cdk import App, NestedStack, Stack
+from aws_cdk import NestedStack, Stack
 from aws_cdk import aws_events as events
 from aws_cdk import aws_iam as iam
 from aws_cdk import aws_kms as kms
@@ -17,6 +17,7 @@ from tests.support.synth import (
     consumer_environment,
     flat,
     function,
+    new_app,
     only,
     own_stack,
     resources,
@@ -145,7 +146,7 @@ def test_a_pattern_that_is_added_to_the_rule_is_merged():
 @pytest.mark.parametrize("nested", [False, True])
 def test_removing_the_last_user_in_another_stack_drops_no_export(nested):
     def exports(with_users):
-        stack = Stack(App(), "Shop", env=ENV)
+        stack = Stack(new_app(), "Shop", env=ENV)
         scope = NestedStack(stack, "Inner") if nested else stack
         receiver = VotinovaReceiver(scope, "Polls", encryption_key=kms.Key(scope, "Key"))
         other = Stack(stack.node.root, "Consumers", env=ENV)
@@ -164,7 +165,7 @@ def test_a_stack_on_its_own_has_few_outputs_and_no_exports(default):
 
 
 def test_the_audit_and_readers_may_list_the_rules_of_a_bus_with_a_key_of_its_own():
-    stack = Stack(App(), "Shop", env=ENV)
+    stack = Stack(new_app(), "Shop", env=ENV)
     bus = events.EventBus(stack, "Bus", event_bus_name="shop", kms_key=kms.Key(stack, "BusKey"))
     receiver = VotinovaReceiver(stack, "Polls", bus=bus)
     receiver.grant_read(iam.User(stack, "Reader"))

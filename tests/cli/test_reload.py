@@ -134,7 +134,7 @@ def handler(event):
         ("raise KeyboardInterrupt", "KeyboardInterrupt"),
         ("os._exit(3)", "exited with 3"),
         ("os.kill(os.getpid(), 9)", "signal 9"),
-        ("re.match('(a+)+b', 'a' * 99)", None),
+        ("os.nice(19); re.match('(a+)+b', 'a' * 99)", None),
     ],
 )
 def test_nothing_that_a_handler_does_stops_dev_or_loses_its_event(tmp_path, fault, shown):

@@ -4,6 +4,7 @@ import copy
 import functools
 import json
 import re
+import tempfile
 from pathlib import Path
 
 from aws_cdk import App, Stack, Stage
@@ -14,6 +15,7 @@ from tests.support.rig import ROOT
 from votinova_cdk import ReceiverStack, VotinovaReceiver
 
 FLAGS = json.loads((ROOT / "cdk.json").read_text())["context"]
+_SCRATCH = tempfile.TemporaryDirectory(prefix="votinova-tests-")
 ACCOUNT, REGION = "111111111111", "eu-central-1"
 ENV = {"account": ACCOUNT, "region": REGION}
 EVERY_SETTING = {
@@ -65,14 +67,34 @@ def plain_template(module):
     return module.make_template()
 
 
+def new_app(context=None):
+    """An app that needn't copy the receiver's code, which is a quarter of a small app's synth.
+
+    The CDK stages an asset only if the app's folder doesn't have that asset yet.
+    """
+    folder = tempfile.mkdtemp(dir=_SCRATCH.name)
+    for staged in _staged_assets():
+        Path(folder, staged.name).symlink_to(staged)
+    return App(context=context, outdir=folder)
+
+
+@functools.cache
+def _staged_assets():
+    app = App(outdir=tempfile.mkdtemp(dir=_SCRATCH.name))
+    stack = Stack(app, "Assets")
+    receiver = VotinovaReceiver(stack, "Polls")
+    receiver.subscribe("All", events=["*"], target=function(stack), consumer_api=True)
+    return list(Path(app.outdir).glob("asset.*"))
+
+
 def default_stack(**settings):
     context = FLAGS | {f"votinova:{name}": value for name, value in settings.items()}
-    return ReceiverStack(App(context=context), "VotinovaReceiver")
+    return ReceiverStack(new_app(context), "VotinovaReceiver")
 
 
 def own_stack(**properties):
     """A receiver in someone else's app, which has none of our feature flags."""
-    stack = Stack(App(), "Shop", env=ENV)
+    stack = Stack(new_app(), "Shop", env=ENV)
     return stack, VotinovaReceiver(stack, "Polls", **properties)
 
 
