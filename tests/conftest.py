@@ -75,6 +75,10 @@ def pytest_collection_modifyitems(items):
     gc.set_threshold(20_000)
 
 
+def pytest_sessionfinish():
+    gc.freeze()  # pytest ends with five full collections, which take each worker two seconds
+
+
 @pytest.fixture
 def rig():
     with emulated_aws():

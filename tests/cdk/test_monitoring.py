@@ -289,8 +289,7 @@ def test_lambdas_trace_goes_on_to_the_bus(rig, monkeypatch):
         "_X_AMZN_TRACE_ID", trace := "Root=1-5759e988-bd862e3fe1be46a994272793;Sampled=1"
     )
     sent = []
-    rig.session.register("request-created.eventbridge", lambda request, **_: sent.append(request))
-    rig.receiver = rig.wiring.receiver()
+    rig.hook_into_botocore("request-created.eventbridge", lambda request, **_: sent.append(request))
     rig.post()
     assert [each.headers["X-Amzn-Trace-Id"] for each in sent] == [trace]
 

@@ -1,10 +1,12 @@
 """The real handlers on moto, with a clock to move and hooks on their AWS calls."""
 
+import functools
 import json
 import os
 import sys
 import time
 from contextlib import contextmanager
+from dataclasses import replace
 from datetime import UTC, datetime
 from pathlib import Path
 
@@ -57,24 +59,55 @@ def ids(events):
     return [event["detail"]["metadata"]["delivery_id"] for event in events]
 
 
+class RigSession(Session):
+    """Reports each AWS call to `rig`, and creates each kind of client only once."""
+
+    def __init__(self, rig=None):
+        super().__init__()
+        self.rig = rig
+        self._clients = {}
+        self.register("before-call", lambda model, **_: self.rig._hook("before", model.name))
+        self.register("after-call", lambda model, **_: self.rig._hook("after", model.name))
+        self.register(
+            "after-call.secrets-manager.GetSecretValue",
+            lambda parsed, **_: self.rig._date_secret(parsed),
+        )
+        self.register(
+            "before-parameter-build.eventbridge.PutEvents",
+            lambda params, **_: self.rig.entries.extend(params["Entries"]),
+        )
+
+    def create_client(self, service, config=None):
+        kind = (service, config and repr(vars(config)))
+        if kind not in self._clients:
+            self._clients[kind] = super().create_client(service, config=config)
+        return self._clients[kind]
+
+
+# Creating a rig's clients takes longer than most tests, so each rig takes over the last one's.
+_shared_session = functools.cache(RigSession)
+
+
 class Rig(Cloud):
     def __init__(self, secret=SECRET, now=TIMESTAMP):
         self.now, self.log, self.calls, self.entries = now, [], [], []
         self.hooks = []  # each gets "before" or "after", and the operation's name
         self._created = {}
-        self.session = Session()
-        self.session.register("after-call.secrets-manager.GetSecretValue", self._date_secret)
-        self.session.register("before-parameter-build.eventbridge.PutEvents", self._note_entries)
-        self.session.register("before-call", lambda model, **_: self._hook("before", model.name))
-        self.session.register("after-call", lambda model, **_: self._hook("after", model.name))
+        self.session = _shared_session()
+        self.session.rig = self
         super().__init__(secret, self.log.append, lambda: self.now, self.session)
         self.ledger = self.receiver.ledger
         self.calls.clear()
         if secret is not None:
             self.backdate_secret(now - DAY)
 
-    def _note_entries(self, params, **_):
-        self.entries += params["Entries"]
+    def hook_into_botocore(self, event, handler):
+        """Rebuild both functions with the handler, on a session that no later test shares."""
+        self.session = RigSession(self)
+        self.session.get_component("event_emitter").register_first(event, handler)
+        self.wiring = replace(self.wiring, session=self.session)
+        self.receiver = self.wiring.receiver()
+        self.sweeper = self.wiring.sweeper()
 
     def _hook(self, when, operation):
         if when == "before":
@@ -116,9 +149,7 @@ class Rig(Cloud):
             sent.append(attempts)
             return 0 if attempts == 1 else None
 
-        emitter = self.session.get_component("event_emitter")
-        emitter.register_first(f"needs-retry.dynamodb.{operation}", needs_retry)
-        self.receiver, self.sweeper = self.wiring.receiver(), self.wiring.sweeper()
+        self.hook_into_botocore(f"needs-retry.dynamodb.{operation}", needs_retry)
         return sent
 
     def post(self, *arguments, **keywords):
@@ -166,7 +197,7 @@ class Rig(Cloud):
         self._created[version] = datetime.fromtimestamp(int(created), UTC)
         self.calls.pop()
 
-    def _date_secret(self, parsed, **_):
+    def _date_secret(self, parsed):
         if parsed.get("VersionId") in self._created:
             parsed["CreatedDate"] = self._created[parsed["VersionId"]]
 

@@ -103,8 +103,8 @@ lambda_svc._event_invoke_config = lambda function, qualifier: invoke_config(
     function, qualifier or "$LATEST"
 )
 
-# A schedule's minute takes three seconds here, so that no test waits for a real one.
+# A schedule's minute takes five seconds here, so that no test waits for a real one.
 rate = eventbridge._parse_rate_seconds
-eventbridge._parse_rate_seconds = lambda expression: rate(expression) and rate(expression) / 20
+eventbridge._parse_rate_seconds = lambda expression: rate(expression) and rate(expression) / 12
 eventbridge._SCHEDULER_TICK_INTERVAL = 0.5
 main(["ministack.app:app", "--workers", "0", *sys.argv[1:]])
