@@ -4,12 +4,12 @@ import json
 import shlex
 
 import pytest
-from aws_cdk import App, Stack
+from aws_cdk import Stack
 from pathspec import GitIgnoreSpec
 
 from tests.support.pages import blocks
 from tests.support.processes import dev
-from tests.support.synth import ENV, EXISTING, flat, function, only, resources, template
+from tests.support.synth import ENV, EXISTING, flat, function, new_app, only, resources, template
 
 USES_A_BUCKET = """
 import os
@@ -39,12 +39,11 @@ def test_the_wrapper_module_gives_a_handler_its_bucket_under_dev(tmp_path):
 
 def test_the_recipes_for_adopting_create_no_new_table_or_secret():
     adopt_receiver, adopt_consumer, adopt_staging = blocks("docs/runbook.md", "python")
-    app = App()
+    app = new_app()
     stack = Stack(app, "Shop", env=ENV)
     names = {"app": app, "stack": stack, "function": function(stack)}
     names["staging_secret_arn"] = EXISTING["secretArn"]
     exec(adopt_receiver, names)
-    stack.receiver = names["receiver"]
     exec(adopt_consumer, names)
     exec(adopt_staging, names)
     for document in (template(stack), template(names["staging"])):
